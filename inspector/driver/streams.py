@@ -6,7 +6,7 @@ from .api import NOT_READY, STICKY_CODES, CudaError, check, cuda, optional
 from .context import Context
 
 DEFAULT_STREAMS = (0, 1, 2)
-_BLOCKING, _TIMED, _UNTIMED = 0, 0, 2
+_BLOCKING, _NON_BLOCKING, _TIMED, _UNTIMED = 0, 1, 0, 2
 _ACTIVE, _INVALIDATED = 1, 2
 
 
@@ -22,9 +22,9 @@ def handle_of(stream: object) -> int | None:
     return None
 
 
-def create() -> int:
-    """Blocking, so that work which strays onto the default stream fails on its own line instead of going missing."""
-    return int(check(cuda.cuStreamCreate(_BLOCKING)))
+def create(blocking: bool) -> int:
+    """While a blocking one is captured, work that strays onto the default stream fails instead of going missing."""
+    return int(check(cuda.cuStreamCreate(_BLOCKING if blocking else _NON_BLOCKING)))
 
 
 def context_of(stream: int) -> Context:
@@ -70,6 +70,16 @@ def hold_back(stream: int, context: Context) -> None:
             check(cuda.cuCtxSynchronize())
         else:
             check(cuda.cuStreamWaitEvent(stream, event, 0))
+    finally:
+        cuda.cuEventDestroy(event)
+
+
+def follow(stream: int, other: int) -> None:
+    """Order `stream` after the work so far on `other`. In a capture, this forks or joins."""
+    event = check(cuda.cuEventCreate(_UNTIMED))
+    try:
+        check(cuda.cuEventRecord(event, other))
+        check(cuda.cuStreamWaitEvent(stream, event, 0))
     finally:
         cuda.cuEventDestroy(event)
 

@@ -65,6 +65,7 @@ class TorchSession(Session):
         self._graph: Any = None
         self._pool = torch.cuda.graph_pool_handle()
         self._training = TrainingState()
+        self.begins_with_default_stream = torch.__version__ >= (2, 12)
 
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
@@ -77,11 +78,24 @@ class TorchSession(Session):
 
         return without_autograd(value)
 
-    def begin(self, mode: str) -> bool:
+    def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
         graph = self._torch.cuda.CUDAGraph(keep_graph=True)
-        graph.capture_begin(pool=self._pool, capture_error_mode=mode)
-        self._graph = graph
+        in_use = [self._torch.cuda.default_generators[self._device], *filter(self._is_ours, generators)]
+        # From 2.14 a generator joins a capture when it is first drawn from; before, it had to be registered.
+        joins_on_use = hasattr(self._torch.Generator, "philox_state")
+        with self.on_stream(stream):
+            for generator in () if joins_on_use else in_use:
+                graph.register_generator_state(generator)
+            graph.capture_begin(pool=self._pool, capture_error_mode=mode)
+            self._graph = graph
+            # Joining uses the default stream, so it must be over before the cell's blocking stream is captured.
+            for generator in in_use if joins_on_use else ():
+                generator.philox_state(0)
         return True
+
+    def _is_ours(self, generator: Any) -> bool:
+        is_cuda = type(generator) is self._torch.Generator and generator.device.type == "cuda"
+        return is_cuda and generator.device.index in (None, self._device)
 
     @contextlib.contextmanager
     def recording(self, seen: Observations) -> Iterator[None]:

@@ -46,6 +46,9 @@ class Observations:
 class Session:
     """The methods are in the order of their calls. Each does nothing unless a library needs it to."""
 
+    # Whether `begin` uses the default stream, which it cannot once a blocking stream is part of the capture.
+    begins_with_default_stream = False
+
     def on_stream(self, handle: int) -> contextlib.AbstractContextManager[Any]:
         """Send the library's work to our stream: for warm-ups, the capture, eager runs and launches."""
         return contextlib.nullcontext()
@@ -54,8 +57,8 @@ class Session:
         """A stand-in for a value that the cell is about to replace, if the old one would break the capture."""
         return value
 
-    def begin(self, mode: str) -> bool:
-        """Begin the capture and return True, if the library has to do that itself."""
+    def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
+        """Begin the capture and return True, if the library has to do that itself. `generators` are the user's."""
         return False
 
     def recording(self, seen: Observations) -> contextlib.AbstractContextManager[Any]:

@@ -16,7 +16,10 @@ from .options import Options
 
 
 class Placement:
-    """Owns one leased stream, until `release`. The cell runs on that, unless the user gave a stream."""
+    """The cell runs on `stream`: the user's, or else `own_stream`, which is leased until `release`.
+
+    A capture begins and ends on `origin`. That is `stream` too, unless a library needs the default stream at the start.
+    """
 
     def __init__(self, options: Options, imports: set[str], context: Context | None = None) -> None:
         given = _given_stream(options.stream)
@@ -31,13 +34,15 @@ class Placement:
                 f"Nothing ran, because CUDA no longer works in this thread ({label(error.code)}). If the context was "
                 "destroyed, make another one current; after a GPU fault, restart the notebook kernel."
             ) from None
-        self.stream = given or self.own_stream
+        self.stream = self.origin = given or self.own_stream
         self.device_name = availability.device_name(self.context.device)
         self.sessions: list[frameworks.Session] = []
         try:
             if self.device_name != EMULATED and self.context.is_primary:
                 with self.context.current():
                     self.sessions = _wake_libraries(imports, self.context.device)
+                    if any(session.begins_with_default_stream for session in self.sessions):
+                        self.origin = resources.lease_stream(self.context, blocking=False)
         except BaseException:
             self.release()
             raise
@@ -60,6 +65,8 @@ class Placement:
 
     def release(self) -> None:
         resources.return_stream(self.context, self.own_stream)
+        if self.origin != self.stream:
+            resources.return_stream(self.context, self.origin, blocking=False)
         for session in self.sessions:
             session.release()
         self.sessions = []

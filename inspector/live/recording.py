@@ -112,7 +112,7 @@ def _record(recording: Recording, program: Program, usage: Usage, options: Optio
     with placement.context.unobtrusive():
         contents = ContentCheck(placement.context, placement.own_stream, before, usage)
     seen = Observations(_frontier, options.ops)
-    take = Take(program, placement, options.mode, seen)
+    take = Take(program, placement, options.mode, seen, before.generators)
     try:
         try:
             take.run()

@@ -20,19 +20,19 @@ class _Release(NamedTuple):
 
 
 # A new stream for each capture would leak 33 MiB of cuBLAS workspace, and graphs that share one free each other's.
-_spare_streams: dict[Context, list[int]] = {}
+_spare_streams: dict[tuple[Context, bool], list[int]] = {}
 _waiting: deque[_Release] = deque()
 _flushing = threading.Lock()
 
 
-def lease_stream(context: Context) -> int:
+def lease_stream(context: Context, blocking: bool = True) -> int:
     """The context must be current."""
-    spare = _spare_streams.get(context)
-    return spare.pop() if spare else streams.create()
+    spare = _spare_streams.get((context, blocking))
+    return spare.pop() if spare else streams.create(blocking)
 
 
-def return_stream(context: Context, stream: int) -> None:
-    _spare_streams.setdefault(context, []).append(stream)
+def return_stream(context: Context, stream: int, blocking: bool = True) -> None:
+    _spare_streams.setdefault((context, blocking), []).append(stream)
 
 
 def release_later(context: Context, after_stream: int, action: Callable[[], None]) -> None:

@@ -23,8 +23,11 @@ class Take:
 
     lines: LineTracker
 
-    def __init__(self, program: Program, placement: Placement, mode: str, seen: Observations) -> None:
-        self._program, self._placement, self._stream, self._seen = program, placement, placement.stream, seen
+    def __init__(
+        self, program: Program, placement: Placement, mode: str, seen: Observations, generators: list[Any]
+    ) -> None:
+        self._program, self._placement, self._seen, self._generators = program, placement, seen, generators
+        self._stream, self._origin = placement.stream, placement.origin
         self.mode = mode
         self.output: Any = None
         self.error: BaseException | None = None
@@ -43,8 +46,10 @@ class Take:
             self.walk = Walk(self.graph)
 
     def _begin(self) -> int:
-        if not any(session.begin(self.mode) for session in self._placement.sessions):
-            streams.begin_capture(self._stream, self.mode)
+        if not any(each.begin(self._origin, self.mode, self._generators) for each in self._placement.sessions):
+            streams.begin_capture(self._origin, self.mode)
+        if self._origin != self._stream:
+            streams.follow(self._stream, self._origin)
         state = streams.capture_state(self._stream)
         if state is None:
             raise CaptureError("Another thread broke the capture as it began. Pause that thread and try again.")
@@ -70,8 +75,12 @@ class Take:
             self.walk = Walk(graph)
 
     def _end(self) -> None:
+        if self._origin != self._stream and streams.is_recording(self._stream):
+            # If this fails, so does ending the capture, which then says why.
+            with contextlib.suppress(CudaError):
+                streams.follow(self._origin, self._stream)
         try:
-            self.graph = streams.end_capture(self._stream)
+            self.graph = streams.end_capture(self._origin)
         except CudaError as error:
             self.end_code = error.code
         if self.graph is not None and self.error:
@@ -79,11 +88,11 @@ class Take:
             self.graph = None
         try:
             for session in self._placement.sessions:
-                session.end(self._stream, lambda: streams.begin_capture(self._stream, "relaxed"))
+                session.end(self._origin, lambda: streams.begin_capture(self._origin, "relaxed"))
         finally:
-            if streams.is_capturing(self._stream):
+            if streams.is_capturing(self._origin):
                 with contextlib.suppress(CudaError):
-                    graphs.destroy(streams.end_capture(self._stream))
+                    graphs.destroy(streams.end_capture(self._origin))
 
 
 @contextlib.contextmanager
