@@ -10,14 +10,17 @@ from support.notebook import Notebook
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run on a real GPU instead of the emulated device")
-    parser.addoption(
-        "--libraries", action="store_true", help="also check the adapters against installed torch and CuPy"
-    )
+    parser.addoption("--libraries", action="store_true", help="run installed torch and CuPy on the emulated device")
 
 
 def pytest_configure(config):
     settings.on_gpu = config.getoption("--gpu")
-    if not settings.on_gpu:
+    settings.has_libraries = settings.on_gpu or config.getoption("--libraries")
+    if settings.has_libraries and not settings.on_gpu:
+        from support import runtime
+
+        runtime.install()
+    elif not settings.on_gpu:
         cgi.emulator.install()
     if (toy.start() == "emulated") == settings.on_gpu:
         raise pytest.UsageError("--gpu was given, but there is no GPU. `cudagraph-inspector doctor` says why.")
@@ -31,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
     unmet = {
         "gpu": None if settings.on_gpu else "needs a GPU (--gpu)",
         "emulator": "needs the emulated device" if settings.on_gpu else None,
-        "libraries": None if config.getoption("--libraries") else "needs torch and CuPy (--libraries)",
+        "libraries": None if settings.has_libraries else "needs torch and CuPy (--libraries or --gpu)",
     }
     for item in items:
         for marker, reason in unmet.items():
@@ -52,3 +55,19 @@ def nb():
     yield notebook
     notebook.close()
     gc.collect(1)
+
+
+@pytest.fixture
+def torch(nb):
+    """Makes `x` a tensor."""
+    module = pytest.importorskip("torch")
+    nb.run("import torch\nx = torch.ones(256, device='cuda')")
+    return module
+
+
+@pytest.fixture
+def cupy(nb):
+    """Adds the array `u`."""
+    module = pytest.importorskip("cupy")
+    nb.run("import cupy as cp\nu = cp.ones(256, 'f4')")
+    return module

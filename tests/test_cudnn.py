@@ -12,6 +12,7 @@ from support.notebook import run_python
 COMMON = """
 import gc, threading
 from cudagraph_inspector.examples.plans import as_child
+from support.workloads import check_and_keep
 def rules(graph): return sorted({f.rule for f in graph.validate() if f.severity != "info"})
 """
 TWIN = """
@@ -19,6 +20,7 @@ from support.plans import TwinAttention as Attention, TwinMatmul as Matmul
 def operands(): return Array(64, 1.0), Array(64, 1.0), Array(64, 0.0)
 def heads(): return Array(64, 1.0), Array(64, 0.0)
 def values(array): return array.numpy().tolist()
+def keep(graph, name): check_and_keep(graph)
 """
 REAL = """
 import torch
@@ -28,6 +30,7 @@ half = {"device": "cuda", "dtype": torch.half}
 def operands(): return torch.ones(8, 32, 8, **half), torch.ones(8, 8, 16, **half), torch.zeros(8, 32, 16, **half)
 def heads(): return torch.randn(2, 8, 128, 64, **half), torch.zeros(2, 8, 128, 64, **half)
 def values(tensor): return tensor.flatten().tolist()
+keep = check_and_keep
 """
 MAKE = {
     "native": "top, _ = as_child(lambda c: plan.populate(c, a, b, 2.0, out)); graph = cgi.adopt(top, retain={})",
@@ -50,6 +53,7 @@ def test_a_child_graph_is_updated_in_place_with_new_pointers_and_a_new_bias(run)
         graph = cgi.adopt(top)
         graph.replay()
         print(set(values(out)))
+        keep(graph, "cudnn_matmul")
         for bias in (1.0, 3.0):
             a2, b2, out2 = operands()
             plan.update(child, a2, b2, bias, out2)
@@ -121,6 +125,7 @@ def test_alibi_slopes_live_as_long_as_the_graph_also_after_an_update_from_a_seco
         graph = cgi.adopt(top)
         graph.replay()
         expected = values(out)
+        keep(graph, "cudnn_alibi")
         print([f.severity for f in graph.validate() if f.rule == "host-buffer-gone"], rules(graph))
         del plan; gc.collect()
         graph.replay()

@@ -12,7 +12,7 @@ from ..model import wording
 from ..model.snapshot import Snapshot
 from . import prediction
 from .alignment import align
-from .fields import ADDRESS, KERNEL, SIZE, FieldChange, field_changes
+from .fields import ADDRESS, IN_STRUCT, KERNEL, SIZE, FieldChange, field_changes
 from .overlay import overlay
 
 _MOST_LINES = 40
@@ -51,6 +51,8 @@ class Diff:
         self.added_edges = _lost_edges(after.graph, before.graph, origin, self.partner)
         self.update_result, self.update_node = prediction.predict_update(before, after)
         self.notes = prediction.blind_spots(before, after) + before.notes + after.notes
+        if any(IN_STRUCT in field.field for change in self.changed for field in change.fields):
+            self.notes.append("A byte inside a struct argument may be padding, which differs from capture to capture.")
 
     @property
     def shape_changed(self) -> bool:

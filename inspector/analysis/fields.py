@@ -10,6 +10,8 @@ from ..model.snapshot import Snapshot
 
 # What a change is about. Only the first two count as a change of the graph's shape.
 KERNEL, SIZE, VALUE, BUFFER, ADDRESS = "kernel", "size", "value", "buffer", "address"
+# In the name of a field that is part of a struct argument.
+IN_STRUCT = ", byte"
 
 _FIELDS = {
     "condition": ("condition", KERNEL),
@@ -52,13 +54,31 @@ def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[Fi
     for key, field in _POINTERS.items():
         if old.get(key) != new.get(key) and old.get(key) and new.get(key):
             yield _moved(field, _target(a, old, old[key]), _target(b, new, new[key]))
+    has_operands = None not in (old.get("operands"), new.get("operands")) and old.get("operator") == new.get("operator")
+    if has_operands:
+        yield from _operand_changes(old["operands"], new["operands"])
     if same_kernel and old.get("args") != new.get("args"):
-        for field, one, other in _differing_words(old, new):
-            if arguments.may_be_address(one) or arguments.may_be_address(other):
-                addresses = [int.from_bytes(each, "little") for each in (one, other)]
-                yield _moved(field, _target(a, old, addresses[0]), _target(b, new, addresses[1]))
-            else:
-                yield FieldChange(field, arguments.as_text(one), arguments.as_text(other), VALUE)
+        yield from _argument_changes(a, old, b, new, has_operands)
+
+
+def _operand_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[FieldChange]:
+    for key in old | new:
+        if old.get(key) != new.get(key):
+            yield FieldChange(f"operand `{key}`", old.get(key, "default"), new.get(key, "default"), VALUE)
+
+
+def _argument_changes(a: Snapshot, old: Node, b: Snapshot, new: Node, has_operands: bool) -> Iterator[FieldChange]:
+    """torch leaves much of its structs unset. Where the operands are known, they tell a change from that padding."""
+    names = [{each.buffers[use.buffer].name for use in node["uses"]} for each, node in ((a, old), (b, new))]
+    for field, one, other in _differing_words(old, new):
+        may_be_padding = has_operands and IN_STRUCT in field
+        if arguments.may_be_address(one) or arguments.may_be_address(other):
+            ends = _target(a, old, int.from_bytes(one, "little")), _target(b, new, int.from_bytes(other, "little"))
+            change, named = _moved(field, *ends), [end.name for end in ends if end.name]
+            is_stray = may_be_padding and len(named) == 1 and all(named[0] in each for each in names)
+            yield change._replace(about=ADDRESS) if is_stray else change
+        elif not (may_be_padding or (has_operands and new.get("library") == "PyTorch")):
+            yield FieldChange(field, arguments.as_text(one), arguments.as_text(other), VALUE)
 
 
 def _shown(value: Any) -> str:
@@ -73,23 +93,24 @@ def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]
             words = one[start : start + 8], other[start : start + 8]
             halves = [at for at in (0, 4) if words[0][at : at + 4] != words[1][at : at + 4]]
             if len(halves) == 2 or (halves and all(map(arguments.may_be_address, words))):
-                yield f"argument {index}, byte {start}", *words
+                yield f"argument {index}{IN_STRUCT} {start}", *words
             elif halves:
                 at = halves[0]
-                yield f"argument {index}, byte {start + at}", words[0][at : at + 4], words[1][at : at + 4]
+                yield f"argument {index}{IN_STRUCT} {start + at}", words[0][at : at + 4], words[1][at : at + 4]
 
 
 class _Target(NamedTuple):
     text: str
-    role: str | None
+    role: str | None = None
+    name: str | None = None
 
 
 def _target(snapshot: Snapshot, node: Node, address: int) -> _Target:
     buffer = next((snapshot.buffers[use.buffer] for use in node["uses"] if use.address == address), None)
     if buffer is None or not buffer.is_named:
-        return _Target(f"{address:#x}", None)
+        return _Target(f"{address:#x}")
     offset = address - buffer.address
-    return _Target(f"{buffer.mention} + {offset:,} bytes" if offset else buffer.mention, buffer.role)
+    return _Target(f"{buffer.mention} + {offset:,} bytes" if offset else buffer.mention, buffer.role, buffer.name)
 
 
 def _moved(field: str, before: _Target, after: _Target) -> FieldChange:

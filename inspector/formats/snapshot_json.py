@@ -138,6 +138,7 @@ def _node_readers(symbols: tuple[str, ...], buffer_count: int) -> dict[str, Read
         "symbol": lambda index: symbols[_below(len(symbols))(index)],
         "args": _each(lambda saved: Argument(*argument(saved))),
         "attributes": _launch_attributes,
+        "operands": lambda saved: {key: _text(value) for key, value in _dict(saved).items()},
         **dict.fromkeys(("stack", "changes"), _each(_text)),
         "change": _among(_CHANGES),
     }

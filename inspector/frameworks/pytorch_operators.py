@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..model import wording
 from ..model.nodes import READ, WRITE
 from .pytorch import hide_from_compiler
 from .pytorch_values import describe
@@ -17,6 +19,7 @@ from .values import Array
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_SHOWN = (bool, int, float, complex, str, torch.dtype)
 
 
 class OperatorWatch(TorchDispatchMode):
@@ -49,42 +52,75 @@ class OperatorWatch(TorchDispatchMode):
         before = self._seen.frontier(stream)
         result = func(*args, **kwargs)
         after = self._seen.frontier(stream)
-        if before is not None and after is not None:
-            # Some tensors have no storage to ask about, which must not fail the user's operator.
-            with contextlib.suppress(RuntimeError):
+        # Some tensors have no storage to ask about, which must not fail the user's operator.
+        with contextlib.suppress(RuntimeError):
+            if before is None:
+                self._note_escape(func, args, kwargs, result)
+            elif after is not None:
                 self._note(func, args, kwargs, result, before, after)
         return result
 
     def _note(self, func: Any, args: Any, kwargs: Any, result: Any, before: Frontier, after: Frontier) -> None:
-        name, written = _signature(func)
+        signature = _signature(func)
+        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
         arrays: list[tuple[Array, str]] = []
         storages = set()
-        for key, value in (*enumerate(args), *kwargs.items()):
+        for key, value in () if signature.takes_only_shapes else given.items():
             for tensor in _tensors(value):
                 storages.add(storage := tensor.untyped_storage().data_ptr())
                 array = describe(tensor, with_owner=False)
-                arrays.append((array, WRITE if key in written else READ))
+                arrays.append((array, WRITE if key in signature.written else READ))
                 if storage not in self._born and before != after and array[:2] not in self._seen.inputs:
                     self._seen.inputs[array[:2]] = describe(tensor)
         for tensor in _tensors(result):
-            if (storage := tensor.untyped_storage().data_ptr()) not in storages and _is_on_device(tensor):
+            if (storage := tensor.untyped_storage().data_ptr()) not in storages and tensor.is_cuda:
                 self._born.add(storage)
                 arrays.append((describe(tensor, with_owner=False), WRITE))
                 self._seen.births.append(Birth(arrays[-1][0], before, is_empty=before == after))
         if before != after:
-            self._seen.operations.append(Operation(name, before, after, arrays, _calling_module()))
+            operands = {key: text for key, value in given.items() if (text := _operand_text(value))}
+            self._seen.operations.append(Operation(signature.name, before, after, arrays, _calling_module(), operands))
+
+    def _note_escape(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
+        signature = _signature(func)
+        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
+        # Allocating is no work, and neither is an operator that hands back what it was given.
+        inputs = {tensor.untyped_storage().data_ptr() for value in given.values() for tensor in _tensors(value)}
+        made = [each for each in _tensors(result) if each.untyped_storage().data_ptr() not in inputs]
+        written = [tensor for key in signature.written for tensor in _tensors(given.get(key))]
+        if not re.search("empty|resize|record_stream|set_$", signature.name):
+            self._seen.escaped += [describe(each, with_owner=False) for each in made + written if each.is_cuda]
 
 
-def _is_on_device(tensor: Any) -> bool:
-    return tensor.is_cuda
+class _Signature(NamedTuple):
+    name: str
+    arguments: tuple[str, ...]
+    written: frozenset[str]
+    # As zeros_like does, which never reads its tensor.
+    takes_only_shapes: bool
 
 
 @functools.cache
-def _signature(func: Any) -> tuple[str, frozenset[int | str]]:
-    """The operator's name, and the positions and names of the arguments that it writes."""
-    arguments = enumerate(func._schema.arguments)
-    written = [(index, each.name) for index, each in arguments if each.alias_info and each.alias_info.is_write]
-    return str(func.overloadpacket), frozenset(key for keys in written for key in keys)
+def _signature(func: Any) -> _Signature:
+    name, arguments = str(func.overloadpacket), func._schema.arguments
+    written = frozenset(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
+    takes_only_shapes = bool(re.search(r"_like$|\.new_", name)) and not written
+    return _Signature(name, tuple(each.name for each in arguments), written, takes_only_shapes)
+
+
+def _operand_text(value: Any) -> str | None:
+    """Never the repr of a tensor, which would wait for the GPU."""
+    kind = type(value)
+    if kind in _PLAIN_TENSORS and value.is_cpu and not value.dim():
+        # Its value goes into the kernel's arguments.
+        return repr(value.item())
+    if kind in _PLAIN_TENSORS:
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if kind in (list, tuple):
+        if all(type(each) in _SHOWN for each in value):
+            return wording.clipped(repr(list(value)), 200)
+        return wording.count(sum(each is not None for each in value), "tensor")
+    return repr(value) if kind in _SHOWN else None
 
 
 def _tensors(value: Any) -> Iterator[Any]:

@@ -21,13 +21,17 @@ class Birth(NamedTuple):
 
 
 class Operation(NamedTuple):
-    """A library operator, which launched the nodes between two frontiers of its stream."""
+    """A library operator, which launched the nodes between two frontiers of its stream.
+
+    `operands` has each argument's name, and its value or, for an array, its type and shape.
+    """
 
     name: str
     before: Frontier
     after: Frontier
     arrays: list[tuple[Array, str]]
     module_id: int | None
+    operands: dict[str, str]
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Observations:
     operations: list[Operation] = field(default_factory=list)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[tuple[int, int], Array] = field(default_factory=dict)
+    # What operators wrote on streams outside the capture.
+    escaped: list[Array] = field(default_factory=list)
     new_optimizer_state: list[object] = field(default_factory=list)
 
 

@@ -129,6 +129,11 @@ def describe(value: Any) -> Array | None:
     return None
 
 
+def is_from_pool(array: Array) -> bool:
+    owner: Any = array.owner
+    return str(type(owner).__module__).startswith("cupy") and type(owner.data.mem).__name__ == "PooledMemory"
+
+
 _CODE_OWNERS = {
     "cudnn": ("pygraph",),
     "cupy": ("RawKernel", "RawModule", "Function", "Module"),

@@ -1,9 +1,8 @@
 """Read a graph that was made elsewhere. Its handle is never changed or destroyed: the work is done on a clone."""
 
 import dataclasses
-import functools
 
-from ..driver import availability, graphs, memory
+from ..driver import availability, graphs
 from ..driver.context import Context
 from ..driver.walk import Walk, context_of
 from ..errors import InspectorError, OptionError
@@ -12,8 +11,8 @@ from ..frameworks.owners import Owner
 from ..frameworks.session import Observations
 from ..model.snapshot import Snapshot
 from . import resources
-from .memory.ledger import Ledger, block_finder
-from .memory.naming import Evidence
+from .memory.evidence import Evidence, block_finder, is_within
+from .memory.ledger import Ledger
 from .memory.scan import Scan, scan_variables
 from .options import Options
 from .placement import Placement
@@ -59,17 +58,16 @@ def _read(
     pool = pytorch.pool_ranges(owner.torch_pool) if owner.torch_pool else []
     found = scan_variables(variables, (), local_names)
     usage = Usage(reads=dict.fromkeys([*variables, *local_names]), is_guess=True)
-    blocks, lookup = block_finder(recording.placement.sessions), functools.cache(memory.allocation_at)
-    seen = Observations(lambda stream: None)
-    evidence = Evidence(usage, _without_pool(found, pool), found, seen, lookup, pool, blocks)
+    seen, blocks = Observations(lambda stream: None), block_finder(recording.placement.sessions)
+    evidence = Evidence(usage, _without_pool(found, pool), found, seen, pool=pool, block_at=blocks)
     recording.ledger = Ledger(snapshot, evidence, walk.functions, options.retain)
     recording.ledger.skipped.append(
         "The capture was not watched, so escaped-work, not-replayed, frozen-value and no-value-yet cannot run."
     )
-    recording.ledger.note_bindings(variables, None)
+    recording.ledger.bindings.note(variables, None)
 
 
 def _without_pool(found: Scan, pool: list[tuple[int, int]]) -> Scan:
     """What lives in the graph's own pool was made by its capture."""
-    earlier = [each for each in found.arrays if not any(at <= each[1].address < at + size for at, size in pool)]
+    earlier = [each for each in found.arrays if not any(is_within(each[1].address, span) for span in pool)]
     return dataclasses.replace(found, arrays=earlier)

@@ -207,7 +207,7 @@ class DeviceGraph(LiveGraph):
     def after_cell(self, label: str) -> None:
         self._cells_run += 1
         if ledger := self._launcher.recording.ledger:
-            ledger.note_bindings(self._program.variables, label)
+            ledger.bindings.note(self._program.variables, label)
 
     def close(self) -> None:
         self._place.forget()

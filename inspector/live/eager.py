@@ -8,7 +8,7 @@ from ..driver.availability import Obstacle
 from ..errors import InspectorError, ReplayError
 from ..model.facts import Facts
 from ..model.findings import Report
-from ..model.snapshot import Snapshot
+from ..model.snapshot import EMULATED, Snapshot
 from . import resources, running
 from .graph import LiveGraph, UpdateResult
 from .options import Options
@@ -24,6 +24,7 @@ class EagerGraph(LiveGraph):
         note = f"The cell ran as ordinary code, and there is no graph, because {reason}"
         super().__init__(program, options, Snapshot(name=options.name or program.name, notes=[note]))
         self._has_gpu = obstacle is None
+        self._is_emulated = False
         self._replays = 0
         for _ in range(options.warmup + 1):
             self._run()
@@ -34,6 +35,7 @@ class EagerGraph(LiveGraph):
                 self.output = self._program.call()
             return
         placement = Placement(self._options, Usage.of(self._program).imports)
+        self._is_emulated = placement.device_name == EMULATED
         try:
             with placement.running_cell():
                 placement.wait_until_idle()
@@ -57,6 +59,7 @@ class EagerGraph(LiveGraph):
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         progress.notes.append("There is no graph, so the cell ran again as ordinary code.")
+        progress.is_emulated = self._is_emulated
         try:
             while progress.done < progress.total:
                 if closed := self.validate():

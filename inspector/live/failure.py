@@ -27,7 +27,7 @@ _CODES = {
 }
 _HOUSEKEEPING_THREADS = re.compile(
     r"IOPub|Heartbeat|Control|Shell channel|subshell|IPythonHistory|ParentPoller|_watch_pipe_fd|emulated stream|"
-    r"cudagraph|asyncio|Thread-\d+$|MainThread|pytest"
+    r"cudagraph|Inductor|tqdm|asyncio|Thread-\d+$|MainThread|pytest"
 )
 
 

@@ -39,7 +39,7 @@ class Launcher:
         recording, start = self.recording, time.perf_counter()
         assert recording.ledger
         # Instantiating unloaded code would crash the process.
-        if self.executable or recording.ledger.unloaded_functions():
+        if self.executable or recording.ledger.code.unloaded():
             return
         if recording.owner and any(node["kind"] == "child_graph" for node in recording.snapshot.nodes):
             self._instantiated_from = self._instantiated_from or graphs.clone(recording.handle)

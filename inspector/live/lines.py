@@ -93,7 +93,7 @@ class LineTracker:
         nodes, lines = snapshot.nodes, iter(self._node_lines)
         for node in nodes:
             node["line"] = next(lines, None) if node["parent"] is None else nodes[node["parent"]]["line"]
-        numbers = {node["handle"]: number for number, node in enumerate(nodes)}
+        numbers = snapshot.numbers_by_handle
         texts: dict[Stack, tuple[str, ...]] = {}
         for earlier, mark in zip(self._marks, self._marks[1:], strict=False):
             if mark.stack and mark.stack not in texts:

@@ -1,11 +1,10 @@
 """Capture a program: prepare, warm up, record, and learn what the graph depends on."""
 
-import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..driver import graphs, kernels, memory, streams
+from ..driver import graphs, kernels, streams
 from ..driver.context import Context
 from ..driver.walk import Walk
 from ..frameworks.owners import Owner
@@ -14,8 +13,8 @@ from ..model import wording
 from ..model.snapshot import EMULATED, Snapshot
 from . import failure, resources
 from .memory.contents import ContentCheck
-from .memory.ledger import Ledger, block_finder
-from .memory.naming import Evidence
+from .memory.evidence import Evidence, block_finder
+from .memory.ledger import Ledger
 from .memory.scan import Scan, scan_variables
 from .options import Options
 from .placement import Placement
@@ -107,7 +106,7 @@ def _frontier(stream: int) -> Frontier | None:
 
 def _record(recording: Recording, program: Program, usage: Usage, options: Options, name: str) -> Outcome:
     placement, variables = recording.placement, program.variables
-    before = scan_variables(variables, [*usage.reads, *usage.assigns])
+    before = scan_variables(variables, usage.names)
     undo = Undo(variables, usage, before)
     with placement.context.unobtrusive():
         contents = ContentCheck(placement.context, placement.own_stream, before, usage)
@@ -122,11 +121,11 @@ def _record(recording: Recording, program: Program, usage: Usage, options: Optio
         if take.graph is None:
             raise failure.exception_for(take, program, placement, snapshot, before.autograd_holders)
         usage.add_calls(take.lines.called.items())
-        after = scan_variables(variables, [*usage.reads, *usage.assigns], {f"{name}.output": take.output})
+        after = scan_variables(variables, usage.names, {f"{name}.output": take.output})
         with placement.context.unobtrusive():
             _take_stock(recording, take, _evidence(usage, before, after, seen, placement), contents, options.retain)
         assert recording.ledger
-        recording.ledger.note_bindings(variables, None)
+        recording.ledger.bindings.note(variables, None)
     except BaseException:
         undo.restore(only_arrays=True)
         raise
@@ -157,15 +156,16 @@ def idle_kernel_notes(snapshot: Snapshot, walk: Walk) -> list[str]:
 
 def _evidence(usage: Usage, before: Scan, after: Scan, seen: Observations, placement: Placement) -> Evidence:
     pool = [each for session in placement.sessions for each in session.pool_ranges()]
-    lookup = functools.cache(memory.allocation_at)
-    return Evidence(usage, before, after, seen, lookup, pool, block_finder(placement.sessions))
+    return Evidence(usage, before, after, seen, pool=pool, block_at=block_finder(placement.sessions))
 
 
 def _take_stock(recording: Recording, take: Take, evidence: Evidence, contents: ContentCheck, retain: bool) -> None:
     assert take.walk
     snapshot = recording.snapshot
     ledger = recording.ledger = Ledger(snapshot, evidence, take.walk.functions, retain)
-    ledger.escaped = {path.name: evidence.usage.reads.get(path.root) for path in contents.changed()}
+    usage, written = evidence.usage, {array[:2] for array in evidence.seen.escaped}
+    escaped = [*contents.changed(), *(path for path, array in evidence.after.arrays if array[:2] in written)]
+    ledger.escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in escaped}
     ledger.skipped = contents.skipped
     allocations = {node["address"]: node["nbytes"] for node in snapshot.nodes if node["kind"] == "mem_alloc"}
     recording.held_bytes = sum(allocations.values()) + sum(each.held_bytes() for each in recording.placement.sessions)

@@ -28,7 +28,7 @@ def offer(launcher: Launcher, new: Recording, afresh: bool = False) -> UpdateRes
     """If the result is ok, `new` is the launcher's recording. `afresh` instantiates it whatever has changed."""
     if new.placement.context != launcher.context:
         raise InspectorError("Exec update refused: the new graph is in another context. This one is unchanged.")
-    if new.ledger and new.ledger.unloaded_functions():
+    if new.ledger and new.ledger.code.unloaded():
         raise InspectorError("Exec update refused: the new graph's code is unloaded. This one is unchanged.")
     diff = Diff(launcher.recording.snapshot, new.snapshot)
     if afresh or launcher.executable is None:
@@ -93,7 +93,7 @@ def _changes(diff: Diff) -> str:
 
 def _refusal(verdict: Verdict, diff: Diff) -> UpdateResult:
     nodes = diff.after.nodes
-    node = next((number for number, each in enumerate(nodes) if each["handle"] == verdict.node_handle), None)
+    node = diff.after.numbers_by_handle.get(verdict.node_handle)
     where = "" if node is None else f" It blames {describe_nodes(diff.after, [node])} of the new graph."
     reason = _REASONS.get(verdict.result, "it gave no reason")
     reordered = verdict.result == "TOPOLOGY_CHANGED" and not diff.shape_changed

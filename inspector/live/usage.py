@@ -21,13 +21,15 @@ _LIBRARY_FOLDERS = (
     *site.getsitepackages(),
     site.getusersitepackages(),
 )
+# Cython reports its files by relative paths, and Inductor writes its own to a cache.
+_LIBRARY_FILES = re.compile(r"/site-packages/|\.p(yx|xd|xi)$|/torchinductor_")
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
 _STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
 @functools.lru_cache(maxsize=4096)
 def is_users_file(filename: str) -> bool:
-    return not filename.startswith(_LIBRARY_FOLDERS) and "/site-packages/" not in filename
+    return not filename.startswith(_LIBRARY_FOLDERS) and not _LIBRARY_FILES.search(filename)
 
 
 def short_file_name(filename: str) -> str:
@@ -48,6 +50,10 @@ class Usage:
     # For an adopted graph there is no code, so any variable may have been read.
     is_guess: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        return [*self.reads, *self.assigns]
+
     @classmethod
     def of(cls, program: Program) -> "Usage":
         usage = cls(reads=dict.fromkeys(program.arguments))
@@ -58,12 +64,16 @@ class Usage:
     def add_calls(self, called: Iterable[tuple[types.CodeType, bool]]) -> None:
         """The user's functions that ran, each with whether it shares the program's globals."""
         for code, shares_globals in called:
-            self.words.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))
             if shares_globals:
                 self._add(code, own=False)
+            else:
+                self._add_words(code)
+
+    def _add_words(self, code: types.CodeType) -> None:
+        self.words.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))
 
     def _add(self, code: types.CodeType, own: bool) -> None:
-        self.words.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))
+        self._add_words(code)
         for instruction in dis.get_instructions(code):
             operation, name = instruction.opname, instruction.argval
             line = instruction.positions.lineno if own and instruction.positions else None

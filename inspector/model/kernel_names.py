@@ -36,7 +36,7 @@ _MATH_JOBS = [
     )
 ]
 # torch runs most operators through a few generic kernels; the operator is among their template arguments.
-_GENERIC = re.compile(r"elementwise_kernel|^reduce_kernel$|^multi_tensor_apply_kernel$|^tensor_kernel_scan")
+_GENERIC = re.compile(r"elementwise_(kernel|grid)|^reduce_kernel$|^multi_tensor_apply_kernel$|^tensor_kernel_scan")
 _OPERATOR_PATTERNS = [
     re.compile(pattern)
     for pattern in (
@@ -140,6 +140,13 @@ def _torch_name(base: str, full: str) -> str:
             prefix = "foreach " if base.startswith("multi_tensor") else "scan " if "scan" in base else ""
             return prefix + _PLAIN_WORDS.get(operator, operator)
     return _trimmed(base)
+
+
+def name_after_operator(symbol: str | None, operator: str) -> str | None:
+    """torch runs relu as a clamp, so the only kernel of an elementwise operator is best named after the operator."""
+    name = operator.partition(".")[2].strip("_")
+    is_elementwise = symbol and "elementwise" in symbol and kernel_name(symbol).library == "PyTorch"
+    return name if is_elementwise and name not in ("to_copy", "clone") else None
 
 
 def kernel_attributes(symbol: str | None) -> dict[str, str | None]:

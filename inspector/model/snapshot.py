@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +35,10 @@ class Snapshot:
         """The nodes' attributes by number: the same dictionaries as in `graph`, and quicker to reach."""
         return [attributes for _, attributes in self.graph.nodes(data=True)]
 
+    @property
+    def numbers_by_handle(self) -> dict[int, int]:
+        return {node["handle"]: number for number, node in enumerate(self.nodes)}
+
     @functools.cached_property
     def users(self) -> dict[int, list[int]]:
         """For each buffer, the nodes that use it."""
@@ -44,6 +49,10 @@ class Snapshot:
                 if users[-1:] != [number]:
                     users.append(number)
         return found
+
+    def lines_mentioning(self, word: str) -> list[int]:
+        pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)")
+        return [line for line, text in self.source.items() if not text.startswith("%%") and pattern.search(text)]
 
     @property
     def is_diff(self) -> bool:

@@ -59,6 +59,8 @@ def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     if node.get("stack"):
         yield "called", "\n".join(f"→ {frame}" for frame in node["stack"])
     yield from ((key, node[key]) for key in ("module", "operator", "library", "branch") if node.get(key))
+    if node.get("operands"):
+        yield "operands", "\n".join(f"{key} = {value}" for key, value in node["operands"].items())
 
 
 def _sizes(node: Node) -> Iterator[Row]:

@@ -39,7 +39,7 @@ _REFUSALS = [
     (
         "between CPU and CUDA tensors during CUDA graph capture|capturing, so (D2H|H2D)",
         "copies between ordinary host memory and the GPU, which the library refuses during a capture",
-        "Make GPU values before this cell and read results after Replay, or copy asynchronously with pinned memory.",
+        "Make GPU values before this cell and read results after Replay. torch can also copy with pinned memory.",
     ),
     (
         "calling cuBLAS API during stream capture",
@@ -51,12 +51,8 @@ _REFUSALS = [
         "draws random numbers through CuPy, which CuPy refuses during a capture",
         "Draw them before the cell and refill that array in place between replays, or draw them with torch.",
     ),
-    (
-        "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so",
-        "does something that its library refuses during a capture",
-        _MOVE_OUT,
-    ),
 ]
+_OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|_dynamo|_inductor"
 _SYNCHRONOUS_COPY = r"[mM]emcpy([HD]to[HD])?\(|[mM]emset(D\d+)?\(|\.(get|read|numpy|copy_to_host|to_host)\(|asnumpy"
 _WAITS = r"[sS]ynchronize|\.sync\(|Query\(|\.query\("
@@ -66,7 +62,8 @@ _ALLOCATES = r"cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?
 
 def is_refusal(error: str) -> bool:
     """Whether an exception's text shows that capturing is what it objects to."""
-    patterns = [pattern for pattern, _, _ in _REFUSALS] + ["stream is capturing|STREAM_?CAPTURE_|capturing blocking"]
+    patterns = [pattern for pattern, _, _ in _REFUSALS]
+    patterns += [_OTHER_REFUSAL, "stream is capturing|STREAM_?CAPTURE_|capturing blocking"]
     return any(re.search(pattern, error) for pattern in patterns)
 
 
@@ -96,6 +93,8 @@ def _cause(failure: Failure) -> tuple[str, str]:
     def line_has(pattern: str) -> bool:
         return bool(re.search(pattern, lines, re.MULTILINE))
 
+    if "capturing, so D2H" in errors and not line_has(_SYNCHRONOUS_COPY):
+        return "makes CuPy read a value back, as a mask or float() does, which it refuses during a capture", _READ_LATER
     for pattern, does, remedy in _REFUSALS:
         if re.search(pattern, errors):
             return does, remedy
@@ -104,8 +103,16 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return f"waits for the default stream, because {holders} still holds an autograd graph from there", (
             "Delete it or rebind it to its .detach(), and clear outputs that show it (%reset -f out)."
         )
+    if any("cudagraph_trees" in line for line in failure.library_lines):
+        return "runs compiled code that makes CUDA graphs of its own, which a capture cannot record", (
+            'Compile it with mode="default" or "max-autotune-no-cudagraphs".'
+        )
     if re.search(_SET_UP, "\n".join((errors, *failure.library_lines))):
         return "sets a library up or tunes a kernel on first use, which a capture cannot record", _WARM_UP
+    if line_has(r"\.replay\(|GraphLaunch\("):
+        return "launches another graph, which a capture cannot record", "Put that graph's own code in this cell."
+    if re.search(_OTHER_REFUSAL, errors):
+        return "does something that its library refuses during a capture", _MOVE_OUT
     if failure.code == _ISOLATION:
         return "waits for an event that was recorded outside the capture", "Record it inside the cell, or wait before."
     if failure.code == _CAPTURED_EVENT or line_has(_WAITS):

@@ -3,7 +3,8 @@
 It runs once, during the capture, and is missing from every replay. On the default stream this fails the capture, on
 its own line. On any other, it shows as an array that changed, because capturing changes no device memory.
 
-Only arrays that the cell names are compared, up to 64 MiB in all, and a write of the same values is not seen.
+What torch's operators write there is always seen, if a variable leads to it. For other work, only arrays that the cell
+reads are compared, up to 64 MiB in all, and a write of the same values is not seen.
 
     with torch.cuda.stream(other):
         x.add_(1)

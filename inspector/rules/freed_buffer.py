@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, describe_nodes, sure_users
+from .rule import Blocks, Rule, buffer_states, describe_nodes, one_for_each_variable, sure_users
 
 RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 
@@ -26,6 +26,10 @@ _REMEDY = "Keep it alive for as long as the graph. To go on, make it again and p
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    return one_for_each_variable(_by_name(snapshot, facts))
+
+
+def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
     for index, buffer, state in buffer_states(snapshot, facts):
         if not state.freed or buffer.space != "device":
             continue
@@ -34,7 +38,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             where = describe_nodes(snapshot, snapshot.users[index])
             message = f"{buffer.mention} has been freed, and its address is inside a struct argument of {where}."
             remedy = "That is probably stale padding. If the kernel does use it, make it again and press Exec update."
-            yield RULE.finding(snapshot, message, remedy, snapshot.users[index], severity=INFO)
+            yield buffer.name, RULE.finding(snapshot, message, remedy, snapshot.users[index], severity=INFO)
         elif state.freed_during_capture:
             only_kernels = all(snapshot.nodes[number]["kind"] == "kernel" for number in nodes)
             is_guess = only_kernels and not buffer.is_named
@@ -42,10 +46,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 f"{buffer.mention} was gone before the capture ended, yet {describe_nodes(snapshot, nodes)} uses it."
             )
             remedy = "Allocate it before the cell, or keep it in a variable, and capture again."
-            yield RULE.finding(snapshot, message, remedy, nodes, severity=WARNING if is_guess else ERROR)
+            yield buffer.name, RULE.finding(snapshot, message, remedy, nodes, severity=WARNING if is_guess else ERROR)
         else:
             tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
             message = (
                 f"{buffer.mention} has been freed, and is still used by {describe_nodes(snapshot, nodes)}.{tenant}"
             )
-            yield RULE.finding(snapshot, message, _REMEDY, nodes)
+            yield buffer.name, RULE.finding(snapshot, message, _REMEDY, nodes)

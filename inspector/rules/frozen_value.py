@@ -13,6 +13,7 @@ Instead, press Exec update, or keep the value in a GPU array and change it in pl
 """
 
 import contextlib
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from ..model import wording
 from ..model.facts import Facts, FrozenValue
 from ..model.findings import WARNING, Finding
 from ..model.snapshot import Snapshot
-from .rule import Rule, describe_nodes
+from .rule import Rule, describe_nodes, variable_of
 
 RULE = Rule("frozen-value", WARNING)
 
@@ -36,7 +37,9 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for value, *others in alike.values():
         then, now = (wording.clipped(repr(each), 40) for each in (value.captured, value.now))
         also = f" (as with {len(others):,} more)" if others else ""
-        nodes = _nodes_holding(snapshot, value.captured)
+        nodes, lines = _nodes_holding(snapshot, value.captured), snapshot.lines_mentioning(variable_of(value.name))
+        # Another line's 0.1 is most likely a different one.
+        nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` was {then} at capture and is {now} now{also}.{seen}"
         yield RULE.finding(snapshot, message, _REMEDY, nodes, None if nodes else value.line)
@@ -46,11 +49,12 @@ def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
     if type(value) not in (int, float) or not value:
         return []
     patterns = set()
-    for code in "fdiq":
-        with contextlib.suppress(struct.error, OverflowError):
-            patterns.add(struct.pack(f"<{code}", value))
     # Small whole numbers are all over the structs, so they count only as arguments of their own.
     is_rare = isinstance(value, float) and not value.is_integer()
+    # A learning rate is subtracted.
+    for code, signed in itertools.product("fdiq", (value, -value) if isinstance(value, float) and is_rare else [value]):
+        with contextlib.suppress(struct.error, OverflowError):
+            patterns.add(struct.pack(f"<{code}", signed))
 
     def holds(data: bytes) -> bool:
         return data in patterns or (is_rare and any((at := data.find(each)) >= 0 and at % 4 == 0 for each in patterns))

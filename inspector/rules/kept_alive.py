@@ -14,20 +14,21 @@ from collections.abc import Iterator
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, describe_nodes, sure_users
+from .rule import Rule, buffer_states, describe_nodes, one_for_each_variable, sure_users
 
 RULE = Rule("kept-alive", WARNING)
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    return one_for_each_variable(_by_name(snapshot, facts))
+
+
+def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
     for index, buffer, state in buffer_states(snapshot, facts):
         # A rebound name is the same mistake, and its own finding has the better advice.
         is_orphan = state.only_held_by_inspector and not state.freed and not state.rebound
         if is_orphan and (nodes := sure_users(snapshot, index)):
             was = f"the array that was {buffer.mention}" if buffer.is_named else buffer.mention
-            yield RULE.finding(
-                snapshot,
-                f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}.",
-                "A replay works here, and would use freed memory in your own program. Keep a reference to it.",
-                nodes,
-            )
+            message = f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}."
+            remedy = "A replay works here, and would use freed memory in your own program. Keep a reference to it."
+            yield buffer.name, RULE.finding(snapshot, message, remedy, nodes)

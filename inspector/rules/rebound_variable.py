@@ -16,19 +16,20 @@ from collections.abc import Iterator
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, describe_nodes, sure_users
+from .rule import Rule, buffer_states, describe_nodes, one_for_each_variable, sure_users
 
 RULE = Rule("rebound-variable", WARNING)
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    return one_for_each_variable(_by_name(snapshot, facts))
+
+
+def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
     for index, _, state in buffer_states(snapshot, facts):
         for name, cell in state.rebound.items():
             if nodes := sure_users(snapshot, index):
-                yield RULE.finding(
-                    snapshot,
-                    f"`{name}` has named another array since {cell or 'the capture'}. "
-                    f"The old one is still used by {describe_nodes(snapshot, nodes)}.",
-                    f"Press Exec update. Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new.",
-                    nodes,
-                )
+                since, users = cell or "the capture", describe_nodes(snapshot, nodes)
+                message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
+                refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
+                yield name, RULE.finding(snapshot, message, f"Press Exec update. {refill}", nodes)

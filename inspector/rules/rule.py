@@ -1,6 +1,8 @@
 """What every rule is made of, and the phrases that rules share."""
 
+import dataclasses
 import enum
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +12,8 @@ from ..model.facts import BufferState, Facts
 from ..model.findings import Finding
 from ..model.nodes import READ
 from ..model.snapshot import Snapshot
+
+_MOST_ALIKE = 2
 
 
 class Blocks(enum.IntEnum):
@@ -56,6 +60,26 @@ def describe_line(snapshot: Snapshot, line: int | None) -> str:
         return "the cell"
     text = wording.clipped(snapshot.source.get(line, "").strip(), 80)
     return f"line {line} (`{text}`)" if text else f"line {line}"
+
+
+def variable_of(name: str) -> str:
+    """`model` for `model[0].weight`."""
+    return re.split(r"[.\[]", name)[0]
+
+
+def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Finding]:
+    """From findings with the name that each is about. model.half() is one mistake, not one for each weight."""
+    groups: dict[tuple[str, str], list[Finding]] = {}
+    for name, finding in found:
+        groups.setdefault((variable_of(name), finding.severity), []).append(finding)
+    for (variable, _), group in groups.items():
+        if len(group) <= _MOST_ALIKE:
+            yield from group
+            continue
+        others = f"parts of `{variable}`" if variable.isidentifier() else "like it"
+        message = f"{group[0].message} The same goes for {len(group) - 1:,} more {others}."
+        nodes = tuple(dict.fromkeys(number for finding in group for number in finding.nodes))
+        yield dataclasses.replace(group[0], message=message, nodes=nodes)
 
 
 def buffer_states(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[int, Buffer, BufferState]]:

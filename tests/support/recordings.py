@@ -11,7 +11,8 @@ from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.frameworks.session import Observations
 from cudagraph_inspector.frameworks.values import Array, Step
 from cudagraph_inspector.live.memory import scan
-from cudagraph_inspector.live.memory.naming import Evidence, name_memory
+from cudagraph_inspector.live.memory.evidence import Evidence
+from cudagraph_inspector.live.memory.naming import name_memory
 from cudagraph_inspector.live.program import Program, Variables
 from cudagraph_inspector.live.usage import Usage
 from cudagraph_inspector.model.findings import Report

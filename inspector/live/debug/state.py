@@ -32,7 +32,7 @@ class SavedState:
 
     def __init__(self, bench: Bench, copies: int = 1) -> None:
         self._bench, variables = bench, bench.program.variables
-        roots = bench.ledger.roots if bench.program.run else []
+        roots = bench.ledger.usage.names if bench.program.run else []
         # Holding the scan holds the arrays, so that an eager run which rebinds a name frees nothing.
         self.scan = scan_variables(variables, roots, only_first=True) if roots else Scan()
         arrays = self._arrays(bench)

@@ -101,7 +101,7 @@ def verify(bench: Bench, replays: int, rtol: float | None, atol: float | None) -
 def _start_where_the_graph_starts(bench: Bench, saved: SavedState) -> None:
     """After `a = a * 2` the name has moved on, but the graph still starts from the old array. So must the cell."""
     now = {path.name: array for path, array in saved.scan.arrays}
-    moved = {name for change in bench.ledger.changes for name in (change.name, change.other)}
+    moved = bench.ledger.changed_names
     for buffer in bench.snapshot.buffers:
         old = saved.contents.get((buffer.address, buffer.nbytes or 0))
         if old and buffer.role == INPUT and buffer.name in moved and buffer.name in now:
@@ -123,7 +123,7 @@ class _Comparer:
     def values(self, output: object) -> Values:
         bench, usage = self._bench, self._bench.ledger.usage
         extra = {f"{bench.snapshot.name}.output": output}
-        scan = scan_variables(bench.program.variables, bench.ledger.roots, extra, only_first=True)
+        scan = scan_variables(bench.program.variables, bench.ledger.usage.names, extra, only_first=True)
         raw = {path.name: array for path, array in scan.addresses}
         buffers = [each for each in bench.snapshot.buffers if each.name in raw and each.nbytes and each.dtype is None]
         arrays = {each.name: Array(each.address, each.nbytes or 0, on_host=each.space != "device") for each in buffers}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ...model.facts import Change, FrozenValue
 from ...model.snapshot import Snapshot
 from ..usage import Usage
-from .naming import Evidence
+from .evidence import Evidence
 from .scan import Path, Scan
 
 
@@ -13,7 +13,11 @@ def changes_made(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:
     usage, before, after = evidence.usage, evidence.before, evidence.after
 
     def line_of(path: Path) -> int | None:
-        return usage.assigns.get(path.root) or usage.reads.get(path.root)
+        """A part may be changed by any line that mentions its variable, so with several it is not known."""
+        lines = snapshot.lines_mentioning(path.root)
+        last_word = next((step.word for step in reversed(path.steps) if step.word), None)
+        lines = [line for line in lines if last_word and line in snapshot.lines_mentioning(last_word)] or lines
+        return usage.assigns.get(path.root) or (usage.reads.get(path.root) and len(lines) == 1 and lines[0]) or None
 
     used = {snapshot.buffers[use.buffer].address for node in snapshot.nodes for use in node["uses"] if use.certain}
     old, new = ({path: array.address for path, array in (*each.addresses, *each.arrays)} for each in (before, after))
