@@ -9,7 +9,7 @@ from cudagraph_inspector.analysis.critical_path import schedule
 from cudagraph_inspector.frameworks.cupti import Record
 from cudagraph_inspector.frameworks.values import Array
 from cudagraph_inspector.live.debug import numbers, state
-from cudagraph_inspector.live.debug.profile import match_records
+from cudagraph_inspector.live.debug.timing import match_records
 from cudagraph_inspector.model.nodes import new_node
 from support import settings
 from support.graphs import kernel, snapshot_of

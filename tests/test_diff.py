@@ -1,4 +1,5 @@
 import json
+import struct
 
 import pytest
 from cuda.bindings import driver as cuda
@@ -12,6 +13,7 @@ from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 from cudagraph_inspector.formats.dump import read_dump
 from cudagraph_inspector.formats.snapshot_json import read_snapshot, write_snapshot
+from cudagraph_inspector.model.nodes import Argument
 from support import recordings
 from support.graphs import chain, kernel, snapshot_of
 from support.plans import kernel_params
@@ -181,3 +183,18 @@ def test_a_launch_size_fails_the_command_and_a_value_does_not(nb, tmp_path, caps
         "after": "4",
         "about": "size",
     }
+
+
+def test_known_operands_tell_a_change_from_padding():
+    def multiplying(factor, padding, **known):
+        arguments = (Argument(0, struct.pack("<4i", 256, padding, 0, 0)), Argument(16, struct.pack("<f", factor)))
+        return snapshot_of([kernel("mul", library="PyTorch", args=arguments, **known)], [])
+
+    def watched(factor, padding):
+        snapshot = multiplying(factor, padding, operator="aten.mul", operands={"other": repr(factor)})
+        return read_snapshot(write_snapshot(snapshot))
+
+    assert cgi.diff(watched(0.5, 1), watched(0.5, 2)).lines() == []
+    assert cgi.diff(watched(0.5, 1), watched(0.25, 2)).lines() == ["~ node 0 (mul), operand `other`: 0.5 → 0.25"]
+    unwatched = cgi.diff(multiplying(0.5, 1), multiplying(0.25, 2))
+    assert len(unwatched.lines()) == 2 and any("may be padding" in note for note in unwatched.notes)

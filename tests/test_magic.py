@@ -126,6 +126,7 @@ def test_eager_runs_the_cell_and_replay_runs_it_again(nb):
     assert (nb.value("y"), graph.is_hardware, len(graph.graph)) == (1, False, 0) and nb["used"]
     graph.replay(2)
     assert nb.value("y") == 3 and not graph.update().ok and "--eager" in graph.snapshot.notes[0]
+    assert ("emulated" in repr(graph.replay())) != settings.on_gpu
 
 
 def test_without_a_gpu_the_cell_runs_and_the_terminal_says_why():

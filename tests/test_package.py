@@ -25,22 +25,39 @@ ALLOWED = {
     "rules": {"model", "analysis"},
     "render": {"model", "analysis", "formats"},
     "live": {"model", "formats", "analysis", "driver", "frameworks", "rules"},
+    "widgets": {"model", "analysis", "render", "live"},
+    "magic": {"model", "formats", "analysis", "render", "live", "widgets"},
+    "cli": {"model", "formats", "analysis", "driver", "render", "__version__"},
 }
+# Snapshot's methods are the public way to the layers above it, which they import only when they are called.
+REACHES_UP = {"model/snapshot.py": {"rules", "render"}}
 
 
-def imports_of(path):
-    """Those at the top of the file. Snapshot's convenience methods reach upwards, but only when they are called."""
-    package = path.relative_to(ROOT / "inspector").parts[:-1]
-    for node in ast.parse(path.read_text()).body:
+def folder_of(part):
+    return ROOT / part if part == "widgets" else ROOT / "inspector" / part
+
+
+def imports_of(part, path):
+    """The parts that a file imports, from inside functions too."""
+    place = Path(part, path.relative_to(folder_of(part)))
+    found = set()
+    for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom) and node.level:
-            inside = [*package[: len(package) - node.level + 1], *filter(None, (node.module or "").split("."))]
-            yield from inside[:1] or [alias.name for alias in node.names]
+            inside = [*place.parts[: len(place.parts) - node.level], *filter(None, (node.module or "").split("."))]
+            found.update(inside[:1] or [alias.name for alias in node.names])
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            assert "cudagraph_inspector" not in ast.unparse(node), f"{place} should import by a relative name"
+    return found - REACHES_UP.get(place.as_posix(), set())
+
+
+def test_every_part_has_its_place_in_the_flow():
+    assert {path.parent.name for path in ROOT.glob("inspector/*/__init__.py")} | {"widgets"} == set(ALLOWED)
 
 
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_flow_one_way(part):
-    files = list((ROOT / "inspector" / part).rglob("*.py"))
-    assert files and {name for path in files for name in imports_of(path)} <= {part, "errors", *ALLOWED[part]}
+    files = list(folder_of(part).rglob("*.py"))
+    assert {name for path in files for name in imports_of(part, path)} <= {part, "errors", *ALLOWED[part]}
     uses_bindings = any(re.search(r"^\s*(from|import) cuda\b", path.read_text(), re.MULTILINE) for path in files)
     assert uses_bindings == (part == "driver")
 

@@ -50,6 +50,15 @@ FAULTS = [
     ("not-replayed", "n = 0", "x.zero()\nn += 1", "", "changes `n`", 3),
     ("not-replayed", MODEL, "x.zero()\nmodel.epoch += 1", "", "`model.epoch`", 3),
     ("not-replayed", "n = 0\ndef tick():\n    global n\n    n += 1", "x.zero()\ntick()", "", "changes `n`", None),
+    (
+        "not-replayed",
+        MODEL + "\ndef tick(m=model): m.epoch += 1",
+        "model.weight.zero()\ntick()\ny.copy_(model.weight)",
+        "",
+        "The cell changes `model.epoch`",
+        None,
+    ),
+    ("not-replayed", MODEL, "model.weight.zero()\nmodel.epoch += 1", "", "`model.epoch`", 3),
     ("not-replayed", "log = []", "x.zero()\nlog.append('step')", "", "adds to `log`", 3),
     ("uninitialized-read", "", ALLOCATE + COPY_OUT + FREE, "", "no earlier node writes", 3),
     (
@@ -103,6 +112,14 @@ FAULTS = [
         "x.zero()\ntoy.scale(x, lr, out=y)",
         "lr = 0.01",
         "`lr` was 0.1 at capture and is 0.01 now. The old value is in node 1",
+        3,
+    ),
+    (
+        "frozen-value",
+        "lr = 0.1",
+        "x.fill(0.1)\ntoy.scale(x, -lr, out=y)",
+        "lr = 0.2",
+        "is in node 1 (scale, line 3).",
         3,
     ),
     ("frozen-value", "flag = True", "if flag: x.zero()", "flag = False", "`flag` was True", 2),
@@ -311,3 +328,19 @@ def test_the_rules_page_is_the_docstrings():
     assert (Path(__file__).parents[1] / "docs/rules.md").read_text() == rules_page(), (
         "run python -m cudagraph_inspector.rules.manual"
     )
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "after"),
+    [
+        ("rebound-variable", "", "layers[:] = [Array(8) for _ in layers]"),
+        ("kept-alive", "", "del layers"),
+        ("freed-buffer", "--no-retain", "del layers"),
+    ],
+)
+def test_one_mistake_about_a_whole_model_is_one_finding(nb, rule, options, after):
+    nb.run("layers = [Array(8) for _ in range(5)]")
+    graph = nb.capture("for index in range(5): layers[index].zero()", options)
+    nb.run(after)
+    found = finding(graph, rule)
+    assert "4 more parts of `layers`" in found.message and found.nodes == (0, 1, 2, 3, 4)

@@ -10,9 +10,9 @@ from ..errors import CaptureError, InspectorError, ReplayError
 from ..live.graph import LiveGraph, UpdateResult
 from ..live.replay import Replay
 from ..model import wording
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from ..render import text
-from ..rules.rule import describe_nodes
 from .debug_bar import DebugBar
 from .panel import Panel
 from .runner import Runner

@@ -1,1 +1,1 @@
-"""Functions of a snapshot: folding, and the order of its nodes."""
+"""Functions of a snapshot: folding, the order of its nodes, diffs and update prediction."""

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import networkx as nx
-
 from ..model.snapshot import Snapshot
+from .ordering import launch_order
 from .siblings import siblings
 
 
@@ -15,15 +14,14 @@ class Schedule(NamedTuple):
 
 def schedule(snapshot: Snapshot, durations: dict[int, float]) -> Schedule:
     """A holder lasts as long as what it holds, and on the path it is followed by the critical nodes inside it."""
-    position = {number: index for index, number in enumerate(nx.topological_sort(snapshot.graph))}
     starts: dict[int, float] = {}
     spans: dict[int | None, float] = {}
     paths: dict[int | None, list[int]] = {}
-    # Innermost first: a holder's number is below those of its contents.
-    for holder, level in reversed(siblings(snapshot).items()):
+    # Innermost first: a holder comes before its contents.
+    for holder, level in reversed(siblings(snapshot, launch_order(snapshot)).items()):
         ends: dict[int, float] = {}
         waits_for: dict[int, int | None] = {}
-        for number in sorted(level, key=position.__getitem__):
+        for number in level:
             waits_for[number] = latest = max(snapshot.graph.predecessors(number), key=ends.__getitem__, default=None)
             starts[number] = 0.0 if latest is None else ends[latest]
             ends[number] = starts[number] + spans.get(number, durations[number])

@@ -12,6 +12,7 @@ from ..model.snapshot import Snapshot
 KERNEL, SIZE, VALUE, BUFFER, ADDRESS = "kernel", "size", "value", "buffer", "address"
 # In the name of a field that is part of a struct argument.
 IN_STRUCT = ", byte"
+_USUAL_LOWEST_ADDRESS = 1 << 44
 
 _FIELDS = {
     "condition": ("condition", KERNEL),
@@ -92,11 +93,18 @@ def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]
         for start in range(0, len(one), 8) if len(one) > 8 and one != other else ():
             words = one[start : start + 8], other[start : start + 8]
             halves = [at for at in (0, 4) if words[0][at : at + 4] != words[1][at : at + 4]]
-            if len(halves) == 2 or (halves and all(map(arguments.may_be_address, words))):
+            if len(halves) == 2 or (halves and all(_is_pointer(*each) for each in zip((old, new), words, strict=True))):
                 yield f"argument {index}{IN_STRUCT} {start}", *words
             elif halves:
                 at = halves[0]
                 yield f"argument {index}{IN_STRUCT} {start + at}", words[0][at : at + 4], words[1][at : at + 4]
+
+
+def _is_pointer(node: Node, word: bytes) -> bool:
+    """Two small integers side by side read as a low address, so one of those counts only if the node uses it."""
+    address = int.from_bytes(word, "little")
+    is_used = any(use.address == address for use in node["uses"])
+    return is_used or (arguments.may_be_address(word) and address >= _USUAL_LOWEST_ADDRESS)
 
 
 class _Target(NamedTuple):

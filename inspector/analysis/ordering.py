@@ -10,26 +10,29 @@ from ..model.snapshot import Snapshot
 from .siblings import siblings
 
 
+def launch_order(snapshot: Snapshot) -> list[int]:
+    """One order that a launch could take, with nested nodes after their holder. A cycle raises NetworkXUnfeasible."""
+    graph = snapshot.graph
+    in_order = all(source < target for source, target in graph.edges)
+    levels = siblings(snapshot, None if in_order else nx.lexicographical_topological_sort(graph))
+    order, pending = [], levels.get(None, [])[::-1]
+    while pending:
+        order.append(pending.pop())
+        pending += reversed(levels.get(order[-1], ()))
+    return order
+
+
 class Ordering:
-    """Raises networkx.NetworkXUnfeasible if the graph has a cycle."""
+    """`rank` is each node's place in `launch_order`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._nodes = snapshot.nodes
         self._epoch: dict[int, int] = {}
         self._place: dict[int, tuple[int, int]] = {}
         self._clock: dict[int, dict[int, int]] = {}
-        graph = snapshot.graph
-        in_order = all(source < target for source, target in graph.edges)
-        levels = siblings(snapshot, None if in_order else nx.lexicographical_topological_sort(graph))
-        for level in levels.values():
-            self._measure(graph, level)
-        # Each node's position in one order that a launch could take, with nested nodes after their holder.
-        self.rank: dict[int, int] = {}
-        pending = levels.get(None, [])[::-1]
-        while pending:
-            number = pending.pop()
-            self.rank[number] = len(self.rank)
-            pending += reversed(levels.get(number, ()))
+        self.rank = {number: place for place, number in enumerate(launch_order(snapshot))}
+        for level in siblings(snapshot, self.rank).values():
+            self._measure(snapshot.graph, level)
 
     def _measure(self, graph: nx.DiGraph, level: list[int]) -> None:
         sources = {number: list(graph.predecessors(number)) for number in level}

@@ -57,9 +57,6 @@ class View:
                     if isinstance(item, Fold) and (item.has_change if has_change else _is_telling(item, total)):
                         heapq.heappush(waiting, (item.kind == "range", -item.size, item.id, item))
 
-    def open_everything(self) -> None:
-        self.opened = {each: ALL for each in descend(self.top) if isinstance(each, Fold)}
-
     def close_everything(self) -> None:
         self.opened = {fold: shown for fold, shown in self.opened.items() if fold is self.top or fold.kind == "line"}
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from ..analysis.diff import Diff
 from ..driver import availability, graphs
 from ..driver.context import Context
 from ..driver.walk import Walk, context_of
@@ -17,7 +18,8 @@ from .memory.scan import Scan, scan_variables
 from .options import Options
 from .placement import Placement
 from .program import Variables
-from .recording import Recording, idle_kernel_notes
+from .recorder import idle_kernel_notes
+from .recording import Recording
 from .usage import Usage
 
 
@@ -39,6 +41,19 @@ def borrow(owner: Owner, variables: Variables, options: Options, local_names: di
         recording.release_after()
         raise
     return recording
+
+
+def borrow_again(
+    previous: Recording, owner: Owner, variables: Variables, options: Options, local_names: dict[str, object]
+) -> Recording:
+    """For an update. What `previous` holds stays held, as far as the new graph uses it."""
+    new = borrow(owner, variables, options, local_names)
+    assert previous.ledger and new.ledger
+    new.ledger.inherit(previous.ledger)
+    if owner is previous.owner and owner.launch and Diff(previous.snapshot, new.snapshot).summary() != "no change":
+        # The owner's own executable still has the graph as it was.
+        new.owner = dataclasses.replace(owner, launch=None)
+    return new
 
 
 def _read(

@@ -10,7 +10,7 @@ from .eager import EagerGraph
 from .graph import LiveGraph
 from .options import Options
 from .program import Program
-from .recording import record
+from .recorder import record
 
 
 def capture(fn: Callable[[], Any], **options: Any) -> LiveGraph:

@@ -6,18 +6,13 @@ import weakref
 from types import FrameType
 from typing import Any
 
-from .. import rules
-from ..analysis.diff import Diff
-from ..driver import graphs, streams
-from ..driver.api import label
 from ..errors import InspectorError, ReplayError
 from ..frameworks.owners import owner_of
 from ..model import wording
-from ..model.facts import Facts
-from ..model.findings import Finding, Report
-from ..rules.rule import Blocks
+from ..model.findings import Report
 from . import replay, resources, running, update
-from .borrowing import borrow
+from .borrowing import borrow_again
+from .checkup import Checkup
 from .debug.bench import Bench, Progress
 from .debug.debugger import Debugger, Place
 from .debug.stepping import Position
@@ -25,10 +20,9 @@ from .graph import LiveGraph, UpdateResult
 from .launcher import Launcher
 from .options import Options
 from .program import Program, locals_of
-from .recording import Outcome, Recording, record, unlaunched
+from .recorder import Outcome, record
+from .recording import Recording
 from .replay import Replay, Slices
-
-_LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
 
 
 class DeviceGraph(LiveGraph):
@@ -54,9 +48,9 @@ class DeviceGraph(LiveGraph):
     def _bench(self, progress: Progress) -> Bench:
         if running.is_any_capture_active():
             raise InspectorError("A graph cannot be debugged while a capture is running. Do it afterwards.")
-        if dead := self._obstacles_to_any_use():
-            raise ReplayError(f"{dead[0].message} {dead[0].help} [{dead[0].rule}]", findings=dead)
-        actions = self._refuse_if_unsafe, self.replay_in_slices, self.validate
+        if dead := self._checkup.obstacles():
+            raise ReplayError(dead[0].quoted, findings=dead)
+        actions = self._checkup.refuse_unsafe_launch, self.replay_in_slices, self.validate
         return Bench(self._launcher, self._program, self._model, *actions, progress, graph_output=self.output)
 
     @property
@@ -74,50 +68,21 @@ class DeviceGraph(LiveGraph):
         return f"{launches} · holds {wording.size(held) if held else 'no memory of its own'}"
 
     def validate(self) -> Report:
-        return rules.validate(self._model, self._facts(thorough=True))
+        return self._checkup.validate()
 
-    def _facts(self, thorough: bool) -> Facts:
-        """In order of danger: each step is safe only if those before it found nothing."""
-        launcher, recording = self._launcher, self._launcher.recording
-        facts = Facts(is_live=True, closed=self.closed, replays=self.replays, device_ordinal=launcher.context.device)
-        facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
-        facts.context_destroyed = not self.closed and launcher.context.is_destroyed
-        if facts.closed or facts.context_destroyed:
-            return facts
-        with launcher.context.unobtrusive():
-            if code := streams.fault(launcher.stream):
-                facts.context_fault, facts.faulted_nodes = label(code), launcher.faulted_nodes
-                return facts
-            if recording.owner and not graphs.exists(recording.owner.handle()):
-                facts.closed, facts.closed_by = True, recording.owner.library
-                return facts
-            assert recording.ledger
-            # Its owner may have replayed an adopted graph.
-            facts.replays += bool(recording.owner)
-            facts.instantiation_error = None if launcher.launches_through_owner else launcher.instantiation_error
-            recording.ledger.gather(facts, self._program.variables, recording.placement.sessions, thorough)
-        for other in list(unlaunched) if thorough else ():
-            if other is not recording and other.ledger and not other.launches:
-                recording.ledger.note_unwritten(facts, other.ledger, other.snapshot.name)
-        return facts
-
-    def _refuse_if_unsafe(self, force: bool = False) -> None:
-        __tracebackhide__ = True
-        facts = self._facts(thorough=False)
-        if findings := rules.obstacles(self._model, facts, Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
-            reasons = " ".join(f"{each.message} {each.help} [{each.rule}]" for each in findings[:3])
-            more = f" Validity lists {len(findings) - 3} more." if findings[3:] else ""
-            raise ReplayError(f"Replay refused. {reasons}{more}", None, next(iter(findings[0].nodes), None), findings)
+    @property
+    def _checkup(self) -> Checkup:
+        return Checkup(self._launcher, self._model, self._program.variables, self.closed)
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         __tracebackhide__ = True
         if running.is_any_capture_active():
             raise ReplayError("Replay refused: a capture is running, and a launch would break it. Replay after it.")
         launcher = self._launcher
-        if not launcher.executable and not launcher.launches_through_owner and not self._obstacles_to_any_use():
+        if not launcher.executable and not launcher.launches_through_owner and not self._checkup.obstacles():
             with launcher.context.current():
                 launcher.instantiate()
-        self._refuse_if_unsafe(force)
+        self._checkup.refuse_unsafe_launch(force)
         self._place.forget()
         recording, checked_at = self._launcher.recording, self._cells_run
 
@@ -128,7 +93,7 @@ class DeviceGraph(LiveGraph):
                 raise ReplayError("The replay stopped, because the graph was updated while it ran.")
             if self.closed or checked_at != self._cells_run:
                 checked_at = self._cells_run
-                self._refuse_if_unsafe(force)
+                self._checkup.refuse_unsafe_launch(force)
 
         try:
             yield from replay.launch(self._launcher, progress, marked, check_again)
@@ -171,12 +136,9 @@ class DeviceGraph(LiveGraph):
         self._changed()
         return result
 
-    def _obstacles_to_any_use(self) -> list[Finding]:
-        return rules.obstacles(self._model, self._facts(thorough=False), Blocks.EVERYTHING)
-
     def _refuse_update_if_dead(self) -> None:
-        if dead := self._obstacles_to_any_use():
-            raise InspectorError(f"Exec update refused. {dead[0].message} {dead[0].help} [{dead[0].rule}]")
+        if dead := self._checkup.obstacles():
+            raise InspectorError(f"Exec update refused. {dead[0].quoted}")
 
     def _candidate(self, other: Any, options: Options, caller: FrameType) -> tuple[Program, Outcome]:
         """What to update to: another live graph's recording, a borrowed graph, or a new capture."""
@@ -185,22 +147,11 @@ class DeviceGraph(LiveGraph):
             other._refuse_update_if_dead()
             other._launcher.recording.users += 1
             return other._program, Outcome(other._launcher.recording, other.output)
-        owner = self._launcher.recording.owner if other is None else None
-        if not (other is None or callable(other) or isinstance(other, Program)):
-            owner = owner_of(other)
-        if owner:
-            program = Program(self.name, None, (), self._program.variables, {})
-            previous, new = self._launcher.recording, borrow(owner, program.variables, options, locals_of(caller))
-            assert previous.ledger and new.ledger
-            new.ledger.inherit(previous.ledger)
-            if (
-                owner is previous.owner
-                and owner.launch
-                and Diff(previous.snapshot, new.snapshot).summary() != "no change"
-            ):
-                # The owner's own executable still has the graph as it was.
-                new.owner = dataclasses.replace(owner, launch=None)
-            return program, Outcome(new)
+        previous, variables = self._launcher.recording, self._program.variables
+        is_code = callable(other) or isinstance(other, Program)
+        if owner := previous.owner if other is None else None if is_code else owner_of(other):
+            new = borrow_again(previous, owner, variables, options, locals_of(caller))
+            return Program(self.name, None, (), variables, {}), Outcome(new)
         program = Program.from_function(other) if callable(other) else other or self._program
         return program, record(program, options, self.name, self._launcher.context)
 

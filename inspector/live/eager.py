@@ -63,7 +63,7 @@ class EagerGraph(LiveGraph):
         try:
             while progress.done < progress.total:
                 if closed := self.validate():
-                    raise ReplayError(f"Replay refused. {closed[0].message} {closed[0].help}", findings=closed)
+                    raise ReplayError(f"Replay refused. {closed[0].quoted}", findings=closed)
                 start = time.perf_counter()
                 try:
                     self._run()

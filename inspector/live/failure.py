@@ -68,8 +68,7 @@ def exception_for(
         cuda_works=streams.fault(placement.own_stream) is None,
     )
     snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
-    finding = snapshot.report[0]
-    raised = CaptureError(f"{finding.message} {finding.help} [{finding.rule}]", line, snapshot.report, snapshot)
+    raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)
     raised.__cause__ = error if chain else None
     return raised
 

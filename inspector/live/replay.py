@@ -11,8 +11,8 @@ from ..driver.api import CudaError
 from ..driver.markers import MarkedCopy
 from ..errors import ReplayError
 from ..model import wording
+from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED
-from ..rules.rule import describe_nodes
 from . import resources
 from .launcher import Launcher
 

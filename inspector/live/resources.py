@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ..driver import streams
@@ -72,14 +72,25 @@ def pause_after(waited: float) -> float:
     return min(waited / 200, 0.02) if waited > 0.002 else 0.0
 
 
-def wait_until_idle(context: Context, stream: int, limit: float = float("inf")) -> bool:
-    """Wait up to `limit` seconds for all work so far in the context. Unlike a synchronize, this can be interrupted."""
+def pauses_until_idle(context: Context, stream: int) -> Iterator[float]:
+    """How long to sleep before each next look at the stream. Raises CudaError if its work failed."""
     start = time.perf_counter()
-    streams.hold_back(stream, context)
-    while (status := streams.status(stream)) == NOT_READY:
-        if (waited := time.perf_counter() - start) > limit:
-            return False
-        time.sleep(pause_after(waited))
+    while True:
+        with context.current():
+            status = streams.status(stream)
+        if status != NOT_READY:
+            break
+        yield pause_after(time.perf_counter() - start)
     if status:
         raise CudaError(status)
+
+
+def wait_until_idle(context: Context, stream: int, limit: float = float("inf")) -> bool:
+    """Wait up to `limit` seconds for all work so far in the context. Unlike a synchronize, this can be interrupted."""
+    deadline = time.perf_counter() + limit
+    streams.hold_back(stream, context)
+    for pause in pauses_until_idle(context, stream):
+        if time.perf_counter() > deadline:
+            return False
+        time.sleep(pause)
     return True

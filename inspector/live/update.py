@@ -6,8 +6,8 @@ from ..analysis.diff import Diff
 from ..driver.executable import Verdict, instantiate
 from ..errors import InspectorError
 from ..model import wording
+from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED, Snapshot
-from ..rules.rule import describe_nodes
 from .graph import UpdateResult
 from .launcher import Launcher
 from .recording import Recording

@@ -1,8 +1,6 @@
 """What the two magics do."""
 
 import sys
-import traceback
-import types
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,11 @@ from ..live.graph import LiveGraph, UpdateResult
 from ..live.memory.scan import holds_device_array
 from ..live.options import Options
 from ..live.program import Program
-from ..live.usage import is_users_file, short_file_name
 from ..model.snapshot import Snapshot
 from . import arguments
 from .cell import compile_cell
 from .screen import Screen
+from .tracebacks import from_users_frame, without_our_frames
 
 
 @magics_class
@@ -64,10 +62,10 @@ class CudaGraphMagics(Magics):
         except InspectorError as error:
             if isinstance(error, CaptureError) and error.snapshot and error.snapshot.nodes and "--quiet" not in line:
                 self._screen.show(error.snapshot, f"failure of {key}")
-            raise _without_our_frames(error)  # noqa: B904
+            raise without_our_frames(error)  # noqa: B904
         except BaseException as error:
             # The user's own exception, shown from their line on.
-            if frames := _from_users_frame(error.__traceback__):
+            if frames := from_users_frame(error.__traceback__):
                 raise error.with_traceback(frames)  # noqa: B904
             raise
 
@@ -156,25 +154,3 @@ def _trailing_value(graph: LiveGraph) -> Any:
         print(f"no-value-yet: the cell's value is on the GPU, and has none until Replay. It is {graph.name}.output.")
         return None
     return graph.output
-
-
-def _from_users_frame(frames: types.TracebackType | None) -> types.TracebackType | None:
-    while frames and not is_users_file(frames.tb_frame.f_code.co_filename):
-        frames = frames.tb_next
-    return frames
-
-
-def _without_our_frames(error: InspectorError) -> InspectorError:
-    """IPython shows what `_render_traceback_` gives: here the user's own frames, and then our sentence."""
-    lines = []
-    if cause := error.__cause__:
-        frames = traceback.extract_tb(_from_users_frame(cause.__traceback__))
-        lines += [
-            f"{short_file_name(frame.filename)}, line {frame.lineno}:  {frame.line}"
-            for frame in frames
-            if is_users_file(frame.filename)
-        ]
-        lines.append(f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}\n")
-    lines.append(f"\x1b[31m{type(error).__name__}\x1b[0m: {error}")
-    error._render_traceback_ = lambda: lines  # type: ignore[attr-defined]
-    return error.with_traceback(None)

@@ -19,6 +19,11 @@ class Finding:
     def __str__(self) -> str:
         return f"{self.severity} {self.rule}: {self.message} {self.help}"
 
+    @property
+    def quoted(self) -> str:
+        """As an exception's message gives it."""
+        return f"{self.message} {self.help} [{self.rule}]"
+
 
 class Report(list[Finding]):
     """Findings, worst first. `skipped` has a sentence for each check that could not run."""

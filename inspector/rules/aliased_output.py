@@ -13,11 +13,12 @@ Instead:
 
 from collections.abc import Iterator
 
+from ..analysis.users import possible_writers
 from ..model import wording
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, possible_writers
+from .rule import Rule, buffer_states
 
 RULE = Rule("aliased-output", WARNING)
 

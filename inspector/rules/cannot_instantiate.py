@@ -14,8 +14,9 @@ import networkx as nx
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, describe_nodes
+from .rule import Blocks, Rule
 
 RULE = Rule("cannot-instantiate", ERROR, Blocks.LAUNCH)
 

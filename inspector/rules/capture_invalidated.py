@@ -20,8 +20,9 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.facts import Facts, Failure
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
-from .rule import Rule, describe_line
+from .rule import Rule
 
 RULE = Rule("capture-invalidated", ERROR)
 

@@ -13,8 +13,9 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, describe_nodes
+from .rule import Blocks, Rule
 
 RULE = Rule("code-unloaded", ERROR, Blocks.LAUNCH)
 

@@ -9,10 +9,12 @@ Instead, move the array, capture with `--device`, or enable peer access.
 
 from collections.abc import Iterator
 
+from ..analysis.users import sure_users
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, describe_nodes, sure_users
+from .rule import Blocks, Rule, buffer_states
 
 RULE = Rule("foreign-buffer", ERROR, Blocks.UNLESS_FORCED)
 

@@ -15,10 +15,12 @@ Instead, keep the buffer for as long as the graph, or capture again.
 
 from collections.abc import Iterator
 
+from ..analysis.users import sure_users
 from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, describe_nodes, one_for_each_variable, sure_users
+from .rule import Blocks, Rule, buffer_states, one_for_each_variable
 
 RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 

@@ -11,10 +11,12 @@ Instead, keep the host array in a variable for as long as the graph.
 
 from collections.abc import Iterator
 
+from ..analysis.users import sure_users
 from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, describe_nodes, sure_users
+from .rule import Blocks, Rule, buffer_states
 
 RULE = Rule("host-buffer-gone", ERROR, Blocks.UNLESS_FORCED)
 

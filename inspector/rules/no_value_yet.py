@@ -12,12 +12,13 @@ Instead, press Replay before reading `y`, or write:
 
 from collections.abc import Iterator
 
+from ..analysis.users import possible_writers
 from ..model import wording
 from ..model.buffers import OUTPUT
 from ..model.facts import Facts
 from ..model.findings import INFO, Finding
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, possible_writers
+from .rule import Rule, buffer_states
 
 RULE = Rule("no-value-yet", INFO)
 

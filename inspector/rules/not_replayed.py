@@ -16,8 +16,9 @@ from collections.abc import Iterator
 from ..model.buffers import INPUT
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
+from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
-from .rule import Rule, describe_line
+from .rule import Rule
 
 RULE = Rule("not-replayed", WARNING)
 

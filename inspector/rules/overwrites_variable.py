@@ -13,9 +13,10 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_nodes
 from ..model.nodes import READ
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, describe_nodes
+from .rule import Blocks, Rule, buffer_states
 
 RULE = Rule("overwrites-variable", ERROR, Blocks.UNLESS_FORCED)
 

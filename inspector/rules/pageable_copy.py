@@ -12,8 +12,9 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import INFO, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, describe_nodes
+from .rule import Rule, buffer_states
 
 RULE = Rule("pageable-copy", INFO)
 

@@ -13,10 +13,12 @@ Instead, refill the old array, or press Exec update:
 
 from collections.abc import Iterator
 
+from ..analysis.users import sure_users
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, describe_nodes, one_for_each_variable, sure_users
+from .rule import Rule, buffer_states, one_for_each_variable
 
 RULE = Rule("rebound-variable", WARNING)
 

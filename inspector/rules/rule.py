@@ -1,16 +1,15 @@
-"""What every rule is made of, and the phrases that rules share."""
+"""What every rule is made of."""
 
 import dataclasses
 import enum
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..model import wording
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import Finding
-from ..model.nodes import READ
 from ..model.snapshot import Snapshot
 
 _MOST_ALIKE = 2
@@ -46,22 +45,6 @@ class Rule:
         return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, line)
 
 
-def describe_nodes(snapshot: Snapshot, numbers: Sequence[int]) -> str:
-    """`node 4 (add, line 3)`, and how many more there are."""
-    node = snapshot.nodes[numbers[0]]
-    about = wording.clipped(node["name"], 40) + (f", line {node['line']}" if node["line"] else "")
-    others = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
-    return f"node {numbers[0]} ({about}){others}"
-
-
-def describe_line(snapshot: Snapshot, line: int | None) -> str:
-    """`line 4 (`if loss.item() > 1:`)`, or `the cell` if the line is not known."""
-    if line is None:
-        return "the cell"
-    text = wording.clipped(snapshot.source.get(line, "").strip(), 80)
-    return f"line {line} (`{text}`)" if text else f"line {line}"
-
-
 def variable_of(name: str) -> str:
     """`model` for `model[0].weight`."""
     return re.split(r"[.\[]", name)[0]
@@ -84,21 +67,3 @@ def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Find
 
 def buffer_states(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[int, Buffer, BufferState]]:
     return ((index, snapshot.buffers[index], state) for index, state in facts.buffers.items())
-
-
-def sure_users(snapshot: Snapshot, buffer: int) -> list[int]:
-    """The nodes that use the buffer, leaving out those where the address may be stale padding."""
-    return [
-        number
-        for number in snapshot.users.get(buffer, ())
-        if any(use.buffer == buffer and use.certain for use in snapshot.nodes[number]["uses"])
-    ]
-
-
-def possible_writers(snapshot: Snapshot, buffer: int) -> list[int]:
-    """The nodes that use the buffer and are not known only to read it."""
-    return [
-        number
-        for number in snapshot.users.get(buffer, ())
-        if any(use.buffer == buffer and use.access != READ for use in snapshot.nodes[number]["uses"])
-    ]

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
+from ..model.mentions import describe_nodes
 from ..model.nodes import READ
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, describe_nodes
+from .rule import Rule, buffer_states
 from .touches import traffic_of
 
 RULE = Rule("uninitialized-read", WARNING)

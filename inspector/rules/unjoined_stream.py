@@ -15,9 +15,10 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .capture_invalidated import aftermath
-from .rule import Rule, describe_line
+from .rule import Rule
 
 RULE = Rule("unjoined-stream", ERROR)
 

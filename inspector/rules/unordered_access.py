@@ -16,9 +16,10 @@ from collections.abc import Iterator
 from ..analysis.ordering import Ordering
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
+from ..model.mentions import describe_nodes
 from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
-from .rule import Rule, describe_nodes
+from .rule import Rule
 from .touches import Touch, traffic_of
 
 RULE = Rule("unordered-access", WARNING)

@@ -12,8 +12,9 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Rule, describe_nodes
+from .rule import Rule
 from .touches import traffic_of
 
 RULE = Rule("use-after-free", ERROR)

@@ -2,18 +2,17 @@
 
 import contextlib
 import ctypes
-import time
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ...driver import meanings, memory, streams
-from ...driver.api import NOT_READY, CudaError
+from ...driver.api import CudaError
 from ...errors import InspectorError, ReplayError
 from ...frameworks.values import Array
 from ...model.findings import Report
+from ...model.mentions import describe_nodes
 from ...model.snapshot import Snapshot
-from ...rules.rule import describe_nodes
 from .. import resources
 from ..launcher import Launcher
 from ..memory.ledger import Ledger
@@ -53,9 +52,13 @@ class Bench:
     @contextlib.contextmanager
     def on_device(self, node: int | None = None) -> Iterator[None]:
         """Never across a yield: other code runs on this thread in between."""
+        with self._explaining_errors(node), self.launcher.context.current():
+            yield
+
+    @contextlib.contextmanager
+    def _explaining_errors(self, node: int | None) -> Iterator[None]:
         try:
-            with self.launcher.context.current():
-                yield
+            yield
         except CudaError as error:
             if node is not None and streams.fault(self.launcher.stream):
                 self.launcher.faulted_nodes = (node,)
@@ -64,14 +67,8 @@ class Bench:
 
     def wait(self, node: int | None = None) -> Work[None]:
         """For our stream, which is where `node` runs."""
-        began = time.perf_counter()
-        while True:
-            with self.on_device(node):
-                if (status := streams.status(self.launcher.stream)) not in (0, NOT_READY):
-                    raise CudaError(status)
-            if not status:
-                return
-            yield resources.pause_after(time.perf_counter() - began)
+        with self._explaining_errors(node):
+            yield from resources.pauses_until_idle(self.launcher.context, self.launcher.stream)
 
     def wait_for_all(self) -> Work[None]:
         with self.on_device():

@@ -14,8 +14,9 @@ from ...model import wording
 from .. import resources
 from ..memory.scan import scan_variables
 from ..options import check_count
-from . import first_nan, numbers, profile, verify
+from . import first_nan, numbers, timing, verify
 from .bench import Bench, Progress, Work
+from .profile import Profile
 from .stepping import Position, Stepper
 
 _CHUNK_BYTES = 32 << 20
@@ -60,9 +61,9 @@ class Debugger:
     def find_nan(self) -> Work[first_nan.NanSearch]:
         return (yield from first_nan.find_nan(self._bench_for_a_whole_run()))
 
-    def profile(self, replays: int = 20) -> "Work[profile.Profile]":
+    def profile(self, replays: int = 20) -> Work[Profile]:
         check_count("replays", replays, 1)
-        return (yield from profile.profile(self._bench_for_a_whole_run(), replays))
+        return (yield from timing.profile(self._bench_for_a_whole_run(), replays))
 
     def step(self, n: int = 1, until: int | None = None) -> Work[Position]:
         """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""

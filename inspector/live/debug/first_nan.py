@@ -8,8 +8,8 @@ from ...driver import memory
 from ...frameworks.values import Array
 from ...model import wording
 from ...model.buffers import OUTPUT, TEMPORARY
+from ...model.mentions import describe_nodes
 from ...model.nodes import READ
-from ...rules.rule import describe_nodes
 from .bench import Bench, Work
 from .numbers import FLOATS, as_numbers, elements
 from .state import SavedState

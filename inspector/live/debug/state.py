@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ...analysis.users import possible_writers
 from ...driver import memory, streams
 from ...errors import InspectorError
 from ...frameworks import generators
 from ...frameworks.values import Array
 from ...model import wording
-from ...rules.rule import possible_writers
 from .. import resources
 from ..memory.scan import Scan, scan_variables
 from .bench import Bench

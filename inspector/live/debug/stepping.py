@@ -4,12 +4,12 @@ import bisect
 import functools
 from typing import NamedTuple
 
-from ...analysis.ordering import Ordering
+from ...analysis.ordering import launch_order
 from ...driver import memory, single, streams
 from ...errors import InspectorError
 from ...frameworks.values import Array
+from ...model.mentions import describe_nodes
 from ...model.nodes import KINDS, Node
-from ...rules.rule import describe_nodes
 from .. import resources
 from .bench import Bench, Work
 
@@ -49,7 +49,7 @@ class Stepper:
         if reason := obstacle(bench):
             raise InspectorError(reason)
         self._bench = bench
-        self.order = list(Ordering(bench.snapshot).rank)
+        self.order = launch_order(bench.snapshot)
         self.count = 0
         # The start, size and stand-in of each allocation, by start.
         self._stand_ins: list[tuple[int, int, int]] = []

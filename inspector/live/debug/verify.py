@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...analysis.users import possible_writers
 from ...errors import InspectorError, OptionError
 from ...frameworks.values import Array
 from ...model import wording
 from ...model.buffers import INPUT
 from ...model.findings import INFO, Finding
-from ...rules.rule import possible_writers
 from ..memory.scan import scan_variables
 from ..replay import Replay
 from .bench import Bench, Work

@@ -1,0 +1,22 @@
+"""How a sentence refers to nodes and lines."""
+
+from collections.abc import Sequence
+
+from . import wording
+from .snapshot import Snapshot
+
+
+def describe_nodes(snapshot: Snapshot, numbers: Sequence[int]) -> str:
+    """`node 4 (add, line 3)`, and how many more there are."""
+    node = snapshot.nodes[numbers[0]]
+    about = wording.clipped(node["name"], 40) + (f", line {node['line']}" if node["line"] else "")
+    others = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
+    return f"node {numbers[0]} ({about}){others}"
+
+
+def describe_line(snapshot: Snapshot, line: int | None) -> str:
+    """`line 4 (`if loss.item() > 1:`)`, or `the cell` if the line is not known."""
+    if line is None:
+        return "the cell"
+    text = wording.clipped(snapshot.source.get(line, "").strip(), 80)
+    return f"line {line} (`{text}`)" if text else f"line {line}"
