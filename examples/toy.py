@@ -48,7 +48,7 @@ def ptx() -> bytes:
 
 
 def recording(name: str) -> "cgi.Snapshot":
-    """A graph that was recorded on an NVIDIA H200."""
+    """A graph that was recorded on a GPU."""
     with resources.as_file(resources.files(__package__).joinpath("recordings", f"{name}.json.gz")) as path:
         return cgi.load(path)
 

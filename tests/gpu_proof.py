@@ -1,10 +1,11 @@
 """All that needs a GPU, unattended and in under ten minutes: `python tests/gpu_proof.py`.
 
-It runs the suite with --gpu, real workloads and planted faults included, and the benchmarks. The workloads' snapshots
-go to tests/snapshots/gpu; once they are committed, CI is held to them. It uses this interpreter, which needs the
-package, pytest, hypothesis, torch, torchvision, transformers, Triton, CuPy and the cuDNN frontend.
+It runs the suite with --gpu, real workloads and planted faults included, and the benchmarks. It keeps the workloads'
+snapshots in tests/snapshots/gpu, and puts the Llama among them into the tour and the README. Commit what it changed,
+and CI is held to it. It uses this interpreter, and says first if that lacks anything.
 """
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -12,32 +13,38 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from cudagraph_inspector.driver import availability
-
 ROOT = Path(__file__).parents[1]
-SNAPSHOTS = ROOT / "tests/snapshots/gpu"
+# Without one of these, its tests would be skipped and the run would still pass.
+NEEDED = {
+    **{name: name for name in ("pytest", "hypothesis", "torch", "torchvision", "transformers", "triton")},
+    **{name: name for name in ("anywidget", "graphviz", "networkx", "pycxxfilt", "ipywidgets")},
+    "IPython": "ipython",
+    "cupy": "cupy-cuda13x",
+    "cudnn": "nvidia-cudnn-frontend",
+    "cudagraph_inspector": "-e .",
+}
 PYTEST = ["-m", "pytest", "--gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]
-APART = ["tests/test_frameworks.py", "tests/test_cudnn.py"]
+# A fault that gets past the inspector ends CUDA for its process, so these have one each.
+APART = [f"tests/test_{name}.py" for name in ("workloads", "planted_faults", "frameworks", "cudnn")]
+KEPT_TESTS = "tests/test_kept_snapshots.py"
 # The leak test reads the GPU's free memory and the benchmarks its clock, so they run with nothing beside them.
 LEAK_TEST = "test_running_one_cell_200_times_leaks_nothing"
+THE_REST = [*(f"--ignore={path}" for path in (*APART, KEPT_TESTS)), "-m", "not browser", "-k", f"not {LEAK_TEST}"]
 # Each stage's seconds, and its commands, which run side by side.
 STAGES = [
-    (
-        360,
-        [[*PYTEST, path] for path in APART]
-        + [[*PYTEST, *(f"--ignore={p}" for p in APART), "-m", "not browser", "-k", f"not {LEAK_TEST}"]],
-    ),
-    (40, [[*PYTEST, f"tests/test_capture.py::{LEAK_TEST}"]]),
+    (330, [[*PYTEST, path] for path in APART] + [[*PYTEST, *THE_REST]]),
+    (15, [["-m", "support.showcase"]]),
+    (45, [[*PYTEST, KEPT_TESTS, f"tests/test_capture.py::{LEAK_TEST}"]]),
     (80, [["benchmarks/resnet.py"]]),
     (100, [["benchmarks/live.py"]]),
 ]
+FEWEST_SNAPSHOTS = 6
 
 
 def passes(arguments, seconds):
     with tempfile.TemporaryFile("w+") as log:
-        options = {"cwd": ROOT, "env": {**os.environ, "GPU_SNAPSHOTS": str(SNAPSHOTS)}, "stdout": log, "stderr": log}
         try:
-            done = subprocess.run([sys.executable, "-u", *arguments], timeout=seconds, **options)
+            done = subprocess.run([sys.executable, "-u", *arguments], timeout=seconds, cwd=ROOT, stdout=log, stderr=log)
             outcome = f"exit status {done.returncode}"
         except subprocess.TimeoutExpired:
             outcome = f"stopped after {seconds} s"
@@ -47,18 +54,32 @@ def passes(arguments, seconds):
     return outcome == "exit status 0" and "MISSED" not in output
 
 
+def why_not():
+    if missing := [package for module, package in NEEDED.items() if not importlib.util.find_spec(module)]:
+        return f"This needs more packages: pip install {' '.join(missing)}"
+    from cudagraph_inspector.driver import availability
+
+    obstacle = availability.obstacle()
+    return obstacle and f"This needs a GPU, and {obstacle.reason}."
+
+
 def main():
-    if obstacle := availability.obstacle():
-        print(f"This needs a GPU, and {obstacle.reason}.", file=sys.stderr)
+    if reason := why_not():
+        print(reason, file=sys.stderr)
         return 2
-    SNAPSHOTS.mkdir(exist_ok=True)
+    from support.workloads import GPU_SNAPSHOTS, KEEP_IN
+
+    GPU_SNAPSHOTS.mkdir(exist_ok=True)
+    os.environ[KEEP_IN] = str(GPU_SNAPSHOTS)
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
     results = []
-    for seconds, commands in STAGES:
+    for number, (seconds, commands) in enumerate(STAGES, 1):
+        print(f"Stage {number} of {len(STAGES)}, for up to {seconds} s", flush=True)
         with ThreadPoolExecutor(len(commands)) as pool:
             results += pool.map(passes, commands, [seconds] * len(commands))
-    kept = len(list(SNAPSHOTS.glob("*.json.gz")))
-    print(f"{sum(results)} of {len(results)} parts passed, and {kept} snapshots are in {SNAPSHOTS.relative_to(ROOT)}.")
-    return int(not all(results) or kept < 6)
+    kept = len(list(GPU_SNAPSHOTS.glob("*.json.gz")))
+    print(f"{sum(results)} of {len(results)} parts passed; {kept} snapshots are in {GPU_SNAPSHOTS.relative_to(ROOT)}.")
+    return int(not all(results) or kept < FEWEST_SNAPSHOTS)
 
 
 if __name__ == "__main__":

@@ -7,11 +7,11 @@ import shutil
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.examples import toy
 from support import settings
 from support.graphs import chain
 from support.lab import LabPage, first_cell, jupyter_lab
 from support.notebook import SETUP
+from support.recordings import saved_llama
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=window.pwned=1></text></script>&lt;"
@@ -234,7 +234,7 @@ def explore_llama(page, panel, expect):
 
 
 def test_a_real_graph_in_the_notebook(page, url_for, expect):
-    lab = LabPage(page, url_for([first_cell("llama = toy.recording('llama_32_layers')"), "%cudagraph llama"]))
+    lab = LabPage(page, url_for([first_cell(f"llama = cgi.load({str(saved_llama())!r})"), "%cudagraph llama"]))
     lab.run(0)
     panel = lab.panel(1)
     panel.locator("[data-id=n21]").click()
@@ -244,7 +244,7 @@ def test_a_real_graph_in_the_notebook(page, url_for, expect):
 
 
 def test_the_exported_page_works_offline(page, expect, tmp_path):
-    toy.recording("llama_32_layers").save(tmp_path / "llama.html")
+    cgi.load(saved_llama()).save(tmp_path / "llama.html")
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.context.set_offline(True)

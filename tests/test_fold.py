@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.fold import Fold, FoldTree, descend
 from cudagraph_inspector.analysis.view import ALL, View
-from cudagraph_inspector.examples import toy
 from cudagraph_inspector.model.findings import Finding, Report
 from cudagraph_inspector.model.nodes import new_node
 from cudagraph_inspector.render import labels
 from cudagraph_inspector.render.explorer import Explorer
 from support.graphs import chain, kernel, snapshot_of
-from support.recordings import FOLDER
+from support.recordings import FOLDER, saved_llama
 
 # A kernel's name, or a sequence, repeat, fork or child graph of such programs.
 programs = st.recursive(
@@ -62,7 +61,7 @@ def test_nothing_is_lost_and_no_picture_is_too_big(lines, loops, chance):
         view.reveal(node)
         picture = view.picture()
         assert picture.boxes[picture.box_of[node]].item == node and len(picture.boxes) <= 500
-    view.open_everything()
+    view.opened = dict.fromkeys((each for each in descend(view.top) if isinstance(each, Fold)), ALL)
     whole = view.picture()
     items = [item for item, _ in whole.boxes]
     assert sorted(items) == list(snapshot.graph)
@@ -127,26 +126,16 @@ def test_a_fold_carries_the_worst_finding_inside_it():
     ],
 )
 def test_search_opens_the_folds_that_hide_a_match(text, matches, first):
-    explorer = Explorer(toy.recording("llama_32_layers"), Report())
+    explorer = Explorer(cgi.load(saved_llama()), Report())
     explorer.handle({"do": "search", "text": text})
     assert explorer.selected == f"n{first}" and f'data-id="n{first}"' in explorer.drawing()
     assert matches in (None, explorer.spotlight()["matches"])
 
 
 def test_searching_again_goes_to_the_next_match_and_a_miss_says_so():
-    explorer = Explorer(toy.recording("llama_32_layers"), Report())
+    explorer = Explorer(cgi.load(saved_llama()), Report())
     for _ in range(3):
         explorer.handle({"do": "search", "text": "attention ("})
     assert explorer.selected == "n119" and "showing 3" in explorer.drawing()
     explorer.handle({"do": "search", "text": "no such kernel"})
     assert explorer.spotlight()["matches"] == "0 found"
-
-
-@pytest.mark.parametrize("path", sorted(FOLDER.parent.glob("snapshots/gpu/*.json.gz")), ids=lambda path: path.name)
-def test_snapshots_kept_from_a_gpu_are_clean_and_fold(path):
-    snapshot = cgi.load(path)
-    snapshot.report = None
-    assert (
-        snapshot.device != "emulated" and snapshot.validate() == [] and any(each.is_named for each in snapshot.buffers)
-    )
-    assert len(View(FoldTree(snapshot)).picture().boxes) <= 100 and (titles(snapshot) or len(snapshot.graph) < 1000)

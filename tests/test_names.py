@@ -1,12 +1,7 @@
 """Names for memory."""
 
-import json
-from pathlib import Path
-
 import pytest
 
-from cudagraph_inspector.examples import toy
-from cudagraph_inspector.formats.snapshot_json import write_snapshot
 from support import recordings
 from support.notebook import problems
 
@@ -95,14 +90,6 @@ def test_llamas_output_is_not_confused_with_earlier_temporaries_and_every_weight
     ]
     weights = [each for each in recordings.recorded("llama_32_layers")["variables"] if each["name"].endswith("weight")]
     assert {each["address"] for each in weights} <= {buffer.address for buffer in snapshot.buffers if buffer.is_named}
-
-
-@pytest.mark.emulator
-def test_the_tours_recording_is_what_the_gpu_reported():
-    shipped, rebuilt = toy.recording("llama_32_layers"), recordings.tour_snapshot()
-    assert json.loads(write_snapshot(shipped)) == json.loads(write_snapshot(rebuilt)), (
-        f"run {Path(recordings.__file__).name}"
-    )
 
 
 def test_a_cuda_core_buffer_is_named_and_its_stream_class_takes_ours(nb):

@@ -3,6 +3,7 @@
 import functools
 import gzip
 import json
+import tempfile
 from pathlib import Path
 
 import cudagraph_inspector as cgi
@@ -15,13 +16,14 @@ from cudagraph_inspector.live.memory.evidence import Evidence
 from cudagraph_inspector.live.memory.naming import name_memory
 from cudagraph_inspector.live.program import Program, Variables
 from cudagraph_inspector.live.usage import Usage
-from cudagraph_inspector.model.findings import Report
+from support.notebook import run_python
 
 FOLDER = Path(__file__).parents[1] / "recordings"
 NAMES = sorted(
     path.name.removesuffix(".json.gz") for path in FOLDER.glob("*.json.gz") if "exec_update" not in path.name
 )
 CELLS = ["cupy_jacobi", "llama_32_layers", "llama_80_layers_train", "resnet50", *(n for n in NAMES if "torch" in n)]
+_scratch = tempfile.TemporaryDirectory(prefix="cudagraph-recordings-")
 
 
 @functools.cache
@@ -69,16 +71,22 @@ def _evidence(data):
     return Evidence(usage, before, after, Observations(None), allocation_at, pool)
 
 
-def tour_snapshot():
-    snapshot = named_snapshot("llama_32_layers")
-    skipped = "This graph was recorded earlier, so only its structure was checked."
-    snapshot.report = Report(snapshot.validate(), [skipped])
-    return snapshot
-
-
-if __name__ == "__main__":
-    from cudagraph_inspector.examples import toy
-
-    cgi.emulator.install()
-    toy.start()
-    tour_snapshot().save(Path(__file__).parents[2] / "examples/recordings/llama_32_layers.json.gz")
+@functools.cache
+def saved_llama():
+    """The path of the recorded Llama as a snapshot. Rebuilding it takes the emulator, so a child process does."""
+    path = Path(_scratch.name, "llama.json.gz")
+    run_python(
+        f"""
+        from cudagraph_inspector.examples import toy
+        from cudagraph_inspector.model.findings import Report
+        from support.recordings import named_snapshot
+        cgi.emulator.install()
+        toy.start()
+        snapshot = named_snapshot("llama_32_layers")
+        skipped = "This graph was recorded earlier, so only its structure was checked."
+        snapshot.report = Report(snapshot.validate(), [skipped])
+        snapshot.save({str(path)!r})
+        """,
+        device=False,
+    )
+    return path

@@ -1,0 +1,21 @@
+"""Put a Llama into the tour and the README: the one kept from a GPU, or else the one rebuilt from its recording."""
+
+import shutil
+from pathlib import Path
+
+import cudagraph_inspector as cgi
+from support.recordings import saved_llama
+from support.workloads import GPU_SNAPSHOTS
+
+ROOT = Path(__file__).parents[2]
+TOUR, PICTURE = ROOT / "examples/recordings/llama_32_layers.json.gz", ROOT / "docs/llama.svg"
+
+
+def refresh():
+    kept = GPU_SNAPSHOTS / TOUR.name
+    shutil.copyfile(kept if kept.exists() else saved_llama(), TOUR)
+    cgi.load(TOUR).save(PICTURE)
+
+
+if __name__ == "__main__":
+    refresh()
