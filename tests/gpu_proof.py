@@ -2,7 +2,7 @@
 
 It runs the suite with --gpu, real workloads and planted faults included, and the benchmarks. It keeps the workloads'
 snapshots in tests/snapshots/gpu, and puts the Llama among them into the tour and the README. Commit what it changed,
-and CI is held to it. It uses this interpreter, and says first if that lacks anything.
+and CI is held to it. It uses this interpreter, which needs the package installed, and says first what else it lacks.
 """
 
 import importlib.util
@@ -13,15 +13,16 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from cudagraph_inspector.driver import availability
+from support.workloads import GPU_SNAPSHOTS, KEEP_IN
+
 ROOT = Path(__file__).parents[1]
-# Without one of these, its tests would be skipped and the run would still pass.
+# Modules and their packages. Without one its tests are skipped, which must not count as passing.
 NEEDED = {
-    **{name: name for name in ("pytest", "hypothesis", "torch", "torchvision", "transformers", "triton")},
-    **{name: name for name in ("anywidget", "graphviz", "networkx", "pycxxfilt", "ipywidgets")},
-    "IPython": "ipython",
+    **{name: name for name in ("pytest", "hypothesis", "nbclient", "ipykernel", "torch", "torchvision", "triton")},
+    "transformers": "transformers",
     "cupy": "cupy-cuda13x",
     "cudnn": "nvidia-cudnn-frontend",
-    "cudagraph_inspector": "-e .",
 }
 PYTEST = ["-m", "pytest", "--gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]
 # A fault that gets past the inspector ends CUDA for its process, so these have one each.
@@ -54,21 +55,12 @@ def passes(arguments, seconds):
     return outcome == "exit status 0" and "MISSED" not in output
 
 
-def why_not():
-    if missing := [package for module, package in NEEDED.items() if not importlib.util.find_spec(module)]:
-        return f"This needs more packages: pip install {' '.join(missing)}"
-    from cudagraph_inspector.driver import availability
-
-    obstacle = availability.obstacle()
-    return obstacle and f"This needs a GPU, and {obstacle.reason}."
-
-
 def main():
-    if reason := why_not():
-        print(reason, file=sys.stderr)
+    if missing := [package for module, package in NEEDED.items() if not importlib.util.find_spec(module)]:
+        print(f"Some tests cannot run without: pip install {' '.join(missing)}", file=sys.stderr)
+    if obstacle := availability.obstacle():
+        print(f"This needs a GPU, and {obstacle.reason}.", file=sys.stderr)
         return 2
-    from support.workloads import GPU_SNAPSHOTS, KEEP_IN
-
     GPU_SNAPSHOTS.mkdir(exist_ok=True)
     os.environ[KEEP_IN] = str(GPU_SNAPSHOTS)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
@@ -79,7 +71,9 @@ def main():
             results += pool.map(passes, commands, [seconds] * len(commands))
     kept = len(list(GPU_SNAPSHOTS.glob("*.json.gz")))
     print(f"{sum(results)} of {len(results)} parts passed; {kept} snapshots are in {GPU_SNAPSHOTS.relative_to(ROOT)}.")
-    return int(not all(results) or kept < FEWEST_SNAPSHOTS)
+    if missing:
+        print(f"It is incomplete without {', '.join(missing)}.")
+    return int(bool(missing) or not all(results) or kept < FEWEST_SNAPSHOTS)
 
 
 if __name__ == "__main__":
