@@ -39,6 +39,13 @@ def test_an_update_lists_what_changed_and_no_padding(nb, torch):
     assert all(", line 5, operand " in line for line in lines) and any("0.001 → 0.5" in line for line in lines)
 
 
+def test_an_update_lists_a_change_of_layout(nb, torch):
+    nb.run("view = x[::2][:64]")
+    graph = nb.capture("y = view * 2")
+    nb.run("view = x[::4]")
+    assert any("strides [2] → float32[64] with strides [4]" in line for line in graph.update().diff.lines())
+
+
 def test_operators_give_nodes_their_names_modules_and_buffers(nb, torch):
     nb.run(TRAINING)
     snapshot = nb.capture("y = model[1](x).relu() * torch.tensor(0.5)\nz = torch.ones_like(x)").snapshot

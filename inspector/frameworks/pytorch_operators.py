@@ -115,7 +115,9 @@ def _operand_text(value: Any) -> str | None:
         # Its value goes into the kernel's arguments.
         return repr(value.item())
     if kind in _PLAIN_TENSORS:
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+        is_strided = value.layout is torch.strided and not value.is_contiguous()
+        strides = f" with strides {list(value.stride())}" if is_strided else ""
+        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
     if kind in (list, tuple):
         if all(type(each) in _SHOWN for each in value):
             return wording.clipped(repr(list(value)), 200)
