@@ -123,12 +123,17 @@ def test_closing_one_graph_leaves_anothers_workspace_on_the_same_stream(nb, torc
     assert nb["second"].validate() == [] and nb["second"].replay().done == 1
 
 
-@pytest.mark.parametrize(
-    ("mode", "options", "words"), [("default", "", "--warmup 1"), ("reduce-overhead", "--warmup 3", "of its own")]
-)
-def test_compiling_inside_the_capture_has_a_remedy(nb, torch, mode, options, words):
-    nb.run(f"compiled = torch.compile(lambda a: a.sin() * 2, mode={mode!r})")
-    assert words in str(nb.fail_capture("y = compiled(x)", options))
+def test_compiling_inside_the_capture_works_or_asks_for_a_warm_up(nb, torch):
+    """Which of the two depends on torch's version and on what is in its cache."""
+    nb.run("compiled = torch.compile(lambda a: a.sin() * 2)")
+    error = nb.attempt("%%cudagraph g --quiet\ny = compiled(x)")
+    assert "--warmup 1" in str(error) if error else len(nb["g"].graph) == 1
+    assert len(nb.capture("y = compiled(x)", "--warmup 1").graph) == 1
+
+
+def test_compiled_code_with_graphs_of_its_own_has_a_remedy(nb, torch):
+    nb.run("compiled = torch.compile(lambda a: a.cos() * 2, mode='reduce-overhead')")
+    assert "of its own" in str(nb.fail_capture("y = compiled(x)", "--warmup 3"))
     torch._dynamo.reset()
 
 
