@@ -168,3 +168,15 @@ def test_a_release_does_not_break_someone_elses_global_capture():
         lambda s: (x.zero(s), old.close()), cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
     )
     assert check(cuda.cuGraphGetNodes(graph, 0))[1] == 1
+
+
+def test_a_refusal_that_a_library_wraps_keeps_its_line(nb):
+    nb.run("""
+        def library():
+            try:
+                check(cuda.cuStreamSynchronize(cgi.stream()))
+            except RuntimeError as error:
+                raise ValueError("it went wrong") from error
+    """)
+    error = nb.fail_capture("x.zero()\nlibrary()")
+    assert error.line == 3 and "waits for the GPU" in str(error) and isinstance(error.__cause__, ValueError)

@@ -127,7 +127,7 @@ def test_compiling_inside_the_capture_works_or_asks_for_a_warm_up(nb, torch):
     """Which of the two depends on torch's version and on what is in its cache."""
     nb.run("compiled = torch.compile(lambda a: a.sin() * 2)")
     error = nb.attempt("%%cudagraph g --quiet\ny = compiled(x)")
-    assert "--warmup 1" in str(error) if error else len(nb["g"].graph) == 1
+    assert "--warmup 1" in str(error) and error.line == 2 if error else len(nb["g"].graph) == 1
     assert len(nb.capture("y = compiled(x)", "--warmup 1").graph) == 1
 
 

@@ -148,8 +148,10 @@ class DeviceGraph(LiveGraph):
             other._launcher.recording.users += 1
             return other._program, Outcome(other._launcher.recording, other.output)
         previous, variables = self._launcher.recording, self._program.variables
-        is_code = callable(other) or isinstance(other, Program)
-        if owner := previous.owner if other is None else None if is_code else owner_of(other):
+        owner = previous.owner if other is None else None
+        if not (other is None or callable(other) or isinstance(other, Program)):
+            owner = owner_of(other)
+        if owner:
             new = borrow_again(previous, owner, variables, options, locals_of(caller))
             return Program(self.name, None, (), variables, {}), Outcome(new)
         program = Program.from_function(other) if callable(other) else other or self._program

@@ -41,7 +41,7 @@ def exception_for(
     is_ours = take.lines.broken or not error or any(map(is_refusal, texts))
     if error and (not is_ours or not isinstance(error, Exception) or isinstance(error, InspectorError)):
         return error
-    if take.lines.broken_line not in (None, _line_in(program, chain[:1])):
+    if take.lines.broken_line not in (None, _line_in(program, chain)):
         # A later line only met the capture that was already broken.
         chain, texts = [], []
     frames = [frame for each in chain[:1] for frame in traceback.extract_tb(each.__traceback__)]
@@ -50,7 +50,7 @@ def exception_for(
         unjoined = tuple(number for number, node in enumerate(snapshot.nodes) if node["handle"] in take.unjoined)
         line = snapshot.nodes[unjoined[-1]]["line"] if unjoined else None
     else:
-        line = snapshot.broken_at = take.lines.broken_line or _line_in(program, chain[:1])
+        line = snapshot.broken_at = take.lines.broken_line or _line_in(program, chain)
     joined = "\n".join(texts)
     code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
     code = code or (take.end_code if take.end_code != _UNJOINED or unjoined is not None else None)
@@ -83,5 +83,6 @@ def _first_to_last(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _line_in(program: Program, errors: list[BaseException]) -> int | None:
+    """An error that a library caught and wrapped has none of the cell's frames, but its wrapper has."""
     frames = (frame for error in errors for frame in traceback.walk_tb(error.__traceback__))
     return next((line for frame, line in frames if frame.f_code in program.codes), None)

@@ -54,7 +54,7 @@ _REFUSALS = [
     ),
 ]
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
-_SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|_dynamo|_inductor"
+_SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
 _SYNCHRONOUS_COPY = r"[mM]emcpy([HD]to[HD])?\(|[mM]emset(D\d+)?\(|\.(get|read|numpy|copy_to_host|to_host)\(|asnumpy"
 _WAITS = r"[sS]ynchronize|\.sync\(|Query\(|\.query\("
 _READS = r"\.(item|tolist|cpu|numpy|nonzero|unique|masked_select)\(|\b(print|float|int|bool)\(|^\s*(if|while|assert)\b"
@@ -94,6 +94,8 @@ def _cause(failure: Failure) -> tuple[str, str]:
     def line_has(pattern: str) -> bool:
         return bool(re.search(pattern, lines, re.MULTILINE))
 
+    if re.search("InductorError|BackendCompilerFailed", errors):
+        return "compiles on first use, which a capture cannot record", _WARM_UP
     if "capturing, so D2H" in errors and not line_has(_SYNCHRONOUS_COPY):
         return "makes CuPy read a value back, as a mask or float() does, which it refuses during a capture", _READ_LATER
     for pattern, does, remedy in _REFUSALS:

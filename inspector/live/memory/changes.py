@@ -1,5 +1,6 @@
 """Python state that the captured run changed, and Python values that it froze."""
 
+import functools
 from collections.abc import Iterator
 
 from ...model.facts import Change, FrozenValue
@@ -12,13 +13,7 @@ from .scan import Path, Scan
 def changes_made(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:
     usage, before, after = evidence.usage, evidence.before, evidence.after
 
-    def line_of(path: Path) -> int | None:
-        """A part may be changed by any line that mentions its variable, so with several it is not known."""
-        lines = snapshot.lines_mentioning(path.root)
-        last_word = next((step.word for step in reversed(path.steps) if step.word), None)
-        lines = [line for line in lines if last_word and line in snapshot.lines_mentioning(last_word)] or lines
-        return usage.assigns.get(path.root) or (usage.reads.get(path.root) and len(lines) == 1 and lines[0]) or None
-
+    line_of = functools.partial(_line_that_changed, snapshot, usage)
     used = {snapshot.buffers[use.buffer].address for node in snapshot.nodes for use in node["uses"] if use.certain}
     old, new = ({path: array.address for path, array in (*each.addresses, *each.arrays)} for each in (before, after))
     old_names = {address: path for path, address in reversed(old.items()) if path.is_read(usage)}
@@ -39,6 +34,16 @@ def changes_made(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:
     for optimizer in evidence.seen.new_optimizer_state:
         steps = [number for number, text in snapshot.source.items() if ".step(" in text]
         yield Change("optimizer", after.names.get(id(optimizer), "the optimiser"), next(iter(steps), None))
+
+
+def _line_that_changed(snapshot: Snapshot, usage: Usage, path: Path) -> int | None:
+    """A part may be changed by any line that mentions its variable, so with several of those it is not known."""
+    if usage.assigns.get(path.root) or not usage.reads.get(path.root):
+        return usage.assigns.get(path.root)
+    lines = set(snapshot.lines_mentioning(path.root))
+    if last_word := next((step.word for step in reversed(path.steps) if step.word), None):
+        lines = lines.intersection(snapshot.lines_mentioning(last_word)) or lines
+    return lines.pop() if len(lines) == 1 else None
 
 
 def values_read(snapshot: Snapshot, evidence: Evidence) -> dict[Path, object]:
