@@ -15,8 +15,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     settings.on_gpu = config.getoption("--gpu")
-    settings.has_libraries = settings.on_gpu or config.getoption("--libraries")
-    if settings.has_libraries and not settings.on_gpu:
+    if config.getoption("--libraries") and not settings.on_gpu:
         from support import runtime
 
         runtime.install()
@@ -31,10 +30,11 @@ def pytest_report_header(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    has_libraries = settings.on_gpu or config.getoption("--libraries")
     unmet = {
         "gpu": None if settings.on_gpu else "needs a GPU (--gpu)",
         "emulator": "needs the emulated device" if settings.on_gpu else None,
-        "libraries": None if settings.has_libraries else "needs torch and CuPy (--libraries or --gpu)",
+        "libraries": None if has_libraries else "needs torch and CuPy (--libraries or --gpu)",
     }
     for item in items:
         for marker, reason in unmet.items():

@@ -10,7 +10,6 @@ from cudagraph_inspector.analysis.fold import FoldTree
 from cudagraph_inspector.analysis.view import View
 from cudagraph_inspector.formats.snapshot_json import write_snapshot
 from support import showcase
-from support.recordings import saved_llama
 from support.workloads import GPU_SNAPSHOTS
 
 KEPT = sorted(GPU_SNAPSHOTS.glob("*.json.gz"))
@@ -31,8 +30,7 @@ def test_it_is_a_gpus_and_is_clean_named_and_folded(path):
 
 
 def test_the_tour_and_the_readme_show_the_best_llama_that_there_is():
-    kept = GPU_SNAPSHOTS / showcase.TOUR.name
-    shown, best = cgi.load(showcase.TOUR), cgi.load(kept if kept.exists() else saved_llama())
+    shown, best = cgi.load(showcase.TOUR), cgi.load(showcase.best_llama())
     # Only the words: positions depend on the version of Graphviz.
     words = [re.findall(">([^<]+)</text>", svg) for svg in (showcase.PICTURE.read_text(), shown.to_svg())]
     is_current = write_snapshot(shown) == write_snapshot(best) and words[0] == words[1]

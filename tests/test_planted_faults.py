@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.cells import ALLOCATE, FORK, FREE, JOIN
 from support.notebook import finding, run_python
 
 pytestmark = pytest.mark.libraries
@@ -14,7 +15,7 @@ SETUPS = {
         def on(stream): return torch.cuda.stream(torch.cuda.ExternalStream(int(stream)))
         def copy(target, source): target.copy_(source)
         def clear(array): array.zero_()
-        empty_like, default_stream = torch.empty_like, torch.cuda.stream(torch.cuda.default_stream())
+        default_stream = torch.cuda.stream(torch.cuda.default_stream())
     """,
     "cupy": """
         def ones(): return cp.ones(256, 'f4')
@@ -22,7 +23,7 @@ SETUPS = {
         def on(stream): return cp.cuda.ExternalStream(int(stream))
         def copy(target, source): target.data.copy_from_device_async(source.data, source.nbytes)
         def clear(array): array.data.memset_async(0, array.nbytes)
-        empty_like, default_stream = cp.empty_like, cp.cuda.Stream.null
+        default_stream = cp.cuda.Stream.null
     """,
 }
 COMMON = """
@@ -32,9 +33,6 @@ class View:
     def __init__(self, address):
         self.__cuda_array_interface__ = {"shape": (256,), "typestr": "<f4", "data": (int(address), False), "version": 2}
 """
-FORK, JOIN = "toy.wait(side, cgi.stream())\n", "\ntoy.wait(cgi.stream(), side)"
-ALLOCATE = "t = check(cuda.cuMemAllocAsync(1024, cgi.stream()))\n"
-FREE = "\ncheck(cuda.cuMemFreeAsync(t, cgi.stream()))"
 
 
 @pytest.fixture(params=SETUPS)

@@ -8,11 +8,9 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector import rules
 from cudagraph_inspector.rules.manual import rules_page
 from support import recordings
+from support.cells import ALLOCATE, FORK, FREE, JOIN
 from support.notebook import finding, problems
 
-FORK, JOIN = "toy.wait(side, cgi.stream())\n", "\ntoy.wait(cgi.stream(), side)"
-ALLOCATE = "t = check(cuda.cuMemAllocAsync(1024, cgi.stream()))\n"
-FREE = "\ncheck(cuda.cuMemFreeAsync(t, cgi.stream()))"
 COPY_OUT = "check(cuda.cuMemcpyDtoDAsync(y.address, t, 1024, cgi.stream()))"
 RAW = "p = check(cuda.cuMemAlloc(1024))"
 PINNED = "h = check(cuda.cuMemAllocHost(1024))"

@@ -70,16 +70,20 @@ def _operand_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[Field
 
 def _argument_changes(a: Snapshot, old: Node, b: Snapshot, new: Node, has_operands: bool) -> Iterator[FieldChange]:
     """torch leaves much of its structs unset. Where the operands are known, they tell a change from that padding."""
-    names = [{each.buffers[use.buffer].name for use in node["uses"]} for each, node in ((a, old), (b, new))]
+    in_both = _buffer_names(a, old) & _buffer_names(b, new) if has_operands else set()
     for field, one, other in _differing_words(old, new):
         may_be_padding = has_operands and IN_STRUCT in field
         if arguments.may_be_address(one) or arguments.may_be_address(other):
             ends = _target(a, old, int.from_bytes(one, "little")), _target(b, new, int.from_bytes(other, "little"))
             change, named = _moved(field, *ends), [end.name for end in ends if end.name]
-            is_stray = may_be_padding and len(named) == 1 and all(named[0] in each for each in names)
+            is_stray = may_be_padding and len(named) == 1 and named[0] in in_both
             yield change._replace(about=ADDRESS) if is_stray else change
         elif not (may_be_padding or (has_operands and new.get("library") == "PyTorch")):
             yield FieldChange(field, arguments.as_text(one), arguments.as_text(other), VALUE)
+
+
+def _buffer_names(snapshot: Snapshot, node: Node) -> set[str]:
+    return {snapshot.buffers[use.buffer].name for use in node["uses"]}
 
 
 def _shown(value: Any) -> str:

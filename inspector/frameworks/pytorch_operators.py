@@ -22,6 +22,15 @@ _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SHOWN = (bool, int, float, complex, str, torch.dtype)
 
 
+class _Signature(NamedTuple):
+    name: str
+    arguments: tuple[str, ...]
+    written: frozenset[str]
+    # As zeros_like does, which never reads its tensor.
+    takes_only_shapes: bool
+    only_manages_memory: bool
+
+
 class OperatorWatch(TorchDispatchMode):
     # Without this, torch.cond and flex attention refuse to run under the watch.
     supports_higher_order_operators = True
@@ -52,17 +61,19 @@ class OperatorWatch(TorchDispatchMode):
         before = self._seen.frontier(stream)
         result = func(*args, **kwargs)
         after = self._seen.frontier(stream)
+        signature = _signature(func)
+        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
         # Some tensors have no storage to ask about, which must not fail the user's operator.
         with contextlib.suppress(RuntimeError):
             if before is None:
-                self._note_escape(func, args, kwargs, result)
+                self._note_escape(signature, given, result)
             elif after is not None:
-                self._note(func, args, kwargs, result, before, after)
+                self._note(signature, given, result, before, after)
         return result
 
-    def _note(self, func: Any, args: Any, kwargs: Any, result: Any, before: Frontier, after: Frontier) -> None:
-        signature = _signature(func)
-        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
+    def _note(
+        self, signature: _Signature, given: dict[str, Any], result: Any, before: Frontier, after: Frontier
+    ) -> None:
         arrays: list[tuple[Array, str]] = []
         storages = set()
         for key, value in () if signature.takes_only_shapes else given.items():
@@ -81,23 +92,14 @@ class OperatorWatch(TorchDispatchMode):
             operands = {key: text for key, value in given.items() if (text := _operand_text(value))}
             self._seen.operations.append(Operation(signature.name, before, after, arrays, _calling_module(), operands))
 
-    def _note_escape(self, func: Any, args: Any, kwargs: Any, result: Any) -> None:
-        signature = _signature(func)
-        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
-        # Allocating is no work, and neither is an operator that hands back what it was given.
+    def _note_escape(self, signature: _Signature, given: dict[str, Any], result: Any) -> None:
+        if signature.only_manages_memory:
+            return
+        # An operator may hand back what it was given, which is no new work.
         inputs = {tensor.untyped_storage().data_ptr() for value in given.values() for tensor in _tensors(value)}
         made = [each for each in _tensors(result) if each.untyped_storage().data_ptr() not in inputs]
         written = [tensor for key in signature.written for tensor in _tensors(given.get(key))]
-        if not re.search("empty|resize|record_stream|set_$", signature.name):
-            self._seen.escaped += [describe(each, with_owner=False) for each in made + written if each.is_cuda]
-
-
-class _Signature(NamedTuple):
-    name: str
-    arguments: tuple[str, ...]
-    written: frozenset[str]
-    # As zeros_like does, which never reads its tensor.
-    takes_only_shapes: bool
+        self._seen.escaped += [describe(each, with_owner=False) for each in made + written if each.is_cuda]
 
 
 @functools.cache
@@ -105,7 +107,8 @@ def _signature(func: Any) -> _Signature:
     name, arguments = str(func.overloadpacket), func._schema.arguments
     written = frozenset(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
     takes_only_shapes = bool(re.search(r"_like$|\.new_", name)) and not written
-    return _Signature(name, tuple(each.name for each in arguments), written, takes_only_shapes)
+    only_manages_memory = bool(re.search("empty|resize|record_stream|set_$", name))
+    return _Signature(name, tuple(each.name for each in arguments), written, takes_only_shapes, only_manages_memory)
 
 
 def _operand_text(value: Any) -> str | None:

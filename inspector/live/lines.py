@@ -93,23 +93,25 @@ class LineTracker:
         nodes, lines = snapshot.nodes, iter(self._node_lines)
         for node in nodes:
             node["line"] = next(lines, None) if node["parent"] is None else nodes[node["parent"]]["line"]
-        numbers = snapshot.numbers_by_handle
         texts: dict[Stack, tuple[str, ...]] = {}
         for earlier, mark in zip(self._marks, self._marks[1:], strict=False):
             if mark.stack and mark.stack not in texts:
                 texts[mark.stack] = tuple(
                     f"{short_file_name(code.co_filename)}:{line} in {code.co_name}" for code, line in mark.stack
                 )
-            for number in launched_between(snapshot, numbers, earlier.frontier, mark.frontier) if mark.stack else ():
+            for number in launched_between(snapshot, earlier.frontier, mark.frontier) if mark.stack else ():
                 if nodes[number]["line"] == mark.line:
                     nodes[number]["stack"] = texts[mark.stack]
 
 
-def launched_between(
-    snapshot: Snapshot, numbers: dict[int, int], before: tuple[int, ...], after: tuple[int, ...]
-) -> list[int]:
+def last_node(snapshot: Snapshot, frontier: tuple[int, ...]) -> int:
+    """The latest node that a stream had reached at that frontier; -1 before any."""
+    return max((snapshot.numbers_by_handle.get(handle, -1) for handle in frontier), default=-1)
+
+
+def launched_between(snapshot: Snapshot, before: tuple[int, ...], after: tuple[int, ...]) -> list[int]:
     """The nodes that one stream went through between two of its frontiers, last first."""
-    floor = max((numbers.get(handle, -1) for handle in before), default=-1)
+    numbers, floor = snapshot.numbers_by_handle, last_node(snapshot, before)
     chain: list[int] = []
     latest = [numbers.get(handle, -1) for handle in after]
     while len(latest) == 1 and floor < latest[0] < (chain[-1] if chain else len(numbers)):

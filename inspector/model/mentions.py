@@ -1,5 +1,6 @@
-"""How a sentence refers to nodes and lines."""
+"""How a sentence refers to nodes, lines and variables."""
 
+import re
 from collections.abc import Sequence
 
 from . import wording
@@ -20,3 +21,8 @@ def describe_line(snapshot: Snapshot, line: int | None) -> str:
         return "the cell"
     text = wording.clipped(snapshot.source.get(line, "").strip(), 80)
     return f"line {line} (`{text}`)" if text else f"line {line}"
+
+
+def variable_of(name: str) -> str:
+    """`model` for `model[0].weight`."""
+    return re.split(r"[.\[]", name)[0]

@@ -35,7 +35,7 @@ class Snapshot:
         """The nodes' attributes by number: the same dictionaries as in `graph`, and quicker to reach."""
         return [attributes for _, attributes in self.graph.nodes(data=True)]
 
-    @property
+    @functools.cached_property
     def numbers_by_handle(self) -> dict[int, int]:
         return {node["handle"]: number for number, node in enumerate(self.nodes)}
 

@@ -21,9 +21,9 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.facts import Facts, FrozenValue
 from ..model.findings import WARNING, Finding
-from ..model.mentions import describe_nodes
+from ..model.mentions import describe_nodes, variable_of
 from ..model.snapshot import Snapshot
-from .rule import Rule, variable_of
+from .rule import Rule
 
 RULE = Rule("frozen-value", WARNING)
 

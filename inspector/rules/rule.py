@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from ..model import wording
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import Finding
+from ..model.mentions import variable_of
 from ..model.snapshot import Snapshot
 
 _MOST_ALIKE = 2
@@ -43,11 +43,6 @@ class Rule:
         numbers = tuple(nodes)
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
         return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, line)
-
-
-def variable_of(name: str) -> str:
-    """`model` for `model[0].weight`."""
-    return re.split(r"[.\[]", name)[0]
 
 
 def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Finding]:

@@ -1,6 +1,6 @@
 from hypothesis import HealthCheck, settings
 
-on_gpu = has_libraries = False
+on_gpu = False
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -11,9 +11,13 @@ ROOT = Path(__file__).parents[2]
 TOUR, PICTURE = ROOT / "examples/recordings/llama_32_layers.json.gz", ROOT / "docs/llama.svg"
 
 
-def refresh():
+def best_llama():
     kept = GPU_SNAPSHOTS / TOUR.name
-    shutil.copyfile(kept if kept.exists() else saved_llama(), TOUR)
+    return kept if kept.exists() else saved_llama()
+
+
+def refresh():
+    shutil.copyfile(best_llama(), TOUR)
     cgi.load(TOUR).save(PICTURE)
 
 

@@ -11,6 +11,7 @@ from ...driver import memory
 from ...errors import InspectorError, OptionError
 from ...frameworks.values import Array
 from ...model import wording
+from ...model.mentions import variable_of
 from .. import resources
 from ..memory.scan import scan_variables
 from ..options import check_count
@@ -104,7 +105,7 @@ class Debugger:
         matches = [index for index, each in enumerate(buffers) if name in (each.name, *each.aliases)]
         if matches:
             return max(matches, key=lambda index: (buffers[index].role == "output", index))
-        for path, array in scan_variables(bench.program.variables, [str(name).split(".")[0].split("[")[0]]).arrays:
+        for path, array in scan_variables(bench.program.variables, [variable_of(str(name))]).arrays:
             if path.name == name:
                 return array
         known = wording.listed([each.mention for each in buffers if each.is_named], 8)

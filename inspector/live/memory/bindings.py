@@ -14,7 +14,7 @@ class Bindings:
 
     def __init__(self, entries: dict[int, Entry], evidence: Evidence) -> None:
         self._entries, self._usage = entries, evidence.usage
-        self._arrays_then = {(path, array.address) for path, array in evidence.after.arrays}
+        self._arrays_then = evidence.arrays_afterwards
         self._ranges_then = {array[:2] for scan in (evidence.before, evidence.after) for _, array in scan.arrays}
         # For each name, the id of its value and the cell that gave it that.
         self._bound: dict[str, tuple[int, str | None]] = {}

@@ -8,7 +8,7 @@ from ...driver import memory
 from ...driver.memory import Allocation
 from ...frameworks.session import Observations, Session
 from ..usage import Usage
-from .scan import Scan
+from .scan import Path, Scan
 
 Range = tuple[int, int]
 # The block in use around an address of a caching allocator; None if it is free; else all of the allocation.
@@ -28,6 +28,11 @@ class Evidence:
     )
     pool: list[Range] = field(default_factory=list)
     block_at: BlockFinder = lambda address, whole: whole[:2]
+
+    @functools.cached_property
+    def arrays_afterwards(self) -> set[tuple[Path, int]]:
+        """Where each name led when the run was over."""
+        return {(path, array.address) for path, array in self.after.arrays}
 
 
 def block_finder(sessions: list[Session]) -> BlockFinder:

@@ -10,9 +10,9 @@ from .pointers import Pointer, containing
 
 def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[list[Pointer]]) -> dict[int, Operation]:
     """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
-    numbers, found = snapshot.numbers_by_handle, {}
+    found = {}
     for operation in evidence.seen.operations:
-        launched = launched_between(snapshot, numbers, operation.before, operation.after)
+        launched = launched_between(snapshot, operation.before, operation.after)
         module = evidence.after.names.get(operation.module_id or 0)
         about = {"operator": operation.name, "operands": operation.operands, **({"module": module} if module else {})}
         for number in launched:

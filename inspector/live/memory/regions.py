@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from ...frameworks.values import Array
 from ...model.buffers import INPUT, OUTPUT, TEMPORARY, UNNAMED
 from ...model.snapshot import Snapshot
+from ..lines import last_node
 from .evidence import Evidence, is_within
 from .pointers import Pointer, containing
 from .scan import Path
@@ -65,16 +66,14 @@ class Regions:
         return [Region(Array(n["address"], n["nbytes"]), TEMPORARY, start=at) for at, n in nodes if "address" in n]
 
     def _born_in_pools(self) -> list[Region]:
-        numbers, regions = self._snapshot.numbers_by_handle, []
-        for array, frontier, is_empty in self._evidence.seen.births:
-            start = 1 + max((numbers.get(handle, -1) for handle in frontier), default=-1)
-            regions.append(Region(array, TEMPORARY, start=start, is_empty=is_empty))
-        return regions
+        return [
+            Region(array, TEMPORARY, start=1 + last_node(self._snapshot, frontier), is_empty=is_empty)
+            for array, frontier, is_empty in self._evidence.seen.births
+        ]
 
     def _of_variables(self) -> list[Region]:
         evidence = self._evidence
         regions: dict[Hashable, Region] = {}
-        kept = {(path, array.address) for path, array in evidence.after.arrays}
         for scan, role in ((evidence.before, INPUT), (evidence.after, OUTPUT)):
             for raw, found in ((False, scan.arrays), (True, self._sized(scan.addresses))):
                 for path, array in found:
@@ -83,7 +82,7 @@ class Regions:
                     owner = array.owner if region.array.owner is None else region.array.owner
                     region.array = (region.array if region.array.dtype else array)._replace(owner=owner)
                     # The last step's gradients linger as padding in an optimiser's kernels, long after zero_grad().
-                    is_cleared = path.name.endswith(".grad") and (path, array.address) not in kept
+                    is_cleared = path.name.endswith(".grad") and (path, array.address) not in evidence.arrays_afterwards
                     region.is_read |= role == INPUT and path.is_read(evidence.usage) and not is_cleared
                     if path not in region.paths:
                         region.paths.append(path)

@@ -13,7 +13,6 @@ from cudagraph_inspector.emulator.entry_points import Int, Out, OutInt, Uint, en
 from cudagraph_inspector.emulator.handles import Failure, require
 from cudagraph_inspector.emulator.streams import Stream
 
-VERSION = 13000
 # An H100's limits, from which the libraries choose kernels and launch sizes: cudaDeviceProp's name, and the number.
 _LIMITS = {
     "maxThreadsPerBlock": (1, 1024),
@@ -129,7 +128,7 @@ def cudaGetLastError():
 
 @runtime_call("cudaDriverGetVersion", "cudaRuntimeGetVersion")
 def _version(out: OutInt):
-    out.set(VERSION)
+    out.set(device.DRIVER_VERSION)
 
 
 @runtime_call()
@@ -179,7 +178,7 @@ def cudaPointerGetAttributes(out: int, address: int):
 
 @runtime_call()
 def cudaStreamGetCaptureInfo(stream: int, status: int, id_: int, graph: int, nodes: int, data: int, count: int):
-    _driver("cuStreamGetCaptureInfo", stream, status, id_, graph, nodes, data, count, version=VERSION)
+    _driver("cuStreamGetCaptureInfo", stream, status, id_, graph, nodes, data, count, version=device.DRIVER_VERSION)
 
 
 @runtime_call()

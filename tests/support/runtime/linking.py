@@ -9,8 +9,7 @@ import subprocess
 from pathlib import Path
 
 from cudagraph_inspector.emulator import entry_points, loader
-
-_VERSION = 13000
+from cudagraph_inspector.emulator.calls.device import DRIVER_VERSION
 
 
 def _exported():
@@ -21,7 +20,7 @@ def _exported():
 
 def _address(name):
     # A plain symbol is the function's first form.
-    return entry_points.resolve(name.encode(), 0) or entry_points.resolve(name.encode(), _VERSION)
+    return entry_points.resolve(name.encode(), 0) or entry_points.resolve(name.encode(), DRIVER_VERSION)
 
 
 def build(folder):
