@@ -10,17 +10,16 @@ from support.notebook import Notebook
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run on a real GPU instead of the emulated device")
-    parser.addoption("--libraries", action="store_true", help="run installed torch and CuPy on the emulated device")
+    parser.addoption("--quick", action="store_true", help="leave out the tests of torch, CuPy and Triton")
+    parser.addoption("--libraries", action="store_true", help="run those tests, as is the default")
+    parser.addoption("--driver", type=int, help="the emulated driver's version, such as 12040; implies --quick")
 
 
 def pytest_configure(config):
     settings.on_gpu = config.getoption("--gpu")
-    if config.getoption("--libraries") and not settings.on_gpu:
-        from support import runtime
-
-        runtime.install()
-    elif not settings.on_gpu:
-        cgi.emulator.install()
+    settings.driver_version = config.getoption("--driver")
+    if not settings.on_gpu:
+        cgi.emulator.install(driver_version=settings.driver_version)
     if (toy.start() == "emulated") == settings.on_gpu:
         raise pytest.UsageError("--gpu was given, but there is no GPU. `cudagraph-inspector doctor` says why.")
 
@@ -30,11 +29,11 @@ def pytest_report_header(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    has_libraries = settings.on_gpu or config.getoption("--libraries")
+    has_libraries = not config.getoption("--quick") and not settings.driver_version
     unmet = {
         "gpu": None if settings.on_gpu else "needs a GPU (--gpu)",
         "emulator": "needs the emulated device" if settings.on_gpu else None,
-        "libraries": None if has_libraries else "needs torch and CuPy (--libraries or --gpu)",
+        "libraries": None if has_libraries else "needs torch and CuPy (left out by --quick)",
     }
     for item in items:
         for marker, reason in unmet.items():

@@ -102,7 +102,6 @@ def test_the_whole_path(page, url_for, expect):
     expect(said).to_contain_text("1 warning. The graph instantiates.")
     panel.locator(".cgi-finding", has_text="rebound-variable").click()
     expect(panel.locator(".node.selected.warning")).to_have_attribute("data-id", "n0")
-    keep(page.locator(".jp-Cell").nth(1), "panel")
     press(panel, "Buffers")
     panel.locator("tr", has_text="gate").click()
     expect(panel.locator(".node.lit")).to_have_count(3)
@@ -262,3 +261,37 @@ def test_users_text_stays_text_on_the_page(page, expect, tmp_path):
     page.locator("[data-painted] [data-id=n0]").click()
     expect(page.locator(".cgi-name")).to_have_text(HOSTILE)
     assert page.locator("img").count() == 0 and page.evaluate("window.pwned") is None
+
+
+@pytest.mark.libraries
+def test_a_torch_cell_is_captured_replayed_and_verified(page, url_for, expect):
+    pytest.importorskip("torch")
+    setup = """import torch
+from torch import nn
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.Linear(64, 4)).cuda()
+opt = torch.optim.AdamW(model.parameters(), 0.01, fused=True, capturable=True)
+x = torch.randn(16, 32).cuda()"""
+    step = "%%cudagraph step --warmup 2\nopt.zero_grad()\nloss = model(x).square().mean()\nloss.backward()\nopt.step()"
+    lab = LabPage(
+        page, url_for([first_cell(setup), step, "print('loss', loss.item())", "x = torch.randn(16, 32).cuda()"])
+    )
+    lab.run(0)
+    panel, losses = lab.panel(1), []
+    said = panel.locator(".cgi-said")
+    for count, words in (("1", "Replayed once"), ("10", "Replayed 10 times")):
+        panel.locator("input[type=number]").fill(count)
+        press(panel, "Replay")
+        expect(said).to_contain_text(words)
+        losses.append(float(lab.run(2).locator(".jp-OutputArea-output").inner_text().split()[1]))
+    assert 0 < losses[1] < losses[0] / 2
+    press(panel, "Verify")
+    expect(said).to_contain_text("The graph equals the cell")
+
+    lab.run(3)
+    press(panel, "Validity")
+    panel.locator(".cgi-finding", has_text="rebound-variable").click()
+    expect(panel.locator(".node.selected.warning").first).to_contain_text("gemm")
+    keep(page.locator(".jp-Cell").nth(1), "panel")
+    press(panel, "Verify")
+    expect(said).to_contain_text("The graph is not the cell. loss differs after run 1")

@@ -10,7 +10,9 @@ import pytest
 from support.notebook import run_python
 
 COMMON = """
-import gc, threading
+import gc, os, threading
+# Later frontends than 1.18 keep a plan alive for its graphs unless they are told not to.
+os.environ["CUDNN_CUDA_GRAPH_RETENTION"] = "none"
 from cudagraph_inspector.examples.plans import as_child
 from support.workloads import check_and_keep
 def rules(graph): return sorted({f.rule for f in graph.validate() if f.severity != "info"})
@@ -86,6 +88,21 @@ def test_without_retaining_the_replay_is_refused(run, how):
         except cgi.ReplayError as error:
             print(*(each.rule for each in error.findings))
     """) == ["code-unloaded"]
+
+
+@pytest.mark.parametrize("how", MAKE)
+def test_a_plan_that_its_graph_keeps_alive_is_no_fault(run, how, request):
+    if "cudnn" in request.node.callspec.params.values():
+        pytest.importorskip("cudnn", "1.35")
+    assert run(f"""
+        os.environ["CUDNN_CUDA_GRAPH_RETENTION"] = "per_graph"
+        plan = Matmul(a, b)
+        workspace = plan.workspace
+        {MAKE[how].format(False)}
+        del plan; gc.collect()
+        graph.replay()
+        print(set(values(out)), rules(graph))
+    """) == ["{6.0} []"]
 
 
 def test_a_precompiled_plan_needs_no_keeping(run):

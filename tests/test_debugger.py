@@ -1,5 +1,6 @@
 import json
 import random
+import subprocess
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from cudagraph_inspector.frameworks.values import Array
 from cudagraph_inspector.live.debug import numbers, state
 from cudagraph_inspector.live.debug.timing import match_records
 from cudagraph_inspector.model.nodes import new_node
-from support import settings
+from support import recordings, settings
 from support.graphs import kernel, snapshot_of
 from support.notebook import problems, run_python
 
@@ -210,3 +211,17 @@ def test_cupti_records_find_their_nodes_by_launch_size():
     sizes = [((2, 1, 1), (32, 1, 1)), ((1, 1, 1), (32, 1, 1)), (None, None)]
     records = [Record(7, start, 10.0 + start, "kernel", *size) for start, size in enumerate(sizes)]
     assert match_records(snapshot, records) == {1: 10, 0: 11, 2: 12} and match_records(snapshot, records[:2]) is None
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("demangled", [True, False])
+def test_cupti_records_of_like_kernels_on_parallel_branches_are_told_apart_by_name(demangled):
+    snapshot = cgi.Snapshot(recordings.walked("torch_streams"))
+    records = []
+    for number, node in reversed(list(enumerate(snapshot.nodes))):
+        name = node["symbol"] or "Memcpy DtoH (Device -> Pinned)"
+        # torch.profiler uses this demangler, which is not the inspector's.
+        name = subprocess.check_output(["c++filt", name], text=True).strip() if demangled else name
+        records.append(Record(1, -number, number, node["kind"], node["grid"], node["block"], name))
+    times = match_records(snapshot, records)
+    assert [node["symbol"] for node in snapshot.nodes] == [snapshot.nodes[times[n]]["symbol"] for n in snapshot.graph]

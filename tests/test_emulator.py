@@ -9,12 +9,13 @@ from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver import graphs
-from cudagraph_inspector.driver.api import entry_point
+from cudagraph_inspector.driver.api import entry_point, optional
+from cudagraph_inspector.driver.availability import driver_version
 from cudagraph_inspector.driver.executable import Executable
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
-from support import driver, recordings
-from support.notebook import run_python
+from support import driver, recordings, settings
+from support.notebook import problems, run_python
 
 MODES = {
     name: getattr(cuda.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{name}")
@@ -189,3 +190,89 @@ def test_a_finalizer_that_frees_memory_in_the_middle_of_a_call_does_not_deadlock
         print(x.numpy()[0])
     """)
     assert printed == "159.0\n"
+
+
+@pytest.mark.parametrize(("source", "direction"), [("np.ones(16 << 20, 'f4')", "HtoD"), ("Array(16 << 20)", "DtoD")])
+def test_a_unified_copy_keeps_its_type_and_its_direction_outlives_its_source(nb, source, direction):
+    graph = nb.capture(f"x.copy_({source})")
+    (node,) = graph.snapshot.nodes
+    params = check(cuda.cuGraphMemcpyNodeGetParams(node["handle"]))
+    assert params.srcMemoryType == params.dstMemoryType == cuda.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+    assert (node["direction"], problems(graph)) == (
+        direction,
+        ["host-buffer-gone" if "np" in source else "freed-buffer"],
+    )
+
+
+def test_recording_a_contexts_event_breaks_its_captures():
+    stream, event = check(cuda.cuStreamCreate(1)), check(cuda.cuEventCreate(2))
+    check(cuda.cuStreamBeginCapture(stream, MODES["RELAXED"]))
+    recorded = optional("cuCtxRecordEvent", check(cuda.cuCtxGetCurrent()), event)
+    assert recorded is None and int(cuda.cuStreamEndCapture(stream)[0]) == (901 if driver_version() >= 12050 else 0)
+
+
+def test_an_unnamed_buffer_in_mapped_memory_is_as_large_as_its_mappings(nb):
+    address = driver.map_memory(3)
+    key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_SIZE
+    assert check(cuda.cuPointerGetAttribute(key, address)) == 8 << 30
+    nb.run(f"place = lambda: {address}")
+    graph = nb.capture("cuda.cuMemsetD8Async(place(), 1, 5 << 20, cgi.stream())\ntoy.scale(x, 2.0, out=y)")
+    assert graph.snapshot.buffers[0].nbytes == 6 << 20 and graph.verify().ok and problems(graph) == []
+
+
+def test_a_destroyed_graph_is_not_mistaken_for_the_one_that_gets_its_handle():
+    x = Array(4)
+    first = driver.raw_capture(x.zero)
+    with cgi.adopt(first) as graph:
+        check(cuda.cuGraphDestroy(first))
+        later = [driver.raw_capture(x.zero) for _ in range(8)]
+        assert problems(graph) == ["graph-closed"]
+    assert int(first) in map(int, later) or settings.on_gpu
+
+
+def test_unloaded_code_is_not_mistaken_for_the_code_that_gets_its_handle(nb):
+    nb.run("module = driver.Module()")
+    graph = nb.capture("toy.launch('fill', x, 1.0, 4, module=module.handle)", "--no-retain")
+    nb.run("del module\nlater = driver.Module()")
+    assert problems(graph) == ["code-unloaded"]
+    assert optional("cuFuncGetName", graph.snapshot.nodes[0]["function"]) or settings.on_gpu
+
+
+@pytest.mark.emulator
+def test_the_priorities_of_captured_streams_apply_only_with_the_flag(nb):
+    """Of two writes with no order between them, the emulated device runs the urgent one first."""
+    nb.run("urgent = check(cuda.cuStreamCreateWithPriority(1, -1))")
+    graph = nb.capture(
+        "toy.wait(urgent, cgi.stream())\ny.fill(1.0)\ny.fill(2.0, urgent)\ntoy.wait(cgi.stream(), urgent)"
+    )
+    graph.replay()
+    assert nb.value("y") == 1
+    check(cuda.cuGraphLaunch(check(cuda.cuGraphInstantiate(driver.handle_of(graph), 0)), 0))
+    assert nb.value("y") == 2
+
+
+@pytest.mark.emulator
+def test_no_timed_launch_is_an_executables_first_upload(nb, monkeypatch):
+    def is_warm(executable):
+        # torch launches an empty graph to advance its generator.
+        return executable.is_uploaded or not executable.graph.nodes
+
+    was_warm, kind = [], cgi.emulator.executables.Executable
+    monkeypatch.setattr(kind, "check_can_launch", lambda executable: was_warm.append(is_warm(executable)))
+    graph = nb.capture("y.zero()")
+    graph.replay()
+    graph.profile(1)
+    assert len(was_warm) > 3 and all(was_warm)
+
+
+@pytest.mark.emulator
+def test_whether_cuda_still_works_is_asked_and_not_read_off_the_error():
+    printed = run_python("""
+        cgi.emulator.kernel("relu")(lambda *arguments: 1 / 0)
+        try:
+            cgi.capture(lambda: toy.relu(x, out=y)).replay()
+        except cgi.ReplayError as error:
+            print(error.code, error)
+        cgi.emulator.take_crashes()
+    """)
+    assert printed.startswith("999") and "unusable" in printed and "still works" not in printed

@@ -81,7 +81,7 @@ def test_a_dump_agrees_with_the_walk_of_the_same_graph(path):
 @pytest.mark.emulator
 def test_the_emulators_dump_reads_like_the_gpus_and_says_that_it_is_emulated(load):
     handle = cgi.emulator.rebuild(recordings.recorded("node_kinds")["graph"])
-    emulated, real = load(graphs.verbose_dump(handle)), load(SAMPLE)
+    emulated, real = load(graphs.dump(handle)), load(SAMPLE)
     unlike = {"handle": 0, "function": 0}
     assert [node | unlike for node in emulated.nodes] == [
         node | unlike for node in real.nodes

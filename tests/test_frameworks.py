@@ -1,4 +1,4 @@
-"""What the adapters do for torch and CuPy. Values are compared only on a GPU, since only there do kernels compute."""
+"""What the adapters do for torch and CuPy."""
 
 import pytest
 
@@ -69,8 +69,7 @@ def test_a_first_step_that_is_never_replayed_leaves_no_garbage_state(nb, torch, 
     else:
         assert "`opt`" in finding(nb.capture(STEP), "not-replayed").message
     assert not nb["opt"].state
-    if settings.on_gpu:
-        assert losses() == pytest.approx(expected, rel=1e-4)
+    assert losses() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_state_of_a_first_step_appears_with_its_replay(nb, torch):
@@ -98,8 +97,7 @@ def test_random_numbers_advance_with_markers_and_after_an_update(nb, torch, gene
         drawn.add(float(nb["r"][0]))
         offsets.add(nb["source"].get_offset())
     assert len(offsets) == 4 and graph.validate() == []
-    if settings.on_gpu:
-        assert len(drawn) == 4
+    assert len(drawn) == 4
 
 
 def test_no_later_array_gets_the_graphs_memory(nb, torch, cupy):
@@ -112,8 +110,7 @@ def test_no_later_array_gets_the_graphs_memory(nb, torch, cupy):
     graph.replay()
     addresses = [each.__cuda_array_interface__["data"][0] for each in nb["later"]]
     assert not any(address in used for address in addresses for used in address_ranges(graph)) and problems(graph) == []
-    if settings.on_gpu:
-        assert {float(each[0]) for each in nb["later"]} == {9} and float(nb["y"]) == float(nb["v"]) == 768
+    assert {float(each[0]) for each in nb["later"]} == {9} and float(nb["y"]) == float(nb["v"]) == 768
 
 
 def test_closing_one_graph_leaves_anothers_workspace_on_the_same_stream(nb, torch):
@@ -224,8 +221,7 @@ def test_a_cupy_graph_is_adopted(nb, cupy):
     """)
     nb["graph"].replay(2)
     assert [buffer.name for buffer in nb["graph"].snapshot.buffers] == ["u"]
-    if settings.on_gpu:
-        assert float(nb["u"][0]) == 3
+    assert float(nb["u"][0]) == 3
 
 
 @pytest.mark.gpu
@@ -248,15 +244,14 @@ def test_a_training_step_with_dropout_verifies_and_is_left_as_it_was(nb, torch):
     graph = nb.capture(STEP, "--warmup 1")
     weight, generator = nb["model"][0].weight.cpu(), torch.cuda.get_rng_state()
     result = graph.verify()
-    assert "loss" in result.compared and (result.ok or not settings.on_gpu) and problems(graph) == []
+    assert "loss" in result.compared and result.ok and problems(graph) == []
     assert torch.equal(nb["model"][0].weight.cpu(), weight) and torch.equal(torch.cuda.get_rng_state(), generator)
 
 
-@pytest.mark.gpu
 def test_a_nan_in_a_temporary_is_found_and_stepping_gives_the_replays_bits(nb, torch):
     graph = nb.capture("y = (x.bfloat16() - 2).log().nan_to_num(7.0)", "--replay")
     expected = nb["y"].float().cpu().numpy()
     nb["y"].zero_()
     assert graph.graph.nodes[graph.find_nan()]["operator"] == "aten.log"
     graph.step(len(graph.graph))
-    assert (graph.read("y") == expected).all() and not graph.profile().is_rough
+    assert (graph.read("y") == expected).all() and graph.profile().is_rough != settings.on_gpu

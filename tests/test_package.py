@@ -95,10 +95,19 @@ def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_gr
     assert "toy.scale(x, gain)" in (tmp_path / "out.html").read_text()
 
 
-@pytest.mark.parametrize("name", ["tour", "mistakes", "debugging", pytest.param("cudnn", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "tour",
+        "mistakes",
+        "debugging",
+        pytest.param("pytorch", marks=pytest.mark.libraries),
+        pytest.param("cudnn", marks=pytest.mark.gpu),
+    ],
+)
 def test_an_example_notebook_runs(name, tmp_path):
-    if name == "cudnn":
-        pytest.importorskip("cudnn")
+    if needed := {"cudnn": "cudnn", "pytorch": "transformers"}.get(name):
+        pytest.importorskip(needed)
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", 4)
     nbclient.NotebookClient(
@@ -112,8 +121,12 @@ def test_an_example_notebook_runs(name, tmp_path):
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize("page", ["reference.md", "architecture.md", "updating.md", "debugging.md"])
+@pytest.mark.parametrize(
+    "page", ["reference.md", "updating.md", "debugging.md", pytest.param("emulator.md", marks=pytest.mark.libraries)]
+)
 def test_the_manuals_examples_run(page, tmp_path):
+    if page == "emulator.md":
+        pytest.importorskip("torch")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     code = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks, "print('ran')"])
     assert blocks and run_python(code, device=False).endswith("ran\n")

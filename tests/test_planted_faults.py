@@ -155,12 +155,11 @@ cgi.emulator.kernel("wild")(lambda p: cgi.emulator.memory.device_bytes(u.data.pt
             "wild((1,), (1,), (u,))",
             700,
         ),
-        pytest.param(
+        (
             "import torch; u, index = torch.ones(256, device='cuda'), torch.full((1,), 999, device='cuda')",
             "u.add_(1)",
             "u.gather(0, index)",
             710,
-            marks=pytest.mark.gpu,
         ),
     ],
     ids=["cupy", "torch"],
@@ -175,4 +174,4 @@ except cgi.ReplayError as error:
     print(error.code, error.node, graph.validate()[0].rule, flush=True)
 # The libraries' own finalizers complain once the context is dead.
 __import__("os")._exit(0)"""
-    assert run_python(program, libraries=True).split()[-3:] == [str(code), "1", "context-lost"]
+    assert run_python(program).split()[-3:] == [str(code), "1", "context-lost"]

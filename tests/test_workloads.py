@@ -1,4 +1,4 @@
-"""Unchanged torch, Triton and CuPy cells. Values are compared only on a GPU, since only there do kernels compute."""
+"""Unchanged torch, Triton and CuPy cells."""
 
 import pytest
 
@@ -39,8 +39,7 @@ def test_a_recorded_cell_replays_to_its_eager_result(nb, torch, name, output):
     expected = nb[output].clone()
     unwatched = each(nb.capture(workload["cell"], "--no-ops --warmup 1"), "symbol")
     graph = nb.capture(workload["cell"], "--replay 2")
-    if settings.on_gpu:
-        torch.testing.assert_close(nb[output], expected, equal_nan=True)
+    torch.testing.assert_close(nb[output], expected, equal_nan=True)
     assert each(graph, "symbol") == unwatched and all(each(graph, "line")) and any(each(graph, "operator"))
     assert graph.is_hardware == settings.on_gpu and output in [buffer.name for buffer in graph.snapshot.buffers]
     check_and_keep(graph, name)
@@ -50,8 +49,7 @@ def test_a_cupy_stencil_replays_to_its_eager_result(nb, cupy):
     workload = recordings.recorded("cupy_jacobi")
     nb.run(f"{workload['setup']}\n{workload['cell']}\nexpected = u\n{workload['setup']}")
     graph = nb.capture(workload["cell"], "--replay")
-    if settings.on_gpu:
-        assert cupy.array_equal(nb["u"], nb["expected"])
+    assert cupy.array_equal(nb["u"], nb["expected"])
     assert set(each(graph, "line")) == {3, 4}
     check_and_keep(graph, "cupy_jacobi")
 
@@ -60,8 +58,7 @@ def test_torch_triton_and_cupy_in_one_cell(nb, torch, cupy):
     pytest.importorskip("triton")
     nb.run(TRITON)
     graph = nb.capture("x.mul_(2)\nadd_one[(1,)](x, 256)\nu += 1", "--replay 2")
-    if settings.on_gpu:
-        assert (float(nb["x"][0]), float(nb["u"][0])) == (7, 3)
+    assert (float(nb["x"][0]), float(nb["u"][0])) == (7, 3)
     assert (each(graph, "name"), each(graph, "line")) == (["mul", "add_one", "add"], [2, 3, 4])
     check_and_keep(graph, "triton_kernel")
 
@@ -81,6 +78,5 @@ def test_a_training_step_with_dropout_trains_as_it_does_eagerly(nb, torch, eager
     graph = nb.capture(workload["cell"], options)
     replayed_losses, replayed_offsets = zip(*after_each(graph.replay, 3), strict=True)
     assert replayed_offsets == offsets and len(set(offsets)) == 3
-    if settings.on_gpu:
-        assert replayed_losses == pytest.approx(losses, rel=1e-4)
+    assert replayed_losses == pytest.approx(losses, rel=1e-4)
     check_and_keep(graph, "torch_train_step")

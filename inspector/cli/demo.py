@@ -36,6 +36,10 @@ def run(given: argparse.Namespace) -> int:
             f"Cannot copy the tour to {_FOLDER}: {error.strerror}. Run it in another folder."
         ) from None
     print(f"Opening {_FOLDER / 'tour.ipynb'}. Choose Run > Run All Cells; Ctrl-C here ends it.", flush=True)
+    if all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        print(f"The PyTorch tour is beside it: {_FOLDER / 'pytorch.ipynb'}.", flush=True)
+    else:
+        print("For the PyTorch tour beside it, install the `torch` extra: pip install -e '.[lab,torch]'", flush=True)
     # Containers run as root, which Jupyter refuses unless told.
     command = [sys.executable, "-m", "jupyterlab", "--allow-root", str(_FOLDER / "tour.ipynb")]
     return os.execv(sys.executable, command)

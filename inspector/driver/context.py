@@ -14,12 +14,15 @@ class Context:
     # Handles are reused and ids are not, so the id is what tells a destroyed context from its successor.
     id: int
     device: int
+    # A green context has some of the device's multiprocessors, and the primary context's memory.
+    is_green: bool = False
 
     @classmethod
     def of(cls, handle: int) -> "Context":
         check(cuda.cuCtxPushCurrent(handle))
         try:
-            return cls(handle, int(check(cuda.cuCtxGetId(handle))), int(check(cuda.cuCtxGetDevice())))
+            is_green = bool(int(optional("cuStreamGetGreenCtx", 0) or 0))
+            return cls(handle, int(check(cuda.cuCtxGetId(handle))), int(check(cuda.cuCtxGetDevice())), is_green)
         finally:
             cuda.cuCtxPopCurrent()
 
@@ -33,9 +36,14 @@ class Context:
         return cls.of(_primary_handle(device or 0))
 
     @property
-    def is_primary(self) -> bool:
+    def primary(self) -> "Context":
+        return Context.of(_primary_handle(self.device))
+
+    @property
+    def shares_primary_memory(self) -> bool:
+        """Only there can torch and CuPy work."""
         _, active = check(cuda.cuDevicePrimaryCtxGetState(self.device))
-        return bool(active) and _primary_handle(self.device) == self.handle
+        return self.is_green or (bool(active) and _primary_handle(self.device) == self.handle)
 
     @property
     def is_destroyed(self) -> bool:

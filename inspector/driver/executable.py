@@ -7,6 +7,8 @@ from .api import CudaError, check, cuda, entry_point, label
 
 # Without it, the second launch of a graph that allocates and never frees fails. torch sets it too.
 _AUTO_FREE_ON_LAUNCH = 1
+# Without it, the priorities of the streams that were captured are ignored. torch sets this one as well.
+_USE_NODE_PRIORITY = 8
 _UPDATE_REFUSED = 910
 # In the order of CUgraphExecUpdateResult.
 _UPDATE_RESULTS = [
@@ -33,7 +35,13 @@ class Verdict(NamedTuple):
 
 class Executable:
     def __init__(self, graph: int) -> None:
-        self._handle = check(cuda.cuGraphInstantiate(graph, _AUTO_FREE_ON_LAUNCH))
+        self._handle = check(cuda.cuGraphInstantiate(graph, _AUTO_FREE_ON_LAUNCH | _USE_NODE_PRIORITY))
+        self._is_uploaded = False
+
+    def upload(self, stream: int) -> None:
+        if not self._is_uploaded:
+            check(cuda.cuGraphUpload(self._handle, stream))
+        self._is_uploaded = True
 
     def launch(self, stream: int) -> None:
         check(cuda.cuGraphLaunch(self._handle, stream))

@@ -1,6 +1,7 @@
 """The structure of a graph: its nodes, edges and dump."""
 
 import ctypes
+import re
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -18,6 +19,16 @@ _runtime_works = True
 def exists(graph: int) -> bool:
     """The driver recognises a destroyed graph, though a made-up handle can crash it."""
     return bool(graph) and optional("cuGraphGetNodes", graph, 0) is not None
+
+
+def number_of(graph: int) -> int | None:
+    """A destroyed graph's handle goes to a later one, and its number never does. Before 13.1 only a dump shows it."""
+    if not exists(graph):
+        return None
+    if (number := optional("cuGraphGetId", graph)) is not None:
+        return int(number)
+    found = re.search(r"cluster_(\d+)", dump(graph, verbose=False))
+    return int(found[1]) if found else 0
 
 
 def clone(graph: int) -> int | None:
@@ -87,10 +98,10 @@ def child_graph(node: int) -> int:
     return int(check(cuda.cuGraphChildGraphNodeGetGraph(node)))
 
 
-def verbose_dump(graph: int) -> str:
+def dump(graph: int, verbose: bool = True) -> str:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "graph.dot")
-        check(cuda.cuGraphDebugDotPrint(graph, bytes(path), _VERBOSE))
+        check(cuda.cuGraphDebugDotPrint(graph, bytes(path), _VERBOSE if verbose else 0))
         return path.read_text(errors="replace")
 
 

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 from ..model.kernel_names import kernel_attributes
 from ..model.nodes import Argument, Node, new_node
+from ..model.snapshot import EMULATED, Snapshot
 from .api import check, cuda, entry_point, optional
 
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
+_NOT_FOUND = 500
 
 
 class Function(NamedTuple):
@@ -37,8 +39,11 @@ def is_still(handle: int, function: Function) -> bool:
     return function.module in (None, int(optional("cuFuncGetModule", handle) or 0))
 
 
-def runs_on_emulator(function: int) -> bool:
-    return not entry_point("emulatorFunctionRuns", 0, 1)(function)
+def computing_nothing(snapshot: Snapshot) -> list[int]:
+    """The kernel nodes of a live graph that the emulated device has no stand-in for. None on a GPU."""
+    nodes = enumerate(snapshot.nodes) if snapshot.device == EMULATED else ()
+    kernels = ((number, node["handle"]) for number, node in nodes if node["kind"] == "kernel")
+    return [number for number, handle in kernels if entry_point("emulatorNodeComputes", 0, 1)(handle) == _NOT_FOUND]
 
 
 def read_kernel(node: Any, functions: dict[int, Function]) -> Node:

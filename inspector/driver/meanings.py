@@ -1,7 +1,8 @@
 """What the errors of a replay mean, and what to do about each."""
 
-from .api import STICKY_CODES, cuda, error_name, label, optional
+from .api import cuda, error_name, label, optional
 
+_CONTEXT_DESTROYED = 709
 _SANITIZE = "compute-sanitizer shows the exact access."
 _MEANINGS = {
     1: ("The driver rejected the launch.", "A graph that allocates memory and never frees it can do this."),
@@ -19,12 +20,14 @@ _MEANINGS = {
 }
 
 
-def explain(code: int) -> str:
+def explain(code: int, still_works: bool) -> str:
     text = optional("cuGetErrorString", getattr(cuda.CUresult, error_name(code)))
     fallback = f"The driver says: {text.decode()}." if text else "The driver gave no reason."
     meaning, advice = _MEANINGS.get(code, (fallback, "Press Validity, and capture the cell again."))
-    if code in STICKY_CODES:
-        aftermath = "CUDA is unusable in this process now: restart the notebook kernel."
+    if still_works:
+        aftermath = " CUDA still works; there is no need to restart."
     else:
-        aftermath = "CUDA still works; there is no need to restart."
-    return f"{meaning} ({label(code)}) {advice} {aftermath}"
+        aftermath = (
+            "" if code == _CONTEXT_DESTROYED else " CUDA is unusable in this process now: restart the notebook kernel."
+        )
+    return f"{meaning} ({label(code)}) {advice}{aftermath}"

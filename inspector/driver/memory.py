@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import mmap
+import os
 import sys
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ class Allocation(NamedTuple):
     id: int
     on_host: bool
     device: int
+    # Where it is one mapping among several, as in torch's expandable segments: the start of their reservation.
+    reservation: int | None = None
 
 
 @functools.cache
@@ -32,6 +35,10 @@ def allocation_at(address: int) -> Allocation | None:
     if not values or not int(values[3]):
         return None
     start, nbytes, buffer_id, kind, device = map(int, values)
+    # For mapped memory those attributes give the whole reservation, most of which has nothing behind it.
+    mapping = None if kind == _HOST else optional("cuMemGetAddressRange", address)
+    if mapping and int(mapping[1]) < nbytes:
+        return Allocation(int(mapping[0]), int(mapping[1]), buffer_id, False, device, reservation=start)
     return Allocation(start, nbytes, buffer_id, kind == _HOST, device)
 
 
@@ -61,6 +68,19 @@ def is_host_mapped(address: int, nbytes: int) -> bool:
     start = address - address % mmap.PAGESIZE
     ms_async = 1
     return not _libc().msync(ctypes.c_void_p(start), ctypes.c_size_t(address + nbytes - start), ms_async)
+
+
+def is_inaccessible(address: int) -> bool:
+    """Whether the page is mapped but may not be read, as the addresses that the driver reserves for a device are."""
+    if sys.platform != "linux" or not is_host_mapped(address, 1):
+        return False
+    # The kernel reads the byte, and answers with an error where we would crash.
+    reading, writing = os.pipe()
+    try:
+        return _libc().write(writing, ctypes.c_void_p(address), 1) != 1
+    finally:
+        os.close(reading)
+        os.close(writing)
 
 
 def read(address: int, nbytes: int, stream: int) -> bytearray:

@@ -53,7 +53,8 @@ def _copy_side(params: Any, end: str) -> tuple[str, int | None, int]:
     on_host = kind == _HOST
     if kind == _UNIFIED:
         allocation = memory.allocation_at(address)
-        on_host = allocation.on_host if allocation else memory.is_host_mapped(address, 1)
+        # Freed device memory stays reserved. Freed host memory is either still readable or gone.
+        on_host = allocation.on_host if allocation else not memory.is_inaccessible(address)
     return "H" if on_host else "D", address + row * pitch + getattr(params, f"{end}XInBytes"), pitch
 
 

@@ -1,8 +1,10 @@
 """Streams, events and stream capture."""
 
+import contextlib
+import ctypes
 from typing import NamedTuple
 
-from .api import NOT_READY, STICKY_CODES, CudaError, check, cuda, optional
+from .api import NOT_READY, STICKY_CODES, CudaError, check, cuda, entry_point, optional
 from .context import Context
 
 DEFAULT_STREAMS = (0, 1, 2)
@@ -42,6 +44,15 @@ def fault(stream: int) -> int | None:
     return code if code in STICKY_CODES else None
 
 
+def still_works(stream: int, context: Context) -> bool:
+    """Whether the driver still answers for the stream without an error, whatever the last one was."""
+    if context.is_destroyed:
+        return False
+    with contextlib.suppress(CudaError), context.unobtrusive():
+        return is_capturing(stream) or status(stream) in (0, NOT_READY)
+    return False
+
+
 class Event:
     def __init__(self) -> None:
         self._handle = check(cuda.cuEventCreate(_TIMED))
@@ -56,7 +67,13 @@ class Event:
         return not code
 
     def seconds_since(self, start: "Event") -> float:
-        return check(cuda.cuEventElapsedTime(start._handle, self._handle)) / 1000
+        # Bindings 13 ask for the form of CUDA 12.8, which older drivers refuse.
+        milliseconds = ctypes.c_float()
+        if code := entry_point("cuEventElapsedTime", 2000, 3)(
+            ctypes.byref(milliseconds), int(start._handle), int(self._handle)
+        ):
+            raise CudaError(code)
+        return milliseconds.value / 1000
 
     def destroy(self) -> None:
         cuda.cuEventDestroy(self._handle)
@@ -64,14 +81,17 @@ class Event:
 
 def hold_back(stream: int, context: Context) -> None:
     """Order `stream` after all work so far in the context, without waiting where the driver (12.5) can."""
-    event = check(cuda.cuEventCreate(_UNTIMED))
-    try:
-        if optional("cuCtxRecordEvent", context.handle, event) is None:
-            check(cuda.cuCtxSynchronize())
-        else:
-            check(cuda.cuStreamWaitEvent(stream, event, 0))
-    finally:
-        cuda.cuEventDestroy(event)
+    # A green context's own event would leave out the primary context's work; the primary's covers both.
+    whole = context.primary if context.is_green else context
+    with whole.current():
+        event = check(cuda.cuEventCreate(_UNTIMED))
+        try:
+            if optional("cuCtxRecordEvent", whole.handle, event) is None:
+                check(cuda.cuCtxSynchronize())
+            else:
+                check(cuda.cuStreamWaitEvent(stream, event, 0))
+        finally:
+            cuda.cuEventDestroy(event)
 
 
 def follow(stream: int, other: int) -> None:

@@ -59,7 +59,7 @@ class Walk:
     @functools.cached_property
     def _dump(self) -> tuple[nx.DiGraph, dict[Any, int], dict[int, list[int]]]:
         try:
-            dump = read_dump(graphs.verbose_dump(self._handle)).graph
+            dump = read_dump(graphs.dump(self._handle)).graph
         except InspectorError:
             dump = nx.DiGraph()
         contents: dict[int, list[int]] = {}

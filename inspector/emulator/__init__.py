@@ -1,9 +1,25 @@
 """An emulated GPU that sits under the real cuda.bindings. It models the driver; its times mean nothing."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import calls, capture, contexts, executables, graphs, handles, loader, memory, modules, recordings, streams
+from ..errors import OptionError
+from . import (
+    calls,
+    capture,
+    collector,
+    contexts,
+    executables,
+    graphs,
+    handles,
+    libraries,
+    loader,
+    memory,
+    modules,
+    recordings,
+    streams,
+)
 from .modules import Pointer
 
 __all__ = ["Pointer", "calls", "install", "is_installed", "kernel", "rebuild", "resources", "take_crashes"]
@@ -12,14 +28,27 @@ KernelT = TypeVar("KernelT", bound=Callable[..., object])
 _installed = False
 
 
-def install(devices: int | None = None) -> None:
-    """Put the emulated device under cuda.bindings. Call it before the first driver call; again does no harm."""
+def install(devices: int | None = None, *, driver_version: int | None = None) -> None:
+    """Put the emulated device under cuda.bindings, and under torch, Triton and CuPy once they are imported.
+
+    Call it before importing those and before the first driver call; again does no harm. `driver_version` is as
+    cuDriverGetVersion gives it, 12040 for CUDA 12.4.
+    """
     global _installed
+    machine = contexts.machine
+    if driver_version not in (None, machine.driver_version):
+        if _installed:
+            raise OptionError("The emulated driver's version cannot change once it is installed. Restart Python.")
+        if driver_version not in range(12000, contexts.NEWEST_DRIVER + 1):
+            raise OptionError(f"driver_version must be from 12000 to {contexts.NEWEST_DRIVER}, not {driver_version!r}.")
+        machine.driver_version = driver_version or 0
     if not _installed:
-        loader.load()
+        loader.load_driver()
         _installed = True
+        os.register_at_fork(after_in_child=collector.restore)
+        libraries.carry()
     if devices is not None:
-        contexts.machine.device_count = devices
+        machine.device_count = devices
 
 
 def is_installed() -> bool:

@@ -1,8 +1,10 @@
 """Stream capture: fork, join, and the calls that invalidate it."""
 
+import contextlib
 import itertools
+import struct
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NoReturn
 
 from . import contexts
@@ -63,7 +65,7 @@ def forbid(captures: Iterable[Capture | None], code: Code = Code.STREAM_CAPTURE_
 
 
 def forbid_in(context: Context) -> None:
-    forbid(each for each in active if each.origin.context is context)
+    forbid(each for each in active if context in (each.origin.context, each.origin.context.home))
 
 
 def forbid_unless_relaxed() -> None:
@@ -91,13 +93,28 @@ def capture_of(stream: Stream) -> Capture | None:
 
 
 def submit(stream: Stream, work: Work) -> Ticket | None:
-    capture = capture_of(stream)
+    capture, launches = capture_of(stream), contexts.thread.launches
+    if launches is not None:
+        launches.append((stream, work))
     if capture is None:
-        return stream.enqueue(work)
+        stream.context.check_healthy()
+        return None if launches is not None and isinstance(work, Kernel) else stream.enqueue(work)
+    if isinstance(work, Kernel) and stream.priority:
+        work.attributes = {Attribute.PRIORITY: struct.pack("i", stream.priority), **work.attributes}
     overlaps = isinstance(work, Kernel) and work.attribute(Attribute.PROGRAMMATIC_STREAM_SERIALIZATION)
     edges = [(node, PROGRAMMATIC if overlaps and isinstance(node.work, Kernel) else Edge()) for node in stream.frontier]
     stream.frontier = [capture.graph.add(work, edges)]
     return None
+
+
+@contextlib.contextmanager
+def holding_back_kernels() -> Iterator[list[tuple[Stream, Work]]]:
+    """Lists what this thread launches. Outside a capture its kernels are left for the caller to queue."""
+    launches = contexts.thread.launches = []
+    try:
+        yield launches
+    finally:
+        contexts.thread.launches = None
 
 
 def record_event(event: Event, stream: Stream) -> None:

@@ -8,14 +8,18 @@ from .abi import CaptureMode, Code
 from .handles import Crash, Failure, Handle, require
 
 DEVICE_NAME = "emulated"
+NEWEST_DRIVER = 13000
 
 
 class Context(Handle):
     stale_code = Code.INVALID_CONTEXT
     _ids = itertools.count(1)
 
-    def __init__(self, device: int) -> None:
+    def __init__(self, device: int, parent: "Context | None" = None) -> None:
         super().__init__()
+        # A green context has streams of its own, and its parent's memory.
+        self.home: Context = parent or self
+        self.green_contexts: list[Context] = []
         self.id = next(self._ids)
         self.device = device
         self.destroyed = False
@@ -24,13 +28,17 @@ class Context(Handle):
         self.default_stream: Any = None
         self.give_to_caller()
 
+    @property
+    def all_streams(self) -> list[Any]:
+        return [stream for context in (self, *self.green_contexts) for stream in context.streams]
+
     def check_usable(self) -> None:
         require(not self.destroyed, Code.CONTEXT_IS_DESTROYED)
 
     def check_healthy(self) -> None:
         """A fault is sticky: every later allocation, launch and wait returns it."""
-        if self.fault:
-            raise Failure(self.fault)
+        if self.home.fault:
+            raise Failure(self.home.fault)
 
     def crash_if_destroyed(self, what: str) -> None:
         if self.destroyed:
@@ -41,12 +49,15 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.stack: list[Context] = []
         self.capture_mode = CaptureMode.GLOBAL
+        # Inside `capture.holding_back_kernels`: each piece of work that was launched, with its stream.
+        self.launches: list[Any] | None = None
 
 
 class _Machine:
     def __init__(self) -> None:
         self.initialized = False
         self.device_count = 1
+        self.driver_version = NEWEST_DRIVER
         self.primary: dict[int, Context] = {}
 
 
@@ -57,6 +68,12 @@ machine = _Machine()
 def check_device(device: int) -> int:
     require(0 <= device < machine.device_count, Code.INVALID_DEVICE)
     return device
+
+
+def primary(device: int) -> Context:
+    if check_device(device) not in machine.primary:
+        machine.primary[device] = Context(device)
+    return machine.primary[device]
 
 
 def current() -> Context:

@@ -43,8 +43,8 @@ def _plain(node: Node, title: str) -> tuple[str, str]:
     match node.work:
         case Kernel(function=function):
             return "octagon", f"{title}\n{function.name}\n"
-        case Memcpy(params=copy):
-            ends = "to".join("H" if side.type == MemoryType.HOST else "D" for side in (copy.src, copy.dst))
+        case Memcpy(params=copy, on_host=on_host):
+            ends = "to".join("H" if side else "D" for side in on_host)
             return "trapezium", f"{title}\nMEMCPY\n({ends},{copy.width * copy.height * copy.depth})\n"
         case Memset(params=fill):
             return "invtrapezium", f"{title}\nMEMSET\n({fill.value},{fill.width * fill.height * fill.element_size})\n"

@@ -3,6 +3,7 @@
 import _thread
 import ctypes
 import inspect
+import operator
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -14,8 +15,11 @@ from .handles import Failure, Handle, lock, report_crash, require
 
 Int = Annotated[int, ctypes.c_int]
 Uint = Annotated[int, ctypes.c_uint]
+# Is given the call, with the reading of its arguments, and makes it.
+Around = Callable[[Callable[[], None]], None]
 CallT = TypeVar("CallT", bound=Callable[..., None])
 
+# The runtime's functions need no cuInit either.
 _WORK_BEFORE_INIT = {"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetProcAddress"}
 _forms: dict[str, dict[int, Any]] = {}
 
@@ -52,21 +56,33 @@ class OutFloat(Out):
     ctype = ctypes.c_float
 
 
-def entry(*names: str, since: int = 0) -> Callable[[CallT], CallT]:
+def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callable[[CallT], CallT]:
     """Offer the function under its own name, or under `names`, to callers that ask for version `since` or later."""
 
     def register(function: CallT) -> CallT:
         for name in names or (function.__name__,):
-            _forms.setdefault(name, {})[since] = _callback(name, function)
+            _forms.setdefault(name, {})[since] = _callback(name, function, around)
         return function
 
     return register
 
 
+def is_driver_function(name: str) -> bool:
+    return not name.startswith(("cuda", "__cuda", "cublas"))
+
+
 def resolve(name: bytes, version: int) -> int | None:
-    forms = _forms.get(name.decode(), {})
+    """Nothing for a version newer than the driver's, even where an older form of the function exists."""
+    forms = _forms.get(name.decode(), {}) if version <= machine.driver_version else {}
     fitting = [since for since in forms if since <= version]
     return ctypes.cast(forms[max(fitting)], ctypes.c_void_p).value if fitting else None
+
+
+def linkable() -> dict[str, int | None]:
+    """Each symbol for libraries that link to the functions, and its address. It is the function's first form."""
+    plain = {name: ctypes.cast(forms[min(forms)], ctypes.c_void_p).value for name, forms in _forms.items()}
+    # The headers turn many plain names into their _v2.
+    return {f"{name}_v2": address for name, address in plain.items() if name != "cuGetProcAddress"} | plain
 
 
 def _reader(annotation: Any) -> Callable[[int], Any]:
@@ -84,12 +100,13 @@ def _reader(annotation: Any) -> Callable[[int], Any]:
     return pointed_to
 
 
-def _callback(name: str, function: Callable[..., None]) -> Any:
+def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     readers = [_reader(annotation) for annotation in annotations]
     argtypes = [each.__metadata__[0] if get_origin(each) is Annotated else ctypes.c_uint64 for each in annotations]
 
     is_finalizing = sys.is_finalizing
+    needs_init = is_driver_function(name) and name not in _WORK_BEFORE_INIT
 
     def call(*raw: int) -> int:
         # Finalizers free memory while Python exits, when this module may already be gone.
@@ -97,8 +114,8 @@ def _callback(name: str, function: Callable[..., None]) -> Any:
             return 0
         try:
             with lock:
-                require(machine.initialized or name in _WORK_BEFORE_INIT, Code.NOT_INITIALIZED)
-                function(*[read(value) for read, value in zip(readers, raw, strict=True)])
+                require(machine.initialized or not needs_init, Code.NOT_INITIALIZED)
+                around(lambda: function(*[read(value) for read, value in zip(readers, raw, strict=True)]))
         except Failure as failure:
             return failure.code
         except KeyboardInterrupt:

@@ -9,7 +9,7 @@ from .graphs import Child, Graph, Node, bodies_of
 from .handles import Crash, Handle, require
 from .work import Allocate, Free, Kernel, Memset, Work
 
-AUTO_FREE_ON_LAUNCH = 1
+AUTO_FREE_ON_LAUNCH, USE_NODE_PRIORITY = 1, 8
 
 
 class Verdict(NamedTuple):
@@ -29,6 +29,8 @@ class Executable(Handle):
         self.context = graph.context or context
         self.flags = flags
         self.source = graph
+        # The first launch pays for the upload, unless cuGraphUpload has.
+        self.is_uploaded = False
         self.graph = graph.copy()
         # The caller goes on naming nodes by their handles in the graph that was instantiated.
         self._twins = dict(self.graph.clones)
@@ -39,6 +41,7 @@ class Executable(Handle):
 
     def destroy(self) -> None:
         self.source.executables -= 1
+        self.graph.destroy()
         super().destroy()
 
     def check_can_launch(self) -> None:
@@ -51,6 +54,7 @@ class Executable(Handle):
         verdict, successors = _updated(self.graph, graph)
         if successors:
             self._twins = {handle: successors[node] for handle, node in self._twins.items()}
+            self.graph.destroy()
             self.graph = next(iter(self._twins.values())).graph
         return verdict
 
@@ -60,6 +64,7 @@ class Executable(Handle):
         verdict, successors = _updated(bodies_of(twin.work)[0], child)
         require(verdict.result == UpdateResult.SUCCESS)
         if successors:
+            bodies_of(twin.work)[0].destroy()
             twin.work = Child(next(iter(successors.values())).graph)
 
 

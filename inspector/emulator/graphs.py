@@ -44,8 +44,23 @@ class Node(Handle):
         super().destroy()
 
 
+class UserObject(Handle):
+    """A reference count that graphs share with their caller. The destructor runs when it reaches zero."""
+
+    def __init__(self, destructor: Work, references: int) -> None:
+        super().__init__()
+        self._destructor, self._references = destructor, references
+
+    def add_references(self, count: int) -> None:
+        self._references += count
+        if not self._references:
+            self.destroy()
+            self._destructor.run(contexts.primary(0))
+
+
 class Graph(Handle):
     stale_code = Code.INVALID_VALUE
+    is_reused = True
     _ids = itertools.count(1)
 
     def __init__(self, context: Context | None = None) -> None:
@@ -55,6 +70,7 @@ class Graph(Handle):
         self.nodes: list[Node] = []
         self.clones: dict[int, Node] = {}
         self.executables = 0
+        self.user_objects: list[UserObject] = []
         # A rebuilt recording holds another process's addresses, so it must never run.
         self.inert = False
 
@@ -65,7 +81,13 @@ class Graph(Handle):
     def destroy(self) -> None:
         for node in self.nodes:
             node.destroy()
+        while self.user_objects:
+            self.user_objects.pop().add_references(-1)
         super().destroy()
+
+    def retain(self, user_object: UserObject) -> None:
+        self.user_objects.append(user_object)
+        user_object.add_references(1)
 
     def add(self, work: Work, dependencies: Iterable[tuple[Node, Edge]] = ()) -> Node:
         node = Node(self, work)
@@ -90,22 +112,23 @@ class Graph(Handle):
             for body in bodies_of(node.work):
                 yield from body.all_nodes()
 
-    def in_order(self) -> list[Node]:
+    def in_order(self, by_priority: bool = False) -> list[Node]:
         """Dependencies first. Nodes on or after a cycle are left out."""
+        ranks = [(node.work.priority if by_priority else 0, index) for index, node in enumerate(self.nodes)]
         position = {node: index for index, node in enumerate(self.nodes)}
         waiting = [len(node.dependencies) for node in self.nodes]
         dependents: list[list[int]] = [[] for _ in self.nodes]
         for index, node in enumerate(self.nodes):
             for source in node.dependencies:
                 dependents[position[source]].append(index)
-        ready, order = [index for index, count in enumerate(waiting) if not count], []
+        ready, order = sorted(ranks[index] for index, count in enumerate(waiting) if not count), []
         while ready:
-            index = heapq.heappop(ready)
+            _, index = heapq.heappop(ready)
             order.append(self.nodes[index])
             for later in dependents[index]:
                 waiting[later] -= 1
                 if not waiting[later]:
-                    heapq.heappush(ready, later)
+                    heapq.heappush(ready, ranks[later])
         return order
 
     def clone(self) -> "Graph":
@@ -116,6 +139,8 @@ class Graph(Handle):
     def copy(self) -> "Graph":
         twin = Graph(self.context)
         twin.inert = self.inert
+        for user_object in self.user_objects:
+            twin.retain(user_object)
         for node in self.nodes:
             twin.clones[node.handle] = twin.add(_copied(node.work))
         for node in self.nodes:
@@ -123,8 +148,8 @@ class Graph(Handle):
             twin.clones[node.handle].dependencies = {twin.clones[source.handle]: edge for source, edge in edges}
         return twin
 
-    def run(self, context: Context) -> None:
-        for node in [] if self.inert else self.in_order():
+    def run(self, context: Context, by_priority: bool = False) -> None:
+        for node in [] if self.inert else self.in_order(by_priority):
             node.work.perform(context)
 
 
@@ -132,9 +157,10 @@ class Graph(Handle):
 class Child(Work):
     type = NodeType.GRAPH
     graph: Graph
+    by_priority: bool = False
 
     def run(self, context: Context) -> None:
-        self.graph.run(context)
+        self.graph.run(context, self.by_priority)
 
 
 class Condition(Handle):
@@ -154,7 +180,7 @@ class Conditional(Work):
         self.body_handles = (ctypes.c_uint64 * len(self.bodies))(*(body.handle for body in self.bodies))
 
     def run(self, context: Context) -> None:
-        while self.form == ConditionalType.WHILE and self.condition.value and not context.fault:
+        while self.form == ConditionalType.WHILE and self.condition.value and not context.home.fault:
             self.bodies[0].run(context)
         chosen = int(not self.condition.value) if self.form == ConditionalType.IF else self.condition.value
         if self.form != ConditionalType.WHILE and chosen < len(self.bodies):

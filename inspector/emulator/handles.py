@@ -16,6 +16,7 @@ _FIRST, _STRIDE = 0x5000_0000, 0x40
 _numbers = itertools.count(_FIRST, _STRIDE)
 _objects: "weakref.WeakValueDictionary[int, Handle]" = weakref.WeakValueDictionary()
 _owned_by_caller: dict[int, "Handle"] = {}
+_spare_numbers: dict[type, list[int]] = {}
 
 
 class Failure(Exception):
@@ -48,9 +49,12 @@ def require(condition: object, code: Code = Code.INVALID_VALUE) -> None:
 
 class Handle:
     stale_code: ClassVar[Code] = Code.INVALID_HANDLE
+    # Some handles are heap addresses in the driver, so a destroyed object's goes to the next of its kind.
+    is_reused: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        self.handle = next(_numbers)
+        spare = _spare_numbers.get(type(self))
+        self.handle: int = spare.pop() if spare else next(_numbers)
         _objects[self.handle] = self
 
     def give_to_caller(self) -> int:
@@ -59,8 +63,12 @@ class Handle:
         return self.handle
 
     def destroy(self) -> None:
+        if _objects.get(self.handle) is not self:
+            return
+        del _objects[self.handle]
         _owned_by_caller.pop(self.handle, None)
-        _objects.pop(self.handle, None)
+        if self.is_reused:
+            _spare_numbers.setdefault(type(self), []).append(self.handle)
 
     def check_usable(self) -> None:
         """Raise if the handle is known but using it is an error."""

@@ -2,6 +2,7 @@
 
 import bisect
 import ctypes
+import functools
 import itertools
 import mmap
 from dataclasses import dataclass, field
@@ -16,11 +17,18 @@ from .handles import Crash, Failure, lock, require
 SEGMENT_BYTES = 2 << 20
 CAPACITY_BYTES = 16 << 30
 _ALIGNMENT = 512
-_libc = ctypes.CDLL(None)
+_PROT_NONE, _MAP_NORESERVE = 0, 0x4000
 
 
 class Fault(Exception):
     """Work on the device touched memory that it may not."""
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_ssize_t
+    return libc
 
 
 class _Span(Protocol):
@@ -63,19 +71,31 @@ class Segment:
 
 
 @dataclass(eq=False)
+class Reservation:
+    """Addresses from cuMemAddressReserve. Each mapping in it is an allocation, and a segment over part of `data`."""
+
+    address: int
+    nbytes: int
+    pages: mmap.mmap
+
+
+@dataclass(eq=False)
 class Allocation:
     address: int
     nbytes: int
     type: MemoryType
     context: Context
     managed: bool = False
+    reservation: Reservation | None = None
     id: int = field(default_factory=itertools.count(1).__next__)
 
 
 allocations: _SpanMap[Allocation] = _SpanMap()
+reservations: _SpanMap[Reservation] = _SpanMap()
 _segments: _SpanMap[Segment] = _SpanMap()
 _open_segment: dict[Context, Segment] = {}
 _spare_addresses: dict[tuple[Context, int], list[int]] = {}
+_reserved: list[range] = []
 _next_address = 0x7200_0000_0000
 _bytes_in_use = 0
 
@@ -86,11 +106,46 @@ def _rounded(nbytes: int) -> int:
 
 
 def reserve(nbytes: int) -> int:
-    """Addresses with nothing behind them yet, and an unmapped gap after them."""
+    """Addresses with nothing behind them yet, and a gap after them. As the driver's, they are mapped PROT_NONE."""
     global _next_address
-    address = _next_address
-    _next_address += _rounded(max(nbytes, SEGMENT_BYTES + 1)) + SEGMENT_BYTES
-    return address
+    size = _rounded(max(nbytes, SEGMENT_BYTES + 1)) + 2 * SEGMENT_BYTES
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+    start = _libc().mmap(ctypes.c_void_p(_next_address), ctypes.c_size_t(size), _PROT_NONE, flags, -1, ctypes.c_long())
+    require(start != -1, Code.OUT_OF_MEMORY)
+    _next_address += size
+    bisect.insort(_reserved, range(start, start + size), key=lambda each: each.start)
+    return start + -start % SEGMENT_BYTES
+
+
+def reserve_for_mapping(nbytes: int) -> int:
+    pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    reservations.add(reservation := Reservation(reserve(nbytes), nbytes, pages))
+    return reservation.address
+
+
+def map_into_reservation(context: Context, address: int, nbytes: int) -> None:
+    global _bytes_in_use
+    whole = reservations.at(address)
+    if whole is None or address + nbytes > whole.address + whole.nbytes or allocations.at(address):
+        raise Failure(Code.INVALID_VALUE)
+    # Its data runs on into the next mapping, so that one array can span both.
+    _segments.add(Segment(address, nbytes, context, np.frombuffer(whole.pages, np.uint8)[address - whole.address :]))
+    allocations.add(Allocation(address, nbytes, MemoryType.DEVICE, context, reservation=whole))
+    _bytes_in_use += nbytes
+
+
+def unmap(address: int, nbytes: int) -> None:
+    global _bytes_in_use
+    end = address + nbytes
+    while address < end:
+        mapping = allocations.spans.get(address)
+        if mapping is None or mapping.reservation is None:
+            raise Failure(Code.INVALID_VALUE)
+        allocations.remove(mapping)
+        _segments.remove(_segments.spans[address])
+        mapping.reservation.pages.madvise(mmap.MADV_DONTNEED, address - mapping.reservation.address, mapping.nbytes)
+        _bytes_in_use -= mapping.nbytes
+        address += mapping.nbytes
 
 
 def _map(address: int, nbytes: int, context: Context) -> Segment:
@@ -119,6 +174,7 @@ def allocate(context: Context, nbytes: int, address: int | None = None) -> int:
     """Device memory, at a reserved `address` if one is given."""
     global _bytes_in_use
     require(nbytes > 0)
+    context = context.home
     size = _rounded(nbytes)
     require(_bytes_in_use + size <= CAPACITY_BYTES, Code.OUT_OF_MEMORY)
     address = address or _place(context, size)
@@ -147,7 +203,7 @@ def pin(context: Context, data: np.ndarray, managed: bool = False) -> int:
 def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
     global _bytes_in_use
     allocation = allocations.spans.get(address)
-    if allocation is None or allocation.type != kind:
+    if allocation is None or allocation.type != kind or allocation.reservation:
         raise Failure(Code.INVALID_VALUE)
     allocations.remove(allocation)
     size = _rounded(allocation.nbytes)
@@ -162,23 +218,29 @@ def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
 
 def free_all(context: Context) -> None:
     for allocation in [each for each in allocations.spans.values() if each.context is context]:
-        free(allocation.address, allocation.type, reuse=False)
+        if allocation.reservation:
+            unmap(allocation.address, allocation.nbytes)
+        else:
+            free(allocation.address, allocation.type, reuse=False)
     for segment in [each for each in _segments.spans.values() if each.context is context]:
         _segments.remove(segment)
 
 
 def is_device_address(address: int) -> bool:
-    segment = _segments.at(address)
-    return segment is not None and segment.context is not None
+    """Whether it has ever been the device's, freed or not."""
+    index = bisect.bisect_right(_reserved, address, key=lambda each: each.start) - 1
+    return index >= 0 and address in _reserved[index]
 
 
 def device_bytes(address: int, nbytes: int, context: Context | None = None) -> np.ndarray:
     """The bytes as the device sees them. With a context, as its kernels do: other contexts' memory is out of reach."""
     with lock:
-        segment = _segments.at(address)
-    if segment is None or address + nbytes > segment.address + segment.nbytes:
+        segment = last = _segments.at(address)
+        while last and address + nbytes > last.address + last.nbytes:
+            last = _segments.spans.get(last.address + last.nbytes)
+    if segment is None or last is None or address + nbytes > segment.address + len(segment.data):
         raise Fault
-    if context and segment.context not in (None, context):
+    if context and segment.context not in (None, context.home):
         raise Fault
     return segment.data[address - segment.address :][:nbytes]
 
@@ -186,6 +248,7 @@ def device_bytes(address: int, nbytes: int, context: Context | None = None) -> n
 def host_bytes(address: int, nbytes: int) -> np.ndarray:
     first_page = address - address % mmap.PAGESIZE
     # msync fails on pages that are not mapped, and with MS_ASYNC does nothing else.
-    if _libc.msync(ctypes.c_void_p(first_page), ctypes.c_size_t(address + nbytes - first_page), 1):
+    is_unmapped = _libc().msync(ctypes.c_void_p(first_page), ctypes.c_size_t(address + nbytes - first_page), 1)
+    if is_unmapped or is_device_address(address):
         raise Crash(f"a copy touched {nbytes} bytes of unmapped host memory at {address:#x}")
     return np.ctypeslib.as_array((ctypes.c_ubyte * nbytes).from_address(address))

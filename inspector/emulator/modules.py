@@ -1,4 +1,4 @@
-"""Modules loaded from PTX text, and the NumPy functions that stand in for their kernels."""
+"""Modules and their functions, and the NumPy functions that stand in for their kernels."""
 
 import ctypes
 import re
@@ -11,6 +11,7 @@ import numpy as np
 
 from . import memory
 from .abi import Code
+from .computations import Computation
 from .contexts import Context
 from .handles import Handle, require
 
@@ -64,6 +65,8 @@ class Module(Handle):
 
 
 class Function(Handle):
+    is_reused = True
+
     def __init__(self, module: Module, name: str, parameters: list[Parameter]) -> None:
         super().__init__()
         self.module = module
@@ -71,6 +74,7 @@ class Function(Handle):
         self.c_name = ctypes.create_string_buffer(name.encode())
         self.parameters = parameters
         self.unloaded = False
+        self.computation: Computation | None = None
         module.functions[name] = self
 
 

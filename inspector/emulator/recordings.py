@@ -68,8 +68,9 @@ def _kernel(node: dict[str, Any], module: Module) -> work.Kernel:
     attributes: dict[int, bytes] = {
         Attribute.COOPERATIVE: struct.pack("i", node.get("cooperative", 0)),
         Attribute.PRIORITY: struct.pack("i", node.get("priority", 0)),
-        Attribute.CLUSTER_DIMENSION: struct.pack("3I", *node.get("cluster", (0, 0, 0))),
     }
+    # A recording's `cluster` was read from freed memory, so the size is unknown.
+    attributes[Attribute.CLUSTER_DIMENSION] = work.UNKNOWN
     size = (tuple(node["grid"]), tuple(node["block"]), node["shared_bytes"])
     return work.Kernel(function, *size, arguments, "passed_as" in node, attributes)
 

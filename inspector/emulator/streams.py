@@ -1,13 +1,12 @@
 """Streams and events. Work runs on a thread per busy stream, so a launch returns before it is done."""
 
-import gc
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from . import contexts
+from . import collector, contexts
 from .contexts import Context
 from .graphs import Node
 from .handles import Handle, lock
@@ -83,16 +82,12 @@ class Stream(Handle):
     def enqueue(self, work: Work, after: Iterable[Ticket] = ()) -> Ticket:
         self.context.check_healthy()
         ticket = Ticket(work, [*after, *pending(self.implicit_peers())])
-        # A finalizer that freed memory just here would wait for work that has no thread yet.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
+        if self.queue:
             self.queue.append(ticket)
-            if len(self.queue) == 1:
-                threading.Thread(target=self._drain, name="emulated stream", daemon=True).start()
-        finally:
-            if was_collecting:
-                gc.enable()
+        else:
+            collector.pause()
+            self.queue.append(ticket)
+            threading.Thread(target=self._drain, name="emulated stream", daemon=True).start()
         return ticket
 
     def _drain(self) -> None:
@@ -105,7 +100,7 @@ class Stream(Handle):
                 self.queue.popleft()
                 lock.notify_all()
                 if not self.queue:
-                    return
+                    return collector.resume()
 
 
 class Event(Handle):

@@ -3,35 +3,47 @@
 import ctypes
 import itertools
 import time
+import weakref
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from . import abi, memory, modules
-from .abi import Code, MemoryType, NodeType
+from . import abi, computations, memory, modules
+from .abi import Attribute, Code, MemoryType, NodeType
 from .contexts import Context
 from .handles import Crash, lock, report_crash, require
 
+# The value of a launch attribute that cannot be read.
+UNKNOWN = b"unknown"
 _MAX_BLOCK_THREADS = 1024
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
+# Kernels by the address of the arguments that `export` gave out, which is how a caller copies one to another graph.
+_exporters: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
 
 
 class Work:
     type: ClassVar[NodeType] = NodeType.EMPTY
     fault_code: ClassVar[Code] = Code.ILLEGAL_ADDRESS
 
+    @property
+    def priority(self) -> int:
+        return 0
+
     def run(self, context: Context) -> None:
         """Do the work, on a stream's thread."""
 
     def perform(self, context: Context) -> None:
         """Run, unless an earlier fault has ended the context; a fault here ends it."""
+        context = context.home
         if context.fault:
             return
         try:
             self.run(context)
         except memory.Fault:
             context.fault = self.fault_code
+        except computations.FailedAssertion:
+            context.fault = Code.ASSERT
         except Exception as error:
             report_crash(error)
             context.fault = Code.UNKNOWN
@@ -47,6 +59,8 @@ class Kernel(Work):
     arguments: list[bytes]
     packed: bool = False
     attributes: dict[int, bytes] = field(default_factory=dict)
+    # For this launch alone; it takes the place of the function's.
+    computation: computations.Computation | None = None
     _exported: Any = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -64,7 +78,11 @@ class Kernel(Work):
         else:
             addresses = list((ctypes.c_uint64 * len(layout)).from_address(params))
         arguments = [ctypes.string_at(at, parameter.size) for at, parameter in zip(addresses, layout, strict=True)]
-        return cls(function, tuple(grid), tuple(block), shared_bytes, arguments, packed=bool(extra))
+        kernel = cls(function, tuple(grid), tuple(block), shared_bytes, arguments, packed=bool(extra))
+        original = _exporters.get(params or extra)
+        if original and (original.function, original.arguments) == (function, arguments):
+            kernel.computation = original.computation
+        return kernel
 
     def export(self) -> tuple[int, int]:
         """The `kernelParams` and `extra` pointers, in the form that the launch used."""
@@ -80,16 +98,36 @@ class Kernel(Work):
             words = [_EXTRA_POINTER, start, _EXTRA_SIZE, ctypes.addressof(size), 0] if self.packed else slots
             self._exported = ((ctypes.c_uint64 * len(words))(*words), blob, size)
         table = ctypes.addressof(self._exported[0])
+        _exporters[table] = self
         return (0, table) if self.packed else (table, 0)
 
     def attribute(self, key: int) -> int:
         return int.from_bytes(self.attributes.get(key, b"")[:4], "little", signed=True)
+
+    @property
+    def priority(self) -> int:
+        return self.attribute(Attribute.PRIORITY)
+
+    @property
+    def computes(self) -> bool:
+        computation = self.computation or self.function.computation
+        return self.function.name in modules.implementations or bool(computation and computation.works)
 
     def run(self, context: Context) -> None:
         if implementation := modules.implementations.get(self.function.name):
             pairs = zip(self.function.parameters, self.arguments, strict=True)
             with np.errstate(all="ignore"):
                 implementation(*(parameter.decode(raw, context) for parameter, raw in pairs))
+        elif computation := self.computation or self.function.computation:
+            computation.perform(computations.Launch(self.grid, self.arguments, context))
+
+
+def is_on_host(side: abi.CopySide) -> bool:
+    """A copy keeps the type UNIFIED, and the address decides."""
+    if side.type != MemoryType.UNIFIED:
+        return side.type == MemoryType.HOST
+    allocation = memory.allocations.at(side.device)
+    return allocation.type == MemoryType.HOST if allocation else not memory.is_device_address(side.device)
 
 
 def side_address(side: abi.CopySide) -> int:
@@ -104,17 +142,21 @@ class Memcpy(Work):
     def __post_init__(self) -> None:
         self.params = abi.MemcpyParams.from_buffer_copy(self.params)
         sides = (self.params.src, self.params.dst)
-        self.pinned = [memory.allocations.at(side.host) if side.type == MemoryType.HOST else None for side in sides]
+        self.pinned = [memory.allocations.at(side_address(side)) if is_on_host(side) else None for side in sides]
+        self.on_host = [is_on_host(side) for side in sides]
+
+    @property
+    def uses_pageable_memory(self) -> bool:
+        return any(on_host and not pinned for on_host, pinned in zip(self.on_host, self.pinned, strict=True))
 
     @classmethod
     def linear(cls, dst: int, dst_type: MemoryType, src: int, src_type: MemoryType, nbytes: int) -> "Memcpy":
         params = abi.MemcpyParams(width=nbytes, height=1, depth=1)
         for side, address, kind in ((params.dst, dst, dst_type), (params.src, src, src_type)):
             allocation = memory.allocations.at(address)
-            if kind == MemoryType.UNIFIED:
-                kind = allocation.type if allocation else MemoryType.HOST
-            if kind == MemoryType.DEVICE and allocation:
-                require(address + nbytes <= allocation.address + allocation.nbytes)
+            if allocation and allocation.type == MemoryType.DEVICE:
+                whole = allocation.reservation or allocation
+                require(address + nbytes <= whole.address + whole.nbytes)
             require(address)
             side.type = kind
             setattr(side, "host" if kind == MemoryType.HOST else "device", address)
@@ -129,10 +171,7 @@ class Memcpy(Work):
 
     def _row(self, side: abi.CopySide, plane: int, row: int) -> np.ndarray:
         address = side_address(side) + ((side.z + plane) * side.height + side.y + row) * side.pitch + side.x
-        on_host = side.type == MemoryType.HOST or (
-            side.type == MemoryType.UNIFIED and not memory.is_device_address(address)
-        )
-        return (memory.host_bytes if on_host else memory.device_bytes)(address, self.params.width)
+        return (memory.host_bytes if is_on_host(side) else memory.device_bytes)(address, self.params.width)
 
 
 @dataclass

@@ -24,6 +24,8 @@ class Record(NamedTuple):
     kind: str
     grid: tuple[int, ...] | None = None
     block: tuple[int, ...] | None = None
+    # A kernel's: demangled by torch, and as it is by CUPTI.
+    name: str = ""
 
 
 def recording(records: list[Record]) -> contextlib.AbstractContextManager[None]:
@@ -42,8 +44,8 @@ def _through_torch(records: list[Record]) -> Iterator[None]:
         events = json.loads(path.read_text())["traceEvents"]
     for event in (each for each in events if each.get("cat") in _TORCH_KINDS):
         about, kind = event["args"], _TORCH_KINDS[event["cat"]]
-        size = [tuple(about[key]) for key in ("grid", "block") if kind == "kernel"]
-        records.append(Record(about["correlation"], event["ts"], event["dur"], kind, *size))
+        grid, block = (tuple(about[key]) if kind == "kernel" else None for key in ("grid", "block"))
+        records.append(Record(about["correlation"], event["ts"], event["dur"], kind, grid, block, event["name"]))
 
 
 @contextlib.contextmanager
@@ -55,10 +57,11 @@ def _through_cupti(records: list[Record]) -> Iterator[None]:
 
     def collect(found: list[Any]) -> None:
         for each in (each for each in found if each.kind in kinds):
-            keys = ("grid", "block") if kinds[each.kind] == "kernel" else ()
-            size = [tuple(getattr(each, f"{key}_{axis}") for axis in "xyz") for key in keys]
-            times = each.start / 1000, (each.end - each.start) / 1000
-            records.append(Record(each.correlation_id, *times, kinds[each.kind], *size))
+            record = Record(each.correlation_id, each.start / 1000, (each.end - each.start) / 1000, kinds[each.kind])
+            if record.kind == "kernel":
+                grid, block = (tuple(getattr(each, f"{key}_{axis}") for axis in "xyz") for key in ("grid", "block"))
+                record = record._replace(grid=grid, block=block, name=each.name)
+            records.append(record)
 
     cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), collect)
     with contextlib.ExitStack() as stack:

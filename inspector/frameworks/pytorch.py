@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .session import Observations, Session, require_version
+from .session import Observations, Session, release_of, require_version
 
 OLDEST = (2, 8)
 
@@ -65,7 +65,7 @@ class TorchSession(Session):
         self._graph: Any = None
         self._pool = torch.cuda.graph_pool_handle()
         self._training = TrainingState()
-        self.begins_with_default_stream = torch.__version__ >= (2, 12)
+        self.begins_with_default_stream = release_of(torch.__version__) >= (2, 12)
 
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
@@ -116,6 +116,8 @@ class TorchSession(Session):
         with self.on_stream(stream), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*CUDA Graph is empty")
             self._graph.capture_end()
+        # Or else the first replay would, inside its time.
+        self._graph.instantiate()
 
     def pool_ranges(self) -> list[tuple[int, int]]:
         return pool_ranges(self._pool)
@@ -162,7 +164,7 @@ def start(device: int) -> Session | None:
     import torch
 
     # An old torch that has not touched the GPU is no reason to refuse another library's cell.
-    if not torch.cuda.is_available() or (torch.__version__ < OLDEST and not torch.cuda.is_initialized()):
+    if not torch.cuda.is_available() or (release_of(torch.__version__) < OLDEST and not torch.cuda.is_initialized()):
         return None
     require_version("PyTorch", torch.__version__, OLDEST)
     torch.cuda.init()

@@ -95,6 +95,11 @@ class Session:
         """The graph is gone."""
 
 
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor number. A preview such as 2.12.0a0 already behaves as its release."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
 def require_version(library: str, found: str, needed: tuple[int, int]) -> None:
-    if tuple(map(int, re.findall(r"\d+", found)[:2])) < needed:
+    if release_of(found) < needed:
         raise OptionError(f"Capturing needs {library} {needed[0]}.{needed[1]} or later, and this is {found}.")

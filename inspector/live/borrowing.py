@@ -31,9 +31,9 @@ def borrow(owner: Owner, variables: Variables, options: Options, local_names: di
     with context.unobtrusive():
         if not graphs.exists(owner.handle()):
             raise OptionError(f"This {owner.library} graph has been destroyed, or was never captured.")
-        walk = Walk(owner.handle())
+        walk, number = Walk(owner.handle()), graphs.number_of(owner.handle())
         context = context_of(walk.graph) or context
-    recording = Recording(Placement(options, set(), context), owner=owner)
+    recording = Recording(Placement(options, set(), context), owner=owner, owners_number=number)
     try:
         with context.unobtrusive():
             _read(recording, owner, walk, variables, options, local_names)
@@ -69,7 +69,7 @@ def _read(
         recording.graph = graphs.clone(owner.handle())
     walk = walk if recording.graph is None else Walk(recording.graph)
     snapshot = recording.snapshot = Snapshot(walk.graph, recording.placement.device_name, options.name or "graph")
-    snapshot.notes += idle_kernel_notes(snapshot, walk)
+    snapshot.notes += idle_kernel_notes(snapshot)
     pool = pytorch.pool_ranges(owner.torch_pool) if owner.torch_pool else []
     found = scan_variables(variables, (), local_names)
     usage = Usage(reads=dict.fromkeys([*variables, *local_names]), is_guess=True)

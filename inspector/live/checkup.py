@@ -52,7 +52,7 @@ class Checkup:
             if code := streams.fault(launcher.stream):
                 facts.context_fault, facts.faulted_nodes = label(code), launcher.faulted_nodes
                 return facts
-            if recording.owner and not graphs.exists(recording.owner.handle()):
+            if recording.owner and graphs.number_of(recording.owner.handle()) != recording.owners_number:
                 facts.closed, facts.closed_by = True, recording.owner.library
                 return facts
             assert recording.ledger

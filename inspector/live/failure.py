@@ -65,7 +65,7 @@ def exception_for(
         mode=take.mode,
         other_threads=tuple(sorted(n for n in take.lines.threads if not _HOUSEKEEPING_THREADS.search(n))),
         autograd_holders=tuple(autograd_holders),
-        cuda_works=streams.fault(placement.own_stream) is None,
+        cuda_works=streams.still_works(placement.own_stream, placement.context),
     )
     snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
     raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)

@@ -54,6 +54,11 @@ class Launcher:
         assert self.executable
         return functools.partial(self.executable.launch, self.stream)
 
+    def upload(self) -> None:
+        """Keep the cost of an executable's first launch out of its time."""
+        if self.executable and not self.launches_through_owner:
+            self.executable.upload(self.stream)
+
     @property
     def launches_through_owner(self) -> bool:
         return bool(self.recording.owner and self.recording.owner.launch)

@@ -10,7 +10,6 @@ from ..driver.api import CudaError, label
 from ..driver.context import Context
 from ..errors import CaptureError, OptionError
 from ..model import wording
-from ..model.snapshot import EMULATED
 from . import resources, running
 from .options import Options
 
@@ -38,7 +37,7 @@ class Placement:
         self.device_name = availability.device_name(self.context.device)
         self.sessions: list[frameworks.Session] = []
         try:
-            if self.device_name != EMULATED and self.context.is_primary:
+            if self.context.shares_primary_memory:
                 with self.context.current():
                     self.sessions = _wake_libraries(imports, self.context.device)
                     if any(session.begins_with_default_stream for session in self.sessions):

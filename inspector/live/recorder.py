@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..analysis.uncomputed import Uncomputed
 from ..driver import kernels, streams
 from ..driver.context import Context
-from ..driver.walk import Walk
 from ..frameworks.session import Frontier, Observations
-from ..model import wording
-from ..model.snapshot import EMULATED, Snapshot
+from ..model.snapshot import Snapshot
 from . import failure, resources
 from .memory.contents import ContentCheck
 from .memory.evidence import Evidence, block_finder
@@ -106,15 +105,11 @@ def _snapshot(take: Take, program: Program, placement: Placement, name: str) -> 
         return snapshot
     snapshot.graph = take.walk.graph
     take.lines.annotate(snapshot)
-    snapshot.notes += idle_kernel_notes(snapshot, take.walk)
     return snapshot
 
 
-def idle_kernel_notes(snapshot: Snapshot, walk: Walk) -> list[str]:
-    functions = walk.functions.items() if snapshot.device == EMULATED else ()
-    idle = [each.symbol for handle, each in functions if each.symbol and not kernels.runs_on_emulator(handle)]
-    names = wording.listed([f"`{wording.clipped(symbol, 40)}`" for symbol in idle])
-    return [f"The emulated device runs nothing for {names}: no NumPy function is registered."] if idle else []
+def idle_kernel_notes(snapshot: Snapshot) -> list[str]:
+    return Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes
 
 
 def _evidence(usage: Usage, before: Scan, after: Scan, seen: Observations, placement: Placement) -> Evidence:
@@ -130,5 +125,6 @@ def _take_stock(recording: Recording, take: Take, evidence: Evidence, contents: 
     escaped = [*contents.changed(), *(path for path, array in evidence.after.arrays if array[:2] in written)]
     ledger.escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in escaped}
     ledger.skipped = contents.skipped
+    snapshot.notes += idle_kernel_notes(snapshot)
     allocations = {node["address"]: node["nbytes"] for node in snapshot.nodes if node["kind"] == "mem_alloc"}
     recording.held_bytes = sum(allocations.values()) + sum(each.held_bytes() for each in recording.placement.sessions)

@@ -26,6 +26,7 @@ class Recording:
     launches: int = 0
     # For a borrowed graph. `graph` is then our clone of it, or None if it cannot be cloned.
     owner: Owner | None = None
+    owners_number: int | None = None
     # After `a.update(b)`, two live graphs rest on one recording.
     users: int = 1
 

@@ -66,6 +66,8 @@ class _Launches:
                 why = "cannot be cloned" if can_mark else "is launched by its owner"
                 progress.notes.append(f"This graph {why}, so a fault in it could not be traced to its node.")
             if count := progress.total - progress.done:
+                with context.current():
+                    self._launcher.upload()
                 progress.seconds = yield from self._launch(self._launcher.launch_function(), count)
                 progress.timed = count
             else:
@@ -130,7 +132,8 @@ class _Launches:
         if len(nodes) > 1:
             where = f"one of {wording.listed([describe_nodes(self._recording.snapshot, [n]) for n in nodes])}"
         hint = "" if could_locate else " With locate=True, or the box beside Replay ticked, a fault names its node."
-        message = f"The replay failed{f' in {where}' if where else ''}. {meanings.explain(code)}{hint}"
+        meaning = meanings.explain(code, streams.still_works(self._stream, self._launcher.context))
+        message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{hint}"
         return ReplayError(message, code, nodes[0] if nodes else None)
 
 

@@ -161,3 +161,28 @@ class Block(toy.Array):
 
     def __del__(self):
         self.pool.free_offsets.append(self.offset)
+
+
+def green_stream():
+    """A stream of a new green context, with all of the device's multiprocessors."""
+    resource = check(cuda.cuDeviceGetDevResource(0, cuda.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+    green = check(cuda.cuGreenCtxCreate(check(cuda.cuDevResourceGenerateDesc([resource], 1)), 0, 1))
+    return check(cuda.cuGreenCtxStreamCreate(green, 1, 0))
+
+
+def map_memory(chunks):
+    """The start of a reservation of 8 GiB, whose first chunks of 2 MiB each have a mapping."""
+    properties, access, size = cuda.CUmemAllocationProp(), cuda.CUmemAccessDesc(), 2 << 20
+    properties.type = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = access.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    access.flags = cuda.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+    start = int(check(cuda.cuMemAddressReserve(8 << 30, 0, 0, 0)))
+    for index in range(chunks):
+        check(cuda.cuMemMap(start + index * size, size, 0, check(cuda.cuMemCreate(size, properties, 0)), 0))
+    check(cuda.cuMemSetAccess(start, chunks * size, [access], 1))
+    return start
+
+
+def handle_of(graph):
+    """The driver's graph behind a live one."""
+    return graph._launcher.recording.handle

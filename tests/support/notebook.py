@@ -88,12 +88,11 @@ def finding(graph, rule):
     return found
 
 
-def run_python(code, device=True, libraries=False):
+def run_python(code, device=True):
     """Run code in a new process, where a fault can do no harm, and return what it printed."""
     prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\nimport cudagraph_inspector as cgi\n"
     if device:
-        emulate = "from support import runtime; runtime.install()" if libraries else "cgi.emulator.install()"
-        prelude += "" if settings.on_gpu else f"{emulate}\n"
+        prelude += "" if settings.on_gpu else f"cgi.emulator.install(driver_version={settings.driver_version})\n"
         prelude += "from cudagraph_inspector.examples import toy; toy.start()\n" + SETUP
     epilogue = "\nassert not cgi.emulator.take_crashes()" if device else ""
     command = [sys.executable, "-c", prelude + textwrap.dedent(code) + epilogue]

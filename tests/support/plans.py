@@ -1,15 +1,20 @@
 """Plans for test_cudnn.py: the real ones, and twins on the driver API that own code and host memory in the same way."""
 
 import ctypes
+import os
 
 import numpy as np
 from cuda.bindings import driver as cuda
 
+from cudagraph_inspector.driver.api import entry_point
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 
 _libc = ctypes.CDLL(None)
 _libc.malloc.restype = ctypes.c_void_p
+# A destructor may not call CUDA, so it only moves the plan.
+_retained, _handed_back = {}, []
+_hand_back = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda key: _handed_back.append(_retained.pop(key)))
 
 
 def kernel_params(module, name, *arguments):
@@ -21,6 +26,14 @@ def kernel_params(module, name, *arguments):
     kinds = tuple({float: ctypes.c_float, int: ctypes.c_int}.get(type(each), ctypes.c_void_p) for each in arguments)
     params.kernelParams = (tuple(getattr(each, "address", each) for each in arguments), kinds)
     return params
+
+
+def retain_on(graph, plan):
+    """As frontend 1.35 does: the graph, its clones and its executables keep the plan, through a user object."""
+    if os.environ["CUDNN_CUDA_GRAPH_RETENTION"] == "per_graph":
+        _retained[id(plan)], user_object = plan, ctypes.c_uint64()
+        assert not entry_point("cuUserObjectCreate", 11030, 5)(ctypes.byref(user_object), id(plan), _hand_back, 1, 1)
+        check(cuda.cuGraphRetainUserObject(graph, cuda.CUuserObject(user_object.value), 1, 1))
 
 
 class TwinMatmul:
@@ -39,6 +52,7 @@ class TwinMatmul:
         return [(self.own_module or toy._module(), *each) for each in (("scale", out, a, self.factor), *biased)]
 
     def populate(self, graph, *operands):
+        retain_on(graph, self)
         last = []
         for launch in self._launches(*operands):
             last = [check(cuda.cuGraphAddKernelNode(graph, last or None, len(last), kernel_params(*launch)))]
@@ -49,6 +63,7 @@ class TwinMatmul:
             check(cuda.cuGraphKernelNodeSetParams(node, kernel_params(*launch)))
 
     def execute(self, stream, *operands):
+        retain_on(check(cuda.cuStreamGetCaptureInfo(stream))[2], self)
         for module, name, *arguments in self._launches(*operands):
             toy.launch(name, *arguments, arguments[0].size, stream=stream, module=module)
 

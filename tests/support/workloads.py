@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cudagraph_inspector.driver import graphs
 from cudagraph_inspector.formats.dump import read_dump
+from support.driver import handle_of
 from support.notebook import problems
 
 GPU_SNAPSHOTS = Path(__file__).parents[1] / "snapshots/gpu"
@@ -15,7 +16,7 @@ KEEP_IN = "CUDAGRAPH_KEEP_SNAPSHOTS"
 
 def check_and_keep(graph, name=None):
     """It is clean, its counts are the driver's own, and its first picture is small."""
-    dump = read_dump(graphs.verbose_dump(graph._launcher.recording.handle)).graph
+    dump = read_dump(graphs.dump(handle_of(graph))).graph
     assert (len(dump), dump.number_of_edges()) == (len(graph.graph), graph.graph.number_of_edges())
     assert problems(graph) == [], graph.validate()
     assert 0 < graph.to_svg().count('class="node ') <= 100

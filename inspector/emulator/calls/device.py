@@ -3,15 +3,13 @@
 import ctypes
 import functools
 
-from .. import capture, contexts, memory, streams
+from .. import capture, contexts, hardware, memory, streams
 from ..abi import Code
 from ..contexts import Context, check_device, machine, thread
 from ..entry_points import Int, Out, OutInt, Uint, entry, resolve
 from ..handles import Failure, require
 
-DRIVER_VERSION = 13000
-# Threads per block, warp size, multiprocessors, unified addressing, compute capability 9.0, memory pools.
-_DEVICE_ATTRIBUTES = {1: 1024, 10: 32, 16: 1, 41: 1, 75: 9, 76: 0, 115: 1}
+_SM_RESOURCE, _RESOURCE_UNION_OFFSET = 1, 96
 
 
 @functools.cache
@@ -34,11 +32,12 @@ def cuInit(flags: Uint) -> None:
 
 @entry()
 def cuDriverGetVersion(out: OutInt) -> None:
-    out.set(DRIVER_VERSION)
+    out.set(machine.driver_version)
 
 
 @entry(since=12000)
 def cuGetProcAddress(name: bytes, out: Out, version: Int, flags: int, status: OutInt) -> None:
+    require(version <= machine.driver_version)
     address = resolve(name, version)
     out.set(address or 0)
     status.set(0 if address else 1)
@@ -81,14 +80,12 @@ def cuDeviceTotalMem(out: Out, device: Int) -> None:
 @entry()
 def cuDeviceGetAttribute(out: OutInt, attribute: Int, device: Int) -> None:
     check_device(device)
-    out.set(_DEVICE_ATTRIBUTES.get(attribute, 0))
+    out.set(hardware.ATTRIBUTES.get(attribute, 0))
 
 
 @entry()
 def cuDevicePrimaryCtxRetain(out: Out, device: Int) -> None:
-    if check_device(device) not in machine.primary:
-        machine.primary[device] = Context(device)
-    out.set(machine.primary[device].handle)
+    out.set(contexts.primary(device).handle)
 
 
 @entry()
@@ -178,7 +175,7 @@ def cuCtxGetId(handle: int, out: Out) -> None:
 def _synchronize(handle: int) -> None:
     context = _named_or_current(handle)
     capture.forbid_in(context)
-    streams.wait(streams.pending(context.streams))
+    streams.wait(streams.pending(context.all_streams))
     context.check_healthy()
 
 
@@ -187,8 +184,59 @@ def cuCtxSynchronize() -> None:
     _synchronize(0)
 
 
-@entry()
+@entry(since=12050)
 def cuCtxRecordEvent(context: Context, event: streams.Event) -> None:
     capture.forbid_in(context)
     context.check_healthy()
-    event.capture, event.tickets = None, streams.pending(context.streams)
+    event.capture, event.tickets = None, streams.pending(context.all_streams)
+
+
+@entry()
+def cuDeviceGetDevResource(device: Int, resource: int, kind: Int) -> None:
+    require(kind == _SM_RESOURCE)
+    OutInt(resource).set(kind)
+    OutInt(resource + _RESOURCE_UNION_OFFSET).set(hardware.MULTIPROCESSORS)
+
+
+@entry()
+def cuDevSmResourceSplitByCount(groups: int, count: OutInt, whole: int, rest: int, flags: Uint, size: Uint) -> None:
+    """Always into one group and a remainder. Their sizes make no difference here."""
+    count.set(1)
+    for resource, multiprocessors in ((groups, size), (rest, hardware.MULTIPROCESSORS - size)):
+        if resource:
+            OutInt(resource).set(_SM_RESOURCE)
+            OutInt(resource + _RESOURCE_UNION_OFFSET).set(multiprocessors)
+
+
+@entry()
+def cuDevResourceGenerateDesc(out: Out, resources: int, count: Uint) -> None:
+    require(resources and count)
+    out.set(resources)
+
+
+@entry()
+def cuGreenCtxCreate(out: Out, description: int, device: Int, flags: Uint) -> None:
+    parent = contexts.primary(device)
+    parent.green_contexts.append(Context(device, parent))
+    out.set(parent.green_contexts[-1].handle)
+
+
+@entry()
+def cuCtxFromGreenCtx(out: Out, green: Context) -> None:
+    out.set(green.handle)
+
+
+@entry()
+def cuGreenCtxDestroy(green: Context) -> None:
+    streams.wait(streams.pending(green.streams))
+    green.destroyed = True
+
+
+@entry("cuGetExportTable", "emulatorNotSupported")
+def _not_supported() -> None:
+    raise Failure(Code.NOT_SUPPORTED)
+
+
+@entry("cuCtxGetLimit", "cuCtxSetLimit", "cuFuncSetAttribute", "cuFuncSetCacheConfig")
+def tuning_makes_no_difference() -> None:
+    pass

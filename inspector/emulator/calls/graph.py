@@ -7,12 +7,13 @@ from pathlib import Path
 from .. import abi, capture, contexts, dump
 from ..abi import Code, UpdateResult
 from ..entry_points import Out, OutInt, Uint, entry
-from ..executables import Executable, node_on_cycle
-from ..graphs import Child, Edge, Graph, Node
+from ..executables import USE_NODE_PRIORITY, Executable, node_on_cycle
+from ..graphs import Child, Edge, Graph, Node, UserObject
 from ..handles import require
 from ..streams import Stream
+from ..work import HostCall
 
-_VERBOSE = 1
+_VERBOSE = _MOVE_REFERENCES = 1
 _INVALID_STRUCTURE = 2
 
 
@@ -173,13 +174,15 @@ def cuGraphExecDestroy(executable: Executable) -> None:
 @entry()
 def cuGraphUpload(executable: Executable, stream: Stream) -> None:
     stream.context.check_healthy()
+    executable.is_uploaded = True
 
 
 @entry()
 def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     capture.forbid([stream.capture])
     executable.check_can_launch()
-    capture.submit(stream, Child(executable.graph))
+    executable.is_uploaded = True
+    capture.submit(stream, Child(executable.graph, by_priority=bool(executable.flags & USE_NODE_PRIORITY)))
 
 
 @entry(since=12000)
@@ -197,3 +200,21 @@ def cuGraphExecChildGraphNodeSetParams(executable: Executable, node: Node, child
 @entry()
 def cuGraphNodeGetType(node: Node, out: OutInt) -> None:
     out.set(node.work.type)
+
+
+@entry()
+def cuUserObjectCreate(out: Out, data: int, destructor: int, references: Uint, flags: Uint) -> None:
+    out.set(UserObject(HostCall(destructor, data), references).give_to_caller())
+
+
+@entry()
+def cuUserObjectRelease(user_object: UserObject, count: Uint) -> None:
+    user_object.add_references(-count)
+
+
+@entry()
+def cuGraphRetainUserObject(graph: Graph, user_object: UserObject, count: Uint, flags: Uint) -> None:
+    for _ in range(count):
+        graph.retain(user_object)
+    if flags & _MOVE_REFERENCES:
+        user_object.add_references(-count)

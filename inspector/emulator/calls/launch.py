@@ -4,24 +4,31 @@ import ctypes
 from pathlib import Path
 from typing import Any
 
-from .. import abi, capture, contexts, modules, work
+from .. import abi, capture, contexts, cubins, hardware, modules, work
 from ..abi import Code
-from ..entry_points import Out, Uint, entry
+from ..entry_points import Int, Out, OutInt, Uint, entry
+from ..graphs import Node
 from ..handles import Failure, require
 from ..modules import Function, Module
 from ..streams import Stream
 
 
 @entry("cuModuleLoadData", "cuModuleLoadDataEx")
-def _load_data(out: Out, image: bytes) -> None:
-    contexts.current().check_healthy()
-    out.set(modules.load_ptx(contexts.current(), image.decode(errors="replace")).give_to_caller())
+def _load_data(out: Out, image: int) -> None:
+    require(image)
+    context, text = contexts.current(), ctypes.string_at(image)
+    context.check_healthy()
+    if text.startswith(b"\x7fELF"):
+        out.set(cubins.load(context, image).give_to_caller())
+    else:
+        out.set(modules.load_ptx(context, text.decode(errors="replace")).give_to_caller())
 
 
 @entry()
 def cuModuleLoad(out: Out, path: bytes) -> None:
     require(Path(path.decode()).is_file(), Code.NOT_FOUND)
-    _load_data(out, Path(path.decode()).read_bytes())
+    image = ctypes.create_string_buffer(Path(path.decode()).read_bytes())
+    _load_data(out, ctypes.addressof(image))
 
 
 @entry()
@@ -53,14 +60,24 @@ def cuFuncGetParamInfo(function: Function, index: int, offset: Out, size: Out) -
 
 
 @entry()
-def emulatorFunctionRuns(function: Function) -> None:
+def cuFuncGetAttribute(out: OutInt, attribute: Int, function: Function) -> None:
+    out.set(hardware.FUNCTION_ATTRIBUTES.get(attribute, 0))
+
+
+@entry()
+def cuOccupancyMaxActiveBlocksPerMultiprocessor(out: OutInt) -> None:
+    out.set(2)
+
+
+@entry()
+def emulatorNodeComputes(node: Node) -> None:
     """Not in cuda.h. It lets the panel say which kernels do nothing here, without importing the emulator."""
-    require(function.name in modules.implementations, Code.NOT_FOUND)
+    require(not isinstance(node.work, work.Kernel) or node.work.computes, Code.NOT_FOUND)
 
 
-def _launch(stream: Stream, attributes: dict[int, bytes], *launch: Any) -> None:
+def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
     try:
-        kernel = work.Kernel.from_caller(*launch)
+        kernel = work.Kernel.from_caller(*given)
     except Failure as failure:
         capture.forbid([stream.capture], failure.code)
         raise
@@ -82,7 +99,7 @@ def cuLaunchKernel(
     params: int,
     extra: int,
 ) -> None:
-    _launch(stream, {}, function, (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes, params, extra)
+    launch(stream, {}, function, (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes, params, extra)
 
 
 @entry()
@@ -90,7 +107,7 @@ def cuLaunchKernelEx(config: abi.LaunchConfig, function: Function, params: int, 
     given = (abi.LaunchAttribute * config.attribute_count).from_address(config.attributes)
     attributes = {attribute.id: bytes(attribute.value) for attribute in given}
     stream = Stream.from_handle(config.stream)
-    _launch(stream, attributes, function, config.grid, config.block, config.shared_bytes, params, extra)
+    launch(stream, attributes, function, config.grid, config.block, config.shared_bytes, params, extra)
 
 
 @entry()

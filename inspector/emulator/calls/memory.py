@@ -9,7 +9,7 @@ from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..handles import Failure, require
 from ..streams import Stream
 
-_COPY_DIRECTIONS = {
+COPY_DIRECTIONS = {
     "": (MemoryType.UNIFIED, MemoryType.UNIFIED),
     "HtoD": (MemoryType.HOST, MemoryType.DEVICE),
     "DtoH": (MemoryType.DEVICE, MemoryType.HOST),
@@ -20,14 +20,14 @@ _RANGE_START, _RANGE_SIZE = 11, 12
 
 
 def _allocating_context() -> Context:
-    context = contexts.current()
+    context = contexts.current().home
     context.check_healthy()
     capture.forbid_unless_relaxed()
     return context
 
 
 def _free(address: int, kind: MemoryType) -> None:
-    streams.wait(streams.pending(_allocating_context().streams))
+    streams.wait(streams.pending(_allocating_context().all_streams))
     memory.free(address, kind)
 
 
@@ -42,7 +42,7 @@ def cuMemAllocManaged(out: Out, nbytes: int, flags: Uint) -> None:
 
 
 @entry("cuMemAllocHost", "cuMemHostAlloc")
-def _allocate_pinned(out: Out, nbytes: int) -> None:
+def cuMemAllocHost(out: Out, nbytes: int) -> None:
     out.set(memory.allocate_on_host(_allocating_context(), nbytes))
 
 
@@ -58,7 +58,7 @@ def cuMemFree(address: int) -> None:
 
 
 @entry("cuMemFreeHost", "cuMemHostUnregister")
-def _free_pinned(address: int) -> None:
+def cuMemFreeHost(address: int) -> None:
     _free(address, MemoryType.HOST)
 
 
@@ -115,18 +115,19 @@ def _pointer_out(attribute: int, address: int) -> Out:
 def cuPointerGetAttribute(out: int, attribute: Int, address: int) -> None:
     allocation = _allocation_at(address)
     on_host = allocation.type == MemoryType.HOST or allocation.managed
+    whole, current = allocation.reservation or allocation, contexts.current_or_none()
     values = {
         _CONTEXT: allocation.context.handle,
         _TYPE: allocation.type,
         _BUFFER_ID: allocation.id,
         _MANAGED: allocation.managed,
         _ORDINAL: allocation.context.device,
-        _RANGE_START: allocation.address,
-        _RANGE_SIZE: allocation.nbytes,
+        _RANGE_START: whole.address,
+        _RANGE_SIZE: whole.nbytes,
     }
     if on_host:
         values[_HOST_POINTER] = address
-    if on_host or allocation.context is contexts.current_or_none():
+    if on_host or (current and allocation.context is current.home):
         values[_DEVICE_POINTER] = address
     require(attribute in values)
     _pointer_out(attribute, out).set(values[attribute])
@@ -143,34 +144,33 @@ def cuPointerGetAttributes(count: Uint, attributes: int, outs: int, address: int
             _pointer_out(attribute, out).set(0)
 
 
-def _run_now(job: work.Work) -> None:
+def run_now(job: work.Work) -> None:
     stream = Stream.from_handle(0)
     capture.forbid_implicit(stream)
     streams.wait([stream.enqueue(job)])
     stream.context.check_healthy()
 
 
-def _submit_copy(stream: Stream, copy: work.Memcpy) -> None:
+def submit_copy(stream: Stream, copy: work.Memcpy) -> None:
     ticket = capture.submit(stream, copy)
-    sides = zip((copy.params.src, copy.params.dst), copy.pinned, strict=True)
     # Outside a capture, pageable memory is done with by the time that the call returns.
-    if ticket and any(side.type == MemoryType.HOST and not pinned for side, pinned in sides):
+    if ticket and copy.uses_pageable_memory:
         streams.wait([ticket])
 
 
 def _offer_copies(direction: str, src_type: MemoryType, dst_type: MemoryType) -> None:
     @entry(f"cuMemcpy{direction}")
     def synchronous(dst: int, src: int, nbytes: int) -> None:
-        _run_now(work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
+        run_now(work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
 
     @entry(f"cuMemcpy{direction}Async")
     def asynchronous(dst: int, src: int, nbytes: int, stream: Stream) -> None:
-        _submit_copy(stream, work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
+        submit_copy(stream, work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
 
 
 @entry()
 def cuMemcpy3DAsync(params: abi.MemcpyParams, stream: Stream) -> None:
-    _submit_copy(stream, work.Memcpy(params))
+    submit_copy(stream, work.Memcpy(params))
 
 
 @entry()
@@ -185,7 +185,7 @@ def cuMemcpy2DAsync(params: abi.Memcpy2DParams, stream: Stream) -> None:
 def _offer_memsets(size: int) -> None:
     @entry(f"cuMemsetD{8 * size}")
     def synchronous(dst: int, value: Uint, count: int) -> None:
-        _run_now(work.Memset(abi.MemsetParams(dst, 0, value, size, count, 1)))
+        run_now(work.Memset(abi.MemsetParams(dst, 0, value, size, count, 1)))
 
     @entry(f"cuMemsetD2D{8 * size}Async")
     def rows(dst: int, pitch: int, value: Uint, width: int, height: int, stream: Stream) -> None:
@@ -202,7 +202,7 @@ def _offer_memory_operation(name: str, operation: int) -> None:
         capture.submit(stream, work.MemoryOperations.of(abi.MemoryOperation(operation, address, value, flags)))
 
 
-for _direction, _types in _COPY_DIRECTIONS.items():
+for _direction, _types in COPY_DIRECTIONS.items():
     _offer_copies(_direction, *_types)
 for _size in (1, 2, 4):
     _offer_memsets(_size)

@@ -144,6 +144,7 @@ def cuGraphKernelNodeGetParams(node: Node, out: abi.KernelParams) -> None:
 @entry()
 def cuGraphKernelNodeGetAttribute(node: Node, key: Int, out: int) -> None:
     value = _work(node, work.Kernel).attributes.get(key, b"")
+    require(value != work.UNKNOWN)
     ctypes.memmove(out, value.ljust(_ATTRIBUTE_BYTES, b"\0"), _ATTRIBUTE_BYTES)
 
 

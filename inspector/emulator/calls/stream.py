@@ -27,6 +27,16 @@ def cuStreamCreate(out: Out, flags: Uint) -> None:
 
 
 @entry()
+def cuGreenCtxStreamCreate(out: Out, green: contexts.Context, flags: Uint, priority: Int) -> None:
+    out.set(Stream(green, flags, priority).give_to_caller())
+
+
+@entry()
+def cuStreamGetGreenCtx(stream: Stream, out: Out) -> None:
+    out.set(0 if stream.context.home is stream.context else stream.context.handle)
+
+
+@entry()
 def cuStreamDestroy(stream: Stream) -> None:
     require(not stream.is_default, Code.INVALID_HANDLE)
     _frontier_arrays.pop(stream.handle, None)
@@ -157,7 +167,7 @@ def cuStreamIsCapturing(stream: Stream, status: OutInt) -> None:
 
 
 @entry("cuStreamGetCaptureInfo", since=12030)
-def _capture_info(stream: Stream, status: OutInt, id_: Out, graph: Out, nodes: Out, data: Out, count: Out) -> None:
+def capture_info(stream: Stream, status: OutInt, id_: Out, graph: Out, nodes: Out, data: Out, count: Out) -> None:
     cuStreamIsCapturing(stream, status)
     if stream.capture is None or stream.capture.invalidated:
         return
@@ -173,7 +183,7 @@ def _capture_info(stream: Stream, status: OutInt, id_: Out, graph: Out, nodes: O
 
 @entry(since=11030)
 def cuStreamGetCaptureInfo(stream: Stream, status: OutInt, id_: Out, graph: Out, nodes: Out, count: Out) -> None:
-    _capture_info(stream, status, id_, graph, nodes, Out(0), count)
+    capture_info(stream, status, id_, graph, nodes, Out(0), count)
 
 
 @entry()

@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ...driver import meanings, memory, streams
+from ...analysis.uncomputed import Uncomputed
+from ...driver import kernels, meanings, memory, streams
 from ...driver.api import CudaError
 from ...errors import InspectorError, ReplayError
 from ...frameworks.values import Array
@@ -63,7 +64,8 @@ class Bench:
             if node is not None and streams.fault(self.launcher.stream):
                 self.launcher.faulted_nodes = (node,)
             where = "" if node is None else f" in {describe_nodes(self.snapshot, [node])}"
-            raise ReplayError(f"The run failed{where}. {meanings.explain(error.code)}", error.code, node) from None
+            meaning = meanings.explain(error.code, streams.still_works(self.launcher.stream, self.launcher.context))
+            raise ReplayError(f"The run failed{where}. {meaning}", error.code, node) from None
 
     def wait(self, node: int | None = None) -> Work[None]:
         """For our stream, which is where `node` runs."""
@@ -83,6 +85,11 @@ class Bench:
         except Exception as error:
             raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
         yield from self.wait_for_all()
+
+    def uncomputed(self) -> Uncomputed:
+        """Ask after running the graph: only then does the emulator know all that it cannot do."""
+        with self.on_device():
+            return Uncomputed(self.snapshot, kernels.computing_nothing(self.snapshot))
 
     def read(self, array: Array) -> bytes | bytearray:
         if array.on_host:

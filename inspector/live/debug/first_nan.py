@@ -39,7 +39,7 @@ def find_nan(bench: Bench) -> Work[NanSearch]:
                 before = {index: search.prepared(index) for index in search.buffers_of(number, written=True)}
                 yield from stepper.run_next()
                 for index, data in before.items():
-                    if new := search.news(number, index, data):
+                    if (new := search.news(number, index, data)) and index not in bench.uncomputed().buffers:
                         where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
                         return NanSearch(number, f"First NaN or Inf: {where}. The arrays are as they were.")
     finally:
@@ -48,6 +48,11 @@ def find_nan(bench: Bench) -> Work[NanSearch]:
     blind = f" Not searched, for want of a dtype: {wording.count(untyped, 'buffer')}." if untyped else ""
     if search.held_inf:
         blind += f" An Inf was already in {wording.listed(search.held_inf)}; if a replay left it there, clear it first."
+    if uncomputed := bench.uncomputed():
+        limit = (
+            f"the emulated device computes nothing for {uncomputed.mention}, so what depends on that was not searched"
+        )
+        return NanSearch(None, f"The search is incomplete: {limit}. No other node made a new NaN or Inf.{blind}")
     return NanSearch(None, f"No node made a new NaN or Inf in this run.{blind}")
 
 

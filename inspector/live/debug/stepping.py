@@ -85,6 +85,7 @@ class Stepper:
             executable = single.instantiate_alone(node, launcher.context, self.relocate)
             try:
                 for event in events[:1]:
+                    executable.upload(launcher.stream)
                     event.record(launcher.stream)
                 executable.launch(launcher.stream)
                 for event in events[1:]:

@@ -1,12 +1,15 @@
 """Each node's time: from CUPTI where it can be had, else from events around each node run alone."""
 
+import functools
+import re
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 
 from ...driver import streams
 from ...errors import InspectorError, ReplayError
 from ...frameworks import cupti
+from ...model.kernel_names import demangle
 from ...model.snapshot import EMULATED, Snapshot
 from ..replay import Replay
 from . import stepping
@@ -92,19 +95,31 @@ def _from_cupti(bench: Bench, replays: int) -> Work[list[Times]]:
 
 
 def match_records(snapshot: Snapshot, records: list[cupti.Record]) -> Times | None:
-    """One launch's records, in order of time, go to nodes of their kind and launch size in the graph's order."""
-    waiting: dict[object, deque[int]] = {}
+    """One launch's records, in order of time, go to nodes of their launch size and name in the graph's order."""
+    waiting: dict[object, dict[str, deque[int]]] = {}
     timed = [number for number, node in enumerate(snapshot.nodes) if node["kind"] in _TIMED_KINDS]
     if len(timed) != len(records):
         return None
     for number in timed:
         node = snapshot.nodes[number]
-        waiting.setdefault((node["grid"], node["block"]), deque()).append(number)
+        by_name = waiting.setdefault((node["grid"], node["block"]), {})
+        by_name.setdefault(node["symbol"] or node["kind"], deque()).append(number)
     times = {}
     for record in records:
         # The driver carries out some copies and memsets with kernels of its own.
-        queue = waiting.get((record.grid, record.block)) or waiting.get((None, None))
-        if not queue:
+        by_name = waiting.get((record.grid, record.block)) or waiting.get((None, None), {})
+        if not by_name:
             return None
-        times[queue.popleft()] = record.duration_us
+        given = record.name if record.grid else record.kind
+        name = min(by_name, key=functools.partial(_distance, given))
+        times[by_name[name].popleft()] = record.duration_us
+        if not by_name[name]:
+            del by_name[name]
     return times
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _distance(first: str, second: str) -> int:
+    """The words that two names do not share. Demanglers differ on lambdas and casts, so equality will not do."""
+    ours, theirs = (Counter(re.findall(r"\w+", demangle(name))) for name in (first, second))
+    return ((ours - theirs) + (theirs - ours)).total()

@@ -46,10 +46,13 @@ class Verification:
     differences: list[Difference] = field(default_factory=list)
     unstable: list[Difference] = field(default_factory=list)
     finding: Finding | None = None
+    # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
+    uncomputed: list[str] = field(default_factory=list)
+    not_compared: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
-        return bool(self.compared) and not self.differences and not self.unstable
+        return bool(self.compared) and not self.differences and not self.unstable and not self.uncomputed
 
     def __repr__(self) -> str:
         parts = []
@@ -62,7 +65,13 @@ class Verification:
         if self.ok:
             arrays, runs = wording.count(len(self.compared), "array"), wording.count(self.replays, "run")
             parts.append(f"The graph equals the cell on {arrays}, after each of {runs}.")
-        if not self.compared:
+        if self.uncomputed:
+            kernels, arrays = (
+                wording.listed([f"`{name}`" for name in each]) for each in (self.uncomputed, self.not_compared)
+            )
+            left_out = f", and so gives no real value to {arrays}" if arrays else ""
+            parts.append(f"The graph is not verified: the emulated device computes nothing for {kernels}{left_out}.")
+        elif not self.compared:
             parts.append("Nothing was verified: the cell's variables lead to no array that it could write.")
         return " ".join(
             [*parts, "Arrays, variables and generators are as before; files written and text printed are not."]
@@ -93,7 +102,12 @@ def verify(bench: Bench, replays: int, rtol: float | None, atol: float | None) -
                 else:
                     known = {each.name for each in (*result.unstable, *found)}
                     found += comparer.differences(values, run, known)
-    result.compared = sorted(comparer.compared)
+    uncomputed = bench.uncomputed()
+    left_out = {name for name, array in comparer.compared.items() if uncomputed.overlaps(*array[:2])}
+    result.uncomputed, result.not_compared = uncomputed.kernels, sorted(left_out)
+    result.compared = sorted(comparer.compared.keys() - left_out)
+    for found in (result.differences, result.unstable):
+        found[:] = [each for each in found if each.name not in left_out]
     result.finding = _likely_cause(bench, result.differences[0].name) if result.differences else None
     return result
 
@@ -118,7 +132,8 @@ class _Comparer:
             bench.snapshot.buffers[index].address for index in inputs if not possible_writers(bench.snapshot, index)
         }
         self.expected: list[Values] = []
-        self.compared: set[str] = set()
+        # Each name, and where it was in the latest run.
+        self.compared: dict[str, Array] = {}
 
     def values(self, output: object) -> Values:
         bench, usage = self._bench, self._bench.ledger.usage
@@ -149,7 +164,7 @@ class _Comparer:
             values.keys() & expected.keys(), key=lambda name: (name not in self._bench.ledger.usage.assigns, name)
         )
         for name in assigned_first:
-            self.compared.add(name)
+            self.compared[name] = values[name][0]
             if name not in known and (off := self._off(expected[name], values[name])):
                 found.append(Difference(name, run, *off))
         return found

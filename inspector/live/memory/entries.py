@@ -44,7 +44,9 @@ class Entry:
             read_as=[path for path in stable if region.role == INPUT and path.is_read(usage)],
             owned_by_graph=named.owned_by_graph,
             scratch=sorted({use.address for use in uses if use.buffer == index and use.certain}),
-            in_allocator_block=is_ownerless and region.role == UNNAMED and region.array[:2] != (allocation or ())[:2],
+            in_allocator_block=is_ownerless
+            and region.role == UNNAMED
+            and _is_in_block(named.address, allocation, evidence),
             is_freed=region.array.on_host and not memory.is_host_mapped(*region.array[:2]),
         )
 
@@ -71,3 +73,7 @@ class Entry:
                 state.unreachable_on = then.device
         self.is_freed = state.freed
         return state
+
+
+def _is_in_block(address: int, allocation: Allocation | None, evidence: Evidence) -> bool:
+    return allocation is not None and evidence.block_at(address, allocation) != allocation[:2]

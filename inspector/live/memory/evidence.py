@@ -29,6 +29,17 @@ class Evidence:
     pool: list[Range] = field(default_factory=list)
     block_at: BlockFinder = lambda address, whole: whole[:2]
 
+    def end_of(self, allocation: Allocation) -> int:
+        """A buffer in mapped memory may run on through the mappings that follow its first."""
+        end = allocation.address + allocation.nbytes
+        while (
+            allocation.reservation
+            and (later := self.allocation_at(end))
+            and later.reservation == allocation.reservation
+        ):
+            end = later.address + later.nbytes
+        return end
+
     @functools.cached_property
     def arrays_afterwards(self) -> set[tuple[Path, int]]:
         """Where each name led when the run was over."""

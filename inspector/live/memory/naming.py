@@ -86,6 +86,8 @@ class _Namer:
             block = self._evidence.block_at(address, allocation)
             if block is None and pointer.in_struct:
                 return None
+            if block == allocation[:2]:
+                block = (allocation.address, self._evidence.end_of(allocation) - allocation.address)
             array, label = Array(*(block or (address, 0)), on_host=allocation.on_host), "unnamed buffer"
         elif pointer.nbytes or self._is_stray_pointer(pointer):
             array = Array(address, pointer.nbytes or 0, on_host=pointer.on_host)

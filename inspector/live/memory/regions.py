@@ -103,8 +103,9 @@ class Regions:
         for path, array in addresses:
             allocation = self._evidence.allocation_at(array.address)
             # The driver knows nothing of a graph's own allocation before a launch.
-            whole = allocation or next((each.array for each in reversed(self._births.get(array.address, []))), None)
-            nbytes = whole.address + whole.nbytes - array.address if whole else 1
+            born = next((each.array for each in reversed(self._births.get(array.address, []))), None)
+            end = self._evidence.end_of(allocation) if allocation else sum(born[:2]) if born else array.address + 1
+            nbytes = end - array.address
             sized.append((path, array._replace(nbytes=nbytes, on_host=bool(allocation and allocation.on_host))))
         return sized
 

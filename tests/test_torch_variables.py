@@ -1,4 +1,4 @@
-"""How torch's values are named, held and traced. None of this needs a tensor on the device."""
+"""How torch's values are named, held and traced."""
 
 import gc
 

@@ -3,24 +3,31 @@
 import ctypes
 import functools
 import struct
+from collections.abc import Iterator
+from typing import Any
 
-import zstandard
+from .computations import Missing
+from .contexts import Context
+from .modules import Function, Module, Parameter
 
-from cudagraph_inspector.emulator.modules import Parameter
+Layouts = dict[str, list[Parameter]]
 
 _ELF, _ARCHITECTURE, _ZSTD = 2, 90, 0x8000
 _PARAMETER, _LARGE_PARAMETER, _SIZED = 0x17, 0x45, 4
 
 
-def _read(form, address):
+def _read(form: str, address: int) -> tuple[Any, ...]:
     return struct.unpack(form, ctypes.string_at(address, struct.calcsize(form)))
 
 
 @functools.cache
-def layouts_in_fatbin(wrapper):
+def layouts_in_fatbin(wrapper: int) -> Layouts:
+    import zstandard
+
     (start,) = _read("<8xQ", wrapper)
     header, size = _read("<6xHQ", start)
-    at, found = start + header, {}
+    at = start + header
+    found: Layouts = {}
     while at < start + header + size:
         kind, skip, stored, packed, architecture, flags, whole = _read("<H2xIQI8xI8xQ8xQ", at)
         if kind == _ELF and architecture == _ARCHITECTURE:
@@ -30,7 +37,14 @@ def layouts_in_fatbin(wrapper):
     return found
 
 
-def cubin_at(address):
+def load(context: Context, address: int) -> Module:
+    module = Module(context)
+    for name, layout in layouts_in_cubin(_cubin_at(address)).items():
+        Function(module, name, layout).computation = Missing(name)
+    return module
+
+
+def _cubin_at(address: int) -> bytes:
     """An ELF file ends with its table of sections or of segments."""
     segments, sections, segment_size, segment_count, section_size, section_count = _read("<32xQQ6x4H", address)
     return ctypes.string_at(
@@ -38,7 +52,7 @@ def cubin_at(address):
     )
 
 
-def layouts_in_cubin(elf):
+def layouts_in_cubin(elf: bytes) -> Layouts:
     table, size, count, names = struct.unpack_from("<40xQ10x3H", elf)
     sections = [struct.unpack_from("<I20xQQ", elf, table + size * index) for index in range(count)]
     found = {}
@@ -52,7 +66,7 @@ def layouts_in_cubin(elf):
     return found
 
 
-def _parameters(info):
+def _parameters(info: bytes) -> Iterator[Parameter]:
     at = 0
     while at < len(info):
         form, attribute, size = struct.unpack_from("<BBH", info, at)

@@ -1,4 +1,4 @@
-/* Passes a call on to its Python function. linking.py appends a RELAY line for each one. */
+/* Passes a call on to its Python function. loader.py appends a RELAY line for each one. */
 typedef unsigned long word;
 #define PARAMETERS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, \
     word m, word n, word o, word p, word q
@@ -8,7 +8,9 @@ typedef unsigned long word;
 int Py_IsInitialized(void), PyGILState_Ensure(void);
 void PyGILState_Release(int), PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
 
-int (*relay_targets[4096])(PARAMETERS);
+static int (*relay_targets[4096])(PARAMETERS);
+
+void emulator_connect(int index, int (*target)(PARAMETERS)) { relay_targets[index] = target; }
 
 static int relay(int index, PARAMETERS) {
     if (!Py_IsInitialized()) return 0;
@@ -21,6 +23,3 @@ static int relay(int index, PARAMETERS) {
     PyGILState_Release(state);
     return code;
 }
-
-/* torch asks this as it frees tensors after Python has stopped. */
-int cudaGetDevice(int *device) { return *device = 0; }

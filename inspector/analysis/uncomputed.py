@@ -1,0 +1,53 @@
+"""What cannot be believed on the emulated device, because it comes from a kernel that computes nothing there."""
+
+import functools
+
+from ..model import wording
+from ..model.nodes import READ, WRITE
+from ..model.snapshot import Snapshot
+
+
+class Uncomputed:
+    """False if there are no such `nodes`."""
+
+    def __init__(self, snapshot: Snapshot, nodes: list[int]) -> None:
+        self._snapshot, self.nodes = snapshot, nodes
+
+    def __bool__(self) -> bool:
+        return bool(self.nodes)
+
+    @property
+    def kernels(self) -> list[str]:
+        return list(dict.fromkeys(self._snapshot.nodes[number]["name"] for number in self.nodes))
+
+    @property
+    def mention(self) -> str:
+        return wording.listed([f"`{wording.clipped(name, 40)}`" for name in self.kernels])
+
+    @property
+    def notes(self) -> list[str]:
+        note = f"The emulated device runs nothing for {self.mention}, so what depends on that has no real value."
+        return [note] if self else []
+
+    @functools.cached_property
+    def buffers(self) -> set[int]:
+        """Those that such a kernel may write, and all that is made from them, in this replay or a later one."""
+        nodes = self._snapshot.nodes
+        found: set[int] = set()
+        pending, reached = list(self.nodes), set(self.nodes)
+        while pending:
+            for index in {use.buffer for use in nodes[pending.pop()]["uses"] if use.access != READ} - found:
+                found.add(index)
+                readers = {number for number in self._snapshot.users[index] if self._may_read(number, index)}
+                pending += readers - reached
+                reached |= readers
+        return found
+
+    def _may_read(self, number: int, index: int) -> bool:
+        node = self._snapshot.nodes[number]
+        # A kernel that writes in place reads too.
+        return node["kind"] == "kernel" or any(use.buffer == index and use.access != WRITE for use in node["uses"])
+
+    def overlaps(self, address: int, nbytes: int) -> bool:
+        buffers = (self._snapshot.buffers[index] for index in self.buffers)
+        return any(each.address < address + nbytes and address < each.address + (each.nbytes or 1) for each in buffers)

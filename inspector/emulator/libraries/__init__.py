@@ -1,0 +1,91 @@
+"""Carry torch, Triton and CuPy on the emulated device, each from the moment that it is imported."""
+
+import importlib
+import importlib.util
+import os
+import platform
+import re
+import sys
+import types
+import warnings
+from importlib import metadata
+from pathlib import Path
+
+import wrapt
+
+from .. import contexts, loader, runtime
+
+__all__ = ["carry", "obstacle", "runtime"]
+
+_CUDA = 13
+_TITLES = {"torch": "PyTorch", "cupy": "CuPy"}
+_INSTALL = {
+    "torch": "pip install 'torch>=2.11', whose default build for Linux is one",
+    "cupy": "pip install cupy-cuda13x in place of this one",
+}
+# Those that were imported before the emulated device was installed.
+_too_early: set[str] = set()
+
+
+def carry() -> None:
+    _too_early.update(name for name in _TITLES if sys.modules.get(name))
+    if not _machine_obstacle():
+        # A torch for another CUDA would call the same names with other arguments.
+        loader.load_runtime(hides_real_one=not (importlib.util.find_spec("torch") and obstacle("torch")))
+    for name in _TITLES:
+        wrapt.register_post_import_hook(_start, name)
+    wrapt.register_post_import_hook(_start_triton, "triton")
+
+
+def obstacle(library: str) -> str | None:
+    """Why the installed `torch` or `cupy` cannot run on the emulated device, and what to do about it."""
+    if reason := _machine_obstacle():
+        return reason
+    built_for = _torch_cuda() if library == "torch" else _cupy_cuda()
+    if built_for != _CUDA:
+        build = f"is built for CUDA {built_for}" if built_for else "is not a build for CUDA"
+        return f"it {build}. Install a build for CUDA {_CUDA} ({_INSTALL[library]}), and restart Python."
+    if library in _too_early:
+        return f"it was imported first. Restart Python, and call cgi.emulator.install() before `import {library}`."
+    return None
+
+
+def _machine_obstacle() -> str | None:
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return f"that needs x86-64 Linux, and this is {platform.machine()}. Use such a machine or container, or a GPU."
+    if contexts.machine.driver_version < 1000 * _CUDA:
+        return f"that needs a driver for CUDA {_CUDA}. Restart Python, and leave driver_version out."
+    return None
+
+
+def _torch_cuda() -> int | None:
+    """Read from its files, since it must be known before torch is imported."""
+    spec = importlib.util.find_spec("torch")
+    version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
+    text = version_file.read_text() if version_file and version_file.exists() else ""
+    found = re.search(r"""^cuda\b.*= *['"](\d+)""", text, re.MULTILINE)
+    return int(found[1]) if found else None
+
+
+def _cupy_cuda() -> int | None:
+    return next((major for major in (13, 12, 11) if any(metadata.distributions(name=f"cupy-cuda{major}x"))), None)
+
+
+def _start(module: types.ModuleType) -> None:
+    library = module.__name__
+    reason = obstacle(library)
+    if reason is None:
+        try:
+            importlib.import_module(f".{library}_kernels", __name__).install()
+        except Exception as error:
+            reason = f"setting this version up failed ({type(error).__name__}: {error}). Try an earlier one."
+    if reason:
+        message = f"{_TITLES[library]} cannot run on the emulated device: {reason} cuda.bindings code still can."
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _start_triton(module: types.ModuleType) -> None:
+    if not obstacle("torch"):
+        # Triton links its launchers against the driver.
+        os.environ["TRITON_LIBCUDA_PATH"] = str(loader.paths[loader.DRIVER].parent)
+        importlib.import_module(".triton_kernels", __name__).install()

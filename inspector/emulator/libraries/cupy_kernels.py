@@ -1,0 +1,108 @@
+"""Give CuPy's ufuncs and plain reductions values: NumPy's function of the same name runs on the launch's arguments."""
+
+import functools
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import wrapt
+from cupy._core import _accelerator
+from cupy.cuda import compiler
+from cupy_backends.cuda.api import runtime
+
+from .. import memory
+from ..computations import Computation, Launch
+from ..modules import Module
+from ..runtime.redirect import redirect
+
+_SIGNATURE = re.compile(r'extern "C" __global__ void (cupy_(\w+?)(?:__\w+)?)\(([^)]*)\)')
+_PARAMETER = re.compile(r"(const )?(?:CArray<(.+?), (\d+), \d, \d>|(CIndexer)<[^>]*>|([\w <>:]+?)) (\w+)(?:, |$)")
+_TYPES = {
+    "bool": "?",
+    "signed char": "i1",
+    "unsigned char": "u1",
+    "short": "i2",
+    "unsigned short": "u2",
+    "int": "i4",
+    "unsigned int": "u4",
+    "long long": "i8",
+    "unsigned long long": "u8",
+    "float16": "f2",
+    "float": "f4",
+    "double": "f8",
+    "complex<float>": "c8",
+    "complex<double>": "c16",
+}
+_REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "nansum", "count_nonzero")
+# Each is given the output, for its shape, and then the inputs.
+_NOT_UFUNCS: dict[str, Callable[..., Any]] = {
+    "copy": lambda out, source: source,
+    "fill": lambda out, value: value,
+    "where": lambda out, *inputs: np.where(*inputs),
+    "clip": lambda out, *inputs: np.clip(*inputs),
+    "arange": lambda out, start, step: start + np.arange(out.size).reshape(out.shape) * step,
+    "linspace": lambda out, start, step: start + np.arange(out.size).reshape(out.shape) * step,
+}
+
+
+def install() -> None:
+    redirect(runtime)
+    # CUB has a runtime of its own built in.
+    _accelerator.set_routine_accelerators([])
+    _accelerator.set_reduction_accelerators([])
+    wrapt.wrap_function_wrapper(compiler, "_compile_module_with_cache", _compile)
+
+
+def _compile(wrapped: Callable[..., Any], instance: None, args: Any, kwargs: Any) -> Any:
+    module = wrapped(*args, **kwargs)
+    if (found := _SIGNATURE.search(args[0])) and module.ptr:
+        symbol, name, parameters = found[1], found[2], _PARAMETER.findall(found[3])
+        is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
+        if is_known and all(indexer or _dtype(element or scalar) for _, element, _, indexer, scalar, _ in parameters):
+            Module.from_handle(module.ptr).functions[symbol].computation = _NumPyCall(name, parameters)
+    return module
+
+
+def _dtype(c_type: str) -> str | None:
+    return _TYPES.get(c_type.removeprefix("thrust::"))
+
+
+class _NumPyCall(Computation):
+    def __init__(self, name: str, parameters: list[tuple[str, ...]]) -> None:
+        super().__init__(name)
+        self._parameters = parameters
+
+    def run(self, launch: Launch) -> None:
+        inputs: dict[str, Any] = {}
+        outputs: list[np.ndarray] = []
+        for (const, element, ndim, indexer, scalar, name), raw in zip(self._parameters, launch.arguments, strict=True):
+            if element:
+                array = _array(raw, np.dtype(_dtype(element)), int(ndim))
+                inputs.update({name: array}) if const else outputs.append(array)
+            elif not indexer and name != "_block_stride":
+                inputs[name] = np.frombuffer(raw, _dtype(scalar))[0]
+        where = inputs.pop("_raw__where", True)
+        for output, result in zip(outputs, self._results(list(inputs.values()), outputs[0]), strict=True):
+            np.copyto(output, result, "unsafe", where)
+
+    def _results(self, inputs: list[Any], output: np.ndarray) -> tuple[Any, ...]:
+        if self.name in _REDUCTIONS:
+            # The axes to reduce come first.
+            return (getattr(np, self.name)(inputs[0].reshape(-1, output.size), axis=0).reshape(output.shape),)
+        function = (
+            functools.partial(_NOT_UFUNCS[self.name], output) if self.name in _NOT_UFUNCS else getattr(np, self.name)
+        )
+        result = function(*inputs)
+        return result if isinstance(result, tuple) else (result,)
+
+
+def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:
+    """A CArray is the address, the size, and then the shape and the strides."""
+    address, _, *layout = struct.unpack_from(f"<Q{1 + 2 * ndim}q", raw)
+    shape, strides = layout[:ndim], layout[ndim:]
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    data = memory.device_bytes(address - before, sum(map(abs, reaches)) + dtype.itemsize)
+    return np.ndarray(shape, dtype, data, before, strides)

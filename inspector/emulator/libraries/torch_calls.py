@@ -1,0 +1,201 @@
+"""One call of a torch operator, kept as its kernels keep it: addresses, layouts and scalars, and no tensor."""
+
+import functools
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from .. import memory
+from ..computations import Computation, FailedAssertion, Launch
+from ..work import Memcpy
+from . import torch_random
+from .torch_cuda_only import replacement
+
+_NARROW = (torch.float16, torch.bfloat16)
+# Their results depend on the exact type, or they only move values.
+_KEEP_THEIR_TYPE = re.compile(r"copy_|fill_|uniform_|random_|bernoulli|exponential_|cat$|index|_index|gather|scatter")
+# What the CPU raises where a kernel on a GPU has an assert.
+_ASSERTION = re.compile(
+    r"out of (range|bounds)|should be between|invalid multinomial|probability tensor", re.IGNORECASE
+)
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+# A kernel that is called directly refuses a number where it takes a tensor, as in x + 1, unless the call is made from
+# inside an operator of `prims`. This one does nothing but make it.
+_pending: Any = threading.local()
+_prims = torch.library.Library("prims", "FRAGMENT")
+_prims.define("emulator_call() -> ()")
+
+
+def _make_pending_call() -> None:
+    __tracebackhide__ = True
+    call, results = _pending.call
+    results.append(call())
+
+
+_prims.impl("emulator_call", _make_pending_call, "CompositeExplicitAutograd")
+
+
+def call_kernel(op: Any, kernel: Any, keys: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    __tracebackhide__ = True
+    given = by_name(op, args, kwargs)
+    if not any(isinstance(given.get(name), int | float | complex) for name in _tensor_arguments(op)):
+        return kernel.call_boxed(keys, *args, **kwargs)
+    results: list[Any] = []
+    _pending.call = functools.partial(kernel.call_boxed, keys, *args, **kwargs), results
+    try:
+        torch.ops.prims.emulator_call.default()
+    finally:
+        _pending.call = None
+    return results.pop()
+
+
+@functools.cache
+def _tensor_arguments(op: Any) -> list[str]:
+    return [each.name for each in op._schema.arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
+
+
+def by_name(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((argument.name for argument in op._schema.arguments), args, strict=False), **kwargs)
+
+
+@functools.cache
+def on_cpu(op: Any) -> Callable[..., Any]:
+    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
+        raise NotImplementedError("torch has it only for CUDA")
+    kernel = torch.library.get_kernel(op, "CPU")
+    return lambda *args, **kwargs: call_kernel(op, kernel, _CPU, args, kwargs)
+
+
+class _Operand:
+    """A tensor as a kernel sees it."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.address, self.dtype = tensor.data_ptr(), tensor.dtype
+        self.shape, self.strides = tuple(tensor.shape), tensor.stride()
+        self.is_conj, self.is_neg = tensor.is_conj(), tensor.is_neg()
+
+    def view(self) -> Any:
+        if 0 in self.shape:
+            return torch.empty(self.shape, dtype=self.dtype, device="cpu")
+        count = 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        raw = memory.device_bytes(self.address, count * self.dtype.itemsize)
+        view = torch.frombuffer(raw, dtype=self.dtype).as_strided(self.shape, self.strides)
+        view = view.conj() if self.is_conj else view
+        return view._neg_view() if self.is_neg else view
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        # A CPU tensor's value goes into the kernel's arguments.
+        return _Operand(value) if value.is_cuda else value.detach().clone()
+    if isinstance(value, list | tuple):
+        return [_frozen(each) for each in value]
+    return (
+        torch.device("cpu")
+        if isinstance(value, torch.device)
+        else None
+        if isinstance(value, torch.Generator)
+        else value
+    )
+
+
+class OperatorCall(Computation):
+    """The work of an operator's last kernel."""
+
+    def __init__(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
+        super().__init__(str(op.overloadpacket))
+        self.op = op
+        self.random_state: torch_random.State | None = None
+        # The operator's own copies that follow its last kernel in a graph.
+        self.later_copies: list[Memcpy] = []
+        self._arguments = {name: _frozen(value) for name, value in by_name(op, args, kwargs).items()}
+        self._outputs = [
+            _frozen(each) if isinstance(each, torch.Tensor) and each.is_cuda else None for each in tree_leaves(result)
+        ]
+
+    @property
+    def works(self) -> bool:
+        has_cpu_form = torch._C._dispatch_has_computed_kernel_for_dispatch_key(self.op.name(), "CPU")
+        return super().works and (has_cpu_form or replacement(self.op) is not None)
+
+    def run(self, launch: Launch) -> None:
+        widened: list[tuple[Any, Any]] = []
+        arguments = {
+            name: self._thawed(value, widened if name in _written(self.op) else [])
+            for name, value in self._arguments.items()
+        }
+        if self.random_state:
+            arguments["generator"] = self.random_state.generator()
+        results = self._compute(arguments)
+        for view, wide in widened:
+            view.copy_(wide)
+        for output, value in zip(self._outputs, tree_leaves(results), strict=False):
+            # Some outputs are scratch for the backward pass, which the CPU's form leaves empty.
+            view = output.view() if output and value is not None else None
+            if view is not None and value.numel() == view.numel() and value.data_ptr() != view.data_ptr():
+                view.copy_(value.reshape(view.shape))
+        for copy in reversed(self.later_copies):
+            # It would overwrite the result with a temporary that no kernel filled.
+            if not any(copy.on_host):
+                source, target = (
+                    memory.device_bytes(side.device, copy.params.width) for side in (copy.params.src, copy.params.dst)
+                )
+                source[:] = target
+
+    def _compute(self, arguments: dict[str, Any]) -> Any:
+        try:
+            return (replacement(self.op) or on_cpu(self.op))(**arguments)
+        except (IndexError, RuntimeError) as error:
+            if self.name == "aten._assert_async" or _ASSERTION.search(str(error)):
+                raise FailedAssertion from error
+            raise
+
+    def _thawed(self, value: Any, widened: list[tuple[Any, Any]]) -> Any:
+        """Half precision is computed in float32, as on a GPU. `widened` gets each view with its wider copy."""
+        if isinstance(value, list):
+            return [self._thawed(each, widened) for each in value]
+        if isinstance(value, torch.dtype) and value in _NARROW and _widens(self.op):
+            return torch.float32
+        if not isinstance(value, _Operand):
+            return value
+        view = value.view()
+        if view.dtype in _NARROW and _widens(self.op):
+            widened.append((view, view.float()))
+            return widened[-1][1]
+        return view
+
+
+class EarlierStep(Computation):
+    """Any other kernel of the operator. The last one does its work too."""
+
+    def __init__(self, call: OperatorCall) -> None:
+        super().__init__(call.name)
+        self._call = call
+
+    @property
+    def works(self) -> bool:
+        return self._call.works
+
+    def run(self, launch: Launch) -> None:
+        pass
+
+
+@functools.cache
+def _widens(op: Any) -> bool:
+    return torch.Tag.pointwise not in op.tags and not _KEEP_THEIR_TYPE.match(op.overloadpacket.__name__)
+
+
+@functools.cache
+def _written(op: Any) -> set[str]:
+    """Batch norm's schema does not say that it writes its running statistics."""
+    arguments = op._schema.arguments
+    return {
+        each.name
+        for each in arguments
+        if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
+    }

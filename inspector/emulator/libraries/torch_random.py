@@ -1,0 +1,78 @@
+"""Random numbers that follow the CUDA generator's seed and offset. They are not the numbers that a GPU draws."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import memory
+from ..work import Kernel
+
+# at::PhiloxCudaState: the seed and the offset or pointers to them, the offset inside the graph, and whether captured.
+_PHILOX = struct.Struct("<QQQ?")
+
+
+@dataclass(frozen=True)
+class State:
+    """In a graph, `seed` and `offset` are addresses that torch fills before each replay."""
+
+    seed: int
+    offset: int
+    offset_in_graph: int | None = None
+
+    def generator(self) -> "PhiloxGenerator":
+        if self.offset_in_graph is None:
+            return generator_at(self.seed, self.offset)
+        seed, offset = (int(memory.device_bytes(each, 8).view("<u8")[0]) for each in (self.seed, self.offset))
+        return generator_at(seed, offset + self.offset_in_graph)
+
+
+class PhiloxGenerator(torch.Generator):
+    """A CPU generator that remembers the state that it stands for, since attention hands that on to its backward."""
+
+    philox: tuple[int, int]
+
+
+def generator_at(seed: int, offset: int) -> PhiloxGenerator:
+    generator = PhiloxGenerator()
+    generator.philox = (seed % 2**64, offset % 2**64)
+    generator.manual_seed(zlib.crc32(struct.pack("<QQ", *generator.philox)))
+    return generator
+
+
+def _draws(op: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and "backward" not in op.name()
+
+
+def state_before(op: Any, args: Any, kwargs: dict[str, Any]) -> State | None:
+    """For an operator outside a capture."""
+    if not _draws(op) or torch._C._cuda_isCurrentStreamCapturing():
+        return None
+    given = (each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator))
+    generator = next(given, None) or torch.cuda.default_generators[0]
+    return State(generator.initial_seed(), generator.get_offset()) if generator.device.type == "cuda" else None
+
+
+def captured_state(op: Any, kernels: list[Kernel]) -> State | None:
+    """Read from the kernels' own arguments."""
+    if not _draws(op):
+        return None
+    for kernel in kernels:
+        # Where it is not an argument of its own, a struct's padding may hold an older one too.
+        own = [raw for raw in kernel.arguments if len(raw) == 32]
+        if states := [*_states_in(own)] or [*_states_in(kernel.arguments)]:
+            return max(states, key=lambda state: state.offset_in_graph or 0)
+    # Attention without dropout, say.
+    return State(0, 0)
+
+
+def _states_in(arguments: list[bytes]) -> Iterator[State]:
+    for raw in arguments:
+        for start in range(0, len(raw) - _PHILOX.size + 1, 8):
+            seed, offset, in_graph, _ = _PHILOX.unpack_from(raw, start)
+            is_captured = raw[start + _PHILOX.size - 1] == 1 and in_graph % 4 == 0 and in_graph < 2**40
+            if is_captured and seed != offset and memory.allocations.at(seed) and memory.allocations.at(offset):
+                yield State(seed, offset, in_graph)

@@ -1,0 +1,174 @@
+"""Give Triton's kernels values, Inductor's among them: Triton's own interpreter runs them on the launch's arguments."""
+
+import contextlib
+import functools
+import itertools
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import triton
+import triton.language as tl
+import wrapt
+from triton.language.extra import libdevice
+from triton.runtime import interpreter
+
+from .. import computations, memory
+from ..computations import Computation, FailedAssertion, Launch
+from ..modules import Function
+
+# libdevice's functions that torch has under another name.
+_TORCH_NAMES = {
+    "nearbyint": "round",
+    "rint": "round",
+    "llrint": "round",
+    "isfinited": "isfinite",
+    "finitef": "isfinite",
+}
+
+
+def install() -> None:
+    wrapt.wrap_function_wrapper(triton.compiler.CompiledKernel, "_init_handles", _load)
+    wrapt.wrap_function_wrapper(triton.compiler.ASTSource, "make_ir", _not_while_interpreting)
+    wrapt.wrap_function_wrapper(triton.runtime.jit.DependenciesFinder, "visit_FunctionDef", _not_while_interpreting)
+
+
+def _load(wrapped: Callable[..., None], kernel: Any, args: Any, kwargs: Any) -> None:
+    is_new = kernel.module is None
+    wrapped(*args, **kwargs)
+    if is_new and isinstance(kernel.src, triton.compiler.ASTSource):
+        Function.from_handle(kernel.function).computation = _Interpreted(kernel.src)
+
+
+def _not_while_interpreting(wrapped: Callable[..., Any], source: Any, args: Any, kwargs: Any) -> Any:
+    """The compiler must not meet the language as the interpreter patches it."""
+    with computations.running:
+        return wrapped(*args, **kwargs)
+
+
+class _Interpreted(Computation):
+    def __init__(self, source: Any) -> None:
+        super().__init__(source.name)
+        self._source = source
+
+    def run(self, launch: Launch) -> None:
+        function, builder = _rewritten(self._source.fn.fn), interpreter.interpreter_builder
+        with _interpreting():
+            arguments = dict(self._arguments(launch.arguments))
+            builder.set_grid_dim(*launch.grid)
+            for index in itertools.product(*map(range, launch.grid)):
+                builder.set_grid_idx(*index)
+                function(**arguments)
+
+    def _arguments(self, given: list[bytes]) -> Iterator[tuple[str, Any]]:
+        """The compiler has taken the constants out of the kernel's parameters."""
+        remaining = iter(given)
+        for index, name in enumerate(self._source.fn.arg_names):
+            kind = self._source.signature.get(name, "constexpr")
+            if kind == "constexpr":
+                value = self._source.constants[index,]
+                is_declared = self._source.fn.params[index].is_constexpr
+                yield name, value if is_declared else interpreter._implicit_cvt(value)
+            else:
+                dtype = tl.str_to_ty(kind, None)
+                data = np.frombuffer(next(remaining), interpreter._get_np_dtype(dtype), 1).copy()
+                yield name, tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+
+
+@functools.cache
+def _rewritten(plain: Any) -> Callable[..., Any]:
+    """With globals of its own, because the interpreter adds to them."""
+    function = types.FunctionType(plain.__code__, dict(plain.__globals__), None, plain.__defaults__, plain.__closure__)
+    function.__annotations__ = plain.__annotations__
+    rewriter = interpreter.FunctionRewriter(function)
+    # Its own way would compile the function's key, which fails while the language is patched.
+    rewriter._get_jit_fn_file_line = lambda: (plain.__code__.co_filename, plain.__code__.co_firstlineno)
+    return rewriter.rewrite_ast()
+
+
+@contextlib.contextmanager
+def _interpreting() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        # It patches the `tl` that it finds among a function's globals.
+        stack.callback(interpreter._patch_lang(_call).restore)
+        replacements = [
+            (interpreter, "_interpreter", _DeviceMemory(interpreter._interpreter)),
+            (triton.JITFunction, "__call__", _call),
+            (tl, "device_assert", _assert),
+            *((libdevice, name, _math(name)) for name in _math_names()),
+        ]
+        for owner, name, replacement in replacements:
+            stack.enter_context(mock.patch.object(owner, name, replacement))
+        yield
+
+
+def _call(jitted: Any, *args: Any, **kwargs: Any) -> Any:
+    return _rewritten(jitted.fn)(*args, **kwargs)
+
+
+def _assert(condition: Any, message: str = "", mask: Any = None) -> None:
+    holds = interpreter.interpreter_semantic.to_tensor(condition).handle.data
+    if not np.all(holds if mask is None else holds | ~mask.handle.data):
+        raise FailedAssertion
+
+
+@functools.cache
+def _math_names() -> list[str]:
+    import torch
+
+    return [name for name in vars(libdevice) if name[0] != "_" and hasattr(torch, _TORCH_NAMES.get(name, name))]
+
+
+def _math(name: str) -> Callable[..., Any]:
+    """The interpreter lacks libdevice."""
+
+    def call(*args: Any) -> Any:
+        import torch
+
+        tensors = [interpreter.interpreter_semantic.to_tensor(each) for each in args]
+        inputs = (torch.from_numpy(np.array(each)) for each in np.broadcast_arrays(*(t.handle.data for t in tensors)))
+        values = getattr(torch, _TORCH_NAMES.get(name, name))(*inputs).numpy()
+        dtype = tl.int1 if values.dtype == bool else tl.int64 if name == "llrint" else tensors[0].dtype
+        handle = interpreter.TensorHandle(values.astype(interpreter._get_np_dtype(dtype)), dtype)
+        is_block = any(each.type.is_block() for each in tensors)
+        return tl.tensor(handle, tl.block_type(dtype, list(values.shape)) if is_block else dtype)
+
+    return call
+
+
+class _DeviceMemory:
+    """The interpreter's loads, stores and atomics, on the host memory behind the device's addresses."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def load(self, pointers: np.ndarray, mask: np.ndarray, other: np.ndarray, dtype: Any) -> np.ndarray:
+        return self._real.load(_on_host(pointers, mask, other.itemsize), mask, other, dtype)
+
+    def store(self, pointers: np.ndarray, values: np.ndarray, mask: np.ndarray) -> None:
+        self._real.store(_on_host(pointers, mask, values.itemsize), values, mask)
+
+    def atomic_rmw(self, operation: Any, pointers: np.ndarray, values: np.ndarray, mask: np.ndarray, order: Any) -> Any:
+        return self._real.atomic_rmw(operation, _on_host(pointers, mask, values.itemsize), values, mask, order)
+
+    def atomic_cas(self, pointers: np.ndarray, expected: np.ndarray, values: np.ndarray, order: Any) -> Any:
+        return self._real.atomic_cas(_on_host(pointers, True, values.itemsize), expected, values, order)
+
+
+def _on_host(pointers: np.ndarray, mask: Any, itemsize: int) -> np.ndarray:
+    used = np.broadcast_to(mask, pointers.shape).astype(bool)
+    if not used.any():
+        return pointers
+    first, last = int(pointers[used].min()), int(pointers[used].max())
+    try:
+        return pointers - np.uint64(first) + np.uint64(memory.device_bytes(first, last + itemsize - first).ctypes.data)
+    except memory.Fault:
+        # They may point into several buffers.
+        moved = np.zeros(pointers.shape, np.uint64)
+        moved[used] = [memory.device_bytes(each, itemsize).ctypes.data for each in pointers[used].tolist()]
+        return moved

@@ -1,0 +1,175 @@
+"""The runtime API, on top of the emulator's driver functions. Most of its error codes are the driver's."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+
+from .. import abi, capture, contexts, entry_points, hardware, memory, work
+from ..abi import Code, MemoryType
+from ..calls import device, graph, launch, stream
+from ..calls import memory as memory_calls
+from ..entry_points import CallT, Int, Out, OutInt, Uint, entry
+from ..handles import Failure, require
+from ..streams import Stream
+
+_PROPERTIES_BYTES, _TOTAL_MEMORY_OFFSET = 1008, 288
+_H, _D, _U = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
+# The source's and the destination's type for each cudaMemcpyKind.
+_COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
+# Those that take the same arguments as a driver function.
+_SAME: dict[str, Callable[..., None]] = {
+    "cudaDeviceGetAttribute": device.cuDeviceGetAttribute,
+    "cudaDeviceGetStreamPriorityRange": device.cuCtxGetStreamPriorityRange,
+    "cudaDeviceSynchronize": device.cuCtxSynchronize,
+    "cudaDriverGetVersion": device.cuDriverGetVersion,
+    "cudaEventCreateWithFlags": stream.cuEventCreate,
+    "cudaEventDestroy": stream.cuEventDestroy,
+    "cudaEventElapsedTime": stream.cuEventElapsedTime,
+    "cudaEventQuery": stream.cuEventQuery,
+    "cudaEventRecord": stream.cuEventRecord,
+    "cudaEventRecordWithFlags": stream.cuEventRecordWithFlags,
+    "cudaEventSynchronize": stream.cuEventSynchronize,
+    "cudaFree": memory_calls.cuMemFree,
+    "cudaFreeAsync": memory_calls.cuMemFreeAsync,
+    "cudaFreeHost": memory_calls.cuMemFreeHost,
+    "cudaFuncSetAttribute": device.tuning_makes_no_difference,
+    "cudaGraphDebugDotPrint": graph.cuGraphDebugDotPrint,
+    "cudaGraphDestroy": graph.cuGraphDestroy,
+    "cudaGraphExecDestroy": graph.cuGraphExecDestroy,
+    "cudaGraphGetNodes": graph.cuGraphGetNodes,
+    "cudaGraphInstantiate": graph.cuGraphInstantiateWithFlags,
+    "cudaGraphInstantiateWithFlags": graph.cuGraphInstantiateWithFlags,
+    "cudaGraphLaunch": graph.cuGraphLaunch,
+    "cudaGraphRetainUserObject": graph.cuGraphRetainUserObject,
+    "cudaGraphUpload": graph.cuGraphUpload,
+    "cudaHostAlloc": memory_calls.cuMemAllocHost,
+    "cudaHostRegister": memory_calls.cuMemHostRegister,
+    "cudaHostUnregister": memory_calls.cuMemFreeHost,
+    "cudaLaunchHostFunc": launch.cuLaunchHostFunc,
+    "cudaMalloc": memory_calls.cuMemAlloc,
+    "cudaMallocAsync": memory_calls.cuMemAllocAsync,
+    "cudaMallocManaged": memory_calls.cuMemAllocManaged,
+    "cudaMemGetInfo": memory_calls.cuMemGetInfo,
+    "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": launch.cuOccupancyMaxActiveBlocksPerMultiprocessor,
+    "cudaRuntimeGetVersion": device.cuDriverGetVersion,
+    "cudaStreamBeginCapture": stream.cuStreamBeginCapture,
+    "cudaStreamCreateWithFlags": stream.cuStreamCreate,
+    "cudaStreamCreateWithPriority": stream.cuStreamCreateWithPriority,
+    "cudaStreamDestroy": stream.cuStreamDestroy,
+    "cudaStreamEndCapture": stream.cuStreamEndCapture,
+    "cudaStreamGetCaptureInfo": stream.capture_info,
+    "cudaStreamGetFlags": stream.cuStreamGetFlags,
+    "cudaStreamGetPriority": stream.cuStreamGetPriority,
+    "cudaStreamIsCapturing": stream.cuStreamIsCapturing,
+    "cudaStreamQuery": stream.cuStreamQuery,
+    "cudaStreamSynchronize": stream.cuStreamSynchronize,
+    "cudaStreamWaitEvent": stream.cuStreamWaitEvent,
+    "cudaThreadExchangeStreamCaptureMode": stream.cuThreadExchangeStreamCaptureMode,
+    "cudaUserObjectCreate": graph.cuUserObjectCreate,
+    "cudaUserObjectRelease": graph.cuUserObjectRelease,
+}
+
+
+class _ThreadState(threading.local):
+    last_error = Code.SUCCESS
+
+
+_thread = _ThreadState()
+
+
+def runtime_call(*names: str) -> Callable[[CallT], CallT]:
+    """As `entry`, but the call makes the primary context current, and its error stays until it is asked for."""
+    return entry(*names, around=_as_the_runtime)
+
+
+def _as_the_runtime(call: Callable[[], None]) -> None:
+    contexts.machine.initialized = True
+    if not contexts.thread.stack:
+        contexts.thread.stack.append(contexts.primary(0))
+    try:
+        call()
+    except Failure as failure:
+        if failure.code != Code.NOT_READY:
+            _thread.last_error = failure.code
+        raise
+
+
+for _name, _function in _SAME.items():
+    runtime_call(_name)(_function)
+
+
+@entry()
+def cudaPeekAtLastError() -> None:
+    require(not _thread.last_error, _thread.last_error)
+
+
+@entry()
+def cudaGetLastError() -> None:
+    error, _thread.last_error = _thread.last_error, Code.SUCCESS
+    require(not error, error)
+
+
+@runtime_call()
+def cudaGetDeviceCount(out: OutInt) -> None:
+    out.set(1)
+
+
+@runtime_call()
+def cudaSetDevice(ordinal: Int) -> None:
+    require(ordinal == 0, Code.INVALID_DEVICE)
+
+
+@runtime_call()
+def cudaGetDeviceProperties(out: int, ordinal: Int) -> None:
+    ctypes.memmove(out, contexts.DEVICE_NAME.encode().ljust(_PROPERTIES_BYTES, b"\0"), _PROPERTIES_BYTES)
+    Out(out + _TOTAL_MEMORY_OFFSET).set(memory.CAPACITY_BYTES)
+    for limit in hardware.LIMITS.values():
+        OutInt(out + limit.offset).set(limit.value)
+
+
+@runtime_call()
+def cudaGetDriverEntryPointByVersion(name: bytes, out: Out, version: Uint, flags: int, status: OutInt) -> None:
+    # torch insists on finding functions that it then never calls.
+    out.set(entry_points.resolve(name, version) or entry_points.resolve(b"emulatorNotSupported", 0) or 0)
+    status.set(0)
+
+
+def _copy(dst: int, src: int, nbytes: int, kind: int) -> work.Memcpy:
+    src_type, dst_type = _COPY_KINDS[kind]
+    return work.Memcpy.linear(dst, dst_type, src, src_type, nbytes)
+
+
+@runtime_call()
+def cudaMemcpy(dst: int, src: int, nbytes: int, kind: Int) -> None:
+    if nbytes:
+        memory_calls.run_now(_copy(dst, src, nbytes, kind))
+
+
+@runtime_call()
+def cudaMemcpyAsync(dst: int, src: int, nbytes: int, kind: Int, on: Stream) -> None:
+    if nbytes:
+        memory_calls.submit_copy(on, _copy(dst, src, nbytes, kind))
+
+
+@runtime_call()
+def cudaMemset(dst: int, value: Uint, nbytes: int) -> None:
+    if nbytes:
+        memory_calls.run_now(work.Memset(abi.MemsetParams(dst, 0, value, 1, nbytes, 1)))
+
+
+@runtime_call()
+def cudaMemsetAsync(dst: int, value: Uint, nbytes: int, on: Stream) -> None:
+    if nbytes:
+        capture.submit(on, work.Memset(abi.MemsetParams(dst, 0, value, 1, nbytes, 1)))
+
+
+@runtime_call()
+def cudaPointerGetAttributes(out: int, address: int) -> None:
+    allocation = memory.allocations.at(address)
+    OutInt(out).fill([allocation.type, 0] if allocation else [0, -2])
+    Out(out + 8).fill([address, address])
+
+
+@runtime_call()
+def cudaStreamGetDevice(on: Stream, out: OutInt) -> None:
+    out.set(on.context.device)

@@ -1,0 +1,81 @@
+"""Launching the kernels that are compiled into a library, as torch's are."""
+
+import functools
+import threading
+from typing import Any
+
+from .. import abi, contexts, cubins, hardware
+from ..calls.launch import launch
+from ..computations import Missing
+from ..entry_points import Out, OutInt, entry
+from ..modules import Function, Module
+from ..streams import Stream
+from .calls import runtime_call
+
+# For the address of each kernel's stub on the host: its fat binary, and its name.
+_registered: dict[int, tuple[int, bytes]] = {}
+_thread: Any = threading.local()
+
+
+@functools.cache
+def built_in_module() -> Module:
+    module = Module(contexts.primary(0))
+    module.give_to_caller()
+    return module
+
+
+@functools.cache
+def _function(stub: int) -> Function:
+    fatbin, name = _registered[stub]
+    function = Function(built_in_module(), name.decode(), cubins.layouts_in_fatbin(fatbin)[name.decode()])
+    function.computation = Missing(function.name)
+    return function
+
+
+@entry("__cudaRegisterFunction")
+def _register(fatbin: Out, stub: int, device_function: int, name: bytes) -> None:
+    _registered[stub] = fatbin.get(), name
+
+
+@entry("__cudaGetKernel")
+def _get_kernel(out: Out, stub: int) -> None:
+    out.set(stub)
+
+
+@entry("__cudaPushCallConfiguration")
+def _push(grid_xy: int, grid_z: int, block_xy: int, block_z: int, shared_bytes: int, stream: int) -> None:
+    _thread.configuration = _dim3(grid_xy, grid_z), _dim3(block_xy, block_z), shared_bytes, stream
+
+
+@entry("__cudaPopCallConfiguration")
+def _pop(grid: OutInt, block: OutInt, shared_bytes: Out, stream: Out) -> None:
+    for out, size in zip((grid, block), _thread.configuration, strict=False):
+        out.fill(size)
+    shared_bytes.set(_thread.configuration[2])
+    stream.set(_thread.configuration[3])
+
+
+def _dim3(xy: int, z: int) -> tuple[int, int, int]:
+    """A dim3 comes in two registers."""
+    return xy & 0xFFFF_FFFF, xy >> 32, z & 0xFFFF_FFFF
+
+
+@runtime_call("cudaLaunchKernel", "__cudaLaunchKernel")
+def _launch(
+    stub: int, grid_xy: int, grid_z: int, block_xy: int, block_z: int, args: int, shared_bytes: int, stream: Stream
+) -> None:
+    launch(stream, {}, _function(stub), _dim3(grid_xy, grid_z), _dim3(block_xy, block_z), shared_bytes, args, 0)
+
+
+@runtime_call()
+def cudaLaunchKernelExC(config: abi.LaunchConfig, stub: int, args: int) -> None:
+    # The runtime's struct has a size_t where the driver's has an int and padding.
+    size = (config.grid, config.block, config.shared_bytes)
+    launch(Stream.from_handle(config.stream), {}, _function(stub), *size, args, 0)
+
+
+@entry()
+def cudaFuncGetAttributes(out: int) -> None:
+    """Its sizes of memory, threads in a block, registers, and the versions of PTX and of the binary."""
+    Out(out).fill([0, 0, 0])
+    OutInt(out + 24).fill([*hardware.FUNCTION_ATTRIBUTES.values(), 90, 90])
