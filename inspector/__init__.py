@@ -7,27 +7,52 @@ from .errors import CaptureError, FormatError, InspectorError, OptionError, Repl
 
 if TYPE_CHECKING:
     from . import emulator
+    from .analysis.comparison import NodeChange
     from .analysis.diff import Diff, diff
+    from .analysis.fields import FieldChange
+    from .api.adopt import adopt
+    from .api.capture import capture
+    from .api.graph import LiveGraph
+    from .capturing.current import stream
+    from .capturing.options import CaptureOptions
+    from .debug.profile import Profile
+    from .debug.stepping import Position
+    from .debug.verify import Difference, Verification
     from .formats.files import load
-    from .live.adoption import adopt
-    from .live.capture import capture
-    from .live.graph import LiveGraph, UpdateResult
-    from .live.running import stream
-    from .model.findings import Finding
+    from .live.replay import Replay
+    from .live.update import UpdateResult
+    from .model.buffers import Buffer
+    from .model.findings import Finding, Report
+    from .model.location import Location
+    from .model.nodes import Argument, Node, Use
     from .model.snapshot import Snapshot
 
 __version__ = "0.1.0"
 __all__ = [
+    "Argument",
+    "Buffer",
     "CaptureError",
+    "CaptureOptions",
     "Diff",
+    "Difference",
+    "FieldChange",
     "Finding",
     "FormatError",
     "InspectorError",
     "LiveGraph",
+    "Location",
+    "Node",
+    "NodeChange",
     "OptionError",
+    "Position",
+    "Profile",
+    "Replay",
     "ReplayError",
+    "Report",
     "Snapshot",
     "UpdateResult",
+    "Use",
+    "Verification",
     "adopt",
     "capture",
     "diff",
@@ -38,26 +63,42 @@ __all__ = [
 
 # Loaded on first use, so that importing the package loads no CUDA, IPython or widget code.
 _HOMES = {
+    "Argument": "model.nodes",
+    "Buffer": "model.buffers",
+    "CaptureOptions": "capturing.options",
     "Diff": "analysis.diff",
+    "Difference": "debug.verify",
+    "FieldChange": "analysis.fields",
     "Finding": "model.findings",
-    "LiveGraph": "live.graph",
+    "LiveGraph": "api.graph",
+    "Location": "model.location",
+    "Node": "model.nodes",
+    "NodeChange": "analysis.comparison",
+    "Position": "debug.stepping",
+    "Profile": "debug.profile",
+    "Replay": "live.replay",
+    "Report": "model.findings",
     "Snapshot": "model.snapshot",
-    "UpdateResult": "live.graph",
-    "adopt": "live.adoption",
-    "capture": "live.capture",
+    "UpdateResult": "live.update",
+    "Use": "model.nodes",
+    "Verification": "debug.verify",
+    "adopt": "api.adopt",
+    "capture": "api.capture",
     "diff": "analysis.diff",
     "load": "formats.files",
-    "stream": "live.running",
+    "stream": "capturing.current",
 }
 
+# Hidden from type checkers, for which it would make every misspelt name exist.
+if not TYPE_CHECKING:
 
-def __getattr__(name: str) -> Any:
-    if name == "emulator":
-        return importlib.import_module(".emulator", __name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
-    return value
+    def __getattr__(name: str) -> Any:
+        if name == "emulator":
+            return importlib.import_module(".emulator", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = value = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+        return value
 
 
 def __dir__() -> list[str]:

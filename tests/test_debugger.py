@@ -7,10 +7,10 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.critical_path import schedule
+from cudagraph_inspector.debug import numbers, saved_state
+from cudagraph_inspector.debug.timing import match_records
 from cudagraph_inspector.frameworks.cupti import Record
 from cudagraph_inspector.frameworks.values import Array
-from cudagraph_inspector.live.debug import numbers, state
-from cudagraph_inspector.live.debug.timing import match_records
 from cudagraph_inspector.model.nodes import new_node
 from support import recordings, settings
 from support.graphs import kernel, snapshot_of
@@ -83,7 +83,7 @@ def test_python_state_is_put_back_after_an_error_or_interrupt(nb, failure, raise
 
 def test_copies_that_would_not_fit_are_refused_before_anything_runs(nb, monkeypatch):
     graph = nb.capture("y.copy_(x)\nprint('ran')")
-    monkeypatch.setattr(state, "available_bytes", lambda: 2000)
+    monkeypatch.setattr(saved_state, "available_bytes", lambda: 2000)
     assert isinstance(nb.attempt("g.verify()"), cgi.InspectorError) and not graph.replays
     assert "of host memory" in nb.printed and "ran\n" not in nb.printed
 

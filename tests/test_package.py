@@ -9,6 +9,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import networkx as nx
 import pytest
 
 from support.notebook import run_python
@@ -24,9 +25,15 @@ ALLOWED = {
     "driver": {"model", "formats"},
     "rules": {"model", "analysis"},
     "render": {"model", "analysis", "formats"},
-    "live": {"model", "formats", "analysis", "driver", "frameworks", "rules"},
-    "widgets": {"model", "analysis", "render", "live"},
-    "magic": {"model", "formats", "analysis", "render", "live", "widgets"},
+    "variables": {"model", "driver", "frameworks"},
+    "memory": {"model", "analysis", "driver", "frameworks", "variables"},
+    "observe": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory"},
+    "capturing": {"model", "driver", "frameworks", "variables", "memory", "observe"},
+    "live": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory", "observe", "capturing"},
+    "debug": {"model", "formats", "analysis", "driver", "frameworks", "variables", "memory", "capturing", "live"},
+    "api": {"model", "driver", "frameworks", "rules", "variables", "memory", "capturing", "live", "debug"},
+    "widgets": {"model", "analysis", "render", "live", "debug", "api"},
+    "magic": {"model", "formats", "analysis", "render", "variables", "memory", "capturing", "live", "api", "widgets"},
     "cli": {"model", "formats", "analysis", "driver", "render", "__version__"},
 }
 # Snapshot's methods are the public way to the layers above it, which they import only when they are called.
@@ -62,14 +69,57 @@ def test_imports_flow_one_way(part):
     assert uses_bindings == (part == "driver")
 
 
+def test_no_two_modules_import_each_other():
+    graph = nx.DiGraph()
+    for path in (ROOT / "inspector").rglob("*.py"):
+        place = path.relative_to(ROOT / "inspector").with_suffix("").parts
+        if place[0] not in ("emulator", "model", "errors") and place[-1] != "__init__":
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.level:
+                    base = (*place[: len(place) - node.level], *filter(None, (node.module or "").split(".")))
+                    graph.add_edges_from((place, each) for each in (base, *((*base, a.name) for a in node.names)))
+    assert len(graph) > 100 and list(nx.simple_cycles(graph)) == []
+
+
+def test_only_the_adapters_and_the_emulator_know_torch():
+    pattern = re.compile(r"""^\s*(import|from) .*torch|modules(\.get\(|\[)"torch|"PyTorch"[^ ]""", re.MULTILINE)
+    knowing = {
+        path.relative_to(ROOT).parts[1] for path in ROOT.glob("inspector/*/**/*.py") if pattern.search(path.read_text())
+    }
+    # The model tells which library a kernel is from by its symbol.
+    assert knowing == {"frameworks", "emulator", "model"}
+
+
+def test_a_type_checker_catches_misspellings(tmp_path):
+    pytest.importorskip("mypy")
+    shutil.copytree(ROOT / "inspector", tmp_path / "cudagraph_inspector")
+    lines = ["cgi.capture(print, wramup=1)", "cgi.load('a').nodes[0]['gird']", "cgi.nonsense"]
+    lines += ["result: cgi.Verification = cgi.capture(print, warmup=1).verify()", "cgi.load('a').nodes[0]['grid']"]
+    (tmp_path / "use.py").write_text("\n".join(["import cudagraph_inspector as cgi", *lines]))
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--config-file",
+        ROOT / "pyproject.toml",
+        "--follow-imports=silent",
+        "use.py",
+    ]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"use.py:(\d): error", printed) == ["2", "3", "4"], printed
+
+
 def test_importing_loads_nothing_heavy_and_files_open_without_cuda():
     code = f"""
         print([name for name in ("cuda", "IPython", "torch", "ipywidgets", "networkx") if name in sys.modules])
+        import cudagraph_inspector.render.html
         sys.modules["cuda"] = sys.modules["cuda.bindings"] = None
         print(cgi.load({str(ROOT / "tests/recordings/torch_mlp.plain.dot.gz")!r}).to_svg().count('class="node '))
         print(cgi.capture(lambda: 42).output)
+        cgi.render.html.to_html(cgi.Snapshot())
+        print(hasattr(cgi, "widgets"))
     """
-    assert run_python(code, device=False).splitlines() == ["[]", "9", "42"]
+    assert run_python(code, device=False).splitlines() == ["[]", "9", "42", "False"]
 
 
 def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_graphviz(tmp_path):

@@ -6,10 +6,10 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples.toy import Array
-from cudagraph_inspector.frameworks.session import Observations
-from cudagraph_inspector.live.memory.holds import Hold
-from cudagraph_inspector.live.memory.scan import scan_variables
-from cudagraph_inspector.live.program import Variables
+from cudagraph_inspector.frameworks.observations import Observations
+from cudagraph_inspector.memory.holds import Hold
+from cudagraph_inspector.variables.scan import scan_variables
+from cudagraph_inspector.variables.scope import Variables
 from support.notebook import problems
 
 pytestmark = pytest.mark.libraries
@@ -25,7 +25,7 @@ STEP = compile("\nloss = model(x).square().mean()\nloss.backward()\nopt.step()",
 
 
 def test_modules_optimisers_and_gradients_get_their_names(torch, training):
-    from cudagraph_inspector.frameworks.pytorch_values import describe
+    from cudagraph_inspector.frameworks.pytorch.values import describe
 
     exec(STEP, training)
     found = scan_variables(Variables(training), ["model"])
@@ -37,7 +37,7 @@ def test_modules_optimisers_and_gradients_get_their_names(torch, training):
 
 
 def test_an_old_loss_is_detached_and_keeps_its_value(torch, training):
-    from cudagraph_inspector.frameworks.pytorch_values import without_autograd
+    from cudagraph_inspector.frameworks.pytorch.values import without_autograd
 
     loss = training["model"](training["x"]).sum()
     detached = without_autograd({"loss": loss, "step": 3})
@@ -67,7 +67,7 @@ def test_holds_follow_a_storage_through_its_views(torch):
 
 
 def test_tracking_and_watching_leave_torch_compile_alone(torch):
-    from cudagraph_inspector.frameworks.pytorch_operators import OperatorWatch
+    from cudagraph_inspector.frameworks.pytorch.operators import OperatorWatch
 
     torch._dynamo.reset()
     compiled_graphs, x, data = [], Array(4), torch.ones(4)

@@ -277,7 +277,7 @@ def test_nothing_is_claimed_of_a_kernel_that_computes_nothing(nb, cupy):
     assert "`halve`" in graph.snapshot.notes[0] and "equals" not in repr(result) and "`halve`" in repr(result)
     assert (result.ok, result.uncomputed) == (False, ["halve"]) and "bad" in result.not_compared
     assert "good" in result.compared and result.differences == result.unstable == []
-    search = cgi.live.graph.finish(graph.debugger.find_nan())
+    search = cgi.api.graph.finish(graph.debugger.find_nan())
     assert search.node is None and "incomplete" in search.message and "`halve`" in search.message
 
 
@@ -331,4 +331,4 @@ def test_a_preview_of_torch_counts_as_its_release(torch, monkeypatch):
     from cudagraph_inspector.frameworks import pytorch
 
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.12.0a0+git1234"))
-    assert pytorch.start(0).begins_with_default_stream
+    assert pytorch.LIBRARY.set_up(0).begins_with_default_stream

@@ -1,1 +1,1 @@
-"""The notebook panel. static/ has its JavaScript and CSS, which the exported page shares."""
+"""The notebook panel. static/ connects it to the viewer in render/static, which the exported page shares."""

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from importlib import resources
 from typing import Any
 
 import anywidget
@@ -17,9 +18,15 @@ from ..render.layout import engine
 from ..render.marks import Marks
 
 
+def _own_file(name: str) -> str:
+    return resources.files(__package__).joinpath("static", name).read_text(encoding="utf-8")
+
+
 class Canvas(anywidget.AnyWidget):
-    _esm = viewer_script("widget.js")
-    _css = svg.style() + static_file("viewer.css") + static_file("panel.css")
+    """The widget that holds the picture, and passes the browser's requests to an `Explorer`."""
+
+    _esm = viewer_script(_own_file("widget.js"))
+    _css = svg.style() + static_file("viewer.css") + _own_file("panel.css")
 
     token = traitlets.Unicode().tag(sync=True)
     svg = traitlets.Unicode().tag(sync=True)
@@ -49,7 +56,7 @@ class Canvas(anywidget.AnyWidget):
         """A snapshot of the graph that is already shown keeps its open folds."""
 
         def job() -> None:
-            if self._explorer and self._explorer.snapshot.graph is snapshot.graph:
+            if self._explorer and self._explorer.snapshot.identity == snapshot.identity:
                 self._explorer.report = report
                 return
             self._explorer, self._drawn = Explorer(snapshot, report), None

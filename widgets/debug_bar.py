@@ -4,13 +4,13 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from ..api.graph import LiveGraph
+from ..debug.first_nan import NanSearch
+from ..debug.profile import Profile
+from ..debug.stepping import Position
+from ..debug.target import Work
+from ..debug.verify import Verification
 from ..errors import InspectorError
-from ..live.debug.bench import Work
-from ..live.debug.first_nan import NanSearch
-from ..live.debug.profile import Profile
-from ..live.debug.stepping import Position
-from ..live.debug.verify import Verification
-from ..live.graph import LiveGraph
 from ..render import tables
 from ..render.details import buffer_layout
 from ..render.marks import Marks
@@ -21,6 +21,8 @@ _MOST_BUFFERS = 8
 
 
 class DebugBar:
+    """The debugger's buttons in a live graph's panel."""
+
     def __init__(self, panel: Panel, graph: LiveGraph, runner: Runner) -> None:
         self._panel, self._graph, self._runner = panel, graph, runner
         self._profile: Profile | None = None
@@ -42,7 +44,7 @@ class DebugBar:
     def refresh(self) -> None:
         """Show where stepping has got to, or else the last profile if it is of this graph."""
         self.is_working = False
-        if self._profile and self._profile.snapshot.graph is not self._graph.graph:
+        if self._profile and not self._graph.is_shown_by(self._profile.snapshot):
             self._profile, self.trace_button.layout.display = None, "none"
         position = self._graph.position
         if position:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 import ipywidgets as widgets
 
 from ..analysis.diff import Diff
+from ..api.graph import LiveGraph
 from ..errors import CaptureError, InspectorError, ReplayError
-from ..live.graph import LiveGraph, UpdateResult
 from ..live.replay import Replay
+from ..live.update import UpdateResult
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
@@ -19,6 +20,8 @@ from .runner import Runner
 
 
 class LivePanel(Panel):
+    """The panel of a live graph."""
+
     def __init__(self, graph: LiveGraph, outcome: object = None) -> None:
         self.graph = graph
         self._diff: Diff | None = None
@@ -82,7 +85,7 @@ class LivePanel(Panel):
 
     def _follow_code(self) -> None:
         """Code replayed, updated or closed the graph. A loop of replays must not pay for a check each time."""
-        if not self.runner.is_running and (self.graph.closed or self.graph.graph is not self.snapshot.graph):
+        if not self.runner.is_running and (self.graph.closed or not self.graph.is_shown_by(self.snapshot)):
             self._refresh()
 
     def _report(self, outcome: object) -> None:

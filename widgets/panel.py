@@ -29,6 +29,8 @@ def markup(sentence: str) -> str:
 
 
 class Panel(widgets.VBox):
+    """The panel of a snapshot."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.snapshot, self.home = snapshot, Home()

@@ -8,6 +8,8 @@ from .siblings import siblings
 
 
 class Schedule(NamedTuple):
+    """When each node can start at the earliest, and the chain of nodes that takes longest."""
+
     starts: dict[int, float]
     critical_path: list[int]
 
@@ -32,5 +34,5 @@ def schedule(snapshot: Snapshot, durations: dict[int, float]) -> Schedule:
             last = waits_for[last]
         paths[holder] = backwards[::-1]
     for number, node in enumerate(snapshot.nodes):
-        starts[number] += starts.get(node["parent"], 0.0)
+        starts[number] += 0.0 if node["parent"] is None else starts[node["parent"]]
     return Schedule(starts, paths.get(None, []))

@@ -2,53 +2,24 @@
 
 import functools
 import os
-from collections.abc import Container
-from typing import Any, NamedTuple
-
-import networkx as nx
+from typing import Any
 
 from ..errors import OptionError
 from ..model import wording
 from ..model.snapshot import Snapshot
 from . import prediction
-from .alignment import align
-from .fields import ADDRESS, IN_STRUCT, KERNEL, SIZE, FieldChange, field_changes
+from .comparison import Comparison
+from .fields import IN_STRUCT, KERNEL, SIZE
 from .overlay import overlay
 
 _MOST_LINES = 40
 
 
-class NodeChange(NamedTuple):
-    """A node by its number in each graph."""
-
-    before: int
-    after: int
-    fields: tuple[FieldChange, ...]
-
-
-class Diff:
-    """`removed` and `removed_edges` have the numbers of `before`; the other lists have those of `after`.
-
-    An edge that only makes way for an added node, or closes the gap of a removed one, is not listed. Nor is a node
-    `changed` if only its outputs or nameless memory have moved: those are in `moved`.
-    """
+class Diff(Comparison):
+    """A comparison of two graphs, with the driver's predicted verdict on it as an update, in words and as a picture."""
 
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
-        self.before, self.after = before, after
-        self.partner = align(before, after)
-        origin = {new: old for old, new in self.partner.items()}
-        self.removed = [number for number in before.graph if number not in self.partner]
-        self.added = [number for number in after.graph if number not in origin]
-        self.changed: list[NodeChange] = []
-        self.moved: list[int] = []
-        for new, old in sorted(origin.items()):
-            fields = tuple(field_changes(before, before.nodes[old], after, after.nodes[new]))
-            if telling := tuple(each for each in fields if each.about != ADDRESS):
-                self.changed.append(NodeChange(old, new, telling))
-            elif fields:
-                self.moved.append(new)
-        self.removed_edges = _lost_edges(before.graph, after.graph, self.partner, origin)
-        self.added_edges = _lost_edges(after.graph, before.graph, origin, self.partner)
+        super().__init__(before, after)
         self.update_result, self.update_node = prediction.predict_update(before, after)
         self.notes = prediction.blind_spots(before, after) + before.notes + after.notes
         if any(IN_STRUCT in field.field for change in self.changed for field in change.fields):
@@ -90,7 +61,7 @@ class Diff:
     @functools.cached_property
     def snapshot(self) -> Snapshot:
         """Both graphs as one, for drawing."""
-        return overlay(self)
+        return overlay(self, [f"Diff: {self.summary()}. {self.verdict()}", *self.notes])
 
     def to_svg(self) -> str:
         return self.snapshot.to_svg()
@@ -121,30 +92,3 @@ def diff(a: Any, b: Any) -> Diff:
 def _mention(snapshot: Snapshot, number: int) -> str:
     node = snapshot.nodes[number]
     return f"node {number} ({wording.clipped(node['name'], 40)})" + (f", line {node['line']}" if node["line"] else "")
-
-
-def _lost_edges(
-    own: nx.DiGraph, other: nx.DiGraph, partner: dict[int, int], paired_in_other: Container[int]
-) -> list[tuple[int, int]]:
-    """The edges between paired nodes that the other graph lacks, even by way of its unpaired nodes."""
-    lost = []
-    for source, target, data in own.edges(data=True):
-        if source in partner and target in partner:
-            counterpart = other.get_edge_data(partner[source], partner[target])
-            if counterpart is not None:
-                lost += [(source, target)] if prediction.edges_differ(data, counterpart) else []
-            elif not _bridged(other, partner[source], partner[target], paired_in_other):
-                lost.append((source, target))
-    return lost
-
-
-def _bridged(graph: nx.DiGraph, source: int, target: int, paired: Container[int]) -> bool:
-    pending, seen = [source], {source}
-    while pending:
-        for later in graph.successors(pending.pop()):
-            if later == target:
-                return True
-            if later not in paired and later not in seen:
-                seen.add(later)
-                pending.append(later)
-    return False

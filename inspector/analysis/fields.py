@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..model import arguments, wording
 from ..model.buffers import OUTPUT
-from ..model.nodes import Node
+from ..model.nodes import Node, attribute
 from ..model.snapshot import Snapshot
 
 # What a change is about. Only the first two count as a change of the graph's shape.
@@ -30,7 +30,10 @@ _POINTERS = {"src": "source", "dst": "destination", "address": "address"}
 
 
 class FieldChange(NamedTuple):
-    """`about` is BUFFER when a variable is involved, and ADDRESS when only an output or nameless memory has moved."""
+    """One difference between two paired nodes.
+
+    `about` is BUFFER when a variable is involved, and ADDRESS when only an output or nameless memory has moved.
+    """
 
     field: str
     before: str
@@ -45,16 +48,18 @@ def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[Fi
     """What either side does not know, as a plain dump does not know sizes, is no change."""
     same_kernel = old["symbol"] == new["symbol"] or None in (old["symbol"], new["symbol"])
     if not same_kernel:
-        key = "name" if old["name"] != new["name"] else "symbol"
-        yield FieldChange("kernel", wording.clipped(old[key], 120), wording.clipped(new[key], 120), KERNEL)
+        names = (node["name"] if old["name"] != new["name"] else node["symbol"] or "" for node in (old, new))
+        one, other = (wording.clipped(name, 120) for name in names)
+        yield FieldChange("kernel", one, other, KERNEL)
     attributes = (old.get("attributes") or {}, new.get("attributes") or {})
     for (before, after), table in (((old, new), _FIELDS), (attributes, _ATTRIBUTES)):
         for key, (field, about) in table.items():
             if before.get(key) != after.get(key) and None not in (before.get(key), after.get(key)):
-                yield FieldChange(field, _shown(before[key]), _shown(after[key]), about)
+                yield FieldChange(field, _shown(before.get(key)), _shown(after.get(key)), about)
     for key, field in _POINTERS.items():
-        if old.get(key) != new.get(key) and old.get(key) and new.get(key):
-            yield _moved(field, _target(a, old, old[key]), _target(b, new, new[key]))
+        was, now = attribute(old, key), attribute(new, key)
+        if was != now and was and now:
+            yield _moved(field, _target(a, old, was), _target(b, new, now))
     has_operands = None not in (old.get("operands"), new.get("operands")) and old.get("operator") == new.get("operator")
     if has_operands:
         yield from _operand_changes(old["operands"], new["operands"])

@@ -19,7 +19,9 @@ _DOMINANT_REPEAT, _MIN_SIDE_RANGE = 36, 6
 
 @dataclass(eq=False, slots=True)
 class Fold:
-    """`kind` is root, line, range, holder (a node, then what it holds), branch, repeat, parallel or block.
+    """Nodes that are drawn as one box until it is opened.
+
+    `kind` is root, line, range, holder (a node, then what it holds), branch, repeat, parallel or block.
 
     The items of a repeat or parallel fold are its repetitions: single items, or blocks.
     """
@@ -62,7 +64,7 @@ def size_of(item: Item) -> int:
 
 
 class FoldTree:
-    """`folds` is indexed by id, and `home[n]` is the fold directly around node n."""
+    """All folds of a graph. `folds` is indexed by id, and `home[n]` is the fold directly around node n."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot

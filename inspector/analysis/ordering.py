@@ -23,7 +23,7 @@ def launch_order(snapshot: Snapshot) -> list[int]:
 
 
 class Ordering:
-    """`rank` is each node's place in `launch_order`."""
+    """The order that a graph's edges impose. `rank` is each node's place in `launch_order`."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._nodes = snapshot.nodes
@@ -78,9 +78,9 @@ class Ordering:
     def _as_siblings(self, first: int, second: int) -> tuple[int, int]:
         # A holder's number is below those of the nodes inside it, so the larger parent is the one to climb to.
         while (a := self._nodes[first]["parent"]) != (b := self._nodes[second]["parent"]):
-            if b is None or (a is not None and a > b):
+            if a is not None and (b is None or a > b):
                 first = a
-            else:
+            elif b is not None:
                 second = b
         return first, second
 

@@ -1,20 +1,18 @@
 """Two graphs laid over each other. Nodes and edges that differ carry `change`: added, removed or changed."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..model.findings import Report
 from ..model.nodes import Node
 from ..model.snapshot import EMULATED, Snapshot, build_graph
+from .comparison import Comparison
 from .siblings import siblings
-
-if TYPE_CHECKING:
-    from .diff import Diff
 
 # A node of the overlay: its number before, and its number after.
 Slot = tuple[int | None, int | None]
 
 
-def overlay(diff: "Diff") -> Snapshot:
+def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
     before, after = diff.before, diff.after
     details = {change.after: tuple(map(str, change.fields)) for change in diff.changed}
     nodes: list[Node] = []
@@ -30,7 +28,7 @@ def overlay(diff: "Diff") -> Snapshot:
         if new is not None:
             from_after[new] = len(nodes)
             change = "added" if old is None else "changed" if new in details else None
-            node = {**after.nodes[new], "change": change, "changes": details.get(new), "number": new}
+            node: Node = {**after.nodes[new], "change": change, "changes": details.get(new), "number": new}
         elif old is not None:
             node = _removed(diff, old, nodes[-1]["line"] if nodes else None)
         if old is not None:
@@ -56,12 +54,13 @@ def overlay(diff: "Diff") -> Snapshot:
         name=after.name if before.name == after.name else f"{before.name} → {after.name}",
         source=after.source,
         buffers=after.buffers + before.buffers,
-        notes=[f"Diff: {diff.summary()}. {diff.verdict()}", *diff.notes],
+        notes=notes,
+        file=after.file,
         report=Report(),
     )
 
 
-def _interleaved(diff: "Diff", old: list[int], new: list[int]) -> list[Slot]:
+def _interleaved(diff: Comparison, old: list[int], new: list[int]) -> list[Slot]:
     """The new graph's order, with each removed node after what came before it."""
     removed_after: dict[int | None, list[Slot]] = {}
     origin: dict[int, int] = {}
@@ -78,11 +77,11 @@ def _interleaved(diff: "Diff", old: list[int], new: list[int]) -> list[Slot]:
     return slots
 
 
-def _removed(diff: "Diff", number: int, neighbours_line: int | None) -> Node:
+def _removed(diff: Comparison, number: int, neighbours_line: int | None) -> Node:
     node, shift = diff.before.nodes[number], len(diff.after.buffers)
-    line, old_text = node["line"], diff.before.source.get(node["line"])
+    line, old_text = node["line"], diff.before.source.get(node["line"] or 0)
     # The frames show the new source, where that line number may now be something else.
-    was = () if old_text == diff.after.source.get(line) else (f"was line {line}: {(old_text or '').strip()}",)
+    was = () if old_text == diff.after.source.get(line or 0) else (f"was line {line}: {(old_text or '').strip()}",)
     uses = tuple(use._replace(buffer=use.buffer + shift) for use in node["uses"])
-    marks = {"change": "removed", "changes": was, "number": number}
-    return {**node, **marks, "uses": uses, "line": neighbours_line if was else line}
+    line = neighbours_line if was else line
+    return {**node, "change": "removed", "changes": was, "number": number, "uses": uses, "line": line}

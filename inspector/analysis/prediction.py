@@ -12,6 +12,8 @@ from .siblings import siblings
 
 
 class Prediction(NamedTuple):
+    """The verdict that the driver should give, and the node that it should blame."""
+
     result: str
     node: int | None = None
 

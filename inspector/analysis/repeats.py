@@ -11,6 +11,8 @@ _CANDIDATES_PER_WIDTH = 6
 
 
 class Repeat(NamedTuple):
+    """A run of items that repeats with a fixed period."""
+
     start: int
     period: int
     times: int

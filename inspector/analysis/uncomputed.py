@@ -3,12 +3,13 @@
 import functools
 
 from ..model import wording
+from ..model.addresses import AddressRange
 from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
 
 
 class Uncomputed:
-    """False if there are no such `nodes`."""
+    """The kernel nodes that compute nothing, and what depends on them. False if there are none."""
 
     def __init__(self, snapshot: Snapshot, nodes: list[int]) -> None:
         self._snapshot, self.nodes = snapshot, nodes
@@ -48,6 +49,5 @@ class Uncomputed:
         # A kernel that writes in place reads too.
         return node["kind"] == "kernel" or any(use.buffer == index and use.access != WRITE for use in node["uses"])
 
-    def overlaps(self, address: int, nbytes: int) -> bool:
-        buffers = (self._snapshot.buffers[index] for index in self.buffers)
-        return any(each.address < address + nbytes and address < each.address + (each.nbytes or 1) for each in buffers)
+    def overlaps(self, memory: AddressRange) -> bool:
+        return any(self._snapshot.buffers[index].range.overlaps(memory) for index in self.buffers)

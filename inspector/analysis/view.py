@@ -22,6 +22,8 @@ class Placed(NamedTuple):
 
 @dataclass
 class Picture:
+    """The boxes, frames and links that a view shows."""
+
     boxes: list[Placed] = field(default_factory=list)
     frames: list[Placed] = field(default_factory=list)
     # Between boxes, by index. The value is the edge's type or change, or "holds" for the way into a holder.
@@ -33,6 +35,8 @@ class Picture:
 
 
 class View:
+    """Which folds of a graph are open."""
+
     def __init__(self, tree: FoldTree, top: Item | None = None) -> None:
         self.tree = tree
         self.top = tree.root if top is None else top
@@ -156,7 +160,7 @@ class View:
                 picture.links.setdefault((box[source], box[target]), edge.get("change") or edge["type"])
         for number, index in box.items():
             holder = nodes[number]["parent"]
-            if picture.box_of.get(holder, index) != index and not graph.in_degree(number):
+            if holder is not None and picture.box_of.get(holder, index) != index and not graph.in_degree(number):
                 picture.links[picture.box_of[holder], index] = "holds"
 
 

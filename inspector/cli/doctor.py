@@ -14,6 +14,8 @@ OK, MISSING, BROKEN = "ok", "missing", "broken"
 
 
 class Check(NamedTuple):
+    """One line of the report."""
+
     name: str
     status: str
     found: str

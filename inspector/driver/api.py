@@ -18,6 +18,8 @@ STICKY_CODES = frozenset({226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721,
 
 
 class CudaError(InspectorError):
+    """A driver call failed with `code`."""
+
     def __init__(self, code: int) -> None:
         self.code = code
         super().__init__(label(code))

@@ -11,6 +11,8 @@ _NO_DEVICE = 100
 
 
 class Obstacle(NamedTuple):
+    """Why nothing can be captured, and what to do about it."""
+
     reason: str
     fix: str
 

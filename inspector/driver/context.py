@@ -10,6 +10,8 @@ from .api import check, cuda, optional
 
 @dataclass(frozen=True)
 class Context:
+    """A CUDA context."""
+
     handle: int
     # Handles are reused and ids are not, so the id is what tells a destroyed context from its successor.
     id: int

@@ -29,11 +29,15 @@ class _UpdateInfo(ctypes.Structure):
 
 
 class Verdict(NamedTuple):
+    """The driver's answer to an update, and the node that it blames."""
+
     result: str
     node_handle: int
 
 
 class Executable:
+    """A CUgraphExec. Its context must be current."""
+
     def __init__(self, graph: int) -> None:
         self._handle = check(cuda.cuGraphInstantiate(graph, _AUTO_FREE_ON_LAUNCH | _USE_NODE_PRIORITY))
         self._is_uploaded = False

@@ -14,7 +14,7 @@ _NOT_FOUND = 500
 
 
 class Function(NamedTuple):
-    """Handles of unloaded code are soon reused, so a function is the same only if all of this is."""
+    """A CUfunction. Handles of unloaded code are soon reused, so it is the same one only if all of this is."""
 
     symbol: str | None
     module: int | None

@@ -14,7 +14,7 @@ _DEVICE_MAPPED = 2
 
 
 class MarkedCopy:
-    """Raises CudaError if the graph cannot be cloned, as one with allocation or conditional nodes cannot."""
+    """A clone with a marker after each node. Raises CudaError for a graph with allocation or conditional nodes."""
 
     def __init__(self, handle: int, graph: nx.DiGraph, context: Context) -> None:
         self._graph, self._context = graph, context

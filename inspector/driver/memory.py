@@ -7,12 +7,15 @@ import os
 import sys
 from typing import NamedTuple
 
+from ..model.addresses import AddressRange
 from .api import check, cuda, optional
 
 _HOST = 1
 
 
 class Allocation(NamedTuple):
+    """Memory as the driver handed it out. A caching allocator cuts one into many arrays."""
+
     address: int
     nbytes: int
     # Changes when the address is handed out again.
@@ -21,6 +24,10 @@ class Allocation(NamedTuple):
     device: int
     # Where it is one mapping among several, as in torch's expandable segments: the start of their reservation.
     reservation: int | None = None
+
+    @property
+    def range(self) -> AddressRange:
+        return AddressRange(self.address, self.nbytes)
 
 
 @functools.cache

@@ -53,7 +53,7 @@ def _add(graph: Any, node: Node, context: Context, relocate: Relocate) -> None:
 def _add_kernel(graph: Any, original: Any, node: Node, relocate: Relocate) -> None:
     params = check(cuda.cuGraphKernelNodeGetParams(original))
     if moved := {use.address: relocate(use.address) for use in node["uses"] if relocate(use.address) != use.address}:
-        arguments = [ctypes.create_string_buffer(_patched(data, offset, moved)) for offset, data in node["args"]]
+        arguments = [ctypes.create_string_buffer(_patched(data, offset, moved)) for offset, data in node["args"] or ()]
         table = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
         params.kernelParams, params.extra = ctypes.addressof(table), 0
     check(cuda.cuGraphKernelNodeCopyAttributes(check(cuda.cuGraphAddKernelNode(graph, None, 0, params)), original))

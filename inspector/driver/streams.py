@@ -10,6 +10,7 @@ from .context import Context
 DEFAULT_STREAMS = (0, 1, 2)
 _BLOCKING, _NON_BLOCKING, _TIMED, _UNTIMED = 0, 1, 0, 2
 _ACTIVE, _INVALIDATED = 1, 2
+_CAPTURE_IMPLICIT = 906
 
 
 def handle_of(stream: object) -> int | None:
@@ -54,6 +55,8 @@ def still_works(stream: int, context: Context) -> bool:
 
 
 class Event:
+    """A timed event."""
+
     def __init__(self) -> None:
         self._handle = check(cuda.cuEventCreate(_TIMED))
 
@@ -105,6 +108,8 @@ def follow(stream: int, other: int) -> None:
 
 
 class CaptureState(NamedTuple):
+    """The graph that a stream is capturing into, and the stream's frontier in it."""
+
     graph: int
     frontier: tuple[int, ...]
 
@@ -127,6 +132,11 @@ def _capture_status(stream: int) -> int:
 def is_capturing(stream: int) -> bool:
     """True for a broken capture too, until it is ended."""
     return _capture_status(stream) != 0
+
+
+def is_any_blocking_stream_capturing() -> bool:
+    """In the current context. Asking about the default stream then fails, and harms nothing."""
+    return int(cuda.cuStreamIsCapturing(0)[0]) == _CAPTURE_IMPLICIT
 
 
 def is_recording(stream: int) -> bool:

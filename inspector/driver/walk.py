@@ -18,7 +18,7 @@ from .nodes import read_node
 
 
 class Walk:
-    """Reads `handle` into `graph`. `functions` describes each function that its kernels launch."""
+    """A reading of a graph's nodes and edges, as `graph`. `functions` describes what its kernels launch."""
 
     def __init__(self, handle: int) -> None:
         self.functions: dict[int, Function] = {}
@@ -30,15 +30,17 @@ class Walk:
         while pending:
             node_handle, parent, branch = pending.pop()
             node = read_node(node_handle, self.functions)
-            node.update(handle=node_handle, parent=parent, **({"branch": branch} if branch else {}))
-            pending += [(inner, len(self._nodes), label) for inner, label in self._contents(node)[::-1]]
+            node["handle"], node["parent"] = node_handle, parent
+            if branch:
+                node["branch"] = branch
+            pending += [(inner, len(self._nodes), label) for inner, label in self._contents(node, node_handle)[::-1]]
             self._nodes.append(node)
         number = {node["handle"]: index for index, node in enumerate(self._nodes)}
         self.graph = build_graph(self._nodes, [(number[a], number[b], data) for a, b, data in self._edges])
 
-    def _contents(self, node: Node) -> list[tuple[int, str | None]]:
+    def _contents(self, node: Node, handle: int) -> list[tuple[int, str | None]]:
         if node["kind"] == "child_graph":
-            child = graphs.child_graph(node["handle"])
+            child = graphs.child_graph(handle)
             self._edges += graphs.edges(child)
             return [(inner, None) for inner in graphs.nodes(child)]
         return self._conditional_bodies(node) if node["kind"] == "conditional" else []
@@ -49,7 +51,7 @@ class Walk:
         number = numbers.get(node["handle"])
         if number is None:
             return []
-        node.update(name=dump.nodes[number]["name"], condition=dump.nodes[number]["condition"])
+        node["name"], node["condition"] = dump.nodes[number]["name"], dump.nodes[number]["condition"]
         inside = {inner: dump.nodes[inner] for inner in contents.get(number, [])}
         if not all(each.get("handle") for each in inside.values()):
             return []

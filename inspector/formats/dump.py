@@ -124,7 +124,9 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
             raise _error(text, entry.position, f"the graph of {entry.id} is held by more than one node")
         limits.check_depth(depth)
         numbers[entry.id] = len(nodes)
-        entry.node.update(parent=parent, **({"branch": branch} if branch else {}))
+        entry.node["parent"] = parent
+        if branch:
+            entry.node["branch"] = branch
         missing += [f"graph_{body}" for body, _ in entry.bodies if body not in found.clusters]
         for body, label in reversed(entry.bodies):
             pending += [(inner, len(nodes), label, depth + 1) for inner in reversed(found.clusters.get(body, []))]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import Any
 
 from ..model.kernel_names import kernel_attributes
 from ..model.nodes import Node, copy_node, new_node
@@ -71,11 +72,11 @@ def _extent(text: str) -> tuple[int, ...]:
     return (*map(int, re.findall(r"\d+", text)), 1, 1)[:3]
 
 
-def _kernel(symbol: str, text: str, **attributes: object) -> Node:
+def _kernel(symbol: str, text: str, **attributes: Any) -> Node:
     launch = _LAUNCH.search(text)
     node = new_node("kernel", **kernel_attributes(symbol.strip() or None), args=None, shared_bytes=None, **attributes)
     if launch:
-        node.update(grid=_extent(launch[1]), block=_extent(launch[2]), shared_bytes=int(launch[3]))
+        node["grid"], node["block"], node["shared_bytes"] = _extent(launch[1]), _extent(launch[2]), int(launch[3])
     return node
 
 
@@ -110,7 +111,7 @@ def _from_fields(kind: str, heading: str, fields: dict[str, list[str]]) -> tuple
             width, height, size = number("width"), number("height"), number("elementSize")
             nbytes = None if width is None or size is None else width * (height or 1) * size
             shape = {"width": width, "height": height, "element_size": size, "pitch": number("pitch")}
-            return new_node(kind, dst=number("dptr"), nbytes=nbytes, value=number("value"), **shape), []
+            return new_node(kind, None, dst=number("dptr"), nbytes=nbytes, value=number("value"), **shape), []
         case "mem_alloc":
             return new_node(kind, address=number("dptr"), nbytes=number("bytesize")), []
         case "mem_free":

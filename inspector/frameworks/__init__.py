@@ -1,17 +1,33 @@
-"""One adapter for each GPU library. An adapter wakes only once the user has imported its library.
+"""What is particular to each GPU library. Nothing here is loaded until the user has imported that library.
 
-Triton needs none, since it launches on torch's current stream.
+Triton needs no adapter, since it launches on torch's current stream.
 """
 
+import functools
+import importlib
 import sys
+from collections.abc import Callable
+from typing import Any
 
-from . import cupy, pytorch
-from .session import Session
+from .library import Library
 
-_ADAPTERS = {"torch": pytorch.start, "cupy": cupy.start}
-LIBRARIES = tuple(_ADAPTERS)
+# The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
+_ADAPTERS = {"torch": ("optim", ".pytorch"), "cupy": ("cuda", ".cupy")}
+NAMES = tuple(_ADAPTERS)
+# A node's `library`, if its kernels' structs are full of old addresses, and its workspaces all in the graph's pool.
+PADDED_KERNELS = ("PyTorch",)
 
 
-def wake(device: int) -> list[Session]:
-    sessions = (start(device) for name, start in _ADAPTERS.items() if sys.modules.get(name))
-    return [session for session in sessions if session]
+def loaded() -> list[Library]:
+    """The adapters of the libraries that the user has imported."""
+    return [_adapter(module) for name, (sign, module) in _ADAPTERS.items() if hasattr(sys.modules.get(name), sign)]
+
+
+@functools.cache
+def _adapter(module: str) -> Library:
+    return importlib.import_module(module, __name__).LIBRARY
+
+
+def hide_from_compilers(*callbacks: Callable[..., Any]) -> None:
+    for library in loaded():
+        library.hide_from_compiler(*callbacks)

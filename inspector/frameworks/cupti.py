@@ -16,7 +16,7 @@ _BUFFER_BYTES = 8 << 20
 
 
 class Record(NamedTuple):
-    """All records of one graph launch have the same `launch`. None names its node."""
+    """One kernel, copy or memset that ran. Those of one graph launch have the same `launch`; none names its node."""
 
     launch: int
     start_us: float

@@ -1,13 +1,53 @@
-"""CuPy: our stream, and a private pool, without which a replay would overwrite other arrays."""
+"""CuPy: its allocations, our stream, and a private pool, without which a replay would overwrite other arrays."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from .session import Birth, Observations, Session, require_version
+import cupy
+from cupy import cuda
+
+from ..model.addresses import AddressRange
+from .library import Library, Segment, require_version
+from .observations import BlockAllocation, Observations
+from .setup import CaptureSetup
 from .values import Array
 
 OLDEST = (13, 0)
+_setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
+
+
+class CuPy(Library):
+    """The adapter for CuPy."""
+
+    def segments(self) -> list[Segment]:
+        return [Segment(each, setup.pool, None) for setup in _setups for each in setup.chunks]
+
+    def streams_in_use(self) -> list[int]:
+        # Asking for the current stream starts the runtime, which fails where there is no GPU.
+        return [cuda.get_current_stream().ptr] if cuda.is_available() else []
+
+    def observing(self, seen: Observations, device: int) -> contextlib.AbstractContextManager[Any]:
+        return _AllocationHook(seen)
+
+    def set_up(self, device: int) -> CaptureSetup | None:
+        if not cuda.is_available():
+            return None
+        require_version("CuPy", cupy.__version__, OLDEST)
+        return CuPySetup(device)
+
+
+class _AllocationHook(cuda.MemoryHook):
+    name = "cudagraph-inspector"
+
+    def __init__(self, seen: Observations) -> None:
+        self._seen = seen
+
+    def malloc_postprocess(self, *, size: int, mem_ptr: int, **_: Any) -> None:
+        frontier = self._seen.frontier(cuda.get_current_stream().ptr)
+        if mem_ptr:
+            self._seen.allocations.append(BlockAllocation(Array(mem_ptr, size), frontier or ()))
 
 
 class _StreamProtocol:
@@ -18,46 +58,38 @@ class _StreamProtocol:
         return 0, self.handle
 
 
-class CuPySession(Session):
-    def __init__(self, cupy: Any, device: int) -> None:
-        self._cuda, self._device = cupy.cuda, device
-        self._pool = cupy.cuda.MemoryPool()
-        self._ranges: set[tuple[int, int]] = set()
+class CuPySetup(CaptureSetup):
+    """CuPy's stream and private pool for one capture."""
+
+    def __init__(self, device: int) -> None:
+        self._device, self.pool = device, object()
+        # What the pool has from the driver.
+        chunks: list[AddressRange] = []
+
+        def from_driver(nbytes: int) -> Any:
+            memory = cuda.Memory(nbytes)
+            chunks.append(AddressRange(memory.ptr, nbytes))
+            return cuda.MemoryPointer(memory, 0)
+
+        self.chunks, self._memory = chunks, cuda.MemoryPool(from_driver)
+        _setups.add(self)
 
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
-        with self._cuda.Device(self._device):
-            if hasattr(self._cuda.Stream, "from_external"):
-                stream = self._cuda.Stream.from_external(_StreamProtocol(handle))
+        with cuda.Device(self._device):
+            if hasattr(cuda.Stream, "from_external"):
+                stream = cuda.Stream.from_external(_StreamProtocol(handle))
             else:
-                stream = self._cuda.ExternalStream(handle, self._device)
+                stream = cuda.ExternalStream(handle, self._device)
             with stream:
                 yield
 
-    def recording(self, seen: Observations) -> contextlib.AbstractContextManager[Any]:
-        def allocate(nbytes: int) -> Any:
-            pointer = self._pool.malloc(nbytes)
-            self._ranges.add((pointer.ptr, nbytes))
-            frontier = seen.frontier(self._cuda.get_current_stream().ptr)
-            seen.births.append(Birth(Array(pointer.ptr, nbytes), frontier or ()))
-            return pointer
-
-        return self._cuda.using_allocator(allocate)
-
-    def pool_ranges(self) -> list[tuple[int, int]]:
-        return list(self._ranges)
-
-    def held_bytes(self) -> int:
-        return self._pool.total_bytes()
+    def allocating(self) -> contextlib.AbstractContextManager[Any]:
+        return cuda.using_allocator(self._memory.malloc)
 
     def release(self) -> None:
-        self._pool.free_all_blocks()
+        _setups.discard(self)
+        self._memory.free_all_blocks()
 
 
-def start(device: int) -> Session | None:
-    import cupy
-
-    if not cupy.cuda.is_available():
-        return None
-    require_version("CuPy", cupy.__version__, OLDEST)
-    return CuPySession(cupy, device)
+LIBRARY = CuPy()

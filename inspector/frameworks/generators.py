@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from . import loaded
+
 Restore = Callable[[], object]
 
 
@@ -25,7 +27,5 @@ def save_generator(generator: Any) -> Restore:
 
 
 def save_global_generators() -> list[Restore]:
-    generators: list[Any] = [random, np.random]
-    if torch := sys.modules.get("torch"):
-        generators += [torch.default_generator, *torch.cuda.default_generators]
+    generators: list[Any] = [random, np.random, *(each for library in loaded() for each in library.generators())]
     return [save_generator(each) for each in generators]

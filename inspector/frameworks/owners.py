@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import OptionError
+from .setup import PoolId
 
 _WRAPPERS = ("CUgraph", "cudaGraph_t")
 
 
 @dataclass
 class Owner:
-    """`handle` gives 0 once the library has reset its graph. `launch` uses the library's current stream."""
+    """Another library's graph object.
+
+    `handle` gives 0 once the library has reset its graph. `launch` uses the library's current stream.
+    """
 
     library: str
     handle: Callable[[], int]
     launch: Callable[[], object] | None = None
-    torch_pool: tuple[int, int] | None = None
+    pools: tuple[PoolId, ...] = ()
 
 
 def owner_of(graph: Any) -> Owner:
@@ -63,4 +67,5 @@ def _torch(graph: Any) -> Owner:
         raise OptionError(
             "This torch graph has no nodes to read: make it with torch.cuda.CUDAGraph(keep_graph=True), and capture."
         )
-    return Owner("torch", handle, graph.replay, tuple(graph.pool()))
+    pools = graph.pools() if hasattr(graph, "pools") else [graph.pool()]
+    return Owner("torch", handle, graph.replay, tuple(map(tuple, pools)))

@@ -11,13 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..model.addresses import AddressRange
+
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 _HOST_BUFFERS = (bytes, bytearray, array.array, mmap.mmap, *_CTYPES)
 
 
 class Array(NamedTuple):
-    """`nbytes` spans from the first element to the last. Dropping `owner` may free the memory."""
+    """The memory of any library's array. `nbytes` spans from the first element to the last.
+
+    Dropping `owner` may free the memory.
+    """
 
     address: int
     nbytes: int
@@ -27,6 +32,10 @@ class Array(NamedTuple):
     owner: object = None
     # In bytes; None if the elements lie in order with no gaps.
     strides: tuple[int, ...] | None = None
+
+    @property
+    def range(self) -> AddressRange:
+        return AddressRange(self.address, self.nbytes)
 
 
 class Step(NamedTuple):

@@ -1,1 +1,1 @@
-"""Graphs that exist on a device: capturing, replaying and updating them."""
+"""The life of a graph on the device: its kinds, its executable, checks, replay, update and release."""

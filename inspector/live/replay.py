@@ -6,15 +6,14 @@ from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
-from ..driver import meanings, streams
+from ..driver import meanings, streams, waiting
 from ..driver.api import CudaError
 from ..driver.markers import MarkedCopy
 from ..errors import ReplayError
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED
-from . import resources
-from .launcher import Launcher
+from .executable import ExecutableGraph
 
 # Launches go in batches of about this long, two at a time: the GPU never idles, and the driver's queue never blocks.
 _BATCH_SECONDS, _MOST_IN_BATCH, _BATCHES_IN_FLIGHT = 0.02, 128, 2
@@ -45,30 +44,30 @@ class Replay:
 
 
 class _Launches:
-    def __init__(self, launcher: Launcher, progress: Replay, check: Callable[[], None]) -> None:
-        self._launcher, self._progress, self._check = launcher, progress, check
-        self._recording, self._stream = launcher.recording, launcher.stream
+    def __init__(self, executable: ExecutableGraph, progress: Replay, check: Callable[[], None]) -> None:
+        self._executable, self._progress, self._check = executable, progress, check
+        self._graph, self._stream = executable.graph, executable.graph.stream
         self._events: list[streams.Event] = []
 
     def run(self, marked_count: int) -> Slices:
-        progress, context = self._progress, self._launcher.context
+        progress, context = self._progress, self._graph.context
         marked: MarkedCopy | None = None
-        can_mark = bool(self._recording.snapshot.nodes) and not self._launcher.launches_through_owner
+        can_mark = bool(self._graph.snapshot.nodes) and not self._graph.owners_launch
         try:
             with context.current():
-                marked = self._launcher.marked_copy() if marked_count and can_mark else None
+                marked = self._executable.marked_copy() if marked_count and can_mark else None
                 streams.hold_back(self._stream, context)
             if marked:
                 progress.running_nodes = marked.unfinished
                 yield from self._launch(functools.partial(marked.executable.launch, self._stream), marked_count)
                 progress.running_nodes, marked = list, None
-            elif marked_count and self._recording.snapshot.nodes:
+            elif marked_count and self._graph.snapshot.nodes:
                 why = "cannot be cloned" if can_mark else "is launched by its owner"
                 progress.notes.append(f"This graph {why}, so a fault in it could not be traced to its node.")
             if count := progress.total - progress.done:
                 with context.current():
-                    self._launcher.upload()
-                progress.seconds = yield from self._launch(self._launcher.launch_function(), count)
+                    launch_once = self._executable.launch_function()
+                progress.seconds = yield from self._launch(launch_once, count)
                 progress.timed = count
             else:
                 progress.notes.append("That was with fault markers, so it was not timed; a replay without them is.")
@@ -89,7 +88,7 @@ class _Launches:
         return self._events[-1]
 
     def _launch(self, launch_once: Callable[[], object], count: int) -> Generator[float, None, float]:
-        context = self._launcher.context
+        context = self._graph.context
         with context.current():
             start, spare = self._event(), [self._event() for _ in range(_BATCHES_IN_FLIGHT)]
             start.record(self._stream)
@@ -113,31 +112,29 @@ class _Launches:
                     in_flight.append((last, launches))
                     count -= launches
             # Sleeping for longer than a batch takes would leave the GPU idle.
-            yield min(resources.pause_after(time.perf_counter() - began), batch * each / 4)
+            yield min(waiting.pause_after(time.perf_counter() - began), batch * each / 4)
             self._check()
 
     def _submit(self, launch_once: Callable[[], object], launches: int) -> None:
-        placement = self._recording.placement
-        with placement.libraries_on(self._stream):
+        with self._graph.bound.libraries_on(self._stream):
             for _ in range(launches):
-                for session in placement.sessions:
-                    session.before_launch()
+                self._graph.bound.prepare_launch()
                 launch_once()
-                self._recording.launches += 1
+                self._graph.launches += 1
 
     def _explained(self, code: int, marked: MarkedCopy | None, could_locate: bool) -> ReplayError:
         nodes = marked.unfinished() if marked and streams.fault(self._stream) else []
-        self._launcher.faulted_nodes = tuple(nodes)
-        where = describe_nodes(self._recording.snapshot, nodes[:1]) if len(nodes) == 1 else ""
+        self._executable.faulted_nodes = tuple(nodes)
+        where = describe_nodes(self._graph.snapshot, nodes[:1]) if len(nodes) == 1 else ""
         if len(nodes) > 1:
-            where = f"one of {wording.listed([describe_nodes(self._recording.snapshot, [n]) for n in nodes])}"
+            where = f"one of {wording.listed([describe_nodes(self._graph.snapshot, [n]) for n in nodes])}"
         hint = "" if could_locate else " With locate=True, or the box beside Replay ticked, a fault names its node."
-        meaning = meanings.explain(code, streams.still_works(self._stream, self._launcher.context))
+        meaning = meanings.explain(code, streams.still_works(self._stream, self._graph.context))
         message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{hint}"
         return ReplayError(message, code, nodes[0] if nodes else None)
 
 
-def launch(launcher: Launcher, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
+def launch(executable: ExecutableGraph, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
     """The first `marked_count` launches carry fault markers. `check` runs after each pause, and may raise."""
-    progress.is_emulated = launcher.recording.snapshot.device == EMULATED
-    return _Launches(launcher, progress, check).run(marked_count)
+    progress.is_emulated = executable.graph.snapshot.device == EMULATED
+    return _Launches(executable, progress, check).run(marked_count)

@@ -1,6 +1,7 @@
-"""Offer a new recording to an executable, and put the driver's verdict into words."""
+"""Offer a new graph to an executable, and put the driver's verdict into words."""
 
 import time
+from dataclasses import dataclass
 
 from ..analysis.diff import Diff
 from ..driver.executable import Verdict, instantiate
@@ -8,9 +9,8 @@ from ..errors import InspectorError
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED, Snapshot
-from .graph import UpdateResult
-from .launcher import Launcher
-from .recording import Recording
+from .executable import ExecutableGraph
+from .resident import ResidentGraph
 
 _REASONS = {
     "TOPOLOGY_CHANGED": "the nodes or the edges between them changed",
@@ -24,38 +24,54 @@ _REASONS = {
 _CHANGES_SHOWN = 3
 
 
-def offer(launcher: Launcher, new: Recording, afresh: bool = False) -> UpdateResult:
-    """If the result is ok, `new` is the launcher's recording. `afresh` instantiates it whatever has changed."""
-    if new.placement.context != launcher.context:
+@dataclass(frozen=True)
+class UpdateResult:
+    """The answer to an update: the driver's verdict as `result`, and the `node` of the new graph that it blames."""
+
+    result: str
+    message: str
+    node: int | None = None
+    line: int | None = None
+    diff: Diff | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.result == "SUCCESS"
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def offer(executable: ExecutableGraph, new: ResidentGraph, afresh: bool = False) -> UpdateResult:
+    """If the result is ok, `new` has replaced the graph. `afresh` instantiates it whatever has changed."""
+    if new.context != executable.graph.context:
         raise InspectorError("Exec update refused: the new graph is in another context. This one is unchanged.")
-    if new.ledger and new.ledger.code.unloaded():
+    if new.dependencies.code.unloaded():
         raise InspectorError("Exec update refused: the new graph's code is unloaded. This one is unchanged.")
-    diff = Diff(launcher.recording.snapshot, new.snapshot)
-    if afresh or launcher.executable is None:
+    diff = Diff(executable.graph.snapshot, new.snapshot)
+    if afresh or not executable.is_instantiated:
         _refuse_if_uninstantiable(new)
-        launcher.reinstantiate(new)
+        executable.reinstantiate(new)
         return UpdateResult("SUCCESS", f"Instantiated the new graph: {_changes(diff)}", diff=diff)
     holders, start = _changed_children(diff, new), time.perf_counter()
-    by_child = bool(holders) and launcher.update_children(new, holders)
-    verdict = Verdict("SUCCESS", 0) if by_child else launcher.update(new, _keeps_order(diff))
+    by_child = bool(holders) and executable.update_children(new, holders)
+    verdict = Verdict("SUCCESS", 0) if by_child else executable.update(new, _keeps_order(diff))
     seconds = time.perf_counter() - start
     if verdict.result != "SUCCESS":
         return _refusal(verdict, diff)
     if _cluster_sizes(diff.before) != _cluster_sizes(diff.after):
-        launcher.reinstantiate(new)
+        executable.reinstantiate(new)
         warning = "A plain update would have been wrong: the driver accepts a new cluster size and keeps the old one."
         return UpdateResult("SUCCESS", f"Instantiated afresh. {warning}", diff=diff)
     what = f" {wording.count(len(holders), 'child graph')}" if by_child else ""
-    times = (
-        f" in {wording.duration(seconds)}, where instantiating took {wording.duration(launcher.instantiation_seconds)}"
-    )
+    times = f" in {wording.duration(seconds)}, where instantiating took {wording.duration(executable.instantiation_seconds)}"
     times += " (emulated, so the times mean nothing)" if diff.after.device == EMULATED else ""
     return UpdateResult("SUCCESS", f"Updated{what} in place{times}: {_changes(diff)}", diff=diff)
 
 
-def _refuse_if_uninstantiable(new: Recording) -> None:
+def _refuse_if_uninstantiable(new: ResidentGraph) -> None:
     """Found out on the side, before the old executable is given up."""
-    if new.owner and new.owner.launch:
+    if new.owners_launch:
         return
     trial, error = instantiate(new.handle)
     if trial is None:
@@ -68,15 +84,15 @@ def _keeps_order(diff: Diff) -> bool:
     return not is_rewired and all(old == new for old, new in diff.partner.items())
 
 
-def _changed_children(diff: Diff, new: Recording) -> set[int]:
+def _changed_children(diff: Diff, new: ResidentGraph) -> set[int]:
     """The top-level child graphs of a borrowed graph that changed, if nothing outside them did."""
-    if not new.owner or not _keeps_order(diff) or diff.update_result != "SUCCESS":
+    if not new.updates_by_child or not _keeps_order(diff) or diff.update_result != "SUCCESS":
         return set()
     holders, top = set(), 0
     for number, (before, after) in enumerate(zip(diff.before.nodes, diff.after.nodes, strict=True)):
         top = number if after["parent"] is None else top
         # The diff overlooks a kernel of the same name from another module, and the executable must not.
-        if any(value != before.get(key) for key, value in after.items() if key not in ("handle", "uses")):
+        if any(value != before.get(key) for key, value in after.items() if key not in ("handle", "uses", "frames")):
             holders.add(top)
     return holders if all(diff.after.nodes[number]["kind"] == "child_graph" for number in holders) else set()
 

@@ -5,8 +5,8 @@ import keyword
 import shlex
 from typing import Any, NoReturn
 
+from ..capturing.options import MODES, Options
 from ..errors import OptionError
-from ..live.options import MODES, Options
 
 DEFAULT_NAME = "_cudagraph"
 

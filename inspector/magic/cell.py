@@ -5,8 +5,9 @@ import inspect
 import re
 from typing import Any
 
+from ..capturing.program import Program
 from ..errors import OptionError
-from ..live.program import Program, Variables
+from ..variables.scope import Variables
 
 
 def compile_cell(shell: Any, first_line: str, body: str, name: str) -> Program:
@@ -32,4 +33,4 @@ def compile_cell(shell: Any, first_line: str, body: str, name: str) -> Program:
         return [eval(code, shell.user_global_ns, shell.user_ns) for code in codes][-1]
 
     lines = dict(enumerate([f"%%cudagraph {first_line}".strip(), *body.rstrip().split("\n")], 1))
-    return Program(name, run, codes, Variables(shell.user_ns), lines)
+    return Program(name=name, run=run, codes=codes, variables=Variables(shell.user_ns), source=lines)

@@ -8,17 +8,20 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_var_expand
 
 from ..analysis.diff import Diff
+from ..api.adopt import adopt_in
+from ..api.capture import capture_program
+from ..api.device_graph import DeviceGraph
+from ..api.graph import LiveGraph
+from ..capturing import current
+from ..capturing.options import Options
+from ..capturing.program import Program
 from ..errors import CaptureError, InspectorError, OptionError, ReplayError
 from ..formats.files import load
-from ..live import resources, running
-from ..live.adoption import adopt_in
-from ..live.capture import capture_program
-from ..live.device_graph import DeviceGraph
-from ..live.graph import LiveGraph, UpdateResult
-from ..live.memory.scan import holds_device_array
-from ..live.options import Options
-from ..live.program import Program
+from ..live.update import UpdateResult
+from ..memory import releases
 from ..model.snapshot import Snapshot
+from ..variables.scan import holds_device_array
+from ..variables.scope import Variables
 from . import arguments
 from .cell import compile_cell
 from .screen import Screen
@@ -27,6 +30,8 @@ from .tracebacks import from_users_frame, without_our_frames
 
 @magics_class
 class CudaGraphMagics(Magics):
+    """The magics of one IPython shell, with each cell's latest graph."""
+
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._screen = Screen(shell)
@@ -47,7 +52,7 @@ class CudaGraphMagics(Magics):
         for graph in {*self._graphs.values(), *self._screen.graphs()}:
             graph.after_cell(f"In [{number}]" if number else "an earlier cell")
         self._screen.after_cell()
-        resources.flush()
+        releases.flush()
 
     @no_var_expand
     @cell_magic("cudagraph")
@@ -73,7 +78,7 @@ class CudaGraphMagics(Magics):
 
     def _capture_cell(self, line: str, cell: str, key: str) -> Any:
         __tracebackhide__ = True
-        running.refuse_nesting()
+        current.refuse_nesting()
         namespace = self.shell.user_ns
         given, options = arguments.parse(line, namespace)
         name = given.name or arguments.DEFAULT_NAME
@@ -128,7 +133,7 @@ class CudaGraphMagics(Magics):
             return load(thing)
         if isinstance(thing, Snapshot | LiveGraph | Diff):
             return thing.snapshot if isinstance(thing, Diff) else thing
-        return adopt_in(self.shell.user_ns, thing, Options(name=text if text.isidentifier() else None))
+        return adopt_in(Variables(self.shell.user_ns), thing, Options(name=text if text.isidentifier() else None))
 
 
 def _is_file(text: str) -> bool:

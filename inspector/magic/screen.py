@@ -2,13 +2,15 @@
 
 from typing import Any
 
+from ..api.graph import LiveGraph
 from ..errors import ReplayError
-from ..live.graph import LiveGraph
 from ..model.snapshot import Snapshot
 from ..render.text import listing
 
 
 class Screen:
+    """A shell's panels, one for each cell."""
+
     def __init__(self, shell: Any) -> None:
         self._is_terminal = any(kind.__name__ == "TerminalInteractiveShell" for kind in type(shell).__mro__)
         self._panels: dict[str, Any] = {}

@@ -4,7 +4,8 @@ import traceback
 import types
 
 from ..errors import InspectorError
-from ..live.usage import is_users_file, short_file_name
+from ..model.location import short_file_name
+from ..variables.files import is_users_file
 
 
 def from_users_frame(frames: types.TracebackType | None) -> types.TracebackType | None:

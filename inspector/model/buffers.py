@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass
 
+from .addresses import AddressRange
+
 INPUT, OUTPUT, TEMPORARY, UNNAMED = "input", "output", "temporary", "unnamed"
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """`role` says whether it existed before the capture, was made by it and kept, made and dropped, or has no name."""
+    """Memory that a graph uses.
+
+    `role` says whether it existed before the capture, was made by it and kept, made and dropped, or has no name.
+    """
 
     name: str
     address: int
@@ -18,6 +23,11 @@ class Buffer:
     shape: tuple[int, ...] | None = None
     line: int | None = None
     aliases: tuple[str, ...] = ()
+
+    @property
+    def range(self) -> AddressRange:
+        """One byte if its size is unknown."""
+        return AddressRange(self.address, self.nbytes or 1)
 
     @property
     def is_named(self) -> bool:

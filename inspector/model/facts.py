@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from .addresses import AddressRange
+from .location import Location, Stack
+
 
 @dataclass
 class BufferState:
@@ -16,8 +19,8 @@ class BufferState:
     only_held_by_inspector: bool = False
     # Names that the cell reads and that now lead elsewhere, each with the cell that did it if that is known.
     rebound: dict[str, str | None] = field(default_factory=dict)
-    # Variables made since the capture that were given this memory, with the address and size of each.
-    taken_by: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # Variables made since the capture that were given this memory.
+    taken_by: dict[str, AddressRange] = field(default_factory=dict)
     collected_as: list[str] = field(default_factory=list)
     unreachable_on: int | None = None
     unwritten_output_of: str | None = None
@@ -33,6 +36,8 @@ class Change(NamedTuple):
 
 
 class FrozenValue(NamedTuple):
+    """A Python value that the cell read, as it was then and as it is now."""
+
     name: str
     captured: object
     now: object
@@ -53,10 +58,15 @@ class Failure(NamedTuple):
     other_threads: tuple[str, ...] = ()
     autograd_holders: tuple[str, ...] = ()
     cuda_works: bool = True
+    stack: Stack = ()
+    # The user's own statement under `line`, with its text, where that line calls a function of theirs.
+    statement: tuple[Location, str] | None = None
 
 
 @dataclass
 class Facts:
+    """All that the rules know beyond the snapshot."""
+
     is_live: bool = False
     closed: bool = False
     # The library that reset or destroyed an adopted graph.

@@ -67,6 +67,8 @@ _PLAIN_WORDS = {
 
 
 class KernelName(NamedTuple):
+    """A kernel's short name, and the library that it seems to be from."""
+
     short: str
     library: str | None
 

@@ -1,9 +1,9 @@
 """The attributes of a node in `Snapshot.graph`. docs/reference.md lists them by kind."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
-Node = dict[str, Any]
+from .location import Stack
 
 # Each kind, and what one node of it is called in a sentence.
 KINDS = {
@@ -30,6 +30,8 @@ UNREAD_EDGE = dict.fromkeys(PLAIN_EDGE)
 
 
 class Argument(NamedTuple):
+    """A kernel argument's bytes, and their offset among the kernel's parameters."""
+
     offset: int
     data: bytes
 
@@ -54,9 +56,69 @@ class Access(NamedTuple):
     on_host: bool = False
 
 
-def new_node(kind: str, name: Any = None, **attributes: Any) -> Node:
+class _Details(TypedDict, total=False):
+    """What only some nodes have. Where a dump does not tell a value, it is None."""
+
+    handle: int | None
+    branch: str
+    # Where it came from.
+    stack: tuple[str, ...]
+    frames: Stack
+    operator: str
+    operands: dict[str, str]
+    module: str
+    # Kernels and host functions.
+    library: str | None
+    function: int | None
+    shared_bytes: int | None
+    attributes: dict[str, Any] | None
+    args: tuple[Argument, ...] | None
+    user_data: int | None
+    # Copies, memsets and allocations.
+    direction: str | None
+    src: int | None
+    dst: int | None
+    address: int | None
+    nbytes: int | None
+    value: int | None
+    element_size: int | None
+    width: int | None
+    height: int | None
+    depth: int | None
+    pitch: int | None
+    src_pitch: int | None
+    dst_pitch: int | None
+    # The other kinds.
+    event: int | None
+    count: int | None
+    condition: str
+    # In a diff.
+    change: str | None
+    changes: tuple[str, ...] | None
+    number: int
+
+
+class Node(_Details):
+    """A node's attributes. It is a plain dictionary."""
+
+    kind: str
+    name: str
+    symbol: str | None
+    grid: tuple[int, ...] | None
+    block: tuple[int, ...] | None
+    line: int | None
+    parent: int | None
+    uses: tuple[Use, ...]
+
+
+def new_node(kind: str, name: str | None = None, **attributes: Any) -> Node:
     common = {"symbol": None, "grid": None, "block": None, "line": None, "parent": None, "uses": ()}
-    return {"kind": kind, "name": name or KINDS[kind], **common, **attributes}
+    return cast(Node, {"kind": kind, "name": name or KINDS[kind], **common, **attributes})
+
+
+def attribute(node: Node, key: str) -> Any:
+    """For code that goes through a table of keys. None if the node lacks it."""
+    return node.get(key)
 
 
 def copy_node(direction: str | None, **attributes: Any) -> Node:
@@ -77,12 +139,17 @@ def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
         ]
     else:
         return
-    if not node.get("nbytes"):
+    if not (nbytes := node.get("nbytes")):
         return
     rows = (node.get("height") or 1) * (node.get("depth") or 1)
-    row_bytes = node["nbytes"] // rows
+    row_bytes = nbytes // rows
     for address, pitch, mode, on_host in sides:
         if address and by_row and pitch and pitch > row_bytes:
             yield from (Access(address + row * pitch, row_bytes, mode, on_host) for row in range(rows))
         elif address:
             yield Access(address, (rows - 1) * (pitch or row_bytes) + row_bytes, mode, on_host)
+
+
+def handle_of(node: Node) -> int:
+    """For a node of a live graph, which always has one."""
+    return node.get("handle") or 0

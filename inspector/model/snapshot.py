@@ -1,6 +1,9 @@
 """A graph at one moment, as plain data."""
 
+import copy
+import dataclasses
 import functools
+import itertools
 import os
 import re
 from dataclasses import dataclass, field
@@ -17,7 +20,10 @@ EMULATED = "emulated"
 
 @dataclass(eq=False, repr=False)
 class Snapshot:
-    """`graph` has every node, nested ones right after their holder; its edges are CUDA dependencies only."""
+    """A graph at one moment, as plain data.
+
+    `graph` has every node, nested ones right after their holder; its edges are CUDA dependencies only.
+    """
 
     graph: nx.DiGraph = field(default_factory=nx.DiGraph)
     device: str | None = None
@@ -29,6 +35,23 @@ class Snapshot:
     report: Report | None = None
     # The line that broke the capture, if these are the nodes recorded before it.
     broken_at: int | None = None
+    # The file that `source` and the nodes' lines are of. None for a `%%cudagraph` cell.
+    file: str | None = None
+    # Copies have the same one, so that a panel can tell new findings from a new graph.
+    identity: int = field(default_factory=itertools.count().__next__)
+
+    def copy(self, **changes: Any) -> "Snapshot":
+        """One that shares nothing mutable with this one."""
+        graph = nx.DiGraph()
+        for number, node in self.graph.nodes(data=True):
+            graph.add_node(
+                number, **{key: dict(value) if type(value) is dict else value for key, value in node.items()}
+            )
+        # By target, so that each node's predecessors keep their order.
+        graph.add_edges_from(self.graph.in_edges(data=True))
+        report = None if self.report is None else copy.deepcopy(self.report)
+        parts = {"source": dict(self.source), "buffers": list(self.buffers), "notes": list(self.notes)}
+        return dataclasses.replace(self, **{"graph": graph, "report": report, **parts, **changes})
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
@@ -37,7 +60,7 @@ class Snapshot:
 
     @functools.cached_property
     def numbers_by_handle(self) -> dict[int, int]:
-        return {node["handle"]: number for number, node in enumerate(self.nodes)}
+        return {handle: number for number, node in enumerate(self.nodes) if (handle := node.get("handle"))}
 
     @functools.cached_property
     def users(self) -> dict[int, list[int]]:
@@ -60,10 +83,12 @@ class Snapshot:
         return bool(self.nodes) and "change" in self.nodes[0]
 
     def validate(self) -> Report:
-        """The findings that were saved with it, or else those that the structure alone shows."""
-        from ..rules import validate
+        """The findings that it was made with, and those that today's rules see in its structure."""
+        from ..rules import validate, with_structural_findings
 
-        return validate(self) if self.report is None else self.report
+        if self.report is None:
+            return validate(self)
+        return with_structural_findings(self, self.report) if self.report.is_saved else self.report
 
     def to_svg(self) -> str:
         """The first, folded picture."""

@@ -9,7 +9,7 @@ from ..model import wording
 from ..model.arguments import as_float, as_text
 from ..model.buffers import Buffer
 from ..model.kernel_names import demangle
-from ..model.nodes import KINDS, READ, WRITE, Node
+from ..model.nodes import KINDS, READ, WRITE, Node, attribute
 from ..model.snapshot import Snapshot
 from . import labels
 
@@ -30,7 +30,8 @@ def node_details(snapshot: Snapshot, number: int) -> dict[str, Any]:
     node = snapshot.nodes[number]
     rows = [*_origin(snapshot, node), *_sizes(node), *_uses(snapshot, node), *_neighbours(snapshot, number)]
     more = [*_arguments(snapshot, node), *_symbols(node)]
-    more += [(title, f"{node[key]:#x}") for key, title in _ADDRESSES.items() if node.get(key)]
+    more += [(title, f"{value:#x}") for key, title in _ADDRESSES.items() if (value := attribute(node, key))]
+    more += [("call stack", "\n".join(map(str, node["frames"])))] if node.get("frames") else []
     return {
         "title": node["name"],
         "kind": f"node {node.get('number', number)} · {KINDS[node['kind']]}",
@@ -52,27 +53,27 @@ def buffer_layout(buffer: Buffer) -> str:
 
 
 def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
-    if node.get("change"):
-        yield node["change"], "\n".join(node.get("changes") or ()).replace("`", "")
+    if change := node.get("change"):
+        yield change, "\n".join(node.get("changes") or ()).replace("`", "")
     if node["line"] is not None:
         yield f"line {node['line']}", snapshot.source.get(node["line"], "").strip()
     if node.get("stack"):
         yield "called", "\n".join(f"→ {frame}" for frame in node["stack"])
-    yield from ((key, node[key]) for key in ("module", "operator", "library", "branch") if node.get(key))
+    yield from ((key, text) for key in ("module", "operator", "library", "branch") if (text := attribute(node, key)))
     if node.get("operands"):
         yield "operands", "\n".join(f"{key} = {value}" for key, value in node["operands"].items())
 
 
 def _sizes(node: Node) -> Iterator[Row]:
-    yield from ((key, "×".join(map(str, node[key]))) for key in ("grid", "block") if node[key])
-    if node.get("shared_bytes"):
-        yield "shared memory", wording.size(node["shared_bytes"])
+    yield from ((key, "×".join(map(str, size))) for key in ("grid", "block") if (size := attribute(node, key)))
+    if shared_bytes := node.get("shared_bytes"):
+        yield "shared memory", wording.size(shared_bytes)
     for key, value in (node.get("attributes") or {}).items():
         if any(value) if isinstance(value, tuple) else value:
             yield key, "×".join(map(str, value)) if isinstance(value, tuple) else "yes" if value is True else str(value)
-    if node.get("nbytes") is not None:
+    if (nbytes := node.get("nbytes")) is not None:
         rows = f" in {node['height']:,} rows" if (node.get("height") or 1) > 1 else ""
-        yield "size", wording.size(node["nbytes"]) + rows
+        yield "size", wording.size(nbytes) + rows
     yield from ((key, str(node[key])) for key in ("direction", "value", "count") if node.get(key) is not None)
 
 
@@ -81,7 +82,7 @@ def _uses(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     for use in node["uses"]:
         buffer = snapshot.buffers[use.buffer]
         offset = f" + {use.address - buffer.address:,} bytes" if use.address != buffer.address else ""
-        title = {READ: "reads", WRITE: "writes"}.get(use.access, "uses" if use.certain else "may use")
+        title = {READ: "reads", WRITE: "writes"}.get(use.access or "", "uses" if use.certain else "may use")
         groups.setdefault(title, {})[f"{buffer.name}{offset}  {buffer_layout(buffer)}".strip()] = None
     for title, lines in groups.items():
         rest = [f"and {len(lines) - _MOST_USES:,} more"] if len(lines) > _MOST_USES else []

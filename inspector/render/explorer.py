@@ -13,7 +13,7 @@ from .marks import Marks
 
 
 class Explorer:
-    """`handle` takes a request from widgets/static/viewer.js, and the other methods give what it paints."""
+    """The state of one viewer. `handle` takes a request from static/viewer.js; the rest give what it paints."""
 
     def __init__(self, snapshot: Snapshot, report: Report) -> None:
         self.snapshot, self.report = snapshot, report

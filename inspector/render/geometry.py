@@ -23,6 +23,8 @@ Point = tuple[float, float]
 
 
 class Rectangle(NamedTuple):
+    """The place of a box or a frame."""
+
     x: float
     y: float
     width: float
@@ -30,11 +32,15 @@ class Rectangle(NamedTuple):
 
 
 class Curve(NamedTuple):
+    """The path of an arrow."""
+
     points: list[Point]
     tip: Point
 
 
 class Geometry(NamedTuple):
+    """Where Graphviz put everything in one picture."""
+
     width: float
     height: float
     boxes: dict[int, Rectangle]

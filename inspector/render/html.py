@@ -21,12 +21,12 @@ Progress = Callable[[int, int], None]
 
 
 def static_file(name: str) -> str:
-    return resources.files("cudagraph_inspector.widgets").joinpath("static", name).read_text(encoding="utf-8")
+    return resources.files(__package__).joinpath("static", name).read_text(encoding="utf-8")
 
 
 def viewer_script(backend: str) -> str:
-    """One module, with no build step: the viewer's files in order, then the file that answers its requests."""
-    return "\n".join(map(static_file, ("elements.js", "stage.js", "panes.js", "viewer.js", backend)))
+    """One module, with no build step: the viewer's files in order, then `backend`, which answers its requests."""
+    return "\n".join([*map(static_file, ("elements.js", "stage.js", "panes.js", "viewer.js")), backend])
 
 
 def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
@@ -40,7 +40,7 @@ def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
         style=svg.style() + static_file("viewer.css"),
         first_picture=data["pages"][data["root"]]["svg"],
         data=packed,
-        script=viewer_script("offline.js"),
+        script=viewer_script(static_file("offline.js")),
     )
 
 

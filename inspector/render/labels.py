@@ -50,7 +50,7 @@ def node_note(snapshot: Snapshot, node: Node) -> str:
     )
     if reads or writes:
         return f"{reads} → {writes}".strip() if writes else reads
-    return wording.size(node["nbytes"]) if node.get("nbytes") else launch_size(node)
+    return wording.size(nbytes) if (nbytes := node.get("nbytes")) else launch_size(node)
 
 
 def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:

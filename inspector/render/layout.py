@@ -14,7 +14,7 @@ TIME_LIMIT_SECONDS = 60
 
 
 class LayoutError(InspectorError):
-    pass
+    """Graphviz gave no layout."""
 
 
 class _Engine:

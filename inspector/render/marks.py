@@ -10,6 +10,8 @@ from . import labels
 
 @dataclass
 class Marks:
+    """What stepping and profiling add to the picture."""
+
     done: set[int] = field(default_factory=set)
     next: int | None = None
     microseconds: dict[int, float] = field(default_factory=dict)

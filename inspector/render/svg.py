@@ -112,7 +112,8 @@ def _box(snapshot: Snapshot, item: Item, area: Rectangle, severity: str | None) 
         number, name, note = str(item), node["name"], labels.node_note(snapshot, node)
         kind, shapes = node["kind"], _face(area)
         if "change" in node:
-            number, kind = f"{_DIFF_MARKS.get(node['change'], '')}{node.get('number', item)}", node["change"] or "same"
+            kind = node["change"] or "same"
+            number = f"{_DIFF_MARKS.get(kind, '')}{node.get('number', item)}"
             note = "; ".join(node.get("changes") or ()).replace("`", "") if node["change"] == "changed" else note
     tooltip = html.escape(wording.printable(wording.clipped(f"{name}  {note}".strip(), 200)))
     words = _words(area, number, f"⚠ {name}" if severity else name, note)

@@ -13,7 +13,9 @@ MOST_ROWS = 300
 
 
 def findings_table(report: Report) -> dict[str, Any]:
-    rows = [dataclasses.asdict(dataclasses.replace(each, nodes=each.nodes[:1])) for each in report[:MOST_ROWS]]
+    rows = [
+        dataclasses.asdict(dataclasses.replace(each, nodes=each.nodes[:1], stack=())) for each in report[:MOST_ROWS]
+    ]
     return {"rows": rows, "total": len(report), "skipped": report.skipped}
 
 
@@ -74,6 +76,6 @@ def search_terms(snapshot: Snapshot, number: int) -> tuple[list[str], str]:
     """The names that a search tries first, and the symbol, which it tries if no node has such a name."""
     node = snapshot.nodes[number]
     buffers = [snapshot.buffers[use.buffer] for use in node["uses"]]
-    names = [node["name"], node["kind"], *(node.get(key) for key in ("library", "operator", "module"))]
+    names = [node["name"], node["kind"], node.get("library"), node.get("operator"), node.get("module")]
     names += [name for buffer in buffers if buffer.is_named for name in (buffer.name, *buffer.aliases)]
     return [name.lower() for name in names if name], (node["symbol"] or "").lower()

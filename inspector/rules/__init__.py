@@ -16,7 +16,7 @@ from ..model.snapshot import Snapshot
 from . import capture_invalidated, escaped_work, touches, unjoined_stream
 from .rule import Blocks
 
-__all__ = ["Blocks", "all_rules", "explain_failure", "obstacles", "validate"]
+__all__ = ["Blocks", "all_rules", "explain_failure", "obstacles", "validate", "with_structural_findings"]
 
 MOST_PER_RULE = 100
 
@@ -38,6 +38,16 @@ def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
     elif any(node["kind"] == "kernel" and node.get("args") is None for node in snapshot.nodes):
         report.skipped.append("The arguments of some kernels could not be read, so their buffers are unknown.")
     return report
+
+
+def with_structural_findings(snapshot: Snapshot, saved: Report) -> Report:
+    """A diff and a broken capture are not whole graphs, and an eager run has none."""
+    is_broken = snapshot.broken_at is not None or any(each.rule == unjoined_stream.RULE.name for each in saved)
+    if snapshot.is_diff or not snapshot.nodes or is_broken:
+        return saved
+    known = {(each.rule, each.nodes) for each in saved}
+    new = [each for each in _run(all_rules(), snapshot, Facts()) if (each.rule, each.nodes) not in known]
+    return Report([*saved, *new], saved.skipped)
 
 
 def obstacles(snapshot: Snapshot, facts: Facts, level: Blocks) -> list[Finding]:

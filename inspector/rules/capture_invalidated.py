@@ -84,8 +84,17 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     failure = facts.failure
     if failure and failure.unjoined_nodes is None and not is_default_stream_work(failure):
         does, remedy = _cause(failure)
-        message = f"{describe_line(snapshot, failure.line)} {does}."
-        yield RULE.finding(snapshot, message, f"{remedy} {aftermath(snapshot, failure)}", line=failure.line)
+        yield failure_finding(RULE, snapshot, failure, does, remedy)
+
+
+def failure_finding(rule: Rule, snapshot: Snapshot, failure: Failure, does: str, remedy: str) -> Finding:
+    """It names the user's line, and then the statement under it, which is what the remedy speaks of."""
+    message = f"{describe_line(snapshot, failure.line)} {does}."
+    if failure.statement:
+        place, text = failure.statement
+        message += f" The statement is {f'`{wording.clipped(text, 80)}`, ' if text else ''}at {place}."
+    advice = f"{remedy} {aftermath(snapshot, failure)}"
+    return rule.finding(snapshot, message, advice, line=failure.line, stack=failure.stack)
 
 
 def _cause(failure: Failure) -> tuple[str, str]:

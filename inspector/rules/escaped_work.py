@@ -18,9 +18,8 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
-from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
-from .capture_invalidated import aftermath, is_default_stream_work
+from .capture_invalidated import failure_finding, is_default_stream_work
 from .rule import Rule
 
 RULE = Rule("escaped-work", ERROR)
@@ -28,9 +27,10 @@ RULE = Rule("escaped-work", ERROR)
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if (failure := facts.failure) and failure.unjoined_nodes is None and is_default_stream_work(failure):
-        message = f"{describe_line(snapshot, failure.line)} sends work to the default stream, which broke the capture."
-        remedy = f"Launch it on cgi.stream(), in its Async form if it is a copy. {aftermath(snapshot, failure)}"
-        yield RULE.finding(snapshot, message, remedy, line=failure.line)
+        does = "sends work to the default stream, which broke the capture"
+        yield failure_finding(
+            RULE, snapshot, failure, does, "Launch it on cgi.stream(), in its Async form if it is a copy."
+        )
     for name, line in facts.escaped.items():
         yield RULE.finding(
             snapshot,

@@ -24,12 +24,12 @@ RULE = Rule("overwrites-variable", ERROR, Blocks.UNLESS_FORCED)
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
         # Where a named buffer was freed, freed-buffer says who has its memory now.
-        for name, (start, nbytes) in () if state.freed and buffer.is_named else state.taken_by.items():
+        for name, taken in () if state.freed and buffer.is_named else state.taken_by.items():
             nodes = [
                 number
                 for number in snapshot.users[index]
                 for use in snapshot.nodes[number]["uses"]
-                if use.certain and use.access != READ and start <= use.address < start + nbytes
+                if use.certain and use.access != READ and taken.holds(use.address)
             ]
             if nodes := list(dict.fromkeys(nodes)):
                 yield RULE.finding(

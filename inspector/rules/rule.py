@@ -9,6 +9,7 @@ from ..model import wording
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import Finding
+from ..model.location import Location, Stack
 from ..model.mentions import variable_of
 from ..model.snapshot import Snapshot
 
@@ -26,6 +27,8 @@ class Blocks(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule's public name, its usual severity, and what its errors stop."""
+
     name: str
     severity: str
     blocks: Blocks = Blocks.NOTHING
@@ -38,11 +41,23 @@ class Rule:
         nodes: Iterable[int] = (),
         line: int | None = None,
         severity: str | None = None,
+        stack: Stack = (),
     ) -> Finding:
-        """The line is the first node's unless one is given."""
+        """The line and the stack are the first node's unless they are given."""
         numbers = tuple(nodes)
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
-        return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, line)
+        stack = stack or _stack_at(snapshot, line, numbers)
+        place = (line, snapshot.file if line else None, stack)
+        return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, *place)
+
+
+def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:
+    """A node's stack, if it is of that line; else the line alone."""
+    stacks = (snapshot.nodes[number].get("frames", ()) for number in numbers)
+    if stack := next((each for each in stacks if each and each[0].line == line), None):
+        return stack
+    function = next((node["frames"][0].function for node in snapshot.nodes if node.get("frames")), snapshot.name)
+    return (Location(snapshot.file, line, function),) if line else ()
 
 
 def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Finding]:

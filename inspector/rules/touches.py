@@ -36,6 +36,8 @@ class Lifetime:
 
 
 class Traffic:
+    """One snapshot's memory accesses and their order, each worked out when a rule first asks."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = weakref.proxy(snapshot)
 

@@ -185,4 +185,4 @@ def map_memory(chunks):
 
 def handle_of(graph):
     """The driver's graph behind a live one."""
-    return graph._launcher.recording.handle
+    return graph._executable.graph.handle

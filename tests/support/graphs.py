@@ -16,3 +16,10 @@ def snapshot_of(nodes, edges, **fields):
 
 def chain(names, **fields):
     return snapshot_of([kernel(str(name)) for name in names], [(n - 1, n) for n in range(1, len(names))], **fields)
+
+
+def is_contained(old, new):
+    """Whether `new` has all of `old`, and at most more keys."""
+    if isinstance(old, dict):
+        return all(key in new and is_contained(value, new[key]) for key, value in old.items())
+    return len(old) == len(new) and all(map(is_contained, old, new)) if isinstance(old, list) else old == new

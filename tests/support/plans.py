@@ -30,7 +30,7 @@ def kernel_params(module, name, *arguments):
 
 def retain_on(graph, plan):
     """As frontend 1.35 does: the graph, its clones and its executables keep the plan, through a user object."""
-    if os.environ["CUDNN_CUDA_GRAPH_RETENTION"] == "per_graph":
+    if os.environ.get("CUDNN_CUDA_GRAPH_RETENTION") == "per_graph":
         _retained[id(plan)], user_object = plan, ctypes.c_uint64()
         assert not entry_point("cuUserObjectCreate", 11030, 5)(ctypes.byref(user_object), id(plan), _hand_back, 1, 1)
         check(cuda.cuGraphRetainUserObject(graph, cuda.CUuserObject(user_object.value), 1, 1))

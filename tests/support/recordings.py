@@ -9,13 +9,16 @@ from pathlib import Path
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver.memory import Allocation
 from cudagraph_inspector.driver.walk import Walk
-from cudagraph_inspector.frameworks.session import Observations
+from cudagraph_inspector.frameworks.library import Segment
+from cudagraph_inspector.frameworks.observations import Observations
 from cudagraph_inspector.frameworks.values import Array, Step
-from cudagraph_inspector.live.memory import scan
-from cudagraph_inspector.live.memory.evidence import Evidence
-from cudagraph_inspector.live.memory.naming import name_memory
-from cudagraph_inspector.live.program import Program, Variables
-from cudagraph_inspector.live.usage import Usage
+from cudagraph_inspector.memory.address_space import AddressSpace
+from cudagraph_inspector.memory.evidence import Evidence
+from cudagraph_inspector.memory.naming import name_memory
+from cudagraph_inspector.model.addresses import AddressRange
+from cudagraph_inspector.variables import scan
+from cudagraph_inspector.variables.scope import Scope, Variables
+from cudagraph_inspector.variables.usage import Usage
 from support.notebook import run_python
 
 FOLDER = Path(__file__).parents[1] / "recordings"
@@ -52,7 +55,9 @@ def named_snapshot(name):
 
 
 def _evidence(data):
-    usage = Usage.of(Program("cell", None, (compile("\n" + data["cell"], "cell", "exec"),), Variables({}), {}))
+    usage = Usage.of(
+        Scope(name="cell", codes=(compile("\n" + data["cell"], "cell", "exec"),), variables=Variables({}), source={})
+    )
     before, after = scan.Scan(), scan.Scan()
     for each in data["variables"]:
         root, *parts = each["name"].split(".")
@@ -67,8 +72,10 @@ def _evidence(data):
     def allocation_at(address):
         return next((Allocation(at, size, 0, False, 0) for at, size, _ in segments if at <= address < at + size), None)
 
-    pool = [(at, size) for at, size, private in segments if private]
-    return Evidence(usage, before, after, Observations(None), allocation_at, pool)
+    space = AddressSpace()
+    space.allocation_at = allocation_at
+    space.segments = sorted(Segment(AddressRange(at, size), "pool", None) for at, size, private in segments if private)
+    return Evidence(usage, before, after, Observations(None), space, ["pool"])
 
 
 @functools.cache

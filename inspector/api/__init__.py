@@ -1,0 +1,1 @@
+"""What users hold and call: `LiveGraph`, `cgi.capture` and `cgi.adopt`."""

@@ -1,0 +1,29 @@
+"""`cgi.adopt`: a live graph over one that was made elsewhere."""
+
+import sys
+from typing import Any
+
+from ..capturing import current
+from ..capturing.options import Options
+from ..errors import OptionError
+from ..frameworks.owners import owner_of
+from ..live.adopted import adopt_graph
+from ..variables.scope import FrameVariables, Variables
+from .device_graph import DeviceGraph
+from .graph import LiveGraph
+
+
+def adopt(obj: Any, *, name: str | None = None, retain: bool = True) -> LiveGraph:
+    """Inspect a CUgraph or cudaGraph_t, or the graph object of torch, CuPy, Warp or cuda.core.
+
+    The handle is borrowed, and never changed or destroyed. Buffers get their names from the caller's variables.
+    """
+    if isinstance(obj, LiveGraph):
+        return obj
+    return adopt_in(FrameVariables(sys._getframe(1)), obj, Options(name=name, retain=retain))
+
+
+def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
+    if current.is_cell_running():
+        raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
+    return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

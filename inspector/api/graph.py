@@ -1,0 +1,180 @@
+"""The public face of a graph that can be replayed."""
+
+import abc
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import networkx as nx
+import numpy as np
+
+from ..capturing.options import Options, check_count
+from ..debug.debugger import Debugger
+from ..debug.profile import Profile
+from ..debug.stepping import Position
+from ..debug.target import T, Work
+from ..debug.verify import Verification
+from ..errors import InspectorError
+from ..live.replay import Replay, Slices
+from ..live.update import UpdateResult
+from ..model.findings import Report
+from ..model.snapshot import EMULATED, Snapshot
+
+
+class LiveGraph(abc.ABC):
+    """A graph that can be replayed, from `%%cudagraph`, `cgi.capture` or `cgi.adopt`. `output` is its code's value."""
+
+    def __init__(self, options: Options, snapshot: Snapshot) -> None:
+        self._options, self._model = options, snapshot
+        self.output: Any = None
+        self.closed = False
+        # Called after a replay, an update or closing, so that a panel can follow what code does.
+        self.listeners: list[Callable[[], None]] = []
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        return self._model.graph
+
+    @property
+    def device(self) -> str | None:
+        return self._model.device
+
+    @property
+    def is_hardware(self) -> bool:
+        """Whether a real GPU holds this graph: false on the emulated device and for an eager run."""
+        return self.device not in (None, EMULATED)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The graph and its findings now, as plain data."""
+        return self._model.copy(report=self.validate())
+
+    def is_shown_by(self, snapshot: Snapshot) -> bool:
+        """Whether that snapshot is of this graph as it is, and not from before an update."""
+        return snapshot.identity == self._model.identity
+
+    def to_svg(self) -> str:
+        return self.snapshot.to_svg()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.snapshot.save(path)
+
+    def replay(self, n: int = 1, *, force: bool = False, locate: bool = False) -> Replay:
+        """Launch the graph `n` times, after all earlier work, and wait. Raises ReplayError.
+
+        It refuses if a launch would touch freed memory, unloaded code or a lost context; `force` overrides the memory
+        checks. With `locate` the launches carry markers, so that a fault names its node; they are slower, and untimed.
+        """
+        __tracebackhide__ = True
+        check_count("n", n, 1)
+        progress = Replay(n)
+        finish(self.replay_in_slices(progress, force=force, marked=n if locate else 0))
+        return progress
+
+    def replay_locating_first(self, n: int) -> Replay:
+        """What --replay does. A fault allows no second try, so a graph's first launch carries markers."""
+        __tracebackhide__ = True
+        progress = Replay(n)
+        finish(self.replay_in_slices(progress, marked=int(not self.replays)))
+        return progress
+
+    @property
+    @abc.abstractmethod
+    def replays(self) -> int:
+        """Launches since the capture or the last accepted update."""
+
+    @property
+    @abc.abstractmethod
+    def status(self) -> str:
+        """A few words for the panel's first line."""
+
+    @abc.abstractmethod
+    def validate(self) -> Report:
+        """What would be wrong with a replay now."""
+
+    @abc.abstractmethod
+    def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+        """`replay` for a caller that has other things to do. The first `marked` launches carry markers."""
+
+    @abc.abstractmethod
+    def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
+        """Capture the same source again with today's variables, and update the executable in place.
+
+        An adopted graph is read again instead. `other` is another graph to update to, or a function to capture.
+        A refusal is an answer, not an exception: the graph stays as it was.
+        """
+
+    @property
+    def debugger(self) -> Debugger:
+        """The methods below in slices, for a caller that has other things to do."""
+        raise InspectorError("There is no graph to debug, because the cell ran as ordinary code.")
+
+    @property
+    def position(self) -> Position | None:
+        """Where stepping has got to; None unless it has begun since the last whole run."""
+        return None
+
+    def verify(self, replays: int = 3, *, rtol: float | None = None, atol: float | None = None) -> Verification:
+        """Compare the graph with the eager cell after each of `replays` runs, and put everything back."""
+        return finish(self.debugger.verify(replays, rtol, atol))
+
+    def step(self, n: int = 1) -> Position:
+        """Run the next `n` nodes, one at a time."""
+        return finish(self.debugger.step(n))
+
+    def run_to(self, node: int) -> Position:
+        """Step until `node` has run."""
+        return finish(self.debugger.step(until=node))
+
+    def read(self, name: str, dtype: Any = None) -> np.ndarray:
+        """A copy of the buffer of that name, as it is now. bfloat16 comes as float32."""
+        return self.debugger.read(name, dtype)
+
+    def find_nan(self) -> int | None:
+        """The first node that makes a new NaN or Inf. The arrays are put back afterwards."""
+        return finish(self.debugger.find_nan()).node
+
+    def profile(self, replays: int = 20) -> Profile:
+        """Time each node, and the whole graph against the eager cell. The arrays are put back afterwards."""
+        return finish(self.debugger.profile(replays))
+
+    def reinstantiate(self) -> UpdateResult:
+        """Replace the executable with the graph that the last update offered, whatever has changed."""
+        raise InspectorError("There is no graph to instantiate.")
+
+    def after_cell(self, label: str) -> None:  # noqa: B027
+        """Another notebook cell has run, and may have changed what the graph depends on."""
+
+    def close(self) -> None:
+        """Free the graph and let go of what it holds. Its picture and `graph` stay."""
+        self.closed, self.output = True, None
+        self._changed()
+
+    def _changed(self) -> None:
+        for listener in list(self.listeners):
+            listener()
+
+    def __enter__(self) -> "LiveGraph":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LiveGraph {self.name!r}: {len(self.graph):,} nodes, {self.device or 'no device'}, {self.status}>"
+
+
+def finish(work: Work[T]) -> T:
+    __tracebackhide__ = True
+    try:
+        while True:
+            time.sleep(next(work))
+    except StopIteration as finished:
+        return finished.value
+    finally:
+        work.close()

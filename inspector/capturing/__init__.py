@@ -1,0 +1,1 @@
+"""Running a cell or a function under a capture of ours. `observe` does the looking."""

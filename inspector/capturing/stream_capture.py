@@ -1,0 +1,79 @@
+"""Beginning and ending a stream capture, so that it ends whatever happens."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..driver import graphs, streams
+from ..driver.api import CudaError
+from ..memory import captures
+from .bound_stream import BoundStream
+
+
+@dataclass
+class Ending:
+    """How a capture ended: with its `graph`, or with the driver's error `code`. Neither if its code raised."""
+
+    graph: int | None = None
+    code: int | None = None
+
+
+@contextlib.contextmanager
+def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iterator[Ending]:
+    """What it yields is filled in when the block ends. `generators` are the user's own."""
+    ending = Ending()
+    with captures.announced(), _no_garbage_collection():
+        try:
+            _begin(bound, mode, generators)
+            with contextlib.ExitStack() as pools:
+                for setup in bound.setups:
+                    pools.enter_context(setup.allocating())
+                yield ending
+        except BaseException:
+            _end(bound, ending)
+            if ending.graph is not None:
+                graphs.destroy(ending.graph)
+            ending.graph = None
+            raise
+        else:
+            _end(bound, ending)
+
+
+def _begin(bound: BoundStream, mode: str, generators: list[Any]) -> None:
+    if not any(setup.begin(bound.origin, mode, generators) for setup in bound.setups):
+        streams.begin_capture(bound.origin, mode)
+    if bound.origin != bound.stream:
+        streams.follow(bound.stream, bound.origin)
+
+
+def _end(bound: BoundStream, ending: Ending) -> None:
+    origin = bound.origin
+    if origin != bound.stream and streams.is_recording(bound.stream):
+        # If this fails, so does ending the capture, which then says why.
+        with contextlib.suppress(CudaError):
+            streams.follow(origin, bound.stream)
+    try:
+        ending.graph = streams.end_capture(origin)
+    except CudaError as error:
+        ending.code = error.code
+    try:
+        for setup in bound.setups:
+            setup.end(origin, lambda: streams.begin_capture(origin, "relaxed"))
+    finally:
+        if streams.is_capturing(origin):
+            with contextlib.suppress(CudaError):
+                graphs.destroy(streams.end_capture(origin))
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A finalizer that frees GPU memory would break the capture from a line that has nothing to do with it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,137 @@
+"""The debugging tools of one live graph, and where its stepping has got to."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..capturing.options import check_count
+from ..driver import memory, waiting
+from ..errors import InspectorError, OptionError
+from ..frameworks.values import Array
+from ..model import wording
+from ..model.mentions import variable_of
+from ..variables.scan import scan_variables
+from . import first_nan, numbers, timing, verify
+from .profile import Profile
+from .stepping import Position, Stepper
+from .target import DebugTarget, Progress, Work
+
+_CHUNK_BYTES = 32 << 20
+_PATIENCE_SECONDS = 5
+
+
+@dataclass
+class DebugState:
+    """Where a graph's debugging has got to."""
+
+    stepper: Stepper | None = None
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def position(self) -> Position | None:
+        return self.stepper.position if self.stepper and self.stepper.count else None
+
+    def forget(self) -> None:
+        if self.stepper:
+            self.stepper.release()
+        self.stepper = None
+
+
+class Debugger:
+    """The debugging tools of one graph, each as a generator of pauses. `make_target` raises if it is dead."""
+
+    def __init__(self, make_target: Callable[[Progress], DebugTarget], state: DebugState) -> None:
+        self._make_target, self._state = make_target, state
+        self.progress = state.progress
+
+    def _target_for_a_whole_run(self) -> DebugTarget:
+        target = self._make_target(self.progress)
+        self._state.forget()
+        return target
+
+    def verify(
+        self, replays: int = 3, rtol: float | None = None, atol: float | None = None
+    ) -> Work[verify.Verification]:
+        check_count("replays", replays, 1)
+        return (yield from verify.verify(self._target_for_a_whole_run(), replays, rtol, atol))
+
+    def find_nan(self) -> Work[first_nan.NanSearch]:
+        return (yield from first_nan.find_nan(self._target_for_a_whole_run()))
+
+    def profile(self, replays: int = 20) -> Work[Profile]:
+        check_count("replays", replays, 1)
+        return (yield from timing.profile(self._target_for_a_whole_run(), replays))
+
+    def step(self, n: int = 1, until: int | None = None) -> Work[Position]:
+        """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
+        check_count("n", n, 1)
+        target = self._make_target(self.progress)
+        target.validity.refuse_unsafe_launch()
+        if self._state.stepper and self._state.stepper.next is None:
+            self._state.forget()
+        stepper = self._state.stepper = self._state.stepper or Stepper(target)
+        if until is not None:
+            if isinstance(until, bool) or until not in target.snapshot.graph:
+                raise OptionError(f"There is no node {until!r}: this graph has nodes 0 to {len(stepper.order) - 1}.")
+            n = stepper.order.index(until) + 1 - stepper.count
+            if n < 0:
+                raise OptionError(f"Node {until} has already run. Step to the end or Replay, and then start again.")
+        yield from target.wait_for_all()
+        for _ in range(min(n, len(stepper.order) - stepper.count)):
+            yield from stepper.run_next()
+        target.graph.launches += stepper.next is None and n > 0
+        return stepper.position
+
+    def read(self, name: str, dtype: str | None = None) -> np.ndarray:
+        target = self._make_target(self.progress)
+        array = self._readable(target, self._find(target, name), dtype)
+        if array.dtype is None:
+            raise OptionError(f"The type of `{name}` is not known: give one, as in read({name!r}, dtype='float32').")
+        return numbers.as_numbers(array, target.read(array)).copy()
+
+    def summary(self, index: int, dtype: str | None = None) -> dict[str, Any]:
+        """Of `snapshot.buffers[index]` as it is now. `dtype` is for a buffer whose own is not known."""
+        target = self._make_target(self.progress)
+        array = self._readable(target, index, None if target.dependencies.arrays[index].dtype else dtype)
+        return {} if array.dtype is None else numbers.summarize(_chunks(target, array))
+
+    def _find(self, target: DebugTarget, name: str) -> int | Array:
+        """Where the cell rebinds a name, its last meaning. A variable that the graph does not use can be read too."""
+        buffers = target.snapshot.buffers
+        matches = [index for index, each in enumerate(buffers) if name in (each.name, *each.aliases)]
+        if matches:
+            return max(matches, key=lambda index: (buffers[index].role == "output", index))
+        for path, array in scan_variables(target.variables, [variable_of(str(name))]).arrays:
+            if path.name == name:
+                return array
+        known = wording.listed([each.mention for each in buffers if each.is_named], 8)
+        raise OptionError(f"No array is called {name!r}." + (f" The graph uses {known}." if known else ""))
+
+    def _readable(self, target: DebugTarget, which: int | Array, dtype: Any) -> Array:
+        array = target.dependencies.arrays[which] if isinstance(which, int) else which
+        array = self._state.stepper.relocated(array) if self._state.stepper else array
+        with target.on_device():
+            if not waiting.wait_until_idle(target.context, target.stream, _PATIENCE_SECONDS):
+                raise InspectorError("The GPU is still busy, so nothing can be read yet.")
+            is_gone = isinstance(which, int) and target.dependencies.is_freed(which)
+            if is_gone or not array.nbytes or not (array.on_host or memory.is_reachable(array.address)):
+                raise InspectorError(
+                    "That memory cannot be read now: it is freed, not yet allocated, or of unknown size."
+                )
+        if dtype is None:
+            return array
+        with contextlib.suppress(TypeError):
+            dtype = np.dtype(dtype).name
+        return array if dtype == array.dtype else array._replace(dtype=str(dtype), shape=None, strides=None)
+
+
+def _chunks(target: DebugTarget, array: Array) -> Iterator[np.ndarray]:
+    if array.strides:
+        yield numbers.as_numbers(array, target.read(array))
+        return
+    for start in range(0, array.nbytes, _CHUNK_BYTES):
+        part = array._replace(address=array.address + start, nbytes=min(_CHUNK_BYTES, array.nbytes - start), shape=None)
+        yield numbers.as_numbers(part, target.read(part))

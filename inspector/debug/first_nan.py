@@ -1,0 +1,116 @@
+"""Find the first node after which a buffer holds a NaN or Inf that it did not hold before."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..driver import memory
+from ..frameworks.values import Array
+from ..model import wording
+from ..model.buffers import OUTPUT, TEMPORARY
+from ..model.mentions import describe_nodes
+from ..model.nodes import READ
+from .numbers import FLOATS, as_numbers, elements
+from .saved_state import SavedState
+from .stepping import Stepper
+from .target import DebugTarget, Work
+
+# The bits of a quiet NaN. Its lowest six are free in every format.
+_QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
+
+
+@dataclass
+class NanSearch:
+    """The result of First NaN."""
+
+    node: int | None
+    message: str
+
+    def __repr__(self) -> str:
+        return self.message
+
+
+def find_nan(target: DebugTarget) -> Work[NanSearch]:
+    target.validity.refuse_unsafe_launch()
+    stepper, snapshot = Stepper(target), target.snapshot
+    yield from target.wait_for_all()
+    search = _Search(target, stepper)
+    try:
+        with SavedState(target).restored_afterwards():
+            while (number := stepper.next) is not None:
+                before = {index: search.prepared(index) for index in search.buffers_of(number, written=True)}
+                yield from stepper.run_next()
+                for index, data in before.items():
+                    if (new := search.news(number, index, data)) and index not in target.uncomputed().buffers:
+                        where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
+                        return NanSearch(number, f"First NaN or Inf: {where}. The arrays are as they were.")
+    finally:
+        stepper.release()
+    untyped = sum(buffer.dtype is None for buffer in snapshot.buffers)
+    blind = f" Not searched, for want of a dtype: {wording.count(untyped, 'buffer')}." if untyped else ""
+    if search.held_inf:
+        blind += f" An Inf was already in {wording.listed(search.held_inf)}; if a replay left it there, clear it first."
+    if uncomputed := target.uncomputed():
+        limit = (
+            f"the emulated device computes nothing for {uncomputed.mention}, so what depends on that was not searched"
+        )
+        return NanSearch(None, f"The search is incomplete: {limit}. No other node made a new NaN or Inf.{blind}")
+    return NanSearch(None, f"No node made a new NaN or Inf in this run.{blind}")
+
+
+class _Search:
+    def __init__(self, target: DebugTarget, stepper: Stepper) -> None:
+        self._target, self._stepper = target, stepper
+        self._seen: set[int] = set()
+        self.held_inf: list[str] = []
+
+    def _array(self, index: int) -> Array:
+        return self._stepper.relocated(self._target.dependencies.arrays[index])
+
+    def buffers_of(self, number: int, written: bool) -> list[int]:
+        node = self._target.snapshot.nodes[number]
+        uses = [use for use in node["uses"] if use.certain and not (written and use.access == READ)]
+        arrays = {use.buffer: self._array(use.buffer) for use in uses if not node["kind"].startswith("mem_")}
+        with self._target.on_device():
+            typed = {index: array for index, array in arrays.items() if array.dtype in FLOATS}
+            return [index for index, array in typed.items() if array.on_host or memory.is_reachable(array.address)]
+
+    def prepared(self, index: int) -> bytearray:
+        """The buffer's bytes, once what an earlier replay left in it can no longer hide a new NaN."""
+        array = self._array(index)
+        data = bytearray(self._target.read(array))
+        is_first_use = index not in self._seen
+        self._seen.add(index)
+        if is_first_use and not np.isfinite(values := as_numbers(array, data)).all():
+            bits = _bits(array, data)
+            if self._target.snapshot.buffers[index].role in (TEMPORARY, OUTPUT):
+                bits[~np.isfinite(values)] = 0
+            else:
+                self.held_inf += [self._target.snapshot.buffers[index].mention] if np.isinf(values).any() else []
+                # It may be a real input, so it stays a NaN, but one that no node would write.
+                bits[np.isnan(values)] = _QUIET_NAN[array.dtype or ""] | 1 + index % 62
+            self._target.write(array, data)
+        return data
+
+    def news(self, number: int, index: int, before: bytearray) -> str | None:
+        array = self._array(index)
+        after = self._target.read(array)
+        values = as_numbers(array, after)
+        if np.isfinite(values).all():
+            return None
+        written = _bits(array, after) != _bits(array, before)
+        if nans := int((written & np.isnan(values)).sum()):
+            return wording.count(nans, "NaN")
+        counts = {infinity: int((written & (values == infinity)).sum()) for infinity in (np.inf, -np.inf)}
+        new = sum(count for infinity, count in counts.items() if count and not self._is_given(number, index, infinity))
+        return wording.count(new, "Inf") if new else None
+
+    def _is_given(self, number: int, index: int, infinity: float) -> bool:
+        """Adding an attention mask hands its -inf on, which is no news."""
+        others = (self._array(other) for other in self.buffers_of(number, written=False) if other != index)
+        return any((as_numbers(each, self._target.read(each)) == infinity).any() for each in others)
+
+
+def _bits(array: Array, data: bytes | bytearray) -> np.ndarray:
+    values = elements(array, data)
+    return values.view(f"u{values.itemsize}")

@@ -1,0 +1,69 @@
+"""Bytes as numbers, and a summary of them that is small enough to send to a browser."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..errors import OptionError
+from ..frameworks.values import Array
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+_BINS, _FIRST_VALUES, _SAMPLE_PER_CHUNK = 24, 8, 100_000
+
+
+def storage_type(dtype: str) -> np.dtype:
+    """NumPy has no bfloat16, so that is handled as its bits."""
+    try:
+        found = np.dtype("uint16" if dtype == "bfloat16" else dtype)
+    except TypeError:
+        found = np.dtype("void")
+    if found.kind not in "biufc":
+        raise OptionError(f"Values of type {dtype} cannot be read as numbers: choose a dtype such as float32 or uint8.")
+    return found
+
+
+def elements(array: Array, data: bytes | bytearray) -> np.ndarray:
+    """A view of `data`, in the array's own storage type."""
+    kind = storage_type(array.dtype or "uint8")
+    if array.shape is None:
+        return np.frombuffer(data, kind, len(data) // kind.itemsize)
+    first = -sum((size - 1) * step for size, step in zip(array.shape, array.strides or (), strict=False) if step < 0)
+    return np.ndarray(array.shape, kind, data, first, array.strides)
+
+
+def as_numbers(array: Array, data: bytes | bytearray) -> np.ndarray:
+    """bfloat16 widens to float32."""
+    values = elements(array, data)
+    return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if array.dtype == "bfloat16" else values
+
+
+def summarize(chunks: Iterable[np.ndarray]) -> dict[str, Any]:
+    """The counts, extremes and mean are exact, and of finite values. The histogram is from an even sample."""
+    nans = infinities = count = 0
+    first: list[float] = []
+    total, extremes, samples = 0.0, [], []
+    for chunk in chunks:
+        first += chunk.reshape(-1)[: _FIRST_VALUES - len(first)].tolist()
+        values = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).reshape(-1)
+        finite = values[np.isfinite(values)].astype(np.float64)
+        nans, infinities = nans + int(np.isnan(values).sum()), infinities + int(np.isinf(values).sum())
+        if finite.size:
+            with np.errstate(over="ignore", invalid="ignore"):
+                count, total = count + finite.size, total + float(finite.sum())
+            extremes += [float(finite.min()), float(finite.max())]
+            samples.append(finite[:: 1 + finite.size // _SAMPLE_PER_CHUNK].copy())
+    summary: dict[str, Any] = {"nan": nans, "inf": infinities, "first": [f"{value:.5g}" for value in first]}
+    if not count:
+        return {**summary, "histogram": []}
+    low, high = min(extremes), max(extremes)
+    # Halved, so that the width of the range cannot overflow.
+    places = (np.concatenate(samples) / 2 - low / 2) / ((high / 2 - low / 2) or 1)
+    histogram = np.histogram(places, _BINS, (0, 1))[0].tolist()
+    return {
+        **summary,
+        "min": f"{low:.5g}",
+        "max": f"{high:.5g}",
+        "mean": f"{total / count:.5g}",
+        "histogram": histogram,
+    }

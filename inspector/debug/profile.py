@@ -1,0 +1,76 @@
+"""The result of profiling: times by node, name and line, the critical path, and a trace."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..analysis.critical_path import schedule
+from ..formats.files import write_atomically
+from ..model import wording
+from ..model.nodes import attribute
+from ..model.snapshot import EMULATED, Snapshot
+
+Times = dict[int, float]
+
+
+@dataclass
+class Profile:
+    """The result of Profile: medians in microseconds. A child graph's own node is 0, so sums count nothing twice."""
+
+    snapshot: Snapshot
+    node_us: Times
+    is_rough: bool
+    replay_us: float
+    eager_us: float | None
+
+    def __post_init__(self) -> None:
+        self._starts, self.critical_path = schedule(self.snapshot, self.node_us)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.eager_us and self.eager_us / self.replay_us
+
+    def by(self, key: str) -> list[tuple[object, int, float]]:
+        """The count and total time for each `name` or `line`, slowest first."""
+        groups: dict[object, list[float]] = {}
+        for number, node in enumerate(self.snapshot.nodes):
+            groups.setdefault(attribute(node, key), []).append(self.node_us[number])
+        return sorted(((value, len(each), sum(each)) for value, each in groups.items()), key=lambda row: -row[2])
+
+    @property
+    def caveat(self) -> str:
+        if self.snapshot.device == EMULATED:
+            return "This is the emulated device, so the times mean nothing."
+        rough = "Node times are rough: they come from events, which add several microseconds. CUPTI gives exact ones."
+        return rough if self.is_rough else "Node times are from CUPTI."
+
+    def trace(self) -> str:
+        """For Perfetto. Each node starts as soon as its dependencies allow, on the first free row."""
+        row_ends: list[float] = []
+        events = []
+        for number in sorted(self.node_us, key=self._starts.__getitem__):
+            node, start, duration = self.snapshot.nodes[number], self._starts[number], self.node_us[number]
+            row = next((row for row, end in enumerate(row_ends) if end <= start + 1e-6), len(row_ends))
+            row_ends[row : row + 1] = [start + duration]
+            place = {"ph": "X", "pid": 1, "tid": row + 1, "ts": start, "dur": duration}
+            events.append(
+                {"name": node["name"], "cat": node["kind"], **place, "args": {"node": number, "line": node["line"]}}
+            )
+        title = {"name": f"{self.snapshot.name} on {self.snapshot.device}. {self.caveat}"}
+        return json.dumps({"traceEvents": [{"ph": "M", "pid": 1, "name": "process_name", "args": title}, *events]})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path).expanduser(), self.trace())
+
+    def __repr__(self) -> str:
+        def shown(microseconds: float) -> str:
+            return wording.duration(microseconds / 1e6)
+
+        eager = f", {self.speedup:.1f} times as fast as the eager cell" if self.speedup else ""
+        slowest = ", ".join(f"{name} {shown(total)}" for name, _, total in self.by("name")[:3])
+        length = shown(sum(self.node_us[number] for number in self.critical_path))
+        path = f"{wording.count(len(self.critical_path), 'node')}, {length}"
+        return (
+            f"A replay takes {shown(self.replay_us)}{eager}. Most time: {slowest}. Critical path: {path}. {self.caveat}"
+        )

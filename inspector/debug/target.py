@@ -1,0 +1,105 @@
+"""What every debugging tool works with: the graph, its memory, and a way to wait."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ..analysis.uncomputed import Uncomputed
+from ..capturing.program import Program
+from ..driver import kernels, meanings, memory, streams, waiting
+from ..driver.api import CudaError
+from ..errors import InspectorError, ReplayError
+from ..frameworks.values import Array
+from ..live.executable import ExecutableGraph
+from ..live.replay import Replay, Slices
+from ..live.validity import ValidityCheck
+from ..model.mentions import describe_nodes
+from ..model.snapshot import Snapshot
+
+T = TypeVar("T")
+# Yields how long to pause, and returns the tool's result.
+Work = Generator[float, None, T]
+
+
+@dataclass
+class Progress:
+    """What a tool is doing now, in a few words."""
+
+    doing: str = "starting"
+
+
+class DebugTarget:
+    """The graph that a debugging tool works on, with ways to run it, wait for it, and read and write its memory.
+
+    `replay` is the graph's own checked replay.
+    """
+
+    def __init__(
+        self, executable: ExecutableGraph, snapshot: Snapshot, replay: Callable[[Replay], Slices], progress: Progress
+    ) -> None:
+        self._executable, self.snapshot, self.replay, self.progress = executable, snapshot, replay, progress
+        self.graph = graph = executable.graph
+        self.context, self.stream, self.dependencies = graph.context, graph.stream, graph.dependencies
+        self.variables, self.program = graph.variables, graph.program
+        self.validity = ValidityCheck(snapshot, executable)
+
+    def prepare_launch(self) -> None:
+        """What the libraries do before a replay, for a run that goes node by node."""
+        with self.graph.bound.libraries_on(self.stream):
+            self.graph.bound.prepare_launch()
+
+    @contextlib.contextmanager
+    def on_device(self, node: int | None = None) -> Iterator[None]:
+        """Never across a yield: other code runs on this thread in between."""
+        with self._explaining_errors(node), self.context.current():
+            yield
+
+    @contextlib.contextmanager
+    def _explaining_errors(self, node: int | None) -> Iterator[None]:
+        try:
+            yield
+        except CudaError as error:
+            if node is not None and streams.fault(self.stream):
+                self._executable.faulted_nodes = (node,)
+            where = "" if node is None else f" in {describe_nodes(self.snapshot, [node])}"
+            meaning = meanings.explain(error.code, streams.still_works(self.stream, self.context))
+            raise ReplayError(f"The run failed{where}. {meaning}", error.code, node) from None
+
+    def wait(self, node: int | None = None) -> Work[None]:
+        """For our stream, which is where `node` runs."""
+        with self._explaining_errors(node):
+            yield from waiting.pauses_until_idle(self.context, self.stream)
+
+    def wait_for_all(self) -> Work[None]:
+        with self.on_device():
+            streams.hold_back(self.stream, self.context)
+        yield from self.wait()
+
+    def run_eagerly(self, program: Program) -> Work[object]:
+        try:
+            with self.graph.bound.running_cell():
+                output = program.run()
+        except Exception as error:
+            raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
+        yield from self.wait_for_all()
+        return output
+
+    def uncomputed(self) -> Uncomputed:
+        """Ask after running the graph: only then does the emulator know all that it cannot do."""
+        with self.on_device():
+            return Uncomputed(self.snapshot, kernels.computing_nothing(self.snapshot))
+
+    def read(self, array: Array) -> bytes | bytearray:
+        if array.on_host:
+            return ctypes.string_at(array.address, array.nbytes)
+        with self.on_device():
+            return memory.read(array.address, array.nbytes, self.stream)
+
+    def write(self, array: Array, data: bytes | bytearray) -> None:
+        if array.on_host:
+            ctypes.memmove(array.address, bytes(data), len(data))
+            return
+        with self.on_device():
+            memory.write(array.address, data, self.stream)

@@ -1,0 +1,126 @@
+"""Each node's time: from CUPTI where it can be had, else from events around each node run alone."""
+
+import functools
+import re
+import statistics
+import time
+from collections import Counter, deque
+
+from ..capturing.program import Program
+from ..driver import streams
+from ..errors import InspectorError, ReplayError
+from ..frameworks import cupti
+from ..live.replay import Replay
+from ..model.kernel_names import demangle
+from ..model.snapshot import EMULATED, Snapshot
+from . import stepping
+from .profile import Profile, Times
+from .saved_state import SavedState
+from .target import DebugTarget, Work
+
+_TIMED_KINDS = ("kernel", "memcpy", "memset")
+
+
+def profile(target: DebugTarget, replays: int) -> Work[Profile]:
+    target.validity.refuse_unsafe_launch()
+    yield from target.wait_for_all()
+    saved = SavedState(target)
+    with saved.restored_afterwards():
+        target.progress.doing = "timing whole replays"
+        yield from target.replay(Replay(1))
+        yield from target.replay(whole := Replay(replays))
+        runs = [] if target.snapshot.device == EMULATED else (yield from _from_cupti(target, replays))
+        is_rough = not runs
+        if is_rough and (reason := stepping.obstacle(target)):
+            raise InspectorError(f"{reason} CUPTI gave no time for each node either, so there is no profile.")
+        for _ in range(min(replays, 5) if is_rough else 0):
+            runs.append((yield from _from_events(target)))
+    with saved.restored_afterwards():
+        eager = (yield from _eager_seconds(target, target.program)) if target.program else []
+    node_us = {number: statistics.median(run.get(number, 0.0) for run in runs) for number in target.snapshot.graph}
+    return Profile(
+        target.snapshot.copy(),
+        node_us,
+        is_rough,
+        1e6 * whole.seconds / replays,
+        1e6 * statistics.median(eager) if eager else None,
+    )
+
+
+def _eager_seconds(target: DebugTarget, program: Program) -> Work[list[float]]:
+    target.progress.doing = "timing the eager cell"
+    seconds = []
+    for _ in range(3):
+        yield 0
+        start = time.perf_counter()
+        try:
+            yield from target.run_eagerly(program)
+        except ReplayError:
+            raise
+        except InspectorError:
+            # Code that adds nodes by hand runs only in a capture. The node times are good all the same.
+            return []
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def _from_events(target: DebugTarget) -> Work[Times]:
+    stepper, times = stepping.Stepper(target), {}
+    with target.on_device():
+        start, end = streams.Event(), streams.Event()
+    try:
+        while (number := stepper.next) is not None:
+            if (yield from stepper.run_next((start, end))):
+                times[number] = 1e6 * end.seconds_since(start)
+    finally:
+        stepper.release()
+        start.destroy()
+        end.destroy()
+    return times
+
+
+def _from_cupti(target: DebugTarget, replays: int) -> Work[list[Times]]:
+    records: list[cupti.Record] = []
+    try:
+        with cupti.recording(records):
+            yield from target.replay(Replay(replays))
+    except ReplayError:
+        raise
+    except Exception:
+        # Not installed, not permitted, or taken by another profiler: the events will do.
+        return []
+    launches: dict[int, list[cupti.Record]] = {}
+    for record in sorted(records):
+        launches.setdefault(record.launch, []).append(record)
+    return [times for each in launches.values() if (times := match_records(target.snapshot, each))]
+
+
+def match_records(snapshot: Snapshot, records: list[cupti.Record]) -> Times | None:
+    """One launch's records, in order of time, go to nodes of their launch size and name in the graph's order."""
+    waiting: dict[object, dict[str, deque[int]]] = {}
+    timed = [number for number, node in enumerate(snapshot.nodes) if node["kind"] in _TIMED_KINDS]
+    if len(timed) != len(records):
+        return None
+    for number in timed:
+        node = snapshot.nodes[number]
+        by_name = waiting.setdefault((node["grid"], node["block"]), {})
+        by_name.setdefault(node["symbol"] or node["kind"], deque()).append(number)
+    times = {}
+    for record in records:
+        # The driver carries out some copies and memsets with kernels of its own.
+        by_name = waiting.get((record.grid, record.block)) or waiting.get((None, None), {})
+        if not by_name:
+            return None
+        given = record.name if record.grid else record.kind
+        name = min(by_name, key=functools.partial(_distance, given))
+        times[by_name[name].popleft()] = record.duration_us
+        if not by_name[name]:
+            del by_name[name]
+    return times
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _distance(first: str, second: str) -> int:
+    """The words that two names do not share. Demanglers differ on lambdas and casts, so equality will not do."""
+    ours, theirs = (Counter(re.findall(r"\w+", demangle(name))) for name in (first, second))
+    return ((ours - theirs) + (theirs - ours)).total()

@@ -1,0 +1,89 @@
+"""What the inspector asks of a GPU library: about its values and memory, to observe a capture, and to set one up."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from ..errors import OptionError
+from ..model.addresses import AddressRange
+from .observations import Observations
+from .setup import CaptureSetup, PoolId
+from .values import Array, Step
+
+
+class Segment(NamedTuple):
+    """Memory that a caching allocator has from the driver. `pool` is None unless it is private to some graphs.
+
+    `blocks` are its parts that are in use, or None if the allocator does not say.
+    """
+
+    range: AddressRange
+    pool: PoolId | None
+    blocks: list[AddressRange] | None
+
+
+class Library:
+    """The adapter for one library. Each method does nothing unless that library needs it to, and runs no user code."""
+
+    def is_array(self, value: object) -> bool:
+        """Whether it is an array that `values.describe` does not know."""
+        return False
+
+    def describe(self, array: Any) -> Array | None:
+        return None
+
+    def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
+        """What is inside one of the library's objects, under the names that a user would type; else None."""
+        return None
+
+    def containers(self, value: Any) -> list[Any]:
+        """The dictionaries in which an object with `parts` keeps what a run may replace."""
+        return []
+
+    def save(self, array: Any) -> Callable[[], object] | None:
+        """A way to put back what a run may change about an array, other than its contents."""
+        return None
+
+    def holds_autograd_graph(self, array: Any) -> bool:
+        return False
+
+    def address_of_owner(self, owner: object) -> int | None:
+        """Where an `Array.owner` of this library has its memory now, if that can move."""
+        return None
+
+    def has_views(self, owner: object) -> bool:
+        """Whether arrays share an owner's memory without a Python reference to it."""
+        return False
+
+    def segments(self) -> list[Segment]:
+        return []
+
+    def streams_in_use(self) -> list[int]:
+        """Those on which this thread or another may be capturing."""
+        return []
+
+    def generators(self) -> list[Any]:
+        """Its global random number generators."""
+        return []
+
+    def hide_from_compiler(self, *callbacks: Callable[..., Any]) -> None:
+        """Keep its compiler out of callbacks that run in the middle of compiled code."""
+
+    def observing(self, seen: Observations, device: int) -> contextlib.AbstractContextManager[Any]:
+        """Fill in `seen` while a capture runs, whoever began it, and change nothing about that capture."""
+        return contextlib.nullcontext()
+
+    def set_up(self, device: int) -> CaptureSetup | None:
+        """For a capture of ours. None if the library cannot use the GPU."""
+        return None
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor number. A preview such as 2.12.0a0 already behaves as its release."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def require_version(library: str, found: str, needed: tuple[int, int]) -> None:
+    if release_of(found) < needed:
+        raise OptionError(f"Capturing needs {library} {needed[0]}.{needed[1]} or later, and this is {found}.")

@@ -1,0 +1,52 @@
+"""What a library saw during a capture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..model.addresses import AddressRange
+from .values import Array
+
+# The handles of the nodes that a capturing stream's next node will follow.
+Frontier = tuple[int, ...]
+
+
+class BlockAllocation(NamedTuple):
+    """Memory handed out during the capture, when its stream was at `frontier`; `is_empty` if known unwritten."""
+
+    array: Array
+    frontier: Frontier
+    is_empty: bool = False
+
+
+class Operation(NamedTuple):
+    """A library operator, which launched the nodes between two frontiers of its stream.
+
+    `operands` has each argument's name, and its value or, for an array, its type and shape.
+    """
+
+    name: str
+    before: Frontier
+    after: Frontier
+    arrays: list[tuple[Array, str]]
+    module_id: int | None
+    operands: dict[str, str]
+    stack: object
+
+
+@dataclass
+class Observations:
+    """What the libraries saw during a capture. `frontier` asks the driver about a stream."""
+
+    frontier: Callable[[int], Frontier | None]
+    # The Python call stack now, in the observer's own form.
+    stack: Callable[[], object] = tuple
+    watch_operators: bool = True
+    allocations: list[BlockAllocation] = field(default_factory=list)
+    operations: list[Operation] = field(default_factory=list)
+    # Arrays from before the capture that an operator used, whether or not a variable leads to them.
+    inputs: dict[AddressRange, Array] = field(default_factory=dict)
+    # What operators wrote on streams outside the capture.
+    escaped: list[Array] = field(default_factory=list)
+    # Each optimiser that made state in the capture, with the parameters that it is for.
+    new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)

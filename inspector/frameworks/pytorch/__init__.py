@@ -1,0 +1,97 @@
+"""PyTorch. Import this only once torch is loaded."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ...model.addresses import AddressRange
+from ..library import Library, Segment, release_of, require_version
+from ..observations import Observations
+from ..setup import CaptureSetup
+from ..values import Array, Step
+from . import compiler, optimizers, values
+from .setup import TorchSetup
+
+OLDEST = (2, 8)
+
+
+class PyTorch(Library):
+    """The adapter for PyTorch."""
+
+    def is_array(self, value: object) -> bool:
+        return values.is_tensor(value)
+
+    def describe(self, array: Any) -> Array | None:
+        return values.describe(array)
+
+    def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
+        return values.parts(value)
+
+    def containers(self, value: Any) -> list[Any]:
+        return values.containers(value)
+
+    def save(self, array: Any) -> Callable[[], object] | None:
+        is_trainable = array.requires_grad and array.is_leaf
+        return functools.partial(setattr, array, "grad", array.grad) if is_trainable else None
+
+    def holds_autograd_graph(self, array: Any) -> bool:
+        return values.holds_autograd_graph(array)
+
+    def address_of_owner(self, owner: Any) -> int | None:
+        return owner.data_ptr() if type(owner) is torch.UntypedStorage else None
+
+    def has_views(self, owner: Any) -> bool:
+        # One use is the Python object itself.
+        return type(owner) is torch.UntypedStorage and torch._C._storage_Use_Count(owner._cdata) > 1
+
+    def segments(self) -> list[Segment]:
+        # The cudaMallocAsync backend has no segments to show.
+        if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() != "native":
+            return []
+        return [_segment(each) for each in torch.cuda.memory_snapshot()]
+
+    def streams_in_use(self) -> list[int]:
+        if not torch.cuda.is_initialized():
+            return []
+        streams = (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream)
+        return [each.cuda_stream for each in streams if each is not None]
+
+    def generators(self) -> list[Any]:
+        return [torch.default_generator, *torch.cuda.default_generators]
+
+    def hide_from_compiler(self, *callbacks: Callable[..., Any]) -> None:
+        compiler.hide_from_compiler(*callbacks)
+
+    @contextlib.contextmanager
+    def observing(self, seen: Observations, device: int) -> Iterator[None]:
+        from .operators import observing_operators
+
+        has_operators = seen.watch_operators and torch.cuda.is_initialized()
+        with (
+            optimizers.observing(seen),
+            observing_operators(seen, device) if has_operators else contextlib.nullcontext(),
+        ):
+            yield
+
+    def set_up(self, device: int) -> CaptureSetup | None:
+        # An old torch that has not touched the GPU is no reason to refuse another library's cell.
+        is_idle = release_of(torch.__version__) < OLDEST and not torch.cuda.is_initialized()
+        if is_idle or not torch.cuda.is_available():
+            return None
+        require_version("PyTorch", torch.__version__, OLDEST)
+        torch.cuda.init()
+        return TorchSetup(device)
+
+
+def _segment(about: dict[str, Any]) -> Segment:
+    address, blocks, pool = about["address"], [], tuple(about["segment_pool_id"])
+    for block in about["blocks"]:
+        blocks += [AddressRange(address, block["size"])] if block["state"] == "active_allocated" else []
+        address += block["size"]
+    return Segment(AddressRange(about["address"], about["total_size"]), pool if any(pool) else None, blocks)
+
+
+LIBRARY = PyTorch()

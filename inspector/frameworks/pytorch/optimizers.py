@@ -1,0 +1,26 @@
+"""Noticing the state that an optimiser makes when its first step is captured."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ..observations import Observations
+
+
+@contextlib.contextmanager
+def observing(seen: Observations) -> Iterator[None]:
+    stateless: dict[int, tuple[Any, list[Any]]] = {}
+
+    def note_missing_state(optimizer: Any, args: Any, kwargs: Any) -> None:
+        parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+        stateless.setdefault(id(optimizer), (optimizer, [each for each in parameters if not optimizer.state.get(each)]))
+
+    try:
+        with register_optimizer_step_pre_hook(note_missing_state):
+            yield
+    finally:
+        for optimizer, parameters in stateless.values():
+            if fresh := [each for each in parameters if optimizer.state.get(each)]:
+                seen.new_optimizer_state.append((optimizer, fresh))

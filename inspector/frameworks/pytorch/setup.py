@@ -1,0 +1,90 @@
+"""Setting torch up for a capture of ours: its stream, its private pool and its random numbers.
+
+torch has to begin the capture, or a replay overwrites unrelated tensors. But it cannot recover from ending a broken
+one, so the capture is always ended through the driver and torch is handed an empty one to close. Its `CUDAGraph` then
+keeps the pool alive, and its `replay()` does nothing but advance the generator.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ..library import release_of
+from ..observations import Observations
+from ..setup import CaptureSetup
+from .values import without_autograd
+
+
+class TorchSetup(CaptureSetup):
+    """torch's stream, private pool and generators for one capture."""
+
+    def __init__(self, device: int) -> None:
+        self._device = device
+        self._graph: Any = None
+        self._hidden_state: list[tuple[Any, Any, Any]] = []
+        self.pool = torch.cuda.graph_pool_handle()
+        self.begins_with_default_stream = release_of(torch.__version__) >= (2, 12)
+
+    @contextlib.contextmanager
+    def on_stream(self, handle: int) -> Iterator[None]:
+        cuda = torch.cuda
+        with cuda.device(self._device), cuda.stream(cuda.ExternalStream(handle, device=self._device)):
+            yield
+
+    def detached(self, value: object) -> object:
+        return without_autograd(value)
+
+    def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
+        graph = torch.cuda.CUDAGraph(keep_graph=True)
+        in_use = [torch.cuda.default_generators[self._device], *filter(self._is_ours, generators)]
+        # From 2.14 a generator joins a capture when it is first drawn from; before, it had to be registered.
+        joins_on_use = hasattr(torch.Generator, "philox_state")
+        with self.on_stream(stream):
+            for generator in () if joins_on_use else in_use:
+                graph.register_generator_state(generator)
+            graph.capture_begin(pool=self.pool, capture_error_mode=mode)
+            self._graph = graph
+            # Joining uses the default stream, so it must be over before the cell's blocking stream is captured.
+            for generator in in_use if joins_on_use else ():
+                generator.philox_state(0)
+        return True
+
+    def _is_ours(self, generator: Any) -> bool:
+        is_cuda = type(generator) is torch.Generator and generator.device.type == "cuda"
+        return is_cuda and generator.device.index in (None, self._device)
+
+    def end(self, stream: int, begin_empty_capture: Callable[[], None]) -> None:
+        if self._graph is None:
+            return
+        begin_empty_capture()
+        # The cell may have left another stream current.
+        with self.on_stream(stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*CUDA Graph is empty")
+            self._graph.capture_end()
+        # Or else the first replay would, inside its time.
+        self._graph.instantiate()
+
+    def hide_unwritten_state(self, seen: Observations) -> None:
+        """State made in the capture is garbage until a launch. Without it, an eager step starts afresh."""
+        optimizer: Any
+        for optimizer, parameters in seen.new_optimizer_state:
+            held = [each for each in parameters if each in optimizer.state]
+            self._hidden_state += [(optimizer, each, optimizer.state.pop(each)) for each in held]
+
+    def before_launch(self) -> None:
+        for optimizer, parameter, state in self._hidden_state:
+            if not optimizer.state.get(parameter):
+                optimizer.state[parameter] = state
+        if self._graph is not None:
+            self._graph.replay()
+
+    def release(self) -> None:
+        self._hidden_state = []
+        if self._graph is not None:
+            self._graph.reset()
+            self._graph = None
+            # A released pool stays reserved until this, and a later capture cannot reclaim it.
+            torch.cuda.empty_cache()

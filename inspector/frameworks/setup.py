@@ -1,0 +1,49 @@
+"""What a library must do around a capture of ours, and for as long as that graph lives."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from .observations import Observations
+
+PoolId = Hashable
+
+
+class CaptureSetup:
+    """One library's part in one capture: its stream, its private pool and its generators.
+
+    The methods are in the order of their calls. Each does nothing unless a library needs it to.
+    """
+
+    # The private pool that the capture allocates from.
+    pool: PoolId | None = None
+    # Whether `begin` uses the default stream, which it cannot once a blocking stream is part of the capture.
+    begins_with_default_stream = False
+
+    def on_stream(self, handle: int) -> contextlib.AbstractContextManager[Any]:
+        """Send the library's work to our stream: for warm-ups, the capture, eager runs and launches."""
+        return contextlib.nullcontext()
+
+    def detached(self, value: object) -> object:
+        """A stand-in for a value that the cell is about to replace, if the old one would break the capture."""
+        return value
+
+    def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
+        """Begin the capture and return True, if the library has to do that itself. `generators` are the user's."""
+        return False
+
+    def allocating(self) -> contextlib.AbstractContextManager[Any]:
+        """Around the captured run."""
+        return contextlib.nullcontext()
+
+    def end(self, stream: int, begin_empty_capture: Callable[[], None]) -> None:
+        """The capture has been ended through the driver, well or badly."""
+
+    def hide_unwritten_state(self, seen: Observations) -> None:
+        """Take state that only a launch initialises out of the user's way until then."""
+
+    def before_launch(self) -> None:
+        """Before each launch, inside `on_stream`."""
+
+    def release(self) -> None:
+        """The graph is gone."""

@@ -1,0 +1,62 @@
+"""Gather the facts about a live graph for the rules, and refuse what they show to be unsafe."""
+
+import sys
+
+from .. import rules
+from ..driver import streams
+from ..driver.api import label
+from ..errors import ReplayError
+from ..model.facts import Facts
+from ..model.findings import Finding, Report
+from ..model.snapshot import Snapshot
+from ..rules import Blocks
+from .executable import ExecutableGraph
+from .resident import residents
+
+_LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
+_MOST_REASONS = 3
+
+
+class ValidityCheck:
+    """The rules, run on a live graph as it is now. `executable` is None once the graph is closed."""
+
+    def __init__(self, snapshot: Snapshot, executable: ExecutableGraph | None) -> None:
+        self._snapshot, self._executable = snapshot, executable
+
+    def validate(self) -> Report:
+        return rules.validate(self._snapshot, self._facts(thorough=True))
+
+    def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
+        """By default, what keeps the graph from being used at all."""
+        return rules.obstacles(self._snapshot, self._facts(thorough=False), level)
+
+    def refuse_unsafe_launch(self, force: bool = False) -> None:
+        __tracebackhide__ = True
+        if findings := self.obstacles(Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
+            reasons = " ".join(each.quoted for each in findings[:_MOST_REASONS])
+            more = f" Validity lists {len(findings) - _MOST_REASONS} more." if findings[_MOST_REASONS:] else ""
+            raise ReplayError(f"Replay refused. {reasons}{more}", None, next(iter(findings[0].nodes), None), findings)
+
+    def _facts(self, thorough: bool) -> Facts:
+        """In order of danger: each step is safe only if those before it found nothing."""
+        if (executable := self._executable) is None:
+            return Facts(is_live=True, closed=True)
+        graph = executable.graph
+        facts = Facts(is_live=True, replays=graph.launches, device_ordinal=graph.context.device)
+        facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
+        facts.context_destroyed = graph.context.is_destroyed
+        if facts.context_destroyed:
+            return facts
+        with graph.context.unobtrusive():
+            if code := streams.fault(graph.stream):
+                facts.context_fault, facts.faulted_nodes = label(code), executable.faulted_nodes
+                return facts
+            graph.add_facts(facts)
+            if facts.closed:
+                return facts
+            facts.instantiation_error = None if graph.owners_launch else executable.instantiation_error
+            graph.dependencies.gather(facts, graph.variables, thorough)
+        for other in list(residents) if thorough else ():
+            if other is not graph and other.is_unwritten:
+                graph.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
+        return facts

@@ -1,0 +1,72 @@
+"""Where the user's names lead now, compared with where they led at the capture."""
+
+from ..frameworks.values import Array, is_from_pool
+from ..model.facts import BufferState
+from ..variables.scan import Path, Scan
+from ..variables.scope import Variables
+from .evidence import Evidence
+from .pointers import containing
+from .tracked import TrackedBuffer
+
+
+class Bindings:
+    """The variables that led to a graph's buffers. `entries`, and the `states` that it fills in, are by buffer."""
+
+    def __init__(self, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
+        self._entries, self._usage = entries, evidence.usage
+        self._arrays_then = evidence.arrays_afterwards
+        self._ranges_then = {array.range for scan in (evidence.before, evidence.after) for _, array in scan.arrays}
+        # For each name, the id of its value and the cell that gave it that.
+        self._bound: dict[str, tuple[int, str | None]] = {}
+
+    def note(self, variables: Variables, cell: str | None) -> None:
+        """Called after each notebook cell, so that a finding can say which one rebound a name."""
+        variables = variables.current()
+        for name in self._usage.reads:
+            identity = id(variables.get(name))
+            if name not in self._bound or self._bound[name][0] != identity:
+                self._bound[name] = (identity, cell)
+
+    def _is_new(self, path: Path, array: Array) -> bool:
+        return (path, array.address) not in self._arrays_then
+
+    def find_new_tenants(self, states: dict[int, BufferState], now: Scan, watched: dict[int, list[int]]) -> None:
+        """Arrays made since the capture that sit at the `watched` addresses, where the graph still points."""
+        addresses = sorted({address for each in watched.values() for address in each})
+        tenants = containing(addresses, ((each[1].range, each) for each in now.arrays if self._is_new(*each)))
+        for index, pointers in watched.items():
+            for address in pointers:
+                for path, array in tenants.get(address, ()):
+                    if states[index].freed or not self._is_view(array, self._entries[index], address):
+                        states[index].taken_by.setdefault(path.name, array.range)
+
+    def _is_view(self, array: Array, entry: TrackedBuffer, address: int) -> bool:
+        """A new view of what was there all along takes nothing from anyone."""
+        if array.owner is None or array.range in self._ranges_then:
+            return True
+        # CuPy's pool hands out whole allocations too; from anywhere else, one is the same buffer under a new name.
+        if entry.allocation and array.range == entry.allocation.range and not is_from_pool(array):
+            return True
+        return entry.buffer.is_named and address == entry.buffer.address and array.nbytes == entry.buffer.nbytes
+
+    def compare(self, states: dict[int, BufferState], now: Scan, changed_by_cell: set[str | None]) -> None:
+        found = {path: array.address for path, array in (*now.addresses, *now.arrays)}
+        addresses = sorted({entry.address for entry in self._entries.values()})
+        covered = containing(addresses, ((array.range, (path, array)) for path, array in now.arrays))
+        for index, entry in self._entries.items():
+            state, holders, then = states[index], covered.get(entry.address, []), entry.buffer.address
+            for path in self._usage.names_to_follow(entry.read_as, is_still_named=bool(holders)):
+                if found.get(path, then) != then and path.name not in changed_by_cell:
+                    state.rebound[path.name] = self._bound.get(path.root, (0, None))[1]
+            state.only_held_by_inspector = not holders and any(hold.is_only_reference for hold in entry.holds)
+            state.collected_as = _collected([path for path, array in holders if self._is_new(path, array)])
+
+
+def _collected(paths: list[Path]) -> list[str]:
+    """The paths that stand for one buffer more than once in the same container."""
+    by_container: dict[tuple[str, object], list[str]] = {}
+    for path in paths:
+        items = [index for index, step in enumerate(path.steps) if step.text.startswith("[")]
+        if items:
+            by_container.setdefault((path.root, path.steps[: items[0]]), []).append(path.name)
+    return next((names for names in by_container.values() if len(names) > 1), [])

@@ -1,0 +1,29 @@
+"""The captures in progress in this process. Waiting for the GPU or freeing memory would break them."""
+
+import contextlib
+from collections.abc import Iterator
+
+from .. import frameworks
+from ..driver import streams
+
+_announced: list[object] = []
+
+
+@contextlib.contextmanager
+def announced() -> Iterator[None]:
+    """Around a capture that the inspector runs or observes."""
+    _announced.append(token := object())
+    try:
+        yield
+    finally:
+        _announced.remove(token)
+
+
+def in_progress() -> bool:
+    """Besides announced ones, this sees a capture on any blocking stream or on a stream that a library has in use.
+
+    The driver cannot list captures, so one on a non-blocking stream of the user's own stays unknown.
+    """
+    if _announced or streams.is_any_blocking_stream_capturing():
+        return True
+    return any(streams.is_capturing(stream) for library in frameworks.loaded() for stream in library.streams_in_use())

@@ -1,0 +1,107 @@
+"""What a captured graph depends on, kept so that its state now can be compared with its state then."""
+
+from ..driver.kernels import Function
+from ..frameworks.values import Array
+from ..model import wording
+from ..model.buffers import INPUT, OUTPUT
+from ..model.facts import Facts
+from ..model.snapshot import Snapshot
+from ..variables.scan import MOST_ITEMS, MOST_VALUES, scan_variables
+from ..variables.scope import Variables
+from . import changes
+from .address_space import AddressSpace
+from .bindings import Bindings
+from .evidence import Evidence
+from .loaded_code import LoadedCode
+from .naming import name_memory
+from .pointers import containing
+from .tracked import TrackedBuffer
+
+
+class Dependencies:
+    """The buffers, code and Python values that a graph depends on. Making one names the snapshot's buffers.
+
+    `escaped` has the line of each variable that work outside the capture wrote, and `skipped` what was not checked.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        evidence: Evidence,
+        functions: dict[int, Function],
+        retain: bool,
+        escaped: dict[str, int | None],
+        skipped: list[str],
+    ) -> None:
+        named = name_memory(snapshot, evidence)
+        self._entries = {
+            index: TrackedBuffer.of(snapshot, index, each, evidence, retain)
+            for index, each in enumerate(named)
+            if not each.owned_by_graph or each.region.role == OUTPUT
+        }
+        self.usage = evidence.usage
+        # The layout of each of the snapshot's buffers.
+        self.arrays = [each.region.array._replace(owner=None) for each in named]
+        self.code = LoadedCode(functions, evidence, retain)
+        self.bindings = Bindings(self._entries, evidence)
+        self.changes = list(changes.changes_made(snapshot, evidence))
+        self.escaped, self.skipped = escaped, skipped
+        self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
+        self._values = changes.values_read(snapshot, evidence)
+        self._cut_short = evidence.after.cut_short
+
+    @property
+    def changed_names(self) -> set[str | None]:
+        return {name for change in self.changes for name in (change.name, change.other)}
+
+    def inherit(self, earlier: "Dependencies") -> None:
+        """Go on holding what the graph still uses, though no variable leads to it any more."""
+        addresses = sorted({entry.address for entry in self._entries.values() if not entry.holds})
+        ranges = ((earlier.arrays[index].range, old) for index, old in earlier._entries.items() if old.holds)
+        held = containing(addresses, ranges)
+        for entry in self._entries.values():
+            if same := [old for old in held.get(entry.address, ()) if old.allocation == entry.allocation]:
+                entry.holds, entry.scratch = same[0].holds, []
+        self.code.inherit(earlier.code)
+
+    def lasting_arrays(self) -> dict[int, Array]:
+        """The buffers whose contents outlive a launch, by index. Host memory of unknown owner is left alone."""
+        alive = {index: entry.buffer for index, entry in self._entries.items() if not entry.is_freed}
+        return {index: self.arrays[index] for index, buffer in alive.items() if buffer.space != "host" or buffer.dtype}
+
+    def is_freed(self, index: int) -> bool:
+        return index in self._entries and self._entries[index].state(AddressSpace()).freed
+
+    def note_unwritten(self, facts: Facts, other: "Dependencies", other_name: str) -> None:
+        """Mark our inputs that are outputs of `other`, a graph that has never been launched."""
+        outputs = {(each.buffer.address, each.allocation) for each in other._entries.values() if each.is_device_output}
+        for index, entry in self._entries.items():
+            if entry.buffer.role == INPUT and (entry.buffer.address, entry.allocation) in outputs:
+                facts.buffers[index].unwritten_output_of = other_name
+
+    def gather(self, facts: Facts, variables: Variables, thorough: bool) -> None:
+        """Add what is true now. Unless `thorough`, only what can refuse a replay, in time that grows with buffers."""
+        space = AddressSpace()
+        facts.buffers = {index: entry.state(space) for index, entry in self._entries.items()}
+        facts.unloaded_functions, facts.holds_library_plan = self.code.unloaded(), self.code.holds_library_plan
+        exposed = {i: each.scratch for i, each in self._entries.items() if each.scratch and not each.in_allocator_block}
+        freed = {index: [self._entries[index].address] for index, state in facts.buffers.items() if state.freed}
+        if not (thorough or exposed or freed):
+            return
+        now = scan_variables(variables, self.usage.names)
+        # An array that the capture's scan may simply have missed is no proof of anything.
+        self.bindings.find_new_tenants(facts.buffers, now, freed if self._cut_short else exposed | freed)
+        if thorough:
+            self.bindings.compare(facts.buffers, now, self.changed_names)
+            facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
+            facts.frozen = changes.values_changed_since(self._values, now, self.usage)
+            facts.skipped += self.skipped + _budget_notes(self._cut_short or now.cut_short)
+
+
+def _budget_notes(cut_short: list[str]) -> list[str]:
+    if not cut_short:
+        return []
+    return [
+        f"The search for names stops at {MOST_VALUES:,} values, and at {MOST_ITEMS:,} in one container, "
+        f"so it saw only part of {wording.listed([f'`{name}`' for name in cut_short])}."
+    ]

@@ -1,0 +1,54 @@
+"""Releases that wait until they can disturb nothing."""
+
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..driver import streams
+from ..driver.api import NOT_READY
+from ..driver.context import Context
+from . import captures
+
+
+class _Release(NamedTuple):
+    context: Context
+    after_stream: int
+    action: Callable[[], None]
+
+
+_waiting: deque[_Release] = deque()
+_flushing = threading.Lock()
+
+
+def release_later(context: Context, after_stream: int, action: Callable[[], None]) -> None:
+    """Queue `action` for when no capture is active and the stream is idle. Safe to call from a finalizer."""
+    _waiting.append(_Release(context, after_stream, action))
+
+
+def flush() -> None:
+    if not _waiting or captures.in_progress() or not _flushing.acquire(blocking=False):
+        return
+    try:
+        for _ in range(len(_waiting)):
+            _try_release(_waiting.popleft())
+    finally:
+        _flushing.release()
+
+
+def _try_release(release: _Release) -> None:
+    # Handles of a destroyed context crash the driver, and its memory has gone with it.
+    if release.context.is_destroyed:
+        return
+    with release.context.unobtrusive():
+        status = streams.status(release.after_stream)
+        if status == NOT_READY or streams.is_capturing(release.after_stream):
+            _waiting.append(release)
+            return
+        try:
+            release.action()
+        except Exception as error:
+            # After a fault every library call fails, and there is nothing left to free.
+            if not status:
+                warnings.warn(f"cudagraph-inspector could not release a graph: {error}", stacklevel=2)

@@ -1,0 +1,86 @@
+"""One buffer that a graph depends on: what owned it at the capture, and whether it is still there."""
+
+from dataclasses import dataclass
+
+from ..driver import memory
+from ..driver.memory import Allocation
+from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
+from ..model.facts import BufferState
+from ..model.snapshot import Snapshot
+from ..variables.scan import Path
+from .address_space import AddressSpace
+from .evidence import Evidence
+from .holds import Hold
+from .naming import NamedBuffer
+
+
+@dataclass
+class TrackedBuffer:
+    """A buffer that outlives a launch, with what is needed to tell later whether it is still there."""
+
+    buffer: Buffer
+    # The graph's first pointer into it.
+    address: int
+    allocation: Allocation | None
+    holds: list[Hold]
+    read_as: list[Path]
+    owned_by_graph: bool
+    # Pointers into memory that belonged to no array at the capture, and so may be handed to one later.
+    scratch: list[int]
+    in_allocator_block: bool
+    # Once seen freed, always freed: the same page or block may since have gone to something else.
+    is_freed: bool
+
+    @classmethod
+    def of(
+        cls, snapshot: Snapshot, index: int, named: NamedBuffer, evidence: Evidence, retain: bool
+    ) -> "TrackedBuffer":
+        region, allocation, usage = named.region, evidence.space.allocation_at(named.address), evidence.usage
+        is_ownerless = not named.owned_by_graph and (region.role == UNNAMED or region.is_raw_address)
+        is_ownerless &= allocation is not None and not named.owners
+        users = snapshot.users[index] if is_ownerless else ()
+        uses = (use for number in users for use in snapshot.nodes[number]["uses"])
+        stable = [path for path in region.paths if path.root not in usage.assigns]
+        return cls(
+            snapshot.buffers[index],
+            named.address,
+            allocation,
+            holds=[] if named.owned_by_graph else [Hold.on(owner, retain) for owner in named.owners],
+            read_as=[path for path in stable if region.role == INPUT and path.is_read(usage)],
+            owned_by_graph=named.owned_by_graph,
+            scratch=sorted({use.address for use in uses if use.buffer == index and use.certain}),
+            in_allocator_block=is_ownerless
+            and region.role == UNNAMED
+            and _is_in_block(named.address, allocation, evidence),
+            is_freed=region.array.on_host and not memory.is_host_mapped(*region.array.range),
+        )
+
+    @property
+    def is_device_output(self) -> bool:
+        return self.buffer.role == OUTPUT and self.buffer.space == "device"
+
+    def state(self, space: AddressSpace) -> BufferState:
+        state = BufferState(owned_by_graph=self.owned_by_graph, has_owner=bool(self.holds))
+        if self.owned_by_graph:
+            return state
+        buffer, then = self.buffer, self.allocation
+        state.freed = self.is_freed or (bool(self.holds) and all(hold.memory_is_gone for hold in self.holds))
+        if buffer.space == "host":
+            state.freed |= not memory.is_host_mapped(buffer.address, buffer.nbytes or 1)
+            state.has_owner |= buffer.is_named and buffer.nbytes is not None
+        elif then is None:
+            state.freed = state.freed_during_capture = True
+        else:
+            now = memory.allocation_at(self.address)
+            state.freed |= now is None or now.id != then.id
+            state.freed |= self.in_allocator_block and space.block_at(self.address, then) != buffer.range
+            if not state.freed and not then.on_host and not memory.is_reachable(self.address):
+                state.unreachable_on = then.device
+        self.is_freed = state.freed
+        return state
+
+
+def _is_in_block(address: int, allocation: Allocation | None, evidence: Evidence) -> bool:
+    return allocation is not None and evidence.space.block_at(address, allocation) != evidence.space.extent_of(
+        allocation
+    )

@@ -1,0 +1,1 @@
+"""Seeing a capture, whoever began it: its lines, operators and variables. Nothing here runs the user's code."""

@@ -1,0 +1,117 @@
+"""Explain a capture that went wrong."""
+
+import itertools
+import linecache
+import re
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .. import rules
+from ..driver.api import error_name
+from ..errors import CaptureError, InspectorError
+from ..model.facts import Facts, Failure
+from ..model.location import Location, Stack
+from ..model.snapshot import Snapshot
+from ..rules.capture_invalidated import is_refusal
+from ..variables.files import is_users_file
+from .stacks import RawStack, Stacks, users_part
+
+_UNJOINED = 904
+# How the bindings, the runtime and torch word the error that breaks a capture. 901 only ever follows one of these.
+_CODES = {
+    906: r"STREAM_?CAPTURE_?IMPLICIT|legacy stream depend|\b906\b",
+    905: r"STREAM_?CAPTURE_?ISOLATION|uncaptured work|\b905\b",
+    907: r"CAPTURED_?EVENT|last recorded in a capturing|\b907\b",
+    900: r"STREAM_?CAPTURE_?UNSUPPORTED|not permitted when stream is capturing|\b900\b",
+    1: r"INVALID_?VALUE|INVALID_?CONFIGURATION|invalid (configuration )?argument",
+}
+_HOUSEKEEPING_THREADS = re.compile(
+    r"IOPub|Heartbeat|Control|Shell channel|subshell|IPythonHistory|ParentPoller|_watch_pipe_fd|emulated stream|"
+    r"cudagraph|Inductor|tqdm|asyncio|Thread-\d+$|MainThread|pytest"
+)
+
+
+@dataclass
+class BrokenCapture:
+    """What an observer saw of a capture that gave no graph. `line` and `stack` are where it was invalidated."""
+
+    snapshot: Snapshot
+    stacks: Stacks
+    is_invalidated: bool
+    line: int | None
+    stack: RawStack
+    unjoined: set[int]
+    threads: set[str]
+    autograd_holders: list[str]
+
+    def explained(
+        self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
+    ) -> BaseException:
+        """The code's own exception if it has nothing to do with capturing; else a CaptureError that explains."""
+        snapshot, chain = self.snapshot, list(_first_to_last(error))
+        texts = [f"{type(each).__name__}: {each}" for each in chain]
+        is_ours = self.is_invalidated or not error or any(map(is_refusal, texts))
+        if error and (not is_ours or not isinstance(error, Exception) or isinstance(error, InspectorError)):
+            return error
+        raised_at = self._stack_of(chain)
+        if self.line not in (None, raised_at[0][1] if raised_at else None):
+            # A later line only met the capture that was already broken.
+            chain, texts, raised_at = [], [], ()
+        unjoined, stack = None, self._blamed(raised_at)
+        if end_code == _UNJOINED and not error:
+            unjoined = tuple(number for number, node in enumerate(snapshot.nodes) if node["handle"] in self.unjoined)
+            line = snapshot.nodes[unjoined[-1]]["line"] if unjoined else None
+        else:
+            line = snapshot.broken_at = self.line or (stack[0].line if stack else None)
+        joined = "\n".join(texts)
+        code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
+        code = code or (end_code if end_code != _UNJOINED or unjoined is not None else None)
+        frames = [frame for each in chain[:1] for frame in traceback.extract_tb(each.__traceback__)]
+        statement = _statement(stack)
+        own_lines = [each.line or "" for each in frames if is_users_file(each.filename)]
+        failure = Failure(
+            line=line,
+            errors=tuple(texts),
+            code_lines=(snapshot.source.get(line or 0, ""), *own_lines, statement[1] if statement else ""),
+            library_lines=tuple(f"{each.filename}: {each.line}" for each in frames if not is_users_file(each.filename)),
+            code=code,
+            code_name=error_name(code) if code else None,
+            unjoined_nodes=unjoined,
+            mode=mode,
+            other_threads=tuple(sorted(name for name in self.threads if not _HOUSEKEEPING_THREADS.search(name))),
+            autograd_holders=tuple(self.autograd_holders),
+            cuda_works=cuda_works,
+            stack=stack,
+            statement=statement,
+        )
+        snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
+        raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)
+        raised.__cause__ = error if chain else None
+        return raised
+
+    def _stack_of(self, errors: list[BaseException]) -> RawStack:
+        """An error that a library caught and wrapped has none of the scope's frames, but its wrapper has."""
+        stacks = (self.stacks.of_traceback(traceback.walk_tb(error.__traceback__)) for error in errors)
+        return next(filter(None, stacks), ())
+
+    def _blamed(self, raised_at: RawStack) -> Stack:
+        """The statement that broke the capture, and the library's frames under it. A helper may raise for it later."""
+        broken, raised = self.stacks.locations(self.stack), self.stacks.locations(raised_at)
+        if not broken or raised[: len(broken)] != broken:
+            return broken or raised
+        return (*broken, *itertools.takewhile(lambda place: not is_users_file(place.file or ""), raised[len(broken) :]))
+
+
+def _statement(stack: Stack) -> tuple[Location, str] | None:
+    own = users_part(stack)
+    return (own[-1], linecache.getline(own[-1].file or "", own[-1].line).strip()) if own else None
+
+
+def _first_to_last(error: BaseException | None) -> Iterator[BaseException]:
+    """Cleanup after the real error often raises again, with 901."""
+    chain: list[BaseException] = []
+    while error and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return reversed(chain)

@@ -1,0 +1,50 @@
+"""Call stacks: cheap to take while the code runs, and turned into locations afterwards."""
+
+import functools
+import types
+from collections.abc import Iterable
+
+from ..model.location import Location, Stack
+from ..variables.files import is_inspectors_file, is_users_file
+from ..variables.scope import Scope
+
+# Each frame's code and line, from the scope's own frame inward.
+RawStack = tuple[tuple[types.CodeType, int], ...]
+
+
+class Stacks:
+    """Takes and names the stacks under one scope's code."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._own = scope, {id(code) for code in scope.codes}
+        self.locations = functools.cache(self._locations)
+
+    def is_own(self, code: types.CodeType) -> bool:
+        return id(code) in self._own
+
+    def of_frame(self, frame: types.FrameType | None) -> RawStack:
+        """Empty on a thread that the scope's code is not running on."""
+        frames = []
+        while frame:
+            frames.append((frame.f_code, frame.f_lineno))
+            if id(frame.f_code) in self._own:
+                return tuple(reversed(frames))
+            frame = frame.f_back
+        return ()
+
+    def of_traceback(self, entries: Iterable[tuple[types.FrameType, int]]) -> RawStack:
+        frames = [(frame.f_code, line) for frame, line in entries]
+        start = next((index for index, (code, _) in enumerate(frames) if self.is_own(code)), len(frames))
+        return tuple(frames[start:])
+
+    def _locations(self, raw: RawStack) -> Stack:
+        return tuple(
+            Location(self._scope.file if self.is_own(code) else code.co_filename, line or 0, code.co_name)
+            for code, line in raw
+            if self.is_own(code) or not is_inspectors_file(code.co_filename)
+        )
+
+
+def users_part(stack: Stack) -> Stack:
+    """The user's own frames under the first."""
+    return tuple(place for place in stack[1:] if place.file is None or is_users_file(place.file))
