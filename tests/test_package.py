@@ -15,10 +15,10 @@ import pytest
 from support.notebook import run_python
 
 ROOT = Path(__file__).parents[1]
-# What each part may import, beside `errors` and itself.
+# What each part may import, beside `errors`, `interrupts` and itself.
 ALLOWED = {
     "model": set(),
-    "emulator": set(),
+    "emulator": {"frameworks"},
     "formats": {"model"},
     "analysis": {"model"},
     "frameworks": {"model"},
@@ -27,10 +27,22 @@ ALLOWED = {
     "render": {"model", "analysis", "formats"},
     "variables": {"model", "driver", "frameworks"},
     "memory": {"model", "analysis", "driver", "frameworks", "variables"},
+    "state": {"model", "driver", "frameworks", "variables", "memory"},
     "observe": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory"},
-    "capturing": {"model", "driver", "frameworks", "variables", "memory", "observe"},
+    "capturing": {"model", "driver", "frameworks", "variables", "memory", "state", "observe"},
     "live": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory", "observe", "capturing"},
-    "debug": {"model", "formats", "analysis", "driver", "frameworks", "variables", "memory", "capturing", "live"},
+    "debug": {
+        "model",
+        "formats",
+        "analysis",
+        "driver",
+        "frameworks",
+        "variables",
+        "memory",
+        "state",
+        "capturing",
+        "live",
+    },
     "api": {"model", "driver", "frameworks", "rules", "variables", "memory", "capturing", "live", "debug"},
     "widgets": {"model", "analysis", "render", "live", "debug", "api"},
     "magic": {"model", "formats", "analysis", "render", "variables", "memory", "capturing", "live", "api", "widgets"},
@@ -64,7 +76,7 @@ def test_every_part_has_its_place_in_the_flow():
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_flow_one_way(part):
     files = list(folder_of(part).rglob("*.py"))
-    assert {name for path in files for name in imports_of(part, path)} <= {part, "errors", *ALLOWED[part]}
+    assert {name for path in files for name in imports_of(part, path)} <= {part, "errors", "interrupts", *ALLOWED[part]}
     uses_bindings = any(re.search(r"^\s*(from|import) cuda\b", path.read_text(), re.MULTILINE) for path in files)
     assert uses_bindings == (part == "driver")
 

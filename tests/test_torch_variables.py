@@ -6,7 +6,6 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples.toy import Array
-from cudagraph_inspector.frameworks.observations import Observations
 from cudagraph_inspector.memory.holds import Hold
 from cudagraph_inspector.variables.scan import scan_variables
 from cudagraph_inspector.variables.scope import Variables
@@ -67,8 +66,6 @@ def test_holds_follow_a_storage_through_its_views(torch):
 
 
 def test_tracking_and_watching_leave_torch_compile_alone(torch):
-    from cudagraph_inspector.frameworks.pytorch.operators import OperatorWatch
-
     torch._dynamo.reset()
     compiled_graphs, x, data = [], Array(4), torch.ones(4)
 
@@ -79,8 +76,7 @@ def test_tracking_and_watching_leave_torch_compile_alone(torch):
         return hidden.cos()
 
     def step():
-        with OperatorWatch(Observations(lambda stream: ()), int):
-            layer(data)
+        layer(data)
         x.zero()
 
     with cgi.capture(step, warmup=1) as graph:

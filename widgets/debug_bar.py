@@ -26,6 +26,7 @@ class DebugBar:
     def __init__(self, panel: Panel, graph: LiveGraph, runner: Runner) -> None:
         self._panel, self._graph, self._runner = panel, graph, runner
         self._profile: Profile | None = None
+        self._warned_of: str | None = None
         self.is_working = False
         self.verify_button = panel.button("Verify", self._verify, "Compare three replays with the eager cell")
         self.step_button = panel.button("Step", self._step, "Run the next node")
@@ -57,10 +58,22 @@ class DebugBar:
 
     def _verify(self) -> None:
         def done(result: Verification) -> None:
-            self._panel.say(repr(result), "good" if result.ok else "error" if result.differences else "warning")
+            is_good = result.ok and not result.not_restored
+            self._panel.say(repr(result), "good" if is_good else "error" if result.differences else "warning")
             self._panel.select(next(iter(result.finding.nodes), None) if result.finding else None)
 
-        self._start(self._graph.debugger.verify(), done)
+        if self._may_run_cell("Verify"):
+            self._start(self._graph.debugger.verify(), done)
+
+    def _may_run_cell(self, tool: str) -> bool:
+        """What cannot be rewound is named first, and takes a second click."""
+        warning = self._graph.debugger.warning_before(tool)
+        is_confirmed, self._warned_of = warning in (None, self._warned_of), warning
+        if is_confirmed:
+            self._warned_of = None
+        else:
+            self._panel.say(f"{warning} Nothing has run. Press {tool} again to go on.", "warning")
+        return is_confirmed
 
     def _stepped(self, position: Position) -> None:
         self._panel.say(repr(position))
@@ -78,7 +91,8 @@ class DebugBar:
 
     def _find_nan(self) -> None:
         def done(result: NanSearch) -> None:
-            self._panel.say(result.message, "good" if result.node is None else "error")
+            is_whole = result.is_complete and not result.not_restored
+            self._panel.say(result.message, "error" if result.node is not None else "good" if is_whole else "warning")
             self._panel.select(result.node)
 
         self._start(self._graph.debugger.find_nan(), done)
@@ -88,7 +102,8 @@ class DebugBar:
             self._profile, self.trace_button.layout.display = result, None
             self._panel.say(repr(result))
 
-        self._start(self._graph.debugger.profile(), done)
+        if self._may_run_cell("Profile"):
+            self._start(self._graph.debugger.profile(), done)
 
     def _send_trace(self) -> None:
         if self._profile:

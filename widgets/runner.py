@@ -6,6 +6,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from .. import interrupts
 from ..errors import ReplayError
 from .panel import Panel
 
@@ -49,11 +50,12 @@ class Runner:
     def end(self) -> None:
         """Closing the work lets it put back whatever it had changed."""
         if work := self._work:
-            self._panel.guarded(work.close)
+            self._panel.guarded(interrupts.deferred()(work.close))
             self._work = None
             self._show_running(False)
             self._panel.guarded(self._afterwards)
 
+    @interrupts.deferred()
     def _advance(self) -> float | None:
         assert self._work
         slice_ends = time.perf_counter() + _SLICE_SECONDS

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from ..model import arguments, wording
 from ..model.buffers import OUTPUT
+from ..model.kernel_names import PADDED_KERNELS
 from ..model.nodes import Node, attribute
 from ..model.snapshot import Snapshot
 
@@ -83,7 +84,7 @@ def _argument_changes(a: Snapshot, old: Node, b: Snapshot, new: Node, has_operan
             change, named = _moved(field, *ends), [end.name for end in ends if end.name]
             is_stray = may_be_padding and len(named) == 1 and named[0] in in_both
             yield change._replace(about=ADDRESS) if is_stray else change
-        elif not (may_be_padding or (has_operands and new.get("library") == "PyTorch")):
+        elif not (may_be_padding or (has_operands and new.get("library") in PADDED_KERNELS)):
             yield FieldChange(field, arguments.as_text(one), arguments.as_text(other), VALUE)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
+from .. import interrupts
 from ..capturing import current
 from ..capturing.options import CaptureOptions, Options
 from ..capturing.program import Program
@@ -33,4 +34,5 @@ def capture_program(program: Program, options: Options) -> LiveGraph:
     obstacle = availability.obstacle()
     if obstacle or options.eager:
         return EagerGraph(program, options, obstacle)
-    return DeviceGraph(capture_graph(program, options).graph, options)
+    with interrupts.deferred():
+        return DeviceGraph(capture_graph(program, options).graph, options)

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from typing import Any
 
+from .. import interrupts
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..debug.debugger import Debugger, DebugState
@@ -17,6 +18,7 @@ from ..live.captured import capture_graph
 from ..live.executable import ExecutableGraph
 from ..live.replay import Replay, Slices
 from ..live.resident import Candidate, ResidentGraph
+from ..live.turns import in_turn
 from ..live.update import UpdateResult
 from ..live.validity import ValidityCheck
 from ..memory import captures, releases
@@ -40,7 +42,7 @@ class DeviceGraph(LiveGraph):
 
     @property
     def debugger(self) -> Debugger:
-        return Debugger(self._debug_target, self._debugging)
+        return Debugger(self.name, self._debug_target, self._debugging)
 
     @property
     def position(self) -> Position | None:
@@ -49,7 +51,7 @@ class DeviceGraph(LiveGraph):
     def _debug_target(self, progress: Progress) -> DebugTarget:
         if captures.in_progress():
             raise InspectorError("A graph cannot be debugged while a capture is running. Do it afterwards.")
-        return DebugTarget(self._usable(""), self._model, self.replay_in_slices, progress)
+        return DebugTarget(self._usable(""), self._model, self._replay, progress)
 
     @property
     def replays(self) -> int:
@@ -75,6 +77,9 @@ class DeviceGraph(LiveGraph):
         return self._executable
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+        return in_turn(f"a replay of `{self.name}`", self._replay(progress, force, marked))
+
+    def _replay(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         __tracebackhide__ = True
         if captures.in_progress():
             raise ReplayError("Replay refused: a capture is running, and a launch would break it. Replay after it.")
@@ -103,13 +108,15 @@ class DeviceGraph(LiveGraph):
 
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
         __tracebackhide__ = True
-        result = self._update(other, options, FrameVariables(sys._getframe(1)), afresh=False)
+        with interrupts.deferred():
+            result = self._update(other, options, FrameVariables(sys._getframe(1)), afresh=False)
         self._refused = (None, None) if result.ok else (other, options and dataclasses.replace(options, warmup=0))
         return result
 
     def reinstantiate(self) -> UpdateResult:
         __tracebackhide__ = True
-        result = self._update(*self._refused, FrameVariables(sys._getframe(1)), afresh=True)
+        with interrupts.deferred():
+            result = self._update(*self._refused, FrameVariables(sys._getframe(1)), afresh=True)
         self._refused = (None, None)
         return result
 
@@ -127,9 +134,11 @@ class DeviceGraph(LiveGraph):
                 result = update.offer(executable, candidate.graph, afresh)
         finally:
             if executable.graph is not candidate.graph:
-                candidate.undo()
+                left = candidate.undo()
                 candidate.graph.release()
-        if result.ok:
+        if not result.ok:
+            result = dataclasses.replace(result, message=f"{result.message} {left}".strip())
+        else:
             self._options, self.output = options, executable.graph.output
             self._model = dataclasses.replace(executable.graph.snapshot, name=self.name)
         del candidate

@@ -10,9 +10,10 @@ from ..capturing.options import Options
 from ..capturing.program import Program
 from ..driver.availability import Obstacle
 from ..errors import InspectorError, ReplayError
+from ..interrupts import interruptible
 from ..live.replay import Replay, Slices
 from ..live.update import UpdateResult
-from ..memory import releases
+from ..memory import captures, releases
 from ..model.facts import Facts
 from ..model.findings import Report
 from ..model.snapshot import EMULATED, Snapshot
@@ -37,14 +38,15 @@ class EagerGraph(LiveGraph):
     def _run(self) -> None:
         if not self._has_gpu:
             with current.cell(0):
-                self.output = self._program.run()
+                self.output = interruptible(self._program.run)
             return
+        captures.refuse_during_users_own("Running the cell")
         bound = BoundStream(self._options, Usage.of(self._program).imports)
         self._is_emulated = bound.device_name == EMULATED
         try:
             with bound.running_cell():
                 bound.wait_until_idle()
-                self.output = self._program.run()
+                self.output = interruptible(self._program.run)
                 bound.wait_until_idle()
         finally:
             bound.release_later()

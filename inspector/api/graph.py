@@ -3,12 +3,14 @@
 import abc
 import os
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
+from .. import interrupts
 from ..capturing.options import Options, check_count
 from ..debug.debugger import Debugger
 from ..debug.profile import Profile
@@ -121,6 +123,7 @@ class LiveGraph(abc.ABC):
 
     def verify(self, replays: int = 3, *, rtol: float | None = None, atol: float | None = None) -> Verification:
         """Compare the graph with the eager cell after each of `replays` runs, and put everything back."""
+        self._warn_before_running_the_cell("Verify")
         return finish(self.debugger.verify(replays, rtol, atol))
 
     def step(self, n: int = 1) -> Position:
@@ -137,11 +140,19 @@ class LiveGraph(abc.ABC):
 
     def find_nan(self) -> int | None:
         """The first node that makes a new NaN or Inf. The arrays are put back afterwards."""
-        return finish(self.debugger.find_nan()).node
+        search = finish(self.debugger.find_nan())
+        if search.not_restored or not search.is_complete:
+            warnings.warn(search.message, stacklevel=2)
+        return search.node
 
     def profile(self, replays: int = 20) -> Profile:
         """Time each node, and the whole graph against the eager cell. The arrays are put back afterwards."""
+        self._warn_before_running_the_cell("Profile")
         return finish(self.debugger.profile(replays))
+
+    def _warn_before_running_the_cell(self, tool: str) -> None:
+        if warning := self.debugger.warning_before(tool):
+            warnings.warn(warning, stacklevel=3)
 
     def reinstantiate(self) -> UpdateResult:
         """Replace the executable with the graph that the last update offered, whatever has changed."""
@@ -171,10 +182,11 @@ class LiveGraph(abc.ABC):
 
 def finish(work: Work[T]) -> T:
     __tracebackhide__ = True
-    try:
-        while True:
-            time.sleep(next(work))
-    except StopIteration as finished:
-        return finished.value
-    finally:
-        work.close()
+    with interrupts.deferred():
+        try:
+            while True:
+                interrupts.interruptible(time.sleep, next(work))
+        except StopIteration as finished:
+            return finished.value
+        finally:
+            work.close()

@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Iterator
 
 from .. import frameworks
-from ..driver import availability, streams, waiting
+from ..driver import availability, graphs, streams, waiting
 from ..driver.api import CudaError, label
 from ..driver.context import Context
 from ..errors import CaptureError, OptionError
@@ -23,12 +23,14 @@ class BoundStream:
     A capture begins and ends on `origin`. That is `stream` too, unless a library needs the default stream at the start.
     """
 
-    def __init__(self, options: Options, imports: set[str], context: Context | None = None) -> None:
+    def __init__(
+        self, options: Options, imports: set[str], context: Context | None = None, blocking: bool = True
+    ) -> None:
         given = _given_stream(options.stream)
         try:
             self.context = _context(options.device, given, context)
             with self.context.unobtrusive():
-                self.own_stream = stream_pool.lease(self.context)
+                self.own_stream, self._is_blocking = stream_pool.lease(self.context, blocking), blocking
                 if code := streams.fault(self.own_stream):
                     raise CudaError(code)
         except CudaError as error:
@@ -43,7 +45,7 @@ class BoundStream:
             if self.context.shares_primary_memory:
                 with self.context.current():
                     self.setups = _set_up_libraries(imports, self.context.device)
-                    if any(setup.begins_with_default_stream for setup in self.setups):
+                    if (given or blocking) and any(setup.begins_with_default_stream for setup in self.setups):
                         self.origin = stream_pool.lease(self.context, blocking=False)
         except BaseException:
             self.release()
@@ -65,6 +67,12 @@ class BoundStream:
         with self.context.current(), current.cell(self.stream), self.libraries_on(self.stream):
             yield
 
+    def prepare_capture(self) -> None:
+        for setup in self.setups:
+            if self.stream == self.origin == self.own_stream:
+                setup.forget_stream(self.stream)
+            setup.prepare(self.stream, lambda: graphs.destroy(streams.end_capture(self.stream)))
+
     def prepare_launch(self) -> None:
         """Inside `libraries_on`. This is what advances the libraries' generators."""
         for setup in self.setups:
@@ -78,7 +86,7 @@ class BoundStream:
         releases.release_later(self.context, self.own_stream, self.release)
 
     def release(self) -> None:
-        stream_pool.give_back(self.context, self.own_stream)
+        stream_pool.give_back(self.context, self.own_stream, self._is_blocking)
         if self.origin != self.stream:
             stream_pool.give_back(self.context, self.origin, blocking=False)
         for setup in self.setups:

@@ -1,14 +1,21 @@
 """Capture a program: set the libraries up, warm up, and run it once under an observer."""
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .. import frameworks
 from ..driver import graphs, streams
 from ..driver.context import Context
-from ..memory import releases
+from ..errors import CaptureError
+from ..interrupts import interruptible
+from ..memory import captures, releases
+from ..model.facts import DEFAULT_STREAM_REFUSAL
 from ..observe.contents import ContentCheck
 from ..observe.observer import Baseline, CaptureObserver, ObservedGraph
+from ..state import threads
+from ..state.reach import Reach
 from ..variables.scope import MISSING
 from ..variables.usage import Usage
 from .bound_stream import BoundStream
@@ -20,20 +27,21 @@ from .undo import Undo
 
 @dataclass
 class Capture:
-    """A capture that worked. `undo` puts the user's names back, for when its graph will not be used after all."""
+    """A capture that worked. `undo` puts the user's state back, for when its graph will not be used after all."""
 
     handle: int
     bound: BoundStream
     observed: ObservedGraph
     output: object
-    undo: Callable[[], None]
+    undo: Callable[[], str]
 
 
 def run_capture(program: Program, options: Options, name: str, context: Context | None = None) -> Capture:
     __tracebackhide__ = True
+    captures.refuse_during_users_own("A capture")
     releases.flush()
     usage = Usage.of(program)
-    bound = BoundStream(options, usage.imports, context)
+    bound = BoundStream(options, usage.imports, context, blocking=_may_block(program, usage))
     try:
         with bound.running_cell():
             _warm_up(program, usage, bound, options.warmup)
@@ -44,36 +52,65 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
         raise
 
 
+def _may_block(program: Program, usage: Usage) -> bool:
+    """On a blocking stream, a launch that strays onto the default stream fails on its own line. So does any other
+    thread's, which is too high a price where there are other threads, or a library that may start some."""
+    threaded = {library.threaded_package for library in frameworks.loaded()}
+    return not threads.others() and not threaded & (usage.imports | Reach.of(program).packages)
+
+
 def _warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> None:
     __tracebackhide__ = True
     _detach_old_results(program, usage, bound)
     for _ in range(runs):
         bound.wait_until_idle()
-        program.run()
+        interruptible(program.run)
         bound.wait_until_idle()
         _detach_old_results(program, usage, bound)
 
 
 def _detach_old_results(program: Program, usage: Usage, bound: BoundStream) -> None:
-    for name in usage.assigns:
-        for setup in bound.setups:
-            if (value := program.variables.get(name)) is not MISSING:
-                program.variables.set(name, setup.detached(value))
+    for name, setup in itertools.product(usage.assigns.keys() - usage.reads.keys(), bound.setups):
+        value = program.variables.get(name)
+        detached = value if value is MISSING else setup.detached(value)
+        if detached is not value and not _is_read_by_a_function(name, program, usage):
+            program.variables.set(name, detached)
+
+
+def _is_read_by_a_function(name: str, program: Program, usage: Usage) -> bool:
+    """Whether a function that the cell may call before it assigns the variable has it as a global."""
+    reach, last_line = Reach(), usage.assigns[name] or 0
+    for root, line in usage.reads.items():
+        if (line or 0) <= last_line:
+            reach.add(root, program.variables.get(root))
+    return name in reach.follow().globals.get(id(program.variables.namespace), ())
 
 
 def _capture(program: Program, bound: BoundStream, options: Options, name: str) -> Capture:
     __tracebackhide__ = True
-    baseline = Baseline.of(program)
-    undo = Undo(program.variables, baseline.usage, baseline.scan)
+    baseline, undo = Baseline.of(program), Undo(program)
     with bound.context.unobtrusive():
         baseline.contents = ContentCheck(bound.context, bound.own_stream, baseline.scan, baseline.usage)
-    with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-        on_failure.callback(undo.restore, only_arrays=True)
-        observer, graph, output = _run_observed(program, bound, options, name, baseline, always)
-        on_failure.callback(graphs.destroy, graph)
-        observed = observer.finish(graph, name, pools=bound.pools, output=output, retain=options.retain)
-        on_failure.pop_all()
+    try:
+        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+            observer, graph, output = _run_observed(program, bound, options, name, baseline, always)
+            on_failure.callback(graphs.destroy, graph)
+            observed = observer.finish(graph, name, pools=bound.pools, output=output, retain=options.retain)
+            on_failure.pop_all()
+    except BaseException as error:
+        left = undo.restore()
+        if left and isinstance(error, CaptureError):
+            error.args = (f"{error} {left}",)
+        elif left:
+            error.add_note(f"The cell's work was not recorded, so its state was put back. {left}")
+        raise
     return Capture(graph, bound, observed, output, undo.restore)
+
+
+def _refuse_default_stream(stream: int) -> None:
+    """As a blocking stream would, before the work can run on inputs that have no value yet."""
+    if stream in streams.DEFAULT_STREAMS:
+        raise RuntimeError(DEFAULT_STREAM_REFUSAL)
 
 
 def _run_observed(
@@ -88,12 +125,14 @@ def _run_observed(
     __tracebackhide__ = True
     errors: list[BaseException] = []
     with stream_capture(bound, options.mode, baseline.scan.generators) as ending:
-        observer = CaptureObserver(bound.stream, program, baseline, operators=options.ops)
+        observer = CaptureObserver(
+            bound.stream, program, baseline, operators=options.ops, before_stray=_refuse_default_stream
+        )
         for setup in bound.setups:
             afterwards.callback(setup.hide_unwritten_state, observer.seen)
         try:
             with observer:
-                output = program.run()
+                output = interruptible(program.run)
         except BaseException as error:
             errors.append(error)
     if ending.graph is not None:

@@ -25,6 +25,7 @@ def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iter
     """What it yields is filled in when the block ends. `generators` are the user's own."""
     ending = Ending()
     with captures.announced(), _no_garbage_collection():
+        bound.prepare_capture()
         try:
             _begin(bound, mode, generators)
             with contextlib.ExitStack() as pools:

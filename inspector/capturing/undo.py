@@ -1,22 +1,37 @@
-"""Put names back after a capture that will never be launched, so that they do not point at memory with no value."""
+"""Put the cell's state back after a capture that will never be launched.
 
-from ..variables.scan import Scan
-from ..variables.scope import MISSING, Variables
-from ..variables.usage import Usage
+What it made on the GPU has no value, and what it counted has not happened. Device memory needs no saving, since a
+capture writes none.
+"""
+
+from ..model import wording
+from ..state import contents
+from ..state.reach import Reach
+from ..state.saved import SavedState
+from .program import Program
+
+# Every capture pays for these copies.
+MOST_HOST_BYTES = 64 << 20
 
 
 class Undo:
-    def __init__(self, variables: Variables, usage: Usage, before: Scan) -> None:
-        self._variables = variables
-        self._values = {name: variables.get(name) for name in usage.assigns}
-        self._array_names = {path.root for path, array in before.arrays if not array.on_host}
-        self._restorers = before.restorers
+    """The state of a program just before its capture."""
 
-    def restore(self, only_arrays: bool = False) -> None:
-        """A failed cell keeps its other assignments, as any cell does."""
-        for name, value in self._values.items():
-            if value is not MISSING and (name in self._array_names or not only_arrays):
-                self._variables.set(name, value)
-        for restore in self._restorers:
-            restore()
-        self._values, self._restorers = {}, []
+    def __init__(self, program: Program) -> None:
+        reach, self._namespace = Reach.of(program), program.variables.namespace
+        room, arrays, unsaved = MOST_HOST_BYTES, [], dict(reach.unrewindable)
+        for copy in sorted(
+            (each for each in contents.arrays_in(reach) if each.array.on_host), key=lambda each: each.array.nbytes
+        ):
+            room -= copy.array.nbytes
+            if room >= 0:
+                arrays.append(copy)
+            else:
+                unsaved[copy.name] = f"a capture saves only {wording.size(MOST_HOST_BYTES)} of host arrays"
+        self._saved: SavedState | None = SavedState(reach, arrays, unsaved)
+
+    def restore(self) -> str:
+        """Says what could not be put back, if anything. Variables that are new stay, as after any cell that fails."""
+        # A traceback may keep this object for long.
+        saved, self._saved = self._saved, None
+        return saved.restore(keep_new_names_in=self._namespace).exceptions if saved else ""

@@ -11,13 +11,15 @@ from ..capturing.options import check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
 from ..frameworks.values import Array
+from ..live.turns import in_turn
 from ..model import wording
 from ..model.mentions import variable_of
 from ..variables.scan import scan_variables
 from . import first_nan, numbers, timing, verify
 from .profile import Profile
+from .saved_state import reach_of
 from .stepping import Position, Stepper
-from .target import DebugTarget, Progress, Work
+from .target import DebugTarget, Progress, T, Work
 
 _CHUNK_BYTES = 32 << 20
 _PATIENCE_SECONDS = 5
@@ -43,30 +45,42 @@ class DebugState:
 class Debugger:
     """The debugging tools of one graph, each as a generator of pauses. `make_target` raises if it is dead."""
 
-    def __init__(self, make_target: Callable[[Progress], DebugTarget], state: DebugState) -> None:
-        self._make_target, self._state = make_target, state
+    def __init__(self, name: str, make_target: Callable[[Progress], DebugTarget], state: DebugState) -> None:
+        self._name, self._make_target, self._state = name, make_target, state
         self.progress = state.progress
 
-    def _target_for_a_whole_run(self) -> DebugTarget:
-        target = self._make_target(self.progress)
-        self._state.forget()
-        return target
+    def warning_before(self, tool: str) -> str | None:
+        """For a tool that runs the cell again: what it will not be able to rewind."""
+        lost = reach_of(self._make_target(self.progress)).unrewindable
+        names = wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
+        return f"{tool} runs the cell again, and cannot rewind {names}." if lost else None
+
+    def _whole_run(self, what: str, tool: Callable[[DebugTarget], Work[T]]) -> Work[T]:
+        def run() -> Work[T]:
+            target = self._make_target(self.progress)
+            self._state.forget()
+            return (yield from tool(target))
+
+        return in_turn(f"{what} of `{self._name}`", run())
 
     def verify(
         self, replays: int = 3, rtol: float | None = None, atol: float | None = None
     ) -> Work[verify.Verification]:
         check_count("replays", replays, 1)
-        return (yield from verify.verify(self._target_for_a_whole_run(), replays, rtol, atol))
+        return self._whole_run("Verify", lambda target: verify.verify(target, replays, rtol, atol))
 
     def find_nan(self) -> Work[first_nan.NanSearch]:
-        return (yield from first_nan.find_nan(self._target_for_a_whole_run()))
+        return self._whole_run("First NaN", first_nan.find_nan)
 
     def profile(self, replays: int = 20) -> Work[Profile]:
         check_count("replays", replays, 1)
-        return (yield from timing.profile(self._target_for_a_whole_run(), replays))
+        return self._whole_run("Profile", lambda target: timing.profile(target, replays))
 
     def step(self, n: int = 1, until: int | None = None) -> Work[Position]:
         """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
+        return in_turn(f"the stepping of `{self._name}`", self._step(n, until))
+
+    def _step(self, n: int, until: int | None) -> Work[Position]:
         check_count("n", n, 1)
         target = self._make_target(self.progress)
         target.validity.refuse_unsafe_launch()

@@ -1,6 +1,6 @@
 """Find the first node after which a buffer holds a NaN or Inf that it did not hold before."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.mentions import describe_nodes
 from ..model.nodes import READ
 from .numbers import FLOATS, as_numbers, elements
-from .saved_state import SavedState
+from .saved_state import Checkpoint
 from .stepping import Stepper
 from .target import DebugTarget, Work
 
@@ -25,6 +25,9 @@ class NanSearch:
 
     node: int | None
     message: str
+    not_restored: list[str] = field(default_factory=list)
+    # False if the emulated device could not compute all of the graph.
+    is_complete: bool = True
 
     def __repr__(self) -> str:
         return self.message
@@ -32,30 +35,15 @@ class NanSearch:
 
 def find_nan(target: DebugTarget) -> Work[NanSearch]:
     target.validity.refuse_unsafe_launch()
-    stepper, snapshot = Stepper(target), target.snapshot
+    stepper = Stepper(target)
     yield from target.wait_for_all()
-    search = _Search(target, stepper)
+    search, saved = _Search(target, stepper), Checkpoint(target, runs_cell=False)
     try:
-        with SavedState(target).restored_afterwards():
-            while (number := stepper.next) is not None:
-                before = {index: search.prepared(index) for index in search.buffers_of(number, written=True)}
-                yield from stepper.run_next()
-                for index, data in before.items():
-                    if (new := search.news(number, index, data)) and index not in target.uncomputed().buffers:
-                        where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
-                        return NanSearch(number, f"First NaN or Inf: {where}. The arrays are as they were.")
+        with saved.restored_afterwards():
+            node, message = yield from search.run()
     finally:
         stepper.release()
-    untyped = sum(buffer.dtype is None for buffer in snapshot.buffers)
-    blind = f" Not searched, for want of a dtype: {wording.count(untyped, 'buffer')}." if untyped else ""
-    if search.held_inf:
-        blind += f" An Inf was already in {wording.listed(search.held_inf)}; if a replay left it there, clear it first."
-    if uncomputed := target.uncomputed():
-        limit = (
-            f"the emulated device computes nothing for {uncomputed.mention}, so what depends on that was not searched"
-        )
-        return NanSearch(None, f"The search is incomplete: {limit}. No other node made a new NaN or Inf.{blind}")
-    return NanSearch(None, f"No node made a new NaN or Inf in this run.{blind}")
+    return NanSearch(node, f"{message} {saved.outcome}", list(saved.outcome.left), not target.uncomputed())
 
 
 class _Search:
@@ -63,6 +51,31 @@ class _Search:
         self._target, self._stepper = target, stepper
         self._seen: set[int] = set()
         self.held_inf: list[str] = []
+
+    def run(self) -> Work[tuple[int | None, str]]:
+        target, snapshot = self._target, self._target.snapshot
+        while (number := self._stepper.next) is not None:
+            before = {index: self.prepared(index) for index in self.buffers_of(number, written=True)}
+            yield from self._stepper.run_next()
+            for index, data in before.items():
+                if (new := self.news(number, index, data)) and index not in target.uncomputed().buffers:
+                    where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
+                    return number, f"First NaN or Inf: {where}."
+        return None, self._nothing_found()
+
+    def _nothing_found(self) -> str:
+        untyped = sum(buffer.dtype is None for buffer in self._target.snapshot.buffers)
+        blind = f" Not searched, for want of a dtype: {wording.count(untyped, 'buffer')}." if untyped else ""
+        if self.held_inf:
+            blind += (
+                f" An Inf was already in {wording.listed(self.held_inf)}; if a replay left it there, clear it first."
+            )
+        if uncomputed := self._target.uncomputed():
+            limit = (
+                f"the emulated device computes nothing for {uncomputed.mention}, and what depends on that was left out"
+            )
+            return f"The search is incomplete: {limit}. No other node made a new NaN or Inf.{blind}"
+        return f"No node made a new NaN or Inf in this run.{blind}"
 
     def _array(self, index: int) -> Array:
         return self._stepper.relocated(self._target.dependencies.arrays[index])

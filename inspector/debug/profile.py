@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..analysis.critical_path import schedule
@@ -10,6 +10,7 @@ from ..formats.files import write_atomically
 from ..model import wording
 from ..model.nodes import attribute
 from ..model.snapshot import EMULATED, Snapshot
+from ..state.saved import Restoration
 
 Times = dict[int, float]
 
@@ -23,9 +24,14 @@ class Profile:
     is_rough: bool
     replay_us: float
     eager_us: float | None
+    restoration: Restoration = field(default_factory=Restoration)
 
     def __post_init__(self) -> None:
         self._starts, self.critical_path = schedule(self.snapshot, self.node_us)
+
+    @property
+    def not_restored(self) -> list[str]:
+        return list(self.restoration.left)
 
     @property
     def speedup(self) -> float | None:
@@ -71,6 +77,7 @@ class Profile:
         slowest = ", ".join(f"{name} {shown(total)}" for name, _, total in self.by("name")[:3])
         length = shown(sum(self.node_us[number] for number in self.critical_path))
         path = f"{wording.count(len(self.critical_path), 'node')}, {length}"
-        return (
+        summary = (
             f"A replay takes {shown(self.replay_us)}{eager}. Most time: {slowest}. Critical path: {path}. {self.caveat}"
         )
+        return f"{summary} {self.restoration.exceptions}".strip()

@@ -1,20 +1,22 @@
-"""Save the user's arrays, variables and generators, and put them back whatever happens."""
+"""Save the user's state around a debugging tool, and put it back whatever happens."""
 
 import contextlib
 import os
 import re
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..analysis.users import possible_writers
 from ..driver import memory, streams, waiting
 from ..errors import InspectorError
-from ..frameworks import generators
 from ..frameworks.values import Array
+from ..memory.address_space import AddressSpace
 from ..model import wording
-from ..variables.scan import Scan, scan_variables
+from ..state import contents
+from ..state.contents import ArrayCopy
+from ..state.reach import Reach
+from ..state.saved import Restoration, SavedState
+from ..variables.scan import scan_variables
 from .target import DebugTarget
 
 _PATIENCE_SECONDS = 10
@@ -26,80 +28,75 @@ def available_bytes() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 62
 
 
-class SavedState:
-    """Copies go to host memory. `copies` is how many of them the tool will need, to refuse in time."""
+def reach_of(target: DebugTarget) -> Reach:
+    """With no code to go by, the generators among the variables are all that a launch can move in Python."""
+    if target.program:
+        return Reach.of(target.program)
+    reach = Reach()
+    for generator in scan_variables(target.variables, ()).generators:
+        reach.add("a generator among the variables", generator)
+    return reach.follow()
 
-    def __init__(self, target: DebugTarget, copies: int = 1) -> None:
-        self._target, variables = target, target.variables
-        roots = target.dependencies.usage.names
-        # Holding the scan holds the arrays, so that an eager run which rebinds a name frees nothing.
-        self.scan = scan_variables(variables, roots, only_first=True) if roots else Scan()
-        arrays = self._arrays(target)
-        needed, available = copies * sum(array.nbytes for array in arrays), available_bytes()
-        if needed > 0.8 * available:
-            raise InspectorError(
-                f"Nothing ran: copies of the arrays would need {wording.size(needed)} of host memory, and "
-                f"{wording.size(available)} is free. Try smaller inputs, or fewer replays."
-            )
-        self.contents = {array.range: (array, target.read(array)) for array in arrays}
-        self._names = {name: variables.get(name) for name in (target.dependencies.usage.assigns if roots else ())}
-        self._containers = [(each, _items(each)) for each in self.scan.containers]
-        self._generators = generators.save_global_generators() + [*map(generators.save_generator, self.scan.generators)]
-        self._launches = target.graph.launches
 
-    def _arrays(self, target: DebugTarget) -> list[Array]:
-        """What the graph may write, and what the eager cell may."""
-        kept = {index: array for index, array in target.dependencies.lasting_arrays().items() if array.nbytes}
-        read_only = {array.range for index, array in kept.items() if not possible_writers(target.snapshot, index)}
-        rebound = {change.name for change in target.dependencies.changes}
-        read_only -= {array.range for index, array in kept.items() if target.snapshot.buffers[index].name in rebound}
-        named = [array for path, array in self.scan.arrays if path.is_read(target.dependencies.usage)]
+class Checkpoint:
+    """All that the graph or its cell can change. No memory is taken to be only read, since schemas hide writes.
+
+    `copies` is how many copies of the arrays the tool will need, to refuse in time. `outcome` is the last restoring's,
+    with all that an earlier one left.
+    """
+
+    def __init__(self, target: DebugTarget, runs_cell: bool, copies: int = 1) -> None:
+        self._target, self._launches = target, target.graph.launches
+        self.reach, self.outcome = reach_of(target), Restoration()
+        lasting = {index: array for index, array in target.dependencies.lasting_arrays().items() if array.nbytes}
         with target.on_device():
-            found = {
-                each.range: each
-                for each in (*kept.values(), *named)
-                if each.on_host or memory.is_reachable(each.address)
+            found = [ArrayCopy(target.snapshot.buffers[index].name, array) for index, array in lasting.items()]
+            found += [*_behind_addresses(self.reach), *contents.arrays_in(self.reach)]
+            arrays = {
+                each.array.range: each
+                for each in found
+                if each.array.on_host or memory.is_reachable(each.array.address)
             }
-        return [array for key, array in found.items() if key not in read_only]
-
-    def restore(self) -> None:
-        target = self._target
-        for name, value in self._names.items():
-            target.variables.set(name, value)
-        for container, items in self._containers:
-            _refill(container, items)
-        for restore in (*self.scan.restorers, *self._generators):
-            restore()
-        target.graph.launches = self._launches
-        with target.on_device():
-            if streams.fault(target.stream):
-                return
-            if not waiting.wait_until_idle(target.context, target.stream, _PATIENCE_SECONDS):
-                raise InspectorError("The GPU is still busy, so the arrays could not be put back as they were.")
-        for array, data in self.contents.values():
-            # Only what differs: read-only host memory would crash on a write.
-            if not array.on_host or target.read(array) != data:
-                target.write(array, data)
+            _refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
+            written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]
+            unsaved = dict(self.reach.unrewindable) if runs_cell else {}
+            elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
+            unsaved |= {each.name: "it is on another device" for each in elsewhere}
+            self._saved = SavedState(self.reach, arrays.values(), unsaved, target.read, target.write, written)
+        self.contents = {span: copy.data for span, copy in self._saved.arrays.items()}
 
     @contextlib.contextmanager
     def restored_afterwards(self) -> Iterator[None]:
         try:
             yield
         finally:
-            self.restore()
+            self._restore()
+
+    def _restore(self) -> None:
+        target = self._target
+        target.graph.launches = self._launches
+        with target.on_device():
+            problem = "CUDA no longer works" if streams.fault(target.stream) else None
+            if not problem and not waiting.wait_until_idle(target.context, target.stream, _PATIENCE_SECONDS):
+                problem = "the GPU is still busy"
+            outcome = self._saved.restore(why_not_arrays=problem)
+        self.outcome = Restoration(outcome.arrays, outcome.objects, {**self.outcome.left, **outcome.left})
+        if problem and not streams.fault(target.stream):
+            raise InspectorError("The GPU is still busy, so the arrays could not be put back as they were.")
 
 
-def _items(container: Any) -> list[Any]:
-    if isinstance(container, dict):
-        return [part for item in dict.items(container) for part in item]
-    return list((deque if isinstance(container, deque) else list).__iter__(container))
+def _behind_addresses(reach: Reach) -> Iterator[ArrayCopy]:
+    """A raw address stands for the rest of its allocation, or of its block in a caching allocator."""
+    space, described = AddressSpace(), {each.array.address for each in contents.arrays_in(reach)}
+    for name, address in reach.addresses:
+        allocation = None if address in described else space.allocation_at(address)
+        if allocation and (block := space.block_at(address, allocation)):
+            yield ArrayCopy(name, Array(address, block.end - address))
 
 
-def _refill(container: Any, items: list[Any]) -> None:
-    now = _items(container)
-    if len(now) != len(items) or any(one is not other for one, other in zip(now, items, strict=True)):
-        container.clear()
-        if isinstance(container, dict):
-            container.update(zip(items[::2], items[1::2], strict=True))
-        else:
-            container.extend(items)
+def _refuse_unless_it_fits(needed: int) -> None:
+    if needed > 0.8 * (available := available_bytes()):
+        raise InspectorError(
+            f"Nothing ran: copies of the arrays would need {wording.size(needed)} of host memory, and "
+            f"{wording.size(available)} is free. Try smaller inputs, or fewer replays."
+        )

@@ -1,7 +1,6 @@
 """What every debugging tool works with: the graph, its memory, and a way to wait."""
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,11 +11,13 @@ from ..driver import kernels, meanings, memory, streams, waiting
 from ..driver.api import CudaError
 from ..errors import InspectorError, ReplayError
 from ..frameworks.values import Array
+from ..interrupts import interruptible
 from ..live.executable import ExecutableGraph
 from ..live.replay import Replay, Slices
 from ..live.validity import ValidityCheck
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
+from ..state.contents import read_host, write_host
 
 T = TypeVar("T")
 # Yields how long to pause, and returns the tool's result.
@@ -80,7 +81,7 @@ class DebugTarget:
     def run_eagerly(self, program: Program) -> Work[object]:
         try:
             with self.graph.bound.running_cell():
-                output = program.run()
+                output = interruptible(program.run)
         except Exception as error:
             raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
         yield from self.wait_for_all()
@@ -93,13 +94,13 @@ class DebugTarget:
 
     def read(self, array: Array) -> bytes | bytearray:
         if array.on_host:
-            return ctypes.string_at(array.address, array.nbytes)
+            return read_host(array)
         with self.on_device():
             return memory.read(array.address, array.nbytes, self.stream)
 
     def write(self, array: Array, data: bytes | bytearray) -> None:
         if array.on_host:
-            ctypes.memmove(array.address, bytes(data), len(data))
+            write_host(array, data)
             return
         with self.on_device():
             memory.write(array.address, data, self.stream)

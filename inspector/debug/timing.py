@@ -15,7 +15,7 @@ from ..model.kernel_names import demangle
 from ..model.snapshot import EMULATED, Snapshot
 from . import stepping
 from .profile import Profile, Times
-from .saved_state import SavedState
+from .saved_state import Checkpoint
 from .target import DebugTarget, Work
 
 _TIMED_KINDS = ("kernel", "memcpy", "memset")
@@ -24,7 +24,7 @@ _TIMED_KINDS = ("kernel", "memcpy", "memset")
 def profile(target: DebugTarget, replays: int) -> Work[Profile]:
     target.validity.refuse_unsafe_launch()
     yield from target.wait_for_all()
-    saved = SavedState(target)
+    saved = Checkpoint(target, runs_cell=True)
     with saved.restored_afterwards():
         target.progress.doing = "timing whole replays"
         yield from target.replay(Replay(1))
@@ -44,6 +44,7 @@ def profile(target: DebugTarget, replays: int) -> Work[Profile]:
         is_rough,
         1e6 * whole.seconds / replays,
         1e6 * statistics.median(eager) if eager else None,
+        saved.outcome,
     )
 
 

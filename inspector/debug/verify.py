@@ -12,9 +12,11 @@ from ..live.replay import Replay
 from ..model import wording
 from ..model.buffers import INPUT
 from ..model.findings import INFO, Finding
+from ..model.mentions import variable_of
+from ..state.saved import Restoration
 from ..variables.scan import scan_variables
 from .numbers import as_numbers
-from .saved_state import SavedState
+from .saved_state import Checkpoint
 from .target import DebugTarget, Work
 
 # Relative and absolute, by dtype. Integers must be equal.
@@ -52,6 +54,11 @@ class Verification:
     # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
     uncomputed: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
+    restoration: Restoration = field(default_factory=Restoration)
+
+    @property
+    def not_restored(self) -> list[str]:
+        return list(self.restoration.left)
 
     @property
     def ok(self) -> bool:
@@ -76,9 +83,7 @@ class Verification:
             parts.append(f"The graph is not verified: the emulated device computes nothing for {kernels}{left_out}.")
         elif not self.compared:
             parts.append("Nothing was verified: the cell's variables lead to no array that it could write.")
-        return " ".join(
-            [*parts, "Arrays, variables and generators are as before; files written and text printed are not."]
-        )
+        return " ".join([*parts, str(self.restoration), "Files written and text printed stay."])
 
 
 def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | None) -> Work[Verification]:
@@ -88,7 +93,7 @@ def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | 
         raise OptionError("A tolerance must be a number from 0 up.")
     target.validity.refuse_unsafe_launch()
     yield from target.wait_for_all()
-    saved = SavedState(target, copies=replays + 2)
+    saved = Checkpoint(target, runs_cell=True, copies=replays + 2)
     comparer = _Comparer(target, saved, rtol, atol)
     result = Verification(replays)
     for side, found in (("eager", None), ("second eager", result.unstable), ("graph", result.differences)):
@@ -108,7 +113,7 @@ def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | 
                 else:
                     known = {each.name for each in (*result.unstable, *found)}
                     found += comparer.differences(values, run, known)
-    uncomputed = target.uncomputed()
+    result.restoration, uncomputed = saved.outcome, target.uncomputed()
     left_out = {name for name, array in comparer.compared.items() if uncomputed.overlaps(array.range)}
     result.uncomputed, result.not_compared = uncomputed.kernels, sorted(left_out)
     result.compared = sorted(comparer.compared.keys() - left_out)
@@ -118,25 +123,26 @@ def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | 
     return result
 
 
-def _start_where_the_graph_starts(target: DebugTarget, saved: SavedState) -> None:
+def _start_where_the_graph_starts(target: DebugTarget, saved: Checkpoint) -> None:
     """After `a = a * 2` the name has moved on, but the graph still starts from the old array. So must the cell."""
-    now = {path.name: array for path, array in saved.scan.arrays}
     moved = target.dependencies.changed_names
+    roots = [variable_of(name) for name in moved if name]
+    now = {path.name: array for path, array in scan_variables(target.variables, roots, only_first=True).arrays}
     for buffer in target.snapshot.buffers:
         old = saved.contents.get(buffer.range)
         if old and buffer.role == INPUT and buffer.name in moved and buffer.name in now:
             current = now[buffer.name]
             if current.range in saved.contents and current.nbytes == buffer.nbytes:
-                target.write(current, old[1])
+                target.write(current, old)
 
 
 class _Comparer:
-    def __init__(self, target: DebugTarget, saved: SavedState, rtol: float | None, atol: float | None) -> None:
+    def __init__(self, target: DebugTarget, saved: Checkpoint, rtol: float | None, atol: float | None) -> None:
         self._target, self._saved, self._tolerances = target, saved, (rtol, atol)
-        inputs = (index for index, buffer in enumerate(target.snapshot.buffers) if buffer.role == INPUT)
-        self._read_only = {
-            target.snapshot.buffers[index].address for index in inputs if not possible_writers(target.snapshot, index)
-        }
+        buffers = enumerate(target.snapshot.buffers)
+        self._written = [
+            each.range for index, each in buffers if each.is_named and possible_writers(target.snapshot, index)
+        ]
         self.expected: list[Values] = []
         # Each name, and where it was in the latest run.
         self.compared: dict[str, Array] = {}
@@ -144,7 +150,9 @@ class _Comparer:
     def values(self, output: object) -> Values:
         target, usage = self._target, self._target.dependencies.usage
         extra = {f"{target.snapshot.name}.output": output}
-        scan = scan_variables(target.variables, target.dependencies.usage.names, extra, only_first=True)
+        # A function that only a later run calls has variables too.
+        roots = [*usage.names, *sorted(self._saved.reach.globals.get(id(target.variables.namespace), ()))]
+        scan = scan_variables(target.variables, roots, extra, only_first=True)
         raw = {path.name: array for path, array in scan.addresses}
         buffers = [each for each in target.snapshot.buffers if each.name in raw and each.nbytes and each.dtype is None]
         arrays = {each.name: Array(each.address, each.nbytes or 0, on_host=each.space != "device") for each in buffers}
@@ -158,10 +166,9 @@ class _Comparer:
         }
         found: Values = {}
         for name, array in arrays.items():
-            if array.address not in self._read_only or array.range in self._saved.contents:
-                data, start = target.read(array), self._saved.contents.get(array.range, (array, b""))[1]
-                # Most arrays never change, and need no copy of their own.
-                found[name] = (array._replace(owner=None), start if data == start else data)
+            data, start = target.read(array), self._saved.contents.get(array.range)
+            # Most arrays never change, and need no copy of their own.
+            found[name] = (array._replace(owner=None), start if start is not None and data == start else data)
         return found
 
     def differences(self, values: Values, run: int, known: set[str]) -> list[Difference]:
@@ -171,10 +178,17 @@ class _Comparer:
             key=lambda name: (name not in self._target.dependencies.usage.assigns, name),
         )
         for name in assigned_first:
-            self.compared[name] = values[name][0]
+            if self._could_differ(*values[name]) or self._could_differ(*expected[name]):
+                self.compared[name] = values[name][0]
             if name not in known and (off := self._off(expected[name], values[name])):
                 found.append(Difference(name, run, *off))
         return found
+
+    def _could_differ(self, array: Array, data: bytes | bytearray) -> bool:
+        """An input that nothing wrote is equal on both sides whatever the graph does, and so proves nothing."""
+        return data is not self._saved.contents.get(array.range) or any(
+            each.overlaps(array.range) for each in self._written
+        )
 
     def _off(
         self, expected: tuple[Array, bytes | bytearray], actual: tuple[Array, bytes | bytearray]

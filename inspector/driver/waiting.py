@@ -1,8 +1,10 @@
 """Waiting for a stream by polling, which unlike a synchronize can be interrupted."""
 
+import math
 import time
 from collections.abc import Iterator
 
+from ..interrupts import interruptible
 from . import streams
 from .api import NOT_READY, CudaError
 from .context import Context
@@ -26,12 +28,16 @@ def pauses_until_idle(context: Context, stream: int) -> Iterator[float]:
         raise CudaError(status)
 
 
-def wait_until_idle(context: Context, stream: int, limit: float = float("inf")) -> bool:
+def wait_until_idle(context: Context, stream: int, limit: float = math.inf) -> bool:
     """Wait up to `limit` seconds for all work so far in the context."""
     deadline = time.perf_counter() + limit
     streams.hold_back(stream, context)
     for pause in pauses_until_idle(context, stream):
         if time.perf_counter() > deadline:
             return False
-        time.sleep(pause)
+        # A wait with a limit may be part of putting things back.
+        if limit < math.inf:
+            time.sleep(pause)
+        else:
+            interruptible(time.sleep, pause)
     return True

@@ -1,10 +1,9 @@
 """Stream capture: fork, join, and the calls that invalidate it."""
 
-import contextlib
 import itertools
 import struct
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NoReturn
 
 from . import contexts
@@ -105,16 +104,6 @@ def submit(stream: Stream, work: Work) -> Ticket | None:
     edges = [(node, PROGRAMMATIC if overlaps and isinstance(node.work, Kernel) else Edge()) for node in stream.frontier]
     stream.frontier = [capture.graph.add(work, edges)]
     return None
-
-
-@contextlib.contextmanager
-def holding_back_kernels() -> Iterator[list[tuple[Stream, Work]]]:
-    """Lists what this thread launches. Outside a capture its kernels are left for the caller to queue."""
-    launches = contexts.thread.launches = []
-    try:
-        yield launches
-    finally:
-        contexts.thread.launches = None
 
 
 def record_event(event: Event, stream: Stream) -> None:

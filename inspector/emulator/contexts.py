@@ -49,7 +49,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.stack: list[Context] = []
         self.capture_mode = CaptureMode.GLOBAL
-        # Inside `capture.holding_back_kernels`: each piece of work that was launched, with its stream.
+        # While this is a list, it gets each launch with its stream, and its owner queues the uncaptured kernels.
         self.launches: list[Any] | None = None
 
 

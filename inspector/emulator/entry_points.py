@@ -1,11 +1,9 @@
 """Turn annotated Python functions into C entry points. A parameter's annotation says how to read it."""
 
-import _thread
 import ctypes
 import inspect
 import operator
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar, get_origin
 
@@ -21,7 +19,11 @@ CallT = TypeVar("CallT", bound=Callable[..., None])
 
 # The runtime's functions need no cuInit either.
 _WORK_BEFORE_INIT = {"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetProcAddress"}
-_forms: dict[str, dict[int, Any]] = {}
+# Each function's forms, by the version that they came with, as indices into the two lists.
+_forms: dict[str, dict[int, int]] = {}
+callbacks: list[Any] = []
+# The address of the C function that calls each callback. The loader fills it in.
+relays: list[int] = []
 
 
 class Out:
@@ -61,7 +63,8 @@ def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callab
 
     def register(function: CallT) -> CallT:
         for name in names or (function.__name__,):
-            _forms.setdefault(name, {})[since] = _callback(name, function, around)
+            _forms.setdefault(name, {})[since] = len(callbacks)
+            callbacks.append(_callback(name, function, around))
         return function
 
     return register
@@ -75,19 +78,19 @@ def resolve(name: bytes, version: int) -> int | None:
     """Nothing for a version newer than the driver's, even where an older form of the function exists."""
     forms = _forms.get(name.decode(), {}) if version <= machine.driver_version else {}
     fitting = [since for since in forms if since <= version]
-    return ctypes.cast(forms[max(fitting)], ctypes.c_void_p).value if fitting else None
+    return relays[forms[max(fitting)]] if fitting else None
 
 
-def linkable() -> dict[str, int | None]:
-    """Each symbol for libraries that link to the functions, and its address. It is the function's first form."""
-    plain = {name: ctypes.cast(forms[min(forms)], ctypes.c_void_p).value for name, forms in _forms.items()}
+def linkable() -> dict[str, int]:
+    """Each symbol for libraries that link to functions, and the index of its callback: the function's first form."""
+    plain = {name: forms[min(forms)] for name, forms in _forms.items()}
     # The headers turn many plain names into their _v2.
-    return {f"{name}_v2": address for name, address in plain.items() if name != "cuGetProcAddress"} | plain
+    return {f"{name}_v2": index for name, index in plain.items() if name != "cuGetProcAddress"} | plain
 
 
 def _reader(annotation: Any) -> Callable[[int], Any]:
     if annotation is int or get_origin(annotation) is Annotated:
-        return int
+        return lambda value: value
     if issubclass(annotation, Handle):
         return annotation.from_handle
     if issubclass(annotation, Out):
@@ -118,10 +121,6 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
                 around(lambda: function(*[read(value) for read, value in zip(readers, raw, strict=True)]))
         except Failure as failure:
             return failure.code
-        except KeyboardInterrupt:
-            # ctypes would swallow it here, so deliver it again once the caller has control.
-            threading.Timer(0.001, _thread.interrupt_main).start()
-            return Code.NOT_READY
         except Exception as error:
             report_crash(error)
             return Code.UNKNOWN
@@ -131,3 +130,22 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
     # The bindings keep its address for good, so it must never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
     return callback
+
+
+# The first of all, where shim.c expects it.
+@entry(since=12000)
+def cuGetProcAddress(name: bytes, out: Out, version: Int, flags: int, status: OutInt) -> None:
+    address = resolve(name, version)
+    out.set(address or 0)
+    status.set(0 if address else 1)
+    require(version <= machine.driver_version)
+
+
+@entry()
+def emulatorCall(action: Annotated[Any, ctypes.py_object]) -> None:
+    action()
+
+
+def uninterrupted(action: Callable[[], object]) -> None:
+    """Change the device from Python as a driver call would: under the lock, and with signals held back."""
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(resolve(b"emulatorCall", 0) or 0)(action)

@@ -1,5 +1,6 @@
 """Compile the stand-ins for NVIDIA's libraries, and load them ahead of the real ones."""
 
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import hashlib
 import os
@@ -7,6 +8,7 @@ import platform
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 from ..errors import InspectorError
@@ -15,7 +17,8 @@ from . import entry_points
 DRIVER, RUNTIME = "libcuda.so.1", "libcudart-emulated.so"
 # The file of each library that has been loaded.
 paths: dict[str, Path] = {}
-_resolver = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)(entry_points.resolve)
+_arrived: dict[int, object] = {}
+_note_arrival = _arrived.__setitem__
 
 
 def load_driver() -> None:
@@ -26,13 +29,18 @@ def load_driver() -> None:
             "This process has already loaded the real CUDA driver. Restart it, and call "
             "cgi.emulator.install() before anything uses CUDA."
         )
-    library = _load(DRIVER, "shim.c", ctypes.RTLD_GLOBAL)
-    ctypes.c_void_p.in_dll(library, "emulator_resolve").value = ctypes.cast(_resolver, ctypes.c_void_p).value
+    indices = range(len(entry_points.callbacks))
+    library = _load(DRIVER, "shim.c", ctypes.RTLD_GLOBAL, {f"emulator_{index}": index for index in indices})
+    for index, callback in enumerate(entry_points.callbacks):
+        library.emulator_connect(index, callback)
+        entry_points.relays.append(ctypes.cast(library[f"emulator_{index}"], ctypes.c_void_p).value or 0)
+    guards = (_signal.getsignal, _signal.signal, _arrived, _note_arrival)
+    library.emulator_guard(*map(ctypes.py_object, guards), ctypes.c_ulong(threading.main_thread().ident or 0))
 
 
 def load_runtime(hides_real_one: bool) -> None:
     """Loaded globally, its functions are the ones that every library imported later links to."""
-    _load(RUNTIME, "runtime/device.c", ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL)
+    _load(RUNTIME, "runtime/device.c", ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL, {})
 
 
 def _driver_is_loaded() -> bool:
@@ -43,16 +51,13 @@ def _driver_is_loaded() -> bool:
     return True
 
 
-def _load(soname: str, own_source: str, mode: int) -> ctypes.CDLL:
+def _load(soname: str, own_source: str, mode: int, more_symbols: dict[str, int]) -> ctypes.CDLL:
     linkable = entry_points.linkable().items()
-    functions = {name: at for name, at in linkable if entry_points.is_driver_function(name) == (soname == DRIVER)}
-    parts = [Path(__file__).parent.joinpath(name).read_text() for name in (own_source, "relay.c")]
-    parts += [f"RELAY({name}, {index})" for index, name in enumerate(functions)]
+    symbols = {name: index for name, index in linkable if entry_points.is_driver_function(name) == (soname == DRIVER)}
+    parts = [Path(__file__).parent.joinpath(name).read_text() for name in ("relay.c", own_source)]
+    parts += [f"RELAY({name}, {index})" for name, index in (symbols | more_symbols).items()]
     paths[soname] = _compiled(soname, "\n".join(parts))
-    library = ctypes.CDLL(str(paths[soname]), mode=mode)
-    for index, address in enumerate(functions.values()):
-        library.emulator_connect(index, ctypes.c_void_p(address))
-    return library
+    return ctypes.CDLL(str(paths[soname]), mode=mode)
 
 
 def _compiled(soname: str, source: str) -> Path:

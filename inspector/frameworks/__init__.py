@@ -14,8 +14,9 @@ from .library import Library
 # The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
 _ADAPTERS = {"torch": ("optim", ".pytorch"), "cupy": ("cuda", ".cupy")}
 NAMES = tuple(_ADAPTERS)
-# A node's `library`, if its kernels' structs are full of old addresses, and its workspaces all in the graph's pool.
-PADDED_KERNELS = ("PyTorch",)
+
+# The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
+MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
 
 
 def loaded() -> list[Library]:

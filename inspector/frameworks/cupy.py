@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
@@ -72,23 +72,35 @@ class CuPySetup(CaptureSetup):
             return cuda.MemoryPointer(memory, 0)
 
         self.chunks, self._memory = chunks, cuda.MemoryPool(from_driver)
+        self._streams: dict[int, Any] = {}
         _setups.add(self)
 
     @contextlib.contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
-        with cuda.Device(self._device):
-            if hasattr(cuda.Stream, "from_external"):
-                stream = cuda.Stream.from_external(_StreamProtocol(handle))
-            else:
-                stream = cuda.ExternalStream(handle, self._device)
-            with stream:
-                yield
+        with cuda.Device(self._device), self._stream(handle):
+            yield
+
+    def _stream(self, handle: int) -> Any:
+        """The same object each time, since it keeps the host functions that were captured on it."""
+        if handle not in self._streams and hasattr(cuda.Stream, "from_external"):
+            self._streams[handle] = cuda.Stream.from_external(_StreamProtocol(handle))
+        elif handle not in self._streams:
+            self._streams[handle] = cuda.ExternalStream(handle, self._device)
+        return self._streams[handle]
+
+    def prepare(self, stream: int, end_capture: Callable[[], None]) -> None:
+        """Only its own begin_capture makes the list for those host functions."""
+        self._stream(stream).begin_capture()
+        end_capture()
 
     def allocating(self) -> contextlib.AbstractContextManager[Any]:
-        return cuda.using_allocator(self._memory.malloc)
+        # An allocator of the user's own may give managed memory, or another library's, so it stays.
+        is_default = cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+        return cuda.using_allocator(self._memory.malloc) if is_default else contextlib.nullcontext()
 
     def release(self) -> None:
         _setups.discard(self)
+        self._streams.clear()
         self._memory.free_all_blocks()
 
 

@@ -1,31 +1,39 @@
-"""Saving and restoring the state of random number generators."""
+"""The state of random number generators."""
 
 import functools
+import pickle
 import random
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import loaded
-
-Restore = Callable[[], object]
-
-
-def is_generator(value: object) -> bool:
-    kinds = (random.Random, np.random.RandomState, np.random.Generator)
-    return type(value) in (*kinds, getattr(sys.modules.get("torch"), "Generator", None))
+from .values import Mutable
 
 
-def save_generator(generator: Any) -> Restore:
-    if isinstance(generator, np.random.Generator):
-        return functools.partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
-    if hasattr(generator, "getstate"):
-        return functools.partial(generator.setstate, generator.getstate())
-    return functools.partial(generator.set_state, generator.get_state())
+def state_of(value: Any) -> Mutable | None:
+    """None unless it is a generator."""
+    kind = type(value)
+    if kind is random.Random:
+        return Mutable(value.getstate, value.setstate)
+    if kind is np.random.RandomState:
+        return Mutable(functools.partial(value.get_state, legacy=False), value.set_state, _same_pickle)
+    if kind is np.random.Generator or issubclass(kind, np.random.BitGenerator):
+        bits = getattr(value, "bit_generator", value)
+        return Mutable(lambda: bits.state, functools.partial(setattr, bits, "state"), _same_pickle)
+    return next((state for library in loaded() if (state := library.generator_state(value))), None)
 
 
-def save_global_generators() -> list[Restore]:
-    generators: list[Any] = [random, np.random, *(each for library in loaded() for each in library.generators())]
-    return [save_generator(each) for each in generators]
+def global_states() -> dict[str, Mutable]:
+    found = {
+        "Python's random generator": Mutable(random.getstate, random.setstate),
+        "NumPy's random generator": Mutable(np.random.get_state, np.random.set_state, _same_pickle),
+    }
+    for library in loaded():
+        found.update({name: state for name, each in library.generators().items() if (state := state_of(each))})
+    return found
+
+
+def _same_pickle(one: object, other: object) -> bool:
+    """They have arrays in them."""
+    return pickle.dumps(one) == pickle.dumps(other)

@@ -2,14 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import OptionError
 from ..model.addresses import AddressRange
 from .observations import Observations
 from .setup import CaptureSetup, PoolId
-from .values import Array, Step
+from .values import Array, Mutable, Step
 
 
 class Segment(NamedTuple):
@@ -26,6 +26,9 @@ class Segment(NamedTuple):
 class Library:
     """The adapter for one library. Each method does nothing unless that library needs it to, and runs no user code."""
 
+    # The top-level package of code that starts threads which use the default stream, as torch's data loaders do.
+    threaded_package: str | None = None
+
     def is_array(self, value: object) -> bool:
         """Whether it is an array that `values.describe` does not know."""
         return False
@@ -37,12 +40,15 @@ class Library:
         """What is inside one of the library's objects, under the names that a user would type; else None."""
         return None
 
-    def containers(self, value: Any) -> list[Any]:
-        """The dictionaries in which an object with `parts` keeps what a run may replace."""
-        return []
+    def hidden_state(self, value: Any) -> Mutable | None:
+        """What a run may change about one of the library's objects, beyond its Python attributes and its contents."""
+        return None
 
-    def save(self, array: Any) -> Callable[[], object] | None:
-        """A way to put back what a run may change about an array, other than its contents."""
+    def hidden_parts(self, value: Any) -> Iterable[tuple[str, object]]:
+        """What it refers to, beyond its Python attributes; each with the text that leads there."""
+        return ()
+
+    def generator_state(self, value: Any) -> Mutable | None:
         return None
 
     def holds_autograd_graph(self, array: Any) -> bool:
@@ -63,9 +69,9 @@ class Library:
         """Those on which this thread or another may be capturing."""
         return []
 
-    def generators(self) -> list[Any]:
-        """Its global random number generators."""
-        return []
+    def generators(self) -> dict[str, Any]:
+        """Its global random number generators, by what a sentence calls them."""
+        return {}
 
     def hide_from_compiler(self, *callbacks: Callable[..., Any]) -> None:
         """Keep its compiler out of callbacks that run in the middle of compiled code."""

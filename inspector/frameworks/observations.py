@@ -42,6 +42,8 @@ class Observations:
     # The Python call stack now, in the observer's own form.
     stack: Callable[[], object] = tuple
     watch_operators: bool = True
+    # Is told the stream before the capturing thread launches work outside the capture, and may raise to prevent it.
+    before_stray: Callable[[int], object] = int
     allocations: list[BlockAllocation] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.

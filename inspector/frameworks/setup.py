@@ -28,6 +28,12 @@ class CaptureSetup:
         """A stand-in for a value that the cell is about to replace, if the old one would break the capture."""
         return value
 
+    def forget_stream(self, stream: int) -> None:
+        """Drop the workspaces that earlier work left with this stream of ours, so that the graph gets its own."""
+
+    def prepare(self, stream: int, end_capture: Callable[[], None]) -> None:
+        """For a library that must have begun a capture on the cell's stream before. `end_capture` discards that one."""
+
     def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
         """Begin the capture and return True, if the library has to do that itself. `generators` are the user's."""
         return False

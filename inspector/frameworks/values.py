@@ -4,9 +4,10 @@ import array
 import ctypes
 import functools
 import mmap
+import operator
 import types
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +48,14 @@ class Step(NamedTuple):
     text: str
     word: str | None = None
     loose: bool = False
-    # Into a library's own internals.
-    is_private: bool = False
+
+
+class Mutable(NamedTuple):
+    """Something that a run can change: how to read it, how to put a reading back, and whether two readings agree."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    same: Callable[[Any, Any], bool] = operator.eq
 
 
 def extent(address: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> tuple[int, int]:
@@ -68,8 +75,7 @@ def defines(kind: type, name: str) -> bool:
 def attributes(value: Any) -> dict[str, Any]:
     """Instance attributes and slots, read without running any property or `__getattr__`."""
     found: dict[str, Any] = {}
-    kind: Any = type(value)
-    for name, descriptor in _storage_descriptors(kind):
+    for name, descriptor in storage_of(value):
         try:
             found.update(
                 dict.items(descriptor.__get__(value)) if name == "__dict__" else {name: descriptor.__get__(value)}
@@ -77,6 +83,12 @@ def attributes(value: Any) -> dict[str, Any]:
         except (AttributeError, TypeError):
             continue
     return found
+
+
+def storage_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """The descriptors of an object's slots and of its `__dict__`."""
+    kind: Any = type(value)
+    return iter(_storage_descriptors(kind))
 
 
 @functools.lru_cache(maxsize=2048)
@@ -122,6 +134,9 @@ def describe(value: Any) -> Array | None:
     """Any array but torch's: NumPy, CuPy, Warp, Numba, cuda.core buffers, and whatever has the CUDA array interface."""
     kind = type(value)
     if issubclass(kind, np.ndarray):
+        if np.asarray(value).dtype.hasobject:
+            # Its bytes are references, which must never be copied as bytes.
+            return None
         root = _root(value, np.ndarray)
         # A view of foreign memory, pinned by the user for instance, frees nothing when it goes.
         borrowed = not root.flags.owndata and (root.base is None or isinstance(root.base, memoryview | ctypes.Array))

@@ -20,10 +20,13 @@ residents: "weakref.WeakSet[ResidentGraph]" = weakref.WeakSet()
 
 
 class Candidate(NamedTuple):
-    """A graph that was made for an update. `undo` puts the user's names back if it is not taken."""
+    """A graph that was made for an update. If it is not taken, `undo` puts the user's state back.
+
+    It returns a sentence about what it could not put back, or an empty one.
+    """
 
     graph: "ResidentGraph"
-    undo: Callable[[], None] = lambda: None
+    undo: Callable[[], str] = str
 
 
 class ResidentGraph(abc.ABC):

@@ -64,7 +64,8 @@ def offer(executable: ExecutableGraph, new: ResidentGraph, afresh: bool = False)
         warning = "A plain update would have been wrong: the driver accepts a new cluster size and keeps the old one."
         return UpdateResult("SUCCESS", f"Instantiated afresh. {warning}", diff=diff)
     what = f" {wording.count(len(holders), 'child graph')}" if by_child else ""
-    times = f" in {wording.duration(seconds)}, where instantiating took {wording.duration(executable.instantiation_seconds)}"
+    instantiating = wording.duration(executable.instantiation_seconds)
+    times = f" in {wording.duration(seconds)}, where instantiating took {instantiating}"
     times += " (emulated, so the times mean nothing)" if diff.after.device == EMULATED else ""
     return UpdateResult("SUCCESS", f"Updated{what} in place{times}: {_changes(diff)}", diff=diff)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from .. import frameworks
 from ..driver import streams
+from ..errors import InspectorError
 
 _announced: list[object] = []
 
@@ -27,3 +28,11 @@ def in_progress() -> bool:
     if _announced or streams.is_any_blocking_stream_capturing():
         return True
     return any(streams.is_capturing(stream) for library in frameworks.loaded() for stream in library.streams_in_use())
+
+
+def refuse_during_users_own(action: str) -> None:
+    """Captures of the inspector's in other threads are safe from each other."""
+    if not _announced and in_progress():
+        raise InspectorError(
+            f"{action} is refused, because your own capture is running and it would break that. Do it afterwards."
+        )

@@ -5,10 +5,10 @@ import dataclasses
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from .. import frameworks
 from ..frameworks.observations import Operation
 from ..frameworks.values import Array
 from ..model.buffers import INPUT, TEMPORARY, UNNAMED, Buffer
+from ..model.kernel_names import PADDED_KERNELS
 from ..model.nodes import READ, WRITE, Use
 from ..model.snapshot import Snapshot
 from .evidence import Evidence
@@ -70,7 +70,7 @@ class _Namer:
         operation, address = self._operations.get(number), pointer.address
         modes = self._operand_modes(operation).get(address, []) if operation else []
         region = self._regions.at(number, pointer)
-        is_padded = self._snapshot.nodes[number].get("library") in frameworks.PADDED_KERNELS
+        is_padded = self._snapshot.nodes[number].get("library") in PADDED_KERNELS
         if operation and not modes:
             # The operator overrules the scan: what is not an operand is padding, or the operator's own scratch.
             is_pooled = address in self._regions.graphs_own

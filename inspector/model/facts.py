@@ -6,6 +6,9 @@ from typing import NamedTuple
 from .addresses import AddressRange
 from .location import Location, Stack
 
+# What the inspector raises in place of an operator that would stray.
+DEFAULT_STREAM_REFUSAL = "This would run on the default stream, which is not possible during a CUDA graph capture."
+
 
 @dataclass
 class BufferState:

@@ -64,6 +64,8 @@ _PLAIN_WORDS = {
     "arg_max": "argmax",
     "arg_min": "argmin",
 }
+# A node's `library`, if its kernels' structs are full of old addresses, and its workspaces all in the graph's pool.
+PADDED_KERNELS = ("PyTorch",)
 
 
 class KernelName(NamedTuple):

@@ -1,10 +1,11 @@
 """Observe a capture, whoever began it, and build its snapshot."""
 
 import contextlib
+import functools
 import sys
 import threading
 import types
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -77,7 +78,15 @@ class CaptureObserver:
     gives the graph, or `broken` what is known of a capture that failed. The stream's context must be current.
     """
 
-    def __init__(self, stream: int, scope: Scope, baseline: Baseline | None = None, *, operators: bool = True) -> None:
+    def __init__(
+        self,
+        stream: int,
+        scope: Scope,
+        baseline: Baseline | None = None,
+        *,
+        operators: bool = True,
+        before_stray: Callable[[int], object] = int,
+    ) -> None:
         state = streams.capture_state(stream)
         if state is None:
             raise CaptureError("Another thread broke the capture as it began. Pause that thread and try again.")
@@ -89,7 +98,12 @@ class CaptureObserver:
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
         self._partial: Walk | None = None
-        self.seen = Observations(_frontier, lambda: stacks.of_frame(sys._getframe(1)), operators)
+        self.seen = Observations(
+            functools.partial(_frontier, state.graph),
+            lambda: stacks.of_frame(sys._getframe(1)),
+            operators,
+            before_stray,
+        )
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as hooks:
@@ -157,9 +171,10 @@ class CaptureObserver:
         return snapshot
 
 
-def _frontier(stream: int) -> Frontier | None:
+def _frontier(graph: int, stream: int) -> Frontier | None:
+    """None unless the stream is capturing into that graph."""
     state = streams.capture_state(stream)
-    return state.frontier if state else None
+    return state.frontier if state and state.graph == graph else None
 
 
 @contextlib.contextmanager
@@ -167,9 +182,10 @@ def _noting_new_threads(names: set[str]) -> Iterator[None]:
     """A thread that breaks the capture may have ended by the time that this is noticed."""
     previous = threading.gettrace()
 
-    def note(*event: Any) -> None:
+    def note(*event: Any) -> Any:
         names.add(threading.current_thread().name)
         sys.settrace(previous)
+        return previous(*event) if previous else None
 
     threading.settrace(note)
     try:

@@ -12,6 +12,8 @@ from ..frameworks import hide_from_compilers
 # The ids that CPython does not reserve for debuggers, coverage, profilers and optimisers.
 _TOOL_IDS = (3, 4)
 
+Tracer = Callable[..., Any]
+
 
 class Listener(Protocol):
     """Hears of the calls, lines and returns of the code that it wants."""
@@ -31,37 +33,50 @@ def listening(listener: Listener, running: list[types.FrameType]) -> contextlib.
 
 @contextlib.contextmanager
 def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None]:
+    """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
     wanted: dict[str, bool] = {}
+    previous: Any = sys.gettrace()
 
-    def in_frame(frame: types.FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
-        # A frame that was running before the capture goes on after it, and some other tracer may be active then.
-        if sys.gettrace() is not on_call:
-            return None
-        if event == "line":
-            listener.moved(frame)
-        elif event == "return":
-            listener.left(frame)
-        return in_frame
-
-    def on_call(frame: types.FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
+    def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
+        theirs = previous(frame, event, argument) if previous else None
+        if previous:
+            # Coverage's puts itself back whenever it is called.
+            sys.settrace(on_call)
         # This runs for every call in every library, so the usual way out is one lookup.
         if wanted.get(frame.f_code.co_filename) is False:
-            return None
+            return theirs
         wanted[frame.f_code.co_filename] = listener.wants(frame.f_code)
         if not wanted[frame.f_code.co_filename]:
-            return None
+            return theirs
         listener.entered(frame)
-        return in_frame
+        return _FrameTracer(listener, on_call, theirs)
 
-    hide_from_compilers(on_call, in_frame)
-    previous = sys.gettrace()
+    hide_from_compilers(on_call, _FrameTracer.__call__)
     while running:
-        running.pop().f_trace = in_frame
+        running[-1].f_trace = _FrameTracer(listener, on_call, running[-1].f_trace)
+        running.pop()
     sys.settrace(on_call)
     try:
         yield
     finally:
-        sys.settrace(previous)
+        # A breakpoint in the cell puts a debugger in, which stays.
+        if sys.gettrace() is on_call:
+            sys.settrace(previous)
+
+
+class _FrameTracer:
+    def __init__(self, listener: Listener, on_call: Tracer, theirs: Tracer | None) -> None:
+        self._listener, self._on_call, self._theirs = listener, on_call, theirs
+
+    def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Tracer:
+        # A frame that was running before the capture goes on after it.
+        if event == "line" and sys.gettrace() is self._on_call:
+            self._listener.moved(frame)
+        elif event == "return" and sys.gettrace() is self._on_call:
+            self._listener.left(frame)
+        if self._theirs:
+            self._theirs = self._theirs(frame, event, argument) or self._theirs
+        return self
 
 
 @contextlib.contextmanager

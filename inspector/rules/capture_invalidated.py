@@ -18,7 +18,7 @@ import re
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.facts import Facts, Failure
+from ..model.facts import DEFAULT_STREAM_REFUSAL, Facts, Failure
 from ..model.findings import ERROR, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
@@ -69,6 +69,8 @@ def is_refusal(error: str) -> bool:
 
 
 def is_default_stream_work(failure: Failure) -> bool:
+    if any(DEFAULT_STREAM_REFUSAL in error for error in failure.errors):
+        return True
     lines = "\n".join((*failure.code_lines, *failure.library_lines))
     return failure.code == _IMPLICIT and not re.search(rf"{_SYNCHRONOUS_COPY}|{_WAITS}|backward|autograd", lines)
 

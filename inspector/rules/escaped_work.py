@@ -1,7 +1,8 @@
 """Part of the work went to a stream that is not being captured.
 
-It runs once, during the capture, and is missing from every replay. On the default stream this fails the capture, on
-its own line. On any other, it shows as an array that changed, because capturing changes no device memory.
+It runs once, during the capture, and is missing from every replay. A torch operator on the default stream fails the
+capture on its own line, and so does any launch there while the capture stream is a blocking one. Other work shows as an
+array that changed, because capturing changes no device memory.
 
 What torch's operators write there is always seen, if a variable leads to it. For other work, only arrays that the cell
 reads are compared, up to 64 MiB in all, and a write of the same values is not seen.
@@ -27,7 +28,7 @@ RULE = Rule("escaped-work", ERROR)
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if (failure := facts.failure) and failure.unjoined_nodes is None and is_default_stream_work(failure):
-        does = "sends work to the default stream, which broke the capture"
+        does = "sends work to the default stream, which a capture cannot record"
         yield failure_finding(
             RULE, snapshot, failure, does, "Launch it on cgi.stream(), in its Async form if it is a copy."
         )

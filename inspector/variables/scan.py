@@ -4,10 +4,9 @@ import contextlib
 import ctypes
 import itertools
 import re
-import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,15 +17,14 @@ from ..driver import memory
 from ..frameworks import generators, values
 from ..frameworks.values import Array, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
-from .files import is_users_file
 from .scope import MISSING, Variables
 from .usage import Usage
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
 _PLAIN = (bool, int, float, complex, str, type(None))
-_HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
-_MACHINERY = re.compile(
+HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
+MACHINERY = re.compile(
     r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest)\b"
 )
 
@@ -59,9 +57,6 @@ class Scan:
     # The names of libraries' modules and optimisers, by id.
     names: dict[int, str] = field(default_factory=dict)
     autograd_holders: list[str] = field(default_factory=list)
-    # What must be saved so that a run of the cell can be undone.
-    restorers: list[Callable[[], object]] = field(default_factory=list)
-    containers: list[Any] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
 
@@ -72,7 +67,7 @@ def scan_variables(
     """Breadth first, so that each thing gets its shortest name; all that the names in `first` lead to comes first."""
     variables = variables.current()
     scanner, preferred = _Scanner(variables.namespace.get("__name__")), dict.fromkeys(first)
-    others = [name for name in variables if name not in preferred and not _HISTORY.fullmatch(name)]
+    others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
         scanner.visit_all((Path(name), variables.get(name)) for name in names)
     scanner.visit_all((Path(name), value) for name, value in (extra or {}).items())
@@ -117,16 +112,14 @@ class _Scanner:
         if kind in _PLAIN or issubclass(kind, np.number | np.bool_):
             self.found.plain[path] = value if kind in _PLAIN else value.item()
             return False
-        if value is MISSING or kind is types.ModuleType or _MACHINERY.match(str(kind.__module__)):
+        if value is MISSING or kind is types.ModuleType or MACHINERY.match(str(kind.__module__)):
             return False
-        if generators.is_generator(value):
+        if generators.state_of(value):
             self.found.generators.append(value)
             return False
         library = next((each for each in self._libraries if each.is_array(value)), None)
         if library and library.holds_autograd_graph(value):
             self.found.autograd_holders.append(path.name)
-        if library and (restore := library.save(value)):
-            self.found.restorers.append(restore)
         array = library.describe(value) if library else None if kind in (list, dict) else values.describe(value)
         if array and array.address and array.nbytes:
             self.found.arrays.append((path, array))
@@ -148,16 +141,13 @@ class _Scanner:
 
     def _parts(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
         kind = type(value)
-        if issubclass(kind, dict | list | deque) and not any(step.is_private for step in path.steps):
-            self.found.containers.append(value)
         for library in self._libraries:
             if (parts := library.parts(value)) is not None:
                 self.found.names[id(value)] = path.name
-                self.found.containers += library.containers(value)
                 yield from parts
                 return
         if issubclass(kind, dict):
-            yield from ((_key_step(key, index), part) for index, (key, part) in enumerate(dict.items(value)))
+            yield from ((key_step(key, index), part) for index, (key, part) in enumerate(dict.items(value)))
         elif base := next((each for each in (list, tuple, deque) if issubclass(kind, each)), None):
             self.found.lengths[path] = base.__len__(value)
             fields = getattr(kind, "_fields", None) if base is tuple else None
@@ -177,23 +167,15 @@ class _Scanner:
         is_class = issubclass(type(value), type)
         is_users = (value if is_class else type(value)).__module__ == self._users_module
         parts = (dict(vars(value)) if is_users else {}) if is_class else values.attributes(value)
-        if not is_class and type(value).__dictoffset__ and is_users_type(type(value), self._users_module):
-            self.found.containers.append(object.__getattribute__(value, "__dict__"))
         if parts and values.has_finalizer(value):
             handles = {int(part) for part in parts.values() if type(part) is int or memory.is_code_handle(part)}
             self.found.code_owners.append((path, value, handles))
         for name, part in parts.items():
             if not name.startswith("__"):
-                yield Step(f".{name}", name, not is_users, is_private=not is_users and name.startswith("_")), part
+                yield Step(f".{name}", name, not is_users), part
 
 
-def is_users_type(kind: type, users_module: object) -> bool:
-    """A library's objects keep caches and handles, which are not ours to roll back."""
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind is types.SimpleNamespace or kind.__module__ == users_module or bool(file and is_users_file(file))
-
-
-def _key_step(key: object, index: int) -> Step:
+def key_step(key: object, index: int) -> Step:
     if type(key) is str:
         return Step(f'["{key}"]', key, loose=True)
     # Never the repr of an arbitrary key: it could be a tensor.

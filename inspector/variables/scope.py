@@ -61,7 +61,7 @@ class FrameVariables(Variables):
         frame = sys._getframe(1) if is_here else sys._current_frames().get(self._thread)
         while frame and not (id(frame) == self._frame_id and frame.f_code is self._code):
             frame = frame.f_back
-        found = locals_of(frame) if frame else {}
+        found = locals_of(frame, is_here) if frame else {}
         return Variables(self.namespace, {name: types.CellType(value) for name, value in found.items()})
 
 
@@ -99,15 +99,16 @@ def _end_of_block(source: str, line: int) -> int | None:
     return None
 
 
-def locals_of(frame: types.FrameType) -> dict[str, Any]:
+def locals_of(frame: types.FrameType, is_this_threads: bool) -> dict[str, Any]:
     """A function's local variables; none for the top level of a module or cell. Not for that frame's trace function."""
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return {}
     view = frame.f_locals
     found = dict(view)
-    if sys.version_info < (3, 13):
-        # Reading them left a copy on the frame, which would keep its arrays alive after a `del`. Writing the copy back
-        # first keeps a tracer from doing so once it is empty.
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+    # Reading them left a copy on the frame, which would keep its arrays alive after a `del`.
+    if sys.version_info < (3, 13) and (is_this_threads or frame.f_trace is None):
+        if is_this_threads:
+            # Or else a tracer would make the copy again. Another thread may have moved on since the reading.
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
         view.clear()
     return found

@@ -88,7 +88,7 @@ def finding(graph, rule):
     return found
 
 
-def run_python(code, device=True):
+def run_python(code, device=True, interrupted=False):
     """Run code in a new process, where a fault can do no harm, and return what it printed."""
     prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\nimport cudagraph_inspector as cgi\n"
     if device:
@@ -97,5 +97,6 @@ def run_python(code, device=True):
     epilogue = "\nassert not cgi.emulator.take_crashes()" if device else ""
     command = [sys.executable, "-c", prelude + textwrap.dedent(code) + epilogue]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0 and "Exception ignored" not in done.stderr, done.stdout + done.stderr
+    # An interrupt may land in any finalizer.
+    assert done.returncode == 0 and (interrupted or "Exception ignored" not in done.stderr), done.stdout + done.stderr
     return done.stdout

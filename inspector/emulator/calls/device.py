@@ -6,7 +6,7 @@ import functools
 from .. import capture, contexts, hardware, memory, streams
 from ..abi import Code
 from ..contexts import Context, check_device, machine, thread
-from ..entry_points import Int, Out, OutInt, Uint, entry, resolve
+from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..handles import Failure, require
 
 _SM_RESOURCE, _RESOURCE_UNION_OFFSET = 1, 96
@@ -33,14 +33,6 @@ def cuInit(flags: Uint) -> None:
 @entry()
 def cuDriverGetVersion(out: OutInt) -> None:
     out.set(machine.driver_version)
-
-
-@entry(since=12000)
-def cuGetProcAddress(name: bytes, out: Out, version: Int, flags: int, status: OutInt) -> None:
-    require(version <= machine.driver_version)
-    address = resolve(name, version)
-    out.set(address or 0)
-    status.set(0 if address else 1)
 
 
 @entry()

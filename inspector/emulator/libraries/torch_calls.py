@@ -2,13 +2,13 @@
 
 import functools
 import re
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from ...frameworks.pytorch.dispatch import Schema
 from .. import memory
 from ..computations import Computation, FailedAssertion, Launch
 from ..work import Memcpy
@@ -24,43 +24,10 @@ _ASSERTION = re.compile(
 )
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 
-# A kernel that is called directly refuses a number where it takes a tensor, as in x + 1, unless the call is made from
-# inside an operator of `prims`. This one does nothing but make it.
-_pending: Any = threading.local()
-_prims = torch.library.Library("prims", "FRAGMENT")
-_prims.define("emulator_call() -> ()")
-
-
-def _make_pending_call() -> None:
-    __tracebackhide__ = True
-    call, results = _pending.call
-    results.append(call())
-
-
-_prims.impl("emulator_call", _make_pending_call, "CompositeExplicitAutograd")
-
-
-def call_kernel(op: Any, kernel: Any, keys: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    __tracebackhide__ = True
-    given = by_name(op, args, kwargs)
-    if not any(isinstance(given.get(name), int | float | complex) for name in _tensor_arguments(op)):
-        return kernel.call_boxed(keys, *args, **kwargs)
-    results: list[Any] = []
-    _pending.call = functools.partial(kernel.call_boxed, keys, *args, **kwargs), results
-    try:
-        torch.ops.prims.emulator_call.default()
-    finally:
-        _pending.call = None
-    return results.pop()
-
 
 @functools.cache
-def _tensor_arguments(op: Any) -> list[str]:
-    return [each.name for each in op._schema.arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
-
-
-def by_name(op: Any, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip((argument.name for argument in op._schema.arguments), args, strict=False), **kwargs)
+def schema_of(op: Any) -> Schema:
+    return Schema(op._schema)
 
 
 @functools.cache
@@ -68,7 +35,7 @@ def on_cpu(op: Any) -> Callable[..., Any]:
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
         raise NotImplementedError("torch has it only for CUDA")
     kernel = torch.library.get_kernel(op, "CPU")
-    return lambda *args, **kwargs: call_kernel(op, kernel, _CPU, args, kwargs)
+    return lambda *args, **kwargs: schema_of(op).call(kernel.call_boxed, _CPU, args, kwargs)
 
 
 class _Operand:
@@ -89,10 +56,14 @@ class _Operand:
         return view._neg_view() if self.is_neg else view
 
 
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout is not torch.strided
+
+
 def _frozen(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         # A CPU tensor's value goes into the kernel's arguments.
-        return _Operand(value) if value.is_cuda else value.detach().clone()
+        return value.detach().clone() if not value.is_cuda else None if _is_sparse(value) else _Operand(value)
     if isinstance(value, list | tuple):
         return [_frozen(each) for each in value]
     return (
@@ -113,7 +84,8 @@ class OperatorCall(Computation):
         self.random_state: torch_random.State | None = None
         # The operator's own copies that follow its last kernel in a graph.
         self.later_copies: list[Memcpy] = []
-        self._arguments = {name: _frozen(value) for name, value in by_name(op, args, kwargs).items()}
+        self._is_dense = not any(map(_is_sparse, tree_leaves((args, kwargs, result))))
+        self._arguments = {name: _frozen(value) for name, value in schema_of(op).by_name(args, kwargs).items()}
         self._outputs = [
             _frozen(each) if isinstance(each, torch.Tensor) and each.is_cuda else None for each in tree_leaves(result)
         ]
@@ -121,12 +93,12 @@ class OperatorCall(Computation):
     @property
     def works(self) -> bool:
         has_cpu_form = torch._C._dispatch_has_computed_kernel_for_dispatch_key(self.op.name(), "CPU")
-        return super().works and (has_cpu_form or replacement(self.op) is not None)
+        return super().works and self._is_dense and (has_cpu_form or replacement(self.op) is not None)
 
     def run(self, launch: Launch) -> None:
         widened: list[tuple[Any, Any]] = []
         arguments = {
-            name: self._thawed(value, widened if name in _written(self.op) else [])
+            name: self._thawed(value, widened if name in schema_of(self.op).written(self._arguments) else [])
             for name, value in self._arguments.items()
         }
         if self.random_state:
@@ -188,14 +160,3 @@ class EarlierStep(Computation):
 @functools.cache
 def _widens(op: Any) -> bool:
     return torch.Tag.pointwise not in op.tags and not _KEEP_THEIR_TYPE.match(op.overloadpacket.__name__)
-
-
-@functools.cache
-def _written(op: Any) -> set[str]:
-    """Batch norm's schema does not say that it writes its running statistics."""
-    arguments = op._schema.arguments
-    return {
-        each.name
-        for each in arguments
-        if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
-    }

@@ -15,18 +15,19 @@ import torch
 import wrapt
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .. import capture, contexts, handles
+from ...frameworks.pytorch.compiler import hide_from_compiler
+from ...frameworks.pytorch.dispatch import CANNOT_BE_HOOKED
+from .. import contexts
+from ..entry_points import uninterrupted
 from ..streams import Stream
 from ..work import Kernel, Memcpy, Work
 from . import torch_random
-from .torch_calls import EarlierStep, OperatorCall, call_kernel, on_cpu
+from .torch_calls import EarlierStep, OperatorCall, on_cpu, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 # These launch no kernel, or only through the operators that they call.
 _PASSED_OVER = ("empty", "empty_strided", "record_stream", "is_set_to", "_local_scalar_dense", "_fused_sdp_choice")
-# 2 ** x calls it with a number on the device, which torch cannot hand to Python. That call has a hook of its own.
-_CANNOT_BE_HOOKED = ("pow.Tensor_Tensor_out",)
 # They read a result back half way, or need a library that cannot start. `index` does so only through `nonzero`.
 _READS_BACK = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
 _CPU_ALONE = (
@@ -69,7 +70,7 @@ def _operators(namespace: str, also: tuple[str, ...]) -> Iterator[Any]:
     for full_name in dict.fromkeys([*names, *(f"{namespace}::{name}" for name in also)]):
         prefix, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
-        if prefix == namespace and name not in _PASSED_OVER and rest not in _CANNOT_BE_HOOKED:
+        if prefix == namespace and name not in _PASSED_OVER and full_name != CANNOT_BE_HOOKED:
             op = getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
             if not op.is_view and torch.Tag.inplace_view not in op.tags and name not in ("set_", "resize_"):
                 yield op
@@ -82,9 +83,7 @@ def _hook_operators(namespace: str, also: tuple[str, ...] = ()) -> None:
         for op in _operators(namespace, also):
             hook = functools.partial(_dispatch, op, torch.library.get_kernel(op, "CUDA"))
             library.impl(op, hook, "CUDA", with_keyset=True, allow_override=True)
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    frames.set_code_exec_strategy(_dispatch.__code__, skip)
+    hide_from_compiler(_dispatch)
 
 
 def _dispatch(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -94,12 +93,16 @@ def _dispatch(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> 
             return _run_on_cpu_alone(op, args, kwargs)
         is_transfer = op is torch.ops.aten.copy_.default and not _is_copy_on_device(*args[:2])
         if is_transfer or contexts.thread.launches is not None:
-            return call_kernel(op, kernel, keys, args, kwargs)
+            return schema_of(op).call(kernel.call_boxed, keys, args, kwargs)
         state = torch_random.state_before(op, args, kwargs)
-        with capture.holding_back_kernels() as launches:
-            result = call_kernel(op, kernel, keys, args, kwargs)
+        launches: list[tuple[Stream, Work]] = []
+        try:
+            contexts.thread.launches = launches
+            result = schema_of(op).call(kernel.call_boxed, keys, args, kwargs)
+        finally:
+            contexts.thread.launches = None
         if any(isinstance(work, Kernel) for _, work in launches):
-            _give_values(launches, OperatorCall(op, args, kwargs, result), state)
+            uninterrupted(functools.partial(_give_values, launches, OperatorCall(op, args, kwargs, result), state))
         return result
 
 
@@ -118,8 +121,7 @@ def _give_values(launches: list[tuple[Stream, Work]], call: OperatorCall, state:
         call.later_copies = [work for _, work in launches[position:] if isinstance(work, Memcpy)]
     else:
         call.random_state = state
-        with handles.lock:
-            stream.enqueue(last)
+        stream.enqueue(last)
 
 
 @functools.cache
@@ -131,8 +133,9 @@ def _runs_on_cpu_alone(op: Any) -> bool:
 
 def _run_on_cpu_alone(op: Any, args: Any, kwargs: Any) -> Any:
     """The copies wait for the stream, as the operator itself would have."""
-    outer, contexts.thread.launches = contexts.thread.launches, None
+    outer = contexts.thread.launches
     try:
+        contexts.thread.launches = None
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
         copies = {id(tensor): tensor.cpu() for tensor in tensors}
         originals = {id(copies[id(tensor)]): tensor for tensor in tensors}

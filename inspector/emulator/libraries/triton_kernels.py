@@ -12,6 +12,7 @@ import numpy as np
 import triton
 import triton.language as tl
 import wrapt
+from triton.language import core  # noqa: F401
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
@@ -91,7 +92,7 @@ def _rewritten(plain: Any) -> Callable[..., Any]:
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # It patches the `tl` that it finds among a function's globals.
+        # It patches the `tl` and the `core` that it finds among a function's globals.
         stack.callback(interpreter._patch_lang(_call).restore)
         replacements = [
             (interpreter, "_interpreter", _DeviceMemory(interpreter._interpreter)),

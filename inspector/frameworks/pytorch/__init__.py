@@ -1,8 +1,7 @@
 """PyTorch. Import this only once torch is loaded."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from ...model.addresses import AddressRange
 from ..library import Library, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup
-from ..values import Array, Step
-from . import compiler, optimizers, values
+from ..values import Array, Mutable, Step
+from . import compiler, optimizers, state, values
 from .setup import TorchSetup
 
 OLDEST = (2, 8)
@@ -20,6 +19,8 @@ OLDEST = (2, 8)
 
 class PyTorch(Library):
     """The adapter for PyTorch."""
+
+    threaded_package = "torch"
 
     def is_array(self, value: object) -> bool:
         return values.is_tensor(value)
@@ -30,12 +31,14 @@ class PyTorch(Library):
     def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
         return values.parts(value)
 
-    def containers(self, value: Any) -> list[Any]:
-        return values.containers(value)
+    def hidden_state(self, value: Any) -> Mutable | None:
+        return state.hidden_state(value)
 
-    def save(self, array: Any) -> Callable[[], object] | None:
-        is_trainable = array.requires_grad and array.is_leaf
-        return functools.partial(setattr, array, "grad", array.grad) if is_trainable else None
+    def hidden_parts(self, value: Any) -> Iterable[tuple[str, object]]:
+        return state.hidden_parts(value)
+
+    def generator_state(self, value: Any) -> Mutable | None:
+        return Mutable(value.get_state, value.set_state, torch.equal) if type(value) is torch.Generator else None
 
     def holds_autograd_graph(self, array: Any) -> bool:
         return values.holds_autograd_graph(array)
@@ -59,8 +62,11 @@ class PyTorch(Library):
         streams = (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream)
         return [each.cuda_stream for each in streams if each is not None]
 
-    def generators(self) -> list[Any]:
-        return [torch.default_generator, *torch.cuda.default_generators]
+    def generators(self) -> dict[str, Any]:
+        on_gpus = {
+            f"torch's generator for GPU {index}": each for index, each in enumerate(torch.cuda.default_generators)
+        }
+        return {"torch's CPU generator": torch.default_generator, **on_gpus}
 
     def hide_from_compiler(self, *callbacks: Callable[..., Any]) -> None:
         compiler.hide_from_compiler(*callbacks)

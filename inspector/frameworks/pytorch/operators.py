@@ -1,129 +1,126 @@
-"""Watch torch's operators during a capture: which nodes each launched, and what it read and wrote."""
+"""Note torch's operators during a capture: which nodes each launched, and what it read and wrote."""
 
 import contextlib
-import functools
 import re
 import sys
+import threading
+import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...model import wording
+from ...model.addresses import AddressRange
 from ...model.nodes import READ, WRITE
+from ..library import release_of
 from ..observations import BlockAllocation, Frontier, Observations, Operation
 from ..values import Array
-from .compiler import hide_from_compiler
-from .values import describe
+from . import hooks
+from .hooks import Operator
+from .values import components, describe, is_tensor
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _SHOWN = (bool, int, float, complex, str, torch.dtype)
+# As zeros_like does, which never reads its tensor.
+_TAKES_ONLY_SHAPES = re.compile(r"_like$|\.new_")
+_LAUNCHES_NOTHING = re.compile("empty|resize|record_stream|is_|_choice|_unsafe_view")
+# From then on, pinned memory that is allocated in a capture stays that graph's.
+_KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
 
-class _Signature(NamedTuple):
-    name: str
-    arguments: tuple[str, ...]
-    written: frozenset[str]
-    # As zeros_like does, which never reads its tensor.
-    takes_only_shapes: bool
-    only_manages_memory: bool
+@contextlib.contextmanager
+def observing_operators(seen: Observations, device: int) -> Iterator[None]:
+    watch = OperatorWatch(seen, device)
+    try:
+        with hooks.listening(watch.around):
+            yield
+    finally:
+        watch.finish()
 
 
-def observing_operators(seen: Observations, device: int) -> contextlib.AbstractContextManager[Any]:
-    return OperatorWatch(seen, lambda: torch._C._cuda_getCurrentRawStream(device))
+class OperatorWatch:
+    """Fills in the observations of one capture."""
 
-
-class OperatorWatch(TorchDispatchMode):
-    # Without this, torch.cond and flex attention refuse to run under the watch.
-    supports_higher_order_operators = True
-
-    def __init__(self, seen: Observations, current_stream: Callable[[], int]) -> None:
-        super().__init__()
-        self._seen, self._current_stream = seen, current_stream
+    def __init__(self, seen: Observations, device: int) -> None:
+        self._seen, self._device, self._thread = seen, device, threading.get_ident()
         self._born: set[int] = set()
-        hide_from_compiler(OperatorWatch.__torch_dispatch__)
+        # Weakly, since compiled code's temporaries are among them, and holding those would change the graph's memory.
+        self._owners: dict[AddressRange, weakref.ref[Any]] = {}
 
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """Otherwise torch.compile gives up on the watched code, for good."""
-        return True
+    def finish(self) -> None:
+        for span, owner in self._owners.items():
+            self._seen.inputs[span] = self._seen.inputs[span]._replace(owner=owner())
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """torch's own way of skipping imports its compiler, which takes seconds."""
-        return False
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
-        kwargs = kwargs or {}
-        if getattr(func, "is_view", True):
-            return func(*args, **kwargs)
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
-        stream = self._current_stream()
+        stream = torch._C._cuda_getCurrentRawStream(self._device)
         before = self._seen.frontier(stream)
-        result = func(*args, **kwargs)
-        after = self._seen.frontier(stream)
-        signature = _signature(func)
-        given = dict(zip(signature.arguments, args, strict=False), **kwargs)
-        # Some tensors have no storage to ask about, which must not fail the user's operator.
-        with contextlib.suppress(RuntimeError):
-            if before is None:
-                self._note_escape(signature, given, result)
-            elif after is not None:
-                self._note(signature, given, result, before, after)
+        if before is None:
+            return self._outside_the_capture(operator, given, call, stream)
+        result = call()
+        if (after := self._seen.frontier(stream)) is not None:
+            with torch._C.DisableTorchFunction():
+                self._note(operator, given, result, before, after)
         return result
 
-    def _note(
-        self, signature: _Signature, given: dict[str, Any], result: Any, before: Frontier, after: Frontier
-    ) -> None:
+    def _note(self, operator: Operator, given: dict[str, Any], result: Any, before: Frontier, after: Frontier) -> None:
         arrays: list[tuple[Array, str]] = []
-        storages = set()
-        for key, value in () if signature.takes_only_shapes else given.items():
-            for tensor in _tensors(value):
-                storages.add(storage := tensor.untyped_storage().data_ptr())
-                array = describe(tensor, with_owner=False)
-                arrays.append((array, WRITE if key in signature.written else READ))
-                if storage not in self._born and before != after and array.range not in self._seen.inputs:
-                    self._seen.inputs[array.range] = describe(tensor)
-        for tensor in _tensors(result):
-            if (storage := tensor.untyped_storage().data_ptr()) not in storages and tensor.is_cuda:
-                self._born.add(storage)
-                arrays.append((describe(tensor, with_owner=False), WRITE))
-                self._seen.allocations.append(BlockAllocation(arrays[-1][0], before, is_empty=before == after))
+        written, storages = operator.schema.written(given), set()
+        for key, value in () if _TAKES_ONLY_SHAPES.search(operator.name) and not written else given.items():
+            for storage, array in _arrays(value):
+                storages.add(storage.data_ptr())
+                arrays.append((array, WRITE if key in written else READ))
+                if storage.data_ptr() not in self._born and before != after:
+                    self._note_input(storage, array)
+        for storage, array in _arrays(result):
+            if storage.data_ptr() not in storages and not array.on_host:
+                self._born.add(storage.data_ptr())
+                arrays.append((array, WRITE))
+                self._seen.allocations.append(BlockAllocation(array, before, is_empty=before == after))
+            elif _KEEPS_PINNED_MEMORY and (operator.pins_memory or given.get("pin_memory")):
+                self._born.add(storage.data_ptr())
         if before != after:
             operands = {key: text for key, value in given.items() if (text := _operand_text(value))}
-            self._seen.operations.append(
-                Operation(signature.name, before, after, arrays, _calling_module(), operands, self._seen.stack())
-            )
+            place = (_calling_module(), operands, self._seen.stack())
+            self._seen.operations.append(Operation(operator.name, before, after, arrays, *place))
 
-    def _note_escape(self, signature: _Signature, given: dict[str, Any], result: Any) -> None:
-        if signature.only_manages_memory:
-            return
+    def _note_input(self, storage: Any, array: Array) -> None:
+        if array.range not in self._seen.inputs:
+            self._seen.inputs[array.range] = array._replace(owner=storage) if array.on_host else array
+            if not array.on_host:
+                self._owners[array.range] = weakref.ref(storage)
+
+    def _outside_the_capture(
+        self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int
+    ) -> Any:
+        """Another thread's work is its own business. The backward pass has threads too, and those are the cell's."""
+        __tracebackhide__ = True
+        is_cells = threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
+        if not is_cells or _LAUNCHES_NOTHING.search(operator.name):
+            return call()
+        inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
+        uses_gpu = getattr(given.get("device"), "type", None) == "cuda" or not all(
+            each.on_host for each in inputs.values()
+        )
+        if uses_gpu and threading.get_ident() == self._thread:
+            self._seen.before_stray(stream)
+        result = call()
         # An operator may hand back what it was given, which is no new work.
-        inputs = {tensor.untyped_storage().data_ptr() for value in given.values() for tensor in _tensors(value)}
-        made = [each for each in _tensors(result) if each.untyped_storage().data_ptr() not in inputs]
-        written = [tensor for key in signature.written for tensor in _tensors(given.get(key))]
-        self._seen.escaped += [describe(each, with_owner=False) for each in made + written if each.is_cuda]
-
-
-@functools.cache
-def _signature(func: Any) -> _Signature:
-    name, arguments = str(func.overloadpacket), func._schema.arguments
-    written = frozenset(each.name for each in arguments if each.alias_info and each.alias_info.is_write)
-    takes_only_shapes = bool(re.search(r"_like$|\.new_", name)) and not written
-    only_manages_memory = bool(re.search("empty|resize|record_stream|set_$", name))
-    return _Signature(name, tuple(each.name for each in arguments), written, takes_only_shapes, only_manages_memory)
+        made = [array for storage, array in _arrays(result) if storage.data_ptr() not in inputs]
+        written = [array for key in operator.schema.written(given) for _, array in _arrays(given.get(key))]
+        self._seen.escaped += [array for array in made + written if not array.on_host]
+        return result
 
 
 def _operand_text(value: Any) -> str | None:
     """Never the repr of a tensor, which would wait for the GPU."""
     kind = type(value)
-    if kind in _PLAIN_TENSORS and value.is_cpu and not value.dim():
+    if is_tensor(value) and value.is_cpu and not value.dim():
         # Its value goes into the kernel's arguments.
         return repr(value.item())
-    if kind in _PLAIN_TENSORS:
+    if is_tensor(value) and not value.is_nested:
         is_strided = value.layout is torch.strided and not value.is_contiguous()
         strides = f" with strides {list(value.stride())}" if is_strided else ""
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
@@ -134,10 +131,15 @@ def _operand_text(value: Any) -> str | None:
     return repr(value) if kind in _SHOWN else None
 
 
-def _tensors(value: Any) -> Iterator[Any]:
+def _arrays(value: Any) -> Iterator[tuple[Any, Array]]:
+    """The storage and the layout of each tensor in an argument or a result."""
     for each in value if type(value) in (list, tuple) else (value,):
-        if type(each) in _PLAIN_TENSORS and each.layout is torch.strided and not each.is_nested:
-            yield each
+        if type(each) in (list, tuple):
+            yield from _arrays(each)
+        elif is_tensor(each) and (array := describe(each)):
+            yield array.owner, array._replace(owner=None)
+        elif is_tensor(each):
+            yield from _arrays([part for text, part in components(each) if text != ".grad"])
 
 
 def _calling_module() -> int | None:

@@ -18,6 +18,13 @@ from ..setup import CaptureSetup
 from .values import without_autograd
 
 
+@contextlib.contextmanager
+def _without_warning_of_empty_graph() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*CUDA Graph is empty")
+        yield
+
+
 class TorchSetup(CaptureSetup):
     """torch's stream, private pool and generators for one capture."""
 
@@ -36,6 +43,15 @@ class TorchSetup(CaptureSetup):
 
     def detached(self, value: object) -> object:
         return without_autograd(value)
+
+    def forget_stream(self, stream: int) -> None:
+        """cuBLAS's are dropped with any graph that was captured on the stream. Left outside our pool, they could be
+        freed under the graph, as torch.compile's own graphs do."""
+        empty = torch.cuda.CUDAGraph(keep_graph=True)
+        with self.on_stream(stream), _without_warning_of_empty_graph():
+            empty.capture_begin(capture_error_mode="relaxed")
+            empty.capture_end()
+        empty.reset()
 
     def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
         graph = torch.cuda.CUDAGraph(keep_graph=True)
@@ -61,8 +77,7 @@ class TorchSetup(CaptureSetup):
             return
         begin_empty_capture()
         # The cell may have left another stream current.
-        with self.on_stream(stream), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*CUDA Graph is empty")
+        with self.on_stream(stream), _without_warning_of_empty_graph():
             self._graph.capture_end()
         # Or else the first replay would, inside its time.
         self._graph.instantiate()

@@ -1,5 +1,6 @@
 """Tensors, modules and optimisers among a user's values."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,12 @@ from torch.utils import _pytree
 from ..values import Array, Step, attributes, extent
 
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+_ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
+_COMPONENTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    **dict.fromkeys((torch.sparse_csr, torch.sparse_bsr), _ROWS),
+    **dict.fromkeys((torch.sparse_csc, torch.sparse_bsc), _COLUMNS),
+}
 
 
 def is_tensor(value: object) -> bool:
@@ -19,22 +26,53 @@ def is_module(value: object) -> bool:
     return issubclass(type(value), torch.nn.Module)
 
 
-def describe(tensor: Any, with_owner: bool = True) -> Array:
-    """The owner is the storage: views share it, and it holds no autograd graph. Raises for tensors without one."""
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Keeps subclasses and modes, which are the user's code, out of what the inspector asks of a tensor."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        yield
+
+
+def describe(tensor: Any, with_owner: bool = True) -> Array | None:
+    """None for a tensor with no memory of its own. The owner is the storage: views share it, and it has no history."""
     with torch._C.DisableTorchFunction():
+        if tensor.layout is not torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
+            return None
+        try:
+            storage = tensor.untyped_storage()
+            if not storage.data_ptr():
+                return None
+        except RuntimeError:
+            # A wrapper around other tensors.
+            return None
         itemsize, shape = tensor.element_size(), tuple(tensor.shape)
         strides = None if tensor.is_contiguous() else tuple(step * itemsize for step in tensor.stride())
         address, nbytes = tensor.data_ptr(), tensor.numel() * itemsize
         if strides:
             address, nbytes = extent(address, shape, strides, itemsize)
-        owner, dtype = tensor.untyped_storage() if with_owner else None, str(tensor.dtype).removeprefix("torch.")
-        return Array(address, nbytes, dtype, shape, not tensor.is_cuda, owner, strides)
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        return Array(address, nbytes, dtype, shape, not tensor.is_cuda, storage if with_owner else None, strides)
+
+
+def components(tensor: Any) -> list[tuple[str, Any]]:
+    """The gradient, and the plain tensors that a sparse or nested one is made of; each with its path from here."""
+    with torch._C.DisableTorchFunction():
+        found = [(".grad", tensor.grad)] if tensor.is_leaf and tensor.grad is not None else []
+        methods = (
+            ("values",) if tensor.is_nested and tensor.layout is torch.strided else _COMPONENTS.get(tensor.layout, ())
+        )
+    if methods and type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        with unobserved():
+            found += [(f".{name}()", getattr(tensor.detach(), name)()) for name in methods]
+    return found
 
 
 def parts(value: Any) -> Iterator[tuple[Step, object]] | None:
     """What is inside a tensor, module or optimiser, under the names that a user would type; None for other values."""
     if is_tensor(value):
-        return iter([(Step(".grad"), value.grad)] if value.is_leaf and value.grad is not None else [])
+        # A wrapper keeps its tensors in attributes, and so do libraries that hang a copy or a gradient on a parameter.
+        kept = [(Step(f".{name}", name, True), part) for name, part in attributes(value).items()]
+        return iter([*((Step(text), part) for text, part in components(value)), *kept])
     if is_module(value):
         return _module_parts(attributes(value))
     return _optimizer_parts(attributes(value)) if issubclass(type(value), torch.optim.Optimizer) else None
@@ -57,18 +95,9 @@ def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
             yield Step(f'.state[param {index}]["{key}"]'), part
 
 
-def containers(value: Any) -> list[Any]:
-    """The dictionaries in which a module or optimiser keeps what a run may replace."""
-    if is_tensor(value):
-        return []
-    state = vars(value)
-    if is_module(value):
-        return [state, state["_parameters"], state["_buffers"]]
-    return [state["state"], *state["state"].values(), *state["param_groups"]]
-
-
 def holds_autograd_graph(value: Any) -> bool:
-    return is_tensor(value) and value.grad_fn is not None
+    with torch._C.DisableTorchFunction():
+        return is_tensor(value) and value.grad_fn is not None
 
 
 def without_autograd(value: object) -> object:

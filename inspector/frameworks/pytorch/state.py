@@ -1,0 +1,84 @@
+"""What a run can change inside torch's objects, where Python's attributes do not show it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from ..values import Mutable
+from .values import components, describe, is_tensor, unobserved
+
+
+class _TensorState(NamedTuple):
+    # Another tensor on the same memory with the same layout, or None for one that has no memory of its own.
+    alias: Any
+    grad: Any
+    requires_grad: bool
+    is_leaf: bool
+    version: int | None
+
+
+def hidden_state(value: Any) -> Mutable | None:
+    if is_tensor(value):
+        return Mutable(lambda: _read_tensor(value), lambda saved: _write_tensor(value, saved), _same_tensor)
+    if type(value) is torch._C.ScriptModule:
+        return Mutable(lambda: _script_attributes(value), lambda saved: _write_script(value, saved), _same_script)
+    return None
+
+
+def hidden_parts(value: Any) -> Iterator[tuple[str, object]]:
+    if is_tensor(value):
+        yield from components(value)
+    elif type(value) is torch._C.ScriptModule:
+        yield from ((f".{name}", part) for name, part in _script_attributes(value).items())
+
+
+def _read_tensor(tensor: Any) -> _TensorState:
+    has_memory = describe(tensor, with_owner=False) is not None
+    with unobserved():
+        alias, version = tensor.data if has_memory else None, None if tensor.is_inference() else tensor._version
+        return _TensorState(
+            alias, tensor.grad if tensor.is_leaf else None, tensor.requires_grad, tensor.is_leaf, version
+        )
+
+
+def _same_layout(one: Any, other: Any) -> bool:
+    return one is None or other is None or describe(one, with_owner=False) == describe(other, with_owner=False)
+
+
+def _same_tensor(one: _TensorState, other: _TensorState) -> bool:
+    return one.grad is other.grad and one[2:] == other[2:] and _same_layout(one.alias, other.alias)
+
+
+def _write_tensor(tensor: Any, saved: _TensorState) -> None:
+    now = _read_tensor(tensor)
+    with unobserved():
+        if saved.is_leaf and not now.is_leaf:
+            # A write in place gave it a history.
+            tensor.detach_()
+        if not _same_layout(saved.alias, now.alias):
+            tensor.data = saved.alias
+        if saved.is_leaf:
+            tensor.requires_grad_(saved.requires_grad).grad = saved.grad
+        if saved.version is not None:
+            # Or else a backward pass that is still to come would refuse it.
+            torch._C._autograd._unsafe_set_version_counter([tensor], [saved.version])
+
+
+def _script_attributes(module: Any) -> dict[str, Any]:
+    return dict(torch._C._jit_debug_module_iterators(module)["named_attributes"])
+
+
+def _write_script(module: Any, saved: dict[str, Any]) -> None:
+    for name, value in _script_attributes(module).items():
+        if not _same_script(value, saved[name]):
+            module.setattr(name, saved[name])
+
+
+def _same_script(one: Any, other: Any) -> bool:
+    """Each reading copies the containers, and no more."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return list(one) == list(other) and _same_script([*one.values()], [*other.values()])
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same_script, one, other))
+    return one is other or (not is_tensor(one) and not is_tensor(other) and one == other)

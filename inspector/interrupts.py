@@ -1,0 +1,62 @@
+"""Ctrl-C waits while the user's state is in pieces, and gets through while their code runs or we sleep."""
+
+import contextlib
+import signal
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class _Gate:
+    """Stands in for the program's own SIGINT handler."""
+
+    def __init__(self, handler: Callable[..., Any]) -> None:
+        self.handler, self.is_open, self.is_pending = handler, False, False
+
+    def __call__(self, number: int, frame: types.FrameType | None) -> None:
+        self.is_pending = not self.is_open
+        if self.is_open:
+            self.handler(number, frame)
+
+    def deliver(self) -> None:
+        if self.is_pending:
+            self.is_pending = False
+            self.handler(signal.SIGINT, None)
+
+
+def _handler() -> Any:
+    """Only the main thread is ever interrupted."""
+    return signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """An interrupt in this block is raised when the block ends, or in its next `interruptible` call."""
+    handler = _handler()
+    if not callable(handler) or (isinstance(handler, _Gate) and not handler.is_open):
+        yield
+        return
+    signal.signal(signal.SIGINT, gate := _Gate(handler))
+    try:
+        yield
+    finally:
+        # The user's code may have put a handler of its own in.
+        if _handler() is gate:
+            signal.signal(signal.SIGINT, handler)
+        gate.deliver()
+
+
+def interruptible(function: Callable[..., T], *arguments: Any) -> T:
+    __tracebackhide__ = True
+    gate = _handler()
+    if not isinstance(gate, _Gate) or gate.is_open:
+        return function(*arguments)
+    try:
+        gate.is_open = True
+        gate.deliver()
+        return function(*arguments)
+    finally:
+        gate.is_open = False

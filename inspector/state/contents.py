@@ -1,0 +1,65 @@
+"""Copies of arrays' contents, which can be put back."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import frameworks
+from ..driver import memory
+from ..driver.memory import Allocation
+from ..frameworks import values
+from ..frameworks.values import Array
+from ..memory.holds import Hold
+from .reach import Reach
+
+
+@dataclass
+class ArrayCopy:
+    """One stretch of memory, with its contents once `save` has been called. `source` is the array that it came from."""
+
+    name: str
+    array: Array
+    source: object = None
+    data: bytes | bytearray = b""
+    _allocation: Allocation | None = None
+    _hold: Hold | None = None
+
+    def save(self, read: Callable[[Array], bytes | bytearray]) -> None:
+        self._allocation = None if self.array.on_host else memory.allocation_at(self.array.address)
+        self._hold = None if self.array.owner is None else Hold(self.array.owner, retain=True)
+        self.data = read(self.array)
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the memory was freed or resized, so that its address must not be written."""
+        if self._hold and self._hold.memory_is_gone:
+            return True
+        return not self.array.on_host and memory.allocation_at(self.array.address) != self._allocation
+
+
+def read_host(array: Array) -> bytes:
+    return ctypes.string_at(array.address, array.nbytes)
+
+
+def write_host(array: Array, data: bytes | bytearray) -> None:
+    ctypes.memmove(array.address, bytes(data), len(data))
+
+
+def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
+    """Those that can be written."""
+    libraries = frameworks.loaded()
+    for name, value in reach.arrays:
+        library = next((each for each in libraries if each.is_array(value)), None)
+        array = library.describe(value) if library else values.describe(value)
+        if array and array.address and array.nbytes and not _is_read_only(value):
+            yield ArrayCopy(name, array, value)
+
+
+def _is_read_only(value: Any) -> bool:
+    if issubclass(type(value), np.ndarray):
+        return not np.asarray(value).flags.writeable
+    return issubclass(type(value), mmap.mmap) and memoryview(value).readonly

@@ -1,0 +1,285 @@
+"""All that some code can reach, whether or not it has done so yet: through objects, functions, classes and modules."""
+
+import contextlib
+import dis
+import functools
+import io
+import re
+import sys
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import frameworks
+from ..driver import memory
+from ..frameworks import generators, values
+from ..frameworks.values import Mutable
+from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
+from ..variables import scan
+from ..variables.files import is_users_file
+from ..variables.scope import MISSING, Scope, Variables
+from . import containers
+
+MOST_OBJECTS = 300_000
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), types.BuiltinFunctionType}
+# With these, code can get at any variable.
+_REFLECTION = {"globals", "locals", "vars", "eval", "exec", "get_ipython"}
+_MACHINERY = re.compile(
+    rf"({'|'.join(['weakref', '_weakrefset', 'concurrent', 'multiprocessing', *frameworks.MACHINERY])})\b"
+)
+
+
+class Part(NamedTuple):
+    """One mutable thing. `key` is its name in `holder`, where it is a single place rather than a whole container."""
+
+    name: str
+    holder: object
+    state: Mutable
+    key: str | None = None
+
+
+class Reach:
+    """What some code can reach. It calls none of the user's code, but for the array protocols.
+
+    The user's functions and classes are followed wholly. Of a module or a library's class, only the attributes that the
+    code spells out are: the rest is that library's own business.
+    """
+
+    def __init__(self) -> None:
+        self.parts: list[Part] = []
+        self.arrays: list[tuple[str, Any]] = []
+        # Integers that may be addresses.
+        self.addresses: list[tuple[str, int]] = []
+        # Each name, and what it is.
+        self.unrewindable: dict[str, str] = {}
+        self.cut_short: list[str] = []
+        self.words: set[str] = set()
+        self.packages: set[str] = set()
+        # The names of globals that it may use, by the id of their namespace.
+        self.globals: dict[int, set[str]] = {}
+        self.visited: dict[int, object] = {}
+        self._queue: deque[tuple[str, object]] = deque()
+        self._by_word: list[tuple[str, Any, set[str]]] = []
+        self._libraries = frameworks.loaded()
+
+    @classmethod
+    def of(cls, scope: Scope) -> "Reach":
+        reach = cls()
+        for name in scope.variables.cells:
+            reach._add_place(name, scope.variables.cells[name], containers.variable(scope.variables, name), name)
+        for code in scope.codes:
+            reach.add_code(code, scope.variables.namespace)
+        return reach.follow()
+
+    def add(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if (kind is int and LOWEST_ADDRESS <= value < HIGHEST_ADDRESS) or memory.is_pointer(value):
+            self.addresses.append((name, int(value)))
+        elif kind not in _ATOMS and value is not MISSING and id(value) not in self.visited:
+            self.visited[id(value)] = value
+            self._queue.append((name, value))
+
+    def add_code(self, code: types.CodeType, namespace: dict[str, Any], prefix: str = "") -> None:
+        names, words = _names_in(code)
+        self.words |= words
+        if names & _REFLECTION:
+            names = names | {name for name in Variables(namespace) if not scan.HISTORY.fullmatch(name)}
+        known = self.globals.setdefault(id(namespace), set())
+        for name in sorted(names - known):
+            self._add_place(prefix + name, namespace, containers.variable(Variables(namespace), name), name)
+        known |= names
+
+    def _add_place(self, name: str, holder: object, state: Mutable, key: str) -> None:
+        self.parts.append(Part(name, holder, state, key))
+        self.add(name, state.read())
+
+    def follow(self) -> "Reach":
+        while self._queue:
+            while self._queue:
+                name, value = self._queue.popleft()
+                if len(self.visited) > MOST_OBJECTS:
+                    self.cut_short += {re.split(r"[.\[]", each)[0]: None for each, _ in [(name, value), *self._queue]}
+                    self._queue.clear()
+                    return self
+                try:
+                    self._open(name, value)
+                except Exception:
+                    # A user's object can fail in any way at all.
+                    self.cut_short.append(name)
+            for name, holder, done in list(self._by_word):
+                self._open_by_word(name, holder, done)
+        return self
+
+    def _open(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if issubclass(kind, types.ModuleType):
+            return self._open_module(name, value)
+        if issubclass(kind, type):
+            return self._open_class(name, value)
+        if state := generators.state_of(value):
+            return self.parts.append(Part(name, value, state))
+        if what := _cannot_be_rewound(value):
+            return self.unrewindable.update({name: what})
+        self.packages.update(str(base.__module__).partition(".")[0] for base in kind.__mro__)
+        is_librarys = any(library.parts(value) is not None for library in self._libraries)
+        if not is_librarys and (_is_machinery(str(kind.__module__)) or values.owns_code(value)):
+            return None
+        self._open_contents(name, value)
+        self._open_attributes(name, value)
+        return self.add(f"type({name})" if kind.__name__ == name else kind.__name__, kind)
+
+    def _open_contents(self, name: str, value: Any) -> None:
+        kind = type(value)
+        for library in self._libraries:
+            if state := library.hidden_state(value):
+                self.parts.append(Part(name, value, state))
+            for text, part in library.hidden_parts(value):
+                self.add(name + text, part)
+        if issubclass(kind, dict):
+            self.parts.append(Part(name, value, containers.mapping(value)))
+            for index, (key, part) in enumerate(containers.items_of(value)):
+                if type(part) not in _ATOMS or type(key) not in _ATOMS or type(part) is int:
+                    self.add(name + scan.key_step(key, index).text, part)
+                    self.add(f"a key of {name}", key)
+        elif state := containers.sequence(value):
+            self.parts.append(Part(name, value, state))
+            items = state.read()
+            self._add_items(
+                name,
+                items.ravel().tolist() if isinstance(items, np.ndarray) else items if isinstance(items, list) else [],
+            )
+        elif base := next((each for each in (tuple, frozenset) if issubclass(kind, each)), None):
+            self._add_items(name, list(base.__iter__(value)))
+        elif kind is types.FunctionType:
+            self._open_function(name, value)
+        elif kind in _WRAPPERS:
+            for attribute in _WRAPPERS[kind]:
+                self.add(f"{name}.{attribute}", getattr(value, attribute))
+        elif any(library.is_array(value) for library in self._libraries) or values.describe(value):
+            self.arrays.append((name, value))
+
+    def _add_items(self, name: str, items: list[Any]) -> None:
+        # A long list of numbers leads nowhere.
+        if len(items) < scan.MOST_ITEMS or not set(map(type, items)) <= _ATOMS:
+            for index, part in enumerate(items):
+                self.add(f"{name}[{index}]", part)
+
+    def _open_attributes(self, name: str, value: Any) -> None:
+        for key, descriptor in values.storage_of(value):
+            if key != "__dict__":
+                self._add_place(f"{name}.{key}", value, containers.slot(value, descriptor), key)
+            elif id(attributes := descriptor.__get__(value)) not in self.visited:
+                self.visited[id(attributes)] = attributes
+                self.parts.append(Part(name, attributes, containers.mapping(attributes)))
+                for attribute, part in containers.items_of(attributes):
+                    if type(part) not in _ATOMS or type(part) is int:
+                        self.add(f"{name}.{attribute}", part)
+
+    def _open_function(self, name: str, function: types.FunctionType) -> None:
+        code = function.__code__
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) not in self.visited:
+                self.visited[id(cell)] = cell
+                self._add_place(f"{name}.<{variable}>", cell, containers.closure_cell(cell), variable)
+        self.add(f"{name}.__defaults__", function.__defaults__)
+        self.add(f"{name}.__kwdefaults__", function.__kwdefaults__)
+        is_at_home = id(function.__globals__) in self.globals
+        if is_at_home or is_users_file(code.co_filename):
+            is_first = next(iter(self.globals), None) in (None, id(function.__globals__))
+            self.add_code(code, function.__globals__, "" if is_first else f"{function.__module__}.")
+
+    def _open_module(self, name: str, module: types.ModuleType) -> None:
+        title = str(vars(module).get("__name__"))
+        self.packages.add(title.partition(".")[0])
+        if title.partition(".")[0] not in sys.stdlib_module_names and not _is_machinery(title):
+            self._by_word.append((name, module, set()))
+
+    def _open_class(self, name: str, kind: type) -> None:
+        module = str(kind.__module__)
+        if module.partition(".")[0] in sys.stdlib_module_names or _is_machinery(module):
+            return
+        for base in kind.__bases__:
+            self.add(base.__name__, base)
+        keys = list(vars(kind)) if _is_users_class(kind) else []
+        self._by_word.append((name, kind, set(keys)))
+        for key in keys:
+            self._add_place(f"{name}.{key}", kind, containers.class_attribute(kind, key), key)
+
+    def _open_by_word(self, name: str, holder: Any, done: set[str]) -> None:
+        """The user's own may gain an attribute. One that a library gains is its lazy import, and stays."""
+        is_class = isinstance(holder, type)
+        is_users = _is_users_class(holder) if is_class else _is_users_module(holder)
+        words = self.words - done if is_users else (self.words & vars(holder).keys()) - done
+        done |= words
+        for word in sorted(words):
+            state = (
+                containers.class_attribute(holder, word)
+                if is_class
+                else containers.variable(Variables(vars(holder)), word)
+            )
+            if not word.startswith("__"):
+                self._add_place(f"{name}.{word}", holder if is_class else vars(holder), state, word)
+
+
+_WRAPPERS: dict[type, Iterable[str]] = {
+    types.MethodType: ("__self__", "__func__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+
+
+def _is_machinery(module: str) -> bool:
+    return bool(scan.MACHINERY.match(module) or _MACHINERY.match(module))
+
+
+def _is_users_module(module: object) -> bool:
+    """One with no file is a notebook's, or was made by hand."""
+    about = vars(module) if module else {}
+    return is_users_file(about["__file__"]) if about.get("__file__") else not about.get("__spec__")
+
+
+def _is_users_class(kind: type) -> bool:
+    top = str(kind.__module__).partition(".")[0]
+    return top not in sys.stdlib_module_names and _is_users_module(sys.modules.get(top))
+
+
+def _cannot_be_rewound(value: Any) -> str | None:
+    kind = type(value)
+    if issubclass(kind, io.IOBase):
+        with contextlib.suppress(ValueError):
+            return "a file that is being read" if not _is_users_class(kind) and value.readable() else None
+        return None
+    if any(base.__name__ in ("Queue", "SimpleQueue") and not _is_users_class(base) for base in kind.__mro__):
+        return "a queue"
+    # An iterator of the user's own keeps its place in attributes, which can be put back.
+    owner = next((base for base in kind.__mro__ if "__next__" in vars(base)), None)
+    return "an iterator" if owner and not _is_users_class(owner) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
+    """The globals that it and the functions inside it use, and every name and string that they mention."""
+    names = {each.argval for inner in _nested(code) for each in dis.get_instructions(inner) if _is_global(each.opname)}
+    words = {
+        word
+        for inner in _nested(code)
+        for word in (*inner.co_names, *inner.co_freevars, *inner.co_consts)
+        if type(word) is str
+    }
+    return names, words
+
+
+def _is_global(operation: str) -> bool:
+    return operation.endswith(("_GLOBAL", "_NAME")) and operation != "IMPORT_NAME"
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)

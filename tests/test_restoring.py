@@ -1,0 +1,194 @@
+"""Whatever a cell changes is as before after a tool, or was named: with and without an interrupt."""
+
+import collections
+import copy
+import os
+import random
+import signal
+import sys
+import threading
+import time
+import warnings
+
+import numpy as np
+import pytest
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.examples import toy
+from cudagraph_inspector.live.replay import Replay
+
+pytestmark = pytest.mark.libraries
+
+SETUP = """
+import collections, dataclasses, random, types
+from torch import nn
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    n: int = 0
+class Tally:
+    total = 0
+class Noisy(dict):
+    def clear(self): raise AssertionError("a subclass's own method was called")
+    def update(self, *a): raise AssertionError("a subclass's own method was called")
+def make_counter():
+    n = 0
+    def count(by=1):
+        nonlocal n; n += by; return n
+    return count
+runs, w, late = 0, torch.ones(4).cuda(), torch.full((4,), 7.0).cuda()
+host, cpu, objects = np.zeros(3), torch.zeros(3), np.array([[0], "a"], dtype=object)
+slotted, count, noisy, module = Slotted(), make_counter(), Noisy(a=1), types.ModuleType("made"); module.level = 0
+counter, ring, seen = collections.Counter(a=5), collections.deque([0], 3), {0}
+ordered, nested = collections.OrderedDict(a=1, b=2), {"rows": [[0], [1]]}
+norm = nn.BatchNorm1d(4).cuda(); rows = torch.arange(8.0).view(2, 4).cuda()
+opt = torch.optim.SGD(norm.parameters(), 0.1, momentum=0.9)
+schedule = torch.optim.lr_scheduler.StepLR(opt, 1, 0.5)
+numbers, generator = iter(range(10**6)), np.random.default_rng(0)
+def sync(): late.copy_(w)
+"""
+STATEMENTS = [
+    "w.add_(1)",
+    "if runs % 3 == 0: sync()",
+    "host[runs % 3] += 1",
+    "cpu += 1",
+    "objects[0] = [*objects[0], runs]",
+    "slotted.n += 1",
+    "Tally.total += 1",
+    "count()",
+    "noisy[runs] = runs",
+    "module.level += 1",
+    "counter['a'] -= 1; counter[runs] += 1",
+    "ring.append(runs)",
+    "seen.add(runs)",
+    "ordered.move_to_end(next(iter(ordered)))",
+    "nested['rows'][runs % 2].append(runs)",
+    "out = norm(rows)",
+    "opt.zero_grad(); norm(rows).square().sum().backward(); opt.step(); schedule.step()",
+    "next(numbers)",
+    "generator.random(); random.random(); torch.rand(1)",
+]
+VARIABLES = ["runs", "w", "late", "host", "cpu", "objects", "slotted", "counter", "ring", "seen", "nested"]
+READINGS = {
+    **{name: name for name in VARIABLES},
+    "Tally": "Tally.total",
+    "count": "count(0)",
+    "noisy": "dict(noisy)",
+    "module": "module.level",
+    "ordered": "list(ordered.items())",
+    "norm": "[*norm.state_dict().values(), *(p.grad for p in norm.parameters())]",
+    "opt": "opt.state_dict()",
+    "schedule": "schedule.state_dict()",
+    "numbers": "numbers.__length_hint__()",
+    "generator": "generator.bit_generator.state, random.getstate(), torch.get_rng_state()",
+}
+
+
+def plain(value):
+    if hasattr(value, "tolist"):
+        return copy.deepcopy((value.cpu() if hasattr(value, "cpu") else value).tolist())
+    if isinstance(value, dict):
+        return [(key, plain(each)) for key, each in value.items()]
+    return [plain(each) for each in value] if isinstance(value, list | tuple) else copy.deepcopy(value)
+
+
+def reading(nb):
+    return {name: plain(eval(text, nb.shell.user_ns)) for name, text in READINGS.items()}
+
+
+def interrupted(work, after_calls):
+    """Send a real SIGINT at the start of some Python call inside `work`. Returns how many calls there were."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event == "call"
+        if calls == after_calls and event == "call":
+            os.kill(os.getpid(), signal.SIGINT)
+
+    sys.setprofile(count)
+    try:
+        work()
+    except KeyboardInterrupt:
+        assert after_calls
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+@pytest.mark.filterwarnings("ignore:Detected call of `lr_scheduler", "ignore:The AccumulateGrad")
+@pytest.mark.parametrize("seed", range(8))
+def test_each_thing_is_as_before_or_was_named(nb, torch, seed):
+    chance = random.Random(seed)
+    body = "\n".join(["runs += 1; y = w * 2", *chance.sample(STATEMENTS, 9)])
+    nb.run("del y" + SETUP)
+    graph = nb.capture(body, "--warmup 1 --replay")
+    before = reading(nb)
+    for tool in (
+        graph.verify,
+        graph.find_nan,
+        lambda: graph.profile(2),
+        lambda: nb.fail_capture(f"{body}\ny.sum().item()"),
+    ):
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
+            result = tool()
+        named = f"{result} {[str(each.message) for each in heard]}"
+        changed = [name for name, value in reading(nb).items() if value != before[name]]
+        assert changed == [name for name in changed if name == "numbers" and "`numbers`" in named]
+        before = reading(nb)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for tool in (graph.verify, graph.find_nan, lambda: graph.profile(2)):
+            calls = interrupted(tool, 0)
+            for _ in range(2):
+                interrupted(tool, chance.randrange(1, calls))
+                assert {**reading(nb), "numbers": 0} == {**before, "numbers": 0}
+
+
+def test_what_cannot_be_rewound_is_named_before_anything_runs(nb):
+    nb.run("import queue\nnumbers, inbox = iter(range(100)), queue.Queue()")
+    graph = nb.capture("next(numbers); inbox.put(1); toy.scale(x, 2.0, out=y)")
+    with warnings.catch_warnings(), pytest.raises(UserWarning, match="`inbox` .a queue. and `numbers` .an iterator"):
+        warnings.simplefilter("error")
+        graph.verify()
+    assert nb["inbox"].qsize() == 1
+    with pytest.warns(UserWarning, match="cannot rewind"):
+        assert sorted(graph.verify().not_restored) == ["inbox", "numbers"]
+
+
+def test_what_another_thread_changes_is_left_alone():
+    x, y, stats, stop, ticks = toy.Array(8, 1.0), toy.Array(8), collections.Counter(steps=0), threading.Event(), []
+
+    def tick():
+        while not stop.wait(0.001):
+            stats["ticks"] += 1
+            ticks.append(1)
+
+    def step():
+        stats["steps"] += 1
+        toy.scale(x, 2.0, out=y)
+        time.sleep(0.02)
+
+    (thread := threading.Thread(target=tick)).start()
+    try:
+        result = cgi.capture(step).verify()
+    finally:
+        stop.set()
+        thread.join()
+    assert (stats["steps"], stats["ticks"]) == (1, len(ticks))
+    assert "`stats` (another thread uses it)" in repr(result)
+
+
+def test_a_tool_does_not_undo_another_graphs_replays():
+    total, one = toy.Array(8), toy.Array(8, 1.0)
+    first, second = (cgi.capture(lambda: toy.add(total, one, out=total)) for _ in range(2))
+    running = first.replay_in_slices(Replay(300))
+    next(running)
+    with pytest.raises(cgi.ReplayError, match="a replay of `graph` is still running"):
+        second.verify()
+    verdicts = []
+    (thread := threading.Thread(target=lambda: verdicts.append(second.verify()))).start()
+    for pause in running:
+        time.sleep(pause)
+    thread.join()
+    assert verdicts[0].ok and np.all(total.numpy() == 300)
