@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .api.adopt import adopt
     from .api.capture import capture
     from .api.graph import LiveGraph
+    from .api.watch import Watch, watch
     from .capturing.current import stream
     from .capturing.options import CaptureOptions
     from .debug.profile import Profile
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from .model.location import Location
     from .model.nodes import Argument, Node, Use
     from .model.snapshot import Snapshot
+    from .model.trace import Trace
 
 __version__ = "0.1.0"
 __all__ = [
@@ -50,15 +52,18 @@ __all__ = [
     "ReplayError",
     "Report",
     "Snapshot",
+    "Trace",
     "UpdateResult",
     "Use",
     "Verification",
+    "Watch",
     "adopt",
     "capture",
     "diff",
     "emulator",
     "load",
     "stream",
+    "watch",
 ]
 
 # Loaded on first use, so that importing the package loads no CUDA, IPython or widget code.
@@ -79,9 +84,12 @@ _HOMES = {
     "Replay": "live.replay",
     "Report": "model.findings",
     "Snapshot": "model.snapshot",
+    "Trace": "model.trace",
     "UpdateResult": "live.update",
     "Use": "model.nodes",
     "Verification": "debug.verify",
+    "Watch": "api.watch",
+    "watch": "api.watch",
     "adopt": "api.adopt",
     "capture": "api.capture",
     "diff": "analysis.diff",

@@ -1,3 +1,5 @@
+"""`python -m cudagraph_inspector`, which is how `torchrun -m` starts it."""
+
 import sys
 
 from .cli import main

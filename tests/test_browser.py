@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -295,3 +296,22 @@ x = torch.randn(16, 32).cuda()"""
     keep(page.locator(".jp-Cell").nth(1), "panel")
     press(panel, "Verify")
     expect(said).to_contain_text("The graph is not the cell. loss differs after run 1")
+
+
+def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
+    kept = Path(__file__).parent / "snapshots" / "watch-version-1.json"
+    cgi.load(kept).save(tmp_path / "watch.html")
+    page.goto((tmp_path / "watch.html").as_uri())
+    for name, opened in (("watch-page", ".cgi-opened section"), ("watch-panel", ".cgi-panel .cgi-panel")):
+        if name == "watch-panel":
+            lab = LabPage(page, url_for([first_cell(SETUP), f"%cudagraph {kept}"]))
+            lab.run(0), lab.run(1)
+        overview = page.locator(".cgi-overview")
+        expect(overview.locator(".cgi-fault").first).to_contain_text("was overwritten by the replay of")
+        overview.get_by_role("button", name="and 2 more like it").click()
+        press(overview, "self.graphs[8]")
+        expect(page.locator(opened)).to_contain_text("softmax")
+        overview.get_by_role("button", name="Compare").first.click()
+        expect(page.locator(opened).last).to_contain_text("self.graphs[4]")
+        expect(page.locator(opened).last.locator(".node").first).to_be_visible()
+        keep(page, name)

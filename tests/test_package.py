@@ -28,7 +28,8 @@ ALLOWED = {
     "variables": {"model", "driver", "frameworks"},
     "memory": {"model", "analysis", "driver", "frameworks", "variables"},
     "state": {"model", "driver", "frameworks", "variables", "memory"},
-    "observe": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory"},
+    "watching": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory", "observe", "capturing"},
+    "observe": {"state", "model", "analysis", "driver", "frameworks", "rules", "variables", "memory"},
     "capturing": {"model", "driver", "frameworks", "variables", "memory", "state", "observe"},
     "live": {"model", "analysis", "driver", "frameworks", "rules", "variables", "memory", "observe", "capturing"},
     "debug": {
@@ -43,13 +44,13 @@ ALLOWED = {
         "capturing",
         "live",
     },
-    "api": {"model", "driver", "frameworks", "rules", "variables", "memory", "capturing", "live", "debug"},
+    "api": {"model", "driver", "frameworks", "rules", "variables", "memory", "capturing", "live", "debug", "watching"},
     "widgets": {"model", "analysis", "render", "live", "debug", "api"},
     "magic": {"model", "formats", "analysis", "render", "variables", "memory", "capturing", "live", "api", "widgets"},
-    "cli": {"model", "formats", "analysis", "driver", "render", "__version__"},
+    "cli": {"model", "formats", "analysis", "driver", "rules", "render", "variables", "api", "emulator", "__version__"},
 }
 # Snapshot's methods are the public way to the layers above it, which they import only when they are called.
-REACHES_UP = {"model/snapshot.py": {"rules", "render"}}
+REACHES_UP = {"model/snapshot.py": {"rules", "render"}, "model/trace.py": {"render"}}
 
 
 def folder_of(part):

@@ -18,15 +18,15 @@ from ..render.layout import engine
 from ..render.marks import Marks
 
 
-def _own_file(name: str) -> str:
+def own_file(name: str) -> str:
     return resources.files(__package__).joinpath("static", name).read_text(encoding="utf-8")
 
 
 class Canvas(anywidget.AnyWidget):
     """The widget that holds the picture, and passes the browser's requests to an `Explorer`."""
 
-    _esm = viewer_script(_own_file("widget.js"))
-    _css = svg.style() + static_file("viewer.css") + _own_file("panel.css")
+    _esm = viewer_script(own_file("widget.js"))
+    _css = svg.style() + static_file("viewer.css") + own_file("panel.css")
 
     token = traitlets.Unicode().tag(sync=True)
     svg = traitlets.Unicode().tag(sync=True)

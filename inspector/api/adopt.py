@@ -9,8 +9,10 @@ from ..errors import OptionError
 from ..frameworks.owners import owner_of
 from ..live.adopted import adopt_graph
 from ..variables.scope import FrameVariables, Variables
+from ..watching.watcher import WATCHER
 from .device_graph import DeviceGraph
 from .graph import LiveGraph
+from .watched_graph import WatchedGraph
 
 
 def adopt(obj: Any, *, name: str | None = None, retain: bool = True) -> LiveGraph:
@@ -26,4 +28,6 @@ def adopt(obj: Any, *, name: str | None = None, retain: bool = True) -> LiveGrap
 def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
     if current.is_cell_running():
         raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
+    if seen := WATCHER.graph_of(obj):
+        return WatchedGraph.of(seen)
     return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

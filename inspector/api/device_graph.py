@@ -2,9 +2,10 @@
 
 import dataclasses
 import sys
+import warnings
 from typing import Any
 
-from .. import interrupts
+from .. import interrupts, rules
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..debug.debugger import Debugger, DebugState
@@ -22,7 +23,7 @@ from ..live.turns import in_turn
 from ..live.update import UpdateResult
 from ..live.validity import ValidityCheck
 from ..memory import captures, releases
-from ..model.findings import Report
+from ..model.findings import ERROR, Report
 from ..variables.scope import FrameVariables, Variables
 from .graph import LiveGraph
 
@@ -76,6 +77,12 @@ class DeviceGraph(LiveGraph):
             raise ReplayError(f"{refusal}{dead[0].quoted}", None, next(iter(dead[0].nodes), None), dead)
         return self._executable
 
+    def _warn_of_new_findings(self) -> None:
+        refusing = {module.RULE.name for module in rules.all_rules() if module.RULE.blocks}
+        for finding in () if captures.in_progress() else self._validity.new_findings():
+            if finding.severity != ERROR or finding.rule not in refusing:
+                warnings.warn(finding.quoted, stacklevel=3)
+
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         return in_turn(f"a replay of `{self.name}`", self._replay(progress, force, marked))
 
@@ -90,6 +97,7 @@ class DeviceGraph(LiveGraph):
                 executable.instantiate()
         self._validity.refuse_unsafe_launch(force)
         self._debugging.forget()
+        graph.dependencies.bindings.note_replay()
 
         def check_again() -> None:
             # A button's replay shares the notebook with cells, which can free what it uses.

@@ -71,12 +71,17 @@ class LiveGraph(abc.ABC):
 
         It refuses if a launch would touch freed memory, unloaded code or a lost context; `force` overrides the memory
         checks. With `locate` the launches carry markers, so that a fault names its node; they are slower, and untimed.
+        Whatever else Validity would find is a warning, once.
         """
         __tracebackhide__ = True
         check_count("n", n, 1)
         progress = Replay(n)
+        self._warn_of_new_findings()
         finish(self.replay_in_slices(progress, force=force, marked=n if locate else 0))
         return progress
+
+    def _warn_of_new_findings(self) -> None:  # noqa: B027
+        """Of each fault that a replay does not refuse, once."""
 
     def replay_locating_first(self, n: int) -> Replay:
         """What --replay does. A fault allows no second try, so a graph's first launch carries markers."""

@@ -30,9 +30,18 @@ def _parser() -> argparse.ArgumentParser:
     show.add_argument(
         "-o", "--output", metavar="OUT", help=".html, .svg, .dot or .json(.gz); without it, print an outline"
     )
-    command("check", "report the findings of a snapshot or a driver dump", has_format=True).add_argument(
-        "file", metavar="FILE"
-    )
+    check = command("check", "report the findings of a snapshot, a saved watch or a driver dump", has_format=True)
+    check.add_argument("file", metavar="FILE")
+    run = command("run", "run a script as python would, and check the graphs that it captures before each replay")
+    run.add_argument("-o", "--output", metavar="OUT", help="save what was seen, as .html or .json(.gz)")
+    run.add_argument("--emulate", action="store_true", help="use the emulated device, for a machine with no GPU")
+    run.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
+    run.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module instead")
+    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
+    for judging in (check, run):
+        judging.add_argument("--strict", action="store_true", help="fail on warnings too")
+        judging.add_argument("--ignore", action="append", default=[], metavar="RULE", help="leave this rule out")
     diff = command("diff", "compare two graphs; fail if the structure, a kernel or a launch size changed", True)
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")

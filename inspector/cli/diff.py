@@ -4,11 +4,13 @@ import argparse
 import json
 
 from ..analysis.diff import Diff
-from ..formats.files import load
+from ..errors import OptionError
+from ..formats.files import open_file
+from ..model.snapshot import Snapshot
 
 
 def run(given: argparse.Namespace) -> int:
-    diff = Diff(load(given.a), load(given.b))
+    diff = Diff(_one_graph(given.a), _one_graph(given.b))
     if given.output:
         diff.save(given.output)
     lists = ("shape_changed", "update_result", "added", "removed", "moved", "added_edges", "removed_edges", "notes")
@@ -16,3 +18,9 @@ def run(given: argparse.Namespace) -> int:
     document = {**{key: getattr(diff, key) for key in lists}, "changed": changed}
     print(json.dumps(document, indent=2) if given.format == "json" else diff.text())
     return int(diff.shape_changed)
+
+
+def _one_graph(path: str) -> Snapshot:
+    if not isinstance(opened := open_file(path), Snapshot):
+        raise OptionError(f"{path} is a watch. To compare two of its graphs, open it with `show -o` or %cudagraph.")
+    return opened

@@ -13,16 +13,20 @@ def run(given: argparse.Namespace) -> int:
     if given.output and any(form in given.output.lower() for form in (".svg", ".html")):
         # Graphviz starts up while the rest is imported and the file is read.
         engine.start()
-    from ..formats.files import load
+    from ..formats.files import open_file
+    from ..model.trace import Trace
     from ..render import export, text
 
     if given.output:
         export.form_of(given.output)
         if os.path.exists(given.output) and os.path.exists(given.file) and os.path.samefile(given.file, given.output):
             raise OptionError(f"Writing {given.output} would replace the file being read. Choose another name.")
-    snapshot = load(given.file)
+    snapshot = open_file(given.file)
     if not given.output:
-        print(export.export(snapshot, "json") if given.format == "json" else text.listing(snapshot))
+        if given.format == "json":
+            print(export.export(snapshot, "json"))
+        else:
+            print(snapshot if isinstance(snapshot, Trace) else text.listing(snapshot))
         return 0
     export.save(snapshot, given.output, _progress if sys.stderr.isatty() else None)
     for line in (*snapshot.notes, f"Wrote {given.output}"):

@@ -20,6 +20,9 @@ from .nodes import read_node
 class Walk:
     """A reading of a graph's nodes and edges, as `graph`. `functions` describes what its kernels launch."""
 
+    # Whether the driver can still be asked about its nodes.
+    is_readable = True
+
     def __init__(self, handle: int) -> None:
         self.functions: dict[int, Function] = {}
         self._handle = handle

@@ -7,27 +7,35 @@ import re
 import secrets
 import zlib
 from pathlib import Path
+from typing import Any
 
 from ..errors import FormatError, InspectorError
 from ..model import wording
 from ..model.snapshot import Snapshot
-from . import limits
+from ..model.trace import Trace
+from . import limits, trace_json
 from .dump import looks_like_dot, read_dump
-from .snapshot_json import read_snapshot
+from .snapshot_json import parse, snapshot_from
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _JSON_START = re.compile(r"\s*[{\[]")
 
 
-def load(path: str | os.PathLike[str]) -> Snapshot:
-    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. It needs no GPU."""
+def load(path: str | os.PathLike[str]) -> Snapshot | Any:
+    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. It needs no GPU. A saved watch gives a `Trace`."""
+    return open_file(path)
+
+
+def open_file(path: str | os.PathLike[str]) -> Snapshot | Trace:
     file = Path(path).expanduser()
     try:
         text = _decoded(_read_bytes(file))
         if not text.strip():
             raise FormatError("it is empty", 1)
         if _is_json(text):
-            return read_snapshot(text)
+            document = parse(text)
+            is_trace = isinstance(document, dict) and document.get("format") == trace_json.FORMAT
+            return trace_json.read_trace(document) if is_trace else snapshot_from(document)
         if not looks_like_dot(text):
             raise FormatError("it is neither a snapshot (JSON) nor a dump from cudaGraphDebugDotPrint (DOT)", 1)
         snapshot = read_dump(text)

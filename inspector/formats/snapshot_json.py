@@ -1,8 +1,9 @@
 """The snapshot format. docs/files.md describes it."""
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -25,6 +26,10 @@ T = TypeVar("T")
 
 
 def write_snapshot(snapshot: Snapshot) -> str:
+    return json.dumps(document_of(snapshot), separators=(",", ":"))
+
+
+def document_of(snapshot: Snapshot) -> dict[str, Any]:
     symbols: dict[str, int] = {}
     stacks: dict[Stack, int] = {}
     nodes = []
@@ -39,7 +44,7 @@ def write_snapshot(snapshot: Snapshot) -> str:
         nodes.append(saved)
     places = {place: index for index, place in enumerate(dict.fromkeys(each for stack in stacks for each in stack))}
     graph, report = snapshot.graph, snapshot.validate()
-    document = {
+    return {
         "format": FORMAT,
         "version": VERSION,
         "name": snapshot.name,
@@ -58,33 +63,46 @@ def write_snapshot(snapshot: Snapshot) -> str:
         "findings": [dataclasses.asdict(finding) for finding in report],
         "skipped": report.skipped,
     }
-    return json.dumps(document, separators=(",", ":"))
 
 
-def read_snapshot(text: str) -> Snapshot:
+def parse(text: str) -> Any:
     try:
-        document = json.loads(text)
+        return json.loads(text)
     except json.JSONDecodeError as error:
         cut_off = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         raise FormatError("the JSON is cut off" if cut_off else f"bad JSON ({error.msg})", error.lineno) from None
     except (RecursionError, ValueError):
         raise FormatError("the JSON nests too deeply or has an absurd number in it", 1) from None
+
+
+def read_snapshot(text: str) -> Snapshot:
+    return snapshot_from(parse(text))
+
+
+def snapshot_from(document: Any) -> Snapshot:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FormatError(f'it is JSON, but not a snapshot: it lacks "format": "{FORMAT}"', 1)
+    with reading(document, "snapshot", VERSION):
+        return _snapshot(msgspec.convert(document, schema.Document))
+
+
+@contextlib.contextmanager
+def reading(document: dict[str, Any], what: str, newest: int) -> Iterator[None]:
+    """Refuses a later version, and words the damage that the block meets."""
     try:
         version = msgspec.convert(document.get("version"), schema.Count)
-        if version > VERSION:
-            raise FormatError(f"it has format version {version} and this release reads up to {VERSION}; upgrade it", 1)
-        return _snapshot(msgspec.convert(document, schema.Document))
+        if version > newest:
+            raise FormatError(f"it has format version {version} and this release reads up to {newest}; upgrade it", 1)
+        yield
     except (msgspec.ValidationError, UnicodeEncodeError, _Inconsistent) as error:
-        raise FormatError(f"the snapshot is damaged: {wording.clipped(str(error), 160)}") from None
+        raise FormatError(f"the {what} is damaged: {wording.clipped(str(error), 160)}") from None
 
 
 class _Inconsistent(Exception):
     """The parts of a snapshot have the right types, and do not fit together."""
 
 
-def _entry(table: Sequence[T], index: int, what: str) -> T:
+def entry(table: Sequence[T], index: int, what: str) -> T:
     if index >= len(table):
         raise _Inconsistent(f"it refers to {what} {index}, and has only {len(table)}")
     return table[index]
@@ -96,11 +114,11 @@ def _node(saved: dict[str, Any], document: schema.Document, stacks: list[Stack])
     node = new_node(**saved)
     node["uses"] = tuple(Use(*use) for use in node["uses"])
     for use in node["uses"]:
-        _entry(document.buffers, use.buffer, "buffer")
+        entry(document.buffers, use.buffer, "buffer")
     if saved.get("symbol") is not None:
-        node["symbol"] = _entry(document.symbols, saved["symbol"], "symbol")
+        node["symbol"] = entry(document.symbols, saved["symbol"], "symbol")
     if saved.get("frames") is not None:
-        node["frames"] = _entry(stacks, saved["frames"], "stack")
+        node["frames"] = entry(stacks, saved["frames"], "stack")
     if saved.get("args"):
         node["args"] = tuple(Argument(offset, bytes.fromhex(text)) for offset, text in saved["args"])
     return node
@@ -118,21 +136,25 @@ def _check_nesting(nodes: list[Node]) -> None:
 
 
 def _edge(saved: schema.Edge, nodes: list[Node]) -> tuple[int, int, dict[str, Any]]:
-    if _entry(nodes, saved.source, "node")["parent"] != _entry(nodes, saved.target, "node")["parent"]:
+    if entry(nodes, saved.source, "node")["parent"] != entry(nodes, saved.target, "node")["parent"]:
         raise _Inconsistent(f"an edge joins nodes {saved.source} and {saved.target}, which are in different graphs")
     return saved.source, saved.target, dict(saved.data or PLAIN_EDGE)
 
 
 def _finding(saved: schema.Finding, nodes: list[Node]) -> Finding:
     for number in saved.nodes:
-        _entry(nodes, number, "node")
+        entry(nodes, number, "node")
+    return finding_of(saved)
+
+
+def finding_of(saved: schema.Finding) -> Finding:
     return Finding(**{**asdict(saved), "stack": tuple(Location(**asdict(place)) for place in saved.stack)})
 
 
 def _snapshot(document: schema.Document) -> Snapshot:
     limits.check_nodes(len(document.nodes))
     places = [Location(**asdict(place)) for place in document.places]
-    stacks = [tuple(_entry(places, index, "place") for index in stack) for stack in document.stacks]
+    stacks = [tuple(entry(places, index, "place") for index in stack) for stack in document.stacks]
     nodes = [_node(dict(saved), document, stacks) for saved in document.nodes]
     _check_nesting(nodes)
     report = Report((_finding(saved, nodes) for saved in document.findings), document.skipped)

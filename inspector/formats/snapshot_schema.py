@@ -66,7 +66,7 @@ _NUMBERS += "element_size address event user_data count number symbol frames"
 # As model.nodes.Node, but `symbol` and `frames` are indices into tables, and the arguments are in hex.
 _NODE_KEYS = {
     **dict.fromkeys(_NUMBERS.split(), Count | None),
-    **dict.fromkeys(("library", "direction", "condition", "branch", "operator", "module"), str | None),
+    **dict.fromkeys(("library", "direction", "condition", "branch", "operator", "module", "phase"), str | None),
     **dict.fromkeys(("grid", "block"), Extent | None),
     **dict.fromkeys(("stack", "changes"), tuple[str, ...] | None),
     "kind": str,

@@ -24,6 +24,10 @@ def loaded() -> list[Library]:
     return [_adapter(module) for name, (sign, module) in _ADAPTERS.items() if hasattr(sys.modules.get(name), sign)]
 
 
+def adapter_of(name: str) -> Library:
+    return _adapter(_ADAPTERS[name][1])
+
+
 @functools.cache
 def _adapter(module: str) -> Library:
     return importlib.import_module(module, __name__).LIBRARY

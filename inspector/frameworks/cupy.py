@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
+import wrapt
 from cupy import cuda
 
 from ..model.addresses import AddressRange
+from .events import Finished, GraphEvents, Maker, wrapped
 from .library import Library, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .setup import CaptureSetup
@@ -20,6 +22,29 @@ _setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
 
 class CuPy(Library):
     """The adapter for CuPy."""
+
+    def is_graph(self, value: object) -> bool:
+        return issubclass(type(value), cuda.Graph | _ReportingGraph)
+
+    def guards_its_memory(self, owner: Any) -> bool:
+        return type(owner) is cupy.ndarray and type(owner.data.mem).__name__ == "PooledMemory"
+
+    def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
+        def begin_capture(method: Callable[..., None], stream: Any, args: Any, kwargs: Any) -> None:
+            method(*args, **kwargs)
+            events.capture_began(stream.ptr, Maker("CuPy", "relaxed"))
+
+        def end_capture(method: Callable[..., Any], stream: Any, args: Any, kwargs: Any) -> Any:
+            events.capture_ending(stream.ptr)
+            try:
+                graph = _ReportingGraph(method(*args, **kwargs), events)
+            except BaseException as error:
+                events.capture_ended(stream.ptr, error)
+                raise
+            events.capture_ended(stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch()))
+            return graph
+
+        return wrapped(cuda.stream._BaseStream, begin_capture=begin_capture, end_capture=end_capture)
 
     def segments(self) -> list[Segment]:
         return [Segment(each, setup.pool, None) for setup in _setups for each in setup.chunks]
@@ -36,6 +61,19 @@ class CuPy(Library):
             return None
         require_version("CuPy", cupy.__version__, OLDEST)
         return CuPySetup(device)
+
+
+class _ReportingGraph(wrapt.ObjectProxy):
+    """CuPy's own class cannot be patched."""
+
+    def __init__(self, graph: Any, events: GraphEvents) -> None:
+        super().__init__(graph)
+        self._self_events = events
+
+    def launch(self, *args: Any, **kwargs: Any) -> None:
+        # CuPy does not report its waits, so the stream would only raise false alarms.
+        self._self_events.replaying(self, None)
+        self.__wrapped__.launch(*args, **kwargs)
 
 
 class _AllocationHook(cuda.MemoryHook):

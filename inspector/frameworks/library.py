@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import OptionError
 from ..model.addresses import AddressRange
+from .events import GraphEvents, WorkEvents
 from .observations import Observations
 from .setup import CaptureSetup, PoolId
 from .values import Array, Mutable, Step
@@ -28,6 +29,8 @@ class Library:
 
     # The top-level package of code that starts threads which use the default stream, as torch's data loaders do.
     threaded_package: str | None = None
+    # The function with which code asks whether it is being captured.
+    capture_probe: str | None = None
 
     def is_array(self, value: object) -> bool:
         """Whether it is an array that `values.describe` does not know."""
@@ -35,6 +38,17 @@ class Library:
 
     def describe(self, array: Any) -> Array | None:
         return None
+
+    def address_reader(self, kind: type) -> Callable[[Any], int] | None:
+        """A quicker way than `describe` to the address of an array of that type, inside `unobserved`."""
+        return None
+
+    def unobserved(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps the user's code out of what the inspector asks of an array."""
+        return contextlib.nullcontext()
+
+    def is_graph(self, value: object) -> bool:
+        return False
 
     def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
         """What is inside one of the library's objects, under the names that a user would type; else None."""
@@ -58,8 +72,12 @@ class Library:
         """Where an `Array.owner` of this library has its memory now, if that can move."""
         return None
 
-    def has_views(self, owner: object) -> bool:
-        """Whether arrays share an owner's memory without a Python reference to it."""
+    def views_of(self, owner: object) -> int:
+        """How many arrays share an owner's memory without a Python reference to it."""
+        return 0
+
+    def guards_its_memory(self, owner: object) -> bool:
+        """Whether an owner's memory is certain to be there for as long as the owner lives and has not moved."""
         return False
 
     def segments(self) -> list[Segment]:
@@ -78,6 +96,14 @@ class Library:
 
     def observing(self, seen: Observations, device: int) -> contextlib.AbstractContextManager[Any]:
         """Fill in `seen` while a capture runs, whoever began it, and change nothing about that capture."""
+        return contextlib.nullcontext()
+
+    def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
+        """Report the captures and replays that others make."""
+        return contextlib.nullcontext()
+
+    def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
+        """Report its operators and waits outside captures."""
         return contextlib.nullcontext()
 
     def set_up(self, device: int) -> CaptureSetup | None:

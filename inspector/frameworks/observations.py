@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..model.addresses import AddressRange
 from .values import Array
@@ -32,6 +32,7 @@ class Operation(NamedTuple):
     module_id: int | None
     operands: dict[str, str]
     stack: object
+    phase: str | None = None
 
 
 @dataclass
@@ -44,10 +45,23 @@ class Observations:
     watch_operators: bool = True
     # Is told the stream before the capturing thread launches work outside the capture, and may raise to prevent it.
     before_stray: Callable[[int], object] = int
+    # Whether host arrays that die during the capture may be kept alive.
+    may_hold: bool = True
+    # Whether the code is in an optimiser's step now.
+    is_stepping: bool = False
     allocations: list[BlockAllocation] = field(default_factory=list)
     operations: list[Operation] = field(default_factory=list)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[AddressRange, Array] = field(default_factory=dict)
+    # Those of them that are overwritten before they are read, and what a library is known to have made some for.
+    overwritten: set[AddressRange] = field(default_factory=set)
+    origins: dict[AddressRange, str] = field(default_factory=dict)
+    # What operators made, and what was still alive when the capture ended.
+    survivors: list[Array] = field(default_factory=list)
+    # What operators wrote on the host, each with the stack of the first.
+    host_writes: dict[AddressRange, Any] = field(default_factory=dict)
+    # The ids of the optimisers that took a step.
+    stepped: set[int] = field(default_factory=set)
     # What operators wrote on streams outside the capture.
     escaped: list[Array] = field(default_factory=list)
     # Each optimiser that made state in the capture, with the parameters that it is for.

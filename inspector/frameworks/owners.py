@@ -65,7 +65,9 @@ def _torch(graph: Any) -> Owner:
         raise OptionError("Reading a torch graph needs PyTorch 2.8 or later.")
     if not handle():
         raise OptionError(
-            "This torch graph has no nodes to read: make it with torch.cuda.CUDAGraph(keep_graph=True), and capture."
+            "This torch graph has no nodes to read. Run %cudagraph_watch or cgi.watch() before it is captured, or make "
+            "it with torch.cuda.CUDAGraph(keep_graph=True)."
         )
-    pools = graph.pools() if hasattr(graph, "pools") else [graph.pool()]
-    return Owner("torch", handle, graph.replay, tuple(map(tuple, pools)))
+    from .pytorch.values import pools_of
+
+    return Owner("torch", handle, graph.replay, pools_of(graph))

@@ -39,15 +39,46 @@ class Array(NamedTuple):
         return AddressRange(self.address, self.nbytes)
 
 
+# A function, and what it takes after the value that it is applied to. None of them runs any of the user's code.
+Hop = tuple[Any, ...]
+INSTANCE_DICT: Hop = (object.__getattribute__, "__dict__")
+
+
 class Step(NamedTuple):
     """One hop from a value to a part of it. Code reads the part if it mentions `word`, or always if that is None.
 
     A `loose` step may be taken without its word in sight: a key in a loop, or an attribute that a library reads.
+    A `setting` is read by its library whenever its holder runs. `via` takes the step again quickly, if anything does.
     """
 
     text: str
     word: str | None = None
     loose: bool = False
+    via: tuple[Hop, ...] = ()
+    setting: bool = False
+
+
+def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> Step:
+    is_slot = any(slot == name for slot, _ in storage_of(value))
+    via = ((object.__getattribute__, name),) if is_slot else (INSTANCE_DICT, (dict.get, name))
+    return Step(f".{name}", name, loose, via, setting)
+
+
+def by_position(index: int) -> tuple[Hop, ...]:
+    """To the value of a dictionary whose key must not be kept."""
+    return (dict.values,), (list,), (list.__getitem__, index)
+
+
+class HostContents(NamedTuple):
+    """The elements of a small host array, which count as a plain value."""
+
+    data: bytes
+    dtype: str
+
+    def __repr__(self) -> str:
+        if self.dtype not in np.sctypeDict:
+            return self.data.hex()
+        return " ".join(str(np.frombuffer(self.data, self.dtype).squeeze()).split())
 
 
 class Mutable(NamedTuple):
@@ -56,6 +87,7 @@ class Mutable(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], object]
     same: Callable[[Any, Any], bool] = operator.eq
+    is_on_host: bool = True
 
 
 def extent(address: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> tuple[int, int]:

@@ -24,7 +24,10 @@ from ..variables.scope import Variables
 from ..variables.usage import UnknownUsage
 from .resident import Candidate, ResidentGraph
 
-_UNWATCHED = "The capture was not watched, so escaped-work, not-replayed, frozen-value and no-value-yet cannot run."
+_UNWATCHED = (
+    "The capture was not watched, so what died before now cannot be seen, and escaped-work, not-replayed, "
+    "frozen-value and no-value-yet cannot run. To watch it, run %cudagraph_watch or cgi.watch() before it."
+)
 
 
 class AdoptedGraph(ResidentGraph):

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable
 
 from ..driver import executable, graphs
@@ -13,6 +14,7 @@ from ..driver.executable import Executable, Verdict
 from ..driver.markers import MarkedCopy
 from ..errors import InspectorError
 from ..memory import releases
+from ..memory.guards import Reading
 from ..model.nodes import handle_of
 from .resident import ResidentGraph
 
@@ -54,6 +56,10 @@ class ExecutableGraph:
         self.instantiation_error: str | None = None
         self.instantiation_seconds = 0.0
         self.faulted_nodes: tuple[int, ...] = ()
+        # Readings of the guards: the last at which a launch was safe, and those at which Validity has run.
+        self.safe_reading: Reading | None = None
+        self.validated: deque[Reading] = deque(maxlen=16)
+        self.reported: set[object] = set()
         self._handles = _Handles(graph.context, graph.stream)
         self._original_nodes: list[int] = []
         weakref.finalize(self, self._handles.release).atexit = False

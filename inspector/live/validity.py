@@ -6,8 +6,9 @@ from .. import rules
 from ..driver import streams
 from ..driver.api import label
 from ..errors import ReplayError
+from ..memory.guards import Reading
 from ..model.facts import Facts
-from ..model.findings import Finding, Report
+from ..model.findings import INFO, Finding, Report
 from ..model.snapshot import Snapshot
 from ..rules import Blocks
 from .executable import ExecutableGraph
@@ -32,10 +33,39 @@ class ValidityCheck:
 
     def refuse_unsafe_launch(self, force: bool = False) -> None:
         __tracebackhide__ = True
+        executable, reading = self._executable, self._reading()
+        if executable and reading is not None and reading == executable.safe_reading:
+            return
         if findings := self.obstacles(Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
             reasons = " ".join(each.quoted for each in findings[:_MOST_REASONS])
             more = f" Validity lists {len(findings) - _MOST_REASONS} more." if findings[_MOST_REASONS:] else ""
             raise ReplayError(f"Replay refused. {reasons}{more}", None, next(iter(findings[0].nodes), None), findings)
+        if executable and not force and not executable.graph.dependencies.has_unguarded_memory:
+            executable.safe_reading = reading
+
+    def new_findings(self) -> list[Finding]:
+        """The errors and warnings that have not been returned before. It is quick if nothing has changed."""
+        executable, reading = self._executable, self._reading()
+        if executable is None or reading is None or reading in executable.validated:
+            return []
+        executable.validated.append(reading)
+        found = {(each.rule, each.nodes, each.line): each for each in self.validate() if each.severity != INFO}
+        new = [each for key, each in found.items() if key not in executable.reported]
+        executable.reported.update(found)
+        return new
+
+    def _reading(self) -> Reading | None:
+        """Of the guards, with the graph that they are for. None unless the graph and its context work."""
+        if self._executable is None or self._executable.instantiation_error:
+            return None
+        graph, facts = self._executable.graph, Facts()
+        if graph.context.is_destroyed:
+            return None
+        with graph.context.unobtrusive():
+            if streams.fault(graph.stream):
+                return None
+            graph.add_facts(facts)
+            return None if facts.closed else (graph.snapshot.identity, graph.dependencies.guards.read(graph.variables))
 
     def _facts(self, thorough: bool) -> Facts:
         """In order of danger: each step is safe only if those before it found nothing."""

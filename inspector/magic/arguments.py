@@ -13,7 +13,7 @@ DEFAULT_NAME = "_cudagraph"
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise OptionError(f"%%cudagraph cannot read its first line ({message}); %%cudagraph? lists the options.")
+        raise OptionError(f"{self.prog} cannot read its first line ({message}); {self.prog}? lists the options.")
 
 
 def _count(text: str) -> int:
@@ -35,20 +35,42 @@ parser.add_argument("--no-ops", action="store_true", help="do not watch torch's 
 parser.add_argument("--eager", action="store_true", help="run the cell as ordinary code, with no graph")
 parser.add_argument("--quiet", action="store_true", help="show no panel")
 
+watch_parser = _Parser(prog="%cudagraph_watch", add_help=False, allow_abbrev=False)
+watch_parser.add_argument(
+    "name", nargs="?", default="_cudagraph_watch", metavar="NAME", help="the variable for the watch"
+)
+watch_parser.add_argument("--stop", action="store_true", help="stop the watch that is on")
+watch_parser.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
+watch_parser.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
+
+
+def _words(line: str, reader: _Parser) -> list[str]:
+    try:
+        return shlex.split(line, comments=True)
+    except ValueError as error:
+        reader.error(str(error).lower())
+
+
+def _check_name(name: str | None, what: str) -> None:
+    if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
+        raise OptionError(f"{name!r} cannot be the {what}'s name, because it is not a Python variable name.")
+
+
+def parse_watch(line: str) -> argparse.Namespace:
+    given = watch_parser.parse_args(_words(line, watch_parser))
+    _check_name(given.name, "watch")
+    return given
+
 
 def parse(line: str, namespace: dict[str, Any]) -> tuple[argparse.Namespace, Options]:
-    try:
-        words = shlex.split(line, comments=True)
-    except ValueError as error:
-        parser.error(str(error).lower())
+    words = _words(line, parser)
     # In `--replay step`, the word is the name.
     following = [*words[1:], ""]
     words = [
         f"{w}=1" if w == "--replay" and after.isidentifier() else w for w, after in zip(words, following, strict=False)
     ]
     given = parser.parse_args(words)
-    if given.name is not None and (not given.name.isidentifier() or keyword.iskeyword(given.name)):
-        raise OptionError(f"{given.name!r} cannot be the graph's name, because it is not a Python variable name.")
+    _check_name(given.name, "graph")
     if given.stream is not None and namespace.get(given.stream) is None:
         found = "is None" if given.stream in namespace else "is not defined"
         raise OptionError(f"--stream needs a variable that holds a CUDA stream, and `{given.stream}` {found}.")

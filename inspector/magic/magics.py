@@ -1,4 +1,4 @@
-"""What the two magics do."""
+"""What the magics do."""
 
 import sys
 from pathlib import Path
@@ -12,6 +12,7 @@ from ..api.adopt import adopt_in
 from ..api.capture import capture_program
 from ..api.device_graph import DeviceGraph
 from ..api.graph import LiveGraph
+from ..api.watch import Watch
 from ..capturing import current
 from ..capturing.options import Options
 from ..capturing.program import Program
@@ -20,6 +21,7 @@ from ..formats.files import load
 from ..live.update import UpdateResult
 from ..memory import releases
 from ..model.snapshot import Snapshot
+from ..model.trace import Trace
 from ..variables.scan import holds_device_array
 from ..variables.scope import Variables
 from . import arguments
@@ -38,6 +40,7 @@ class CudaGraphMagics(Magics):
         # Each cell's latest graph, by the front end's id for the cell, or by its text where there are no ids.
         self._graphs: dict[str, LiveGraph] = {}
         self._cell_id: str | None = None
+        self._watch: Watch | None = None
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
@@ -109,7 +112,7 @@ class CudaGraphMagics(Magics):
     @no_var_expand
     @line_magic("cudagraph")
     def show(self, line: str) -> None:
-        """Show a saved snapshot or driver dump (by path), a Snapshot, LiveGraph or Diff, or another library's graph.
+        """Show a saved snapshot or driver dump (by path), a graph, a Diff or a Watch, or another library's graph.
 
         %cudagraph THING
         """
@@ -119,7 +122,25 @@ class CudaGraphMagics(Magics):
         except InspectorError as error:
             raise UsageError(str(error)) from None
 
-    def _thing(self, text: str) -> Snapshot | LiveGraph:
+    @no_var_expand
+    @line_magic("cudagraph_watch")
+    def watch(self, line: str) -> None:
+        """Check the graphs that later cells and their libraries capture, before each replay, and list them here."""
+        try:
+            given = arguments.parse_watch(line)
+        except OptionError as error:
+            raise UsageError(str(error)) from None
+        if given.stop and not (self._watch and self._watch.is_on):
+            raise UsageError("There is no watch to stop: %cudagraph_watch starts one.")
+        if self._watch:
+            self._watch.stop()
+        if not given.stop:
+            self._watch = self.shell.user_ns[given.name] = Watch(ops=not given.no_ops, halt=given.halt, name=given.name)
+            self._screen.show(self._watch, self._cell_id or "watch")
+
+    watch.__doc__ = f"{watch.__doc__}\n\n{arguments.watch_parser.format_help()}"
+
+    def _thing(self, text: str) -> Snapshot | LiveGraph | Watch | Trace:
         if not text:
             raise OptionError("%cudagraph needs a file or a graph to show; to capture a cell, write %%cudagraph.")
         thing: Any = self.shell.user_ns.get(text)
@@ -131,7 +152,7 @@ class CudaGraphMagics(Magics):
             raise OptionError(f"%cudagraph found neither a file nor a variable called {text}.") from None
         if isinstance(thing, str | Path):
             return load(thing)
-        if isinstance(thing, Snapshot | LiveGraph | Diff):
+        if isinstance(thing, Snapshot | LiveGraph | Diff | Watch | Trace):
             return thing.snapshot if isinstance(thing, Diff) else thing
         return adopt_in(Variables(self.shell.user_ns), thing, Options(name=text if text.isidentifier() else None))
 

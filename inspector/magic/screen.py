@@ -3,8 +3,10 @@
 from typing import Any
 
 from ..api.graph import LiveGraph
+from ..api.watch import Watch
 from ..errors import ReplayError
 from ..model.snapshot import Snapshot
+from ..model.trace import Trace
 from ..render.text import listing
 
 
@@ -16,18 +18,31 @@ class Screen:
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
 
-    def show(self, thing: Snapshot | LiveGraph, key: str, outcome: object = None) -> None:
+    def show(self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None) -> None:
         """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's."""
+        if isinstance(thing, Watch | Trace):
+            return self._show_watch(thing, key)
         if self._is_terminal:
             print(listing(thing.snapshot, thing.status) if isinstance(thing, LiveGraph) else listing(thing))
             if outcome is not None and not isinstance(outcome, ReplayError):
                 print(outcome)
-            return
+            return None
         from ..widgets.live_panel import LivePanel
         from ..widgets.panel import Panel
 
         self.forget(key)
-        panel = self._panels[key] = LivePanel(thing, outcome) if isinstance(thing, LiveGraph) else Panel(thing)
+        return self._add(key, LivePanel(thing, outcome) if isinstance(thing, LiveGraph) else Panel(thing))
+
+    def _show_watch(self, watch: Watch | Trace, key: str) -> None:
+        if self._is_terminal:
+            return print(watch.trace if isinstance(watch, Watch) else watch)
+        from ..widgets.watch_panel import WatchPanel
+
+        self.forget(key)
+        return self._add(key, WatchPanel(watch))
+
+    def _add(self, key: str, panel: Any) -> None:
+        self._panels[key] = panel
         self._new.append(panel)
         panel.display()
 
@@ -44,6 +59,6 @@ class Screen:
 
     def after_cell(self) -> None:
         for panel in self._panels.values():
-            if panel not in self._new:
+            if panel not in self._new or hasattr(panel, "overview"):
                 panel.mark_stale()
         self._new = []

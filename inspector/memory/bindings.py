@@ -1,6 +1,10 @@
 """Where the user's names lead now, compared with where they led at the capture."""
 
+import collections
+from collections.abc import Iterable
+
 from ..frameworks.values import Array, is_from_pool
+from ..model.addresses import AddressRange
 from ..model.facts import BufferState
 from ..variables.scan import Path, Scan
 from ..variables.scope import Variables
@@ -18,6 +22,8 @@ class Bindings:
         self._ranges_then = {array.range for scan in (evidence.before, evidence.after) for _, array in scan.arrays}
         # For each name, the id of its value and the cell that gave it that.
         self._bound: dict[str, tuple[int, str | None]] = {}
+        self._kept: dict[int, set[str]] = {}
+        self._kept_through_a_replay: dict[int, set[str]] = {}
 
     def note(self, variables: Variables, cell: str | None) -> None:
         """Called after each notebook cell, so that a finding can say which one rebound a name."""
@@ -58,15 +64,38 @@ class Bindings:
             for path in self._usage.names_to_follow(entry.read_as, is_still_named=bool(holders)):
                 if found.get(path, then) != then and path.name not in changed_by_cell:
                     state.rebound[path.name] = self._bound.get(path.root, (0, None))[1]
+            for path in () if holders else entry.left_as:
+                if found.get(path, then) != then or _is_cleared(path, now):
+                    state.abandoned.append(path.name)
             state.only_held_by_inspector = not holders and any(hold.is_only_reference for hold in entry.holds)
-            state.collected_as = _collected([path for path, array in holders if self._is_new(path, array)])
+            new = [(path, array) for path, array in holders if self._is_new(path, array)]
+            # Two different parts of one buffer are not the same result twice.
+            spans = collections.Counter(array.range for _, array in new)
+            repeated = [path for path, array in new if spans[array.range] > 1 or _overlaps_another(array, spans)]
+            state.collected_as = _collected(repeated, self._kept_through_a_replay.get(index, set()))
+            self._kept[index] = {path.name for path, array in new if array.range == entry.buffer.range}
+
+    def note_replay(self) -> None:
+        """The new names that outputs had at the last comparison are about to get another value."""
+        self._kept_through_a_replay = dict(self._kept)
 
 
-def _collected(paths: list[Path]) -> list[str]:
-    """The paths that stand for one buffer more than once in the same container."""
+def _overlaps_another(array: Array, spans: Iterable[AddressRange]) -> bool:
+    return array.strides is None and any(span != array.range and span.address == array.address for span in spans)
+
+
+def _is_cleared(path: Path, now: Scan) -> bool:
+    """A gradient that is None is not listed."""
+    return now.plain.get(path, 0) is None or (path.name.endswith(".grad") and path.holder in now.kinds)
+
+
+def _collected(paths: list[Path], earlier: set[str]) -> list[str]:
+    """The paths that stand for one buffer more than once in a container, or else since different replays."""
     by_container: dict[tuple[str, object], list[str]] = {}
     for path in paths:
         items = [index for index, step in enumerate(path.steps) if step.text.startswith("[")]
         if items:
             by_container.setdefault((path.root, path.steps[: items[0]]), []).append(path.name)
-    return next((names for names in by_container.values() if len(names) > 1), [])
+    variables = [path.name for path in paths if not path.steps]
+    across_replays = variables if earlier & {*variables} and {*variables} - earlier else []
+    return next((names for names in by_container.values() if len(names) > 1), across_replays)

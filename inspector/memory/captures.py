@@ -7,17 +7,22 @@ from .. import frameworks
 from ..driver import streams
 from ..errors import InspectorError
 
-_announced: list[object] = []
+# For each, whether it is the inspector's own.
+_announced: list[bool] = []
 
 
 @contextlib.contextmanager
-def announced() -> Iterator[None]:
+def announced(is_ours: bool = True) -> Iterator[None]:
     """Around a capture that the inspector runs or observes."""
-    _announced.append(token := object())
+    _announced.append(is_ours)
     try:
         yield
     finally:
-        _announced.remove(token)
+        _announced.remove(is_ours)
+
+
+def is_ours_running() -> bool:
+    return any(_announced)
 
 
 def in_progress() -> bool:
@@ -32,7 +37,7 @@ def in_progress() -> bool:
 
 def refuse_during_users_own(action: str) -> None:
     """Captures of the inspector's in other threads are safe from each other."""
-    if not _announced and in_progress():
+    if not is_ours_running() and in_progress():
         raise InspectorError(
             f"{action} is refused, because your own capture is running and it would break that. Do it afterwards."
         )

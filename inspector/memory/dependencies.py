@@ -1,21 +1,27 @@
 """What a captured graph depends on, kept so that its state now can be compared with its state then."""
 
+import functools
+from collections.abc import Callable
+
 from ..driver.kernels import Function
 from ..frameworks.values import Array
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts
 from ..model.snapshot import Snapshot
-from ..variables.scan import MOST_ITEMS, MOST_VALUES, scan_variables
+from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, scan_variables
 from ..variables.scope import Variables
 from . import changes
 from .address_space import AddressSpace
 from .bindings import Bindings
 from .evidence import Evidence
+from .guards import Expected, Guards
 from .loaded_code import LoadedCode
 from .naming import name_memory
 from .pointers import containing
 from .tracked import TrackedBuffer
+
+_MOST_OUTPUTS_GUARDED = 4
 
 
 class Dependencies:
@@ -49,6 +55,44 @@ class Dependencies:
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short = evidence.after.cut_short
+        followed = {path for entry in self._entries.values() for path in (*entry.read_as, *entry.left_as)}
+        self._kinds = {path: evidence.after.kinds.get(path, object) for path in followed}
+        outputs = (each.region.paths[0] for each in named if each.region.role == OUTPUT and each.region.paths)
+        self._outputs = sorted(outputs, key=lambda path: len(path.steps))[:_MOST_OUTPUTS_GUARDED]
+        # A library never unloads the kernels of its own operators.
+        self._may_lose_code = any(node["kind"] == "kernel" and "operator" not in node for node in snapshot.nodes)
+
+    @property
+    def followed(self) -> dict[Path, object]:
+        """The names whose change would be a fault, each with its value or address at the capture."""
+        entries = self._entries.values()
+        return {
+            **self._values,
+            **{path: each.buffer.address for each in entries for path in each.read_as + each.left_as},
+        }
+
+    def stop_following(self, paths: set[Path]) -> None:
+        self._values = {path: value for path, value in self._values.items() if path not in paths}
+        for entry in self._entries.values():
+            entry.read_as, entry.left_as = (
+                [p for p in each if p not in paths] for each in (entry.read_as, entry.left_as)
+            )
+        vars(self).pop("guards", None)
+
+    @functools.cached_property
+    def guards(self) -> Guards:
+        """Unless it `has_unguarded_memory`, what `gather` finds changes only when their reading does."""
+        arrays = {path: (self._kinds[path], then) for path, then in self.followed.items() if path in self._kinds}
+        entries = self._entries.values()
+        probes: list[Callable[[], object]] = [each.is_lost for each in entries if not each.is_guarded_by_its_owner]
+        probes += [self.code.count_unloaded] if self._may_lose_code else []
+        holds = (hold for entry in entries for hold in entry.holds)
+        return Guards(Expected(self._values, arrays, self._outputs), holds, probes)  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def has_unguarded_memory(self) -> bool:
+        """Memory with no owner, which only the allocator's books or a scan can vouch for."""
+        return any(entry.scratch or entry.in_allocator_block for entry in self._entries.values())
 
     @property
     def changed_names(self) -> set[str | None]:

@@ -1,12 +1,13 @@
 """What is known about memory around one capture: from the variables, the libraries and the driver."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from ..frameworks.observations import Observations
 from ..frameworks.setup import PoolId
 from ..model.addresses import AddressRange
+from ..model.location import Location
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
 from .address_space import AddressSpace
@@ -25,6 +26,10 @@ class Evidence:
     pools: Collection[PoolId] = ()
     # The names that a function's locals gave to addresses when it returned.
     local_names: dict[int, str] = field(default_factory=dict)
+    # Where an array from before the capture was made, if that was seen.
+    made_at: Callable[[AddressRange], Location | None] = lambda span: None
+    # The host's random generators that the run drew from, each with its line.
+    drawn: dict[str, int | None] = field(default_factory=dict)
 
     @functools.cached_property
     def pool(self) -> list[AddressRange]:

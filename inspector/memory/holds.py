@@ -1,10 +1,14 @@
 """Holding the owners of what a graph uses, and telling when nobody else does."""
 
+import functools
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from .. import frameworks
+from ..model.location import Location
+from ..variables.files import users_place
 
 # Graphs share one hold on each owner, so that one graph's reference is never taken for the user's.
 _strong: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()
@@ -15,36 +19,55 @@ class Hold:
 
     def __init__(self, owner: object, retain: bool) -> None:
         self._owner = owner if retain else None
-        self._reference = None if retain else _weak_reference(owner)
-        self._storage_address = _storage_address(owner)
+        self._dropped_at: list[Location | None] = []
+        self.reference = _weak_reference(owner, None if retain else self._dropped_at)
+        self.address = _storage_address(owner)
+        self.guards_its_memory = any(library.guards_its_memory(owner) for library in frameworks.loaded())
 
     @classmethod
     def on(cls, owner: object, retain: bool) -> "Hold":
+        if type(owner) is cls:
+            return owner
         return _strong.setdefault(id(owner), cls(owner, True)) if retain else cls(owner, False)
+
+    @property
+    def owner(self) -> object:
+        return self.reference() if self.reference else self._owner
+
+    @property
+    def dropped_at(self) -> Location | None:
+        return next(iter(self._dropped_at), None)
 
     @property
     def memory_is_gone(self) -> bool:
         """The owner has died, or was resized and so moved."""
-        owner = self._reference() if self._reference else self._owner
-        if owner is None:
-            return self._reference is not None
-        return _storage_address(owner) != self._storage_address
+        if (owner := self.owner) is None:
+            return self.reference is not None
+        return _storage_address(owner) != self.address
 
     @property
     def is_only_reference(self) -> bool:
         if self._owner is None or self._references() > _UNSHARED:
             return False
-        return not any(library.has_views(self._owner) for library in frameworks.loaded())
+        return not any(library.views_of(self._owner) for library in frameworks.loaded())
 
     def _references(self) -> int:
         return sys.getrefcount(self._owner)
 
 
-def _weak_reference(owner: object) -> Any:
+def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:
     try:
-        return weakref.ref(owner)
+        return weakref.ref(owner, None if places is None else functools.partial(_note_place, places, users_place))
     except TypeError:
         return None
+
+
+def _note_place(places: list[Location | None], where: Callable[[], Location | None], _: object) -> None:
+    # This also runs while Python shuts down, and takes modules apart.
+    try:  # noqa: SIM105
+        places.append(where())
+    except Exception:
+        pass
 
 
 def _storage_address(owner: Any) -> int | None:

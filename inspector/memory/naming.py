@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..frameworks.observations import Operation
 from ..frameworks.values import Array
-from ..model.buffers import INPUT, TEMPORARY, UNNAMED, Buffer
+from ..model.buffers import BLAS_WORKSPACE, INPUT, TEMPORARY, UNNAMED, Buffer
 from ..model.kernel_names import PADDED_KERNELS
 from ..model.nodes import READ, WRITE, Use
 from ..model.snapshot import Snapshot
@@ -98,6 +98,7 @@ class _Namer:
         # A temporary of another live graph's pool is as safe as one of this graph's.
         if address in self._regions.graphs_own or self._is_in_other_pool(pointer):
             return self._made.setdefault((address, line), Region(Array(address, 0), TEMPORARY))
+        is_workspace = self._snapshot.nodes[number].get("library") == "cuBLAS" and not pointer.nbytes
         if allocation := self._evidence.space.allocation_at(address):
             block = self._evidence.space.block_at(address, allocation)
             if block is None and pointer.in_struct:
@@ -108,6 +109,9 @@ class _Namer:
             label = "unnamed host memory" if pointer.on_host else "unnamed buffer"
         else:
             return None
+        # Its operands are known from the operator, or come first among its arguments.
+        if is_workspace and (number in self._operations or pointer is self._pointers[number][-1]):
+            label = BLAS_WORKSPACE
         return self._made.setdefault(array.range if allocation else address, Region(array, UNNAMED, label=label))
 
     def _is_in_other_pool(self, pointer: Pointer) -> bool:

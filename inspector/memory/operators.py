@@ -20,6 +20,8 @@ def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[l
             node["operator"], node["operands"] = operation.name, operation.operands
             if module:
                 node["module"] = module
+            if operation.phase:
+                node["phase"] = operation.phase
         if len(launched) == 1:
             node = snapshot.nodes[launched[0]]
             node["name"] = name_after_operator(node["symbol"], operation.name) or node["name"]

@@ -46,6 +46,9 @@ class Regions:
         """The variable, or else the temporary, that node `number` points into."""
         address = pointer.address
         variables = [each for each in self._variables.get(address, ()) if each.start <= number]
+        if (reborn := self._births.get(address)) and reborn[0].start <= number:
+            # An array from before has died, or its memory could not have been handed out.
+            variables = [each for each in variables if each.role not in (INPUT, UNNAMED) or each.is_raw_address]
         if not pointer.nbytes and not self._evidence.space.allocation_at(address) and address not in self.graphs_own:
             # Kernels cannot use pageable memory, and an integer argument is not a buffer.
             variables = [each for each in variables if not (each.array.on_host or each.is_raw_address)]
@@ -89,7 +92,9 @@ class Regions:
                         region.paths.append(path)
         for array in evidence.seen.inputs.values():
             if array.address not in self.graphs_own:
-                label = "tensor that no variable leads to"
+                label = (
+                    evidence.seen.origins.get(array.range) or f"unnamed {array.dtype}{list(array.shape or ())} tensor"
+                )
                 regions.setdefault((False, array.range), Region(array, UNNAMED, label=label))
         first_nodes = {node["line"]: number for number, node in reversed(list(enumerate(self._snapshot.nodes)))}
         for region in regions.values():

@@ -14,7 +14,7 @@ from . import captures
 
 class _Release(NamedTuple):
     context: Context
-    after_stream: int
+    after_stream: int | None
     action: Callable[[], None]
 
 
@@ -22,7 +22,7 @@ _waiting: deque[_Release] = deque()
 _flushing = threading.Lock()
 
 
-def release_later(context: Context, after_stream: int, action: Callable[[], None]) -> None:
+def release_later(context: Context, after_stream: int | None, action: Callable[[], None]) -> None:
     """Queue `action` for when no capture is active and the stream is idle. Safe to call from a finalizer."""
     _waiting.append(_Release(context, after_stream, action))
 
@@ -42,8 +42,9 @@ def _try_release(release: _Release) -> None:
     if release.context.is_destroyed:
         return
     with release.context.unobtrusive():
-        status = streams.status(release.after_stream)
-        if status == NOT_READY or streams.is_capturing(release.after_stream):
+        stream = release.after_stream
+        status = 0 if stream is None else streams.status(stream)
+        if status == NOT_READY or (stream is not None and streams.is_capturing(stream)):
             _waiting.append(release)
             return
         try:

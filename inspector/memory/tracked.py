@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from ..analysis.users import possible_writers
 from ..driver import memory
 from ..driver.memory import Allocation
 from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.facts import BufferState
+from ..model.location import Location
+from ..model.nodes import OPTIMIZER
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
 from .address_space import AddressSpace
@@ -30,6 +33,9 @@ class TrackedBuffer:
     in_allocator_block: bool
     # Once seen freed, always freed: the same page or block may since have gone to something else.
     is_freed: bool
+    # The attributes and items under which the run left an output that no later node of its own consumes.
+    left_as: list[Path]
+    made_at: Location | None
 
     @classmethod
     def of(
@@ -53,31 +59,50 @@ class TrackedBuffer:
             and region.role == UNNAMED
             and _is_in_block(named.address, allocation, evidence),
             is_freed=region.array.on_host and not memory.is_host_mapped(*region.array.range),
+            left_as=[path for path in stable if path.steps] if _is_result(snapshot, index) else [],
+            made_at=evidence.made_at(region.array.range) if region.role != OUTPUT else None,
         )
+
+    @property
+    def is_guarded_by_its_owner(self) -> bool:
+        return self.owned_by_graph or (bool(self.holds) and all(hold.guards_its_memory for hold in self.holds))
 
     @property
     def is_device_output(self) -> bool:
         return self.buffer.role == OUTPUT and self.buffer.space == "device"
+
+    def is_lost(self) -> bool:
+        """As far as the driver can tell."""
+        if self.buffer.space == "host":
+            return not memory.is_host_mapped(self.buffer.address, self.buffer.nbytes or 1)
+        now = memory.allocation_at(self.address)
+        return now is None or self.allocation is None or now.id != self.allocation.id
 
     def state(self, space: AddressSpace) -> BufferState:
         state = BufferState(owned_by_graph=self.owned_by_graph, has_owner=bool(self.holds))
         if self.owned_by_graph:
             return state
         buffer, then = self.buffer, self.allocation
+        state.made_at, state.dropped_at = self.made_at, next(filter(None, (h.dropped_at for h in self.holds)), None)
         state.freed = self.is_freed or (bool(self.holds) and all(hold.memory_is_gone for hold in self.holds))
         if buffer.space == "host":
-            state.freed |= not memory.is_host_mapped(buffer.address, buffer.nbytes or 1)
+            state.freed |= self.is_lost()
             state.has_owner |= buffer.is_named and buffer.nbytes is not None
         elif then is None:
             state.freed = state.freed_during_capture = True
         else:
-            now = memory.allocation_at(self.address)
-            state.freed |= now is None or now.id != then.id
+            state.freed |= self.is_lost()
             state.freed |= self.in_allocator_block and space.block_at(self.address, then) != buffer.range
             if not state.freed and not then.on_host and not memory.is_reachable(self.address):
                 state.unreachable_on = then.device
         self.is_freed = state.freed
         return state
+
+
+def _is_result(snapshot: Snapshot, index: int) -> bool:
+    last = snapshot.users[index][-1]
+    is_consumed = snapshot.nodes[last].get("phase") == OPTIMIZER or last not in possible_writers(snapshot, index)
+    return snapshot.buffers[index].role == OUTPUT and not is_consumed
 
 
 def _is_in_block(address: int, allocation: Allocation | None, evidence: Evidence) -> bool:

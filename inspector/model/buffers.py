@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from .addresses import AddressRange
 
 INPUT, OUTPUT, TEMPORARY, UNNAMED = "input", "output", "temporary", "unnamed"
+# What nameless memory is called where a library is known to own it.
+AUTOCAST_COPY, BLAS_WORKSPACE = "weight copy in autocast's cache", "cuBLAS workspace"
 
 
 @dataclass(frozen=True)

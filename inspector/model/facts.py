@@ -24,18 +24,68 @@ class BufferState:
     rebound: dict[str, str | None] = field(default_factory=dict)
     # Variables made since the capture that were given this memory.
     taken_by: dict[str, AddressRange] = field(default_factory=dict)
+    # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.
+    abandoned: list[str] = field(default_factory=list)
+    made_at: Location | None = None
+    dropped_at: Location | None = None
     collected_as: list[str] = field(default_factory=list)
     unreachable_on: int | None = None
     unwritten_output_of: str | None = None
 
 
 class Change(NamedTuple):
-    """Python state that the captured run changed. `kind`: rebound, swapped, number, length or optimizer."""
+    """Python state that the captured run changed. `kind` is one of those that `not-replayed` words."""
 
     kind: str
     name: str
     line: int | None
     other: str | None = None
+    # The names of the classes of the objects that it is inside.
+    holders: tuple[str, ...] = ()
+
+
+class Something(NamedTuple):
+    """A value that is not plain, and is known only by its type."""
+
+    kind: str
+
+    def __repr__(self) -> str:
+        return f"a {self.kind}"
+
+
+class Work(NamedTuple):
+    """A replay or an operator, as a sentence calls it, and where the user's code was. A stream of None is the host."""
+
+    what: str
+    place: Location | None
+    stream: int | None = None
+
+
+class Overwrite(NamedTuple):
+    """A value that one graph had written was overwritten by another's replay, and then read."""
+
+    value: str
+    writer: str
+    overwriter: Work
+    reader: Work
+
+
+class Race(NamedTuple):
+    """Two pieces of work on the same memory, of which at least one writes, with no wait between them."""
+
+    memory: str
+    earlier: Work
+    later: Work
+
+
+class Divergence(NamedTuple):
+    """Where the code would no longer make its graph. `when` and `how` are parts of a sentence."""
+
+    when: str
+    how: str
+    remedy: str
+    stack: Stack
+    nodes: tuple[int, ...] = ()
 
 
 class FrozenValue(NamedTuple):
@@ -90,5 +140,8 @@ class Facts:
     escaped: dict[str, int | None] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
+    overwrites: list[Overwrite] = field(default_factory=list)
+    races: list[Race] = field(default_factory=list)
+    divergences: list[Divergence] = field(default_factory=list)
     failure: Failure | None = None
     skipped: list[str] = field(default_factory=list)

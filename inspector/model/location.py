@@ -15,6 +15,15 @@ class Location:
     line: int
     function: str
 
+    @property
+    def short(self) -> str:
+        name = short_file_name(self.file)
+        return (
+            f"line {self.line} of {'the' if self.file is None else 'a'} cell"
+            if name == "cell"
+            else f"{name}:{self.line}"
+        )
+
     def __str__(self) -> str:
         return f"{short_file_name(self.file)}:{self.line} in {self.function}"
 

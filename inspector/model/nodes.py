@@ -24,6 +24,7 @@ KINDS = {
     "unknown": "unknown node",
 }
 HOLDER_KINDS = ("child_graph", "conditional")
+FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
 READ, WRITE = "read", "write"
 PLAIN_EDGE = {"type": "default", "from_port": 0, "to_port": 0}
 UNREAD_EDGE = dict.fromkeys(PLAIN_EDGE)
@@ -67,6 +68,7 @@ class _Details(TypedDict, total=False):
     operator: str
     operands: dict[str, str]
     module: str
+    phase: str
     # Kernels and host functions.
     library: str | None
     function: int | None

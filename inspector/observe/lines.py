@@ -15,10 +15,12 @@ from ..model.snapshot import Snapshot
 from ..variables.files import is_users_file
 from ..variables.scan import scan_variables
 from ..variables.scope import Scope, Variables
+from .draws import HostDraws
 from .stacks import RawStack, Stacks, users_part
 
 # Following the user's functions line by line stops here, so that a long pure-Python loop stays quick.
 _MOST_FUNCTION_LINES = 100_000
+_MOST_LINES_FOR_DRAWS = 200
 _RANGE_LOOP = re.compile(r"\s*for \w+ in range\([\w\s,+*/-]*\):\s*(#.*)?")
 
 
@@ -37,7 +39,8 @@ class LineTracker:
     the graph, so inside functions it only looks at the stream's frontier.
     """
 
-    def __init__(self, scope: Scope, stacks: Stacks, stream: int, graph: int) -> None:
+    def __init__(self, scope: Scope, stacks: Stacks, stream: int, graph: int, draws: HostDraws) -> None:
+        self._draws, self._lines_finished = draws, 0
         self._scope, self._stacks, self._stream, self._graph = scope, stacks, stream, graph
         self._own_files = {code.co_filename for code in scope.codes}
         # These launch nothing, and passing over them spares a one-line loop all counting.
@@ -60,7 +63,7 @@ class LineTracker:
         return code.co_filename in self._own_files or is_users_file(code.co_filename)
 
     def entered(self, frame: types.FrameType) -> None:
-        if not self._stacks.is_own(frame.f_code):
+        if frame.f_code not in self._scope.codes:
             self.called[frame.f_code] = frame.f_globals is self._scope.variables.namespace
 
     def moved(self, frame: types.FrameType) -> None:
@@ -81,6 +84,9 @@ class LineTracker:
     def finish_line(self) -> None:
         if self.broken:
             return
+        self._lines_finished += 1
+        if self._lines_finished < _MOST_LINES_FOR_DRAWS:
+            self._draws.check(self._line)
         self.broken = not streams.is_recording(self._stream)
         if self.broken:
             self.broken_line, self.broken_stack = self._line, self._stack or self._stack_of_line(self._line)

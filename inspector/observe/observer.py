@@ -20,12 +20,14 @@ from ..memory import captures
 from ..memory.address_space import AddressSpace
 from ..memory.dependencies import Dependencies
 from ..memory.evidence import Evidence
+from ..memory.holds import Hold
 from ..model.snapshot import Snapshot
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import Scope
 from ..variables.usage import Usage
 from . import tracing
 from .contents import ContentCheck
+from .draws import HostDraws
 from .failure import BrokenCapture
 from .lines import LineTracker
 from .stacks import Stacks
@@ -43,6 +45,15 @@ class Baseline:
     def of(cls, scope: Scope) -> "Baseline":
         usage = Usage.of(scope)
         return cls(usage, scan_variables(scope.variables, usage.names))
+
+    def let_go(self) -> None:
+        """So that an array which the code drops during the capture is freed, as it would be unobserved."""
+        for found in (self.scan.arrays, self.scan.addresses):
+            found[:] = [
+                (path, array if array.owner is None else array._replace(owner=Hold(array.owner, retain=False)))
+                for path, array in found
+            ]
+        self.scan.code_owners.clear()
 
 
 @dataclass
@@ -64,7 +75,8 @@ class ObservedGraph:
         skipped: list[str],
     ) -> "ObservedGraph":
         dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, skipped)
-        snapshot.notes += Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes
+        if walk.is_readable:
+            snapshot.notes += Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes
         allocations = {
             node.get("address"): node.get("nbytes") or 0 for node in snapshot.nodes if node["kind"] == "mem_alloc"
         }
@@ -86,6 +98,7 @@ class CaptureObserver:
         *,
         operators: bool = True,
         before_stray: Callable[[int], object] = int,
+        may_hold: bool = True,
     ) -> None:
         state = streams.capture_state(stream)
         if state is None:
@@ -93,21 +106,26 @@ class CaptureObserver:
         self._stream, self._graph, self._scope = stream, state.graph, scope
         self._context = streams.context_of(stream)
         self._baseline = baseline or Baseline.of(scope)
+        if not may_hold:
+            self._baseline.let_go()
+        self._draws = HostDraws(self._baseline.scan.generators)
         self._stacks = stacks = Stacks(scope)
-        self._lines = LineTracker(scope, stacks, stream, state.graph)
+        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
         self._partial: Walk | None = None
+        self._original_numbers: dict[int, int] = {}
         self.seen = Observations(
             functools.partial(_frontier, state.graph),
             lambda: stacks.of_frame(sys._getframe(1)),
             operators,
             before_stray,
+            may_hold,
         )
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as hooks:
-            hooks.enter_context(captures.announced())
+            hooks.enter_context(captures.announced(is_ours=False))
             for library in frameworks.loaded():
                 hooks.enter_context(library.observing(self.seen, self._context.device))
             hooks.enter_context(_noting_new_threads(self._lines.threads))
@@ -118,11 +136,11 @@ class CaptureObserver:
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._hooks.close()
         self._lines.finish_line()
+        self._draws.check(None)
         if state := streams.capture_state(self._stream):
             self._unjoined = graphs.leaves(self._graph) - set(state.frontier)
         # Ending a failed capture destroys its graph, so this is the last chance to read it.
-        is_doomed = self._unjoined or kind or self._lines.broken
-        if is_doomed and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
+        if (self.is_doomed or kind) and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
             self._partial = Walk(self._graph)
 
     def _running_frames(self) -> list[types.FrameType]:
@@ -135,12 +153,39 @@ class CaptureObserver:
         self, graph: int, name: str, *, pools: Collection[PoolId] = (), output: object = None, retain: bool = False
     ) -> ObservedGraph:
         """`graph` is what ending the capture gave. With `retain`, the owners of what it uses are kept alive."""
-        walk, usage, variables = Walk(graph), self._baseline.usage, self._scope.variables
+        return self.describe(Walk(graph), name, self.evidence(name, pools, output), retain)
+
+    def read_before_the_end(self) -> tuple[int | None, Walk]:
+        """For a graph that its owner may destroy as it ends the capture: a clone, if it can have one, and its walk."""
+        clone = graphs.clone(self._graph)
+        walk = Walk(clone or self._graph)
+        walk.is_readable = clone is not None
+        top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
+        self._original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
+        return clone, walk
+
+    @property
+    def has_unjoined_work(self) -> bool:
+        return bool(self._unjoined)
+
+    @property
+    def is_doomed(self) -> bool:
+        return bool(self._unjoined) or self._lines.broken
+
+    @property
+    def codes_run(self) -> list[types.CodeType]:
+        return [*self._scope.codes, *self._lines.called]
+
+    def evidence(self, name: str, pools: Collection[PoolId], output: object = None) -> Evidence:
+        """It keeps the user's arrays alive."""
+        usage = self._baseline.usage
         usage.add_calls(self._lines.called.items())
-        after = scan_variables(variables, usage.names, {f"{name}.output": output})
-        evidence = Evidence(
-            usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names
-        )
+        after = scan_variables(self._scope.variables, usage.names, {f"{name}.output": output})
+        known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
+        return Evidence(*known, drawn=self._draws.found)
+
+    def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> ObservedGraph:
+        usage, after, variables = evidence.usage, evidence.after, self._scope.variables
         contents, written = self._baseline.contents, {array.range for array in self.seen.escaped}
         with self._context.unobtrusive():
             paths = [
@@ -167,6 +212,8 @@ class CaptureObserver:
         if walk is None:
             return Snapshot(device=device, name=name, source=scope.source, file=scope.file)
         snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file)
+        # The frontiers are of the original's nodes.
+        snapshot.numbers_by_handle.update(self._original_numbers)
         self._lines.annotate(snapshot, self.seen.operations)
         return snapshot
 

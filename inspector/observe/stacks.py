@@ -20,14 +20,17 @@ class Stacks:
         self.locations = functools.cache(self._locations)
 
     def is_own(self, code: types.CodeType) -> bool:
-        return id(code) in self._own
+        if id(code) in self._own:
+            return True
+        # A notebook compiles each statement of a cell apart.
+        return code.co_name == "<module>" and self._scope.lines is not None and code.co_filename == self._scope.file
 
     def of_frame(self, frame: types.FrameType | None) -> RawStack:
         """Empty on a thread that the scope's code is not running on."""
         frames = []
         while frame:
             frames.append((frame.f_code, frame.f_lineno))
-            if id(frame.f_code) in self._own:
+            if self.is_own(frame.f_code):
                 return tuple(reversed(frames))
             frame = frame.f_back
         return ()

@@ -6,12 +6,16 @@ from pathlib import Path
 from ..errors import OptionError
 from ..formats.files import write_atomically
 from ..formats.snapshot_json import write_snapshot
+from ..formats.trace_json import write_trace
 from ..model.snapshot import Snapshot
+from ..model.trace import Trace
+from . import overview
 from .dot import to_dot
 from .html import Progress, to_html
 from .svg import first_picture
 
 FORMS = ("html", "svg", "dot", "json")
+TRACE_FORMS = ("html", "json")
 
 
 def form_of(path: str | os.PathLike[str]) -> str:
@@ -21,11 +25,15 @@ def form_of(path: str | os.PathLike[str]) -> str:
     return form
 
 
-def export(snapshot: Snapshot, form: str, progress: Progress | None = None) -> str:
+def export(snapshot: Snapshot | Trace, form: str, progress: Progress | None = None) -> str:
+    if isinstance(snapshot, Trace):
+        if form not in TRACE_FORMS:
+            raise OptionError(f"A watch has many graphs, and cannot be one .{form} file: use .html or .json(.gz).")
+        return overview.to_html(snapshot, progress) if form == "html" else write_trace(snapshot)
     if form == "html":
         return to_html(snapshot, progress)
     return {"svg": first_picture, "dot": to_dot, "json": write_snapshot}[form](snapshot)
 
 
-def save(snapshot: Snapshot, path: str | os.PathLike[str], progress: Progress | None = None) -> None:
+def save(snapshot: Snapshot | Trace, path: str | os.PathLike[str], progress: Progress | None = None) -> None:
     write_atomically(Path(path).expanduser(), export(snapshot, form_of(path), progress))

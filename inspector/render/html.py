@@ -31,20 +31,23 @@ def viewer_script(backend: str) -> str:
 
 def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
     """`progress` hears how many nodes have been drawn, and of how many."""
-    data = _data(snapshot, progress)
-    packed = base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
+    data = page_data(snapshot, progress)
     notes = "".join(f'<p class="cgi-note">{html.escape(wording.printable(note))}</p>' for note in snapshot.notes)
     return string.Template(static_file("page.html")).substitute(
         title=html.escape(wording.printable(labels.summary(snapshot))),
         notes=notes,
         style=svg.style() + static_file("viewer.css"),
         first_picture=data["pages"][data["root"]]["svg"],
-        data=packed,
-        script=viewer_script(static_file("offline.js")),
+        data=packed(data),
+        script=viewer_script(static_file("offline.js") + static_file("page.js")),
     )
 
 
-def _data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
+def packed(data: object) -> str:
+    return base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
+
+
+def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
     tree, groups = FoldTree(snapshot), tables.kernel_groups(snapshot)
     report = snapshot.validate()
     pages, folds, homes = _pages(tree, report, progress)

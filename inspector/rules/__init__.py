@@ -15,6 +15,7 @@ from ..model.findings import ERROR, Finding, Report
 from ..model.snapshot import Snapshot
 from . import capture_invalidated, escaped_work, touches, unjoined_stream
 from .rule import Blocks
+from .silencing import is_silenced
 
 __all__ = ["Blocks", "all_rules", "explain_failure", "obstacles", "validate", "with_structural_findings"]
 
@@ -32,6 +33,7 @@ def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
     if dead := obstacles(snapshot, known, Blocks.EVERYTHING):
         return Report(dead, ["No other check ran, since the graph can no longer be launched."])
     report = _run(all_rules(), snapshot, known)
+    report[:] = [finding for finding in report if not is_silenced(finding, snapshot)]
     report.skipped += [*known.skipped, *touches.unchecked(snapshot)]
     if facts is None:
         report.skipped.append("Only the structure was checked: the other rules need the live graph and its variables.")
@@ -47,7 +49,7 @@ def with_structural_findings(snapshot: Snapshot, saved: Report) -> Report:
         return saved
     known = {(each.rule, each.nodes) for each in saved}
     new = [each for each in _run(all_rules(), snapshot, Facts()) if (each.rule, each.nodes) not in known]
-    return Report([*saved, *new], saved.skipped)
+    return Report([*saved, *(each for each in new if not is_silenced(each, snapshot))], saved.skipped)
 
 
 def obstacles(snapshot: Snapshot, facts: Facts, level: Blocks) -> list[Finding]:

@@ -54,6 +54,7 @@ _REFUSALS = [
     ),
 ]
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
+_STALE_AUTOGRAD = "has a stale reference to the default stream"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
 _SYNCHRONOUS_COPY = r"[mM]emcpy([HD]to[HD])?\(|[mM]emset(D\d+)?\(|\.(get|read|numpy|copy_to_host|to_host)\(|asnumpy"
 _WAITS = r"[sS]ynchronize|\.sync\(|Query\(|\.query\("
@@ -64,7 +65,7 @@ _ALLOCATES = r"cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?
 def is_refusal(error: str) -> bool:
     """Whether an exception's text shows that capturing is what it objects to."""
     patterns = [pattern for pattern, _, _ in _REFUSALS]
-    patterns += [_OTHER_REFUSAL, "stream is capturing|STREAM_?CAPTURE_|capturing blocking"]
+    patterns += [_OTHER_REFUSAL, _STALE_AUTOGRAD, "stream is capturing|STREAM_?CAPTURE_|capturing blocking"]
     return any(re.search(pattern, error) for pattern in patterns)
 
 
@@ -112,7 +113,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
     for pattern, does, remedy in _REFUSALS:
         if re.search(pattern, errors):
             return does, remedy
-    if failure.code == _IMPLICIT and line_has("backward|autograd"):
+    if _STALE_AUTOGRAD in errors or (failure.code == _IMPLICIT and line_has("backward|autograd")):
         holders = wording.listed([f"`{name}`" for name in failure.autograd_holders]) or "a tensor from an earlier run"
         return f"waits for the default stream, because {holders} still holds an autograd graph from there", (
             "Delete it or rebind it to its .detach(), and clear outputs that show it (%reset -f out)."

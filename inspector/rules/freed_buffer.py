@@ -20,7 +20,7 @@ from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states, one_for_each_variable
+from .rule import Blocks, Rule, buffer_states, history, library_remedy, one_for_each_variable
 
 RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 
@@ -47,11 +47,16 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
             message = (
                 f"{buffer.mention} was gone before the capture ended, yet {describe_nodes(snapshot, nodes)} uses it."
             )
-            remedy = "Allocate it before the cell, or keep it in a variable, and capture again."
+            remedy = (
+                library_remedy(buffer) or "Allocate it before the cell, or keep it in a variable, and capture again."
+            )
             yield buffer.name, RULE.finding(snapshot, message, remedy, nodes, severity=WARNING if is_guess else ERROR)
         else:
             tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
             message = (
                 f"{buffer.mention} has been freed, and is still used by {describe_nodes(snapshot, nodes)}.{tenant}"
             )
-            yield buffer.name, RULE.finding(snapshot, message, _REMEDY, nodes)
+            yield (
+                buffer.name,
+                RULE.finding(snapshot, message + history(state), library_remedy(buffer) or _REMEDY, nodes),
+            )

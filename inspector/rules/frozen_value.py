@@ -1,8 +1,8 @@
 """A Python value that the cell read has changed since the capture.
 
 Numbers, strings and flags are baked into the graph: as kernel arguments, as sizes, or as the branch that was taken.
-This includes an optimiser's learning rate and a module's training flag. Where a node's bytes show the old value, the
-finding names that node.
+This includes an optimiser's learning rate, a module's settings and hooks, `requires_grad`, a host array of up to 256
+bytes, and a name that was None. Where a node's operands or bytes show the old value, the finding names that node.
 
 A value that the cell read only to print it is reported too.
 
@@ -22,12 +22,17 @@ from ..model import wording
 from ..model.facts import Facts, FrozenValue
 from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes, variable_of
+from ..model.nodes import Node
 from ..model.snapshot import Snapshot
 from .rule import Rule
 
 RULE = Rule("frozen-value", WARNING)
 
 _REMEDY = "Press Exec update. To change it between replays, keep it in a GPU array and update that in place."
+_LEARNING_RATE = (
+    'Give the optimiser lr=torch.tensor(rate, device="cuda"), and capture again. A scheduler then changes it in place, '
+    "if it is stepped outside the graph."
+)
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
@@ -36,14 +41,35 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for value in facts.frozen:
         alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
+        if value.name.endswith("_hooks"):
+            yield _hook_finding(snapshot, value, len(others))
+            continue
         then, now = (wording.clipped(repr(each), 40) for each in (value.captured, value.now))
         also = f" (as with {len(others):,} more)" if others else ""
-        nodes, lines = _nodes_holding(snapshot, value.captured), snapshot.lines_mentioning(variable_of(value.name))
+        nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
+        lines = snapshot.lines_mentioning(variable_of(value.name))
         # Another line's 0.1 is most likely a different one.
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` was {then} at capture and is {now} now{also}.{seen}"
-        yield RULE.finding(snapshot, message, _REMEDY, nodes, None if nodes else value.line)
+        remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else _REMEDY
+        yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line)
+
+
+def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:
+    module = value.name.rpartition(".")[0]
+    nodes = [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
+    also = f" and {wording.count(others, 'other module')}" if others else ""
+    message = f"The hooks of `{module}`{also} have changed since the capture, and a replay calls no hook."
+    return RULE.finding(
+        snapshot, message, "Register hooks before the capture, or work outside the graph.", nodes, value.line
+    )
+
+
+def _nodes_given(snapshot: Snapshot, value: FrozenValue) -> list[int]:
+    """Those whose operator had it as an operand of the same name."""
+    word, text = re.findall(r"\w+", value.name)[-1], repr(value.captured)
+    return [number for number, node in enumerate(snapshot.nodes) if (node.get("operands") or {}).get(word) == text]
 
 
 def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
@@ -63,6 +89,12 @@ def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
     return [
         number
         for number, node in enumerate(snapshot.nodes)
-        if any(holds(data) for _, data in node.get("args") or ())
+        # Where the operands are known, they tell a value from the padding in a struct.
+        if (any(holds(data) for _, data in node.get("args") or ()) and _may_be_operand(node, value))
         or (node["kind"], node.get("value")) == ("memset", value)
     ]
+
+
+def _may_be_operand(node: Node, value: object) -> bool:
+    operands = node.get("operands")
+    return not operands or any(repr(value) in text for text in operands.values())

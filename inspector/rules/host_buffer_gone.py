@@ -16,7 +16,7 @@ from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Blocks, Rule, buffer_states
+from .rule import Blocks, Rule, buffer_states, history
 
 RULE = Rule("host-buffer-gone", ERROR, Blocks.UNLESS_FORCED)
 
@@ -32,7 +32,9 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             continue
         where = describe_nodes(snapshot, nodes)
         if state.freed:
-            message = f"{buffer.mention} has been freed on the host, and is used on every replay by {where}."
+            message = (
+                f"{buffer.mention} has been freed on the host, and is used on every replay by {where}.{history(state)}"
+            )
             yield RULE.finding(snapshot, message, _REMEDY, nodes)
         elif facts.holds_library_plan:
             message = f"{where} copies host memory that no variable owns. It is probably the library plan's."

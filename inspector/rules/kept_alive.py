@@ -16,7 +16,7 @@ from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states, one_for_each_variable
+from .rule import Rule, buffer_states, library_remedy, one_for_each_variable
 
 RULE = Rule("kept-alive", WARNING)
 
@@ -32,5 +32,6 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
         if is_orphan and (nodes := sure_users(snapshot, index)):
             was = f"the array that was {buffer.mention}" if buffer.is_named else buffer.mention
             message = f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}."
-            remedy = "A replay works here, and would use freed memory in your own program. Keep a reference to it."
+            remedy = "A replay works here, and would use freed memory in your own program."
+            remedy += f" {library_remedy(buffer) or 'Keep a reference to it.'}"
             yield buffer.name, RULE.finding(snapshot, message, remedy, nodes)

@@ -1,8 +1,8 @@
 """The cell changes Python state, and a replay repeats GPU work only.
 
-Rebinding a name, swapping two buffers, counting and appending all happen once, at capture. The first replay is
-right and the second is wrong. Capturing an optimiser's first step records the zeroing of its state, so every replay is
-a first step.
+Rebinding a name, swapping two buffers, counting, appending, stepping a scheduler, writing a host array and drawing
+random numbers on the CPU all happen once, at capture. The first replay is right and the second is wrong. Capturing the
+first step of an optimiser, a `GradScaler` or a cache records its set-up, so every replay is a first step.
 
     a = a * 2
 
@@ -27,6 +27,22 @@ _WORDING = {
         "rebinds `{name}`, but a replay repeats GPU work only: each one starts from the old `{name}`.",
         "Write the result in place, as in {name}.copy_(...) or {name}[...] = ....",
     ),
+    "grown": (
+        "replaces `{name}` with a larger array, but a replay repeats GPU work only: each one starts from the old size.",
+        "Allocate it at its full size beforehand, and write into it at a position that is kept on the GPU.",
+    ),
+    "host": (
+        "changes `{name}` on the CPU, but a replay repeats GPU work only: it finds whatever is there by then.",
+        "Fill it outside the cell, before each replay, with one buffer for each copy. Or compute it on the GPU.",
+    ),
+    "random": (
+        "draws from {name} on the CPU, but a replay repeats GPU work only: each one uses the same random numbers.",
+        "Draw them on the GPU, or draw them outside the cell and copy them into a GPU array before each replay.",
+    ),
+    "set-up": (
+        "sets `{name}` up for the first time, so the graph has that work too, and each replay starts it afresh.",
+        "Run the cell again with --warmup 1.",
+    ),
     "swapped": (
         "leaves `{name}` and `{other}` swapped, but a replay repeats GPU work only: each starts from the old `{name}`.",
         "Swap an even number of times, or copy the result back at the end.",
@@ -44,6 +60,12 @@ _WORDING = {
         "Run the cell again with --warmup 1. A warm-up is a real run, so it trains for one step.",
     ),
 }
+# By a class that the state is inside.
+_LIBRARY_REMEDIES = {
+    "LRScheduler": 'Step the scheduler outside the cell, and give the optimiser lr=torch.tensor(rate, device="cuda").',
+    "DynamicLayer": "Use transformers' StaticCache, which has its full size from the start.",
+    "StaticSlidingWindowLayer": "This cache layer keeps its position in Python. Use transformers' StaticLayer instead.",
+}
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
@@ -52,5 +74,6 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     inputs = {buffer.name: index for index, buffer in enumerate(snapshot.buffers) if buffer.role == INPUT}
     for change in reversed(firsts.values()):
         message, remedy = (text.format(name=change.name, other=change.other) for text in _WORDING[change.kind])
+        remedy = next((_LIBRARY_REMEDIES[each] for each in change.holders if each in _LIBRARY_REMEDIES), remedy)
         nodes = snapshot.users.get(inputs.get(change.name, -1), ())
         yield RULE.finding(snapshot, f"{describe_line(snapshot, change.line)} {message}", remedy, nodes, change.line)

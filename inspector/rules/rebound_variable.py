@@ -1,7 +1,8 @@
-"""A name that the cell read now leads to another array.
+"""A name for something that the graph uses now leads to another array.
 
 The graph recorded the old array's address, and never looks at the name again. This also happens when a layer's weight
-is replaced, or a workspace is resized so that it moves.
+is replaced, or a workspace is resized so that it moves. Likewise the graph goes on writing its results to the old
+place, after an attribute has been given another array or `zero_grad()` has set a gradient to None.
 
     x = next_batch
     step.replay()
@@ -35,3 +36,11 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
                 message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
                 refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
                 yield name, RULE.finding(snapshot, message, f"Press Exec update. {refill}", nodes)
+        for name in state.abandoned:
+            nodes = sure_users(snapshot, index)[-1:]
+            writer = describe_nodes(snapshot, nodes) if nodes else "the graph"
+            message = f"`{name}` no longer leads to what {writer} writes, so replays put it where nobody looks."
+            remedy = "Leave the name as the capture left it, and change it only in place."
+            if name.endswith(".grad"):
+                remedy = "Do not call zero_grad() between replays, or give it set_to_none=False."
+            yield name, RULE.finding(snapshot, message, remedy, nodes)

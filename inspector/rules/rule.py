@@ -6,14 +6,33 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..model import wording
-from ..model.buffers import Buffer
-from ..model.facts import BufferState, Facts
+from ..model.buffers import AUTOCAST_COPY, BLAS_WORKSPACE, Buffer
+from ..model.facts import BufferState, Facts, Work
 from ..model.findings import Finding
 from ..model.location import Location, Stack
 from ..model.mentions import variable_of
 from ..model.snapshot import Snapshot
 
 _MOST_ALIKE = 2
+_LIBRARY_REMEDIES = {
+    AUTOCAST_COPY: "Autocast frees its cache when its block ends, and never refreshes it. Give it cache_enabled=False.",
+    BLAS_WORKSPACE: "torch frees a stream's workspace with any graph that was captured on it. Drop old graphs first.",
+}
+_IN_A_SCRIPT = {
+    "Press Exec update": "Capture it again",
+    "press Exec update": "capture again",
+    "Press Replay, or capture with --replay": "Replay the graph before reading them",
+    "until Replay": "until a replay",
+    "after Replay": "after the replay",
+    "Replay waits for the whole graph": "wait after the replay instead",
+    "Add --warmup 1": "Run it once beforehand",
+    "add --warmup 1": "run it once beforehand",
+    "Run the cell again with --warmup 1": "Run it once before the capture",
+    "to a cell before this one": "before the capture",
+    "before this cell": "before the capture",
+    "outside the cell": "outside the capture",
+    "before the cell": "before the capture",
+}
 
 
 class Blocks(enum.IntEnum):
@@ -48,7 +67,15 @@ class Rule:
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
         stack = stack or _stack_at(snapshot, line, numbers)
         place = (line, snapshot.file if line else None, stack)
+        # Only a cell has buttons and flags.
+        for for_cells, for_scripts in _IN_A_SCRIPT.items() if snapshot.file else ():
+            message, help = message.replace(for_cells, for_scripts), help.replace(for_cells, for_scripts)
         return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, *place)
+
+    def finding_at(self, place: Location | None, message: str, help: str) -> Finding:
+        """For a fault that is outside the graph's own code."""
+        where = (place.line, place.file, (place,)) if place else ()
+        return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where)
 
 
 def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:
@@ -77,3 +104,19 @@ def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Find
 
 def buffer_states(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[int, Buffer, BufferState]]:
     return ((index, snapshot.buffers[index], state) for index, state in facts.buffers.items())
+
+
+def history(state: BufferState) -> str:
+    """Where a lost buffer was made and dropped, as a sentence after a space, if either is known."""
+    places = (("made", state.made_at), ("dropped", state.dropped_at))
+    known = [f"{verb} at {place.short}" for verb, place in places if place]
+    return f" It was {' and '.join(known)}." if known else ""
+
+
+def library_remedy(buffer: Buffer) -> str | None:
+    """For memory that a library owns, and the user therefore cannot keep."""
+    return next((remedy for start, remedy in _LIBRARY_REMEDIES.items() if buffer.name.startswith(start)), None)
+
+
+def describe_work(work: Work) -> str:
+    return f"{work.what} at {work.place.short}" if work.place else work.what

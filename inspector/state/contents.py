@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import frameworks
 from ..driver import memory
 from ..driver.memory import Allocation
-from ..frameworks import values
 from ..frameworks.values import Array
 from ..memory.holds import Hold
+from ..variables.scan import describe
 from .reach import Reach
 
 
@@ -51,10 +50,8 @@ def write_host(array: Array, data: bytes | bytearray) -> None:
 
 def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
     """Those that can be written."""
-    libraries = frameworks.loaded()
     for name, value in reach.arrays:
-        library = next((each for each in libraries if each.is_array(value)), None)
-        array = library.describe(value) if library else values.describe(value)
+        array = describe(value)
         if array and array.address and array.nbytes and not _is_read_only(value):
             yield ArrayCopy(name, array, value)
 

@@ -15,13 +15,14 @@ import numpy as np
 from .. import frameworks
 from ..driver import memory
 from ..frameworks import generators, values
-from ..frameworks.values import Array, Step
+from ..frameworks.values import Array, HostContents, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from .scope import MISSING, Variables
 from .usage import Usage
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
+_SMALL_BYTES = 256
 _PLAIN = (bool, int, float, complex, str, type(None))
 HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
 MACHINERY = re.compile(
@@ -38,6 +39,10 @@ class Path(NamedTuple):
     @property
     def name(self) -> str:
         return self.root + "".join(step.text for step in self.steps)
+
+    @property
+    def holder(self) -> "Path":
+        return Path(self.root, self.steps[:-1])
 
     def is_read(self, usage: Usage, strictly: bool = False) -> bool:
         return usage.may_read(self.root, self.steps, strictly)
@@ -56,6 +61,9 @@ class Scan:
     code_owners: list[tuple[Path, object, set[int] | None]] = field(default_factory=list)
     # The names of libraries' modules and optimisers, by id.
     names: dict[int, str] = field(default_factory=dict)
+    # The type of each value that is not plain, and the ways to libraries' graph objects, by id.
+    kinds: dict[Path, type] = field(default_factory=dict)
+    graphs: dict[int, list[Path]] = field(default_factory=dict)
     autograd_holders: list[str] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
@@ -114,8 +122,12 @@ class _Scanner:
             return False
         if value is MISSING or kind is types.ModuleType or MACHINERY.match(str(kind.__module__)):
             return False
+        self.found.kinds[path] = kind
         if generators.state_of(value):
             self.found.generators.append(value)
+            return False
+        if any(each.is_graph(value) for each in self._libraries):
+            self.found.graphs.setdefault(id(value), []).append(path)
             return False
         library = next((each for each in self._libraries if each.is_array(value)), None)
         if library and library.holds_autograd_graph(value):
@@ -123,6 +135,8 @@ class _Scanner:
         array = library.describe(value) if library else None if kind in (list, dict) else values.describe(value)
         if array and array.address and array.nbytes:
             self.found.arrays.append((path, array))
+            if contents := small_contents(array):
+                self.found.plain[path] = contents
         return bool(library) or not array
 
     def _open(self, path: Path, value: Any) -> list[tuple[Step, object]]:
@@ -152,12 +166,14 @@ class _Scanner:
             self.found.lengths[path] = base.__len__(value)
             fields = getattr(kind, "_fields", None) if base is tuple else None
             for index, part in enumerate(base.__iter__(value)):
-                yield Step(f".{fields[index]}" if fields else f"[{index}]"), part
+                yield Step(f".{fields[index]}" if fields else f"[{index}]", via=((base.__getitem__, index),)), part
         elif kind is types.FunctionType:
             cells = Variables({}, dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)))
-            yield from ((Step(f".<{name}>"), cells.get(name)) for name in cells)
+            for index, name in enumerate(cells):
+                via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
+                yield Step(f".<{name}>", via=via), cells.get(name)
         elif kind is types.MethodType:
-            yield Step(".__self__"), value.__self__
+            yield Step(".__self__", via=((getattr, "__self__"),)), value.__self__
         elif values.owns_code(value):
             self.found.code_owners.append((path, value, None))
         else:
@@ -172,12 +188,27 @@ class _Scanner:
             self.found.code_owners.append((path, value, handles))
         for name, part in parts.items():
             if not name.startswith("__"):
-                yield Step(f".{name}", name, not is_users), part
+                step = values.attribute_step(value, name, loose=not is_users)
+                yield step._replace(via=((type.__getattribute__, name),)) if is_class else step, part
 
 
 def key_step(key: object, index: int) -> Step:
     if type(key) is str:
-        return Step(f'["{key}"]', key, loose=True)
+        return Step(f'["{key}"]', key, True, ((dict.get, key),))
     # Never the repr of an arbitrary key: it could be a tensor.
     simple = type(key) in _PLAIN or (type(key) is tuple and all(type(each) in _PLAIN for each in key))
-    return Step(f"[{key!r}]" if simple else f"[key {index}]")
+    if simple:
+        return Step(f"[{key!r}]", via=((dict.get, key),))
+    return Step(f"[key {index}]", via=values.by_position(index))
+
+
+def small_contents(array: Array | None) -> HostContents | None:
+    """Memory that no array owns may be gone, and is never read."""
+    if array and array.on_host and array.owner is not None and array.dtype and 0 < array.nbytes <= _SMALL_BYTES:
+        return HostContents(ctypes.string_at(array.address, array.nbytes), array.dtype)
+    return None
+
+
+def describe(value: Any) -> Array | None:
+    library = next((each for each in frameworks.loaded() if each.is_array(value)), None)
+    return library.describe(value) if library else values.describe(value)

@@ -1,18 +1,20 @@
 """The code whose lines a graph's nodes are given, and that code's variables."""
 
 import ast
-import contextlib
 import ctypes
+import functools
 import inspect
 import linecache
 import sys
 import threading
 import types
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 MISSING = object()
+_ENDS_A_CAPTURE = ("capture_end", "end_capture", "cuStreamEndCapture")
 
 
 @dataclass
@@ -50,18 +52,40 @@ class Variables:
 
 
 class FrameVariables(Variables):
-    """The globals of a running function, and its locals for as long as it runs. It keeps no local alive."""
+    """The globals of a running function, and its locals. It keeps no local alive.
 
-    def __init__(self, frame: types.FrameType) -> None:
+    Once the function has returned, those of its locals that live on, such as `self`, are still known. With
+    `any_call`, a later call of the same function counts as the same one.
+    """
+
+    def __init__(self, frame: types.FrameType, any_call: bool = False) -> None:
         super().__init__(frame.f_globals)
-        self._thread, self._frame_id, self._code = threading.get_ident(), id(frame), frame.f_code
+        self._thread, self._code = threading.get_ident(), frame.f_code
+        self._frame_id = None if any_call else id(frame)
+        self._outliving: dict[str, Callable[[], object]] = {}
+
+    def remember_locals(self) -> None:
+        for name, value in self._locals().items():
+            try:
+                self._outliving[name] = weakref.ref(value)
+            except TypeError:
+                self._outliving[name] = type(None)
+
+    def _locals(self) -> dict[str, Any]:
+        if not self._code.co_flags & inspect.CO_OPTIMIZED:
+            return {}
+        is_here = self._frame_id is None or self._thread == threading.get_ident()
+        frame = sys._getframe(1) if is_here else sys._current_frames().get(self._thread)
+        while frame and not (frame.f_code is self._code and self._frame_id in (None, id(frame))):
+            frame = frame.f_back
+        return locals_of(frame, is_here) if frame else {}
 
     def current(self) -> Variables:
-        is_here = self._thread == threading.get_ident()
-        frame = sys._getframe(1) if is_here else sys._current_frames().get(self._thread)
-        while frame and not (id(frame) == self._frame_id and frame.f_code is self._code):
-            frame = frame.f_back
-        found = locals_of(frame, is_here) if frame else {}
+        found = self._locals()
+        outliving = {name: reference() for name, reference in self._outliving.items()}
+        # A method that is running for another object says nothing about this one.
+        if not found or (outliving.get("self") is not None and found.get("self") is not outliving["self"]):
+            found = {name: MISSING if value is None else value for name, value in outliving.items()}
         return Variables(self.namespace, {name: types.CellType(value) for name, value in found.items()})
 
 
@@ -81,22 +105,33 @@ class Scope:
     lines: range | None = None
 
     @classmethod
-    def of_frame(cls, frame: types.FrameType, name: str = "graph") -> "Scope":
-        """For a capture that the frame has just begun: its `with` block, or else the rest of its code."""
+    def of_frame(cls, frame: types.FrameType, name: str = "graph", one_statement: bool = False) -> "Scope":
+        """For a capture that the frame has just begun: its `with` block, or else up to where it ends a capture.
+
+        With `one_statement`, the capture is all inside the call that the frame is making.
+        """
         code, text = frame.f_code, linecache.getlines(frame.f_code.co_filename, frame.f_globals)
-        last = _end_of_block("".join(text), frame.f_lineno) or max(line or 0 for _, _, line in code.co_lines())
-        lines = range(frame.f_lineno, last + 1)
-        source = {number: line.rstrip() for number, line in enumerate(text, 1) if number in lines}
-        variables = FrameVariables(frame)
+        first, last = _extent("".join(text), frame.f_lineno, one_statement)
+        lines = range(first, (last or max(line or 0 for _, _, line in code.co_lines())) + 1)
+        source = {number: line.rstrip() for number, line in enumerate(text[first - 1 : lines.stop - 1], first)}
+        variables = FrameVariables(frame, any_call=True)
         return Scope(name=name, codes=(code,), variables=variables, source=source, file=code.co_filename, lines=lines)
 
 
-def _end_of_block(source: str, line: int) -> int | None:
-    with contextlib.suppress(SyntaxError):
-        for block in ast.walk(ast.parse(source)):
-            if isinstance(block, ast.With) and block.lineno <= line <= (block.items[-1].context_expr.end_lineno or 0):
-                return block.end_lineno
-    return None
+@functools.lru_cache(maxsize=64)
+def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | None]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        nodes = []
+    around = [each for each in nodes if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)]
+    if one_statement:
+        return (around[-1].lineno, around[-1].end_lineno) if around else (line, line)
+    for block in around:
+        if isinstance(block, ast.With) and line <= (block.items[-1].context_expr.end_lineno or 0):
+            return block.lineno, block.end_lineno
+    ends = (each.lineno for each in nodes if isinstance(each, ast.Attribute) and each.attr in _ENDS_A_CAPTURE)
+    return line, min((each for each in ends if each >= line), default=None)
 
 
 def locals_of(frame: types.FrameType, is_this_threads: bool) -> dict[str, Any]:

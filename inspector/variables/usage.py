@@ -28,6 +28,8 @@ class Usage:
     assigns: dict[str, int | None] = field(default_factory=dict)
     # Every attribute and string that the code mentions.
     words: set[str] = field(default_factory=set)
+    # The first line that assigns each attribute.
+    stores: dict[str, int | None] = field(default_factory=dict)
     imports: set[str] = field(default_factory=set)
 
     @property
@@ -44,7 +46,8 @@ class Usage:
     def may_read(self, root: str, steps: Iterable[Step], strictly: bool) -> bool:
         """Whether the code may read that part of a variable; or, `strictly`, whether it spells the way out."""
         return root in self.reads and all(
-            step.word is None or step.word in self.words or (step.loose and not strictly) for step in steps
+            step.word is None or step.word in self.words or step.setting or (step.loose and not strictly)
+            for step in steps
         )
 
     def names_to_follow(self, names: list[T], is_still_named: bool) -> list[T]:
@@ -64,17 +67,22 @@ class Usage:
 
     def _add(self, code: types.CodeType, own: bool, lines: range | None = None) -> None:
         """With `lines`, the code is a frame that is already running, and its local variables count too."""
-        self._add_words(code)
+        if not lines:
+            self._add_words(code)
         for instruction in dis.get_instructions(code):
             operation, name = instruction.opname, instruction.argval
             line = instruction.positions.lineno if own and instruction.positions else None
             if lines and line not in lines:
                 continue
+            if lines and isinstance(name, str):
+                self.words.add(name)
             if lines and "_FAST" in operation:
                 # From 3.13 one instruction may be two, as in STORE_FAST_LOAD_FAST.
                 verbs = re.findall("LOAD|STORE", operation)
                 for verb, local in zip(verbs, name if isinstance(name, tuple) else [name], strict=False):
                     self._note(verb == "STORE", local, line)
+            elif operation == "STORE_ATTR":
+                self.stores.setdefault(name, line)
             elif operation == "IMPORT_NAME":
                 self.imports.add(name.partition(".")[0])
             elif operation.endswith("_DEREF") and name not in code.co_freevars and not lines:

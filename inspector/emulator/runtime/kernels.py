@@ -2,17 +2,19 @@
 
 import functools
 import threading
+import time
 from typing import Any
 
 from .. import abi, contexts, cubins, hardware
 from ..calls.launch import launch
-from ..computations import Missing
+from ..computations import Computation, Launch, Missing
 from ..entry_points import Out, OutInt, entry
 from ..modules import Function, Module
 from ..streams import Stream
 from .calls import runtime_call
 
 # For the address of each kernel's stub on the host: its fat binary, and its name.
+_CYCLES_PER_SECOND = 2e9
 _registered: dict[int, tuple[int, bytes]] = {}
 _thread: Any = threading.local()
 
@@ -28,8 +30,18 @@ def built_in_module() -> Module:
 def _function(stub: int) -> Function:
     fatbin, name = _registered[stub]
     function = Function(built_in_module(), name.decode(), cubins.layouts_in_fatbin(fatbin)[name.decode()])
-    function.computation = Missing(function.name)
+    function.computation = _Spin(function.name) if "spin_kernel" in function.name else Missing(function.name)
     return function
+
+
+class _Spin(Computation):
+    """`torch.cuda._sleep`, with which tests hold a stream up. Other streams go on computing meanwhile."""
+
+    def perform(self, launch: Launch) -> None:
+        self.run(launch)
+
+    def run(self, launch: Launch) -> None:
+        time.sleep(int.from_bytes(launch.arguments[0], "little") / _CYCLES_PER_SECOND)
 
 
 @entry("__cudaRegisterFunction")

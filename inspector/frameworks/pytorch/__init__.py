@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...model.addresses import AddressRange
+from ..events import GraphEvents, WorkEvents
 from ..library import Library, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup
@@ -20,13 +21,22 @@ OLDEST = (2, 8)
 class PyTorch(Library):
     """The adapter for PyTorch."""
 
-    threaded_package = "torch"
+    threaded_package, capture_probe = "torch", "is_current_stream_capturing"
 
     def is_array(self, value: object) -> bool:
         return values.is_tensor(value)
 
     def describe(self, array: Any) -> Array | None:
         return values.describe(array)
+
+    def address_reader(self, kind: type) -> Callable[[Any], int] | None:
+        return torch._C.TensorBase.data_ptr if issubclass(kind, torch.Tensor) else None
+
+    def unobserved(self) -> contextlib.AbstractContextManager[Any]:
+        return torch._C.DisableTorchFunction()
+
+    def is_graph(self, value: object) -> bool:
+        return issubclass(type(value), torch.cuda.CUDAGraph)
 
     def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
         return values.parts(value)
@@ -38,7 +48,9 @@ class PyTorch(Library):
         return state.hidden_parts(value)
 
     def generator_state(self, value: Any) -> Mutable | None:
-        return Mutable(value.get_state, value.set_state, torch.equal) if type(value) is torch.Generator else None
+        if type(value) is not torch.Generator:
+            return None
+        return Mutable(value.get_state, value.set_state, torch.equal, is_on_host=value.device.type == "cpu")
 
     def holds_autograd_graph(self, array: Any) -> bool:
         return values.holds_autograd_graph(array)
@@ -46,9 +58,13 @@ class PyTorch(Library):
     def address_of_owner(self, owner: Any) -> int | None:
         return owner.data_ptr() if type(owner) is torch.UntypedStorage else None
 
-    def has_views(self, owner: Any) -> bool:
+    def views_of(self, owner: Any) -> int:
         # One use is the Python object itself.
-        return type(owner) is torch.UntypedStorage and torch._C._storage_Use_Count(owner._cdata) > 1
+        return torch._C._storage_Use_Count(owner._cdata) - 1 if type(owner) is torch.UntypedStorage else 0
+
+    def guards_its_memory(self, owner: Any) -> bool:
+        # One that cannot be resized was made over someone else's memory.
+        return type(owner) is torch.UntypedStorage and owner.resizable()
 
     def segments(self) -> list[Segment]:
         # The cudaMallocAsync backend has no segments to show.
@@ -81,6 +97,17 @@ class PyTorch(Library):
             observing_operators(seen, device) if has_operators else contextlib.nullcontext(),
         ):
             yield
+
+    def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
+        from .watching import watching_graphs
+
+        require_version("PyTorch", torch.__version__, OLDEST)
+        return watching_graphs(events)
+
+    def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
+        from .watching import watching_work
+
+        return watching_work(events) if torch.backends.cuda.is_built() else contextlib.nullcontext()
 
     def set_up(self, device: int) -> CaptureSetup | None:
         # An old torch that has not touched the GPU is no reason to refuse another library's cell.

@@ -27,13 +27,22 @@ _LEFT_OUT = re.compile(
 )
 
 
+# As zeros_like does, which never reads its tensor.
+_TAKES_ONLY_SHAPES = re.compile(r"_like$|\.new_")
+_LAUNCHES_NOTHING = re.compile("empty|resize|record_stream|is_|_choice|_unsafe_view")
+_OVERWRITES = re.compile(r"\.(_foreach_)?(copy|fill|zero|uniform|normal|random|bernoulli)_$")
+
+
 class Operator:
     """An operator's overload. A factory has no tensor to tell its device by, so it has a BackendSelect kernel."""
 
     def __init__(self, full_name: str, is_factory: bool) -> None:
         name, _, overload = full_name.partition(".")
         self.name, self.is_factory = name.replace("::", "."), is_factory
-        self.pins_memory = name == "aten::_pin_memory"
+        self.takes_only_shapes = bool(_TAKES_ONLY_SHAPES.search(self.name)) and "out" not in overload
+        self.launches_nothing = bool(_LAUNCHES_NOTHING.search(self.name))
+        # What it writes, it does not read first.
+        self.overwrites = bool(_OVERWRITES.search(self.name)) or not self.name.endswith("_")
         self.handle = torch._C._dispatch_find_schema_or_throw(name, overload)
         self.is_view = any(each.alias_info and not each.alias_info.is_write for each in self.handle.schema().arguments)
 
@@ -42,8 +51,8 @@ class Operator:
         return Schema(self.handle.schema())
 
 
-# Is given the operator, its arguments by name and the call to make, and returns that call's result.
-Listener = Callable[[Operator, dict[str, Any], Callable[[], Any]], Any]
+# Is given the operator, its arguments by name, the call to make and whether it uses the GPU. Returns its result.
+Listener = Callable[[Operator, dict[str, Any], Callable[[], Any], bool], Any]
 
 
 class _ThreadState(threading.local):
@@ -59,7 +68,7 @@ _operator = functools.cache(Operator)
 
 @contextlib.contextmanager
 def listening(listener: Listener) -> Iterator[None]:
-    """It hears of outermost operators that make a tensor or use the GPU."""
+    """It hears of outermost operators."""
     try:
         with _changing:
             _listeners.append(listener)
@@ -109,11 +118,12 @@ def _hook(name: str, is_factory: bool) -> Callable[..., Any] | None:
 def _dispatch(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     call = functools.partial(operator.schema.call, kernel, keys if operator.is_factory else keys & _BELOW, args, kwargs)
-    if _thread.is_inside_operator or not (operator.is_factory or operator.pins_memory or _uses_gpu(keys.raw_repr())):
+    if _thread.is_inside_operator:
         return call()
     given = operator.schema.by_name(args, kwargs)
+    on_gpu = _uses_gpu(keys.raw_repr()) or getattr(given.get("device"), "type", None) == "cuda"
     for listener in list(_listeners):
-        call = functools.partial(listener, operator, given, call)
+        call = functools.partial(listener, operator, given, call, on_gpu)
     try:
         _thread.is_inside_operator = True
         return call()

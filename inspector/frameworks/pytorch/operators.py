@@ -1,7 +1,7 @@
 """Note torch's operators during a capture: which nodes each launched, and what it read and wrote."""
 
+import bisect
 import contextlib
-import re
 import sys
 import threading
 import weakref
@@ -12,7 +12,8 @@ import torch
 
 from ...model import wording
 from ...model.addresses import AddressRange
-from ...model.nodes import READ, WRITE
+from ...model.buffers import AUTOCAST_COPY
+from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
 from ..observations import BlockAllocation, Frontier, Observations, Operation
 from ..values import Array
@@ -22,9 +23,6 @@ from .values import components, describe, is_tensor
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _SHOWN = (bool, int, float, complex, str, torch.dtype)
-# As zeros_like does, which never reads its tensor.
-_TAKES_ONLY_SHAPES = re.compile(r"_like$|\.new_")
-_LAUNCHES_NOTHING = re.compile("empty|resize|record_stream|is_|_choice|_unsafe_view")
 # From then on, pinned memory that is allocated in a capture stays that graph's.
 _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
@@ -47,13 +45,21 @@ class OperatorWatch:
         self._born: set[int] = set()
         # Weakly, since compiled code's temporaries are among them, and holding those would change the graph's memory.
         self._owners: dict[AddressRange, weakref.ref[Any]] = {}
+        self._made: dict[int, tuple[Array, weakref.ref[Any]]] = {}
+        # The number that autograd had reached at each forward operator, and the module that it was in.
+        self._forward: list[tuple[int, int | None]] = []
+        is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
+        self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
 
     def finish(self) -> None:
         for span, owner in self._owners.items():
             self._seen.inputs[span] = self._seen.inputs[span]._replace(owner=owner())
+        self._seen.survivors += [array._replace(owner=owner()) for array, owner in self._made.values() if owner()]
 
-    def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
+    def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
+        if not on_gpu:
+            return self._on_host(operator, given, call)
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
         stream = torch._C._cuda_getCurrentRawStream(self._device)
         before = self._seen.frontier(stream)
@@ -65,32 +71,62 @@ class OperatorWatch:
                 self._note(operator, given, result, before, after)
         return result
 
+    def _on_host(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        result = call()
+        if threading.get_ident() == self._thread:
+            with torch._C.DisableTorchFunction():
+                if _KEEPS_PINNED_MEMORY and (operator.name == "aten._pin_memory" or given.get("pin_memory")):
+                    self._born.update(storage.data_ptr() for storage, _ in _arrays(result))
+                for key in operator.schema.written(given):
+                    for _, array in _arrays(given.get(key)):
+                        self._seen.host_writes.setdefault(array.range, self._seen.stack())
+        return result
+
     def _note(self, operator: Operator, given: dict[str, Any], result: Any, before: Frontier, after: Frontier) -> None:
         arrays: list[tuple[Array, str]] = []
         written, storages = operator.schema.written(given), set()
-        for key, value in () if _TAKES_ONLY_SHAPES.search(operator.name) and not written else given.items():
+        for key, value in () if operator.takes_only_shapes else given.items():
             for storage, array in _arrays(value):
                 storages.add(storage.data_ptr())
                 arrays.append((array, WRITE if key in written else READ))
                 if storage.data_ptr() not in self._born and before != after:
-                    self._note_input(storage, array)
+                    self._note_input(storage, array, is_read=not (key in written and operator.overwrites))
         for storage, array in _arrays(result):
             if storage.data_ptr() not in storages and not array.on_host:
                 self._born.add(storage.data_ptr())
                 arrays.append((array, WRITE))
                 self._seen.allocations.append(BlockAllocation(array, before, is_empty=before == after))
-            elif _KEEPS_PINNED_MEMORY and (operator.pins_memory or given.get("pin_memory")):
+                self._made[storage.data_ptr()] = (array, weakref.ref(storage))
+            elif _KEEPS_PINNED_MEMORY and given.get("pin_memory"):
                 self._born.add(storage.data_ptr())
         if before != after:
             operands = {key: text for key, value in given.items() if (text := _operand_text(value))}
-            place = (_calling_module(), operands, self._seen.stack())
+            module, phase = self._whereabouts()
+            place = (module, operands, self._seen.stack(), phase)
             self._seen.operations.append(Operation(operator.name, before, after, arrays, *place))
 
-    def _note_input(self, storage: Any, array: Array) -> None:
-        if array.range not in self._seen.inputs:
-            self._seen.inputs[array.range] = array._replace(owner=storage) if array.on_host else array
-            if not array.on_host:
-                self._owners[array.range] = weakref.ref(storage)
+    def _whereabouts(self) -> tuple[int | None, str | None]:
+        """The module and the phase. A backward operator has the module of its forward."""
+        module = _calling_module()
+        if node := torch._C._current_autograd_node():
+            index = bisect.bisect_right(self._forward, node._sequence_nr(), key=lambda each: each[0])
+            is_known = index < len(self._forward) and node.name() != "torch::autograd::AccumulateGrad"
+            return module or (self._forward[index][1] if is_known else None), BACKWARD
+        self._forward.append((torch.autograd._get_sequence_nr(), module))
+        return module, OPTIMIZER if self._seen.is_stepping else FORWARD if module else None
+
+    def _note_input(self, storage: Any, array: Array, is_read: bool) -> None:
+        if array.range in self._seen.inputs:
+            return
+        is_held = array.on_host and self._seen.may_hold
+        self._seen.inputs[array.range] = array._replace(owner=storage) if is_held else array
+        if not is_held:
+            self._owners[array.range] = weakref.ref(storage)
+        if not is_read:
+            self._seen.overwritten.add(array.range)
+        if array.dtype == self._cast_type:
+            self._seen.origins[array.range] = AUTOCAST_COPY
 
     def _outside_the_capture(
         self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int
@@ -98,13 +134,10 @@ class OperatorWatch:
         """Another thread's work is its own business. The backward pass has threads too, and those are the cell's."""
         __tracebackhide__ = True
         is_cells = threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
-        if not is_cells or _LAUNCHES_NOTHING.search(operator.name):
+        if not is_cells or operator.launches_nothing:
             return call()
         inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
-        uses_gpu = getattr(given.get("device"), "type", None) == "cuda" or not all(
-            each.on_host for each in inputs.values()
-        )
-        if uses_gpu and threading.get_ident() == self._thread:
+        if threading.get_ident() == self._thread:
             self._seen.before_stray(stream)
         result = call()
         # An operator may hand back what it was given, which is no new work.

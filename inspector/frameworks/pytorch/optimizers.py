@@ -1,10 +1,10 @@
-"""Noticing the state that an optimiser makes when its first step is captured."""
+"""Noticing optimisers' steps, and the state that a first one makes."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ..observations import Observations
 
@@ -14,11 +14,16 @@ def observing(seen: Observations) -> Iterator[None]:
     stateless: dict[int, tuple[Any, list[Any]]] = {}
 
     def note_missing_state(optimizer: Any, args: Any, kwargs: Any) -> None:
+        seen.is_stepping = True
+        seen.stepped.add(id(optimizer))
         parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
         stateless.setdefault(id(optimizer), (optimizer, [each for each in parameters if not optimizer.state.get(each)]))
 
+    def note_end(optimizer: Any, args: Any, kwargs: Any) -> None:
+        seen.is_stepping = False
+
     try:
-        with register_optimizer_step_pre_hook(note_missing_state):
+        with register_optimizer_step_pre_hook(note_missing_state), register_optimizer_step_post_hook(note_end):
             yield
     finally:
         for optimizer, parameters in stateless.values():

@@ -1,15 +1,18 @@
 """Tensors, modules and optimisers among a user's values."""
 
 import contextlib
+import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.utils import _pytree
 
-from ..values import Array, Step, attributes, extent
+from ..values import INSTANCE_DICT, Array, Step, attribute_step, attributes, by_position, extent
 
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _COMPONENTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -70,29 +73,57 @@ def components(tensor: Any) -> list[tuple[str, Any]]:
 def parts(value: Any) -> Iterator[tuple[Step, object]] | None:
     """What is inside a tensor, module or optimiser, under the names that a user would type; None for other values."""
     if is_tensor(value):
-        # A wrapper keeps its tensors in attributes, and so do libraries that hang a copy or a gradient on a parameter.
-        kept = [(Step(f".{name}", name, True), part) for name, part in attributes(value).items()]
-        return iter([*((Step(text), part) for text, part in components(value)), *kept])
+        return _tensor_parts(value)
     if is_module(value):
-        return _module_parts(attributes(value))
+        return _module_parts(value, attributes(value))
     return _optimizer_parts(attributes(value)) if issubclass(type(value), torch.optim.Optimizer) else None
 
 
-def _module_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
+def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
+    for text, part in components(tensor):
+        yield Step(text, via=((getattr, "grad"),) if text == ".grad" else ()), part
+    if type(tensor) is torch.nn.Parameter:
+        yield Step(".requires_grad", via=((getattr, "requires_grad"),)), tensor.requires_grad
+    # A wrapper keeps its tensors in attributes, and so do libraries that hang a copy or a gradient on a parameter.
+    yield from ((attribute_step(tensor, name, loose=True), part) for name, part in attributes(tensor).items())
+
+
+def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     for group in ("_parameters", "_buffers", "_modules"):
         for name, part in state.get(group, {}).items():
-            yield Step(f"[{name}]" if name.isdigit() else f".{name}"), part
-    yield Step(".training"), state.get("training")
-    yield from ((Step(f".{name}", name, True), part) for name, part in state.items() if name not in _MODULE_INTERNALS)
+            via = (INSTANCE_DICT, (dict.get, group), (dict.get, name))
+            yield Step(f"[{name}]" if name.isdigit() else f".{name}", via=via), part
+    yield attribute_step(module, "training", loose=True, setting=True), state.get("training")
+    # make_graphed_callables replaces the outermost module's forward, around which hooks still run.
+    for name in () if "forward" in state else _HOOKS:
+        step = attribute_step(module, name, loose=True, setting=True)
+        yield step._replace(via=(*step.via, (len,))), len(state.get(name, ()))
+    kind: Any = type(module)
+    for name in (each for each in state if each not in _MODULE_INTERNALS):
+        yield attribute_step(module, name, loose=True, setting=name in _settings_of(kind)), state[name]
+
+
+@functools.lru_cache(maxsize=1024)
+def _settings_of(kind: type) -> set[str]:
+    """The names that the forward methods of a module's classes mention."""
+    methods = (each for base in kind.__mro__ for name, each in vars(base).items() if name.endswith("forward"))
+    return {name for each in methods if inspect.isfunction(each) for name in inspect.unwrap(each).__code__.co_names}
 
 
 def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
-    groups = state.get("param_groups", [])
+    groups, positions = state.get("param_groups", []), {id(each): at for at, each in enumerate(state.get("state", ()))}
     for index, group in enumerate(groups):
-        yield from ((Step(f'.param_groups[{index}]["{key}"]'), group[key]) for key in group if key != "params")
+        to_group = (INSTANCE_DICT, (dict.get, "param_groups"), (list.__getitem__, index))
+        for key in (each for each in group if each != "params"):
+            yield Step(f'.param_groups[{index}]["{key}"]', key, True, (*to_group, (dict.get, key)), True), group[key]
     for index, parameter in enumerate(parameter for group in groups for parameter in group["params"]):
         for key, part in state["state"].get(parameter, {}).items():
-            yield Step(f'.state[param {index}]["{key}"]'), part
+            via = (INSTANCE_DICT, (dict.get, "state"), *by_position(positions[id(parameter)]), (dict.get, key))
+            yield Step(f'.state[param {index}]["{key}"]', "state", True, via, True), part
+
+
+def pools_of(graph: Any) -> tuple[Any, ...]:
+    return tuple(map(tuple, graph.pools() if hasattr(graph, "pools") else [graph.pool()]))
 
 
 def holds_autograd_graph(value: Any) -> bool:

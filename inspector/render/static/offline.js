@@ -101,9 +101,12 @@ class OfflineExplorer {
   }
 }
 
-const explorer = new OfflineExplorer(await unpack(document.getElementById("data").textContent));
-const viewer = createViewer(document.getElementById("viewer"), (request) => {
-  explorer.handle(request);
+function showOffline(root, data) {
+  const explorer = new OfflineExplorer(data);
+  const viewer = createViewer(root, (request) => {
+    explorer.handle(request);
+    viewer.paint(explorer.state());
+  });
   viewer.paint(explorer.state());
-});
-viewer.paint(explorer.state());
+  return viewer;
+}

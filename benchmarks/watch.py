@@ -1,0 +1,69 @@
+"""What a watch costs: its check before a replay beside torch's own, and its memory over many replays."""
+
+import gc
+import sys
+
+from common import medians, report
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.examples import toy
+from cudagraph_inspector.watching.watcher import WATCHER
+
+print(toy.start())
+
+import torch  # noqa: E402
+import transformers  # noqa: E402
+
+
+def repeated(job, times=200):
+    return lambda: [job() for _ in range(times)]
+
+
+def check_beside_torchs() -> None:
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 32, "num_attention_heads": 4}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
+    ids, theirs, ours = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        with torch.cuda.graph(theirs, check_input_liveness=True):
+            model(ids, use_cache=False)
+        with cgi.watch() as watch:
+            with torch.cuda.graph(ours):
+                logits = model(ids, use_cache=False).logits
+            jobs = (lambda: theirs._tracker.check_alive(theirs.pools())), (lambda: WATCHER.replaying(ours, 0))
+            liveness, watching = medians(*map(repeated, jobs))
+        live = cgi.capture(lambda: model(ids, use_cache=False).logits, replay=1)
+    assert not watch.findings and not watch.trace.notes and logits.shape == (1, 8, 64)
+    report("a watch's check before a replay / torch's check_input_liveness", watching / liveness, at_most=10)
+    liveness, checking = medians(repeated(jobs[0]), repeated(live._validity.refuse_unsafe_launch))
+    report("a live graph's check before a replay / the same", checking / liveness, at_most=10)
+
+
+def memory_over_replays(graph_count: int = 500, replays: int = 1_000_000) -> None:
+    """The watch hears of each replay, and the launch is left out."""
+    x, pool, outputs = torch.ones(graph_count).cuda(), torch.cuda.graph_pool_handle(), []
+    graphs = [torch.cuda.CUDAGraph() for _ in range(graph_count)]
+
+    def capture(graph, rows):
+        with torch.cuda.graph(graph, pool=pool):
+            return rows * 2 + 1
+
+    def blocks_after(count: int) -> int:
+        for index in range(count):
+            WATCHER.replaying(graphs[index % graph_count], 0)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    start = blocks_after(0)
+    with cgi.watch() as watch:
+        outputs += [capture(graph, x[: size + 1]) for size, graph in enumerate(graphs)]
+        early, late = blocks_after(replays // 100), blocks_after(replays - replays // 100)
+    assert not watch.findings and sum(each.replays for each in watch.graphs) == replays
+    report(
+        f"Python's memory blocks for {graph_count} graphs, after {replays:,} replays / a hundredth",
+        (late - start) / (early - start),
+        at_most=1.1,
+    )
+
+
+check_beside_torchs()
+memory_over_replays()

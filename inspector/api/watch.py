@@ -1,0 +1,104 @@
+"""`cgi.watch`: observe the graphs that unchanged code captures and replays."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from typing import Self
+
+from ..model import wording
+from ..model.findings import INFO, Finding, Report
+from ..model.snapshot import EMULATED
+from ..model.trace import Trace
+from ..watching.log import Log, identity
+from ..watching.watcher import WATCHER
+from .graph import LiveGraph
+from .watched_graph import WatchedGraph
+
+
+def print_finding(finding: Finding) -> None:
+    place = f"{finding.file}:{finding.line}: " if finding.file and os.path.exists(finding.file) else ""
+    lines = (f"{place}{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}")
+    print(*map(wording.printable, lines), sep="\n", file=sys.stderr, flush=True)
+
+
+class Watch:
+    """The graphs that were captured or replayed while it was on. It starts at once, and is a context manager."""
+
+    def __init__(
+        self,
+        *,
+        ops: bool = True,
+        halt: bool = False,
+        name: str = "watch",
+        ignore: Collection[str] = (),
+        announce: Callable[[Finding], None] = print_finding,
+    ) -> None:
+        self.name, self.is_on = name, True
+        self._log = Log(ops, halt, ignore, announce)
+        WATCHER.subscribe(self._log)
+
+    @property
+    def graphs(self) -> list[LiveGraph]:
+        """In the order of their capture."""
+        return [WatchedGraph.of(each) for each in list(self._log.graphs)]
+
+    @property
+    def findings(self) -> Report:
+        """What was found at a capture or a replay, each fault once."""
+        return self._log.report()
+
+    def counts(self) -> list[tuple[Finding, int]]:
+        """The faults that were seen more than once."""
+        return [(each.finding, each.count) for each in list(self._log.faults.values()) if each.count > 1]
+
+    @property
+    def trace(self) -> Trace:
+        """All that it has seen, as plain data."""
+        with WATCHER.lock:
+            WATCHER.bury_the_dead()
+            return self._log.trace(self.name)
+
+    def validate(self) -> Report:
+        """`findings`, and what would be wrong with a replay of each living graph now."""
+        with WATCHER.lock:
+            report = self.findings
+            reports = [graph.validate() for graph in list(self._log.graphs) if not graph.is_closed]
+        now = {
+            identity(f): f for each in reports for f in each if f.severity != INFO and f.rule not in self._log.ignored
+        }
+        new = [finding for key, finding in now.items() if key not in self._log.faults]
+        skipped = [*report.skipped, *self._log.notes, *(note for each in reports for note in each.skipped)]
+        return Report([*report, *new], dict.fromkeys(skipped))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write .json (or .json.gz) or .html, by suffix."""
+        self.trace.save(path)
+
+    def clear(self) -> None:
+        """Forget what it has seen so far."""
+        self._log.clear()
+
+    def stop(self) -> None:
+        """What it has seen stays."""
+        self.is_on = False
+        WATCHER.unsubscribe(self._log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        graphs = self._log.graphs
+        device = ", emulated" if any(each.snapshot.device == EMULATED for each in graphs) else ""
+        counts = f"{wording.count(len(graphs), 'graph')}, {wording.count(len(self._log.faults), 'finding')}"
+        return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
+
+
+def watch(*, ops: bool = True, halt: bool = False) -> Watch:
+    """Check every graph that torch or CuPy captures from now on, before each replay. Findings go to standard error.
+
+    `ops` also watches torch's operators. With `halt`, a replay that has an error raises ReplayError instead.
+    """
+    return Watch(ops=ops, halt=halt)

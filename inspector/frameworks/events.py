@@ -1,0 +1,79 @@
+"""What a library tells a watcher about the graphs that others make, and about the work around them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import wrapt
+
+from .setup import PoolId
+from .values import Array
+
+
+class Maker(NamedTuple):
+    """Who began a capture. A `manager` is library code that refills the inputs itself, such as a compiler."""
+
+    library: str
+    mode: str
+    manager: str | None = None
+    # Whether the manager also checks the memory of its graphs before each replay.
+    checks_memory: bool = False
+
+
+class Finished(NamedTuple):
+    """A library's graph object. `launch` is given that object, and is not reported."""
+
+    graph: object
+    launch: Callable[[Any], object]
+    pools: tuple[PoolId, ...] = ()
+
+
+class GraphEvents(Protocol):
+    """None of these raises, except `replaying` to refuse a replay."""
+
+    def capture_began(self, stream: int, maker: Maker) -> None: ...
+    def capture_ending(self, stream: int) -> None: ...
+    def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
+    def replaying(self, graph: object, stream: int | None) -> None: ...
+    def graph_reset(self, graph: object) -> None: ...
+    def failed(self, error: Exception) -> None: ...
+
+
+class Touch(NamedTuple):
+    """An operator's use of an array."""
+
+    array: Array
+    reads: bool
+    writes: bool
+
+
+class WorkEvents(Protocol):
+    """A stream of None is the host."""
+
+    def is_tracked(self, address: int) -> bool: ...
+    def touching(self, operator: str, stream: int | None, touches: list[Touch]) -> None: ...
+    def launched(self, made: tuple[int, int] | None) -> None: ...
+    def event_recorded(self, event: int, stream: int) -> None: ...
+    def event_awaited(self, event: int, stream: int | None = None) -> None: ...
+    def event_deleted(self, event: int) -> None: ...
+    def synchronized(self, stream: int | None = None) -> None: ...
+    def failed(self, error: Exception) -> None: ...
+
+
+@contextlib.contextmanager
+def wrapped(kind: type, **wrappers: Callable[..., Any]) -> Iterator[None]:
+    """Each wrapper gets the bound method, the instance, the arguments and the keywords."""
+    before, is_active = {name: vars(kind).get(name) for name in wrappers}, True
+    ours = {
+        name: wrapt.FunctionWrapper(before[name] or getattr(kind, name), wrapper, enabled=lambda: is_active)
+        for name, wrapper in wrappers.items()
+    }
+    for name, wrapper in ours.items():
+        setattr(kind, name, wrapper)
+    try:
+        yield
+    finally:
+        # One that someone has wrapped in turn has to stay, and does nothing from now on.
+        is_active = False
+        for name in [name for name in ours if vars(kind).get(name) is ours[name]]:
+            setattr(kind, name, before[name]) if before[name] else delattr(kind, name)

@@ -1,0 +1,2 @@
+// Starts the exported page of one graph.
+showOffline(document.getElementById("viewer"), await unpack(document.getElementById("data").textContent));

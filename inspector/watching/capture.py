@@ -1,0 +1,81 @@
+"""One capture that someone else is making, from its beginning to the graph or the explanation."""
+
+import contextlib
+import inspect
+import sys
+import types
+
+from .. import capturing, frameworks
+from ..driver import streams
+from ..driver.walk import Walk
+from ..errors import CaptureError
+from ..frameworks.events import Maker
+from ..observe.observer import CaptureObserver
+from ..variables.files import is_inspectors_file, users_frame
+from ..variables.scope import FrameVariables, Scope
+
+_UNJOINED = 904
+
+
+def capturing_frame(maker: Maker) -> types.FrameType | None:
+    """The code that the graph's lines and variables are of. None for a capture of the inspector's own."""
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame and is_inspectors_file(frame.f_code.co_filename):
+        if frame.f_globals["__package__"] == capturing.__name__:
+            return None
+        frame = frame.f_back
+    while frame and frame.f_back and _only_passes_on(frame):
+        frame = frame.f_back
+    return (maker.manager and users_frame(frame)) or frame
+
+
+def _only_passes_on(frame: types.FrameType) -> bool:
+    """The library itself, a wrapper, or a context manager whose block is in its caller."""
+    is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+    if is_generator and frame.f_back and frame.f_back.f_globals is vars(contextlib):
+        return True
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return package in (*frameworks.NAMES, "contextlib") or frame.f_code.co_name == "__enter__"
+
+
+class WatchedCapture:
+    """Observes from its making until `stop`."""
+
+    def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool) -> None:
+        self.maker, self.context = maker, streams.context_of(stream)
+        self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
+        self.site = (frame.f_code.co_filename, frame.f_lineno)
+        self.clone: int | None = None
+        self.walk: Walk | None = None
+        self._handled_before = id(sys.exception())
+        self._observing = contextlib.ExitStack()
+        with self.context.unobtrusive():
+            self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
+            self._observing.enter_context(self.observer)
+
+    def _raised(self) -> BaseException | None:
+        """A `with` block ends its capture while the exception that it raised is being handled."""
+        return None if id(sys.exception()) == self._handled_before else sys.exception()
+
+    def stop(self) -> None:
+        """Just before the capture ends."""
+        error = self._raised()
+        with self.context.unobtrusive():
+            self._observing.__exit__(type(error) if error else None, error, None)
+            if not error and not self.observer.is_doomed:
+                self.clone, self.walk = self.observer.read_before_the_end()
+        if isinstance(self.scope.variables, FrameVariables):
+            self.scope.variables.remember_locals()
+
+    def abandon(self) -> None:
+        self._observing.close()
+
+    def explanation(self, end_error: BaseException | None) -> CaptureError | None:
+        """Why there is no graph; None if the code failed for a reason of its own."""
+        raised = self._raised()
+        error = (raised.__context__ if raised and raised is end_error else raised) or None
+        error = None if id(error) == self._handled_before else error
+        code = _UNJOINED if self.observer.has_unjoined_work and not error else None
+        with self.context.unobtrusive():
+            found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
+        return found if isinstance(found, CaptureError) and found is not error else None

@@ -1,0 +1,269 @@
+"""The watch: what it sees, what it leaves alone, and its front doors."""
+
+import gc
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+import weakref
+from pathlib import Path
+
+import pytest
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.cli import main
+from cudagraph_inspector.watching import log
+from cudagraph_inspector.watching.graph import SeenGraph
+from support import settings
+
+KEPT = Path(__file__).parent / "snapshots" / "watch-version-1.json"
+EMULATE = [] if settings.on_gpu else ["--emulate"]
+libraries = pytest.mark.libraries
+
+FAULTY = """
+import sys, torch
+def make():
+    x = torch.ones(4, device="cuda")
+    with torch.cuda.graph(step := torch.cuda.CUDAGraph()):
+        y = x * 2
+    return step, y
+step, y = make()
+for _ in range(3): step.replay()
+"""
+
+
+@pytest.fixture
+def watch():
+    with cgi.watch() as started:
+        yield started
+
+
+def graphed(torch, function, **options):
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), **options):
+        output = function()
+    return graph, output
+
+
+def python(*arguments, cwd, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=200, check=False
+    )
+
+
+@libraries
+def test_a_graph_has_its_lines_names_and_modules_and_can_be_debugged(nb, torch):
+    nb.run("%cudagraph_watch w")
+    nb.run("""
+        class Runner:
+            def __init__(self):
+                self.model, self.x, self.graph = torch.nn.Linear(4, 4).cuda(), torch.ones(2, 4).cuda(), torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph):
+                    hidden = self.model(self.x)
+                    self.out = (hidden * 0).log()
+        runner = Runner()
+    """)
+    nb.run("%%cudagraph ours --quiet --replay\nz = x * 2")
+    (graph,) = nb["w"].graphs
+    nodes = graph.snapshot.nodes
+    assert graph.name == "self.graph" and [each["line"] for each in nodes][-2:] == [6, 6]
+    assert (nodes[0]["module"], nodes[0]["operator"], nodes[0]["phase"]) == ("self.model", "aten.addmm", "forward")
+    assert {"self.x", "hidden", "self.out", "self.model.weight"} <= {each.name for each in graph.snapshot.buffers}
+    assert cgi.adopt(nb["runner"].graph) is graph and graph.find_nan() == len(nodes) - 1
+    assert list(graph.step().done) == [0]
+    assert len(graph.profile(2).node_us) == len(nodes) and graph.replay().done == 1
+    nb.run("%cudagraph runner.graph")
+    assert nb.panel.graph is graph and nb["w"].validate() == []
+    nb.run("runner.x = runner.x + 1")
+    assert {each.rule for each in nb["w"].validate()} == {"freed-buffer", "rebound-variable"} and not nb["w"].findings
+    nb.run("runner.graph.reset()\n%cudagraph_watch --stop")
+    assert graph.closed and [each.kind for each in nb["w"].trace.events] == ["capture", "reset"]
+
+
+@libraries
+def test_a_fault_is_said_once_with_its_history_and_halt_refuses(torch, tmp_path, capsys):
+    (script := tmp_path / "faulty.py").write_text(FAULTY)
+    with cgi.watch() as watch:
+        exec(compile(FAULTY, script, "exec"), {})
+    (finding,) = watch.findings
+    assert "made at faulty.py:4 and dropped at faulty.py:8. Seen 3 times, first at faulty.py:9" in finding.message
+    assert capsys.readouterr().err.count("error freed-buffer") == 1 and "press" not in finding.help.lower()
+    with cgi.watch(halt=True) as watch, pytest.raises(cgi.ReplayError, match="freed-buffer"):
+        exec(compile(FAULTY, script, "exec"), {})
+    assert watch.graphs[0].replays == 0
+
+
+@libraries
+@pytest.mark.parametrize(
+    ("body", "words"), [("x.sum().item()", "waits for the GPU"), ("x + torch.ones(1).cuda()", "copies between")]
+)
+def test_a_broken_capture_is_explained_beside_torchs_own_error(tmp_path, body, words):
+    source = f"import torch\nx = torch.ones(4).cuda()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()):\n    y = x * 2\n    {body}\n"
+    (tmp_path / "broken.py").write_text(source)
+    done = python("-m", "cudagraph_inspector", "run", *EMULATE, "broken.py", cwd=tmp_path)
+    assert done.returncode == 1 and "broken.py:5: error capture-invalidated" in done.stderr and words in done.stderr
+    assert "Traceback" in done.stderr and "CaptureError" not in done.stderr
+
+
+@libraries
+def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch):
+    def addresses():
+        gc.collect(), torch.cuda.empty_cache()
+        model, held = torch.nn.Linear(4, 4).cuda(), {"x": torch.ones(2, 4).cuda()}
+        first, held["y"] = graphed(torch, lambda: held["x"] * 2)
+        base = held["y"].data_ptr()
+        second, out = graphed(torch, lambda: (held.pop("y") + 1) * model.bias, pool=first.pool())
+        second.replay()
+        return out.data_ptr() - base, [weakref.ref(each) for each in (model, second, out.untyped_storage())]
+
+    before, (expected, _) = dict(vars(torch.cuda.CUDAGraph)), addresses()
+    gc.disable()
+    try:
+        with cgi.watch() as watch:
+            offset, references = addresses()
+            assert offset == expected and not any(each() for each in references) and len(watch.graphs) == 2
+    finally:
+        gc.enable()
+    assert dict(vars(torch.cuda.CUDAGraph)) == before and not torch.cuda._gpu_trace.EventWaitCallbacks.callback_list
+    assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
+
+
+@libraries
+def test_a_failure_of_ours_is_one_warning(torch, watch, monkeypatch):
+    x = torch.ones(4).cuda()
+    graph, out = graphed(torch, lambda: x * 2)
+    monkeypatch.setattr(SeenGraph, "faults", lambda self: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as heard:
+        graph.replay(), graph.replay()
+    assert len(heard) == 1 and out.sum().item() == 8 and "may miss faults" in watch.validate().skipped[0]
+
+
+@libraries
+def test_what_it_keeps_is_bounded(torch, watch, monkeypatch):
+    monkeypatch.setattr(log, "MOST_CLOSED_GRAPHS", 3)
+    x = torch.ones(4).cuda()
+    for _ in range(8):
+        graphed(torch, lambda: x * 2)[0].replay()
+    assert len(watch.trace.graphs) == 3 and "last 3" in watch.trace.notes[0]
+
+
+@libraries
+def test_cupy_is_watched(nb, cupy, watch):
+    nb.run("""
+        stream, out, gain = cp.cuda.Stream(non_blocking=True), u * 2, 2
+        with stream:
+            stream.begin_capture()
+            cp.multiply(u, gain, out=out)
+            doubling = stream.end_capture()
+            doubling.launch()
+            gain = 3
+            doubling.launch()
+    """)
+    assert isinstance(nb["doubling"], cupy.cuda.Graph) and (watch.graphs[0].name, watch.graphs[0].replays) == (
+        "doubling",
+        2,
+    )
+    assert [(each.rule, each.line) for each in watch.findings] == [("frozen-value", 4)]
+
+
+@libraries
+def test_generate_with_a_static_cache_is_clean(torch, watch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
+    ids, options = torch.randint(3, 64, (1, 4)).cuda(), {"min_new_tokens": 6, "max_new_tokens": 6, "do_sample": False}
+    compiled = model.generate(ids, cache_implementation="static", **options)
+    assert compiled.tolist() == model.generate(ids, **options).tolist()
+    assert sum(each.replays for each in watch.graphs) > 1 and watch.validate() == [] and not watch.trace.notes
+    torch.compiler.reset()
+
+
+def test_a_live_graphs_replay_warns_once_of_what_validity_would(nb):
+    nb.run("gain = 2.0")
+    graph = nb.capture("toy.scale(x, gain, out=y)")
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always")
+        for gain in (2.0, 2.0, 3.0, 4.0):
+            nb.shell.user_ns["gain"] = gain
+            graph.replay()
+    assert len(heard) == 1 and "was 2.0 at capture and is 3.0 now" in str(heard[0].message)
+
+
+def test_a_comment_silences_its_own_rule_on_its_own_line(nb):
+    nb.run("a = b = 0")
+    graph = nb.capture("a += 1  # cudagraph: ignore[not-replayed]\nb += 1  # cudagraph: ignore[kept-alive]\ny.zero()")
+    assert [(each.rule, each.line) for each in graph.validate()] == [("not-replayed", 3)]
+
+
+@pytest.mark.parametrize("form", [["tools/probe.py"], ["-m", "tools.probe"], ["tools"]])
+@pytest.mark.parametrize("ending", ["", "sys.exit(7)", "sys.exit('bye')", "1 / 0"])
+def test_run_is_like_python(tmp_path, form, ending):
+    (tmp_path / "tools").mkdir()
+    source = "import sys, __main__\nprint(sys.argv, __name__, __file__, __package__, vars(__main__) is globals())\n"
+    source += f"import os; print(os.path.abspath(sys.path[0]))\n{ending}"
+    for name in ("probe.py", "__main__.py"):
+        (tmp_path / "tools" / name).write_text(source)
+    plain, watched = (
+        python(*way, *form, "-o", "--strict", cwd=tmp_path) for way in ([], ["-m", "cudagraph_inspector", "run"])
+    )
+    assert (watched.returncode, watched.stdout) == (plain.returncode, plain.stdout)
+    assert (
+        plain.stderr.splitlines()[-1:] == watched.stderr.splitlines()[-3:-2] and "nothing was checked" in watched.stderr
+    )
+
+
+@libraries
+def test_run_saves_a_file_for_each_process_and_before_a_crash(tmp_path):
+    forking = "import multiprocessing, os\ndef work():\n    exec(compile(open('faulty.py').read(), 'faulty.py', 'exec'), {})\n"
+    forking += "child = multiprocessing.get_context('fork').Process(target=work); child.start(); child.join(); work(); os._exit(9)"
+    (tmp_path / "faulty.py").write_text(FAULTY), (tmp_path / "forking.py").write_text(forking)
+    done = python("-m", "cudagraph_inspector", "run", *EMULATE, "-o", "out.json", "forking.py", cwd=tmp_path, RANK="3")
+    parent, child = sorted(tmp_path.glob("out.*"))
+    assert done.returncode == 9 and parent.name == "out.rank3.json" and child.name.startswith("out.rank3.pid")
+    assert [(cgi.load(each).report[0].rule, cgi.load(each).graphs[0].replays) for each in (parent, child)] == [
+        ("freed-buffer", 0),
+        ("freed-buffer", 3),
+    ]
+
+
+@libraries
+def test_the_pytest_plugin_fails_only_the_faulty_test(tmp_path):
+    faulty = textwrap.indent(FAULTY, "    ")
+    (tmp_path / "test_it.py").write_text(
+        f"def test_faulty():{faulty}\ndef test_right():{faulty.replace('step, y', 'step, y, x')}"
+    )
+    done = python("-m", "pytest", "--cudagraph" if settings.on_gpu else "--cudagraph-emulate", cwd=tmp_path)
+    assert "1 failed, 1 passed" in done.stdout and "test_it.py:6: error freed-buffer" in done.stdout, done.stdout
+
+
+def test_the_pytest_plugin_loads_nothing_without_its_flag(tmp_path):
+    (tmp_path / "test_it.py").write_text(
+        "import sys\ndef test(): print([m for m in sys.modules if 'cudagraph' in m and 'editable' not in m])"
+    )
+    loaded = [f"cudagraph_inspector{each}" for each in (".errors", "", ".pytest_plugin")]
+    assert str(loaded) in python("-m", "pytest", "-s", cwd=tmp_path).stdout
+
+
+def test_a_saved_watch_opens_whole_and_is_judged_by_the_flags(tmp_path, capsys):
+    trace = cgi.load(KEPT)
+    trace.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(KEPT.read_text())
+    assert [each.rule for each in trace.report] == ["pool-overwrite", "frozen-value"] and len(trace.graphs) == 4
+    ignoring = ["--ignore", "pool-overwrite"]
+    assert [
+        main(["check", str(KEPT), *flags]) for flags in ([], ignoring, [*ignoring, "--strict"], ["--ignore", "x"])
+    ] == [1, 0, 1, 2]
+    assert main(["show", str(KEPT)]) == 0 and "and 2 more like it" in capsys.readouterr().out
+    assert main(["diff", str(KEPT), str(KEPT)]) == main(["show", str(KEPT), "-o", str(tmp_path / "a.svg")]) == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "words"),
+    [("version", 2, "upgrade"), ("events", [["replay", 9, 0, 1]], "graph 9"), ("graphs", [{}], "damaged")],
+)
+def test_a_damaged_watch_is_refused(tmp_path, key, value, words):
+    (tmp_path / "w.json").write_text(json.dumps({**json.loads(KEPT.read_text()), key: value}))
+    with pytest.raises(cgi.FormatError, match=words):
+        cgi.load(tmp_path / "w.json")

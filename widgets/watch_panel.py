@@ -1,0 +1,81 @@
+"""The panel of a watch: its overview, and under that the graph or the comparison that was chosen."""
+
+import anywidget
+import ipywidgets as widgets
+import traitlets
+from IPython.display import display
+
+from ..analysis.diff import Diff
+from ..api.watch import Watch
+from ..errors import InspectorError
+from ..model.trace import Trace
+from ..render import overview
+from ..render.html import static_file
+from .canvas import own_file
+from .home import Home
+from .live_panel import LivePanel
+from .panel import Panel, markup
+
+
+class Overview(anywidget.AnyWidget):
+    """The findings, the graphs by pool, and the strip of events."""
+
+    _esm = "\n".join([static_file("elements.js"), static_file("overview.js"), own_file("watch.js")])
+    _css = static_file("viewer.css") + static_file("overview.css")
+
+    data = traitlets.Dict().tag(sync=True)
+
+
+class WatchPanel(widgets.VBox):
+    """A watch that is on is drawn again after each cell."""
+
+    def __init__(self, source: Watch | Trace) -> None:
+        super().__init__()
+        self._source, self._home = source, Home()
+        self.opened: Panel | None = None
+        self.overview = Overview()
+        self.overview.on_msg(lambda widget, request, buffers: self._home.call(lambda: self.choose(*request["chosen"])))
+        self.children = [self.overview]
+        self.add_class("cgi-panel")
+        self.mark_stale()
+
+    def mark_stale(self) -> None:
+        source = self._source
+        self._trace, self._graphs = (source.trace, source.graphs) if isinstance(source, Watch) else (source, [])
+        self.overview.data = overview.data(self._trace)
+        if self.opened:
+            self.opened.mark_stale()
+
+    def choose(self, index: int, other: int | None = None) -> None:
+        self._close_opened()
+        snapshot = self._trace.graphs[index].snapshot
+        try:
+            if other is not None:
+                self.opened = Panel(Diff(snapshot, self._trace.graphs[other].snapshot).snapshot)
+            elif index < len(self._graphs) and not self._graphs[index].closed:
+                self.opened = LivePanel(self._graphs[index])
+            else:
+                self.opened = Panel(snapshot)
+            self.children = [self.overview, self.opened]
+        except InspectorError as error:
+            self.children = [self.overview, widgets.HTML(markup(str(error)))]
+
+    def before_cell(self) -> None:
+        if self.opened:
+            self.opened.before_cell()
+
+    def display(self) -> None:
+        display(self)
+
+    def _repr_mimebundle_(self, **kwargs: object) -> dict[str, object]:
+        return {**super()._repr_mimebundle_(**kwargs), "text/plain": overview.listing(self._trace)}
+
+    def _close_opened(self) -> None:
+        if self.opened:
+            self.opened.dispose()
+        self.opened = None
+
+    def dispose(self) -> None:
+        self._close_opened()
+        self.overview.close()
+        self.close()
