@@ -305,7 +305,7 @@ def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
     for name, opened in (("watch-page", ".cgi-opened section"), ("watch-panel", ".cgi-panel .cgi-panel")):
         if name == "watch-panel":
             lab = LabPage(page, url_for([first_cell(SETUP), f"%cudagraph {kept}"]))
-            lab.run(0), lab.run(1)
+            lab.run(0, 1)
         overview = page.locator(".cgi-overview")
         expect(overview.locator(".cgi-fault").first).to_contain_text("was overwritten by the replay of")
         overview.get_by_role("button", name="and 2 more like it").click()

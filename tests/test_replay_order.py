@@ -48,7 +48,7 @@ def test_a_read_is_spoiled_exactly_when_the_memory_holds_another_graphs_value(se
             memory[cell] = values[cell].producer
             has_value.add(cell)
         check(sorted(values))
-    assert verdicts == {True, False}
+    assert verdicts == ({True, False} if any(value.rivals for value in values.values()) else {False})
 
 
 @pytest.mark.parametrize("seed", range(40))

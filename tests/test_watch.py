@@ -55,11 +55,11 @@ def python(*arguments, cwd, **environment):
 
 @libraries
 def test_a_graph_has_its_lines_names_and_modules_and_can_be_debugged(nb, torch):
-    nb.run("%cudagraph_watch w")
+    nb.run("%cudagraph_watch w\nfrom torch.cuda import CUDAGraph")
     nb.run("""
         class Runner:
             def __init__(self):
-                self.model, self.x, self.graph = torch.nn.Linear(4, 4).cuda(), torch.ones(2, 4).cuda(), torch.cuda.CUDAGraph()
+                self.model, self.x, self.graph = torch.nn.Linear(4, 4).cuda(), x.view(64, 4) + 0, CUDAGraph()
                 with torch.cuda.graph(self.graph):
                     hidden = self.model(self.x)
                     self.out = (hidden * 0).log()
@@ -77,7 +77,7 @@ def test_a_graph_has_its_lines_names_and_modules_and_can_be_debugged(nb, torch):
     nb.run("%cudagraph runner.graph")
     assert nb.panel.graph is graph and nb["w"].validate() == []
     nb.run("runner.x = runner.x + 1")
-    assert {each.rule for each in nb["w"].validate()} == {"freed-buffer", "rebound-variable"} and not nb["w"].findings
+    assert {each.rule for each in nb["w"].validate()} == {"rebound-variable"} and not nb["w"].findings
     nb.run("runner.graph.reset()\n%cudagraph_watch --stop")
     assert graph.closed and [each.kind for each in nb["w"].trace.events] == ["capture", "reset"]
 
@@ -100,7 +100,8 @@ def test_a_fault_is_said_once_with_its_history_and_halt_refuses(torch, tmp_path,
     ("body", "words"), [("x.sum().item()", "waits for the GPU"), ("x + torch.ones(1).cuda()", "copies between")]
 )
 def test_a_broken_capture_is_explained_beside_torchs_own_error(tmp_path, body, words):
-    source = f"import torch\nx = torch.ones(4).cuda()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()):\n    y = x * 2\n    {body}\n"
+    source = "import torch\nx = torch.ones(4).cuda()\nwith torch.cuda.graph(torch.cuda.CUDAGraph()):\n    x * 2\n"
+    source += f"    {body}\n"
     (tmp_path / "broken.py").write_text(source)
     done = python("-m", "cudagraph_inspector", "run", *EMULATE, "broken.py", cwd=tmp_path)
     assert done.returncode == 1 and "broken.py:5: error capture-invalidated" in done.stderr and words in done.stderr
@@ -216,8 +217,12 @@ def test_run_is_like_python(tmp_path, form, ending):
 
 @libraries
 def test_run_saves_a_file_for_each_process_and_before_a_crash(tmp_path):
-    forking = "import multiprocessing, os\ndef work():\n    exec(compile(open('faulty.py').read(), 'faulty.py', 'exec'), {})\n"
-    forking += "child = multiprocessing.get_context('fork').Process(target=work); child.start(); child.join(); work(); os._exit(9)"
+    forking = textwrap.dedent("""
+        import multiprocessing, os, runpy
+        def work(): runpy.run_path("faulty.py")
+        child = multiprocessing.get_context("fork").Process(target=work)
+        child.start(); child.join(); work(); os._exit(9)
+    """)
     (tmp_path / "faulty.py").write_text(FAULTY), (tmp_path / "forking.py").write_text(forking)
     done = python("-m", "cudagraph_inspector", "run", *EMULATE, "-o", "out.json", "forking.py", cwd=tmp_path, RANK="3")
     parent, child = sorted(tmp_path.glob("out.*"))

@@ -120,14 +120,14 @@ class _Scanner:
         if kind in _PLAIN or issubclass(kind, np.number | np.bool_):
             self.found.plain[path] = value if kind in _PLAIN else value.item()
             return False
+        if any(each.is_graph(value) for each in self._libraries):
+            self.found.graphs.setdefault(id(value), []).append(path)
+            return False
         if value is MISSING or kind is types.ModuleType or MACHINERY.match(str(kind.__module__)):
             return False
         self.found.kinds[path] = kind
         if generators.state_of(value):
             self.found.generators.append(value)
-            return False
-        if any(each.is_graph(value) for each in self._libraries):
-            self.found.graphs.setdefault(id(value), []).append(path)
             return False
         library = next((each for each in self._libraries if each.is_array(value)), None)
         if library and library.holds_autograd_graph(value):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 
-from ..model import wording
 from ..model.findings import Finding, Report
 from ..model.location import Location
 from ..model.snapshot import Snapshot
@@ -27,7 +26,8 @@ class Fault:
 
     def described(self) -> Finding:
         first = f", first at {self.replay.short}" if self.replay else ""
-        times = f" Seen {wording.count(self.count, 'time')}{first}." if self.count > 1 or first else ""
+        times = f" Seen {self.count:,} times{first}." if self.count > 1 else ""
+        times = times or (f" The replay is at {self.replay.short}." if self.replay else "")
         return dataclasses.replace(self.finding, message=self.finding.message + times)
 
 
