@@ -1,4 +1,4 @@
-"""What a watch costs: its check before a replay beside torch's own, and its memory over many replays."""
+"""What the checks cost: the one before a replay, Deep Validity, and a watch's memory over many replays."""
 
 import gc
 import sys
@@ -65,5 +65,18 @@ def memory_over_replays(graph_count: int = 500, replays: int = 1_000_000) -> Non
     )
 
 
+def deep_beside_a_capture() -> None:
+    def costs(layers: int) -> list[float]:
+        model = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(layers))).cuda().requires_grad_(False)
+        x = torch.ones(2, 8).cuda()
+        with cgi.capture(lambda: model(x)) as graph:
+            return medians(lambda: cgi.capture(lambda: model(x)).close(), lambda: graph.validate(deep=True), rounds=3)
+
+    (_, small), (capture, large) = costs(50), costs(500)
+    report("Deep Validity / a capture, 500 layers", large / capture, at_most=4)
+    report("Deep Validity, 500 / 50 layers", large / small, at_most=12)
+
+
 check_beside_torchs()
+deep_beside_a_capture()
 memory_over_replays()

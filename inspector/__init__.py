@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from .analysis.fields import FieldChange
     from .api.adopt import adopt
     from .api.capture import capture
+    from .api.checks import assert_safe, blockers
     from .api.graph import LiveGraph
     from .api.watch import Watch, watch
     from .capturing.current import stream
@@ -58,6 +59,8 @@ __all__ = [
     "Verification",
     "Watch",
     "adopt",
+    "assert_safe",
+    "blockers",
     "capture",
     "diff",
     "emulator",
@@ -91,6 +94,8 @@ _HOMES = {
     "Watch": "api.watch",
     "watch": "api.watch",
     "adopt": "api.adopt",
+    "assert_safe": "api.checks",
+    "blockers": "api.checks",
     "capture": "api.capture",
     "diff": "analysis.diff",
     "load": "formats.files",

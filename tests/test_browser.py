@@ -310,7 +310,7 @@ def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
         expect(overview.locator(".cgi-fault").first).to_contain_text("was overwritten by the replay of")
         overview.get_by_role("button", name="and 2 more like it").click()
         press(overview, "self.graphs[8]")
-        expect(page.locator(opened)).to_contain_text("softmax")
+        expect(page.locator(opened)).to_contain_text("gelu")
         overview.get_by_role("button", name="Compare").first.click()
         expect(page.locator(opened).last).to_contain_text("self.graphs[4]")
         expect(page.locator(opened).last.locator(".node").first).to_be_visible()

@@ -38,7 +38,7 @@ class DebugBar:
         self.buttons: list[widgets.Button] = [self.verify_button, self.step_button, self.run_to_button]
         self.buttons += [self.nan_button, self.profile_button, self.trace_button]
 
-    def _start(self, work: Work[Any], done: Any) -> None:
+    def start(self, work: Work[Any], done: Any) -> None:
         self.is_working = True
         self._runner.start(work, lambda: f"at {self._graph.debugger.progress.doing}", done)
 
@@ -62,10 +62,10 @@ class DebugBar:
             self._panel.say(repr(result), "good" if is_good else "error" if result.differences else "warning")
             self._panel.select(next(iter(result.finding.nodes), None) if result.finding else None)
 
-        if self._may_run_cell("Verify"):
-            self._start(self._graph.debugger.verify(), done)
+        if self.may_run_cell("Verify"):
+            self.start(self._graph.debugger.verify(), done)
 
-    def _may_run_cell(self, tool: str) -> bool:
+    def may_run_cell(self, tool: str) -> bool:
         """What cannot be rewound is named first, and takes a second click."""
         warning = self._graph.debugger.warning_before(tool)
         is_confirmed, self._warned_of = warning in (None, self._warned_of), warning
@@ -81,13 +81,13 @@ class DebugBar:
         self.show_values(position.done[-1], None)
 
     def _step(self) -> None:
-        self._start(self._graph.debugger.step(), self._stepped)
+        self.start(self._graph.debugger.step(), self._stepped)
 
     def _run_to(self) -> None:
         selected = self._panel.canvas.selected
         if not selected.startswith("n") or self._panel.snapshot.is_diff:
             raise InspectorError("Click the node to run to first.")
-        self._start(self._graph.debugger.step(until=int(selected[1:])), self._stepped)
+        self.start(self._graph.debugger.step(until=int(selected[1:])), self._stepped)
 
     def _find_nan(self) -> None:
         def done(result: NanSearch) -> None:
@@ -95,15 +95,15 @@ class DebugBar:
             self._panel.say(result.message, "error" if result.node is not None else "good" if is_whole else "warning")
             self._panel.select(result.node)
 
-        self._start(self._graph.debugger.find_nan(), done)
+        self.start(self._graph.debugger.find_nan(), done)
 
     def _start_profile(self) -> None:
         def done(result: Profile) -> None:
             self._profile, self.trace_button.layout.display = result, None
             self._panel.say(repr(result))
 
-        if self._may_run_cell("Profile"):
-            self._start(self._graph.debugger.profile(), done)
+        if self.may_run_cell("Profile"):
+            self.start(self._graph.debugger.profile(), done)
 
     def _send_trace(self) -> None:
         if self._profile:

@@ -1,5 +1,6 @@
 """The panel for a live graph, which adds Replay, Exec update, Validity and Close."""
 
+import html
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from ..errors import CaptureError, InspectorError, ReplayError
 from ..live.replay import Replay
 from ..live.update import UpdateResult
 from ..model import wording
+from ..model.findings import Report
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from ..render import text
@@ -25,6 +27,7 @@ class LivePanel(Panel):
     def __init__(self, graph: LiveGraph, outcome: object = None) -> None:
         self.graph = graph
         self._diff: Diff | None = None
+        self._deep: Report | None = None
         super().__init__(graph.snapshot)
         self.canvas.is_live = True
         self.canvas.on_values = lambda *asked: self.home.call(
@@ -32,6 +35,7 @@ class LivePanel(Panel):
         )
         graph.listeners.append(self._follow_code)
         self._report(outcome)
+        self._deep = None
 
     def controls(self) -> list[widgets.Widget]:
         self.replay_button = self.button("Replay", self._replay, "Check the graph, then launch it")
@@ -41,13 +45,16 @@ class LivePanel(Panel):
         self.locate.tooltip = "Launch with markers, so that a fault names its node. A first launch always does."
         self.update_button = self.button("Exec update", self._update, "Capture again with today's variables")
         self.validity_button = self.button("Validity", self._validate, "Check whether a replay would be right")
+        about = "Run the cell again, compare its work with the graph, and put everything back"
+        self.deep_button = self.button("Deep", self._validate_deeply, about)
+        self.code_button = self.button("Copy as code", self._copy_code, "The cell as a plain torch or CuPy program")
         self.close_button = self.button("Close", self._close, "Free the graph and the memory that it holds")
         self.instantiate_button = self.button("Instantiate the new graph", self._instantiate, "Replace the old graph")
         self.diff_button = self.button("Show diff", self._toggle_diff, "What the last update changed, or would have")
         self.instantiate_button.layout.display = self.diff_button.layout.display = "none"
         self.runner = Runner(self, self._refresh)
         self.debug = DebugBar(self, self.graph, self.runner)
-        tools = self.debug.buttons if self.graph.device else []
+        tools = [self.deep_button, *self.debug.buttons, self.code_button] if self.graph.device else []
         self.runner.buttons = [
             self.replay_button,
             self.update_button,
@@ -62,7 +69,9 @@ class LivePanel(Panel):
         return [*launch, *update, self.validity_button, *tools, self.close_button]
 
     def _refresh(self) -> None:
-        self.present(self.graph.snapshot)
+        # A deep check ends with this too, and its findings are not the graph's own.
+        deep, self._deep = self._deep if self.debug.is_working else None, None
+        self.present(self.graph.snapshot if deep is None else self.graph.snapshot.copy(report=deep))
         self.debug.refresh()
         self.canvas.values = self.canvas.values if self.graph.position else {}
 
@@ -94,6 +103,8 @@ class LivePanel(Panel):
         elif isinstance(outcome, UpdateResult):
             self.say(outcome.message, "good" if outcome.ok else "warning")
             self._offer_diff(outcome)
+        elif isinstance(outcome, Report):
+            self._show_deep_report(outcome)
         elif outcome is not None:
             self.say(repr(outcome), "good")
         if isinstance(outcome, ReplayError):
@@ -127,6 +138,25 @@ class LivePanel(Panel):
         instantiates = " The graph instantiates." if self.graph.device and not failed else ""
         skipped = f" {wording.count(len(report.skipped), 'note')} on what was not checked." if report.skipped else ""
         self.say(f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(report)}.{instantiates}{skipped}", self.tone)
+
+    def _validate_deeply(self) -> None:
+        if self.debug.may_run_cell("Deep"):
+            self.debug.start(self.graph.validate_deeply_in_slices(), self._report)
+
+    def _show_deep_report(self, report: Report) -> None:
+        self._deep, self._diff = report, getattr(report, "diff", None)
+        self.diff_button.layout.display = None if self._diff else "none"
+        self.present(self.graph.snapshot.copy(report=report))
+        self.say(f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}.", self.tone)
+
+    def _copy_code(self) -> None:
+        code = self.graph.to_code()
+        self.canvas.send({"copy": code})
+        self.say(
+            "This program makes the same graph without the inspector. It is in your clipboard, if the browser allows.",
+            "good",
+        )
+        self.message.value += f"<pre>{html.escape(code)}</pre>"
 
     def _update(self) -> None:
         self._try_update(self.graph.update)

@@ -8,6 +8,7 @@ from ..capturing.options import Options
 from ..errors import OptionError
 from ..frameworks.owners import owner_of
 from ..live.adopted import adopt_graph
+from ..live.cut_short import refuse_if_cut_short
 from ..variables.scope import FrameVariables, Variables
 from ..watching.watcher import WATCHER
 from .device_graph import DeviceGraph
@@ -28,6 +29,7 @@ def adopt(obj: Any, *, name: str | None = None, retain: bool = True) -> LiveGrap
 def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
     if current.is_cell_running():
         raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
+    refuse_if_cut_short(obj)
     if seen := WATCHER.graph_of(obj):
         return WatchedGraph.of(seen)
     return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

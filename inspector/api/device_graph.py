@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 from .. import interrupts, rules
+from ..capturing.export import as_program
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..debug.debugger import Debugger, DebugState
@@ -62,8 +63,12 @@ class DeviceGraph(LiveGraph):
     def status(self) -> str:
         return self._executable.graph.status if self._executable else "closed"
 
-    def validate(self) -> Report:
+    def _check(self) -> Report:
         return self._validity.validate()
+
+    def to_code(self) -> str:
+        program = self._usable("").graph.program
+        return as_program(program, self._model, self._options) if program else super().to_code()
 
     @property
     def _validity(self) -> ValidityCheck:

@@ -60,7 +60,7 @@ class EagerGraph(LiveGraph):
     def status(self) -> str:
         return "closed" if self.closed else "ran eagerly" + (f", and {self._replays:,}× more" if self._replays else "")
 
-    def validate(self) -> Report:
+    def _check(self) -> Report:
         closed = rules.obstacles(self._model, Facts(closed=self.closed), rules.Blocks.EVERYTHING)
         return Report(closed, ["Every check needs a captured graph, and there is none."])
 

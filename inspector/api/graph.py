@@ -13,6 +13,7 @@ import numpy as np
 from .. import interrupts
 from ..capturing.options import Options, check_count
 from ..debug.debugger import Debugger
+from ..debug.deep import DeepReport
 from ..debug.profile import Profile
 from ..debug.stepping import Position
 from ..debug.target import T, Work
@@ -100,9 +101,26 @@ class LiveGraph(abc.ABC):
     def status(self) -> str:
         """A few words for the panel's first line."""
 
+    def validate(self, deep: bool = False) -> Report:
+        """What would be wrong with a replay now.
+
+        With `deep` the code runs again, twice in a capture and once eagerly, and everything is then put back.
+        """
+        if not deep or self.closed or not self.device:
+            return self._check()
+        self._warn_before_running_the_cell("Deep Validity")
+        return finish(self.validate_deeply_in_slices())
+
+    def validate_deeply_in_slices(self) -> Work[DeepReport]:
+        return self.debugger.validate_deeply(self._options)
+
     @abc.abstractmethod
-    def validate(self) -> Report:
-        """What would be wrong with a replay now."""
+    def _check(self) -> Report:
+        """The rules that need no second run."""
+
+    def to_code(self) -> str:
+        """The cell as a program that makes this graph with torch's or CuPy's own API."""
+        raise InspectorError("Only a graph that the inspector captured can be written as code.")
 
     @abc.abstractmethod
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:

@@ -49,7 +49,7 @@ class WatchedGraph(LiveGraph):
         state = "closed" if self.closed else f"replayed {self.replays:,}×"
         return f"watched in {self._seen.maker.manager or self._seen.maker.library} · {state}"
 
-    def validate(self) -> Report:
+    def _check(self) -> Report:
         return self._seen.validate()
 
     def _device_graph(self) -> DeviceGraph:

@@ -44,8 +44,13 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
     bound = BoundStream(options, usage.imports, context, blocking=_may_block(program, usage))
     try:
         with bound.running_cell():
-            _warm_up(program, usage, bound, options.warmup)
-            return _capture(program, bound, options, name)
+            detached = warm_up(program, usage, bound, options.warmup)
+            capture = _capture(program, bound, options, name)
+        capture.observed.snapshot.notes += [
+            f"`{each}` still held an autograd graph, and was detached first. Your own program must delete or detach it."
+            for each in detached
+        ]
+        return capture
     except BaseException:
         bound.release_later()
         releases.flush()
@@ -59,22 +64,27 @@ def _may_block(program: Program, usage: Usage) -> bool:
     return not threads.others() and not threaded & (usage.imports | Reach.of(program).packages)
 
 
-def _warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> None:
+def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> list[str]:
+    """Returns the variables from earlier runs that had to be detached."""
     __tracebackhide__ = True
-    _detach_old_results(program, usage, bound)
+    detached = _detach_old_results(program, usage, bound)
     for _ in range(runs):
         bound.wait_until_idle()
         interruptible(program.run)
         bound.wait_until_idle()
         _detach_old_results(program, usage, bound)
+    return detached
 
 
-def _detach_old_results(program: Program, usage: Usage, bound: BoundStream) -> None:
+def _detach_old_results(program: Program, usage: Usage, bound: BoundStream) -> list[str]:
+    names = []
     for name, setup in itertools.product(usage.assigns.keys() - usage.reads.keys(), bound.setups):
         value = program.variables.get(name)
         detached = value if value is MISSING else setup.detached(value)
         if detached is not value and not _is_read_by_a_function(name, program, usage):
             program.variables.set(name, detached)
+            names.append(name)
+    return sorted(names)
 
 
 def _is_read_by_a_function(name: str, program: Program, usage: Usage) -> bool:

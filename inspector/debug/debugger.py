@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..capturing.options import check_count
+from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
 from ..frameworks.values import Array
@@ -15,7 +15,7 @@ from ..live.turns import in_turn
 from ..model import wording
 from ..model.mentions import variable_of
 from ..variables.scan import scan_variables
-from . import first_nan, numbers, timing, verify
+from . import deep, first_nan, numbers, timing, verify
 from .profile import Profile
 from .saved_state import reach_of
 from .stepping import Position, Stepper
@@ -68,6 +68,9 @@ class Debugger:
     ) -> Work[verify.Verification]:
         check_count("replays", replays, 1)
         return self._whole_run("Verify", lambda target: verify.verify(target, replays, rtol, atol))
+
+    def validate_deeply(self, options: Options) -> Work[deep.DeepReport]:
+        return self._whole_run("Deep Validity", lambda target: deep.validate_deeply(target, options))
 
     def find_nan(self) -> Work[first_nan.NanSearch]:
         return self._whole_run("First NaN", first_nan.find_nan)

@@ -57,7 +57,7 @@ class Checkpoint:
                 for each in found
                 if each.array.on_host or memory.is_reachable(each.array.address)
             }
-            _refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
+            refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
             written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]
             unsaved = dict(self.reach.unrewindable) if runs_cell else {}
             elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
@@ -94,7 +94,7 @@ def _behind_addresses(reach: Reach) -> Iterator[ArrayCopy]:
             yield ArrayCopy(name, Array(address, block.end - address))
 
 
-def _refuse_unless_it_fits(needed: int) -> None:
+def refuse_unless_it_fits(needed: int) -> None:
     if needed > 0.8 * (available := available_bytes()):
         raise InspectorError(
             f"Nothing ran: copies of the arrays would need {wording.size(needed)} of host memory, and "

@@ -93,14 +93,20 @@ class DebugTarget:
             return Uncomputed(self.snapshot, kernels.computing_nothing(self.snapshot))
 
     def read(self, array: Array) -> bytes | bytearray:
-        if array.on_host:
-            return read_host(array)
         with self.on_device():
-            return memory.read(array.address, array.nbytes, self.stream)
+            return read_array(self.stream, array)
 
     def write(self, array: Array, data: bytes | bytearray) -> None:
-        if array.on_host:
-            write_host(array, data)
-            return
         with self.on_device():
-            memory.write(array.address, data, self.stream)
+            write_array(self.stream, array, data)
+
+
+def read_array(stream: int, array: Array) -> bytes | bytearray:
+    return read_host(array) if array.on_host else memory.read(array.address, array.nbytes, stream)
+
+
+def write_array(stream: int, array: Array, data: bytes | bytearray) -> None:
+    if array.on_host:
+        write_host(array, data)
+    else:
+        memory.write(array.address, data, stream)

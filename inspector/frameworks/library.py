@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..errors import OptionError
 from ..model.addresses import AddressRange
+from ..model.facts import Blocker
 from .events import GraphEvents, WorkEvents
 from .observations import Observations
 from .setup import CaptureSetup, PoolId
@@ -105,6 +106,12 @@ class Library:
     def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
         """Report its operators and waits outside captures."""
         return contextlib.nullcontext()
+
+    def finding_blockers(
+        self, stream: int, report: Callable[[Blocker], None]
+    ) -> contextlib.AbstractContextManager[Any] | None:
+        """Report, during an eager run on that stream, what a capture would refuse. None if it cannot tell."""
+        return None
 
     def set_up(self, device: int) -> CaptureSetup | None:
         """For a capture of ours. None if the library cannot use the GPU."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..model.addresses import AddressRange
+from ..model.facts import Blocker
 from .values import Array
 
 # The handles of the nodes that a capturing stream's next node will follow.
@@ -60,6 +61,9 @@ class Observations:
     survivors: list[Array] = field(default_factory=list)
     # What operators wrote on the host, each with the stack of the first.
     host_writes: dict[AddressRange, Any] = field(default_factory=dict)
+    # Each operator that the capturing thread called on the GPU, with its stack; and the last one, if that failed.
+    calls: list[tuple[str, Any]] = field(default_factory=list)
+    blocker: Blocker | None = None
     # The ids of the optimisers that took a step.
     stepped: set[int] = field(default_factory=set)
     # What operators wrote on streams outside the capture.

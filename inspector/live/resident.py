@@ -48,7 +48,7 @@ class ResidentGraph(abc.ABC):
         keep: object = None,
     ) -> None:
         self.own_handle, self.bound, self.variables = own_handle, bound, variables
-        self.snapshot, self.dependencies = observed.snapshot, observed.dependencies
+        self.snapshot, self.dependencies, self.calls = observed.snapshot, observed.dependencies, observed.calls
         # Launches are never on the user's own stream: that may be busy, capturing or destroyed by then.
         self.context, self.stream = bound.context, bound.own_stream
         self.launches = 0

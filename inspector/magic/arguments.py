@@ -33,6 +33,8 @@ parser.add_argument("--device", type=_count, metavar="N", help="capture on this 
 parser.add_argument("--no-retain", action="store_true", help="do not keep what the graph uses alive")
 parser.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
 parser.add_argument("--eager", action="store_true", help="run the cell as ordinary code, with no graph")
+parser.add_argument("--deep", action="store_true", help="also run the cell again, and compare its work with the graph")
+parser.add_argument("--blockers", action="store_true", help="capture nothing, and list all that would break a capture")
 parser.add_argument("--quiet", action="store_true", help="show no panel")
 
 watch_parser = _Parser(prog="%cudagraph_watch", add_help=False, allow_abbrev=False)

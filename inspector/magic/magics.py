@@ -10,16 +10,19 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class, no_
 from ..analysis.diff import Diff
 from ..api.adopt import adopt_in
 from ..api.capture import capture_program
+from ..api.checks import blockers_of
 from ..api.device_graph import DeviceGraph
 from ..api.graph import LiveGraph
-from ..api.watch import Watch
+from ..api.watch import Watch, print_finding
 from ..capturing import current
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..errors import CaptureError, InspectorError, OptionError, ReplayError
 from ..formats.files import load
+from ..live.cut_short import note_error
 from ..live.update import UpdateResult
 from ..memory import releases
+from ..model import wording
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
 from ..variables.scan import holds_device_array
@@ -51,6 +54,7 @@ class CudaGraphMagics(Magics):
 
     def _after_cell(self, result: Any) -> None:
         self._graphs = {key: graph for key, graph in self._graphs.items() if not graph.closed}
+        note_error(getattr(result, "error_in_exec", None))
         number = getattr(result, "execution_count", None)
         for graph in {*self._graphs.values(), *self._screen.graphs()}:
             graph.after_cell(f"In [{number}]" if number else "an earlier cell")
@@ -68,8 +72,8 @@ class CudaGraphMagics(Magics):
         except OptionError as error:
             raise UsageError(str(error)) from None
         except InspectorError as error:
-            if isinstance(error, CaptureError) and error.snapshot and error.snapshot.nodes and "--quiet" not in line:
-                self._screen.show(error.snapshot, f"failure of {key}")
+            if isinstance(error, CaptureError) and error.snapshot and "--quiet" not in line:
+                self._screen.show_failure(error.snapshot, f"failure of {key}", lambda: self._blockers(line, cell))
             raise without_our_frames(error)  # noqa: B904
         except BaseException as error:
             # The user's own exception, shown from their line on.
@@ -79,11 +83,21 @@ class CudaGraphMagics(Magics):
 
     capture_cell.__doc__ = f"{capture_cell.__doc__}\n\n{arguments.parser.format_help()}"
 
+    def _blockers(self, line: str, cell: str) -> Snapshot:
+        __tracebackhide__ = True
+        given, options = arguments.parse(line, self.shell.user_ns)
+        program = compile_cell(self.shell, line, cell, given.name or "blockers")
+        report = blockers_of(program, options)
+        notes = [f"One eager run, since undone, met {wording.count(len(report), 'blocker')}."]
+        return Snapshot(name=program.name, source=program.source, notes=notes, report=report)
+
     def _capture_cell(self, line: str, cell: str, key: str) -> Any:
         __tracebackhide__ = True
         current.refuse_nesting()
         namespace = self.shell.user_ns
         given, options = arguments.parse(line, namespace)
+        if given.blockers:
+            return self._screen.show(self._blockers(line, cell), f"failure of {key}")
         name = given.name or arguments.DEFAULT_NAME
         program = compile_cell(self.shell, line, cell, name)
         named = namespace.get(name) if given.name or given.update else None
@@ -99,6 +113,10 @@ class CudaGraphMagics(Magics):
         try:
             if options.replay and is_current:
                 outcome = graph.replay_locating_first(options.replay)
+            if given.deep and is_current:
+                outcome = graph.validate(deep=True)
+                for finding in outcome if given.quiet else ():
+                    print_finding(finding)
         except ReplayError as error:
             outcome = error
             raise

@@ -1,13 +1,16 @@
 """Show a graph in the way that the front end can: a panel in a notebook, a listing in a terminal."""
 
+from collections.abc import Callable
 from typing import Any
 
+from .. import frameworks
 from ..api.graph import LiveGraph
 from ..api.watch import Watch
 from ..errors import ReplayError
+from ..model.findings import Report
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
-from ..render.text import listing
+from ..render.text import finding_lines, listing
 
 
 class Screen:
@@ -25,13 +28,22 @@ class Screen:
         if self._is_terminal:
             print(listing(thing.snapshot, thing.status) if isinstance(thing, LiveGraph) else listing(thing))
             if outcome is not None and not isinstance(outcome, ReplayError):
-                print(outcome)
+                print("\n".join(finding_lines(outcome)) if isinstance(outcome, Report) else outcome)
             return None
         from ..widgets.live_panel import LivePanel
         from ..widgets.panel import Panel
 
         self.forget(key)
         return self._add(key, LivePanel(thing, outcome) if isinstance(thing, LiveGraph) else Panel(thing))
+
+    def show_failure(self, snapshot: Snapshot, key: str, find_blockers: Callable[[], Snapshot]) -> None:
+        is_torch = any(library.capture_probe for library in frameworks.loaded())
+        if self._is_terminal or not is_torch:
+            return self.show(snapshot, key) if snapshot.nodes else None
+        from ..widgets.failure_panel import FailurePanel
+
+        self.forget(key)
+        return self._add(key, FailurePanel(snapshot, find_blockers))
 
     def _show_watch(self, watch: Watch | Trace, key: str) -> None:
         if self._is_terminal:

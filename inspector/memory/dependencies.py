@@ -84,7 +84,7 @@ class Dependencies:
         """Unless it `has_unguarded_memory`, what `gather` finds changes only when their reading does."""
         arrays = {path: (self._kinds[path], then) for path, then in self.followed.items() if path in self._kinds}
         entries = self._entries.values()
-        probes: list[Callable[[], object]] = [each.is_lost for each in entries if not each.is_guarded_by_its_owner]
+        probes: list[Callable[[], object]] = [each.is_lost for each in entries if each.needs_the_driver]
         probes += [self.code.count_unloaded] if self._may_lose_code else []
         holds = (hold for entry in entries for hold in entry.holds)
         return Guards(Expected(self._values, arrays, self._outputs), holds, probes)  # type: ignore[arg-type]

@@ -42,12 +42,13 @@ class Guards:
             [_route(path, self._address_reader(kind)) for path, (kind, _) in arrays.items()],
             [_route(path, _sharers) for path in expected.outputs if _can_be_followed(path)],
         )
-        # The values are kept, so that their ids stay theirs.
-        self._values, self._ids = list(values.values()), list(map(id, values.values()))
+        self._values = list(values.values())
         self._addresses = [address for _, address in arrays.values()]
-        self._holds = list({id(hold.owner): hold for hold in holds if hold.owner is not None}.values())
-        movable = [hold for hold in self._holds if hold.address is not None]
-        self._movable, self._homes = [hold.reference for hold in movable], [hold.address for hold in movable]
+        self._holds = list(dict.fromkeys(holds))
+        # An owner that a followed name leads to cannot move unnoticed, so it need only be alive.
+        followed = {None, *self._addresses}
+        self._references = [hold.reference for hold in self._holds if hold.reference]
+        self._movable = [hold for hold in self._holds if hold.address not in followed]
         self._fewest_sharers: list[int] = []
 
     def _address_reader(self, kind: type) -> Callable[[Any], object]:
@@ -60,7 +61,7 @@ class Guards:
             values, addresses, sharers = self._routes.follow(variables.current())
         changed = [
             (index, _state(values[index]))
-            for index in _differing(list(map(id, values)), self._ids)
+            for index in itertools.compress(itertools.count(), map(operator.is_not, values, self._values))
             if type(values[index]) is not type(self._values[index]) or values[index] != self._values[index]
         ]
         moved = [(index, _state(addresses[index])) for index in _differing(list(addresses), self._addresses)]
@@ -73,14 +74,12 @@ class Guards:
         return tuple(min(now - fewest, 3) for now, fewest in zip(counts, self._fewest_sharers, strict=True))
 
     def _lost_owners(self) -> Reading:
-        with contextlib.suppress(AttributeError):
-            are_home = list(map(_DATA_POINTER, map(operator.call, self._movable))) == self._homes
-            if are_home and len(self._movable) == len(self._holds):
-                return ()
+        are_alive = all(map(operator.is_not, map(operator.call, self._references), itertools.repeat(None)))
+        if are_alive and not any(hold.memory_is_gone for hold in self._movable):
+            return ()
         return tuple(index for index, hold in enumerate(self._holds) if hold.memory_is_gone)
 
 
-_DATA_POINTER = operator.methodcaller("data_ptr")
 Route = tuple[Any, ...]
 
 

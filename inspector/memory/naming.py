@@ -95,10 +95,12 @@ class _Namer:
 
     def _nameless_region(self, number: int, pointer: Pointer) -> Region | None:
         address, line = pointer.address, self._snapshot.nodes[number]["line"]
-        # A temporary of another live graph's pool is as safe as one of this graph's.
-        if address in self._regions.graphs_own or self._is_in_other_pool(pointer):
-            return self._made.setdefault((address, line), Region(Array(address, 0), TEMPORARY))
+        # cuBLAS's operands are known from the operator, or else come first among its arguments.
         is_workspace = self._snapshot.nodes[number].get("library") == "cuBLAS" and not pointer.nbytes
+        is_workspace &= number in self._operations or pointer is self._pointers[number][-1]
+        # A temporary of another live graph's pool is as safe as one of this graph's. A workspace dies with its graph.
+        if address in self._regions.graphs_own or (self._is_in_other_pool(pointer) and not is_workspace):
+            return self._made.setdefault((address, line), Region(Array(address, 0), TEMPORARY))
         if allocation := self._evidence.space.allocation_at(address):
             block = self._evidence.space.block_at(address, allocation)
             if block is None and pointer.in_struct:
@@ -109,9 +111,7 @@ class _Namer:
             label = "unnamed host memory" if pointer.on_host else "unnamed buffer"
         else:
             return None
-        # Its operands are known from the operator, or come first among its arguments.
-        if is_workspace and (number in self._operations or pointer is self._pointers[number][-1]):
-            label = BLAS_WORKSPACE
+        label = BLAS_WORKSPACE if is_workspace else label
         return self._made.setdefault(array.range if allocation else address, Region(array, UNNAMED, label=label))
 
     def _is_in_other_pool(self, pointer: Pointer) -> bool:

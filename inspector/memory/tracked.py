@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..analysis.users import possible_writers
 from ..driver import memory
 from ..driver.memory import Allocation
-from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
+from ..model.buffers import BLAS_WORKSPACE, INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.facts import BufferState
 from ..model.location import Location
 from ..model.nodes import OPTIMIZER
@@ -33,7 +33,7 @@ class TrackedBuffer:
     in_allocator_block: bool
     # Once seen freed, always freed: the same page or block may since have gone to something else.
     is_freed: bool
-    # The attributes and items under which the run left an output that no later node of its own consumes.
+    # The attributes and items under which the run left an output, but for gradients that it applies itself.
     left_as: list[Path]
     made_at: Location | None
 
@@ -58,14 +58,16 @@ class TrackedBuffer:
             in_allocator_block=is_ownerless
             and region.role == UNNAMED
             and _is_in_block(named.address, allocation, evidence),
-            is_freed=region.array.on_host and not memory.is_host_mapped(*region.array.range),
+            is_freed=_was_lost_already(named, allocation, evidence),
             left_as=[path for path in stable if path.steps] if _is_result(snapshot, index) else [],
             made_at=evidence.made_at(region.array.range) if region.role != OUTPUT else None,
         )
 
     @property
-    def is_guarded_by_its_owner(self) -> bool:
-        return self.owned_by_graph or (bool(self.holds) and all(hold.guards_its_memory for hold in self.holds))
+    def needs_the_driver(self) -> bool:
+        """Whether its memory may go with no sign from its owner or its allocator."""
+        is_guarded = bool(self.holds) and all(hold.guards_its_memory for hold in self.holds)
+        return not (is_guarded or self.owned_by_graph or self.in_allocator_block)
 
     @property
     def is_device_output(self) -> bool:
@@ -92,17 +94,26 @@ class TrackedBuffer:
             state.freed = state.freed_during_capture = True
         else:
             state.freed |= self.is_lost()
-            state.freed |= self.in_allocator_block and space.block_at(self.address, then) != buffer.range
+            # What is freed inside a private pool stays there, until the pool goes.
+            is_exposed = self.in_allocator_block and space.pool_at(self.address) is None
+            state.freed |= is_exposed and space.block_at(self.address, then) != buffer.range
             if not state.freed and not then.on_host and not memory.is_reachable(self.address):
                 state.unreachable_on = then.device
         self.is_freed = state.freed
         return state
 
 
+def _was_lost_already(named: NamedBuffer, allocation: Allocation | None, evidence: Evidence) -> bool:
+    if named.region.label == BLAS_WORKSPACE and allocation:
+        return evidence.space.block_at(named.address, allocation) is None
+    return named.region.array.on_host and not memory.is_host_mapped(*named.region.array.range)
+
+
 def _is_result(snapshot: Snapshot, index: int) -> bool:
     last = snapshot.users[index][-1]
     is_consumed = snapshot.nodes[last].get("phase") == OPTIMIZER or last not in possible_writers(snapshot, index)
-    return snapshot.buffers[index].role == OUTPUT and not is_consumed
+    buffer = snapshot.buffers[index]
+    return buffer.role == OUTPUT and not (is_consumed and buffer.name.endswith(".grad"))
 
 
 def _is_in_block(address: int, allocation: Allocation | None, evidence: Evidence) -> bool:

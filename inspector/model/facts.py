@@ -97,6 +97,15 @@ class FrozenValue(NamedTuple):
     line: int | None
 
 
+class Blocker(NamedTuple):
+    """Something that a capture refuses, as it was observed. `kind` is one of those that `capture-invalidated` words."""
+
+    kind: str
+    operator: str = ""
+    # The address of the operand at fault, and then the user's name for it.
+    operand: int | str | None = None
+
+
 class Failure(NamedTuple):
     """Why a capture failed. `errors` are the cell's exceptions, first one first; the lines are the traceback's."""
 
@@ -114,6 +123,7 @@ class Failure(NamedTuple):
     stack: Stack = ()
     # The user's own statement under `line`, with its text, where that line calls a function of theirs.
     statement: tuple[Location, str] | None = None
+    blocker: Blocker | None = None
 
 
 @dataclass

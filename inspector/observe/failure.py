@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from .. import rules
 from ..driver.api import error_name
 from ..errors import CaptureError, InspectorError
-from ..model.facts import Facts, Failure
+from ..model.facts import Blocker, Facts, Failure
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
 from ..variables.files import is_users_file
+from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
 _UNJOINED = 904
@@ -44,6 +45,7 @@ class BrokenCapture:
     unjoined: set[int]
     threads: set[str]
     autograd_holders: list[str]
+    blocker: Blocker | None
 
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
@@ -68,7 +70,7 @@ class BrokenCapture:
         code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
         code = code or (end_code if end_code != _UNJOINED or unjoined is not None else None)
         frames = [frame for each in chain[:1] for frame in traceback.extract_tb(each.__traceback__)]
-        statement = _statement(stack)
+        statement = statement_of(stack)
         own_lines = [each.line or "" for each in frames if is_users_file(each.filename)]
         failure = Failure(
             line=line,
@@ -84,6 +86,7 @@ class BrokenCapture:
             cuda_works=cuda_works,
             stack=stack,
             statement=statement,
+            blocker=self.blocker if chain else None,
         )
         snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
         raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)
@@ -103,7 +106,12 @@ class BrokenCapture:
         return (*broken, *itertools.takewhile(lambda place: not is_users_file(place.file or ""), raised[len(broken) :]))
 
 
-def _statement(stack: Stack) -> tuple[Location, str] | None:
+def with_name(blocker: Blocker, scan: Scan) -> Blocker:
+    names = (path.name for path, array in scan.arrays if array.address == blocker.operand)
+    return blocker._replace(operand=next(names, None))
+
+
+def statement_of(stack: Stack) -> tuple[Location, str] | None:
     own = users_part(stack)
     return (own[-1], linecache.getline(own[-1].file or "", own[-1].line).strip()) if own else None
 

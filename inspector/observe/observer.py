@@ -28,9 +28,9 @@ from ..variables.usage import Usage
 from . import tracing
 from .contents import ContentCheck
 from .draws import HostDraws
-from .failure import BrokenCapture
+from .failure import BrokenCapture, with_name
 from .lines import LineTracker
-from .stacks import Stacks
+from .stacks import RawStack, Stacks
 
 
 @dataclass
@@ -63,6 +63,8 @@ class ObservedGraph:
     snapshot: Snapshot
     dependencies: Dependencies
     held_bytes: int
+    # The operators that the code called, whether or not they launched anything.
+    calls: list[tuple[str, RawStack]]
 
     @classmethod
     def of(
@@ -80,7 +82,12 @@ class ObservedGraph:
         allocations = {
             node.get("address"): node.get("nbytes") or 0 for node in snapshot.nodes if node["kind"] == "mem_alloc"
         }
-        return cls(snapshot, dependencies, sum(allocations.values()) + sum(each.nbytes for each in evidence.pool))
+        return cls(
+            snapshot,
+            dependencies,
+            sum(allocations.values()) + sum(each.nbytes for each in evidence.pool),
+            evidence.seen.calls,
+        )
 
 
 class CaptureObserver:
@@ -203,9 +210,9 @@ class CaptureObserver:
     def broken(self, name: str) -> BrokenCapture:
         lines, holders = self._lines, self._baseline.scan.autograd_holders
         place = (lines.broken, lines.broken_line, lines.broken_stack)
-        return BrokenCapture(
-            self._snapshot(self._partial, name), self._stacks, *place, self._unjoined, lines.threads, holders
-        )
+        blocker = self.seen.blocker and with_name(self.seen.blocker, self._baseline.scan)
+        snapshot = self._snapshot(self._partial, name)
+        return BrokenCapture(snapshot, self._stacks, *place, self._unjoined, lines.threads, holders, blocker)
 
     def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope

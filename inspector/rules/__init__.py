@@ -13,11 +13,19 @@ from types import ModuleType
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding, Report
 from ..model.snapshot import Snapshot
-from . import capture_invalidated, escaped_work, touches, unjoined_stream
+from . import capture_invalidated, diverges_from_cell, escaped_work, touches, unjoined_stream
 from .rule import Blocks
 from .silencing import is_silenced
 
-__all__ = ["Blocks", "all_rules", "explain_failure", "obstacles", "validate", "with_structural_findings"]
+__all__ = [
+    "Blocks",
+    "all_rules",
+    "explain_divergence",
+    "explain_failure",
+    "obstacles",
+    "validate",
+    "with_structural_findings",
+]
 
 MOST_PER_RULE = 100
 
@@ -60,6 +68,10 @@ def obstacles(snapshot: Snapshot, facts: Facts, level: Blocks) -> list[Finding]:
 
 def explain_failure(snapshot: Snapshot, facts: Facts) -> Report:
     return _run((escaped_work, unjoined_stream, capture_invalidated), snapshot, facts)
+
+
+def explain_divergence(snapshot: Snapshot, facts: Facts) -> list[Finding]:
+    return [each for each in diverges_from_cell.check(snapshot, facts) if not is_silenced(each, snapshot)]
 
 
 def _run(rules: Iterable[ModuleType], snapshot: Snapshot, facts: Facts) -> Report:

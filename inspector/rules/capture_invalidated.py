@@ -4,7 +4,8 @@ Capturing records work without running it, so nothing in the cell can wait for t
 printing a tensor, indexing with a mask, a synchronize. First-use set-up and autotuning often wait too. A library's own
 refusal (`.cpu()`, an optimiser that is not `capturable`, CuPy's `@`) is reported the same way.
 
-The line is certain. If the cell ignores the error code that the driver returned, the cause is inferred from that line.
+The line is certain. For torch, the cause comes from the operator that failed, its operands and the stack; for raw
+driver calls, from CUDA's error and the name of the call. `--blockers` lists all such statements of a cell at once.
 
     if loss.item() > 1:
         loss = loss / 2
@@ -16,10 +17,12 @@ Instead, keep the choice on the GPU, or read the value after Replay:
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 
 from ..model import wording
-from ..model.facts import DEFAULT_STREAM_REFUSAL, Facts, Failure
+from ..model.facts import DEFAULT_STREAM_REFUSAL, Blocker, Facts, Failure
 from ..model.findings import ERROR, Finding
+from ..model.location import Stack
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
@@ -53,12 +56,57 @@ _REFUSALS = [
         "Draw them before the cell and refill that array in place between replays, or draw them with torch.",
     ),
 ]
+_FILL_OUTSIDE = "Make it on the GPU before this cell, and refill it in place if it changes."
+# By the kind of a `Blocker`.
+_BLOCKERS = {
+    "read": ("waits for the GPU to read the value of {operand}, which a capture cannot do", _READ_LATER),
+    "download": ("copies between the GPU and host memory, to read {operand}", "Read it after Replay."),
+    "upload": ("copies between ordinary host memory and the GPU, to bring {operand} there", _FILL_OUTSIDE),
+    "host operand": ("gives `{operator}` an operand that is on the CPU: {operand}", _FILL_OUTSIDE),
+    "mask": (
+        "indexes with a mask, so the size of the result depends on values, and it waits for the GPU",
+        "Keep the shape fixed: use torch.where or masked_fill, and divide by mask.sum() for a mean.",
+    ),
+    "shape": (
+        "calls `{operator}`, whose result has a size that depends on values, so it waits for the GPU",
+        "Keep the shape fixed, with torch.where, torch.nonzero_static or an output_size.",
+    ),
+    "inner wait": (
+        "calls `{operator}`, which waits for the GPU inside",
+        "If that is set-up on first use, add --warmup 1. Otherwise use another operator, or leave it out of the graph.",
+    ),
+    "wait": ("waits for the GPU, which a capture cannot do", "Remove it: Replay waits for the whole graph."),
+    "optimizer": _REFUSALS[0][1:],
+    "other stream": (
+        "launches work on a stream that does not wait for this one, so the graph would lack it",
+        "Call its wait_stream(torch.cuda.current_stream()) first, and wait for it afterwards.",
+    ),
+    "old autograd": (
+        "runs part of the backward pass on another stream, because an earlier result holds its autograd graph",
+        "Delete that tensor, or rebind it to its .detach().",
+    ),
+}
+# By a function of a library's that is on the stack: what the line does, if the operator does not say, and the remedy.
+_IN_LIBRARIES = {
+    ("grad_scaler.py", "_maybe_opt_step"): (
+        "steps a GradScaler, which waits for the GPU to learn whether the gradients overflowed",
+        "Create the optimiser with fused=True, which decides that on the GPU.",
+    ),
+    ("graphs.py", "__enter__"): ("begins a capture inside this one", "Take the inner capture out, and keep its body."),
+    ("graphs.py", "capture_begin"): ("begins a capture inside this one", "Take the inner capture out."),
+    ("graphs.py", "replay"): (
+        "launches another graph, which a capture cannot record",
+        "Put that graph's own code here.",
+    ),
+    ("_tensor_str.py", "_str"): ("prints a tensor, and so waits for the GPU to read a value", "Print it after Replay."),
+    ("__init__.py", "synchronize"): _BLOCKERS["wait"],
+    ("streams.py", "synchronize"): _BLOCKERS["wait"],
+}
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
 _STALE_AUTOGRAD = "has a stale reference to the default stream"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
 _SYNCHRONOUS_COPY = r"[mM]emcpy([HD]to[HD])?\(|[mM]emset(D\d+)?\(|\.(get|read|numpy|copy_to_host|to_host)\(|asnumpy"
 _WAITS = r"[sS]ynchronize|\.sync\(|Query\(|\.query\("
-_READS = r"\.(item|tolist|cpu|numpy|nonzero|unique|masked_select)\(|\b(print|float|int|bool)\(|^\s*(if|while|assert)\b"
 _ALLOCATES = r"cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?\("
 
 
@@ -91,13 +139,41 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def failure_finding(rule: Rule, snapshot: Snapshot, failure: Failure, does: str, remedy: str) -> Finding:
+    advice = f"{remedy} {aftermath(snapshot, failure)}"
+    return rule.finding(snapshot, _message(snapshot, failure, does), advice, line=failure.line, stack=failure.stack)
+
+
+def _message(snapshot: Snapshot, failure: Failure, does: str) -> str:
     """It names the user's line, and then the statement under it, which is what the remedy speaks of."""
     message = f"{describe_line(snapshot, failure.line)} {does}."
     if failure.statement:
         place, text = failure.statement
         message += f" The statement is {f'`{wording.clipped(text, 80)}`, ' if text else ''}at {place}."
-    advice = f"{remedy} {aftermath(snapshot, failure)}"
-    return rule.finding(snapshot, message, advice, line=failure.line, stack=failure.stack)
+    return message
+
+
+def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | None:
+    """What the line does, and the remedy."""
+    functions = ((PurePath(place.file or "").name, place.function) for place in stack[1:])
+    known = next((_IN_LIBRARIES[each] for each in functions if each in _IN_LIBRARIES), None)
+    # A scaler calls the optimiser, whose refusal is its own.
+    if known and not (blocker and blocker.kind == "optimizer"):
+        return known
+    if blocker is None:
+        return None
+    does, remedy = _BLOCKERS[blocker.kind]
+    return does.format(
+        operator=blocker.operator, operand=f"`{blocker.operand}`" if blocker.operand else "a tensor"
+    ), remedy
+
+
+def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding:
+    """For a statement that an eager run went through `count` times."""
+    does, remedy = observed_cause(failure.blocker, failure.stack) or ("", "")
+    times = f" It happens {count:,} times." if count > 1 else ""
+    return RULE.finding(
+        snapshot, _message(snapshot, failure, does) + times, remedy, line=failure.line, stack=failure.stack
+    )
 
 
 def _cause(failure: Failure) -> tuple[str, str]:
@@ -110,6 +186,10 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return "compiles on first use, which a capture cannot record", _WARM_UP
     if "capturing, so D2H" in errors and not line_has(_SYNCHRONOUS_COPY):
         return "makes CuPy read a value back, as a mask or float() does, which it refuses during a capture", _READ_LATER
+    is_set_up = re.search(_SET_UP, "\n".join((errors, *failure.library_lines)))
+    is_compiled = any("cudagraph_trees" in line for line in failure.library_lines)
+    if not is_set_up and not is_compiled and (observed := observed_cause(failure.blocker, failure.stack)):
+        return observed
     for pattern, does, remedy in _REFUSALS:
         if re.search(pattern, errors):
             return does, remedy
@@ -118,20 +198,20 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return f"waits for the default stream, because {holders} still holds an autograd graph from there", (
             "Delete it or rebind it to its .detach(), and clear outputs that show it (%reset -f out)."
         )
-    if any("cudagraph_trees" in line for line in failure.library_lines):
+    if is_compiled:
         return "runs compiled code that makes CUDA graphs of its own, which a capture cannot record", (
             'Compile it with mode="default" or "max-autotune-no-cudagraphs".'
         )
-    if re.search(_SET_UP, "\n".join((errors, *failure.library_lines))):
+    if is_set_up:
         return "sets a library up or tunes a kernel on first use, which a capture cannot record", _WARM_UP
-    if line_has(r"\.replay\(|GraphLaunch\("):
+    if line_has(r"GraphLaunch\("):
         return "launches another graph, which a capture cannot record", "Put that graph's own code in this cell."
     if re.search(_OTHER_REFUSAL, errors):
         return "does something that its library refuses during a capture", _MOVE_OUT
     if failure.code == _ISOLATION:
         return "waits for an event that was recorded outside the capture", "Record it inside the cell, or wait before."
     if failure.code == _CAPTURED_EVENT or line_has(_WAITS):
-        return "waits for the GPU, which a capture cannot do", "Remove it: Replay waits for the whole graph."
+        return _BLOCKERS["wait"]
     if failure.code == _IMPLICIT or (line_has(_SYNCHRONOUS_COPY) and failure.code != _INVALID_VALUE):
         return "waits for the GPU in a synchronous copy or memset, which a capture cannot do", (
             "Read values after Replay. To copy inside the graph, use the Async form on cgi.stream()."
@@ -140,16 +220,14 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return f"allocates or frees memory, which --mode {failure.mode} forbids", f"{_MOVE_OUT} Or leave --mode out."
     if failure.code == _INVALID_VALUE:
         return "made a call with a value that the driver rejects", "Check the grid and block: 1,024 threads at most."
-    if failure.code == _UNSUPPORTED and line_has(_READS):
-        return "waits for the GPU to read a value, which a capture cannot do", _READ_LATER
     return _unclear_cause(failure)
 
 
 def _unclear_cause(failure: Failure) -> tuple[str, str]:
     if failure.code == _UNSUPPORTED:
         strict = "" if failure.mode == "relaxed" else f" --mode {failure.mode} also forbids allocating; try without it."
-        return "waits for the GPU, as a result whose size depends on values does (a mask, say)", (
-            f"Keep shapes fixed, with torch.where for instance. If it is first-use set-up, add --warmup 1.{strict}"
+        return "makes a call that CUDA does not permit in a capture, as when it waits for the GPU", (
+            f"If it is first-use set-up, add --warmup 1. Otherwise take that call out.{strict}"
         )
     usual = "a launch on the default stream instead of cgi.stream(), a wait, a synchronous copy or a bad launch size"
     if failure.other_threads:

@@ -22,7 +22,7 @@ RULE = Rule("empty-graph", ERROR)
 _ADVICE = {
     "numba": "Numba takes cuda.external_stream(int(cgi.stream())).",
     "cuda.core": "cuda.core takes Stream.from_handle(int(cgi.stream())).",
-    "warp": "Warp takes wp.ScopedStream(wp.Stream(cuda_stream=int(cgi.stream()))).",
+    "warp": "Warp takes wp.ScopedStream(wp.Stream(cuda_stream=int(cgi.stream())), sync_enter=False).",
     "cudnn": "cuDNN takes cudnn.set_stream(handle, int(cgi.stream())).",
     "jax": "JAX owns its streams, so its work cannot be captured.",
 }

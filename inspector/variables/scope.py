@@ -134,6 +134,20 @@ def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | Non
     return line, min((each for each in ends if each >= line), default=None)
 
 
+def block_heads(frame: types.FrameType, line: int) -> set[str]:
+    """The names in the first lines of the `with` blocks around that line."""
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
+    except SyntaxError:
+        return set()
+    blocks = (
+        each for each in ast.walk(tree) if isinstance(each, ast.With) and each.lineno <= line <= (each.end_lineno or 0)
+    )
+    return {
+        each.id for block in blocks for item in block.items for each in ast.walk(item) if isinstance(each, ast.Name)
+    }
+
+
 def locals_of(frame: types.FrameType, is_this_threads: bool) -> dict[str, Any]:
     """A function's local variables; none for the top level of a module or cell. Not for that frame's trace function."""
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:

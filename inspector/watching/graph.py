@@ -78,7 +78,7 @@ class SeenGraph:
             return []
         reading = self.dependencies.guards.read(self.variables)
         # What no guard covers is checked ever more seldom.
-        age = self.replays.bit_length() if self.dependencies.has_unguarded_memory else 0
+        age = self.replays.bit_length() // 3 if self.dependencies.has_unguarded_memory else 0
         if (found := self._checked.get((reading, age))) is None:
             if len(self._checked) > _MOST_READINGS:
                 self._checked.clear()

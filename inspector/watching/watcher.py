@@ -144,6 +144,7 @@ class Watcher:
     def _add_graph(self, capture: WatchedCapture, finished: Finished, earlier: list[Any], stream: int) -> None:
         assert capture.walk
         self.graph_reset(finished.graph)
+        self._suspect_workspaces()
         with capture.context.unobtrusive():
             evidence = capture.observer.evidence("graph", finished.pools)
             evidence.made_at = self._made_at
@@ -189,9 +190,12 @@ class Watcher:
             for log in (each for each in self._logs if graph in each.graphs):
                 log.add_event(RESET, graph)
                 log.drop_old_graphs()
-            # It may have taken a workspace of theirs with it.
-            for other in (each for each in self._graphs.values() if each.dependencies.has_unguarded_memory):
-                other.forget_checks()
+            self._suspect_workspaces()
+
+    def _suspect_workspaces(self) -> None:
+        """A graph may take another's workspace with it, and the next capture gives that memory back to the driver."""
+        for graph in (each for each in self._graphs.values() if each.dependencies.has_unguarded_memory):
+            graph.forget_checks()
 
     def replaying(self, graph: object, stream: int | None) -> None:
         __tracebackhide__ = True

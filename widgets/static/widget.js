@@ -2,7 +2,9 @@
 
 const TRAITS = ["svg", "spotlight", "tables", "findings", "values", "is_live", "busy", "problem"];
 
-function download({ download: name }, [data] = []) {
+function receive({ download: name, copy }, [data] = []) {
+  // A browser may refuse, so the panel shows the text as well.
+  if (copy) return void navigator.clipboard?.writeText(copy).catch(() => {});
   const link = element("a", { download: name, href: URL.createObjectURL(new Blob([data])) });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 10000);
@@ -11,8 +13,8 @@ function download({ download: name }, [data] = []) {
 export default {
   // Once for the model, however many views it has.
   initialize({ model }) {
-    model.on("msg:custom", download);
-    return () => model.off("msg:custom", download);
+    model.on("msg:custom", receive);
+    return () => model.off("msg:custom", receive);
   },
 
   render({ model, el }) {

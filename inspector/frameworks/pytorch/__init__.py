@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...model.addresses import AddressRange
+from ...model.facts import Blocker
 from ..events import GraphEvents, WorkEvents
 from ..library import Library, Segment, release_of, require_version
 from ..observations import Observations
@@ -108,6 +109,13 @@ class PyTorch(Library):
         from .watching import watching_work
 
         return watching_work(events) if torch.backends.cuda.is_built() else contextlib.nullcontext()
+
+    def finding_blockers(
+        self, stream: int, report: Callable[[Blocker], None]
+    ) -> contextlib.AbstractContextManager[Any]:
+        from .blockers import finding_blockers
+
+        return finding_blockers(stream, report)
 
     def set_up(self, device: int) -> CaptureSetup | None:
         # An old torch that has not touched the GPU is no reason to refuse another library's cell.

@@ -18,6 +18,7 @@ from ..library import release_of
 from ..observations import BlockAllocation, Frontier, Observations, Operation
 from ..values import Array
 from . import hooks
+from .blockers import cause
 from .hooks import Operator
 from .values import components, describe, is_tensor
 
@@ -65,7 +66,15 @@ class OperatorWatch:
         before = self._seen.frontier(stream)
         if before is None:
             return self._outside_the_capture(operator, given, call, stream)
-        result = call()
+        if not operator.launches_nothing and threading.get_ident() == self._thread:
+            self._seen.calls.append((operator.name, self._seen.stack()))
+        try:
+            result = call()
+        except Exception:
+            with torch._C.DisableTorchFunction():
+                self._seen.blocker = self._seen.blocker or cause(operator, given)
+            raise
+        self._seen.blocker = None
         if (after := self._seen.frontier(stream)) is not None:
             with torch._C.DisableTorchFunction():
                 self._note(operator, given, result, before, after)

@@ -12,7 +12,6 @@ from torch.utils import _pytree
 from ..values import INSTANCE_DICT, Array, Step, attribute_step, attributes, by_position, extent
 
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _COMPONENTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -95,12 +94,15 @@ def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, ob
             yield Step(f"[{name}]" if name.isdigit() else f".{name}", via=via), part
     yield attribute_step(module, "training", loose=True, setting=True), state.get("training")
     # make_graphed_callables replaces the outermost module's forward, around which hooks still run.
-    for name in () if "forward" in state else _HOOKS:
-        step = attribute_step(module, name, loose=True, setting=True)
-        yield step._replace(via=(*step.via, (len,))), len(state.get(name, ()))
+    if "forward" not in state:
+        yield Step("._hooks", "_hooks", True, (INSTANCE_DICT, (_count_hooks,)), True), _count_hooks(state)
     kind: Any = type(module)
     for name in (each for each in state if each not in _MODULE_INTERNALS):
         yield attribute_step(module, name, loose=True, setting=name in _settings_of(kind)), state[name]
+
+
+def _count_hooks(state: dict[str, Any]) -> int:
+    return len(state["_forward_hooks"]) + len(state["_forward_pre_hooks"]) + len(state["_backward_hooks"])
 
 
 @functools.lru_cache(maxsize=1024)

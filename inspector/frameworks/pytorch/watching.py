@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.cuda import _gpu_trace
 
 from ..events import Finished, GraphEvents, Maker, Touch, WorkEvents, wrapped
 from . import hooks
 from .compiler import hide_from_compiler
 from .hooks import Operator
 from .values import describe, is_tensor, pools_of
+from .waits import reporting
 
 
 def _current_stream() -> int:
@@ -92,24 +92,19 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             events.event_awaited(event.cuda_event)
         return is_done
 
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(hooks.listening(around))
-        stack.enter_context(wrapped(torch.cuda.Stream, query=stream_query))
-        stack.enter_context(wrapped(torch.cuda.Event, query=event_query))
-        # This also reports the waits that torch makes in C++. It cannot be switched off, only left with no listener.
-        torch._C._activate_gpu_trace()
-        for registry, callback in (
-            (_gpu_trace.EventRecordCallbacks, events.event_recorded),
-            (_gpu_trace.EventWaitCallbacks, events.event_awaited),
-            (_gpu_trace.EventSynchronizationCallbacks, events.event_awaited),
-            (_gpu_trace.EventDeletionCallbacks, events.event_deleted),
-            (_gpu_trace.StreamSynchronizationCallbacks, events.synchronized),
-            (_gpu_trace.DeviceSynchronizationCallbacks, events.synchronized),
-        ):
-            hide_from_compiler(callback)
-            registry.add_callback(callback)
-            stack.callback(registry.callback_list.remove, callback)
-        hide_from_compiler(type(_gpu_trace.EventWaitCallbacks).fire_callbacks)
+    with (
+        hooks.listening(around),
+        wrapped(torch.cuda.Stream, query=stream_query),
+        wrapped(torch.cuda.Event, query=event_query),
+        reporting(
+            EventRecord=events.event_recorded,
+            EventWait=events.event_awaited,
+            EventSynchronization=events.event_awaited,
+            EventDeletion=events.event_deleted,
+            StreamSynchronization=events.synchronized,
+            DeviceSynchronization=events.synchronized,
+        ),
+    ):
         yield
 
 

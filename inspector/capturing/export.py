@@ -1,0 +1,68 @@
+"""A cell as a plain program, with the help that the inspector gave it spelled out."""
+
+import ast
+import string
+import textwrap
+from importlib import resources
+
+from .. import frameworks
+from ..errors import InspectorError
+from ..model import wording
+from ..model.buffers import INPUT, OUTPUT
+from ..model.mentions import variable_of
+from ..model.snapshot import Snapshot
+from ..state.reach import Reach
+from ..variables.usage import Usage
+from .options import Options
+from .program import Program
+
+
+def as_program(program: Program, snapshot: Snapshot, options: Options) -> str:
+    usage, packages = Usage.of(program), Reach.of(program).packages
+    library = next((name for name in frameworks.NAMES if name in packages | usage.imports), None)
+    if library is None or "cudagraph_inspector" in packages:
+        raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
+    name = snapshot.name.strip("_") if program.file is None else "graph"
+    template = resources.files(frameworks).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
+    body = _body(program)
+    results = sorted(usage.assigns.keys() - usage.reads.keys()) if program.file is None else []
+    forget = (
+        " = ".join([*results, "None"]) + "  # They may hold an autograd graph from another stream." if results else ""
+    )
+    return string.Template(template).substitute(
+        name=name,
+        mode=options.mode,
+        warmup=options.warmup,
+        warm_up_body=textwrap.indent("\n".join(filter(None, (forget, body))), " " * 8),
+        forget=forget,
+        body=textwrap.indent(body, " " * 4),
+        deep_body=textwrap.indent(body, " " * 8),
+        inputs=_names(snapshot, INPUT),
+        outputs=_names(snapshot, OUTPUT),
+    )
+
+
+def _body(program: Program) -> str:
+    if program.file is None:
+        text = "\n".join(line for number, line in program.source.items() if number > 1)
+        try:
+            tree = ast.parse(textwrap.dedent(text))
+        except SyntaxError:
+            raise InspectorError("The cell has IPython's own syntax in it, which a program cannot.") from None
+        # Indenting would change a string of several lines.
+        has_long_string = any(
+            isinstance(n, ast.Constant | ast.JoinedStr) and n.lineno != n.end_lineno for n in ast.walk(tree)
+        )
+        return ast.unparse(tree) if has_long_string else textwrap.dedent(text).strip("\n")
+    if not program.codes or program.codes[0].co_name != getattr(program.run, "__name__", "") or program.name == "graph":
+        raise InspectorError("The code can call only a function with a name and no arguments: capture one of those.")
+    return f"output = {program.codes[0].co_name}()"
+
+
+def _names(snapshot: Snapshot, role: str) -> str:
+    """By variable, and those that are arrays themselves first."""
+    found = sorted(
+        (each.name for each in snapshot.buffers if each.role == role), key=lambda name: not name.isidentifier()
+    )
+    names = dict.fromkeys("output" if variable_of(name) == snapshot.name else variable_of(name) for name in found)
+    return wording.listed(list(names), 12) or "none"

@@ -1,0 +1,93 @@
+"""Every statement that a capture would refuse, from one eager run that is then undone."""
+
+import collections
+import contextlib
+import functools
+import sys
+import threading
+from collections.abc import Iterator
+
+from .. import frameworks
+from ..capturing.bound_stream import BoundStream
+from ..capturing.capture import warm_up
+from ..capturing.options import Options
+from ..capturing.program import Program
+from ..driver import memory
+from ..errors import InspectorError
+from ..interrupts import interruptible
+from ..memory import captures, releases
+from ..model.facts import Blocker, Failure
+from ..model.findings import Finding, Report
+from ..model.snapshot import Snapshot
+from ..observe.failure import statement_of, with_name
+from ..observe.stacks import RawStack, Stacks, users_part
+from ..rules.capture_invalidated import blocker_finding, observed_cause
+from ..state import contents
+from ..state.reach import Reach
+from ..state.saved import SavedState
+from ..variables.scan import scan_variables
+from ..variables.usage import Usage
+from .saved_state import refuse_unless_it_fits
+from .target import read_array, write_array
+
+_ONLY_TORCH = "Only torch's operators and waits were watched. A capture may still refuse another library's call."
+
+
+def find_blockers(program: Program, options: Options) -> Report:
+    __tracebackhide__ = True
+    captures.refuse_during_users_own("Running the cell")
+    usage, stacks, thread = Usage.of(program), Stacks(program), threading.get_ident()
+    seen: list[tuple[Blocker, RawStack]] = []
+
+    def note(blocker: Blocker) -> None:
+        # The backward pass has a thread of its own.
+        seen.append((blocker, stacks.of_frame(sys._current_frames()[thread])))
+
+    bound = BoundStream(options, usage.imports, blocking=False)
+    try:
+        with bound.running_cell(), _undone(program, bound) as limits, contextlib.ExitStack() as hooks:
+            finders = [
+                each for library in frameworks.loaded() if (each := library.finding_blockers(bound.stream, note))
+            ]
+            if not finders:
+                raise InspectorError("Nothing ran, because blockers can be found only in code that uses PyTorch.")
+            warm_up(program, usage, bound, options.warmup)
+            before = scan_variables(program.variables, usage.names, only_first=True)
+            for finder in finders:
+                hooks.enter_context(finder)
+            interruptible(program.run)
+    finally:
+        bound.release_later()
+        releases.flush()
+    snapshot = Snapshot(name=program.name, source=program.source, file=program.file)
+    named = [(with_name(blocker, before), stacks.locations(raw)) for blocker, raw in seen]
+    failures = (
+        Failure(at[0].line if at else None, stack=at, statement=statement_of(at), blocker=each) for each, at in named
+    )
+    return Report(_one_for_each_statement(snapshot, list(failures)), [_ONLY_TORCH, *filter(None, limits)])
+
+
+def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iterator[Finding]:
+    alike = collections.defaultdict(list)
+    for each in failures:
+        remedy = (observed_cause(each.blocker, each.stack) or ("", ""))[1]
+        alike[each.line, users_part(each.stack), remedy].append(each)
+    return (blocker_finding(snapshot, group[0], len(group)) for group in alike.values())
+
+
+@contextlib.contextmanager
+def _undone(program: Program, bound: BoundStream) -> Iterator[list[str]]:
+    """The list gets a sentence about what could not be put back."""
+    bound.wait_until_idle()
+    reach, limits = Reach.of(program), list[str]()
+    arrays = [
+        each for each in contents.arrays_in(reach) if each.array.on_host or memory.is_reachable(each.array.address)
+    ]
+    refuse_unless_it_fits(sum(each.array.nbytes for each in arrays))
+    read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_array, bound.own_stream)
+    saved = SavedState(reach, arrays, reach.unrewindable, read, write)
+    try:
+        yield limits
+    finally:
+        bound.wait_until_idle()
+        limits.append(saved.restore().exceptions)

@@ -1,0 +1,131 @@
+"""Deep Validity: ask the cell whether it would still make its graph, now, next time and outside a capture."""
+
+import contextlib
+import dataclasses
+import itertools
+import sys
+
+from .. import frameworks, rules
+from ..analysis.diff import Diff
+from ..analysis.divergence import Departure, first_difference
+from ..capturing.options import Options
+from ..capturing.program import Program
+from ..errors import InspectorError
+from ..frameworks.observations import Observations
+from ..interrupts import interruptible
+from ..live.captured import capture_graph
+from ..live.resident import ResidentGraph
+from ..memory import releases
+from ..model.facts import Divergence, Facts
+from ..model.findings import INFO, Report
+from ..model.snapshot import Snapshot
+from ..observe.stacks import RawStack, Stacks
+from ..variables.files import is_inspectors_file, is_users_file
+from .saved_state import Checkpoint
+from .target import DebugTarget, Work
+
+# Where one of these has spoken, the difference is no news.
+_EXPLAINING = ("frozen-value", "rebound-variable", "not-replayed")
+_REMEDY = (
+    "Keep what varies in a GPU array and change that in place, or take it out of the cell. Then press Exec update."
+)
+_GRADIENTS = (
+    "Each replay overwrites the gradients, where the cell adds to them. Begin the cell with zero_grad(), or to "
+    "accumulate, capture when the gradients exist already."
+)
+_SET_UP = "If that is set-up on first use, add --warmup 1. "
+_ONE_SIDED = "Do the same GPU work whether or not a capture is running, or move that work out of the cell."
+
+
+class DeepReport(Report):
+    """`diff` compares the graph with the first capture that differed from it."""
+
+    diff: Diff | None = None
+
+
+def validate_deeply(target: DebugTarget, options: Options) -> Work[DeepReport]:
+    plain = target.validity.validate()
+    report = DeepReport(plain, plain.skipped)
+    if (program := target.program) is None:
+        report.skipped.append("The deep check needs the graph's code, which only a cell or cgi.capture gives it.")
+        return report
+    yield from target.wait_for_all()
+    saved, options = Checkpoint(target, runs_cell=True), dataclasses.replace(options, warmup=0)
+    with saved.restored_afterwards():
+        found, other, calls = yield from _capture_twice(target, program, options)
+    if found is None and options.ops:
+        target.progress.doing = "the eager run"
+        with saved.restored_afterwards():
+            found = _only_on_one_side(program, calls, (yield from _eager_calls(target, program)))
+    releases.flush()
+    report.diff = Diff(target.snapshot, other) if other else None
+    if found and not any(each.rule in _EXPLAINING and each.severity != INFO for each in plain):
+        report[:] = Report([*report, *rules.explain_divergence(target.snapshot, Facts(divergences=[found]))])
+    report.skipped += filter(None, [saved.outcome.exceptions])
+    return report
+
+
+Calls = list[tuple[str, RawStack]]
+
+
+def _capture_twice(
+    target: DebugTarget, program: Program, options: Options
+) -> Work[tuple[Divergence | None, Snapshot | None, Calls]]:
+    """The second capture goes on from where the first left the Python state."""
+    graphs: list[ResidentGraph] = []
+    try:
+        for when in ("If it ran now", "If it ran twice more"):
+            target.progress.doing = f"capture {len(graphs) + 1} of 2"
+            yield 0
+            try:
+                graphs.append(capture_graph(program, options, target.context).graph)
+            except Exception as error:
+                how = f"would fail ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
+                return Divergence(when, how, "Mend that, and check again.", ()), None, []
+            if departure := first_difference(target.snapshot, graphs[-1].snapshot):
+                found = Divergence(when, departure.how, _remedy(departure), departure.stack, departure.nodes)
+                return found, graphs[-1].snapshot, []
+        return None, None, graphs[0].calls
+    finally:
+        for graph in graphs:
+            graph.release()
+
+
+def _remedy(departure: Departure) -> str:
+    if any(name.endswith(".grad") for name in departure.inputs) and "would run" in departure.how:
+        return _GRADIENTS
+    return _SET_UP * departure.how.startswith("would not") + _REMEDY
+
+
+def _eager_calls(target: DebugTarget, program: Program) -> Work[Calls]:
+    stacks = Stacks(program)
+    # With a frontier that never moves, every operator is heard and none is recorded.
+    seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False)
+    with contextlib.ExitStack() as hooks, target.graph.bound.running_cell():
+        for library in frameworks.loaded():
+            hooks.enter_context(library.observing(seen, target.context.device))
+        try:
+            interruptible(program.run)
+        except Exception as error:
+            raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
+    yield from target.wait_for_all()
+    return seen.calls
+
+
+def _is_users_call(stack: RawStack) -> bool:
+    """A library may well take another way to the same result in a capture."""
+    files = (code.co_filename for code, _ in reversed(stack) if not is_inspectors_file(code.co_filename))
+    callers = (file for file in files if not any(f"/{name}/" in file for name in frameworks.NAMES))
+    return is_users_file(next(callers, "<frozen>"))
+
+
+def _only_on_one_side(program: Program, captured: Calls, eager: Calls) -> Divergence | None:
+    ours, theirs = ([(name, at) for name, at in calls if _is_users_call(at)] for calls in (captured, eager))
+    for index, (one, other) in enumerate(itertools.zip_longest(ours, theirs)):
+        if one is None or other is None or (one[0], one[1][0]) != (other[0], other[1][0]):
+            is_missing = len(theirs) > len(ours) or one is None
+            name, raw = (theirs if is_missing else ours)[index]
+            how = "would also run `{}`, which the graph lacks" if is_missing else "would not run the graph's `{}`"
+            stack = Stacks(program).locations(raw)
+            return Divergence("Outside a capture", how.format(name.removeprefix("aten.")), _ONE_SIDED, stack)
+    return None

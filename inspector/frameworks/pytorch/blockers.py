@@ -1,0 +1,116 @@
+"""What in torch code a capture refuses, told from the operator and its operands; and finding that in an eager run."""
+
+import contextlib
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from ...model.facts import Blocker
+from . import hooks
+from .hooks import Operator
+from .values import describe, is_tensor
+from .waits import reporting
+
+_READS = ("aten._local_scalar_dense", "aten.equal", "aten.is_nonzero")
+_COPIES = ("aten._to_copy", "aten.copy_")
+_SHAPE_FROM_VALUES = re.compile("nonzero$|masked_select|unique|repeat_interleave|bincount")
+
+
+def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
+    """Of an operator that waited for the GPU, or that failed in a capture."""
+    tensors = [each for value in given.values() for each in (value if type(value) in (list, tuple) else [value])]
+    tensors, name = [each for each in tensors if is_tensor(each)], operator.name.removeprefix("aten.")
+    on_host, masks = [each for each in tensors if each.is_cpu], [each for each in tensors if each.dtype is torch.bool]
+    if operator.name in _READS:
+        kind, operands = "read", tensors
+    elif operator.name in _COPIES:
+        is_upload = given.get("src", given["self"]).is_cpu
+        kind, operands = "upload" if is_upload else "download", [given.get("src", given["self"])]
+    elif masks and "indices" in given:
+        kind, operands = "mask", masks
+    elif _SHAPE_FROM_VALUES.search(name):
+        kind, operands = "shape", tensors
+    elif any(each.dim() for each in on_host):
+        kind, operands = "host operand", on_host
+    else:
+        kind, operands = "inner wait", []
+    array = describe(operands[0], with_owner=False) if operands else None
+    return Blocker(kind, name, array.address if array else None)
+
+
+class _Finder:
+    def __init__(self, stream: int, report: Callable[[Blocker], None]) -> None:
+        self._report, self._thread = report, threading.get_ident()
+        # The streams that a capture would have reached, and the events that were recorded on them.
+        self._streams, self._events = {stream}, set[int]()
+        self._has_waited: bool | None = None
+
+    def _is_the_runs(self) -> bool:
+        return threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
+
+    def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
+        __tracebackhide__ = True
+        if not on_gpu or not self._is_the_runs() or operator.launches_nothing:
+            return call()
+        self._has_waited = False
+        try:
+            return call()
+        finally:
+            has_waited, self._has_waited = self._has_waited, None
+            with torch._C.DisableTorchFunction():
+                if has_waited or _copies_pageable_memory(operator, given):
+                    self._report(cause(operator, given))
+                elif torch.cuda.current_stream().cuda_stream not in self._streams:
+                    is_backward = torch._C._current_graph_task_id() != -1
+                    self._report(Blocker("old autograd" if is_backward else "other stream", operator.name))
+
+    def waited(self, handle: int = 0) -> None:
+        if self._is_the_runs() and self._has_waited is None:
+            self._report(Blocker("wait"))
+        elif self._is_the_runs():
+            self._has_waited = True
+
+    def recorded(self, event: int, stream: int) -> None:
+        self._events.add(event) if stream in self._streams else self._events.discard(event)
+
+    def awaited(self, event: int, stream: int) -> None:
+        # The default stream can never join a capture.
+        self._streams.update([stream] if stream and event in self._events else [])
+
+    def stepping(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not all(group.get("capturable", True) for group in optimizer.param_groups):
+            self._report(Blocker("optimizer"))
+
+
+def _copies_pageable_memory(operator: Operator, given: dict[str, Any]) -> bool:
+    source: Any = given.get("src", given.get("self")) if operator.name in _COPIES else None
+    return is_tensor(source) and source.is_cpu and not source.is_pinned()
+
+
+def _as_if_capturing() -> bool:
+    """Libraries avoid their own waits in a capture. torch would only raise where this run is to go on."""
+    return not str(sys._getframe(2).f_globals.get("__name__")).startswith("torch.")
+
+
+@contextlib.contextmanager
+def finding_blockers(stream: int, report: Callable[[Blocker], None]) -> Iterator[None]:
+    finder = _Finder(stream, report)
+    with (
+        hooks.listening(finder.around),
+        register_optimizer_step_pre_hook(finder.stepping),
+        mock.patch.object(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _as_if_capturing),
+        reporting(
+            EventRecord=finder.recorded,
+            EventWait=finder.awaited,
+            EventSynchronization=finder.waited,
+            StreamSynchronization=finder.waited,
+            DeviceSynchronization=finder.waited,
+        ),
+    ):
+        yield
