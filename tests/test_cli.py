@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 import threading
 import time
 
@@ -7,6 +9,7 @@ import pytest
 
 from cudagraph_inspector.cli import main
 from cudagraph_inspector.render import layout
+from support.graphs import chain
 from support.notebook import run_python
 from support.recordings import FOLDER
 
@@ -90,3 +93,22 @@ def test_the_systems_dot_is_the_fallback(tmp_path):
         print(cgi.load({DUMP!r}).to_svg().count('class="edge'), engine.used)
     """
     assert run_python(code, device=False) == "8 the system's dot\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("check - < a.json", 0, ""),
+        ("check a.json > /dev/full", 2, "Cannot write the output"),
+        ("check a.json >&-", 2, "Standard output is closed"),
+        ("check '~nobody-at-all/x'", 2, "Cannot read"),
+        ("diff a.json b.json -o b.json", 2, "would replace"),
+        ("show a.json -o '~/a.json'", 2, "would replace"),
+    ],
+)
+def test_awkward_inputs_and_outputs(tmp_path, line, status, words):
+    for name in ("a.json", "b.json"):
+        chain("ab").save(tmp_path / name)
+    command = f"HOME=. {sys.executable} -m cudagraph_inspector {line}"
+    done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr

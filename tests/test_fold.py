@@ -1,12 +1,14 @@
+import itertools
 import random
 import xml.etree.ElementTree as ElementTree
 
+import networkx as nx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.analysis.fold import Fold, FoldTree, descend
+from cudagraph_inspector.analysis.fold import Fold, FoldTree, descend, nodes_in
 from cudagraph_inspector.analysis.view import ALL, View
 from cudagraph_inspector.model.findings import Finding, Report
 from cudagraph_inspector.model.nodes import new_node
@@ -139,3 +141,39 @@ def test_searching_again_goes_to_the_next_match_and_a_miss_says_so():
     assert explorer.selected == "n119" and "showing 3" in explorer.drawing()
     explorer.handle({"do": "search", "text": "no such kernel"})
     assert explorer.spotlight()["matches"] == "0 found"
+
+
+def test_two_branches_are_not_drawn_as_one_chain():
+    nodes = list(map(kernel, ["fork", *["k"] * 50, "join"]))
+    twin = [(0, 1), (0, 26), (25, 51), (50, 51), *((n, n + 1) for n in range(1, 50) if n != 25)]
+    assert titles(snapshot_of(nodes, twin))[0] == "×2 branch of 25 nodes in parallel"
+    assert titles(chain(["fork", *["k"] * 50, "join"])) == ["×50 k"]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_repetitions_follow_each_other_and_branches_do_not(seed):
+    chance, count = random.Random(seed), 120
+    edges = {(n - 1 if chance.random() < 0.9 else chance.randrange(n), n) for n in range(1, count)}
+    snapshot = snapshot_of([kernel("ab"[n % (1 + seed % 2)]) for n in range(count)], sorted(edges))
+    folds = [each for each in descend(FoldTree(snapshot).root) if isinstance(each, Fold) and each.repeats]
+    for fold in folds:
+        for one, other in itertools.pairwise(map(nodes_in, fold.items)):
+            assert any(nx.has_path(snapshot.graph, a, b) for a in one for b in other) == (fold.kind == "repeat")
+    assert folds
+
+
+@pytest.mark.libraries
+def test_a_training_step_opens_on_its_phases_and_layers(torch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 6, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda()
+    ids = torch.ones(1, 8, dtype=torch.long).cuda()
+    with cgi.capture(lambda: model(ids, use_cache=False).logits.sum().backward()) as graph:
+        snapshot = graph.snapshot
+    picture = View(FoldTree(snapshot)).picture()
+    boxes, frames = (
+        [labels.fold_title(snapshot, f) for f, _ in each if isinstance(f, Fold)]
+        for each in (picture.boxes, picture.frames)
+    )
+    assert len(picture.boxes) <= 25 and {"forward", "backward"} <= set(frames)
+    assert [each for each in boxes if "layers" in each] == ["×6 layers", "×6 layers"]

@@ -1,7 +1,9 @@
 """The graph that is shown is the user's own, and their tools and other work go on."""
 
+import concurrent.futures
 import random
 import sys
+import threading
 
 import pytest
 
@@ -95,6 +97,26 @@ def test_a_users_cupy_allocator_is_the_one_that_allocates(nb, cupy):
     with cupy.cuda.using_allocator(lambda size: sizes.append(size) or pool.malloc(size)):
         nb.capture("v = u * 2")
     assert sizes == [1024]
+
+
+@pytest.mark.libraries
+def test_another_threads_operators_go_on_through_captures(torch):
+    x, stop = torch.ones(4).cuda(), threading.Event()
+
+    def work():
+        total = torch.zeros(64)
+        while not stop.is_set():
+            total = (total * 1).add(1)
+        return total[0].item()
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        running = pool.submit(work)
+        try:
+            for _ in range(15):
+                cgi.capture(lambda: x * 2).close()
+        finally:
+            stop.set()
+        assert running.result() > 0
 
 
 def test_a_tracer_hears_the_lines_of_a_capture():

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 import warnings
 import weakref
 from pathlib import Path
@@ -117,6 +118,7 @@ def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch):
         base = held["y"].data_ptr()
         second, out = graphed(torch, lambda: (held.pop("y") + 1) * model.bias, pool=first.pool())
         second.replay()
+        out.cpu()
         return out.data_ptr() - base, [weakref.ref(each) for each in (model, second, out.untyped_storage())]
 
     before, (expected, _) = dict(vars(torch.cuda.CUDAGraph)), addresses()
@@ -128,6 +130,7 @@ def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch):
     finally:
         gc.enable()
     assert dict(vars(torch.cuda.CUDAGraph)) == before and not torch.cuda._gpu_trace.EventWaitCallbacks.callback_list
+    time.sleep(0.2), cgi.watch().stop()
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
 
 

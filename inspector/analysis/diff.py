@@ -42,13 +42,14 @@ class Diff(Comparison):
     def lines(self) -> list[str]:
         """One for each difference, such as `~ node 3 (scale), line 3, argument 2: 0.1 → 0.01`."""
         before, after = functools.partial(_mention, self.before), functools.partial(_mention, self.after)
-        return [
+        lines = [
             *(f"- {before(number)}" for number in self.removed),
             *(f"+ {after(number)}" for number in self.added),
             *(f"- edge from {before(source)} to {before(target)}" for source, target in self.removed_edges),
             *(f"+ edge from {after(source)} to {after(target)}" for source, target in self.added_edges),
             *(f"~ {after(change.after)}, {field}" for change in self.changed for field in change.fields),
         ]
+        return list(map(wording.printable, lines))
 
     def verdict(self) -> str:
         if self.update_result == "SUCCESS":

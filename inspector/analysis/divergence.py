@@ -86,10 +86,10 @@ def _inputs(snapshot: Snapshot, node: Node) -> list[Buffer]:
 
 
 def _addresses(snapshot: Snapshot, node: Node) -> dict[int, Buffer]:
-    inputs = _inputs(snapshot, node)
-    return {
-        use.address: each for use in node["uses"] if use.certain and (each := snapshot.buffers[use.buffer]) in inputs
-    }
+    """The lowest in each input, since a struct's padding may point further in."""
+    inputs, uses = set(_inputs(snapshot, node)), sorted(node["uses"], key=lambda use: -use.address)
+    lowest = {snapshot.buffers[use.buffer]: use.address for use in uses if use.certain}
+    return {address: buffer for buffer, address in lowest.items() if buffer in inputs}
 
 
 def _other_inputs(then: dict[int, Buffer], now: dict[int, Buffer]) -> str | None:

@@ -1,18 +1,20 @@
-"""Fold a graph into a tree: cell lines, child graphs, repeats, parallel branches and ranges. No node is lost."""
+"""Fold a graph into a tree: lines, phases, modules, child graphs, repeats, branches and ranges. No node is lost."""
 
+import functools
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from ..model.nodes import HOLDER_KINDS
 from ..model.snapshot import Snapshot
-from .repeats import Repeat, find_repeats
+from .repeats import Repeat, find_repeats, is_worth_folding
 from .siblings import siblings
 
 # A graph this small reads best with every node in sight.
 SMALL_GRAPH = 40
 _MAX_ITEMS, _RANGE_ITEMS = 90, 25
-_MIN_BRANCHES, _MIN_UNCHANGED_RUN = 3, 3
+_MIN_BRANCHES, _MIN_UNCHANGED_RUN, _LONG_BRANCH = 3, 3, 8
 # Beside a repeat this large, the odd nodes before and after it are folded too.
 _DOMINANT_REPEAT, _MIN_SIDE_RANGE = 36, 6
 
@@ -21,7 +23,7 @@ _DOMINANT_REPEAT, _MIN_SIDE_RANGE = 36, 6
 class Fold:
     """Nodes that are drawn as one box until it is opened.
 
-    `kind` is root, line, range, holder (a node, then what it holds), branch, repeat, parallel or block.
+    `kind` is root, line, phase, module, range, holder (a node, then what it holds), branch, repeat, parallel or block.
 
     The items of a repeat or parallel fold are its repetitions: single items, or blocks.
     """
@@ -37,6 +39,8 @@ class Fold:
     # In a diff: whether anything inside it differs.
     has_change: bool
     parent: "Fold | None" = None
+    # A phase's or a module's own name, without those of the modules around it.
+    name: str = ""
 
     @property
     def repeats(self) -> bool:
@@ -59,8 +63,18 @@ def nodes_in(item: Item) -> list[int]:
     return [each for each in descend(item) if isinstance(each, int)]
 
 
+def nodes_in_all(items: list[Item]) -> list[int]:
+    return [number for item in items for number in nodes_in(item)]
+
+
 def size_of(item: Item) -> int:
     return item.size if isinstance(item, Fold) else 1
+
+
+@functools.lru_cache(maxsize=4096)
+def _path(phase: str, module: str) -> tuple[str, ...]:
+    """An index stays with its list, as in `layers[3]`."""
+    return (phase, *filter(None, re.split(r"\.|(?<=\])(?=\[)", module)))
 
 
 class FoldTree:
@@ -81,6 +95,9 @@ class FoldTree:
         # The name alone finds false periods; with the launch size it does not.
         keys = ("kind", "name", "symbol", "grid", "block", "line", "change")
         self._signatures = [self._intern(tuple(map(node.get, keys))) for node in self._nodes]
+        self._is_one_chain = all(target == source + 1 for source, target in snapshot.graph.edges) and (
+            snapshot.graph.number_of_edges() == len(self._nodes) - 1
+        )
         self.root = self._build()
 
     def _build(self) -> Fold:
@@ -94,7 +111,34 @@ class FoldTree:
                     contents = self._arrange(self._with_branches(list(body), holders), by_line=False)
                     items += [self._fold("branch", contents)] if branch else contents
                 holders[number] = self._fold("holder", [number, *self._ranged(items[1:])])
-        return self._fold("root", self._arrange(self._with_branches(held.get(None, []), holders), by_line=True))
+        top = self._with_branches(held.get(None, []), holders)
+        if self.follows_modules:
+            top = [each for _, run in itertools.groupby(top, self._line) for each in self._by_module(list(run), 0)]
+        return self._fold("root", self._arrange(top, by_line=True))
+
+    @functools.cached_property
+    def follows_modules(self) -> bool:
+        return not self._is_small and not self.snapshot.is_diff and any(node.get("module") for node in self._nodes)
+
+    def _place(self, item: Item) -> tuple[str, ...]:
+        """The phase, and the modules from the outermost in."""
+        node = self._nodes[item] if isinstance(item, int) else None
+        return _path(node.get("phase") or "", node.get("module") or "") if node else ()
+
+    def _by_module(self, items: list[Item], depth: int) -> list[Item]:
+        gathered: list[Item] = []
+        for names, group in itertools.groupby(items, lambda item: self._place(item)[depth : depth + 1]):
+            run = list(group)
+            inner = self._by_module(run, depth + 1) if names and run[1:] else run
+            if not names or not names[0] or not run[1:]:
+                gathered += inner
+            elif depth and isinstance(only := inner[0], Fold) and only.kind == "module" and not inner[1:]:
+                only.name = f"{names[0]}.{only.name}".replace(".[", "[")
+                gathered.append(only)
+            else:
+                gathered.append(fold := self._fold("module" if depth else "phase", self._arrange(inner, by_line=False)))
+                fold.name = names[0]
+        return gathered
 
     def _intern(self, key: Hashable) -> int:
         return self._interned.setdefault(key, len(self._interned))
@@ -143,7 +187,7 @@ class FoldTree:
             looks = tuple(self._signature(items[number]) for number in chain)
             alike.setdefault((frozenset(before[chain[0]]), frozenset(after[chain[-1]]), looks), []).append(chain)
         for chains in alike.values():
-            if len(chains) >= _MIN_BRANCHES:
+            if len(chains) >= (2 if len(chains[0]) >= _LONG_BRANCH else _MIN_BRANCHES):
                 fold = self._fold("parallel", [self._block([items[n] for n in chain], True) for chain in chains])
                 for number in itertools.chain(chains[0][1:], *chains[1:]):
                     del items[number]
@@ -155,7 +199,7 @@ class FoldTree:
         fan_in, following = dict(graph.in_degree(level)), {}
         for number in level:
             later = list(graph.successors(number))
-            if len(later) == 1 and fan_in[later[0]] == 1:
+            if len(later) == 1 and fan_in.get(later[0]) == 1:
                 following[number] = later[0]
         continued = set(following.values())
         for chain in ([number] for number in level if number not in continued):
@@ -173,10 +217,11 @@ class FoldTree:
         # Repeats come before lines, because a loop in the cell repeats several lines.
         arranged: list[Item] = []
         done = 0
-        for repeat in [] if self._is_small else self._plan(tuple(map(self._signature, items))):
+        plan = [] if self._is_small else self._plan(tuple(map(self._signature, items)))
+        for kind, repeat in (part for each in plan for part in self._by_edges(each, items)):
             starts = range(repeat.start, repeat.stop, repeat.period)
             blocks = [self._block(items[start : start + repeat.period], by_line) for start in starts]
-            arranged += [*items[done : repeat.start], self._fold("repeat", blocks)]
+            arranged += [*items[done : repeat.start], self._fold(kind, blocks)]
             done = repeat.stop
         arranged += items[done:]
         if not by_line:
@@ -186,6 +231,31 @@ class FoldTree:
             members = list(group)
             lines += members if line is None else [self._fold("line", self._ranged(members))]
         return self._ranged(lines)
+
+    def _by_edges(self, repeat: Repeat, items: list[Item]) -> Iterator[tuple[str, Repeat]]:
+        """The parts of a repeat whose blocks have the same edges, and follow each other alike or not at all."""
+        if self._is_one_chain:
+            yield "repeat", repeat
+            return
+        starts = range(repeat.start, repeat.stop, repeat.period)
+        blocks = [nodes_in_all(items[start : start + repeat.period]) for start in starts]
+        inside = [self._edges(block, block) for block in blocks]
+        pairs = enumerate(itertools.pairwise(blocks))
+        links = [self._edges(*pair) if inside[at] == inside[at + 1] else None for at, pair in pairs]
+        done = 0
+        for link, group in itertools.groupby(range(len(links)), links.__getitem__):
+            first, stop = max((run := list(group))[0], done), run[-1] + 2
+            if link is None or not is_worth_folding(repeat.period, stop - first):
+                continue
+            together = [] if link else list(itertools.chain(*blocks[first:stop]))
+            if link or len(self._edges(together, together)) == len(inside[first]) * (stop - first):
+                yield "repeat" if link else "parallel", Repeat(starts[first], repeat.period, stop - first)
+                done = stop
+
+    def _edges(self, sources: list[int], targets: list[int]) -> set[tuple[int, int]]:
+        """By the nodes' places in the two lists."""
+        places, before = {number: at for at, number in enumerate(sources)}, self.snapshot.graph.pred
+        return {(places[each], at) for at, number in enumerate(targets) for each in before[number] if each in places}
 
     def _plan(self, signatures: tuple[int, ...]) -> list[Repeat]:
         if signatures not in self._plans:
@@ -200,6 +270,11 @@ class FoldTree:
             items = self._gathered(items, self._has_change, _MIN_UNCHANGED_RUN)
         elif any(isinstance(item, Fold) and item.repeats and stands_out(item) for item in items):
             items = self._gathered(items, stands_out, _MIN_SIDE_RANGE)
+        if len(items) > _MAX_ITEMS and not self._is_one_chain and all(isinstance(item, int) for item in items):
+            # Cutting by number would mix branches that run side by side.
+            chains = list(self._chains(nodes_in_all(items)))
+            if 1 < len(chains) <= _MAX_ITEMS:
+                return [self._fold("range", self._ranged(list(each))) if each[1:] else each[0] for each in chains]
         while len(items) > _MAX_ITEMS:
             parts = [items[start : start + _RANGE_ITEMS] for start in range(0, len(items), _RANGE_ITEMS)]
             items = [self._fold("range", part) if len(part) > 1 else part[0] for part in parts]

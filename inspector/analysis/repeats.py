@@ -67,10 +67,18 @@ def _candidate_periods(values: np.ndarray) -> set[int]:
     return periods
 
 
+def _fewest_times(period: int) -> int:
+    return _MIN_SINGLES if period == 1 else 2 if period >= _LONG_BLOCK else _MIN_BLOCKS
+
+
+def is_worth_folding(period: int, times: int) -> bool:
+    return times >= _fewest_times(period)
+
+
 def _runs(values: np.ndarray, period: int) -> Iterator[Repeat]:
     matches = np.concatenate(([False], values[period:] == values[:-period], [False]))
     starts, stops = np.flatnonzero(matches[1:] != matches[:-1]).reshape(-1, 2).T
     times = (stops - starts) // period + 1
-    enough = times >= (_MIN_SINGLES if period == 1 else 2 if period >= _LONG_BLOCK else _MIN_BLOCKS)
+    enough = times >= _fewest_times(period)
     for start, count in zip(starts[enough].tolist(), times[enough].tolist(), strict=True):
         yield Repeat(start, period, count)

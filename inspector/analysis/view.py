@@ -10,6 +10,7 @@ from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, nodes_in
 FIRST_PICTURE_BOXES, MAX_BOXES = 100, 500
 # An open repeat shows one repetition, by index, or this.
 ALL = -1
+_MODEL_BOXES = 25
 _FEW_REPETITIONS, _LONGEST_OPEN_BLOCK = 12, 70
 
 
@@ -50,15 +51,19 @@ class View:
         total = self.top.size if isinstance(self.top, Fold) else 1
         has_change = isinstance(self.top, Fold) and self.top.has_change
         boxes, waiting = 1, [(False, 0, 0, self.top)] if isinstance(self.top, Fold) else []
+        is_model = self.tree.follows_modules
+        most = _MODEL_BOXES if is_model else FIRST_PICTURE_BOXES
         while waiting:
             fold = heapq.heappop(waiting)[-1]
             shown = ALL if not fold.repeats or len(self.tree.snapshot.graph) <= SMALL_GRAPH else 0
             contents = fold.items if shown == ALL else _spread(fold.items[shown])
-            if fold is self.top or boxes + len(contents) - 1 <= FIRST_PICTURE_BOXES:
+            if fold is self.top or boxes + len(contents) - 1 <= most or (fold.kind == "line" and not contents[1:]):
                 boxes += len(contents) - 1
                 self.opened[fold] = shown
                 for item in contents:
-                    if isinstance(item, Fold) and (item.has_change if has_change else _is_telling(item, total)):
+                    if isinstance(item, Fold) and (
+                        item.has_change if has_change else (_outlines if is_model else _is_telling)(item, total)
+                    ):
                         heapq.heappush(waiting, (item.kind == "range", -item.size, item.id, item))
 
     def close_everything(self) -> None:
@@ -76,7 +81,11 @@ class View:
         self._show(fold, shown)
         # A line inside a block would otherwise take a second click to show anything.
         for item in _spread(fold.items[shown]) if shown != ALL else []:
-            if isinstance(item, Fold) and item.kind == "line" and item not in self.opened:
+            if (
+                isinstance(item, Fold)
+                and (item.kind == "line" or (item.kind == "module" and item is fold.items[shown]))
+                and item not in self.opened
+            ):
                 self.opened[item] = ALL
         self._make_room(fold)
 
@@ -170,6 +179,13 @@ def can_show_all(fold: Fold) -> bool:
 
 def _spread(repetition: Item) -> list[Item]:
     return repetition.items if isinstance(repetition, Fold) and repetition.kind == "block" else [repetition]
+
+
+def _outlines(fold: Fold, total: int) -> bool:
+    """A model opens down to its stack of layers, which stays one box."""
+    is_stack = fold.repeats and isinstance(first := fold.items[0], Fold) and first.kind == "module"
+    is_plain = fold.kind == "range" or (fold.repeats and fold.size == len(fold.items))
+    return fold.kind == "line" or (not is_stack and not is_plain and 8 * fold.size >= total)
 
 
 def _is_telling(fold: Fold, total: int) -> bool:

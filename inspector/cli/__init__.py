@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import InspectorError
+from ..model.wording import printable
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -52,19 +53,31 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = _parser().parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if sys.stdout is None and given.command != "run":
+        return _fail("Standard output is closed, so there is nowhere to write.")
+    if isinstance(sys.stdout, io.TextIOWrapper) and given.command != "run":
         # A CI job's locale may have no arrows.
         sys.stdout.reconfigure(errors="replace")
     try:
         # Each command is a module, loaded only when it is asked for.
         status = importlib.import_module(f".{given.command}", __name__).run(given)
-        sys.stdout.flush()
+        print(end="", flush=True)
         return status
     except InspectorError as error:
-        print(f"cudagraph-inspector: {error}", file=sys.stderr)
-        return 2
+        return _fail(str(error))
+    except MemoryError:
+        return _fail("There is not enough memory for this graph.")
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        # Or else Python would try to write the rest as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _fail(f"Cannot write the output: {error.strerror or error}.")
+
+
+def _fail(sentence: str) -> int:
+    print(f"cudagraph-inspector: {printable(sentence)}", file=sys.stderr)
+    return 2

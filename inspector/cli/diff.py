@@ -7,9 +7,12 @@ from ..analysis.diff import Diff
 from ..errors import OptionError
 from ..formats.files import open_file
 from ..model.snapshot import Snapshot
+from .show import refuse_to_replace
 
 
 def run(given: argparse.Namespace) -> int:
+    if given.output:
+        refuse_to_replace(given.output, given.a, given.b)
     diff = Diff(_one_graph(given.a), _one_graph(given.b))
     if given.output:
         diff.save(given.output)

@@ -1,6 +1,7 @@
 """`cudagraph-inspector show FILE -o OUT`"""
 
 import argparse
+import contextlib
 import os
 import sys
 
@@ -19,8 +20,7 @@ def run(given: argparse.Namespace) -> int:
 
     if given.output:
         export.form_of(given.output)
-        if os.path.exists(given.output) and os.path.exists(given.file) and os.path.samefile(given.file, given.output):
-            raise OptionError(f"Writing {given.output} would replace the file being read. Choose another name.")
+        refuse_to_replace(given.output, given.file)
     snapshot = open_file(given.file)
     if not given.output:
         if given.format == "json":
@@ -32,6 +32,13 @@ def run(given: argparse.Namespace) -> int:
     for line in (*snapshot.notes, f"Wrote {given.output}"):
         print(wording.printable(line), file=sys.stderr)
     return 0
+
+
+def refuse_to_replace(output: str, *inputs: str) -> None:
+    for source in map(os.path.expanduser, inputs):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(source, os.path.expanduser(output)):
+                raise OptionError(f"Writing {output} would replace the file being read. Choose another name.")
 
 
 def _progress(done: int, total: int) -> None:

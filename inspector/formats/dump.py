@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..errors import FormatError
 from ..model.nodes import UNREAD_EDGE, Node
 from ..model.snapshot import EMULATED, Snapshot, build_graph
-from ..model.wording import clipped, listed, printable
+from ..model.wording import clipped, count, listed, printable
 from . import limits
 from .dump_labels import read_label
 
@@ -54,7 +54,18 @@ def looks_like_dot(text: str) -> bool:
     return "digraph" in text and _START.search(text) is not None
 
 
+def _as_written(text: str) -> str:
+    """Without the indent, log prefix or blank line that its way here added to every line."""
+    if (at := text.find("digraph dot {")) > 0 and (prefix := text[text.rfind("\n", 0, at) + 1 : at]):
+        words = prefix.rstrip()
+        # A timestamp differs from line to line, and an empty line may have lost its last spaces.
+        pattern = r"\d+".join(map(re.escape, re.split(r"\d+", words))) + rf"[ \t]{{0,{len(prefix) - len(words)}}}"
+        text = re.sub(f"(?m)^{pattern}", "", text)
+    return text.replace("\n\n", "\n") if re.search(r"digraph dot \{[ \t]*\n\n", text) else text
+
+
 def read_dump(text: str) -> Snapshot:
+    text = _as_written(text)
     start = _START.search(text)
     if start is None:
         raise FormatError("it has no `digraph`, so it is not a dump from cudaGraphDebugDotPrint", 1)
@@ -63,6 +74,8 @@ def read_dump(text: str) -> Snapshot:
     if again := _START.search(text, end):
         raise _error(text, again.start(), "a second dump starts here; give each one a file of its own")
     snapshot = _assemble(statements, text)
+    if unknown := sum(node["kind"] == "unknown" for node in snapshot.nodes):
+        snapshot.notes.append(f"The kind of {count(unknown, 'node')} could not be read, so no rule could check those.")
     snapshot.device = EMULATED if f"// device: {EMULATED}" in text[: start.start()] else None
     return snapshot
 
@@ -95,7 +108,7 @@ def _parse(text: str, position: int) -> tuple[_Statements, int]:
             if not found.clusters:
                 raise _error(text, position, "it has no `subgraph cluster_N`, so it is not a dump from CUDA")
             return found, position
-    raise _unreadable(text, position, bool(found.clusters))
+    raise _unreadable(text, position, bool(found.cluster_of) or (bool(found.clusters) and '"graph_' in text))
 
 
 def _unreadable(text: str, position: int, is_cuda: bool) -> FormatError:

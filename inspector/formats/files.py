@@ -1,10 +1,11 @@
 """Opening a file by what is in it, whatever it is called, and writing one whole or not at all."""
 
-import codecs
 import gzip
+import json
 import os
 import re
 import secrets
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def load(path: str | os.PathLike[str]) -> Snapshot | Any:
 
 
 def open_file(path: str | os.PathLike[str]) -> Snapshot | Trace:
-    file = Path(path).expanduser()
+    file = Path(os.path.expanduser(path))
     try:
         text = _decoded(_read_bytes(file))
         if not text.strip():
@@ -42,7 +43,7 @@ def open_file(path: str | os.PathLike[str]) -> Snapshot | Trace:
     except FormatError as error:
         where = f", line {error.line}" if error.line else ""
         raise FormatError(wording.printable(f"Cannot read {file}{where}: {error}."), error.line) from None
-    snapshot.name = file.name.partition(".")[0] or file.name
+    snapshot.name = re.sub(r"(\.(verbose|plain|dot|gv|gz|txt|log))+$", "", file.name, flags=re.IGNORECASE) or file.name
     return snapshot
 
 
@@ -52,9 +53,10 @@ def _is_json(text: str) -> bool:
 
 
 def _read_bytes(file: Path) -> bytes:
+    is_input = str(file) == "-"
     too_big = FormatError(f"it holds more than {wording.size(limits.MAX_BYTES)}, which is the limit")
     try:
-        with file.open("rb") as raw:
+        with open(sys.stdin.fileno() if is_input else file, "rb", closefd=not is_input) as raw:
             if os.fstat(raw.fileno()).st_size > limits.MAX_BYTES:
                 raise too_big
             data = (gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == _GZIP_MAGIC else raw).read(limits.MAX_BYTES + 1)
@@ -68,13 +70,7 @@ def _read_bytes(file: Path) -> bytes:
 
 
 def _decoded(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    text = data.decode(encoding, errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
     return re.sub(r"\r+\n?", "\n", text) if "\r" in text else text
 
 

@@ -166,7 +166,7 @@ class CudaGraphMagics(Magics):
             return load(text)
         try:
             thing = self.shell.ev(text)
-        except (NameError, SyntaxError):
+        except (NameError, SyntaxError, AttributeError):
             raise OptionError(f"%cudagraph found neither a file nor a variable called {text}.") from None
         if isinstance(thing, str | Path):
             return load(thing)

@@ -36,4 +36,4 @@ def export(snapshot: Snapshot | Trace, form: str, progress: Progress | None = No
 
 
 def save(snapshot: Snapshot | Trace, path: str | os.PathLike[str], progress: Progress | None = None) -> None:
-    write_atomically(Path(path).expanduser(), export(snapshot, form_of(path), progress))
+    write_atomically(Path(os.path.expanduser(path)), export(snapshot, form_of(path), progress))

@@ -1,6 +1,7 @@
 """The words on a graph, a node and a fold, which every renderer shares."""
 
 import os
+import re
 from collections import Counter
 
 from ..analysis.fold import Fold, Item, nodes_in, size_of
@@ -60,11 +61,15 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
         each = size_of(fold.items[0])
         block = "branch" if fold.kind == "parallel" else "block"
         what = first["name"] if each == 1 else f"{block} of {each:,} nodes"
+        if isinstance(layer := fold.items[0], Fold) and layer.kind == "module":
+            what = re.sub(r"\[\d+\]$", "", layer.name) or "modules"
         which = "" if shown in (None, ALL) else f" · showing {(shown or 0) + 1}"
         return f"×{len(fold.items):,} {what}{' in parallel' if fold.kind == 'parallel' else ''}{which}"
     match fold.kind:
         case "line" if fold.line is not None:
             return line_title(snapshot, fold.line)
+        case "phase" | "module":
+            return fold.name
         case "holder":
             return first["name"]
         case "branch":
@@ -76,6 +81,11 @@ def fold_note(snapshot: Snapshot, fold: Fold) -> str:
     """What is inside a closed fold, in a few words."""
     if fold.kind in ("line", "holder", "branch"):
         return wording.count(fold.size, "node")
+    layer = fold.items[0] if fold.repeats else fold
+    if isinstance(layer, Fold) and layer.kind in ("phase", "module"):
+        parts = (snapshot.nodes[each]["name"] for each in nodes_in(layer)[:50])
+        named = [each.name for each in layer.items if isinstance(each, Fold) and each.name]
+        return f"{layer.size:,} nodes: {', '.join(dict.fromkeys(named or parts))}"
     inside = [snapshot.nodes[number] for number in nodes_in(fold)[:_SAMPLE]]
     lines = [node["line"] for node in inside if node["line"] is not None]
     if lines and min(lines) != max(lines):

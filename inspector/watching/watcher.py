@@ -230,6 +230,8 @@ class Watcher:
         self, findings: list[Finding], graph: SeenGraph | None, replay: Location | None = None, count: int = 1
     ) -> None:
         for finding in findings:
+            # A fault in eager work belongs to the graph that it speaks of.
+            graph = graph or next((g for g in self._graphs.values() if f"`{g.snapshot.name}`" in finding.message), None)
             for log in self._logs:
                 log.add_fault(finding, graph, None if replay and finding.stack == (replay,) else replay, count)
 

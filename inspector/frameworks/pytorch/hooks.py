@@ -5,12 +5,15 @@ will a dispatch key of our own, which fails the guards of compiled code. So whil
 kernel at BackendSelect. That is the last step before the device's own kernel, and it is always taken.
 """
 
+import collections
 import contextlib
 import functools
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from operator import methodcaller
 from typing import Any
 
 import torch
@@ -27,6 +30,9 @@ _LEFT_OUT = re.compile(
 )
 
 
+# Packages whose threads never call torch, and the standard library's functions that may call it directly.
+_TOOLS = ("ipykernel", "IPython", "jupyter_client", "zmq", "debugpy", "execnet", "tqdm")
+_THREAD_STARTS = (("threading", "run"), ("concurrent", "run"))
 # As zeros_like does, which never reads its tensor.
 _TAKES_ONLY_SHAPES = re.compile(r"_like$|\.new_")
 _LAUNCHES_NOTHING = re.compile("empty|resize|record_stream|is_|_choice|_unsafe_view")
@@ -78,8 +84,20 @@ def listening(listener: Listener) -> Iterator[None]:
     finally:
         with _changing:
             _listeners.remove(listener)
-            while _registrations and not _listeners:
-                _registrations.pop().reset()
+            # A thread that waits for the GIL in one of these kernels would find it freed. They then stay, and pass on.
+            if not _listeners and not _may_be_in_use():
+                collections.deque(map(methodcaller("reset"), _registrations), maxlen=0)
+                _registrations.clear()
+
+
+def _may_be_in_use() -> bool:
+    """Whether another thread may be inside an operator now."""
+    frames = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
+    places = ((str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name) for frame in frames)
+    return any(
+        (package not in sys.stdlib_module_names and package not in _TOOLS) or (package, function) in _THREAD_STARTS
+        for package, function in places
+    )
 
 
 def _register() -> None:
@@ -118,7 +136,7 @@ def _hook(name: str, is_factory: bool) -> Callable[..., Any] | None:
 def _dispatch(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     call = functools.partial(operator.schema.call, kernel, keys if operator.is_factory else keys & _BELOW, args, kwargs)
-    if _thread.is_inside_operator:
+    if _thread.is_inside_operator or not _listeners:
         return call()
     given = operator.schema.by_name(args, kwargs)
     on_gpu = _uses_gpu(keys.raw_repr()) or getattr(given.get("device"), "type", None) == "cuda"
