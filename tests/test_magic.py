@@ -154,3 +154,8 @@ def test_terminal_ipython_gets_a_listing():
         shell.run_cell("%%cudagraph g\\ny.copy_(x)").raise_error()
     """)
     assert "line 2  y.copy_(x)\n  0 copy device → device  x → y" in printed and "not replayed yet" in printed
+
+
+def test_a_trailing_semicolon_hides_the_value_and_replacing_an_array_is_said(nb):
+    assert nb.run("%%cudagraph g --quiet\ny.zero()\n7") == 7 and nb.run("%%cudagraph x --quiet\ny.zero()\n7;") is None
+    assert "`x` was an array" in nb.printed

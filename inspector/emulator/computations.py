@@ -67,7 +67,8 @@ class Missing(Computation):
 
 
 def _say_once(name: str, reason: str) -> None:
-    if name not in _reported:
+    # As Python exits, torch takes its operators apart under work that nobody waits for.
+    if name not in _reported and threading.main_thread().is_alive():
         _reported.add(name)
         _log.warning(
             "The emulated device computes nothing for %s (%s). Check what depends on it on a GPU.", name, reason

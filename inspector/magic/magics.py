@@ -25,7 +25,7 @@ from ..memory import releases
 from ..model import wording
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
-from ..variables.scan import holds_device_array
+from ..variables.scan import describe, holds_device_array
 from ..variables.scope import Variables
 from . import arguments
 from .cell import compile_cell
@@ -106,6 +106,8 @@ class CudaGraphMagics(Magics):
         if updated is None:
             for old in earlier:
                 old.close()
+        if describe(namespace.get(name)):
+            print(f"`{name}` was an array, and is now the graph. Give the graph another name.", file=sys.stderr)
         namespace[name] = self._graphs[key] = graph
         self._screen.forget(f"failure of {key}")
         is_current = updated is None or updated.ok
@@ -125,7 +127,7 @@ class CudaGraphMagics(Magics):
                 self._screen.show(graph, key, outcome)
             elif not is_current or not isinstance(graph, DeviceGraph) and not options.eager:
                 print(updated or graph.snapshot.notes[0], file=sys.stderr)
-        return _trailing_value(graph) if is_current else None
+        return _trailing_value(graph) if is_current and not cell.rstrip().endswith(";") else None
 
     @no_var_expand
     @line_magic("cudagraph")

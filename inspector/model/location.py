@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-_CELL_FILE = re.compile(r"ipykernel_\d+|<ipython-input")
+# Colab's are /tmp/ipython-input-123.py.
+_CELL_FILE = re.compile(r"ipykernel_\d+|[</]ipython-input")
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ _IN_A_SCRIPT = {
     "before this cell": "before the capture",
     "outside the cell": "outside the capture",
     "before the cell": "before the capture",
+    "the cell": "the code",
 }
 
 
