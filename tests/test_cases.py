@@ -23,6 +23,8 @@ def test_a_case_holds(nb, torch, name):
     for library in ("transformers", "cupy"):
         if library in CASES[name]:
             pytest.importorskip(library)
+    if "cuBLAS workspace" in name and torch.__version__ < "2.14":
+        pytest.skip("older releases do not free a workspace with its graph")
     # Freeing this plain array, by assigning to its name, would break a capture.
     nb.run("del y")
     nb.run((FOLDER / "prelude.txt").read_text())

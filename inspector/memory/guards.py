@@ -61,7 +61,7 @@ class Guards:
             values, addresses, sharers = self._routes.follow(variables.current())
         changed = [
             (index, _state(values[index]))
-            for index in itertools.compress(itertools.count(), map(operator.is_not, values, self._values))
+            for index in _replaced(values, self._values)
             if type(values[index]) is not type(self._values[index]) or values[index] != self._values[index]
         ]
         moved = [(index, _state(addresses[index])) for index in _differing(list(addresses), self._addresses)]
@@ -110,11 +110,11 @@ class _Routes:
     def follow(self, variables: Variables) -> list[Sequence[Any]]:
         found = list(map(variables.get, self._roots))
         for function, holders_in, arguments in self._batches:
-            holders = holders_in(found)
+            holders, done = holders_in(found), len(found)
             try:
-                found += list(map(function, holders, *arguments))
+                found += map(function, holders, *arguments)
             except Exception:
-                found += [_attempt(function, *each) for each in zip(holders, *arguments, strict=True)]
+                found[done:] = [_attempt(function, *each) for each in zip(holders, *arguments, strict=True)]
         return [ends_in(found) for ends_in in self._ends]
 
 
@@ -136,6 +136,12 @@ def _can_be_followed(path: Path) -> bool:
 
 def _route(path: Path, *last: Callable[[Any], object]) -> Route:
     return (path.root, *(hop for step in path.steps for hop in step.via), *((each,) for each in last))
+
+
+def _replaced(now: Sequence[Any], then: Sequence[Any]) -> Iterable[int]:
+    if all(map(operator.is_, now, then)):
+        return ()
+    return itertools.compress(itertools.count(), map(operator.is_not, now, then))
 
 
 def _differing(now: list[Any], then: list[Any]) -> Iterable[int]:

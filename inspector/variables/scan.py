@@ -123,7 +123,7 @@ class _Scanner:
         if any(each.is_graph(value) for each in self._libraries):
             self.found.graphs.setdefault(id(value), []).append(path)
             return False
-        if value is MISSING or kind is types.ModuleType or MACHINERY.match(str(kind.__module__)):
+        if value is MISSING or issubclass(kind, types.ModuleType) or MACHINERY.match(str(kind.__module__)):
             return False
         self.found.kinds[path] = kind
         if generators.state_of(value):
