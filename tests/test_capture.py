@@ -87,7 +87,7 @@ def test_another_thread_is_named(nb):
         loader = threading.Thread(name="loader", target=load)
     """)
     error = nb.fail_capture("x.zero()\nloader.start(); loader.join()\nx.zero()")
-    assert error.line == 3 and "another thread ran: loader" in str(error)
+    assert error.line == 3 and "loader" in str(error).partition("another thread ran: ")[2]
 
 
 def test_an_unjoined_stream_is_blamed_on_its_last_work(nb):

@@ -194,7 +194,7 @@ def test_an_example_notebook_runs(name, tmp_path):
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         errors = [output.ename for output in cell.outputs if output.output_type == "error"]
         assert errors == (["CaptureError"] if "raises-exception" in cell.metadata.get("tags", []) else [])
-        if re.match(r"%%cudagraph(?!.*--quiet)", cell.source):
+        if re.match(r"%%cudagraph(?!.*--(quiet|blockers))", cell.source):
             assert any("data:image/svg+xml" in output.get("data", {}).get("text/html", "") for output in cell.outputs)
 
 

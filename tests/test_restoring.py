@@ -180,7 +180,7 @@ def test_what_another_thread_changes_is_left_alone():
 
 
 def test_a_tool_does_not_undo_another_graphs_replays():
-    total, one = toy.Array(8), toy.Array(8, 1.0)
+    total, one = toy.Array(8, 0.0), toy.Array(8, 1.0)
     first, second = (cgi.capture(lambda: toy.add(total, one, out=total)) for _ in range(2))
     running = first.replay_in_slices(Replay(300))
     next(running)

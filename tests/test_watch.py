@@ -145,6 +145,14 @@ def test_a_failure_of_ours_is_one_warning(torch, watch, monkeypatch):
 
 
 @libraries
+def test_a_warm_up_of_ours_does_not_race_with_a_watched_replay(torch, watch):
+    x = torch.ones(4).cuda()
+    graph, out = graphed(torch, lambda: x * 2)
+    graph.replay()
+    assert cgi.capture(lambda: out + 1, warmup=1, replay=1).output.sum().item() == 12 and not watch.findings
+
+
+@libraries
 def test_what_it_keeps_is_bounded(torch, watch, monkeypatch):
     monkeypatch.setattr(log, "MOST_CLOSED_GRAPHS", 3)
     x = torch.ones(4).cuda()

@@ -21,10 +21,6 @@ def announced(is_ours: bool = True) -> Iterator[None]:
         _announced.remove(is_ours)
 
 
-def is_ours_running() -> bool:
-    return any(_announced)
-
-
 def in_progress() -> bool:
     """Besides announced ones, this sees a capture on any blocking stream or on a stream that a library has in use.
 
@@ -37,7 +33,7 @@ def in_progress() -> bool:
 
 def refuse_during_users_own(action: str) -> None:
     """Captures of the inspector's in other threads are safe from each other."""
-    if not is_ours_running() and in_progress():
+    if not any(_announced) and in_progress():
         raise InspectorError(
             f"{action} is refused, because your own capture is running and it would break that. Do it afterwards."
         )

@@ -59,7 +59,7 @@ _REFUSALS = [
 _FILL_OUTSIDE = "Make it on the GPU before this cell, and refill it in place if it changes."
 # By the kind of a `Blocker`.
 _BLOCKERS = {
-    "read": ("waits for the GPU to read the value of {operand}, which a capture cannot do", _READ_LATER),
+    "read": ("waits for the GPU to read a value of {operand}, which a capture cannot do", _READ_LATER),
     "download": ("copies between the GPU and host memory, to read {operand}", "Read it after Replay."),
     "upload": ("copies between ordinary host memory and the GPU, to bring {operand} there", _FILL_OUTSIDE),
     "host operand": ("gives `{operator}` an operand that is on the CPU: {operand}", _FILL_OUTSIDE),

@@ -13,9 +13,10 @@ from typing import Any, ParamSpec, TypeVar
 import wrapt
 
 from .. import frameworks
+from ..capturing import current
 from ..errors import ReplayError
 from ..frameworks.events import Finished, Maker, Touch
-from ..memory import captures, releases
+from ..memory import releases
 from ..model.addresses import AddressRange
 from ..model.facts import Facts, Work
 from ..model.findings import ERROR, Finding
@@ -246,7 +247,8 @@ class Watcher:
             self._report(_order_findings(self._memory.touched(Work(f"`{name}`", users_place(), stream), touches)), None)
 
     def _is_captured_work(self) -> bool:
-        return bool(self._captures) or captures.is_ours_running()
+        """A cell of the inspector's counts too: it waits through the driver, which no library reports."""
+        return bool(self._captures) or current.is_cell_running()
 
     @_shielded
     def launched(self, made: tuple[int, int] | None) -> None:
