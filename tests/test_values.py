@@ -31,7 +31,7 @@ def test_the_readmes_step_gives_the_cpus_losses(nb, torch):
     nb.run(cell.replace("\n", " --quiet\n", 1))
     losses = [(nb["step"].replay(), nb["loss"].item())[1] for _ in range(6)]
     assert losses == pytest.approx(expected[2:], rel=1e-3) and losses[-1] < losses[0] / 2
-    assert nb["step"].verify().ok and not any("computes" in each for each in nb["step"].snapshot.notes)
+    assert nb["step"].verify().ok and not any("runs nothing" in each for each in nb["step"].snapshot.notes)
     assert "gemm (cuBLAS)" in [node["name"] for node in nb["step"].snapshot.nodes]
 
 
