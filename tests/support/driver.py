@@ -9,6 +9,7 @@ import numpy as np
 from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.driver.api import entry_point
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import check
 
@@ -107,7 +108,10 @@ def launch_struct(data, padding=0):
 @contextlib.contextmanager
 def new_context():
     """Current inside the block, and left alive after it."""
-    context = check(cuda.cuCtxCreate(None, 0, 0) if IS_13 else cuda.cuCtxCreate(0, 0))
+    # Bindings 13 know only the form of CUDA 12.5.
+    handle = ctypes.c_void_p()
+    assert not entry_point("cuCtxCreate", 3020, 3)(ctypes.byref(handle), 0, 0)
+    context = cuda.CUcontext(handle.value)
     try:
         yield context
     finally:
