@@ -25,6 +25,10 @@ def test_a_case_holds(nb, torch, name):
             pytest.importorskip(library)
     if "cuBLAS workspace" in name and torch.__version__ < "2.14":
         pytest.skip("older releases do not free a workspace with its graph")
+    if "freed cuBLAS workspace" in name and torch.__version__ >= "2.16":
+        pytest.skip("each graph now has its workspace in its own pool")
+    if "TorchScript" in name and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     # Freeing this plain array, by assigning to its name, would break a capture.
     nb.run("del y")
     nb.run((FOLDER / "prelude.txt").read_text())
