@@ -10,9 +10,8 @@ from ..analysis.diff import Diff
 from ..analysis.divergence import Departure, first_difference
 from ..capturing.options import Options
 from ..capturing.program import Program
-from ..errors import InspectorError
 from ..frameworks.observations import Observations
-from ..interrupts import interruptible
+from ..interrupts import deferred, interruptible
 from ..live.captured import capture_graph
 from ..live.resident import ResidentGraph
 from ..memory import releases
@@ -101,14 +100,15 @@ def _eager_calls(target: DebugTarget, program: Program) -> Work[Calls]:
     stacks = Stacks(program)
     # With a frontier that never moves, every operator is heard and none is recorded.
     seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False)
-    with contextlib.ExitStack() as hooks, target.graph.bound.running_cell():
-        for library in frameworks.loaded():
-            hooks.enter_context(library.observing(seen, target.context.device))
-        try:
-            interruptible(program.run)
-        except Exception as error:
-            raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
-    yield from target.wait_for_all()
+
+    def observed_run() -> object:
+        with contextlib.ExitStack() as hooks:
+            for library in frameworks.loaded():
+                hooks.enter_context(library.observing(seen, target.context.device))
+            return interruptible(program.run)
+
+    # The hooks go in and out whole, whenever an interrupt comes.
+    yield from target.run_eagerly(dataclasses.replace(program, run=deferred()(observed_run)))
     return seen.calls
 
 

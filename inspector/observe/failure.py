@@ -18,7 +18,7 @@ from ..variables.files import is_users_file
 from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
-_UNJOINED = 904
+UNJOINED = 904
 # How the bindings, the runtime and torch word the error that breaks a capture. 901 only ever follows one of these.
 _CODES = {
     906: r"STREAM_?CAPTURE_?IMPLICIT|legacy stream depend|\b906\b",
@@ -61,14 +61,14 @@ class BrokenCapture:
             # A later line only met the capture that was already broken.
             chain, texts, raised_at = [], [], ()
         unjoined, stack = None, self._blamed(raised_at)
-        if end_code == _UNJOINED and not error:
+        if end_code == UNJOINED and not error:
             unjoined = tuple(number for number, node in enumerate(snapshot.nodes) if node["handle"] in self.unjoined)
             line = snapshot.nodes[unjoined[-1]]["line"] if unjoined else None
         else:
             line = snapshot.broken_at = self.line or (stack[0].line if stack else None)
         joined = "\n".join(texts)
         code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
-        code = code or (end_code if end_code != _UNJOINED or unjoined is not None else None)
+        code = code or (end_code if end_code != UNJOINED or unjoined is not None else None)
         frames = [frame for each in chain[:1] for frame in traceback.extract_tb(each.__traceback__)]
         statement = statement_of(stack)
         own_lines = [each.line or "" for each in frames if is_users_file(each.filename)]

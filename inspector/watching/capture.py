@@ -10,11 +10,10 @@ from ..driver import streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks.events import Maker
+from ..observe.failure import UNJOINED
 from ..observe.observer import CaptureObserver
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope
-
-_UNJOINED = 904
 
 
 def capturing_frame(maker: Maker) -> types.FrameType | None:
@@ -75,7 +74,7 @@ class WatchedCapture:
         raised = self._raised()
         error = (raised.__context__ if raised and raised is end_error else raised) or None
         error = None if id(error) == self._handled_before else error
-        code = _UNJOINED if self.observer.has_unjoined_work and not error else None
+        code = UNJOINED if self.observer.has_unjoined_work and not error else None
         with self.context.unobtrusive():
             found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
         return found if isinstance(found, CaptureError) and found is not error else None
