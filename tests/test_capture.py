@@ -60,6 +60,7 @@ def test_bad_arguments(function, options, cause):
         ("cuda.cuMemsetD8Async(x.address, 0, 4, 0)", "capture-invalidated", "default stream", ""),
         ("toy.launch('fill', x, 1.0, 0)", "capture-invalidated", "grid and block", ""),
         ("x.zero(stream=0)", "escaped-work", "default stream", ""),
+        ("x.zero(stream={}.get(0, 0))  # and no cuCtxSynchronize()", "escaped-work", "default stream", ""),
         (
             "raise NotImplementedError('calling cuBLAS API during stream capture is currently unsupported')",
             "capture-invalidated",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..model.addresses import AddressRange
 from ..model.facts import Blocker
-from .values import Array
+from .values import Array, Step
 
 # The handles of the nodes that a capturing stream's next node will follow.
 Frontier = tuple[int, ...]
@@ -66,6 +66,8 @@ class Observations:
     blocker: Blocker | None = None
     # The ids of the optimisers that took a step.
     stepped: set[int] = field(default_factory=set)
+    # By an array's address, a part of it that was None and was passed over for that, as a missing gradient is.
+    passed_over: dict[int, Step] = field(default_factory=dict)
     # What operators wrote on streams outside the capture.
     escaped: list[Array] = field(default_factory=list)
     # Each optimiser that made state in the capture, with the parameters that it is for.

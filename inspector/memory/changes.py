@@ -113,7 +113,7 @@ def values_read(snapshot: Snapshot, evidence: Evidence) -> dict[Path, object]:
         settings = (count for count, step in enumerate(path.steps) if step.setting and step.word not in usage.words)
         return not any(Path(path.root, path.steps[:count]).name in idle for count in settings)
 
-    return {
+    return dict.fromkeys(_passed_over(evidence)) | {
         path: value
         for path, value in evidence.after.plain.items()
         if path.root not in usage.assigns
@@ -123,6 +123,13 @@ def values_read(snapshot: Snapshot, evidence: Evidence) -> dict[Path, object]:
         and value not in addresses
         and is_used(path)
     }
+
+
+def _passed_over(evidence: Evidence) -> Iterator[Path]:
+    """Gradients that an optimiser found missing. Code that clears them itself would not see one that came later."""
+    steps = {} if "zero_grad" in evidence.usage.words or "grad" in evidence.usage.stores else evidence.seen.passed_over
+    names = {array.address: path for path, array in reversed(evidence.after.arrays) if array.address in steps}
+    return (Path(path.root, (*path.steps, steps[address])) for address, path in names.items())
 
 
 def _idle_holders(snapshot: Snapshot, evidence: Evidence) -> set[str]:

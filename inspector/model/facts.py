@@ -107,12 +107,14 @@ class Blocker(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why a capture failed. `errors` are the cell's exceptions, first one first; the lines are the traceback's."""
+    """Why a capture failed. `errors` are the cell's exceptions, first one first.
+
+    `calls` has the file and name of each library function on the stack, and the driver's functions that it was calling.
+    """
 
     line: int | None
     errors: tuple[str, ...] = ()
-    code_lines: tuple[str, ...] = ()
-    library_lines: tuple[str, ...] = ()
+    calls: tuple[str, ...] = ()
     code: int | None = None
     code_name: str | None = None
     unjoined_nodes: tuple[int, ...] | None = None

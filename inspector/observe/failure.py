@@ -1,9 +1,11 @@
 """Explain a capture that went wrong."""
 
+import dis
 import itertools
 import linecache
 import re
 import traceback
+import types
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,6 +29,7 @@ _CODES = {
     900: r"STREAM_?CAPTURE_?UNSUPPORTED|not permitted when stream is capturing|\b900\b",
     1: r"INVALID_?VALUE|INVALID_?CONFIGURATION|invalid (configuration )?argument",
 }
+_DRIVER_FUNCTION = re.compile(r"cu(da)?[A-Z]\w+")
 _HOUSEKEEPING_THREADS = re.compile(
     r"IOPub|Heartbeat|Control|Shell channel|subshell|IPythonHistory|ParentPoller|_watch_pipe_fd|emulated stream|"
     r"cudagraph|Inductor|tqdm|asyncio|Thread-\d+$|MainThread|pytest"
@@ -69,14 +72,11 @@ class BrokenCapture:
         joined = "\n".join(texts)
         code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
         code = code or (end_code if end_code != UNJOINED or unjoined is not None else None)
-        frames = [frame for each in chain[:1] for frame in traceback.extract_tb(each.__traceback__)]
-        statement = statement_of(stack)
-        own_lines = [each.line or "" for each in frames if is_users_file(each.filename)]
+        frames = [(frame.f_code, at) for each in chain[:1] for frame, at in traceback.walk_tb(each.__traceback__)]
         failure = Failure(
             line=line,
             errors=tuple(texts),
-            code_lines=(snapshot.source.get(line or 0, ""), *own_lines, statement[1] if statement else ""),
-            library_lines=tuple(f"{each.filename}: {each.line}" for each in frames if not is_users_file(each.filename)),
+            calls=tuple(call for place in (*frames, *self.stack[-1:]) for call in _calls_at(*place)),
             code=code,
             code_name=error_name(code) if code else None,
             unjoined_nodes=unjoined,
@@ -85,7 +85,7 @@ class BrokenCapture:
             autograd_holders=tuple(self.autograd_holders),
             cuda_works=cuda_works,
             stack=stack,
-            statement=statement,
+            statement=statement_of(stack),
             blocker=self.blocker if chain else None,
         )
         snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
@@ -104,6 +104,17 @@ class BrokenCapture:
         if not broken or raised[: len(broken)] != broken:
             return broken or raised
         return (*broken, *itertools.takewhile(lambda place: not is_users_file(place.file or ""), raised[len(broken) :]))
+
+
+def _calls_at(code: types.CodeType, line: int) -> Iterator[str]:
+    """The driver's functions have no frames, so they are found among the names that the statement loads."""
+    if not is_users_file(code.co_filename):
+        yield f"{code.co_filename}:{code.co_name}"
+    placed = [(each, each.positions) for each in dis.get_instructions(code) if each.positions]
+    calls = (at.end_lineno or line for each, at in placed if each.opname == "CALL" and at.lineno == line)
+    lines = range(line, max(calls, default=line) + 1)
+    names = (each.argval for each, at in placed if at.lineno in lines and each.opcode in dis.hasname)
+    yield from filter(_DRIVER_FUNCTION.fullmatch, names)
 
 
 def with_name(blocker: Blocker, scan: Scan) -> Blocker:

@@ -5,7 +5,7 @@ printing a tensor, indexing with a mask, a synchronize. First-use set-up and aut
 refusal (`.cpu()`, an optimiser that is not `capturable`, CuPy's `@`) is reported the same way.
 
 The line is certain. For torch, the cause comes from the operator that failed, its operands and the stack; for raw
-driver calls, from CUDA's error and the name of the call. `--blockers` lists all such statements of a cell at once.
+driver calls, from CUDA's error and the function called. `--blockers` lists all such statements of a cell at once.
 
     if loss.item() > 1:
         loss = loss / 2
@@ -41,7 +41,7 @@ _REFUSALS = [
         "Create the optimiser with capturable=True.",
     ),
     (
-        "between CPU and CUDA tensors during CUDA graph capture|capturing, so (D2H|H2D)",
+        "between CPU and CUDA tensors during CUDA graph capture|capturing, so H2D",
         "copies between ordinary host memory and the GPU, which the library refuses during a capture",
         "Make GPU values before this cell and read results after Replay. torch can also copy with pinned memory.",
     ),
@@ -105,9 +105,11 @@ _IN_LIBRARIES = {
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
 _STALE_AUTOGRAD = "has a stale reference to the default stream"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
-_SYNCHRONOUS_COPY = r"[mM]emcpy([HD]to[HD])?\(|[mM]emset(D\d+)?\(|\.(get|read|numpy|copy_to_host|to_host)\(|asnumpy"
-_WAITS = r"[sS]ynchronize|\.sync\(|Query\(|\.query\("
-_ALLOCATES = r"cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?\("
+# Among a failure's calls.
+_SYNCHRONOUS_COPY = r"[mM]em(cpy([HD]to[HD])?|set(D\d+)?)$"
+_WAITS = r"[sS]ynchronize\w*$|(Stream|Event|stream|event)Query$"
+_ALLOCATES = r"^cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?$"
+_AUTOGRAD = r"autograd.*:\w*(backward|grad)$"
 
 
 def is_refusal(error: str) -> bool:
@@ -120,8 +122,11 @@ def is_refusal(error: str) -> bool:
 def is_default_stream_work(failure: Failure) -> bool:
     if any(DEFAULT_STREAM_REFUSAL in error for error in failure.errors):
         return True
-    lines = "\n".join((*failure.code_lines, *failure.library_lines))
-    return failure.code == _IMPLICIT and not re.search(rf"{_SYNCHRONOUS_COPY}|{_WAITS}|backward|autograd", lines)
+    return failure.code == _IMPLICIT and not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WAITS}|{_AUTOGRAD}")
+
+
+def _was_in(failure: Failure, pattern: str) -> bool:
+    return any(re.search(pattern, call) for call in failure.calls)
 
 
 def aftermath(snapshot: Snapshot, failure: Failure) -> str:
@@ -177,23 +182,22 @@ def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding
 
 
 def _cause(failure: Failure) -> tuple[str, str]:
-    errors, lines = "\n".join(failure.errors), "\n".join(failure.code_lines)
-
-    def line_has(pattern: str) -> bool:
-        return bool(re.search(pattern, lines, re.MULTILINE))
-
+    errors = "\n".join(failure.errors)
     if re.search("InductorError|BackendCompilerFailed", errors):
         return "compiles on first use, which a capture cannot record", _WARM_UP
-    if "capturing, so D2H" in errors and not line_has(_SYNCHRONOUS_COPY):
-        return "makes CuPy read a value back, as a mask or float() does, which it refuses during a capture", _READ_LATER
-    is_set_up = re.search(_SET_UP, "\n".join((errors, *failure.library_lines)))
-    is_compiled = any("cudagraph_trees" in line for line in failure.library_lines)
+    if "capturing, so D2H" in errors:
+        return (
+            "makes CuPy read a value back, as .get(), float() or a mask does, which it refuses during a capture",
+            _READ_LATER,
+        )
+    is_set_up = re.search(_SET_UP, errors) or _was_in(failure, _SET_UP)
+    is_compiled = _was_in(failure, "cudagraph_trees")
     if not is_set_up and not is_compiled and (observed := observed_cause(failure.blocker, failure.stack)):
         return observed
     for pattern, does, remedy in _REFUSALS:
         if re.search(pattern, errors):
             return does, remedy
-    if _STALE_AUTOGRAD in errors or (failure.code == _IMPLICIT and line_has("backward|autograd")):
+    if _STALE_AUTOGRAD in errors or (failure.code == _IMPLICIT and _was_in(failure, _AUTOGRAD)):
         holders = wording.listed([f"`{name}`" for name in failure.autograd_holders]) or "a tensor from an earlier run"
         return f"waits for the default stream, because {holders} still holds an autograd graph from there", (
             "Delete it or rebind it to its .detach(), and clear outputs that show it (%reset -f out)."
@@ -204,19 +208,19 @@ def _cause(failure: Failure) -> tuple[str, str]:
         )
     if is_set_up:
         return "sets a library up or tunes a kernel on first use, which a capture cannot record", _WARM_UP
-    if line_has(r"GraphLaunch\("):
+    if _was_in(failure, "[gG]raphLaunch$"):
         return "launches another graph, which a capture cannot record", "Put that graph's own code in this cell."
     if re.search(_OTHER_REFUSAL, errors):
         return "does something that its library refuses during a capture", _MOVE_OUT
     if failure.code == _ISOLATION:
         return "waits for an event that was recorded outside the capture", "Record it inside the cell, or wait before."
-    if failure.code == _CAPTURED_EVENT or line_has(_WAITS):
+    if failure.code == _CAPTURED_EVENT or _was_in(failure, _WAITS):
         return _BLOCKERS["wait"]
-    if failure.code == _IMPLICIT or (line_has(_SYNCHRONOUS_COPY) and failure.code != _INVALID_VALUE):
+    if failure.code == _IMPLICIT or (_was_in(failure, _SYNCHRONOUS_COPY) and failure.code != _INVALID_VALUE):
         return "waits for the GPU in a synchronous copy or memset, which a capture cannot do", (
             "Read values after Replay. To copy inside the graph, use the Async form on cgi.stream()."
         )
-    if failure.mode != "relaxed" and line_has(_ALLOCATES):
+    if failure.mode != "relaxed" and _was_in(failure, _ALLOCATES):
         return f"allocates or frees memory, which --mode {failure.mode} forbids", f"{_MOVE_OUT} Or leave --mode out."
     if failure.code == _INVALID_VALUE:
         return "made a call with a value that the driver rejects", "Check the grid and block: 1,024 threads at most."

@@ -7,6 +7,7 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ..observations import Observations
+from .values import GRADIENT, describe, unobserved
 
 
 @contextlib.contextmanager
@@ -16,7 +17,10 @@ def observing(seen: Observations) -> Iterator[None]:
     def note_missing_state(optimizer: Any, args: Any, kwargs: Any) -> None:
         seen.is_stepping = True
         seen.stepped.add(id(optimizer))
-        parameters = (parameter for group in optimizer.param_groups for parameter in group["params"])
+        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        with unobserved():
+            without_gradient = [describe(each, with_owner=False) for each in parameters if each.grad is None]
+        seen.passed_over.update({array.address: GRADIENT for array in without_gradient if array})
         stateless.setdefault(id(optimizer), (optimizer, [each for each in parameters if not optimizer.state.get(each)]))
 
     def note_end(optimizer: Any, args: Any, kwargs: Any) -> None:

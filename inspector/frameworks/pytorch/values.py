@@ -11,6 +11,7 @@ from torch.utils import _pytree
 
 from ..values import INSTANCE_DICT, Array, Step, attribute_step, attributes, by_position, extent
 
+GRADIENT = Step(".grad", via=((getattr, "grad"),))
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _COMPONENTS = {
@@ -80,7 +81,7 @@ def parts(value: Any) -> Iterator[tuple[Step, object]] | None:
 
 def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
     for text, part in components(tensor):
-        yield Step(text, via=((getattr, "grad"),) if text == ".grad" else ()), part
+        yield GRADIENT if text == GRADIENT.text else Step(text), part
     if type(tensor) is torch.nn.Parameter:
         yield Step(".requires_grad", via=((getattr, "requires_grad"),)), tensor.requires_grad
     # A wrapper keeps its tensors in attributes, and so do libraries that hang a copy or a gradient on a parameter.
