@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .analysis.comparison import NodeChange
     from .analysis.diff import Diff, diff
     from .analysis.fields import FieldChange
+    from .analysis.memory_use import MemoryUse
     from .api.adopt import adopt
     from .api.capture import capture
     from .api.checks import assert_safe, blockers
@@ -44,6 +45,7 @@ __all__ = [
     "InspectorError",
     "LiveGraph",
     "Location",
+    "MemoryUse",
     "Node",
     "NodeChange",
     "OptionError",
@@ -80,6 +82,7 @@ _HOMES = {
     "Finding": "model.findings",
     "LiveGraph": "api.graph",
     "Location": "model.location",
+    "MemoryUse": "analysis.memory_use",
     "Node": "model.nodes",
     "NodeChange": "analysis.comparison",
     "Position": "debug.stepping",

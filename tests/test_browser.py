@@ -1,5 +1,6 @@
 """A real browser against a real JupyterLab, and against the exported page. SCREENSHOTS=folder keeps pictures."""
 
+import itertools
 import os
 import re
 import shutil
@@ -86,7 +87,7 @@ def test_the_whole_path(page, url_for, expect):
     said = panel.locator(".cgi-said")
     expect(panel.locator(".cgi-title")).to_contain_text("5 nodes (4 kernels, 1 memset) · not replayed yet")
     assert ("emulated" in panel.locator(".cgi-title").inner_text()) != settings.on_gpu
-    expect(page.locator("img[class^=cgi-still]")).to_be_hidden()
+    expect(page.locator(".cgi-still")).to_be_hidden()
 
     panel.locator("[data-id=n2]").click()
     expect(panel.locator(".cgi-pane")).to_contain_text("line 5toy.add(hidden, bias, out=hidden)")
@@ -144,9 +145,13 @@ def test_the_whole_path(page, url_for, expect):
     lab.command("docmanager:save")
     page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     page.reload()
-    still = page.locator("img[class^=cgi-still]").first
+    still = page.locator(".cgi-still img").first
     expect(still).to_be_visible()
     assert still.evaluate("image => image.naturalWidth") > 300
+    expect(page.get_by_text("Run the cell again for the live panel").first).to_be_visible()
+    expect(page.get_by_text("model not found").first).to_be_attached()
+    expect(page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
+    keep(page, "reopened")
 
 
 def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
@@ -193,10 +198,80 @@ def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
     expect(panel.locator(".node.added")).to_have_count(0)
 
 
+def test_panels_stay_true_through_code_edits_a_busy_cell_a_fault_and_a_restart(page, url_for, expect):
+    cells = [
+        first_cell(SETUP + "import os, time"),
+        "%%cudagraph g\nz = toy.add(x, y, out=y);",
+        "%cudagraph g",
+        "g.replay(2);",
+        "while not os.path.exists('go'): time.sleep(0.05)",
+        "%%cudagraph bad\ntoy.launch('fill', driver.WILD_ADDRESS, 1.0, 256);",
+    ]
+    lab = LabPage(page, url_for(cells))
+    lab.run(0)
+    one, two = lab.panel(1), lab.panel(2)
+    press(two, "Replay")
+    expect(one.locator(".cgi-title")).to_contain_text(re.compile("replayed 1×.*no errors"))
+    lab.run(3)
+    for panel in (one, two):
+        expect(panel.locator(".cgi-title")).to_contain_text(re.compile("replayed 3×.*no errors"))
+
+    page.evaluate("() => { jupyterapp.shell.currentWidget.content.activeCellIndex = 4; }")
+    page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell'); }")
+    page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session.kernel.status === 'busy'")
+    for _ in range(3):
+        press(one, "Replay")
+    expect(one).to_have_class(re.compile("cgi-waiting"))
+    keep(one, "waiting")
+    page.evaluate("jupyterapp.serviceManager.contents.save('go', {type: 'file', format: 'text', content: ''})")
+    expect(one.locator(".cgi-said")).to_contain_text("Replayed once")
+    one.locator("input[type=number]").fill("")
+    one.locator("input[type=number]").press_sequentially("2.7")
+    press(one, "Replay")
+    expect(one.locator(".cgi-said")).to_contain_text("not 2.7")
+    expect(one.locator(".cgi-title")).to_contain_text("replayed 4×")
+
+    page.evaluate(
+        "jupyterapp.shell.currentWidget.content.widgets[1].model.sharedModel.setSource('%%cudagraph g\\nx.zero()')"
+    )
+    press(one, "Exec update")
+    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited")
+
+    bad = lab.panel(5)
+    press(bad, "Replay")
+    for panel in (one, two, bad):
+        expect(panel.locator(".cgi-finding.cgi-error")).to_contain_text("context-lost")
+
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    lab.wait_for_kernel()
+    lab.run(0)
+    expect(one.locator(".cgi-check")).to_be_hidden()
+    assert "Run the cell again" in one.evaluate("panel => getComputedStyle(panel, '::before').content")
+    keep(one, "restarted")
+    expect(lab.panel(1).locator(".cgi-check")).to_be_visible()
+
+
+@pytest.mark.parametrize("width", [1000, 800, 560])
+def test_nothing_runs_off_or_covers_another_in_a_narrow_window(page, url_for, expect, width):
+    page.set_viewport_size({"width": width, "height": 1300})
+    lab = LabPage(page, url_for([first_cell(SETUP + "gain, gate, bias = 2.0, Array(256), Array(256)"), STEP]))
+    lab.run(0)
+    panel = lab.panel(1)
+    press(panel, "Profile")
+    expect(panel.get_by_role("button", name="Time", exact=True)).to_be_visible()
+    edge = panel.bounding_box()
+    boxes = [each.bounding_box() for each in panel.locator("button:visible, input:visible").all()]
+    assert all(edge["x"] <= box["x"] and box["x"] + box["width"] <= edge["x"] + edge["width"] for box in boxes)
+    for a, b in itertools.combinations(boxes, 2):
+        sides = (("x", "width"), ("y", "height"))
+        assert any(min(a[at] + a[size], b[at] + b[size]) - max(a[at], b[at]) < 1 for at, size in sides)
+    keep(panel, f"narrow-{width}")
+
+
 def explore_llama(page, panel, expect):
     """The same clicks and keys in the notebook and on the exported page."""
-    expect(panel.locator(".heading", has_text="×32 block of 41 nodes · showing 1")).to_be_visible()
-    assert panel.locator(".node").count() < 50
+    expect(panel.locator(".heading", has_text=re.compile("×32 attention.* showing 1"))).to_be_visible()
+    assert panel.locator(".node").count() <= 25
     search = panel.get_by_label("Search")
     search.fill("model.model.layers[17].mlp.up_proj.weight")
     search.press("Enter")
@@ -208,12 +283,15 @@ def explore_llama(page, panel, expect):
     expect(panel.locator(".node.selected")).to_have_attribute("data-id", f"n{number + 1}")
 
     press(panel, "Reset")
-    expect(panel.locator("[data-id=n13]")).to_be_attached()
+    expect(panel.locator("[data-id=n21]")).to_be_attached()
     panel.locator(".cgi-stage").press("f")
     panel.locator(".cluster.repeat").click(position={"x": 1, "y": 100})
     press(panel, "▶")
-    expect(panel.locator("[data-id=n54]")).to_be_attached()
-    expect(panel.locator(".cgi-step")).to_have_text("2 of 32")
+    expect(panel.locator("[data-id=n62]")).to_be_attached()
+    expect(panel.get_by_label("Repetition", exact=True)).to_have_value("2")
+    panel.get_by_label("Repetition", exact=True).fill("18")
+    panel.get_by_label("Repetition", exact=True).press("Enter")
+    expect(panel.locator(f"[data-id=n{21 + 17 * 41}]")).to_be_attached()
     press(panel, "Reset")
     panel.locator(".node.fold").first.click()
     expect(panel.locator("[data-id=n0]")).to_contain_text("gather")
@@ -254,6 +332,28 @@ def test_the_exported_page_works_offline(page, expect, tmp_path):
     assert requests == [(tmp_path / "llama.html").as_uri()]
 
 
+def test_the_exported_page_closes_folds_and_keeps_its_place_in_the_address(page, expect, tmp_path):
+    cgi.load(saved_llama()).save(tmp_path / "llama.html")
+    page.goto((tmp_path / "llama.html").as_uri())
+    nodes, picture = page.locator("[data-painted] .node"), page.locator(".cgi-sheet svg")
+    expect(nodes).to_have_count(17)
+    whole = int(picture.get_attribute("height"))
+    page.locator(".heading", has_text="×32").click()
+    expect(nodes).to_have_count(4)
+    assert int(picture.get_attribute("height")) < whole / 2
+    keep(page, "closed")
+    nodes.first.click()
+    page.locator("[data-id=n0]").click()
+    page.reload()
+    expect(page.locator(".node.selected")).to_contain_text("gather")
+    page.go_back()
+    expect(nodes).to_have_count(4)
+    page.locator(".node", has_text="×32").click()
+    expect(nodes).to_have_count(17)
+    page.goto((tmp_path / "llama.html").as_uri() + "#page=constructor&selected=n99999&closed=%22")
+    expect(nodes).to_have_count(17)
+
+
 def test_users_text_stays_text_on_the_page(page, expect, tmp_path):
     snapshot = chain([HOSTILE], name=HOSTILE, source={2: HOSTILE}, notes=[HOSTILE])
     snapshot.nodes[0]["line"] = 2
@@ -274,8 +374,10 @@ model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.Linear(64, 4)).cuda()
 opt = torch.optim.AdamW(model.parameters(), 0.01, fused=True, capturable=True)
 x = torch.randn(16, 32).cuda()"""
     step = "%%cudagraph step --warmup 2\nopt.zero_grad()\nloss = model(x).square().mean()\nloss.backward()\nopt.step()"
+    blocked = "%%cudagraph\nout = model(x)\ntop = out.max().item()\nlarge = out[out > top / 2]"
     lab = LabPage(
-        page, url_for([first_cell(setup), step, "print('loss', loss.item())", "x = torch.randn(16, 32).cuda()"])
+        page,
+        url_for([first_cell(setup), step, "print('loss', loss.item())", "x = torch.randn(16, 32).cuda()", blocked]),
     )
     lab.run(0)
     panel, losses = lab.panel(1), []
@@ -289,6 +391,18 @@ x = torch.randn(16, 32).cuda()"""
     press(panel, "Verify")
     expect(said).to_contain_text("The graph equals the cell")
 
+    press(panel, "Memory")
+    panel.locator(".cgi-plot .cgi-peak").click()
+    expect(panel.locator(".node.selected")).to_be_visible()
+    expect(panel.locator(".cgi-plot .cgi-peak.cgi-chosen")).to_be_visible()
+    keep(panel, "memory")
+    press(panel, "Deep")
+    expect(said).to_contain_text("put its state back: no errors or warnings")
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    press(panel, "Copy as code")
+    expect(panel.locator("pre")).to_contain_text("torch.cuda.graph(")
+    assert "loss.backward()" in page.evaluate("navigator.clipboard.readText()")
+
     lab.run(3)
     press(panel, "Validity")
     panel.locator(".cgi-finding", has_text="rebound-variable").click()
@@ -296,6 +410,11 @@ x = torch.randn(16, 32).cuda()"""
     keep(page.locator(".jp-Cell").nth(1), "panel")
     press(panel, "Verify")
     expect(said).to_contain_text("The graph is not the cell. loss differs after run 1")
+
+    failed = lab.panel(4)
+    press(failed, "List all blockers")
+    expect(failed.locator(".cgi-said")).to_contain_text("2 blockers")
+    keep(failed, "blockers")
 
 
 def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):

@@ -1,3 +1,4 @@
+import gzip
 import json
 import shutil
 import subprocess
@@ -112,3 +113,34 @@ def test_awkward_inputs_and_outputs(tmp_path, line, status, words):
     command = f"HOME=. {sys.executable} -m cudagraph_inspector {line}"
     done = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == status and words in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_dumps_of_one_file_are_checked_drawn_and_compared(tmp_path, capsys):
+    log = tmp_path / "train.log"
+    log.write_bytes(
+        b"".join(gzip.decompress((FOLDER / f"torch_{n}.verbose.dot.gz").read_bytes()) for n in ("mlp", "streams"))
+    )
+    assert main(["check", str(log)]) == 0 and "train · 2 driver dumps" in capsys.readouterr().out
+    assert (
+        main(["show", str(log), "-o", f"{tmp_path}/all.html"])
+        == main(["show", f"{log}#2", "-o", f"{tmp_path}/2.svg"])
+        == 0
+    )
+    assert [main(["diff", f"{log}#2", other]) for other in (DUMP, f"{log}#1", str(log))] == [0, 1, 2]
+    assert f"as in {log}#1" in capsys.readouterr().err
+    both = shutil.copy(log, tmp_path / "both.dot")
+    assert main(["show", f"{both}#1", "-o", str(both)]) == 2 and "would replace" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("version", "cuda", "words"),
+    [("2.7.1", "'12.8'", "too old"), ("2.9.0", "None", "no build for CUDA"), ("2.9.0", "'12.8'", "cannot be emulated")],
+)
+def test_doctor_says_what_the_installed_torch_can_do(tmp_path, version, cuda, words):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch/__init__.py").write_text("raise ImportError")
+    (tmp_path / "torch/version.py").write_text(f"__version__ = '{version}'\ncuda: str = {cuda}\n")
+    code = f"sys.path.insert(0, {str(tmp_path)!r}); from cudagraph_inspector import cli\n"
+    code += "cli.main(['doctor', '--format', 'json'])"
+    (check,) = (each for each in json.loads(run_python(code, device=False))["checks"] if each["name"] == "torch")
+    assert check["found"].startswith(version) and words in check["found"] and "Install" in check["fix"]

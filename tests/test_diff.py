@@ -78,7 +78,7 @@ def test_insertions_show_as_just_that_many_and_the_overlay_has_both_graphs(names
 def test_the_picture_shows_the_changes_and_folds_the_rest():
     names = [f"k{n % 41}" for n in range(5000)]
     svg = cgi.diff(chain(names), chain([*names[:900], "new", *names[900:3000], *names[3001:]])).to_svg()
-    assert (svg.count("node added"), svg.count("node removed")) == (1, 1) and svg.count('class="node ') < 20
+    assert (svg.count('"node added'), svg.count('"node removed')) == (1, 1) and svg.count('class="node ') < 20
 
 
 def verdicts(read):

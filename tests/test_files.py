@@ -1,9 +1,11 @@
 """Dumps and snapshots, clean and damaged."""
 
 import gzip
+import itertools
 import json
 import random
 import re
+import textwrap
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
@@ -13,6 +15,7 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.driver import graphs
 from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.formats import limits
+from cudagraph_inspector.formats.dump import read_dump
 from cudagraph_inspector.formats.snapshot_json import write_snapshot
 from cudagraph_inspector.render import layout, text
 from cudagraph_inspector.render.explorer import Explorer
@@ -131,7 +134,7 @@ def test_a_dump_reads_the_same_however_it_was_saved(load, change):
         (SAMPLE.rstrip()[:-1], "cut off", SAMPLE.count("\n")),
         (gzip.compress(SAMPLE.encode(), mtime=0)[:-20], "gzip", None),
         ("digraph G {\n  a -> b;\n}\n", "is not what cudaGraphDebugDotPrint writes", 2),
-        (SAMPLE + SAMPLE, "second dump", SAMPLE.count("\n") + 1),
+        (SAMPLE + SAMPLE.rstrip()[:-1], "cut off.*dump #2 of several", 2 * SAMPLE.count("\n")),
         (
             SAMPLE.replace('-> "graph_4_node_17"', '-> "graph_4_node_99"'),
             "does not join",
@@ -282,4 +285,44 @@ def test_other_dot_that_starts_with_a_cluster_is_not_called_cut_off(tmp_path):
 
 @pytest.mark.parametrize("path", [each for each in OUTSIDE_DUMPS if "memnodes-cpp" in each.name])
 def test_nine_branches_with_forks_of_their_own_are_parallel(path):
-    assert "×9 branch of 11 nodes in parallel" in text.listing(cgi.load(path))
+    assert "×9 in parallel" in text.listing(cgi.load(path))
+
+
+OTHER = gzip.decompress((recordings.FOLDER / "torch_streams.verbose.dot.gz").read_bytes()).decode()
+
+
+def interleaved(prefix):
+    rows = itertools.zip_longest(SAMPLE.splitlines(), OTHER.splitlines())
+    return "".join(f"{prefix.format(at)}{line}\n" for row in rows for at, line in enumerate(row) if line is not None)
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        SAMPLE + OTHER,
+        SAMPLE.rstrip() + OTHER,
+        f"step 1\n{SAMPLE}step 2\n{textwrap.indent(OTHER, '    ')}done\n",
+        *map(interleaved, ("[rank{}]: ", "[default{}]:", "{}: ", "[1,{}]<stdout>:", "2026-01-02 03:04:05 rank={} ")),
+    ],
+    ids=range(8),
+)
+def test_several_dumps_in_one_file_are_each_read_whole(load, tmp_path, log):
+    trace = load(log)
+    for number, (found, dump) in enumerate(zip(trace.graphs, (SAMPLE, OTHER), strict=True), 1):
+        alone = read_dump(dump)
+        for each in (found.snapshot, cgi.load(f"{tmp_path}/graph.txt#{number}")):
+            assert (each.name, each.nodes, set(each.graph.edges)) == (
+                f"graph#{number}",
+                alone.nodes,
+                set(alone.graph.edges),
+            )
+    assert trace.validate() == [] and "2 driver dumps" in repr(trace)
+    with pytest.raises(cgi.FormatError, match="no graph #3, but 2 graphs"):
+        cgi.load(f"{tmp_path}/graph.txt#3")
+
+
+def test_a_finding_says_which_dump_it_is_in_and_survives_saving(load, tmp_path):
+    trace = load(SAMPLE + SAMPLE.replace('"graph_4_node_1" -> "graph_4_node_2" [headlabel=0];', ""))
+    trace.save(tmp_path / "both.json")
+    for each in (trace, cgi.load(tmp_path / "both.json")):
+        assert [(f.rule, f.message[:11]) for f in each.validate()] == [("unordered-access", "In graph#2:")]

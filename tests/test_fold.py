@@ -58,7 +58,7 @@ def test_nothing_is_lost_and_no_picture_is_too_big(lines, loops, chance):
     snapshot = snapshot_of(nodes, edges)
     view = View(FoldTree(snapshot))
     first = view.picture()
-    assert len(first.boxes) <= 100 and sorted([*first.box_of, *first.stand_in]) == list(snapshot.graph)
+    assert len(first.boxes) <= 25 and sorted([*first.box_of, *first.stand_in]) == list(snapshot.graph)
     for node in chance.sample(range(len(nodes)), min(len(nodes), 4)):
         view.reveal(node)
         picture = view.picture()
@@ -77,28 +77,31 @@ def titles(snapshot):
 
 def test_the_recorded_llamas_show_their_layers_once():
     forward, training = (cgi.load(FOLDER / f"llama_{name}.verbose.dot.gz") for name in ("32_layers", "80_layers_train"))
-    assert titles(forward) == ["×32 block of 41 nodes"] and forward.to_svg().count("attention (cuDNN)</text>") == 1
-    assert {"×80 block of 41 nodes", "×80 block of 81 nodes"} <= set(titles(training))
+    assert (
+        titles(forward) == ["×32 attention, gemm, silu, copy, …"]
+        and forward.to_svg().count("attention (cuDNN)</text>") == 1
+    )
+    assert [each.partition(",")[0] for each in titles(training)[:2]] == ["×80 attention", "×80 attention backward"]
 
 
 def test_nested_repeats_and_parallel_branches():
-    assert titles(chain((["a"] + ["b", "c"] * 20 + ["d"]) * 6))[:2] == ["×6 block of 42 nodes", "×20 block of 2 nodes"]
+    assert titles(chain((["a"] + ["b", "c"] * 20 + ["d"]) * 6))[:2] == ["×6 a, b, c, d", "×20 b, c"]
     # Made a stage at a time, as by a loop over streams inside a loop over stages.
     names = ["start", *["a"] * 30, *["b"] * 30, "end"]
     edges = [edge for n in range(1, 31) for edge in ((0, n), (n, n + 30), (n + 30, 61))]
-    assert titles(snapshot_of(list(map(kernel, names)), edges)) == ["×30 branch of 2 nodes in parallel"]
+    assert titles(snapshot_of(list(map(kernel, names)), edges)) == ["×30 in parallel: a, b"]
 
 
 def test_launch_sizes_tell_blocks_apart():
     snapshot = chain(["same"] * 60)
     for number, node in enumerate(snapshot.nodes):
         node["grid"] = (1 + number % 3, 1, 1)
-    assert titles(snapshot) == ["×20 block of 3 nodes"]
+    assert titles(snapshot) == ["×20 same"]
 
 
 def test_what_never_repeats_is_cut_into_ranges_and_old_folds_make_room():
     view = View(FoldTree(chain(range(20_000))))
-    assert len(view.picture().boxes) <= 100
+    assert len(view.picture().boxes) <= 25
     for node in random.Random(0).sample(range(20_000), 30):
         view.reveal(node)
     picture = view.picture()
@@ -146,7 +149,7 @@ def test_searching_again_goes_to_the_next_match_and_a_miss_says_so():
 def test_two_branches_are_not_drawn_as_one_chain():
     nodes = list(map(kernel, ["fork", *["k"] * 50, "join"]))
     twin = [(0, 1), (0, 26), (25, 51), (50, 51), *((n, n + 1) for n in range(1, 50) if n != 25)]
-    assert titles(snapshot_of(nodes, twin))[0] == "×2 branch of 25 nodes in parallel"
+    assert titles(snapshot_of(nodes, twin))[0] == "×2 in parallel: k"
     assert titles(chain(["fork", *["k"] * 50, "join"])) == ["×50 k"]
 
 
@@ -162,18 +165,21 @@ def test_repetitions_follow_each_other_and_branches_do_not(seed):
     assert folds
 
 
-@pytest.mark.libraries
-def test_a_training_step_opens_on_its_phases_and_layers(torch):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 6, "num_attention_heads": 2}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda()
-    ids = torch.ones(1, 8, dtype=torch.long).cuda()
-    with cgi.capture(lambda: model(ids, use_cache=False).logits.sum().backward()) as graph:
-        snapshot = graph.snapshot
+@pytest.mark.parametrize("seed", range(30))
+def test_the_first_picture_keeps_every_order_and_draws_no_other(seed):
+    chance, count = random.Random(seed), 150
+    edges = {(n - 1 if chance.random() < 0.8 else chance.randrange(n), n) for n in range(1, count) for _ in "ab"}
+    snapshot = snapshot_of([kernel(chance.choice("aab")) for _ in range(count)], sorted(edges))
     picture = View(FoldTree(snapshot)).picture()
-    boxes, frames = (
-        [labels.fold_title(snapshot, f) for f, _ in each if isinstance(f, Fold)]
-        for each in (picture.boxes, picture.frames)
-    )
-    assert len(picture.boxes) <= 25 and {"forward", "backward"} <= set(frames)
-    assert [each for each in boxes if "layers" in each] == ["×6 layers", "×6 layers"]
+    drawn, box = nx.DiGraph(list(picture.links)), {**picture.stand_in, **picture.box_of}
+    assert nx.is_directed_acyclic_graph(drawn) and set(picture.links) <= {(box[a], box[b]) for a, b in edges}
+    for ends in ((box[a], box[b]) for a, b in edges if {a, b} <= picture.box_of.keys()):
+        assert ends[0] == ends[1] or nx.has_path(drawn, *ends)
+
+
+def test_search_takes_a_demangled_name_and_keeps_its_place():
+    explorer = Explorer(cgi.load(saved_llama()), Report())
+    search = {"do": "search", "text": "at::native::vectorized_elementwise_kernel<4,at::native::"}
+    for request in (search, search, {"do": "select", "id": "n21"}, search):
+        explorer.handle(request)
+    assert explorer.spotlight()["matches"].startswith("3 of ")

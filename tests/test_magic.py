@@ -159,3 +159,11 @@ def test_terminal_ipython_gets_a_listing():
 def test_a_trailing_semicolon_hides_the_value_and_replacing_an_array_is_said(nb):
     assert nb.run("%%cudagraph g --quiet\ny.zero()\n7") == 7 and nb.run("%%cudagraph x --quiet\ny.zero()\n7;") is None
     assert "`x` was an array" in nb.printed
+
+
+@pytest.mark.parametrize("inner", ["%%time", "%%prun -q", "%%capture printed"])
+def test_a_cell_magic_under_ours_keeps_the_lines(nb, inner):
+    nb.run(f"%%cudagraph g --quiet\n{inner}\nx.zero()\n\nz = toy.scale(x, 2.0)")
+    assert [node["line"] for node in nb["g"].snapshot.nodes] == [3, 5] and nb["g"].verify().ok
+    assert inner != "%%time" or "Wall time" in nb.printed
+    assert nb.fail_capture(f"{inner}\nx.zero()\nx.numpy()").line == 4

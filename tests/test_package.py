@@ -46,7 +46,19 @@ ALLOWED = {
         "capturing",
         "live",
     },
-    "api": {"model", "driver", "frameworks", "rules", "variables", "memory", "capturing", "live", "debug", "watching"},
+    "api": {
+        "model",
+        "analysis",
+        "driver",
+        "frameworks",
+        "rules",
+        "variables",
+        "memory",
+        "capturing",
+        "live",
+        "debug",
+        "watching",
+    },
     "widgets": {"model", "analysis", "render", "live", "debug", "api"},
     "magic": {
         "frameworks",
@@ -61,10 +73,22 @@ ALLOWED = {
         "api",
         "widgets",
     },
-    "cli": {"model", "formats", "analysis", "driver", "rules", "render", "variables", "api", "emulator", "__version__"},
+    "cli": {
+        "model",
+        "formats",
+        "analysis",
+        "driver",
+        "rules",
+        "render",
+        "variables",
+        "frameworks",
+        "api",
+        "emulator",
+        "__version__",
+    },
 }
 # Snapshot's methods are the public way to the layers above it, which they import only when they are called.
-REACHES_UP = {"model/snapshot.py": {"rules", "render"}, "model/trace.py": {"render"}}
+REACHES_UP = {"model/snapshot.py": {"analysis", "rules", "render"}, "model/trace.py": {"render"}}
 
 
 def folder_of(part):

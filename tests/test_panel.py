@@ -20,7 +20,8 @@ def test_every_button_answers_on_a_closed_graph(nb):
     assert "Closed" in said_after(panel, "close") and nb["g"].closed and "closed" in panel.heading.value
     assert "Replay refused" in said_after(panel, "replay") and not panel.replay_button.disabled
     assert "Exec update refused" in said_after(panel, "update")
-    assert "1 error" in said_after(panel, "validity") and "instantiates" not in panel.message.value
+    assert "Closed" in said_after(panel, "validity")
+    assert "error" not in panel.heading.value and not panel.canvas.findings["rows"]
 
 
 def test_a_refused_replay_selects_its_node(nb):
@@ -59,7 +60,7 @@ def test_a_file_is_shown_by_path_and_the_browser_gets_only_what_it_shows(nb):
     nb.run(f"%cudagraph {FOLDER / 'llama_80_layers_train.verbose.dot.gz'}")
     assert "11,409 nodes" in nb.panel.heading.value
     state = nb.panel.canvas.get_state(["svg", "spotlight", "tables", "findings"])
-    assert 'data-id="n13"' in state["svg"] and len(str(state)) < 100_000
+    assert 'data-id="n21"' in state["svg"] and len(str(state)) < 100_000
     nb.panel.canvas.selected = "n9000"
     assert 'data-id="n9000"' in nb.panel.canvas.svg
 
@@ -115,3 +116,81 @@ def test_running_a_cell_stops_the_debugger_and_puts_the_state_back_first(nb, mon
     assert panel.runner.is_running and panel.runner.stop_button.layout.display is None
     assert nb.run("float(y.numpy()[0])") == 0
     assert "Stopped" in panel.message.value and not panel.replay_button.disabled
+
+
+def two_panels(nb, cell="z = toy.scale(x, gain)\ny.zero()"):
+    nb.run("gain = 2.0")
+    nb.run(f"%%cudagraph g\n{cell}", "one")
+    first = nb.panel
+    nb.run("%cudagraph g", "two")
+    return first, nb.panel
+
+
+def test_panels_follow_what_code_does_to_their_graph(nb):
+    panels, graph = two_panels(nb), nb["g"]
+
+    def shown(read):
+        (same,) = {panel.canvas.wait() or read(panel) for panel in panels}
+        return same
+
+    assert shown(lambda panel: panel.canvas.findings["rows"][0]["rule"]) == "no-value-yet"
+    graph.step()
+    assert shown(lambda panel: "done" in panel.canvas.spotlight["marks"]["n0"]["classes"])
+    assert shown(lambda panel: panel.canvas.values["buffers"][0]["mean"]) == "2"
+    graph.replay(3)
+    assert shown(lambda panel: "replayed 3×" in panel.heading.value and not panel.canvas.findings["rows"])
+    assert shown(lambda panel: not panel.canvas.values and not panel.canvas.spotlight["marks"])
+    graph.profile(2)
+    assert shown(lambda panel: tuple(panel.canvas.tables["time"]["parts"])) == ("kernel", "line")
+    assert not graph.update(nb["x"].zero).ok and shown(lambda panel: panel.instantiate_button.layout.display) is None
+    graph.reinstantiate()
+    assert shown(lambda panel: (panel.instantiate_button.layout.display, "1 node" in panel.heading.value)) == (
+        "none",
+        True,
+    )
+    assert shown(lambda panel: "time" not in panel.canvas.tables)
+
+
+def test_a_replay_in_one_panel_leaves_no_other_graph_green(nb):
+    nb.run("%%cudagraph a\nx.zero()", "one")
+    first = nb.panel
+    nb.run("%%cudagraph b\ny.zero()", "two")
+    said_after(first, "validity")
+    assert "cgi-good" in first.heading.value
+    said_after(nb.panel, "replay")
+    assert "stale: <code>b</code> has been used" in first.heading.value and "cgi-good" in nb.panel.heading.value
+
+
+def test_exec_update_after_a_refusal_keeps_to_the_cells_new_text(nb):
+    _, second = two_panels(nb)
+    nb.run("%%cudagraph g --update\nz = toy.scale(x, 5.0);", "one")
+    assert "TOPOLOGY_CHANGED" in said_after(nb.panel, "update")
+    said_after(second, "instantiate")
+    said_after(nb.panel, "replay")
+    assert nb.value("z") == 5 and nb.panel.instantiate_button.layout.display == "none"
+
+
+@pytest.mark.parametrize("count", [2.7, 0, -1])
+def test_a_count_that_is_no_whole_number_runs_nothing(nb, count):
+    nb.run("%%cudagraph g\nx.zero()")
+    nb.panel.count.value = count
+    assert f"not {count}" in said_after(nb.panel, "replay") and nb["g"].replays == 0
+
+
+@pytest.mark.parametrize("how", ["stop", "rerun"])
+def test_a_stopped_replay_has_run_as_often_as_it_says(nb, monkeypatch, how):
+    nb.run("%%cudagraph g\ntoy.add(x, y, out=y);", "one")
+    panel, steps = nb.panel, []
+    monkeypatch.setattr(panel.home, "repeat", steps.append)
+    panel.count.value = 10**7
+    panel.replay_button.click()
+    while nb["g"].replays < 300:
+        steps[0]()
+    if how == "stop":
+        panel.runner.stop_button.click()
+    else:
+        assert nb.attempt("%%cudagraph g\ntoy.ad(x, y", "one") and "was stopped" in nb.printed
+    assert steps[0]() is None and not panel.runner.is_running
+    nb.run("cuda.cuCtxSynchronize()")
+    assert nb.value("y") == nb["g"].replays
+    assert how == "rerun" or f"with {nb['g'].replays:,} of 10,000,000 replays launched" in panel.message.value

@@ -101,7 +101,7 @@ def test_force_overrides_the_memory_checks():
             except cgi.ReplayError as error:
                 print(error.code, error.node, [each.rule for each in error.findings], "locate=True" in str(error))
     """)
-    assert printed.splitlines() == ["None 0 ['freed-buffer'] False", "700 None [] True"]
+    assert printed.splitlines() == ["None 0 ['freed-buffer'] False", "700 0 [] False"]
 
 
 def test_a_destroyed_context_is_never_touched():
@@ -125,3 +125,15 @@ def test_a_closed_graph_refuses_and_keeps_its_model():
     for attempt in (graph.replay, graph.update):
         with pytest.raises(cgi.InspectorError, match="graph-closed"):
             attempt()
+
+
+@pytest.mark.parametrize("first_run", ["replay(3)", "verify()", "profile()"])
+def test_a_fault_in_the_first_launch_names_its_node_whoever_asked(first_run):
+    printed = run_python(f"""
+        graph = cgi.capture(lambda: (y.zero(), toy.launch("fill", driver.WILD_ADDRESS, 1.0, 256)))
+        try:
+            graph.{first_run}
+        except cgi.ReplayError as error:
+            print(error.node, "locate" in str(error))
+    """)
+    assert printed == "1 False\n"

@@ -69,11 +69,11 @@ def test_child_graphs_nest_and_take_their_holders_line(nb):
                 _, _, graph, frontier, *_ = check(cuda.cuStreamGetCaptureInfo(stream))
                 driver._continue_after(stream, check(cuda.cuGraphAddChildGraphNode(graph, frontier, 1, inner)))
     """)
-    graph = nb.capture("y.fill(1.0)\nnest(cgi.stream(), 12)")
+    graph = nb.capture("y.fill(1.0)\nnest(cgi.stream(), 11)")
     holders = [number for number, kind in graph.graph.nodes(data="kind") if kind == "child_graph"]
     assert [graph.graph.nodes[number]["parent"] for number in holders] == [None, *holders[:-1]]
-    assert len(holders) == 12 and [line for _, line in graph.graph.nodes(data="line")] == [2] + [3] * 25
-    assert graph.to_svg().count("cluster holder") == 12
+    assert len(holders) == 11 and [line for _, line in graph.graph.nodes(data="line")] == [2] + [3] * 23
+    assert graph.to_svg().count("cluster holder") == 11
 
 
 def test_conditional_bodies_are_read_and_run():

@@ -3,10 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Callable
-from importlib import resources
 from typing import Any
 
-import anywidget
 import traitlets
 
 from ..model.findings import Report
@@ -16,19 +14,16 @@ from ..render.explorer import Explorer
 from ..render.html import static_file, viewer_script
 from ..render.layout import engine
 from ..render.marks import Marks
+from .connected import Connected, own_file
+from .home import Home
 
 
-def own_file(name: str) -> str:
-    return resources.files(__package__).joinpath("static", name).read_text(encoding="utf-8")
-
-
-class Canvas(anywidget.AnyWidget):
+class Canvas(Connected):
     """The widget that holds the picture, and passes the browser's requests to an `Explorer`."""
 
-    _esm = viewer_script(own_file("widget.js"))
+    _esm = viewer_script(own_file("connection.js") + own_file("widget.js"))
     _css = svg.style() + static_file("viewer.css") + own_file("panel.css")
 
-    token = traitlets.Unicode().tag(sync=True)
     svg = traitlets.Unicode().tag(sync=True)
     # `n12` for a node and `f3` for a fold. Setting it from Python opens the folds around it.
     selected = traitlets.Unicode().tag(sync=True)
@@ -41,8 +36,8 @@ class Canvas(anywidget.AnyWidget):
     busy = traitlets.Unicode().tag(sync=True)
     problem = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self, token: str, on_first_picture: Callable[[str], None]) -> None:
-        super().__init__(token=token)
+    def __init__(self, home: Home, on_first_picture: Callable[[str], None]) -> None:
+        super().__init__(home)
         self._on_first_picture = on_first_picture
         self._explorer: Explorer | None = None
         self._drawn: object = None
@@ -50,7 +45,6 @@ class Canvas(anywidget.AnyWidget):
         self._jobs: deque[Callable[[], None]] = deque()
         self._jobs_lock = threading.Lock()
         self._worker: threading.Thread | None = None
-        self.on_msg(lambda widget, request, buffers: self.request(request))
 
     def present(self, snapshot: Snapshot, report: Report) -> None:
         """A snapshot of the graph that is already shown keeps its open folds."""
@@ -128,7 +122,8 @@ class Canvas(anywidget.AnyWidget):
     def _paint(self) -> None:
         if (explorer := self._explorer) is None:
             return
-        drawing, wanted = self.svg, (dict(explorer.view.opened), explorer.report.worst_by_node())
+        drawing = self.svg
+        wanted = dict(explorer.view.opened), explorer.report.worst_by_node(), bool(explorer.marks.microseconds)
         if wanted != self._drawn:
             self.busy = "Laying out…"
             drawing, self._drawn = explorer.drawing(), wanted

@@ -25,8 +25,8 @@ class DebugBar:
 
     def __init__(self, panel: Panel, graph: LiveGraph, runner: Runner) -> None:
         self._panel, self._graph, self._runner = panel, graph, runner
-        self._profile: Profile | None = None
         self._warned_of: str | None = None
+        self._shown_as_done: object = None
         self.is_working = False
         self.verify_button = panel.button("Verify", self._verify, "Compare three replays with the eager cell")
         self.step_button = panel.button("Step", self._step, "Run the next node")
@@ -40,21 +40,25 @@ class DebugBar:
 
     def start(self, work: Work[Any], done: Any) -> None:
         self.is_working = True
-        self._runner.start(work, lambda: f"at {self._graph.debugger.progress.doing}", done)
+        self._runner.start(work, lambda _: f"at {self._graph.debugger.progress.doing}", done)
 
     def refresh(self) -> None:
-        """Show where stepping has got to, or else the last profile if it is of this graph."""
+        """Show where stepping has got to, or else the last profile."""
         self.is_working = False
-        if self._profile and not self._graph.is_shown_by(self._profile.snapshot):
-            self._profile, self.trace_button.layout.display = None, "none"
-        position = self._graph.position
+        position, profile = self._graph.position, self._graph.last_profile
+        self.trace_button.layout.display = None if profile else "none"
+        self._panel.canvas.values = {}
         if position:
             self._panel.canvas.mark(Marks(done=set(position.done), next=position.next))
-        elif self._profile:
-            marks = Marks(microseconds=self._profile.node_us, critical=set(self._profile.critical_path))
-            self._panel.canvas.mark(marks, tables.time_tables(self._profile.by("name"), self._profile.by("line")))
+        elif profile:
+            marks = Marks(microseconds=profile.node_us, critical=set(profile.critical_path))
+            self._panel.canvas.mark(marks, {"time": tables.time_tables(profile.by)})
         else:
             self._panel.canvas.mark(Marks())
+        if position and position.done != self._shown_as_done and not self._graph.has_lost_context:
+            self._panel.select(position.done[-1])
+            self.show_values(position.done[-1], None)
+        self._shown_as_done = position.done if position else None
 
     def _verify(self) -> None:
         def done(result: Verification) -> None:
@@ -75,19 +79,17 @@ class DebugBar:
             self._panel.say(f"{warning} Nothing has run. Press {tool} again to go on.", "warning")
         return is_confirmed
 
-    def _stepped(self, position: Position) -> None:
-        self._panel.say(repr(position))
-        self._panel.select(position.done[-1])
-        self.show_values(position.done[-1], None)
+    def _say(self, result: Position | Profile) -> None:
+        self._panel.say(repr(result))
 
     def _step(self) -> None:
-        self.start(self._graph.debugger.step(), self._stepped)
+        self.start(self._graph.debugger.step(), self._say)
 
     def _run_to(self) -> None:
         selected = self._panel.canvas.selected
         if not selected.startswith("n") or self._panel.snapshot.is_diff:
             raise InspectorError("Click the node to run to first.")
-        self.start(self._graph.debugger.step(until=int(selected[1:])), self._stepped)
+        self.start(self._graph.debugger.step(until=int(selected[1:])), self._say)
 
     def _find_nan(self) -> None:
         def done(result: NanSearch) -> None:
@@ -98,16 +100,12 @@ class DebugBar:
         self.start(self._graph.debugger.find_nan(), done)
 
     def _start_profile(self) -> None:
-        def done(result: Profile) -> None:
-            self._profile, self.trace_button.layout.display = result, None
-            self._panel.say(repr(result))
-
         if self.may_run_cell("Profile"):
-            self.start(self._graph.debugger.profile(), done)
+            self.start(self._graph.debugger.profile(), self._say)
 
     def _send_trace(self) -> None:
-        if self._profile:
-            self._panel.download("trace.json", self._profile.trace())
+        if profile := self._graph.last_profile:
+            self._panel.download("trace.json", profile.trace())
 
     def show_values(self, node: int, dtype: str | None) -> None:
         snapshot, entries = self._panel.snapshot, []

@@ -1,14 +1,17 @@
 """The panel for a live graph, which adds Replay, Exec update, Validity and Close."""
 
+import dataclasses
+import functools
 import html
+import sys
 import time
 from collections.abc import Callable
 
 import ipywidgets as widgets
 
 from ..analysis.diff import Diff
-from ..api.graph import LiveGraph
-from ..errors import CaptureError, InspectorError, ReplayError
+from ..api.graph import LiveGraph, listeners_to_all
+from ..errors import CaptureError, InspectorError, OptionError, ReplayError
 from ..live.replay import Replay
 from ..live.update import UpdateResult
 from ..model import wording
@@ -20,27 +23,39 @@ from .debug_bar import DebugBar
 from .panel import Panel
 from .runner import Runner
 
+_CLOSED = "Closed. The graph no longer holds any memory; run the cell again for a new one."
+_EDITED = (
+    "Nothing ran: the cell has been edited, and Exec update can capture only the text that last ran. "
+    "To update the graph to the new text, run the cell with `--update`."
+)
+
 
 class LivePanel(Panel):
-    """The panel of a live graph."""
+    """It keeps none of the graph's state, and draws itself again after any change, whoever made it.
 
-    def __init__(self, graph: LiveGraph, outcome: object = None) -> None:
-        self.graph = graph
-        self._diff: Diff | None = None
+    `is_own_cell` says that it stands under the cell that was captured.
+    """
+
+    def __init__(self, graph: LiveGraph, outcome: object = None, is_own_cell: bool = False) -> None:
+        self.graph, self._is_own_cell = graph, is_own_cell
+        # A deep check's findings are not the graph's own, and last until the graph changes.
         self._deep: Report | None = None
-        super().__init__(graph.snapshot)
+        self._is_behind = self._is_disposed = False
+        self._stale_since = ""
+        super().__init__(self._graph_as_checked())
         self.canvas.is_live = True
         self.canvas.on_values = lambda *asked: self.home.call(
             lambda: self.guarded(lambda: self.debug.show_values(*asked))
         )
-        graph.listeners.append(self._follow_code)
+        listeners_to_all.append(self._follow)
+        self._show_controls()
         self._report(outcome)
-        self._deep = None
 
     def controls(self) -> list[widgets.Widget]:
         self.replay_button = self.button("Replay", self._replay, "Check the graph, then launch it")
         self.replay_button.button_style = "primary"
-        self.count = widgets.BoundedIntText(1, min=1, max=10**9, description="×", tooltip="How many times")
+        # A box for integers drops the point as it is typed, so that 2.7 becomes 27.
+        self.count = widgets.FloatText(1, step=1, description="×", tooltip="How many times")
         self.locate = widgets.Checkbox(False, description="locate faults", indent=False)
         self.locate.tooltip = "Launch with markers, so that a fault names its node. A first launch always does."
         self.update_button = self.button("Exec update", self._update, "Capture again with today's variables")
@@ -51,8 +66,7 @@ class LivePanel(Panel):
         self.close_button = self.button("Close", self._close, "Free the graph and the memory that it holds")
         self.instantiate_button = self.button("Instantiate the new graph", self._instantiate, "Replace the old graph")
         self.diff_button = self.button("Show diff", self._toggle_diff, "What the last update changed, or would have")
-        self.instantiate_button.layout.display = self.diff_button.layout.display = "none"
-        self.runner = Runner(self, self._refresh)
+        self.runner = Runner(self, self._after_work)
         self.debug = DebugBar(self, self.graph, self.runner)
         tools = [self.deep_button, *self.debug.buttons, self.code_button] if self.graph.device else []
         self.runner.buttons = [
@@ -69,11 +83,30 @@ class LivePanel(Panel):
         return [*launch, *update, self.validity_button, *tools, self.close_button]
 
     def _refresh(self) -> None:
-        # A deep check ends with this too, and its findings are not the graph's own.
-        deep, self._deep = self._deep if self.debug.is_working else None, None
-        self.present(self.graph.snapshot if deep is None else self.graph.snapshot.copy(report=deep))
-        self.debug.refresh()
-        self.canvas.values = self.canvas.values if self.graph.position else {}
+        self._is_behind = False
+        self.present(self._graph_as_checked())
+        self._show_controls()
+
+    def _graph_as_checked(self) -> Snapshot:
+        self._stale_since, snapshot = "", self.graph.snapshot
+        # Having been closed is no fault.
+        report = Report() if self.graph.closed else self._deep
+        return snapshot if report is None else snapshot.copy(report=report)
+
+    def _show_controls(self) -> None:
+        update = None if self.graph.closed else self.graph.last_update
+        self.diff_button.layout.display = None if self._diff else "none"
+        self.instantiate_button.layout.display = None if update and not update.ok else "none"
+        if not self.runner.is_running:
+            self.debug.refresh()
+
+    def _after_work(self) -> None:
+        if not self._is_disposed:
+            self._refresh()
+
+    @property
+    def _diff(self) -> Diff | None:
+        return getattr(self._deep, "diff", None) or getattr(self.graph.last_update, "diff", None)
 
     def before_cell(self) -> None:
         # The debugger has the user's state in pieces, and would put it back over whatever the cell does.
@@ -84,18 +117,50 @@ class LivePanel(Panel):
     def status(self) -> str:
         return self.graph.status
 
-    def mark_stale(self) -> None:
-        self.write_heading(stale=not self.graph.closed)
+    def verdict(self) -> tuple[str, str]:
+        if self.graph.closed:
+            return "closed", "plain"
+        return (f"stale: {self._stale_since} since the last check", "stale") if self._stale_since else super().verdict()
+
+    def after_cell(self) -> None:
+        if self._is_behind:
+            self._catch_up()
+        else:
+            self._go_stale("a cell has run")
 
     def dispose(self) -> None:
+        self._is_disposed = True
+        listeners_to_all.remove(self._follow)
+        if self.runner.is_running:
+            print(f"The replay of `{self.graph.name}` was stopped, because its panel is gone.", file=sys.stderr)
         self.runner.end()
-        self.graph.listeners.remove(self._follow_code)
         super().dispose()
 
-    def _follow_code(self) -> None:
-        """Code replayed, updated or closed the graph. A loop of replays must not pay for a check each time."""
-        if not self.runner.is_running and (self.graph.closed or not self.graph.is_shown_by(self.snapshot)):
-            self._refresh()
+    def _follow(self, changed: LiveGraph) -> None:
+        """The drawing waits for the notebook's loop, so that a cell with many replays pays for one check."""
+        if changed is not self.graph:
+            if not changed.closed and (not self._stale_since or changed.has_lost_context):
+                self.home.call(lambda: self._go_stale(f"`{changed.name}` has been used"))
+            return
+        self._deep = None
+        if not self._is_behind and not self.runner.is_running:
+            self._is_behind = True
+            self.home.call(self._catch_up)
+
+    def _catch_up(self) -> None:
+        if self._is_behind and not self._is_disposed:
+            self.message.value = ""
+            self.guarded(self._refresh)
+
+    def _go_stale(self, cause: str) -> None:
+        if self._is_disposed or any(each.rule == "context-lost" for each in self.report):
+            return
+        if self.graph.has_lost_context:
+            self._is_behind = True
+            self._catch_up()
+        else:
+            self._stale_since, self.canvas.values = self._stale_since or cause, {}
+            self.write_heading()
 
     def _report(self, outcome: object) -> None:
         if isinstance(outcome, InspectorError):
@@ -112,9 +177,6 @@ class LivePanel(Panel):
 
     def _offer_diff(self, result: UpdateResult) -> None:
         """A refusal shows its diff at once; an accepted update keeps it one click away."""
-        self._diff = result.diff
-        self.diff_button.layout.display = None if result.diff else "none"
-        self.instantiate_button.layout.display = None if result.diff and not result.ok else "none"
         if result.diff and not result.ok:
             self._toggle_diff()
             nodes = enumerate(result.diff.snapshot.nodes)
@@ -122,31 +184,32 @@ class LivePanel(Panel):
             self.canvas.request({"do": "select", "id": f"n{blamed[0]}" if blamed else ""})
 
     def _toggle_diff(self) -> None:
-        shows_diff = self.snapshot.is_diff or self._diff is None
-        self.present(self._diff.snapshot if self._diff and not shows_diff else self.graph.snapshot)
+        self.present(self._diff.snapshot if self._diff and not self.snapshot.is_diff else self._graph_as_checked())
 
     def present(self, snapshot: Snapshot) -> None:
         self.diff_button.description = "Show graph" if snapshot.is_diff else "Show diff"
         super().present(snapshot)
 
     def _validate(self) -> None:
-        self.present(self.graph.snapshot)
-        if not self.runner.is_running:
-            self.debug.refresh()
+        self._deep = None
+        self._refresh()
+        if self.graph.closed:
+            return self.say(_CLOSED)
         report = self.report
-        failed = {"cannot-instantiate", "code-unloaded", "context-lost", "graph-closed"} & {f.rule for f in report}
+        failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {f.rule for f in report}
         instantiates = " The graph instantiates." if self.graph.device and not failed else ""
         skipped = f" {wording.count(len(report.skipped), 'note')} on what was not checked." if report.skipped else ""
-        self.say(f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(report)}.{instantiates}{skipped}", self.tone)
+        return self.say(
+            f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(report)}.{instantiates}{skipped}", self.tone
+        )
 
     def _validate_deeply(self) -> None:
         if self.debug.may_run_cell("Deep"):
             self.debug.start(self.graph.validate_deeply_in_slices(), self._report)
 
     def _show_deep_report(self, report: Report) -> None:
-        self._deep, self._diff = report, getattr(report, "diff", None)
-        self.diff_button.layout.display = None if self._diff else "none"
-        self.present(self.graph.snapshot.copy(report=report))
+        self._deep = report
+        self._refresh()
         self.say(f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}.", self.tone)
 
     def _copy_code(self) -> None:
@@ -159,17 +222,21 @@ class LivePanel(Panel):
         self.message.value += f"<pre>{html.escape(code)}</pre>"
 
     def _update(self) -> None:
-        self._try_update(self.graph.update)
+        if self._is_own_cell and self.canvas.is_cell_edited:
+            self.say(_EDITED, "warning")
+        else:
+            self._try_update(self.graph.update_from_cell, " That was the code as it last ran.")
 
     def _instantiate(self) -> None:
         self._try_update(self.graph.reinstantiate)
 
-    def _try_update(self, update: Callable[[], UpdateResult]) -> None:
+    def _try_update(self, update: Callable[[], UpdateResult], if_unchanged: str = "") -> None:
         self.say("Updating…", "busy")
         try:
             result = update()
-            self.present(self.graph.snapshot)
-            self._report(result)
+            self._refresh()
+            is_same = result.diff and not result.diff.lines()
+            self._report(dataclasses.replace(result, message=result.message + if_unchanged) if is_same else result)
         except CaptureError as error:
             self.say(f"Exec update failed, and the old graph is unharmed. {error}", "error")
         except InspectorError:
@@ -180,16 +247,21 @@ class LivePanel(Panel):
 
     def _close(self) -> None:
         self.graph.close()
-        self.say("Closed. The graph no longer holds any memory; run the cell again for a new one.")
+        self._refresh()
+        self.say(_CLOSED)
 
     def _replay(self) -> None:
-        progress = Replay(self.count.value)
-        marked = progress.total if self.locate.value else int(not self.graph.replays)
-        work = self.graph.replay_in_slices(progress, marked=marked)
-        self.runner.start(work, lambda: self._whereabouts(progress), lambda _: self._report(progress))
+        if self.count.value < 1 or self.count.value % 1:
+            raise OptionError(
+                f"Nothing ran: the number of replays must be 1, 2, 3 and so on, not {self.count.value:g}."
+            )
+        progress = Replay(int(self.count.value))
+        work = self.graph.replay_in_slices(progress, marked=progress.total if self.locate.value else 0)
+        self.runner.start(work, functools.partial(self._whereabouts, progress), lambda _: self._report(progress))
 
-    def _whereabouts(self, progress: Replay) -> str:
+    def _whereabouts(self, progress: Replay, has_stopped: bool) -> str:
         nodes = [] if self.graph.closed or progress.done else progress.running_nodes()
         self.select(next(iter(nodes), None))
         inside = f", in {describe_nodes(self.snapshot, nodes)}" if nodes else ""
-        return f"with {progress.done:,} of {wording.count(progress.total, 'replay')} done{inside}"
+        count, state = (progress.launched, "launched") if has_stopped else (progress.done, "done")
+        return f"with {count:,} of {wording.count(progress.total, 'replay')} {state}{inside}"

@@ -3,7 +3,6 @@
 import base64
 import html
 import re
-import secrets
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -34,12 +33,11 @@ class Panel(widgets.VBox):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.snapshot, self.home = snapshot, Home()
-        self._token = secrets.token_hex(6)
         self._still = ""
         self._still_output: Any = None
         self._still_lock = threading.Lock()
         self.heading, self.message = _styled(widgets.HTML(), "cgi-heading"), _styled(widgets.HTML(), "cgi-message")
-        self.canvas = Canvas(self._token, self._keep_still)
+        self.canvas = Canvas(self.home, self._keep_still)
         choices = [self.button(label, self._exporter(form), f"Download {label}") for form, label in _EXPORTS.items()]
         contents = "An export has the source lines, variable names and kernel arguments, and no array contents."
         self._export_row = _styled(widgets.HBox([*choices, widgets.Label(contents)]), "cgi-buttons")
@@ -60,8 +58,8 @@ class Panel(widgets.VBox):
     def before_cell(self) -> None:
         """A cell is about to run."""
 
-    def mark_stale(self) -> None:
-        """Plain data never goes stale."""
+    def after_cell(self) -> None:
+        """Another cell has run. Plain data never goes stale."""
 
     def button(self, label: str, action: Callable[[], None], tooltip: str) -> widgets.Button:
         button = widgets.Button(description=label, tooltip=tooltip)
@@ -100,8 +98,12 @@ class Panel(widgets.VBox):
         """The colour of the last check."""
         return next((each.severity for each in self.report if each.severity != "info"), "good")
 
-    def write_heading(self, stale: bool = False) -> None:
-        snapshot, report = self.snapshot, self.report
+    def verdict(self) -> tuple[str, str]:
+        """The badge's words and colour."""
+        return text.verdict(self.report), self.tone
+
+    def write_heading(self) -> None:
+        snapshot, (verdict, tone) = self.snapshot, self.verdict()
         device = markup(labels.device_label(snapshot)) if snapshot.nodes or snapshot.device else ""
         parts = [
             f"<b>{markup(snapshot.name)}</b>",
@@ -109,8 +111,7 @@ class Panel(widgets.VBox):
             markup(labels.node_counts(snapshot)) if device else "",
             markup(self.status()),
         ]
-        verdict = "stale: a cell has run since the last check" if stale else text.verdict(report)
-        badge = f'<span class="cgi-badge cgi-{"stale" if stale else self.tone}">{verdict}</span>'
+        badge = f'<span class="cgi-badge cgi-check cgi-{tone}">{markup(verdict)}</span>'
         badge = badge if device and not snapshot.is_diff else ""
         notes = "".join(f'<div class="cgi-note">{markup(note)}</div>' for note in snapshot.notes)
         self.heading.value = (
@@ -128,7 +129,6 @@ class Panel(widgets.VBox):
         return {**super()._repr_mimebundle_(**kwargs), "text/plain": text.listing(self.snapshot, self.status())}
 
     def _keep_still(self, svg: str) -> None:
-        """A reopened notebook has no widgets, so a plain image follows the panel, and the live panel hides it."""
         with self._still_lock:
             self._still = base64.b64encode(svg.encode()).decode() if self.snapshot.nodes else ""
             if self._still_output:
@@ -136,8 +136,8 @@ class Panel(widgets.VBox):
 
     def _still_bundle(self) -> dict[str, str]:
         about = html.escape(wording.printable(labels.summary(self.snapshot)))
-        image = f'<img class="cgi-still-{self._token}" alt="{about}" src="data:image/svg+xml;base64,{self._still}">'
-        return {"text/html": image if self._still else "", "text/plain": ""}
+        image = f'<img alt="{about}" src="data:image/svg+xml;base64,{self._still}">'
+        return self.canvas.stand_in(image if self._still else "")
 
     def _toggle_exports(self) -> None:
         self._export_row.layout.display = None if self._export_row.layout.display else "none"

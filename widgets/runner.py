@@ -23,6 +23,7 @@ class Runner:
         self._stop_requested = False
         self.buttons: list[widgets.Button] = []
         self.stop_button = widgets.Button(description="Stop", button_style="danger", layout={"display": "none"})
+        self.stop_button.add_class("cgi-stop")
         # Not through the loop, which may be the very thing that is busy.
         self.stop_button.on_click(lambda _: setattr(self, "_stop_requested", True))
 
@@ -30,8 +31,10 @@ class Runner:
     def is_running(self) -> bool:
         return self._work is not None
 
-    def start(self, work: Generator[float, None, Any], where: Callable[[], str], done: Callable[[Any], None]) -> None:
-        """`where` says how far the work has got, and `done` gets its result."""
+    def start(
+        self, work: Generator[float, None, Any], where: Callable[[bool], str], done: Callable[[Any], None]
+    ) -> None:
+        """`where` says how far the work has got, and is told whether it has stopped. `done` gets its result."""
         if self._work:
             return
         self._work, self._where, self._done, self._stop_requested = work, where, done, False
@@ -71,11 +74,11 @@ class Runner:
             now = time.perf_counter()
             if now - self._told_at > _PROGRESS_SECONDS:
                 self._told_at, hung = now, f" {_STILL_RUNNING}" if now - self._began > _SEEMS_HUNG_SECONDS else ""
-                self._panel.say(f"Running for {now - self._began:.0f} s, {self._where()}.{hung}", "busy")
+                self._panel.say(f"Running for {now - self._began:.0f} s, {self._where(False)}.{hung}", "busy")
             if now + pause > slice_ends:
                 return pause
             time.sleep(pause)
-        self._panel.say(f"Stopped {self._where()}. {_STILL_RUNNING}", "warning")
+        self._panel.say(f"Stopped {self._where(True)}. {_STILL_RUNNING}", "warning")
         return None
 
     def _show_running(self, running: bool) -> None:

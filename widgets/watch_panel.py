@@ -1,6 +1,8 @@
 """The panel of a watch: its overview, and under that the graph or the comparison that was chosen."""
 
-import anywidget
+from collections.abc import Callable
+from typing import Any
+
 import ipywidgets as widgets
 import traitlets
 from IPython.display import display
@@ -11,19 +13,28 @@ from ..errors import InspectorError
 from ..model.trace import Trace
 from ..render import overview
 from ..render.html import static_file
-from .canvas import own_file
+from .connected import Connected, own_file
 from .home import Home
 from .live_panel import LivePanel
 from .panel import Panel, markup
 
 
-class Overview(anywidget.AnyWidget):
+class Overview(Connected):
     """The findings, the graphs by pool, and the strip of events."""
 
-    _esm = "\n".join([static_file("elements.js"), static_file("overview.js"), own_file("watch.js")])
-    _css = static_file("viewer.css") + static_file("overview.css")
+    _esm = "\n".join(
+        [static_file("elements.js"), static_file("overview.js"), own_file("connection.js"), own_file("watch.js")]
+    )
+    _css = static_file("viewer.css") + static_file("overview.css") + own_file("panel.css")
 
     data = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, home: Home, on_choice: Callable[[dict[str, Any]], None]) -> None:
+        super().__init__(home)
+        self._on_choice = on_choice
+
+    def request(self, request: dict[str, Any]) -> None:
+        self._home.call(lambda: self._on_choice(request))
 
 
 class WatchPanel(widgets.VBox):
@@ -31,20 +42,19 @@ class WatchPanel(widgets.VBox):
 
     def __init__(self, source: Watch | Trace) -> None:
         super().__init__()
-        self._source, self._home = source, Home()
+        self._source = source
         self.opened: Panel | None = None
-        self.overview = Overview()
-        self.overview.on_msg(lambda widget, request, buffers: self._home.call(lambda: self.choose(*request["chosen"])))
+        self.overview = Overview(Home(), lambda request: self.choose(*request["chosen"]))
         self.children = [self.overview]
         self.add_class("cgi-panel")
-        self.mark_stale()
+        self.after_cell()
 
-    def mark_stale(self) -> None:
+    def after_cell(self) -> None:
         source = self._source
         self._trace, self._graphs = (source.trace, source.graphs) if isinstance(source, Watch) else (source, [])
         self.overview.data = overview.data(self._trace)
         if self.opened:
-            self.opened.mark_stale()
+            self.opened.after_cell()
 
     def choose(self, index: int, other: int | None = None) -> None:
         self._close_opened()
@@ -66,6 +76,7 @@ class WatchPanel(widgets.VBox):
 
     def display(self) -> None:
         display(self)
+        display(self.overview.stand_in(), raw=True)
 
     def _repr_mimebundle_(self, **kwargs: object) -> dict[str, object]:
         return {**super()._repr_mimebundle_(**kwargs), "text/plain": overview.listing(self._trace)}

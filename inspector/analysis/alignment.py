@@ -1,6 +1,7 @@
 """Pair the nodes of two graphs, so that an inserted node shows as one insertion."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from ..model.arguments import may_be_address
 from ..model.nodes import Node
@@ -18,7 +19,7 @@ def _launch(node: Node) -> Hashable:
     return node["kind"], node["name"], node["symbol"], node["grid"], node["block"], node.get("branch")
 
 
-def _variables(snapshot: Snapshot, node: Node) -> Hashable:
+def _variables(snapshot: Snapshot, node: Node) -> tuple[Hashable, ...]:
     buffers = (snapshot.buffers[use.buffer] for use in node["uses"])
     return _launch(node), *(buffer.name for buffer in buffers if buffer.is_named)
 
@@ -32,34 +33,53 @@ def _everything(snapshot: Snapshot, node: Node) -> Hashable:
     return _launch(node), *map(node.get, ("args", "src", "dst", "nbytes", "value"))
 
 
+def _same_role(snapshot: Snapshot, node: Node) -> Hashable:
+    """Another kernel stands in for this one only if it has the same line and variables."""
+    names = _variables(snapshot, node)[1:]
+    if node["kind"] != "kernel":
+        return node["kind"]
+    return (node["line"], names) if names else object()
+
+
 _COARSE: list[Key] = [
     lambda _, node: _launch(node),
     lambda _, node: (node["kind"], node["symbol"]),
-    lambda _, node: node["kind"],
+    lambda _, node: (node["kind"], node["name"]),
+    _same_role,
 ]
 _FINE: list[Key] = [_everything, _values, _variables, *_COARSE]
 
 
-def align(a: Snapshot, b: Snapshot) -> dict[int, int]:
-    """From the nodes of `a` to their counterparts in `b`, nested ones included."""
+class Alignment(NamedTuple):
+    """`partner` leads from each node to its counterpart. It is coarse if the graphs were too unlike for the best."""
+
+    partner: dict[int, int]
+    is_coarse: bool
+
+
+def align(a: Snapshot, b: Snapshot) -> Alignment:
+    cut_short: list[Key] = []
     inside_a, inside_b = siblings(a), siblings(b)
     partner: dict[int, int] = {}
     levels: list[tuple[int | None, int | None]] = [(None, None)]
     while levels:
         holder_a, holder_b = levels.pop()
         old, new = inside_a.get(holder_a, []), inside_b.get(holder_b, [])
-        pairs = _paired(a, b, old, new, _COARSE)
+        pairs = _paired(a, b, old, new, _COARSE, cut_short)
         if len(pairs) < max(len(old), len(new)):
             # Among nodes that look alike, the arguments tell which one came or went.
-            pairs = max(_paired(a, b, old, new, _FINE), pairs, key=len)
+            pairs = max(_paired(a, b, old, new, _FINE, []), pairs, key=len)
         partner.update(pairs)
         pairs += _pair_moved(a, b, old, new, partner)
         levels += [(one, other) for one, other in pairs if one in inside_a or other in inside_b]
-    return partner
+    return Alignment(partner, bool(cut_short))
 
 
-def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key]) -> Pairs:
-    """Those alike by the first key, and in the gaps between them those alike by the next."""
+def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key], cut_short: list[Key]) -> Pairs:
+    """Those alike by the first key, and in the gaps between them those alike by the next.
+
+    A key whose search was given up is added to `cut_short`.
+    """
     if not (old and new and keys):
         return []
     codes: dict[Hashable, int] = {}
@@ -69,17 +89,20 @@ def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list
     )
     pairs: Pairs = []
     after_i = after_j = 0
-    for i, j in [*_common(first, second), (len(old), len(new))]:
+    if (common := _common(first, second)) is None:
+        common = _common_ends(first, second)
+        cut_short.append(keys[0])
+    for i, j in [*common, (len(old), len(new))]:
         if i > after_i and j > after_j:
-            pairs += _paired(a, b, old[after_i:i], new[after_j:j], keys[1:])
+            pairs += _paired(a, b, old[after_i:i], new[after_j:j], keys[1:], cut_short)
         if i < len(old):
             pairs.append((old[i], new[j]))
         after_i, after_j = i + 1, j + 1
     return pairs
 
 
-def _common(first: Sequence[int], second: Sequence[int]) -> Pairs:
-    """A longest common subsequence, by Myers's search. If that is too far off, just the common start and end."""
+def _common(first: Sequence[int], second: Sequence[int]) -> Pairs | None:
+    """A longest common subsequence, by Myers's search. None if that is too far off."""
     if set(first).isdisjoint(second):
         return []
     sizes = len(first), len(second)
@@ -97,6 +120,11 @@ def _common(first: Sequence[int], second: Sequence[int]) -> Pairs:
             reached[diagonal] = (start, end, source)
             if end >= sizes[0] and end - diagonal >= sizes[1]:
                 return _traced_back(rounds[1:], diagonal)
+    return None
+
+
+def _common_ends(first: Sequence[int], second: Sequence[int]) -> Pairs:
+    sizes = len(first), len(second)
     shortest = min(sizes)
     head = next((n for n in range(shortest) if first[n] != second[n]), shortest)
     tail = next((n for n in range(shortest - head) if first[-1 - n] != second[-1 - n]), shortest - head)

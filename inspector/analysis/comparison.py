@@ -29,7 +29,7 @@ class Comparison:
 
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
         self.before, self.after = before, after
-        self.partner = align(before, after)
+        self.partner, self.is_coarse = align(before, after)
         origin = {new: old for old, new in self.partner.items()}
         self.removed = [number for number in before.graph if number not in self.partner]
         self.added = [number for number in after.graph if number not in origin]

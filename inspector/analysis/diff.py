@@ -22,6 +22,10 @@ class Diff(Comparison):
         super().__init__(before, after)
         self.update_result, self.update_node = prediction.predict_update(before, after)
         self.notes = prediction.blind_spots(before, after) + before.notes + after.notes
+        if self.is_coarse:
+            self.notes.append(
+                "The graphs differ in so many places that the pairing is coarse: fewer nodes may have changed."
+            )
         if any(IN_STRUCT in field.field for change in self.changed for field in change.fields):
             self.notes.append("A byte inside a struct argument may be padding, which differs from capture to capture.")
 

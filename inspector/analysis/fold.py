@@ -1,29 +1,34 @@
-"""Fold a graph into a tree: lines, phases, modules, child graphs, repeats, branches and ranges. No node is lost."""
+"""Fold a graph into a tree: lines, scopes, child graphs, repeats, branches and ranges. No node is lost."""
 
-import functools
 import itertools
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 
 from ..model.nodes import HOLDER_KINDS
 from ..model.snapshot import Snapshot
+from . import scopes
 from .repeats import Repeat, find_repeats, is_worth_folding
+from .scopes import FUNCTION, LABEL, MODULE, Nests, Scope
 from .siblings import siblings
+from .telling import is_landmark
 
-# A graph this small reads best with every node in sight.
-SMALL_GRAPH = 40
-_MAX_ITEMS, _RANGE_ITEMS = 90, 25
-_MIN_BRANCHES, _MIN_UNCHANGED_RUN, _LONG_BRANCH = 3, 3, 8
+# A graph this small reads best with every node in sight. No fold has more items either, so each opens to one screen.
+SMALL_GRAPH = 25
+_RANGES_IN_A_FOLD, _SHORTEST_RANGE = 12, 6
+_MIN_BRANCHES, _MIN_RUN, _LONG_BRANCH, _FEW_ITEMS = 3, 3, 8, 8
 # Beside a repeat this large, the odd nodes before and after it are folded too.
-_DOMINANT_REPEAT, _MIN_SIDE_RANGE = 36, 6
+_DOMINANT_REPEAT = 36
+_INDEX = re.compile(r"\[\d+\]$")
 
 
 @dataclass(eq=False, slots=True)
 class Fold:
     """Nodes that are drawn as one box until it is opened.
 
-    `kind` is root, line, phase, module, range, holder (a node, then what it holds), branch, repeat, parallel or block.
+    `kind` is root, line, one of `scopes.KINDS`, range, holder (a node, then what it holds), branch, repeat, parallel or
+    block.
 
     The items of a repeat or parallel fold are its repetitions: single items, or blocks.
     """
@@ -39,8 +44,12 @@ class Fold:
     # In a diff: whether anything inside it differs.
     has_change: bool
     parent: "Fold | None" = None
-    # A phase's or a module's own name, without those of the modules around it.
-    name: str = ""
+    # Scopes that have the same nodes are one fold. The outermost is first.
+    scopes: tuple[Scope, ...] = ()
+
+    @property
+    def module(self) -> str | None:
+        return next((each.name for each in reversed(self.scopes) if each.kind == MODULE), None)
 
     @property
     def repeats(self) -> bool:
@@ -71,10 +80,13 @@ def size_of(item: Item) -> int:
     return item.size if isinstance(item, Fold) else 1
 
 
-@functools.lru_cache(maxsize=4096)
-def _path(phase: str, module: str) -> tuple[str, ...]:
-    """An index stays with its list, as in `layers[3]`."""
-    return (phase, *filter(None, re.split(r"\.|(?<=\])(?=\[)", module)))
+def layers_of(fold: Fold) -> list[str]:
+    """The modules of a list, such as `model.layers[3]`, if the fold is made of those alone."""
+    inner = [each if isinstance(each, Fold) else None for each in fold.items]
+    found = [layers_of(each) if each and each.repeats else [each.module or ""] if each else [""] for each in inner]
+    layers = [name for names in found for name in names or [""]]
+    lists = {_INDEX.sub("", name) if _INDEX.search(name) else None for name in layers}
+    return layers if len(lists) == 1 and None not in lists and layers[1:] else []
 
 
 class FoldTree:
@@ -84,6 +96,8 @@ class FoldTree:
         self.snapshot = snapshot
         self.folds: list[Fold] = []
         self.home: dict[int, Fold] = {}
+        # The scopes that have just one node, by that node.
+        self.own_scopes: dict[int, tuple[Scope, ...]] = {}
         self._nodes = snapshot.nodes
         self._is_small = len(self._nodes) <= SMALL_GRAPH
         changed_edges = (
@@ -98,6 +112,7 @@ class FoldTree:
         self._is_one_chain = all(target == source + 1 for source, target in snapshot.graph.edges) and (
             snapshot.graph.number_of_edges() == len(self._nodes) - 1
         )
+        self._nests = [] if snapshot.is_diff else scopes.nests_of(self._nodes, with_modules=not self._is_small)
         self.root = self._build()
 
     def _build(self) -> Fold:
@@ -112,33 +127,57 @@ class FoldTree:
                     items += [self._fold("branch", contents)] if branch else contents
                 holders[number] = self._fold("holder", [number, *self._ranged(items[1:])])
         top = self._with_branches(held.get(None, []), holders)
-        if self.follows_modules:
-            top = [each for _, run in itertools.groupby(top, self._line) for each in self._by_module(list(run), 0)]
+        if self._nests:
+            top = [each for _, run in itertools.groupby(top, self._line) for each in self._of_one_line(list(run))]
         return self._fold("root", self._arrange(top, by_line=True))
 
-    @functools.cached_property
-    def follows_modules(self) -> bool:
-        return not self._is_small and not self.snapshot.is_diff and any(node.get("module") for node in self._nodes)
+    def _nests_of(self, item: Item) -> Nests:
+        if isinstance(item, int) or item.kind == "holder":
+            return self._nests[item if isinstance(item, int) else item.first]
+        return tuple(map(scopes.shared, self._nests[item.first], self._nests[nodes_in(item)[-1]]))
 
-    def _place(self, item: Item) -> tuple[str, ...]:
-        """The phase, and the modules from the outermost in."""
-        node = self._nodes[item] if isinstance(item, int) else None
-        return _path(node.get("phase") or "", node.get("module") or "") if node else ()
+    def _of_one_line(self, items: list[Item]) -> list[Item]:
+        """A function that has all of a line's nodes needs no fold, since the line shows the call."""
+        nests, at = list(map(self._nests_of, items)), scopes.KINDS.index(FUNCTION)
+        is_one_call = len({each[at][:1] for each in nests}) == 1
+        return self._by_scope(items, nests, [int(kind == FUNCTION and is_one_call) for kind in scopes.KINDS])
 
-    def _by_module(self, items: list[Item], depth: int) -> list[Item]:
+    def _by_scope(self, items: list[Item], nests: list[Nests], depths: list[int]) -> list[Item]:
+        """`depths` says how many scopes of each kind are around all these items already."""
         gathered: list[Item] = []
-        for names, group in itertools.groupby(items, lambda item: self._place(item)[depth : depth + 1]):
-            run = list(group)
-            inner = self._by_module(run, depth + 1) if names and run[1:] else run
-            if not names or not names[0] or not run[1:]:
-                gathered += inner
-            elif depth and isinstance(only := inner[0], Fold) and only.kind == "module" and not inner[1:]:
-                only.name = f"{names[0]}.{only.name}".replace(".[", "[")
-                gathered.append(only)
+        start = 0
+        while start < len(items):
+            inner, named = list(depths), []
+            stops = [_end_of_scope(nests, start, kind, depth) for kind, depth in enumerate(inner)]
+            stop = max(*stops, start + 1)
+            while stop in stops:
+                kind = stops.index(stop)
+                named.append(nests[start][kind][inner[kind]])
+                inner[kind] += 1
+                stops[kind] = _end_of_scope(nests, start, kind, inner[kind])
+            if stop - start > 1:
+                inside = self._by_scope(items[start:stop], nests[start:stop], inner)
+                gathered.append(self._scope_fold(self._arrange(inside, by_line=False), tuple(named)))
             else:
-                gathered.append(fold := self._fold("module" if depth else "phase", self._arrange(inner, by_line=False)))
-                fold.name = names[0]
+                gathered.append(self._scope_fold(items[start:stop], tuple(named)))
+            start = stop
         return gathered
+
+    def _scope_fold(self, items: list[Item], named: tuple[Scope, ...]) -> Item:
+        only = None if items[1:] else items[0]
+        if isinstance(only, int):
+            self.own_scopes[only] = own = tuple(each for each in named if each.kind in (LABEL, MODULE))
+            self._signatures[only] = self._intern((self._signatures[only], self._looks(own)))
+            return only
+        if only and only.repeats and (layers := layers_of(only)):
+            # The repeat stands for their list.
+            named = tuple(each for each in named if each.name != _INDEX.sub("", layers[0]))
+        return self._fold(named[0].kind, items, named) if named else items[0]
+
+    def _looks(self, named: tuple[Scope, ...]) -> Hashable:
+        """What the repetitions of a scope have in common: `step 1` and `step 2`, or `layers[1]` and `layers[2]`."""
+        classes = self.snapshot.module_classes
+        return tuple((re.sub(r"\d+", "", each.name), classes.get(each.name)) for each in named)
 
     def _intern(self, key: Hashable) -> int:
         return self._interned.setdefault(key, len(self._interned))
@@ -154,7 +193,7 @@ class FoldTree:
             return item.has_change
         return bool(self._nodes[item].get("change")) or item in self._rewired
 
-    def _fold(self, kind: str, items: list[Item]) -> Fold:
+    def _fold(self, kind: str, items: list[Item], named: tuple[Scope, ...] = ()) -> Fold:
         lines, size = set(map(self._line, items)), sum(map(size_of, items))
         inner_repeats = (item.largest_repeat for item in items if isinstance(item, Fold))
         fold = Fold(
@@ -164,7 +203,8 @@ class FoldTree:
             size=size,
             first=next((item.first if isinstance(item, Fold) else item for item in items), 0),
             line=lines.pop() if len(lines) == 1 else None,
-            signature=self._intern((kind, *map(self._signature, items))),
+            signature=self._intern((kind, self._looks(named), *map(self._signature, items))),
+            scopes=named,
             has_change=any(map(self._has_change, items)),
             largest_repeat=size if kind in ("repeat", "parallel") else max(inner_repeats, default=0),
         )
@@ -264,21 +304,39 @@ class FoldTree:
 
     def _ranged(self, items: list[Item]) -> list[Item]:
         def stands_out(item: Item) -> bool:
-            return isinstance(item, Fold) and (item.kind == "line" or item.largest_repeat >= _DOMINANT_REPEAT)
+            return self._is_named(item) or (isinstance(item, Fold) and item.largest_repeat >= _DOMINANT_REPEAT)
+
+        def tells(item: Item) -> bool:
+            return item.size > len(item.items) if isinstance(item, Fold) else is_landmark(self._nodes[item])
+
+        def is_main_part(item: Item) -> bool:
+            return isinstance(item, Fold) and item.largest_repeat >= max(_DOMINANT_REPEAT, len(self._nodes) / 8)
 
         if any(map(self._has_change, items)):
-            items = self._gathered(items, self._has_change, _MIN_UNCHANGED_RUN)
-        elif any(isinstance(item, Fold) and item.repeats and stands_out(item) for item in items):
-            items = self._gathered(items, stands_out, _MIN_SIDE_RANGE)
-        if len(items) > _MAX_ITEMS and not self._is_one_chain and all(isinstance(item, int) for item in items):
+            items = self._gathered(items, self._has_change, _MIN_RUN)
+        elif self._is_one_chain and any(map(is_main_part, items)) and not any(map(self._is_named, items)):
+            items = self._gathered(items, is_main_part, _MIN_RUN)
+        elif not self._is_small and len(items) > _FEW_ITEMS and any(map(stands_out, items)):
+            items = self._gathered(items, lambda item: stands_out(item) or tells(item), _MIN_RUN)
+        if len(items) > SMALL_GRAPH and not self._is_one_chain and all(isinstance(item, int) for item in items):
             # Cutting by number would mix branches that run side by side.
             chains = list(self._chains(nodes_in_all(items)))
-            if 1 < len(chains) <= _MAX_ITEMS:
+            if 1 < len(chains) <= SMALL_GRAPH:
                 return [self._fold("range", self._ranged(list(each))) if each[1:] else each[0] for each in chains]
-        while len(items) > _MAX_ITEMS:
-            parts = [items[start : start + _RANGE_ITEMS] for start in range(0, len(items), _RANGE_ITEMS)]
+        if len(items) > SMALL_GRAPH and any(map(tells, items)) and not any(map(self._has_change, items)):
+            runs = [(key, len(list(run))) for key, run in itertools.groupby(map(tells, items))]
+            if sum(length if key else 1 for key, length in runs) <= SMALL_GRAPH:
+                items = self._gathered(items, tells, 2)
+        while len(items) > SMALL_GRAPH:
+            step = min(max(math.ceil(len(items) / _RANGES_IN_A_FOLD), _SHORTEST_RANGE), SMALL_GRAPH)
+            parts = [items[start : start + step] for start in range(0, len(items), step)]
             items = [self._fold("range", part) if len(part) > 1 else part[0] for part in parts]
         return items
+
+    def _is_named(self, item: Item) -> bool:
+        if isinstance(item, Fold):
+            return item.kind in ("line", *scopes.KINDS) or (item.repeats and self._is_named(item.items[0]))
+        return bool(self.own_scopes.get(item))
 
     def _gathered(self, items: list[Item], stays: Callable[[Item], bool], shortest: int) -> list[Item]:
         """The runs between the items that stay, each as a range."""
@@ -287,3 +345,11 @@ class FoldTree:
             run = list(group)
             gathered += run if alone or len(run) < shortest else [self._fold("range", self._ranged(run))]
         return gathered
+
+
+def _end_of_scope(nests: list[Nests], start: int, kind: int, depth: int) -> int:
+    """Where the scope of that kind and depth around item `start` ends; `start` itself if there is none."""
+    scope, stop = nests[start][kind][depth : depth + 1], start
+    while scope and stop < len(nests) and nests[stop][kind][depth : depth + 1] == scope:
+        stop += 1
+    return stop

@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, nodes_in
+import networkx as nx
 
-FIRST_PICTURE_BOXES, MAX_BOXES = 100, 500
+from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, layers_of, nodes_in
+from .scopes import Scope
+
+MAX_BOXES = 500
 # An open repeat shows one repetition, by index, or this.
 ALL = -1
-_MODEL_BOXES = 25
-_FEW_REPETITIONS, _LONGEST_OPEN_BLOCK = 12, 70
+# A frame's title takes about as much height as a box.
+_FIRST_PICTURE_ROWS = 30
+_FEW_BRANCHES, _FEW_REPETITIONS, _MOST_SHOWN_REPETITIONS = 3, 12, 400
 
 
 class Placed(NamedTuple):
@@ -33,6 +37,7 @@ class Picture:
     # Nodes of the repetitions that are not shown, with the box of their counterpart in the one that is.
     stand_in: dict[int, int] = field(default_factory=dict)
     shown: dict[Fold, int] = field(default_factory=dict)
+    own_scopes: dict[int, tuple[Scope, ...]] = field(default_factory=dict)
 
 
 class View:
@@ -50,20 +55,18 @@ class View:
         self.opened.clear()
         total = self.top.size if isinstance(self.top, Fold) else 1
         has_change = isinstance(self.top, Fold) and self.top.has_change
-        boxes, waiting = 1, [(False, 0, 0, self.top)] if isinstance(self.top, Fold) else []
-        is_model = self.tree.follows_modules
-        most = _MODEL_BOXES if is_model else FIRST_PICTURE_BOXES
+        waiting = [(False, 0, 0, self.top)] if isinstance(self.top, Fold) else []
+        boxes, is_small = 1, len(self.tree.snapshot.graph) <= SMALL_GRAPH
         while waiting:
             fold = heapq.heappop(waiting)[-1]
-            shown = ALL if not fold.repeats or len(self.tree.snapshot.graph) <= SMALL_GRAPH else 0
+            shown = ALL if not fold.repeats or is_small or _fits_side_by_side(fold) else 0
             contents = fold.items if shown == ALL else _spread(fold.items[shown])
-            if fold is self.top or boxes + len(contents) - 1 <= most or (fold.kind == "line" and not contents[1:]):
-                boxes += len(contents) - 1
-                self.opened[fold] = shown
-                for item in contents:
-                    if isinstance(item, Fold) and (
-                        item.has_change if has_change else (_outlines if is_model else _is_telling)(item, total)
-                    ):
+            grown = boxes + len(contents) - 1
+            fits = grown <= SMALL_GRAPH and grown + len(self.opened) <= _FIRST_PICTURE_ROWS
+            if fits or is_small or boxes == 1:
+                boxes, self.opened[fold] = grown, shown
+                for item in (each for each in contents if isinstance(each, Fold)):
+                    if item.has_change if has_change else is_small or _outlines(item, total):
                         heapq.heappush(waiting, (item.kind == "range", -item.size, item.id, item))
 
     def close_everything(self) -> None:
@@ -74,19 +77,18 @@ class View:
             self.opened.pop(fold, None)
 
     def open(self, fold: Fold, shown: int | None = None) -> None:
-        if not fold.repeats or (shown is None and fold.size == len(fold.items) <= _FEW_REPETITIONS):
+        if not fold.repeats:
             shown = ALL
-        elif shown is None or (shown == ALL and not can_show_all(fold)):
+        elif shown is None:
+            shown = ALL if fold.size == len(fold.items) <= _FEW_REPETITIONS or _fits_side_by_side(fold) else 0
+        elif shown == ALL and not can_show_all(fold):
             shown = 0
         self._show(fold, shown)
-        # A line inside a block would otherwise take a second click to show anything.
-        for item in _spread(fold.items[shown]) if shown != ALL else []:
-            if (
-                isinstance(item, Fold)
-                and (item.kind == "line" or (item.kind == "module" and item is fold.items[shown]))
-                and item not in self.opened
-            ):
-                self.opened[item] = ALL
+        # A line, or a fold that is all there is, would otherwise take a second click to show anything.
+        contents = fold.items if shown == ALL else _spread(fold.items[shown])
+        for item in (each for each in contents if isinstance(each, Fold) and each not in self.opened):
+            if not item.repeats and (not contents[1:] or (item.kind == "line" and shown != ALL)):
+                self.open(item)
         self._make_room(fold)
 
     def reveal(self, node: int) -> None:
@@ -141,7 +143,7 @@ class View:
             pending += [Placed(each, frame) for each in reversed(contents)]
 
     def picture(self) -> Picture:
-        picture = Picture(shown=dict(self.opened))
+        picture = Picture(shown=dict(self.opened), own_scopes=self.tree.own_scopes)
         for placed, is_frame in self._placements():
             if not is_frame:
                 picture.box_of.update(dict.fromkeys(nodes_in(placed.item), len(picture.boxes)))
@@ -157,6 +159,7 @@ class View:
                     if number not in own:
                         picture.stand_in[number], hidden_by[number] = boxes[index % len(boxes)], members
         self._link(picture, hidden_by)
+        _drop_implied_links(picture)
         return picture
 
     def _link(self, picture: Picture, hidden_by: dict[int, set[int]]) -> None:
@@ -174,26 +177,35 @@ class View:
 
 
 def can_show_all(fold: Fold) -> bool:
-    return len(fold.items) <= MAX_BOXES - FIRST_PICTURE_BOXES
+    return len(fold.items) <= _MOST_SHOWN_REPETITIONS
+
+
+def _fits_side_by_side(fold: Fold) -> bool:
+    return fold.kind == "parallel" and len(fold.items) <= _FEW_BRANCHES
 
 
 def _spread(repetition: Item) -> list[Item]:
-    return repetition.items if isinstance(repetition, Fold) and repetition.kind == "block" else [repetition]
+    """The repeat's own frame names the repetition."""
+    is_whole = isinstance(repetition, Fold) and (repetition.kind == "block" or repetition.module)
+    return repetition.items if is_whole and isinstance(repetition, Fold) else [repetition]
 
 
 def _outlines(fold: Fold, total: int) -> bool:
-    """A model opens down to its stack of layers, which stays one box."""
-    is_stack = fold.repeats and isinstance(first := fold.items[0], Fold) and first.kind == "module"
-    is_plain = fold.kind == "range" or (fold.repeats and fold.size == len(fold.items))
-    return fold.kind == "line" or (not is_stack and not is_plain and 8 * fold.size >= total)
-
-
-def _is_telling(fold: Fold, total: int) -> bool:
-    """A large graph opens only as far as its main repeats; more would bury its outline."""
-    if fold.repeats and fold.size == len(fold.items) and total > SMALL_GRAPH:
-        # `×80 add` already says it all.
+    """A graph opens as far as its large parts. A model's stack of layers stays one box, and so does `×80 add`."""
+    if (fold.repeats and fold.size == len(fold.items)) or layers_of(fold):
         return False
-    if total <= FIRST_PICTURE_BOXES or not (fold.repeats or fold.kind == "range"):
-        return True
-    is_readable = not fold.repeats or len(_spread(fold.items[0])) <= _LONGEST_OPEN_BLOCK
-    return is_readable and 4 * fold.largest_repeat >= total
+    if fold.kind == "range":
+        return 4 * fold.largest_repeat >= total
+    return fold.kind in ("line", "holder", "branch", "parallel") or 8 * fold.size >= total
+
+
+def _drop_implied_links(picture: Picture) -> None:
+    """Folds of a tangled graph are all linked to each other. The order is the same without the short cuts."""
+    if len(picture.links) <= 2 * len(picture.boxes):
+        return
+    graph = nx.DiGraph(list(picture.links))
+    needed = nx.transitive_reduction(graph) if nx.is_directed_acyclic_graph(graph) else graph
+    for ends, kind in list(picture.links.items()):
+        has_fold = any(isinstance(picture.boxes[end].item, Fold) for end in ends)
+        if has_fold and kind in (None, "default") and not needed.has_edge(*ends):
+            del picture.links[ends]

@@ -10,8 +10,9 @@ from ..capturing.export import as_program
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..debug.debugger import Debugger, DebugState
+from ..debug.profile import Profile
 from ..debug.stepping import Position
-from ..debug.target import DebugTarget, Progress
+from ..debug.target import DebugTarget, Progress, T, Work
 from ..errors import InspectorError, ReplayError
 from ..frameworks.owners import owner_of
 from ..live import replay, update
@@ -44,11 +45,27 @@ class DeviceGraph(LiveGraph):
 
     @property
     def debugger(self) -> Debugger:
-        return Debugger(self.name, self._debug_target, self._debugging)
+        return Debugger(self._debug_target, self._in_turn, self._debugging)
 
     @property
     def position(self) -> Position | None:
         return self._debugging.position
+
+    @property
+    def last_profile(self) -> Profile | None:
+        return self._debugging.profile
+
+    @property
+    def has_lost_context(self) -> bool:
+        return self._validity.has_lost_context()
+
+    def _in_turn(self, what: str, work: Work[T]) -> Work[T]:
+        """Listeners hear of it only afterwards, when a tool has put the user's state back."""
+        __tracebackhide__ = True
+        try:
+            return (yield from in_turn(f"{what} of `{self.name}`", work))
+        finally:
+            self._changed()
 
     def _debug_target(self, progress: Progress) -> DebugTarget:
         if captures.in_progress():
@@ -89,7 +106,7 @@ class DeviceGraph(LiveGraph):
                 warnings.warn(finding.quoted, stacklevel=3)
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
-        return in_turn(f"a replay of `{self.name}`", self._replay(progress, force, marked))
+        return self._in_turn("a replay", self._replay(progress, force, marked))
 
     def _replay(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         __tracebackhide__ = True
@@ -117,21 +134,19 @@ class DeviceGraph(LiveGraph):
             yield from replay.launch(executable, progress, marked, check_again)
         finally:
             releases.flush()
-            self._changed()
 
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
         __tracebackhide__ = True
         with interrupts.deferred():
-            result = self._update(other, options, FrameVariables(sys._getframe(1)), afresh=False)
-        self._refused = (None, None) if result.ok else (other, options and dataclasses.replace(options, warmup=0))
-        return result
+            return self._update(other, options, FrameVariables(sys._getframe(1)), afresh=False)
+
+    def update_from_cell(self) -> UpdateResult:
+        return self.update(*self._refused) if isinstance(self._refused[0], Program) else self.update()
 
     def reinstantiate(self) -> UpdateResult:
         __tracebackhide__ = True
         with interrupts.deferred():
-            result = self._update(*self._refused, FrameVariables(sys._getframe(1)), afresh=True)
-        self._refused = (None, None)
-        return result
+            return self._update(*self._refused, FrameVariables(sys._getframe(1)), afresh=True)
 
     def _update(self, other: Any, options: Options | None, caller: FrameVariables, afresh: bool) -> UpdateResult:
         __tracebackhide__ = True
@@ -151,9 +166,12 @@ class DeviceGraph(LiveGraph):
                 candidate.graph.release()
         if not result.ok:
             result = dataclasses.replace(result, message=f"{result.message} {left}".strip())
+            self._refused = (other, dataclasses.replace(options, warmup=0))
         else:
+            self._refused, self._debugging.profile = (None, None), None
             self._options, self.output = options, executable.graph.output
             self._model = dataclasses.replace(executable.graph.snapshot, name=self.name)
+        self.last_update = result
         del candidate
         releases.flush()
         self._changed()

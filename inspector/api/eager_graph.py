@@ -77,7 +77,7 @@ class EagerGraph(LiveGraph):
                 except Exception as error:
                     raise ReplayError(f"Running the cell again raised {type(error).__name__}: {error}") from error
                 progress.seconds += time.perf_counter() - start
-                progress.done = progress.timed = progress.done + 1
+                progress.done = progress.launched = progress.timed = progress.done + 1
                 self._replays += 1
                 yield 0
         finally:

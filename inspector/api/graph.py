@@ -11,6 +11,7 @@ import networkx as nx
 import numpy as np
 
 from .. import interrupts
+from ..analysis.memory_use import MemoryUse
 from ..capturing.options import Options, check_count
 from ..debug.debugger import Debugger
 from ..debug.deep import DeepReport
@@ -24,6 +25,9 @@ from ..live.update import UpdateResult
 from ..model.findings import Report
 from ..model.snapshot import EMULATED, Snapshot
 
+# Like a graph's own `listeners`, but told of every graph.
+listeners_to_all: list[Callable[["LiveGraph"], None]] = []
+
 
 class LiveGraph(abc.ABC):
     """A graph that can be replayed, from `%%cudagraph`, `cgi.capture` or `cgi.adopt`. `output` is its code's value."""
@@ -32,7 +36,8 @@ class LiveGraph(abc.ABC):
         self._options, self._model = options, snapshot
         self.output: Any = None
         self.closed = False
-        # Called after a replay, an update or closing, so that a panel can follow what code does.
+        self.last_update: UpdateResult | None = None
+        # Called after a replay, a debugging tool, an update or closing, whoever asked for it and however it ended.
         self.listeners: list[Callable[[], None]] = []
 
     @property
@@ -61,6 +66,10 @@ class LiveGraph(abc.ABC):
         """Whether that snapshot is of this graph as it is, and not from before an update."""
         return snapshot.identity == self._model.identity
 
+    def memory(self) -> MemoryUse:
+        """How much of the graph's own memory is alive at each node."""
+        return self._model.memory()
+
     def to_svg(self) -> str:
         return self.snapshot.to_svg()
 
@@ -71,7 +80,7 @@ class LiveGraph(abc.ABC):
         """Launch the graph `n` times, after all earlier work, and wait. Raises ReplayError.
 
         It refuses if a launch would touch freed memory, unloaded code or a lost context; `force` overrides the memory
-        checks. With `locate` the launches carry markers, so that a fault names its node; they are slower, and untimed.
+        checks. A graph's first launch carries markers, so that a fault names its node. With `locate` all do, untimed.
         Whatever else Validity would find is a warning, once.
         """
         __tracebackhide__ = True
@@ -85,10 +94,9 @@ class LiveGraph(abc.ABC):
         """Of each fault that a replay does not refuse, once."""
 
     def replay_locating_first(self, n: int) -> Replay:
-        """What --replay does. A fault allows no second try, so a graph's first launch carries markers."""
+        """What --replay does: `replay` without the warnings, which the panel shows."""
         __tracebackhide__ = True
-        progress = Replay(n)
-        finish(self.replay_in_slices(progress, marked=int(not self.replays)))
+        finish(self.replay_in_slices(progress := Replay(n)))
         return progress
 
     @property
@@ -144,6 +152,16 @@ class LiveGraph(abc.ABC):
         """Where stepping has got to; None unless it has begun since the last whole run."""
         return None
 
+    @property
+    def last_profile(self) -> Profile | None:
+        """None unless the graph has been profiled since its last update."""
+        return None
+
+    @property
+    def has_lost_context(self) -> bool:
+        """Whether a fault, in this graph or elsewhere, has ended its context."""
+        return False
+
     def verify(self, replays: int = 3, *, rtol: float | None = None, atol: float | None = None) -> Verification:
         """Compare the graph with the eager cell after each of `replays` runs, and put everything back."""
         self._warn_before_running_the_cell("Verify")
@@ -177,6 +195,10 @@ class LiveGraph(abc.ABC):
         if warning := self.debugger.warning_before(tool):
             warnings.warn(warning, stacklevel=3)
 
+    def update_from_cell(self) -> UpdateResult:
+        """What the panel does: capture the cell as it last ran, also if that text was refused as an update."""
+        return self.update()
+
     def reinstantiate(self) -> UpdateResult:
         """Replace the executable with the graph that the last update offered, whatever has changed."""
         raise InspectorError("There is no graph to instantiate.")
@@ -192,6 +214,8 @@ class LiveGraph(abc.ABC):
     def _changed(self) -> None:
         for listener in list(self.listeners):
             listener()
+        for listener_to_all in list(listeners_to_all):
+            listener_to_all(self)
 
     def __enter__(self) -> "LiveGraph":
         return self

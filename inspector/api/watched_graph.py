@@ -6,6 +6,7 @@ from typing import Any
 from ..capturing.bound_stream import BoundStream
 from ..capturing.options import Options
 from ..debug.debugger import Debugger
+from ..debug.profile import Profile
 from ..debug.stepping import Position
 from ..errors import InspectorError, ReplayError
 from ..frameworks.owners import Owner
@@ -79,6 +80,14 @@ class WatchedGraph(LiveGraph):
     @property
     def position(self) -> Position | None:
         return self._runnable.position if self._runnable else None
+
+    @property
+    def last_profile(self) -> Profile | None:
+        return self._runnable.last_profile if self._runnable else None
+
+    @property
+    def has_lost_context(self) -> bool:
+        return self._runnable.has_lost_context if self._runnable else False
 
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
         raise InspectorError("A watched graph belongs to the code that captured it. Run that code again instead.")

@@ -25,5 +25,5 @@ def run(given: argparse.Namespace) -> int:
 
 def _one_graph(path: str) -> Snapshot:
     if not isinstance(opened := open_file(path), Snapshot):
-        raise OptionError(f"{path} is a watch. To compare two of its graphs, open it with `show -o` or %cudagraph.")
+        raise OptionError(f"{path} has several graphs. Choose one by its number, as in {path}#1.")
     return opened

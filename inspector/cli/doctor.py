@@ -8,6 +8,9 @@ from importlib import metadata
 from typing import NamedTuple
 
 from ..driver import availability
+from ..emulator import libraries
+from ..frameworks import NAMES, OLDEST, builds
+from ..frameworks.library import release_of
 from ..render.layout import LayoutError, engine
 
 OK, MISSING, BROKEN = "ok", "missing", "broken"
@@ -23,7 +26,7 @@ class Check(NamedTuple):
 
 
 def run(given: argparse.Namespace) -> int:
-    checks = [*_cuda(), _layout(), *_notebook(), _compiler()]
+    checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *map(_library, NAMES)]
     healthy = all(check.status != BROKEN for check in checks)
     if given.format == "json":
         print(json.dumps({"ok": healthy, "checks": [check._asdict() for check in checks]}, indent=2))
@@ -81,3 +84,22 @@ def _compiler() -> Check:
     if compiler := shutil.which("cc"):
         return Check("emulator", OK, f"builds with {compiler}")
     return Check("emulator", MISSING, "no C compiler", "Install gcc or clang, so that `cc` is on PATH.")
+
+
+def _library(name: str) -> Check:
+    """From its version and build alone: importing it takes seconds, and may start CUDA."""
+    if (build := builds.installed(name)) is None:
+        return Check(name, MISSING, "not installed; it is optional")
+    title = f"{build.version}, for CUDA {build.cuda}" if build.cuda else build.version
+    if build.version and release_of(build.version) < OLDEST[name]:
+        oldest = ".".join(map(str, OLDEST[name]))
+        return Check(
+            name, MISSING, f"{title}: too old to be captured, watched or emulated", f"Install {oldest} or later."
+        )
+    if name == "torch" and not build.cuda:
+        fix = "Install a build for CUDA, such as pip's default one for Linux."
+        return Check(name, MISSING, f"{title}: no build for CUDA, so it cannot be captured, watched or emulated", fix)
+    where = "once there is a GPU" if availability.obstacle() else "on the GPU"
+    obstacle = libraries.obstacle(name) or (None if shutil.which("cc") else "that needs a C compiler.")
+    found = f"{title}: can be captured and watched {where}, and {'cannot' if obstacle else 'can'} be emulated"
+    return Check(name, OK, found, f"The emulator cannot carry it: {obstacle}" if obstacle else "")

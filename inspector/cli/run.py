@@ -43,7 +43,7 @@ class _Recorder:
 
     def __init__(self, given: argparse.Namespace) -> None:
         # The script may change the directory.
-        self._output = Path(given.output).expanduser().absolute() if given.output else None
+        self._output = Path(os.path.expanduser(given.output)).absolute() if given.output else None
         self._pid, self._is_emulated = os.getpid(), given.emulate
         self.watch = Watch(ops=not given.no_ops, halt=given.halt, ignore=given.ignore, announce=self._announce)
         os.register_at_fork(after_in_child=self.watch.clear)

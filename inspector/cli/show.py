@@ -35,9 +35,12 @@ def run(given: argparse.Namespace) -> int:
 
 
 def refuse_to_replace(output: str, *inputs: str) -> None:
-    for source in map(os.path.expanduser, inputs):
+    from ..formats.files import file_and_choice
+
+    for source, _ in map(file_and_choice, inputs):
         with contextlib.suppress(OSError):
-            if os.path.samefile(source, os.path.expanduser(output)):
+            read = os.fstat(sys.stdin.fileno()) if str(source) == "-" else source.stat()
+            if os.path.samestat(read, os.stat(os.path.expanduser(output))):
                 raise OptionError(f"Writing {output} would replace the file being read. Choose another name.")
 
 

@@ -11,7 +11,6 @@ from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
 from ..frameworks.values import Array
-from ..live.turns import in_turn
 from ..model import wording
 from ..model.mentions import variable_of
 from ..variables.scan import scan_variables
@@ -31,6 +30,7 @@ class DebugState:
 
     stepper: Stepper | None = None
     progress: Progress = field(default_factory=Progress)
+    profile: Profile | None = None
 
     @property
     def position(self) -> Position | None:
@@ -45,8 +45,13 @@ class DebugState:
 class Debugger:
     """The debugging tools of one graph, each as a generator of pauses. `make_target` raises if it is dead."""
 
-    def __init__(self, name: str, make_target: Callable[[Progress], DebugTarget], state: DebugState) -> None:
-        self._name, self._make_target, self._state = name, make_target, state
+    def __init__(
+        self,
+        make_target: Callable[[Progress], DebugTarget],
+        in_turn: Callable[[str, Work[Any]], Work[Any]],
+        state: DebugState,
+    ) -> None:
+        self._make_target, self._in_turn, self._state = make_target, in_turn, state
         self.progress = state.progress
 
     def warning_before(self, tool: str) -> str | None:
@@ -61,7 +66,7 @@ class Debugger:
             self._state.forget()
             return (yield from tool(target))
 
-        return in_turn(f"{what} of `{self._name}`", run())
+        return self._in_turn(what, run())
 
     def verify(
         self, replays: int = 3, rtol: float | None = None, atol: float | None = None
@@ -77,11 +82,16 @@ class Debugger:
 
     def profile(self, replays: int = 20) -> Work[Profile]:
         check_count("replays", replays, 1)
-        return self._whole_run("Profile", lambda target: timing.profile(target, replays))
+
+        def run(target: DebugTarget) -> Work[Profile]:
+            self._state.profile = profile = yield from timing.profile(target, replays)
+            return profile
+
+        return self._whole_run("Profile", run)
 
     def step(self, n: int = 1, until: int | None = None) -> Work[Position]:
         """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
-        return in_turn(f"the stepping of `{self._name}`", self._step(n, until))
+        return self._in_turn("the stepping", self._step(n, until))
 
     def _step(self, n: int, until: int | None) -> Work[Position]:
         check_count("n", n, 1)

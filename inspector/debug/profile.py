@@ -38,10 +38,16 @@ class Profile:
         return self.eager_us and self.eager_us / self.replay_us
 
     def by(self, key: str) -> list[tuple[object, int, float]]:
-        """The count and total time for each `name` or `line`, slowest first."""
+        """The count and total time for each `name`, `line`, `module`, `phase` or `label`, slowest first.
+
+        A node counts for its innermost module, and for each of the labels around it.
+        """
         groups: dict[object, list[float]] = {}
         for number, node in enumerate(self.snapshot.nodes):
-            groups.setdefault(attribute(node, key), []).append(self.node_us[number])
+            for value in (
+                dict.fromkeys(node.get("labels") or [None]) if key in ("label", "labels") else [attribute(node, key)]
+            ):
+                groups.setdefault(value, []).append(self.node_us[number])
         return sorted(((value, len(each), sum(each)) for value, each in groups.items()), key=lambda row: -row[2])
 
     @property
@@ -67,7 +73,7 @@ class Profile:
         return json.dumps({"traceEvents": [{"ph": "M", "pid": 1, "name": "process_name", "args": title}, *events]})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_atomically(Path(path).expanduser(), self.trace())
+        write_atomically(Path(os.path.expanduser(path)), self.trace())
 
     def __repr__(self) -> str:
         def shown(microseconds: float) -> str:

@@ -96,6 +96,10 @@ def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | 
     saved = Checkpoint(target, runs_cell=True, copies=replays + 2)
     comparer = _Comparer(target, saved, rtol, atol)
     result = Verification(replays)
+    if not target.graph.launches:
+        # If both would fault, let it be the graph, whose first launch names the node.
+        with saved.restored_afterwards():
+            yield from target.replay(Replay(1))
     for side, found in (("eager", None), ("second eager", result.unstable), ("graph", result.differences)):
         with saved.restored_afterwards():
             if side != "graph":

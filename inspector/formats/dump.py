@@ -9,9 +9,8 @@ from ..model.snapshot import EMULATED, Snapshot, build_graph
 from ..model.wording import clipped, count, listed, printable
 from . import limits
 from .dump_labels import read_label
+from .logs import START
 
-# At the start of a line, or in the driver's own words after a log line's prefix.
-_START = re.compile(r'digraph(?:(?<![^\n]digraph)[ \t]*"?\w*"?\s*| dot )\{')
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _ATTRIBUTES = rf'\[(?:[^\]"]++|{_STRING})*+\]'
 _STATEMENT = re.compile(
@@ -50,37 +49,19 @@ def _error(text: str, position: int, cause: str) -> FormatError:
     return FormatError(cause, text.count("\n", 0, position) + 1)
 
 
-def looks_like_dot(text: str) -> bool:
-    return "digraph" in text and _START.search(text) is not None
-
-
-def _as_written(text: str) -> str:
-    """Without the indent, log prefix or blank line that its way here added to every line."""
-    if (at := text.find("digraph dot {")) > 0 and (prefix := text[text.rfind("\n", 0, at) + 1 : at]):
-        words = prefix.rstrip()
-        # A timestamp differs from line to line, and an empty line may have lost its last spaces.
-        pattern = r"\d+".join(map(re.escape, re.split(r"\d+", words))) + rf"[ \t]{{0,{len(prefix) - len(words)}}}"
-        text = re.sub(f"(?m)^{pattern}", "", text)
-    return text.replace("\n\n", "\n") if re.search(r"digraph dot \{[ \t]*\n\n", text) else text
-
-
 def read_dump(text: str) -> Snapshot:
-    text = _as_written(text)
-    start = _START.search(text)
+    start = START.search(text)
     if start is None:
         raise FormatError("it has no `digraph`, so it is not a dump from cudaGraphDebugDotPrint", 1)
     limits.check_nodes(text.count('"[style='))
-    statements, end = _parse(text, start.end())
-    if again := _START.search(text, end):
-        raise _error(text, again.start(), "a second dump starts here; give each one a file of its own")
-    snapshot = _assemble(statements, text)
+    snapshot = _assemble(_parse(text, start.end()), text)
     if unknown := sum(node["kind"] == "unknown" for node in snapshot.nodes):
         snapshot.notes.append(f"The kind of {count(unknown, 'node')} could not be read, so no rule could check those.")
     snapshot.device = EMULATED if f"// device: {EMULATED}" in text[: start.start()] else None
     return snapshot
 
 
-def _parse(text: str, position: int) -> tuple[_Statements, int]:
+def _parse(text: str, position: int) -> _Statements:
     found = _Statements()
     open_clusters: list[str] = []
     while statement := _STATEMENT.match(text, position):
@@ -107,7 +88,7 @@ def _parse(text: str, position: int) -> tuple[_Statements, int]:
         elif close:
             if not found.clusters:
                 raise _error(text, position, "it has no `subgraph cluster_N`, so it is not a dump from CUDA")
-            return found, position
+            return found
     raise _unreadable(text, position, bool(found.cluster_of) or (bool(found.clusters) and '"graph_' in text))
 
 

@@ -7,44 +7,90 @@ import re
 import secrets
 import sys
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import FormatError, InspectorError
 from ..model import wording
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
 from . import limits, trace_json
-from .dump import looks_like_dot, read_dump
+from .dump import read_dump
+from .logs import Excerpt, dumps_in
 from .snapshot_json import parse, snapshot_from
+
+T = TypeVar("T")
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _JSON_START = re.compile(r"\s*[{\[]")
 
 
 def load(path: str | os.PathLike[str]) -> Snapshot | Any:
-    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. It needs no GPU. A saved watch gives a `Trace`."""
+    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. It needs no GPU.
+
+    A saved watch, or a file of several dumps, gives a `Trace`. `FILE#2` is the second graph of either.
+    """
     return open_file(path)
 
 
+def file_and_choice(path: str | os.PathLike[str]) -> tuple[Path, int | None]:
+    name = os.path.expanduser(path)
+    chosen = None if os.path.exists(name) else re.fullmatch(r"(.+)#(\d{1,9})", name)
+    return (Path(chosen[1]), int(chosen[2])) if chosen else (Path(name), None)
+
+
 def open_file(path: str | os.PathLike[str]) -> Snapshot | Trace:
-    file = Path(os.path.expanduser(path))
+    file, choice = file_and_choice(path)
     try:
         text = _decoded(_read_bytes(file))
         if not text.strip():
             raise FormatError("it is empty", 1)
-        if _is_json(text):
-            document = parse(text)
-            is_trace = isinstance(document, dict) and document.get("format") == trace_json.FORMAT
-            return trace_json.read_trace(document) if is_trace else snapshot_from(document)
-        if not looks_like_dot(text):
-            raise FormatError("it is neither a snapshot (JSON) nor a dump from cudaGraphDebugDotPrint (DOT)", 1)
-        snapshot = read_dump(text)
+        return _saved(text, choice) if _is_json(text) else _dumps(text, choice, _title(file))
     except FormatError as error:
         where = f", line {error.line}" if error.line else ""
         raise FormatError(wording.printable(f"Cannot read {file}{where}: {error}."), error.line) from None
-    snapshot.name = re.sub(r"(\.(verbose|plain|dot|gv|gz|txt|log))+$", "", file.name, flags=re.IGNORECASE) or file.name
+
+
+def _title(file: Path) -> str:
+    name = "stdin" if str(file) == "-" else file.name
+    return re.sub(r"(\.(verbose|plain|dot|gv|gz|txt|log))+$", "", name, flags=re.IGNORECASE) or name
+
+
+def _saved(text: str, choice: int | None) -> Snapshot | Trace:
+    document = parse(text)
+    if not (isinstance(document, dict) and document.get("format") == trace_json.FORMAT):
+        return _chosen([snapshot_from(document)], 1 if choice is None else choice)
+    trace = trace_json.read_trace(document)
+    return trace if choice is None else _chosen(trace.graphs, choice).snapshot
+
+
+def _dumps(text: str, choice: int | None, title: str) -> Snapshot | Trace:
+    if not (excerpts := dumps_in(text)):
+        raise FormatError("it is neither a snapshot (JSON) nor a dump from cudaGraphDebugDotPrint (DOT)", 1)
+    names = [f"{title}#{number}" for number in range(1, len(excerpts) + 1)] if excerpts[1:] else [title]
+    named = list(zip(excerpts, names, strict=True))
+    if choice is not None or not excerpts[1:]:
+        return _dump(*_chosen(named, 1 if choice is None else choice), is_alone=not excerpts[1:])
+    limits.check_nodes(text.count('"[style='))
+    return Trace.of_dumps(title, [_dump(*each, is_alone=False) for each in named])
+
+
+def _dump(excerpt: Excerpt, name: str, is_alone: bool) -> Snapshot:
+    try:
+        snapshot = read_dump(excerpt.text)
+    except FormatError as error:
+        line = None if excerpt.lines_above is None or error.line is None else excerpt.lines_above + error.line
+        which = f". That is dump #{name.rpartition('#')[2]} of several; add # and a number to the path to open another"
+        raise FormatError(f"{error}{'' if is_alone else which}", line) from None
+    snapshot.name = name
     return snapshot
+
+
+def _chosen(graphs: Sequence[T], number: int) -> T:
+    if not 1 <= number <= len(graphs):
+        raise FormatError(f"it has no graph #{number}, but {wording.count(len(graphs), 'graph')}, counted from 1")
+    return graphs[number - 1]
 
 
 def _is_json(text: str) -> bool:

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from ..errors import FormatError
 from ..model import wording
-from ..model.buffers import Buffer
+from ..model.buffers import Block, Buffer
 from ..model.findings import Finding, Report
 from ..model.location import Location, Stack
 from ..model.nodes import HOLDER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
@@ -60,6 +60,9 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         # By target, so that each node's predecessors keep their order.
         "edges": [(a, b) if data == PLAIN_EDGE else (a, b, data) for a, b, data in graph.in_edges(data=True)],
         "buffers": [dataclasses.asdict(buffer) for buffer in snapshot.buffers],
+        "module_classes": snapshot.module_classes,
+        "blocks": snapshot.blocks,
+        "pool_bytes": snapshot.pool_bytes,
         "findings": [dataclasses.asdict(finding) for finding in report],
         "skipped": report.skipped,
     }
@@ -141,6 +144,13 @@ def _edge(saved: schema.Edge, nodes: list[Node]) -> tuple[int, int, dict[str, An
     return saved.source, saved.target, dict(saved.data or PLAIN_EDGE)
 
 
+def _block(block: Block, document: schema.Document) -> Block:
+    entry(document.nodes, max(block.first, block.last), "node")
+    if block.buffer is not None:
+        entry(document.buffers, block.buffer, "buffer")
+    return block
+
+
 def _finding(saved: schema.Finding, nodes: list[Node]) -> Finding:
     for number in saved.nodes:
         entry(nodes, number, "node")
@@ -169,4 +179,7 @@ def _snapshot(document: schema.Document) -> Snapshot:
         report=report,
         broken_at=document.broken_at,
         file=document.file,
+        module_classes=document.module_classes,
+        blocks=[_block(Block(*saved), document) for saved in document.blocks],
+        pool_bytes=document.pool_bytes,
     )

@@ -68,7 +68,7 @@ _NODE_KEYS = {
     **dict.fromkeys(_NUMBERS.split(), Count | None),
     **dict.fromkeys(("library", "direction", "condition", "branch", "operator", "module", "phase"), str | None),
     **dict.fromkeys(("grid", "block"), Extent | None),
-    **dict.fromkeys(("stack", "changes"), tuple[str, ...] | None),
+    **dict.fromkeys(("stack", "changes", "labels"), tuple[str, ...] | None),
     "kind": str,
     "name": str,
     "uses": tuple[tuple[Count, Count, str | None, Count | None, bool], ...],
@@ -98,3 +98,6 @@ class Document(Struct):
     file: str | None = None
     places: tuple[Place, ...] = ()
     stacks: tuple[tuple[Count, ...], ...] = ()
+    module_classes: dict[str, str] = {}
+    blocks: tuple[tuple[Count, Count, Count, Count | None], ...] = ()
+    pool_bytes: Count = 0

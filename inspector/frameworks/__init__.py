@@ -14,6 +14,7 @@ from .library import Library
 # The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
 _ADAPTERS = {"torch": ("optim", ".pytorch"), "cupy": ("cuda", ".cupy")}
 NAMES = tuple(_ADAPTERS)
+OLDEST = {"torch": (2, 8), "cupy": (13, 0)}
 
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")

@@ -10,13 +10,13 @@ import wrapt
 from cupy import cuda
 
 from ..model.addresses import AddressRange
+from . import OLDEST
 from .events import Finished, GraphEvents, Maker, wrapped
 from .library import Library, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .setup import CaptureSetup
 from .values import Array
 
-OLDEST = (13, 0)
 _setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
 
 
@@ -59,7 +59,7 @@ class CuPy(Library):
     def set_up(self, device: int) -> CaptureSetup | None:
         if not cuda.is_available():
             return None
-        require_version("CuPy", cupy.__version__, OLDEST)
+        require_version("CuPy", cupy.__version__, OLDEST["cupy"])
         return CuPySetup(device)
 
 
@@ -81,11 +81,17 @@ class _AllocationHook(cuda.MemoryHook):
 
     def __init__(self, seen: Observations) -> None:
         self._seen = seen
+        self._indexes: dict[int, int] = {}
 
-    def malloc_postprocess(self, *, size: int, mem_ptr: int, **_: Any) -> None:
+    def malloc_postprocess(self, *, size: int, mem_size: int, mem_ptr: int, **_: Any) -> None:
         frontier = self._seen.frontier(cuda.get_current_stream().ptr)
         if mem_ptr:
-            self._seen.allocations.append(BlockAllocation(Array(mem_ptr, size), frontier or ()))
+            self._indexes[mem_ptr] = len(self._seen.allocations)
+            self._seen.allocations.append(BlockAllocation(Array(mem_ptr, size), frontier or (), mem_size))
+
+    def free_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
+        if mem_ptr in self._indexes:
+            self._seen.note_free(self._indexes.pop(mem_ptr))
 
 
 class _StreamProtocol:

@@ -1,6 +1,7 @@
 """What a library tells a watcher about the graphs that others make, and about the work around them."""
 
 import contextlib
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -61,7 +62,7 @@ class WorkEvents(Protocol):
 
 
 @contextlib.contextmanager
-def wrapped(kind: type, **wrappers: Callable[..., Any]) -> Iterator[None]:
+def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> Iterator[None]:
     """Each wrapper gets the bound method, the instance, the arguments and the keywords."""
     before, is_active = {name: vars(kind).get(name) for name in wrappers}, True
     ours = {

@@ -13,10 +13,14 @@ Frontier = tuple[int, ...]
 
 
 class BlockAllocation(NamedTuple):
-    """Memory handed out during the capture, when its stream was at `frontier`; `is_empty` if known unwritten."""
+    """Memory handed out during the capture, when its stream was at `frontier`; `is_empty` if known unwritten.
+
+    `nbytes` is the size of the whole block, of which the array may be a part. An operator's own scratch has no address.
+    """
 
     array: Array
     frontier: Frontier
+    nbytes: int
     is_empty: bool = False
 
 
@@ -51,6 +55,8 @@ class Observations:
     # Whether the code is in an optimiser's step now.
     is_stepping: bool = False
     allocations: list[BlockAllocation] = field(default_factory=list)
+    # By the index of an allocation that was freed, how many there had been by then.
+    frees: dict[int, int] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[AddressRange, Array] = field(default_factory=dict)
@@ -72,3 +78,7 @@ class Observations:
     escaped: list[Array] = field(default_factory=list)
     # Each optimiser that made state in the capture, with the parameters that it is for.
     new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)
+
+    def note_free(self, allocation: int, *_: object) -> None:
+        """It asks no driver, so it is safe in a finalizer."""
+        self.frees[allocation] = len(self.allocations)

@@ -24,7 +24,7 @@ Slices = Generator[float, None, None]
 
 @dataclass
 class Replay:
-    """The progress of a replay, and then its result. `seconds` covers the `timed` launches: those with no markers."""
+    """The progress of a replay, and then its result. `seconds` covers the `timed` launches."""
 
     total: int
     done: int = 0
@@ -34,6 +34,8 @@ class Replay:
     notes: list[str] = field(default_factory=list)
     # The nodes that a marked launch is in now.
     running_nodes: Callable[[], list[int]] = list
+    # Handed to the GPU, which will finish them even if the replay is stopped.
+    launched: int = 0
 
     def __repr__(self) -> str:
         text = f"Replayed {'once' if self.done == 1 else f'{self.done:,} times'}"
@@ -53,30 +55,37 @@ class _Launches:
         progress, context = self._progress, self._graph.context
         marked: MarkedCopy | None = None
         can_mark = bool(self._graph.snapshot.nodes) and not self._graph.owners_launch
+        # A fault allows no second try, so a first launch always has markers.
+        wanted = marked_count or int(not self._graph.launches)
         try:
             with context.current():
-                marked = self._executable.marked_copy() if marked_count and can_mark else None
+                marked = self._executable.marked_copy() if wanted and can_mark else None
                 streams.hold_back(self._stream, context)
+                if marked:
+                    marked.executable.upload(self._stream)
             if marked:
                 progress.running_nodes = marked.unfinished
-                yield from self._launch(functools.partial(marked.executable.launch, self._stream), marked_count)
+                seconds = yield from self._launch(functools.partial(marked.executable.launch, self._stream), wanted)
                 progress.running_nodes, marked = list, None
+                if not marked_count:
+                    progress.seconds, progress.timed = seconds, 1
+                    progress.notes.append("A first launch carries fault markers, so it is slower than later ones.")
             elif marked_count and self._graph.snapshot.nodes:
                 why = "cannot be cloned" if can_mark else "is launched by its owner"
                 progress.notes.append(f"This graph {why}, so a fault in it could not be traced to its node.")
             if count := progress.total - progress.done:
                 with context.current():
                     launch_once = self._executable.launch_function()
-                progress.seconds = yield from self._launch(launch_once, count)
-                progress.timed = count
-            else:
+                progress.seconds += yield from self._launch(launch_once, count)
+                progress.timed += count
+            elif marked_count:
                 progress.notes.append("That was with fault markers, so it was not timed; a replay without them is.")
         except (CudaError, RuntimeError) as error:
             # torch may be the first to meet the fault, when it advances its generator.
             code = error.code if isinstance(error, CudaError) else streams.fault(self._stream)
             if code is None:
                 raise
-            raise self._explained(code, marked, could_locate=bool(marked_count)) from None
+            raise self._explained(code, marked, could_locate=bool(wanted) or not can_mark) from None
         finally:
             progress.running_nodes = list
             if not context.is_destroyed:
@@ -121,6 +130,7 @@ class _Launches:
                 self._graph.bound.prepare_launch()
                 launch_once()
                 self._graph.launches += 1
+                self._progress.launched += 1
 
     def _explained(self, code: int, marked: MarkedCopy | None, could_locate: bool) -> ReplayError:
         nodes = marked.unfinished() if marked and streams.fault(self._stream) else []
@@ -128,13 +138,13 @@ class _Launches:
         where = describe_nodes(self._graph.snapshot, nodes[:1]) if len(nodes) == 1 else ""
         if len(nodes) > 1:
             where = f"one of {wording.listed([describe_nodes(self._graph.snapshot, [n]) for n in nodes])}"
-        hint = "" if could_locate else " With locate=True, or the box beside Replay ticked, a fault names its node."
+        hint = " To learn the node, replay the next graph with locate=True, or with the box beside Replay ticked."
         meaning = meanings.explain(code, streams.still_works(self._stream, self._graph.context))
-        message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{hint}"
+        message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{'' if could_locate else hint}"
         return ReplayError(message, code, nodes[0] if nodes else None)
 
 
 def launch(executable: ExecutableGraph, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
-    """The first `marked_count` launches carry fault markers. `check` runs after each pause, and may raise."""
+    """The first `marked_count` launches carry fault markers, untimed. `check` runs after each pause, and may raise."""
     progress.is_emulated = executable.graph.snapshot.device == EMULATED
     return _Launches(executable, progress, check).run(marked_count)

@@ -31,6 +31,15 @@ class ValidityCheck:
         """By default, what keeps the graph from being used at all."""
         return rules.obstacles(self._snapshot, self._facts(thorough=False), level)
 
+    def has_lost_context(self) -> bool:
+        if self._executable is None:
+            return False
+        graph = self._executable.graph
+        if graph.context.is_destroyed:
+            return True
+        with graph.context.unobtrusive():
+            return bool(streams.fault(graph.stream))
+
     def refuse_unsafe_launch(self, force: bool = False) -> None:
         __tracebackhide__ = True
         executable, reading = self._executable, self._reading()
@@ -56,14 +65,10 @@ class ValidityCheck:
 
     def _reading(self) -> Reading | None:
         """Of the guards, with the graph that they are for. None unless the graph and its context work."""
-        if self._executable is None or self._executable.instantiation_error:
+        if self._executable is None or self._executable.instantiation_error or self.has_lost_context():
             return None
         graph, facts = self._executable.graph, Facts()
-        if graph.context.is_destroyed:
-            return None
         with graph.context.unobtrusive():
-            if streams.fault(graph.stream):
-                return None
             graph.add_facts(facts)
             return None if facts.closed else (graph.snapshot.identity, graph.dependencies.guards.read(graph.variables))
 

@@ -1,5 +1,6 @@
 """What the magics do."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ..capturing import current
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..errors import CaptureError, InspectorError, OptionError, ReplayError
-from ..formats.files import load
+from ..formats.files import file_and_choice, load
 from ..live.cut_short import note_error
 from ..live.update import UpdateResult
 from ..memory import releases
@@ -48,7 +49,7 @@ class CudaGraphMagics(Magics):
         shell.events.register("post_run_cell", self._after_cell)
 
     def _before_cell(self, info: Any) -> None:
-        self._screen.before_cell()
+        self._screen.before_cell(getattr(info, "cell_id", None))
         is_ours = (info.raw_cell or "").lstrip().startswith(("%%cudagraph", "%cudagraph"))
         self._cell_id = getattr(info, "cell_id", None) if is_ours else None
 
@@ -124,7 +125,7 @@ class CudaGraphMagics(Magics):
             raise
         finally:
             if not given.quiet:
-                self._screen.show(graph, key, outcome)
+                self._screen.show(graph, key, outcome, is_own_cell=True)
             elif not is_current or not isinstance(graph, DeviceGraph) and not options.eager:
                 print(updated or graph.snapshot.notes[0], file=sys.stderr)
         return _trailing_value(graph) if is_current and not cell.rstrip().endswith(";") else None
@@ -164,7 +165,7 @@ class CudaGraphMagics(Magics):
         if not text:
             raise OptionError("%cudagraph needs a file or a graph to show; to capture a cell, write %%cudagraph.")
         thing: Any = self.shell.user_ns.get(text)
-        if thing is None and _is_file(text):
+        if thing is None and os.path.isfile(file_and_choice(text)[0]):
             return load(text)
         try:
             thing = self.shell.ev(text)
@@ -175,13 +176,6 @@ class CudaGraphMagics(Magics):
         if isinstance(thing, Snapshot | LiveGraph | Diff | Watch | Trace):
             return thing.snapshot if isinstance(thing, Diff) else thing
         return adopt_in(Variables(self.shell.user_ns), thing, Options(name=text if text.isidentifier() else None))
-
-
-def _is_file(text: str) -> bool:
-    try:
-        return Path(text).expanduser().is_file()
-    except (OSError, RuntimeError):
-        return False
 
 
 def _capture_or_update(

@@ -21,7 +21,9 @@ class Screen:
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
 
-    def show(self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None) -> None:
+    def show(
+        self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, is_own_cell: bool = False
+    ) -> None:
         """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's."""
         if isinstance(thing, Watch | Trace):
             return self._show_watch(thing, key)
@@ -34,7 +36,7 @@ class Screen:
         from ..widgets.panel import Panel
 
         self.forget(key)
-        return self._add(key, LivePanel(thing, outcome) if isinstance(thing, LiveGraph) else Panel(thing))
+        return self._add(key, LivePanel(thing, outcome, is_own_cell) if isinstance(thing, LiveGraph) else Panel(thing))
 
     def show_failure(self, snapshot: Snapshot, key: str, find_blockers: Callable[[], Snapshot]) -> None:
         is_torch = any(library.capture_probe for library in frameworks.loaded())
@@ -65,12 +67,15 @@ class Screen:
     def graphs(self) -> list[LiveGraph]:
         return [panel.graph for panel in self._panels.values() if hasattr(panel, "graph")]
 
-    def before_cell(self) -> None:
+    def before_cell(self, key: str | None) -> None:
+        """Running a cell clears its output, so its panel goes, whatever the cell now says."""
+        for each in (key, f"failure of {key}") if key else ():
+            self.forget(each)
         for panel in self._panels.values():
             panel.before_cell()
 
     def after_cell(self) -> None:
         for panel in self._panels.values():
             if panel not in self._new or hasattr(panel, "overview"):
-                panel.mark_stale()
+                panel.after_cell()
         self._new = []

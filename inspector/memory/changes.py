@@ -1,7 +1,6 @@
 """Python state that the captured run changed, and Python values that it froze."""
 
 import functools
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,7 +8,7 @@ from ..analysis.users import possible_writers
 from ..frameworks.values import HostContents
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Change, FrozenValue, Something
-from ..model.nodes import BACKWARD, WRITE
+from ..model.nodes import BACKWARD, WRITE, module_path
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
@@ -140,7 +139,7 @@ def _idle_holders(snapshot: Snapshot, evidence: Evidence) -> set[str]:
     if any(node["kind"] == "kernel" and "operator" not in node for node in snapshot.nodes):
         return idle
     modules = {node["module"] for node in snapshot.nodes if node.get("module")}
-    ran = {name[: end.start()] for name in modules for end in re.finditer(r"[.\[]|$", name)}
+    ran = {outer for name in modules for outer in module_path(name)}
     # One that launched nothing, as dropout does when it is off, may still have been called by its parent.
     called = (path.holder for path in after.plain if path.steps and path.steps[-1].word == "training")
     return idle | {each.name for each in called if each.name not in ran and each.holder.name not in ran}

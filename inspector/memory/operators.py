@@ -3,6 +3,7 @@
 from ..analysis.frontiers import launched_between
 from ..frameworks.observations import Operation
 from ..model.kernel_names import name_after_operator
+from ..model.nodes import module_path
 from ..model.snapshot import Snapshot
 from .evidence import Evidence
 from .pointers import Pointer, containing
@@ -11,6 +12,8 @@ from .pointers import Pointer, containing
 def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[list[Pointer]]) -> dict[int, Operation]:
     """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
     found = {}
+    names = set(evidence.after.names.values())
+    classes = {path.name: kind.__name__ for path, kind in evidence.after.kinds.items() if path.name in names}
     for operation in evidence.seen.operations:
         launched = launched_between(snapshot, operation.before, operation.after)
         module = evidence.after.names.get(operation.module_id or 0)
@@ -27,6 +30,8 @@ def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[l
             node["name"] = name_after_operator(node["symbol"], operation.name) or node["name"]
         if launched:
             pointers[max(launched)] += _unseen_operands(operation, [p for each in launched for p in pointers[each]])
+    used = {node["module"] for node in snapshot.nodes if "module" in node}
+    snapshot.module_classes = {name: classes[name] for each in used for name in module_path(each) if name in classes}
     return found
 
 

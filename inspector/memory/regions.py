@@ -72,7 +72,7 @@ class Regions:
     def _born_in_pools(self) -> list[Region]:
         return [
             Region(array, TEMPORARY, start=1 + last_node(self._snapshot, frontier), is_empty=is_empty)
-            for array, frontier, is_empty in self._evidence.seen.allocations
+            for array, frontier, _, is_empty in self._evidence.seen.allocations
         ]
 
     def _of_variables(self) -> list[Region]:

@@ -1,6 +1,7 @@
 """Memory that a graph uses, under the user's name for it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .addresses import AddressRange
 
@@ -39,3 +40,12 @@ class Buffer:
     def mention(self) -> str:
         """How a sentence refers to it."""
         return f"`{self.name}`" if self.is_named else f"the {self.name}"
+
+
+class Block(NamedTuple):
+    """Memory of the graph's own that is alive from node `first` to node `last`. It holds `Snapshot.buffers[buffer]`."""
+
+    nbytes: int
+    first: int
+    last: int
+    buffer: int | None = None

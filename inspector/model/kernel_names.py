@@ -25,6 +25,7 @@ _LIBRARIES = [
 _MATH_JOBS = [
     (job, re.compile(pattern))
     for job, pattern in (
+        ("attention backward", r"(sdpa|fmha|flash)\w*(bprop|bwd)"),
         ("attention", "sdpa|fmha|flash"),
         ("conv", "fprop"),
         ("conv data grad", "dgrad"),
@@ -133,7 +134,7 @@ def _trimmed(base: str) -> str:
 def _torch_name(base: str, full: str) -> str:
     if not _GENERIC.search(base):
         if re.match("fmha_|flash_", base):
-            return "attention"
+            return "attention backward" if re.search("_bwd|cutlassB", base) else "attention"
         if "softmax" in base.lower():
             return "softmax_backward" if "backward" in base.lower() else "softmax"
         return "cat" if base.startswith("CatArray") else _trimmed(base)

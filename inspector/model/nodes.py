@@ -1,5 +1,7 @@
 """The attributes of a node in `Snapshot.graph`. docs/reference.md lists them by kind."""
 
+import functools
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict, cast
 
@@ -24,7 +26,7 @@ KINDS = {
     "unknown": "unknown node",
 }
 HOLDER_KINDS = ("child_graph", "conditional")
-FORWARD, BACKWARD, OPTIMIZER = "forward", "backward", "optimizer"
+FORWARD, BACKWARD, OPTIMIZER = PHASES = ("forward", "backward", "optimizer")
 READ, WRITE = "read", "write"
 PLAIN_EDGE = {"type": "default", "from_port": 0, "to_port": 0}
 UNREAD_EDGE = dict.fromkeys(PLAIN_EDGE)
@@ -68,7 +70,8 @@ class _Details(TypedDict, total=False):
     operator: str
     operands: dict[str, str]
     module: str
-    phase: str
+    phase: str | None
+    labels: tuple[str, ...]
     # Kernels and host functions.
     library: str | None
     function: int | None
@@ -121,6 +124,12 @@ def new_node(kind: str, name: str | None = None, **attributes: Any) -> Node:
 def attribute(node: Node, key: str) -> Any:
     """For code that goes through a table of keys. None if the node lacks it."""
     return node.get(key)
+
+
+@functools.lru_cache(maxsize=16384)
+def module_path(module: str) -> tuple[str, ...]:
+    """A module and those around it, outermost first: `model`, `model.layers`, `model.layers[3]`."""
+    return tuple(module[: end.start()] for end in re.finditer(r"[.\[]|$", module) if end.start())
 
 
 def copy_node(direction: str | None, **attributes: Any) -> Node:

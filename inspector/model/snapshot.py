@@ -7,13 +7,16 @@ import itertools
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from .buffers import Buffer
+from .buffers import Block, Buffer
 from .findings import Report
 from .nodes import Node
+
+if TYPE_CHECKING:
+    from ..analysis.memory_use import MemoryUse
 
 EMULATED = "emulated"
 
@@ -39,6 +42,11 @@ class Snapshot:
     file: str | None = None
     # Copies have the same one, so that a panel can tell new findings from a new graph.
     identity: int = field(default_factory=itertools.count().__next__)
+    # The class of each module that a node is in.
+    module_classes: dict[str, str] = field(default_factory=dict)
+    # What libraries were seen to allocate during the capture, and what the graph's private pools reserve.
+    blocks: list[Block] = field(default_factory=list)
+    pool_bytes: int = 0
 
     def copy(self, **changes: Any) -> "Snapshot":
         """One that shares nothing mutable with this one."""
@@ -50,7 +58,7 @@ class Snapshot:
         # By target, so that each node's predecessors keep their order.
         graph.add_edges_from(self.graph.in_edges(data=True))
         report = None if self.report is None else copy.deepcopy(self.report)
-        parts = {"source": dict(self.source), "buffers": list(self.buffers), "notes": list(self.notes)}
+        parts = {key: getattr(self, key).copy() for key in ("source", "buffers", "notes", "module_classes", "blocks")}
         return dataclasses.replace(self, **{"graph": graph, "report": report, **parts, **changes})
 
     @functools.cached_property
@@ -89,6 +97,12 @@ class Snapshot:
         if self.report is None:
             return validate(self)
         return with_structural_findings(self, self.report) if self.report.is_saved else self.report
+
+    def memory(self) -> "MemoryUse":
+        """How much of the graph's own memory is alive at each node."""
+        from ..analysis.memory_use import MemoryUse
+
+        return MemoryUse(self)
 
     def to_svg(self) -> str:
         """The first, folded picture."""

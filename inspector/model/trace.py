@@ -1,7 +1,7 @@
 """What a watch saw, as plain data: its graphs, their captures and replays in order, and the findings."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .findings import Report
 from .snapshot import Snapshot
@@ -34,13 +34,27 @@ class Event:
 
 @dataclass(repr=False)
 class Trace:
-    """What a watch saw."""
+    """What a watch saw. The dumps of one file are a trace too, with no pools and no events."""
 
     name: str = "watch"
     graphs: list[TracedGraph] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_dumps(cls, name: str, dumps: list[Snapshot]) -> "Trace":
+        graphs = [TracedGraph(each, "", family, "", 0, 0, "") for family, each in enumerate(dumps)]
+        for each in dumps:
+            each.report = each.validate()
+        findings = (replace(f, message=f"In {each.name}: {f.message}") for each in dumps for f in each.report or ())
+        skipped = dict.fromkeys(limit for each in dumps if each.report is not None for limit in each.report.skipped)
+        notes = [f"In {each.name}: {note}" for each in dumps for note in each.notes]
+        return cls(name, graphs, [], Report(findings, list(skipped)), notes)
+
+    @property
+    def is_of_dumps(self) -> bool:
+        return bool(self.graphs) and not any(each.pool for each in self.graphs)
 
     @property
     def device(self) -> str | None:

@@ -14,10 +14,12 @@ from ..analysis.uncomputed import Uncomputed
 from ..driver import availability, graphs, kernels, streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
+from ..frameworks import ranges
 from ..frameworks.observations import Frontier, Observations
 from ..frameworks.setup import PoolId
 from ..memory import captures
 from ..memory.address_space import AddressSpace
+from ..memory.blocks import note_blocks
 from ..memory.dependencies import Dependencies
 from ..memory.evidence import Evidence
 from ..memory.holds import Hold
@@ -29,6 +31,7 @@ from . import tracing
 from .contents import ContentCheck
 from .draws import HostDraws
 from .failure import BrokenCapture, with_name
+from .labels import LabelTracker
 from .lines import LineTracker
 from .stacks import RawStack, Stacks
 
@@ -77,6 +80,7 @@ class ObservedGraph:
         skipped: list[str],
     ) -> "ObservedGraph":
         dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, skipped)
+        note_blocks(snapshot, evidence)
         if walk.is_readable:
             snapshot.notes += Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes
         allocations = {
@@ -118,6 +122,7 @@ class CaptureObserver:
         self._draws = HostDraws(self._baseline.scan.generators)
         self._stacks = stacks = Stacks(scope)
         self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws)
+        self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
         self._partial: Walk | None = None
@@ -135,6 +140,7 @@ class CaptureObserver:
             hooks.enter_context(captures.announced(is_ours=False))
             for library in frameworks.loaded():
                 hooks.enter_context(library.observing(self.seen, self._context.device))
+            hooks.enter_context(ranges.listening(self._labels.opened, self._labels.closed))
             hooks.enter_context(_noting_new_threads(self._lines.threads))
             hooks.enter_context(tracing.listening(self._lines, self._running_frames()))
             self._hooks = hooks.pop_all()
@@ -222,6 +228,7 @@ class CaptureObserver:
         # The frontiers are of the original's nodes.
         snapshot.numbers_by_handle.update(self._original_numbers)
         self._lines.annotate(snapshot, self.seen.operations)
+        self._labels.annotate(snapshot)
         return snapshot
 
 

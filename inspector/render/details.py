@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ..analysis.dataflow import Dataflow
 from ..analysis.fold import Fold, nodes_in
 from ..model import wording
 from ..model.arguments import as_float, as_text
@@ -26,15 +27,16 @@ _ADDRESSES = {
 }
 
 
-def node_details(snapshot: Snapshot, number: int) -> dict[str, Any]:
+def node_details(snapshot: Snapshot, number: int, flow: Dataflow) -> dict[str, Any]:
     node = snapshot.nodes[number]
-    rows = [*_origin(snapshot, node), *_sizes(node), *_uses(snapshot, node), *_neighbours(snapshot, number)]
+    rows = [*_origin(snapshot, node), *_sizes(node), *_uses(snapshot, node)]
+    rows += [*_flow(snapshot, flow, number), *_neighbours(snapshot, number)]
     more = [*_arguments(snapshot, node), *_symbols(node)]
     more += [(title, f"{value:#x}") for key, title in _ADDRESSES.items() if (value := attribute(node, key))]
     more += [("call stack", "\n".join(map(str, node["frames"])))] if node.get("frames") else []
     return {
         "title": node["name"],
-        "kind": f"node {node.get('number', number)} · {KINDS[node['kind']]}",
+        "kind": f"node {labels.node_number(snapshot, number)} · {KINDS[node['kind']]}",
         "rows": rows,
         "more": more,
     }
@@ -44,7 +46,8 @@ def fold_details(snapshot: Snapshot, fold: Fold) -> dict[str, Any]:
     names = Counter(snapshot.nodes[number]["name"] for number in nodes_in(fold))
     rows = [(f"{times:,} ×", name) for name, times in names.most_common(12)]
     kind = f"fold · {wording.count(fold.size, 'node')}"
-    return {"title": labels.fold_title(snapshot, fold), "kind": kind, "rows": rows, "more": []}
+    about = {"title": labels.fold_title(snapshot, fold), "kind": kind, "rows": rows, "more": []}
+    return {**about, "numbers": labels.layer_numbers(fold) if fold.repeats else None}
 
 
 def buffer_layout(buffer: Buffer) -> str:
@@ -59,7 +62,11 @@ def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
         yield f"line {node['line']}", snapshot.source.get(node["line"], "").strip()
     if node.get("stack"):
         yield "called", "\n".join(f"→ {frame}" for frame in node["stack"])
-    yield from ((key, text) for key in ("module", "operator", "library", "branch") if (text := attribute(node, key)))
+    yield from (
+        (key, text) for key in ("phase", "module", "operator", "library", "branch") if (text := attribute(node, key))
+    )
+    if node.get("labels"):
+        yield "labels", " ▸ ".join(node["labels"])
     if node.get("operands"):
         yield "operands", "\n".join(f"{key} = {value}" for key, value in node["operands"].items())
 
@@ -89,14 +96,21 @@ def _uses(snapshot: Snapshot, node: Node) -> Iterator[Row]:
         yield title, "\n".join([*list(lines)[:_MOST_USES], *rest])
 
 
+def _flow(snapshot: Snapshot, flow: Dataflow, number: int) -> Iterator[Row]:
+    for title, others in (("inputs from", flow.producers[number]), ("outputs to", flow.consumers[number])):
+        if others:
+            named = [f"{labels.node_number(snapshot, n)} {snapshot.nodes[n]['name']}" for n in others[:_MOST_USES]]
+            yield title, "\n".join(named + ([f"and {len(others) - _MOST_USES:,} more"] if others[_MOST_USES:] else []))
+
+
 def _neighbours(snapshot: Snapshot, number: int) -> Iterator[Row]:
-    if snapshot.nodes[number]["parent"] is not None:
-        yield "inside", f"node {snapshot.nodes[number]['parent']}"
+    if (parent := snapshot.nodes[number]["parent"]) is not None:
+        yield "inside", f"node {labels.node_number(snapshot, parent)}"
     sources = []
     for source, edge in snapshot.graph.pred[number].items():
         special = edge["type"] not in (None, "default") or edge["from_port"] or edge["to_port"]
         ports = f" ({edge['type']}, port {edge['from_port']} → {edge['to_port']})" if special else ""
-        sources.append(f"node {source}{ports}")
+        sources.append(f"node {labels.node_number(snapshot, source)}{ports}")
     if sources:
         yield "after", wording.listed(sources, 6)
 

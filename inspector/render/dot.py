@@ -7,6 +7,8 @@ from ..model.snapshot import Snapshot
 from . import labels
 
 _FILLS = {"kernel": "#e3edfa", "memcpy": "#def2ed", "memset": "#edf3e0", "child_graph": "#eee9fb"}
+_FILLS |= {"added": "#dcf1e4", "removed": "#fbe3e3", "changed": "#faefdb"}
+_CHANGES: dict[str | None, str] = {"added": "#1a9e4b", "removed": "#e0403f", "changed": "#d98a00"}
 
 
 def _label(*lines: str) -> str:
@@ -17,7 +19,7 @@ def _label(*lines: str) -> str:
 
 def to_dot(snapshot: Snapshot) -> str:
     dot = graphviz.Digraph(
-        graph_attr={"label": _label(labels.summary(snapshot)), "labelloc": "t", "fontname": "Courier"},
+        graph_attr={"label": _label(labels.summary(snapshot), *snapshot.notes), "labelloc": "t", "fontname": "Courier"},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": "Courier"},
     )
     # Each cluster with the one around it, outer ones first.
@@ -29,16 +31,23 @@ def to_dot(snapshot: Snapshot) -> str:
         return clusters[name][0]
 
     homes: list[graphviz.Digraph] = []
+    branches: dict[tuple[int, str | None], int] = {}
     for number, node in enumerate(snapshot.nodes):
         parent, line = node["parent"], node["line"]
         if parent is not None:
-            homes.append(cluster(f"in{parent}", f"inside node {parent}", homes[parent]))
+            holder = cluster(f"in{parent}", f"inside node {labels.node_number(snapshot, parent)}", homes[parent])
+            branch = node.get("branch")
+            index = branches.setdefault((parent, branch), len(branches))
+            homes.append(cluster(f"branch{index}", branch, holder) if branch else holder)
         else:
             homes.append(dot if line is None else cluster(f"line{line}", labels.line_title(snapshot, line), dot))
-        label = _label(f"{number} {node['name']}", labels.node_note(snapshot, node))
-        homes[-1].node(f"n{number}", label, fillcolor=_FILLS.get(node["kind"], "#eceef1"))
+        title, changes = f"{labels.node_number(snapshot, number)} {node['name']}", node.get("changes") or ()
+        label = _label(title, labels.node_note(snapshot, node), *(each.replace("`", "") for each in changes))
+        fill = _FILLS.get((node.get("change") or "") if snapshot.is_diff else node["kind"], "#eceef1")
+        homes[-1].node(f"n{number}", label, fillcolor=fill, color=_CHANGES.get(node.get("change")))
     for inner, outer in reversed(clusters.values()):
         outer.subgraph(inner)
-    for source, target, kind in snapshot.graph.edges(data="type"):
-        dot.edge(f"n{source}", f"n{target}", style="dashed" if kind == "programmatic" else None)
+    for source, target, edge in snapshot.graph.edges(data=True):
+        style = "dashed" if edge["type"] == "programmatic" else None
+        dot.edge(f"n{source}", f"n{target}", style=style, color=_CHANGES.get(edge.get("change")))
     return dot.source

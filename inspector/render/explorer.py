@@ -4,6 +4,7 @@ import functools
 import re
 from typing import Any
 
+from ..analysis.dataflow import Dataflow, dataflow
 from ..analysis.fold import Fold, FoldTree
 from ..analysis.view import ALL, Picture, View, can_show_all
 from ..model.findings import Report
@@ -21,15 +22,15 @@ class Explorer:
         self.selected = ""
         self.marks = Marks()
         self._kernels = tables.kernel_groups(snapshot)
+        self._tables = tables.side_tables(snapshot, self._kernels)
         self._query: str | None = None
         self._matches: list[int] = []
+        # The match that search went to last, which a click elsewhere does not change.
+        self._at = 0
         self._picture: Picture | None = None
 
     def tables(self) -> dict[str, Any]:
-        return {
-            "buffers": tables.buffers_table(self.snapshot),
-            "kernels": tables.kernels_table(self.snapshot, self._kernels),
-        }
+        return self._tables
 
     def handle(self, request: dict[str, Any]) -> None:
         target = str(request.get("id", ""))
@@ -73,8 +74,8 @@ class Explorer:
             self._matches = self._find(query)
         if self._matches:
             position = self._position()
-            following = (position + direction) % len(self._matches) if again and position is not None else 0
-            self.select(f"n{self._matches[following]}")
+            self._at = ((self._at if position is None else position) + direction) % len(self._matches) if again else 0
+            self.select(f"n{self._matches[self._at]}")
 
     def _position(self) -> int | None:
         node = int(self.selected[1:]) if self.selected.startswith("n") else None
@@ -87,13 +88,13 @@ class Explorer:
         if line := re.fullmatch(r"line\s*(\d{1,9})", text):
             return [number for number, node in enumerate(self.snapshot.nodes) if node["line"] == int(line[1])]
         if node := re.fullmatch(r"(?:node\s*|#)?(\d{1,9})", text):
-            return [int(node[1])] if int(node[1]) < len(self.snapshot.nodes) else []
+            return [at for at, each in enumerate(self.snapshot.nodes) if each.get("number", at) == int(node[1])]
         # `x` should find the variable, not every softmax.
         terms = list(enumerate(self._terms)) if text else []
         return (
             [number for number, (names, _) in terms if text in names]
             or [number for number, (names, _) in terms if any(text in name for name in names)]
-            or [number for number, (_, symbol) in terms if text in symbol]
+            or [number for number, (_, symbol) in terms if text.replace(" ", "") in symbol]
         )
 
     @functools.cached_property
@@ -107,24 +108,34 @@ class Explorer:
 
     def drawing(self, standalone: bool = False) -> str:
         """This runs Graphviz, and may take a while."""
-        return svg.draw(self.snapshot, self.picture(), self.report, standalone)
+        return svg.draw(self.snapshot, self.picture(), self.report, standalone, bool(self.marks.microseconds))
 
     def spotlight(self) -> dict[str, Any]:
         picture, position = self.picture(), self._position()
-        boxes = {picture.box_of.get(number, picture.stand_in.get(number)) for number in self._matches}
+        node = int(self.selected[1:]) if self.selected.startswith("n") else None
         found = f"{len(self._matches):,} found" if position is None else f"{position + 1:,} of {len(self._matches):,}"
         return {
             "selected": self.selected,
             "details": self._details(),
-            "lit": [labels.item_id(picture.boxes[box].item) for box in boxes if box is not None],
+            "lit": self._boxes(self._matches, {**picture.stand_in, **picture.box_of} if self._matches else {}),
+            "producers": [] if node is None else self._boxes(self._flow.producers[node], picture.box_of),
+            "consumers": [] if node is None else self._boxes(self._flow.consumers[node], picture.box_of),
             "marks": self.marks.on(picture),
             "query": self._query,
             "matches": "" if self._query in (None, "?") else found,
         }
 
+    def _boxes(self, nodes: list[int], box_of: dict[int, int]) -> list[str]:
+        boxes = {box_of[number] for number in nodes if number in box_of}
+        return [labels.item_id(self.picture().boxes[box].item) for box in boxes]
+
+    @functools.cached_property
+    def _flow(self) -> Dataflow:
+        return dataflow(self.snapshot)
+
     def _details(self) -> dict[str, Any] | None:
         if not self.selected.startswith("f"):
-            return details.node_details(self.snapshot, int(self.selected[1:])) if self.selected else None
+            return details.node_details(self.snapshot, int(self.selected[1:]), self._flow) if self.selected else None
         fold = self._fold(self.selected)
         shown = self.view.opened.get(fold)
         controls = {

@@ -28,7 +28,9 @@ def form_of(path: str | os.PathLike[str]) -> str:
 def export(snapshot: Snapshot | Trace, form: str, progress: Progress | None = None) -> str:
     if isinstance(snapshot, Trace):
         if form not in TRACE_FORMS:
-            raise OptionError(f"A watch has many graphs, and cannot be one .{form} file: use .html or .json(.gz).")
+            raise OptionError(
+                f"Several graphs cannot be one .{form} file: use .html or .json(.gz), or choose one, as in FILE#1."
+            )
         return overview.to_html(snapshot, progress) if form == "html" else write_trace(snapshot)
     if form == "html":
         return to_html(snapshot, progress)

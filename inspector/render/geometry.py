@@ -1,72 +1,64 @@
 """Where Graphviz puts a picture's boxes, frames and links.
 
-Graphviz gets no text, only boxes of one size. So users' names cannot confuse it, and pictures of one shape, such as
-the repetitions of a block, share one layout.
+Graphviz gets no text, only widths, and those in coarse steps. So users' names cannot confuse it, and pictures of one
+shape, such as the repetitions of a block, share one layout.
 """
 
 import functools
 import json
-from typing import NamedTuple
+import math
 
 import graphviz
 
 from ..analysis.fold import Fold
 from ..analysis.view import Picture
-from .layout import engine
+from .columns import in_columns
+from .layout import TooSlow, engine
+from .plain_layout import plain_layout
+from .shapes import BOX_HEIGHT, Geometry, Path, Point, Rectangle, Widths
 
-BOX_WIDTH, BOX_HEIGHT = 344, 26
-_POINTS_PER_INCH = 72
+_POINTS_PER_INCH, _WIDTH_STEP, _TITLE_LETTER = 72, 16, 6.6
 # Above this, the best placement of long edges takes many seconds and looks little better.
 _MANY = 300
-
-Point = tuple[float, float]
-
-
-class Rectangle(NamedTuple):
-    """The place of a box or a frame."""
-
-    x: float
-    y: float
-    width: float
-    height: float
+_STEPS_IN_A_CURVE = 8
 
 
-class Curve(NamedTuple):
-    """The path of an arrow."""
-
-    points: list[Point]
-    tip: Point
-
-
-class Geometry(NamedTuple):
-    """Where Graphviz put everything in one picture."""
-
-    width: float
-    height: float
-    boxes: dict[int, Rectangle]
-    frames: dict[int, Rectangle]
-    links: dict[int, Curve]
+def lay_out(picture: Picture, needed: Widths) -> Geometry:
+    boxes, titles = ([math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in each] for each in needed)
+    widths = Widths(_evened(picture, boxes), titles)
+    geometry = _geometry(_shape(picture, widths))
+    return in_columns(geometry) if geometry else plain_layout(picture, widths)
 
 
-def lay_out(picture: Picture) -> Geometry:
-    return _geometry(_shape(picture))
+def _evened(picture: Picture, widths: list[float]) -> list[float]:
+    """In a chain, the boxes of one frame make a neat column. Side by side, each takes only what it needs."""
+    if any(target != source + 1 for source, target in picture.links) or len(picture.links) + 1 < len(widths):
+        return widths
+    widest: dict[int | None, float] = {}
+    for (_, frame), width in zip(picture.boxes, widths, strict=True):
+        widest[frame] = max(widest.get(frame, 0), width)
+    return [widest[frame] for _, frame in picture.boxes]
 
 
-def _shape(picture: Picture) -> str:
-    spacing = {"ranksep": "0.19", "nodesep": "0.3", "compound": "true", "newrank": "true", "fontsize": "13"}
+def _shape(picture: Picture, widths: Widths) -> str:
+    spacing = {"ranksep": "0.16", "nodesep": "0.2", "compound": "true", "newrank": "true"}
     if max(len(picture.boxes), len(picture.links)) > _MANY:
         spacing.update(nslimit="0", mclimit="0.2")
-    size = {"width": f"{BOX_WIDTH / _POINTS_PER_INCH:.4f}", "height": f"{BOX_HEIGHT / _POINTS_PER_INCH:.4f}"}
-    node = {"shape": "box", "fixedsize": "true", "label": "", **size}
-    dot = graphviz.Digraph(graph_attr=spacing, node_attr=node, edge_attr={"arrowsize": "0.5"})
-    # The one-letter label reserves a strip for the title.
-    clusters = [graphviz.Digraph(f"cluster{n}", graph_attr={"label": "x"}) for n in range(len(picture.frames))]
+    node = {"shape": "box", "fixedsize": "true", "label": "", "height": f"{BOX_HEIGHT / _POINTS_PER_INCH:.4f}"}
+    font = {"fontname": "Courier", "fontsize": "11"}
+    dot = graphviz.Digraph(graph_attr={**spacing, **font}, node_attr=node, edge_attr={"arrowhead": "none"})
+    # The label reserves a strip for the title.
+    strips = ({"label": "x" * int(width / _TITLE_LETTER)} for width in widths.titles)
+    clusters = [graphviz.Digraph(f"cluster{index}", graph_attr=strip) for index, strip in enumerate(strips)]
     last_box: dict[int, int] = {}
     for index, (_, frame) in enumerate(picture.boxes):
-        (dot if frame is None else clusters[frame]).node(f"b{index}")
+        (dot if frame is None else clusters[frame]).node(
+            f"b{index}", width=f"{widths.boxes[index] / _POINTS_PER_INCH:.4f}"
+        )
         while frame is not None:
             last_box[frame], frame = index, picture.frames[frame].frame
-    for index, (_, frame) in reversed(list(enumerate(picture.frames))):
+    # Inner ones first, since adding copies them; those of one frame in order, which is how they then stand.
+    for index, (_, frame) in sorted(enumerate(picture.frames), key=lambda each: _outward(each[1].frame)):
         (dot if frame is None else clusters[frame]).subgraph(clusters[index])
     holders = {
         picture.box_of[fold.first]: index
@@ -81,9 +73,16 @@ def _shape(picture: Picture) -> str:
     return dot.source
 
 
+def _outward(frame: int | None) -> int:
+    return 1 if frame is None else -frame
+
+
 @functools.lru_cache(maxsize=128)
-def _geometry(dot: str) -> Geometry:
-    laid_out = json.loads(engine.run(dot))
+def _geometry(dot: str) -> Geometry | None:
+    try:
+        laid_out = json.loads(engine.run(dot))
+    except TooSlow:
+        return None
     _, _, width, height = map(float, laid_out["bb"].split(","))
 
     def point(text: str) -> Point:
@@ -94,7 +93,8 @@ def _geometry(dot: str) -> Geometry:
     for each in laid_out.get("objects", []):
         if "pos" in each:
             x, y = point(each["pos"])
-            box = Rectangle(x - BOX_WIDTH / 2, y - BOX_HEIGHT / 2, BOX_WIDTH, BOX_HEIGHT)
+            across = round(float(each["width"]) * _POINTS_PER_INCH)
+            box = Rectangle(x - across / 2, y - BOX_HEIGHT / 2, across, BOX_HEIGHT)
             geometry.boxes[int(each["name"].removeprefix("b"))] = box
         elif "bb" in each:
             left, bottom, right, top = map(float, each["bb"].split(","))
@@ -102,6 +102,18 @@ def _geometry(dot: str) -> Geometry:
             geometry.frames[int(each["name"].removeprefix("cluster"))] = frame
     for edge in laid_out.get("edges", []):
         if "pos" in edge:
-            tip, *points = map(point, edge["pos"].partition(";")[0].split())
-            geometry.links[int(edge["id"])] = Curve(points, tip)
+            geometry.links[int(edge["id"])] = _flattened(list(map(point, edge["pos"].partition(";")[0].split())))
     return geometry
+
+
+def _flattened(controls: list[Point]) -> Path:
+    """From the control points of cubic Bézier curves."""
+    if len({round(x) for x, _ in controls}) == 1:
+        return [controls[0], controls[-1]]
+    path = controls[:1]
+    for start in range(0, len(controls) - 3, 3):
+        for t in (step / _STEPS_IN_A_CURVE for step in range(1, _STEPS_IN_A_CURVE + 1)):
+            weights = ((1 - t) ** 3, 3 * t * (1 - t) ** 2, 3 * t * t * (1 - t), t**3)
+            weighted = list(zip(weights, controls[start : start + 4], strict=True))
+            path.append((sum(w * x for w, (x, _) in weighted), sum(w * y for w, (_, y) in weighted)))
+    return path

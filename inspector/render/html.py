@@ -10,6 +10,7 @@ from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
+from ..analysis.dataflow import dataflow
 from ..analysis.fold import Fold, FoldTree, Item
 from ..analysis.view import ALL, View
 from ..model import wording
@@ -26,7 +27,11 @@ def static_file(name: str) -> str:
 
 def viewer_script(backend: str) -> str:
     """One module, with no build step: the viewer's files in order, then `backend`, which answers its requests."""
-    return "\n".join([*map(static_file, ("elements.js", "stage.js", "panes.js", "viewer.js")), backend])
+    return "\n".join([*map(static_file, ("elements.js", "stage.js", "plot.js", "panes.js", "viewer.js")), backend])
+
+
+def offline_script(*last: str) -> str:
+    return viewer_script("\n".join(map(static_file, ("closing.js", "address.js", "offline.js", *last))))
 
 
 def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
@@ -39,7 +44,7 @@ def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
         style=svg.style() + static_file("viewer.css"),
         first_picture=data["pages"][data["root"]]["svg"],
         data=packed(data),
-        script=viewer_script(static_file("offline.js") + static_file("page.js")),
+        script=offline_script("page.js"),
     )
 
 
@@ -49,7 +54,7 @@ def packed(data: object) -> str:
 
 def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
     tree, groups = FoldTree(snapshot), tables.kernel_groups(snapshot)
-    report = snapshot.validate()
+    report, flow = snapshot.validate(), dataflow(snapshot)
     pages, folds, homes = _pages(tree, report, progress)
     # Long symbols recur in thousands of nodes, so each distinct string is stored once.
     strings: dict[str, int] = {}
@@ -59,14 +64,15 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
 
     nodes = []
     for number, node in enumerate(snapshot.nodes):
-        about = details.node_details(snapshot, number)
+        about = details.node_details(snapshot, number, flow)
         names, symbol = tables.search_terms(snapshot, number)
         rows, more = (interned(cell for row in about[part] for cell in row) for part in ("rows", "more"))
         heading = interned((about["title"], about["kind"], symbol))
-        nodes.append([homes[number], node["line"], heading, interned(names), rows, more])
+        place = [homes[number], node["line"], node.get("number", number)]
+        nodes.append([*place, heading, interned(names), rows, more, flow.producers[number], flow.consumers[number]])
     lights = {f"k{index}": group for index, group in enumerate(groups[: tables.MOST_ROWS])}
-    buffers = tables.buffers_table(snapshot)
-    lights.update({row["id"]: snapshot.users.get(int(row["id"][1:]), []) for row in buffers["rows"]})
+    side = tables.side_tables(snapshot, groups)
+    lights.update({row["id"]: snapshot.users.get(int(row["id"][1:]), []) for row in side["buffers"]["rows"]})
     return {
         "root": labels.item_id(tree.root),
         "pages": pages,
@@ -75,7 +81,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         "strings": list(strings),
         "lights": lights,
         "findings": tables.findings_table(report),
-        "tables": {"buffers": buffers, "kernels": tables.kernels_table(snapshot, groups)},
+        "tables": side,
     }
 
 
@@ -103,7 +109,7 @@ def _pages(
             elif shown != ALL:
                 about["repetitions"] = [page, *map(labels.item_id, item.items[1:])]
                 for index, repetition in list(enumerate(item.items))[1:]:
-                    title = f"{about['title']} · showing {index + 1}"
+                    title = labels.fold_title(snapshot, item, index)
                     pending.append((repetition, title, {"parent": page, "repeat": name}))
         if progress:
             progress(len(homes), len(snapshot.nodes))

@@ -1,16 +1,19 @@
 """The words on a graph, a node and a fold, which every renderer shares."""
 
-import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 
-from ..analysis.fold import Fold, Item, nodes_in, size_of
-from ..analysis.view import ALL
+from ..analysis.fold import Fold, Item, layers_of, nodes_in, size_of
+from ..analysis.scopes import MODULE, Scope
+from ..analysis.telling import telling_names
+from ..analysis.view import ALL, Picture
 from ..model import wording
-from ..model.nodes import KINDS, WRITE, Node
+from ..model.nodes import BACKWARD, KINDS, WRITE, Node
 from ..model.snapshot import EMULATED, Snapshot
 
-_SAMPLE = 2000
+DIFF_MARKS = {"added": "+", "removed": "−", "changed": "~"}
+_SAMPLE, _TELLING_CHARACTERS, _MOST_NAMES = 2000, 30, 4
 
 
 def item_id(item: Item) -> str:
@@ -42,57 +45,124 @@ def launch_size(node: Node) -> str:
     return f"<<<{wording.dimensions(node['grid'])}, {wording.dimensions(node['block'])}>>>"
 
 
+def node_number(snapshot: Snapshot, number: int) -> str:
+    """In a diff it is the node's number in the new graph, or for a removed one in the old."""
+    node = snapshot.nodes[number]
+    return f"{DIFF_MARKS.get(node.get('change') or '', '')}{node.get('number', number)}"
+
+
+def node_title(snapshot: Snapshot, picture: Picture, number: int) -> str:
+    """A module or a label that has just this node has no fold, so the node bears its name."""
+    own = _scope_names(picture.own_scopes.get(number, ()))
+    name = snapshot.nodes[number]["name"]
+    return f"{own}: {name}" if own not in ("", name) else name
+
+
 def node_note(snapshot: Snapshot, node: Node) -> str:
-    """What tells this node from others of its name: the user's variables, or else its size."""
+    """What tells this node from others of its name: the user's variables and its result's shape, or else its size."""
+    inside = f"{node.get('module')}."
     named = [(snapshot.buffers[use.buffer], use.access) for use in node["uses"] if use.certain]
     reads, writes = (
-        ", ".join(dict.fromkeys(b.name for b, access in named if b.is_named and (access == WRITE) == written))
-        for written in (False, True)
+        ", ".join(
+            dict.fromkeys(b.name.removeprefix(inside) for b, mode in named if b.is_named and (mode == WRITE) == is_out)
+        )
+        for is_out in (False, True)
     )
-    if reads or writes:
-        return f"{reads} → {writes}".strip() if writes else reads
-    return wording.size(nbytes) if (nbytes := node.get("nbytes")) else launch_size(node)
+    if result := f"{writes} {_result_shape(snapshot, node)}".strip():
+        return f"{reads} → {result}".strip()
+    return reads or (wording.size(nbytes) if (nbytes := node.get("nbytes")) else launch_size(node))
+
+
+def _result_shape(snapshot: Snapshot, node: Node) -> str:
+    shapes = {snapshot.buffers[use.buffer].shape for use in node["uses"] if use.certain and use.access == WRITE}
+    shape = shapes.pop() if len(shapes) == 1 else None
+    return f"[{','.join(map(str, shape))}]" if shape else ""
+
+
+def _scope_names(scopes: Iterable[Scope]) -> str:
+    """`forward ▸ model.encoder`, without the modules that are around the fold."""
+    scopes = list(scopes)
+    modules = [each.name for each in scopes if each.kind == MODULE]
+    own = [modules[-1][modules[0].rfind(".") + 1 :]] if modules else []
+    return " ▸ ".join([*(each.name for each in scopes if each.kind != MODULE), *own])
+
+
+def _with_class(snapshot: Snapshot, title: str, modules: Iterable[str | None]) -> str:
+    classes = {snapshot.module_classes.get(name or "") for name in modules}
+    return f"{title} ({only})" if len(classes) == 1 and (only := classes.pop()) else title
+
+
+def layer_numbers(fold: Fold) -> list[int] | None:
+    """Layers go by their index in their list, which falls in a backward pass. Other repetitions count from 1."""
+    layers = layers_of(fold)
+    return [int(name.rpartition("[")[2].rstrip("]")) for name in layers] if len(layers) == len(fold.items) else None
+
+
+def repetition_name(fold: Fold, index: int) -> str:
+    item = fold.items[index]
+    return _scope_names(item.scopes) if isinstance(item, Fold) and layers_of(fold) else f"{index + 1:,}"
 
 
 def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
     """`shown` is what an open fold shows; None for a closed one."""
-    first = snapshot.nodes[fold.first]
+    first, layers = snapshot.nodes[fold.first], layers_of(fold)
     if fold.repeats:
-        each = size_of(fold.items[0])
-        block = "branch" if fold.kind == "parallel" else "block"
-        what = first["name"] if each == 1 else f"{block} of {each:,} nodes"
-        if isinstance(layer := fold.items[0], Fold) and layer.kind == "module":
-            what = re.sub(r"\[\d+\]$", "", layer.name) or "modules"
-        which = "" if shown in (None, ALL) else f" · showing {(shown or 0) + 1}"
-        return f"×{len(fold.items):,} {what}{' in parallel' if fold.kind == 'parallel' else ''}{which}"
+        which = "" if shown is None or shown == ALL else f" · showing {repetition_name(fold, shown)}"
+        return f"{_repeat_title(snapshot, fold, layers)}{which}"
+    if fold.scopes and layers and layers[0].rpartition("[")[0] == fold.module:
+        return _with_class(snapshot, f"{_scope_names(fold.scopes)} ×{len(layers):,}", layers)
+    if fold.scopes:
+        return _with_class(snapshot, _scope_names(fold.scopes), [fold.module])
     match fold.kind:
         case "line" if fold.line is not None:
             return line_title(snapshot, fold.line)
-        case "phase" | "module":
-            return fold.name
         case "holder":
             return first["name"]
         case "branch":
             return first["branch"]
-    return wording.count(fold.size, "node")
+        case "block" if fold.parent:
+            return f"{fold.parent.items.index(fold) + 1:,} of {len(fold.parent.items):,}: {_telling(snapshot, fold)}"
+    return _telling(snapshot, fold)
+
+
+def _repeat_title(snapshot: Snapshot, fold: Fold, layers: list[str]) -> str:
+    times, side_by_side = f"×{len(fold.items):,}", " in parallel" if fold.kind == "parallel" else ""
+    if layers:
+        return _with_class(snapshot, f"{layers[0].rpartition('[')[0].rpartition('.')[2]} {times}{side_by_side}", layers)
+    block = fold.items[0]
+    if isinstance(block, int):
+        return f"{times} {snapshot.nodes[block]['name']}{side_by_side}"
+    what = re.sub(r"\d+", "#", _scope_names(block.scopes)) or _telling(snapshot, block)
+    return f"{times} in parallel: {what}" if side_by_side else f"{times} {what}"
+
+
+def _telling(snapshot: Snapshot, fold: Fold) -> str:
+    """The scopes directly inside it, or else its most telling kernels: as many as make a short title."""
+    scopes = (_scope_names(each.scopes) for each in fold.items if isinstance(each, Fold) and each.scopes)
+    names = list(dict.fromkeys(scopes)) or telling_names(snapshot.nodes[each] for each in nodes_in(fold)[:_SAMPLE])
+    count = next((n for n in range(2, len(names)) if len(", ".join(names[: n + 1])) > _TELLING_CHARACTERS), len(names))
+    count = min(count, _MOST_NAMES)
+    return ", ".join(names[:count]) + (", …" if names[count:] else "")
 
 
 def fold_note(snapshot: Snapshot, fold: Fold) -> str:
-    """What is inside a closed fold, in a few words."""
-    if fold.kind in ("line", "holder", "branch"):
-        return wording.count(fold.size, "node")
-    layer = fold.items[0] if fold.repeats else fold
-    if isinstance(layer, Fold) and layer.kind in ("phase", "module"):
-        parts = (snapshot.nodes[each]["name"] for each in nodes_in(layer)[:50])
-        named = [each.name for each in layer.items if isinstance(each, Fold) and each.name]
-        return f"{layer.size:,} nodes: {', '.join(dict.fromkeys(named or parts))}"
-    inside = [snapshot.nodes[number] for number in nodes_in(fold)[:_SAMPLE]]
+    """How much is inside a closed fold, and what comes out of it."""
+    inside = [snapshot.nodes[number] for number in nodes_in(fold.items[0] if fold.repeats else fold)]
+    if fold.repeats and len(inside) == 1:
+        return launch_size(inside[0])
+    count = (
+        wording.count(size_of(fold.items[0]), "node") + " each" if fold.repeats else wording.count(fold.size, "node")
+    )
     lines = [node["line"] for node in inside if node["line"] is not None]
     if lines and min(lines) != max(lines):
-        return f"lines {min(lines)}–{max(lines)}"
-    if fold.repeats and fold.size == len(fold.items):
-        return launch_size(inside[0])
-    modules = list(dict.fromkeys(node["module"] for node in inside if node.get("module")))
-    names = modules or [node["name"].partition(" (")[0] for node in inside]
-    shared = os.path.commonprefix(modules).rpartition(".")[0]
-    return ", ".join(dict.fromkeys(name.removeprefix(f"{shared}.") for name in names[:50]))
+        return f"lines {min(lines)}–{max(lines)}, {count}"
+    if fold.kind == "line" and len(phases := {node.get("phase") for node in inside} - {None}) == 1:
+        return f"{phases.pop()}, {count}"
+    is_module = (fold.module or layers_of(fold)) and inside[-1].get("phase") != BACKWARD
+    return f"{count} → {shape}" if is_module and (shape := _result_shape(snapshot, inside[-1])) else count
+
+
+def change_in(snapshot: Snapshot, fold: Fold) -> str | None:
+    """In a diff: added or removed if those are the only changes inside it, and else changed."""
+    changes = {snapshot.nodes[number].get("change") for number in nodes_in(fold)} - {None} if fold.has_change else None
+    return None if changes is None else changes.pop() if len(changes) == 1 else "changed"

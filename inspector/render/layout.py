@@ -10,11 +10,15 @@ from pathlib import Path
 
 from ..errors import InspectorError
 
-TIME_LIMIT_SECONDS = 60
+TIME_LIMIT_SECONDS = 6
 
 
 class LayoutError(InspectorError):
     """Graphviz gave no layout."""
+
+
+class TooSlow(LayoutError):
+    """Graphviz was stopped at the time limit."""
 
 
 class _Engine:
@@ -22,7 +26,7 @@ class _Engine:
         self._one_at_a_time = threading.RLock()
         self._worker: subprocess.Popen[str] | None = None
         self._busy: subprocess.Popen[str] | None = None
-        self._stopped_because: str | None = None
+        self._stopped_because: LayoutError | None = None
         self.used: str | None = None
 
     def start(self) -> "subprocess.Popen[str]":
@@ -33,14 +37,14 @@ class _Engine:
             self._worker = _spawn([sys.executable, "-P", str(Path(__file__).with_name("layout_worker.py"))])
         return self._worker
 
-    def cancel(self, reason: str = "The layout was cancelled.") -> None:
+    def cancel(self, reason: LayoutError | None = None) -> None:
         if busy := self._busy:
-            self._stopped_because = reason
+            self._stopped_because = reason or LayoutError("The layout was cancelled.")
             busy.kill()
 
     def run(self, dot: str) -> str:
         """Graphviz's JSON for the graph."""
-        too_slow = f"The layout took over {TIME_LIMIT_SECONDS} s. Close some folds and try again."
+        too_slow = TooSlow(f"The layout took over {TIME_LIMIT_SECONDS} s.")
         with self._one_at_a_time:
             self._stopped_because = None
             timer = threading.Timer(TIME_LIMIT_SECONDS, self.cancel, [too_slow])
@@ -56,9 +60,8 @@ class _Engine:
                 timer.cancel()
                 self._busy = None
             if not answer:
-                raise LayoutError(
-                    self._stopped_because
-                    or "Graphviz could not lay the graph out. Run `cudagraph-inspector doctor` to see what is missing."
+                raise self._stopped_because or LayoutError(
+                    "Graphviz could not lay the graph out. Run `cudagraph-inspector doctor` to see what is missing."
                 )
             return answer
 

@@ -10,13 +10,14 @@ from ..model.findings import INFO, Report
 from ..model.snapshot import EMULATED
 from ..model.trace import Trace, TracedGraph
 from . import svg, text
-from .html import Progress, packed, page_data, static_file, viewer_script
+from .html import Progress, offline_script, packed, page_data, static_file
 
 _MOST_PICTURES = 40
 
 
 def title(trace: Trace) -> str:
     counts = wording.count(len(trace.graphs), "graph"), wording.count(sum(g.replays for g in trace.graphs), "replay")
+    counts = (wording.count(len(trace.graphs), "driver dump"), "") if trace.is_of_dumps else counts
     device = "emulated device" if trace.device == EMULATED else trace.device
     return " · ".join(filter(None, (trace.name, *counts, device, text.verdict(trace.report) if trace.graphs else "")))
 
@@ -60,15 +61,21 @@ def data(trace: Trace) -> dict[str, Any]:
         "graphs": [_row([each]) for each in trace.graphs],
         "pools": [{"name": pool, "families": list(map(family, each))} for pool, each in trace.families().items()],
         "events": events,
+        "is_of_dumps": trace.is_of_dumps,
     }
 
 
 def listing(trace: Trace) -> str:
     lines = [title(trace), *trace.notes]
     for pool, families in trace.families().items():
-        lines.append(f"{pool}:")
+        lines += [f"{pool}:"] if pool else []
         for row in (_row([trace.graphs[each] for each in members]) for members in families):
-            lines.append("  {name}, from {site}: nodes {nodes}, replays {replays}, findings {verdict}".format(**row))
+            form = (
+                "{name}: nodes {nodes}"
+                if trace.is_of_dumps
+                else "{name}, from {site}: nodes {nodes}, replays {replays}"
+            )
+            lines.append(f"  {form.format(**row)}, findings {row['verdict']}")
     return "\n".join([*map(wording.printable, lines), *text.finding_lines(trace.report)])
 
 
@@ -83,5 +90,5 @@ def to_html(trace: Trace, progress: Progress | None = None) -> str:
         style=svg.style() + static_file("viewer.css") + static_file("overview.css"),
         first_picture=f"<pre>{html.escape(listing(trace))}</pre>",
         data=packed({"overview": data(trace), "pages": pages}),
-        script=viewer_script("\n".join(map(static_file, ("offline.js", "overview.js", "overview_page.js")))),
+        script=offline_script("overview.js", "overview_page.js"),
     )

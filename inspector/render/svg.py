@@ -1,20 +1,42 @@
 """Draw a picture as SVG. Every piece of text goes through `_text`, so users' text stays text."""
 
 import html
-from collections.abc import Iterator
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
 from importlib import resources
+from typing import NamedTuple
 
-from ..analysis.fold import Fold, FoldTree, Item
-from ..analysis.view import Picture, View
+from ..analysis.fold import Fold, FoldTree, Item, layers_of
+from ..analysis.scopes import PHASE
+from ..analysis.view import ALL, Picture, View
 from ..model import wording
 from ..model.findings import ERROR, INFO, Report
+from ..model.nodes import PHASES
 from ..model.snapshot import Snapshot
 from . import labels
-from .geometry import BOX_HEIGHT, BOX_WIDTH, Curve, Rectangle, lay_out
+from .arrows import arrow
+from .geometry import lay_out
+from .shapes import BOX_HEIGHT, TITLE_HEIGHT, Point, Rectangle, Widths
 
-_MARGIN, _PADDING, _CAPTION_HEIGHT = 12, 8, 22
-_DIFF_MARKS = {"added": "+", "removed": "−", "changed": "~"}
+_MARGIN, _PADDING, _LINE_HEIGHT = 12, 8, 16
 _NAME_CHARACTER, _NOTE_CHARACTER = 7.25, 6.65
+_WIDEST_BOX, _LONGEST_TITLE, _LONGEST_CAPTION, _MOST_NOTE_LINES = 400, 62, 110, 24
+# What a fold hides shows at its corner, and parallel branches at both its sides.
+_BEHIND, _BESIDE = [(3, 3)], [(-6, 0), (6, 0), (-3, 0), (3, 0)]
+_LONGEST_TIME = len("999.9 ms")
+_PLAIN = "Graphviz took too long, so the boxes are simply in order."
+
+
+class _Words(NamedTuple):
+    number: str
+    name: str
+    note: str
+
+    @property
+    def width(self) -> float:
+        names = (len(self.number) + bool(self.number)) * _NOTE_CHARACTER + len(self.name) * _NAME_CHARACTER
+        return min(names + (len(self.note) + 2 * bool(self.note)) * _NOTE_CHARACTER + 2 * _PADDING + 1, _WIDEST_BOX)
 
 
 def style() -> str:
@@ -25,37 +47,64 @@ def first_picture(snapshot: Snapshot) -> str:
     return draw(snapshot, View(FoldTree(snapshot)).picture(), snapshot.validate(), standalone=True)
 
 
-def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool = False) -> str:
-    """A standalone picture has its own style, background and caption."""
-    geometry = lay_out(picture)
-    width, height, top = max(geometry.width, BOX_WIDTH), geometry.height, 0
+def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool = False, is_timed: bool = False) -> str:
+    """A standalone picture has its own style, background, caption and notes. A timed one has room for times."""
     severities = _severities(picture, report)
-    parts = []
+    words = [_words_of(snapshot, picture, item, at in severities) for at, (item, _) in enumerate(picture.boxes)]
+    words = [each._replace(note=each.note.rjust(_LONGEST_TIME)) for each in words] if is_timed else words
+    folds = [fold for fold, _ in picture.frames if isinstance(fold, Fold)]
+    titles = [f"▾ {labels.fold_title(snapshot, fold, picture.shown[fold])}" for fold in folds]
+    needed = [min(len(wording.printable(title)), _LONGEST_TITLE) * _NOTE_CHARACTER for title in titles]
+    geometry = lay_out(picture, Widths([each.width for each in words], needed))
+    width, height = geometry.width, geometry.height
+    parts, headings, strips = [], [], []
     for index, area in sorted(geometry.frames.items()):
-        fold = picture.frames[index].item
-        assert isinstance(fold, Fold)
-        parts.append(f'<g class="cluster {fold.kind}" data-id="{labels.item_id(fold)}">{_rect(area, "", 8)}</g>')
+        fold, name = folds[index], labels.item_id(folds[index])
+        shifts = _BESIDE if fold.kind == "parallel" and picture.shown[fold] != ALL else ()
+        shapes = _pile(area, shifts, 8) + _rect(area, "backing", 8) * bool(shifts) + _rect(area, "", 8)
+        parts.append(f'<g class="cluster {_fold_class(fold)}" data-id="{name}">{shapes}</g>')
+        title = wording.clipped(wording.printable(titles[index]), int((area.width - _PADDING - 2) / _NOTE_CHARACTER))
+        strips.append(Rectangle(area.x + 2, area.y, len(title) * _NOTE_CHARACTER + _PADDING, TITLE_HEIGHT))
+        text = _rect(strips[-1], "", 3) + _text("", area.x + _PADDING, area.y + 15, title)
+        headings.append(f'<g class="heading" data-close="{name}">{text}</g>')
     kinds = list(picture.links.values())
-    parts += [_link(curve, kinds[index]) for index, curve in geometry.links.items()]
-    parts += _headings(snapshot, picture, geometry.frames)
+    parts += [*(arrow(path, kinds[index], strips) for index, path in geometry.links.items()), *headings]
     for index, (item, _) in enumerate(picture.boxes):
-        parts.append(_box(snapshot, item, geometry.boxes[index], severities.get(index)))
+        parts.append(_box(snapshot, item, words[index], geometry.boxes[index], severities.get(index)))
     if snapshot.broken_at is not None:
-        area = Rectangle((width - BOX_WIDTH) / 2, height + _MARGIN, BOX_WIDTH, BOX_HEIGHT)
-        title = f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"
-        parts.append(f'<g class="broken error">{_face(area)}{_words(area, "", title, "")}</g>')
-        height = area.y + area.height
-    elif not picture.boxes:
-        parts.append(_text("caption", 0, 14, "This graph has no nodes."))
-        height = BOX_HEIGHT
+        broken = _Words("", wording.printable(f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"), "")
+        area = Rectangle(max(width - broken.width, 0) / 2, height + _MARGIN, broken.width, BOX_HEIGHT)
+        parts.append(f'<g class="broken error">{_face(area)}{_written(area, broken)}</g>')
+        width, height = max(width, area.right), area.bottom
+    captions = [*(_captions(snapshot) if standalone else ()), *([_PLAIN] if geometry.is_plain else ())]
+    captions += [] if picture.boxes or snapshot.broken_at is not None else ["This graph has no nodes."]
+    top = -_LINE_HEIGHT * (len(captions) + snapshot.is_diff) - (6 if captions or snapshot.is_diff else 0)
+    parts += [_text("caption", 0, top + 11 + at * _LINE_HEIGHT, each) for at, each in enumerate(captions)]
+    parts += _diff_key(top + len(captions) * _LINE_HEIGHT) if snapshot.is_diff else ()
+    width = max(width, 300 * snapshot.is_diff, *(len(each) * _NOTE_CHARACTER for each in captions))
+    sheet = Rectangle(-_MARGIN, top - _MARGIN, round(width + 2 * _MARGIN), round(height - top + 2 * _MARGIN))
     if standalone:
-        caption = wording.clipped(labels.summary(snapshot), 160)
-        width, top = max(width, len(caption) * _NOTE_CHARACTER), -_CAPTION_HEIGHT
-        paper = _rect(Rectangle(-_MARGIN, top - _MARGIN, width + 2 * _MARGIN, height - top + 2 * _MARGIN), "paper", 0)
-        parts[:0] = [f"<style>{style()}</style>", paper, _text("caption", 0, -10, caption)]
-    width, height = width + 2 * _MARGIN, height - top + 2 * _MARGIN
-    frame = f'width="{width:.0f}" height="{height:.0f}" viewBox="{-_MARGIN} {top - _MARGIN} {width:.0f} {height:.0f}"'
+        parts[:0] = [f"<style>{style()}</style>", _rect(sheet, "paper", 0)]
+    frame = f'width="{sheet.width}" height="{sheet.height}" viewBox="{" ".join(map(str, sheet))}"'
+    frame += f' data-gutters="{" ".join(f"{x:.0f}" for x in geometry.gutters)}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" class="cgi-picture" {frame}>', *parts, "</svg>"])
+
+
+def _captions(snapshot: Snapshot) -> list[str]:
+    notes = [line for note in snapshot.notes for line in textwrap.wrap(wording.printable(note), _LONGEST_CAPTION)]
+    return [wording.clipped(labels.summary(snapshot), 160), *notes[:_MOST_NOTE_LINES]]
+
+
+def _diff_key(y: float) -> Iterator[str]:
+    for index, (change, mark) in enumerate(labels.DIFF_MARKS.items()):
+        swatch, words = Rectangle(index * 100, y + 1, 16, 12), f"{mark} {change}"
+        yield f'<g class="key {change}">{_face(swatch)}{_text("caption", swatch.right + 5, y + 11, words)}</g>'
+
+
+def _fold_class(fold: Fold) -> str:
+    """A phase has a colour of its own."""
+    phase = next((each.name for each in fold.scopes if each.kind == PHASE and each.name in PHASES), "")
+    return f"{fold.kind} {phase}".strip()
 
 
 def _severities(picture: Picture, report: Report) -> dict[int, str]:
@@ -77,65 +126,52 @@ def _rect(area: Rectangle, css_class: str, radius: int = 5) -> str:
     return f'<rect class="{css_class}" {place} rx="{radius}"/>'
 
 
+def _pile(area: Rectangle, shifts: Iterable[Point], radius: int = 5) -> str:
+    return "".join(_rect(area._replace(x=area.x + x, y=area.y + y), "backing pile", radius) for x, y in shifts)
+
+
 def _face(area: Rectangle) -> str:
     return _rect(area, "backing") + _rect(area, "face")
 
 
-def _link(curve: Curve, kind: str | None) -> str:
-    start, *rest = (f"{x:.1f},{y:.1f}" for x, y in curve.points)
-    (x, y), (tip_x, tip_y) = curve.points[-1], curve.tip
-    across_x, across_y = 0.55 * (tip_y - y), 0.55 * (x - tip_x)
-    head = f"{tip_x:.1f},{tip_y:.1f} {x + across_x:.1f},{y + across_y:.1f} {x - across_x:.1f},{y - across_y:.1f}"
-    css_class = f"edge {kind}" if kind in ("holds", "programmatic", "added", "removed") else "edge"
-    return f'<g class="{css_class}"><path d="M{start}C{" ".join(rest)}"/><polygon points="{head}"/></g>'
-
-
-def _headings(snapshot: Snapshot, picture: Picture, areas: dict[int, Rectangle]) -> Iterator[str]:
-    """Drawn after the links, so that none runs over a title."""
-    for index, area in areas.items():
-        fold = picture.frames[index].item
-        assert isinstance(fold, Fold)
-        title = wording.printable(f"▾ {labels.fold_title(snapshot, fold, picture.shown[fold])}")
-        fitted = wording.clipped(title, int((area.width - 2 * _PADDING) / _NOTE_CHARACTER))
-        behind = Rectangle(area.x + _PADDING - 2, area.y + 4, len(fitted) * _NOTE_CHARACTER + 4, 15)
-        text = _rect(behind, "", 3) + _text("", area.x + _PADDING, area.y + 15, fitted)
-        yield f'<g class="heading" data-close="{labels.item_id(fold)}">{text}</g>'
-
-
-def _box(snapshot: Snapshot, item: Item, area: Rectangle, severity: str | None) -> str:
+def _words_of(snapshot: Snapshot, picture: Picture, item: Item, is_at_fault: bool) -> _Words:
     if isinstance(item, Fold):
         number, name, note = "▸", labels.fold_title(snapshot, item), labels.fold_note(snapshot, item)
-        kind = "fold changed" if item.has_change else "fold"
-        shapes = _rect(area._replace(x=area.x + 3, y=area.y + 3), "backing pile") + _face(area)
+    else:
+        node, number = snapshot.nodes[item], labels.node_number(snapshot, item)
+        name, note = labels.node_title(snapshot, picture, item), labels.node_note(snapshot, node)
+        note = "; ".join(node.get("changes") or ()).replace("`", "") if node.get("change") == "changed" else note
+    return _Words(number, wording.printable(f"⚠ {name}" if is_at_fault else name), wording.printable(note))
+
+
+def _box(snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severity: str | None) -> str:
+    shapes = _face(area)
+    if isinstance(item, Fold):
+        kinds = ["fold", labels.change_in(snapshot, item), "named" if item.scopes or layers_of(item) else None]
+        shapes = _pile(area, _BESIDE if item.kind == "parallel" else _BEHIND) + shapes
     else:
         node = snapshot.nodes[item]
-        number, name, note = str(item), node["name"], labels.node_note(snapshot, node)
-        kind, shapes = node["kind"], _face(area)
-        if "change" in node:
-            kind = node["change"] or "same"
-            number = f"{_DIFF_MARKS.get(kind, '')}{node.get('number', item)}"
-            note = "; ".join(node.get("changes") or ()).replace("`", "") if node["change"] == "changed" else note
-    tooltip = html.escape(wording.printable(wording.clipped(f"{name}  {note}".strip(), 200)))
-    words = _words(area, number, f"⚠ {name}" if severity else name, note)
-    classes = " ".join(filter(None, ("node", kind, severity)))
-    return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{words}</g>'
+        kinds = [(node["change"] or "same") if "change" in node else node["kind"]]
+    tooltip = html.escape(wording.clipped(f"{words.name}  {words.note}".strip(), 200))
+    classes, text = " ".join(filter(None, ("node", *kinds, severity))), _written(area, words)
+    return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{text}</g>'
 
 
-def _words(area: Rectangle, number: str, name: str, note: str) -> str:
-    baseline = area.y + area.height / 2 + 4
-    left, right = area.x + _PADDING, area.x + area.width - _PADDING
+def _written(area: Rectangle, words: _Words) -> str:
+    number, name, note = words
+    baseline, left, right = area.y + area.height / 2 + 4, area.x + _PADDING, area.right - _PADDING
     name_x = left + (len(number) + bool(number)) * _NOTE_CHARACTER
-    room = right - name_x - min(len(note) + bool(note), 12) * _NOTE_CHARACTER
-    name = wording.clipped(wording.printable(name), int(room / _NAME_CHARACTER))
-    note = _fitted_note(wording.printable(note), int((right - name_x - len(name) * _NAME_CHARACTER) / _NOTE_CHARACTER))
+    room = right - name_x - min(len(note) + bool(note), 15) * _NOTE_CHARACTER
+    name = wording.clipped(name, int(room / _NAME_CHARACTER))
+    note = _fitted_note(note, int((right - name_x - len(name) * _NAME_CHARACTER) / _NOTE_CHARACTER))
     pieces = (("number", left, number), ("name", name_x, name), ("note", right, note))
-    return "".join(
-        _text(css_class, x, baseline, words) for css_class, x, words in pieces if words or css_class == "note"
-    )
+    return "".join(_text(css_class, x, baseline, text) for css_class, x, text in pieces if text or css_class == "note")
 
 
 def _fitted_note(note: str, room: int) -> str:
     room = max(room - 1, 2)
     # The end of `model.layers[3].up.weight` says more than its start.
+    if len(note) > room and re.match(r"[\d,]+ nodes.* → ", note):
+        note = note[note.rindex("→") :]
     is_path = "." in note.rpartition(" ")[2] or "→" in note
     return f"…{note[1 - room :]}" if is_path and len(note) > room else wording.clipped(note, room)

@@ -29,8 +29,13 @@ def listing(snapshot: Snapshot, status: str = "") -> str:
         else:
             node, sources = snapshot.nodes[item], sorted(snapshot.graph.predecessors(item))
             follows_last = [picture.box_of.get(n, index - 1) for n in sources] in ([], [index - 1])
-            after = "" if follows_last else f"  (after {wording.listed([str(n) for n in sources])})"
-            words = f"{item} {node['name']}  {labels.node_note(snapshot, node)}".rstrip() + after
+            after = (
+                ""
+                if follows_last
+                else f"  (after {wording.listed([labels.node_number(snapshot, n) for n in sources])})"
+            )
+            words = f"{labels.node_number(snapshot, item)} {labels.node_title(snapshot, picture, item)}"
+            words = f"{words}  {labels.node_note(snapshot, node)}".rstrip() + after
         lines.append("  " * depths[frame] + wording.clipped(words, 110))
     return "\n".join([*map(wording.printable, lines), *finding_lines(snapshot.validate())])
 

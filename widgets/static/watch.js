@@ -1,9 +1,10 @@
-// Connects overview.js, which is placed before this file, to the notebook.
+// Connects overview.js, which is placed before this file with connection.js, to the notebook.
 export default {
   render({ model, el }) {
     const overview = createOverview(el, (chosen) => model.send({ chosen }));
     const paint = () => overview.paint(model.get("data"));
     model.on("change:data", paint);
     paint();
+    return connect(model, el);
   },
 };

@@ -1,10 +1,11 @@
-// Connects viewer.js, which is placed before this file, to the Canvas widget.
+// Connects viewer.js, which is placed before this file with connection.js, to the Canvas widget.
 
 const TRAITS = ["svg", "spotlight", "tables", "findings", "values", "is_live", "busy", "problem"];
 
 function receive({ download: name, copy }, [data] = []) {
   // A browser may refuse, so the panel shows the text as well.
   if (copy) return void navigator.clipboard?.writeText(copy).catch(() => {});
+  if (!name) return;
   const link = element("a", { download: name, href: URL.createObjectURL(new Blob([data])) });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 10000);
@@ -31,14 +32,11 @@ export default {
     };
     TRAITS.forEach((name) => model.on(`change:${name}`, schedule));
     paint();
-    // The still image is for a notebook reopened without its kernel.
-    const still = `.cgi-still-${model.get("token")}`;
-    const hider = element("style", {}, `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`);
-    el.append(hider);
+    const disconnect = connect(model, el);
     return () => {
       TRAITS.forEach((name) => model.off(`change:${name}`, schedule));
       viewer.destroy();
-      hider.remove();
+      disconnect();
     };
   },
 };

@@ -4,15 +4,13 @@ import importlib
 import importlib.util
 import os
 import platform
-import re
 import sys
 import types
 import warnings
-from importlib import metadata
-from pathlib import Path
 
 import wrapt
 
+from ...frameworks import builds
 from .. import contexts, loader, runtime
 
 __all__ = ["carry", "obstacle", "runtime"]
@@ -41,7 +39,7 @@ def obstacle(library: str) -> str | None:
     """Why the installed `torch` or `cupy` cannot run on the emulated device, and what to do about it."""
     if reason := _machine_obstacle():
         return reason
-    built_for = _torch_cuda() if library == "torch" else _cupy_cuda()
+    built_for = found.cuda if (found := builds.installed(library)) else None
     if built_for != _CUDA:
         build = f"is built for CUDA {built_for}" if built_for else "is not a build for CUDA"
         return f"it {build}. Install a build for CUDA {_CUDA} ({_INSTALL[library]}), and restart Python."
@@ -56,19 +54,6 @@ def _machine_obstacle() -> str | None:
     if contexts.machine.driver_version < 1000 * _CUDA:
         return f"that needs a driver for CUDA {_CUDA}. Restart Python, and leave driver_version out."
     return None
-
-
-def _torch_cuda() -> int | None:
-    """Read from its files, since it must be known before torch is imported."""
-    spec = importlib.util.find_spec("torch")
-    version_file = Path(spec.origin).with_name("version.py") if spec and spec.origin else None
-    text = version_file.read_text() if version_file and version_file.exists() else ""
-    found = re.search(r"""^cuda\b.*= *['"](\d+)""", text, re.MULTILINE)
-    return int(found[1]) if found else None
-
-
-def _cupy_cuda() -> int | None:
-    return next((major for major in (13, 12, 11) if any(metadata.distributions(name=f"cupy-cuda{major}x"))), None)
 
 
 def _start(module: types.ModuleType) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from ...model.addresses import AddressRange
 from ...model.facts import Blocker
+from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
 from ..library import Library, Segment, release_of, require_version
 from ..observations import Observations
@@ -15,8 +16,6 @@ from ..setup import CaptureSetup
 from ..values import Array, Mutable, Step
 from . import compiler, optimizers, state, values
 from .setup import TorchSetup
-
-OLDEST = (2, 8)
 
 
 class PyTorch(Library):
@@ -102,7 +101,7 @@ class PyTorch(Library):
     def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
         from .watching import watching_graphs
 
-        require_version("PyTorch", torch.__version__, OLDEST)
+        require_version("PyTorch", torch.__version__, OLDEST["torch"])
         return watching_graphs(events)
 
     def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
@@ -119,10 +118,10 @@ class PyTorch(Library):
 
     def set_up(self, device: int) -> CaptureSetup | None:
         # An old torch that has not touched the GPU is no reason to refuse another library's cell.
-        is_idle = release_of(torch.__version__) < OLDEST and not torch.cuda.is_initialized()
+        is_idle = release_of(torch.__version__) < OLDEST["torch"] and not torch.cuda.is_initialized()
         if is_idle or not torch.cuda.is_available():
             return None
-        require_version("PyTorch", torch.__version__, OLDEST)
+        require_version("PyTorch", torch.__version__, OLDEST["torch"])
         torch.cuda.init()
         return TorchSetup(device)
 

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import sys
 import threading
 import weakref
@@ -23,6 +24,8 @@ from .hooks import Operator
 from .values import components, describe, is_tensor
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
+# A large block may be up to 1 MiB more than was asked for, which is no workspace.
+_BLOCK_UNIT, _SMALLEST_WORKSPACE = 512, 1 << 20
 _SHOWN = (bool, int, float, complex, str, torch.dtype)
 # From then on, pinned memory that is allocated in a capture stays that graph's.
 _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
@@ -49,6 +52,7 @@ class OperatorWatch:
         self._made: dict[int, tuple[Array, weakref.ref[Any]]] = {}
         # The number that autograd had reached at each forward operator, and the module that it was in.
         self._forward: list[tuple[int, int | None]] = []
+        self._backward_module: int | None = None
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
 
@@ -56,6 +60,8 @@ class OperatorWatch:
         for span, owner in self._owners.items():
             self._seen.inputs[span] = self._seen.inputs[span]._replace(owner=owner())
         self._seen.survivors += [array._replace(owner=owner()) for array, owner in self._made.values() if owner()]
+        # What dies from now on has outlived the capture.
+        self._made.clear()
 
     def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
@@ -68,6 +74,7 @@ class OperatorWatch:
             return self._outside_the_capture(operator, given, call, stream)
         if not operator.launches_nothing and threading.get_ident() == self._thread:
             self._seen.calls.append((operator.name, self._seen.stack()))
+        counted, first = self._allocator_counts(), len(self._seen.allocations)
         try:
             result = call()
         except Exception:
@@ -78,7 +85,22 @@ class OperatorWatch:
         if (after := self._seen.frontier(stream)) is not None:
             with torch._C.DisableTorchFunction():
                 self._note(operator, given, result, before, after)
+            self._note_scratch(counted, self._seen.allocations[first:], before)
         return result
+
+    def _allocator_counts(self) -> tuple[int, int]:
+        totals = torch._C._cuda_memoryStats(self._device)["allocated_bytes"]["all"]
+        return totals["allocated"], totals["freed"]
+
+    def _note_scratch(self, counted: tuple[int, int], results: list[BlockAllocation], before: Frontier) -> None:
+        """What an operator took besides its results: a workspace that its library keeps, or memory it gave back."""
+        taken, given_back = (now - then for now, then in zip(self._allocator_counts(), counted, strict=True))
+        extra, allocations = taken - sum(each.nbytes for each in results), self._seen.allocations
+        if extra - given_back >= _SMALLEST_WORKSPACE:
+            allocations.append(BlockAllocation(Array(0, 0), before, extra - given_back))
+        if min(extra, given_back) > 0:
+            allocations.append(BlockAllocation(Array(0, 0), before, min(extra, given_back)))
+            self._seen.note_free(len(allocations) - 1)
 
     def _on_host(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
@@ -105,8 +127,10 @@ class OperatorWatch:
             if storage.data_ptr() not in storages and not array.on_host:
                 self._born.add(storage.data_ptr())
                 arrays.append((array, WRITE))
-                self._seen.allocations.append(BlockAllocation(array, before, is_empty=before == after))
-                self._made[storage.data_ptr()] = (array, weakref.ref(storage))
+                on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
+                self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
+                nbytes = -(-storage.nbytes() // _BLOCK_UNIT) * _BLOCK_UNIT
+                self._seen.allocations.append(BlockAllocation(array, before, nbytes, is_empty=before == after))
             elif _KEEPS_PINNED_MEMORY and given.get("pin_memory"):
                 self._born.add(storage.data_ptr())
         if before != after:
@@ -120,8 +144,10 @@ class OperatorWatch:
         module = _calling_module()
         if node := torch._C._current_autograd_node():
             index = bisect.bisect_right(self._forward, node._sequence_nr(), key=lambda each: each[0])
-            is_known = index < len(self._forward) and node.name() != "torch::autograd::AccumulateGrad"
-            return module or (self._forward[index][1] if is_known else None), BACKWARD
+            # A gradient is added up as soon as it has been made.
+            if node.name() != "torch::autograd::AccumulateGrad":
+                self._backward_module = self._forward[index][1] if index < len(self._forward) else None
+            return module or self._backward_module, BACKWARD
         self._forward.append((torch.autograd._get_sequence_nr(), module))
         return module, OPTIMIZER if self._seen.is_stepping else FORWARD if module else None
 

@@ -10,14 +10,35 @@ class OfflineExplorer {
   constructor(data) {
     this.data = data;
     const text = (index) => data.strings[index];
-    this.nodes = data.nodes.map(([page, line, [title, kind, symbol], names, rows, more]) => ({
-      page, line, rows, more, title: text(title), kind: text(kind), symbol: text(symbol), names: names.map(text),
+    this.nodes = data.nodes.map(([page, line, number, [title, kind, symbol], names, rows, more, producers, consumers]) => ({
+      page, line, number, rows, more, producers, consumers,
+      title: text(title), kind: text(kind), symbol: text(symbol), names: names.map(text),
     }));
     this.reset();
   }
 
   reset() {
-    Object.assign(this, { page: this.data.root, selected: "", query: null, matches: [] });
+    Object.assign(this, { page: this.data.root, closed: [], selected: "", query: null, matches: [], at: 0 });
+  }
+
+  // Where the reader is, as text for the address. A place that this page does not have is the first picture.
+  get place() {
+    return { page: this.page === this.data.root ? "" : this.page, closed: this.closed.join(" "), selected: this.selected };
+  }
+
+  set place({ page, closed, selected }) {
+    const { pages, folds, root } = this.data;
+    this.page = Object.hasOwn(pages, page) ? page : root;
+    this.closed = closed.split(" ").filter((id) => Object.hasOwn(folds, id));
+    this.selected = Object.hasOwn(folds, selected) || this.nodes[/^n(\d+)$/.exec(selected)?.[1]] ? selected : "";
+  }
+
+  goTo(page) {
+    if (page !== this.page) Object.assign(this, { page, closed: [] });
+  }
+
+  picture() {
+    return withFramesClosed(this.data.pages[this.page].svg, this.closed);
   }
 
   handle(request) {
@@ -26,7 +47,7 @@ class OfflineExplorer {
       select: () => this.select(id),
       open: () => this.open(id, request.shown),
       close: () => this.close(id),
-      page: () => Object.assign(this, { page: id, selected: "" }),
+      page: () => Object.assign(this, { page: id, closed: [], selected: "" }),
       reset: () => this.reset(),
       light: () => this.search(id, by),
       search: () => this.search(`?${request.text}`, by),
@@ -41,31 +62,39 @@ class OfflineExplorer {
 
   select(id) {
     this.selected = id;
-    if (this.node() !== undefined) this.page = this.nodes[this.node()].page;
+    if (this.node() === undefined) return;
+    this.goTo(this.nodes[this.node()].page);
+    if (!this.picture().includes(`data-id="${id}"`)) this.closed = [];
   }
 
   open(id, shown) {
-    this.page = shown === undefined ? id : this.data.folds[id].repetitions[shown];
+    if (this.closed.includes(id)) this.closed = this.closed.filter((each) => each !== id);
+    else this.goTo(shown === undefined ? id : this.data.folds[id].repetitions[shown]);
     this.selected = id;
   }
 
   close(id) {
-    if (id === this.page) this.page = this.data.pages[id].parent;
+    // The first picture of a repeat is the one that leads to its other repetitions.
+    if (this.data.pages[this.page].repeat === id) this.goTo(this.data.pages[this.page].parent);
+    if (id === this.page) this.goTo(this.data.pages[id].parent);
+    else this.closed.push(id);
     this.selected = id;
   }
 
   search(query, by) {
-    const position = query === this.query ? this.matches.indexOf(this.node()) : -1;
+    const [again, position] = [query === this.query, this.matches.indexOf(this.node())];
     this.matches = this.data.lights[query] ?? this.find(query.slice(1).trim().toLowerCase());
     this.query = query;
     const count = this.matches.length;
-    if (count) this.select(`n${this.matches[position < 0 ? 0 : (position + by + count) % count]}`);
+    if (!count) return;
+    this.at = again ? ((position < 0 ? this.at : position) + by + count) % count : 0;
+    this.select(`n${this.matches[this.at]}`);
   }
 
   find(text) {
     const [line, number] = [/^line\s*(\d+)$/, /^(?:node\s*|#)?(\d+)$/].map((pattern) => pattern.exec(text)?.[1]);
-    const tests = [(node) => node.names.includes(text), (node) => node.names.some((name) => name.includes(text)), (node) => node.symbol.includes(text)];
-    const chosen = line ? [(node) => node.line === Number(line)] : number ? [(_, index) => index === Number(number)] : tests;
+    const tests = [(node) => node.names.includes(text), (node) => node.names.some((name) => name.includes(text)), (node) => node.symbol.includes(text.replaceAll(" ", ""))];
+    const chosen = line ? [(node) => node.line === Number(line)] : number ? [(node) => node.number === Number(number)] : tests;
     const results = text ? chosen.map((test) => this.nodes.flatMap((node, index) => (test(node, index) ? [index] : []))) : [];
     return results.find((found) => found.length) ?? [];
   }
@@ -83,30 +112,41 @@ class OfflineExplorer {
     const fold = this.data.folds[id];
     if (!fold) return null;
     const shown = fold.repetitions?.indexOf(this.page) ?? -1;
-    const open = shown >= 0 || id === this.page || !this.data.pages[id];
-    return { ...fold, fold: { open, shown, times: shown < 0 ? 0 : fold.repetitions.length, fixed: id !== this.page } };
+    const open = !this.closed.includes(id) && (shown >= 0 || id === this.page || !this.data.pages[id]);
+    return { ...fold, fold: { open, shown, times: shown < 0 ? 0 : fold.repetitions.length } };
   }
 
   state() {
     const { pages, tables, findings } = this.data;
     const position = this.matches.indexOf(this.node());
-    // A match on a deeper page lights the fold that leads there.
-    const lit = new Set(this.matches.flatMap((number) => (this.nodes[number].page === this.page ? [`n${number}`] : this.path(this.nodes[number].page))));
+    // A node on a deeper page is shown by the fold that leads there.
+    const boxes = (numbers = []) => [...new Set(numbers.flatMap((n) => (this.nodes[n].page === this.page ? [`n${n}`] : this.path(this.nodes[n].page))))];
+    const { producers, consumers } = this.nodes[this.node()] ?? {};
     const count = this.matches.length.toLocaleString("en");
     const matches = [null, "?"].includes(this.query) ? "" : position < 0 ? `${count} found` : `${position + 1} of ${count}`;
     const selected = this.selected || (pages[this.page].repeat ?? "");
     const trail = this.page === this.data.root ? [] : this.path(this.page).map((id) => ({ id, title: pages[id].title }));
-    const spotlight = { selected, details: this.details(), lit: [...lit], query: this.query, matches };
-    return { svg: pages[this.page].svg, spotlight, tables, findings, trail };
+    const spotlight = { selected, details: this.details(), lit: boxes(this.matches), producers: boxes(producers), consumers: boxes(consumers), query: this.query, matches };
+    return { svg: this.picture(), spotlight, tables, findings, trail };
   }
 }
 
-function showOffline(root, data) {
+// `prefix` tells this viewer's part of the address from another's.
+function showOffline(root, data, prefix = "") {
   const explorer = new OfflineExplorer(data);
   const viewer = createViewer(root, (request) => {
+    const before = explorer.place;
     explorer.handle(request);
+    const now = explorer.place;
+    const named = Object.entries(now).map(([key, value]) => [prefix + key, value]);
+    writeAddress(Object.fromEntries(named), now.page !== before.page || now.closed !== before.closed);
     viewer.paint(explorer.state());
   });
-  viewer.paint(explorer.state());
-  return viewer;
+  const follow = () => {
+    explorer.place = Object.fromEntries(Object.keys(explorer.place).map((key) => [key, readAddress(prefix + key)]));
+    viewer.paint(explorer.state());
+  };
+  addEventListener("popstate", follow);
+  follow();
+  return { destroy: () => (removeEventListener("popstate", follow), viewer.destroy()) };
 }

@@ -11,6 +11,8 @@ function createOverview(root, choose) {
     choose(chosen);
   }
 
+  // A dump has no place, pool or replays.
+  const known = (cells) => cells.filter((_, column) => !data.is_of_dumps || ![1, 3, 4].includes(column));
   const colour = (index) => `hsl(${(215 + 137.5 * data.graphs[index].family) % 360} 55% 52%)`;
 
   function row(index, summary, onclick) {
@@ -23,7 +25,7 @@ function createOverview(root, choose) {
       [graph.site], [graph.nodes], [graph.memory], [graph.replays],
       [element("span", { className: `cgi-verdict cgi-${graph.tone}` }, graph.verdict)], [graph.status, compare],
     ];
-    return element("tr", { className: !summary && chosen.includes(index) ? "cgi-chosen" : "" }, cells.map((each) => element("td", {}, each)));
+    return element("tr", { className: !summary && chosen.includes(index) ? "cgi-chosen" : "" }, known(cells).map((each) => element("td", {}, each)));
   }
 
   function familyRows({ members, summary }) {
@@ -45,19 +47,19 @@ function createOverview(root, choose) {
     data = next;
     const heading = ["Graph", "Captured at", "Nodes", "Pool memory", "Replays", "Findings", ""].map((text) => element("th", {}, text));
     const pools = data.pools.flatMap(({ name, families }) => [
-      element("tr", { className: "cgi-pool" }, element("td", { colSpan: 7 }, name)),
+      name && element("tr", { className: "cgi-pool" }, element("td", { colSpan: 7 }, name)),
       ...families.flatMap(familyRows),
     ]);
     const findings = data.findings.map(({ severity, rule, message, help }) =>
       element("div", { className: `cgi-fault cgi-${severity}` }, element("b", {}, `${rule} `), withCode(message), element("div", { className: "cgi-note" }, withCode(help))));
     const parts = data.graphs.length ? [
-      element("table", {}, element("tr", {}, heading), pools),
-      element("p", { className: "cgi-note" }, "In order: ○ capture, ■ replays, × destroyed"),
+      element("table", {}, element("tr", {}, known(heading)), pools),
+      !data.is_of_dumps && element("p", { className: "cgi-note" }, "In order: ○ capture, ■ replays, × destroyed"),
       element("div", { className: "cgi-strip" }, data.events.map(mark)),
     ] : [element("p", { className: "cgi-note" }, "No graph has been captured yet.")];
-    root.replaceChildren(element("h2", {}, data.title), ...data.notes.map((note) => element("p", { className: "cgi-note" }, note)), ...findings, ...parts);
+    root.replaceChildren(element("h2", {}, data.title), ...data.notes.map((note) => element("p", { className: "cgi-note" }, note)), ...findings, ...parts.filter(Boolean));
   }
 
   root.classList.add("cgi-overview");
-  return { paint };
+  return { paint, mark: (indices) => ((chosen = indices), paint(data)) };
 }

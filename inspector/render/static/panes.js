@@ -1,22 +1,39 @@
 // What is beside the picture: details, values, tables and findings.
 
+// These rows are the key to the marks on the picture.
+const FLOW_CLASSES = { "inputs from": "cgi-producer", "outputs to": "cgi-consumer" };
+
 function rowList(rows) {
-  return element("dl", {}, rows.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)]));
+  return element("dl", {}, rows.flatMap(([key, value]) => [element("dt", { className: FLOW_CLASSES[key] ?? "" }, key), element("dd", {}, value)]));
 }
 
-function foldControls(id, fold, send) {
+// Layers go by their own `numbers`, and other repetitions count from 1.
+function repetitionBox({ times, shown }, numbers, show) {
+  const [min, max] = numbers ? [Math.min(...numbers), Math.max(...numbers)] : [1, times];
+  const value = shown === null ? "" : (numbers?.[shown] ?? shown + 1);
+  const input = element("input", { type: "number", min, max, value, placeholder: "all", ariaLabel: "Repetition" });
+  input.dataset.lmSuppressShortcuts = "true";
+  input.onkeydown = (event) => event.stopPropagation();
+  input.onchange = () => {
+    const index = numbers ? numbers.indexOf(input.valueAsNumber) : input.valueAsNumber - 1;
+    if (input.reportValidity() && index >= 0) show(index)();
+  };
+  return element("span", { className: "cgi-step" }, input, numbers ? ` of ${min} to ${max}` : ` of ${times}`);
+}
+
+function foldControls(id, { fold, numbers }, send) {
   const show = (shown) => () => send({ do: "open", id, shown });
   if (!fold.open) return [button("Open", "Open this fold", show(undefined))];
   const at = fold.shown ?? 0;
   const stepper = [
     button("◀", "Previous repetition", show((at + fold.times - 1) % fold.times)),
-    element("span", { className: "cgi-step" }, fold.shown === null ? `all ${fold.times}` : `${at + 1} of ${fold.times}`),
+    repetitionBox(fold, numbers, show),
     button("▶", "Next repetition", show(fold.shown === null ? 0 : (at + 1) % fold.times)),
   ];
   return [
     ...(fold.times ? stepper : []),
     fold.can_show_all && fold.shown !== null && button("Show all", "Show every repetition", show(-1)),
-    !fold.fixed && button("Fold", "Close this fold", () => send({ do: "close", id })),
+    button("Fold", "Close this fold", () => send({ do: "close", id })),
   ];
 }
 
@@ -66,7 +83,7 @@ function detailsPane({ spotlight: { selected, details }, values, is_live }, send
   return [
     element("div", { className: "cgi-kind" }, details.kind),
     element("div", { className: "cgi-name" }, details.title),
-    details.fold && element("div", { className: "cgi-controls" }, foldControls(selected, details.fold, send)),
+    details.fold && element("div", { className: "cgi-controls" }, foldControls(selected, details, send)),
     hasValues && valuesPane(selected, values, send),
     rowList(details.rows),
     is_live && !details.fold && !hasValues && valuesPane(selected, values, send),
@@ -87,18 +104,30 @@ function tablePane(table, query, send, order, repaint) {
     repaint();
   };
   const arrow = (column) => (order.column === column ? (order.sign > 0 ? " ↑" : " ↓") : "");
-  const head = table.columns.map((name, column) => element("th", { onclick: sortBy(column) }, name + arrow(column)));
+  const head = table.columns.map((name, column) => element("th", { className: typeof rows[0].cells[column], onclick: sortBy(column) }, name + arrow(column)));
   const body = rows.map((row) =>
     element(
       "tr",
       { className: row.id === query ? "cgi-chosen" : "", onclick: () => send({ do: "light", id: row.id }) },
-      row.cells.map((cell, column) => element("td", {}, row.shown[column] ?? cell.toLocaleString("en"))),
+      row.cells.map((cell, column) => element("td", { className: typeof cell }, row.shown[column] ?? cell.toLocaleString("en"))),
     ),
   );
   const rest = table.total - rows.length;
   return [
     element("table", {}, element("tr", {}, head), body),
     rest > 0 && element("div", { className: "cgi-help" }, `${rest.toLocaleString("en")} more; search finds them.`),
+  ];
+}
+
+// A tab with several tables, of which one is shown, and perhaps a plot. `kept` lasts from one painting to the next.
+function partsPane({ about, plot, parts }, { query, selected }, send, kept, repaint) {
+  if (!(kept.part in parts)) kept.part = Object.keys(parts)[0];
+  const choice = (name) => button(name, `Add up by ${name}`, () => ((kept.part = name), repaint()), name === kept.part ? "cgi-chosen" : "");
+  return [
+    ...(plot?.bars.length ? memoryPlot(plot, selected, (node) => send({ do: "select", id: `n${node}` })) : []),
+    about && element("p", { className: "cgi-help" }, about),
+    kept.part && element("div", { className: "cgi-controls cgi-parts" }, "By", Object.keys(parts).map(choice)),
+    ...(kept.part ? tablePane(parts[kept.part], query, send, kept, repaint) : []),
   ];
 }
 

@@ -2,7 +2,7 @@
 
 const MIN_ZOOM = 0.02;
 const MAX_ZOOM = 4;
-const READABLE_ZOOM = 1;
+const READABLE_ZOOM = 0.7;
 const DRAG_PIXELS = 4;
 
 class Stage {
@@ -13,7 +13,7 @@ class Stage {
     Object.assign(this, { x: 0, y: 0, zoom: 1, width: 1, height: 1, placed: false });
     this.root.onpointerdown = (event) => this.press(event, onPick);
     this.root.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
-    this.watcher = new ResizeObserver(() => this.placed || this.home());
+    this.watcher = new ResizeObserver(() => (this.placed && this.across === this.root.clientWidth) || this.home());
     this.watcher.observe(this.root);
   }
 
@@ -45,9 +45,11 @@ class Stage {
 
   fit(smallest = MIN_ZOOM) {
     const { clientWidth: across, clientHeight: down } = this.root;
-    this.placed = across > 0 && this.sheet.firstElementChild !== null;
+    Object.assign(this, { across, placed: across > 0 && this.sheet.firstElementChild !== null });
     const narrowest = Math.min(smallest, Math.max(across / this.width, 0.5));
-    const zoom = Math.max(Math.min(across / this.width, down / this.height, 1.1), narrowest);
+    const whole = Math.min(across / this.width, down / this.height, 1.1);
+    // What cannot be seen whole may as well be read at its full size.
+    const zoom = whole >= narrowest ? whole : Math.max(narrowest, Math.min(across / this.width, 1));
     this.move((across - this.width * zoom) / 2, Math.max((down - this.height * zoom) / 2, 0), zoom);
   }
 

@@ -1,7 +1,7 @@
 // The picture, search, side panel and findings. It paints the state that it is given and reports clicks as requests,
 // so the same code serves the notebook (widget.js) and the exported page (offline.js).
 
-const [SHORTEST_BODY, TALLEST_BODY] = [360, 560];
+const [SHORTEST_BODY, TALLEST_BODY, USUAL_WIDTH] = [420, 700, 760];
 
 function pickRequest(target) {
   if (target?.dataset.close) return { do: "close", id: target.dataset.close };
@@ -20,7 +20,11 @@ function searchBox(send) {
 }
 
 // Returns `paint(state)`, and `destroy()` for when the element goes away.
-function createViewer(root, send) {
+function createViewer(root, answer) {
+  const send = (request, staysOnTab = false) => {
+    memory.staysOnTab = staysOnTab;
+    answer(request);
+  };
   const stage = new Stage((target) => send(pickRequest(target)));
   const [search, matches, trail] = [searchBox(send), element("span", { className: "cgi-matches" }), element("span", { className: "cgi-trail" })];
   const [notice, tabs, pane, findings] = ["notice", "tabs", "pane", "findings"].map((name) => element("div", { className: `cgi-${name}` }));
@@ -59,42 +63,47 @@ function createViewer(root, send) {
     keys[event.key]();
   };
 
-  const memory = { tab: "details", moreIsOpen: false, height: SHORTEST_BODY, buffers: {}, kernels: {}, times: {}, lines: {} };
+  const memory = { tab: "details", moreIsOpen: false, height: SHORTEST_BODY, tabs: {}, staysOnTab: false };
   let state = {};
+  // Picking in a table or a plot keeps it in sight; picking anywhere else shows the details.
+  const sendFromTab = (request) => send(request, true);
 
   function paintSide() {
     if (!(memory.tab in state.tables)) memory.tab = "details";
     const choose = (name) => () => ((memory.tab = name), paintSide());
     const tab = (name) => button(name[0].toUpperCase() + name.slice(1), "", choose(name), name === memory.tab ? "cgi-chosen" : "");
     tabs.replaceChildren(...["details", ...Object.keys(state.tables)].map(tab));
-    const parts =
-      memory.tab === "details"
-        ? detailsPane(state, send, memory)
-        : tablePane(state.tables[memory.tab], state.spotlight.query, send, memory[memory.tab], paintSide);
+    const [table, kept] = [state.tables[memory.tab], (memory.tabs[memory.tab] ??= {})];
+    const parts = !table
+      ? detailsPane(state, send, memory)
+      : table.parts
+        ? partsPane(table, state.spotlight, sendFromTab, kept, paintSide)
+        : tablePane(table, state.spotlight.query, sendFromTab, kept, paintSide);
     pane.replaceChildren(...parts.filter(Boolean));
   }
 
   function paint(next) {
     const previous = state;
     state = next;
-    const { selected, lit = [], query } = state.spotlight;
+    const { selected, lit = [], producers = [], consumers = [] } = state.spotlight;
     const moved = selected !== previous.spotlight?.selected;
     if (state.svg !== previous.svg) {
       // The panel grows with the picture and never shrinks again, so nothing jumps away from under the pointer.
-      const height = Number(/height="(\d+)"/.exec(state.svg)?.[1] ?? 0) + 70;
+      const [, across = 1, down = 0] = /width="(\d+)" height="(\d+)"/.exec(state.svg) ?? [];
+      const height = down * Math.min((stage.root.clientWidth || USUAL_WIDTH) / across, 1) + 70;
       memory.height = Math.min(Math.max(height, memory.height), TALLEST_BODY);
       body.style.setProperty("--cgi-height", `${memory.height}px`);
       stage.show(state.svg, selected);
     }
-    stage.sheet.querySelectorAll(".selected, .lit").forEach((each) => each.classList.remove("selected", "lit"));
+    for (const [name, ids] of Object.entries({ selected: [selected], lit, producer: producers, consumer: consumers })) {
+      stage.sheet.querySelectorAll(`.${name}`).forEach((each) => each.classList.remove(name));
+      ids.forEach((id) => stage.find(id)?.classList.add(name));
+    }
     stage.sheet.classList.toggle("cgi-dimmed", lit.length > 0);
-    lit.forEach((id) => stage.find(id)?.classList.add("lit"));
-    stage.find(selected)?.classList.add("selected");
     applyMarks(stage, state.spotlight.marks);
     if (moved) stage.bringIntoView(selected);
-    // Picking a row of a table keeps the table; picking anything else shows its details.
-    if (moved && selected && !(state.tables[memory.tab]?.rows.some((row) => row.id === query) && lit.includes(selected))) memory.tab = "details";
-    if (state.tables.times && !previous.tables?.times) memory.tab = "times";
+    if (moved && selected && !memory.staysOnTab) memory.tab = "details";
+    if (state.tables.time && !previous.tables?.time) memory.tab = "time";
     matches.textContent = state.spotlight.matches ?? "";
     trail.replaceChildren(...(state.trail ?? []).map(({ id, title }) => button(title, "Go back here", () => send({ do: "page", id }))));
     notice.className = `cgi-notice${state.problem ? " cgi-error" : state.busy ? " cgi-busy" : ""}`;

@@ -1,0 +1,120 @@
+"""How much of a graph's own memory is alive at each node."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..errors import OptionError
+from ..model import wording
+from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Block, Buffer
+from ..model.nodes import attribute
+from ..model.snapshot import Snapshot
+
+_KEYS = ("variable", "module", "phase", "line")
+
+
+class Alive(NamedTuple):
+    """A block of memory, with its variable and the node that it was made for."""
+
+    name: str
+    nbytes: int
+    made_by: int
+
+
+class MemoryUse:
+    """The memory that a graph allocates for itself, in the order in which its nodes were captured.
+
+    What existed before the capture, such as weights, is counted apart in `input_bytes`.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self.pool_bytes = snapshot, snapshot.pool_bytes
+        self.input_bytes = _covered([each for each in snapshot.buffers if (each.role, each.space) == (INPUT, "device")])
+        self._blocks = [*snapshot.blocks, *_of_allocation_nodes(snapshot)]
+        self.notes: list[str] = []
+        self._add_unseen()
+        changes = [0] * (len(snapshot.nodes) + 1)
+        for block in self._blocks:
+            changes[block.first] += block.nbytes
+            changes[block.last + 1] -= block.nbytes
+        self.live_bytes = list(itertools.accumulate(changes[:-1]))
+        self.peak_bytes = max(self.live_bytes, default=0)
+        self.peak_node = self.live_bytes.index(self.peak_bytes) if self.peak_bytes else None
+
+    def _add_unseen(self) -> None:
+        """Buffers whose allocation nobody saw, as in compiled code, in an adopted graph or with --no-ops."""
+        snapshot, seen, end = self._snapshot, {block.buffer for block in self._blocks}, len(self._snapshot.nodes) - 1
+        seen_at = {snapshot.buffers[index].address for index in seen if index is not None}
+        sizeless, count = 0, len(self._blocks)
+        for index, users in snapshot.users.items():
+            buffer = snapshot.buffers[index]
+            if buffer.role not in (TEMPORARY, OUTPUT) or buffer.space != "device" or index in seen:
+                continue
+            if not buffer.nbytes:
+                # An operator's scratch is among the blocks.
+                sizeless += (
+                    not (snapshot.blocks and "operator" in snapshot.nodes[users[0]]) and buffer.address not in seen_at
+                )
+            elif buffer.address not in seen_at and not snapshot.blocks:
+                self._blocks.append(Block(buffer.nbytes, users[0], end if buffer.role == OUTPUT else users[-1], index))
+        if len(self._blocks) > count:
+            self.notes.append("No free was seen, so each buffer counts from its first use to its last.")
+        if sizeless:
+            self.notes.append(f"This leaves out {wording.count(sizeless, 'buffer')} of unknown size.")
+
+    def live_at(self, node: int) -> list[Alive]:
+        """What is alive while that node runs, largest first."""
+        if node not in self._snapshot.graph:
+            raise OptionError(
+                f"There is no node {node!r}: this graph has {wording.count(len(self.live_bytes), 'node')}."
+            )
+        blocks = (block for block in self._blocks if block.first <= node <= block.last)
+        return sorted((Alive(self._name(each), each.nbytes, each.first) for each in blocks), key=lambda a: -a.nbytes)
+
+    def _name(self, block: Block) -> str:
+        if block.buffer is not None:
+            return self._snapshot.buffers[block.buffer].name
+        maker = self._snapshot.nodes[block.first]
+        return f"workspace of {maker['operator']}" if maker.get("operator") else "temporary"
+
+    def by(self, key: str) -> dict[object, int]:
+        """The bytes that are alive at the peak, by `variable`, or by the `module`, `phase` or `line` that made them."""
+        if key not in _KEYS:
+            raise OptionError(f"Memory adds up by {', '.join(map(repr, _KEYS))}, not by {key!r}.")
+        totals: Counter[object] = Counter()
+        for each in () if self.peak_node is None else self.live_at(self.peak_node):
+            totals[each.name if key == "variable" else attribute(self._snapshot.nodes[each.made_by], key)] += (
+                each.nbytes
+            )
+        return dict(totals.most_common())
+
+    def __repr__(self) -> str:
+        if self.peak_node is None:
+            return " ".join(["The graph is not known to allocate any memory.", *self.notes])
+        name = self._snapshot.nodes[self.peak_node]["name"]
+        parts = [f"The peak is {wording.size(self.peak_bytes)}, at node {self.peak_node} ({name})."]
+        parts += [f"The pool reserves {wording.size(self.pool_bytes)}."] if self.pool_bytes else []
+        parts += [f"Inputs take {wording.size(self.input_bytes)} more."] if self.input_bytes else []
+        return wording.printable(" ".join(parts + self.notes))
+
+
+def _of_allocation_nodes(snapshot: Snapshot) -> Iterator[Block]:
+    alive: dict[object, Block] = {}
+    for number, node in enumerate(snapshot.nodes):
+        address, nbytes = node.get("address"), node.get("nbytes")
+        if node["kind"] == "mem_alloc" and nbytes:
+            buffer = next((use.buffer for use in node["uses"]), None)
+            alive[address or -number] = Block(nbytes, number, len(snapshot.nodes) - 1, buffer)
+        elif node["kind"] == "mem_free" and address in alive:
+            yield alive.pop(address)._replace(last=number)
+    yield from alive.values()
+
+
+def _covered(buffers: list[Buffer]) -> int:
+    """Views of one array count once."""
+    total = reached = 0
+    for start, nbytes in sorted((each.address, each.nbytes or 0) for each in buffers):
+        total += max(start + nbytes - max(start, reached), 0)
+        reached = max(reached, start + nbytes)
+    return total

@@ -1,0 +1,64 @@
+"""What each node is inside of: a phase, named ranges, the user's functions, and modules."""
+
+import functools
+import itertools
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+from ..model.nodes import Node, module_path
+
+LABEL, PHASE, FUNCTION, MODULE = KINDS = ("label", "phase", "function", "module")
+# A module's name says more than these.
+_METHODS = ("forward", "backward", "__call__")
+
+
+class Scope(NamedTuple):
+    """`called_at` tells two calls of one function apart."""
+
+    kind: str
+    name: str
+    called_at: str = ""
+
+
+# Outermost first.
+Nest = tuple[Scope, ...]
+# One for each of KINDS. How they lie inside each other is not recorded; the scope with more nodes is the outer one.
+Nests = tuple[Nest, ...]
+
+
+def nests_of(nodes: list[Node], with_modules: bool) -> list[Nests]:
+    """Nothing if no node is inside anything."""
+    phases = [_named(PHASE, node.get("phase") or "") for node in nodes]
+    labels = [_named(LABEL, *node.get("labels") or ()) for node in nodes]
+    functions = [_functions(node.get("stack") or ()) for node in nodes]
+    modules = [_named(MODULE, *module_path(node.get("module") or "")) if with_modules else () for node in nodes]
+    if len(set(phases) - {()}) < 2 and not with_modules:
+        phases = [()] * len(nodes)
+    if not any(itertools.chain(phases, labels, functions, modules)):
+        return []
+    return list(zip(labels, _bridged(phases, nodes, True), functions, _bridged(modules, nodes, False), strict=True))
+
+
+def shared(one: Nest, other: Nest) -> Nest:
+    return cast(Nest, os.path.commonprefix(cast(Sequence[list[str]], [one, other])))
+
+
+@functools.lru_cache(maxsize=16384)
+def _named(kind: str, *names: str) -> Nest:
+    return tuple(Scope(kind, name) for name in names if name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _functions(stack: tuple[str, ...]) -> Nest:
+    calls = ((place.rpartition(" in ")[2], caller) for caller, place in itertools.pairwise(("", *stack)))
+    return tuple(Scope(FUNCTION, f"{name}()", at) for name, at in calls if name.isidentifier() and name not in _METHODS)
+
+
+def _bridged(nests: list[Nest], nodes: list[Node], operators_too: bool) -> list[Nest]:
+    """A Triton kernel in the middle of a layer is in that layer, though no operator says so."""
+    runs = itertools.groupby(range(len(nodes)), lambda at: nests[at] or (operators_too or "operator" not in nodes[at]))
+    for is_gap, numbers in [(key is True, list(run)) for key, run in runs]:
+        if is_gap and numbers[0] and numbers[-1] + 1 < len(nests):
+            nests[numbers[0] : numbers[-1] + 1] = [shared(nests[numbers[0] - 1], nests[numbers[-1] + 1])] * len(numbers)
+    return nests

@@ -1,0 +1,54 @@
+"""Find the dumps in a file that may be a log: indented, double-spaced, prefixed, or written by several ranks."""
+
+import re
+from typing import NamedTuple
+
+# At the start of a line, or in the driver's own words after a log line's prefix.
+START = re.compile(r'digraph(?:(?<![^\n]digraph)[ \t]*"?\w*"?\s*| dot )\{')
+# How torchrun, srun and mpirun say whose line it is.
+_RANK = re.compile(r"[^\"{]*?\b(?:rank|default)\W?\d+|\s*\d{1,5}: |\[\d+,\d+\]", re.IGNORECASE)
+
+
+class Excerpt(NamedTuple):
+    """One dump as the driver wrote it, and how many lines of the file are above it; None if its lines have moved."""
+
+    text: str
+    lines_above: int | None
+
+
+def dumps_in(text: str) -> list[Excerpt]:
+    text = text.replace("}digraph dot {", "}\ndigraph dot {")
+    starts = [text.rfind("\n", 0, each.start()) + 1 for each in START.finditer(text)] if "digraph" in text else []
+    ranks = list(dict.fromkeys(_rank(text[start : start + 200].partition("\n")[0]) for start in starts))
+    if len(ranks) < 2 or None in ranks:
+        return _split(text, starts)
+    lines: dict[str | None, list[str]] = {}
+    for line in text.split("\n"):
+        lines.setdefault(_rank(line), []).append(line)
+    return [Excerpt(each.text, None) for rank in ranks for each in dumps_in("\n".join(lines[rank]))]
+
+
+def _rank(line: str) -> str | None:
+    return re.findall(r"\d+", found[0])[-1] if (found := _RANK.match(line[:200])) else None
+
+
+def _split(text: str, starts: list[int]) -> list[Excerpt]:
+    excerpts, lines_above, counted = [], 0, 0
+    for previous, start, stop in zip([0, *starts], starts, [*starts[1:], len(text)], strict=False):
+        # The emulated device names itself above its dump.
+        label = text.rfind("// device: ", previous, start)
+        start = start if label < 0 else text.rfind("\n", 0, label) + 1
+        lines_above, counted = lines_above + text.count("\n", counted, start), start
+        plain = _without_prefix(text[start:stop])
+        is_spaced = re.search(r"digraph dot \{[ \t]*\n\n", plain)
+        excerpts.append(Excerpt(plain.replace("\n\n", "\n"), None) if is_spaced else Excerpt(plain, lines_above))
+    return excerpts
+
+
+def _without_prefix(text: str) -> str:
+    if (at := text.find("digraph dot {")) <= 0 or not (prefix := text[text.rfind("\n", 0, at) + 1 : at]):
+        return text
+    words = prefix.rstrip()
+    # A timestamp differs from line to line, and an empty line may have lost its last spaces.
+    pattern = r"\d+".join(map(re.escape, re.split(r"\d+", words))) + rf"[ \t]{{0,{len(prefix) - len(words)}}}"
+    return re.sub(f"(?m)^{pattern}", "", text)

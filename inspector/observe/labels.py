@@ -1,0 +1,38 @@
+"""Which of the code's named ranges were open around each node."""
+
+import threading
+
+from ..driver import graphs, streams
+from ..model.snapshot import Snapshot
+
+
+class LabelTracker:
+    """Hears the capturing thread's ranges. The backward pass has other threads, and is inside whatever is open."""
+
+    def __init__(self, stream: int, graph: int) -> None:
+        self._stream, self._graph, self._thread = stream, graph, threading.get_ident()
+        self._open: list[str] = []
+        # The labels from each top-level node on.
+        self._changes: dict[int, tuple[str, ...]] = {}
+
+    def opened(self, name: str) -> None:
+        if threading.get_ident() == self._thread:
+            self._open.append(name)
+            self._note(name)
+
+    def closed(self) -> None:
+        if threading.get_ident() == self._thread and self._open:
+            self._note(self._open.pop())
+
+    def _note(self, name: str) -> None:
+        if name and streams.is_recording(self._stream):
+            self._changes[graphs.node_count(self._graph)] = tuple(filter(None, self._open))
+
+    def annotate(self, snapshot: Snapshot) -> None:
+        labels: tuple[str, ...] = ()
+        top = -1
+        for node in snapshot.nodes:
+            if node["parent"] is None:
+                labels = self._changes.get(top := top + 1, labels)
+            node["labels"] = labels
+            node.setdefault("phase", None)

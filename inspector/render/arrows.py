@@ -1,0 +1,49 @@
+"""An arrow as SVG. It stops at a title that is in its way, and goes on below."""
+
+import itertools
+import math
+
+from .shapes import Path, Point, Rectangle
+
+_HEAD_LENGTH, _HEAD_WIDTH = 5, 3
+# What is left under a title when the box comes right after it.
+_STUB = 16
+
+
+def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
+    pieces, highest, lowest = [path], min(y for _, y in path), max(y for _, y in path)
+    for title in titles:
+        if highest < title.y < lowest:
+            pieces = [part for piece in pieces for part in _around(piece, title)]
+    pieces = pieces[:1] + [piece for piece in pieces[1:] if math.dist(piece[0], piece[-1]) > _STUB]
+    *_, (x, y), (tip_x, tip_y) = pieces[-1]
+    along_x, along_y = (
+        (end - start) / (math.hypot(tip_x - x, tip_y - y) or 1) for start, end in ((x, tip_x), (y, tip_y))
+    )
+    x, y = tip_x - _HEAD_LENGTH * along_x, tip_y - _HEAD_LENGTH * along_y
+    head = [(tip_x, tip_y), *((x + side * along_y, y - side * along_x) for side in (_HEAD_WIDTH, -_HEAD_WIDTH))]
+    css_class = f"edge {kind}" if kind in ("holds", "programmatic", "added", "removed") else "edge"
+    line = "".join(f"M{_points(piece)}" for piece in pieces)
+    return f'<g class="{css_class}"><path d="{line}"/><polygon points="{_points(head)}"/></g>'
+
+
+def _points(points: Path) -> str:
+    return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+
+
+def _around(path: Path, title: Rectangle) -> list[Path]:
+    above, below = _crossing(path, title.y), _crossing(path, title.bottom)
+    if not (above and below):
+        return [path]
+    left, right = sorted((above[1][0], below[1][0]))
+    if right < title.x or left > title.right:
+        return [path]
+    return [[*path[: above[0]], above[1]], [below[1], *path[below[0] :]]]
+
+
+def _crossing(path: Path, y: float) -> tuple[int, Point] | None:
+    """Where the path last comes down through that height, and the index of its next point."""
+    for index, ((x0, y0), (x1, y1)) in reversed(list(enumerate(itertools.pairwise(path), 1))):
+        if y0 < y <= y1:
+            return index, (x0 + (x1 - x0) * (y - y0) / (y1 - y0), y)
+    return None

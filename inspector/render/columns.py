@@ -1,0 +1,71 @@
+"""Set a tall, narrow picture in two or three columns, if it then fits a panel."""
+
+import bisect
+import itertools
+
+from .shapes import Geometry, Path, Rectangle
+
+_PANEL_WIDTH, _PANEL_HEIGHT, _READABLE_ZOOM = 720, 620, 0.7
+# One column reads best, so two must be this much larger on screen.
+_WORTH_IT = 1.12
+_GUTTER, _DETOUR = 28, 12
+
+
+def in_columns(geometry: Geometry) -> Geometry:
+    if _zoom(geometry) * _WORTH_IT > 1 or geometry.height * _READABLE_ZOOM > 3 * _PANEL_HEIGHT:
+        return geometry
+    first, last = min(box.y for box in geometry.boxes.values()), max(box.y for box in geometry.boxes.values())
+    inner = {index: each for index, each in geometry.frames.items() if each.y > first or each.bottom < last}
+    areas = [*geometry.boxes.values(), *inner.values()]
+    heights = sorted({area.bottom + 1 for area in areas})[:-1]
+    cuts = [y for y in heights if not any(each.y < y < each.bottom for each in areas) and _crossing(geometry, y) <= 1]
+    choices = (each for count in (1, 2) for each in itertools.combinations(cuts, count))
+    best = max((_cut(geometry, inner, each) for each in choices), key=_zoom, default=geometry)
+    return best if _zoom(best) >= max(_READABLE_ZOOM, _WORTH_IT * _zoom(geometry)) else geometry
+
+
+def _zoom(geometry: Geometry) -> float:
+    return min(_PANEL_WIDTH / max(geometry.width, 1), _PANEL_HEIGHT / max(geometry.height, 1))
+
+
+def _crossing(geometry: Geometry, y: float) -> int:
+    return sum(path[0][1] < y < path[-1][1] for path in geometry.links.values())
+
+
+def _around(areas: list[Rectangle]) -> Rectangle:
+    x, y = min(each.x for each in areas), min(each.y for each in areas)
+    return Rectangle(x, y, max(each.right for each in areas) - x, max(each.bottom for each in areas) - y)
+
+
+def _cut(geometry: Geometry, inner: dict[int, Rectangle], cuts: tuple[float, ...]) -> Geometry:
+    """The frames that are not `inner` are around everything, and so around all the columns."""
+    areas = [*geometry.boxes.values(), *inner.values()]
+    whole = _around(areas)
+    parts = [_around([each for each in areas if bisect.bisect(cuts, each.y) == at]) for at in range(len(cuts) + 1)]
+    lefts = list(itertools.accumulate((part.width + _GUTTER for part in parts), initial=whole.x))
+    top = whole.y + _DETOUR
+
+    def moved(x: float, y: float) -> tuple[float, float]:
+        at = bisect.bisect(cuts, y)
+        return x + lefts[at] - parts[at].x, y + top - parts[at].y
+
+    def placed(area: Rectangle) -> Rectangle:
+        return Rectangle(*moved(area.x, area.y), area.width, area.height)
+
+    def routed(path: Path) -> Path:
+        at, start, end = bisect.bisect(cuts, path[0][1]), moved(*path[0]), moved(*path[-1])
+        if at == bisect.bisect(cuts, path[-1][1]):
+            return list(itertools.starmap(moved, path))
+        under, gutter = top + parts[at].height + _DETOUR / 2, lefts[at + 1] - _GUTTER / 2
+        return [start, (start[0], under), (gutter, under), (gutter, whole.y), (end[0], whole.y), end]
+
+    wider = max(lefts[-1] - _GUTTER - whole.right, 0)
+    taller = max(part.height for part in parts) + 1.5 * _DETOUR - whole.height
+    frames = {
+        index: placed(each) if index in inner else each._replace(width=each.width + wider, height=each.height + taller)
+        for index, each in geometry.frames.items()
+    }
+    boxes = {index: placed(box) for index, box in geometry.boxes.items()}
+    links = {index: routed(path) for index, path in geometry.links.items()}
+    gutters = tuple(left - _GUTTER / 2 for left in lefts[1:-1])
+    return Geometry(geometry.width + wider, geometry.height + taller, boxes, frames, links, gutters)

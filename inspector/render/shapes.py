@@ -1,0 +1,45 @@
+"""The places of a picture's boxes, frames and links."""
+
+from typing import NamedTuple
+
+BOX_HEIGHT, TITLE_HEIGHT = 24, 20
+
+Point = tuple[float, float]
+# The points of an arrow, from its tail to its tip.
+Path = list[Point]
+
+
+class Rectangle(NamedTuple):
+    """The place of a box or a frame."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+
+    @property
+    def right(self) -> float:
+        return self.x + self.width
+
+    @property
+    def bottom(self) -> float:
+        return self.y + self.height
+
+
+class Widths(NamedTuple):
+    """What the words of each box and of each frame's title need."""
+
+    boxes: list[float]
+    titles: list[float]
+
+
+class Geometry(NamedTuple):
+    """Where everything in one picture is, by its index there. A tall picture has columns, which meet at `gutters`."""
+
+    width: float
+    height: float
+    boxes: dict[int, Rectangle]
+    frames: dict[int, Rectangle]
+    links: dict[int, Path]
+    gutters: tuple[float, ...] = ()
+    is_plain: bool = False

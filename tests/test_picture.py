@@ -1,0 +1,142 @@
+"""What the picture says of a model, and how it is drawn."""
+
+import itertools
+import random
+import re
+import xml.etree.ElementTree as ElementTree
+
+import pytest
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.analysis.fold import Fold, FoldTree
+from cudagraph_inspector.analysis.view import View
+from cudagraph_inspector.model.findings import Report
+from cudagraph_inspector.render import geometry, labels, layout
+from cudagraph_inspector.render.dot import to_dot
+from cudagraph_inspector.render.explorer import Explorer
+from support.graphs import chain, kernel, snapshot_of
+from support.recordings import FOLDER
+
+
+def folds(view):
+    """By title: the closed ones, and the open ones."""
+    picture, snapshot = view.picture(), view.tree.snapshot
+    return (
+        {labels.fold_title(snapshot, fold): fold for fold, _ in each if isinstance(fold, Fold)}
+        for each in (picture.boxes, picture.frames)
+    )
+
+
+def groups(snapshot, css_class):
+    return [each for each in ElementTree.fromstring(snapshot.to_svg()) if css_class in each.get("class", "").split()]
+
+
+def area(group):
+    x, y, width, height = (float(group.findall("{*}rect")[-1].get(key)) for key in ("x", "y", "width", "height"))
+    return x, y, x + width, y + height
+
+
+@pytest.mark.libraries
+def test_a_training_step_opens_on_its_phases_and_then_layer_by_layer(torch):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 6, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda()
+    ids = torch.ones(1, 8, dtype=torch.long).cuda()
+    with cgi.capture(lambda: model(ids, use_cache=False).logits.sum().backward()) as graph:
+        explorer = Explorer(graph.snapshot, Report())
+    view, title = explorer.view, "layers ×6 (LlamaDecoderLayer)"
+    boxes, frames = folds(view)
+    assert len(view.picture().boxes) <= 25 and {"forward", "backward"} <= {each.split()[0] for each in frames}
+    assert explorer.drawing().count(f">{title}<") == 2 and labels.layer_numbers(boxes[title]) == [5, 4, 3, 2, 1, 0]
+    view.open(boxes[title])
+    assert {"self_attn (LlamaAttention)", "mlp (LlamaMLP)"} <= next(folds(view)).keys()
+    explorer.handle({"do": "search", "text": "layers[4]"})
+    assert "showing layers[4]" in explorer.drawing()
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("named", ["torch.profiler.record_function", "torch.cuda.nvtx.range"])
+def test_ranges_and_functions_become_labels_and_folds(nb, torch, named):
+    nb.run(f"""
+        def encode(t):
+            for _ in range(15):
+                t = t.sin().cos()
+            return t
+        def run():
+            with {named}("outer"):
+                hidden = encode(x)
+                with {named}("<inner>"):
+                    return hidden.exp().log()
+    """)
+    graph = nb.capture("z = run() + 1")
+    assert [node["labels"] for node in graph.snapshot.nodes[-4:]] == [("outer",), *[("outer", "<inner>")] * 2, ()]
+    titles = " ".join(itertools.chain(*folds(View(FoldTree(graph.snapshot)))))
+    assert all(each in titles for each in ("outer", "encode()", "<inner>")) and "&lt;inner&gt;" in graph.to_svg()
+    assert {label: count for label, count, _ in graph.profile(1).by("label")} == {"outer": 32, "<inner>": 2, None: 1}
+
+
+@pytest.mark.libraries
+def test_a_selected_node_marks_who_made_its_inputs_and_who_uses_its_outputs(nb, torch):
+    graph = nb.capture("a = x.sin()\nb = x.cos()\nc = x.exp()\nd = a * c\ne = b + 1\nf = d.abs()")
+    explorer = Explorer(graph.snapshot, Report())
+    explorer.select("n3")
+    shown = explorer.spotlight()
+    assert (sorted(shown["producers"]), shown["consumers"]) == (["n0", "n2"], ["n5"])
+    assert ("outputs to", "5 abs") in shown["details"]["rows"]
+
+
+@pytest.mark.parametrize("name", ["conditional", "node_kinds", "llama_32_layers", "resnet50", "torch_streams"])
+def test_no_arrow_runs_through_a_title(name):
+    snapshot = cgi.load(FOLDER / f"{name}.verbose.dot.gz")
+    points = []
+    for piece in (each for edge in groups(snapshot, "edge") for each in edge[0].get("d").split("M")):
+        corners = [complex(*map(float, each.split(","))) for each in piece.split()]
+        points += [a + (b - a) * step / 20 for a, b in itertools.pairwise(corners) for step in range(21)]
+    for left, top, right, bottom in map(area, groups(snapshot, "heading")):
+        assert [each for each in points if left < each.real < right and top + 1 < each.imag < bottom - 1] == []
+    assert points
+
+
+def test_a_conditionals_branches_read_in_order_and_stay_in_dot():
+    snapshot = cgi.load(FOLDER / "conditional.verbose.dot.gz")
+    lefts = {each[1].text[2:]: area(each)[0] for each in groups(snapshot, "heading")}
+    assert lefts["then"] < lefts["else"] and lefts["case 0"] < lefts["case 1"] < lefts["case 2"]
+    assert re.search(r'label="case 1"\]\s*n11 .*\s*n12 .*\s*}', to_dot(snapshot))
+
+
+def test_two_branches_stand_side_by_side():
+    twin = [(0, 1), (0, 26), (25, 51), (50, 51), *((n, n + 1) for n in range(1, 50) if n != 25)]
+    one, other = map(
+        area, groups(snapshot_of([kernel(f"k{n}") for n in ("a", *range(25), *range(25), "z")], twin), "fold")
+    )
+    assert one[1] == other[1] and one[2] < other[0]
+
+
+def test_a_graph_that_graphviz_cannot_lay_out_in_time_still_gets_a_picture(monkeypatch):
+    chance = random.Random(0)
+    edges = {(chance.randrange(n), n) for n in range(1, 2000) for _ in "abc"}
+    explorer = Explorer(snapshot_of([kernel(f"k{n}") for n in range(2000)], sorted(edges)), Report())
+    assert "too long" not in explorer.drawing()
+    for node in range(0, 2000, 100):
+        explorer.select(f"n{node}")
+    monkeypatch.setattr(layout, "TIME_LIMIT_SECONDS", 0.001)
+    drawing = explorer.drawing()
+    geometry._geometry.cache_clear()
+    assert "Graphviz took too long" in drawing and drawing.count('class="node ') == len(explorer.picture().boxes) > 200
+
+
+def test_a_diff_has_a_key_one_numbering_and_marks_in_every_export():
+    diff = cgi.diff(chain([*range(60), "gone", "end"]), chain(["new", *range(60), "other", "end"]))
+    assert (diff.removed, diff.added, diff.changed) == ([60], [0, 61], [])
+    explorer = Explorer(diff.snapshot, Report())
+    explorer.handle({"do": "search", "text": "#62"})
+    details = explorer.spotlight()["details"]
+    assert (details["title"], details["kind"][:7]) == ("end", "node 62") and "+61" in dict(details["rows"])["after"]
+    assert len(groups(diff.snapshot, "key")) == 3 and "2 nodes added" in diff.to_svg()
+    assert all(each in to_dot(diff.snapshot) for each in ("−60 gone", "+61 other", "2 nodes added"))
+
+
+def test_a_diff_says_when_it_went_coarse():
+    names = [f"k{n}" for n in range(1500)]
+    assert "coarse" in cgi.diff(chain(names), chain(names[::-1])).text()
+    assert "coarse" not in cgi.diff(chain(names), chain(names[100:])).text()
