@@ -70,7 +70,7 @@ def main() -> None:
     for what, tool in (("stepping", lambda graph: graph.step(10**6)), ("find_nan", lambda graph: graph.find_nan())):
         runs = medians(*(functools.partial(tool, graph) for graph in (small, large)), rounds=3)
         report(f"{what}, 10,000 / 1,000 nodes", runs[1] / runs[0], at_most=12)
-    guards = medians(*(lambda graph=graph: graph._checkup.refuse_unsafe_launch() for graph in (sparse, large)))
+    guards = medians(*(lambda graph=graph: graph._validity.refuse_unsafe_launch() for graph in (sparse, large)))
     report("check before a replay, 10,000 / 2,000 nodes over 1,000 buffers", guards[1] / guards[0], at_most=1.3)
 
 

@@ -131,3 +131,16 @@ def test_assert_safe(torch):
     ):
         with pytest.raises(AssertionError, match=words):
             cgi.assert_safe(function, x)
+
+
+@pytest.mark.libraries
+def test_running_a_training_cell_again_gives_no_warning_about_streams(nb, torch, recwarn):
+    nb.run("model = torch.nn.Linear(256, 2).cuda()")
+    body = "model.zero_grad()\nloss = model(x).sum()\nloss.backward()"
+    torch.set_warn_always(True)
+    try:
+        nb.capture(body, "--warmup 1").validate(deep=True)
+        nb.run(f"%%cudagraph --blockers\n{body}")
+    finally:
+        torch.set_warn_always(False)
+    assert [each for each in recwarn if "AccumulateGrad" in str(each.message)] == []

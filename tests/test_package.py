@@ -15,6 +15,15 @@ import pytest
 from support.notebook import run_python
 
 ROOT = Path(__file__).parents[1]
+TRAIN = """
+import cudagraph_inspector, torch
+print(cudagraph_inspector.__file__)
+x, graph = torch.ones(8, device="cuda"), torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    y = x * 2
+graph.replay()
+assert y.sum() == 16
+"""
 # What each part may import, beside `errors`, `interrupts` and itself.
 ALLOWED = {
     "model": set(),
@@ -173,9 +182,11 @@ def test_importing_loads_nothing_heavy_and_files_open_without_cuda():
     assert run_python(code, device=False).splitlines() == ["[]", "9", "42", "False"]
 
 
-def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_graphviz(tmp_path):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The folder that it is unpacked in."""
     pytest.importorskip("build")
-    source, site, tools = tmp_path / "source", tmp_path / "site-packages", tmp_path / "bin"
+    source, site = tmp_path_factory.mktemp("wheel") / "source", tmp_path_factory.mktemp("site-packages")
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "tests", "*.egg-info", "__pycache__"))
     subprocess.run(
         [sys.executable, "-m", "build", "--wheel", "--no-isolation", source], check=True, capture_output=True
@@ -184,6 +195,11 @@ def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_gr
     for folder, place in (("inspector", "."), ("widgets", "widgets"), ("examples", "examples")):
         wanted = (path.relative_to(source / folder) for path in (source / folder).rglob("*.*") if path.suffix != ".cu")
         assert [path for path in wanted if not (site / "cudagraph_inspector" / place / path).exists()] == []
+    return site
+
+
+def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_graphviz(wheel, tmp_path):
+    site, tools = wheel, tmp_path / "bin"
     tools.mkdir()
     for tool in ("cc", "as", "ld"):
         (tools / tool).symlink_to(shutil.which(tool))
@@ -232,3 +248,43 @@ def test_the_manuals_examples_run(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     code = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks, "print('ran')"])
     assert blocks and run_python(code, device=False).endswith("ran\n")
+
+
+@pytest.mark.emulator
+@pytest.mark.libraries
+def test_the_readmes_cell_runs(nb, torch):
+    (cell,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    nb.run("model = torch.nn.Linear(256, 2).cuda()\nopt = torch.optim.Adam(model.parameters(), capturable=True)")
+    nb.run(cell)
+    assert nb["step"].verify().ok
+
+
+@pytest.mark.emulator
+@pytest.mark.libraries
+def test_the_commands_in_the_readme_and_the_ci_page_run_from_the_wheel(wheel, tmp_path):
+    pytest.importorskip("torch")
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/ci.md").read_text()
+    (tmp_path / "test_model.py").write_text(re.findall(r"```python\n(.*?)```", pages, re.DOTALL)[-1])
+    (tmp_path / "train.py").write_text(TRAIN)
+    for name in ("dump", "before", "after"):
+        shutil.copy(ROOT / "tests/recordings/torch_mlp.verbose.dot.gz", tmp_path / f"{name}.dot")
+    environment, printed = {**os.environ, "PYTHONPATH": str(wheel)}, ""
+    for program, *words in map(
+        str.split, re.findall(r"^((?:cudagraph-inspector|pytest) [^#\n]*)", pages, re.MULTILINE)
+    ):
+        command = [sys.executable, "-m", program.replace("-", "_"), *words]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        printed += done.stdout + done.stderr
+    assert printed.count("1 graph · 1 replay") == 2 and "1 passed" in printed and str(wheel) in printed
+    assert {"graph.html", "watch.html"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+            assert (path := page.parent / target if target else page).exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else ()
+            assert anchor in ("", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)), (
+                page.name
+            )

@@ -77,12 +77,15 @@ def test_ranges_and_functions_become_labels_and_folds(nb, torch, named):
 
 @pytest.mark.libraries
 def test_a_selected_node_marks_who_made_its_inputs_and_who_uses_its_outputs(nb, torch):
-    graph = nb.capture("a = x.sin()\nb = x.cos()\nc = x.exp()\nd = a * c\ne = b + 1\nf = d.abs()")
+    nb.run("m = x.view(16, 16)")
+    graph = nb.capture("a = x.sin()\nb = m @ m\nc = x.exp()\nd = a * c\ne = m @ m\nf = d.abs()")
     explorer = Explorer(graph.snapshot, Report())
     explorer.select("n3")
     shown = explorer.spotlight()
     assert (sorted(shown["producers"]), shown["consumers"]) == (["n0", "n2"], ["n5"])
     assert ("outputs to", "5 abs") in shown["details"]["rows"]
+    explorer.select("n1")
+    assert explorer.spotlight()["consumers"] == [], "a workspace is no output"
 
 
 @pytest.mark.parametrize("name", ["conditional", "node_kinds", "llama_32_layers", "resnet50", "torch_streams"])

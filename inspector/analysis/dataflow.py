@@ -19,6 +19,8 @@ def dataflow(snapshot: Snapshot) -> Dataflow:
     writers: dict[int, int] = {}
     for number, node in enumerate(snapshot.nodes):
         uses = [use for use in node["uses"] if use.certain]
+        # Beside an operator's known operands, what is left is a workspace that many nodes share.
+        uses = [use for use in uses if use.access] or uses
         # A kernel that writes in place reads too; a copy or a memset does not.
         read = (use.buffer for use in uses if use.access != WRITE or node["kind"] == "kernel")
         for writer in dict.fromkeys(writers[each] for each in read if each in writers):

@@ -99,7 +99,7 @@ class FoldTree:
         # The scopes that have just one node, by that node.
         self.own_scopes: dict[int, tuple[Scope, ...]] = {}
         self._nodes = snapshot.nodes
-        self._is_small = len(self._nodes) <= SMALL_GRAPH
+        self._is_small, self._is_diff = len(self._nodes) <= SMALL_GRAPH, snapshot.is_diff
         changed_edges = (
             (edge[:2] for edge in snapshot.graph.edges(data="change") if edge[2]) if snapshot.is_diff else ()
         )
@@ -205,7 +205,7 @@ class FoldTree:
             line=lines.pop() if len(lines) == 1 else None,
             signature=self._intern((kind, self._looks(named), *map(self._signature, items))),
             scopes=named,
-            has_change=any(map(self._has_change, items)),
+            has_change=self._is_diff and any(map(self._has_change, items)),
             largest_repeat=size if kind in ("repeat", "parallel") else max(inner_repeats, default=0),
         )
         for item in items:
@@ -219,7 +219,7 @@ class FoldTree:
     def _with_branches(self, level: list[int], holders: dict[int, Fold]) -> list[Item]:
         """The nodes as items, with chains that are alike and run side by side gathered into one."""
         items: dict[int, Item] = {number: holders.get(number, number) for number in level}
-        if self._is_small:
+        if self._is_small or self._is_one_chain:
             return list(items.values())
         before, after = self.snapshot.graph.pred, self.snapshot.graph.succ
         alike: dict[Hashable, list[list[int]]] = {}
@@ -303,35 +303,40 @@ class FoldTree:
         return self._plans[signatures]
 
     def _ranged(self, items: list[Item]) -> list[Item]:
-        def stands_out(item: Item) -> bool:
-            return self._is_named(item) or (isinstance(item, Fold) and item.largest_repeat >= _DOMINANT_REPEAT)
+        """Runs of items that say little become ranges, until the rest fit on a screen."""
+        if self._is_diff and any(map(self._has_change, items)):
+            return self._cut_evenly(self._gathered(items, self._has_change, _MIN_RUN))
+        folds = [item for item in items if isinstance(item, Fold)]
+        if self._is_one_chain and any(map(self._is_main_part, folds)) and not any(map(self._is_named, items)):
+            items = self._gathered(items, self._is_main_part, _MIN_RUN)
+        elif not self._is_small and len(items) > _FEW_ITEMS and any(map(self._stands_out, items)):
+            items = self._gathered(items, lambda item: self._stands_out(item) or self._tells(item), _MIN_RUN)
+        if len(items) <= SMALL_GRAPH:
+            return items
+        # Cutting by number would mix branches that run side by side.
+        chains = [] if self._is_one_chain or folds else list(self._chains(nodes_in_all(items)))
+        if 1 < len(chains) <= SMALL_GRAPH:
+            return [self._fold("range", self._ranged(list(each))) if each[1:] else each[0] for each in chains]
+        runs = [(tells, len(list(run))) for tells, run in itertools.groupby(map(self._tells, items))]
+        if runs[1:] and sum(length if tells else 1 for tells, length in runs) <= SMALL_GRAPH:
+            return self._gathered(items, self._tells, 2)
+        return self._cut_evenly(items)
 
-        def tells(item: Item) -> bool:
-            return item.size > len(item.items) if isinstance(item, Fold) else is_landmark(self._nodes[item])
-
-        def is_main_part(item: Item) -> bool:
-            return isinstance(item, Fold) and item.largest_repeat >= max(_DOMINANT_REPEAT, len(self._nodes) / 8)
-
-        if any(map(self._has_change, items)):
-            items = self._gathered(items, self._has_change, _MIN_RUN)
-        elif self._is_one_chain and any(map(is_main_part, items)) and not any(map(self._is_named, items)):
-            items = self._gathered(items, is_main_part, _MIN_RUN)
-        elif not self._is_small and len(items) > _FEW_ITEMS and any(map(stands_out, items)):
-            items = self._gathered(items, lambda item: stands_out(item) or tells(item), _MIN_RUN)
-        if len(items) > SMALL_GRAPH and not self._is_one_chain and all(isinstance(item, int) for item in items):
-            # Cutting by number would mix branches that run side by side.
-            chains = list(self._chains(nodes_in_all(items)))
-            if 1 < len(chains) <= SMALL_GRAPH:
-                return [self._fold("range", self._ranged(list(each))) if each[1:] else each[0] for each in chains]
-        if len(items) > SMALL_GRAPH and any(map(tells, items)) and not any(map(self._has_change, items)):
-            runs = [(key, len(list(run))) for key, run in itertools.groupby(map(tells, items))]
-            if sum(length if key else 1 for key, length in runs) <= SMALL_GRAPH:
-                items = self._gathered(items, tells, 2)
+    def _cut_evenly(self, items: list[Item]) -> list[Item]:
         while len(items) > SMALL_GRAPH:
             step = min(max(math.ceil(len(items) / _RANGES_IN_A_FOLD), _SHORTEST_RANGE), SMALL_GRAPH)
             parts = [items[start : start + step] for start in range(0, len(items), step)]
             items = [self._fold("range", part) if len(part) > 1 else part[0] for part in parts]
         return items
+
+    def _is_main_part(self, item: Item) -> bool:
+        return isinstance(item, Fold) and item.largest_repeat >= max(_DOMINANT_REPEAT, len(self._nodes) / 8)
+
+    def _stands_out(self, item: Item) -> bool:
+        return self._is_named(item) or (isinstance(item, Fold) and item.largest_repeat >= _DOMINANT_REPEAT)
+
+    def _tells(self, item: Item) -> bool:
+        return item.size > len(item.items) if isinstance(item, Fold) else is_landmark(self._nodes[item])
 
     def _is_named(self, item: Item) -> bool:
         if isinstance(item, Fold):

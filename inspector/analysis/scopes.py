@@ -29,6 +29,8 @@ Nests = tuple[Nest, ...]
 
 def nests_of(nodes: list[Node], with_modules: bool) -> list[Nests]:
     """Nothing if no node is inside anything."""
+    if not any(node.get("labels") or node.get("stack") or node.get("phase") or node.get("module") for node in nodes):
+        return []
     phases = [_named(PHASE, node.get("phase") or "") for node in nodes]
     labels = [_named(LABEL, *node.get("labels") or ()) for node in nodes]
     functions = [_functions(node.get("stack") or ()) for node in nodes]

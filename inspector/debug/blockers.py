@@ -87,7 +87,8 @@ def _undone(program: Program, bound: BoundStream) -> Iterator[list[str]]:
     read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_array, bound.own_stream)
     saved = SavedState(reach, arrays, reach.unrewindable, read, write)
     try:
-        yield limits
+        with frameworks.rerunning():
+            yield limits
     finally:
         bound.wait_until_idle()
         limits.append(saved.restore().exceptions)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import frameworks
 from ..analysis.users import possible_writers
 from ..driver import memory, streams, waiting
 from ..errors import InspectorError
@@ -68,7 +69,8 @@ class Checkpoint:
     @contextlib.contextmanager
     def restored_afterwards(self) -> Iterator[None]:
         try:
-            yield
+            with frameworks.rerunning():
+                yield
         finally:
             self._restore()
 

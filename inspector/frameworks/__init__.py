@@ -3,10 +3,11 @@
 Triton needs no adapter, since it launches on torch's current stream.
 """
 
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .library import Library
@@ -32,6 +33,14 @@ def adapter_of(name: str) -> Library:
 @functools.cache
 def _adapter(module: str) -> Library:
     return importlib.import_module(module, __name__).LIBRARY
+
+
+@contextlib.contextmanager
+def rerunning() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for library in loaded():
+            stack.enter_context(library.rerunning())
+        yield
 
 
 def hide_from_compilers(*callbacks: Callable[..., Any]) -> None:

@@ -15,7 +15,7 @@ from .events import Finished, GraphEvents, Maker, wrapped
 from .library import Library, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .setup import CaptureSetup
-from .values import Array
+from .values import Array, is_from_pool
 
 _setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
 
@@ -27,7 +27,7 @@ class CuPy(Library):
         return issubclass(type(value), cuda.Graph | _ReportingGraph)
 
     def guards_its_memory(self, owner: Any) -> bool:
-        return type(owner) is cupy.ndarray and type(owner.data.mem).__name__ == "PooledMemory"
+        return type(owner) is cupy.ndarray and is_from_pool(owner)
 
     def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
         def begin_capture(method: Callable[..., None], stream: Any, args: Any, kwargs: Any) -> None:

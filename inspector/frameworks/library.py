@@ -48,6 +48,10 @@ class Library:
         """Keeps the user's code out of what the inspector asks of an array."""
         return contextlib.nullcontext()
 
+    def rerunning(self) -> contextlib.AbstractContextManager[Any]:
+        """Keeps it from warning of what is only so because a tool runs the code again, on a stream of its own."""
+        return contextlib.nullcontext()
+
     def is_graph(self, value: object) -> bool:
         return False
 

@@ -185,8 +185,7 @@ def describe(value: Any) -> Array | None:
     return None
 
 
-def is_from_pool(array: Array) -> bool:
-    owner: Any = array.owner
+def is_from_pool(owner: Any) -> bool:
     return str(type(owner).__module__).startswith("cupy") and type(owner.data.mem).__name__ == "PooledMemory"
 
 

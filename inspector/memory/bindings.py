@@ -51,7 +51,7 @@ class Bindings:
         if array.owner is None or array.range in self._ranges_then:
             return True
         # CuPy's pool hands out whole allocations too; from anywhere else, one is the same buffer under a new name.
-        if entry.allocation and array.range == entry.allocation.range and not is_from_pool(array):
+        if entry.allocation and array.range == entry.allocation.range and not is_from_pool(array.owner):
             return True
         return entry.buffer.is_named and address == entry.buffer.address and array.nbytes == entry.buffer.nbytes
 

@@ -30,10 +30,6 @@ _CODES = {
     1: r"INVALID_?VALUE|INVALID_?CONFIGURATION|invalid (configuration )?argument",
 }
 _DRIVER_FUNCTION = re.compile(r"cu(da)?[A-Z]\w+")
-_HOUSEKEEPING_THREADS = re.compile(
-    r"IOPub|Heartbeat|Control|Shell channel|subshell|IPythonHistory|ParentPoller|_watch_pipe_fd|emulated stream|"
-    r"cudagraph|Inductor|tqdm|asyncio|Thread-\d+$|MainThread|pytest"
-)
 
 
 @dataclass
@@ -81,7 +77,7 @@ class BrokenCapture:
             code_name=error_name(code) if code else None,
             unjoined_nodes=unjoined,
             mode=mode,
-            other_threads=tuple(sorted(name for name in self.threads if not _HOUSEKEEPING_THREADS.search(name))),
+            other_threads=tuple(sorted(self.threads)),
             autograd_holders=tuple(self.autograd_holders),
             cuda_works=cuda_works,
             stack=stack,

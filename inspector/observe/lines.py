@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 import re
-import threading
 import types
 from typing import NamedTuple, cast
 
@@ -12,6 +11,7 @@ from ..analysis.frontiers import launched_between
 from ..driver import graphs, streams
 from ..frameworks.observations import Operation
 from ..model.snapshot import Snapshot
+from ..state import threads
 from ..variables.files import is_users_file
 from ..variables.scan import scan_variables
 from ..variables.scope import Scope, Variables
@@ -90,7 +90,7 @@ class LineTracker:
         self.broken = not streams.is_recording(self._stream)
         if self.broken:
             self.broken_line, self.broken_stack = self._line, self._stack or self._stack_of_line(self._line)
-            self.threads.update(each.name for each in threading.enumerate() if each is not threading.current_thread())
+            self.threads.update(each.name for each in threads.others())
         # A broken capture's graph can be read until it is ended; one that the cell ended itself is not ours.
         if not self.broken or streams.is_broken(self._stream):
             self._node_lines += [self._line] * (graphs.node_count(self._graph) - len(self._node_lines))

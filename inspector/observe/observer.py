@@ -24,6 +24,7 @@ from ..memory.dependencies import Dependencies
 from ..memory.evidence import Evidence
 from ..memory.holds import Hold
 from ..model.snapshot import Snapshot
+from ..state import threads
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import Scope
 from ..variables.usage import Usage
@@ -244,7 +245,8 @@ def _noting_new_threads(names: set[str]) -> Iterator[None]:
     previous = threading.gettrace()
 
     def note(*event: Any) -> Any:
-        names.add(threading.current_thread().name)
+        if threads.is_the_programs(thread := threading.current_thread()):
+            names.add(thread.name)
         sys.settrace(previous)
         return previous(*event) if previous else None
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -69,14 +70,19 @@ class Rule:
         stack = stack or _stack_at(snapshot, line, numbers)
         place = (line, snapshot.file if line else None, stack)
         # Only a cell has buttons and flags.
-        for for_cells, for_scripts in _IN_A_SCRIPT.items() if snapshot.file else ():
-            message, help = message.replace(for_cells, for_scripts), help.replace(for_cells, for_scripts)
+        if snapshot.file:
+            message, help = _for_a_script(message), _for_a_script(help)
         return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, *place)
 
     def finding_at(self, place: Location | None, message: str, help: str) -> Finding:
         """For a fault that is outside the graph's own code."""
         where = (place.line, place.file, (place,)) if place else ()
         return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where)
+
+
+def _for_a_script(sentence: str) -> str:
+    """The user's own text, between backticks, stays as it is."""
+    return re.sub("|".join(["`[^`]*`", *_IN_A_SCRIPT]), lambda found: _IN_A_SCRIPT.get(found[0], found[0]), sentence)
 
 
 def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:

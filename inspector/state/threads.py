@@ -16,14 +16,13 @@ _HOUSEKEEPING = re.compile(
 
 
 def others() -> list[threading.Thread]:
-    """Those that Python started, and that may be doing the program's own work."""
-    alive = (each for each in threading.enumerate() if each is not threading.current_thread())
-    return [each for each in alive if type(each).__name__ != "_DummyThread" and not _is_housekeeping(each)]
+    return [each for each in threading.enumerate() if each is not threading.current_thread() and is_the_programs(each)]
 
 
-def _is_housekeeping(thread: Any) -> bool:
+def is_the_programs(thread: Any) -> bool:
+    """Whether Python started it, and it may be doing the program's own work."""
     modules = (type(thread).__module__, getattr(getattr(thread, "_target", None), "__module__", ""))
-    return any(_HOUSEKEEPING.match(str(module)) for module in modules)
+    return type(thread).__name__ != "_DummyThread" and not any(_HOUSEKEEPING.match(str(each)) for each in modules)
 
 
 def reach_of_others() -> Reach:

@@ -35,6 +35,16 @@ class PyTorch(Library):
     def unobserved(self) -> contextlib.AbstractContextManager[Any]:
         return torch._C.DisableTorchFunction()
 
+    @contextlib.contextmanager
+    def rerunning(self) -> Iterator[None]:
+        # The saved variables keep the old autograd graph alive. Older versions of torch do not warn of that.
+        warns = getattr(torch._C, "_warn_on_accumulate_grad_stream_mismatch", bool)()
+        with contextlib.ExitStack() as stack:
+            if warns:
+                torch._C._set_warn_on_accumulate_grad_stream_mismatch(False)
+                stack.callback(torch._C._set_warn_on_accumulate_grad_stream_mismatch, True)
+            yield
+
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), torch.cuda.CUDAGraph)
 

@@ -20,7 +20,7 @@ function closeFrame(picture, frame) {
   const area = areaOf(frame);
   const holds = (x, y) => x >= area.x && x <= area.right && y >= area.y && y <= area.bottom;
   const isInside = ({ x, y, right, bottom }) => holds(x, y) && holds(right - 1, bottom - 1);
-  const title = picture.querySelector(`[data-close="${frame.dataset.id}"] text`).textContent.replace("▾", "▸");
+  const title = picture.querySelector(`[data-close="${frame.dataset.id}"] text`).textContent.replace("▾", "▸").replace(/ · showing .*/, "");
   const groups = () => [...picture.querySelectorAll(".node, .cluster, .heading, .broken")];
   const inside = groups().filter((each) => isInside(areaOf(each)));
   const severity = ["error", "warning"].find((name) => inside.some((each) => each.classList.contains(name))) ?? "";

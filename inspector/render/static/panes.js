@@ -91,6 +91,11 @@ function detailsPane({ spotlight: { selected, details }, values, is_live }, send
   ];
 }
 
+// A long name wraps at its dots.
+function breakable(name) {
+  return name.split(/(?=\.)/).flatMap((part) => [element("wbr"), part]);
+}
+
 function tablePane(table, query, send, order, repaint) {
   if (!table?.rows.length) return [element("div", { className: "cgi-help" }, "None are known for this graph.")];
   const rows = [...table.rows];
@@ -109,7 +114,7 @@ function tablePane(table, query, send, order, repaint) {
     element(
       "tr",
       { className: row.id === query ? "cgi-chosen" : "", onclick: () => send({ do: "light", id: row.id }) },
-      row.cells.map((cell, column) => element("td", { className: typeof cell }, row.shown[column] ?? cell.toLocaleString("en"))),
+      row.cells.map((cell, column) => element("td", { className: typeof cell }, row.shown[column] ?? breakable(cell.toLocaleString("en")))),
     ),
   );
   const rest = table.total - rows.length;
