@@ -143,3 +143,17 @@ def test_a_diff_says_when_it_went_coarse():
     names = [f"k{n}" for n in range(1500)]
     assert "coarse" in cgi.diff(chain(names), chain(names[::-1])).text()
     assert "coarse" not in cgi.diff(chain(names), chain(names[100:])).text()
+
+
+@pytest.mark.libraries
+def test_a_wrapped_stack_shows_its_layers_and_a_labelled_loop_shows_once(nb, torch):
+    nb.run("""
+        layer = torch.nn.TransformerEncoderLayer(16, 2, 16, batch_first=True)
+        model = torch.nn.TransformerEncoder(layer, 3).cuda()
+    """)
+    graph = nb.capture("""
+        for step in range(4):
+            with torch.profiler.record_function(f"token {step}"): best = model(x.view(1, 16, 16)).argmax()
+    """)
+    boxes, frames = folds(View(FoldTree(graph.snapshot)))
+    assert "×4 token #" in frames and "forward ▸ model.layers ×3 (TransformerEncoderLayer)" in boxes

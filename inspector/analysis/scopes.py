@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from ..model.nodes import Node, module_path
@@ -39,7 +39,12 @@ def nests_of(nodes: list[Node], with_modules: bool) -> list[Nests]:
         phases = [()] * len(nodes)
     if not any(itertools.chain(phases, labels, functions, modules)):
         return []
-    return list(zip(labels, _bridged(phases, nodes, True), functions, _bridged(modules, nodes, False), strict=True))
+    # A phase goes on across nodes that have none, unless a label begins or ends among them.
+    stretches = (list(run) for _, run in itertools.groupby(range(len(nodes)), labels.__getitem__))
+    phases = [each for run in stretches for each in _bridged(phases[run[0] : run[-1] + 1], lambda _: True)]
+    # A Triton kernel in the middle of a layer is in that layer, though no operator says so.
+    modules = _bridged(modules, lambda at: "operator" not in nodes[at])
+    return list(zip(labels, phases, functions, modules, strict=True))
 
 
 def shared(one: Nest, other: Nest) -> Nest:
@@ -57,9 +62,9 @@ def _functions(stack: tuple[str, ...]) -> Nest:
     return tuple(Scope(FUNCTION, f"{name}()", at) for name, at in calls if name.isidentifier() and name not in _METHODS)
 
 
-def _bridged(nests: list[Nest], nodes: list[Node], operators_too: bool) -> list[Nest]:
-    """A Triton kernel in the middle of a layer is in that layer, though no operator says so."""
-    runs = itertools.groupby(range(len(nodes)), lambda at: nests[at] or (operators_too or "operator" not in nodes[at]))
+def _bridged(nests: list[Nest], may_be_gap: Callable[[int], bool]) -> list[Nest]:
+    """Each gap gets what the nests on both its sides share."""
+    runs = itertools.groupby(range(len(nests)), lambda at: nests[at] or may_be_gap(at))
     for is_gap, numbers in [(key is True, list(run)) for key, run in runs]:
         if is_gap and numbers[0] and numbers[-1] + 1 < len(nests):
             nests[numbers[0] : numbers[-1] + 1] = [shared(nests[numbers[0] - 1], nests[numbers[-1] + 1])] * len(numbers)

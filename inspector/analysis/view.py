@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
+from ..model.nodes import OPTIMIZER
 from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, layers_of, nodes_in
 from .scopes import Scope
 
@@ -55,7 +56,7 @@ class View:
         self.opened.clear()
         total = self.top.size if isinstance(self.top, Fold) else 1
         has_change = isinstance(self.top, Fold) and self.top.has_change
-        waiting = [(False, 0, 0, self.top)] if isinstance(self.top, Fold) else []
+        waiting = [(0, 0, 0, self.top)] if isinstance(self.top, Fold) else []
         boxes, is_small = 1, len(self.tree.snapshot.graph) <= SMALL_GRAPH
         while waiting:
             fold = heapq.heappop(waiting)[-1]
@@ -67,7 +68,7 @@ class View:
                 boxes, self.opened[fold] = grown, shown
                 for item in (each for each in contents if isinstance(each, Fold)):
                     if item.has_change if has_change else is_small or _outlines(item, total):
-                        heapq.heappush(waiting, (item.kind == "range", -item.size, item.id, item))
+                        heapq.heappush(waiting, (_lateness(item), -item.size, item.id, item))
 
     def close_everything(self) -> None:
         self.opened = {fold: shown for fold, shown in self.opened.items() if fold is self.top or fold.kind == "line"}
@@ -190,10 +191,25 @@ def _spread(repetition: Item) -> list[Item]:
     return repetition.items if is_whole and isinstance(repetition, Fold) else [repetition]
 
 
+def _lateness(fold: Fold) -> int:
+    """The way to a model's stack of layers opens first, and stretches of lesser nodes last."""
+    return 2 if fold.kind == "range" else 0 if _leads_to_layers(fold) else 1
+
+
+def _leads_to_layers(fold: Fold) -> bool:
+    return bool(layers_of(fold)) or any(_leads_to_layers(each) for each in _named_parts(fold))
+
+
+def _named_parts(fold: Fold) -> Iterator[Fold]:
+    return (each for each in fold.items if isinstance(each, Fold) and (each.scopes or layers_of(each)))
+
+
 def _outlines(fold: Fold, total: int) -> bool:
     """A graph opens as far as its large parts. A model's stack of layers stays one box, and so does `×80 add`."""
     if (fold.repeats and fold.size == len(fold.items)) or layers_of(fold):
         return False
+    if fold.scopes and fold.scopes[-1].name == OPTIMIZER:
+        return 2 * fold.size >= total
     if fold.kind == "range":
         return 4 * fold.largest_repeat >= total
     return fold.kind in ("line", "holder", "branch", "parallel") or 8 * fold.size >= total

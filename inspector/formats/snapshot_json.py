@@ -93,7 +93,7 @@ def snapshot_from(document: Any) -> Snapshot:
 def reading(document: dict[str, Any], what: str, newest: int) -> Iterator[None]:
     """Refuses a later version, and words the damage that the block meets."""
     try:
-        version = msgspec.convert(document.get("version"), schema.Count)
+        version = msgspec.convert(document, schema.Versioned).version
         if version > newest:
             raise FormatError(f"it has format version {version} and this release reads up to {newest}; upgrade it", 1)
         yield

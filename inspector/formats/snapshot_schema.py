@@ -101,3 +101,9 @@ class Document(Struct):
     module_classes: dict[str, str] = {}
     blocks: tuple[tuple[Count, Count, Count, Count | None], ...] = ()
     pool_bytes: Count = 0
+
+
+class Versioned(Struct):
+    """What every version of a saved file has."""
+
+    version: Count

@@ -109,8 +109,12 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
     if fold.repeats:
         which = "" if shown is None or shown == ALL else f" · showing {repetition_name(fold, shown)}"
         return f"{_repeat_title(snapshot, fold, layers)}{which}"
-    if fold.scopes and layers and layers[0].rpartition("[")[0] == fold.module:
-        return _with_class(snapshot, f"{_scope_names(fold.scopes)} ×{len(layers):,}", layers)
+    if fold.scopes and fold.scopes[0].kind == MODULE and (member := fold.scopes[0].name).endswith("]"):
+        return _with_class(snapshot, _scope_names(fold.scopes[:1]), [member])
+    are_alike = len({snapshot.module_classes.get(each) for each in layers}) == 1
+    if fold.module and are_alike:
+        inner_list = layers[0].rpartition("[")[0].removeprefix(fold.module)
+        return _with_class(snapshot, f"{_scope_names(fold.scopes)}{inner_list} ×{len(layers):,}", layers)
     if fold.scopes:
         return _with_class(snapshot, _scope_names(fold.scopes), [fold.module])
     match fold.kind:
