@@ -40,7 +40,7 @@ class LivePanel(Panel):
         self.graph, self._is_own_cell = graph, is_own_cell
         # A deep check's findings are not the graph's own, and last until the graph changes.
         self._deep: Report | None = None
-        self._is_behind = self._is_disposed = False
+        self._is_behind = self._will_catch_up = self._is_disposed = False
         self._stale_since = ""
         super().__init__(self._graph_as_checked())
         self.canvas.is_live = True
@@ -120,13 +120,12 @@ class LivePanel(Panel):
     def verdict(self) -> tuple[str, str]:
         if self.graph.closed:
             return "closed", "plain"
-        return (f"stale: {self._stale_since} since the last check", "stale") if self._stale_since else super().verdict()
+        is_stale = self._stale_since and not self._shows_lost_context
+        return (f"stale: {self._stale_since} since the last check", "stale") if is_stale else super().verdict()
 
     def after_cell(self) -> None:
-        if self._is_behind:
-            self._catch_up()
-        else:
-            self._go_stale("a cell has run")
+        self._stale_since = self._stale_since or "a cell has run"
+        self._catch_up()
 
     def dispose(self) -> None:
         self._is_disposed = True
@@ -138,29 +137,31 @@ class LivePanel(Panel):
 
     def _follow(self, changed: LiveGraph) -> None:
         """The drawing waits for the notebook's loop, so that a cell with many replays pays for one check."""
-        if changed is not self.graph:
-            if not changed.closed and (not self._stale_since or changed.has_lost_context):
-                self.home.call(lambda: self._go_stale(f"`{changed.name}` has been used"))
-            return
-        self._deep = None
-        if not self._is_behind and not self.runner.is_running:
-            self._is_behind = True
+        if changed is self.graph:
+            self._deep, self._is_behind = None, not self.runner.is_running
+        elif not changed.closed:
+            self._stale_since = self._stale_since or f"`{changed.name}` has been used"
+        if not self._will_catch_up:
+            self._will_catch_up = True
             self.home.call(self._catch_up)
 
     def _catch_up(self) -> None:
-        if self._is_behind and not self._is_disposed:
-            self.message.value = ""
-            self.guarded(self._refresh)
-
-    def _go_stale(self, cause: str) -> None:
-        if self._is_disposed or any(each.rule == "context-lost" for each in self.report):
+        self._will_catch_up = False
+        if self._is_disposed:
             return
-        if self.graph.has_lost_context:
-            self._is_behind = True
-            self._catch_up()
-        else:
-            self._stale_since, self.canvas.values = self._stale_since or cause, {}
+        # Its own work ends with a fresh check, and with its own words about a fault.
+        missed_fault = not self.runner.is_running and not self._shows_lost_context and self.graph.has_lost_context
+        if self._is_behind or missed_fault:
+            self._deep, self.message.value = None, ""
+            self.guarded(self._refresh)
+        elif self._stale_since:
+            self._deep = None
+            self._show_controls()
             self.write_heading()
+
+    @property
+    def _shows_lost_context(self) -> bool:
+        return any(each.rule == "context-lost" for each in self.report)
 
     def _report(self, outcome: object) -> None:
         if isinstance(outcome, InspectorError):

@@ -4,6 +4,7 @@ import contextlib
 import dis
 import functools
 import io
+import itertools
 import re
 import sys
 import types
@@ -27,6 +28,7 @@ MOST_OBJECTS = 300_000
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), types.BuiltinFunctionType}
 # With these, code can get at any variable.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "get_ipython"}
+_SETTERS = {"setattr", "__setattr__", "vars", "__dict__"}
 _MACHINERY = re.compile(
     rf"({'|'.join(['weakref', '_weakrefset', 'concurrent', 'multiprocessing', *frameworks.MACHINERY])})\b"
 )
@@ -61,6 +63,7 @@ class Reach:
         # The names of globals that it may use, by the id of their namespace.
         self.globals: dict[int, set[str]] = {}
         self.visited: dict[int, object] = {}
+        self._assigned: set[str] = set()
         self._queue: deque[tuple[str, object]] = deque()
         self._by_word: list[tuple[str, Any, set[str]]] = []
         self._libraries = frameworks.loaded()
@@ -85,6 +88,7 @@ class Reach:
     def add_code(self, code: types.CodeType, namespace: dict[str, Any], prefix: str = "") -> None:
         names, words = _names_in(code)
         self.words |= words
+        self._assigned |= _attributes_assigned(code)
         if names & _REFLECTION:
             names = names | {name for name in Variables(namespace) if not scan.HISTORY.fullmatch(name)}
         known = self.globals.setdefault(id(namespace), set())
@@ -212,7 +216,7 @@ class Reach:
         """The user's own may gain an attribute. One that a library gains is its lazy import, and stays."""
         is_class = isinstance(holder, type)
         is_users = _is_users_class(holder) if is_class else _is_users_module(holder)
-        words = self.words - done if is_users else (self.words & vars(holder).keys()) - done
+        words = ((self.words & vars(holder).keys()) | (self._assigned if is_users else set())) - done
         done |= words
         for word in sorted(words):
             state = (
@@ -272,6 +276,20 @@ def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
         if type(word) is str
     }
     return names, words
+
+
+@functools.lru_cache(maxsize=4096)
+def _attributes_assigned(code: types.CodeType) -> set[str]:
+    """Those that it may give to a class or a module. A large codebase has too many words to allow for each."""
+    found: set[str] = set()
+    for inner in _nested(code):
+        for before, each in itertools.pairwise(dis.get_instructions(inner)):
+            owner = before.argval[-1] if type(before.argval) is tuple and before.argval else before.argval
+            if each.opname == "STORE_ATTR" and not (type(owner) is str and owner == "self"):
+                found.add(each.argval)
+        if not _SETTERS.isdisjoint(inner.co_names):
+            found.update(word for word in inner.co_consts if type(word) is str and word.isidentifier())
+    return found
 
 
 def _is_global(operation: str) -> bool:
