@@ -16,6 +16,7 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.live.replay import Replay
+from cudagraph_inspector.state.reach import Reach
 
 pytestmark = pytest.mark.libraries
 
