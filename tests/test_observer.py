@@ -11,6 +11,7 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.cli import main
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
+from cudagraph_inspector.memory import captures
 from cudagraph_inspector.observe.observer import CaptureObserver
 from cudagraph_inspector.variables.scope import Scope
 from support import driver
@@ -43,7 +44,8 @@ def test_a_running_function_is_observed_with_its_lines_and_locals_and_nothing_is
 def test_torchs_own_capture_is_observed_and_stays_as_it_is(torch):
     model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()).cuda(), torch.ones(2, 4, device="cuda")
     graph = torch.cuda.CUDAGraph(keep_graph=True)
-    with torch.cuda.graph(graph):
+    model(x)
+    with captures.no_garbage_collection(), torch.cuda.graph(graph):
         scope = Scope.of_frame(sys._getframe())
         with CaptureObserver(torch.cuda.current_stream().cuda_stream, scope) as observer:
             y = model(x)

@@ -1,5 +1,6 @@
 """The watch: what it sees, what it leaves alone, and its front doors."""
 
+import contextlib
 import gc
 import json
 import os
@@ -284,3 +285,24 @@ def test_a_damaged_watch_is_refused(tmp_path, key, value, words):
     (tmp_path / "w.json").write_text(json.dumps({**json.loads(KEPT.read_text()), key: value}))
     with pytest.raises(cgi.FormatError, match=words):
         cgi.load(tmp_path / "w.json")
+
+
+@libraries
+@pytest.mark.parametrize("fails", [False, True])
+def test_watching_sets_off_no_finalizer_inside_a_capture(torch, watch, fails):
+    x, finalized = torch.ones(4, device="cuda"), []
+
+    class Garbage:
+        def __del__(self):
+            finalized.append(torch.cuda.is_current_stream_capturing())
+
+    with contextlib.suppress(ZeroDivisionError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        garbage = Garbage()
+        garbage.itself = garbage
+        del garbage
+        for _ in range(300):
+            x += 1
+        x += 1 / (not fails)
+    assert gc.isenabled()
+    gc.collect()
+    assert finalized == [False]

@@ -1,7 +1,6 @@
 """Beginning and ending a stream capture, so that it ends whatever happens."""
 
 import contextlib
-import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +23,7 @@ class Ending:
 def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iterator[Ending]:
     """What it yields is filled in when the block ends. `generators` are the user's own."""
     ending = Ending()
-    with captures.announced(), _no_garbage_collection():
+    with captures.announced(), captures.no_garbage_collection():
         bound.prepare_capture()
         try:
             _begin(bound, mode, generators)
@@ -66,15 +65,3 @@ def _end(bound: BoundStream, ending: Ending) -> None:
         if streams.is_capturing(origin):
             with contextlib.suppress(CudaError):
                 graphs.destroy(streams.end_capture(origin))
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """A finalizer that frees GPU memory would break the capture from a line that has nothing to do with it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,6 +1,7 @@
 """The captures in progress in this process. Waiting for the GPU or freeing memory would break them."""
 
 import contextlib
+import gc
 from collections.abc import Iterator
 
 from .. import frameworks
@@ -19,6 +20,18 @@ def announced(is_ours: bool = True) -> Iterator[None]:
         yield
     finally:
         _announced.remove(is_ours)
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    """A finalizer that frees GPU memory would break the capture from a line that has nothing to do with it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def in_progress() -> bool:

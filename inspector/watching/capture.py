@@ -10,6 +10,7 @@ from ..driver import streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks.events import Maker
+from ..memory import captures
 from ..observe.failure import UNJOINED
 from ..observe.observer import CaptureObserver
 from ..variables.files import is_inspectors_file, users_frame
@@ -38,19 +39,24 @@ def _only_passes_on(frame: types.FrameType) -> bool:
 
 
 class WatchedCapture:
-    """Observes from its making until `stop`."""
+    """Observes from its making until `stop`. `close` follows when the capture has ended."""
 
     def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool) -> None:
-        self.maker, self.context = maker, streams.context_of(stream)
-        self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
-        self.site = (frame.f_code.co_filename, frame.f_lineno)
+        self.maker, self.site = maker, (frame.f_code.co_filename, frame.f_lineno)
         self.clone: int | None = None
         self.walk: Walk | None = None
         self._handled_before = id(sys.exception())
         self._observing = contextlib.ExitStack()
-        with self.context.unobtrusive():
-            self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
-            self._observing.enter_context(self.observer)
+        with contextlib.ExitStack() as until_closed:
+            # Observing makes many objects, and so would set off a collection that the program alone does not.
+            until_closed.enter_context(captures.no_garbage_collection())
+            until_closed.enter_context(self._observing)
+            self.context = streams.context_of(stream)
+            self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
+            with self.context.unobtrusive():
+                self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
+                self._observing.enter_context(self.observer)
+            self._until_closed = until_closed.pop_all()
 
     def _raised(self) -> BaseException | None:
         """A `with` block ends its capture while the exception that it raised is being handled."""
@@ -66,8 +72,8 @@ class WatchedCapture:
         if isinstance(self.scope.variables, FrameVariables):
             self.scope.variables.remember_locals()
 
-    def abandon(self) -> None:
-        self._observing.close()
+    def close(self) -> None:
+        self._until_closed.close()
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
         """Why there is no graph; None if the code failed for a reason of its own."""

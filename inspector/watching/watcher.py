@@ -88,7 +88,7 @@ class Watcher:
             self._logs[:] = [each for each in self._logs if each is not log]
             if not self._logs:
                 while self._captures:
-                    self._captures.popitem()[1][0].abandon()
+                    self._captures.popitem()[1][0].close()
                 self._hooks.close()
                 self._hooked.clear()
                 self._births.clear()
@@ -135,6 +135,7 @@ class Watcher:
         if stream not in self._captures:
             return
         capture, earlier = self._captures.pop(stream)
+        capture.close()
         if isinstance(outcome, Finished) and capture.walk:
             self._add_graph(capture, outcome, earlier, stream)
         elif error := capture.explanation(outcome if isinstance(outcome, BaseException) else None):
