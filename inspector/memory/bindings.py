@@ -62,8 +62,10 @@ class Bindings:
         for index, entry in self._entries.items():
             state, holders, then = states[index], covered.get(entry.address, []), entry.buffer.address
             for path in self._usage.names_to_follow(entry.read_as, is_still_named=bool(holders)):
-                if found.get(path, then) != then and path.name not in changed_by_cell:
+                is_number = entry.buffer.dtype and path not in found and type(now.plain.get(path)) in (int, float)
+                if (is_number or found.get(path, then) != then) and path.name not in changed_by_cell:
                     state.rebound[path.name] = self._bound.get(path.root, (0, None))[1]
+                    state.now_numbers.update([path.name] if is_number else [])
             for path in () if holders else entry.left_as:
                 if found.get(path, then) != then or _is_cleared(path, now):
                     state.abandoned.append(path.name)

@@ -22,6 +22,8 @@ class BufferState:
     only_held_by_inspector: bool = False
     # Names that the cell reads and that now lead elsewhere, each with the cell that did it if that is known.
     rebound: dict[str, str | None] = field(default_factory=dict)
+    # Those of them that are Python numbers now.
+    now_numbers: set[str] = field(default_factory=set)
     # Variables made since the capture that were given this memory.
     taken_by: dict[str, AddressRange] = field(default_factory=dict)
     # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.

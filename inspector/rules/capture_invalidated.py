@@ -60,6 +60,10 @@ _FILL_OUTSIDE = "Make it on the GPU before this cell, and refill it in place if 
 # By the kind of a `Blocker`.
 _BLOCKERS = {
     "read": ("waits for the GPU to read a value of {operand}, which a capture cannot do", _READ_LATER),
+    "anomaly check": (
+        "runs backward under anomaly detection, which waits for the GPU to look for NaNs",
+        "Turn it off for the capture, or give it check_nan=False.",
+    ),
     "download": ("copies between the GPU and host memory, to read {operand}", "Read it after Replay."),
     "upload": ("copies between ordinary host memory and the GPU, to bring {operand} there", _FILL_OUTSIDE),
     "host operand": ("gives `{operator}` an operand that is on the CPU: {operand}", _FILL_OUTSIDE),
@@ -101,6 +105,19 @@ _IN_LIBRARIES = {
     ("_tensor_str.py", "_str"): ("prints a tensor, and so waits for the GPU to read a value", "Print it after Replay."),
     ("__init__.py", "synchronize"): _BLOCKERS["wait"],
     ("streams.py", "synchronize"): _BLOCKERS["wait"],
+}
+_VALIDATION = (
+    "checks a distribution's arguments, which waits for the GPU to read the result",
+    "Make the distribution with validate_args=False.",
+)
+# By the function of torch's that itself reads a value.
+_READS_IN_TORCH = {
+    "torch/distributions/distribution.py:__init__": _VALIDATION,
+    "torch/distributions/distribution.py:_validate_sample": _VALIDATION,
+    "torch/nn/modules/batchnorm.py:forward": (
+        "runs a batch norm with momentum=None, which waits for the GPU to read its count of batches",
+        "Give it a number as its momentum.",
+    ),
 }
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
 _STALE_AUTOGRAD = "has a stale reference to the default stream"
@@ -166,6 +183,10 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
         return known
     if blocker is None:
         return None
+    for place in stack[-1:] if blocker.kind == "read" else ():
+        innermost = f"{PurePath(place.file or '').as_posix()}:{place.function}"
+        if known := next((cause for end, cause in _READS_IN_TORCH.items() if innermost.endswith(end)), None):
+            return known
     does, remedy = _BLOCKERS[blocker.kind]
     return does.format(
         operator=blocker.operator, operand=f"`{blocker.operand}`" if blocker.operand else "a tensor"

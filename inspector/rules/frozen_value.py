@@ -1,8 +1,9 @@
 """A Python value that the cell read has changed since the capture.
 
 Numbers, strings and flags are baked into the graph: as kernel arguments, as sizes, or as the branch that was taken.
-This includes an optimiser's learning rate, a module's settings and hooks, `requires_grad`, a host array of up to 256
-bytes, and a name that was None. Where a node's operands or bytes show the old value, the finding names that node.
+This includes an optimiser's learning rate and parameter groups, a module's settings and hooks, `requires_grad`, a host
+array of up to 256 bytes, and a name that was None. Where a node's operands or bytes show the old value, the finding
+names that node.
 
 A value that the cell read only to print it is reported too.
 
@@ -44,6 +45,9 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         if value.name.endswith("_hooks"):
             yield _hook_finding(snapshot, value, len(others))
             continue
+        if value.name.endswith("._group_count"):
+            yield _groups_finding(snapshot, value)
+            continue
         then, now = (wording.clipped(repr(each), 40) for each in (value.captured, value.now))
         also = f" (as with {len(others):,} more)" if others else ""
         nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
@@ -64,6 +68,14 @@ def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Findin
     return RULE.finding(
         snapshot, message, "Register hooks before the capture, or work outside the graph.", nodes, value.line
     )
+
+
+def _groups_finding(snapshot: Snapshot, value: FrozenValue) -> Finding:
+    message = (
+        f"`{value.name.rpartition('.')[0]}` has {value.now} parameter groups now, and a replay steps only what it "
+        f"had at capture, which was {value.captured}."
+    )
+    return RULE.finding(snapshot, message, "Run the cell again with --warmup 1.", (), value.line)
 
 
 def _nodes_given(snapshot: Snapshot, value: FrozenValue) -> list[int]:

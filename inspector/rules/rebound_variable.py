@@ -1,8 +1,9 @@
 """A name for something that the graph uses now leads to another array.
 
 The graph recorded the old array's address, and never looks at the name again. This also happens when a layer's weight
-is replaced, or a workspace is resized so that it moves. Likewise the graph goes on writing its results to the old
-place, after an attribute has been given another array or `zero_grad()` has set a gradient to None.
+is replaced, a workspace is resized so that it moves, or a number is assigned over a learning rate that was a tensor.
+Likewise the graph goes on writing its results to the old place, after an attribute has been given another array or
+`zero_grad()` has set a gradient to None.
 
     x = next_batch
     step.replay()
@@ -33,9 +34,14 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
         for name, cell in state.rebound.items():
             if nodes := sure_users(snapshot, index):
                 since, users = cell or "the capture", describe_nodes(snapshot, nodes)
-                message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
-                refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
-                yield name, RULE.finding(snapshot, message, f"Press Exec update. {refill}", nodes)
+                if name in state.now_numbers:
+                    message = f"`{name}` has been a Python number since {since}. Its array is still used by {users}."
+                    remedy = f"Keep the array, and set it in place, as in {name}.fill_(value) or {name}[...] = value."
+                else:
+                    message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
+                    refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
+                    remedy = f"Press Exec update. {refill}"
+                yield name, RULE.finding(snapshot, message, remedy, nodes)
         for name in state.abandoned:
             nodes = sure_users(snapshot, index)[-1:]
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"

@@ -28,7 +28,7 @@ def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
     tensors, name = [each for each in tensors if is_tensor(each)], operator.name.removeprefix("aten.")
     on_host, masks = [each for each in tensors if each.is_cpu], [each for each in tensors if each.dtype is torch.bool]
     if operator.name in _READS:
-        kind, operands = "read", tensors
+        kind, operands = "anomaly check" if masks and _is_engine_checking_for_nans() else "read", tensors
     elif operator.name in _COPIES:
         is_upload = given.get("src", given["self"]).is_cpu
         kind, operands = "upload" if is_upload else "download", [given.get("src", given["self"])]
@@ -42,6 +42,11 @@ def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
         kind, operands = "inner wait", []
     array = describe(operands[0], with_owner=False) if operands else None
     return Blocker(kind, name, array.address if array else None)
+
+
+def _is_engine_checking_for_nans() -> bool:
+    is_backward = torch._C._current_graph_task_id() != -1
+    return is_backward and torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled()
 
 
 class _Finder:

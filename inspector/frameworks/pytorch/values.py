@@ -115,8 +115,10 @@ def _settings_of(kind: type) -> set[str]:
 
 def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     groups, positions = state.get("param_groups", []), {id(each): at for at, each in enumerate(state.get("state", ()))}
+    to_groups = (INSTANCE_DICT, (dict.get, "param_groups"))
+    yield Step("._group_count", "_group_count", True, (*to_groups, (list.__len__,)), True), len(groups)
     for index, group in enumerate(groups):
-        to_group = (INSTANCE_DICT, (dict.get, "param_groups"), (list.__getitem__, index))
+        to_group = (*to_groups, (list.__getitem__, index))
         for key in (each for each in group if each != "params"):
             yield Step(f'.param_groups[{index}]["{key}"]', key, True, (*to_group, (dict.get, key)), True), group[key]
     for index, parameter in enumerate(parameter for group in groups for parameter in group["params"]):
