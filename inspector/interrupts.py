@@ -15,11 +15,16 @@ class _Gate:
 
     def __init__(self, handler: Callable[..., Any]) -> None:
         self.handler, self.is_open, self.is_pending = handler, False, False
+        self.has_raised = False
 
     def __call__(self, number: int, frame: types.FrameType | None) -> None:
         self.is_pending = not self.is_open
-        if self.is_open:
-            self.handler(number, frame)
+        try:
+            if self.is_open:
+                self.handler(number, frame)
+        except KeyboardInterrupt:
+            self.has_raised = True
+            raise
 
     def deliver(self) -> None:
         if self.is_pending:
@@ -55,8 +60,13 @@ def interruptible(function: Callable[..., T], *arguments: Any) -> T:
     if not isinstance(gate, _Gate) or gate.is_open:
         return function(*arguments)
     try:
-        gate.is_open = True
+        gate.has_raised, gate.is_open = False, True
         gate.deliver()
         return function(*arguments)
+    except Exception:
+        # An interrupt that lands in a callback from C++ comes out as some other error.
+        if gate.has_raised:
+            raise KeyboardInterrupt from None
+        raise
     finally:
         gate.is_open = False

@@ -146,6 +146,24 @@ def test_each_thing_is_as_before_or_was_named(nb, torch, seed):
                 assert {**reading(nb), "numbers": 0} == {**before, "numbers": 0}
 
 
+def test_an_interrupt_that_a_library_turns_into_another_error_is_still_an_interrupt():
+    x, y, runs = toy.Array(8, 1.0), toy.Array(8), []
+
+    def step():
+        toy.scale(x, 2.0, out=y)
+        runs.append(1)
+        try:
+            if runs[1:]:
+                signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise SystemError("error return without exception set") from None
+
+    graph = cgi.capture(step)
+    with pytest.raises(KeyboardInterrupt):
+        graph.verify()
+    assert runs == [1]
+
+
 def test_what_cannot_be_rewound_is_named_before_anything_runs(nb):
     nb.run("import queue\nnumbers, inbox = iter(range(100)), queue.Queue()")
     graph = nb.capture("next(numbers); inbox.put(1); toy.scale(x, 2.0, out=y)")

@@ -33,4 +33,6 @@ def note_blocks(snapshot: Snapshot, evidence: Evidence) -> None:
         buffer, made_by_then = buffer_of.get(at), evidence.seen.frees.get(at)
         last_use = -1 if buffer is None else snapshot.users[buffer][-1]
         last = end if made_by_then is None else max(firsts[at], firsts[made_by_then - 1], last_use)
-        snapshot.blocks.append(Block(allocation.nbytes, firsts[at], last, buffer))
+        # The size of an operator's scratch is only an upper bound.
+        nbytes = min(allocation.nbytes, snapshot.pool_bytes or allocation.nbytes)
+        snapshot.blocks.append(Block(nbytes, firsts[at], last, buffer))

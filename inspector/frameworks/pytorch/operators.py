@@ -88,18 +88,19 @@ class OperatorWatch:
             self._note_scratch(counted, self._seen.allocations[first:], before)
         return result
 
-    def _allocator_counts(self) -> tuple[int, int]:
-        totals = torch._C._cuda_memoryStats(self._device)["allocated_bytes"]["all"]
-        return totals["allocated"], totals["freed"]
+    def _allocator_counts(self) -> dict[str, int]:
+        return torch._C._cuda_memoryStats(self._device)["allocated_bytes"]["all"]
 
-    def _note_scratch(self, counted: tuple[int, int], results: list[BlockAllocation], before: Frontier) -> None:
+    def _note_scratch(self, counted: dict[str, int], results: list[BlockAllocation], before: Frontier) -> None:
         """What an operator took besides its results: a workspace that its library keeps, or memory it gave back."""
-        taken, given_back = (now - then for now, then in zip(self._allocator_counts(), counted, strict=True))
+        now = self._allocator_counts()
+        taken, given_back = (now[key] - counted[key] for key in ("allocated", "freed"))
         extra, allocations = taken - sum(each.nbytes for each in results), self._seen.allocations
         if extra - given_back >= _SMALLEST_WORKSPACE:
             allocations.append(BlockAllocation(Array(0, 0), before, extra - given_back))
-        if min(extra, given_back) > 0:
-            allocations.append(BlockAllocation(Array(0, 0), before, min(extra, given_back)))
+        # An operator may take the same block again and again, but it never had more than torch's own peak allows.
+        if (at_once := min(extra, given_back, now["peak"] - now["current"])) > 0:
+            allocations.append(BlockAllocation(Array(0, 0), before, at_once))
             self._seen.note_free(len(allocations) - 1)
 
     def _on_host(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
