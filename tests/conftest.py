@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 
@@ -16,6 +17,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores interrupts, and the tests that send one would then prove nothing.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     settings.on_gpu = config.getoption("--gpu")
     settings.driver_version = config.getoption("--driver")
     if not settings.on_gpu:
