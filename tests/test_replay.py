@@ -1,5 +1,4 @@
 import _thread
-import signal
 import threading
 
 import pytest
@@ -36,7 +35,6 @@ def test_a_hung_replay_can_be_interrupted_and_its_graph_closed():
     gate, x = driver.Gate(), Array(4, 0.0)
     graph = cgi.capture(lambda: (gate.wait(), x.fill(1.0)))
     # A background job starts with interrupts ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.3, _thread.interrupt_main).start()
     try:
         with pytest.raises(KeyboardInterrupt):

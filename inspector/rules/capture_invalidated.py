@@ -208,7 +208,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return "compiles on first use, which a capture cannot record", _WARM_UP
     if "capturing, so D2H" in errors:
         return (
-            "makes CuPy read a value from the GPU, as .get(), float() or a mask does, which it refuses in a capture",
+            "makes CuPy read a value into host memory, as .get(), float() or a mask does, which it refuses in a capture",
             _READ_LATER.replace("torch.", "cupy."),
         )
     is_set_up = re.search(_SET_UP, errors) or _was_in(failure, _SET_UP)
