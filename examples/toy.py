@@ -3,6 +3,7 @@ else installed. It launches on `cgi.stream()`, as your own cuda.bindings code wo
 
 import ctypes
 import functools
+import sys
 import subprocess
 import sys
 from importlib import resources
@@ -76,8 +77,9 @@ class Array:
         if value is not None:
             self.fill(value)
 
-    def __del__(self, free: Any = cuda.cuMemFree) -> None:
-        if self.address:
+    def __del__(self, free: Any = cuda.cuMemFree, is_exiting: Any = sys.is_finalizing) -> None:
+        # At exit, some releases of the bindings have already lost their own globals.
+        if self.address and not is_exiting():
             free(self.address)
 
     @property

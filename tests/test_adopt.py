@@ -99,3 +99,15 @@ def test_reading_a_graph_again_goes_on_holding_what_only_the_inspector_holds():
         plan = a = None
         assert graph.update().ok and graph.replay().done and out.numpy()[0] == 5
         assert "out" in {buffer.name for buffer in graph.snapshot.buffers} and set(problems(graph)) == {"kept-alive"}
+
+
+def test_bindings_from_before_13_1_can_adopt_and_tell_a_later_graph_from_the_destroyed_one(monkeypatch):
+    monkeypatch.delattr(cuda, "cuGraphGetId", raising=False)
+    x = Array(4, 0.0)
+    handle = driver.raw_capture(lambda s: x.fill(1.0, s))
+    with cgi.adopt(handle) as graph:
+        assert graph.replay().done and x.numpy()[0] == 1
+        check(cuda.cuGraphDestroy(handle))
+        later = driver.raw_capture(x.zero)
+        assert problems(graph) == ["graph-closed"]
+    check(cuda.cuGraphDestroy(later))

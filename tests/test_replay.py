@@ -34,7 +34,6 @@ def test_many_replays_are_all_launched_and_only_unmarked_ones_are_timed():
 def test_a_hung_replay_can_be_interrupted_and_its_graph_closed():
     gate, x = driver.Gate(), Array(4, 0.0)
     graph = cgi.capture(lambda: (gate.wait(), x.fill(1.0)))
-    # A background job starts with interrupts ignored.
     threading.Timer(0.3, _thread.interrupt_main).start()
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -44,9 +44,10 @@ def check(result: tuple[Any, ...]) -> Any:
 
 
 def optional(name: str, *arguments: Any) -> Any:
-    """The value of a call, or None if it fails or this driver lacks it."""
+    """The value of a call, or None if it fails, or if this driver or these bindings lack it."""
+    function = getattr(cuda, name, None)
     try:
-        return check(getattr(cuda, name)(*arguments))
+        return check(function(*arguments)) if function else None
     except (CudaError, RuntimeError):
         return None
 

@@ -106,15 +106,13 @@ _IN_LIBRARIES = {
     ("__init__.py", "synchronize"): _BLOCKERS["wait"],
     ("streams.py", "synchronize"): _BLOCKERS["wait"],
 }
-_VALIDATION = (
-    "checks a distribution's arguments, which waits for the GPU to read the result",
-    "Make the distribution with validate_args=False.",
-)
-# By the function of torch's that itself reads a value.
+# By the file of torch's that itself reads a value.
 _READS_IN_TORCH = {
-    "torch/distributions/distribution.py:__init__": _VALIDATION,
-    "torch/distributions/distribution.py:_validate_sample": _VALIDATION,
-    "torch/nn/modules/batchnorm.py:forward": (
+    "torch/distributions/distribution.py": (
+        "checks a distribution's arguments, which waits for the GPU to read the result",
+        "Make the distribution with validate_args=False.",
+    ),
+    "torch/nn/modules/batchnorm.py": (
         "runs a batch norm with momentum=None, which waits for the GPU to read its count of batches",
         "Give it a number as its momentum.",
     ),
@@ -184,7 +182,7 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
     if blocker is None:
         return None
     for place in stack[-1:] if blocker.kind == "read" else ():
-        innermost = f"{PurePath(place.file or '').as_posix()}:{place.function}"
+        innermost = PurePath(place.file or "").as_posix()
         if known := next((cause for end, cause in _READS_IN_TORCH.items() if innermost.endswith(end)), None):
             return known
     does, remedy = _BLOCKERS[blocker.kind]
@@ -208,7 +206,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return "compiles on first use, which a capture cannot record", _WARM_UP
     if "capturing, so D2H" in errors:
         return (
-            "makes CuPy read a value into host memory, as .get(), float() or a mask does, which it refuses in a capture",
+            "makes CuPy read a value into host memory, as .get(), float() or a mask does, which a capture forbids",
             _READ_LATER.replace("torch.", "cupy."),
         )
     is_set_up = re.search(_SET_UP, errors) or _was_in(failure, _SET_UP)
