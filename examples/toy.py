@@ -3,7 +3,6 @@ else installed. It launches on `cgi.stream()`, as your own cuda.bindings code wo
 
 import ctypes
 import functools
-import sys
 import subprocess
 import sys
 from importlib import resources

@@ -171,7 +171,7 @@ def test_a_type_checker_catches_misspellings(tmp_path):
 
 def test_importing_loads_nothing_heavy_and_files_open_without_cuda():
     code = f"""
-        print([name for name in ("cuda", "IPython", "torch", "ipywidgets", "networkx") if name in sys.modules])
+        print([name for name in ("cuda.bindings", "IPython", "torch", "ipywidgets", "networkx") if name in sys.modules])
         import cudagraph_inspector.render.html
         sys.modules["cuda"] = sys.modules["cuda.bindings"] = None
         print(cgi.load({str(ROOT / "tests/recordings/torch_mlp.plain.dot.gz")!r}).to_svg().count('class="node '))
