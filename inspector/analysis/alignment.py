@@ -35,9 +35,9 @@ def _everything(snapshot: Snapshot, node: Node) -> Hashable:
 
 def _same_role(snapshot: Snapshot, node: Node) -> Hashable:
     """Another kernel stands in for this one only if it has the same line and variables."""
-    names = _variables(snapshot, node)[1:]
     if node["kind"] != "kernel":
         return node["kind"]
+    names = _variables(snapshot, node)[1:]
     return (node["line"], names) if names else object()
 
 

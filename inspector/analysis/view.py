@@ -187,8 +187,9 @@ def _fits_side_by_side(fold: Fold) -> bool:
 
 def _spread(repetition: Item) -> list[Item]:
     """The repeat's own frame names the repetition."""
-    is_whole = isinstance(repetition, Fold) and (repetition.kind == "block" or repetition.module)
-    return repetition.items if is_whole and isinstance(repetition, Fold) else [repetition]
+    if isinstance(repetition, Fold) and (repetition.kind == "block" or repetition.module):
+        return repetition.items
+    return [repetition]
 
 
 def _lateness(fold: Fold) -> int:

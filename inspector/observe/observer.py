@@ -90,7 +90,7 @@ class ObservedGraph:
         return cls(
             snapshot,
             dependencies,
-            sum(allocations.values()) + sum(each.nbytes for each in evidence.pool),
+            sum(allocations.values()) + snapshot.pool_bytes,
             evidence.seen.calls,
         )
 

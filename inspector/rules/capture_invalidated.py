@@ -181,8 +181,8 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
         return known
     if blocker is None:
         return None
-    for place in stack[-1:] if blocker.kind == "read" else ():
-        innermost = PurePath(place.file or "").as_posix()
+    if stack and blocker.kind == "read":
+        innermost = PurePath(stack[-1].file or "").as_posix()
         if known := next((cause for end, cause in _READS_IN_TORCH.items() if innermost.endswith(end)), None):
             return known
     does, remedy = _BLOCKERS[blocker.kind]
