@@ -276,3 +276,43 @@ def test_whether_cuda_still_works_is_asked_and_not_read_off_the_error():
         cgi.emulator.take_crashes()
     """)
     assert printed.startswith("999") and "unusable" in printed and "still works" not in printed
+
+
+def fork(origin):
+    stream = check(cuda.cuStreamCreate(1))
+    toy.wait(stream, origin)
+    return stream
+
+
+def set_frontier(stream, *nodes):
+    handles = (ctypes.c_uint64 * len(nodes))(*map(int, nodes))
+    assert not entry_point("cuStreamUpdateCaptureDependencies", 11030, 4)(int(stream), handles, len(nodes), 1)
+
+
+def add_by_hand(stream):
+    """An event-record node after the stream's work, as NCCL adds one."""
+    _, _, graph, last, *_ = check(cuda.cuStreamGetCaptureInfo(stream))
+    return check(cuda.cuGraphAddEventRecordNode(graph, last, len(last), check(cuda.cuEventCreate(2))))
+
+
+# What follows a memset on the capture's own stream and on a forked one, and what ending the capture then returns.
+ENDINGS = {
+    "nothing": (lambda own, side: None, 904),
+    "a join": (lambda own, side: toy.wait(own, side), 0),
+    "a join and a node by hand": (lambda own, side: (toy.wait(own, side), add_by_hand(own)), 0),
+    "NCCL's node": (lambda own, side: (toy.wait(own, side), set_frontier(side, add_by_hand(own))), 0),
+    "a node by hand and no join": (lambda own, side: add_by_hand(side), 904),
+    "a join through a node by hand": (lambda own, side: set_frontier(own, add_by_hand(side)), 0),
+    "dropping the dependency": (lambda own, side: set_frontier(side), 0),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+def test_only_captured_work_has_to_be_joined(name):
+    ending, code = ENDINGS[name]
+    x, stream = Array(4), check(cuda.cuStreamCreate(1))
+    check(cuda.cuStreamBeginCapture(stream, MODES["RELAXED"]))
+    x.zero(stream)
+    x.zero(side := fork(stream))
+    ending(stream, side)
+    assert int(cuda.cuStreamEndCapture(stream)[0]) == code

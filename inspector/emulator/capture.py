@@ -9,7 +9,7 @@ from typing import NoReturn
 from . import contexts
 from .abi import Attribute, CaptureMode, Code
 from .contexts import Context
-from .graphs import PROGRAMMATIC, Edge, Graph, Node
+from .graphs import PROGRAMMATIC, Edge, Graph, Node, with_ancestors
 from .handles import Failure, require
 from .streams import Event, Stream, Ticket
 from .work import Kernel, Work
@@ -30,15 +30,31 @@ class Capture:
         self.thread = threading.get_ident()
         self.owns_graph = graph is None
         self.graph = graph or Graph(origin.context)
-        self.earlier_nodes = set(self.graph.nodes)
+        # Captured nodes that no captured node follows. What is done to the graph by hand never adds to them.
+        self.tails: set[Node] = set()
         self.streams = [origin]
         self.invalidated = False
         origin.capture, origin.frontier = self, frontier
         active.append(self)
 
+    def add(self, stream: Stream, work: Work) -> None:
+        overlaps = isinstance(work, Kernel) and work.attribute(Attribute.PROGRAMMATIC_STREAM_SERIALIZATION)
+        edges = [
+            (each, PROGRAMMATIC if overlaps and isinstance(each.work, Kernel) else Edge()) for each in stream.frontier
+        ]
+        node = self.graph.add(work, edges)
+        self.tails.difference_update(stream.frontier)
+        self.tails.add(node)
+        stream.frontier = [node]
+
+    def set_frontier(self, stream: Stream, nodes: list[Node]) -> None:
+        """A node that the caller takes out of the last stream to hold it need not be joined."""
+        before, stream.frontier = stream.frontier, list(dict.fromkeys(nodes))
+        self.tails -= set(before).difference(*(each.frontier for each in self.streams))
+
     def end(self) -> Graph:
         active.remove(self)
-        loose_ends = set(self.graph.leaves()) - set(self.origin.frontier) - self.earlier_nodes
+        loose_ends = self.tails - with_ancestors(self.origin.frontier)
         for stream in self.streams:
             stream.capture, stream.frontier = None, []
         if self.mode != CaptureMode.RELAXED and self.thread != threading.get_ident():
@@ -100,9 +116,7 @@ def submit(stream: Stream, work: Work) -> Ticket | None:
         return None if launches is not None and isinstance(work, Kernel) else stream.enqueue(work)
     if isinstance(work, Kernel) and stream.priority:
         work.attributes = {Attribute.PRIORITY: struct.pack("i", stream.priority), **work.attributes}
-    overlaps = isinstance(work, Kernel) and work.attribute(Attribute.PROGRAMMATIC_STREAM_SERIALIZATION)
-    edges = [(node, PROGRAMMATIC if overlaps and isinstance(node.work, Kernel) else Edge()) for node in stream.frontier]
-    stream.frontier = [capture.graph.add(work, edges)]
+    capture.add(stream, work)
     return None
 
 

@@ -44,6 +44,15 @@ class Node(Handle):
         super().destroy()
 
 
+def with_ancestors(nodes: Iterable[Node]) -> set[Node]:
+    found, pending = set(), list(nodes)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += node.dependencies
+    return found
+
+
 class UserObject(Handle):
     """A reference count that graphs share with their caller. The destructor runs when it reaches zero."""
 
@@ -71,6 +80,8 @@ class Graph(Handle):
         self.clones: dict[int, Node] = {}
         self.executables = 0
         self.user_objects: list[UserObject] = []
+        # The conditions that each launch begins by setting, with their values.
+        self.default_conditions: dict[Condition, int] = {}
         # A rebuilt recording holds another process's addresses, so it must never run.
         self.inert = False
 
@@ -138,7 +149,7 @@ class Graph(Handle):
 
     def copy(self) -> "Graph":
         twin = Graph(self.context)
-        twin.inert = self.inert
+        twin.inert, twin.default_conditions = self.inert, dict(self.default_conditions)
         for user_object in self.user_objects:
             twin.retain(user_object)
         for node in self.nodes:
@@ -149,6 +160,8 @@ class Graph(Handle):
         return twin
 
     def run(self, context: Context, by_priority: bool = False) -> None:
+        for condition, value in self.default_conditions.items():
+            condition.value = value
         for node in [] if self.inert else self.in_order(by_priority):
             node.work.perform(context)
 
@@ -164,9 +177,7 @@ class Child(Work):
 
 
 class Condition(Handle):
-    def __init__(self, default: int) -> None:
-        super().__init__()
-        self.default = self.value = default
+    value = 0
 
 
 @dataclass
@@ -185,7 +196,6 @@ class Conditional(Work):
         chosen = int(not self.condition.value) if self.form == ConditionalType.IF else self.condition.value
         if self.form != ConditionalType.WHILE and chosen < len(self.bodies):
             self.bodies[chosen].run(context)
-        self.condition.value = self.condition.default
 
 
 def bodies_of(work: Work) -> list[Graph]:

@@ -53,7 +53,7 @@ def _work(node: dict[str, Any], context: Context, module: Module) -> work.Work:
             return work.MemoryOperations.of(*[abi.MemoryOperation()] * node["count"])
         case "CONDITIONAL":
             bodies = [rebuild(body, context, module) for body in node.get("bodies", [])]
-            return Conditional(Condition(0), ConditionalType[node.get("form", "IF")], bodies)
+            return Conditional(Condition(), ConditionalType[node.get("form", "IF")], bodies)
         case "EMPTY":
             return work.Work()
     raise ValueError(f"The recording has a node of unknown type {node['type']!r}.")

@@ -15,6 +15,7 @@ from .graph import edges_at, nodes_at
 WorkT = TypeVar("WorkT", bound=work.Work)
 _ATTRIBUTE_BYTES = 64
 _UNION_OFFSET = 16
+_ASSIGN_DEFAULT = 1
 
 
 def _kernel(address: int) -> work.Work:
@@ -107,7 +108,7 @@ for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
 
 
 @entry("cuGraphAddNode", since=12030)
-def _add_any(out: Out, graph: Graph, after: int, data: int, count: int, params: int) -> None:
+def add_node(out: Out, graph: Graph, after: int, data: int, count: int, params: int) -> None:
     kind = ctypes.c_int.from_address(params).value
     require(kind in _UNION_READERS, Code.NOT_SUPPORTED)
     _add(out, graph, _UNION_READERS[kind](params + _UNION_OFFSET), after, data, count)
@@ -115,12 +116,14 @@ def _add_any(out: Out, graph: Graph, after: int, data: int, count: int, params: 
 
 @entry()
 def cuGraphAddNode(out: Out, graph: Graph, after: int, count: int, params: int) -> None:
-    _add_any(out, graph, after, 0, count, params)
+    add_node(out, graph, after, 0, count, params)
 
 
 @entry()
-def cuGraphConditionalHandleCreate(out: Out, graph: Graph, context: contexts.Context, default: Uint) -> None:
-    out.set(Condition(default).give_to_caller())
+def cuGraphConditionalHandleCreate(out: Out, graph: Graph, context: int, default: Uint, flags: Uint) -> None:
+    out.set((condition := Condition()).give_to_caller())
+    if flags & _ASSIGN_DEFAULT:
+        graph.default_conditions[condition] = default
 
 
 def _work(node: Node, kind: type[WorkT]) -> WorkT:

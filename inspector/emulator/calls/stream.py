@@ -188,12 +188,13 @@ def cuStreamGetCaptureInfo(stream: Stream, status: OutInt, id_: Out, graph: Out,
 
 @entry()
 def cuStreamUpdateCaptureDependencies(stream: Stream, nodes: int, count: int, replace: Uint) -> None:
-    require(capture.capture_of(stream), Code.ILLEGAL_STATE)
-    stream.frontier = list(dict.fromkeys([*([] if replace else stream.frontier), *nodes_at(nodes, count)]))
+    if (current := capture.capture_of(stream)) is None:
+        raise Failure(Code.ILLEGAL_STATE)
+    current.set_frontier(stream, [*([] if replace else stream.frontier), *nodes_at(nodes, count)])
 
 
 @entry("cuStreamUpdateCaptureDependencies", since=12030)
-def _update_dependencies(stream: Stream, nodes: int, data: int, count: int, replace: Uint) -> None:
+def update_dependencies(stream: Stream, nodes: int, data: int, count: int, replace: Uint) -> None:
     cuStreamUpdateCaptureDependencies(stream, nodes, count, replace)
 
 

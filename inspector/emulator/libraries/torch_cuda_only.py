@@ -83,7 +83,9 @@ def _efficient_attention(
     **_: Any,
 ) -> tuple[Any, ...]:
     out, logsumexp = _attend(query, key, value, attn_bias, dropout_p, 0 if is_causal else None, scale, generator)
-    return out, F.pad(logsumexp, (0, -logsumexp.size(-1) % 32)), *_philox(generator).view(torch.int64)
+    logsumexp = logsumexp.masked_fill(logsumexp.isneginf(), 0)
+    padded = F.pad(logsumexp, (0, -logsumexp.size(-1) % 32), value=math.inf)
+    return out, padded, *_philox(generator).view(torch.int64)
 
 
 def _attention_backward(

@@ -5,10 +5,11 @@ import threading
 from collections.abc import Callable
 
 from .. import abi, capture, contexts, entry_points, hardware, memory, work
-from ..abi import Code, MemoryType
-from ..calls import device, graph, launch, stream
+from ..abi import Code, MemoryType, NodeType
+from ..calls import device, graph, launch, node, stream
 from ..calls import memory as memory_calls
 from ..entry_points import CallT, Int, Out, OutInt, Uint, entry
+from ..graphs import Graph
 from ..handles import Failure, require
 from ..streams import Stream
 
@@ -53,6 +54,7 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags": launch.cuOccupancyMaxActiveBlocksPerMultiprocessor,
     "cudaRuntimeGetVersion": device.cuDriverGetVersion,
     "cudaStreamBeginCapture": stream.cuStreamBeginCapture,
+    "cudaStreamBeginCaptureToGraph": stream.cuStreamBeginCaptureToGraph,
     "cudaStreamCreateWithFlags": stream.cuStreamCreate,
     "cudaStreamCreateWithPriority": stream.cuStreamCreateWithPriority,
     "cudaStreamDestroy": stream.cuStreamDestroy,
@@ -63,6 +65,7 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaStreamIsCapturing": stream.cuStreamIsCapturing,
     "cudaStreamQuery": stream.cuStreamQuery,
     "cudaStreamSynchronize": stream.cuStreamSynchronize,
+    "cudaStreamUpdateCaptureDependencies": stream.update_dependencies,
     "cudaStreamWaitEvent": stream.cuStreamWaitEvent,
     "cudaThreadExchangeStreamCaptureMode": stream.cuThreadExchangeStreamCaptureMode,
     "cudaUserObjectCreate": graph.cuUserObjectCreate,
@@ -173,3 +176,15 @@ def cudaPointerGetAttributes(out: int, address: int) -> None:
 @runtime_call()
 def cudaStreamGetDevice(on: Stream, out: OutInt) -> None:
     out.set(on.context.device)
+
+
+@runtime_call()
+def cudaGraphConditionalHandleCreate(out: Out, owner: Graph, default: Uint, flags: Uint) -> None:
+    node.cuGraphConditionalHandleCreate(out, owner, 0, default, flags)
+
+
+@runtime_call()
+def cudaGraphAddNode(out: Out, owner: Graph, after: int, data: int, count: int, params: int) -> None:
+    # The runtime lays the parameters of these two out otherwise than the driver does.
+    require(OutInt(params).get() not in (NodeType.KERNEL, NodeType.MEMCPY), Code.NOT_SUPPORTED)
+    node.add_node(out, owner, after, data, count, params)

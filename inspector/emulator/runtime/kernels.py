@@ -3,18 +3,20 @@
 import functools
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
-from .. import abi, contexts, cubins, hardware
+from .. import abi, contexts, cubins, hardware, memory
 from ..calls.launch import launch
 from ..computations import Computation, Launch, Missing
 from ..entry_points import Out, OutInt, entry
+from ..graphs import Condition
 from ..modules import Function, Module
 from ..streams import Stream
 from .calls import runtime_call
 
-# For the address of each kernel's stub on the host: its fat binary, and its name.
 _CYCLES_PER_SECOND = 2e9
+# For the address of each kernel's stub on the host: its fat binary, and its name.
 _registered: dict[int, tuple[int, bytes]] = {}
 _thread: Any = threading.local()
 
@@ -30,7 +32,8 @@ def built_in_module() -> Module:
 def _function(stub: int) -> Function:
     fatbin, name = _registered[stub]
     function = Function(built_in_module(), name.decode(), cubins.layouts_in_fatbin(fatbin)[name.decode()])
-    function.computation = _Spin(function.name) if "spin_kernel" in function.name else Missing(function.name)
+    kind = next((kind for part, kind in _OUTSIDE_OPERATORS.items() if part in function.name), Missing)
+    function.computation = kind(function.name)
     return function
 
 
@@ -42,6 +45,21 @@ class _Spin(Computation):
 
     def run(self, launch: Launch) -> None:
         time.sleep(int.from_bytes(launch.arguments[0], "little") / _CYCLES_PER_SECOND)
+
+
+class _SetCondition(Computation):
+    """What torch launches before a conditional node, and at the end of a loop's body."""
+
+    def run(self, launch: Launch) -> None:
+        handle, predicate = (int.from_bytes(each, "little") for each in launch.arguments)
+        Condition.from_handle(handle).value = int(memory.device_bytes(predicate, 1)[0])
+
+
+# The kernels that torch launches outside any operator, by a part of their names.
+_OUTSIDE_OPERATORS: dict[str, Callable[[str], Computation]] = {
+    "spin_kernel": _Spin,
+    "set_conditional_handle_kernel": _SetCondition,
+}
 
 
 @entry("__cudaRegisterFunction")
