@@ -31,12 +31,12 @@ from .graph import LiveGraph
 
 
 class DeviceGraph(LiveGraph):
-    """The public face of an executable graph, of whichever kind of resident graph it was last updated to."""
+    """The public handle of an executable graph, of whichever kind of resident graph it was last updated to."""
 
     def __init__(self, graph: ResidentGraph, options: Options) -> None:
         super().__init__(options, graph.snapshot)
         self.output = graph.output
-        with graph.context.unobtrusive():
+        with graph.context.relaxed_capture_mode():
             # None once it is closed.
             self._executable: ExecutableGraph | None = ExecutableGraph(graph)
         self._refused: tuple[Any, Options | None] = (None, None)
@@ -158,7 +158,7 @@ class DeviceGraph(LiveGraph):
         is_at_home = caller.namespace is executable.graph.variables.namespace
         candidate = _candidate(executable.graph, other, options, caller if is_at_home else executable.graph.variables)
         try:
-            with executable.graph.context.unobtrusive():
+            with executable.graph.context.relaxed_capture_mode():
                 result = update.offer(executable, candidate.graph, afresh)
         finally:
             if executable.graph is not candidate.graph:

@@ -1,4 +1,4 @@
-"""The public face of a graph that can be replayed."""
+"""The public handle of a graph that can be replayed."""
 
 import abc
 import os

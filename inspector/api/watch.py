@@ -55,7 +55,7 @@ class Watch:
     def trace(self) -> Trace:
         """All that it has seen, as plain data."""
         with WATCHER.lock:
-            WATCHER.bury_the_dead()
+            WATCHER.drop_destroyed_graphs()
             return self._log.trace(self.name)
 
     def validate(self) -> Report:

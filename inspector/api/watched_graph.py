@@ -1,4 +1,4 @@
-"""The public face of a graph that a watch saw being captured."""
+"""The public handle of a graph that a watch saw being captured."""
 
 import weakref
 from typing import Any
@@ -29,9 +29,9 @@ class WatchedGraph(LiveGraph):
 
     @classmethod
     def of(cls, seen: SeenGraph) -> "WatchedGraph":
-        if not isinstance(face := seen.face(), cls):
-            seen.face = weakref.ref(face := cls(seen))
-        return face
+        if not isinstance(public_handle := seen.public_handle(), cls):
+            seen.public_handle = weakref.ref(public_handle := cls(seen))
+        return public_handle
 
     @property
     def closed(self) -> bool:
@@ -64,7 +64,7 @@ class WatchedGraph(LiveGraph):
         if self._runnable is None:
             owner = Owner(seen.maker.library, lambda: 0 if seen.is_closed else seen.clone or 0, seen.launch, seen.pools)
             bound = BoundStream(Options(), set(), seen.context, blocking=False)
-            with seen.context.unobtrusive():
+            with seen.context.relaxed_capture_mode():
                 resident = AdoptedGraph(owner, None, bound, seen.observed, seen.variables)
             self._runnable = DeviceGraph(resident, Options())
             self._runnable.listeners.append(self._changed)
@@ -96,5 +96,5 @@ class WatchedGraph(LiveGraph):
         """The owner's graph is left as it is."""
         if self._runnable:
             self._runnable.close()
-        self._seen.face = type(None)
+        self._seen.public_handle = type(None)
         super().close()

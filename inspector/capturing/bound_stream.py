@@ -29,7 +29,7 @@ class BoundStream:
         given = _given_stream(options.stream)
         try:
             self.context = _context(options.device, given, context)
-            with self.context.unobtrusive():
+            with self.context.relaxed_capture_mode():
                 self.own_stream, self._is_blocking = stream_pool.lease(self.context, blocking), blocking
                 if code := streams.fault(self.own_stream):
                     raise CudaError(code)
@@ -79,7 +79,7 @@ class BoundStream:
             setup.before_launch()
 
     def wait_until_idle(self) -> None:
-        with self.context.unobtrusive():
+        with self.context.relaxed_capture_mode():
             waiting.wait_until_idle(self.context, self.own_stream)
 
     def release_later(self) -> None:

@@ -99,7 +99,7 @@ def _is_read_by_a_function(name: str, program: Program, usage: Usage) -> bool:
 def _capture(program: Program, bound: BoundStream, options: Options, name: str) -> Capture:
     __tracebackhide__ = True
     baseline, undo = Baseline.of(program), Undo(program)
-    with bound.context.unobtrusive():
+    with bound.context.relaxed_capture_mode():
         baseline.contents = ContentCheck(bound.context, bound.own_stream, baseline.scan, baseline.usage)
     try:
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:

@@ -61,7 +61,7 @@ class Context:
             cuda.cuCtxPopCurrent()
 
     @contextlib.contextmanager
-    def unobtrusive(self) -> Iterator[None]:
+    def relaxed_capture_mode(self) -> Iterator[None]:
         """Current, and with this thread's calls unable to break a global-mode capture elsewhere."""
         relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         previous = optional("cuThreadExchangeStreamCaptureMode", relaxed)

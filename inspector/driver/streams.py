@@ -49,7 +49,7 @@ def still_works(stream: int, context: Context) -> bool:
     """Whether the driver still answers for the stream without an error, whatever the last one was."""
     if context.is_destroyed:
         return False
-    with contextlib.suppress(CudaError), context.unobtrusive():
+    with contextlib.suppress(CudaError), context.relaxed_capture_mode():
         return is_capturing(stream) or status(stream) in (0, NOT_READY)
     return False
 

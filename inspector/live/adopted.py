@@ -78,13 +78,13 @@ def adopt_graph(
         raise InspectorError(f"The graph cannot be read, because {obstacle.reason}. {obstacle.fix}")
     releases.flush()
     context = Context.choose(None)
-    with context.unobtrusive():
+    with context.relaxed_capture_mode():
         if not graphs.exists(owner.handle()):
             raise OptionError(f"This {owner.library} graph has been destroyed, or was never captured.")
         walk = Walk(owner.handle())
         context = context_of(walk.graph) or context
     bound = BoundStream(options, set(), context)
-    with context.unobtrusive(), contextlib.ExitStack() as on_failure:
+    with context.relaxed_capture_mode(), contextlib.ExitStack() as on_failure:
         on_failure.callback(bound.release_later)
         # The owner may change its graph at any time. A clone stays what was walked.
         clone = graphs.clone(owner.handle()) if all(each.symbol for each in walk.functions.values()) else None

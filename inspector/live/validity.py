@@ -37,7 +37,7 @@ class ValidityCheck:
         graph = self._executable.graph
         if graph.context.is_destroyed:
             return True
-        with graph.context.unobtrusive():
+        with graph.context.relaxed_capture_mode():
             return bool(streams.fault(graph.stream))
 
     def refuse_unsafe_launch(self, force: bool = False) -> None:
@@ -68,7 +68,7 @@ class ValidityCheck:
         if self._executable is None or self._executable.instantiation_error or self.has_lost_context():
             return None
         graph, facts = self._executable.graph, Facts()
-        with graph.context.unobtrusive():
+        with graph.context.relaxed_capture_mode():
             graph.add_facts(facts)
             return None if facts.closed else (graph.snapshot.identity, graph.dependencies.guards.read(graph.variables))
 
@@ -82,7 +82,7 @@ class ValidityCheck:
         facts.context_destroyed = graph.context.is_destroyed
         if facts.context_destroyed:
             return facts
-        with graph.context.unobtrusive():
+        with graph.context.relaxed_capture_mode():
             if code := streams.fault(graph.stream):
                 facts.context_fault, facts.faulted_nodes = label(code), executable.faulted_nodes
                 return facts

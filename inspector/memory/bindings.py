@@ -36,7 +36,7 @@ class Bindings:
     def _is_new(self, path: Path, array: Array) -> bool:
         return (path, array.address) not in self._arrays_then
 
-    def find_new_tenants(self, states: dict[int, BufferState], now: Scan, watched: dict[int, list[int]]) -> None:
+    def find_reused_addresses(self, states: dict[int, BufferState], now: Scan, watched: dict[int, list[int]]) -> None:
         """Arrays made since the capture that sit at the `watched` addresses, where the graph still points."""
         addresses = sorted({address for each in watched.values() for address in each})
         tenants = containing(addresses, ((each[1].range, each) for each in now.arrays if self._is_new(*each)))

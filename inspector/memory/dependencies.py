@@ -134,7 +134,7 @@ class Dependencies:
             return
         now = scan_variables(variables, self.usage.names)
         # An array that the capture's scan may simply have missed is no proof of anything.
-        self.bindings.find_new_tenants(facts.buffers, now, freed if self._cut_short else exposed | freed)
+        self.bindings.find_reused_addresses(facts.buffers, now, freed if self._cut_short else exposed | freed)
         if thorough:
             self.bindings.compare(facts.buffers, now, self.changed_names)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty

@@ -41,7 +41,7 @@ def _try_release(release: _Release) -> None:
     # Handles of a destroyed context crash the driver, and its memory has gone with it.
     if release.context.is_destroyed:
         return
-    with release.context.unobtrusive():
+    with release.context.relaxed_capture_mode():
         stream = release.after_stream
         status = 0 if stream is None else streams.status(stream)
         if status == NOT_READY or (stream is not None and streams.is_capturing(stream)):

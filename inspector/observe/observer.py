@@ -154,7 +154,7 @@ class CaptureObserver:
         if state := streams.capture_state(self._stream):
             self._unjoined = graphs.leaves(self._graph) - set(state.frontier)
         # Ending a failed capture destroys its graph, so this is the last chance to read it.
-        if (self.is_doomed or kind) and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
+        if (self.capture_will_fail or kind) and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
             self._partial = Walk(self._graph)
 
     def _running_frames(self) -> list[types.FrameType]:
@@ -183,7 +183,7 @@ class CaptureObserver:
         return bool(self._unjoined)
 
     @property
-    def is_doomed(self) -> bool:
+    def capture_will_fail(self) -> bool:
         return bool(self._unjoined) or self._lines.broken
 
     @property
@@ -201,7 +201,7 @@ class CaptureObserver:
     def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> ObservedGraph:
         usage, after, variables = evidence.usage, evidence.after, self._scope.variables
         contents, written = self._baseline.contents, {array.range for array in self.seen.escaped}
-        with self._context.unobtrusive():
+        with self._context.relaxed_capture_mode():
             paths = [
                 *(contents.changed() if contents else ()),
                 *(p for p, array in after.arrays if array.range in written),

@@ -53,7 +53,7 @@ class WatchedCapture:
             until_closed.enter_context(self._observing)
             self.context = streams.context_of(stream)
             self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
-            with self.context.unobtrusive():
+            with self.context.relaxed_capture_mode():
                 self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
                 self._observing.enter_context(self.observer)
             self._until_closed = until_closed.pop_all()
@@ -65,9 +65,9 @@ class WatchedCapture:
     def stop(self) -> None:
         """Just before the capture ends."""
         error = self._raised()
-        with self.context.unobtrusive():
+        with self.context.relaxed_capture_mode():
             self._observing.__exit__(type(error) if error else None, error, None)
-            if not error and not self.observer.is_doomed:
+            if not error and not self.observer.capture_will_fail:
                 self.clone, self.walk = self.observer.read_before_the_end()
         if isinstance(self.scope.variables, FrameVariables):
             self.scope.variables.remember_locals()
@@ -81,6 +81,6 @@ class WatchedCapture:
         error = (raised.__context__ if raised and raised is end_error else raised) or None
         error = None if id(error) == self._handled_before else error
         code = UNJOINED if self.observer.has_unjoined_work and not error else None
-        with self.context.unobtrusive():
+        with self.context.relaxed_capture_mode():
             found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
         return found if isinstance(found, CaptureError) and found is not error else None

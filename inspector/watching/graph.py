@@ -33,7 +33,7 @@ class SeenGraph:
         self.divergences: list[Divergence] = []
         self.is_named = False
         # What stands for it in the public API, once somebody has asked.
-        self.face: Callable[[], object] = type(None)
+        self.public_handle: Callable[[], object] = type(None)
         self._checked: dict[Reading, list[Finding]] = {}
         destroy = functools.partial(_destroy, self.clone)
         self._release = weakref.finalize(self, releases.release_later, self.context, None, destroy)
@@ -93,7 +93,7 @@ class SeenGraph:
         facts = Facts(is_live=True, replays=self.replays, device_ordinal=self.context.device)
         facts.divergences, facts.context_destroyed = self.divergences, self.context.is_destroyed
         if not facts.context_destroyed:
-            with self.context.unobtrusive():
+            with self.context.relaxed_capture_mode():
                 self.dependencies.gather(facts, self.variables, thorough=True)
         report = rules.validate(self.snapshot, facts)
         if self.maker.manager:

@@ -147,7 +147,7 @@ class Watcher:
         assert capture.walk
         self.graph_reset(finished.graph)
         self._suspect_workspaces()
-        with capture.context.unobtrusive():
+        with capture.context.relaxed_capture_mode():
             evidence = capture.observer.evidence("graph", finished.pools)
             evidence.made_at = self._made_at
             if capture.maker.manager:
@@ -178,9 +178,9 @@ class Watcher:
     def graph_reset(self, graph: object) -> None:
         if seen := self.graph_of(graph):
             self._dead.append((id(graph), seen))
-        self.bury_the_dead()
+        self.drop_destroyed_graphs()
 
-    def bury_the_dead(self) -> None:
+    def drop_destroyed_graphs(self) -> None:
         while self._dead:
             key, graph = self._dead.popleft()
             if self._graphs.get(key) is not graph:
@@ -207,7 +207,7 @@ class Watcher:
     @_shielded
     def _check_replay(self, owner: object, stream: int | None) -> list[Finding]:
         """The errors that are to stop it."""
-        self.bury_the_dead()
+        self.drop_destroyed_graphs()
         if (graph := self.graph_of(owner)) is None:
             return []
         if not graph.replays and not graph.maker.manager and (frame := users_frame(sys._getframe(1))):
@@ -243,7 +243,7 @@ class Watcher:
     @_shielded
     def touching(self, operator: str, stream: int | None, touches: list[Touch]) -> None:
         if not self._is_captured_work():
-            self.bury_the_dead()
+            self.drop_destroyed_graphs()
             name = operator.removeprefix("aten.").replace("_local_scalar_dense", "item").replace("_to_copy", "to")
             self._report(_order_findings(self._memory.touched(Work(f"`{name}`", users_place(), stream), touches)), None)
 
