@@ -1,6 +1,7 @@
 """Ctrl-C waits while the user's state is in pieces, and gets through while their code runs or we sleep."""
 
 import contextlib
+import functools
 import signal
 import threading
 import types
@@ -10,18 +11,27 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+_hearers: list[Callable[[object], None]] = []
+
+
+def _run_handler(handler: Callable[..., Any], number: int, frame: types.FrameType | None) -> None:
+    for hear in _hearers:
+        hear(handler)
+    handler(number, frame)
+
+
 class _Gate:
     """Stands in for the program's own SIGINT handler."""
 
     def __init__(self, handler: Callable[..., Any]) -> None:
         self.handler, self.is_open, self.is_pending = handler, False, False
-        self.has_raised = False
+        self.has_raised = self.is_locked = False
 
     def __call__(self, number: int, frame: types.FrameType | None) -> None:
         self.is_pending = not self.is_open
         try:
             if self.is_open:
-                self.handler(number, frame)
+                _run_handler(self.handler, number, frame)
         except KeyboardInterrupt:
             self.has_raised = True
             raise
@@ -29,7 +39,7 @@ class _Gate:
     def deliver(self) -> None:
         if self.is_pending:
             self.is_pending = False
-            self.handler(signal.SIGINT, None)
+            _run_handler(self.handler, signal.SIGINT, None)
 
 
 def _handler() -> Any:
@@ -54,10 +64,37 @@ def deferred() -> Iterator[None]:
         gate.deliver()
 
 
+@contextlib.contextmanager
+def uninterruptible() -> Iterator[None]:
+    """As `deferred`, but not even an `interruptible` call lets an interrupt in."""
+    with deferred(), contextlib.ExitStack() as stack:
+        if isinstance(gate := _handler(), _Gate):
+            stack.callback(setattr, gate, "is_locked", gate.is_locked)
+            gate.is_locked = True
+        yield
+
+
+@contextlib.contextmanager
+def noting_handlers(hear: Callable[[object], None]) -> Iterator[None]:
+    """`hear` is given each of the program's signal handlers just before it runs."""
+    numbers = signal.valid_signals() - {signal.SIGINT} if _handler() is not None else ()
+    handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
+    stand_ins = {number: functools.partial(_run_handler, handler) for number, handler in handlers.items()}
+    for number, stand_in in stand_ins.items():
+        signal.signal(number, stand_in)
+    _hearers.append(hear)
+    try:
+        yield
+    finally:
+        _hearers.remove(hear)
+        for number in (each for each in stand_ins if signal.getsignal(each) is stand_ins[each]):
+            signal.signal(number, handlers[number])
+
+
 def interruptible(function: Callable[..., T], *arguments: Any) -> T:
     __tracebackhide__ = True
     gate = _handler()
-    if not isinstance(gate, _Gate) or gate.is_open:
+    if not isinstance(gate, _Gate) or gate.is_open or gate.is_locked:
         return function(*arguments)
     try:
         gate.has_raised, gate.is_open = False, True

@@ -1,19 +1,26 @@
 """Whatever a cell changes is as before after a tool, or was named: with and without an interrupt."""
 
+import asyncio
 import collections
 import copy
+import mmap
 import os
 import random
 import signal
 import sys
+import textwrap
 import threading
 import time
+import types
 import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.driver import waiting
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.live.replay import Replay
 from cudagraph_inspector.state.reach import Reach
@@ -137,13 +144,35 @@ def test_each_thing_is_as_before_or_was_named(nb, torch, seed):
         changed = [name for name, value in reading(nb).items() if value != before[name]]
         assert changed == [name for name in changed if name == "numbers" and "`numbers`" in named]
         before = reading(nb)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for tool in (graph.verify, graph.find_nan, lambda: graph.profile(2)):
+    nb.run(f"def step():\n    global runs, cpu\n{textwrap.indent(body, '    ')}")
+    tools = [graph.verify, graph.find_nan, lambda: graph.profile(2), lambda: graph.validate(deep=True)]
+    with warnings.catch_warnings(action="ignore"):
+        for tool in (*tools, lambda: cgi.blockers(nb["step"])):
             calls = interrupted(tool, 0)
             for _ in range(2):
                 interrupted(tool, chance.randrange(1, calls))
                 assert {**reading(nb), "numbers": 0} == {**before, "numbers": 0}
+
+
+@pytest.mark.parametrize("tool", ["blockers", "verify", "profile", "deep"])
+def test_interrupts_during_the_wait_for_the_device_do_not_stop_the_restoring(torch, monkeypatch, tool):
+    weights, pauses = torch.zeros(4).cuda(), waiting.pauses_until_idle
+
+    def interrupted_pauses(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        yield 0.001
+        yield from pauses(*arguments)
+
+    def step():
+        weights.add_(1)
+        if graph:
+            monkeypatch.setattr(waiting, "pauses_until_idle", interrupted_pauses)
+
+    graph = None
+    graph = cgi.capture(step)
+    with pytest.raises(KeyboardInterrupt):
+        cgi.blockers(step) if tool == "blockers" else TOOLS[tool](graph)
+    assert weights.tolist() == [0] * 4
 
 
 def test_an_interrupt_that_a_library_turns_into_another_error_is_still_an_interrupt():
@@ -195,7 +224,105 @@ def test_what_another_thread_changes_is_left_alone():
         stop.set()
         thread.join()
     assert (stats["steps"], stats["ticks"]) == (1, len(ticks))
-    assert "`stats` (another thread uses it)" in repr(result)
+    assert "`stats` (another thread, a task or a signal handler uses it)" in repr(result)
+
+
+def with_slow_cell(job):
+    """A graph whose cell can reach all of `job`, and takes long enough for others to write meanwhile."""
+    job.x, job.y, job.runs = toy.Array(8, 1.0), toy.Array(8), 0
+
+    def step():
+        job.runs += 1
+        job.meanwhile()
+        toy.scale(job.x, 2.0, out=job.y)
+
+    meanwhile, job.meanwhile = job.meanwhile, int
+    graph = cgi.capture(step)
+    job.meanwhile = meanwhile
+    return graph
+
+
+TOOLS = {
+    "verify": lambda graph: graph.verify().not_restored,
+    "profile": lambda graph: repr(graph.profile(1)),
+    "deep": lambda graph: str(graph.validate(deep=True).skipped),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+@pytest.mark.parametrize("kind", ["file", "anonymous", "view"])
+def test_a_shared_mapping_is_never_written(tmp_path, kind, tool):
+    if kind == "file":
+        data = np.memmap(tmp_path / "counts.bin", np.uint8, "w+", shape=(8,))
+    else:
+        data = mmap.mmap(-1, 8) if kind == "anonymous" else np.frombuffer(mmap.mmap(-1, 8), np.uint8)[2:]
+    reading, writing = os.pipe()
+
+    def another_process_writes():
+        os.write(writing, b".")
+        with warnings.catch_warnings(action="ignore"):
+            if (child := os.fork()) == 0:
+                data[0] += 1
+                os._exit(0)
+        os.waitpid(child, 0)
+
+    named = TOOLS[tool](with_slow_cell(job := types.SimpleNamespace(data=data, meanwhile=another_process_writes)))
+    assert data[0] == len(os.read(reading, 1000)) > 0 and job.runs == 1
+    assert "job.data" in named
+
+
+@pytest.mark.parametrize("how", ["queued", "timer", "view"])
+def test_work_that_had_not_begun_keeps_its_results(how):
+    go, done = threading.Event(), threading.Event()
+    job = types.SimpleNamespace(results=[], counts=np.zeros(4), meanwhile=lambda: (go.set(), done.wait()))
+    graph = with_slow_cell(job)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(go.wait)
+        if how == "queued":
+            pool.submit(job.results.append, 1)
+        elif how == "view":
+            pool.submit(job.counts[1:].fill, 1)
+        else:
+            timer = threading.Timer(60, job.results.append, [1])
+            timer.start()
+            pool.submit(lambda each: (each.function(*each.args), each.cancel()), weakref.proxy(timer))
+        pool.submit(done.set)
+        named = graph.verify().not_restored
+    assert (job.results, job.counts[1], named, job.runs) == (
+        ([], 1, ["job.counts"], 1) if how == "view" else ([1], 0, ["job.results"], 1)
+    )
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGINT])
+def test_what_a_signal_handler_changed_stays_and_one_that_never_ran_does_not_count(number):
+    job = types.SimpleNamespace(stop=False, meanwhile=lambda: signal.raise_signal(number))
+    handlers = {number: lambda *_: setattr(job, "stop", True), signal.SIGUSR2: lambda *_: print(job.runs)}
+    before = {each: signal.signal(each, handler) for each, handler in handlers.items()}
+    try:
+        named = with_slow_cell(job).verify().not_restored
+    finally:
+        after = {each: signal.signal(each, handler) for each, handler in before.items()}
+    assert (job.stop, job.runs, named, after) == (True, 1, ["job"], handlers)
+
+
+def test_a_task_that_runs_between_the_slices_of_a_tool_keeps_its_results():
+    job = types.SimpleNamespace(results=[], meanwhile=int)
+    graph = with_slow_cell(job)
+
+    async def collect():
+        while True:
+            job.results.append(len(job.results))
+            await asyncio.sleep(0)
+
+    async def press_verify():
+        task, slices = asyncio.create_task(collect()), 0
+        for _ in graph.debugger.verify():
+            slices += 1
+            await asyncio.sleep(0)
+        task.cancel()
+        return slices
+
+    assert asyncio.run(press_verify()) == len(job.results) and job.runs == 1
 
 
 def test_a_tool_does_not_undo_another_graphs_replays():

@@ -102,7 +102,7 @@ def _capture(program: Program, bound: BoundStream, options: Options, name: str) 
     with bound.context.relaxed_capture_mode():
         baseline.contents = ContentCheck(bound.context, bound.own_stream, baseline.scan, baseline.usage)
     try:
-        with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
+        with undo.running(), contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
             observer, graph, output = _run_observed(program, bound, options, name, baseline, always)
             on_failure.callback(graphs.destroy, graph)
             observed = observer.finish(graph, name, pools=bound.pools, output=output, retain=options.retain)

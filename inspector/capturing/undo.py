@@ -4,6 +4,8 @@ What it made on the GPU has no value, and what it counted has not happened. Devi
 capture writes none.
 """
 
+import contextlib
+
 from ..model import wording
 from ..state import contents
 from ..state.reach import Reach
@@ -30,8 +32,15 @@ class Undo:
                 unsaved[copy.name] = f"a capture saves only {wording.size(MOST_HOST_BYTES)} of host arrays"
         self._saved: SavedState | None = SavedState(reach, arrays, unsaved)
 
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        assert self._saved
+        return self._saved.running()
+
     def restore(self) -> str:
         """Says what could not be put back, if anything. Variables that are new stay, as after any cell that fails."""
         # A traceback may keep this object for long.
         saved, self._saved = self._saved, None
-        return saved.restore(keep_new_names_in=self._namespace).exceptions if saved else ""
+        if saved is None:
+            return ""
+        saved.restore(keep_new_names_in=self._namespace)
+        return saved.outcome.exceptions

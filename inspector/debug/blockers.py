@@ -27,7 +27,7 @@ from ..state.reach import Reach
 from ..state.saved import SavedState
 from ..variables.scan import scan_variables
 from ..variables.usage import Usage
-from .saved_state import refuse_unless_it_fits
+from .saved_state import refuse_unless_it_fits, restoring
 from .target import read_array, write_array
 
 _ONLY_TORCH = "Only torch's operators and waits were watched. A capture may still refuse another library's call."
@@ -45,7 +45,9 @@ def find_blockers(program: Program, options: Options) -> Report:
 
     bound = BoundStream(options, usage.imports, blocking=False)
     try:
-        with bound.running_cell(), _undone(program, bound) as limits, contextlib.ExitStack() as hooks:
+        with bound.running_cell(), contextlib.ExitStack() as hooks:
+            saved = _saved_state(program, bound)
+            hooks.enter_context(restoring(saved, bound.context, bound.own_stream))
             finders = [
                 each for library in frameworks.loaded() if (each := library.finding_blockers(bound.stream, note))
             ]
@@ -64,7 +66,9 @@ def find_blockers(program: Program, options: Options) -> Report:
     failures = (
         Failure(at[0].line if at else None, stack=at, statement=statement_of(at), blocker=each) for each, at in named
     )
-    return Report(_one_for_each_statement(snapshot, list(failures)), [_ONLY_TORCH, *filter(None, limits)])
+    return Report(
+        _one_for_each_statement(snapshot, list(failures)), [_ONLY_TORCH, *filter(None, [saved.outcome.exceptions])]
+    )
 
 
 def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iterator[Finding]:
@@ -75,20 +79,12 @@ def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iter
     return (blocker_finding(snapshot, group[0], len(group)) for group in alike.values())
 
 
-@contextlib.contextmanager
-def _undone(program: Program, bound: BoundStream) -> Iterator[list[str]]:
-    """The list gets a sentence about what could not be put back."""
+def _saved_state(program: Program, bound: BoundStream) -> SavedState:
     bound.wait_until_idle()
-    reach, limits = Reach.of(program), list[str]()
+    reach = Reach.of(program)
     arrays = [
         each for each in contents.arrays_in(reach) if each.array.on_host or memory.is_reachable(each.array.address)
     ]
     refuse_unless_it_fits(sum(each.array.nbytes for each in arrays))
     read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_array, bound.own_stream)
-    saved = SavedState(reach, arrays, reach.unrewindable, read, write)
-    try:
-        with frameworks.rerunning():
-            yield limits
-    finally:
-        bound.wait_until_idle()
-        limits.append(saved.restore().exceptions)
+    return SavedState(reach, arrays, reach.unrewindable, read, write)

@@ -103,6 +103,8 @@ class _Search:
                 # It may be a real input, so it stays a NaN, but one that no node would write.
                 bits[np.isnan(values)] = _QUIET_NAN[array.dtype or ""] | 1 + index % 62
             self._target.write(array, data)
+            # Shared memory is not written.
+            return bytearray(self._target.read(array))
         return data
 
     def news(self, number: int, index: int, before: bytearray) -> str | None:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from .. import frameworks
 from ..analysis.users import possible_writers
-from ..driver import memory, streams, waiting
+from ..driver import memory, waiting
+from ..driver.api import CudaError
+from ..driver.context import Context
 from ..errors import InspectorError
 from ..frameworks.values import Array
 from ..memory.address_space import AddressSpace
@@ -42,17 +44,17 @@ def reach_of(target: DebugTarget) -> Reach:
 class Checkpoint:
     """All that the graph or its cell can change. No memory is taken to be only read, since schemas hide writes.
 
-    `copies` is how many copies of the arrays the tool will need, to refuse in time. `outcome` is the last restoring's,
-    with all that an earlier one left.
+    `copies` is how many copies of the arrays the tool will need, to refuse in time.
     """
 
     def __init__(self, target: DebugTarget, runs_cell: bool, copies: int = 1) -> None:
         self._target, self._launches = target, target.graph.launches
-        self.reach, self.outcome = reach_of(target), Restoration()
+        self.reach = reach_of(target)
         lasting = {index: array for index, array in target.dependencies.lasting_arrays().items() if array.nbytes}
         with target.on_device():
             found = [ArrayCopy(target.snapshot.buffers[index].name, array) for index, array in lasting.items()]
-            found += [*_behind_addresses(self.reach), *contents.arrays_in(self.reach)]
+            # Of several names for the same memory, the last here stays, which is the shortest.
+            found += [*_behind_addresses(self.reach), *reversed([*contents.arrays_in(self.reach)])]
             arrays = {
                 each.array.range: each
                 for each in found
@@ -66,25 +68,41 @@ class Checkpoint:
             self._saved = SavedState(self.reach, arrays.values(), unsaved, target.read, target.write, written)
         self.contents = {span: copy.data for span, copy in self._saved.arrays.items()}
 
+    @property
+    def outcome(self) -> Restoration:
+        return self._saved.outcome
+
     @contextlib.contextmanager
     def restored_afterwards(self) -> Iterator[None]:
+        try:
+            with restoring(self._saved, self._target.context, self._target.stream):
+                yield
+        finally:
+            self._target.graph.launches = self._launches
+
+
+@contextlib.contextmanager
+def restoring(saved: SavedState, context: Context, stream: int) -> Iterator[None]:
+    """Around runs that are to leave no trace, however they end."""
+    is_busy = False
+
+    def wait() -> str | None:
+        nonlocal is_busy
+        try:
+            is_busy = not waiting.wait_until_idle(context, stream, _PATIENCE_SECONDS)
+        except CudaError:
+            return "CUDA no longer works"
+        return "the GPU is still busy" if is_busy else None
+
+    with saved.running():
         try:
             with frameworks.rerunning():
                 yield
         finally:
-            self._restore()
-
-    def _restore(self) -> None:
-        target = self._target
-        target.graph.launches = self._launches
-        with target.on_device():
-            problem = "CUDA no longer works" if streams.fault(target.stream) else None
-            if not problem and not waiting.wait_until_idle(target.context, target.stream, _PATIENCE_SECONDS):
-                problem = "the GPU is still busy"
-            outcome = self._saved.restore(why_not_arrays=problem)
-        self.outcome = Restoration(outcome.arrays, outcome.objects, {**self.outcome.left, **outcome.left})
-        if problem and not streams.fault(target.stream):
-            raise InspectorError("The GPU is still busy, so the arrays could not be put back as they were.")
+            with context.current():
+                saved.restore(wait)
+            if is_busy:
+                raise InspectorError("The GPU is still busy, so the arrays could not be put back as they were.")
 
 
 def _behind_addresses(reach: Reach) -> Iterator[ArrayCopy]:

@@ -4,13 +4,16 @@ import ctypes
 import functools
 import mmap
 import os
+import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
 from ..model.addresses import AddressRange
 from .api import check, cuda, optional
 
 _HOST = 1
+_SHARED_MAPPING = re.compile(rb"^(\w+)-(\w+) ...s \S+ \S+ \S+ *(.*)", re.MULTILINE)
 
 
 class Allocation(NamedTuple):
@@ -75,6 +78,19 @@ def is_host_mapped(address: int, nbytes: int) -> bool:
     start = address - address % mmap.PAGESIZE
     ms_async = 1
     return not _libc().msync(ctypes.c_void_p(start), ctypes.c_size_t(address + nbytes - start), ms_async)
+
+
+def is_shared_mapping(span: AddressRange) -> bool:
+    """Whether writes to that host memory reach a file or other processes."""
+    if sys.platform != "linux":
+        return False
+    for start, end, path in _SHARED_MAPPING.findall(Path("/proc/self/maps").read_bytes()):
+        if int(start, 16) < span.end and span.address < int(end, 16):
+            # The driver maps pinned memory as shared, though it is this process's own.
+            is_pinned = path.startswith((b"/dev/nvidia", b"/dev/zero")) and allocation_at(span.address)
+            if not is_pinned:
+                return True
+    return False
 
 
 def is_inaccessible(address: int) -> bool:

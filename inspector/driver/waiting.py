@@ -35,9 +35,5 @@ def wait_until_idle(context: Context, stream: int, limit: float = math.inf) -> b
     for pause in pauses_until_idle(context, stream):
         if time.perf_counter() > deadline:
             return False
-        # A wait with a limit may be part of putting things back.
-        if limit < math.inf:
-            time.sleep(pause)
-        else:
-            interruptible(time.sleep, pause)
+        interruptible(time.sleep, pause)
     return True

@@ -45,7 +45,9 @@ def read_host(array: Array) -> bytes:
 
 
 def write_host(array: Array, data: bytes | bytearray) -> None:
-    ctypes.memmove(array.address, bytes(data), len(data))
+    """A shared mapping is never written: a file or another process would get the bytes too."""
+    if not memory.is_shared_mapping(array.range):
+        ctypes.memmove(array.address, bytes(data), len(data))
 
 
 def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:

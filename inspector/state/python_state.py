@@ -2,64 +2,76 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from ..frameworks import generators
 from ..variables.scope import MISSING
 from . import containers
 from .reach import Part, Reach
 
+USED_BY_OTHERS = "another thread, a task or a signal handler uses it"
+
+
+class _Reading(NamedTuple):
+    part: Part
+    saved: Any
+    is_ours: bool = True
+
+    @property
+    def has_changed(self) -> bool:
+        try:
+            return not self.part.state.same(self.part.state.read(), self.saved)
+        except Exception:
+            return True
+
 
 class PythonState:
-    """What `reach` held when this was made. What the code of other threads can change as well is left alone."""
+    """What `reach` held when this was made."""
 
-    def __init__(self, reach: Reach, others: Reach) -> None:
+    def __init__(self, reach: Reach) -> None:
         parts = [*reach.parts, *(Part(name, state, state) for name, state in generators.global_states().items())]
-        shares = (each for part in parts for each in _divided(part, others))
-        self._readings = [(part, part.state.read(), is_ours) for part, is_ours in shares]
+        self._readings = [_Reading(part, part.state.read()) for part in parts]
 
     def __len__(self) -> int:
-        return len({id(part.holder) for part, _, _ in self._readings})
+        return len({id(each.part.holder) for each in self._readings})
 
-    def restore(self, keep_new_names_in: object = None) -> dict[str, str]:
-        """Returns what is still not as before, each with the reason."""
-        readings = [
-            each for each in self._readings if each[1] is not MISSING or each[0].holder is not keep_new_names_in
+    def restore(self, others: Reach, keep_new_names_in: object = None) -> dict[str, str]:
+        """What `others` can change as well is left alone. Returns what is not as before, each with the reason."""
+        changed = [
+            piece
+            for each in self._readings
+            if (each.saved is not MISSING or each.part.holder is not keep_new_names_in) and each.has_changed
+            for piece in _divided(each, others)
         ]
-        changed = [(part, saved, is_ours) for part, saved, is_ours in readings if not _is_as_saved(part, saved)]
         for part, saved, is_ours in changed:
             if is_ours:
                 # One that fails is named below.
                 with contextlib.suppress(Exception):
                     part.state.write(saved)
         return {
-            part.name: "it could not be written" if is_ours else "another thread uses it"
-            for part, saved, is_ours in changed
-            if not _is_as_saved(part, saved)
+            each.part.name: "it could not be written" if each.is_ours else USED_BY_OTHERS
+            for each in changed
+            if each.has_changed
         }
 
 
-def _is_as_saved(part: Part, saved: object) -> bool:
-    try:
-        return bool(part.state.same(part.state.read(), saved))
-    except Exception:
-        return False
-
-
-def _divided(part: Part, others: Reach) -> Iterator[tuple[Part, bool]]:
-    """The part or its pieces, each with whether it is ours alone. A key is theirs if their code spells it out."""
+def _divided(reading: _Reading, others: Reach) -> Iterator[_Reading]:
+    """The reading or its pieces, each with whether it is ours alone. A key is theirs if their code spells it out."""
+    part, saved, _ = reading
     if part.key is not None:
         is_shared = id(part.holder) in others.visited or id(part.holder) in others.globals
-        yield part, not (is_shared and part.key in others.words)
+        yield _Reading(part, saved, not (is_shared and part.key in others.words))
     elif id(part.holder) not in others.visited:
-        yield part, True
+        yield reading
     elif isinstance(part.holder, dict):
-        # Which keys they will add under names that they compute cannot be known, so only today's can be ours.
-        ours = {key for key, _ in containers.items_of(part.holder) if type(key) is str and key not in others.words}
+        # Which keys they will add under names that they compute cannot be known, so only the saved ones can be ours.
+        our_keys = {key for key, _ in saved if type(key) is str and key not in others.words}
+        for is_ours in (True, False):
 
-        def is_ours(key: object) -> bool:
-            return type(key) is str and key in ours
+            def is_wanted(key: object, is_ours: bool = is_ours) -> bool:
+                return (type(key) is str and key in our_keys) == is_ours
 
-        yield part._replace(state=containers.mapping(part.holder, is_ours)), True
-        yield part._replace(state=containers.mapping(part.holder, lambda key: not is_ours(key))), False
+            piece = part._replace(state=containers.mapping(part.holder, is_wanted))
+            yield _Reading(piece, [item for item in saved if is_wanted(item[0])], is_ours)
     else:
-        yield part, False
+        yield _Reading(part, saved, False)

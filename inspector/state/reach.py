@@ -25,7 +25,7 @@ from ..variables.scope import MISSING, Scope, Variables
 from . import containers
 
 MOST_OBJECTS = 300_000
-_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...), types.BuiltinFunctionType}
+_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 # With these, code can get at any variable.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "get_ipython"}
 _SETTERS = {"setattr", "__setattr__", "vars", "__dict__"}
@@ -230,6 +230,8 @@ class Reach:
 
 _WRAPPERS: dict[type, Iterable[str]] = {
     types.MethodType: ("__self__", "__func__"),
+    types.BuiltinMethodType: ("__self__",),
+    types.MethodWrapperType: ("__self__",),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset"),
     staticmethod: ("__func__",),

@@ -1,14 +1,18 @@
 """All that a run of a cell can change, saved so that it can be put back and checked."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from .. import interrupts
+from ..driver import memory
 from ..frameworks.values import Array
 from ..model import wording
-from ..model.addresses import AddressRange
-from . import contents, threads
+from ..model.addresses import AddressRange, AddressSet
+from . import contents
 from .contents import ArrayCopy
-from .python_state import PythonState
+from .others import OthersReach
+from .python_state import USED_BY_OTHERS, PythonState
 from .reach import MOST_OBJECTS, Reach
 
 Read = Callable[[Array], bytes | bytearray]
@@ -36,8 +40,8 @@ class Restoration:
 class SavedState:
     """The Python state that `reach` holds, and the contents of `arrays`. Copies go to host memory.
 
-    Of what other threads can reach too, only the memory in `written` is put back.
-    `unsaved` names what the caller left out.
+    Of what the rest of the program can reach too, only the memory in `written` is put back.
+    `unsaved` names what the caller left out. `outcome` is the last restoring's, with all that an earlier one left.
     """
 
     def __init__(
@@ -49,33 +53,47 @@ class SavedState:
         write: Write = contents.write_host,
         written: Iterable[AddressRange] = (),
     ) -> None:
-        others, ours = threads.reach_of_others(), set(written)
-        self._read, self._write = read, write
-        self._python = PythonState(reach, others)
+        self._read, self._write, self._written = read, write, set(written)
+        self._others = OthersReach()
+        self._others.add_running()
+        self._python = PythonState(reach)
         self.arrays = {copy.array.range: copy for copy in arrays}
-        self._shared = {span for span, copy in self.arrays.items() if id(copy.source) in others.visited} - ours
         for copy in self.arrays.values():
             copy.save(read)
         limit = f"it could not be searched, or is past the first {MOST_OBJECTS:,} objects"
         self._unsaved = {**unsaved, **dict.fromkeys(reach.cut_short, limit)}
+        self.outcome = Restoration()
 
-    def restore(self, keep_new_names_in: object = None, why_not_arrays: str | None = None) -> Restoration:
-        left = {**self._unsaved, **self._python.restore(keep_new_names_in)}
-        objects, arrays = len(self._python) - len(left.keys() - self._unsaved.keys()), 0
-        for span, copy in self.arrays.items():
-            if why := why_not_arrays or self._restore_array(copy, is_shared=span in self._shared):
-                left[copy.name] = why
-            else:
-                arrays += 1
-        return Restoration(arrays, objects, left)
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """Around the cell's runs. A signal handler counts only once it has run, since it may reach everything."""
+        return interrupts.noting_handlers(lambda handler: self._others.add("a signal handler", handler))
 
-    def _restore_array(self, copy: ArrayCopy, is_shared: bool) -> str | None:
+    def restore(self, wait: Callable[[], str | None] = lambda: None, keep_new_names_in: object = None) -> None:
+        """No interrupt gets in. `wait` waits for the device, and says why if its arrays cannot be put back."""
+        with interrupts.uninterruptible():
+            problem = wait()
+            self._others.add_running()
+            left = {**self._unsaved, **self._python.restore(self._others, keep_new_names_in)}
+            objects, arrays = len(self._python) - len(left.keys() - self._unsaved.keys()), 0
+            theirs = AddressSet(each.array.range for each in contents.arrays_in(self._others))
+            for copy in self.arrays.values():
+                if why := problem or self._restore_array(copy, theirs):
+                    left[copy.name] = why
+                else:
+                    arrays += 1
+            self.outcome = Restoration(arrays, objects, {**self.outcome.left, **left})
+
+    def _restore_array(self, copy: ArrayCopy, theirs: AddressSet) -> str | None:
         """Why it is not as before, unless it is."""
+        array = copy.array
         if copy.has_moved:
             return "its memory was freed or resized"
-        if self._read(copy.array) == copy.data:
+        if self._read(array) == copy.data:
             return None
-        if is_shared:
-            return "another thread uses it"
-        self._write(copy.array, copy.data)
-        return None if self._read(copy.array) == copy.data else "it changed again"
+        if array.on_host and memory.is_shared_mapping(array.range):
+            return "it is shared memory or a mapped file, which other processes may write"
+        # By address, since they may hold another view of it.
+        if array.range not in self._written and theirs.first_in(array.range) is not None:
+            return USED_BY_OTHERS
+        self._write(array, copy.data)
+        return None if self._read(array) == copy.data else "it changed again"
