@@ -5,8 +5,8 @@ import gc
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.dependencies.holds import Hold
 from cudagraph_inspector.examples.toy import Array
-from cudagraph_inspector.memory.holds import Hold
 from cudagraph_inspector.variables.scan import scan_variables
 from cudagraph_inspector.variables.scope import Variables
 from support.notebook import problems

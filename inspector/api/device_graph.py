@@ -24,8 +24,8 @@ from ..live.resident import Candidate, ResidentGraph
 from ..live.turns import in_turn
 from ..live.update import UpdateResult
 from ..live.validity import ValidityCheck
-from ..memory import captures, releases
 from ..model.findings import ERROR, Report
+from ..process import captures, releases
 from ..variables.scope import FrameVariables, Variables
 from .graph import LiveGraph
 

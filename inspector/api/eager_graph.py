@@ -13,10 +13,10 @@ from ..errors import InspectorError, ReplayError
 from ..interrupts import interruptible
 from ..live.replay import Replay, Slices
 from ..live.update import UpdateResult
-from ..memory import captures, releases
 from ..model.facts import Facts
 from ..model.findings import Report
 from ..model.snapshot import EMULATED, Snapshot
+from ..process import captures, releases
 from ..variables.usage import Usage
 from .graph import LiveGraph
 

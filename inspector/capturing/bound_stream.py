@@ -10,8 +10,8 @@ from ..driver.api import CudaError, label
 from ..driver.context import Context
 from ..errors import CaptureError, OptionError
 from ..frameworks.setup import CaptureSetup, PoolId
-from ..memory import releases
 from ..model import wording
+from ..process import releases
 from . import current, stream_pool
 from .options import Options
 

@@ -10,10 +10,10 @@ from ..driver import graphs, streams
 from ..driver.context import Context
 from ..errors import CaptureError
 from ..interrupts import interruptible
-from ..memory import captures, releases
 from ..model.facts import DEFAULT_STREAM_REFUSAL
 from ..observe.contents import ContentCheck
 from ..observe.observer import Baseline, CaptureObserver, ObservedGraph
+from ..process import captures, releases
 from ..state import threads
 from ..state.reach import Reach
 from ..variables.scope import MISSING

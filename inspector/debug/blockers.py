@@ -15,12 +15,12 @@ from ..capturing.program import Program
 from ..driver import memory
 from ..errors import InspectorError
 from ..interrupts import interruptible
-from ..memory import captures, releases
 from ..model.facts import Blocker, Failure
 from ..model.findings import Finding, Report
 from ..model.snapshot import Snapshot
 from ..observe.failure import statement_of, with_name
 from ..observe.stacks import RawStack, Stacks, users_part
+from ..process import captures, releases
 from ..rules.capture_invalidated import blocker_finding, observed_cause
 from ..state import contents
 from ..state.reach import Reach

@@ -14,11 +14,11 @@ from ..frameworks.observations import Observations
 from ..interrupts import deferred, interruptible
 from ..live.captured import capture_graph
 from ..live.resident import ResidentGraph
-from ..memory import releases
 from ..model.facts import Divergence, Facts
 from ..model.findings import INFO, Report
 from ..model.snapshot import Snapshot
 from ..observe.stacks import RawStack, Stacks
+from ..process import releases
 from ..variables.files import is_inspectors_file, is_users_file
 from .saved_state import Checkpoint
 from .target import DebugTarget, Work

@@ -8,9 +8,9 @@ from ..analysis.ordering import launch_order
 from ..driver import memory, single, streams
 from ..errors import InspectorError
 from ..frameworks.values import Array
-from ..memory import releases
 from ..model.mentions import describe_nodes
 from ..model.nodes import KINDS, Node
+from ..process import releases
 from .target import DebugTarget, Work
 
 _NOTHING_TO_RUN = ("empty", "child_graph", "mem_free")

@@ -13,12 +13,12 @@ from ..driver.walk import Walk, context_of
 from ..errors import InspectorError, OptionError
 from ..frameworks.observations import Observations
 from ..frameworks.owners import Owner
-from ..memory import releases
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..model.facts import Facts
 from ..model.snapshot import Snapshot
 from ..observe.observer import ObservedGraph
+from ..process import releases
 from ..variables.scan import scan_variables
 from ..variables.scope import Variables
 from ..variables.usage import UnknownUsage

@@ -7,15 +7,15 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 
+from ..dependencies.guards import Reading
 from ..driver import executable, graphs
 from ..driver.api import CudaError
 from ..driver.context import Context
 from ..driver.executable import Executable, Verdict
 from ..driver.markers import MarkedCopy
 from ..errors import InspectorError
-from ..memory import releases
-from ..memory.guards import Reading
 from ..model.nodes import handle_of
+from ..process import releases
 from .resident import ResidentGraph
 
 

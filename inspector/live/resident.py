@@ -10,9 +10,9 @@ from ..capturing.bound_stream import BoundStream
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..driver import graphs
-from ..memory import releases
 from ..model.facts import Facts
 from ..observe.observer import ObservedGraph
+from ..process import releases
 from ..variables.scope import Variables
 
 # Graphs that their users have not let go of, so that one which reads another's unwritten output can be told.

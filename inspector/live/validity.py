@@ -3,10 +3,10 @@
 import sys
 
 from .. import rules
+from ..dependencies.guards import Reading
 from ..driver import streams
 from ..driver.api import label
 from ..errors import ReplayError
-from ..memory.guards import Reading
 from ..model.facts import Facts
 from ..model.findings import INFO, Finding, Report
 from ..model.snapshot import Snapshot

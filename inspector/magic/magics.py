@@ -22,10 +22,10 @@ from ..errors import CaptureError, InspectorError, OptionError, ReplayError
 from ..formats.files import file_and_choice, load
 from ..live.cut_short import note_error
 from ..live.update import UpdateResult
-from ..memory import releases
 from ..model import wording
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
+from ..process import releases
 from ..variables.scan import describe, holds_device_array
 from ..variables.scope import Variables
 from . import arguments

@@ -1,1 +1,1 @@
-"""The process's memory and captures, the names that a graph's addresses have, and what has become of them since."""
+"""Names for the addresses in a graph, from the variables, the libraries and the driver."""

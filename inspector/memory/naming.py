@@ -13,7 +13,7 @@ from ..model.nodes import READ, WRITE, Use
 from ..model.snapshot import Snapshot
 from .evidence import Evidence
 from .operators import attribute_operators
-from .pointers import Pointer, containing, pointers_in
+from .pointers import PointerArgument, containing, pointers_in
 from .regions import Region, Regions
 
 # An aligned argument this close to real allocations is a pointer too, though the driver no longer knows it.
@@ -66,7 +66,7 @@ class _Namer:
             elif name not in (buffer.name, *buffer.aliases):
                 buffers[index] = dataclasses.replace(buffer, aliases=(*buffer.aliases, name))
 
-    def _use(self, number: int, pointer: Pointer) -> Use | None:
+    def _use(self, number: int, pointer: PointerArgument) -> Use | None:
         operation, address = self._operations.get(number), pointer.address
         modes = self._operand_modes(operation).get(address, []) if operation else []
         region = self._regions.at(number, pointer)
@@ -93,7 +93,7 @@ class _Namer:
             self._modes = (operation, containing(self._regions.addresses, ranges))
         return self._modes[1]
 
-    def _nameless_region(self, number: int, pointer: Pointer) -> Region | None:
+    def _nameless_region(self, number: int, pointer: PointerArgument) -> Region | None:
         address, line = pointer.address, self._snapshot.nodes[number]["line"]
         # cuBLAS's operands are known from the operator, or else come first among its arguments.
         is_workspace = self._snapshot.nodes[number].get("library") == "cuBLAS" and not pointer.nbytes
@@ -114,12 +114,12 @@ class _Namer:
         label = BLAS_WORKSPACE if is_workspace else label
         return self._made.setdefault(array.range if allocation else address, Region(array, UNNAMED, label=label))
 
-    def _is_in_other_pool(self, pointer: Pointer) -> bool:
+    def _is_in_other_pool(self, pointer: PointerArgument) -> bool:
         space = self._evidence.space
         allocation = None if space.pool_at(pointer.address) is None else space.allocation_at(pointer.address)
         return bool(allocation and not pointer.in_struct and space.block_at(pointer.address, allocation) is None)
 
-    def _is_stray_pointer(self, pointer: Pointer) -> bool:
+    def _is_stray_pointer(self, pointer: PointerArgument) -> bool:
         if pointer.in_struct or pointer.address % _ALLOCATION_ALIGNMENT:
             return False
         at = bisect.bisect(self._known, pointer.address)

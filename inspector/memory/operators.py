@@ -6,10 +6,12 @@ from ..model.kernel_names import name_after_operator
 from ..model.nodes import module_path
 from ..model.snapshot import Snapshot
 from .evidence import Evidence
-from .pointers import Pointer, containing
+from .pointers import PointerArgument, containing
 
 
-def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[list[Pointer]]) -> dict[int, Operation]:
+def attribute_operators(
+    snapshot: Snapshot, evidence: Evidence, pointers: list[list[PointerArgument]]
+) -> dict[int, Operation]:
     """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
     found = {}
     names = set(evidence.after.names.values())
@@ -35,9 +37,11 @@ def attribute_operators(snapshot: Snapshot, evidence: Evidence, pointers: list[l
     return found
 
 
-def _unseen_operands(operation: Operation, pointers: list[Pointer]) -> list[Pointer]:
+def _unseen_operands(operation: Operation, pointers: list[PointerArgument]) -> list[PointerArgument]:
     """Those that no argument shows, because they are reached through a table on the device."""
     arrays = [array for array, _ in operation.arrays if array.nbytes and not array.on_host]
     shown = containing(sorted({each.address for each in pointers}), ((each.range, each.address) for each in arrays))
     hit = {address for addresses in shown.values() for address in addresses}
-    return [Pointer(address) for address in dict.fromkeys(each.address for each in arrays) if address not in hit]
+    return [
+        PointerArgument(address) for address in dict.fromkeys(each.address for each in arrays) if address not in hit
+    ]

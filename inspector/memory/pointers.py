@@ -11,7 +11,7 @@ from ..model.nodes import Node, accesses
 T = TypeVar("T")
 
 
-class Pointer(NamedTuple):
+class PointerArgument(NamedTuple):
     """An address in a node's parameters."""
 
     address: int
@@ -24,19 +24,19 @@ class Pointer(NamedTuple):
     on_host: bool = False
 
 
-def pointers_in(node: Node) -> Iterator[Pointer]:
+def pointers_in(node: Node) -> Iterator[PointerArgument]:
     """For a kernel, every aligned word of its arguments that could be an address."""
     for each in accesses(node):
-        yield Pointer(each.address, access=each.mode, nbytes=each.nbytes, on_host=each.on_host)
+        yield PointerArgument(each.address, access=each.mode, nbytes=each.nbytes, on_host=each.on_host)
     if node["kind"] in ("mem_alloc", "mem_free") and (address := node.get("address")):
-        yield Pointer(address)
+        yield PointerArgument(address)
     for index, (offset, data) in enumerate(node.get("args") or ()):
         start = -offset % 8
         if len(data) - start >= 8:
             words = memoryview(data)[start : start + (len(data) - start) // 8 * 8].cast("Q")
             for word in dict.fromkeys(words):
                 if LOWEST_ADDRESS <= word < HIGHEST_ADDRESS:
-                    yield Pointer(word, index, len(data) > 8)
+                    yield PointerArgument(word, index, len(data) > 8)
 
 
 def containing(addresses: list[int], ranges: Iterable[tuple[AddressRange, T]]) -> dict[int, list[T]]:

@@ -11,7 +11,7 @@ from ..model.buffers import INPUT, OUTPUT, TEMPORARY, UNNAMED
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
 from .evidence import Evidence
-from .pointers import Pointer, containing
+from .pointers import PointerArgument, containing
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Region:
 class Regions:
     """The regions that a graph points into, by the addresses in `pointers`, which has a list for each node."""
 
-    def __init__(self, snapshot: Snapshot, evidence: Evidence, pointers: list[list[Pointer]]) -> None:
+    def __init__(self, snapshot: Snapshot, evidence: Evidence, pointers: list[list[PointerArgument]]) -> None:
         self._snapshot, self._evidence, self._pointers = snapshot, evidence, pointers
         self.addresses = sorted({pointer.address for each in pointers for pointer in each})
         allocated = self._allocation_nodes()
@@ -42,7 +42,7 @@ class Regions:
         self._births = self._indexed(sorted(self._born_in_pools() + allocated, key=lambda region: region.start))
         self._variables = self._indexed(self._of_variables())
 
-    def at(self, number: int, pointer: Pointer) -> Region | None:
+    def at(self, number: int, pointer: PointerArgument) -> Region | None:
         """The variable, or else the temporary, that node `number` points into."""
         address = pointer.address
         variables = [each for each in self._variables.get(address, ()) if each.start <= number]

@@ -5,9 +5,9 @@ import zlib
 from ..driver import memory, waiting
 from ..driver.api import CudaError
 from ..driver.context import Context
-from ..memory import captures
 from ..model import wording
 from ..model.addresses import AddressRange
+from ..process import captures
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
 

@@ -11,19 +11,19 @@ from typing import Any, Self
 
 from .. import frameworks
 from ..analysis.uncomputed import Uncomputed
+from ..dependencies.dependencies import Dependencies
+from ..dependencies.holds import Hold
 from ..driver import availability, graphs, kernels, streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks import ranges
 from ..frameworks.observations import Frontier, Observations
 from ..frameworks.setup import PoolId
-from ..memory import captures
 from ..memory.address_space import AddressSpace
 from ..memory.blocks import note_blocks
-from ..memory.dependencies import Dependencies
 from ..memory.evidence import Evidence
-from ..memory.holds import Hold
 from ..model.snapshot import Snapshot
+from ..process import captures
 from ..state import threads
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import Scope

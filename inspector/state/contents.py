@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..dependencies.holds import Hold
 from ..driver import memory
 from ..driver.memory import Allocation
 from ..frameworks.values import Array
-from ..memory.holds import Hold
 from ..variables.scan import describe
 from .reach import Reach
 

@@ -10,9 +10,9 @@ from ..driver import streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks.events import Maker
-from ..memory import captures
 from ..observe.failure import UNJOINED
 from ..observe.observer import CaptureObserver
+from ..process import captures
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope
 

@@ -5,13 +5,13 @@ import weakref
 from collections.abc import Callable
 
 from .. import rules
+from ..dependencies.guards import Reading
 from ..driver import graphs
 from ..frameworks.events import Finished
-from ..memory import releases
-from ..memory.guards import Reading
 from ..model.facts import Divergence, Facts
 from ..model.findings import INFO, Finding, Report
 from ..observe.observer import ObservedGraph
+from ..process import releases
 from ..variables.scan import Path, Scan
 from .capture import WatchedCapture
 

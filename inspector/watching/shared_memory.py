@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..analysis.pool_ledger import Member, PoolLedger, Value
 from ..analysis.stream_order import Footprint, StreamOrder
-from ..frameworks.events import Touch
+from ..frameworks.events import ArrayAccess
 from ..memory.evidence import Evidence
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
@@ -81,7 +81,7 @@ class SharedMemory:
         races = self._races(graph, entry.footprint, work, is_replay=True)
         return Facts(races=races) if races else None
 
-    def touched(self, work: Work, touches: list[Touch]) -> Facts | None:
+    def touched(self, work: Work, touches: list[ArrayAccess]) -> Facts | None:
         facts = Facts()
         for array, reads, writes in touches:
             value, ledger = self._values.get(array.owner, (None, None))

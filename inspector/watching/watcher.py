@@ -15,14 +15,14 @@ import wrapt
 from .. import frameworks
 from ..capturing import current
 from ..errors import ReplayError
-from ..frameworks.events import Finished, Maker, Touch
-from ..memory import releases
+from ..frameworks.events import ArrayAccess, Finished, Maker
 from ..model.addresses import AddressRange
 from ..model.facts import Facts, Work
 from ..model.findings import ERROR, Finding
 from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..model.trace import CAPTURE, REPLAY, RESET
+from ..process import releases
 from ..rules import pool_overwrite, unordered_replay
 from ..rules.silencing import is_silenced
 from ..variables.files import users_frame, users_place
@@ -241,7 +241,7 @@ class Watcher:
         return self._memory.tracked.holds(address)
 
     @_shielded
-    def touching(self, operator: str, stream: int | None, touches: list[Touch]) -> None:
+    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
         if not self._is_captured_work():
             self.drop_destroyed_graphs()
             name = operator.removeprefix("aten.").replace("_local_scalar_dense", "item").replace("_to_copy", "to")

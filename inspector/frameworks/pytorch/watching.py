@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..events import Finished, GraphEvents, Maker, Touch, WorkEvents, wrapped
+from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
 from . import hooks
 from .compiler import hide_from_compiler
 from .hooks import Operator
@@ -117,11 +117,11 @@ def _is_wrapper(tensor: Any) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
-def _touches(operator: Operator, given: dict[str, Any], is_tracked: Callable[[int], bool]) -> Iterator[Touch]:
+def _touches(operator: Operator, given: dict[str, Any], is_tracked: Callable[[int], bool]) -> Iterator[ArrayAccess]:
     if operator.takes_only_shapes or operator.launches_nothing:
         return
     for key, value in given.items():
         for each in value if type(value) in (list, tuple) else (value,):
             if (address := _address(each)) and is_tracked(address) and (array := describe(each)):
                 writes = key in operator.schema.written(given)
-                yield Touch(array, not (writes and operator.overwrites), writes)
+                yield ArrayAccess(array, not (writes and operator.overwrites), writes)

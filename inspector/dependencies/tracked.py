@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from ..analysis.users import possible_writers
 from ..driver import memory
 from ..driver.memory import Allocation
+from ..memory.address_space import AddressSpace
+from ..memory.evidence import Evidence
+from ..memory.naming import NamedBuffer
 from ..model.buffers import BLAS_WORKSPACE, INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.facts import BufferState
 from ..model.location import Location
 from ..model.nodes import OPTIMIZER
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
-from .address_space import AddressSpace
-from .evidence import Evidence
 from .holds import Hold
-from .naming import NamedBuffer
 
 
 @dataclass

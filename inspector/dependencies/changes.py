@@ -6,13 +6,13 @@ from typing import Any
 
 from ..analysis.users import possible_writers
 from ..frameworks.values import HostContents
+from ..memory.evidence import Evidence
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Change, FrozenValue, Something
 from ..model.nodes import BACKWARD, WRITE, module_path
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
-from .evidence import Evidence
 
 
 def changes_made(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:

@@ -5,6 +5,10 @@ from collections.abc import Callable
 
 from ..driver.kernels import Function
 from ..frameworks.values import Array
+from ..memory.address_space import AddressSpace
+from ..memory.evidence import Evidence
+from ..memory.naming import name_memory
+from ..memory.pointers import containing
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts
@@ -12,13 +16,9 @@ from ..model.snapshot import Snapshot
 from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, scan_variables
 from ..variables.scope import Variables
 from . import changes
-from .address_space import AddressSpace
 from .bindings import Bindings
-from .evidence import Evidence
 from .guards import Expected, Guards
 from .loaded_code import LoadedCode
-from .naming import name_memory
-from .pointers import containing
 from .tracked import TrackedBuffer
 
 _MOST_OUTPUTS_GUARDED = 4

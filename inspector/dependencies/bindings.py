@@ -4,12 +4,12 @@ import collections
 from collections.abc import Iterable
 
 from ..frameworks.values import Array, is_from_pool
+from ..memory.evidence import Evidence
+from ..memory.pointers import containing
 from ..model.addresses import AddressRange
 from ..model.facts import BufferState
 from ..variables.scan import Path, Scan
 from ..variables.scope import Variables
-from .evidence import Evidence
-from .pointers import containing
 from .tracked import TrackedBuffer
 
 

@@ -2,7 +2,7 @@
 
 from ..driver import kernels
 from ..frameworks import values
-from .evidence import Evidence
+from ..memory.evidence import Evidence
 
 
 class LoadedCode:
