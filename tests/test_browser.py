@@ -409,7 +409,7 @@ x = torch.randn(16, 32).cuda()"""
     expect(panel.locator(".node.selected.warning").first).to_contain_text("gemm")
     keep(page.locator(".jp-Cell").nth(1), "panel")
     press(panel, "Verify")
-    expect(said).to_contain_text("The graph is not the cell. loss differs after run 1")
+    expect(said).to_contain_text("The graph's output differs from eager. loss differs after run 1")
 
     failed = lab.panel(4)
     press(failed, "List all blockers")

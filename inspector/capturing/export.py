@@ -32,7 +32,7 @@ def as_program(program: Program, snapshot: Snapshot, options: Options) -> str:
     return string.Template(template).substitute(
         name=name,
         mode=options.mode,
-        warmup=options.warmup,
+        warmup=max(1, options.warmup),
         warm_up_body=textwrap.indent("\n".join(filter(None, (forget, body))), " " * 8),
         forget=forget,
         body=textwrap.indent(body, " " * 4),

@@ -9,7 +9,7 @@ from ..frameworks.values import Array
 from ..model import wording
 from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.mentions import describe_nodes
-from ..model.nodes import READ
+from ..model.nodes import READ, Node
 from .numbers import FLOATS, as_numbers, elements
 from .saved_state import Checkpoint
 from .stepping import Stepper
@@ -17,6 +17,11 @@ from .target import DebugTarget, Work
 
 # The bits of a quiet NaN. Its lowest six are free in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
+_FUSED_ATTENTION = {
+    f"aten.{form.format(kind)}"
+    for kind in ("efficient", "flash")
+    for form in ("_scaled_dot_product_{}_attention", "_{}_attention_forward")
+}
 
 
 @dataclass
@@ -116,6 +121,8 @@ class _Search:
         written = _bits(array, after) != _bits(array, before)
         if nans := int((written & np.isnan(values)).sum()):
             return wording.count(nans, "NaN")
+        if _is_log_sum_exp(self._target.snapshot.nodes[number], array):
+            return None
         counts = {infinity: int((written & (values == infinity)).sum()) for infinity in (np.inf, -np.inf)}
         new = sum(count for infinity, count in counts.items() if count and not self._is_given(number, index, infinity))
         return wording.count(new, "Inf") if new else None
@@ -124,6 +131,11 @@ class _Search:
         """Adding an attention mask hands its -inf on, which is no news."""
         others = (self._array(other) for other in self.buffers_of(number, written=False) if other != index)
         return any((as_numbers(each, self._target.read(each)) == infinity).any() for each in others)
+
+
+def _is_log_sum_exp(node: Node, array: Array) -> bool:
+    """Fused attention pads it with infinity, and gives that to masked rows. Its other outputs have four dimensions."""
+    return node.get("operator") in _FUSED_ATTENTION and array.dtype == "float32" and len(array.shape or ()) == 3
 
 
 def _bits(array: Array, data: bytes | bytearray) -> np.ndarray:

@@ -22,6 +22,10 @@ from .target import DebugTarget, Work
 # Relative and absolute, by dtype. Integers must be equal.
 _TOLERANCES = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1e-5, 1e-6), "float64": (1e-9, 1e-12)}
 _TOLERANCES |= {"complex64": _TOLERANCES["float32"], "complex128": _TOLERANCES["float64"]}
+# The share of an array's largest value up to which two eager runs may differ by the order of their sums alone.
+_ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-9, "complex64": 1e-4, "complex128": 1e-9}
+# Two runs give only one sample of that noise.
+_NOISE_MARGIN = 4
 
 Values = dict[str, tuple[Array, bytes | bytearray]]
 
@@ -44,12 +48,14 @@ class Verification:
     """The result of Verify.
 
     `differences` are between graph and cell, earliest first; `unstable` ones are between two eager runs.
+    `noise` has the arrays whose eager runs differ only by rounding, as with atomics, each with the largest gap.
     """
 
     replays: int
     compared: list[str] = field(default_factory=list)
     differences: list[Difference] = field(default_factory=list)
     unstable: list[Difference] = field(default_factory=list)
+    noise: dict[str, float] = field(default_factory=dict)
     finding: Finding | None = None
     # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
     uncomputed: list[str] = field(default_factory=list)
@@ -67,14 +73,20 @@ class Verification:
     def __repr__(self) -> str:
         parts = []
         if self.differences:
-            others = f" So do {len(self.differences) - 1:,} more." if self.differences[1:] else ""
+            others = f" In all, {len(self.differences):,} arrays differ." if self.differences[1:] else ""
             cause = f" Likely cause, {self.finding.rule}: {self.finding.message}" if self.finding else ""
-            parts.append(f"The graph is not the cell. {self.differences[0]}.{others}{cause}")
+            parts.append(f"The graph's output differs from eager. {self.differences[0]}.{others}{cause}")
         if self.unstable:
             parts.append(f"The cell differs from itself between two eager runs: {self.unstable[0]}.")
         if self.ok:
             arrays, runs = wording.count(len(self.compared), "array"), wording.count(self.replays, "run")
             parts.append(f"The graph equals the cell on {arrays}, after each of {runs}.")
+        if self.noise:
+            name, gap = max(self.noise.items(), key=lambda each: each[1])
+            parts.append(
+                f"Two eager runs differ by rounding, as sums with atomics do (`{name}` by up to {gap:.2g}), so the "
+                f"graph was allowed {_NOISE_MARGIN} times as much."
+            )
         if self.uncomputed:
             kernels, arrays = (
                 wording.listed([f"`{name}`" for name in each]) for each in (self.uncomputed, self.not_compared)
@@ -115,11 +127,14 @@ def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | 
                 if found is None:
                     comparer.expected.append(values)
                 else:
+                    if found is result.unstable and rtol is None and atol is None:
+                        comparer.measure_noise(values, run)
                     known = {each.name for each in (*result.unstable, *found)}
                     found += comparer.differences(values, run, known)
     result.restoration, uncomputed = saved.outcome, target.uncomputed()
     left_out = {name for name, array in comparer.compared.items() if uncomputed.overlaps(array.range)}
     result.uncomputed, result.not_compared = uncomputed.kernels, sorted(left_out)
+    result.noise = {name: gap for name, gap in comparer.noise.items() if name not in left_out}
     result.compared = sorted(comparer.compared.keys() - left_out)
     for found in (result.differences, result.unstable):
         found[:] = [each for each in found if each.name not in left_out]
@@ -148,6 +163,7 @@ class _Comparer:
             each.range for index, each in buffers if each.is_named and possible_writers(target.snapshot, index)
         ]
         self.expected: list[Values] = []
+        self.noise: dict[str, float] = {}
         # Each name, and where it was in the latest run.
         self.compared: dict[str, Array] = {}
 
@@ -175,6 +191,19 @@ class _Comparer:
             found[name] = (array._replace(owner=None), start if start is not None and data == start else data)
         return found
 
+    def measure_noise(self, values: Values, run: int) -> None:
+        """`values` are of a second eager run."""
+        for name, (array, data) in self.expected[run - 1].items():
+            if array.dtype in _ROUNDING and name in values and (off := self._off((array, data), values[name], (0, 0))):
+                sizes = np.abs(as_numbers(array, data))
+                if off[1] <= _ROUNDING[array.dtype] * sizes.max(where=np.isfinite(sizes), initial=0):
+                    self.noise[name] = max(off[1], self.noise.get(name, 0))
+
+    def _tolerances_for(self, name: str, dtype: str | None) -> tuple[float, float]:
+        pairs = zip(self._tolerances, _TOLERANCES.get(dtype or "", (0, 0)), strict=True)
+        rtol, atol = (default if given is None else given for given, default in pairs)
+        return rtol, max(atol, _NOISE_MARGIN * self.noise.get(name, 0))
+
     def differences(self, values: Values, run: int, known: set[str]) -> list[Difference]:
         expected, found = self.expected[run - 1], []
         assigned_first = sorted(
@@ -184,7 +213,8 @@ class _Comparer:
         for name in assigned_first:
             if self._could_differ(*values[name]) or self._could_differ(*expected[name]):
                 self.compared[name] = values[name][0]
-            if name not in known and (off := self._off(expected[name], values[name])):
+            tolerances = self._tolerances_for(name, expected[name][0].dtype)
+            if name not in known and (off := self._off(expected[name], values[name], tolerances)):
                 found.append(Difference(name, run, *off))
         return found
 
@@ -195,7 +225,10 @@ class _Comparer:
         )
 
     def _off(
-        self, expected: tuple[Array, bytes | bytearray], actual: tuple[Array, bytes | bytearray]
+        self,
+        expected: tuple[Array, bytes | bytearray],
+        actual: tuple[Array, bytes | bytearray],
+        tolerances: tuple[float, float],
     ) -> tuple[int, float] | None:
         if expected[1] == actual[1]:
             return None
@@ -205,12 +238,9 @@ class _Comparer:
             wanted, got = (np.frombuffer(data, np.uint8) for _, data in (expected, actual))
         if wanted.shape != got.shape:
             return max(wanted.size, got.size), float("nan")
-        defaults = _TOLERANCES.get(expected[0].dtype or "", (0, 0))
-        rtol, atol = (
-            default if given is None else given for given, default in zip(self._tolerances, defaults, strict=True)
-        )
+        is_inexact = any(tolerances) or expected[0].dtype in _TOLERANCES
         with np.errstate(all="ignore"):
-            off = ~np.isclose(got, wanted, rtol, atol, equal_nan=True) if rtol or atol or defaults[0] else got != wanted
+            off = ~np.isclose(got, wanted, *tolerances, equal_nan=True) if is_inexact else got != wanted
             gaps = np.abs(got[off].astype(complex) - wanted[off].astype(complex))
         return (int(off.sum()), float(gaps.max())) if off.any() else None
 

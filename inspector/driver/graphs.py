@@ -94,6 +94,10 @@ def leaves(graph: int) -> set[int]:
     return set(nodes(graph)) - {source for source, _, _ in edges(graph)}
 
 
+def is_conditional(node: int) -> bool:
+    return check(cuda.cuGraphNodeGetType(node)) == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+
+
 def child_graph(node: int) -> int:
     return int(check(cuda.cuGraphChildGraphNodeGetGraph(node)))
 

@@ -62,6 +62,8 @@ class BrokenCapture:
         unjoined, stack = None, self._blamed(raised_at)
         if end_code == UNJOINED and not error:
             unjoined = tuple(number for number, node in enumerate(snapshot.nodes) if node["handle"] in self.unjoined)
+            # NCCL leaves such a node in every graph, which CUDA allows.
+            unjoined = tuple(each for each in unjoined if snapshot.nodes[each]["kind"] != "event_record") or unjoined
             line = snapshot.nodes[unjoined[-1]]["line"] if unjoined else None
         else:
             line = snapshot.broken_at = self.line or (stack[0].line if stack else None)

@@ -154,7 +154,8 @@ class CaptureObserver:
         if state := streams.capture_state(self._stream):
             self._unjoined = graphs.leaves(self._graph) - set(state.frontier)
         # Ending a failed capture destroys its graph, so this is the last chance to read it.
-        if (self.capture_will_fail or kind) and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
+        may_fail = self._unjoined or self.is_invalidated or kind
+        if may_fail and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
             self._partial = Walk(self._graph)
 
     def _running_frames(self) -> list[types.FrameType]:
@@ -183,8 +184,8 @@ class CaptureObserver:
         return bool(self._unjoined)
 
     @property
-    def capture_will_fail(self) -> bool:
-        return bool(self._unjoined) or self._lines.broken
+    def is_invalidated(self) -> bool:
+        return self._lines.broken
 
     @property
     def codes_run(self) -> list[types.CodeType]:
@@ -234,9 +235,11 @@ class CaptureObserver:
 
 
 def _frontier(graph: int, stream: int) -> Frontier | None:
-    """None unless the stream is capturing into that graph."""
+    """None unless the stream is capturing into that graph, or into the body of its latest conditional node."""
     state = streams.capture_state(stream)
-    return state.frontier if state and state.graph == graph else None
+    if state and state.graph != graph:
+        return () if any(map(graphs.is_conditional, graphs.leaves(graph))) else None
+    return state.frontier if state else None
 
 
 @contextlib.contextmanager

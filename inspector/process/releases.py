@@ -27,6 +27,12 @@ def release_later(context: Context, after_stream: int | None, action: Callable[[
     _waiting.append(_Release(context, after_stream, action))
 
 
+def release_soon(context: Context, action: Callable[[], None]) -> None:
+    """At once, unless a capture is active. It runs no other release, and so is safe to call from a finalizer."""
+    release = _Release(context, None, action)
+    _waiting.append(release) if captures.in_progress() else _try_release(release)
+
+
 def flush() -> None:
     if not _waiting or captures.in_progress() or not _flushing.acquire(blocking=False):
         return

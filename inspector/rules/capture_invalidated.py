@@ -36,7 +36,7 @@ _INVALID_VALUE, _UNSUPPORTED, _ISOLATION, _IMPLICIT, _CAPTURED_EVENT = 1, 900, 9
 # What libraries raise in Python without breaking the capture: the pattern, what the line does, and the remedy.
 _REFUSALS = [
     (
-        "capturable",
+        "capture of step\\(\\).*capturable is False",
         "steps an optimiser that keeps its step count on the CPU",
         "Create the optimiser with capturable=True.",
     ),

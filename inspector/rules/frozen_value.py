@@ -5,7 +5,8 @@ This includes an optimiser's learning rate and parameter groups, a module's sett
 array of up to 256 bytes, and a name that was None. Where a node's operands or bytes show the old value, the finding
 names that node.
 
-A value that the cell read only to print it is reported too.
+A value that the cell read only to print it is reported too. What a string or bytes hold is never shown, unless it was
+an operand of one of torch's own operators.
 
     lr = 0.01
     step.replay()   # still uses 0.1
@@ -48,16 +49,34 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         if value.name.endswith("._group_count"):
             yield _groups_finding(snapshot, value)
             continue
-        then, now = (wording.clipped(repr(each), 40) for each in (value.captured, value.now))
         also = f" (as with {len(others):,} more)" if others else ""
         nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
         lines = snapshot.lines_mentioning(variable_of(value.name))
         # Another line's 0.1 is most likely a different one.
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
-        message = f"`{value.name}` was {then} at capture and is {now} now{also}.{seen}"
+        message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
         remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else _REMEDY
         yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line)
+
+
+def _change(snapshot: Snapshot, value: FrozenValue) -> str:
+    """A string may be a secret. It is shown only if an operator's recorded operands show it already."""
+    operands = {text for node in snapshot.nodes for text in (node.get("operands") or {}).values()}
+    then, now = (
+        _kind_of_text(each) if _kind_of_text(each) and repr(each) not in operands else wording.clipped(repr(each), 40)
+        for each in (value.captured, value.now)
+    )
+    if now == _kind_of_text(value.now) == _kind_of_text(value.captured):
+        now = "another string" if type(value.now) is str else "other bytes"
+    return f"was {then} at capture and is {now} now"
+
+
+def _kind_of_text(value: object) -> str:
+    is_bytes = type(value) is bytes or re.fullmatch(
+        r"u?int8|(bytes|str|void)\d*|.?[SUV]\d+", getattr(value, "dtype", "")
+    )
+    return "a string" if type(value) is str else "bytes" if is_bytes else ""
 
 
 def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:

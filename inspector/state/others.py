@@ -15,7 +15,7 @@ from .reach import Reach
 
 # The modules whose objects hold work that has not begun.
 _SCHEDULERS = re.compile(r"(threading|concurrent\.futures|_?queue|sched|multiprocessing\.pool)\b")
-_SUSPENDED = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType)
+_SUSPENDED = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType, types.CellType)
 
 
 class OthersReach(Reach):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import re
 import types
@@ -23,7 +24,8 @@ from .usage import Usage
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
 _SMALL_BYTES = 256
-_PLAIN = (bool, int, float, complex, str, type(None))
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_WORD = re.compile(r"(?=.{0,24}$)([A-Z]{0,5}[a-z]*)([A-Z][a-z]{2,}){0,4}\d{0,6}([a-zA-Z]\d{0,4})?")
 HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
 MACHINERY = re.compile(
     r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest)\b"
@@ -193,13 +195,19 @@ class _Scanner:
 
 
 def key_step(key: object, index: int) -> Step:
-    if type(key) is str:
-        return Step(f'["{key}"]', key, True, ((dict.get, key),))
+    parts = key if type(key) is tuple else (key,)
     # Never the repr of an arbitrary key: it could be a tensor.
-    simple = type(key) in _PLAIN or (type(key) is tuple and all(type(each) in _PLAIN for each in key))
-    if simple:
-        return Step(f"[{key!r}]", via=((dict.get, key),))
-    return Step(f"[key {index}]", via=values.by_position(index))
+    if not all(type(each) in _PLAIN and type(each) is not bytes for each in parts):
+        return Step(f"[key {index}]", via=values.by_position(index))
+    is_shown = all(_reads_as_a_name(each) for each in parts if type(each) is str)
+    text = f"[key {index}]" if not is_shown else f'["{key}"]' if type(key) is str else f"[{key!r}]"
+    return Step(text, key, True, ((dict.get, key),)) if type(key) is str else Step(text, via=((dict.get, key),))
+
+
+@functools.lru_cache(maxsize=4096)
+def _reads_as_a_name(key: str) -> bool:
+    """As `layers.0.q_proj` does. A cache's keys may be tokens, addresses or prompts, which are never shown."""
+    return len(key) <= 120 and key.count(" ") < 3 and all(map(_WORD.fullmatch, re.split(r"[_.\-/: ]", key)))
 
 
 def small_contents(array: Array | None) -> HostContents | None:

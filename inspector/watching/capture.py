@@ -1,18 +1,19 @@
 """One capture that someone else is making, from its beginning to the graph or the explanation."""
 
 import contextlib
+import functools
 import inspect
 import sys
 import types
 
 from .. import capturing, frameworks
-from ..driver import streams
+from ..driver import graphs, streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks.events import Maker
 from ..observe.failure import UNJOINED
 from ..observe.observer import CaptureObserver
-from ..process import captures
+from ..process import captures, releases
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope
 
@@ -67,7 +68,8 @@ class WatchedCapture:
         error = self._raised()
         with self.context.relaxed_capture_mode():
             self._observing.__exit__(type(error) if error else None, error, None)
-            if not error and not self.observer.capture_will_fail:
+            # Only ending it tells whether a loose end is a fault: NCCL leaves a node that it added by hand.
+            if not error and not self.observer.is_invalidated:
                 self.clone, self.walk = self.observer.read_before_the_end()
         if isinstance(self.scope.variables, FrameVariables):
             self.scope.variables.remember_locals()
@@ -77,6 +79,8 @@ class WatchedCapture:
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
         """Why there is no graph; None if the code failed for a reason of its own."""
+        if self.clone:
+            releases.release_soon(self.context, functools.partial(graphs.destroy, self.clone))
         raised = self._raised()
         error = (raised.__context__ if raised and raised is end_error else raised) or None
         error = None if id(error) == self._handled_before else error

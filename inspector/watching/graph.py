@@ -36,7 +36,8 @@ class SeenGraph:
         self.public_handle: Callable[[], object] = type(None)
         self._checked: dict[Reading, list[Finding]] = {}
         destroy = functools.partial(_destroy, self.clone)
-        self._release = weakref.finalize(self, releases.release_later, self.context, None, destroy)
+        # A clone retains the graph's user objects, and NCCL waits for those before it destroys a communicator.
+        self._release = weakref.finalize(finished.graph, releases.release_soon, self.context, destroy)
         self._release.atexit = False
         operators = tuple(node.get("operator") for node in self.snapshot.nodes)
         self.family = (self.site, hash(tuple(dict.fromkeys(operators))))

@@ -91,10 +91,21 @@ class Watcher:
                     self._captures.popitem()[1][0].close()
                 self._hooks.close()
                 self._hooked.clear()
+                for graph in list(self._graphs.values()):
+                    self._follow_reset(graph.owner())
                 self._births.clear()
                 # Waits go unseen from here on.
                 self._memory.order.synchronized()
                 self._has_warned = False
+
+    def _follow_reset(self, owner: Any) -> None:
+        """The hooks are gone, and a reset must still release our clone."""
+        if hasattr(owner, "reset") and hasattr(owner, "__dict__"):
+            owner.reset = functools.partial(self._reset, weakref.ref(owner))
+
+    def _reset(self, owner: Callable[[], Any]) -> None:
+        type(owner()).reset(owner())
+        self.graph_reset(owner())
 
     @_shielded
     def _hook(self, name: str) -> None:
@@ -142,6 +153,7 @@ class Watcher:
             for log in self._logs:
                 log.broken = [*log.broken, *filter(None, [error.snapshot])][-_MOST_BROKEN:]
             self._report(error.findings, None)
+        releases.flush()
 
     def _add_graph(self, capture: WatchedCapture, finished: Finished, earlier: list[Any], stream: int) -> None:
         assert capture.walk
@@ -168,7 +180,6 @@ class Watcher:
         for log in self._logs:
             log.add_event(CAPTURE, graph, stream)
         self._report(graph.faults(), graph, count=0)
-        releases.flush()
 
     def _made_at(self, span: AddressRange) -> Location | None:
         nbytes, place = self._births.get(span.address, (None, None))
