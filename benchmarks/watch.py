@@ -24,6 +24,7 @@ def check_beside_torchs() -> None:
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
     ids, theirs, ours = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.no_grad():
+        model(ids, use_cache=False)
         with torch.cuda.graph(theirs, check_input_liveness=True):
             model(ids, use_cache=False)
         with cgi.watch() as watch:

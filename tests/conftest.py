@@ -64,6 +64,8 @@ def torch(nb):
     """Makes `x` a tensor."""
     module = pytest.importorskip("torch")
     nb.run("import torch\nx = torch.ones(256, device='cuda')")
+    # cuBLAS sets itself up on each thread's first product, which a capture cannot record.
+    nb.run("(lambda a: (a @ a).sum().backward())(torch.ones(2, 2, device='cuda', requires_grad=True))")
     return module
 
 

@@ -316,3 +316,30 @@ def test_only_captured_work_has_to_be_joined(name):
     x.zero(side := fork(stream))
     ending(stream, side)
     assert int(cuda.cuStreamEndCapture(stream)[0]) == code
+
+
+@pytest.mark.parametrize("last", ["graph", "clone", "parent", "executable", "launch"])
+def test_a_user_object_lasts_as_long_as_any_copy_or_launch_of_its_graph(nb, last):
+    released, may_go_on = threading.Event(), threading.Event()
+    destructor = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: released.set())
+    hold_up = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: may_go_on.wait(60))
+    graph, parent, user_object = check(cuda.cuGraphCreate(0)), check(cuda.cuGraphCreate(0)), ctypes.c_uint64()
+    host = cuda.CUDA_HOST_NODE_PARAMS()
+    host.fn = ctypes.cast(hold_up, ctypes.c_void_p).value
+    check(cuda.cuGraphAddHostNode(graph, [], 0, host))
+    assert not entry_point("cuUserObjectCreate", 11030, 5)(ctypes.byref(user_object), 1, destructor, 1, 1)
+    check(cuda.cuGraphRetainUserObject(graph, cuda.CUuserObject(user_object.value), 1, 1))
+    check(cuda.cuGraphAddChildGraphNode(parent, [], 0, graph))
+    clone, executable = check(cuda.cuGraphClone(graph)), check(cuda.cuGraphInstantiate(graph, 0))
+    check(cuda.cuGraphLaunch(executable, nb["side"]))
+    ends = {
+        "launch": lambda: may_go_on.set() or cuda.cuStreamSynchronize(nb["side"]),
+        "graph": lambda: cuda.cuGraphDestroy(graph),
+        "clone": lambda: cuda.cuGraphDestroy(clone),
+        "parent": lambda: cuda.cuGraphDestroy(parent),
+        "executable": lambda: cuda.cuGraphExecDestroy(executable),
+    }
+    for name in sorted(ends, key=lambda each: each == last):
+        assert not released.is_set()
+        check(ends[name]())
+    assert released.wait(60)

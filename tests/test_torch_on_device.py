@@ -2,6 +2,10 @@
 
 import pytest
 
+import cudagraph_inspector as cgi
+from cudagraph_inspector.memory.pointers import pointers_in
+from support.notebook import run_python
+
 pytestmark = pytest.mark.libraries
 
 
@@ -36,3 +40,46 @@ def test_efficient_attention_pads_its_log_sum_exp_with_infinity(torch):
     sums = torch.ops.aten._scaled_dot_product_efficient_attention(query, query, query, bias, True)[1].cpu()
     assert sums.shape == (1, 2, 32) and sums[..., 16:].isposinf().all() and sums[..., :16].isfinite().all()
     assert not sums[..., 3].any(), "a row that is masked throughout gets 0"
+
+
+# In a new process, so that the libraries are cold. Each step has a thread, and keeps it, so that it gets new handles.
+COLD = """
+    import threading, torch, torch.nn.functional as F
+    m, image = torch.ones(8, 8, device="cuda"), torch.ones(1, 3, 8, 8, device="cuda")
+    product, convolution = lambda: m @ m, lambda: F.conv2d(image, image)
+
+    def attempt(warm_up, work, mode):
+        warm_up()
+        try:
+            with cgi.capture(work, mode=mode, replay=1) as graph:
+                print(graph.output.max().item())
+        except cgi.CaptureError as error:
+            print("set-up" if "on first use" in str(error) else error)
+        done.release()
+        threading.Event().wait()
+
+    done, nothing = threading.Semaphore(0), lambda: None
+    for work, other in (product, convolution), (convolution, product):
+        for warm_up, mode in (nothing, "global"), (other, "global"), (work, "global"), (nothing, "relaxed"):
+            threading.Thread(target=attempt, args=(warm_up, work, mode), daemon=True).start()
+            assert done.acquire(timeout=100)
+"""
+
+
+def test_a_threads_first_product_or_convolution_breaks_a_capture_that_is_not_relaxed():
+    pytest.importorskip("torch")
+    assert run_python(COLD).split() == ["set-up", "set-up", "8.0", "8.0", "set-up", "set-up", "192.0", "192.0"]
+
+
+@pytest.mark.emulator
+def test_only_a_long_sum_points_at_the_workspace_and_from_a_struct(torch):
+    def pointed_at(terms, multiply):
+        a, bias = torch.ones(4, terms, device="cuda"), torch.zeros(4, device="cuda")
+        with cgi.capture(lambda: multiply(a, bias), replay=1) as graph:
+            assert graph.output[0, 0].item() == terms
+            blocks = [block for segment in torch.cuda.memory_snapshot() for block in segment["blocks"]]
+            large = {each["address"] for each in blocks if each["requested_size"] >= 1 << 20}
+            return [each.in_struct for each in pointers_in(graph.snapshot.nodes[-1]) if each.address in large]
+
+    for multiply in (lambda a, bias: a @ a.T, lambda a, bias: torch.nn.functional.linear(a, a, bias)):
+        assert (pointed_at(64, multiply), pointed_at(8192, multiply)) == ([], [True])

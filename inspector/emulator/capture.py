@@ -71,7 +71,7 @@ class Capture:
         raise Failure(code)
 
 
-def forbid(captures: Iterable[Capture | None], code: Code = Code.STREAM_CAPTURE_UNSUPPORTED) -> None:
+def forbid(captures: Iterable[Capture | None], code: int = Code.STREAM_CAPTURE_UNSUPPORTED) -> None:
     """Break the captures and fail the call, if there are any."""
     broken = [each for each in captures if each in active and each is not None]
     for each in broken:

@@ -6,7 +6,7 @@ from . import memory
 from .abi import Attribute, Code, UpdateResult
 from .contexts import Context
 from .graphs import Child, Graph, Node, bodies_of
-from .handles import Crash, Handle, require
+from .handles import Crash, Handle, lock, require
 from .work import Allocate, Free, Kernel, Memset, Work
 
 AUTO_FREE_ON_LAUNCH, USE_NODE_PRIORITY = 1, 8
@@ -66,6 +66,22 @@ class Executable(Handle):
         if successors:
             bodies_of(twin.work)[0].destroy()
             twin.work = Child(next(iter(successors.values())).graph)
+
+
+class GraphLaunch(Child):
+    """It keeps the graph's user objects until it has run, even if the executable is destroyed first."""
+
+    def retain_user_objects(self) -> None:
+        bodies = (body for node in self.graph.all_nodes() for body in bodies_of(node.work))
+        self._retained = [each for graph in (self.graph, *bodies) for each in graph.user_objects]
+        for each in self._retained:
+            each.add_references(1)
+
+    def perform(self, context: Context) -> None:
+        super().perform(context)
+        with lock:
+            for each in self._retained:
+                each.add_references(-1)
 
 
 def _updated(old_graph: Graph, new_graph: Graph) -> tuple[Verdict, dict[Node, Node]]:

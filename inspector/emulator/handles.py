@@ -20,9 +20,9 @@ _spare_numbers: dict[type, list[int]] = {}
 
 
 class Failure(Exception):
-    """The call returns this error code."""
+    """The call returns this error code, or this status of its library."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: int) -> None:
         self.code = code
 
 
@@ -42,7 +42,7 @@ def report_crash(error: Exception) -> None:
     print(f"emulated device: {crashes[-1]}", file=sys.stderr)
 
 
-def require(condition: object, code: Code = Code.INVALID_VALUE) -> None:
+def require(condition: object, code: int = Code.INVALID_VALUE) -> None:
     if not condition:
         raise Failure(code)
 

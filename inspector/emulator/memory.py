@@ -5,6 +5,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -243,6 +244,16 @@ def device_bytes(address: int, nbytes: int, context: Context | None = None) -> n
     if context and segment.context not in (None, context.home):
         raise Fault
     return segment.data[address - segment.address :][:nbytes]
+
+
+def device_array(address: int, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    """The strides are in bytes, and may be negative."""
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    before = -sum(reach for reach in reaches if reach < 0)
+    data = device_bytes(address - before, sum(map(abs, reaches)) + dtype.itemsize)
+    return np.ndarray(shape, dtype, data, before, strides)
 
 
 def host_bytes(address: int, nbytes: int) -> np.ndarray:

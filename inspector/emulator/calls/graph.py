@@ -7,8 +7,8 @@ from pathlib import Path
 from .. import abi, capture, contexts, dump
 from ..abi import Code, UpdateResult
 from ..entry_points import Out, OutInt, Uint, entry
-from ..executables import USE_NODE_PRIORITY, Executable, node_on_cycle
-from ..graphs import Child, Edge, Graph, Node, UserObject
+from ..executables import USE_NODE_PRIORITY, Executable, GraphLaunch, node_on_cycle
+from ..graphs import Edge, Graph, Node, UserObject
 from ..handles import require
 from ..streams import Stream
 from ..work import HostCall
@@ -182,7 +182,9 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     capture.forbid([stream.capture])
     executable.check_can_launch()
     executable.is_uploaded = True
-    capture.submit(stream, Child(executable.graph, by_priority=bool(executable.flags & USE_NODE_PRIORITY)))
+    launch = GraphLaunch(executable.graph, by_priority=bool(executable.flags & USE_NODE_PRIORITY))
+    capture.submit(stream, launch)
+    launch.retain_user_objects()
 
 
 @entry(since=12000)

@@ -101,8 +101,4 @@ class _NumPyCall(Computation):
 def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:
     """A CArray is the address, the size, and then the shape and the strides."""
     address, _, *layout = struct.unpack_from(f"<Q{1 + 2 * ndim}q", raw)
-    shape, strides = layout[:ndim], layout[ndim:]
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    before = -sum(reach for reach in reaches if reach < 0)
-    data = memory.device_bytes(address - before, sum(map(abs, reaches)) + dtype.itemsize)
-    return np.ndarray(shape, dtype, data, before, strides)
+    return memory.device_array(address, dtype, layout[:ndim], layout[ndim:])

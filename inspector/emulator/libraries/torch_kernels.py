@@ -21,7 +21,7 @@ from .. import contexts
 from ..entry_points import uninterrupted
 from ..streams import Stream
 from ..work import Kernel, Memcpy, Work
-from . import torch_random
+from . import torch_cudnn, torch_random
 from .torch_calls import EarlierStep, OperatorCall, on_cpu, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
@@ -48,8 +48,7 @@ _libraries: list[Any] = []
 
 
 def install() -> None:
-    # cuDNN has a runtime of its own built in. torch's own convolutions and attention take its place.
-    torch.backends.cudnn.enabled = False
+    torch_cudnn.install()
     torch.backends.cuda.enable_cudnn_sdp(False)
     # Sharing them between processes would ask NVML, which is not there.
     os.environ.setdefault("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
@@ -81,9 +80,16 @@ def _hook_operators(namespace: str, also: tuple[str, ...] = ()) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for op in _operators(namespace, also):
-            hook = functools.partial(_dispatch, op, torch.library.get_kernel(op, "CUDA"))
+            dispatch = _dispatch_for_cudnn if op.name() in torch_cudnn.TAKES else _dispatch
+            hook = functools.partial(dispatch, op, torch.library.get_kernel(op, "CUDA"))
             library.impl(op, hook, "CUDA", with_keyset=True, allow_override=True)
-    hide_from_compiler(_dispatch)
+    hide_from_compiler(_dispatch, _dispatch_for_cudnn)
+
+
+def _dispatch_for_cudnn(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    with torch._C.DisableTorchFunction(), torch_cudnn.standing_in(op.name(), schema_of(op).by_name(args, kwargs)):
+        return _dispatch(op, kernel, keys, *args, **kwargs)
 
 
 def _dispatch(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,34 +1,49 @@
-"""cuBLAS cannot start on the emulated device. Here a product is one kernel, a gemm, with its operands and workspace."""
+"""cuBLAS cannot start on the emulated device. Here a product is one kernel, a gemm, that points at its operands."""
 
+import contextlib
 import ctypes
 import functools
-import inspect
-from collections.abc import Callable
+import struct
+import threading
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import capture, work
-from ..computations import Missing
-from ..entry_points import Int, Out, OutInt, entry
-from ..modules import Function, Parameter
-from ..streams import Stream
-from .calls import runtime_call
-from .kernels import built_in_module
+import numpy as np
 
-# Where A, B and the result are among each function's arguments.
-_OPERANDS = {
-    **{f"cublas{kind}gemm": (7, 9, 12) for kind in "SDCZ"},
-    **{f"cublas{kind}gemv": (5, 7, 10) for kind in "SDCZ"},
-    **{f"cublas{kind}gemmStridedBatched": (7, 10, 14) for kind in "SDCZ"},
-    **{f"cublas{name}": (2, 4, 6) for name in ("Sdot", "Ddot", "Cdotu", "Cdotc", "Zdotu", "Zdotc")},
-    "cublasDotEx": (2, 5, 8),
-    "cublasGemmEx": (7, 10, 14),
-    "cublasSgemmEx": (7, 10, 14),
-    "cublasGemmStridedBatchedEx": (7, 11, 16),
+from .. import capture, memory
+from ..entry_points import Int, Out, OutInt, entry
+from .stand_ins import Arguments, int32, launch, offer
+
+_NOT_INITIALIZED, _EXECUTION_FAILED = 1, 13
+_BIAS_POINTER, _TRANSPOSE_A = 8, 3
+# By cudaDataType.
+_DTYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4"}
+_TYPE_OF_LETTER = {"S": 0, "D": 1, "C": 4, "Z": 5}
+_COMPUTES_IN_HALF = (2, 64, 65)
+# cuBLAS splits a long sum with few results among blocks, and only then uses its workspace.
+_SPLIT_LEAST_TERMS, _SPLIT_MOST_RESULTS = 4096, 256
+
+_SIZES = "handle transpose_a transpose_b m n k alpha"
+_TYPED = f"{_SIZES} a type_a ld_a b type_b ld_b beta c type_c ld_c"
+# Each function's parameters, as far as the last that matters. A ? stands for the letter of a type.
+_PRODUCTS = {
+    "cublas?gemm": f"{_SIZES} a ld_a b ld_b beta c ld_c",
+    "cublas?gemmBatched": f"{_SIZES} a ld_a b ld_b beta c ld_c pointers",
+    "cublas?gemmStridedBatched": f"{_SIZES} a ld_a stride_a b ld_b stride_b beta c ld_c stride_c count",
+    "cublasSgemmEx": _TYPED,
+    "cublasGemmEx": f"{_TYPED} compute",
+    "cublasGemmStridedBatchedEx": (
+        f"{_SIZES} a type_a ld_a stride_a b type_b ld_b stride_b beta c type_c ld_c stride_c count compute"
+    ),
+    # These compute only inside torch's operators.
+    "cublas?gemv": "handle transpose rows columns alpha a ld_a b step_b beta c",
+    **dict.fromkeys(
+        (f"cublas{name}" for name in ("Sdot", "Ddot", "Cdotu", "Cdotc", "Zdotu", "Zdotc")),
+        "handle length a step_a b step_b c",
+    ),
+    "cublasDotEx": "handle length a type_a step_a b type_b step_b c",
 }
-_POINTERS = ("A", "B", "result", "added", "workspace")
-_MOST_ARGUMENTS = 17
-_BIAS_POINTER = 8
 
 
 @dataclass
@@ -36,19 +51,54 @@ class _Object:
     """A handle or a description. It is zeroed memory, which a real cuBLAS function takes for uninitialised."""
 
     memory: Any = field(default_factory=lambda: ctypes.create_string_buffer(4096))
+    is_set_up: bool = False
     stream: int = 0
     workspace: int = 0
+    pointer_mode: int = 0
     bias: int = 0
+    transposes_a: bool = False
+    shape: tuple[int, int] = (0, 0)
+
+
+class _ThreadState(threading.local):
+    stands_in_for_cudnn = False
 
 
 _objects: dict[int, _Object] = {}
+_thread = _ThreadState()
 
 
-@entry("cublasCreate", "cublasLtMatmulDescCreate", "cublasLtMatrixLayoutCreate", "cublasLtMatmulPreferenceCreate")
-def _create(out: Out) -> None:
-    made = _Object()
+@contextlib.contextmanager
+def in_place_of_cudnn() -> Iterator[None]:
+    """For products that a GPU would not make, and that therefore leave cuBLAS as cold as they found it."""
+    before, _thread.stands_in_for_cudnn = _thread.stands_in_for_cudnn, True
+    try:
+        yield
+    finally:
+        _thread.stands_in_for_cudnn = before
+
+
+def _set_up(handle: _Object) -> _Object:
+    """cuBLAS allocates for each handle, and torch and CuPy make one on each thread's first product."""
+    if not handle.is_set_up and not _thread.stands_in_for_cudnn:
+        capture.forbid_unless_relaxed()
+        handle.is_set_up = True
+    return handle
+
+
+def _give(made: _Object, out: Out) -> None:
     _objects[ctypes.addressof(made.memory)] = made
     out.set(ctypes.addressof(made.memory))
+
+
+@entry("cublasLtMatmulDescCreate", "cublasLtMatmulPreferenceCreate")
+def _create(out: Out) -> None:
+    _give(_Object(), out)
+
+
+@entry()
+def cublasLtMatrixLayoutCreate(out: Out, kind: Int, rows: int, columns: int) -> None:
+    _give(_Object(shape=(rows, columns)), out)
 
 
 @entry("cublasDestroy", "cublasLtMatmulDescDestroy", "cublasLtMatrixLayoutDestroy", "cublasLtMatmulPreferenceDestroy")
@@ -66,14 +116,24 @@ def cublasSetWorkspace(handle: int, address: int) -> None:
     _objects[handle].workspace = address
 
 
-@entry("cublasGetMathMode", "cublasGetPointerMode")
-def _default_mode(handle: int, out: OutInt) -> None:
+@entry()
+def cublasSetPointerMode(handle: int, mode: Int) -> None:
+    _objects[handle].pointer_mode = mode
+
+
+@entry()
+def cublasGetPointerMode(handle: int, out: OutInt) -> None:
+    out.set(_objects[handle].pointer_mode)
+
+
+@entry()
+def cublasGetMathMode(handle: int, out: OutInt) -> None:
     out.set(0)
 
 
 @entry(
     "cublasSetMathMode",
-    "cublasSetPointerMode",
+    "cublasSetSmCountTarget",
     "cublasLtMatrixLayoutSetAttribute",
     "cublasLtMatmulPreferenceSetAttribute",
 )
@@ -82,48 +142,83 @@ def _nothing_to_do() -> None:
 
 
 @entry()
-def cublasLtMatmulDescSetAttribute(description: int, attribute: Int, value: Out) -> None:
+def cublasLtMatmulDescSetAttribute(description: int, attribute: Int, value: int) -> None:
     if attribute == _BIAS_POINTER:
-        _objects[description].bias = value.get()
+        _objects[description].bias = Out(value).get()
+    elif attribute == _TRANSPOSE_A:
+        _objects[description].transposes_a = bool(OutInt(value).get())
 
 
-@functools.cache
-def _gemm() -> Function:
-    layout = [Parameter(8 * index, 8) for index in range(len(_POINTERS))]
-    function = Function(built_in_module(), "emulated_cublas_gemm", layout)
-    function.computation = Missing("a cuBLAS product outside torch")
-    return function
+def _launch(
+    stream: int, operands: list[int], terms: int, results: int, workspace: int, action: Callable[[], None] | None
+) -> None:
+    if workspace and terms >= _SPLIT_LEAST_TERMS and results <= _SPLIT_MOST_RESULTS:
+        launch("emulated_cublas_gemm_splitK", stream, [*operands, struct.pack("<2Q", terms, workspace)], action)
+    else:
+        launch("emulated_cublas_gemm", stream, [*operands], action)
 
 
-def _launch(stream: int, *pointers: int) -> None:
-    arguments = [pointer.to_bytes(8, "little") for pointer in pointers]
-    capture.submit(Stream.from_handle(stream), work.Kernel(_gemm(), (1, 1, 1), (128, 1, 1), 0, arguments))
+def _multiply(types: Arguments, given: Arguments) -> None:
+    handle, given = _set_up(_objects[given["handle"]]), types | given
+    m, n, k = (int32(given.get(size, 0)) for size in "mnk")
+    action = _gemm(given, handle.pointer_mode) if "k" in given else None
+    _launch(handle.stream, [given["a"], given["b"], given["c"], 0], k, m * n, handle.workspace, action)
 
 
-def _offer(name: str, function: Callable[[tuple[int, ...]], None]) -> None:
-    """For functions with many arguments, of which few matter."""
-
-    def call(*arguments: int) -> None:
-        function(arguments)
-
-    words = [
-        inspect.Parameter(f"a{n}", inspect.Parameter.POSITIONAL_ONLY, annotation=int) for n in range(_MOST_ARGUMENTS)
-    ]
-    call.__signature__ = inspect.Signature(words)  # type: ignore[attr-defined]
-    runtime_call(name)(call)
+def _multiply_with_lt(given: Arguments) -> None:
+    _set_up(_objects.get(given["handle"]) or _Object(is_set_up=True))
+    description, (m, n) = _objects[given["description"]], _objects[given["layout_d"]].shape
+    k = _objects[given["layout_a"]].shape[not description.transposes_a]
+    operands = [given["a"], given["b"], given["d"], description.bias or given["c"]]
+    _launch(given["stream"], operands, k, m * n, given["workspace"], None)
 
 
-def _multiply(places: tuple[int, ...], arguments: tuple[int, ...]) -> None:
-    handle = _objects[arguments[0]]
-    _launch(handle.stream, *(arguments[place] for place in places), 0, handle.workspace)
+def _gemm(given: Arguments, scalars_are_on_device: int) -> Callable[[], None] | None:
+    """C = alpha A B + beta C for each matrix of a batch, if NumPy has the types."""
+    if not all(int32(given[f"type_{name}"]) in _DTYPES for name in "abc"):
+        return None
+    result_type = np.dtype(_DTYPES[int32(given["type_c"])])
+    wide = np.dtype("f4") if result_type == "f2" else result_type
+    scalar = np.dtype("f2") if int32(given.get("compute", 0)) in _COMPUTES_IN_HALF else wide
+    m, n, k = (int32(given[size]) for size in "mnk")
+    # Scalars on the host go into the launch. Those on the device are read when it runs.
+    fixed = [] if scalars_are_on_device else [ctypes.string_at(given[at], scalar.itemsize) for at in ("alpha", "beta")]
+
+    def run() -> None:
+        raw: list[Any] = fixed or [memory.device_bytes(given[at], scalar.itemsize) for at in ("alpha", "beta")]
+        alpha, beta = (np.frombuffer(each, scalar)[0] for each in raw)
+        for index in range(int32(given.get("count", given.get("pointers", 1)))):
+            a, b, c = (_matrix(given, index, *each) for each in (("a", m, k), ("b", k, n), ("c", m, n)))
+            c[:] = alpha * (a.astype(wide) @ b.astype(wide)) + (beta * c if beta else 0)
+
+    return run
 
 
-def _multiply_with_lt(arguments: tuple[int, ...]) -> None:
-    _, description, _, a, _, b, _, _, c, _, d, _, _, workspace, _, stream, _ = arguments
-    _launch(stream, a, b, d, _objects[description].bias or c, workspace)
+def _matrix(given: Arguments, index: int, name: str, rows: int, columns: int) -> np.ndarray:
+    dtype, transpose = np.dtype(_DTYPES[int32(given[f"type_{name}"])]), int32(given.get(f"transpose_{name}", 0))
+    if "pointers" in given:
+        address = int(memory.device_bytes(given[name] + 8 * index, 8).view("<u8")[0])
+    else:
+        address = given[name] + index * given.get(f"stride_{name}", 0) * dtype.itemsize
+    strides = (dtype.itemsize, int32(given[f"ld_{name}"]) * dtype.itemsize)
+    matrix = memory.device_array(address, dtype, (rows, columns), strides[::-1] if transpose else strides)
+    return matrix.conj() if transpose == 2 else matrix
 
 
-for _name, _places in _OPERANDS.items():
-    _offer(_name, functools.partial(_multiply, _places))
-_offer("cublasLtMatmul", _multiply_with_lt)
-_offer("cublasLtMatmulAlgoGetHeuristic", lambda arguments: OutInt(arguments[9]).set(1))
+for _name, _parameters in _PRODUCTS.items():
+    for _letter, _type in _TYPE_OF_LETTER.items() if "?" in _name else [("", 0)]:
+        _types = dict.fromkeys(("type_a", "type_b", "type_c"), _type)
+        offer(_name.replace("?", _letter), _parameters, _EXECUTION_FAILED, functools.partial(_multiply, _types))
+offer("cublasCreate", "out", _NOT_INITIALIZED, lambda given: _give(_set_up(_Object()), Out(given["out"])))
+offer(
+    "cublasLtMatmul",
+    "handle description alpha a layout_a b layout_b beta c layout_c d layout_d algorithm workspace size stream",
+    _EXECUTION_FAILED,
+    _multiply_with_lt,
+)
+offer(
+    "cublasLtMatmulAlgoGetHeuristic",
+    "handle description a b c d preference wanted results count",
+    _EXECUTION_FAILED,
+    lambda given: OutInt(given["count"]).set(1),
+)

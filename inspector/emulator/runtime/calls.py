@@ -74,7 +74,7 @@ _SAME: dict[str, Callable[..., None]] = {
 
 
 class _ThreadState(threading.local):
-    last_error = Code.SUCCESS
+    last_error: int = Code.SUCCESS
 
 
 _thread = _ThreadState()
@@ -82,10 +82,10 @@ _thread = _ThreadState()
 
 def runtime_call(*names: str) -> Callable[[CallT], CallT]:
     """As `entry`, but the call makes the primary context current, and its error stays until it is asked for."""
-    return entry(*names, around=_as_the_runtime)
+    return entry(*names, around=as_the_runtime)
 
 
-def _as_the_runtime(call: Callable[[], None]) -> None:
+def as_the_runtime(call: Callable[[], None]) -> None:
     contexts.machine.initialized = True
     if not contexts.thread.stack:
         contexts.thread.stack.append(contexts.primary(0))
