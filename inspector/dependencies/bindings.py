@@ -3,7 +3,7 @@
 import collections
 from collections.abc import Iterable
 
-from ..frameworks.values import Array, is_from_pool
+from ..frameworks.values import Array, Role, is_from_pool
 from ..memory.evidence import Evidence
 from ..memory.pointers import containing
 from ..model.addresses import AddressRange
@@ -88,7 +88,7 @@ def _overlaps_another(array: Array, spans: Iterable[AddressRange]) -> bool:
 
 def _is_cleared(path: Path, now: Scan) -> bool:
     """A gradient that is None is not listed."""
-    return now.plain.get(path, 0) is None or (path.name.endswith(".grad") and path.holder in now.kinds)
+    return now.plain.get(path, 0) is None or (path.role is Role.GRADIENT and path.holder in now.kinds)
 
 
 def _collected(paths: list[Path], earlier: set[str]) -> list[str]:

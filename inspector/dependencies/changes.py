@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..analysis.users import possible_writers
-from ..frameworks.values import HostContents
+from ..frameworks.values import HostContents, Role
 from ..memory.evidence import Evidence
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Change, FrozenValue, Something
@@ -51,8 +51,8 @@ def changes_made(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:
     for name, line in evidence.drawn.items():
         yield Change("random", name, line)
     for optimizer, _ in evidence.seen.new_optimizer_state:
-        steps = [number for number, text in snapshot.source.items() if ".step(" in text]
-        yield Change("optimizer", after.names.get(id(optimizer), "the optimiser"), next(iter(steps), None))
+        stack = evidence.seen.stepped[id(optimizer)]
+        yield Change("optimizer", after.names.get(id(optimizer), "the optimiser"), stack[0][1] if stack else None)
 
 
 def _change(after: Scan, kind: str, path: Path, line: int | None) -> Change:
@@ -65,7 +65,7 @@ def _change(after: Scan, kind: str, path: Path, line: int | None) -> Change:
 def _is_counted(path: Path, usage: Usage) -> bool:
     """A library's own counter matters too, unless it is private bookkeeping."""
     is_private = any(step.text.startswith("._") for step in path.steps)
-    return path.is_read(usage, strictly=is_private) and not path.name.endswith("_hooks")
+    return path.is_read(usage, strictly=is_private) and path.role is not Role.HOOK_COUNT
 
 
 def _written_on_host(evidence: Evidence) -> Iterator[tuple[Path, Any]]:
@@ -105,7 +105,7 @@ def values_read(snapshot: Snapshot, evidence: Evidence) -> dict[Path, object]:
     has_backward = any(node.get("phase") == BACKWARD for node in snapshot.nodes)
 
     def is_used(path: Path) -> bool:
-        if path.name.endswith(".requires_grad"):
+        if path.role is Role.TRAINABLE:
             return has_backward
         if path in on_host and any(span.overlaps(on_host[path]) for span in copied):
             return False
@@ -126,7 +126,10 @@ def values_read(snapshot: Snapshot, evidence: Evidence) -> dict[Path, object]:
 
 def _passed_over(evidence: Evidence) -> Iterator[Path]:
     """Gradients that an optimiser found missing. Code that clears them itself would not see one that came later."""
-    steps = {} if "zero_grad" in evidence.usage.words or "grad" in evidence.usage.stores else evidence.seen.passed_over
+    usage, missing = evidence.usage, evidence.seen.passed_over.items()
+    steps = {
+        at: step for at, step in missing if step.cleared_by not in usage.words and step.text[1:] not in usage.stores
+    }
     names = {array.address: path for path, array in reversed(evidence.after.arrays) if array.address in steps}
     return (Path(path.root, (*path.steps, steps[address])) for address, path in names.items())
 
@@ -134,14 +137,14 @@ def _passed_over(evidence: Evidence) -> Iterator[Path]:
 def _idle_holders(snapshot: Snapshot, evidence: Evidence) -> set[str]:
     """Optimisers that took no step, and modules that are known not to have run."""
     after = evidence.after
-    optimizers = {path.holder.name for path in after.plain if path.steps and ".param_groups[" in path.steps[-1].text}
+    optimizers = {path.holder.name for path in after.plain if path.role is Role.OPTIMIZER_SETTING}
     idle = {name for key, name in after.names.items() if name in optimizers and key not in evidence.seen.stepped}
     if any(node["kind"] == "kernel" and "operator" not in node for node in snapshot.nodes):
         return idle
     modules = {node["module"] for node in snapshot.nodes if node.get("module")}
     ran = {outer for name in modules for outer in module_path(name)}
     # One that launched nothing, as dropout does when it is off, may still have been called by its parent.
-    called = (path.holder for path in after.plain if path.steps and path.steps[-1].word == "training")
+    called = (path.holder for path in after.plain if path.role is Role.MODULE_MODE)
     return idle | {each.name for each in called if each.name not in ran and each.holder.name not in ran}
 
 

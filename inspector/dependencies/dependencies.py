@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+from .. import frameworks
 from ..driver.kernels import Function
 from ..frameworks.values import Array
 from ..memory.address_space import AddressSpace
@@ -51,7 +52,7 @@ class Dependencies:
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
         self.changes = list(changes.changes_made(snapshot, evidence))
-        self.escaped, self.skipped = escaped, skipped
+        self.escaped, self.skipped = escaped, skipped + _unobserved(evidence)
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short = evidence.after.cut_short
@@ -140,6 +141,11 @@ class Dependencies:
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
             facts.frozen = changes.values_changed_since(self._values, now, self.usage)
             facts.skipped += self.skipped + _budget_notes(self._cut_short or now.cut_short)
+
+
+def _unobserved(evidence: Evidence) -> list[str]:
+    notes, failure = [each.sentence for each in frameworks.missing_names()], evidence.seen.failure
+    return notes + [f"The inspector failed to note an operator, and may miss faults ({failure})."] * bool(failure)
 
 
 def _budget_notes(cut_short: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ..analysis.users import possible_writers
 from ..driver import memory
 from ..driver.memory import Allocation
+from ..frameworks.values import Role
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..memory.naming import NamedBuffer
@@ -59,7 +60,7 @@ class TrackedBuffer:
             and region.role == UNNAMED
             and _is_in_block(named.address, allocation, evidence),
             is_freed=_was_lost_already(named, allocation, evidence),
-            left_as=[path for path in stable if path.steps] if _is_result(snapshot, index) else [],
+            left_as=[path for path in stable if path.steps] if _is_result(snapshot, index, region.paths) else [],
             made_at=evidence.made_at(region.array.range) if region.role != OUTPUT else None,
         )
 
@@ -109,11 +110,10 @@ def _was_lost_already(named: NamedBuffer, allocation: Allocation | None, evidenc
     return named.region.array.on_host and not memory.is_host_mapped(*named.region.array.range)
 
 
-def _is_result(snapshot: Snapshot, index: int) -> bool:
+def _is_result(snapshot: Snapshot, index: int, paths: list[Path]) -> bool:
     last = snapshot.users[index][-1]
     is_consumed = snapshot.nodes[last].get("phase") == OPTIMIZER or last not in possible_writers(snapshot, index)
-    buffer = snapshot.buffers[index]
-    return buffer.role == OUTPUT and not (is_consumed and buffer.name.endswith(".grad"))
+    return snapshot.buffers[index].role == OUTPUT and not (is_consumed and paths[0].role is Role.GRADIENT)
 
 
 def _is_in_block(address: int, allocation: Allocation | None, evidence: Evidence) -> bool:

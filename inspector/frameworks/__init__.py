@@ -1,6 +1,6 @@
 """What is particular to each GPU library. Nothing here is loaded until the user has imported that library.
 
-Triton needs no adapter, since it launches on torch's current stream.
+Triton needs no adapter, since it launches on torch's current stream, and none of its private names is used.
 """
 
 import contextlib
@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .library import Library
+from .private_names import MissingName
 
 # The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
 _ADAPTERS = {"torch": ("optim", ".pytorch"), "cupy": ("cuda", ".cupy")}
@@ -24,6 +25,11 @@ MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops
 def loaded() -> list[Library]:
     """The adapters of the libraries that the user has imported."""
     return [_adapter(module) for name, (sign, module) in _ADAPTERS.items() if hasattr(sys.modules.get(name), sign)]
+
+
+def missing_names() -> list[MissingName]:
+    """The private names that the inspector uses and the imported libraries lack."""
+    return [each for library in loaded() for each in library.private_names.missing]
 
 
 def adapter_of(name: str) -> Library:

@@ -5,11 +5,14 @@ CUPTI takes one subscriber, and once torch.profiler has run no other can subscri
 
 import contextlib
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from .library import release_of
 
 _TORCH_KINDS = {"kernel": "kernel", "gpu_memcpy": "memcpy", "gpu_memset": "memset"}
 _BUFFER_BYTES = 8 << 20
@@ -33,10 +36,18 @@ def recording(records: list[Record]) -> contextlib.AbstractContextManager[None]:
     return _through_torch(records) if "torch" in sys.modules else _through_cupti(records)
 
 
+def _keep_cupti_loaded(cuda_version: str | None) -> None:
+    """Before CUDA 12.6, CUPTI crashes if it starts again beside a graph. torch does this only for compiled graphs."""
+    if cuda_version and release_of(cuda_version) < (12, 6):
+        os.environ.update(TEARDOWN_CUPTI="0", DISABLE_CUPTI_LAZY_REINIT="1")
+
+
 @contextlib.contextmanager
 def _through_torch(records: list[Record]) -> Iterator[None]:
+    import torch
     from torch import profiler
 
+    _keep_cupti_loaded(torch.version.cuda)
     with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as profile:
         yield
     with tempfile.TemporaryDirectory() as folder:

@@ -12,16 +12,23 @@ from cupy import cuda
 from ..model.addresses import AddressRange
 from . import OLDEST
 from .events import Finished, GraphEvents, Maker, wrapped
-from .library import Library, Segment, require_version
+from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
+from .private_names import Loss, PrivateNames
 from .setup import CaptureSetup
 from .values import Array, is_from_pool
 
+# The only private name of CuPy's that the inspector uses.
+_NAMES = PrivateNames(f"CuPy {cupy.__version__}")
+_BaseStream = _NAMES.find("cupy.cuda.stream:_BaseStream", Loss("some of its captures cannot be watched"), cuda.Stream)
 _setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
 
 
 class CuPy(Library):
     """The adapter for CuPy."""
+
+    private_names = _NAMES
+    range_apis = (RangeApi("cupy.cuda.nvtx", None, ("RangePush", "RangePushC"), "RangePop"),)
 
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), cuda.Graph | _ReportingGraph)
@@ -44,7 +51,7 @@ class CuPy(Library):
             events.capture_ended(stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch()))
             return graph
 
-        return wrapped(cuda.stream._BaseStream, begin_capture=begin_capture, end_capture=end_capture)
+        return wrapped(_BaseStream, begin_capture=begin_capture, end_capture=end_capture)
 
     def segments(self) -> list[Segment]:
         return [Segment(each, setup.pool, None) for setup in _setups for each in setup.chunks]

@@ -10,6 +10,7 @@ from ..model.addresses import AddressRange
 from ..model.facts import Blocker
 from .events import GraphEvents, WorkEvents
 from .observations import Observations
+from .private_names import PrivateNames
 from .setup import CaptureSetup, PoolId
 from .values import Array, Mutable, Step
 
@@ -25,6 +26,17 @@ class Segment(NamedTuple):
     blocks: list[AddressRange] | None
 
 
+class RangeApi(NamedTuple):
+    """The functions of a module, or of the `holder` inside it, that open and close a named range."""
+
+    module: str
+    holder: str | None
+    openers: tuple[str, ...]
+    closer: str
+    # Is given the instance, the arguments and the keywords.
+    name_of: Callable[[Any, Any, Any], object] = lambda _, args, kwargs: args[0] if args else kwargs.get("message")
+
+
 class Library:
     """The adapter for one library. Each method does nothing unless that library needs it to, and runs no user code."""
 
@@ -32,6 +44,9 @@ class Library:
     threaded_package: str | None = None
     # The function with which code asks whether it is being captured.
     capture_probe: str | None = None
+    private_names: PrivateNames
+    # Its functions that name ranges for profilers.
+    range_apis: tuple[RangeApi, ...] = ()
 
     def is_array(self, value: object) -> bool:
         """Whether it is an array that `values.describe` does not know."""

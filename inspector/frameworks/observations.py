@@ -1,6 +1,6 @@
 """What a library saw during a capture."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,7 +27,8 @@ class BlockAllocation(NamedTuple):
 class Operation(NamedTuple):
     """A library operator, which launched the nodes between two frontiers of its stream.
 
-    `operands` has each argument's name, and its value or, for an array, its type and shape.
+    `operands` has each argument's name, and its value or, for an array, its type and shape. `temporaries` are
+    the arrays that it made for itself, and `workspace_bytes` is the size of a block that it borrowed besides, if known.
     """
 
     name: str
@@ -38,6 +39,8 @@ class Operation(NamedTuple):
     operands: dict[str, str]
     stack: object
     phase: str | None = None
+    temporaries: Sequence[AddressRange] = ()
+    workspace_bytes: int = 0
 
 
 @dataclass
@@ -70,8 +73,10 @@ class Observations:
     # Each operator that the capturing thread called on the GPU, with its stack; and the last one, if that failed.
     calls: list[tuple[str, Any]] = field(default_factory=list)
     blocker: Blocker | None = None
-    # The ids of the optimisers that took a step.
-    stepped: set[int] = field(default_factory=set)
+    # The first error of the inspector's own, after which these observations are incomplete.
+    failure: str | None = None
+    # By the id of each optimiser that took a step, the stack of its first.
+    stepped: dict[int, Any] = field(default_factory=dict)
     # By an array's address, a part of it that was None and was passed over for that, as a missing gradient is.
     passed_over: dict[int, Step] = field(default_factory=dict)
     # What operators wrote on streams outside the capture.

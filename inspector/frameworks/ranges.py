@@ -4,34 +4,15 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from . import hide_from_compilers
+from . import hide_from_compilers, loaded
 from .events import wrapped
+from .library import RangeApi
 
-# torch's own, around a step. The phase says as much.
-_UNTOLD = "Optimizer."
-
-
-def _first_argument(instance: Any, args: Any, kwargs: Any) -> object:
-    return args[0] if args else kwargs.get("message")
-
-
-class _Api(NamedTuple):
-    module: str
-    # The class or module inside it that has the functions, if it is not the module itself.
-    holder: str | None
-    openers: tuple[str, ...]
-    closer: str
-    name_of: Callable[[Any, Any, Any], object] = _first_argument
-
-
-_APIS = (
-    _Api("torch.autograd.profiler", "record_function", ("__enter__",), "__exit__", lambda each, *_: each.name),
-    _Api("torch.cuda.nvtx", "_nvtx", ("rangePushA",), "rangePop"),
-    _Api("cupy.cuda.nvtx", None, ("RangePush", "RangePushC"), "RangePop"),
-    _Api("nvtx", None, ("push_range",), "pop_range"),
-    _Api("nvtx", "annotate", ("__enter__",), "__exit__", lambda each, *_: each.init_args[0]),
+_NVTX = (
+    RangeApi("nvtx", None, ("push_range",), "pop_range"),
+    RangeApi("nvtx", "annotate", ("__enter__",), "__exit__", lambda each, *_: each.init_args[0]),
 )
 
 
@@ -39,9 +20,9 @@ _APIS = (
 def listening(opened: Callable[[str], None], closed: Callable[[], None]) -> Iterator[None]:
     """A range that has no name worth telling opens with an empty one."""
 
-    def opening(api: _Api, function: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+    def opening(api: RangeApi, function: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
         result, name = function(*args, **kwargs), api.name_of(instance, args, kwargs)
-        opened(name if type(name) is str and not name.startswith(_UNTOLD) else "")
+        opened(name if type(name) is str else "")
         return result
 
     def closing(function: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
@@ -50,7 +31,7 @@ def listening(opened: Callable[[str], None], closed: Callable[[], None]) -> Iter
 
     hide_from_compilers(opening, closing)
     with contextlib.ExitStack() as stack:
-        for api in _APIS:
+        for api in (*_NVTX, *(api for library in loaded() for api in library.range_apis)):
             module = sys.modules.get(api.module)
             holder: Any = getattr(module, api.holder, None) if api.holder else module
             wrappers: dict[str, Any] = {

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import enum
 import functools
 import mmap
 import operator
@@ -44,6 +45,19 @@ Hop = tuple[Any, ...]
 INSTANCE_DICT: Hop = (object.__getattribute__, "__dict__")
 
 
+class Role(enum.Enum):
+    """What a part is to its library, where the checks need to know."""
+
+    GRADIENT = enum.auto()
+    # Whether an array takes part in the backward pass.
+    TRAINABLE = enum.auto()
+    # Whether a module is training. Every module has it.
+    MODULE_MODE = enum.auto()
+    HOOK_COUNT = enum.auto()
+    OPTIMIZER_SETTING = enum.auto()
+    GROUP_COUNT = enum.auto()
+
+
 class Step(NamedTuple):
     """One hop from a value to a part of it. Code reads the part if it mentions `word`, or always if that is None.
 
@@ -56,6 +70,9 @@ class Step(NamedTuple):
     loose: bool = False
     via: tuple[Hop, ...] = ()
     setting: bool = False
+    role: Role | None = None
+    # The function with which code sets the part to None itself.
+    cleared_by: str | None = None
 
 
 def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> Step:
@@ -76,6 +93,8 @@ class HostContents(NamedTuple):
     dtype: str
 
     def __repr__(self) -> str:
+        if self.dtype.startswith(("str", "bytes", "void")):
+            return f"<{len(self.data)} bytes>"
         if self.dtype not in np.sctypeDict:
             return self.data.hex()
         return " ".join(str(np.frombuffer(self.data, self.dtype).squeeze()).split())

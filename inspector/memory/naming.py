@@ -15,6 +15,7 @@ from .evidence import Evidence
 from .operators import attribute_operators
 from .pointers import PointerArgument, containing, pointers_in
 from .regions import Region, Regions
+from .scratch import Scratch
 
 # An aligned argument this close to real allocations is a pointer too, though the driver no longer knows it.
 _NEARBY_BYTES, _ALLOCATION_ALIGNMENT = 1 << 30, 256
@@ -40,6 +41,7 @@ class _Namer:
         self._pointers = [list(pointers_in(node)) for node in snapshot.nodes]
         self._operations = attribute_operators(snapshot, evidence, self._pointers)
         self._regions = Regions(snapshot, evidence, self._pointers)
+        self._scratch = Scratch(evidence, self._operations, self._pointers)
         self._made: dict[Hashable, Region] = {}
         self._buffer_numbers: dict[Region, int] = {}
         self._named: list[NamedBuffer] = []
@@ -73,10 +75,12 @@ class _Namer:
         is_padded = self._snapshot.nodes[number].get("library") in PADDED_KERNELS
         if operation and not modes:
             # The operator overrules the scan: what is not an operand is padding, or the operator's own scratch.
-            is_pooled = address in self._regions.graphs_own
-            if pointer.in_struct and (region or is_pooled or is_padded):
+            if address in self._regions.graphs_own:
+                region = self._scratch_region(number, address, operation, is_padded and pointer.in_struct)
+                if pointer.in_struct and not region:
+                    return None
+            elif pointer.in_struct and (region or is_padded):
                 return None
-            region = None if is_pooled else region
         region = region or self._nameless_region(number, pointer)
         if region is None:
             return None
@@ -86,6 +90,13 @@ class _Namer:
         certain = not pointer.in_struct or bool(modes) or region.is_read or is_start
         access = pointer.access or (WRITE if WRITE in modes else READ if modes else None)
         return Use(self._buffer(region, number, address), address, access, pointer.argument, certain)
+
+    def _scratch_region(self, number: int, address: int, operation: Operation, may_be_padding: bool) -> Region | None:
+        span, label = self._scratch.temporary_at(address, operation), None
+        if span is None and not may_be_padding:
+            span, label = self._scratch.workspace_at(address, operation), "workspace"
+        key = (span, label, self._snapshot.nodes[number]["line"])
+        return span and self._made.setdefault(key, Region(Array(*span), TEMPORARY, label=label))
 
     def _operand_modes(self, operation: Operation) -> dict[int, list[str]]:
         if self._modes[0] is not operation:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..analysis.frontiers import last_node
-from ..frameworks.values import Array
+from ..frameworks.values import Array, Role
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, UNNAMED
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
@@ -86,7 +86,7 @@ class Regions:
                     owner = array.owner if region.array.owner is None else region.array.owner
                     region.array = (region.array if region.array.dtype else array)._replace(owner=owner)
                     # The last step's gradients linger as padding in an optimiser's kernels, long after zero_grad().
-                    is_cleared = path.name.endswith(".grad") and (path, array.address) not in evidence.arrays_afterwards
+                    is_cleared = path.role is Role.GRADIENT and (path, array.address) not in evidence.arrays_afterwards
                     region.is_read |= role == INPUT and path.is_read(evidence.usage) and not is_cleared
                     if path not in region.paths:
                         region.paths.append(path)

@@ -16,7 +16,7 @@ import numpy as np
 from .. import frameworks
 from ..driver import memory
 from ..frameworks import generators, values
-from ..frameworks.values import Array, HostContents, Step
+from ..frameworks.values import Array, HostContents, Role, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from .scope import MISSING, Variables
 from .usage import Usage
@@ -45,6 +45,10 @@ class Path(NamedTuple):
     @property
     def holder(self) -> "Path":
         return Path(self.root, self.steps[:-1])
+
+    @property
+    def role(self) -> Role | None:
+        return self.steps[-1].role if self.steps else None
 
     def is_read(self, usage: Usage, strictly: bool = False) -> bool:
         return usage.may_read(self.root, self.steps, strictly)

@@ -8,6 +8,7 @@ from .. import rules
 from ..dependencies.guards import Reading
 from ..driver import graphs
 from ..frameworks.events import Finished
+from ..frameworks.values import Role
 from ..model.facts import Divergence, Facts
 from ..model.findings import INFO, Finding, Report
 from ..observe.observer import ObservedGraph
@@ -42,7 +43,7 @@ class SeenGraph:
         operators = tuple(node.get("operator") for node in self.snapshot.nodes)
         self.family = (self.site, hash(tuple(dict.fromkeys(operators))))
         if self.maker.manager:
-            self.dependencies.stop_following({p for p in self.dependencies.followed if not p.name.endswith("_hooks")})
+            self.dependencies.stop_following({p for p in self.dependencies.followed if p.role is not Role.HOOK_COUNT})
         # A list that is filled once, at the capture, with the graph's own outputs.
         outputs = [buffer.name for buffer in self.snapshot.buffers if buffer.is_named]
         self.dependencies.changes = [

@@ -33,6 +33,8 @@ class SharedMemory:
         # By the owner of their memory, since an address may have been several values.
         self._values: weakref.WeakKeyDictionary[Any, tuple[Value, PoolLedger]] = weakref.WeakKeyDictionary()
         self.tracked = AddressSet()
+        # The graphs that use host memory, the only kind for which the CPU can race.
+        self.host_users: set[SeenGraph] = set()
 
     def living_values(self) -> list[Value]:
         return [value for value, _ in list(self._values.values())]
@@ -61,11 +63,13 @@ class SharedMemory:
         lasting = [*(each.range for each in used if each.role != TEMPORARY), *(each.range for each in values.values())]
         self._entries[graph] = _Entry(footprint, AddressSet(lasting).ranges, member, ledger)
         self.tracked = AddressSet([*self.tracked.ranges, *lasting])
+        self.host_users.update(graph for each in used if each.space != "device")
 
     def remove(self, graph: SeenGraph) -> None:
         if entry := self._entries.pop(graph, None):
             entry.ledger.remove(entry.member)
             self.order.forget(graph)
+            self.host_users.discard(graph)
             self.tracked = AddressSet({span for each in self._entries.values() for span in each.lasting})
 
     def before_replay(self, graph: SeenGraph, work: Work) -> Facts | None:

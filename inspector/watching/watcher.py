@@ -14,7 +14,7 @@ import wrapt
 
 from .. import frameworks
 from ..capturing import current
-from ..errors import ReplayError
+from ..errors import InspectorError, ReplayError
 from ..frameworks.events import ArrayAccess, Finished, Maker
 from ..model.addresses import AddressRange
 from ..model.facts import Facts, Work
@@ -115,6 +115,9 @@ class Watcher:
             library = frameworks.adapter_of(name)
             library.hide_from_compiler(Watcher.launched)
             self._hooks.enter_context(getattr(library, kind)(self))
+        for missing in frameworks.adapter_of(name).private_names.missing if self._logs else ():
+            if missing.loss.breaks_watch:
+                self.failed(InspectorError(missing.sentence))
 
     def graph_of(self, owner: object) -> SeenGraph | None:
         graph = self._graphs.get(id(owner))
@@ -176,6 +179,8 @@ class Watcher:
             each.take_name(evidence.after, has_siblings=len(siblings) > 1)
         if capture.observer.seen.operations and not capture.maker.checks_memory:
             self._memory.add(graph, evidence, earlier)
+        if evidence.seen.failure:
+            self.failed(InspectorError(evidence.seen.failure))
         del evidence
         for log in self._logs:
             log.add_event(CAPTURE, graph, stream)
@@ -247,6 +252,10 @@ class Watcher:
             graph = graph or next((g for g in self._graphs.values() if f"`{g.snapshot.name}`" in finding.message), None)
             for log in self._logs:
                 log.add_fault(finding, graph, None if replay and finding.stack == (replay,) else replay, count)
+
+    @property
+    def tracks_host_memory(self) -> bool:
+        return bool(self._memory.host_users)
 
     def is_tracked(self, address: int) -> bool:
         return self._memory.tracked.holds(address)

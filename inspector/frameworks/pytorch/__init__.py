@@ -10,18 +10,28 @@ from ...model.addresses import AddressRange
 from ...model.facts import Blocker
 from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
-from ..library import Library, Segment, release_of, require_version
+from ..library import Library, RangeApi, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup
 from ..values import Array, Mutable, Step
-from . import compiler, optimizers, state, values
+from . import compiler, optimizers, private, state, values
 from .setup import TorchSetup
+
+
+def _range_name(record: Any, *_: object) -> object:
+    """torch has its own around an optimiser's step, and the phase says as much."""
+    return None if str(record.name).startswith("Optimizer.") else record.name
 
 
 class PyTorch(Library):
     """The adapter for PyTorch."""
 
     threaded_package, capture_probe = "torch", "is_current_stream_capturing"
+    private_names = private.NAMES
+    range_apis = (
+        RangeApi("torch.autograd.profiler", "record_function", ("__enter__",), "__exit__", _range_name),
+        RangeApi("torch.cuda.nvtx", private.NVTX_HOLDER, ("rangePushA",), "rangePop"),
+    )
 
     def is_array(self, value: object) -> bool:
         return values.is_tensor(value)
@@ -30,19 +40,18 @@ class PyTorch(Library):
         return values.describe(array)
 
     def address_reader(self, kind: type) -> Callable[[Any], int] | None:
-        return torch._C.TensorBase.data_ptr if issubclass(kind, torch.Tensor) else None
+        return private.address_of if issubclass(kind, torch.Tensor) else None
 
     def unobserved(self) -> contextlib.AbstractContextManager[Any]:
-        return torch._C.DisableTorchFunction()
+        return private.no_torch_function()
 
     @contextlib.contextmanager
     def rerunning(self) -> Iterator[None]:
         # The saved variables keep the old autograd graph alive. Older versions of torch do not warn of that.
-        warns = getattr(torch._C, "_warn_on_accumulate_grad_stream_mismatch", bool)()
         with contextlib.ExitStack() as stack:
-            if warns:
-                torch._C._set_warn_on_accumulate_grad_stream_mismatch(False)
-                stack.callback(torch._C._set_warn_on_accumulate_grad_stream_mismatch, True)
+            if private.warns_of_gradient_streams():
+                private.set_gradient_stream_warning(False)
+                stack.callback(private.set_gradient_stream_warning, True)
             yield
 
     def is_graph(self, value: object) -> bool:
@@ -69,8 +78,7 @@ class PyTorch(Library):
         return owner.data_ptr() if type(owner) is torch.UntypedStorage else None
 
     def views_of(self, owner: Any) -> int:
-        # One use is the Python object itself.
-        return torch._C._storage_Use_Count(owner._cdata) - 1 if type(owner) is torch.UntypedStorage else 0
+        return private.views_of(owner) if type(owner) is torch.UntypedStorage else 0
 
     def guards_its_memory(self, owner: Any) -> bool:
         # One that cannot be resized was made over someone else's memory.
@@ -117,13 +125,16 @@ class PyTorch(Library):
     def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
         from .watching import watching_work
 
-        return watching_work(events) if torch.backends.cuda.is_built() else contextlib.nullcontext()
+        # Without the waits, all work on two streams would seem to race.
+        can_watch = torch.backends.cuda.is_built() and not private.NAMES.lacks(private.WAITS)
+        return watching_work(events) if can_watch else contextlib.nullcontext()
 
     def finding_blockers(
         self, stream: int, report: Callable[[Blocker], None]
     ) -> contextlib.AbstractContextManager[Any]:
         from .blockers import finding_blockers
 
+        private.NAMES.require(private.OPERATORS, private.WAITS, private.BLOCKERS)
         return finding_blockers(stream, report)
 
     def set_up(self, device: int) -> CaptureSetup | None:

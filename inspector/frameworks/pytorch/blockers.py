@@ -1,7 +1,6 @@
 """What in torch code a capture refuses, told from the operator and its operands; and finding that in an eager run."""
 
 import contextlib
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -12,29 +11,27 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ...model.facts import Blocker
-from . import hooks
+from . import hooks, private
 from .hooks import Operator
-from .values import describe, is_tensor
+from .values import describe, flattened, is_tensor
 from .waits import reporting
 
-_READS = ("aten._local_scalar_dense", "aten.equal", "aten.is_nonzero")
 _COPIES = ("aten._to_copy", "aten.copy_")
-_SHAPE_FROM_VALUES = re.compile("nonzero$|masked_select|unique|repeat_interleave|bincount")
 
 
 def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
     """Of an operator that waited for the GPU, or that failed in a capture."""
-    tensors = [each for value in given.values() for each in (value if type(value) in (list, tuple) else [value])]
+    tensors = flattened([*given.values()])
     tensors, name = [each for each in tensors if is_tensor(each)], operator.name.removeprefix("aten.")
     on_host, masks = [each for each in tensors if each.is_cpu], [each for each in tensors if each.dtype is torch.bool]
-    if operator.name in _READS:
+    if torch.Tag.data_dependent_output in operator.tags:
         kind, operands = "anomaly check" if masks and _is_engine_checking_for_nans() else "read", tensors
     elif operator.name in _COPIES:
         is_upload = given.get("src", given["self"]).is_cpu
         kind, operands = "upload" if is_upload else "download", [given.get("src", given["self"])]
-    elif masks and "indices" in given:
+    elif masks and operator.is_aten and type(given.get("indices")) is list:
         kind, operands = "mask", masks
-    elif _SHAPE_FROM_VALUES.search(name):
+    elif torch.Tag.dynamic_output_shape in operator.tags and type(given.get("indices")) is not list:
         kind, operands = "shape", tensors
     elif any(each.dim() for each in on_host):
         kind, operands = "host operand", on_host
@@ -45,7 +42,7 @@ def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
 
 
 def _is_engine_checking_for_nans() -> bool:
-    is_backward = torch._C._current_graph_task_id() != -1
+    is_backward = private.is_in_backward()
     return is_backward and torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled()
 
 
@@ -57,22 +54,22 @@ class _Finder:
         self._has_waited: bool | None = None
 
     def _is_the_runs(self) -> bool:
-        return threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
+        return threading.get_ident() == self._thread or private.is_in_backward()
 
     def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
-        if not on_gpu or not self._is_the_runs() or operator.launches_nothing:
+        if not on_gpu or not self._is_the_runs() or operator.schema.launches_nothing:
             return call()
         self._has_waited = False
         try:
             return call()
         finally:
             has_waited, self._has_waited = self._has_waited, None
-            with torch._C.DisableTorchFunction():
+            with private.no_torch_function():
                 if has_waited or _copies_pageable_memory(operator, given):
                     self._report(cause(operator, given))
                 elif torch.cuda.current_stream().cuda_stream not in self._streams:
-                    is_backward = torch._C._current_graph_task_id() != -1
+                    is_backward = private.is_in_backward()
                     self._report(Blocker("old autograd" if is_backward else "other stream", operator.name))
 
     def waited(self, handle: int = 0) -> None:
@@ -109,7 +106,7 @@ def finding_blockers(stream: int, report: Callable[[Blocker], None]) -> Iterator
     with (
         hooks.listening(finder.around),
         register_optimizer_step_pre_hook(finder.stepping),
-        mock.patch.object(torch.cuda.graphs, "_cuda_isCurrentStreamCapturing", _as_if_capturing),
+        mock.patch.object(torch.cuda.graphs, private.CAPTURE_PROBE, _as_if_capturing),
         reporting(
             EventRecord=finder.recorded,
             EventWait=finder.awaited,

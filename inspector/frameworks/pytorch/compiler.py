@@ -1,17 +1,12 @@
 """Keeping torch.compile out of the inspector's own code."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from . import private
 
 
 def hide_from_compiler(*functions: Callable[..., Any]) -> None:
     """Keep torch.compile out of callbacks that run in the middle of compiled code, and out of all that they call."""
-    # torch may be too old to capture.
-    with contextlib.suppress(AttributeError):
-        frames = torch._C._dynamo.eval_frame
-        skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        for function in functions:
-            frames.set_code_exec_strategy(function.__code__, skip)
+    for function in () if private.NAMES.lacks(private.OPERATORS) else functions:
+        private.set_frame_strategy(function.__code__, private.FrameStrategy(private.SKIP_FRAME, private.SKIP_FRAME))

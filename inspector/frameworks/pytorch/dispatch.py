@@ -1,17 +1,25 @@
-"""Calling one of torch's kernels from inside its dispatcher, and what an operator's schema tells."""
+"""Calling one of torch's kernels from inside its dispatcher, and what an operator does to its arguments."""
 
 import functools
 import threading
-from collections.abc import Callable, Iterable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
+
+from . import private
 
 # A kernel that is called directly refuses a number where it takes a tensor, as in x + 1, unless the call is made from
 # inside an operator of `prims`. This one does nothing but make it.
 _pending: Any = threading.local()
 _prims = torch.library.Library("prims", "FRAGMENT")
 _prims.define("cudagraph_inspector_call() -> ()")
+# torch would undefine it at exit, while a daemon thread may still be calling it.
+for _reference in weakref.getweakrefs(_prims):
+    if isinstance(_reference.__callback__, weakref.finalize):
+        _reference.__callback__.atexit = False
+_NUMBERS = (int, float, bool, complex)
 # 2 ** x calls this with a number on the device, which torch cannot hand to Python.
 CANNOT_BE_HOOKED = "aten::pow.Tensor_Tensor_out"
 
@@ -23,36 +31,87 @@ def _make_pending_call() -> None:
 
 
 _prims.impl("cudagraph_inspector_call", _make_pending_call, "CompositeExplicitAutograd")
+_call_pending = torch.ops.prims.cudagraph_inspector_call.default
+
+
+def _named(namespace: str, names: str) -> set[str]:
+    return {f"{namespace}::{name}" for name in names.split()}
+
+
+# What no schema or tag tells. Each is one of torch's own operators, by its whole name; others get no such credit.
+_LAUNCH_NOTHING = _named(
+    "aten",
+    """empty empty_like empty_permuted empty_strided empty_quantized new_empty new_empty_strided _empty_affine_quantized
+    _empty_per_channel_affine_quantized _resize_output _unsafe_view record_stream _fused_sdp_choice is_coalesced
+    is_pinned is_same_size is_set_to _has_same_storage_numel _assert_tensor_metadata _nnz dense_dim sparse_dim""",
+) | {"inductor::resize_storage_bytes_"}
+_FILL_SELF = _named(
+    "aten",
+    """copy_ fill_ zero_ _foreach_copy_ _foreach_zero_ bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_
+    random_ uniform_""",
+)
+_UPDATE_STATISTICS = _named(
+    "aten",
+    """native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm_update_stats batch_norm_gather_stats
+    batch_norm_gather_stats_with_counts""",
+)
+# Collectives that write their first argument, though their schemas declare it as read; first those that also read it.
+_UPDATE_FIRST = _named("c10d", "allreduce_ allreduce_coalesced_ reduce_")
+_WRITE_FIRST = _UPDATE_FIRST | {
+    "_c10d_functional::irecv",
+    *_named(
+        "c10d",
+        """allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_ alltoall_ alltoall_base_
+        broadcast_ gather_ gather_into_tensor_ recv_ recv_any_source_ reduce_scatter_ _reduce_scatter_base_
+        reduce_scatter_tensor_coalesced_ scatter_""",
+    ),
+}
 
 
 class Schema:
-    """An operator's arguments."""
+    """An operator's arguments, and what it does to them."""
 
     def __init__(self, schema: Any) -> None:
-        self.names = tuple(each.name for each in schema.arguments)
-        self.tensors = [each.name for each in schema.arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
-        self._written = {each.name for each in schema.arguments if each.alias_info and each.alias_info.is_write}
-        self._statistics = {
-            name for name in self.names if name.startswith("running_") and "backward" not in schema.name
-        }
+        self._name, arguments, is_aten = schema.name, schema.arguments, schema.name.startswith("aten::")
+        self.names = tuple(each.name for each in arguments)
+        self._tensors = [at for at, each in enumerate(arguments) if str(each.type) in ("Tensor", "Optional[Tensor]")]
+        written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
+        self._written = {each.name for each in written} | set(self.names[: self._name in _WRITE_FIRST])
+        # Those of them that it is known to read first. Another library's operator may well only fill its argument.
+        self.updated = {each.name for each in written if is_aten and not each.is_out and self._name not in _FILL_SELF}
+        self.updated |= {"running_mean", "running_var"} if self._name in _UPDATE_STATISTICS else set()
+        self.updated |= set(self.names[: self._name in _UPDATE_FIRST])
+        self.launches_nothing = self._name in _LAUNCH_NOTHING
+        self._is_factory = is_aten and "pin_memory" in self.names
+        # A factory such as zeros_like takes only a shape and a type from its tensor, unless it is a conversion.
+        shape_only = "self" if self._is_factory and "non_blocking" not in self.names else None
+        # The arguments whose memory it uses.
+        self.operands = [each.name for each in arguments if "Tensor" in str(each.type) and each.name != shape_only]
 
     def by_name(self, args: Iterable[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, args, strict=False), **kwargs)
 
     def written(self, given: dict[str, Any]) -> set[str]:
         """Batch norm's schema does not say that it writes its running statistics."""
-        return self._written | self._statistics if given.get("training", "momentum" in given) else self._written
+        is_updating = self._name in _UPDATE_STATISTICS and given.get("training", True)
+        return self._written | self.updated if is_updating else self._written
 
-    def call(self, kernel: Callable[..., Any], keys: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+    def pins(self, given: dict[str, Any]) -> bool:
+        """Whether its result is in new pinned memory."""
+        return bool(given.get("pin_memory")) if self._is_factory else self._name == "aten::_pin_memory"
+
+    def call(self, kernel: Callable[..., Any], keys: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        given = self.by_name(args, kwargs)
-        if not any(isinstance(given.get(name), int | float | complex) for name in self.tensors):
+        for at in self._tensors:
+            if type(args[at] if at < len(args) else kwargs.get(self.names[at])) in _NUMBERS:
+                break
+        else:
             return kernel(keys, *args, **kwargs)
         results: list[Any] = []
         try:
             _pending.call = functools.partial(kernel, keys, *args, **kwargs), results
-            with torch._C.DisableTorchFunction():
-                torch.ops.prims.cudagraph_inspector_call.default()
+            with private.no_torch_function():
+                _call_pending()
         finally:
             _pending.call = None
         return results.pop()

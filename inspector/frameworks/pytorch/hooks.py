@@ -1,42 +1,44 @@
-"""Hear of every torch operator, in every thread, without changing what it does.
+"""Hear of torch's operators, in every thread, without changing what they do.
 
 A dispatch mode will not do: under one, torch takes every tensor for a subclass and picks other backward formulas. Nor
 will a dispatch key of our own, which fails the guards of compiled code. So while anyone listens, each operator has a
-kernel at BackendSelect. That is the last step before the device's own kernel, and it is always taken.
+kernel of ours. At BackendSelect, the last step before the device's own kernel, that is taken on every device. While
+only the GPU is of interest, most stand in place of the CUDA kernel instead, where code on the CPU never meets them.
 """
 
 import collections
 import contextlib
 import functools
-import re
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from operator import methodcaller
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 
+from ..events import wrapped
+from . import private
 from .compiler import hide_from_compiler
 from .dispatch import CANNOT_BE_HOOKED, Schema
 
-_KEY = "BackendSelect"
-_BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-_KERNEL_KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA", "CompositeExplicitAutograd")
-# The inspector's own operator, the profiler's ranges, torch's inner forms of others, and views made in place.
-_LEFT_OUT = re.compile(
-    r"(prims|profiler|_native)::|aten::(as_strided|resize|resize_as|set|squeeze|unsqueeze|t|transpose|detach)_\b"
-)
-
+_EVERY_DEVICE, _COMPOSITE = "BackendSelect", "CompositeExplicitAutograd"
+_GPU_KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA")
+# The inspector's own operator, the profiler's ranges, and torch's inner forms of others.
+_LEFT_OUT = ("prims::", "profiler::", "_native::")
+# A kernel in place of CUDA's keeps the GIL, which one at BackendSelect releases. So what may wait stays there: copies,
+# pinning, the libraries that solve, plan and tune, and what torch tags as depending on values.
+_MAY_WAIT = ("aten.copy_", "aten._pin_memory", "aten.linalg_", "aten._linalg_", "aten.cudnn_", "aten._fft_")
+_WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+# Before 2.9 a kernel that has been replaced cannot be called.
+_CAN_REPLACE_KERNELS = hasattr(torch.library, "get_kernel")
+_PACKAGE = str(Path(__file__).parents[2])
 
 # Packages whose threads never call torch, and the standard library's functions that may call it directly.
 _TOOLS = ("ipykernel", "IPython", "jupyter_client", "zmq", "debugpy", "execnet", "tqdm")
 _THREAD_STARTS = (("threading", "run"), ("concurrent", "run"))
-# As zeros_like does, which never reads its tensor.
-_TAKES_ONLY_SHAPES = re.compile(r"_like$|\.new_")
-_LAUNCHES_NOTHING = re.compile("empty|resize|record_stream|is_|_choice|_unsafe_view")
-_OVERWRITES = re.compile(r"\.(_foreach_)?(copy|fill|zero|uniform|normal|random|bernoulli)_$")
 
 
 class Operator:
@@ -44,13 +46,13 @@ class Operator:
 
     def __init__(self, full_name: str, is_factory: bool) -> None:
         name, _, overload = full_name.partition(".")
-        self.name, self.is_factory = name.replace("::", "."), is_factory
-        self.takes_only_shapes = bool(_TAKES_ONLY_SHAPES.search(self.name)) and "out" not in overload
-        self.launches_nothing = bool(_LAUNCHES_NOTHING.search(self.name))
-        # What it writes, it does not read first.
-        self.overwrites = bool(_OVERWRITES.search(self.name)) or not self.name.endswith("_")
-        self.handle = torch._C._dispatch_find_schema_or_throw(name, overload)
-        self.is_view = any(each.alias_info and not each.alias_info.is_write for each in self.handle.schema().arguments)
+        self.full_name, self.name, self.is_factory = full_name, name.replace("::", "."), is_factory
+        self.handle = private.find_operator(name, overload)
+        self.is_aten, self.tags = name.startswith("aten::"), set(private.find_overload(name, overload)[2])
+        arguments = self.handle.schema().arguments
+        self.is_view = torch.Tag.inplace_view in self.tags or any(
+            each.alias_info and not each.alias_info.is_write for each in arguments
+        )
 
     @functools.cached_property
     def schema(self) -> Schema:
@@ -63,35 +65,139 @@ Listener = Callable[[Operator, dict[str, Any], Callable[[], Any], bool], Any]
 
 class _ThreadState(threading.local):
     is_inside_operator = False
+    on_inner_result: Callable[[Any], None] | None = None
+
+
+class _Kernels:
+    """Our kernels for all operators: on every device, or else on the GPU alone where that can be had."""
+
+    def __init__(self, on_host: bool) -> None:
+        self._on_host = on_host
+        self._libraries: dict[tuple[str, str], Any] = {}
+        self._operators: dict[str, Operator | None] = {}
+        self._overrides: set[str] = set()
+        self.replaced: dict[tuple[str, str], Any] = {}
+
+    @property
+    def are_registered(self) -> bool:
+        return bool(self._libraries)
+
+    def register(self) -> None:
+        """Again, for what the program has defined or overridden since."""
+        for entry in () if self._on_host else private.python_kernels - self._overrides:
+            self._operators.pop("::".join(entry.split("/")[:2]), None)
+        self._overrides = set(private.python_kernels)
+        for operator in self._operators.values():
+            if operator and not operator.is_aten:
+                vars(operator).pop("schema", None)
+        names = {key: set(private.registrations_for(key)) for key in (*_GPU_KEYS, _COMPOSITE)}
+        if new := set().union(*names.values()) - self._operators.keys():
+            factories = set(private.registrations_for(_EVERY_DEVICE))
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+                for name in new:
+                    self._operators[name] = operator = _operator(name, name in factories)
+                    if operator:
+                        self._hook(
+                            operator, [key for key in _GPU_KEYS if name in names[key]], name in names[_COMPOSITE]
+                        )
+
+    def _hook(self, operator: Operator, keys: list[str], is_composite: bool) -> None:
+        name, may_wait = operator.full_name, operator.tags & _WAITING_TAGS or operator.name.startswith(_MAY_WAIT)
+        if not self._on_host and operator.is_aten and not may_wait:
+            kernels = {key: torch.library.get_kernel(name, key) for key in {*keys, *["CUDA"] * is_composite}}
+            if all(map(_is_permanent, kernels.values())):
+                for key, kernel in kernels.items():
+                    self.replaced[name, key] = kernel
+                    self._add(name, key, functools.partial(_dispatch, operator, kernel.call_boxed, True))
+                return
+        if not operator.is_factory:
+            self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, operator.handle.redispatch_boxed))
+        # Where a factory's own kernel cannot be called, only the operators that it uses are heard of.
+        elif operator.is_aten and _CAN_REPLACE_KERNELS:
+            kernel = self.replaced[name, _EVERY_DEVICE] = torch.library.get_kernel(name, _EVERY_DEVICE)
+            self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, kernel.call_boxed))
+
+    def _add(self, name: str, key: str, kernel: Callable[..., Any]) -> None:
+        namespace, _, rest = name.partition("::")
+        if (namespace, key) not in self._libraries:
+            self._libraries[namespace, key] = private.new_library("IMPL", namespace, key, __file__, 0)
+        self._libraries[namespace, key].impl(rest, key, kernel, True)
+
+    def unregister(self) -> None:
+        # In one step, which no interrupt can cut short.
+        collections.deque(map(private.unregister, self._libraries.values()), maxlen=0)
+        for each in (self._libraries, self._operators, self.replaced):
+            each.clear()
 
 
 _thread = _ThreadState()
 _listeners: list[Listener] = []
-_registrations: list[Any] = []
+_host_listeners: list[Listener] = []
+_everywhere, _gpu_only = _Kernels(on_host=True), _Kernels(on_host=False)
+_aten_operators: dict[str, Operator] = {}
+_patches = contextlib.ExitStack()
 _changing = threading.Lock()
-_operator = functools.cache(Operator)
+_hears_host = False
 
 
 @contextlib.contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """It hears of outermost operators."""
+def listening(listener: Listener, on_host: bool = True) -> Iterator[None]:
+    """It hears of outermost operators. Without `on_host`, it may hear only of those that use the GPU."""
+    global _hears_host
+    if private.NAMES.lacks(private.OPERATORS):
+        yield
+        return
+    on_host |= not _CAN_REPLACE_KERNELS
     try:
         with _changing:
             _listeners.append(listener)
-            if not _registrations:
-                _register()
+            _host_listeners.extend([listener] * on_host)
+            if not (_everywhere.are_registered or _gpu_only.are_registered):
+                _patch_torch()
+            if not on_host or _gpu_only.are_registered:
+                _gpu_only.register()
+            if on_host:
+                _hears_host = True
+                _everywhere.register()
         yield
     finally:
         with _changing:
-            _listeners.remove(listener)
-            # A thread that waits for the GIL in one of these kernels would find it freed. They then stay, and pass on.
+            for each in (_listeners, _host_listeners):
+                each[:] = [other for other in each if other is not listener]
             if not _listeners and not _may_be_in_use():
-                collections.deque(map(methodcaller("reset"), _registrations), maxlen=0)
-                _registrations.clear()
+                _everywhere.unregister()
+                _gpu_only.unregister()
+                _patches.close()
+                _hears_host = False
+
+
+def hear_host(is_needed: bool) -> None:
+    """For those who listen without `on_host`. Captures come in bursts, so theirs stay on until this is called."""
+    global _hears_host
+    if is_needed != _hears_host and _listeners and not _host_listeners:
+        with _changing:
+            _hears_host = is_needed
+            if is_needed:
+                _everywhere.register()
+            elif not _may_be_in_use():
+                _everywhere.unregister()
+
+
+def call_hearing_inner_results(call: Callable[[], Any], on_result: Callable[[Any], None]) -> Any:
+    """For a listener that wants to know what the operators inside this one return."""
+    __tracebackhide__ = True
+    outer = _thread.on_inner_result
+    try:
+        _thread.on_inner_result = on_result
+        return call()
+    finally:
+        _thread.on_inner_result = outer
 
 
 def _may_be_in_use() -> bool:
-    """Whether another thread may be inside an operator now."""
+    """Whether another thread may be inside an operator now. If it waits for the GIL in a kernel of ours, it would
+    find that freed. They then stay, and pass on."""
     frames = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
     places = ((str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name) for frame in frames)
     return any(
@@ -100,55 +206,85 @@ def _may_be_in_use() -> bool:
     )
 
 
-def _register() -> None:
-    hide_from_compiler(_dispatch)
-    registered = torch._C._dispatch_get_registrations_for_dispatch_key
-    factories, libraries = set(registered(_KEY)), {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name in {name for key in _KERNEL_KEYS for name in registered(key)}:
-            if hook := _hook(name, name in factories):
-                namespace, _, rest = name.partition("::")
-                if namespace not in libraries:
-                    _registrations.append(torch._C._dispatch_library("IMPL", namespace, _KEY))
-                    libraries[namespace] = _registrations[-1]
-                libraries[namespace].impl(rest, _KEY, hook, True)
-
-
-def _hook(name: str, is_factory: bool) -> Callable[..., Any] | None:
-    if _LEFT_OUT.match(name) or name == CANNOT_BE_HOOKED or not torch._C._dispatch_has_kernel(name):
+def _operator(name: str, is_factory: bool) -> Operator | None:
+    """None for one that is left alone. Only torch's own are kept, since the handle of another may die."""
+    if name.startswith(_LEFT_OUT) or name == CANNOT_BE_HOOKED:
         return None
     try:
-        operator = _operator(name, is_factory)
+        operator = _aten_operators.get(name) or Operator(name, is_factory and name.startswith("aten::"))
     except RuntimeError:
         # A kernel was registered for an operator that nobody has defined.
         return None
-    if operator.is_view:
-        return None
-    if not is_factory:
-        return functools.partial(_dispatch, operator, operator.handle.redispatch_boxed)
-    # Before 2.9 a factory's own kernel cannot be called, and only the operators that it uses are heard of.
-    if name.startswith("aten::") and hasattr(torch.library, "get_kernel"):
-        return functools.partial(_dispatch, operator, torch.library.get_kernel(name, _KEY).call_boxed)
-    return None
+    if operator.is_aten:
+        _aten_operators[name] = operator
+    return None if operator.is_view else operator
 
 
-def _dispatch(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _is_permanent(kernel: Any) -> bool:
+    """Compiled, or the emulator's. One that a program registered may be taken away while we still call it."""
+    return ".cpp:" in repr(kernel) or _PACKAGE in repr(kernel)
+
+
+def _patch_torch() -> None:
+    hide_from_compiler(_dispatch, _select, _new_tensor, _Constructor.__get__)
+    _patches.close()
+    _patches.enter_context(mock.patch.object(torch.Tensor, "__new__", _Constructor(_new_tensor)))
+    if _CAN_REPLACE_KERNELS:
+        _patches.enter_context(wrapped(private.EXTENSION, **{private.KERNEL_GETTER: _kernel_beneath_ours}))
+
+
+class _Constructor(staticmethod):
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """As it is imported, the compiler notes which constructor it can trace. That must be the one that lasts."""
+        is_noting = str(sys._getframe(1).f_globals.get("__name__")).startswith(private.COMPILERS_SUBSTITUTES)
+        return private.new_tensor if is_noting else _new_tensor
+
+
+def _new_tensor(*args: Any, **kwargs: Any) -> Any:
+    """A tensor that has been through Python keeps its type, so a subclass's constructor cannot take that one over."""
     __tracebackhide__ = True
-    call = functools.partial(operator.schema.call, kernel, keys if operator.is_factory else keys & _BELOW, args, kwargs)
+    if not args or args[0] is torch.Tensor or any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
+        return private.new_tensor(*args, **kwargs)
+    return private.make_subclass(args[0], private.new_tensor(torch.Tensor, *args[1:], **kwargs))
+
+
+def _kernel_beneath_ours(get_kernel: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    """A program that overrides an operator keeps its former kernel to fall back on, and ours does not last."""
+    if __file__ not in repr(kernel := get_kernel(*args, **kwargs)):
+        return kernel
+    place = args[0], str(args[1]).rpartition(".")[2]
+    return _gpu_only.replaced.get(place) or _everywhere.replaced.get(place) or kernel
+
+
+def _select(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    below, on_gpu = _beneath(keys.raw_repr())
+    on_gpu = on_gpu or getattr(kwargs.get("device"), "type", None) == "cuda"
+    return _dispatch(operator, kernel, on_gpu, keys if operator.is_factory else below, *args, **kwargs)
+
+
+@functools.cache
+def _beneath(raw_keys: int) -> tuple[Any, bool]:
+    """The keys below BackendSelect, and whether they are a GPU's."""
+    keys = private.keys_from_number(raw_keys) & private.keys_after(private.BACKEND_SELECT)
+    return keys, "CUDA" in str(keys)
+
+
+def _dispatch(
+    operator: Operator, kernel: Callable[..., Any], on_gpu: bool, keys: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    __tracebackhide__ = True
+    schema = operator.schema
     if _thread.is_inside_operator or not _listeners:
-        return call()
-    given = operator.schema.by_name(args, kwargs)
-    on_gpu = _uses_gpu(keys.raw_repr()) or getattr(given.get("device"), "type", None) == "cuda"
-    for listener in list(_listeners):
+        result = schema.call(kernel, keys, args, kwargs)
+        if _thread.on_inner_result:
+            _thread.on_inner_result(result)
+        return result
+    call, given = functools.partial(schema.call, kernel, keys, args, kwargs), schema.by_name(args, kwargs)
+    for listener in tuple(_listeners):
         call = functools.partial(listener, operator, given, call, on_gpu)
     try:
         _thread.is_inside_operator = True
         return call()
     finally:
         _thread.is_inside_operator = False
-
-
-@functools.cache
-def _uses_gpu(raw_keys: int) -> bool:
-    return "CUDA" in str(torch._C.DispatchKeySet.from_raw_repr(raw_keys) & _BELOW)

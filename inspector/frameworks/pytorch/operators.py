@@ -11,22 +11,20 @@ from typing import Any
 
 import torch
 
-from ...model import wording
 from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
 from ..observations import BlockAllocation, Frontier, Observations, Operation
 from ..values import Array
-from . import hooks
+from . import hooks, private
 from .blockers import cause
 from .hooks import Operator
-from .values import components, describe, is_tensor
+from .operands import operand_texts
+from .values import components, describe, flattened, is_tensor
 
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
 # A large block may be up to 1 MiB more than was asked for, which is no workspace.
 _BLOCK_UNIT, _SMALLEST_WORKSPACE = 512, 1 << 20
-_SHOWN = (bool, int, float, complex, str, torch.dtype)
 # From then on, pinned memory that is allocated in a capture stays that graph's.
 _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
@@ -53,6 +51,8 @@ class OperatorWatch:
         # The number that autograd had reached at each forward operator, and the module that it was in.
         self._forward: list[tuple[int, int | None]] = []
         self._backward_module: int | None = None
+        # The cudaMallocAsync backend gets its statistics from the driver's pool, which breaks a capture.
+        self._may_count = torch.cuda.get_allocator_backend() == "native" and not private.NAMES.lacks(private.SCRATCH)
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
 
@@ -68,88 +68,118 @@ class OperatorWatch:
         if not on_gpu:
             return self._on_host(operator, given, call)
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
-        stream = torch._C._cuda_getCurrentRawStream(self._device)
+        stream = private.current_stream(self._device)
         before = self._seen.frontier(stream)
         if before is None:
             return self._outside_the_capture(operator, given, call, stream)
-        if not operator.launches_nothing and threading.get_ident() == self._thread:
+        if not operator.schema.launches_nothing and threading.get_ident() == self._thread:
             self._seen.calls.append((operator.name, self._seen.stack()))
-        counted, first = self._allocator_counts(), len(self._seen.allocations)
+        counted, inner = self._allocator_counts(), dict[int, int]()
         try:
-            result = call()
+            result = hooks.call_hearing_inner_results(call, functools.partial(self._note_inner, inner))
         except Exception:
-            with torch._C.DisableTorchFunction():
+            with self._noting():
                 self._seen.blocker = self._seen.blocker or cause(operator, given)
             raise
         self._seen.blocker = None
-        if (after := self._seen.frontier(stream)) is not None:
-            with torch._C.DisableTorchFunction():
-                self._note(operator, given, result, before, after)
-            self._note_scratch(counted, self._seen.allocations[first:], before)
+        with self._noting():
+            if (after := self._seen.frontier(stream)) is not None:
+                self._note(operator, given, result, (before, after), counted, inner)
         return result
 
-    def _allocator_counts(self) -> dict[str, int]:
-        return torch._C._cuda_memoryStats(self._device)["allocated_bytes"]["all"]
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        """No failure of ours may reach the program."""
+        try:
+            with private.no_torch_function():
+                yield
+        except Exception as error:
+            self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
 
-    def _note_scratch(self, counted: dict[str, int], results: list[BlockAllocation], before: Frontier) -> None:
-        """What an operator took besides its results: a workspace that its library keeps, or memory it gave back."""
-        now = self._allocator_counts()
-        taken, given_back = (now[key] - counted[key] for key in ("allocated", "freed"))
-        extra, allocations = taken - sum(each.nbytes for each in results), self._seen.allocations
+    def _allocator_counts(self) -> dict[str, Any] | None:
+        return private.memory_statistics(self._device) if self._may_count else None
+
+    def _note_inner(self, sizes: dict[int, int], result: Any) -> None:
+        with self._noting():
+            for storage, _ in (each for each in _arrays(result) if not each[1].on_host):
+                sizes[storage.data_ptr()] = max(storage.nbytes(), sizes.get(storage.data_ptr(), 0))
+
+    def _note_scratch(self, counted: dict[str, Any], made: int, temporaries: list[int], before: Frontier) -> int:
+        """What an operator took besides the `made` bytes of its results: a workspace that its library keeps, or memory
+        that it gave back. Returns the size of the latter's one block that was no tensor, if there was just one."""
+        now = private.memory_statistics(self._device)
+        then, nbytes = counted["allocated_bytes"]["all"], now["allocated_bytes"]["all"]
+        extra, given_back = nbytes["allocated"] - then["allocated"] - made, nbytes["freed"] - then["freed"]
+        allocations = self._seen.allocations
         if extra - given_back >= _SMALLEST_WORKSPACE:
             allocations.append(BlockAllocation(Array(0, 0), before, extra - given_back))
         # An operator may take the same block again and again, but it never had more than torch's own peak allows.
-        if (at_once := min(extra, given_back, now["peak"] - now["current"])) > 0:
+        if (at_once := min(extra, given_back, nbytes["peak"] - nbytes["current"])) > 0:
             allocations.append(BlockAllocation(Array(0, 0), before, at_once))
             self._seen.note_free(len(allocations) - 1)
+        blocks = now["allocation"]["all"]["freed"] - counted["allocation"]["all"]["freed"]
+        return max(given_back - sum(map(_block_size, temporaries)), 0) if blocks == len(temporaries) + 1 else 0
 
     def _on_host(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         result = call()
         if threading.get_ident() == self._thread:
-            with torch._C.DisableTorchFunction():
-                if _KEEPS_PINNED_MEMORY and (operator.name == "aten._pin_memory" or given.get("pin_memory")):
+            with self._noting():
+                if _KEEPS_PINNED_MEMORY and operator.schema.pins(given):
                     self._born.update(storage.data_ptr() for storage, _ in _arrays(result))
                 for key in operator.schema.written(given):
                     for _, array in _arrays(given.get(key)):
                         self._seen.host_writes.setdefault(array.range, self._seen.stack())
         return result
 
-    def _note(self, operator: Operator, given: dict[str, Any], result: Any, before: Frontier, after: Frontier) -> None:
+    def _note(
+        self,
+        operator: Operator,
+        given: dict[str, Any],
+        result: Any,
+        frontiers: tuple[Frontier, Frontier],
+        counted: dict[str, Any] | None,
+        inner: dict[int, int],
+    ) -> None:
         arrays: list[tuple[Array, str]] = []
-        written, storages = operator.schema.written(given), set()
-        for key, value in () if operator.takes_only_shapes else given.items():
-            for storage, array in _arrays(value):
+        schema, (before, after), made = operator.schema, frontiers, 0
+        written, storages = schema.written(given), set()
+        for key in schema.operands:
+            for storage, array in _arrays(given.get(key)):
                 storages.add(storage.data_ptr())
                 arrays.append((array, WRITE if key in written else READ))
                 if storage.data_ptr() not in self._born and before != after:
-                    self._note_input(storage, array, is_read=not (key in written and operator.overwrites))
+                    self._note_input(storage, array, is_read=key not in written or key in schema.updated)
         for storage, array in _arrays(result):
+            inner.pop(storage.data_ptr(), None)
             if storage.data_ptr() not in storages and not array.on_host:
                 self._born.add(storage.data_ptr())
                 arrays.append((array, WRITE))
                 on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
                 self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
-                nbytes = -(-storage.nbytes() // _BLOCK_UNIT) * _BLOCK_UNIT
+                made += (nbytes := _block_size(storage.nbytes()))
                 self._seen.allocations.append(BlockAllocation(array, before, nbytes, is_empty=before == after))
-            elif _KEEPS_PINNED_MEMORY and given.get("pin_memory"):
+            elif _KEEPS_PINNED_MEMORY and schema.pins(given):
                 self._born.add(storage.data_ptr())
+        temporaries = [AddressRange(*each) for each in inner.items() if each[0] not in storages]
+        workspace = self._note_scratch(counted, made, [each.nbytes for each in temporaries], before) if counted else 0
         if before != after:
-            operands = {key: text for key, value in given.items() if (text := _operand_text(value))}
-            module, phase = self._whereabouts()
-            place = (module, operands, self._seen.stack(), phase)
-            self._seen.operations.append(Operation(operator.name, before, after, arrays, *place))
+            module, phase = (None, None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
+            place = (module, operand_texts(operator, given), self._seen.stack(), phase)
+            self._seen.operations.append(
+                Operation(operator.name, before, after, arrays, *place, temporaries, workspace)
+            )
 
     def _whereabouts(self) -> tuple[int | None, str | None]:
         """The module and the phase. A backward operator has the module of its forward."""
         module = _calling_module()
-        if node := torch._C._current_autograd_node():
-            index = bisect.bisect_right(self._forward, node._sequence_nr(), key=lambda each: each[0])
+        if node := private.current_autograd_node():
+            index = bisect.bisect_right(self._forward, private.autograd_number(node), key=lambda each: each[0])
             # A gradient is added up as soon as it has been made.
             if node.name() != "torch::autograd::AccumulateGrad":
                 self._backward_module = self._forward[index][1] if index < len(self._forward) else None
             return module or self._backward_module, BACKWARD
-        self._forward.append((torch.autograd._get_sequence_nr(), module))
+        self._forward.append((private.next_autograd_number(), module))
         return module, OPTIMIZER if self._seen.is_stepping else FORWARD if module else None
 
     def _note_input(self, storage: Any, array: Array, is_read: bool) -> None:
@@ -169,8 +199,8 @@ class OperatorWatch:
     ) -> Any:
         """Another thread's work is its own business. The backward pass has threads too, and those are the cell's."""
         __tracebackhide__ = True
-        is_cells = threading.get_ident() == self._thread or torch._C._current_graph_task_id() != -1
-        if not is_cells or operator.launches_nothing:
+        is_cells = threading.get_ident() == self._thread or private.is_in_backward()
+        if not is_cells or operator.schema.launches_nothing:
             return call()
         inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
         if threading.get_ident() == self._thread:
@@ -183,37 +213,22 @@ class OperatorWatch:
         return result
 
 
-def _operand_text(value: Any) -> str | None:
-    """Never the repr of a tensor, which would wait for the GPU."""
-    kind = type(value)
-    if is_tensor(value) and value.is_cpu and not value.dim():
-        # Its value goes into the kernel's arguments.
-        return repr(value.item())
-    if is_tensor(value) and not value.is_nested:
-        is_strided = value.layout is torch.strided and not value.is_contiguous()
-        strides = f" with strides {list(value.stride())}" if is_strided else ""
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
-    if kind in (list, tuple):
-        if all(type(each) in _SHOWN for each in value):
-            return wording.clipped(repr(list(value)), 200)
-        return wording.count(sum(each is not None for each in value), "tensor")
-    return repr(value) if kind in _SHOWN else None
+def _block_size(nbytes: int) -> int:
+    return -(-nbytes // _BLOCK_UNIT) * _BLOCK_UNIT
 
 
 def _arrays(value: Any) -> Iterator[tuple[Any, Array]]:
     """The storage and the layout of each tensor in an argument or a result."""
-    for each in value if type(value) in (list, tuple) else (value,):
-        if type(each) in (list, tuple):
-            yield from _arrays(each)
-        elif is_tensor(each) and (array := describe(each)):
+    for each in filter(is_tensor, flattened(value)):
+        if array := describe(each):
             yield array.owner, array._replace(owner=None)
-        elif is_tensor(each):
+        else:
             yield from _arrays([part for text, part in components(each) if text != ".grad"])
 
 
 def _calling_module() -> int | None:
     """Found on the stack, because module hooks make torch leave its fast paths."""
     frame = sys._getframe(2).f_back
-    while frame and frame.f_code is not _MODULE_CALL:
+    while frame and frame.f_code is not private.module_call.__code__:
         frame = frame.f_back
     return id(frame.f_locals["self"]) if frame else None

@@ -16,7 +16,7 @@ def observing(seen: Observations) -> Iterator[None]:
 
     def note_missing_state(optimizer: Any, args: Any, kwargs: Any) -> None:
         seen.is_stepping = True
-        seen.stepped.add(id(optimizer))
+        seen.stepped.setdefault(id(optimizer), seen.stack())
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         with unobserved():
             without_gradient = [describe(each, with_owner=False) for each in parameters if each.grad is None]

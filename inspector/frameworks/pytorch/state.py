@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import torch
-
 from ..values import Mutable
+from . import private
 from .values import components, describe, is_tensor, unobserved
 
 
@@ -21,7 +20,7 @@ class _TensorState(NamedTuple):
 def hidden_state(value: Any) -> Mutable | None:
     if is_tensor(value):
         return Mutable(lambda: _read_tensor(value), lambda saved: _write_tensor(value, saved), _same_tensor)
-    if type(value) is torch._C.ScriptModule:
+    if type(value) is private.ScriptModule:
         return Mutable(lambda: _script_attributes(value), lambda saved: _write_script(value, saved), _same_script)
     return None
 
@@ -29,14 +28,14 @@ def hidden_state(value: Any) -> Mutable | None:
 def hidden_parts(value: Any) -> Iterator[tuple[str, object]]:
     if is_tensor(value):
         yield from components(value)
-    elif type(value) is torch._C.ScriptModule:
+    elif type(value) is private.ScriptModule:
         yield from ((f".{name}", part) for name, part in _script_attributes(value).items())
 
 
 def _read_tensor(tensor: Any) -> _TensorState:
     has_memory = describe(tensor, with_owner=False) is not None
     with unobserved():
-        alias, version = tensor.data if has_memory else None, None if tensor.is_inference() else tensor._version
+        alias, version = tensor.data if has_memory else None, private.version_of(tensor)
         return _TensorState(
             alias, tensor.grad if tensor.is_leaf else None, tensor.requires_grad, tensor.is_leaf, version
         )
@@ -62,11 +61,11 @@ def _write_tensor(tensor: Any, saved: _TensorState) -> None:
             tensor.requires_grad_(saved.requires_grad).grad = saved.grad
         if saved.version is not None:
             # Or else a backward pass that is still to come would refuse it.
-            torch._C._autograd._unsafe_set_version_counter([tensor], [saved.version])
+            private.set_versions([tensor], [saved.version])
 
 
 def _script_attributes(module: Any) -> dict[str, Any]:
-    return dict(torch._C._jit_debug_module_iterators(module)["named_attributes"])
+    return dict(private.script_contents(module)["named_attributes"])
 
 
 def _write_script(module: Any, saved: dict[str, Any]) -> None:

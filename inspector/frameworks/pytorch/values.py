@@ -3,19 +3,19 @@
 import contextlib
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.utils import _pytree
 
-from ..values import INSTANCE_DICT, Array, Step, attribute_step, attributes, by_position, extent
+from ..values import INSTANCE_DICT, Array, Role, Step, attribute_step, attributes, by_position, extent
+from . import private
 
-GRADIENT = Step(".grad", via=((getattr, "grad"),))
-_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+GRADIENT = Step(".grad", via=((getattr, "grad"),), role=Role.GRADIENT, cleared_by="zero_grad")
 _ROWS, _COLUMNS = ("crow_indices", "col_indices", "values"), ("ccol_indices", "row_indices", "values")
 _COMPONENTS = {
-    torch.sparse_coo: ("_indices", "_values"),
+    torch.sparse_coo: private.COO_COMPONENTS,
     **dict.fromkeys((torch.sparse_csr, torch.sparse_bsr), _ROWS),
     **dict.fromkeys((torch.sparse_csc, torch.sparse_bsc), _COLUMNS),
 }
@@ -25,6 +25,11 @@ def is_tensor(value: object) -> bool:
     return issubclass(type(value), torch.Tensor)
 
 
+def flattened(value: Any) -> list[Any]:
+    """An operator's argument or result, which may be a list of lists."""
+    return [leaf for each in value for leaf in flattened(each)] if type(value) in (list, tuple) else [value]
+
+
 def is_module(value: object) -> bool:
     return issubclass(type(value), torch.nn.Module)
 
@@ -32,13 +37,13 @@ def is_module(value: object) -> bool:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Keeps subclasses and modes, which are the user's code, out of what the inspector asks of a tensor."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+    with private.no_torch_function(), private.no_torch_dispatch():
         yield
 
 
 def describe(tensor: Any, with_owner: bool = True) -> Array | None:
     """None for a tensor with no memory of its own. The owner is the storage: views share it, and it has no history."""
-    with torch._C.DisableTorchFunction():
+    with private.no_torch_function():
         if tensor.layout is not torch.strided or tensor.is_nested or not (tensor.is_cuda or tensor.is_cpu):
             return None
         try:
@@ -59,12 +64,12 @@ def describe(tensor: Any, with_owner: bool = True) -> Array | None:
 
 def components(tensor: Any) -> list[tuple[str, Any]]:
     """The gradient, and the plain tensors that a sparse or nested one is made of; each with its path from here."""
-    with torch._C.DisableTorchFunction():
+    with private.no_torch_function():
         found = [(".grad", tensor.grad)] if tensor.is_leaf and tensor.grad is not None else []
         methods = (
             ("values",) if tensor.is_nested and tensor.layout is torch.strided else _COMPONENTS.get(tensor.layout, ())
         )
-    if methods and type(tensor) in (torch.Tensor, torch.nn.Parameter):
+    if methods and not private.NAMES.lacks(private.VALUES) and type(tensor) in (torch.Tensor, torch.nn.Parameter):
         with unobserved():
             found += [(f".{name}()", getattr(tensor.detach(), name)()) for name in methods]
     return found
@@ -83,27 +88,31 @@ def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
     for text, part in components(tensor):
         yield GRADIENT if text == GRADIENT.text else Step(text), part
     if type(tensor) is torch.nn.Parameter:
-        yield Step(".requires_grad", via=((getattr, "requires_grad"),)), tensor.requires_grad
+        yield Step(".requires_grad", via=((getattr, "requires_grad"),), role=Role.TRAINABLE), tensor.requires_grad
     # A wrapper keeps its tensors in attributes, and so do libraries that hang a copy or a gradient on a parameter.
     yield from ((attribute_step(tensor, name, loose=True), part) for name, part in attributes(tensor).items())
 
 
 def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
-    for group in ("_parameters", "_buffers", "_modules"):
+    for group in private.MODULE_PARTS:
         for name, part in state.get(group, {}).items():
             via = (INSTANCE_DICT, (dict.get, group), (dict.get, name))
             yield Step(f"[{name}]" if name.isdigit() else f".{name}", via=via), part
-    yield attribute_step(module, "training", loose=True, setting=True), state.get("training")
+    yield (
+        attribute_step(module, "training", loose=True, setting=True)._replace(role=Role.MODULE_MODE),
+        state.get("training"),
+    )
     # make_graphed_callables replaces the outermost module's forward, around which hooks still run.
     if "forward" not in state:
-        yield Step("._hooks", "_hooks", True, (INSTANCE_DICT, (_count_hooks,)), True), _count_hooks(state)
+        to_count = (INSTANCE_DICT, (_count_hooks,))
+        yield Step("._hooks", "_hooks", True, to_count, True, Role.HOOK_COUNT), _count_hooks(state)
     kind: Any = type(module)
-    for name in (each for each in state if each not in _MODULE_INTERNALS):
+    for name in (each for each in state if each not in private.MODULE_INTERNALS):
         yield attribute_step(module, name, loose=True, setting=name in _settings_of(kind)), state[name]
 
 
 def _count_hooks(state: dict[str, Any]) -> int:
-    return len(state["_forward_hooks"]) + len(state["_forward_pre_hooks"]) + len(state["_backward_hooks"])
+    return sum(map(len, map(state.get, private.MODULE_HOOKS, itertools.repeat(()))))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -116,11 +125,13 @@ def _settings_of(kind: type) -> set[str]:
 def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     groups, positions = state.get("param_groups", []), {id(each): at for at, each in enumerate(state.get("state", ()))}
     to_groups = (INSTANCE_DICT, (dict.get, "param_groups"))
-    yield Step("._group_count", "_group_count", True, (*to_groups, (list.__len__,)), True), len(groups)
+    to_count = (*to_groups, (list.__len__,))
+    yield Step("._group_count", "_group_count", True, to_count, True, Role.GROUP_COUNT), len(groups)
     for index, group in enumerate(groups):
         to_group = (*to_groups, (list.__getitem__, index))
         for key in (each for each in group if each != "params"):
-            yield Step(f'.param_groups[{index}]["{key}"]', key, True, (*to_group, (dict.get, key)), True), group[key]
+            text, to_key = f'.param_groups[{index}]["{key}"]', (*to_group, (dict.get, key))
+            yield Step(text, key, True, to_key, True, Role.OPTIMIZER_SETTING), group[key]
     for index, parameter in enumerate(parameter for group in groups for parameter in group["params"]):
         for key, part in state["state"].get(parameter, {}).items():
             via = (INSTANCE_DICT, (dict.get, "state"), *by_position(positions[id(parameter)]), (dict.get, key))
@@ -132,12 +143,12 @@ def pools_of(graph: Any) -> tuple[Any, ...]:
 
 
 def holds_autograd_graph(value: Any) -> bool:
-    with torch._C.DisableTorchFunction():
+    with private.no_torch_function():
         return is_tensor(value) and value.grad_fn is not None
 
 
 def without_autograd(value: object) -> object:
     """An old `loss` keeps autograd nodes tied to the stream that it ran on, and `backward()` would wait for that."""
-    if not any(map(holds_autograd_graph, _pytree.tree_leaves(value))):
+    if not any(map(holds_autograd_graph, private.tree_leaves(value))):
         return value
-    return _pytree.tree_map(lambda leaf: leaf.detach() if holds_autograd_graph(leaf) else leaf, value)
+    return private.tree_map(lambda leaf: leaf.detach() if holds_autograd_graph(leaf) else leaf, value)

@@ -4,9 +4,7 @@ import builtins
 import contextlib
 from collections.abc import Callable, Iterator
 
-import torch
-from torch.cuda import _gpu_trace
-
+from . import private
 from .compiler import hide_from_compiler
 
 
@@ -14,10 +12,10 @@ from .compiler import hide_from_compiler
 def reporting(**callbacks: Callable[..., object]) -> Iterator[None]:
     """By the names of torch's registries. Its reports cannot be switched off again, only left with no listener."""
     _let_our_tuples_import()
-    torch._C._activate_gpu_trace()
+    private.activate_gpu_trace()
     with contextlib.ExitStack() as stack:
         for name, callback in callbacks.items():
-            registry = getattr(_gpu_trace, f"{name}Callbacks")
+            registry = private.gpu_trace[name]
             hide_from_compiler(callback, registry.fire_callbacks)
             registry.add_callback(callback)
             stack.callback(registry.callback_list.remove, callback)

@@ -10,20 +10,23 @@ from typing import Any
 import torch
 
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
-from . import hooks
+from . import hooks, private
 from .compiler import hide_from_compiler
+from .dispatch import Schema
 from .hooks import Operator
-from .values import describe, is_tensor, pools_of
+from .values import describe, flattened, is_tensor, pools_of
 from .waits import reporting
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def _current_stream() -> int:
-    return torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+    return private.current_stream(private.current_device())
 
 
 def _maker(mode: str) -> Maker:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if str(frame.f_globals.get("__name__")).startswith("torch._inductor"):
+        if str(frame.f_globals.get("__name__")).startswith(private.COMPILER_PACKAGE):
             return Maker("torch", mode, "torch.compile", checks_memory=True)
         if frame.f_code is torch.cuda.make_graphed_callables.__code__:
             return Maker("torch", mode, "make_graphed_callables")
@@ -51,6 +54,7 @@ def watching_graphs(events: GraphEvents) -> contextlib.AbstractContextManager[No
 
     def replay(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         events.replaying(graph, _current_stream())
+        hooks.hear_host(events.tracks_host_memory)
         return method(*args, **kwargs)
 
     def reset(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
@@ -67,18 +71,19 @@ def watching_graphs(events: GraphEvents) -> contextlib.AbstractContextManager[No
 def watching_work(events: WorkEvents) -> Iterator[None]:
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
-        try:
-            with torch._C.DisableTorchFunction():
-                touches = list(_touches(operator, given, events.is_tracked))
-            if touches:
-                events.touching(operator.name, _current_stream() if on_gpu else None, touches)
-        except Exception as error:
-            events.failed(error)
+        schema = operator.schema
+        if not schema.launches_nothing and (on_gpu or events.tracks_host_memory):
+            try:
+                with private.no_torch_function():
+                    accesses = _accesses(schema, given, events.is_tracked)
+                if accesses:
+                    events.touching(operator.name, _current_stream() if on_gpu else None, accesses)
+            except Exception as error:
+                events.failed(error)
         result = call()
-        if on_gpu or given.get("pin_memory") or operator.name == "aten._pin_memory":
-            is_new = not operator.schema.written(given)
-            with torch._C.DisableTorchFunction():
-                address = _address(result) if is_new else 0
+        if on_gpu or schema.pins(given):
+            with private.no_torch_function():
+                address = 0 if schema.written(given) else _address(result)
                 events.launched((address, result.nbytes) if address else None)
         return result
 
@@ -93,7 +98,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         return is_done
 
     with (
-        hooks.listening(around),
+        hooks.listening(around, on_host=False),
         wrapped(torch.cuda.Stream, query=stream_query),
         wrapped(torch.cuda.Event, query=event_query),
         reporting(
@@ -109,19 +114,21 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
 
 
 def _address(value: Any) -> int:
-    is_plain = is_tensor(value) and value.layout is torch.strided and not value.is_nested and not value.is_meta
-    return value.data_ptr() if is_plain and torch._C._has_storage(value) and not _is_wrapper(value) else 0
+    """0 for anything but a tensor with memory of its own."""
+    kind = type(value)
+    if kind not in _PLAIN and not (is_tensor(value) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__):
+        return 0
+    try:
+        return 0 if value.is_nested else value.data_ptr()
+    except RuntimeError:
+        return 0
 
 
-def _is_wrapper(tensor: Any) -> bool:
-    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
-def _touches(operator: Operator, given: dict[str, Any], is_tracked: Callable[[int], bool]) -> Iterator[ArrayAccess]:
-    if operator.takes_only_shapes or operator.launches_nothing:
-        return
-    for key, value in given.items():
-        for each in value if type(value) in (list, tuple) else (value,):
+def _accesses(schema: Schema, given: dict[str, Any], is_tracked: Callable[[int], bool]) -> list[ArrayAccess]:
+    found = []
+    for key in schema.operands:
+        for each in flattened(value) if type(value := given.get(key)) is list else (value,):
             if (address := _address(each)) and is_tracked(address) and (array := describe(each)):
-                writes = key in operator.schema.written(given)
-                yield ArrayAccess(array, not (writes and operator.overwrites), writes)
+                writes = key in schema.written(given)
+                found.append(ArrayAccess(array, not writes or key in schema.updated, writes))
+    return found

@@ -1,0 +1,121 @@
+"""Every private name of torch that the inspector uses, with what is lost if a release drops it."""
+
+import contextlib
+from typing import Any
+
+import torch
+
+from ..private_names import Loss, PrivateNames
+
+OPERATORS = Loss("its operators cannot be watched")
+WAITS = Loss("its waits cannot be watched, nor the work around a graph")
+VALUES = Loss("a change in a tensor or a module may be missed")
+MODULES = Loss("it is not known which module or phase launched a node, nor whose settings a graph froze")
+SCRATCH = Loss("the scratch memory of its operators is not counted")
+LABELS = Loss("its NVTX ranges label no node", breaks_watch=False)
+RERUNS = Loss("a tool that runs the code again may fail, or may not put everything back", breaks_watch=False)
+BLOCKERS = Loss("blockers cannot be searched for", breaks_watch=False)
+
+NAMES = PrivateNames(f"torch {torch.__version__}")
+_find = NAMES.find
+
+
+def _in_cuda_builds(loss: Loss) -> Loss | None:
+    return loss if torch.backends.cuda.is_built() else None
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+def _public_stream(device: int) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
+
+
+# The dispatcher.
+new_library = _find("torch._C:_dispatch_library", OPERATORS)
+registrations_for = _find("torch._C:_dispatch_get_registrations_for_dispatch_key", OPERATORS)
+find_operator = _find("torch._C:_dispatch_find_schema_or_throw", OPERATORS)
+find_overload = _find("torch._C:_get_operation_overload", OPERATORS)
+keys_after = _find("torch._C:_dispatch_keyset_full_after", OPERATORS)
+BACKEND_SELECT = _find("torch._C:DispatchKey.BackendSelect", OPERATORS)
+keys_from_number = _find("torch._C:DispatchKeySet.from_raw_repr", OPERATORS)
+_find("torch._C:DispatchKeySet.raw_repr", OPERATORS)
+_find("torch._C:_DispatchOperatorHandle.redispatch_boxed", OPERATORS)
+unregister = _find("torch._C:_DispatchModule.reset", OPERATORS)
+python_kernels = _find("torch.library:_impls", OPERATORS)
+new_tensor = _find("torch._C:TensorBase.__new__", OPERATORS)
+EXTENSION, KERNEL_GETTER = torch._C, "_dispatch_get_computed_kernel_for_dispatch_key"
+_find(f"torch._C:{KERNEL_GETTER}", OPERATORS if hasattr(torch.library, "get_kernel") else None)
+make_subclass = _find("torch._C:TensorBase._make_subclass", OPERATORS)
+_backward_task = _find("torch._C:_current_graph_task_id", OPERATORS)
+FrameStrategy = _find("torch._C:_dynamo.eval_frame._FrameExecStrategy", OPERATORS)
+SKIP_FRAME = _find("torch._C:_dynamo.eval_frame._FrameAction.SKIP", OPERATORS)
+set_frame_strategy = _find("torch._C:_dynamo.eval_frame.set_code_exec_strategy", OPERATORS)
+
+activate_gpu_trace = _find("torch._C:_activate_gpu_trace", WAITS)
+_find("torch._utils:CallbackRegistry.fire_callbacks", WAITS)
+_REPORTS = ("EventRecord", "EventWait", "EventDeletion")
+_WAITS = ("EventSynchronization", "StreamSynchronization", "DeviceSynchronization")
+gpu_trace = {name: _find(f"torch.cuda._gpu_trace:{name}Callbacks", WAITS) for name in _REPORTS + _WAITS}
+
+no_torch_function = _find("torch._C:DisableTorchFunction", VALUES, contextlib.nullcontext)
+no_torch_dispatch = _find("torch._C:_DisableTorchDispatch", VALUES, contextlib.nullcontext)
+_storage_uses = _find("torch._C:_storage_Use_Count", VALUES)
+_find("torch._C:StorageBase._cdata", VALUES)
+COO_COMPONENTS = ("_indices", "_values")
+for _name in COO_COMPONENTS:
+    _find(f"torch._C:TensorBase.{_name}", VALUES)
+
+# What every module keeps in its `__dict__`.
+MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+for _name in MODULE_PARTS + MODULE_HOOKS:
+    if _name not in MODULE_INTERNALS:
+        NAMES.note_missing(f"torch.nn.Module.{_name}", VALUES)
+
+module_call = _find("torch.nn:Module._call_impl", MODULES)
+current_autograd_node = _find("torch._C:_current_autograd_node", MODULES)
+_find("torch.autograd.function:BackwardCFunction._sequence_nr", MODULES)
+next_autograd_number = _find("torch.autograd:_get_sequence_nr", MODULES)
+
+memory_statistics = _find("torch._C:_cuda_memoryStats", _in_cuda_builds(SCRATCH))
+NVTX_HOLDER = "_nvtx"
+_find(f"torch.cuda.nvtx:{NVTX_HOLDER}", LABELS)
+CAPTURE_PROBE = "_cuda_isCurrentStreamCapturing"
+_find(f"torch.cuda.graphs:{CAPTURE_PROBE}", BLOCKERS)
+
+tree_leaves = _find("torch.utils._pytree:tree_leaves", RERUNS, lambda value: [value])
+tree_map = _find("torch.utils._pytree:tree_map", RERUNS, lambda function, value: function(value))
+_find("torch._C:TensorBase._version", RERUNS)
+set_versions = _find("torch._C:_autograd._unsafe_set_version_counter", RERUNS, _nothing)
+ScriptModule = _find("torch._C:ScriptModule", RERUNS)
+script_contents = _find("torch._C:_jit_debug_module_iterators", RERUNS)
+
+# Nothing is lost without these. The first three are only quicker, and older releases have no such warning.
+address_of = _find("torch._C:TensorBase.data_ptr", None, torch.Tensor.data_ptr)
+current_device = _find("torch._C:_cuda_getDevice", None, torch.cuda.current_device)
+current_stream = _find("torch._C:_cuda_getCurrentRawStream", None, _public_stream)
+warns_of_gradient_streams = _find("torch._C:_warn_on_accumulate_grad_stream_mismatch", None, bool)
+set_gradient_stream_warning = _find("torch._C:_set_warn_on_accumulate_grad_stream_mismatch", None, _nothing)
+
+# The packages whose frames show that torch.compile is making a graph, or listing the functions that it can trace.
+COMPILER_PACKAGE, COMPILERS_SUBSTITUTES = "torch._inductor", "torch._dynamo.polyfills"
+
+
+def is_in_backward() -> bool:
+    return _backward_task() != -1
+
+
+def views_of(storage: Any) -> int:
+    # One use is the Python object itself.
+    return 0 if NAMES.lacks(VALUES) else _storage_uses(storage._cdata) - 1
+
+
+def version_of(tensor: Any) -> int | None:
+    return None if tensor.is_inference() else getattr(tensor, "_version", None)
+
+
+def autograd_number(node: Any) -> int:
+    return node._sequence_nr()
