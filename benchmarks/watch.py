@@ -7,6 +7,7 @@ from common import medians, report
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples import toy
+from cudagraph_inspector.record.checker import Checker
 from cudagraph_inspector.watching.watcher import WATCHER
 
 print(toy.start())
@@ -35,7 +36,7 @@ def check_beside_torchs() -> None:
         live = cgi.capture(lambda: model(ids, use_cache=False).logits, replay=1)
     assert not watch.findings and not watch.trace.notes and logits.shape == (1, 8, 64)
     report("a watch's check before a replay / torch's check_input_liveness", watching / liveness, at_most=10)
-    liveness, checking = medians(repeated(jobs[0]), repeated(live._validity.refuse_unsafe_launch))
+    liveness, checking = medians(repeated(jobs[0]), repeated(Checker(live._record).refuse_unsafe_launch))
     report("a live graph's check before a replay / the same", checking / liveness, at_most=10)
 
 

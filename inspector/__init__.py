@@ -25,10 +25,11 @@ if TYPE_CHECKING:
     from .live.replay import Replay
     from .live.update import UpdateResult
     from .model.buffers import Buffer
-    from .model.findings import Finding, Report
+    from .model.findings import Finding, Gap, Places, Report
     from .model.location import Location
     from .model.nodes import Argument, Node, Use
     from .model.snapshot import Snapshot
+    from .model.summary import Summary
     from .model.trace import Trace
 
 __version__ = "0.1.0"
@@ -42,6 +43,7 @@ __all__ = [
     "FieldChange",
     "Finding",
     "FormatError",
+    "Gap",
     "InspectorError",
     "LiveGraph",
     "Location",
@@ -49,12 +51,14 @@ __all__ = [
     "Node",
     "NodeChange",
     "OptionError",
+    "Places",
     "Position",
     "Profile",
     "Replay",
     "ReplayError",
     "Report",
     "Snapshot",
+    "Summary",
     "Trace",
     "UpdateResult",
     "Use",
@@ -80,6 +84,9 @@ _HOMES = {
     "Difference": "debug.verify",
     "FieldChange": "analysis.fields",
     "Finding": "model.findings",
+    "Gap": "model.findings",
+    "Places": "model.findings",
+    "Summary": "model.summary",
     "LiveGraph": "api.graph",
     "Location": "model.location",
     "MemoryUse": "analysis.memory_use",

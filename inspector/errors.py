@@ -50,3 +50,7 @@ class ReplayError(InspectorError):
         self.code = code
         self.node = node
         self.findings = list(findings)
+
+
+class DefaultStreamError(RuntimeError):
+    """Raised in place of an operator that would stray from a capture. The capture turns it into a CaptureError."""

@@ -1,5 +1,6 @@
 """`pytest --cudagraph`: fail each test whose graphs have an error or a warning. Without a flag it loads nothing."""
 
+import json
 from collections.abc import Generator
 from typing import Any
 
@@ -31,23 +32,60 @@ class _Watching:
     def __init__(self, config: pytest.Config) -> None:
         from .api.watch import Watch
 
-        self._watch = Watch(announce=lambda finding: None)
-        self._is_emulated = config.option.cudagraph_emulate
-        config.add_cleanup(self._watch.stop)
+        # The second has only what no test has answered for yet.
+        self._whole, self._recent = (Watch(announce=lambda finding: None) for _ in range(2))
+        self._config, self._of_workers = config, list[Any]()
+        self._unclaimed: list[str] = []
+        for watch in (self._whole, self._recent):
+            config.add_cleanup(watch.stop)
 
     def pytest_report_header(self) -> str:
-        return "cudagraph: watching" + (", on the emulated device" if self._is_emulated else "")
+        return "cudagraph: watching" + (", on the emulated device" if self._config.option.cudagraph_emulate else "")
+
+    def _take_findings(self) -> list[str]:
+        found = [f"{each.file}:{each.line}: {each}" if each.file else str(each) for each in self._recent.findings]
+        self._recent.clear()
+        return found
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        # What a fixture's graph does wrong fails the test that it was made for.
+        own = self._take_findings()
+        # What an import or a fixture does wrong fails the test that comes next.
         if call.when == "setup" and report.passed:
+            self._unclaimed += own
             return report
-        found = [f"{each.file}:{each.line}: {each}" if each.file else str(each) for each in self._watch.findings]
-        self._watch.clear()
-        if found and report.passed and not hasattr(report, "wasxfail"):
-            report.outcome, report.longrepr = "failed", "\n".join(found)
+        # A test that is expected to fail answers for its own faults, but not for those before it.
+        is_expected = call.when == "call" and hasattr(report, "wasxfail") and not self._unclaimed
+        found, self._unclaimed = "\n".join(self._unclaimed + own), []
+        if found and (report.failed or is_expected):
+            report.sections.append(("CUDA graph findings", found))
         elif found:
-            report.sections.append(("CUDA graph findings", "\n".join(found)))
+            vars(report).pop("wasxfail", None)
+            report.outcome, report.longrepr = "failed", found
         return report
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._unclaimed += self._take_findings()
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["cudagraph"] = json.dumps([self._whole.summary().as_json(), self._unclaimed])
+        if self._unclaimed and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Of pytest-xdist."""
+        from .model.summary import Summary
+
+        if saved := getattr(node, "workeroutput", {}).get("cudagraph"):
+            summary, unclaimed = json.loads(saved)
+            self._of_workers.append(Summary.from_json(summary))
+            self._unclaimed += unclaimed
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        from .model.wording import printable
+
+        terminalreporter.section("CUDA graphs")
+        for finding in dict.fromkeys(self._unclaimed):
+            terminalreporter.line(printable(f"Outside any test, {finding}"), red=True)
+        terminalreporter.line(repr(sum(self._of_workers, self._whole.summary())))

@@ -17,7 +17,7 @@ CASES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*cannot rewind")
+@pytest.mark.filterwarnings("ignore:.*cannot rewind", "ignore:It overwrote")
 @pytest.mark.parametrize("name", CASES)
 def test_a_case_holds(nb, torch, name):
     for library in ("transformers", "cupy"):

@@ -30,9 +30,9 @@ def test_show_without_a_file_prints_an_outline(capsys):
     assert main(["show", DUMP, "--format", "json"]) == 0 and len(json.loads(capsys.readouterr().out)["nodes"]) == 7
 
 
-def test_check_fails_on_errors_only(nb, tmp_path, capsys):
+def test_check_fails_on_a_warning_or_an_error(nb, tmp_path, capsys):
     path = str(tmp_path / "graph.json")
-    for options, rule, status in (("", "kept-alive", 0), ("--no-retain", "freed-buffer", 1)):
+    for options, rule, status in (("", "kept-alive", 1), ("--no-retain", "freed-buffer", 1)):
         nb.run("a = Array(4)")
         graph = nb.capture("a.zero()", options)
         nb.run("del a")

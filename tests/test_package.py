@@ -40,6 +40,7 @@ ALLOWED = {
     "memory": {"model", "analysis", "driver", "frameworks", "variables"},
     "state": {"model", "driver", "frameworks", "variables", "dependencies"},
     "watching": {
+        "record",
         "model",
         "analysis",
         "driver",
@@ -65,7 +66,19 @@ ALLOWED = {
         "dependencies",
     },
     "capturing": {"model", "driver", "frameworks", "variables", "process", "state", "observe"},
+    "record": {
+        "model",
+        "driver",
+        "frameworks",
+        "rules",
+        "variables",
+        "process",
+        "dependencies",
+        "observe",
+        "capturing",
+    },
     "live": {
+        "record",
         "model",
         "analysis",
         "driver",
@@ -79,6 +92,7 @@ ALLOWED = {
         "capturing",
     },
     "debug": {
+        "record",
         "model",
         "formats",
         "analysis",
@@ -94,6 +108,7 @@ ALLOWED = {
         "live",
     },
     "api": {
+        "record",
         "model",
         "analysis",
         "driver",

@@ -38,7 +38,7 @@ def test_flags_options_and_rules_stay():
     for command, flags in SURFACE["flags"].items():
         assert set(flags) <= set(parsers[command]._option_string_actions)
     assert SURFACE["rules"].items() <= {(module.RULE.name, module.RULE.severity) for module in rules.all_rules()}
-    options = "name warmup replay mode stream device retain ops eager no_retain no_ops quiet"
+    options = "name warmup replay mode stream device retain ops eager"
     assert set(options.split()) <= set(cgi.CaptureOptions.__annotations__)
 
 

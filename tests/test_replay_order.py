@@ -6,10 +6,10 @@ import random
 import networkx as nx
 import pytest
 
-from cudagraph_inspector.analysis.pool_ledger import Member, PoolLedger, Value
-from cudagraph_inspector.analysis.stream_order import Footprint, StreamOrder
+from cudagraph_inspector.analysis.pool_ledger import PoolLedger
+from cudagraph_inspector.analysis.stream_order import StreamOrder
+from cudagraph_inspector.model import events as e
 from cudagraph_inspector.model.addresses import AddressRange, AddressSet
-from cudagraph_inspector.model.facts import Work
 
 CELLS, STREAMS = range(1, 9), (0, 1, 2)
 
@@ -22,40 +22,65 @@ def spans(cells):
 def test_a_read_is_spoiled_exactly_when_the_memory_holds_another_graphs_value(seed):
     """The brute force plays an allocator, and then writes the name of each writer into each cell."""
     chance, ledger, free, values, graphs = random.Random(seed), PoolLedger(), set(CELLS), {}, []
-    for index in range(4):
-        own = chance.sample(sorted(free), min(3, len(free)))
-        reads = chance.sample(sorted(values), min(chance.randint(0, 2), len(values)))
-        member = Member(f"g{index}", spans(own), [values[cell] for cell in reads])
-        values[own[0]] = Value(str(own[0]), AddressRange(16 * own[0], 16), member)
-        ledger.add(member, [values[own[0]]])
-        free.discard(own[0])
-        graphs.append((member, own, reads))
-    memory, has_value, verdicts = {}, set(), set()
+    memory, has_value, verdicts, numbers, anywhere = {}, set(), set(), itertools.count(), e.Origin()
 
-    def check(cells):
-        spoiled = {str(cell) for cell in cells if cell in has_value and memory[cell] is not values[cell].producer}
-        assert {each.value for each in ledger.spoiled([values[cell] for cell in cells], Work("read", None))} == spoiled
+    def capture():
+        graph, own = e.GraphId(next(numbers), "g"), chance.sample(sorted(free), min(3, len(free)))
+        reads = chance.sample(sorted(values), min(chance.randint(0, 2), len(values)))
+        value = e.PoolValue(own[0], str(own[0]), "", AddressRange(16 * own[0], 16))
+        ledger.see(
+            e.Captured(anywhere, graph, e.GraphMemory("pool", spans([]), spans([]), spans(own), [], [value], reads, []))
+        )
+        values[own[0]] = graph
+        free.discard(own[0])
+        graphs.append((graph, own, reads))
+
+    def access(cells, reads):
+        return e.OperatorRan(
+            anywhere, "op", [e.Access(AddressRange(16 * c, 16), reads, not reads, False, c) for c in cells]
+        )
+
+    def check(event, cells):
+        spoiled = {cell for cell in cells if cell in has_value and memory[cell] != values[cell]}
+        assert {each.value.number for each in ledger.see(event)} == spoiled
         verdicts.add(bool(spoiled))
 
-    for _ in range(60):
-        member, own, reads = chance.choice(graphs)
-        check(reads)
-        ledger.replayed(member, Work(member.name, None))
-        memory |= dict.fromkeys(own, member)
+    capture(), capture(), capture()
+    for step in range(90):
+        if step % 30 == 20:
+            capture()
+            ledger.see(e.Destroyed(anywhere, graphs.pop(chance.randrange(len(graphs)))[0]))
+        graph, own, reads = chance.choice(graphs)
+        check(e.ReplayRequested(anywhere, graph), reads)
+        ledger.see(e.Replayed(anywhere, graph))
+        memory |= dict.fromkeys(own, graph)
         has_value.add(own[0])
         if chance.random() < 0.2:
-            ledger.refill(values[cell := chance.choice(sorted(values))])
-            memory[cell] = values[cell].producer
+            ledger.see(access([cell := chance.choice(sorted(values))], reads=False))
+            memory[cell] = values[cell]
             has_value.add(cell)
-        check(sorted(values))
-    assert verdicts == ({True, False} if any(value.rivals for value in values.values()) else {False})
+        if chance.random() < 0.5:
+            check(access(sorted(values), reads=True), sorted(values))
+    assert False in verdicts
+
+
+def test_ranges_added_one_at_a_time_make_the_same_set():
+    chance, ranges, grown = random.Random(0), [], AddressSet()
+    for _ in range(60):
+        ranges.append(AddressRange(chance.randrange(200), chance.randint(1, 6)))
+        grown.add(ranges[-1])
+        assert grown.ranges == AddressSet(ranges).ranges
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_work_races_exactly_when_no_path_of_waits_orders_it(seed):
     """The brute force keeps the whole graph of what happens before what."""
     chance, order, before, steps = random.Random(seed), StreamOrder(), nx.DiGraph(), itertools.count()
-    kinds = [(chance.sample(CELLS, 2), chance.randint(0, 2), index < 3) for index in range(7)]
+    kinds = [(chance.sample(CELLS, 2), chance.randint(0, 2), True) for _ in range(3)]
+    for key, (used, count, _) in enumerate(kinds):
+        memory = e.GraphMemory("pool", spans(used), spans(used[:count]), spans([]), [], [], [], [])
+        order.see(e.Captured(e.Origin(), e.GraphId(key, str(key)), memory))
+    kinds += [([cell], chance.randint(0, 1), False) for cell in chance.sample(CELLS, 4)]
     last, events, done, verdicts = {}, {}, [], set()
 
     def step(stream, *after):
@@ -67,25 +92,28 @@ def test_work_races_exactly_when_no_path_of_waits_orders_it(seed):
     for _ in range(120):
         action, stream, event = chance.random(), chance.choice([*STREAMS, *STREAMS, None]), chance.randrange(3)
         if action < 0.15 and stream is not None:
-            order.event_recorded(event, stream)
+            order.see(e.EventRecorded(e.Origin(stream=stream), event))
             events[event] = step(stream)
         elif action < 0.4:
-            order.event_awaited(event, stream)
+            order.see(e.EventAwaited(e.Origin(stream=stream), event))
             step(stream, events.get(event))
         elif action < 0.5:
-            order.synchronized(stream)
+            order.see(e.Synchronized(e.Origin(stream=stream)))
             step(None, *map(last.get, STREAMS if stream is None else [stream]))
         else:
             used, count, is_replay = kinds[key := chance.randrange(0 if stream is not None else 3, 7)]
-            node, footprint = step(stream), Footprint(spans(used), spans(used[:count]))
+            node, origin = step(stream), e.Origin(stream=stream)
             expected = {
                 (str(other), on)
                 for earlier, other, on in done
                 if other != key and (is_replay or kinds[other][2]) and not nx.has_path(before, earlier, node)
                 if {*used[:count]} & {*kinds[other][0]} or {*used} & {*kinds[other][0][: kinds[other][1]]}
             }
-            found = order.add(key, footprint, Work(str(key), None, stream), is_replay)
-            assert {(work.what, work.stream) for work, _ in found} == expected
+            access = e.Access(AddressRange(16 * used[0], 16), True, bool(count), True, None)
+            found = order.see(
+                e.Replayed(origin, e.GraphId(key, str(key))) if is_replay else e.OperatorRan(origin, str(key), [access])
+            )
+            assert {(work.what.split("`")[1], work.origin.stream) for work, _ in found} == expected
             done.append((node, key, stream))
             verdicts.add(bool(found))
     assert False in verdicts and len(done) > 30

@@ -344,7 +344,7 @@ def test_a_large_codebase_costs_no_place_for_each_class_and_word_and_what_it_gai
     methods = (f"class C{n}:\n    def run(self): self.own{n} = self.read{n}" for n in range(300))
     nb.run("\n".join([*methods, f"classes = [{', '.join(f'C{n}' for n in range(300))}]"]))
     graph = nb.capture("if y is None: classes[7].gained = 1; setattr(classes[8], 'named', 2)\nx.zero()")
-    assert len(Reach.of(graph._executable.graph.program).parts) < 5000
+    assert len(Reach.of(graph._record.program).parts) < 5000
     nb.run("y = None")
     graph.verify()
     assert not hasattr(nb["C7"], "gained") and not hasattr(nb["C8"], "named")

@@ -16,8 +16,8 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.cli import main
+from cudagraph_inspector.record.checker import Checker
 from cudagraph_inspector.watching import log
-from cudagraph_inspector.watching.graph import SeenGraph
 from support import settings
 from support.graphs import is_contained
 
@@ -82,7 +82,7 @@ def test_a_graph_has_its_lines_names_and_modules_and_can_be_debugged(nb, torch):
     nb.run("runner.x = runner.x + 1")
     assert {each.rule for each in nb["w"].validate()} == {"rebound-variable"} and not nb["w"].findings
     nb.run("runner.graph.reset()\n%cudagraph_watch --stop")
-    assert graph.closed and [each.kind for each in nb["w"].trace.events] == ["capture", "reset"]
+    assert graph.closed and [each.kind for each in nb["w"].trace.events] == ["capture", "replay", "reset"]
 
 
 @libraries
@@ -137,13 +137,13 @@ def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch):
 
 
 @libraries
-def test_a_failure_of_ours_is_one_warning(torch, watch, monkeypatch):
+def test_a_failure_of_ours_is_one_finding(torch, watch, monkeypatch, capsys):
     x = torch.ones(4).cuda()
     graph, out = graphed(torch, lambda: x * 2)
-    monkeypatch.setattr(SeenGraph, "faults", lambda self: 1 / 0)
-    with pytest.warns(RuntimeWarning, match="ZeroDivisionError") as heard:
-        graph.replay(), graph.replay()
-    assert len(heard) == 1 and out.sum().item() == 8 and "may miss faults" in watch.validate().skipped[0]
+    monkeypatch.setattr(Checker, "faults", lambda self: 1 / 0)
+    graph.replay(), graph.replay()
+    assert out.sum().item() == 8 and [each.rule for each in watch.findings] == ["watch-failed"]
+    assert capsys.readouterr().err.count("ZeroDivisionError") == 1
 
 
 @libraries
@@ -220,12 +220,11 @@ def test_run_is_like_python(tmp_path, form, ending):
     for name in ("probe.py", "__main__.py"):
         (tmp_path / "tools" / name).write_text(source)
     plain, watched = (
-        python(*way, *form, "-o", "--strict", cwd=tmp_path) for way in ([], ["-m", "cudagraph_inspector", "run"])
+        python(*way, *form, "-o", "--strict", cwd=tmp_path)
+        for way in ([], ["-m", "cudagraph_inspector", "run", "--ignore", "nothing-checked"])
     )
     assert (watched.returncode, watched.stdout) == (plain.returncode, plain.stdout)
-    assert (
-        plain.stderr.splitlines()[-1:] == watched.stderr.splitlines()[-3:-2] and "nothing was checked" in watched.stderr
-    )
+    assert plain.stderr.splitlines()[-1:] == watched.stderr.splitlines()[-2:-1] and "not checked" in watched.stderr
 
 
 @libraries
@@ -234,12 +233,12 @@ def test_run_saves_a_file_for_each_process_and_before_a_crash(tmp_path):
         import multiprocessing, os, runpy
         def work(): runpy.run_path("faulty.py")
         child = multiprocessing.get_context("fork").Process(target=work)
-        child.start(); child.join(); work(); os._exit(9)
+        child.start(); child.join(); work(); os.kill(os.getpid(), 9)
     """)
     (tmp_path / "faulty.py").write_text(FAULTY), (tmp_path / "forking.py").write_text(forking)
     done = python("-m", "cudagraph_inspector", "run", *EMULATE, "-o", "out.json", "forking.py", cwd=tmp_path, RANK="3")
     parent, child = sorted(tmp_path.glob("out.*"))
-    assert done.returncode == 9 and parent.name == "out.rank3.json" and child.name.startswith("out.rank3.pid")
+    assert done.returncode == -9 and parent.name == "out.rank3.json" and child.name.startswith("out.rank3.pid")
     assert [(cgi.load(each).report[0].rule, cgi.load(each).graphs[0].replays) for each in (parent, child)] == [
         ("freed-buffer", 0),
         ("freed-buffer", 3),
@@ -267,19 +266,19 @@ def test_the_pytest_plugin_loads_nothing_without_its_flag(tmp_path):
 def test_a_saved_watch_opens_whole_and_is_judged_by_the_flags(tmp_path, capsys):
     trace = cgi.load(KEPT)
     trace.save(tmp_path / "again.json")
-    assert is_contained(json.loads(KEPT.read_text()), json.loads((tmp_path / "again.json").read_text()))
+    saved, again = json.loads(KEPT.read_text()), json.loads((tmp_path / "again.json").read_text())
+    assert is_contained(saved, {**again, "version": 1, "events": [each[:4] for each in again["events"]]})
     assert [each.rule for each in trace.report] == ["pool-overwrite", "frozen-value"] and len(trace.graphs) == 4
     ignoring = ["--ignore", "pool-overwrite"]
-    assert [
-        main(["check", str(KEPT), *flags]) for flags in ([], ignoring, [*ignoring, "--strict"], ["--ignore", "x"])
-    ] == [1, 0, 1, 2]
+    both = [*ignoring, "--ignore", "frozen-value", "--strict"]
+    assert [main(["check", str(KEPT), *flags]) for flags in ([], ignoring, both, ["--ignore", "x"])] == [1, 1, 0, 2]
     assert main(["show", str(KEPT)]) == 0 and "and 2 more like it" in capsys.readouterr().out
     assert main(["diff", str(KEPT), str(KEPT)]) == main(["show", str(KEPT), "-o", str(tmp_path / "a.svg")]) == 2
 
 
 @pytest.mark.parametrize(
     ("key", "value", "words"),
-    [("version", 2, "upgrade"), ("events", [["replay", 9, 0, 1]], "graph 9"), ("graphs", [{}], "damaged")],
+    [("version", 3, "upgrade"), ("events", [["replay", 9, 0, 1]], "graph 9"), ("graphs", [{}], "damaged")],
 )
 def test_a_damaged_watch_is_refused(tmp_path, key, value, words):
     (tmp_path / "w.json").write_text(json.dumps({**json.loads(KEPT.read_text()), key: value}))

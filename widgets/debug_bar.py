@@ -8,7 +8,7 @@ from ..api.graph import LiveGraph
 from ..debug.first_nan import NanSearch
 from ..debug.profile import Profile
 from ..debug.stepping import Position
-from ..debug.target import Work
+from ..debug.target import Sliced
 from ..debug.verify import Verification
 from ..errors import InspectorError
 from ..render import tables
@@ -38,7 +38,7 @@ class DebugBar:
         self.buttons: list[widgets.Button] = [self.verify_button, self.step_button, self.run_to_button]
         self.buttons += [self.nan_button, self.profile_button, self.trace_button]
 
-    def start(self, work: Work[Any], done: Any) -> None:
+    def start(self, work: Sliced[Any], done: Any) -> None:
         self.is_working = True
         self._runner.start(work, lambda _: f"at {self._graph.debugger.progress.doing}", done)
 

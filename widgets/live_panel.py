@@ -211,7 +211,10 @@ class LivePanel(Panel):
     def _show_deep_report(self, report: Report) -> None:
         self._deep = report
         self._refresh()
-        self.say(f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}.", self.tone)
+        if getattr(report, "has_run_code", False):
+            self.say(f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}.", self.tone)
+        else:
+            self.say("Deep Validity did not run, because this graph has no cell to run again.", "warning")
 
     def _copy_code(self) -> None:
         code = self.graph.to_code()

@@ -96,7 +96,7 @@ class Panel(widgets.VBox):
     @property
     def tone(self) -> str:
         """The colour of the last check."""
-        return next((each.severity for each in self.report if each.severity != "info"), "good")
+        return next((each.severity for each in self.report.faults), "plain" if self.report.is_unchecked else "good")
 
     def verdict(self) -> tuple[str, str]:
         """The badge's words and colour."""

@@ -35,6 +35,11 @@ class Diff(Comparison):
         resized = any(field.about in (KERNEL, SIZE) for change in self.changed for field in change.fields)
         return bool(self.added or self.removed or self.added_edges or self.removed_edges or resized)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether not even an address differs."""
+        return not any((self.added, self.removed, self.changed, self.added_edges, self.removed_edges, self.moved))
+
     def summary(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         parts = [f"{wording.count(len(nodes), 'node')} {what}" for what, nodes in counts.items() if nodes]

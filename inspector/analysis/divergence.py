@@ -3,7 +3,7 @@
 import difflib
 import itertools
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..model import arguments, wording
 from ..model.buffers import INPUT, UNNAMED, Buffer
@@ -15,6 +15,7 @@ from ..model.snapshot import Snapshot
 class Departure(NamedTuple):
     """`how` goes on from the line's text. `nodes` are the graph's, and `inputs` the other capture's at that place."""
 
+    kind: Literal["adds", "drops", "changes"]
     how: str
     stack: Stack
     nodes: tuple[int, ...] = ()
@@ -28,7 +29,7 @@ def first_difference(graph: Snapshot, other: Snapshot) -> Departure | None:
             return _other_work(graph, other, number)
         if how := _other_values(old, new) or _other_inputs(_addresses(graph, old), _addresses(other, new)):
             names = tuple(each.name for each in _inputs(other, new))
-            return Departure(f"would give `{_title(old)}` {how}", _stack(other, new), (number,), names)
+            return Departure("changes", f"would give `{_title(old)}` {how}", _stack(other, new), (number,), names)
     return None
 
 
@@ -49,15 +50,18 @@ def _other_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
     verb = difflib.SequenceMatcher(None, *ahead, autojunk=False).get_opcodes()[0][0]  # type: ignore[call-overload]
     if verb == "delete":
         return Departure(
-            f"would not run the graph's `{_title(graph.nodes[start])}`", _stack(graph, graph.nodes[start]), (start,)
+            "drops",
+            f"would not run the graph's `{_title(graph.nodes[start])}`",
+            _stack(graph, graph.nodes[start]),
+            (start,),
         )
     if start >= len(other.nodes):
-        return Departure("would end before the graph does", _stack(graph, graph.nodes[start]), (start,))
+        return Departure("drops", "would end before the graph does", _stack(graph, graph.nodes[start]), (start,))
     new, nodes = other.nodes[start], (start,) if verb == "replace" else ()
     names = tuple(each.name for each in _inputs(other, new))
     given = f" on {wording.listed([each.mention for each in _inputs(other, new)])}" if names else ""
     instead = f"where the graph has `{_title(graph.nodes[start])}`" if nodes else "which the graph lacks"
-    return Departure(f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
+    return Departure("adds", f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
 
 
 def _values(node: Node) -> dict[str, object]:

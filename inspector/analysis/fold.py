@@ -10,7 +10,7 @@ from ..model.nodes import HOLDER_KINDS
 from ..model.snapshot import Snapshot
 from . import scopes
 from .repeats import Repeat, find_repeats, is_worth_folding
-from .scopes import FUNCTION, LABEL, MODULE, Nests, Scope
+from .scopes import FUNCTION, LABEL, MODULE, Grouping, Nests
 from .siblings import siblings
 from .telling import is_landmark
 
@@ -45,7 +45,7 @@ class Fold:
     has_change: bool
     parent: "Fold | None" = None
     # Scopes that have the same nodes are one fold. The outermost is first.
-    scopes: tuple[Scope, ...] = ()
+    scopes: tuple[Grouping, ...] = ()
 
     @property
     def module(self) -> str | None:
@@ -97,7 +97,7 @@ class FoldTree:
         self.folds: list[Fold] = []
         self.home: dict[int, Fold] = {}
         # The scopes that have just one node, by that node.
-        self.own_scopes: dict[int, tuple[Scope, ...]] = {}
+        self.own_scopes: dict[int, tuple[Grouping, ...]] = {}
         self._nodes = snapshot.nodes
         self._is_small, self._is_diff = len(self._nodes) <= SMALL_GRAPH, snapshot.is_diff
         changed_edges = (
@@ -163,7 +163,7 @@ class FoldTree:
             start = stop
         return gathered
 
-    def _scope_fold(self, items: list[Item], named: tuple[Scope, ...]) -> Item:
+    def _scope_fold(self, items: list[Item], named: tuple[Grouping, ...]) -> Item:
         only = None if items[1:] else items[0]
         if isinstance(only, int):
             self.own_scopes[only] = own = tuple(each for each in named if each.kind in (LABEL, MODULE))
@@ -174,7 +174,7 @@ class FoldTree:
             named = tuple(each for each in named if each.name != _INDEX.sub("", layers[0]))
         return self._fold(named[0].kind, items, named) if named else items[0]
 
-    def _looks(self, named: tuple[Scope, ...]) -> Hashable:
+    def _looks(self, named: tuple[Grouping, ...]) -> Hashable:
         """What the repetitions of a scope have in common: `step 1` and `step 2`, or `layers[1]` and `layers[2]`."""
         classes = self.snapshot.module_classes
         return tuple((re.sub(r"\d+", "", each.name), classes.get(each.name)) for each in named)
@@ -193,7 +193,7 @@ class FoldTree:
             return item.has_change
         return bool(self._nodes[item].get("change")) or item in self._rewired
 
-    def _fold(self, kind: str, items: list[Item], named: tuple[Scope, ...] = ()) -> Fold:
+    def _fold(self, kind: str, items: list[Item], named: tuple[Grouping, ...] = ()) -> Fold:
         lines, size = set(map(self._line, items)), sum(map(size_of, items))
         inner_repeats = (item.largest_repeat for item in items if isinstance(item, Fold))
         fold = Fold(

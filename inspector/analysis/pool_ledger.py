@@ -1,70 +1,114 @@
-"""Whose values are in a shared pool's memory, after the replays so far."""
+"""Whose values are in the shared pools' memory, after the events so far."""
 
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..model.addresses import AddressRange, AddressSet
-from ..model.facts import Overwrite, Work
+from ..model.events import (
+    Captured,
+    Destroyed,
+    Event,
+    GraphId,
+    GraphMemory,
+    OperatorRan,
+    PoolValue,
+    Replayed,
+    ReplayRequested,
+)
+
+_MOST_VALUES = 100_000
+
+
+class Overwrite(NamedTuple):
+    """A value that `writer` had written was overwritten by another graph's replay."""
+
+    value: PoolValue
+    writer: GraphId
+    overwriter: Replayed
 
 
 @dataclass(eq=False)
-class Member:
-    """A graph of the pool. `own` is what it allocated there and writes; the values are those of earlier graphs."""
-
-    name: str
-    own: AddressSet
-    reads: list["Value"] = field(default_factory=list)
-    overwrites: list["Value"] = field(default_factory=list)
+class _Graph:
+    id: GraphId
+    memory: GraphMemory
+    last_replay: Replayed | None = None
     replayed_at: int = 0
-    replay: Work = Work("a replay", None)
 
 
 @dataclass(eq=False)
-class Value:
-    """What a graph leaves in the pool for others. `rivals` are the other graphs that have memory of their own there."""
-
-    name: str
-    range: AddressRange
-    producer: Member
-    rivals: list[Member] = field(default_factory=list)
+class _Value:
+    value: PoolValue
+    producer: _Graph
     refilled_at: int = 0
+    # The other graphs that have memory of their own there, of the first `compared` in the pool.
+    rivals: list[_Graph] = field(default_factory=list)
+    compared: int = 0
 
 
 class PoolLedger:
-    """A replay costs the same however much memory it writes, because a value is judged only when it is read."""
+    """Neither a capture nor a replay costs more for there being many, since a value is judged only when it is read."""
 
     def __init__(self) -> None:
         self._times = itertools.count(1)
-        self._members: list[Member] = []
-        self._values: dict[Member, list[Value]] = {}
+        self._graphs: dict[int, _Graph] = {}
+        self._pools: dict[object, list[_Graph]] = {}
+        self._values: dict[int, _Value] = {}
 
-    def add(self, member: Member, values: list[Value]) -> None:
+    def see(self, event: Event) -> list[Overwrite]:
+        """The values that it reads, and that have been overwritten."""
+        match event:
+            case OperatorRan():
+                used = [each for each in event.accesses if each.value is not None]
+                found = self._spoiled(each.value for each in used if each.reads)
+                self._refill(each.value for each in used if not each.reads)
+                return found
+            case ReplayRequested() if graph := self._graphs.get(event.graph.number):
+                return self._spoiled(graph.memory.reads)
+            case Replayed() if graph := self._graphs.get(event.graph.number):
+                graph.id, graph.replayed_at, graph.last_replay = event.graph, next(self._times), event
+                self._refill(graph.memory.overwrites)
+            case Captured(memory=GraphMemory() as memory):
+                self._graphs[event.graph.number] = graph = _Graph(event.graph, memory)
+                self._pools.setdefault(memory.pool, []).append(graph)
+                self._values |= {each.number: _Value(each, graph) for each in memory.leaves}
+            case Destroyed() if graph := self._graphs.pop(event.graph.number, None):
+                self._remove(graph)
+        return []
+
+    def _remove(self, graph: _Graph) -> None:
+        """What it has overwritten stays overwritten, and its own values stay for as long as their pool has a graph."""
+        pool = self._pools[graph.memory.pool]
+        values = [each for each in self._values.values() if each.producer.memory.pool == graph.memory.pool]
+        place = pool.index(graph)
         for value in values:
-            value.rivals = [each for each in self._members if each.own.first_in(value.range) is not None]
-        for value in itertools.chain.from_iterable(self._values.values()):
-            if member.own.first_in(value.range) is not None:
-                value.rivals.append(member)
-        self._members.append(member)
-        self._values[member] = values
+            value.rivals += [graph] if value.compared <= place and _is_rival(graph, value) else []
+            value.compared -= value.compared > place
+        pool.remove(graph)
+        if not pool:
+            del self._pools[graph.memory.pool]
+        stale = [each.value.number for each in values if not pool] + list(self._values)[:-_MOST_VALUES]
+        for number in stale:
+            self._values.pop(number, None)
 
-    def remove(self, member: Member) -> None:
-        self._members.remove(member)
-        del self._values[member]
+    def _known(self, numbers: Iterable[int | None]) -> list[_Value]:
+        return [self._values[each] for each in numbers if each in self._values]
 
-    def spoiled(self, values: Iterable[Value], reader: Work) -> list[Overwrite]:
+    def _refill(self, numbers: Iterable[int | None]) -> None:
+        for value in self._known(numbers):
+            value.refilled_at = next(self._times)
+
+    def _spoiled(self, numbers: Iterable[int | None]) -> list[Overwrite]:
         found = []
-        for value in (each for each in values if each.rivals):
-            written_at = max(value.producer.replayed_at, value.refilled_at)
-            rival = max(value.rivals, key=lambda each: each.replayed_at)
-            if 0 < written_at < rival.replayed_at:
-                found.append(Overwrite(value.name, value.producer.name, rival.replay, reader))
+        for value in self._known(numbers):
+            pool, producer = self._pools[value.producer.memory.pool], value.producer
+            value.rivals += [each for each in pool[value.compared :] if _is_rival(each, value)]
+            value.compared = len(pool)
+            rival = max(value.rivals, key=lambda each: each.replayed_at, default=producer)
+            if rival.last_replay and 0 < max(producer.replayed_at, value.refilled_at) < rival.replayed_at:
+                found.append(Overwrite(value.value, producer.id, rival.last_replay))
         return found
 
-    def refill(self, value: Value) -> None:
-        value.refilled_at = next(self._times)
 
-    def replayed(self, member: Member, replay: Work) -> None:
-        member.replayed_at, member.replay = next(self._times), replay
-        for value in member.overwrites:
-            self.refill(value)
+def _is_rival(graph: _Graph, value: _Value) -> bool:
+    return graph is not value.producer and graph.memory.own.first_in(value.value.range) is not None

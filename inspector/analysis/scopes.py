@@ -13,7 +13,7 @@ LABEL, PHASE, FUNCTION, MODULE = KINDS = ("label", "phase", "function", "module"
 _METHODS = ("forward", "backward", "__call__")
 
 
-class Scope(NamedTuple):
+class Grouping(NamedTuple):
     """`called_at` tells two calls of one function apart."""
 
     kind: str
@@ -22,7 +22,7 @@ class Scope(NamedTuple):
 
 
 # Outermost first.
-Nest = tuple[Scope, ...]
+Nest = tuple[Grouping, ...]
 # One for each of KINDS. How they lie inside each other is not recorded; the scope with more nodes is the outer one.
 Nests = tuple[Nest, ...]
 
@@ -53,13 +53,15 @@ def shared(one: Nest, other: Nest) -> Nest:
 
 @functools.lru_cache(maxsize=16384)
 def _named(kind: str, *names: str) -> Nest:
-    return tuple(Scope(kind, name) for name in names if name)
+    return tuple(Grouping(kind, name) for name in names if name)
 
 
 @functools.lru_cache(maxsize=4096)
 def _functions(stack: tuple[str, ...]) -> Nest:
     calls = ((place.rpartition(" in ")[2], caller) for caller, place in itertools.pairwise(("", *stack)))
-    return tuple(Scope(FUNCTION, f"{name}()", at) for name, at in calls if name.isidentifier() and name not in _METHODS)
+    return tuple(
+        Grouping(FUNCTION, f"{name}()", at) for name, at in calls if name.isidentifier() and name not in _METHODS
+    )
 
 
 def _bridged(nests: list[Nest], may_be_gap: Callable[[int], bool]) -> list[Nest]:

@@ -9,7 +9,7 @@ import networkx as nx
 
 from ..model.nodes import OPTIMIZER
 from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, layers_of, nodes_in
-from .scopes import Scope
+from .scopes import Grouping
 
 MAX_BOXES = 500
 # An open repeat shows one repetition, by index, or this.
@@ -38,7 +38,7 @@ class Picture:
     # Nodes of the repetitions that are not shown, with the box of their counterpart in the one that is.
     stand_in: dict[int, int] = field(default_factory=dict)
     shown: dict[Fold, int] = field(default_factory=dict)
-    own_scopes: dict[int, tuple[Scope, ...]] = field(default_factory=dict)
+    own_scopes: dict[int, tuple[Grouping, ...]] = field(default_factory=dict)
 
 
 class View:

@@ -7,13 +7,12 @@ from ..capturing import current
 from ..capturing.options import Options
 from ..errors import OptionError
 from ..frameworks.owners import owner_of
-from ..live.adopted import adopt_graph
 from ..live.cut_short import refuse_if_cut_short
+from ..live.making import adopt_graph
 from ..variables.scope import FrameVariables, Variables
 from ..watching.watcher import WATCHER
 from .device_graph import DeviceGraph
 from .graph import LiveGraph
-from .watched_graph import WatchedGraph
 
 
 def adopt(obj: Any, *, name: str | None = None, retain: bool = True) -> LiveGraph:
@@ -31,5 +30,5 @@ def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
         raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
     refuse_if_cut_short(obj)
     if seen := WATCHER.graph_of(obj):
-        return WatchedGraph.of(seen)
+        return DeviceGraph.of_watched(seen)
     return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

@@ -8,7 +8,7 @@ from ..capturing import current
 from ..capturing.options import CaptureOptions, Options
 from ..capturing.program import Program
 from ..driver import availability
-from ..live.captured import capture_graph
+from ..live.making import capture_graph
 from .device_graph import DeviceGraph
 from .eager_graph import EagerGraph
 from .graph import LiveGraph

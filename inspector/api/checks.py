@@ -11,7 +11,7 @@ from ..capturing.program import Program
 from ..debug.blockers import find_blockers
 from ..driver import availability
 from ..errors import CaptureError, InspectorError, ReplayError
-from ..model.findings import INFO, Report
+from ..model.findings import Report
 from .capture import capture
 
 
@@ -37,7 +37,7 @@ def assert_safe(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
         raise AssertionError(f"Nothing was checked, because {obstacle.reason}. {obstacle.fix}")
     try:
         with capture(functools.partial(fn, *args, **kwargs)) as graph:
-            problems = [str(each) for each in graph.validate(deep=True) if each.severity != INFO]
+            problems = list(map(str, graph.validate(deep=True).faults))
             if not problems and not (verified := graph.verify()).ok:
                 problems.append(repr(verified))
     except (CaptureError, ReplayError) as error:

@@ -1,8 +1,10 @@
 """A live graph that is on a device."""
 
+import contextlib
 import dataclasses
 import sys
 import warnings
+import weakref
 from typing import Any
 
 from .. import interrupts, rules
@@ -12,40 +14,56 @@ from ..capturing.program import Program
 from ..debug.debugger import Debugger, DebugState
 from ..debug.profile import Profile
 from ..debug.stepping import Position
-from ..debug.target import DebugTarget, Progress, T, Work
+from ..debug.target import DebugTarget, Progress, Sliced, T
 from ..errors import InspectorError, ReplayError
 from ..frameworks.owners import owner_of
 from ..live import replay, update
-from ..live.adopted import adopt_graph
-from ..live.captured import capture_graph
-from ..live.executable import ExecutableGraph
+from ..live.launcher import Launcher
+from ..live.making import Candidate, adopt_graph, capture_graph, remake
 from ..live.replay import Replay, Slices
-from ..live.resident import Candidate, ResidentGraph
 from ..live.turns import in_turn
 from ..live.update import UpdateResult
-from ..live.validity import ValidityCheck
+from ..model import wording
+from ..model.facts import Facts
 from ..model.findings import ERROR, Report
 from ..process import captures, releases
+from ..record.checker import Checker, refusal
+from ..record.graph_record import GraphRecord
 from ..variables.scope import FrameVariables, Variables
+from ..watching.watcher import WATCHER
 from .graph import LiveGraph
 
 
 class DeviceGraph(LiveGraph):
-    """The public handle of an executable graph, of whichever kind of resident graph it was last updated to."""
+    """The public handle of a graph's record, or of whichever record it was last updated to."""
 
-    def __init__(self, graph: ResidentGraph, options: Options) -> None:
+    def __init__(self, graph: GraphRecord, options: Options) -> None:
         super().__init__(options, graph.snapshot)
         self.output = graph.output
-        with graph.context.relaxed_capture_mode():
+        with graph.context.relaxed_capture_mode() if graph.own_handle else contextlib.nullcontext():
             # None once it is closed.
-            self._executable: ExecutableGraph | None = ExecutableGraph(graph)
+            self._launcher: Launcher | None = Launcher(graph)
         self._refused: tuple[Any, Options | None] = (None, None)
         self._cells_run = self._replays_when_closed = 0
         self._debugging = DebugState()
 
+    @classmethod
+    def of_watched(cls, record: GraphRecord) -> "DeviceGraph":
+        if not isinstance(graph := record.public_handle(), cls) or graph._is_closed:
+            record.public_handle = weakref.ref(graph := cls(record.share(), Options()))
+        return graph
+
+    @property
+    def _record(self) -> GraphRecord | None:
+        return self._launcher.graph if self._launcher else None
+
+    @property
+    def closed(self) -> bool:
+        return self._record is None or bool(self._record.maker and self._record.is_destroyed_by_owner)
+
     @property
     def debugger(self) -> Debugger:
-        return Debugger(self._debug_target, self._in_turn, self._debugging)
+        return Debugger(self._debug_target, self._in_turn, self._debugging, WATCHER.ran_from_here)
 
     @property
     def position(self) -> Position | None:
@@ -57,9 +75,9 @@ class DeviceGraph(LiveGraph):
 
     @property
     def has_lost_context(self) -> bool:
-        return self._validity.has_lost_context()
+        return bool(self._record and Checker(self._record).has_lost_context())
 
-    def _in_turn(self, what: str, work: Work[T]) -> Work[T]:
+    def _in_turn(self, what: str, work: Sliced[T]) -> Sliced[T]:
         """Listeners hear of it only afterwards, when a tool has put the user's state back."""
         __tracebackhide__ = True
         try:
@@ -70,54 +88,77 @@ class DeviceGraph(LiveGraph):
     def _debug_target(self, progress: Progress) -> DebugTarget:
         if captures.in_progress():
             raise InspectorError("A graph cannot be debugged while a capture is running. Do it afterwards.")
-        return DebugTarget(self._usable(""), self._model, self._replay, progress)
+        return DebugTarget(self._runnable("").graph, self._model, self._replay, progress)
 
     @property
     def replays(self) -> int:
-        return self._executable.graph.launches if self._executable else self._replays_when_closed
+        return self._record.replays if self._record else self._replays_when_closed
 
     @property
     def status(self) -> str:
-        return self._executable.graph.status if self._executable else "closed"
+        return self._record.status if self._record else "closed"
 
     def _check(self) -> Report:
-        return self._validity.validate()
+        if (record := self._record) is None:
+            return rules.validate(self._model, Facts(is_live=True, closed=True))
+        # What a watch saw go wrong has happened, whatever the variables say now.
+        return record.faults.joined(Checker(record).validate()) if record.maker else Checker(record).validate()
 
     def to_code(self) -> str:
         program = self._usable("").graph.program
         return as_program(program, self._model, self._options) if program else super().to_code()
 
-    @property
-    def _validity(self) -> ValidityCheck:
-        return ValidityCheck(self._model, self._executable)
-
-    def _usable(self, refusal: str) -> ExecutableGraph:
+    def _usable(self, opening: str) -> Launcher:
         """Raises if the graph is closed or its context lost."""
         __tracebackhide__ = True
-        dead = self._validity.obstacles()
-        if dead or self._executable is None:
-            raise ReplayError(f"{refusal}{dead[0].quoted}", None, next(iter(dead[0].nodes), None), dead)
-        return self._executable
+        dead = Checker(self._record).obstacles() if self._record else self._check()
+        if dead or self._launcher is None:
+            raise refusal(opening, dead)
+        return self._launcher
+
+    def _runnable(self, opening: str) -> Launcher:
+        __tracebackhide__ = True
+        if not (launcher := self._usable(opening)).graph.handle:
+            raise InspectorError(
+                "CUDA cannot clone a graph with allocation or conditional nodes, so only its owner can run it."
+            )
+        return launcher
 
     def _warn_of_new_findings(self) -> None:
         refusing = {module.RULE.name for module in rules.all_rules() if module.RULE.blocks}
-        for finding in () if captures.in_progress() else self._validity.new_findings():
-            if finding.severity != ERROR or finding.rule not in refusing:
+        record = None if captures.in_progress() else self._record
+        for finding in Checker(record).faults() if record else ():
+            is_refused = finding.severity == ERROR and finding.rule in refusing
+            if record and record.faults.add(finding, times=0) and not is_refused:
                 warnings.warn(finding.quoted, stacklevel=3)
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
-        return self._in_turn("a replay", self._replay(progress, force, marked))
+        return self._in_turn("a replay", self._lasting_replay(progress, force, marked))
+
+    def _lasting_replay(self, progress: Replay, force: bool, marked: int) -> Slices:
+        """One that no tool will undo, which a watch must hear of."""
+        __tracebackhide__ = True
+        record = self._record
+        try:
+            yield from self._replay(progress, force, marked)
+        finally:
+            if record and progress.launched:
+                progress.overwritten = WATCHER.ran_from_here(record, progress.launched) or []
+            if progress.overwritten:
+                progress.notes.append(
+                    f"It overwrote {wording.listed(progress.overwritten)}, in the pool that it shares."
+                )
 
     def _replay(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         __tracebackhide__ = True
         if captures.in_progress():
             raise ReplayError("Replay refused: a capture is running, and a launch would break it. Replay after it.")
-        executable = self._executable or self._usable("Replay refused. ")
+        executable = self._launcher or self._usable("Replay refused. ")
         graph, checked_at = executable.graph, self._cells_run
-        if not executable.is_instantiated and not graph.owners_launch and not self._validity.obstacles():
+        if not executable.is_instantiated and not graph.owners_launch and not Checker(graph).obstacles():
             with graph.context.current():
                 executable.instantiate()
-        self._validity.refuse_unsafe_launch(force)
+        Checker(graph).refuse_unsafe_launch(force)
         self._debugging.forget()
         graph.dependencies.bindings.note_replay()
 
@@ -128,7 +169,7 @@ class DeviceGraph(LiveGraph):
                 raise ReplayError("The replay stopped, because the graph was updated while it ran.")
             if self.closed or checked_at != self._cells_run:
                 checked_at = self._cells_run
-                self._validity.refuse_unsafe_launch(force)
+                Checker(self._usable("Replay refused. ").graph).refuse_unsafe_launch(force)
 
         try:
             yield from replay.launch(executable, progress, marked, check_again)
@@ -151,6 +192,8 @@ class DeviceGraph(LiveGraph):
     def _update(self, other: Any, options: Options | None, caller: FrameVariables, afresh: bool) -> UpdateResult:
         __tracebackhide__ = True
         executable = self._usable("Exec update refused. ")
+        if executable.graph.maker:
+            raise InspectorError("A watched graph belongs to the code that captured it. Run that code again instead.")
         # A warm-up really trains, so it is never repeated unasked.
         options = dataclasses.replace(options or dataclasses.replace(self._options, warmup=0), name=self.name)
         self._debugging.forget()
@@ -179,27 +222,28 @@ class DeviceGraph(LiveGraph):
 
     def after_cell(self, label: str) -> None:
         self._cells_run += 1
-        if self._executable:
-            graph = self._executable.graph
+        if graph := self._record:
             graph.dependencies.bindings.note(graph.variables, label)
 
     def close(self) -> None:
         self._debugging.forget()
-        if self._executable:
+        if self._launcher:
             self._replays_when_closed = self.replays
-            self._executable.release()
-        self._executable, self._refused = None, (None, None)
+            self._launcher.release()
+        self._launcher, self._refused = None, (None, None)
         super().close()
         releases.flush()
 
 
-def _candidate(graph: ResidentGraph, other: Any, options: Options, variables: Variables) -> Candidate:
+def _candidate(graph: GraphRecord, other: Any, options: Options, variables: Variables) -> Candidate:
     """What to update to: the same graph made again, another live graph, a new capture, or another library's graph."""
     __tracebackhide__ = True
     if other is None:
-        return graph.remake(options, variables)
+        return remake(graph, options, variables)
     if isinstance(other, DeviceGraph):
-        return Candidate(other._usable("Exec update refused. ").graph.share())
+        if (record := other._usable("Exec update refused. ").graph).maker:
+            raise InspectorError("Exec update refused: a watched graph can be launched only by its owner.")
+        return Candidate(record.share())
     if isinstance(other, Program) or callable(other):
         return capture_graph(
             other if isinstance(other, Program) else Program.from_function(other), options, graph.context

@@ -14,7 +14,7 @@ from ..interrupts import interruptible
 from ..live.replay import Replay, Slices
 from ..live.update import UpdateResult
 from ..model.facts import Facts
-from ..model.findings import Report
+from ..model.findings import Gap, Report
 from ..model.snapshot import EMULATED, Snapshot
 from ..process import captures, releases
 from ..variables.usage import Usage
@@ -62,7 +62,7 @@ class EagerGraph(LiveGraph):
 
     def _check(self) -> Report:
         closed = rules.obstacles(self._model, Facts(closed=self.closed), rules.Blocks.EVERYTHING)
-        return Report(closed, ["Every check needs a captured graph, and there is none."])
+        return Report(closed, [Gap("Every check needs a captured graph, and there is none.", "unchecked-graph")])
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         progress.notes.append("There is no graph, so the cell ran again as ordinary code.")

@@ -17,7 +17,7 @@ from ..debug.debugger import Debugger
 from ..debug.deep import DeepReport
 from ..debug.profile import Profile
 from ..debug.stepping import Position
-from ..debug.target import T, Work
+from ..debug.target import Sliced, T
 from ..debug.verify import Verification
 from ..errors import InspectorError
 from ..live.replay import Replay, Slices
@@ -35,7 +35,7 @@ class LiveGraph(abc.ABC):
     def __init__(self, options: Options, snapshot: Snapshot) -> None:
         self._options, self._model = options, snapshot
         self.output: Any = None
-        self.closed = False
+        self._is_closed = False
         self.last_update: UpdateResult | None = None
         # Called after a replay, a debugging tool, an update or closing, whoever asked for it and however it ended.
         self.listeners: list[Callable[[], None]] = []
@@ -43,6 +43,10 @@ class LiveGraph(abc.ABC):
     @property
     def name(self) -> str:
         return self._model.name
+
+    @property
+    def closed(self) -> bool:
+        return self._is_closed
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -88,6 +92,8 @@ class LiveGraph(abc.ABC):
         progress = Replay(n)
         self._warn_of_new_findings()
         finish(self.replay_in_slices(progress, force=force, marked=n if locate else 0))
+        if progress.overwritten:
+            warnings.warn(progress.notes[-1], stacklevel=2)
         return progress
 
     def _warn_of_new_findings(self) -> None:  # noqa: B027
@@ -119,7 +125,7 @@ class LiveGraph(abc.ABC):
         self._warn_before_running_the_cell("Deep Validity")
         return finish(self.validate_deeply_in_slices())
 
-    def validate_deeply_in_slices(self) -> Work[DeepReport]:
+    def validate_deeply_in_slices(self) -> Sliced[DeepReport]:
         return self.debugger.validate_deeply(self._options)
 
     @abc.abstractmethod
@@ -208,7 +214,7 @@ class LiveGraph(abc.ABC):
 
     def close(self) -> None:
         """Free the graph and let go of what it holds. Its picture and `graph` stay."""
-        self.closed, self.output = True, None
+        self._is_closed, self.output = True, None
         self._changed()
 
     def _changed(self) -> None:
@@ -227,7 +233,7 @@ class LiveGraph(abc.ABC):
         return f"<LiveGraph {self.name!r}: {len(self.graph):,} nodes, {self.device or 'no device'}, {self.status}>"
 
 
-def finish(work: Work[T]) -> T:
+def finish(work: Sliced[T]) -> T:
     __tracebackhide__ = True
     with interrupts.deferred():
         try:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Collection
 from typing import Self
 
 from ..model import wording
-from ..model.findings import INFO, Finding, Report
+from ..model.findings import Finding, Report
 from ..model.snapshot import EMULATED
+from ..model.summary import Summary
 from ..model.trace import Trace
-from ..watching.log import Log, identity
+from ..record.checker import Checker
+from ..watching.log import Log
 from ..watching.watcher import WATCHER
+from .device_graph import DeviceGraph
 from .graph import LiveGraph
-from .watched_graph import WatchedGraph
 
 
 def print_finding(finding: Finding) -> None:
@@ -34,41 +36,37 @@ class Watch:
         announce: Callable[[Finding], None] = print_finding,
     ) -> None:
         self.name, self.is_on = name, True
-        self._log = Log(ops, halt, ignore, announce)
-        WATCHER.subscribe(self._log)
+        self.log = Log(ops, halt, ignore, announce)
+        WATCHER.subscribe(self.log)
 
     @property
     def graphs(self) -> list[LiveGraph]:
         """In the order of their capture."""
-        return [WatchedGraph.of(each) for each in list(self._log.graphs)]
+        return [DeviceGraph.of_watched(each) for each in list(self.log.graphs)]
 
     @property
     def findings(self) -> Report:
         """What was found at a capture or a replay, each fault once."""
-        return self._log.report()
-
-    def counts(self) -> list[tuple[Finding, int]]:
-        """The faults that were seen more than once."""
-        return [(each.finding, each.count) for each in list(self._log.faults.values()) if each.count > 1]
+        return self.log.report()
 
     @property
     def trace(self) -> Trace:
         """All that it has seen, as plain data."""
         with WATCHER.lock:
             WATCHER.drop_destroyed_graphs()
-            return self._log.trace(self.name)
+            return self.log.trace(self.name)
 
     def validate(self) -> Report:
         """`findings`, and what would be wrong with a replay of each living graph now."""
         with WATCHER.lock:
-            report = self.findings
-            reports = [graph.validate() for graph in list(self._log.graphs) if not graph.is_closed]
-        now = {
-            identity(f): f for each in reports for f in each if f.severity != INFO and f.rule not in self._log.ignored
-        }
-        new = [finding for key, finding in now.items() if key not in self._log.faults]
-        skipped = [*report.skipped, *self._log.notes, *(note for each in reports for note in each.skipped)]
-        return Report([*report, *new], dict.fromkeys(skipped))
+            now = [Checker(graph).validate() for graph in list(self.log.graphs) if not graph.is_destroyed_by_owner]
+            gaps = [*self.findings.gaps, *(gap for each in now for gap in each.gaps)]
+            faults = Report({finding.identity: finding for each in now for finding in each.faults}.values(), gaps)
+            return self.log.faults.joined(faults.without(self.log.ignored))
+
+    def summary(self) -> Summary:
+        """What was checked, the gaps, and where the launches and the memory went."""
+        return self.trace.summary()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write .json (or .json.gz) or .html, by suffix."""
@@ -76,12 +74,12 @@ class Watch:
 
     def clear(self) -> None:
         """Forget what it has seen so far."""
-        self._log.clear()
+        self.log.clear()
 
     def stop(self) -> None:
         """What it has seen stays."""
         self.is_on = False
-        WATCHER.unsubscribe(self._log)
+        WATCHER.unsubscribe(self.log)
 
     def __enter__(self) -> Self:
         return self
@@ -90,9 +88,9 @@ class Watch:
         self.stop()
 
     def __repr__(self) -> str:
-        graphs = self._log.graphs
+        graphs = self.log.graphs
         device = ", emulated" if any(each.snapshot.device == EMULATED for each in graphs) else ""
-        counts = f"{wording.count(len(graphs), 'graph')}, {wording.count(len(self._log.faults), 'finding')}"
+        counts = f"{wording.count(len(graphs), 'graph')}, {wording.count(len(self.log.faults), 'finding')}"
         return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
 
 

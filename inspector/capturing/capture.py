@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from .. import frameworks
 from ..driver import graphs, streams
 from ..driver.context import Context
-from ..errors import CaptureError
+from ..errors import CaptureError, DefaultStreamError
 from ..interrupts import interruptible
-from ..model.facts import DEFAULT_STREAM_REFUSAL
 from ..observe.contents import ContentCheck
-from ..observe.observer import Baseline, CaptureObserver, ObservedGraph
+from ..observe.observer import Baseline, CaptureObserver, Observed
 from ..process import captures, releases
 from ..state import threads
 from ..state.reach import Reach
@@ -31,7 +30,7 @@ class Capture:
 
     handle: int
     bound: BoundStream
-    observed: ObservedGraph
+    observed: Observed
     output: object
     undo: Callable[[], str]
 
@@ -93,7 +92,8 @@ def _is_read_by_a_function(name: str, program: Program, usage: Usage) -> bool:
     for root, line in usage.reads.items():
         if (line or 0) <= last_line:
             reach.add(root, program.variables.get(root))
-    return name in reach.follow().globals.get(id(program.variables.namespace), ())
+    reach.follow()
+    return name in reach.globals.get(id(program.variables.namespace), ())
 
 
 def _capture(program: Program, bound: BoundStream, options: Options, name: str) -> Capture:
@@ -120,7 +120,7 @@ def _capture(program: Program, bound: BoundStream, options: Options, name: str) 
 def _refuse_default_stream(stream: int) -> None:
     """As a blocking stream would, before the work can run on inputs that have no value yet."""
     if stream in streams.DEFAULT_STREAMS:
-        raise RuntimeError(DEFAULT_STREAM_REFUSAL)
+        raise DefaultStreamError("This would run on the default stream, which a CUDA graph capture cannot record.")
 
 
 def _run_observed(

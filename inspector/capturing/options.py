@@ -23,9 +23,6 @@ class CaptureOptions(TypedDict, total=False):
     retain: bool
     ops: bool
     eager: bool
-    no_retain: bool
-    no_ops: bool
-    quiet: bool
 
 
 @dataclass(frozen=True)
@@ -51,17 +48,13 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
-        """Takes the magic's spellings too: `no_retain=True` for `retain=False`, `replay=True` for one replay."""
+        """`replay=True` stands for one replay."""
         known = [each.name for each in dataclasses.fields(cls)]
-        values: dict[str, Any] = {}
-        for key, value in keywords.items():
-            if key in ("no_retain", "no_ops"):
-                values[key.removeprefix("no_")] = not value
-            elif key in known:
-                values[key] = int(value) if key == "replay" and isinstance(value, bool) else value
-            elif key != "quiet":
-                raise OptionError(f"There is no option {key!r}; the options are {', '.join(known)}.")
-        return cls(**values)
+        for key in (each for each in keywords if each not in known):
+            raise OptionError(f"There is no option {key!r}; the options are {', '.join(known)}.")
+        return cls(
+            **{**keywords, **({"replay": int(keywords["replay"])} if type(keywords.get("replay")) is bool else {})}
+        )
 
 
 def check_count(what: str, value: Any, least: int) -> None:

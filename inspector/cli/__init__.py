@@ -1,4 +1,4 @@
-"""The `cudagraph-inspector` command. Exit status: 0 clean, 1 errors or a change found, 2 bad input."""
+"""The `cudagraph-inspector` command. Exit status: 0 clean, 1 a fault or a change found, 2 bad input."""
 
 import argparse
 import importlib
@@ -41,7 +41,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module instead")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
     for judging in (check, run):
-        judging.add_argument("--strict", action="store_true", help="fail on warnings too")
+        judging.add_argument(
+            "--strict",
+            action="store_true",
+            help="also fail if something was left out altogether, such as a graph or a process",
+        )
         judging.add_argument("--ignore", action="append", default=[], metavar="RULE", help="leave this rule out")
     diff = command("diff", "compare two graphs; fail if the structure, a kernel or a launch size changed", True)
     diff.add_argument("a", metavar="A")

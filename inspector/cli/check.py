@@ -7,10 +7,12 @@ import json
 from .. import rules
 from ..errors import OptionError
 from ..formats.files import open_file
+from ..formats.snapshot_json import report_document
 from ..model import wording
-from ..model.findings import ERROR, WARNING, Report
+from ..model.findings import Report
 from ..model.trace import Trace
 from ..render import labels, overview, text
+from ..rules import nothing_checked
 
 
 def check_rule_names(names: list[str]) -> None:
@@ -20,24 +22,39 @@ def check_rule_names(names: list[str]) -> None:
 
 
 def fails(report: Report, strict: bool) -> bool:
-    return any(finding.severity == ERROR or (strict and finding.severity == WARNING) for finding in report)
+    return bool(report.faults or (strict and report.omissions))
+
+
+def judged(trace: Trace, ignored: list[str], lacks_gpu: bool = False) -> Trace:
+    """With the findings that decide its verdict."""
+    is_empty = not trace.totals.graphs and all(each.rule != nothing_checked.RULE.name for each in trace.report)
+    report = Report([*trace.report, *[nothing_checked.finding(lacks_gpu)] * is_empty], trace.report.gaps)
+    return dataclasses.replace(trace, report=report.without(ignored))
 
 
 def run(given: argparse.Namespace) -> int:
     check_rule_names(given.ignore)
     opened = open_file(given.file)
-    whole = opened.validate()
-    report = Report((finding for finding in whole if finding.rule not in given.ignore), whole.skipped)
-    failed = fails(report, given.strict)
     if isinstance(opened, Trace):
-        nodes = sum(len(each.snapshot.graph) for each in opened.graphs)
-        title = overview.title(dataclasses.replace(opened, report=report))
+        trace = judged(opened, given.ignore)
+        report, title = trace.report, overview.title(trace)
     else:
-        nodes, title = len(opened.graph), f"{labels.summary(opened)}: {text.verdict(report)}"
+        report = opened.validate().without(given.ignore)
+        trace, title = (
+            Trace.of_dumps(given.file, [opened.copy(report=report)]),
+            f"{labels.summary(opened)}: {text.verdict(report)}",
+        )
+        trace.report = report
+    failed = fails(report, given.strict)
     if given.format == "json":
+        nodes = sum(len(each.snapshot.graph) for each in trace.graphs)
         about = {"file": given.file, "device": opened.device, "nodes": nodes, "ok": not failed}
-        findings = [dataclasses.asdict(finding) for finding in report]
-        print(json.dumps({**about, "findings": findings, "skipped": report.skipped, "notes": opened.notes}, indent=2))
+        print(
+            json.dumps(
+                {**about, **report_document(report), "notes": opened.notes, "summary": trace.summary().as_json()},
+                indent=2,
+            )
+        )
     else:
         print("\n".join([*map(wording.printable, (title, *opened.notes)), *text.finding_lines(report)]))
     return int(failed)

@@ -1,22 +1,20 @@
 """`cudagraph-inspector run SCRIPT`"""
 
 import argparse
-import multiprocessing.util
+import atexit
 import os
 import runpy
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
 from .. import emulator
-from ..api.watch import Watch, print_finding
-from ..driver import availability
-from ..errors import InspectorError, OptionError
-from ..model import wording
-from ..model.findings import Finding
-from ..render import export, overview
+from ..errors import OptionError
+from ..render import export
 from ..variables.files import is_inspectors_file
-from .check import check_rule_names, fails
+from .check import check_rule_names
+from .recorder import Recorder
 
 
 def run(given: argparse.Namespace) -> int:
@@ -26,70 +24,29 @@ def run(given: argparse.Namespace) -> int:
         raise OptionError("Give a script to run, or -m and a module.")
     if not given.module and not os.path.exists(words[0]):
         raise OptionError(f"Cannot run {words[0]}: no such file.")
-    if given.output and export.form_of(given.output) not in export.TRACE_FORMS:
-        raise OptionError(f"A watch cannot be saved as {given.output}: use .html or .json(.gz).")
+    # The script may change the directory.
+    output = Path(os.path.expanduser(given.output)).absolute() if given.output else None
+    if output:
+        _refuse_unless_writable(output)
     if given.emulate:
         emulator.install()
-    recorder = _Recorder(given)
+    recorder = Recorder(given, output)
     status = _run_as_main(words, is_module=bool(given.module))
-    # As python does next: it ends the thread pools, and waits for the script's other threads.
+    # As python does next: it ends the thread pools, waits for the script's other threads, and runs its exit handlers.
     threading._shutdown()  # type: ignore[attr-defined]
-    recorder.finish()
-    return status or int(fails(recorder.watch.findings, given.strict))
+    atexit._run_exitfuncs()
+    return recorder.finish(status)
 
 
-class _Recorder:
-    """The watch of this process, and its file."""
-
-    def __init__(self, given: argparse.Namespace) -> None:
-        # The script may change the directory.
-        self._output = Path(os.path.expanduser(given.output)).absolute() if given.output else None
-        self._pid, self._is_emulated = os.getpid(), given.emulate
-        self.watch = Watch(ops=not given.no_ops, halt=given.halt, ignore=given.ignore, announce=self._announce)
-        os.register_at_fork(after_in_child=self.watch.clear)
-        # These children leave by os._exit.
-        multiprocessing.util.register_after_fork(
-            self, lambda _: multiprocessing.util.Finalize(None, self.finish, exitpriority=0)
-        )
-
-    def _announce(self, finding: Finding) -> None:
-        print_finding(finding)
-        # The replay that follows may crash the process. A page takes too long to draw each time.
-        if self._output and export.form_of(self._output) == "json":
-            self._save()
-
-    def _save(self) -> Path | None:
-        if self._output is None:
-            return None
-        parts = [f"rank{os.environ['RANK']}"] if "RANK" in os.environ else []
-        parts += [f"pid{os.getpid()}"] if os.getpid() != self._pid else []
-        stem, _, suffix = self._output.name.removesuffix(".gz").rpartition(".")
-        path = self._output.with_name(".".join([stem, *parts, suffix]) + ".gz" * (self._output.suffix == ".gz"))
-        try:
-            self.watch.save(path)
-        except InspectorError as error:
-            _say(str(error))
-            return None
-        return path
-
-    def finish(self) -> None:
-        self.watch.stop()
-        trace = self.watch.trace
-        if os.getpid() != self._pid and not trace.graphs:
-            return
-        for finding, count in self.watch.counts():
-            place = f" at {finding.stack[0].short}" if finding.stack else ""
-            _say(f"{finding.rule}{place} was seen {count:,} times")
-        _say(overview.title(trace).removeprefix("watch · "))
-        if not trace.graphs:
-            hint = " Without a GPU, add --emulate." if not self._is_emulated and availability.obstacle() else ""
-            _say(f"No graph was captured in this process, so nothing was checked.{hint}")
-        if path := self._save():
-            _say(f"Wrote {path}")
-
-
-def _say(sentence: str) -> None:
-    print(f"cudagraph-inspector: {wording.printable(sentence)}", file=sys.stderr)
+def _refuse_unless_writable(output: Path) -> None:
+    if export.form_of(output) not in export.TRACE_FORMS:
+        raise OptionError(f"A watch cannot be saved as {output.name}: use .html or .json(.gz).")
+    try:
+        if output.is_dir():
+            raise IsADirectoryError(0, "It is a folder")
+        tempfile.TemporaryFile(dir=output.resolve().parent).close()
+    except OSError as error:
+        raise OptionError(f"Nothing ran, because {output} cannot be written: {str(error.strerror).lower()}.") from None
 
 
 def _run_as_main(words: list[str], is_module: bool) -> int:

@@ -16,7 +16,7 @@ from ..driver import memory
 from ..errors import InspectorError
 from ..interrupts import interruptible
 from ..model.facts import Blocker, Failure
-from ..model.findings import Finding, Report
+from ..model.findings import Finding, Gap, Report
 from ..model.snapshot import Snapshot
 from ..observe.failure import statement_of, with_name
 from ..observe.stacks import RawStack, Stacks, users_part
@@ -67,7 +67,8 @@ def find_blockers(program: Program, options: Options) -> Report:
         Failure(at[0].line if at else None, stack=at, statement=statement_of(at), blocker=each) for each, at in named
     )
     return Report(
-        _one_for_each_statement(snapshot, list(failures)), [_ONLY_TORCH, *filter(None, [saved.outcome.exceptions])]
+        _one_for_each_statement(snapshot, list(failures)),
+        map(Gap, filter(None, [_ONLY_TORCH, saved.outcome.exceptions])),
     )
 
 

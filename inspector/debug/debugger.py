@@ -13,12 +13,13 @@ from ..errors import InspectorError, OptionError
 from ..frameworks.values import Array
 from ..model import wording
 from ..model.mentions import variable_of
+from ..record.graph_record import GraphRecord
 from ..variables.scan import scan_variables
 from . import deep, first_nan, numbers, timing, verify
 from .profile import Profile
 from .saved_state import reach_of
 from .stepping import Position, Stepper
-from .target import DebugTarget, Progress, T, Work
+from .target import DebugTarget, Progress, Sliced, T
 
 _CHUNK_BYTES = 32 << 20
 _PATIENCE_SECONDS = 5
@@ -48,11 +49,12 @@ class Debugger:
     def __init__(
         self,
         make_target: Callable[[Progress], DebugTarget],
-        in_turn: Callable[[str, Work[Any]], Work[Any]],
+        in_turn: Callable[[str, Sliced[Any]], Sliced[Any]],
         state: DebugState,
+        announce_run: Callable[[GraphRecord, int], object],
     ) -> None:
         self._make_target, self._in_turn, self._state = make_target, in_turn, state
-        self.progress = state.progress
+        self.progress, self._announce_run = state.progress, announce_run
 
     def warning_before(self, tool: str) -> str | None:
         """For a tool that runs the cell again: what it will not be able to rewind."""
@@ -60,8 +62,8 @@ class Debugger:
         names = wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
         return f"{tool} runs the cell again, and cannot rewind {names}." if lost else None
 
-    def _whole_run(self, what: str, tool: Callable[[DebugTarget], Work[T]]) -> Work[T]:
-        def run() -> Work[T]:
+    def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]]) -> Sliced[T]:
+        def run() -> Sliced[T]:
             target = self._make_target(self.progress)
             self._state.forget()
             return (yield from tool(target))
@@ -70,33 +72,33 @@ class Debugger:
 
     def verify(
         self, replays: int = 3, rtol: float | None = None, atol: float | None = None
-    ) -> Work[verify.Verification]:
+    ) -> Sliced[verify.Verification]:
         check_count("replays", replays, 1)
         return self._whole_run("Verify", lambda target: verify.verify(target, replays, rtol, atol))
 
-    def validate_deeply(self, options: Options) -> Work[deep.DeepReport]:
+    def validate_deeply(self, options: Options) -> Sliced[deep.DeepReport]:
         return self._whole_run("Deep Validity", lambda target: deep.validate_deeply(target, options))
 
-    def find_nan(self) -> Work[first_nan.NanSearch]:
+    def find_nan(self) -> Sliced[first_nan.NanSearch]:
         return self._whole_run("First NaN", first_nan.find_nan)
 
-    def profile(self, replays: int = 20) -> Work[Profile]:
+    def profile(self, replays: int = 20) -> Sliced[Profile]:
         check_count("replays", replays, 1)
 
-        def run(target: DebugTarget) -> Work[Profile]:
+        def run(target: DebugTarget) -> Sliced[Profile]:
             self._state.profile = profile = yield from timing.profile(target, replays)
             return profile
 
         return self._whole_run("Profile", run)
 
-    def step(self, n: int = 1, until: int | None = None) -> Work[Position]:
+    def step(self, n: int = 1, until: int | None = None) -> Sliced[Position]:
         """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
         return self._in_turn("the stepping", self._step(n, until))
 
-    def _step(self, n: int, until: int | None) -> Work[Position]:
+    def _step(self, n: int, until: int | None) -> Sliced[Position]:
         check_count("n", n, 1)
         target = self._make_target(self.progress)
-        target.validity.refuse_unsafe_launch()
+        target.checker.refuse_unsafe_launch()
         if self._state.stepper and self._state.stepper.next is None:
             self._state.forget()
         stepper = self._state.stepper = self._state.stepper or Stepper(target)
@@ -107,9 +109,11 @@ class Debugger:
             if n < 0:
                 raise OptionError(f"Node {until} has already run. Step to the end or Replay, and then start again.")
         yield from target.wait_for_all()
+        # From its first node on, it may have overwritten what another graph left in their pool.
+        self._announce_run(target.graph, 0)
         for _ in range(min(n, len(stepper.order) - stepper.count)):
             yield from stepper.run_next()
-        target.graph.launches += stepper.next is None and n > 0
+        target.graph.replays += stepper.next is None and n > 0
         return stepper.position
 
     def read(self, name: str, dtype: str | None = None) -> np.ndarray:

@@ -12,41 +12,42 @@ from ..capturing.options import Options
 from ..capturing.program import Program
 from ..frameworks.observations import Observations
 from ..interrupts import deferred, interruptible
-from ..live.captured import capture_graph
-from ..live.resident import ResidentGraph
+from ..live.making import capture_graph
 from ..model.facts import Divergence, Facts
-from ..model.findings import INFO, Report
+from ..model.findings import Gap, Report
 from ..model.snapshot import Snapshot
 from ..observe.stacks import RawStack, Stacks
 from ..process import releases
+from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, is_users_file
 from .saved_state import Checkpoint
-from .target import DebugTarget, Work
+from .target import DebugTarget, Sliced
 
 # Where one of these has spoken, the difference is no news.
 _EXPLAINING = ("frozen-value", "rebound-variable", "not-replayed")
 _REMEDY = (
-    "Keep what varies in a GPU array and change that in place, or take it out of the cell. Then press Exec update."
+    "Keep what varies in a GPU array and change that in place, or take it out of {words.code}. Then {words.update}."
 )
 _GRADIENTS = (
-    "Each replay overwrites the gradients, where the cell adds to them. Begin the cell with zero_grad(), or to "
+    "Each replay overwrites the gradients, where the code adds to them. Begin it with zero_grad(), or to "
     "accumulate, capture when the gradients exist already."
 )
-_SET_UP = "If that is set-up on first use, add --warmup 1. "
-_ONE_SIDED = "Do the same GPU work whether or not a capture is running, or move that work out of the cell."
+_SET_UP = "If that is set-up on first use, {words.warm_up}. "
+_ONE_SIDED = "Do the same GPU work whether or not a capture is running, or move that work out of {words.capture}."
 
 
 class DeepReport(Report):
     """`diff` compares the graph with the first capture that differed from it."""
 
     diff: Diff | None = None
+    has_run_code = False
 
 
-def validate_deeply(target: DebugTarget, options: Options) -> Work[DeepReport]:
-    plain = target.validity.validate()
-    report = DeepReport(plain, plain.skipped)
+def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]:
+    plain = target.checker.validate()
+    report = DeepReport(plain, plain.gaps)
     if (program := target.program) is None:
-        report.skipped.append("The deep check needs the graph's code, which only a cell or cgi.capture gives it.")
+        report.gaps.append(Gap("The deep check needs the graph's code, which only a cell or cgi.capture gives it."))
         return report
     yield from target.wait_for_all()
     saved, options = Checkpoint(target, runs_cell=True), dataclasses.replace(options, warmup=0)
@@ -58,9 +59,10 @@ def validate_deeply(target: DebugTarget, options: Options) -> Work[DeepReport]:
             found = _only_on_one_side(program, calls, (yield from _eager_calls(target, program)))
     releases.flush()
     report.diff = Diff(target.snapshot, other) if other else None
-    if found and not any(each.rule in _EXPLAINING and each.severity != INFO for each in plain):
+    if found and not any(each.rule in _EXPLAINING for each in plain.faults):
         report[:] = Report([*report, *rules.explain_divergence(target.snapshot, Facts(divergences=[found]))])
-    report.skipped += filter(None, [saved.outcome.exceptions])
+    report.gaps += map(Gap, filter(None, [saved.outcome.exceptions]))
+    report.has_run_code = True
     return report
 
 
@@ -69,9 +71,9 @@ Calls = list[tuple[str, RawStack]]
 
 def _capture_twice(
     target: DebugTarget, program: Program, options: Options
-) -> Work[tuple[Divergence | None, Snapshot | None, Calls]]:
+) -> Sliced[tuple[Divergence | None, Snapshot | None, Calls]]:
     """The second capture goes on from where the first left the Python state."""
-    graphs: list[ResidentGraph] = []
+    graphs: list[GraphRecord] = []
     try:
         for when in ("If it ran now", "If it ran twice more"):
             target.progress.doing = f"capture {len(graphs) + 1} of 2"
@@ -91,12 +93,12 @@ def _capture_twice(
 
 
 def _remedy(departure: Departure) -> str:
-    if any(name.endswith(".grad") for name in departure.inputs) and "would run" in departure.how:
+    if any(name.endswith(".grad") for name in departure.inputs) and departure.kind == "adds":
         return _GRADIENTS
-    return _SET_UP * departure.how.startswith("would not") + _REMEDY
+    return _SET_UP * (departure.kind == "drops") + _REMEDY
 
 
-def _eager_calls(target: DebugTarget, program: Program) -> Work[Calls]:
+def _eager_calls(target: DebugTarget, program: Program) -> Sliced[Calls]:
     stacks = Stacks(program)
     # With a frontier that never moves, every operator is heard and none is recorded.
     seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False)

@@ -13,7 +13,7 @@ from ..model.nodes import READ, Node
 from .numbers import FLOATS, as_numbers, elements
 from .saved_state import Checkpoint
 from .stepping import Stepper
-from .target import DebugTarget, Work
+from .target import DebugTarget, Sliced
 
 # The bits of a quiet NaN. Its lowest six are free in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
@@ -38,8 +38,8 @@ class NanSearch:
         return self.message
 
 
-def find_nan(target: DebugTarget) -> Work[NanSearch]:
-    target.validity.refuse_unsafe_launch()
+def find_nan(target: DebugTarget) -> Sliced[NanSearch]:
+    target.checker.refuse_unsafe_launch()
     stepper = Stepper(target)
     yield from target.wait_for_all()
     search, saved = _Search(target, stepper), Checkpoint(target, runs_cell=False)
@@ -57,7 +57,7 @@ class _Search:
         self._seen: set[int] = set()
         self.held_inf: list[str] = []
 
-    def run(self) -> Work[tuple[int | None, str]]:
+    def run(self) -> Sliced[tuple[int | None, str]]:
         target, snapshot = self._target, self._target.snapshot
         while (number := self._stepper.next) is not None:
             before = {index: self.prepared(index) for index in self.buffers_of(number, written=True)}

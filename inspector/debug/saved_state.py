@@ -38,7 +38,8 @@ def reach_of(target: DebugTarget) -> Reach:
     reach = Reach()
     for generator in scan_variables(target.variables, ()).generators:
         reach.add("a generator among the variables", generator)
-    return reach.follow()
+    reach.follow()
+    return reach
 
 
 class Checkpoint:
@@ -48,13 +49,16 @@ class Checkpoint:
     """
 
     def __init__(self, target: DebugTarget, runs_cell: bool, copies: int = 1) -> None:
-        self._target, self._launches = target, target.graph.launches
+        self._target, self._launches = target, target.graph.replays
         self.reach = reach_of(target)
         lasting = {index: array for index, array in target.dependencies.lasting_arrays().items() if array.nbytes}
         with target.on_device():
             found = [ArrayCopy(target.snapshot.buffers[index].name, array) for index, array in lasting.items()]
+            # Another graph's results may lie in this one's scratch memory.
+            pools = AddressSpace().ranges_of(target.graph.owner.pools if target.graph.owner else ())
+            shared = [ArrayCopy("the graph's pool", Array(*span)) for span in pools]
             # Of several names for the same memory, the last here stays, which is the shortest.
-            found += [*_behind_addresses(self.reach), *reversed([*contents.arrays_in(self.reach)])]
+            found += [*shared, *_behind_addresses(self.reach), *reversed([*contents.arrays_in(self.reach)])]
             arrays = {
                 each.array.range: each
                 for each in found
@@ -62,6 +66,7 @@ class Checkpoint:
             }
             refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
             written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]
+            written += pools
             unsaved = dict(self.reach.unrewindable) if runs_cell else {}
             elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
             unsaved |= {each.name: "it is on another device" for each in elsewhere}
@@ -78,7 +83,7 @@ class Checkpoint:
             with restoring(self._saved, self._target.context, self._target.stream):
                 yield
         finally:
-            self._target.graph.launches = self._launches
+            self._target.graph.replays = self._launches
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from ..frameworks.values import Array
 from ..model.mentions import describe_nodes
 from ..model.nodes import KINDS, Node
 from ..process import releases
-from .target import DebugTarget, Work
+from .target import DebugTarget, Sliced
 
 _NOTHING_TO_RUN = ("empty", "child_graph", "mem_free")
 _WHY_NOT = {
@@ -70,7 +70,7 @@ class Stepper:
     def relocated(self, array: Array) -> Array:
         return array._replace(address=self.relocate(array.address))
 
-    def run_next(self, events: tuple[streams.Event, ...] = ()) -> Work[bool]:
+    def run_next(self, events: tuple[streams.Event, ...] = ()) -> Sliced[bool]:
         """True if the node did any work. `events` are recorded on either side of it."""
         target, number = self._target, self.order[self.count]
         node = target.snapshot.nodes[number]

@@ -12,16 +12,16 @@ from ..driver.api import CudaError
 from ..errors import InspectorError, ReplayError
 from ..frameworks.values import Array
 from ..interrupts import interruptible
-from ..live.executable import ExecutableGraph
 from ..live.replay import Replay, Slices
-from ..live.validity import ValidityCheck
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
+from ..record.checker import Checker
+from ..record.graph_record import GraphRecord
 from ..state.contents import read_host, write_host
 
 T = TypeVar("T")
 # Yields how long to pause, and returns the tool's result.
-Work = Generator[float, None, T]
+Sliced = Generator[float, None, T]
 
 
 @dataclass
@@ -38,13 +38,12 @@ class DebugTarget:
     """
 
     def __init__(
-        self, executable: ExecutableGraph, snapshot: Snapshot, replay: Callable[[Replay], Slices], progress: Progress
+        self, graph: GraphRecord, snapshot: Snapshot, replay: Callable[[Replay], Slices], progress: Progress
     ) -> None:
-        self._executable, self.snapshot, self.replay, self.progress = executable, snapshot, replay, progress
-        self.graph = graph = executable.graph
+        self.graph, self.snapshot, self.replay, self.progress = graph, snapshot, replay, progress
         self.context, self.stream, self.dependencies = graph.context, graph.stream, graph.dependencies
         self.variables, self.program = graph.variables, graph.program
-        self.validity = ValidityCheck(snapshot, executable)
+        self.checker = Checker(graph)
 
     def prepare_launch(self) -> None:
         """What the libraries do before a replay, for a run that goes node by node."""
@@ -63,22 +62,22 @@ class DebugTarget:
             yield
         except CudaError as error:
             if node is not None and streams.fault(self.stream):
-                self._executable.faulted_nodes = (node,)
+                self.graph.faulted_nodes = (node,)
             where = "" if node is None else f" in {describe_nodes(self.snapshot, [node])}"
             meaning = meanings.explain(error.code, streams.still_works(self.stream, self.context))
             raise ReplayError(f"The run failed{where}. {meaning}", error.code, node) from None
 
-    def wait(self, node: int | None = None) -> Work[None]:
+    def wait(self, node: int | None = None) -> Sliced[None]:
         """For our stream, which is where `node` runs."""
         with self._explaining_errors(node):
             yield from waiting.pauses_until_idle(self.context, self.stream)
 
-    def wait_for_all(self) -> Work[None]:
+    def wait_for_all(self) -> Sliced[None]:
         with self.on_device():
             streams.hold_back(self.stream, self.context)
         yield from self.wait()
 
-    def run_eagerly(self, program: Program) -> Work[object]:
+    def run_eagerly(self, program: Program) -> Sliced[object]:
         try:
             with self.graph.bound.running_cell():
                 output = interruptible(program.run)

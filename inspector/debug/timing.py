@@ -16,13 +16,13 @@ from ..model.snapshot import EMULATED, Snapshot
 from . import stepping
 from .profile import Profile, Times
 from .saved_state import Checkpoint
-from .target import DebugTarget, Work
+from .target import DebugTarget, Sliced
 
 _TIMED_KINDS = ("kernel", "memcpy", "memset")
 
 
-def profile(target: DebugTarget, replays: int) -> Work[Profile]:
-    target.validity.refuse_unsafe_launch()
+def profile(target: DebugTarget, replays: int) -> Sliced[Profile]:
+    target.checker.refuse_unsafe_launch()
     yield from target.wait_for_all()
     saved = Checkpoint(target, runs_cell=True)
     with saved.restored_afterwards():
@@ -48,7 +48,7 @@ def profile(target: DebugTarget, replays: int) -> Work[Profile]:
     )
 
 
-def _eager_seconds(target: DebugTarget, program: Program) -> Work[list[float]]:
+def _eager_seconds(target: DebugTarget, program: Program) -> Sliced[list[float]]:
     target.progress.doing = "timing the eager cell"
     seconds = []
     for _ in range(3):
@@ -65,7 +65,7 @@ def _eager_seconds(target: DebugTarget, program: Program) -> Work[list[float]]:
     return seconds
 
 
-def _from_events(target: DebugTarget) -> Work[Times]:
+def _from_events(target: DebugTarget) -> Sliced[Times]:
     stepper, times = stepping.Stepper(target), {}
     with target.on_device():
         start, end = streams.Event(), streams.Event()
@@ -80,7 +80,7 @@ def _from_events(target: DebugTarget) -> Work[Times]:
     return times
 
 
-def _from_cupti(target: DebugTarget, replays: int) -> Work[list[Times]]:
+def _from_cupti(target: DebugTarget, replays: int) -> Sliced[list[Times]]:
     records: list[cupti.Record] = []
     try:
         with cupti.recording(records):

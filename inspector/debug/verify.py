@@ -11,13 +11,13 @@ from ..frameworks.values import Array
 from ..live.replay import Replay
 from ..model import wording
 from ..model.buffers import INPUT
-from ..model.findings import INFO, Finding
+from ..model.findings import Finding
 from ..model.mentions import variable_of
 from ..state.saved import Restoration
 from ..variables.scan import scan_variables
 from .numbers import as_numbers
 from .saved_state import Checkpoint
-from .target import DebugTarget, Work
+from .target import DebugTarget, Sliced
 
 # Relative and absolute, by dtype. Integers must be equal.
 _TOLERANCES = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1e-5, 1e-6), "float64": (1e-9, 1e-12)}
@@ -98,17 +98,19 @@ class Verification:
         return " ".join([*parts, str(self.restoration), "Files written and text printed stay."])
 
 
-def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | None) -> Work[Verification]:
+def verify(target: DebugTarget, replays: int, rtol: float | None, atol: float | None) -> Sliced[Verification]:
     if (program := target.program) is None:
-        raise InspectorError("An adopted graph has no cell to compare it with. Step, First NaN and Profile do work.")
+        raise InspectorError(
+            "This graph was made elsewhere, and has no cell to compare it with. Step, First NaN and Profile do work."
+        )
     if any(each is not None and not each >= 0 for each in (rtol, atol)):
         raise OptionError("A tolerance must be a number from 0 up.")
-    target.validity.refuse_unsafe_launch()
+    target.checker.refuse_unsafe_launch()
     yield from target.wait_for_all()
     saved = Checkpoint(target, runs_cell=True, copies=replays + 2)
     comparer = _Comparer(target, saved, rtol, atol)
     result = Verification(replays)
-    if not target.graph.launches:
+    if not target.graph.replays:
         # If both would fault, let it be the graph, whose first launch names the node.
         with saved.restored_afterwards():
             yield from target.replay(Replay(1))
@@ -246,5 +248,5 @@ class _Comparer:
 
 
 def _likely_cause(target: DebugTarget, name: str) -> Finding | None:
-    findings = [finding for finding in target.validity.validate() if finding.severity != INFO]
-    return min(findings, key=lambda each: (each.rule == "kept-alive", f"`{name}`" not in each.message), default=None)
+    findings = target.checker.validate().faults
+    return min(findings, key=lambda each: (each.rule == "kept-alive", each.subject != name), default=None)

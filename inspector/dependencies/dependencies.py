@@ -13,6 +13,7 @@ from ..memory.pointers import containing
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts
+from ..model.findings import Gap
 from ..model.snapshot import Snapshot
 from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, scan_variables
 from ..variables.scope import Variables
@@ -28,7 +29,7 @@ _MOST_OUTPUTS_GUARDED = 4
 class Dependencies:
     """The buffers, code and Python values that a graph depends on. Making one names the snapshot's buffers.
 
-    `escaped` has the line of each variable that work outside the capture wrote, and `skipped` what was not checked.
+    `escaped` has the line of each variable that work outside the capture wrote, and `gaps` what was not checked.
     """
 
     def __init__(
@@ -38,7 +39,7 @@ class Dependencies:
         functions: dict[int, Function],
         retain: bool,
         escaped: dict[str, int | None],
-        skipped: list[str],
+        gaps: list[Gap],
     ) -> None:
         named = name_memory(snapshot, evidence)
         self._entries = {
@@ -52,7 +53,7 @@ class Dependencies:
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
         self.changes = list(changes.changes_made(snapshot, evidence))
-        self.escaped, self.skipped = escaped, skipped + _unobserved(evidence)
+        self.escaped, self.gaps = escaped, gaps + list(map(Gap, _unobserved(evidence)))
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short = evidence.after.cut_short
@@ -140,7 +141,7 @@ class Dependencies:
             self.bindings.compare(facts.buffers, now, self.changed_names)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
             facts.frozen = changes.values_changed_since(self._values, now, self.usage)
-            facts.skipped += self.skipped + _budget_notes(self._cut_short or now.cut_short)
+            facts.gaps += [*self.gaps, *map(Gap, _budget_notes(self._cut_short or now.cut_short))]
 
 
 def _unobserved(evidence: Evidence) -> list[str]:

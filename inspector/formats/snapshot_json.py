@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from ..errors import FormatError
 from ..model import wording
 from ..model.buffers import Block, Buffer
-from ..model.findings import Finding, Report
+from ..model.findings import Finding, Gap, Places, Report
 from ..model.location import Location, Stack
 from ..model.nodes import HOLDER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
 from ..model.snapshot import Snapshot, build_graph
@@ -63,8 +63,7 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "module_classes": snapshot.module_classes,
         "blocks": snapshot.blocks,
         "pool_bytes": snapshot.pool_bytes,
-        "findings": [dataclasses.asdict(finding) for finding in report],
-        "skipped": report.skipped,
+        **report_document(report),
     }
 
 
@@ -158,7 +157,19 @@ def _finding(saved: schema.Finding, nodes: list[Node]) -> Finding:
 
 
 def finding_of(saved: schema.Finding) -> Finding:
-    return Finding(**{**asdict(saved), "stack": tuple(Location(**asdict(place)) for place in saved.stack)})
+    stack = tuple(Location(**asdict(place)) for place in saved.stack)
+    places = Places(**{key: Location(**asdict(place)) for key, place in saved.places.items() if place})
+    return Finding(**{**asdict(saved), "stack": stack, "places": places})
+
+
+def report_document(report: Report) -> dict[str, Any]:
+    findings, omissions = list(map(dataclasses.asdict, report)), [each._asdict() for each in report.omissions]
+    return {"findings": findings, "skipped": report.skipped, "omissions": omissions}
+
+
+def gaps_of(skipped: list[str], omissions: tuple[schema.Gap, ...]) -> list[Gap]:
+    kinds = {each.message: each.kind for each in omissions}
+    return [Gap(message, kinds.get(message, "limit")) for message in skipped]
 
 
 def _snapshot(document: schema.Document) -> Snapshot:
@@ -167,7 +178,9 @@ def _snapshot(document: schema.Document) -> Snapshot:
     stacks = [tuple(entry(places, index, "place") for index in stack) for stack in document.stacks]
     nodes = [_node(dict(saved), document, stacks) for saved in document.nodes]
     _check_nesting(nodes)
-    report = Report((_finding(saved, nodes) for saved in document.findings), document.skipped)
+    report = Report(
+        (_finding(saved, nodes) for saved in document.findings), gaps_of(document.skipped, document.omissions)
+    )
     report.is_saved = True
     return Snapshot(
         build_graph(nodes, [_edge(saved, nodes) for saved in document.edges]),

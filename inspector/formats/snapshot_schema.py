@@ -4,6 +4,8 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta, Struct
 
+from ..model.findings import GapKind
+
 Count = Annotated[int, Meta(ge=0)]
 Change = Literal["added", "removed", "changed"]
 Extent = tuple[Count, Count, Count]
@@ -31,6 +33,13 @@ class Buffer(Struct):
     aliases: tuple[str, ...]
 
 
+class Gap(Struct):
+    """A saved `Gap`."""
+
+    message: str
+    kind: GapKind
+
+
 class Finding(Struct):
     """A saved `Finding`."""
 
@@ -42,6 +51,9 @@ class Finding(Struct):
     line: Count | None
     file: str | None = None
     stack: tuple[Place, ...] = ()
+    subject: str | None = None
+    graph: str | None = None
+    places: dict[Literal["made", "changed", "captured", "replayed", "read"], Place | None] = {}
 
 
 class EdgeData(TypedDict):
@@ -95,6 +107,7 @@ class Document(Struct):
     buffers: list[Buffer]
     findings: list[Finding]
     skipped: list[str]
+    omissions: tuple[Gap, ...] = ()
     file: str | None = None
     places: tuple[Place, ...] = ()
     stacks: tuple[tuple[Count, ...], ...] = ()

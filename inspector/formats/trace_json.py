@@ -8,14 +8,16 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from ..model.findings import Report
-from ..model.trace import Event, Trace, TracedGraph
+from ..model.events import Origin
+from ..model.findings import Gap, Report
+from ..model.location import Location
+from ..model.trace import Totals, Trace, TracedEvent, TracedGraph
 from . import snapshot_json
 from . import snapshot_schema as schema
 from .snapshot_schema import Count
 
 FORMAT = "cudagraph-inspector watch"
-VERSION = 1
+VERSION = 2
 
 
 class _Graph(Struct):
@@ -28,13 +30,28 @@ class _Graph(Struct):
     status: str
 
 
+class _Event(Struct, array_like=True):
+    """Version 1 ends with the count."""
+
+    kind: Literal["capture", "replay", "reset"]
+    graph: Count
+    stream: Count | None
+    count: Count
+    process: Count | None = None
+    rank: Count | None = None
+    device: Count | None = None
+    place: schema.Place | None = None
+
+
 class _Document(Struct):
     name: str
     graphs: list[_Graph]
-    events: list[tuple[Literal["capture", "replay", "reset"], Count, Count | None, Count]]
+    events: list[_Event]
     findings: list[schema.Finding]
     skipped: list[str]
     notes: list[str]
+    omissions: tuple[schema.Gap, ...] = ()
+    totals: tuple[Count, Count, Count] | None = None
 
 
 def write_trace(trace: Trace) -> str:
@@ -43,12 +60,18 @@ def write_trace(trace: Trace) -> str:
         "version": VERSION,
         "name": trace.name,
         "graphs": [{**vars(each), "snapshot": snapshot_json.document_of(each.snapshot)} for each in trace.graphs],
-        "events": [dataclasses.astuple(each) for each in trace.events],
-        "findings": [dataclasses.asdict(each) for each in trace.report],
-        "skipped": trace.report.skipped,
+        "events": list(map(_event_document, trace.events)),
+        **snapshot_json.report_document(trace.report),
         "notes": trace.notes,
+        "totals": dataclasses.astuple(trace.totals),
+        "summary": trace.summary().as_json(),
     }
     return json.dumps(document, separators=(",", ":"))
+
+
+def _event_document(event: TracedEvent) -> list[object]:
+    process, rank, device, stream, place = event.origin
+    return [event.kind, event.graph, stream, event.count, process, rank, device, place and dataclasses.asdict(place)]
 
 
 def read_trace(parsed: dict[str, Any]) -> Trace:
@@ -58,7 +81,26 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
             TracedGraph(**{**asdict(each), "snapshot": snapshot_json.snapshot_from(each.snapshot)})
             for each in document.graphs
         ]
-        for _, index, _, _ in document.events:
-            snapshot_json.entry(graphs, index, "graph")
-        report = Report(map(snapshot_json.finding_of, document.findings), document.skipped)
-    return Trace(document.name, graphs, [Event(*each) for each in document.events], report, document.notes)
+        for event in document.events:
+            snapshot_json.entry(graphs, event.graph, "graph")
+        gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
+        report = Report(map(snapshot_json.finding_of, document.findings), gaps)
+    if parsed["version"] == 1:
+        _mark_unchecked(graphs, report)
+    totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
+    return Trace(document.name, graphs, list(map(_event_of, document.events)), report, document.notes, totals)
+
+
+def _event_of(saved: _Event) -> TracedEvent:
+    place = Location(**asdict(saved.place)) if saved.place else None
+    origin = Origin(saved.process, saved.rank, saved.device, saved.stream, place)
+    return TracedEvent(saved.kind, saved.graph, origin, saved.count)
+
+
+def _mark_unchecked(graphs: list[TracedGraph], report: Report) -> None:
+    """Version 1 says only in words that no rule ran on the compiler's graphs."""
+    gap = Gap("torch.compile checks the inputs of its own graphs, so no rule ran on them.", "unchecked-graph")
+    report.gaps = [gap if each.message == gap.message else each for each in report.gaps]
+    for graph in graphs:
+        if graph.status.startswith("torch.compile") and graph.snapshot.report is not None:
+            graph.snapshot.report.gaps.append(gap)

@@ -21,6 +21,8 @@ class Owner:
     handle: Callable[[], int]
     launch: Callable[[], object] | None = None
     pools: tuple[PoolId, ...] = ()
+    # Where the object is not held: gives it, or None once it is reset or gone.
+    graph: Callable[[], object] = type(None)
 
 
 def owner_of(graph: Any) -> Owner:

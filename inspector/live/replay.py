@@ -13,7 +13,7 @@ from ..errors import ReplayError
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED
-from .executable import ExecutableGraph
+from .launcher import Launcher
 
 # Launches go in batches of about this long, two at a time: the GPU never idles, and the driver's queue never blocks.
 _BATCH_SECONDS, _MOST_IN_BATCH, _BATCHES_IN_FLIGHT = 0.02, 128, 2
@@ -36,6 +36,8 @@ class Replay:
     running_nodes: Callable[[], list[int]] = list
     # Handed to the GPU, which will finish them even if the replay is stopped.
     launched: int = 0
+    # Other graphs' results that lay in this one's scratch memory.
+    overwritten: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
         text = f"Replayed {'once' if self.done == 1 else f'{self.done:,} times'}"
@@ -46,7 +48,7 @@ class Replay:
 
 
 class _Launches:
-    def __init__(self, executable: ExecutableGraph, progress: Replay, check: Callable[[], None]) -> None:
+    def __init__(self, executable: Launcher, progress: Replay, check: Callable[[], None]) -> None:
         self._executable, self._progress, self._check = executable, progress, check
         self._graph, self._stream = executable.graph, executable.graph.stream
         self._events: list[streams.Event] = []
@@ -56,7 +58,7 @@ class _Launches:
         marked: MarkedCopy | None = None
         can_mark = bool(self._graph.snapshot.nodes) and not self._graph.owners_launch
         # A fault allows no second try, so a first launch always has markers.
-        wanted = marked_count or int(not self._graph.launches)
+        wanted = marked_count or int(not self._graph.replays)
         try:
             with context.current():
                 marked = self._executable.marked_copy() if wanted and can_mark else None
@@ -129,12 +131,12 @@ class _Launches:
             for _ in range(launches):
                 self._graph.bound.prepare_launch()
                 launch_once()
-                self._graph.launches += 1
+                self._graph.replays += 1
                 self._progress.launched += 1
 
     def _explained(self, code: int, marked: MarkedCopy | None, could_locate: bool) -> ReplayError:
         nodes = marked.unfinished() if marked and streams.fault(self._stream) else []
-        self._executable.faulted_nodes = tuple(nodes)
+        self._graph.faulted_nodes = tuple(nodes)
         where = describe_nodes(self._graph.snapshot, nodes[:1]) if len(nodes) == 1 else ""
         if len(nodes) > 1:
             where = f"one of {wording.listed([describe_nodes(self._graph.snapshot, [n]) for n in nodes])}"
@@ -144,7 +146,7 @@ class _Launches:
         return ReplayError(message, code, nodes[0] if nodes else None)
 
 
-def launch(executable: ExecutableGraph, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
+def launch(executable: Launcher, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
     """The first `marked_count` launches carry fault markers, untimed. `check` runs after each pause, and may raise."""
     progress.is_emulated = executable.graph.snapshot.device == EMULATED
     return _Launches(executable, progress, check).run(marked_count)

@@ -9,8 +9,8 @@ from ..errors import InspectorError
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED, Snapshot
-from .executable import ExecutableGraph
-from .resident import ResidentGraph
+from ..record.graph_record import GraphRecord
+from .launcher import Launcher
 
 _REASONS = {
     "TOPOLOGY_CHANGED": "the nodes or the edges between them changed",
@@ -42,7 +42,7 @@ class UpdateResult:
         return self.message
 
 
-def offer(executable: ExecutableGraph, new: ResidentGraph, afresh: bool = False) -> UpdateResult:
+def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> UpdateResult:
     """If the result is ok, `new` has replaced the graph. `afresh` instantiates it whatever has changed."""
     if new.context != executable.graph.context:
         raise InspectorError("Exec update refused: the new graph is in another context. This one is unchanged.")
@@ -70,7 +70,7 @@ def offer(executable: ExecutableGraph, new: ResidentGraph, afresh: bool = False)
     return UpdateResult("SUCCESS", f"Updated{what} in place{times}: {_changes(diff)}", diff=diff)
 
 
-def _refuse_if_uninstantiable(new: ResidentGraph) -> None:
+def _refuse_if_uninstantiable(new: GraphRecord) -> None:
     """Found out on the side, before the old executable is given up."""
     if new.owners_launch:
         return
@@ -85,9 +85,9 @@ def _keeps_order(diff: Diff) -> bool:
     return not is_rewired and all(old == new for old, new in diff.partner.items())
 
 
-def _changed_children(diff: Diff, new: ResidentGraph) -> set[int]:
+def _changed_children(diff: Diff, new: GraphRecord) -> set[int]:
     """The top-level child graphs of a borrowed graph that changed, if nothing outside them did."""
-    if not new.updates_by_child or not _keeps_order(diff) or diff.update_result != "SUCCESS":
+    if not new.owner or not _keeps_order(diff) or diff.update_result != "SUCCESS":
         return set()
     holders, top = set(), 0
     for number, (before, after) in enumerate(zip(diff.before.nodes, diff.after.nodes, strict=True)):

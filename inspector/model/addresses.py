@@ -33,7 +33,17 @@ class AddressSet:
                 self._bounds[-1] = max(self._bounds[-1], span.end)
             else:
                 self._bounds += [span.address, span.end]
-        self.ranges = [AddressRange(a, b - a) for a, b in zip(self._bounds[::2], self._bounds[1::2], strict=True)]
+
+    @property
+    def ranges(self) -> list[AddressRange]:
+        return [AddressRange(a, b - a) for a, b in zip(self._bounds[::2], self._bounds[1::2], strict=True)]
+
+    def __len__(self) -> int:
+        return len(self._bounds) // 2
+
+    def add(self, span: AddressRange) -> None:
+        first, last = bisect.bisect_left(self._bounds, span.address), bisect.bisect_right(self._bounds, span.end)
+        self._bounds[first:last] = [span.address] * (first % 2 == 0) + [span.end] * (last % 2 == 0)
 
     def holds(self, address: int) -> bool:
         return bisect.bisect_right(self._bounds, address) % 2 == 1
@@ -45,5 +55,5 @@ class AddressSet:
         return self._bounds[index] if index < len(self._bounds) and self._bounds[index] < span.end else None
 
     def first_shared(self, other: "AddressSet") -> int | None:
-        fewer, more = (self, other) if len(self.ranges) < len(other.ranges) else (other, self)
+        fewer, more = (self, other) if len(self) < len(other) else (other, self)
         return next((found for span in fewer.ranges if (found := more.first_in(span)) is not None), None)

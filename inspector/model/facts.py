@@ -4,10 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .addresses import AddressRange
+from .findings import Gap
 from .location import Location, Stack
-
-# What the inspector raises in place of an operator that would stray.
-DEFAULT_STREAM_REFUSAL = "This would run on the default stream, which is not possible during a CUDA graph capture."
 
 
 @dataclass
@@ -53,31 +51,6 @@ class Something(NamedTuple):
 
     def __repr__(self) -> str:
         return f"a {self.kind}"
-
-
-class Work(NamedTuple):
-    """A replay or an operator, as a sentence calls it, and where the user's code was. A stream of None is the host."""
-
-    what: str
-    place: Location | None
-    stream: int | None = None
-
-
-class Overwrite(NamedTuple):
-    """A value that one graph had written was overwritten by another's replay, and then read."""
-
-    value: str
-    writer: str
-    overwriter: Work
-    reader: Work
-
-
-class Race(NamedTuple):
-    """Two pieces of work on the same memory, of which at least one writes, with no wait between them."""
-
-    memory: str
-    earlier: Work
-    later: Work
 
 
 class Divergence(NamedTuple):
@@ -128,6 +101,8 @@ class Failure(NamedTuple):
     # The user's own statement under `line`, with its text, where that line calls a function of theirs.
     statement: tuple[Location, str] | None = None
     blocker: Blocker | None = None
+    # Whether the inspector refused an operator that would have run on the default stream.
+    was_refused: bool = False
 
 
 @dataclass
@@ -154,8 +129,6 @@ class Facts:
     escaped: dict[str, int | None] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
-    overwrites: list[Overwrite] = field(default_factory=list)
-    races: list[Race] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)
     failure: Failure | None = None
-    skipped: list[str] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)

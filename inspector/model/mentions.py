@@ -18,7 +18,7 @@ def describe_nodes(snapshot: Snapshot, numbers: Sequence[int]) -> str:
 def describe_line(snapshot: Snapshot, line: int | None) -> str:
     """`line 4 (`if loss.item() > 1:`)`, or `the cell` if the line is not known."""
     if line is None:
-        return "the cell"
+        return "the code" if snapshot.file else "the cell"
     text = wording.clipped(snapshot.source.get(line, "").strip(), 80)
     return f"line {line} (`{text}`)" if text else f"line {line}"
 

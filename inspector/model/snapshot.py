@@ -86,6 +86,14 @@ class Snapshot:
         return [line for line, text in self.source.items() if not text.startswith("%%") and pattern.search(text)]
 
     @property
+    def held_bytes(self) -> int:
+        """The size of its pools and its allocation nodes."""
+        allocations = {
+            node.get("address"): node.get("nbytes") or 0 for node in self.nodes if node["kind"] == "mem_alloc"
+        }
+        return sum(allocations.values()) + self.pool_bytes
+
+    @property
     def is_diff(self) -> bool:
         """Whether it is two graphs laid over each other."""
         return bool(self.nodes) and "change" in self.nodes[0]

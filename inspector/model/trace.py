@@ -1,10 +1,12 @@
 """What a watch saw, as plain data: its graphs, their captures and replays in order, and the findings."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 
-from .findings import Report
+from .events import Origin
+from .findings import ERROR, WARNING, Report
 from .snapshot import Snapshot
+from .summary import Share, Summary, busiest
 
 CAPTURE, REPLAY, RESET = "capture", "replay", "reset"
 
@@ -21,15 +23,38 @@ class TracedGraph:
     replays: int
     status: str
 
+    @property
+    def launches(self) -> int:
+        """The kernels, copies and memsets of one replay."""
+        return sum(node["kind"] in ("kernel", "memcpy", "memset") for node in self.snapshot.nodes)
+
 
 @dataclass
-class Event:
-    """`count` alike in a row. `graph` is an index into the trace's graphs."""
+class TracedEvent:
+    """`count` alike in a row, with the origin of the first. `graph` is an index into the trace's graphs."""
 
     kind: str
     graph: int
-    stream: int | None
+    origin: Origin
     count: int = 1
+
+    @property
+    def stream(self) -> int | None:
+        return self.origin.stream
+
+
+@dataclass
+class Totals:
+    """Of a whole run, graphs that are no longer kept included. `checked` counts the graphs that the rules ran on."""
+
+    graphs: int = 0
+    checked: int = 0
+    replays: int = 0
+
+    @classmethod
+    def of(cls, graphs: list[TracedGraph]) -> "Totals":
+        checked = sum(not each.snapshot.report.is_unchecked for each in graphs if each.snapshot.report is not None)
+        return cls(len(graphs), checked, sum(each.replays for each in graphs))
 
 
 @dataclass(repr=False)
@@ -38,9 +63,10 @@ class Trace:
 
     name: str = "watch"
     graphs: list[TracedGraph] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
+    events: list[TracedEvent] = field(default_factory=list)
     report: Report = field(default_factory=Report)
     notes: list[str] = field(default_factory=list)
+    totals: Totals = field(default_factory=Totals)
 
     @classmethod
     def of_dumps(cls, name: str, dumps: list[Snapshot]) -> "Trace":
@@ -48,9 +74,48 @@ class Trace:
         for each in dumps:
             each.report = each.validate()
         findings = (replace(f, message=f"In {each.name}: {f.message}") for each in dumps for f in each.report or ())
-        skipped = dict.fromkeys(limit for each in dumps if each.report is not None for limit in each.report.skipped)
+        gaps = (gap for each in dumps if each.report is not None for gap in each.report.gaps)
         notes = [f"In {each.name}: {note}" for each in dumps for note in each.notes]
-        return cls(name, graphs, [], Report(findings, list(skipped)), notes)
+        return cls(name, graphs, [], Report(findings, gaps), notes, Totals.of(graphs))
+
+    @classmethod
+    def merged(cls, traces: list["Trace"]) -> "Trace":
+        """Of the processes of one job."""
+        graphs: list[TracedGraph] = []
+        events: list[TracedEvent] = []
+        for number, trace in enumerate(traces):
+            events += [replace(each, graph=each.graph + len(graphs)) for each in trace.events]
+            suffix, families = f" of process {number + 1}" * bool(traces[1:]), len(graphs)
+            graphs += [replace(each, pool=each.pool + suffix, family=each.family + families) for each in trace.graphs]
+        findings = {finding.identity: finding for each in reversed(traces) for finding in each.report}
+        report = Report(
+            findings.values() if traces[1:] else traces[0].report, (gap for each in traces for gap in each.report.gaps)
+        )
+        totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
+        return cls(
+            traces[0].name, graphs, events, report, [*{note: None for each in traces for note in each.notes}], totals
+        )
+
+    def summary(self) -> Summary:
+        """What was checked, the gaps, and where the launches and the memory went."""
+        shares = [
+            Share(each.snapshot.name, each.site, each.replays, each.replays * each.launches) for each in self.graphs
+        ]
+        # The graphs of a pool all hold the same memory.
+        pools = {
+            each.pool: each.snapshot.pool_bytes
+            for each in sorted(self.graphs, key=lambda each: each.snapshot.pool_bytes)
+        }
+        return Summary(
+            **vars(self.totals),
+            errors=sum(each.severity == ERROR for each in self.report),
+            warnings=sum(each.severity == WARNING for each in self.report),
+            gaps=self.report.gaps,
+            device=self.device,
+            launches=sum(each.launches for each in shares),
+            pool_bytes=sum(pools.values()),
+            busiest=busiest(shares),
+        )
 
     @property
     def is_of_dumps(self) -> bool:

@@ -4,8 +4,13 @@ from collections.abc import Sequence
 
 
 def count(number: int, noun: str) -> str:
-    plural = noun[:-1] + "ies" if noun.endswith(("py", "ry")) else noun + "s"
+    plural = noun[:-1] + "ies" if noun.endswith(("py", "ry")) else noun + ("es" if noun.endswith("ch") else "s")
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def faults(errors: int, warnings: int) -> str:
+    """`1 error, 2 warnings`, or nothing."""
+    return ", ".join(count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number)
 
 
 def size(nbytes: int) -> str:

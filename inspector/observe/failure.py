@@ -1,6 +1,5 @@
 """Explain a capture that went wrong."""
 
-import dis
 import itertools
 import linecache
 import re
@@ -11,11 +10,12 @@ from dataclasses import dataclass
 
 from .. import rules
 from ..driver.api import error_name
-from ..errors import CaptureError, InspectorError
+from ..errors import CaptureError, DefaultStreamError, InspectorError
 from ..model.facts import Blocker, Facts, Failure
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
+from ..variables import bytecode
 from ..variables.files import is_users_file
 from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
@@ -52,7 +52,8 @@ class BrokenCapture:
         """The code's own exception if it has nothing to do with capturing; else a CaptureError that explains."""
         snapshot, chain = self.snapshot, list(_first_to_last(error))
         texts = [f"{type(each).__name__}: {each}" for each in chain]
-        is_ours = self.is_invalidated or not error or any(map(is_refusal, texts))
+        was_refused = any(isinstance(each, DefaultStreamError) for each in chain)
+        is_ours = self.is_invalidated or was_refused or not error or any(map(is_refusal, texts))
         if error and (not is_ours or not isinstance(error, Exception) or isinstance(error, InspectorError)):
             return error
         raised_at = self._stack_of(chain)
@@ -85,6 +86,7 @@ class BrokenCapture:
             stack=stack,
             statement=statement_of(stack),
             blocker=self.blocker if chain else None,
+            was_refused=was_refused and bool(chain),
         )
         snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
         raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)
@@ -108,10 +110,11 @@ def _calls_at(code: types.CodeType, line: int) -> Iterator[str]:
     """The driver's functions have no frames, so they are found among the names that the statement loads."""
     if not is_users_file(code.co_filename):
         yield f"{code.co_filename}:{code.co_name}"
-    placed = [(each, each.positions) for each in dis.get_instructions(code) if each.positions]
-    calls = (at.end_lineno or line for each, at in placed if each.opname == "CALL" and at.lineno == line)
-    lines = range(line, max(calls, default=line) + 1)
-    names = (each.argval for each, at in placed if at.lineno in lines and each.opcode in dis.hasname)
+    mentions = bytecode.mentions(code)
+    last = max((each.last_line or line for each in mentions if each.kind == "call" and each.line == line), default=line)
+    names = (
+        each.name for each in mentions if each.line in range(line, last + 1) and each.kind not in ("constant", "local")
+    )
     yield from filter(_DRIVER_FUNCTION.fullmatch, names)
 
 

@@ -7,7 +7,7 @@ import threading
 import types
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from .. import frameworks
 from ..analysis.uncomputed import Uncomputed
@@ -22,6 +22,7 @@ from ..frameworks.setup import PoolId
 from ..memory.address_space import AddressSpace
 from ..memory.blocks import note_blocks
 from ..memory.evidence import Evidence
+from ..model.findings import Gap
 from ..model.snapshot import Snapshot
 from ..process import captures
 from ..state import threads
@@ -35,6 +36,8 @@ from .failure import BrokenCapture, with_name
 from .labels import LabelTracker
 from .lines import LineTracker
 from .stacks import RawStack, Stacks
+
+_ONLY_OPERATORS = "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch."
 
 
 @dataclass
@@ -60,13 +63,11 @@ class Baseline:
         self.scan.code_owners.clear()
 
 
-@dataclass
-class ObservedGraph:
-    """All that was learnt of one graph. `held_bytes` is the size of its pools and its allocation nodes."""
+class Observed(NamedTuple):
+    """What was learnt from a graph's nodes and the evidence around them."""
 
     snapshot: Snapshot
     dependencies: Dependencies
-    held_bytes: int
     # The operators that the code called, whether or not they launched anything.
     calls: list[tuple[str, RawStack]]
 
@@ -78,21 +79,14 @@ class ObservedGraph:
         evidence: Evidence,
         retain: bool,
         escaped: dict[str, int | None],
-        skipped: list[str],
-    ) -> "ObservedGraph":
-        dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, skipped)
+        limits: list[str],
+    ) -> "Observed":
+        dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, list(map(Gap, limits)))
         note_blocks(snapshot, evidence)
-        if walk.is_readable:
-            snapshot.notes += Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes
-        allocations = {
-            node.get("address"): node.get("nbytes") or 0 for node in snapshot.nodes if node["kind"] == "mem_alloc"
-        }
-        return cls(
-            snapshot,
-            dependencies,
-            sum(allocations.values()) + snapshot.pool_bytes,
-            evidence.seen.calls,
-        )
+        for note in Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes if walk.is_readable else ():
+            snapshot.notes.append(note)
+            dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
+        return cls(snapshot, dependencies, evidence.seen.calls)
 
 
 class CaptureObserver:
@@ -166,7 +160,7 @@ class CaptureObserver:
 
     def finish(
         self, graph: int, name: str, *, pools: Collection[PoolId] = (), output: object = None, retain: bool = False
-    ) -> ObservedGraph:
+    ) -> Observed:
         """`graph` is what ending the capture gave. With `retain`, the owners of what it uses are kept alive."""
         return self.describe(Walk(graph), name, self.evidence(name, pools, output), retain)
 
@@ -199,7 +193,7 @@ class CaptureObserver:
         known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
         return Evidence(*known, drawn=self._draws.found)
 
-    def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> ObservedGraph:
+    def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> Observed:
         usage, after, variables = evidence.usage, evidence.after, self._scope.variables
         contents, written = self._baseline.contents, {array.range for array in self.seen.escaped}
         with self._context.relaxed_capture_mode():
@@ -208,10 +202,8 @@ class CaptureObserver:
                 *(p for p, array in after.arrays if array.range in written),
             ]
             escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in paths}
-            skipped = (
-                contents.skipped if contents else ["escaped-work compared no contents, since the capture had begun."]
-            )
-            observed = ObservedGraph.of(self._snapshot(walk, name), walk, evidence, retain, escaped, skipped)
+            skipped = contents.skipped if contents else [_ONLY_OPERATORS]
+            observed = Observed.of(self._snapshot(walk, name), walk, evidence, retain, escaped, skipped)
         observed.dependencies.bindings.note(variables, None)
         return observed
 

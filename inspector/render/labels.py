@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..analysis.fold import Fold, Item, layers_of, nodes_in, size_of
-from ..analysis.scopes import MODULE, Scope
+from ..analysis.scopes import MODULE, Grouping
 from ..analysis.telling import telling_names
 from ..analysis.view import ALL, Picture
 from ..model import wording
@@ -79,7 +79,7 @@ def _result_shape(snapshot: Snapshot, node: Node) -> str:
     return f"[{','.join(map(str, shape))}]" if shape else ""
 
 
-def _scope_names(scopes: Iterable[Scope]) -> str:
+def _scope_names(scopes: Iterable[Grouping]) -> str:
     """`forward ▸ model.encoder`, without the modules that are around the fold."""
     scopes = list(scopes)
     modules = [each.name for each in scopes if each.kind == MODULE]

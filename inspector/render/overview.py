@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..model import wording
-from ..model.findings import INFO, Report
-from ..model.snapshot import EMULATED
+from ..model.findings import Report
 from ..model.trace import Trace, TracedGraph
 from . import svg, text
 from .html import Progress, offline_script, packed, page_data, static_file
@@ -16,10 +15,9 @@ _MOST_PICTURES = 40
 
 
 def title(trace: Trace) -> str:
-    counts = wording.count(len(trace.graphs), "graph"), wording.count(sum(g.replays for g in trace.graphs), "replay")
-    counts = (wording.count(len(trace.graphs), "driver dump"), "") if trace.is_of_dumps else counts
-    device = "emulated device" if trace.device == EMULATED else trace.device
-    return " · ".join(filter(None, (trace.name, *counts, device, text.verdict(trace.report) if trace.graphs else "")))
+    if trace.is_of_dumps:
+        return f"{trace.name} · {wording.count(len(trace.graphs), 'driver dump')} · {text.verdict(trace.report)}"
+    return f"{trace.name} · {trace.summary().headline}"
 
 
 def _span(numbers: Iterable[int]) -> str:
@@ -29,8 +27,10 @@ def _span(numbers: Iterable[int]) -> str:
 
 def _row(graphs: list[TracedGraph]) -> dict[str, Any]:
     """Of one graph, or of a family."""
-    first, report = graphs[0], Report(each for graph in graphs for each in graph.snapshot.report or ())
-    faults = [each for each in report if each.severity != INFO]
+    first, reports = graphs[0], [each.snapshot.report for each in graphs if each.snapshot.report is not None]
+    findings = {finding.identity: finding for each in reports for finding in each}
+    report = Report(findings.values(), (gap for each in reports for gap in each.gaps))
+    faults = report.faults
     return {
         "name": first.snapshot.name + (f" and {len(graphs) - 1:,} more like it" if graphs[1:] else ""),
         "site": first.site,
@@ -38,7 +38,7 @@ def _row(graphs: list[TracedGraph]) -> dict[str, Any]:
         "nodes": _span(len(each.snapshot.graph) for each in graphs),
         "memory": wording.size(max(each.held_bytes for each in graphs)),
         "replays": f"{sum(each.replays for each in graphs):,}",
-        "verdict": text.verdict(report) if faults else "none",
+        "verdict": text.verdict(report) if faults or report.is_unchecked else "none",
         "tone": faults[0].severity if faults else "plain",
         "status": first.status if len({each.status for each in graphs}) == 1 else "",
     }
@@ -56,7 +56,7 @@ def data(trace: Trace) -> dict[str, Any]:
         events.append((event.kind, event.graph, event.count, about))
     return {
         "title": title(trace),
-        "notes": [*trace.notes, *trace.report.skipped],
+        "notes": [*trace.notes, *trace.summary().details],
         "findings": [{key: getattr(f, key) for key in ("severity", "rule", "message", "help")} for f in trace.report],
         "graphs": [_row([each]) for each in trace.graphs],
         "pools": [{"name": pool, "families": list(map(family, each))} for pool, each in trace.families().items()],
@@ -76,7 +76,13 @@ def listing(trace: Trace) -> str:
                 else "{name}, from {site}: nodes {nodes}, replays {replays}"
             )
             lines.append(f"  {form.format(**row)}, findings {row['verdict']}")
-    return "\n".join([*map(wording.printable, lines), *text.finding_lines(trace.report)])
+    return "\n".join(
+        [
+            *map(wording.printable, lines),
+            *text.finding_lines(Report(trace.report)),
+            *map(wording.printable, trace.summary().details),
+        ]
+    )
 
 
 def to_html(trace: Trace, progress: Progress | None = None) -> str:

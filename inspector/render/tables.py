@@ -22,7 +22,7 @@ def findings_table(report: Report) -> dict[str, Any]:
     rows = [
         dataclasses.asdict(dataclasses.replace(each, nodes=each.nodes[:1], stack=())) for each in report[:MOST_ROWS]
     ]
-    return {"rows": rows, "total": len(report), "skipped": report.skipped}
+    return {"rows": rows, "total": len(report), "gaps": list(map(str, report.gaps))}
 
 
 def buffers_table(snapshot: Snapshot) -> dict[str, Any]:

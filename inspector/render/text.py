@@ -3,7 +3,7 @@
 from ..analysis.fold import Fold, FoldTree
 from ..analysis.view import View
 from ..model import wording
-from ..model.findings import Report
+from ..model.findings import ERROR, WARNING, Report
 from ..model.snapshot import Snapshot
 from . import labels
 
@@ -44,10 +44,10 @@ def finding_lines(report: Report) -> list[str]:
     lines = []
     for finding in report:
         lines += [f"{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}"]
-    return [wording.printable(line) for line in (*lines, *(f"limit: {each}" for each in report.skipped))]
+    return [wording.printable(line) for line in (*lines, *map(str, report.gaps))]
 
 
 def verdict(report: Report) -> str:
     """`1 error, 2 warnings`, or that there are none."""
-    counts = [(sum(each.severity == severity for each in report), severity) for severity in ("error", "warning")]
-    return ", ".join(wording.count(*each) for each in counts if each[0]) or "no errors or warnings"
+    counts = (sum(each.severity == severity for each in report) for severity in (ERROR, WARNING))
+    return wording.faults(*counts) or ("not checked" if report.is_unchecked else "no errors or warnings")

@@ -1,6 +1,7 @@
 """Validity. Each module with a `RULE` is one rule, and its docstring is that rule's page in the manual.
 
 A rule's `check(snapshot, facts)` yields findings. For a dump the facts are empty, so only the structure speaks.
+A rule about a whole run has a `RunCheck` instead, which reads events.
 """
 
 import functools
@@ -11,10 +12,10 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from ..model.facts import Facts
-from ..model.findings import ERROR, Finding, Report
+from ..model.findings import ERROR, Finding, Gap, Report
 from ..model.snapshot import Snapshot
 from . import capture_invalidated, diverges_from_cell, escaped_work, touches, unjoined_stream
-from .rule import Blocks
+from .rule import Blocks, RunCheck
 from .silencing import is_silenced
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "explain_divergence",
     "explain_failure",
     "obstacles",
+    "run_checks",
     "validate",
     "with_structural_findings",
 ]
@@ -36,17 +38,23 @@ def all_rules() -> list[ModuleType]:
     return [module for module in modules if hasattr(module, "RULE")]
 
 
+def run_checks() -> list[RunCheck]:
+    """A new check of each rule about a run."""
+    return [module.RunCheck() for module in all_rules() if hasattr(module, "RunCheck")]
+
+
 def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
     known = facts or Facts()
     if dead := obstacles(snapshot, known, Blocks.EVERYTHING):
-        return Report(dead, ["No other check ran, since the graph can no longer be launched."])
+        return Report(dead, [Gap("No other check ran, since the graph can no longer be launched.")])
     report = _run(all_rules(), snapshot, known)
     report[:] = [finding for finding in report if not is_silenced(finding, snapshot)]
-    report.skipped += [*known.skipped, *touches.unchecked(snapshot)]
+    limits = list(touches.unchecked(snapshot))
     if facts is None:
-        report.skipped.append("Only the structure was checked: the other rules need the live graph and its variables.")
+        limits.append("Only the structure was checked: the other rules need the live graph and its variables.")
     elif any(node["kind"] == "kernel" and node.get("args") is None for node in snapshot.nodes):
-        report.skipped.append("The arguments of some kernels could not be read, so their buffers are unknown.")
+        limits.append("The arguments of some kernels could not be read, so their buffers are unknown.")
+    report.gaps += [*known.gaps, *map(Gap, limits)]
     return report
 
 
@@ -57,7 +65,7 @@ def with_structural_findings(snapshot: Snapshot, saved: Report) -> Report:
         return saved
     known = {(each.rule, each.nodes) for each in saved}
     new = [each for each in _run(all_rules(), snapshot, Facts()) if (each.rule, each.nodes) not in known]
-    return Report([*saved, *(each for each in new if not is_silenced(each, snapshot))], saved.skipped)
+    return Report([*saved, *(each for each in new if not is_silenced(each, snapshot))], saved.gaps)
 
 
 def obstacles(snapshot: Snapshot, facts: Facts, level: Blocks) -> list[Finding]:
@@ -75,10 +83,10 @@ def explain_divergence(snapshot: Snapshot, facts: Facts) -> list[Finding]:
 
 
 def _run(rules: Iterable[ModuleType], snapshot: Snapshot, facts: Facts) -> Report:
-    findings, skipped = [], []
-    for module in rules:
+    findings, gaps = [], []
+    for module in (each for each in rules if hasattr(each, "check")):
         found = list(itertools.islice(module.check(snapshot, facts), MOST_PER_RULE + 1))
         findings += found[:MOST_PER_RULE]
         if found[MOST_PER_RULE:]:
-            skipped.append(f"{module.RULE.name} stopped after {MOST_PER_RULE} findings.")
-    return Report(findings, skipped)
+            gaps.append(Gap(f"{module.RULE.name} stopped after {MOST_PER_RULE} findings."))
+    return Report(findings, gaps)

@@ -33,4 +33,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 f"{names} are the graph's own buffer {buffer.mention}, and change on each replay.",
                 "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy.",
                 writers[-1:],
+                subject=buffer.name,
             )

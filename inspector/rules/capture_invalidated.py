@@ -20,18 +20,19 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from ..model import wording
-from ..model.facts import DEFAULT_STREAM_REFUSAL, Blocker, Facts, Failure
+from ..model.facts import Blocker, Facts, Failure
 from ..model.findings import ERROR, Finding
 from ..model.location import Stack
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("capture-invalidated", ERROR)
 
-_WARM_UP = "Add --warmup 1, so that it happens before the capture."
-_MOVE_OUT = "Move it to a cell before this one."
-_READ_LATER = "Read the value after Replay, or keep the choice on the GPU (with torch.where, say)."
+_WARM_UP = "{words.warm_up}, so that it happens before the capture."
+_MOVE_OUT = "Do it before {words.capture}."
+_READ_LATER = "Read the value after {words.replay}, or keep the choice on the GPU (with torch.where, say)."
 _INVALID_VALUE, _UNSUPPORTED, _ISOLATION, _IMPLICIT, _CAPTURED_EVENT = 1, 900, 905, 906, 907
 # What libraries raise in Python without breaking the capture: the pattern, what the line does, and the remedy.
 _REFUSALS = [
@@ -43,7 +44,7 @@ _REFUSALS = [
     (
         "between CPU and CUDA tensors during CUDA graph capture|capturing, so H2D",
         "copies between ordinary host memory and the GPU, which the library refuses during a capture",
-        "Make GPU values before this cell and read results after Replay. torch can also copy with pinned memory.",
+        "Make GPU values before {words.capture} and read results after {words.replay}, or copy with pinned memory.",
     ),
     (
         "calling cuBLAS API during stream capture",
@@ -53,10 +54,10 @@ _REFUSALS = [
     (
         "calling cuRAND API during stream capture",
         "draws random numbers through CuPy, which CuPy refuses during a capture",
-        "Draw them before the cell and refill that array in place between replays, or draw them with torch.",
+        "Draw them before {words.capture} and refill that array in place between replays, or draw them with torch.",
     ),
 ]
-_FILL_OUTSIDE = "Make it on the GPU before this cell, and refill it in place if it changes."
+_FILL_OUTSIDE = "Make it on the GPU before {words.capture}, and refill it in place if it changes."
 # By the kind of a `Blocker`.
 _BLOCKERS = {
     "read": ("waits for the GPU to read a value of {operand}, which a capture cannot do", _READ_LATER),
@@ -64,7 +65,7 @@ _BLOCKERS = {
         "runs backward under anomaly detection, which waits for the GPU to look for NaNs",
         "Turn it off for the capture, or give it check_nan=False.",
     ),
-    "download": ("copies between the GPU and host memory, to read {operand}", "Read it after Replay."),
+    "download": ("copies between the GPU and host memory, to read {operand}", "Read it after {words.replay}."),
     "upload": ("copies between ordinary host memory and the GPU, to bring {operand} there", _FILL_OUTSIDE),
     "host operand": ("gives `{operator}` an operand that is on the CPU: {operand}", _FILL_OUTSIDE),
     "mask": (
@@ -77,9 +78,12 @@ _BLOCKERS = {
     ),
     "inner wait": (
         "calls `{operator}`, which waits for the GPU inside",
-        "If that is set-up on first use, add --warmup 1. Otherwise use another operator, or leave it out of the graph.",
+        "If that is set-up on first use, {words.warm_up}. Otherwise use another operator, or leave it out.",
     ),
-    "wait": ("waits for the GPU, which a capture cannot do", "Remove it: Replay waits for the whole graph."),
+    "wait": (
+        "waits for the GPU, which a capture cannot do",
+        "Remove it, and wait after {words.replay} if you need to.",
+    ),
     "optimizer": _REFUSALS[0][1:],
     "other stream": (
         "launches work on a stream that does not wait for this one, so the graph would lack it",
@@ -102,7 +106,10 @@ _IN_LIBRARIES = {
         "launches another graph, which a capture cannot record",
         "Put that graph's own code here.",
     ),
-    ("_tensor_str.py", "_str"): ("prints a tensor, and so waits for the GPU to read a value", "Print it after Replay."),
+    ("_tensor_str.py", "_str"): (
+        "prints a tensor, and so waits for the GPU to read a value",
+        "Print it after {words.replay}.",
+    ),
     ("__init__.py", "synchronize"): _BLOCKERS["wait"],
     ("streams.py", "synchronize"): _BLOCKERS["wait"],
 }
@@ -135,9 +142,8 @@ def is_refusal(error: str) -> bool:
 
 
 def is_default_stream_work(failure: Failure) -> bool:
-    if any(DEFAULT_STREAM_REFUSAL in error for error in failure.errors):
-        return True
-    return failure.code == _IMPLICIT and not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WAITS}|{_AUTOGRAD}")
+    is_launch = not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WAITS}|{_AUTOGRAD}")
+    return failure.was_refused or (failure.code == _IMPLICIT and is_launch)
 
 
 def _was_in(failure: Failure, pattern: str) -> bool:
@@ -159,7 +165,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def failure_finding(rule: Rule, snapshot: Snapshot, failure: Failure, does: str, remedy: str) -> Finding:
-    advice = f"{remedy} {aftermath(snapshot, failure)}"
+    advice = f"{remedy.format(words=words_for(snapshot))} {aftermath(snapshot, failure)}"
     return rule.finding(snapshot, _message(snapshot, failure, does), advice, line=failure.line, stack=failure.stack)
 
 
@@ -196,7 +202,11 @@ def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding
     does, remedy = observed_cause(failure.blocker, failure.stack) or ("", "")
     times = f" It happens {count:,} times." if count > 1 else ""
     return RULE.finding(
-        snapshot, _message(snapshot, failure, does) + times, remedy, line=failure.line, stack=failure.stack
+        snapshot,
+        _message(snapshot, failure, does) + times,
+        remedy.format(words=words_for(snapshot)),
+        line=failure.line,
+        stack=failure.stack,
     )
 
 
@@ -228,16 +238,19 @@ def _cause(failure: Failure) -> tuple[str, str]:
     if is_set_up:
         return "sets a library up or tunes a kernel on first use, which a capture cannot record", _WARM_UP
     if _was_in(failure, "[gG]raphLaunch$"):
-        return "launches another graph, which a capture cannot record", "Put that graph's own code in this cell."
+        return "launches another graph, which a capture cannot record", "Put that graph's own code here."
     if re.search(_OTHER_REFUSAL, errors):
         return "does something that its library refuses during a capture", _MOVE_OUT
     if failure.code == _ISOLATION:
-        return "waits for an event that was recorded outside the capture", "Record it inside the cell, or wait before."
+        return (
+            "waits for an event that was recorded outside the capture",
+            "Record it inside {words.capture}, or wait before.",
+        )
     if failure.code == _CAPTURED_EVENT or _was_in(failure, _WAITS):
         return _BLOCKERS["wait"]
     if failure.code == _IMPLICIT or (_was_in(failure, _SYNCHRONOUS_COPY) and failure.code != _INVALID_VALUE):
         return "waits for the GPU in a synchronous copy or memset, which a capture cannot do", (
-            "Read values after Replay. To copy inside the graph, use the Async form on cgi.stream()."
+            "Read values after {words.replay}. To copy inside the graph, use the Async form on cgi.stream()."
         )
     if failure.mode != "relaxed" and _was_in(failure, _ALLOCATES):
         return f"allocates or frees memory, which --mode {failure.mode} forbids", f"{_MOVE_OUT} Or leave --mode out."
@@ -250,13 +263,13 @@ def _unclear_cause(failure: Failure) -> tuple[str, str]:
     if failure.code == _UNSUPPORTED:
         strict = "" if failure.mode == "relaxed" else f" --mode {failure.mode} also forbids allocating; try without it."
         return "makes a call that CUDA does not permit in a capture, as when it waits for the GPU", (
-            f"If it is first-use set-up, add --warmup 1. Otherwise take that call out.{strict}"
+            "If it is first-use set-up, {words.warm_up}. Otherwise take that call out." + strict
         )
     usual = "a launch on the default stream instead of cgi.stream(), a wait, a synchronous copy or a bad launch size"
     if failure.other_threads:
         threads = wording.listed(failure.other_threads)
         return f"is where the capture broke, but it raised no error of its own, and another thread ran: {threads}", (
-            f"Keep that thread off the GPU while the cell runs. If it is not the cause, look on this line for {usual}."
+            f"Keep that thread off the GPU during the capture. If it is not the cause, look on this line for {usual}."
         )
     return "broke the capture, and the error that the driver returned was not raised", (
         f"Check the result of each call there. The usual causes are {usual}."

@@ -28,6 +28,6 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield RULE.finding(
             snapshot,
             f"The code of {describe_nodes(snapshot, nodes)} was unloaded with the module or plan that owned it.",
-            "Load it again, keep its owner for as long as the graph, and run the cell again.",
+            "Load it again, keep its owner for as long as the graph, and capture again.",
             nodes,
         )

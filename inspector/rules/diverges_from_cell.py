@@ -17,6 +17,7 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("diverges-from-cell", WARNING)
 
@@ -25,4 +26,4 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for when, how, remedy, stack, nodes in facts.divergences:
         line = stack[0].line if stack else None
         message = f"{when}, {describe_line(snapshot, line)} {how}."
-        yield RULE.finding(snapshot, message, remedy, nodes, line, stack=stack)
+        yield RULE.finding(snapshot, message, remedy.format(words=words_for(snapshot)), nodes, line, stack=stack)

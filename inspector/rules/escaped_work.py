@@ -38,4 +38,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             f"`{name}` changed during the capture: work on another stream ran once, and is missing from the graph.",
             "Launch that work on cgi.stream(), or make its stream wait for the capture stream first and join it after.",
             line=line,
+            subject=name,
         )

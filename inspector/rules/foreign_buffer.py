@@ -31,4 +31,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 f"which runs on device {facts.device_ordinal}.",
                 "Allocate it where the graph runs, capture where it is (--device), or enable peer access.",
                 nodes,
+                subject=buffer.name,
             )

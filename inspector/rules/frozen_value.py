@@ -27,10 +27,11 @@ from ..model.mentions import describe_nodes, variable_of
 from ..model.nodes import Node
 from ..model.snapshot import Snapshot
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("frozen-value", WARNING)
 
-_REMEDY = "Press Exec update. To change it between replays, keep it in a GPU array and update that in place."
+_REMEDY = "To change it between replays, keep it in a GPU array and update that in place."
 _LEARNING_RATE = (
     'Give the optimiser lr=torch.tensor(rate, device="cuda"), and capture again. A scheduler then changes it in place, '
     "if it is stepped outside the graph."
@@ -56,8 +57,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
-        remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else _REMEDY
-        yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line)
+        remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else f"{words_for(snapshot).update}. {_REMEDY}"
+        yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=value.name)
 
 
 def _change(snapshot: Snapshot, value: FrozenValue) -> str:
@@ -73,9 +74,7 @@ def _change(snapshot: Snapshot, value: FrozenValue) -> str:
 
 
 def _kind_of_text(value: object) -> str:
-    is_bytes = type(value) is bytes or re.fullmatch(
-        r"u?int8|(bytes|str|void)\d*|.?[SUV]\d+", getattr(value, "dtype", "")
-    )
+    is_bytes = re.fullmatch(r"u?int8|(bytes|str|void)\d*", getattr(value, "dtype", ""))
     return "a string" if type(value) is str else "bytes" if is_bytes else ""
 
 
@@ -85,7 +84,12 @@ def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Findin
     also = f" and {wording.count(others, 'other module')}" if others else ""
     message = f"The hooks of `{module}`{also} have changed since the capture, and a replay calls no hook."
     return RULE.finding(
-        snapshot, message, "Register hooks before the capture, or work outside the graph.", nodes, value.line
+        snapshot,
+        message,
+        "Register hooks before the capture, or work outside the graph.",
+        nodes,
+        value.line,
+        subject=module,
     )
 
 
@@ -94,7 +98,8 @@ def _groups_finding(snapshot: Snapshot, value: FrozenValue) -> Finding:
         f"`{value.name.rpartition('.')[0]}` has {value.now} parameter groups now, and a replay steps only what it "
         f"had at capture, which was {value.captured}."
     )
-    return RULE.finding(snapshot, message, "Run the cell again with --warmup 1.", (), value.line)
+    remedy = f"{words_for(snapshot).warm_up}, and capture again."
+    return RULE.finding(snapshot, message, remedy, (), value.line, subject=value.name)
 
 
 def _nodes_given(snapshot: Snapshot, value: FrozenValue) -> list[int]:

@@ -35,11 +35,11 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             message = (
                 f"{buffer.mention} has been freed on the host, and is used on every replay by {where}.{history(state)}"
             )
-            yield RULE.finding(snapshot, message, _REMEDY, nodes)
+            yield RULE.finding(snapshot, message, _REMEDY, nodes, subject=buffer.name, state=state)
         elif facts.holds_library_plan:
             message = f"{where} copies host memory that no variable owns. It is probably the library plan's."
             remedy = "The inspector holds the plan. In your own program, keep the plan for as long as the graph."
-            yield RULE.finding(snapshot, message, remedy, nodes, severity=INFO)
+            yield RULE.finding(snapshot, message, remedy, nodes, severity=INFO, subject=buffer.name)
         else:
             message = f"{where} copies host memory that no variable owns. If that was a temporary, it is gone."
-            yield RULE.finding(snapshot, message, _REMEDY, nodes, severity=WARNING)
+            yield RULE.finding(snapshot, message, _REMEDY, nodes, severity=WARNING, subject=buffer.name)

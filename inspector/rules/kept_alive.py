@@ -25,7 +25,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     return one_for_each_variable(_by_name(snapshot, facts))
 
 
-def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
+def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
         # A rebound name is the same mistake, and its own finding has the better advice.
         is_orphan = state.only_held_by_inspector and not state.freed and not state.rebound
@@ -34,4 +34,4 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
             message = f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}."
             remedy = "A replay works here, and would use freed memory in your own program."
             remedy += f" {library_remedy(buffer) or 'Keep a reference to it.'}"
-            yield buffer.name, RULE.finding(snapshot, message, remedy, nodes)
+            yield RULE.finding(snapshot, message, remedy, nodes, subject=buffer.name)

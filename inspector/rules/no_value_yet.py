@@ -19,6 +19,7 @@ from ..model.facts import Facts
 from ..model.findings import INFO, Finding
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states
+from .words import words_for
 
 RULE = Rule("no-value-yet", INFO)
 
@@ -30,9 +31,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         # Plain variables before the hundreds of gradients.
         outputs.sort(key=lambda index: snapshot.buffers[index].name.count("."))
         names = wording.listed(list(dict.fromkeys(snapshot.buffers[index].mention for index in outputs)), 6)
+        remedy = "Replay the graph before reading them." if snapshot.file else "Press Replay, or capture with --replay."
         yield RULE.finding(
             snapshot,
-            f"{names} {'has' if len(outputs) == 1 else 'have'} no value until Replay.",
-            "Capturing records the work and does not run it. Press Replay, or capture with --replay.",
+            f"{names} {'has' if len(outputs) == 1 else 'have'} no value until {words_for(snapshot).replay}.",
+            f"Capturing records the work and does not run it. {remedy}",
             dict.fromkeys(snapshot.users[index][-1] for index in outputs),
         )

@@ -19,6 +19,7 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("not-replayed", WARNING)
 
@@ -33,15 +34,15 @@ _WORDING = {
     ),
     "host": (
         "changes `{name}` on the CPU, but a replay repeats GPU work only: it finds whatever is there by then.",
-        "Fill it outside the cell, before each replay, with one buffer for each copy. Or compute it on the GPU.",
+        "Fill it outside {words.capture}, before each replay, with one buffer for each copy. Or compute it on the GPU.",
     ),
     "random": (
         "draws from {name} on the CPU, but a replay repeats GPU work only: each one uses the same random numbers.",
-        "Draw them on the GPU, or draw them outside the cell and copy them into a GPU array before each replay.",
+        "Draw them on the GPU, or draw them outside {words.capture} and copy them into a GPU array before each replay.",
     ),
     "set-up": (
         "sets `{name}` up for the first time, so the graph has that work too, and each replay starts it afresh.",
-        "Run the cell again with --warmup 1.",
+        "{words.warm_up}, and capture again.",
     ),
     "swapped": (
         "leaves `{name}` and `{other}` swapped, but a replay repeats GPU work only: each starts from the old `{name}`.",
@@ -49,20 +50,20 @@ _WORDING = {
     ),
     "number": (
         "changes `{name}` in Python, but a replay repeats GPU work only: it will not change again.",
-        "Keep it in a GPU array and update that in place, or count outside the cell.",
+        "Keep it in a GPU array and update that in place, or count outside {words.capture}.",
     ),
     "length": (
         "adds to `{name}` in Python, but a replay repeats GPU work only: it will not grow again.",
-        "Append a copy of the result after each replay, outside the cell.",
+        "Append a copy of the result after each replay, outside {words.capture}.",
     ),
     "optimizer": (
         "is the first step of `{name}`, so the graph zeroes its state, and each replay is a first step again.",
-        "Run the cell again with --warmup 1. A warm-up is a real run, so it trains for one step.",
+        "{words.warm_up}, and capture again. A warm-up is a real run, so it trains for one step.",
     ),
 }
 # By a class that the state is inside.
 _LIBRARY_REMEDIES = {
-    "LRScheduler": 'Step the scheduler outside the cell, and give the optimiser lr=torch.tensor(rate, device="cuda").',
+    "LRScheduler": 'Step the scheduler outside the graph, and give the optimiser lr=torch.tensor(rate, device="cuda").',
     "DynamicLayer": "Use transformers' StaticCache, which has its full size from the start.",
     "StaticSlidingWindowLayer": "This cache layer keeps its position in Python. Use transformers' StaticLayer instead.",
 }
@@ -73,7 +74,9 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     firsts = {(change.kind, change.line, change.name.partition("[")[0]): change for change in reversed(facts.changes)}
     inputs = {buffer.name: index for index, buffer in enumerate(snapshot.buffers) if buffer.role == INPUT}
     for change in reversed(firsts.values()):
-        message, remedy = (text.format(name=change.name, other=change.other) for text in _WORDING[change.kind])
+        message, remedy = _WORDING[change.kind]
         remedy = next((_LIBRARY_REMEDIES[each] for each in change.holders if each in _LIBRARY_REMEDIES), remedy)
+        parts = {"name": change.name, "other": change.other, "words": words_for(snapshot)}
+        message = f"{describe_line(snapshot, change.line)} {message.format(**parts)}"
         nodes = snapshot.users.get(inputs.get(change.name, -1), ())
-        yield RULE.finding(snapshot, f"{describe_line(snapshot, change.line)} {message}", remedy, nodes, change.line)
+        yield RULE.finding(snapshot, message, remedy.format(**parts), nodes, change.line, subject=change.name)

@@ -36,6 +36,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                     snapshot,
                     f"A replay would overwrite `{name}`: it was given memory that is scratch for "
                     f"{describe_nodes(snapshot, nodes)}.",
-                    "Keep the cell's temporaries in variables, or give it a pool of its own; then capture again.",
+                    "Keep the capture's temporaries in variables, or give it a pool of its own; then capture again.",
                     nodes,
+                    subject=name,
                 )

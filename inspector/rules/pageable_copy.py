@@ -29,4 +29,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 f"{describe_nodes(snapshot, nodes)}.",
                 "It must outlive the graph, and what it holds at replay time is what counts. Pinned memory is faster.",
                 nodes,
+                subject=buffer.name,
             )

@@ -16,20 +16,30 @@ Instead, copy the value before the next replay, or give the graphs separate pool
 
 from collections.abc import Iterator
 
-from ..model.facts import Facts
-from ..model.findings import ERROR, Finding
-from ..model.snapshot import Snapshot
-from .rule import Rule, describe_work
+from ..analysis.pool_ledger import PoolLedger
+from ..model.events import Event, GraphId, Launch, OperatorRan
+from ..model.findings import ERROR, Finding, Places
+from .rule import Rule, describe_launch
 
 RULE = Rule("pool-overwrite", ERROR)
+_REMEDY = (
+    "The graphs share a pool. Use or clone the value before that replay, replay the graphs in the order of "
+    "their capture, or give them separate pools."
+)
 
 
-def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    for value, writer, overwriter, reader in facts.overwrites:
-        yield RULE.finding_at(
-            reader.place,
-            f"{value}, which `{writer}` wrote, was overwritten by {describe_work(overwriter)}, and is then read by "
-            f"{describe_work(reader)}.",
-            "The graphs share a pool. Use or clone the value before that replay, replay the graphs in the order of "
-            "their capture, or give them separate pools.",
-        )
+class RunCheck:
+    def __init__(self) -> None:
+        self._ledger = PoolLedger()
+
+    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
+        for value, writer, overwriter in self._ledger.see(event)[:1]:
+            assert isinstance(event, Launch)
+            message = (
+                f"{value.mention}, which `{writer.name}` wrote, was overwritten by {describe_launch(overwriter)}, "
+                f"and is then read by {describe_launch(event)}."
+            )
+            graph = overwriter.graph if isinstance(event, OperatorRan) else event.graph
+            at = event.origin.place
+            about = {"subject": value.name, "places": Places(changed=overwriter.origin.place, read=at)}
+            yield RULE.finding_at(at, message, _REMEDY, **about), graph

@@ -21,6 +21,7 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states, one_for_each_variable
+from .words import words_for
 
 RULE = Rule("rebound-variable", WARNING)
 
@@ -29,7 +30,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     return one_for_each_variable(_by_name(snapshot, facts))
 
 
-def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
+def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, _, state in buffer_states(snapshot, facts):
         for name, cell in state.rebound.items():
             if nodes := sure_users(snapshot, index):
@@ -40,13 +41,13 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[str, Finding]]:
                 else:
                     message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
                     refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
-                    remedy = f"Press Exec update. {refill}"
-                yield name, RULE.finding(snapshot, message, remedy, nodes)
+                    remedy = f"{words_for(snapshot).update}. {refill}"
+                yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)
         for name in state.abandoned:
             nodes = sure_users(snapshot, index)[-1:]
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"
-            message = f"`{name}` no longer leads to what {writer} writes, so replays put it where nobody looks."
+            message = f"`{name}` was reassigned or cleared after the capture, and {writer} still writes the old array."
             remedy = "Leave the name as the capture left it, and change it only in place."
             if name.endswith(".grad"):
                 remedy = "Do not call zero_grad() between replays, or give it set_to_none=False."
-            yield name, RULE.finding(snapshot, message, remedy, nodes)
+            yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)

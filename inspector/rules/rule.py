@@ -2,14 +2,15 @@
 
 import dataclasses
 import enum
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from ..model import wording
 from ..model.buffers import AUTOCAST_COPY, BLAS_WORKSPACE, Buffer
-from ..model.facts import BufferState, Facts, Work
-from ..model.findings import Finding
+from ..model.events import Event, GraphId, Launch
+from ..model.facts import BufferState, Facts
+from ..model.findings import Finding, Places
 from ..model.location import Location, Stack
 from ..model.mentions import variable_of
 from ..model.snapshot import Snapshot
@@ -18,22 +19,6 @@ _MOST_ALIKE = 2
 _LIBRARY_REMEDIES = {
     AUTOCAST_COPY: "Autocast frees its cache when its block ends, and never refreshes it. Give it cache_enabled=False.",
     BLAS_WORKSPACE: "torch frees a stream's workspace with any graph that was captured on it. Drop old graphs first.",
-}
-_IN_A_SCRIPT = {
-    "Press Exec update": "Capture it again",
-    "press Exec update": "capture again",
-    "Press Replay, or capture with --replay": "Replay the graph before reading them",
-    "until Replay": "until a replay",
-    "after Replay": "after the replay",
-    "Replay waits for the whole graph": "wait after the replay instead",
-    "Add --warmup 1": "Run it once beforehand",
-    "add --warmup 1": "run it once beforehand",
-    "Run the cell again with --warmup 1": "Run it once before the capture",
-    "to a cell before this one": "before the capture",
-    "before this cell": "before the capture",
-    "outside the cell": "outside the capture",
-    "before the cell": "before the capture",
-    "the cell": "the code",
 }
 
 
@@ -63,26 +48,29 @@ class Rule:
         line: int | None = None,
         severity: str | None = None,
         stack: Stack = (),
+        *,
+        subject: str | None = None,
+        state: BufferState | None = None,
     ) -> Finding:
-        """The line and the stack are the first node's unless they are given."""
+        """The line and the stack are the first node's unless they are given. `state` is that of the subject."""
         numbers = tuple(nodes)
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
-        stack = stack or _stack_at(snapshot, line, numbers)
-        place = (line, snapshot.file if line else None, stack)
-        # Only a cell has buttons and flags.
-        if snapshot.file:
-            message, help = _for_a_script(message), _for_a_script(help)
-        return Finding(self.name, severity or self.severity, wording.capitalized(message), help, numbers, *place)
+        place = (line, snapshot.file if line else None, stack or _stack_at(snapshot, line, numbers))
+        about = (subject, snapshot.name, Places(state.made_at, state.dropped_at) if state else Places())
+        words = map(wording.capitalized, (message, help))
+        return Finding(self.name, severity or self.severity, next(words), next(words), numbers, *place, *about)
 
-    def finding_at(self, place: Location | None, message: str, help: str) -> Finding:
-        """For a fault that is outside the graph's own code."""
+    def finding_at(self, place: Location | None, message: str, help: str, **about: Any) -> Finding:
+        """For a fault that is outside any graph's own code."""
         where = (place.line, place.file, (place,)) if place else ()
-        return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where)
+        return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where, **about)
 
 
-def _for_a_script(sentence: str) -> str:
-    """The user's own text, between backticks, stays as it is."""
-    return re.sub("|".join(["`[^`]*`", *_IN_A_SCRIPT]), lambda found: _IN_A_SCRIPT.get(found[0], found[0]), sentence)
+class RunCheck(Protocol):
+    """A rule about a run has a class of this name. It keeps bounded state, and needs no live object."""
+
+    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
+        """The faults that this event completes, each with the graph that it belongs to."""
 
 
 def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:
@@ -94,11 +82,11 @@ def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) ->
     return (Location(snapshot.file, line, function),) if line else ()
 
 
-def one_for_each_variable(found: Iterable[tuple[str, Finding]]) -> Iterator[Finding]:
-    """From findings with the name that each is about. model.half() is one mistake, not one for each weight."""
+def one_for_each_variable(found: Iterable[Finding]) -> Iterator[Finding]:
+    """model.half() is one mistake, not one for each weight."""
     groups: dict[tuple[str, str], list[Finding]] = {}
-    for name, finding in found:
-        groups.setdefault((variable_of(name), finding.severity), []).append(finding)
+    for finding in found:
+        groups.setdefault((variable_of(finding.subject or ""), finding.severity), []).append(finding)
     for (variable, _), group in groups.items():
         if len(group) <= _MOST_ALIKE:
             yield from group
@@ -125,5 +113,5 @@ def library_remedy(buffer: Buffer) -> str | None:
     return next((remedy for start, remedy in _LIBRARY_REMEDIES.items() if buffer.name.startswith(start)), None)
 
 
-def describe_work(work: Work) -> str:
-    return f"{work.what} at {work.place.short}" if work.place else work.what
+def describe_launch(launch: Launch) -> str:
+    return f"{launch.what} at {launch.origin.place.short}" if launch.origin.place else launch.what

@@ -1,7 +1,8 @@
 """A node reads memory that nothing has written.
 
-Either the graph allocates the memory and no earlier node touches it, or it is the output of another graph that has
-never been replayed. Only known reads count: copies, and torch's operators.
+Either the graph allocates the memory and no earlier node touches it, as when the kernel that fills it strays onto the
+default stream, or it is the output of another graph that has never been replayed.
+Only known reads count: copies, and torch's operators.
 
     scratch = cuMemAllocAsync(n, stream)
     cuMemcpyDtoDAsync(y, scratch, n, stream)
@@ -34,7 +35,9 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 f"{describe_nodes(snapshot, [first])} reads {buffer.mention}, an output of "
                 f"`{state.unwritten_output_of}`, which has never been replayed."
             )
-            yield RULE.finding(snapshot, message, f"Replay `{state.unwritten_output_of}` first.", [first])
+            yield RULE.finding(
+                snapshot, message, f"Replay `{state.unwritten_output_of}` first.", [first], subject=buffer.name
+            )
 
 
 def _only_reads(snapshot: Snapshot, node: int, buffer: int) -> bool:
@@ -60,10 +63,13 @@ def _of_allocation_nodes(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _of_pool_memory(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    """torch.empty and the like, copied from straight away."""
+    """torch.empty and the like, read straight away."""
     for index in facts.allocated_empty:
-        first = snapshot.users[index][0]
-        if snapshot.nodes[first]["kind"] == "memcpy" and _only_reads(snapshot, first, index):
-            source = snapshot.buffers[index].mention
-            message = f"{describe_nodes(snapshot, [first])} copies from {source}, which no earlier node writes."
-            yield RULE.finding(snapshot, message, _FILL_FIRST, [first])
+        node, buffer = snapshot.nodes[first := snapshot.users[index][0]], snapshot.buffers[index]
+        # With beta=0, addmm and its kin take a tensor for its shape alone.
+        is_ignored = (node.get("operands") or {}).get("beta") in ("0", "0.0")
+        if _only_reads(snapshot, first, index) and not is_ignored:
+            verb = "copies from" if node["kind"] == "memcpy" else "reads"
+            message = f"{describe_nodes(snapshot, [first])} {verb} {buffer.mention}, which no earlier node writes."
+            remedy = "If a kernel should have filled it, that ran on another stream: launch it on the capturing one."
+            yield RULE.finding(snapshot, message, f"{remedy} Otherwise fill it first.", [first], subject=buffer.name)

@@ -29,8 +29,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         work = "is the last work on" if failure.line else "forks"
         yield RULE.finding(
             snapshot,
-            f"{describe_line(snapshot, failure.line)} {work} a side stream that the cell never waits for.",
-            "Make the capture stream wait for it before the cell ends: main.wait_stream(side) in torch, or "
+            f"{describe_line(snapshot, failure.line)} {work} a side stream that the capture never waits for.",
+            "Make the capture stream wait for it before the capture ends: main.wait_stream(side) in torch, or "
             f"cuEventRecord on it and cuStreamWaitEvent on cgi.stream(). {aftermath(snapshot, failure)}",
             reversed(failure.unjoined_nodes),
         )

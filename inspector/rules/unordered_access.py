@@ -42,6 +42,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 "with no path between them.",
                 "Make one stream wait for the other (wait_stream, or an event), or give each branch its own buffer.",
                 sorted(pair),
+                subject=traffic.buffer_at(write).strip("`"),
             )
 
 

@@ -15,22 +15,32 @@ Instead:
 
 from collections.abc import Iterator
 
-from ..model.facts import Facts
-from ..model.findings import WARNING, Finding
-from ..model.snapshot import Snapshot
-from .rule import Rule, describe_work
+from ..analysis.stream_order import StreamOrder
+from ..model.events import Event, GraphEvent, GraphId, Launch
+from ..model.findings import WARNING, Finding, Places
+from .rule import Rule, describe_launch
 
 RULE = Rule("unordered-replay", WARNING)
 
 
-def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    for memory, earlier, later in facts.races:
-        if later.stream is None:
-            where, remedy = "on the CPU", "Wait first: record an event after the replay, and call its synchronize()."
-        else:
-            where, remedy = "on another stream", "Make its stream wait first, as in later.wait_stream(earlier)."
-        yield RULE.finding_at(
-            later.place,
-            f"{describe_work(later)} uses {memory} {where}, while {describe_work(earlier)} may still be using it.",
-            remedy,
-        )
+class RunCheck:
+    def __init__(self) -> None:
+        self._order = StreamOrder()
+
+    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
+        for earlier, address in self._order.see(event)[:1]:
+            assert isinstance(event, Launch)
+            if event.origin.stream is None:
+                where, remedy = (
+                    "on the CPU",
+                    "Wait first: record an event after the replay, and call its synchronize().",
+                )
+            else:
+                where, remedy = "on another stream", "Make its stream wait first, as in later.wait_stream(earlier)."
+            replays = [each for each in (event, earlier) if isinstance(each, GraphEvent)]
+            name = self._order.name_at(address, [each.graph for each in replays])
+            memory = f"`{name}`" if name else "memory of their shared pool"
+            other = describe_launch(earlier)
+            message = f"{describe_launch(event)} uses {memory} {where}, while {other} may still be using it."
+            places = Places(changed=earlier.origin.place, read=event.origin.place)
+            yield RULE.finding_at(event.origin.place, message, remedy, subject=name, places=places), replays[0].graph

@@ -23,9 +23,8 @@ class OthersReach(Reach):
 
     def add_running(self) -> None:
         """Threads and tasks, as they are now."""
-        frames = sys._current_frames()
         for thread in threads.others():
-            frame = frames.get(thread.ident or 0)
+            frame = sys._current_frames().get(thread.ident or 0)
             while frame:
                 self._add_frame(frame)
                 frame = frame.f_back

@@ -1,27 +1,23 @@
 """All that some code can reach, whether or not it has done so yet: through objects, functions, classes and modules."""
 
 import contextlib
-import dis
 import functools
 import io
-import itertools
 import re
 import sys
 import types
-from collections import deque
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from .. import frameworks
 from ..driver import memory
 from ..frameworks import generators, values
 from ..frameworks.values import Mutable
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
-from ..variables import scan
+from ..model.mentions import variable_of
+from ..variables import bytecode, scan
 from ..variables.files import is_users_file
 from ..variables.scope import MISSING, Scope, Variables
+from ..variables.walk import HISTORY, MACHINERY, Walk, contents_of
 from . import containers
 
 MOST_OBJECTS = 300_000
@@ -43,7 +39,7 @@ class Part(NamedTuple):
     key: str | None = None
 
 
-class Reach:
+class Reach(Walk[str]):
     """What some code can reach. It calls none of the user's code, but for the array protocols.
 
     The user's functions and classes are followed wholly. Of a module or a library's class, only the attributes that the
@@ -51,6 +47,7 @@ class Reach:
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.parts: list[Part] = []
         self.arrays: list[tuple[str, Any]] = []
         # Integers that may be addresses.
@@ -62,11 +59,8 @@ class Reach:
         self.packages: set[str] = set()
         # The names of globals that it may use, by the id of their namespace.
         self.globals: dict[int, set[str]] = {}
-        self.visited: dict[int, object] = {}
         self._assigned: set[str] = set()
-        self._queue: deque[tuple[str, object]] = deque()
         self._by_word: list[tuple[str, Any, set[str]]] = []
-        self._libraries = frameworks.loaded()
 
     @classmethod
     def of(cls, scope: Scope) -> "Reach":
@@ -75,22 +69,25 @@ class Reach:
             reach._add_place(name, scope.variables.cells[name], containers.variable(scope.variables, name), name)
         for code in scope.codes:
             reach.add_code(code, scope.variables.namespace)
-        return reach.follow()
+        reach.follow()
+        return reach
 
-    def add(self, name: str, value: Any) -> None:
+    def _note(self, name: str, value: Any) -> bool:
         kind = type(value)
         if (kind is int and LOWEST_ADDRESS <= value < HIGHEST_ADDRESS) or memory.is_pointer(value):
             self.addresses.append((name, int(value)))
-        elif kind not in _ATOMS and value is not MISSING and id(value) not in self.visited:
-            self.visited[id(value)] = value
-            self._queue.append((name, value))
+            return False
+        return kind not in _ATOMS and value is not MISSING
+
+    def _failed(self, name: str) -> None:
+        self.cut_short.append(name)
 
     def add_code(self, code: types.CodeType, namespace: dict[str, Any], prefix: str = "") -> None:
-        names, words = _names_in(code)
+        names, words, assigned = _names_in(code)
         self.words |= words
-        self._assigned |= _attributes_assigned(code)
+        self._assigned |= assigned
         if names & _REFLECTION:
-            names = names | {name for name in Variables(namespace) if not scan.HISTORY.fullmatch(name)}
+            names = names | {name for name in Variables(namespace) if not HISTORY.fullmatch(name)}
         known = self.globals.setdefault(id(namespace), set())
         for name in sorted(names - known):
             self._add_place(prefix + name, namespace, containers.variable(Variables(namespace), name), name)
@@ -100,25 +97,16 @@ class Reach:
         self.parts.append(Part(name, holder, state, key))
         self.add(name, state.read())
 
-    def follow(self) -> "Reach":
+    def follow(self) -> None:
         while self._queue:
-            while self._queue:
-                name, value = self._queue.popleft()
-                if len(self.visited) > MOST_OBJECTS:
-                    self.cut_short += {re.split(r"[.\[]", each)[0]: None for each, _ in [(name, value), *self._queue]}
-                    self._queue.clear()
-                    return self
-                try:
-                    self._open(name, value)
-                except Exception:
-                    # A user's object can fail in any way at all.
-                    self.cut_short.append(name)
+            super().follow()
             for name, holder, done in list(self._by_word):
                 self._open_by_word(name, holder, done)
-        return self
 
     def _open(self, name: str, value: Any) -> None:
         kind = type(value)
+        if len(self.visited) > MOST_OBJECTS:
+            return self._failed(variable_of(name))
         if issubclass(kind, types.ModuleType):
             return self._open_module(name, value)
         if issubclass(kind, type):
@@ -142,34 +130,21 @@ class Reach:
                 self.parts.append(Part(name, value, state))
             for text, part in library.hidden_parts(value):
                 self.add(name + text, part)
-        if issubclass(kind, dict):
-            self.parts.append(Part(name, value, containers.mapping(value)))
-            for index, (key, part) in enumerate(containers.items_of(value)):
-                if type(part) not in _ATOMS or type(key) not in _ATOMS or type(part) is int:
-                    self.add(name + scan.key_step(key, index).text, part)
-                    self.add(f"a key of {name}", key)
-        elif state := containers.sequence(value):
+        is_dict = issubclass(kind, dict)
+        if state := containers.mapping(value) if is_dict else containers.sequence(value):
             self.parts.append(Part(name, value, state))
-            items = state.read()
-            self._add_items(
-                name,
-                items.ravel().tolist() if isinstance(items, np.ndarray) else items if isinstance(items, list) else [],
-            )
-        elif base := next((each for each in (tuple, frozenset) if issubclass(kind, each)), None):
-            self._add_items(name, list(base.__iter__(value)))
-        elif kind is types.FunctionType:
+        if kind is types.FunctionType:
             self._open_function(name, value)
-        elif kind in _WRAPPERS:
-            for attribute in _WRAPPERS[kind]:
-                self.add(f"{name}.{attribute}", getattr(value, attribute))
-        elif any(library.is_array(value) for library in self._libraries) or values.describe(value):
-            self.arrays.append((name, value))
-
-    def _add_items(self, name: str, items: list[Any]) -> None:
         # A long list of numbers leads nowhere.
-        if len(items) < scan.MOST_ITEMS or not set(map(type, items)) <= _ATOMS:
-            for index, part in enumerate(items):
-                self.add(f"{name}[{index}]", part)
+        if kind in (list, tuple) and len(value) >= scan.MOST_ITEMS and set(map(type, value)) <= _ATOMS:
+            return
+        if (contents := contents_of(value)) is not None:
+            for step, part in contents:
+                self.add(name + step.text, part)
+            for key in list(dict.keys(value)) if is_dict else ():
+                self.add(f"a key of {name}", key)
+        elif not state and (any(library.is_array(value) for library in self._libraries) or values.describe(value)):
+            self.arrays.append((name, value))
 
     def _open_attributes(self, name: str, value: Any) -> None:
         for key, descriptor in values.storage_of(value):
@@ -228,19 +203,8 @@ class Reach:
                 self._add_place(f"{name}.{word}", holder if is_class else vars(holder), state, word)
 
 
-_WRAPPERS: dict[type, Iterable[str]] = {
-    types.MethodType: ("__self__", "__func__"),
-    types.BuiltinMethodType: ("__self__",),
-    types.MethodWrapperType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-}
-
-
 def _is_machinery(module: str) -> bool:
-    return bool(scan.MACHINERY.match(module) or _MACHINERY.match(module))
+    return bool(MACHINERY.match(module) or _MACHINERY.match(module))
 
 
 def _is_users_module(module: object) -> bool:
@@ -268,38 +232,18 @@ def _cannot_be_rewound(value: Any) -> str | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[set[str], set[str]]:
-    """The globals that it and the functions inside it use, and every name and string that they mention."""
-    names = {each.argval for inner in _nested(code) for each in dis.get_instructions(inner) if _is_global(each.opname)}
-    words = {
-        word
-        for inner in _nested(code)
-        for word in (*inner.co_names, *inner.co_freevars, *inner.co_consts)
-        if type(word) is str
-    }
-    return names, words
+def _names_in(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
+    """Of it and the functions inside it: the globals, all words, and the attributes that a class or module may gain.
 
-
-@functools.lru_cache(maxsize=4096)
-def _attributes_assigned(code: types.CodeType) -> set[str]:
-    """Those that it may give to a class or a module. A large codebase has too many words to allow for each."""
-    found: set[str] = set()
-    for inner in _nested(code):
-        for before, each in itertools.pairwise(dis.get_instructions(inner)):
-            owner = before.argval[-1] if type(before.argval) is tuple and before.argval else before.argval
-            if each.opname == "STORE_ATTR" and not (type(owner) is str and owner == "self"):
-                found.add(each.argval)
-        if not _SETTERS.isdisjoint(inner.co_names):
-            found.update(word for word in inner.co_consts if type(word) is str and word.isidentifier())
-    return found
-
-
-def _is_global(operation: str) -> bool:
-    return operation.endswith(("_GLOBAL", "_NAME")) and operation != "IMPORT_NAME"
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
+    A large codebase has too many words to allow for each as such an attribute.
+    """
+    names, words, assigned = set(), set(), set()
+    for inner in bytecode.with_nested(code):
+        words |= bytecode.words_of(inner)
+        has_setter = not _SETTERS.isdisjoint(inner.co_names)
+        for kind, name, verb, *_ in bytecode.mentions(inner):
+            if kind == "global":
+                names.add(name)
+            elif (kind, verb) == ("attribute", "STORE") or (has_setter and kind == "constant" and name.isidentifier()):
+                assigned.add(name)
+    return names, words, assigned

@@ -1,12 +1,8 @@
 """Look through the user's variables for arrays, addresses and plain values, within a budget."""
 
-import contextlib
 import ctypes
-import functools
 import itertools
-import re
 import types
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,16 +16,11 @@ from ..frameworks.values import Array, HostContents, Role, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from .scope import MISSING, Variables
 from .usage import Usage
+from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
 _SMALL_BYTES = 256
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_WORD = re.compile(r"(?=.{0,24}$)([A-Z]{0,5}[a-z]*)([A-Z][a-z]{2,}){0,4}\d{0,6}([a-zA-Z]\d{0,4})?")
-HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
-MACHINERY = re.compile(
-    r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest)\b"
-)
 
 
 class Path(NamedTuple):
@@ -78,7 +69,7 @@ class Scan:
 def scan_variables(
     variables: Variables, first: Iterable[str], extra: dict[str, object] | None = None, only_first: bool = False
 ) -> Scan:
-    """Breadth first, so that each thing gets its shortest name; all that the names in `first` lead to comes first."""
+    """All that the names in `first` lead to comes first."""
     variables = variables.current()
     scanner, preferred = _Scanner(variables.namespace.get("__name__")), dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
@@ -92,29 +83,21 @@ def holds_device_array(value: object) -> bool:
     return any(not array.on_host for _, array in scan_variables(Variables({}), (), {"value": value}).arrays)
 
 
-class _Scanner:
+class _Scanner(Walk[Path]):
     def __init__(self, users_module: object) -> None:
+        super().__init__()
         self.found = Scan()
-        self._users_module = users_module
-        self._budget = MOST_VALUES
-        # The values too, so that no id is reused during the scan.
-        self._visited: dict[int, object] = {}
-        self._libraries = frameworks.loaded()
+        self._users_module, self._budget = users_module, MOST_VALUES
+        self._holder: object = None
 
     def visit_all(self, roots: Iterable[tuple[Path, object]]) -> None:
-        queue: deque[tuple[Path, object, object]] = deque((path, value, None) for path, value in roots)
-        while queue:
-            path, value, holder = queue.popleft()
-            # A user's object can fail in any way at all; it is then simply not looked into.
-            with contextlib.suppress(Exception):
-                if self._note(path, value, holder):
-                    queue += [
-                        (Path(path.root, (*path.steps, step)), part, value) for step, part in self._open(path, value)
-                    ]
+        self._holder = None
+        for path, value in roots:
+            self.add(path, value)
+        self.follow()
 
-    def _note(self, path: Path, value: Any, holder: object) -> bool:
-        """Record the value. True if there may be more inside it."""
-        kind = type(value)
+    def _note(self, path: Path, value: Any) -> bool:
+        kind, holder = type(value), self._holder
         if memory.is_pointer(value) or kind is ctypes.c_void_p or (kind is int and value >= LOWEST_ADDRESS):
             address = (value.value or 0) if kind is ctypes.c_void_p else int(value)
             owner = holder if holder is not None and values.has_finalizer(holder) else None
@@ -123,8 +106,8 @@ class _Scanner:
             if kind is int:
                 self.found.plain[path] = value
             return False
-        if kind in _PLAIN or issubclass(kind, np.number | np.bool_):
-            self.found.plain[path] = value if kind in _PLAIN else value.item()
+        if kind in PLAIN or issubclass(kind, np.number | np.bool_):
+            self.found.plain[path] = value if kind in PLAIN else value.item()
             return False
         if any(each.is_graph(value) for each in self._libraries):
             self.found.graphs.setdefault(id(value), []).append(path)
@@ -145,19 +128,18 @@ class _Scanner:
                 self.found.plain[path] = contents
         return bool(library) or not array
 
-    def _open(self, path: Path, value: Any) -> list[tuple[Step, object]]:
-        if id(value) in self._visited:
-            return []
-        self._visited[id(value)] = value
+    def _open(self, path: Path, value: Any) -> None:
         room = min(MOST_ITEMS, self._budget) if len(path.steps) < MOST_DEPTH else 0
         parts = list(itertools.islice(self._parts(path, value), room + 1))
         # A long list of numbers hides no arrays.
-        if len(parts) > room and not all(type(part) in _PLAIN for _, part in parts):
+        if len(parts) > room and not all(type(part) in PLAIN for _, part in parts):
             self.found.cut_short.append(path.name)
         elif len(parts) > room:
             room = min(room, 100)
         self._budget -= len(parts[:room])
-        return parts[:room]
+        self._holder = value
+        for step, part in parts[:room]:
+            self.add(Path(path.root, (*path.steps, step)), part)
 
     def _parts(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
         kind = type(value)
@@ -166,20 +148,10 @@ class _Scanner:
                 self.found.names[id(value)] = path.name
                 yield from parts
                 return
-        if issubclass(kind, dict):
-            yield from ((key_step(key, index), part) for index, (key, part) in enumerate(dict.items(value)))
-        elif base := next((each for each in (list, tuple, deque) if issubclass(kind, each)), None):
+        if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
-            fields = getattr(kind, "_fields", None) if base is tuple else None
-            for index, part in enumerate(base.__iter__(value)):
-                yield Step(f".{fields[index]}" if fields else f"[{index}]", via=((base.__getitem__, index),)), part
-        elif kind is types.FunctionType:
-            cells = Variables({}, dict(zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)))
-            for index, name in enumerate(cells):
-                via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-                yield Step(f".<{name}>", via=via), cells.get(name)
-        elif kind is types.MethodType:
-            yield Step(".__self__", via=((getattr, "__self__"),)), value.__self__
+        if (contents := contents_of(value)) is not None:
+            yield from contents
         elif values.owns_code(value):
             self.found.code_owners.append((path, value, None))
         else:
@@ -198,26 +170,11 @@ class _Scanner:
                 yield step._replace(via=((type.__getattribute__, name),)) if is_class else step, part
 
 
-def key_step(key: object, index: int) -> Step:
-    parts = key if type(key) is tuple else (key,)
-    # Never the repr of an arbitrary key: it could be a tensor.
-    if not all(type(each) in _PLAIN and type(each) is not bytes for each in parts):
-        return Step(f"[key {index}]", via=values.by_position(index))
-    is_shown = all(_reads_as_a_name(each) for each in parts if type(each) is str)
-    text = f"[key {index}]" if not is_shown else f'["{key}"]' if type(key) is str else f"[{key!r}]"
-    return Step(text, key, True, ((dict.get, key),)) if type(key) is str else Step(text, via=((dict.get, key),))
-
-
-@functools.lru_cache(maxsize=4096)
-def _reads_as_a_name(key: str) -> bool:
-    """As `layers.0.q_proj` does. A cache's keys may be tokens, addresses or prompts, which are never shown."""
-    return len(key) <= 120 and key.count(" ") < 3 and all(map(_WORD.fullmatch, re.split(r"[_.\-/: ]", key)))
-
-
 def small_contents(array: Array | None) -> HostContents | None:
     """Memory that no array owns may be gone, and is never read."""
-    if array and array.on_host and array.owner is not None and array.dtype and 0 < array.nbytes <= _SMALL_BYTES:
-        return HostContents(ctypes.string_at(array.address, array.nbytes), array.dtype)
+    if array and array.on_host and array.owner is not None and 0 < array.nbytes <= _SMALL_BYTES:
+        dtype = array.dtype or ("uint8" if isinstance(array.owner, bytes) else None)
+        return HostContents(ctypes.string_at(array.address, array.nbytes), dtype) if dtype else None
     return None
 
 

@@ -1,19 +1,15 @@
 """Which variables some code reads and assigns, from its bytecode."""
 
-import dis
-import re
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..frameworks.values import Step
+from . import bytecode
 from .scope import Scope
 
 T = TypeVar("T")
-
-_LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
-_STORES = ("STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
 @dataclass
@@ -60,41 +56,27 @@ class Usage:
             if shares_globals:
                 self._add(code, own=False)
             else:
-                self._add_words(code)
-
-    def _add_words(self, code: types.CodeType) -> None:
-        self.words.update(code.co_names, (each for each in code.co_consts if isinstance(each, str)))
+                self.words |= bytecode.words_of(code)
 
     def _add(self, code: types.CodeType, own: bool, lines: range | None = None) -> None:
         """With `lines`, the code is a frame that is already running, and its local variables count too."""
         if not lines:
-            self._add_words(code)
-        for instruction in dis.get_instructions(code):
-            operation, name = instruction.opname, instruction.argval
-            line = instruction.positions.lineno if own and instruction.positions else None
+            self.words |= bytecode.words_of(code)
+        for kind, name, verb, at, _ in bytecode.mentions(code):
+            line = at if own else None
             if lines and line not in lines:
                 continue
-            if lines and isinstance(name, str):
+            if lines:
                 self.words.add(name)
-            if lines and "_FAST" in operation:
-                # From 3.13 one instruction may be two, as in STORE_FAST_LOAD_FAST.
-                verbs = re.findall("LOAD|STORE", operation)
-                for verb, local in zip(verbs, name if isinstance(name, tuple) else [name], strict=False):
-                    self._note(verb == "STORE", local, line)
-            elif operation == "STORE_ATTR":
-                self.stores.setdefault(name, line)
-            elif operation == "IMPORT_NAME":
+            if kind == "import":
                 self.imports.add(name.partition(".")[0])
-            elif operation.endswith("_DEREF") and name not in code.co_freevars and not lines:
-                continue
-            elif operation in (*_LOADS, *_STORES):
-                self._note(operation in _STORES, name, line)
-
-    def _note(self, is_store: bool, name: str, line: int | None) -> None:
-        if is_store:
-            self.assigns.setdefault(name, line)
-        elif name not in self.assigns:
-            self.reads.setdefault(name, line)
+            elif kind in ("attribute", "own attribute") and verb == "STORE":
+                self.stores.setdefault(name, line)
+            elif kind in ("global", "free") or (kind == "local" and lines):
+                if verb == "STORE":
+                    self.assigns.setdefault(name, line)
+                elif verb == "LOAD" and name not in self.assigns:
+                    self.reads.setdefault(name, line)
 
 
 class UnknownUsage(Usage):

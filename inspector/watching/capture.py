@@ -5,26 +5,40 @@ import functools
 import inspect
 import sys
 import types
+import weakref
+from collections.abc import Callable
 
-from .. import capturing, frameworks
+from .. import frameworks
 from ..driver import graphs, streams
+from ..driver.context import Context
 from ..driver.walk import Walk
 from ..errors import CaptureError
-from ..frameworks.events import Maker
+from ..frameworks.events import Finished, Maker
+from ..frameworks.owners import Owner
+from ..frameworks.values import Role
+from ..memory.evidence import Evidence
+from ..model.location import Location
 from ..observe.failure import UNJOINED
 from ..observe.observer import CaptureObserver
 from ..process import captures, releases
+from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope
 
 
-def capturing_frame(maker: Maker) -> types.FrameType | None:
-    """The code that the graph's lines and variables are of. None for a capture of the inspector's own."""
+def calling_frame() -> types.FrameType | None:
+    """The one that called a library's hook. None if that was the inspector itself, for a graph of its own."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame and is_inspectors_file(frame.f_code.co_filename):
-        if frame.f_globals["__package__"] == capturing.__name__:
+        if str(frame.f_globals["__package__"]).rpartition(".")[2] in ("capturing", "live"):
             return None
         frame = frame.f_back
+    return frame
+
+
+def capturing_frame(maker: Maker) -> types.FrameType | None:
+    """The code that the graph's lines and variables are of."""
+    frame = calling_frame()
     while frame and frame.f_back and _only_passes_on(frame):
         frame = frame.f_back
     return (maker.manager and users_frame(frame)) or frame
@@ -43,7 +57,7 @@ class WatchedCapture:
     """Observes from its making until `stop`. `close` follows when the capture has ended."""
 
     def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool) -> None:
-        self.maker, self.site = maker, (frame.f_code.co_filename, frame.f_lineno)
+        self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         self.clone: int | None = None
         self.walk: Walk | None = None
         self._handled_before = id(sys.exception())
@@ -77,10 +91,41 @@ class WatchedCapture:
     def close(self) -> None:
         self._until_closed.close()
 
+    def record(self, finished: Finished, evidence: Evidence) -> tuple[GraphRecord, Callable[[], object]]:
+        """With what to call when the owner resets its graph. Neither that graph nor any array is held, only a clone."""
+        assert self.walk
+        clone, launch, graph = self.clone, finished.launch, weakref.ref(finished.graph)
+        # A clone retains the graph's user objects, and NCCL waits for those before it destroys a communicator.
+        release = weakref.finalize(finished.graph, _release_clone, self.context, clone)
+        release.atexit = False
+        owner = Owner(
+            self.maker.library,
+            handle=lambda: (release.alive and clone) or 0,
+            launch=lambda: launch(graph()),
+            pools=finished.pools,
+            graph=lambda: graph() if release.alive else None,
+        )
+        if self.maker.manager:
+            # `model = make_graphed_callables(model)` gives the name back.
+            evidence.usage.assigns.clear()
+        observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
+        snapshot, dependencies, _ = observed
+        if self.maker.manager:
+            dependencies.stop_following({path for path in dependencies.followed if path.role is not Role.HOOK_COUNT})
+        # A list that is filled once, at the capture, with the graph's own outputs.
+        filled = {buffer.name.rpartition("[")[0] for buffer in snapshot.buffers if buffer.is_named}
+        dependencies.changes = [
+            each
+            for each in dependencies.changes
+            if each.kind != "length" or not any(f"{name}[".startswith(f"{each.name}[") for name in filled)
+        ]
+        return GraphRecord(
+            observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
+        ), release
+
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
         """Why there is no graph; None if the code failed for a reason of its own."""
-        if self.clone:
-            releases.release_soon(self.context, functools.partial(graphs.destroy, self.clone))
+        _release_clone(self.context, self.clone)
         raised = self._raised()
         error = (raised.__context__ if raised and raised is end_error else raised) or None
         error = None if id(error) == self._handled_before else error
@@ -88,3 +133,8 @@ class WatchedCapture:
         with self.context.relaxed_capture_mode():
             found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
         return found if isinstance(found, CaptureError) and found is not error else None
+
+
+def _release_clone(context: Context, clone: int | None) -> None:
+    if clone:
+        releases.release_soon(context, functools.partial(graphs.destroy, clone))

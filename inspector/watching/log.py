@@ -1,40 +1,19 @@
-"""What one watch has seen, within bounds: its graphs, the events in order, and each fault once, with a count."""
+"""What one watch has seen, within bounds: its graphs, their events in order, and each fault once, with a count."""
 
 import collections
 import dataclasses
-import re
-from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 
-from ..model.findings import Finding, Report
+from ..model import events
+from ..model.findings import MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
 from ..model.snapshot import Snapshot
-from ..model.trace import Event, Trace, TracedGraph
-from .graph import SeenGraph
+from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
+from ..record.graph_record import GraphRecord
 
-MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_FAULTS = 2_000, 200, 1_000
-
-
-@dataclass
-class Fault:
-    """`replay` is where the first replay that had it was asked for."""
-
-    finding: Finding
-    graph: SeenGraph | None
-    replay: Location | None = None
-    count: int = 0
-
-    def described(self) -> Finding:
-        first = f", first at {self.replay.short}" if self.replay else ""
-        times = f" Seen {self.count:,} times{first}." if self.count > 1 else ""
-        times = times or (f" The replay is at {self.replay.short}." if self.replay else "")
-        return dataclasses.replace(self.finding, message=self.finding.message + times)
-
-
-def identity(finding: Finding) -> Hashable:
-    """The same for one mistake in each graph of a family, and whatever value it has now."""
-    name = re.search(r"`[^`\[]*", finding.message)
-    return finding.rule, finding.severity, finding.file, finding.line, name and name[0]
+MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
+_KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
+_NO_OPERATORS = Gap("pool-overwrite and unordered-replay need torch's operators to be watched.")
 
 
 class Log:
@@ -43,78 +22,82 @@ class Log:
     def __init__(
         self, operators: bool, halts: bool, ignored: Collection[str], announce: Callable[[Finding], None]
     ) -> None:
-        self.operators, self.halts, self.ignored, self._announce = operators, halts, ignored, announce
+        self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
         self.clear()
 
     def clear(self) -> None:
-        # Each with its replays.
-        self.graphs: dict[SeenGraph, int] = {}
-        self.faults: dict[Hashable, Fault] = {}
-        self.broken: list[Snapshot] = []
-        self.notes: list[str] = []
-        self._events: collections.deque[tuple[SeenGraph, Event]] = collections.deque(maxlen=MOST_EVENTS)
+        # Each with the replays that this watch saw.
+        self.graphs: dict[GraphRecord, int] = {}
+        self.faults = Tally()
+        self.gaps: dict[Gap, None] = {} if self.operators else {_NO_OPERATORS: None}
+        self._totals = Totals()
+        self._broken: collections.deque[Snapshot] = collections.deque(maxlen=MOST_BROKEN)
+        self._closed: collections.deque[GraphRecord] = collections.deque()
+        self._events: collections.deque[TracedEvent] = collections.deque(maxlen=MOST_EVENTS)
 
-    def add_event(self, kind: str, graph: SeenGraph, stream: int | None = None, replays: int = 0) -> None:
-        self.graphs[graph] = self.graphs.get(graph, 0) + replays
-        last, event = self._events[-1] if self._events else (None, None)
-        if last is graph and event and (event.kind, event.stream) == (kind, stream):
-            event.count += 1
-        else:
-            self._events.append((graph, Event(kind, 0, stream)))
+    def add_event(self, event: events.GraphEvent, graph: GraphRecord, count: int = 1) -> None:
+        kind = _KINDS[type(event)]
+        if graph not in self.graphs:
+            if kind == RESET:
+                return
+            self.graphs[graph] = 0
+            self._totals.graphs += 1
+            self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
+            self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)
+        if kind == REPLAY:
+            self.graphs[graph] += count
+            self._totals.replays += count
+        elif kind == RESET:
+            self._closed.append(graph)
+            if len(self._closed) > MOST_CLOSED_GRAPHS:
+                del self.graphs[self._closed.popleft()]
+        last = self._events[-1] if self._events else None
+        if last and (last.kind, last.graph, last.origin.stream) == (kind, graph.number, event.origin.stream):
+            last.count += count
+        elif count:
+            self._events.append(TracedEvent(kind, graph.number, event.origin, count))
 
-    def drop_old_graphs(self) -> None:
-        for graph in [each for each in self.graphs if each.is_closed][:-MOST_CLOSED_GRAPHS]:
-            del self.graphs[graph]
-            self.note(f"Only the last {MOST_CLOSED_GRAPHS} of the graphs that were destroyed are kept.")
+    def halts_for(self, error: Finding) -> bool:
+        return self._halts and error.rule not in self.ignored
 
-    def note(self, sentence: str) -> None:
-        self.notes += [] if sentence in self.notes else [sentence]
+    def add_broken(self, snapshot: Snapshot) -> None:
+        self._broken.append(snapshot)
+        self._totals.graphs += 1
+        self._totals.checked += 1
 
-    def add_fault(self, finding: Finding, graph: SeenGraph | None, replay: Location | None, count: int = 1) -> None:
-        key = identity(finding)
-        if finding.rule in self.ignored:
-            return
-        if key in self.faults:
-            self.faults[key].count += count
-            self.faults[key].replay = self.faults[key].replay or replay
-        elif len(self.faults) < MOST_FAULTS:
-            self.faults[key] = Fault(finding, graph, replay, count)
-            self._announce(self.faults[key].described())
-        else:
-            self.note(f"Only the first {MOST_FAULTS:,} faults are kept.")
+    def add_fault(self, finding: Finding, times: int = 1) -> None:
+        if finding.rule not in self.ignored and self.faults.add(finding, times):
+            self._announce(with_history(finding))
 
     def report(self) -> Report:
         """What was found at a capture or a replay."""
-        skipped = (
-            [] if self.operators else ["pool-overwrite and unordered-replay need torch's operators to be watched."]
-        )
-        if managers := {each.maker.manager for each in self.graphs if each.maker.checks_memory}:
-            skipped += [f"{each} checks the inputs of its own graphs, so no rule ran on them." for each in managers]
-        return Report((fault.described() for fault in list(self.faults.values())), skipped)
+        full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.")] if self.faults.is_full else []
+        return Report(self.faults, [*self.gaps, *full])
 
     def trace(self, name: str) -> Trace:
-        numbers = {graph: index for index, graph in enumerate(list(self.graphs))}
-        pools, families = (
-            list(dict.fromkeys(each)) for each in ([g.pools[:1] for g in numbers], [g.family for g in numbers])
-        )
-        found: dict[SeenGraph | None, list[Finding]] = {}
-        for fault in list(self.faults.values()):
-            found.setdefault(fault.graph, []).append(fault.described())
-        graphs = [
-            TracedGraph(
-                dataclasses.replace(graph.snapshot, report=Report(found.get(graph, ()))),
-                f"pool {1 + pools.index(graph.pools[:1])}" if graph.pools else "no private pool",
-                families.index(graph.family),
-                Location(*graph.site, "").short,
-                graph.observed.held_bytes,
-                self.graphs[graph],
-                " · ".join(filter(None, (graph.maker.manager, "destroyed" if graph.is_closed else ""))),
+        pools: dict[object, int] = {}
+        families: dict[object, int] = {}
+        graphs = []
+        for graph, replays in self.graphs.items():
+            assert graph.owner and graph.maker and graph.site
+            operators = tuple(dict.fromkeys(node.get("operator") for node in graph.snapshot.nodes))
+            pool = graph.owner.pools[:1]
+            graphs.append(
+                TracedGraph(
+                    dataclasses.replace(graph.snapshot, report=Report(graph.faults, graph.gaps).without(self.ignored)),
+                    f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
+                    families.setdefault((graph.site, operators), len(families)),
+                    graph.site.short,
+                    graph.snapshot.held_bytes,
+                    replays,
+                    " · ".join(filter(None, (graph.maker.manager, "destroyed" * graph.is_destroyed_by_owner))),
+                )
             )
-            for graph in numbers
-        ]
-        for index, snapshot in enumerate(self.broken, len(families)):
+        for family, snapshot in enumerate(self._broken, len(families)):
             site = Location(snapshot.file, snapshot.broken_at or min(snapshot.source, default=0), "").short
-            graphs.append(TracedGraph(snapshot, "broken captures", index, site, 0, 0, "the capture broke"))
-        events = [dataclasses.replace(event, graph=numbers[g]) for g, event in list(self._events) if g in numbers]
-        notes = [f"Only the last {MOST_EVENTS:,} events are kept."] if len(self._events) == MOST_EVENTS else []
-        return Trace(name, graphs, events, self.report(), self.notes + notes)
+            graphs.append(TracedGraph(snapshot, "broken captures", family, site, 0, 0, "the capture broke"))
+        indices = {graph.number: index for index, graph in enumerate(self.graphs)}
+        kept = [dataclasses.replace(each, graph=indices[each.graph]) for each in self._events if each.graph in indices]
+        notes = [f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept."] * (self._totals.graphs > len(graphs))
+        notes += [f"Only the last {MOST_EVENTS:,} events are kept."] * (len(self._events) == MOST_EVENTS)
+        return Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals))

@@ -2,42 +2,45 @@
 
 import collections
 import contextlib
+import dataclasses
 import functools
+import os
 import sys
 import threading
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import wrapt
 
-from .. import frameworks
+from .. import frameworks, rules
 from ..capturing import current
-from ..errors import InspectorError, ReplayError
+from ..errors import InspectorError
 from ..frameworks.events import ArrayAccess, Finished, Maker
+from ..model import events
 from ..model.addresses import AddressRange
-from ..model.facts import Facts, Work
-from ..model.findings import ERROR, Finding
+from ..model.findings import ERROR, Finding, Gap
 from ..model.location import Location
-from ..model.snapshot import Snapshot
-from ..model.trace import CAPTURE, REPLAY, RESET
 from ..process import releases
-from ..rules import pool_overwrite, unordered_replay
+from ..record.checker import Checker, refusal
+from ..record.graph_record import GraphRecord
+from ..rules import watch_failed
 from ..rules.silencing import is_silenced
 from ..variables.files import users_frame, users_place
 from ..variables.scan import scan_variables
 from ..variables.scope import FrameVariables
-from .capture import WatchedCapture, capturing_frame
+from .capture import WatchedCapture, calling_frame, capturing_frame
 from .families import Families
-from .graph import SeenGraph
 from .log import Log
+from .pool_values import PoolValues
 from .probes import one_sided_work
-from .shared_memory import SharedMemory
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_MOST_BIRTHS, _MOST_BROKEN = 100_000, 20
+_MOST_BIRTHS = 100_000
+_UNSEEN = Gap("A graph was replayed whose capture the watch did not see, so no rule ran on it.", "unchecked-graph")
+# As the user would write them.
+_PLAIN_NAMES = {"_local_scalar_dense": "item", "_to_copy": "to"}
 
 
 def _shielded(method: Callable[P, T]) -> Callable[P, T | None]:
@@ -56,7 +59,7 @@ def _shielded(method: Callable[P, T]) -> Callable[P, T | None]:
 
 
 class Watcher:
-    """Hears the libraries' `GraphEvents` and `WorkEvents`, and writes to every log."""
+    """Turns what the libraries' hooks report into events, for the rules and for every log."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -64,18 +67,23 @@ class Watcher:
         self._hooks = contextlib.ExitStack()
         self._hooked: set[tuple[str, str]] = set()
         self._awaited: set[str] = set()
-        self._has_warned = False
-        # By the id of the owner's object. They stay known after the watch, for as long as that lives.
-        self._graphs: dict[int, SeenGraph] = {}
-        self._dead: collections.deque[tuple[int, SeenGraph]] = collections.deque()
-        self._captures: dict[int, tuple[WatchedCapture, list[Any]]] = {}
-        self._families, self._memory = Families(), SharedMemory()
+        self._hook_failures: list[Finding] = []
+        # By the id of the owner's object, each with what lets go of it. They stay known for as long as that lives.
+        self._graphs: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
+        self._by_number: dict[int, GraphRecord] = {}
+        self._dead: collections.deque[tuple[int, int]] = collections.deque()
+        self._captures: dict[int, WatchedCapture] = {}
+        self._families, self._values, self._checks = Families(), PoolValues(), rules.run_checks()
+        self._rank: int | None = None
         self._births: dict[int, tuple[int, Location]] = {}
         self._eager_lines: set[tuple[str, int]] = set()
 
     def subscribe(self, log: Log) -> None:
         with self.lock:
             self._logs.append(log)
+            self._rank = int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
+            for finding in self._hook_failures:
+                log.add_fault(finding)
             for name in frameworks.NAMES:
                 if name in sys.modules:
                     self._hook(name)
@@ -88,15 +96,15 @@ class Watcher:
             self._logs[:] = [each for each in self._logs if each is not log]
             if not self._logs:
                 while self._captures:
-                    self._captures.popitem()[1][0].close()
+                    self._captures.popitem()[1].close()
                 self._hooks.close()
                 self._hooked.clear()
-                for graph in list(self._graphs.values()):
-                    self._follow_reset(graph.owner())
+                for graph in list(self._by_number.values()):
+                    self._follow_reset(graph.owner and graph.owner.graph())
                 self._births.clear()
                 # Waits go unseen from here on.
-                self._memory.order.synchronized()
-                self._has_warned = False
+                self.synchronized()
+                self._hook_failures.clear()
 
     def _follow_reset(self, owner: Any) -> None:
         """The hooks are gone, and a reset must still release our clone."""
@@ -107,84 +115,105 @@ class Watcher:
         type(owner()).reset(owner())
         self.graph_reset(owner())
 
-    @_shielded
     def _hook(self, name: str) -> None:
-        kinds = ["watching"] * bool(self._logs) + ["watching_work"] * any(log.operators for log in self._logs)
-        for kind in (each for each in kinds if (name, each) not in self._hooked):
-            self._hooked.add((name, kind))
-            library = frameworks.adapter_of(name)
-            library.hide_from_compiler(Watcher.launched)
-            self._hooks.enter_context(getattr(library, kind)(self))
-        for missing in frameworks.adapter_of(name).private_names.missing if self._logs else ():
-            if missing.loss.breaks_watch:
-                self.failed(InspectorError(missing.sentence))
+        with self.lock:
+            kinds = ["watching"] * bool(self._logs) + ["watching_work"] * any(log.operators for log in self._logs)
+            for kind in (each for each in kinds if (name, each) not in self._hooked):
+                self._hooked.add((name, kind))
+                try:
+                    library = frameworks.adapter_of(name)
+                    library.hide_from_compiler(Watcher.launched)
+                    self._hooks.enter_context(getattr(library, kind)(self))
+                except Exception as error:
+                    self._hook_failures.append(self.failed(error))
+            missing = frameworks.adapter_of(name).private_names.missing if self._logs else ()
+            self._hook_failures += [
+                self.failed(InspectorError(each.sentence)) for each in missing if each.loss.breaks_watch
+            ]
 
-    def graph_of(self, owner: object) -> SeenGraph | None:
-        graph = self._graphs.get(id(owner))
-        return graph if graph and graph.owner() is owner else None
+    def graph_of(self, owner: object) -> GraphRecord | None:
+        graph, _ = self._graphs.get(id(owner), (None, None))
+        return graph if graph and graph.owner and graph.owner.graph() is owner else None
 
-    def failed(self, error: Exception) -> None:
-        sentence = f"cudagraph-inspector's watch failed, and may miss faults: {type(error).__name__}: {error}"
-        if not self._has_warned:
-            self._has_warned = True
-            for log in self._logs:
-                log.note(sentence)
-            # The program may have made warnings errors.
+    def failed(self, error: Exception) -> Finding:
+        finding = watch_failed.finding(
+            str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
+        )
+        for log in self._logs:
+            # Not even a closed standard error may reach the program.
             with contextlib.suppress(Exception):
-                warnings.warn(sentence, RuntimeWarning, stacklevel=2)
+                log.add_fault(finding)
+        return finding
+
+    def _origin(self, stream: int | None, device: int | None = None, place: Location | None = None) -> events.Origin:
+        return events.Origin(os.getpid(), self._rank, device, stream, place)
+
+    def _emit(self, event: events.Event, count: int = 1) -> list[Finding]:
+        """Give it to the rules about a run and to the logs. Returns what the rules found."""
+        found = [each for check in self._checks for each in check.see(event) if not is_silenced(each[0])]
+        for finding, graph in found:
+            self._report([dataclasses.replace(finding, graph=graph.name)], self._by_number.get(graph.number))
+        if isinstance(event, events.Captured | events.Replayed | events.Destroyed):
+            for log in self._logs:
+                log.add_event(event, self._by_number[event.graph.number], count)
+        return [finding for finding, _ in found]
+
+    def _report(
+        self, findings: list[Finding], graph: GraphRecord | None, replay: Location | None = None, times: int = 1
+    ) -> None:
+        for finding in findings:
+            if graph:
+                places = dataclasses.replace(finding.places, captured=graph.site, replayed=replay)
+                finding = dataclasses.replace(finding, places=places)
+                graph.faults.add(finding, times)
+            for log in self._logs:
+                log.add_fault(finding, times)
 
     @_shielded
     def capture_began(self, stream: int, maker: Maker) -> None:
         if (frame := capturing_frame(maker)) is not None:
-            operators = any(log.operators for log in self._logs)
-            self._captures[stream] = WatchedCapture(stream, maker, frame, operators), self._memory.living_values()
+            if not self._captures:
+                self._values.drop_dead()
+            self._captures[stream] = WatchedCapture(stream, maker, frame, any(log.operators for log in self._logs))
 
     @_shielded
     def capture_ending(self, stream: int) -> None:
         if stream in self._captures:
-            self._captures[stream][0].stop()
+            self._captures[stream].stop()
 
     @_shielded
     def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None:
-        if stream not in self._captures:
+        if (capture := self._captures.pop(stream, None)) is None:
             return
-        capture, earlier = self._captures.pop(stream)
         capture.close()
         if isinstance(outcome, Finished) and capture.walk:
-            self._add_graph(capture, outcome, earlier, stream)
+            self._add_graph(capture, outcome, stream)
         elif error := capture.explanation(outcome if isinstance(outcome, BaseException) else None):
+            assert error.snapshot
             for log in self._logs:
-                log.broken = [*log.broken, *filter(None, [error.snapshot])][-_MOST_BROKEN:]
+                log.add_broken(error.snapshot)
             self._report(error.findings, None)
         releases.flush()
 
-    def _add_graph(self, capture: WatchedCapture, finished: Finished, earlier: list[Any], stream: int) -> None:
-        assert capture.walk
+    def _add_graph(self, capture: WatchedCapture, finished: Finished, stream: int) -> None:
         self.graph_reset(finished.graph)
-        self._suspect_workspaces()
+        Checker.doubt_unguarded_memory()
         with capture.context.relaxed_capture_mode():
             evidence = capture.observer.evidence("graph", finished.pools)
             evidence.made_at = self._made_at
-            if capture.maker.manager:
-                # `model = make_graphed_callables(model)` gives the name back.
-                evidence.usage.assigns.clear()
-            graph = SeenGraph(capture, finished, capture.observer.describe(capture.walk, "graph", evidence, False))
+            graph, release = capture.record(finished, evidence)
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
-        self._graphs[key := id(finished.graph)] = graph
-        weakref.finalize(finished.graph, _bury, self._dead, key, weakref.ref(graph)).atexit = False
-        siblings = self._families.add(graph)
-        if capture.maker.manager:
-            graph.snapshot.name = f"{capture.maker.manager} #{len(siblings)}"
-        for each in () if capture.maker.manager else siblings:
-            each.take_name(evidence.after, has_siblings=len(siblings) > 1)
-        if capture.observer.seen.operations and not capture.maker.checks_memory:
-            self._memory.add(graph, evidence, earlier)
+        self._graphs[id(finished.graph)], self._by_number[graph.number] = (graph, release), graph
+        # A finalizer may run anywhere, so it only queues.
+        weakref.finalize(finished.graph, self._dead.append, (id(finished.graph), graph.number)).atexit = False
+        self._families.add(graph, evidence.after)
+        is_followed = capture.observer.seen.operations and not capture.maker.checks_memory
+        memory = self._values.add(graph.number, graph.snapshot, evidence) if is_followed else None
         if evidence.seen.failure:
             self.failed(InspectorError(evidence.seen.failure))
         del evidence
-        for log in self._logs:
-            log.add_event(CAPTURE, graph, stream)
-        self._report(graph.faults(), graph, count=0)
+        self._emit(events.Captured(self._origin(stream, graph.context.device, graph.site), graph.id, memory))
+        self._report(Checker(graph).faults(), graph, times=0)
 
     def _made_at(self, span: AddressRange) -> Location | None:
         nbytes, place = self._births.get(span.address, (None, None))
@@ -192,80 +221,84 @@ class Watcher:
 
     @_shielded
     def graph_reset(self, graph: object) -> None:
-        if seen := self.graph_of(graph):
-            self._dead.append((id(graph), seen))
+        if record := self.graph_of(graph):
+            self._dead.append((id(graph), record.number))
         self.drop_destroyed_graphs()
 
     def drop_destroyed_graphs(self) -> None:
         while self._dead:
-            key, graph = self._dead.popleft()
-            if self._graphs.get(key) is not graph:
+            key, number = self._dead.popleft()
+            if number not in self._by_number:
                 continue
-            del self._graphs[key]
-            graph.close()
-            self._memory.remove(graph)
+            graph, release = self._graphs.pop(key)
+            release()
+            self._emit(events.Destroyed(self._origin(None, graph.context.device), graph.id))
+            del self._by_number[number]
+            self._values.remove(number)
             self._families.remove(graph)
-            for log in (each for each in self._logs if graph in each.graphs):
-                log.add_event(RESET, graph)
-                log.drop_old_graphs()
-            self._suspect_workspaces()
-
-    def _suspect_workspaces(self) -> None:
-        """A graph may take another's workspace with it, and the next capture gives that memory back to the driver."""
-        for graph in (each for each in self._graphs.values() if each.dependencies.has_unguarded_memory):
-            graph.forget_checks()
+            graph.checked.clear()
+            graph.release()
+            Checker.doubt_unguarded_memory()
 
     def replaying(self, graph: object, stream: int | None) -> None:
         __tracebackhide__ = True
         if errors := self._check_replay(graph, stream):
-            raise ReplayError(f"Replay refused. {errors[0].quoted}", None, next(iter(errors[0].nodes), None), errors)
+            raise refusal("Replay refused. ", errors)
 
     @_shielded
     def _check_replay(self, owner: object, stream: int | None) -> list[Finding]:
         """The errors that are to stop it."""
         self.drop_destroyed_graphs()
         if (graph := self.graph_of(owner)) is None:
+            for log in self._logs if calling_frame() else ():
+                log.gaps[_UNSEEN] = None
             return []
-        if not graph.replays and not graph.maker.manager and (frame := users_frame(sys._getframe(1))):
+        if not graph.replays and not self._families.has_final_name(graph) and (frame := users_frame(sys._getframe(1))):
             names = frame.f_code.co_names + frame.f_code.co_varnames
-            graph.take_name(
-                scan_variables(FrameVariables(frame), names, only_first=True), self._families.has_siblings(graph)
-            )
-        work = Work(f"the replay of `{graph.snapshot.name}`", users_place(), stream)
-        found = graph.faults() + _order_findings(self._memory.before_replay(graph, work))
-        self._report(found, graph, work.place)
-        halting = [log for log in self._logs if log.halts]
-        if errors := [f for f in found if f.severity == ERROR and any(f.rule not in log.ignored for log in halting)]:
+            self._families.name(graph, scan_variables(FrameVariables(frame), names, only_first=True))
+        origin = self._origin(stream, graph.context.device, users_place())
+        found = self._judge_replay(graph, origin)
+        if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in self._logs)]:
             return errors
         graph.replays += 1
         graph.dependencies.bindings.note_replay()
-        self._report(_order_findings(self._memory.replayed(graph, work)), graph)
-        for log in self._logs:
-            log.add_event(REPLAY, graph, stream, replays=1)
+        self._emit(events.Replayed(origin, graph.id))
         return []
 
-    def _report(
-        self, findings: list[Finding], graph: SeenGraph | None, replay: Location | None = None, count: int = 1
-    ) -> None:
-        for finding in findings:
-            # A fault in eager work belongs to the graph that it speaks of.
-            graph = graph or next((g for g in self._graphs.values() if f"`{g.snapshot.name}`" in finding.message), None)
-            for log in self._logs:
-                log.add_fault(finding, graph, None if replay and finding.stack == (replay,) else replay, count)
+    def _judge_replay(self, graph: GraphRecord, origin: events.Origin) -> list[Finding]:
+        self._report(found := Checker(graph).faults(), graph, origin.place)
+        return found + self._emit(events.ReplayRequested(origin, graph.id))
+
+    @_shielded
+    def ran_from_here(self, graph: GraphRecord, replays: int) -> list[str]:
+        """The inspector launches a graph after all earlier work, and waits. Returns the results that it overwrote."""
+        if graph.number not in self._by_number:
+            return []
+        origin = self._origin(graph.stream, graph.context.device, users_place())
+        self.synchronized()
+        self._judge_replay(graph, origin)
+        self._emit(events.Replayed(origin, graph.id), replays)
+        self.synchronized()
+        return [each.mention for each in self._values.under_scratch_of(graph.number)]
 
     @property
     def tracks_host_memory(self) -> bool:
-        return bool(self._memory.host_users)
+        return bool(self._values.host_users)
 
     def is_tracked(self, address: int) -> bool:
-        return self._memory.tracked.holds(address)
+        return self._values.tracked.holds(address)
 
     @_shielded
     def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
         if not self._is_captured_work():
             self.drop_destroyed_graphs()
-            name = operator.removeprefix("aten.").replace("_local_scalar_dense", "item").replace("_to_copy", "to")
-            self._report(_order_findings(self._memory.touched(Work(f"`{name}`", users_place(), stream), touches)), None)
+            name = operator.removeprefix("aten.")
+            accesses = [
+                events.Access(array.range, reads, writes, array.on_host, self._values.number_of(array.owner))
+                for array, reads, writes in touches
+            ]
+            origin = self._origin(stream, place=users_place())
+            self._emit(events.OperatorRan(origin, _PLAIN_NAMES.get(name, name), accesses))
 
     def _is_captured_work(self) -> bool:
         """A cell of the inspector's counts too: it waits through the driver, which no library reports."""
@@ -280,31 +313,19 @@ class Watcher:
 
     @_shielded
     def event_recorded(self, event: int, stream: int) -> None:
-        self._memory.order.event_recorded(event, stream)
+        self._emit(events.EventRecorded(self._origin(stream), event))
 
     @_shielded
     def event_awaited(self, event: int, stream: int | None = None) -> None:
-        self._memory.order.event_awaited(event, stream)
+        self._emit(events.EventAwaited(self._origin(stream), event))
 
     def event_deleted(self, event: int) -> None:
-        self._memory.order.event_deleted(event)
+        """A destructor calls this, anywhere, so it takes no lock."""
+        self._emit(events.EventDestroyed(self._origin(None), event))
 
     @_shielded
     def synchronized(self, stream: int | None = None) -> None:
-        self._memory.order.synchronized(stream)
-
-
-def _bury(dead: collections.deque[tuple[int, SeenGraph]], key: int, graph: Callable[[], SeenGraph | None]) -> None:
-    """A finalizer may run anywhere, so it only queues."""
-    dead.extend((key, each) for each in [graph()] if each)
-
-
-def _order_findings(facts: Facts | None) -> list[Finding]:
-    if facts is None:
-        return []
-    nowhere = Snapshot()
-    found = (each for rule in (pool_overwrite, unordered_replay) for each in rule.check(nowhere, facts))
-    return [each for each in found if not is_silenced(each, nowhere)]
+        self._emit(events.Synchronized(self._origin(stream)))
 
 
 WATCHER = Watcher()

@@ -189,4 +189,4 @@ def map_memory(chunks):
 
 def handle_of(graph):
     """The driver's graph behind a live one."""
-    return graph._executable.graph.handle
+    return graph._record.handle

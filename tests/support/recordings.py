@@ -85,13 +85,13 @@ def saved_llama():
     run_python(
         f"""
         from cudagraph_inspector.examples import toy
-        from cudagraph_inspector.model.findings import Report
+        from cudagraph_inspector.model.findings import Gap, Report
         from support.recordings import named_snapshot
         cgi.emulator.install()
         toy.start()
         snapshot = named_snapshot("llama_32_layers")
         skipped = "This graph was recorded earlier, so only its structure was checked."
-        snapshot.report = Report(snapshot.validate(), [skipped])
+        snapshot.report = Report(snapshot.validate(), [Gap(skipped)])
         snapshot.save({str(path)!r})
         """,
         device=False,

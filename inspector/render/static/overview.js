@@ -57,7 +57,7 @@ function createOverview(root, choose) {
       !data.is_of_dumps && element("p", { className: "cgi-note" }, "In order: ○ capture, ■ replays, × destroyed"),
       element("div", { className: "cgi-strip" }, data.events.map(mark)),
     ] : [element("p", { className: "cgi-note" }, "No graph has been captured yet.")];
-    root.replaceChildren(element("h2", {}, data.title), ...data.notes.map((note) => element("p", { className: "cgi-note" }, note)), ...findings, ...parts.filter(Boolean));
+    root.replaceChildren(element("h2", {}, data.title), ...data.notes.map((note) => element("p", { className: "cgi-note" }, withCode(note))), ...findings, ...parts.filter(Boolean));
   }
 
   root.classList.add("cgi-overview");

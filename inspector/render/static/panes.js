@@ -136,7 +136,7 @@ function partsPane({ about, plot, parts }, { query, selected }, send, kept, repa
   ];
 }
 
-function findingList({ rows = [], total = 0, skipped = [] }, send) {
+function findingList({ rows = [], total = 0, gaps = [] }, send) {
   const items = rows.map((finding) => {
     const item = element(
       "div",
@@ -150,6 +150,6 @@ function findingList({ rows = [], total = 0, skipped = [] }, send) {
     }
     return item;
   });
-  const notes = [...(total > rows.length ? [`${total - rows.length} more findings are not listed.`] : []), ...skipped.map((each) => `Limit: ${each}`)];
+  const notes = [...(total > rows.length ? [`${total - rows.length} more findings are not listed.`] : []), ...gaps];
   return [...items, ...notes.map((note) => element("div", { className: "cgi-skipped" }, withCode(note)))];
 }

@@ -1,12 +1,15 @@
-"""A graph that was made elsewhere. Its handle is never changed or destroyed: the work is done on a clone."""
+"""The records of the graphs that the inspector captures or adopts, and of the same graphs made again."""
 
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ..analysis.diff import Diff
 from ..capturing.bound_stream import BoundStream
+from ..capturing.capture import run_capture
 from ..capturing.options import Options
+from ..capturing.program import Program
 from ..driver import availability, graphs
 from ..driver.context import Context
 from ..driver.walk import Walk, context_of
@@ -15,14 +18,14 @@ from ..frameworks.observations import Observations
 from ..frameworks.owners import Owner
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
-from ..model.facts import Facts
+from ..model.location import Location
 from ..model.snapshot import Snapshot
-from ..observe.observer import ObservedGraph
+from ..observe.observer import Observed
 from ..process import releases
+from ..record.graph_record import GraphRecord
 from ..variables.scan import scan_variables
 from ..variables.scope import Variables
 from ..variables.usage import UnknownUsage
-from .resident import Candidate, ResidentGraph
 
 _UNWATCHED = (
     "The capture was not watched, so what died before now cannot be seen, and escaped-work, not-replayed, "
@@ -30,50 +33,50 @@ _UNWATCHED = (
 )
 
 
-class AdoptedGraph(ResidentGraph):
-    """Another library's graph, read after its capture. `clone` is None if the graph cannot be cloned."""
+class Candidate(NamedTuple):
+    """A graph that was made for an update. If it is not taken, `undo` puts the user's state back.
 
-    def __init__(
-        self, owner: Owner, clone: int | None, bound: BoundStream, observed: ObservedGraph, variables: Variables
-    ) -> None:
-        super().__init__(clone, bound, observed, variables, keep=owner)
-        self._owner, self._number = owner, graphs.number_of(owner.handle())
+    It returns a sentence about what it could not put back, or an empty one.
+    """
 
-    @property
-    def handle(self) -> int:
-        return self.own_handle or self._owner.handle()
+    graph: GraphRecord
+    undo: Callable[[], str] = str
 
-    @property
-    def status(self) -> str:
-        return f"adopted from {self._owner.library}" + (f" · replayed {self.launches:,}× here" if self.launches else "")
 
-    @property
-    def owners_launch(self) -> Callable[[], object] | None:
-        """Only torch's own replay advances its generator."""
-        return self._owner.launch
+def capture_graph(program: Program, options: Options, context: Context | None = None) -> Candidate:
+    __tracebackhide__ = True
+    made = run_capture(program, options, options.name or program.name, context)
+    first_line = min(program.source, default=1)
+    record = GraphRecord(
+        made.observed,
+        made.bound.context,
+        program.variables,
+        own_handle=made.handle,
+        bound=made.bound,
+        program=program,
+        output=made.output,
+        site=Location(program.file, first_line, program.name),
+    )
+    return Candidate(record, made.undo)
 
-    @property
-    def updates_by_child(self) -> bool:
-        return True
 
-    def add_facts(self, facts: Facts) -> None:
-        if graphs.number_of(self._owner.handle()) != self._number:
-            facts.closed, facts.closed_by = True, self._owner.library
-        # Its owner may have replayed it.
-        facts.replays += 1
-
-    def remake(self, options: Options, variables: Variables) -> Candidate:
-        new = adopt_graph(self._owner, variables, options, earlier=self)
-        if self._owner.launch and Diff(self.snapshot, new.snapshot).summary() != "no change":
-            # The owner's own executable still has the graph as it was.
-            new._owner = dataclasses.replace(self._owner, launch=None)
-        return Candidate(new)
+def remake(record: GraphRecord, options: Options, variables: Variables) -> Candidate:
+    """The same graph as it would be today. `variables` are those of the code that asks."""
+    __tracebackhide__ = True
+    if record.program:
+        return capture_graph(record.program, options, record.context)
+    assert record.owner
+    new = adopt_graph(record.owner, variables, options, earlier=record)
+    if record.owner.launch and not Diff(record.snapshot, new.snapshot).is_empty:
+        # The owner's own executable still has the graph as it was.
+        new.owner = dataclasses.replace(record.owner, launch=None)
+    return Candidate(new)
 
 
 def adopt_graph(
-    owner: Owner, variables: Variables, options: Options, earlier: ResidentGraph | None = None
-) -> AdoptedGraph:
-    """What `earlier` holds stays held, as far as the new graph uses it."""
+    owner: Owner, variables: Variables, options: Options, earlier: GraphRecord | None = None
+) -> GraphRecord:
+    """The work is done on a clone. What `earlier` holds stays held, as far as the new graph uses it."""
     if obstacle := availability.obstacle():
         raise InspectorError(f"The graph cannot be read, because {obstacle.reason}. {obstacle.fix}")
     releases.flush()
@@ -92,11 +95,11 @@ def adopt_graph(
             on_failure.callback(graphs.destroy, clone)
             walk = Walk(clone)
         snapshot = Snapshot(walk.graph, bound.device_name, options.name or "graph")
-        observed = ObservedGraph.of(snapshot, walk, _evidence(owner, variables), options.retain, {}, [_UNWATCHED])
+        observed = Observed.of(snapshot, walk, _evidence(owner, variables), options.retain, {}, [_UNWATCHED])
         observed.dependencies.bindings.note(variables, None)
         if earlier:
             observed.dependencies.inherit(earlier.dependencies)
-        adopted = AdoptedGraph(owner, clone, bound, observed, variables)
+        adopted = GraphRecord(observed, context, variables, own_handle=clone, bound=bound, owner=owner)
         on_failure.pop_all()
     return adopted
 

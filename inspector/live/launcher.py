@@ -4,10 +4,8 @@ import dataclasses
 import functools
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable
 
-from ..dependencies.guards import Reading
 from ..driver import executable, graphs
 from ..driver.api import CudaError
 from ..driver.context import Context
@@ -16,15 +14,15 @@ from ..driver.markers import MarkedCopy
 from ..errors import InspectorError
 from ..model.nodes import handle_of
 from ..process import releases
-from .resident import ResidentGraph
+from ..record.graph_record import GraphRecord
 
 
 @dataclasses.dataclass
 class _Handles:
-    """What an executable graph has made in the driver. A launch on `stream` may still be using it."""
+    """What a launcher has made in the driver. A launch on `stream` may still be using it."""
 
     context: Context
-    stream: int
+    stream: int | None = None
     executable: Executable | None = None
     marked: MarkedCopy | None = None
     # The driver knows a child graph by its node in the graph that was instantiated, so that graph is kept.
@@ -45,22 +43,16 @@ class _Handles:
         self.executable = self.instantiated_from = None
 
 
-class ExecutableGraph:
-    """An instantiated graph, which can be launched and updated. Its context must be current.
+class Launcher:
+    """Has a graph's executable, and launches and updates it. Its context must be current.
 
-    `graph` is the resident graph that it was last made or updated from.
+    `graph` is the record that it was last made or updated from.
     """
 
-    def __init__(self, graph: ResidentGraph) -> None:
+    def __init__(self, graph: GraphRecord) -> None:
         self.graph = graph
-        self.instantiation_error: str | None = None
         self.instantiation_seconds = 0.0
-        self.faulted_nodes: tuple[int, ...] = ()
-        # Readings of the guards: the last at which a launch was safe, and those at which Validity has run.
-        self.safe_reading: Reading | None = None
-        self.validated: deque[Reading] = deque(maxlen=16)
-        self.reported: set[object] = set()
-        self._handles = _Handles(graph.context, graph.stream)
+        self._handles = _Handles(graph.context, graph.stream if graph.has_stream else None)
         self._original_nodes: list[int] = []
         weakref.finalize(self, self._handles.release).atexit = False
         # A borrowed graph that cannot be cloned has one executable at a time, which its owner may want.
@@ -76,10 +68,12 @@ class ExecutableGraph:
         # Instantiating unloaded code would crash the process.
         if handles.executable or graph.dependencies.code.unloaded():
             return
-        if graph.updates_by_child and any(node["kind"] == "child_graph" for node in graph.snapshot.nodes):
+        if graph.owner and any(node["kind"] == "child_graph" for node in graph.snapshot.nodes):
             handles.instantiated_from = handles.instantiated_from or graphs.clone(graph.handle)
             self._original_nodes = graphs.nodes(handles.instantiated_from) if handles.instantiated_from else []
-        handles.executable, self.instantiation_error = executable.instantiate(handles.instantiated_from or graph.handle)
+        handles.executable, graph.instantiation_error = executable.instantiate(
+            handles.instantiated_from or graph.handle
+        )
         self.instantiation_seconds = time.perf_counter() - start
 
     def launch_function(self) -> Callable[[], object]:
@@ -92,7 +86,7 @@ class ExecutableGraph:
 
     def _own(self) -> Executable:
         if self._handles.executable is None:
-            raise InspectorError(f"The graph could not be instantiated ({self.instantiation_error}).")
+            raise InspectorError(f"The graph could not be instantiated ({self.graph.instantiation_error}).")
         return self._handles.executable
 
     def marked_copy(self) -> MarkedCopy | None:
@@ -105,7 +99,7 @@ class ExecutableGraph:
                 return None
         return self._handles.marked
 
-    def update(self, new: ResidentGraph, keeps_order: bool) -> Verdict:
+    def update(self, new: GraphRecord, keeps_order: bool) -> Verdict:
         """If the driver accepts, `new` replaces the graph."""
         verdict = self._own().update(new.handle)
         if verdict.result == "SUCCESS":
@@ -113,7 +107,7 @@ class ExecutableGraph:
             self._original_nodes = self._original_nodes if keeps_order else []
         return verdict
 
-    def update_children(self, new: ResidentGraph, holders: set[int]) -> bool:
+    def update_children(self, new: GraphRecord, holders: set[int]) -> bool:
         """Update just these top-level child graphs. If that fails, a whole update must follow."""
         top = [number for number, node in enumerate(new.snapshot.nodes) if node["parent"] is None]
         if len(top) != len(self._original_nodes):
@@ -125,14 +119,14 @@ class ExecutableGraph:
         self._swap(new)
         return True
 
-    def reinstantiate(self, new: ResidentGraph) -> None:
+    def reinstantiate(self, new: GraphRecord) -> None:
         self._handles.release()
         self._original_nodes = []
         if new is not self.graph:
             self._swap(new)
         self.instantiate()
 
-    def _swap(self, new: ResidentGraph) -> None:
+    def _swap(self, new: GraphRecord) -> None:
         self._handles.release_marked()
         self.graph.release()
         self.graph, self._handles.stream = new, new.stream

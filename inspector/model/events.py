@@ -1,0 +1,140 @@
+"""What a watch records of a run, as plain data. The rules about a run read these, one at a time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .addresses import AddressRange, AddressSet
+from .location import Location
+
+
+class Origin(NamedTuple):
+    """Where an event happened. A stream of None is the host, and `place` is in the user's own code."""
+
+    process: int | None = None
+    rank: int | None = None
+    device: int | None = None
+    stream: int | None = None
+    place: Location | None = None
+
+
+class GraphId(NamedTuple):
+    """`number` is unique in its process. `name` is the graph's at the time."""
+
+    number: int
+    name: str
+
+
+class PoolValue(NamedTuple):
+    """An array that a graph leaves in its pool. It has a `number`, since one address may hold several in turn."""
+
+    number: int
+    name: str
+    mention: str
+    range: AddressRange
+
+
+class GraphMemory(NamedTuple):
+    """The memory that a graph uses. `own` is what it allocated in its pool and writes."""
+
+    pool: object
+    used: AddressSet
+    written: AddressSet
+    own: AddressSet
+    # Each named buffer's range, with its name.
+    names: list[tuple[AddressRange, str]]
+    leaves: list[PoolValue]
+    # The numbers of earlier graphs' values.
+    reads: list[int]
+    overwrites: list[int]
+
+
+class Access(NamedTuple):
+    """An operator's use of an array. `value` is its number, if a graph left it in a pool."""
+
+    range: AddressRange
+    reads: bool
+    writes: bool
+    on_host: bool
+    value: int | None
+
+
+@dataclass(slots=True)
+class Event:
+    """Something that happened in a run."""
+
+    origin: Origin
+
+
+@dataclass(slots=True)
+class GraphEvent(Event):
+    """Something that happened to a graph."""
+
+    graph: GraphId
+
+    @property
+    def what(self) -> str:
+        return f"the replay of `{self.graph.name}`"
+
+
+@dataclass(slots=True)
+class Captured(GraphEvent):
+    """`memory` is None if the graph's operators were not seen."""
+
+    memory: GraphMemory | None = None
+
+
+@dataclass(slots=True)
+class ReplayRequested(GraphEvent):
+    """It is followed by `Replayed`, unless the replay is refused."""
+
+
+@dataclass(slots=True)
+class Replayed(GraphEvent):
+    """A graph was launched."""
+
+
+@dataclass(slots=True)
+class Destroyed(GraphEvent):
+    """A graph was reset, or its last reference dropped."""
+
+
+@dataclass(slots=True)
+class OperatorRan(Event):
+    """An eager operator, with its accesses to memory that some graph uses."""
+
+    name: str
+    accesses: list[Access]
+
+    @property
+    def what(self) -> str:
+        return f"`{self.name}`"
+
+
+@dataclass(slots=True)
+class EventRecorded(Event):
+    """A CUDA event was recorded on the origin's stream."""
+
+    handle: int
+
+
+@dataclass(slots=True)
+class EventAwaited(Event):
+    """The origin's stream, or the host, waited for a CUDA event."""
+
+    handle: int
+
+
+@dataclass(slots=True)
+class EventDestroyed(Event):
+    """A CUDA event was destroyed, and its handle may be used again."""
+
+    handle: int
+
+
+@dataclass(slots=True)
+class Synchronized(Event):
+    """The host waited for the origin's stream, or for all streams if that is None."""
+
+
+# Work on the device.
+Launch = GraphEvent | OperatorRan

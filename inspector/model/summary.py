@@ -1,0 +1,91 @@
+"""The account of a run: what was checked, the gaps, and where its launches and memory went."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from . import wording
+from .findings import Gap
+from .snapshot import EMULATED
+
+_MOST_SHOWN = 3
+
+
+class Share(NamedTuple):
+    """One graph's part of a run."""
+
+    name: str
+    site: str
+    replays: int
+    launches: int
+
+
+@dataclass(repr=False)
+class Summary:
+    """The account of a run. `launches` counts the kernels, copies and memsets inside replays."""
+
+    graphs: int = 0
+    checked: int = 0
+    replays: int = 0
+    errors: int = 0
+    warnings: int = 0
+    gaps: list[Gap] = field(default_factory=list)
+    device: str | None = None
+    launches: int = 0
+    pool_bytes: int = 0
+    busiest: list[Share] = field(default_factory=list)
+
+    def __add__(self, other: "Summary") -> "Summary":
+        sums = {key: value + getattr(other, key) for key, value in vars(self).items() if type(value) is int}
+        gaps, shares = list(dict.fromkeys(self.gaps + other.gaps)), busiest(self.busiest + other.busiest)
+        return Summary(**sums, gaps=gaps, device=self.device or other.device, busiest=shares)
+
+    @property
+    def verdict(self) -> str:
+        if faults := wording.faults(self.errors, self.warnings):
+            return faults
+        if self.checked < self.graphs or not self.graphs:
+            return "no errors or warnings in those checked" if self.checked else "not checked"
+        return "no errors or warnings"
+
+    @property
+    def headline(self) -> str:
+        graphs = wording.count(self.graphs, "graph")
+        return " · ".join(
+            filter(
+                None,
+                (
+                    f"{graphs} checked" if self.checked == self.graphs else f"{self.checked:,} of {graphs} checked",
+                    wording.count(self.replays, "replay"),
+                    "emulated device" if self.device == EMULATED else self.device,
+                    self.verdict,
+                    wording.count(len(self.gaps), "gap") if self.gaps else "",
+                ),
+            )
+        )
+
+    @property
+    def details(self) -> list[str]:
+        """The sentences under the headline."""
+        lines = []
+        if self.launches:
+            shares = [f"{each.launches / self.launches:.0%} in `{each.name}` ({each.site})" for each in self.busiest]
+            lines.append(f"Replays ran {wording.count(self.launches, 'launch')}: {wording.listed(shares)}.")
+        if self.pool_bytes:
+            lines.append(f"The graphs' pools reserved {wording.size(self.pool_bytes)}.")
+        return lines + list(map(str, self.gaps))
+
+    def as_json(self) -> dict[str, Any]:
+        return {**vars(self), **{key: [each._asdict() for each in getattr(self, key)] for key in ("gaps", "busiest")}}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Summary":
+        gaps, shares = [Gap(**each) for each in saved["gaps"]], [Share(**each) for each in saved["busiest"]]
+        return cls(**{**saved, "gaps": gaps, "busiest": shares})
+
+    def __repr__(self) -> str:
+        return "\n".join(map(wording.printable, [self.headline, *self.details]))
+
+
+def busiest(shares: Iterable[Share]) -> list[Share]:
+    return sorted((each for each in shares if each.launches), key=lambda each: -each.launches)[:_MOST_SHOWN]

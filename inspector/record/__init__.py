@@ -1,0 +1,1 @@
+"""The one record of a graph, however it came, and the one checker that reads it."""

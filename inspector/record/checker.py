@@ -1,0 +1,119 @@
+"""Gather the facts about a graph for the rules, and refuse what they show to be unsafe."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from dataclasses import replace
+
+from .. import rules
+from ..dependencies.guards import Reading
+from ..driver import streams
+from ..driver.api import label
+from ..errors import ReplayError
+from ..model.facts import Facts
+from ..model.findings import Finding, Report
+from ..rules import Blocks
+from .graph_record import GraphRecord, own_captures
+
+_LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
+# Of a graph whose manager refills its inputs, and answers for what the captured code reads.
+_MANAGED_RULES = ("freed-buffer", "host-buffer-gone", "code-unloaded", "escaped-work", "frozen-value", "graph-closed")
+_MOST_REASONS, _MOST_READINGS = 3, 64
+
+
+class Checker:
+    """The rules, run on a graph as it is now. What they said is remembered for each reading of its guards."""
+
+    _doubts = 0
+
+    def __init__(self, record: GraphRecord) -> None:
+        self._record = record
+
+    @classmethod
+    def doubt_unguarded_memory(cls) -> None:
+        """A graph may take another's workspace with it, and the next capture gives that memory back to the driver."""
+        cls._doubts += 1
+
+    def validate(self) -> Report:
+        record = self._record
+        if record.maker and record.maker.checks_memory and not record.is_destroyed_by_owner:
+            return Report((), record.gaps)
+        report = rules.validate(record.snapshot, self._facts(thorough=True))
+        is_managed = record.maker and record.maker.manager
+        report[:] = self._placed(each for each in report if each.rule in _MANAGED_RULES or not is_managed)
+        return report
+
+    def faults(self) -> list[Finding]:
+        """The errors and warnings now. It is quick if nothing has changed."""
+        record = self._record
+        if (record.maker and record.maker.checks_memory) or (reading := self._reading()) is None:
+            return []
+        # What no guard covers is checked with exponential back-off.
+        age = (record.replays.bit_length() // 3, self._doubts) if record.dependencies.has_unguarded_memory else None
+        if (found := record.checked.get((reading, age))) is None:
+            if len(record.checked) > _MOST_READINGS:
+                record.checked.clear()
+            found = record.checked[reading, age] = self.validate().faults
+        return found
+
+    def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
+        """By default, what keeps the graph from being used at all."""
+        return self._placed(rules.obstacles(self._record.snapshot, self._facts(thorough=False), level))
+
+    def _placed(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [replace(each, places=replace(each.places, captured=self._record.site)) for each in findings]
+
+    def refuse_unsafe_launch(self, force: bool = False) -> None:
+        __tracebackhide__ = True
+        if (reading := self._reading()) is not None and reading == self._record.safe_reading:
+            return
+        if findings := self.obstacles(Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
+            raise refusal("Replay refused. ", findings)
+        if not force and not self._record.dependencies.has_unguarded_memory:
+            self._record.safe_reading = reading
+
+    def has_lost_context(self) -> bool:
+        record = self._record
+        if record.context.is_destroyed or not record.has_stream:
+            return record.context.is_destroyed
+        with record.context.relaxed_capture_mode():
+            return bool(streams.fault(record.stream))
+
+    def _reading(self) -> Reading | None:
+        """None unless the graph and its context work."""
+        record = self._record
+        if record.instantiation_error or self.has_lost_context():
+            return None
+        # The owner of a watched graph is about to launch it, so its context is current, and no time may be lost.
+        with record.context.relaxed_capture_mode() if record.has_stream else contextlib.nullcontext():
+            return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
+
+    def _facts(self, thorough: bool) -> Facts:
+        """In order of danger: each step is safe only if those before it found nothing."""
+        record = self._record
+        # The owner of an adopted graph may have replayed it.
+        replays = record.replays + bool(record.owner and not record.maker)
+        facts = Facts(is_live=True, replays=replays, device_ordinal=record.context.device)
+        facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
+        facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
+        if facts.context_destroyed:
+            return facts
+        with record.context.relaxed_capture_mode():
+            if record.has_stream and (code := streams.fault(record.stream)):
+                facts.context_fault, facts.faulted_nodes = label(code), record.faulted_nodes
+                return facts
+            if record.owner and record.is_destroyed_by_owner:
+                facts.closed, facts.closed_by = True, record.owner.library
+                return facts
+            facts.instantiation_error = None if record.owners_launch else record.instantiation_error
+            record.dependencies.gather(facts, record.variables, thorough)
+        for other in list(own_captures) if thorough else ():
+            if other is not record and not other.replays:
+                record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
+        return facts
+
+
+def refusal(opening: str, findings: list[Finding]) -> ReplayError:
+    reasons = " ".join(each.quoted for each in findings[:_MOST_REASONS])
+    more = f" Validity lists {len(findings) - _MOST_REASONS} more." if findings[_MOST_REASONS:] else ""
+    return ReplayError(f"{opening}{reasons}{more}", None, next(iter(findings[0].nodes), None), findings)
