@@ -17,9 +17,9 @@ import atexit, os, torch
 x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):
     y = x * 2
-def rebind_and_replay():
-    global x, old
-    old, x = x, x * 7
+def rebind_and_replay(old=x):
+    global x
+    x = x * 7
     graph.replay()
 graph.replay()
 """
@@ -123,7 +123,7 @@ def test_a_graph_that_no_rule_ran_on_is_never_called_clean(torch, tmp_path):
 @libraries
 def test_the_panel_opens_a_graph_with_the_findings_that_it_lists(nb, torch):
     nb.run("%cudagraph_watch w")
-    overview = nb.panel
+    overview = list(nb._screen._panels.values())[-1]
     nb.run("""
         first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         with torch.cuda.graph(first): a = (x * 2 + 1) * 3
