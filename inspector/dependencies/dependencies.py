@@ -15,7 +15,7 @@ from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts
 from ..model.findings import Gap
 from ..model.snapshot import Snapshot
-from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, scan_variables
+from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, scan_variables
 from ..variables.scope import Variables
 from . import changes
 from .bindings import Bindings
@@ -56,7 +56,7 @@ class Dependencies:
         self.escaped, self.gaps = escaped, gaps + list(map(Gap, _unobserved(evidence)))
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
-        self._cut_short = evidence.after.cut_short
+        self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
         followed = {path for entry in self._entries.values() for path in (*entry.read_as, *entry.left_as)}
         self._kinds = {path: evidence.after.kinds.get(path, object) for path in followed}
         outputs = (each.region.paths[0] for each in named if each.region.role == OUTPUT and each.region.paths)
@@ -125,7 +125,7 @@ class Dependencies:
             if entry.buffer.role == INPUT and (entry.buffer.address, entry.allocation) in outputs:
                 facts.buffers[index].unwritten_output_of = other_name
 
-    def gather(self, facts: Facts, variables: Variables, thorough: bool) -> None:
+    def gather(self, facts: Facts, variables: Variables, thorough: bool, now: Scan | None = None) -> None:
         """Add what is true now. Unless `thorough`, only what can refuse a replay, in time that grows with buffers."""
         space = AddressSpace()
         facts.buffers = {index: entry.state(space) for index, entry in self._entries.items()}
@@ -134,9 +134,11 @@ class Dependencies:
         freed = {index: [self._entries[index].address] for index, state in facts.buffers.items() if state.freed}
         if not (thorough or exposed or freed):
             return
-        now = scan_variables(variables, self.usage.names)
+        now = now or scan_variables(variables, self.usage.names)
         # An array that the capture's scan may simply have missed is no proof of anything.
-        self.bindings.find_reused_addresses(facts.buffers, now, freed if self._cut_short else exposed | freed)
+        self.bindings.find_reused_addresses(
+            facts.buffers, now, freed if self._cut_short or self._sampled else exposed | freed
+        )
         if thorough:
             self.bindings.compare(facts.buffers, now, self.changed_names)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
@@ -146,6 +148,8 @@ class Dependencies:
 
 def _unobserved(evidence: Evidence) -> list[str]:
     notes, failure = [each.sentence for each in frameworks.missing_names()], evidence.seen.failure
+    for name in evidence.after.sampled:
+        notes.append(f"`{name}` grows with each capture, so only its first and last items were searched for names.")
     return notes + [f"The inspector failed to note an operator, and may miss faults ({failure})."] * bool(failure)
 
 

@@ -26,7 +26,7 @@ from ..model.findings import Gap
 from ..model.snapshot import Snapshot
 from ..process import captures
 from ..state import threads
-from ..variables.scan import Scan, scan_variables
+from ..variables.scan import Path, Scan, scan_variables
 from ..variables.scope import Scope
 from ..variables.usage import Usage
 from . import tracing
@@ -47,11 +47,15 @@ class Baseline:
     usage: Usage
     scan: Scan
     contents: ContentCheck | None = None
+    # Those of the last capture by the same statement. What has grown since holds the other graphs and their outputs.
+    earlier_sizes: dict[Path, int] | None = None
 
     @classmethod
-    def of(cls, scope: Scope) -> "Baseline":
+    def of(cls, scope: Scope, earlier_sizes: dict[Path, int] | None = None) -> "Baseline":
         usage = Usage.of(scope)
-        return cls(usage, scan_variables(scope.variables, usage.names))
+        return cls(
+            usage, scan_variables(scope.variables, usage.names, earlier_sizes=earlier_sizes), None, earlier_sizes
+        )
 
     def let_go(self) -> None:
         """So that an array which the code drops during the capture is freed, as it would be unobserved."""
@@ -189,7 +193,9 @@ class CaptureObserver:
         """It keeps the user's arrays alive."""
         usage = self._baseline.usage
         usage.add_calls(self._lines.called.items())
-        after = scan_variables(self._scope.variables, usage.names, {f"{name}.output": output})
+        after = scan_variables(
+            self._scope.variables, usage.names, {f"{name}.output": output}, earlier_sizes=self._baseline.earlier_sizes
+        )
         known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
         return Evidence(*known, drawn=self._draws.found)
 

@@ -13,6 +13,7 @@ from ..errors import ReplayError
 from ..model.facts import Facts
 from ..model.findings import Finding, Report
 from ..rules import Blocks
+from ..variables.scan import Scan
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
@@ -22,12 +23,15 @@ _MOST_REASONS, _MOST_READINGS = 3, 64
 
 
 class Checker:
-    """The rules, run on a graph as it is now. What they said is remembered for each reading of its guards."""
+    """The rules, run on a graph as it is now. What they said is remembered for each reading of its guards.
+
+    `scan` is one of its variables that has just been made.
+    """
 
     _doubts = 0
 
-    def __init__(self, record: GraphRecord) -> None:
-        self._record = record
+    def __init__(self, record: GraphRecord, scan: Scan | None = None) -> None:
+        self._record, self._scan = record, scan
 
     @classmethod
     def doubt_unguarded_memory(cls) -> None:
@@ -106,7 +110,7 @@ class Checker:
                 facts.closed, facts.closed_by = True, record.owner.library
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
-            record.dependencies.gather(facts, record.variables, thorough)
+            record.dependencies.gather(facts, record.variables, thorough, self._scan)
         for other in list(own_captures) if thorough else ():
             if other is not record and not other.replays:
                 record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)

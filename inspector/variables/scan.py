@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
-_SMALL_BYTES = 256
+_SMALL_BYTES, _LONG, _ENDS = 256, 40, 8
 
 
 class Path(NamedTuple):
@@ -64,14 +64,24 @@ class Scan:
     autograd_holders: list[str] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
+    # The size of each long container, and those of which only the ends were looked at.
+    sizes: dict[Path, int] = field(default_factory=dict)
+    sampled: list[str] = field(default_factory=list)
 
 
 def scan_variables(
-    variables: Variables, first: Iterable[str], extra: dict[str, object] | None = None, only_first: bool = False
+    variables: Variables,
+    first: Iterable[str],
+    extra: dict[str, object] | None = None,
+    only_first: bool = False,
+    earlier_sizes: Mapping[Path, int] | None = None,
 ) -> Scan:
-    """All that the names in `first` lead to comes first."""
+    """All that the names in `first` lead to comes first.
+
+    Of a container that has outgrown its entry in `earlier_sizes`, only the ends are looked at.
+    """
     variables = variables.current()
-    scanner, preferred = _Scanner(variables.namespace.get("__name__")), dict.fromkeys(first)
+    scanner, preferred = _Scanner(variables.namespace.get("__name__"), earlier_sizes or {}), dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
         scanner.visit_all((Path(name), variables.get(name)) for name in names)
@@ -84,10 +94,11 @@ def holds_device_array(value: object) -> bool:
 
 
 class _Scanner(Walk[Path]):
-    def __init__(self, users_module: object) -> None:
+    def __init__(self, users_module: object, earlier_sizes: Mapping[Path, int]) -> None:
         super().__init__()
         self.found = Scan()
         self._users_module, self._budget = users_module, MOST_VALUES
+        self._earlier_sizes = earlier_sizes
         self._holder: object = None
 
     def visit_all(self, roots: Iterable[tuple[Path, object]]) -> None:
@@ -150,7 +161,12 @@ class _Scanner(Walk[Path]):
                 return
         if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
-        if (contents := contents_of(value)) is not None:
+        size = dict.__len__(value) if issubclass(kind, dict) else self.found.lengths.get(path, 0)
+        if size > _LONG:
+            self.found.sizes[path] = size
+        if is_growing := size > self._earlier_sizes.get(path, size):
+            self.found.sampled.append(path.name)
+        if (contents := contents_of(value, _ENDS * is_growing)) is not None:
             yield from contents
         elif values.owns_code(value):
             self.found.code_owners.append((path, value, None))

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import itertools
 import re
 import types
 from collections import deque
@@ -72,14 +73,17 @@ class Walk(abc.ABC, Generic[Name]):
         """That value could not be looked into."""
 
 
-def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
-    """What a container, a closure or a wrapped function holds. None for any other value."""
+def contents_of(value: Any, ends: int = 0) -> Iterator[tuple[Step, object]] | None:
+    """What a container, a closure or a wrapped function holds. None for any other value.
+
+    With `ends`, only that many at either end of a dictionary or a sequence.
+    """
     kind = type(value)
     if issubclass(kind, dict):
-        return ((key_step(key, index), part) for index, (key, part) in enumerate(list(dict.items(value))))
+        return ((key_step(key, index), part) for index, (key, part) in _numbered(dict.items(value), ends))
     if base := sequence_base(kind):
         fields = getattr(kind, "_fields", None) if base is tuple else None
-        items = enumerate(base.__iter__(value))
+        items = _numbered(base.__iter__(value), ends)
         return (
             (Step(f".{fields[at]}" if fields else f"[{at}]", via=((base.__getitem__, at),)), part) for at, part in items
         )
@@ -92,6 +96,14 @@ def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
     if kind in _WRAPPERS:
         return ((Step(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
     return None
+
+
+def _numbered(items: Iterable[Any], ends: int) -> Iterator[tuple[int, Any]]:
+    count = len(found := list(items))
+    return (
+        (at, found[at])
+        for at in (itertools.chain(range(ends), range(count - ends, count)) if 0 < 2 * ends < count else range(count))
+    )
 
 
 def sequence_base(kind: type) -> Any:

@@ -19,11 +19,12 @@ from ..frameworks.values import Role
 from ..memory.evidence import Evidence
 from ..model.location import Location
 from ..observe.failure import UNJOINED
-from ..observe.observer import CaptureObserver
+from ..observe.observer import Baseline, CaptureObserver
 from ..process import captures, releases
 from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope
+from .families import Families
 
 
 def calling_frame() -> types.FrameType | None:
@@ -56,7 +57,7 @@ def _only_passes_on(frame: types.FrameType) -> bool:
 class WatchedCapture:
     """Observes from its making until `stop`. `close` follows when the capture has ended."""
 
-    def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool) -> None:
+    def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool, families: Families) -> None:
         self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         self.clone: int | None = None
         self.walk: Walk | None = None
@@ -69,7 +70,9 @@ class WatchedCapture:
             self.context = streams.context_of(stream)
             self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
             with self.context.relaxed_capture_mode():
-                self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
+                baseline = Baseline.of(self.scope, families.container_sizes.get(self.site))
+                families.container_sizes[self.site] = baseline.scan.sizes
+                self.observer = CaptureObserver(stream, self.scope, baseline, operators=operators, may_hold=False)
                 self._observing.enter_context(self.observer)
             self._until_closed = until_closed.pop_all()
 

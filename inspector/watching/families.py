@@ -16,6 +16,8 @@ class Families:
         self._graphs: dict[Hashable, list[GraphRecord]] = {}
         self._choosers: dict[Hashable, set[Path]] = {}
         self._named: set[int] = set()
+        # By statement, as they were when its latest capture began.
+        self.container_sizes: dict[Hashable, dict[Path, int]] = {}
 
     def add(self, graph: GraphRecord, variables: Scan) -> None:
         family, choosers = self._graphs.setdefault(graph.site, []), self._choosers.setdefault(graph.site, set())
@@ -49,3 +51,4 @@ class Families:
         self._graphs[graph.site].remove(graph)
         if not self._graphs[graph.site]:
             del self._graphs[graph.site], self._choosers[graph.site]
+            self.container_sizes.pop(graph.site, None)

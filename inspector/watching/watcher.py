@@ -174,7 +174,9 @@ class Watcher:
         if (frame := capturing_frame(maker)) is not None:
             if not self._captures:
                 self._values.drop_dead()
-            self._captures[stream] = WatchedCapture(stream, maker, frame, any(log.operators for log in self._logs))
+            self._captures[stream] = WatchedCapture(
+                stream, maker, frame, any(log.operators for log in self._logs), self._families
+            )
 
     @_shielded
     def capture_ending(self, stream: int) -> None:
@@ -211,9 +213,8 @@ class Watcher:
         memory = self._values.add(graph.number, graph.snapshot, evidence) if is_followed else None
         if evidence.seen.failure:
             self.failed(InspectorError(evidence.seen.failure))
-        del evidence
         self._emit(events.Captured(self._origin(stream, graph.context.device, graph.site), graph.id, memory))
-        self._report(Checker(graph).faults(), graph, times=0)
+        self._report(Checker(graph, evidence.after).faults(), graph, times=0)
 
     def _made_at(self, span: AddressRange) -> Location | None:
         nbytes, place = self._births.get(span.address, (None, None))
