@@ -1,5 +1,11 @@
 """torch meets the device that it would meet on a GPU. All but the marked tests run there too."""
 
+import ctypes
+import importlib
+import sys
+from pathlib import Path
+from unittest import mock
+
 import pytest
 
 import cudagraph_inspector as cgi
@@ -83,3 +89,156 @@ def test_only_a_long_sum_points_at_the_workspace_and_from_a_struct(torch):
 
     for multiply in (lambda a, bias: a @ a.T, lambda a, bias: torch.nn.functional.linear(a, a, bias)):
         assert (pointed_at(64, multiply), pointed_at(8192, multiply)) == ([], [True])
+
+
+@pytest.mark.parametrize("backend", ["CUDNN_ATTENTION", "FLASH_ATTENTION", "EFFICIENT_ATTENTION"])
+def test_each_kind_of_attention_can_be_asked_for(torch, backend):
+    def step(query):
+        query = query.detach().requires_grad_()
+        heads = query.transpose(1, 2)
+        out = torch.nn.functional.scaled_dot_product_attention(heads, heads * 2, heads + 1, is_causal=True)
+        return out.detach().float(), torch.autograd.grad(out.sum(), query)[0].float()
+
+    torch.manual_seed(0)
+    data, static = (torch.randn(1, 8, 2, 16) / 2).half(), torch.zeros(1, 8, 2, 16, device="cuda").half()
+    expected, attention = step(data.float()), importlib.import_module("torch.nn.attention")
+    with attention.sdpa_kernel(getattr(attention.SDPBackend, backend)):
+        graph = cgi.capture(lambda: step(static), warmup=1)
+    with graph:
+        static.copy_(data)
+        graph.replay()
+        torch.testing.assert_close(graph.output, expected, rtol=0.02, atol=0.02, check_device=False)
+
+
+def test_cudnns_switch_is_the_programs_own(torch):
+    cudnn, image = torch.backends.cudnn, torch.randn(2, 2, 4, 4)
+    layers = torch.nn.Sequential(
+        torch.nn.Conv2d(2, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.Flatten(2), torch.nn.GRU(4, 3)
+    )
+    expected = layers(image)[0]
+    for enabled in (False, True):
+        with cudnn.flags(enabled=enabled, benchmark=True):
+            assert cudnn.enabled == enabled
+            torch.testing.assert_close(layers.cuda()(image.cuda())[0].cpu(), expected, rtol=0.02, atol=0.02)
+    assert cudnn.enabled
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "t.relu().to_sparse().to_dense()",
+        "(t.to_sparse() + t.T.to_sparse()).coalesce().values()",
+        "t.to_sparse().mul_(2).to_dense()",
+        "t.relu().to_sparse_csr() @ t",
+        "torch.quantize_per_tensor(t, 0.5, 0, torch.qint8).dequantize()",
+        "torch.quantize_per_channel(t, t[0].abs(), t[0].long() * 0, 0, torch.qint8).int_repr()",
+        "torch.nested.nested_tensor([t, t[:2]]).relu().to_padded_tensor(7)",
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_sparse_quantised_and_nested_tensors_give_the_cpus_values(torch, code):
+    data = torch.arange(-5.5, 10).view(4, 4)
+    found, expected = (eval(code, {"torch": torch, "t": each}) for each in (data.cuda(), data))
+    assert found.is_cuda and torch.equal(found.cpu(), expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_encoder_takes_a_padding_mask(torch):
+    encoder = torch.nn.TransformerEncoder(torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2).eval()
+    tokens, padding = torch.randn(2, 5, 16), torch.arange(5) >= torch.tensor([[3], [5]])
+    with torch.no_grad():
+        expected = encoder(tokens, src_key_padding_mask=padding)
+        found = encoder.cuda()(tokens.cuda(), src_key_padding_mask=padding.cuda())
+    torch.testing.assert_close(found.cpu(), expected, rtol=1e-2, atol=1e-2)
+
+
+def test_a_transform_is_captured_once_it_has_a_plan(torch):
+    def step(t):
+        return torch.fft.irfft2(torch.fft.rfft2(t) * 2) + torch.fft.fft(t, dim=0).abs()
+
+    static, data = torch.zeros(6, 10, device="cuda"), torch.randn(6, 10)
+    with cgi.capture(lambda: step(static), warmup=1, mode="global") as graph:
+        static.copy_(data)
+        graph.replay()
+        torch.testing.assert_close(graph.output.cpu(), step(data), rtol=1e-4, atol=1e-4)
+    with pytest.raises(cgi.CaptureError, match="on first use"):
+        cgi.capture(lambda: torch.fft.rfft(static.view(-1)[:59]), mode="global")
+
+
+def test_threads_allocate_free_and_read_statistics_at_once():
+    pytest.importorskip("torch")
+    printed = run_python("""
+        import concurrent.futures, faulthandler, torch
+        faulthandler.dump_traceback_later(120, exit=True)
+        torch.cuda.init()
+        sys.setswitchinterval(1e-5)
+
+        def work(number):
+            for _ in range(10):
+                cycle = [torch.rand(1 << 18, device="cuda") * 0 + number for _ in range(4)]
+                cycle += [cycle, torch.ones(4).pin_memory(), torch.cuda.memory_allocated(), torch.cuda.empty_cache()]
+            return (cycle[0].view(512, 512)[:2] @ torch.ones(512, 1, device="cuda"))[0].item()
+
+        print(*concurrent.futures.ThreadPoolExecutor(3).map(work, range(3)))
+    """)
+    assert printed.split() == ["0.0", "512.0", "1024.0"]
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(
+    "call",
+    [
+        "aten.max_pool2d_with_indices_backward(image, image, 1, 1, 0, 1, False, at.view(1, 1, 2, 2))",
+        "aten.adaptive_max_pool3d_backward(image[None], image[None], at.view(1, 1, 1, 2, 2))",
+        "aten.embedding_dense_backward(table, at, 4, -1, True)",
+        "F.embedding_bag(at[None], table, mode='max')",
+        "F.embedding_bag(at * 0, table, at - at[0], mode='sum')",
+        "aten._ctc_loss(table[:, None], at[None, 2:], [4], [2])",
+        "torch.sparse_coo_tensor(at[None], table[0], (4,), check_invariants=False).to_dense()",
+        "table[at]",
+        "table.scatter(0, at[None], 1)",
+        "F.nll_loss(table, at)",
+    ],
+)
+def test_a_bad_index_is_a_fault_of_the_device(torch, call):
+    from cudagraph_inspector.emulator import contexts
+
+    names = {"torch": torch, "aten": torch.ops.aten, "F": torch.nn.functional}
+    names["at"] = torch.tensor([0, 0, 0, 1 << 40], device="cuda")
+    names |= {"image": torch.ones(1, 1, 2, 2, device="cuda"), "table": torch.ones(4, 4, device="cuda")}
+    try:
+        with pytest.raises(RuntimeError, match="illegal memory access|device-side assert"):
+            eval(call, names)
+            torch.cuda.synchronize()
+    finally:
+        # No GPU recovers from this, and a process for each would take a minute.
+        contexts.primary(0).fault = None
+        ctypes.CDLL(None).cudaGetLastError()
+
+
+@pytest.mark.emulator
+def test_what_is_out_of_reach_names_the_emulated_device(torch):
+    square = torch.eye(4, device="cuda")
+    for attempt, words in [
+        (lambda: cgi.capture(lambda: torch.linalg.inv_ex(square)), "linalg.* inside a graph"),
+        (lambda: cgi.capture(lambda: torch.linalg.solve_triangular(square, square, upper=True)), "solve_triangular"),
+        (lambda: torch.cuda.Event(interprocess=True).ipc_handle(), "sharing between processes"),
+        (lambda: torch.ones(1, device="cuda:1"), "sees one"),
+    ]:
+        with pytest.raises(RuntimeError, match=words) as raised:
+            attempt()
+        assert "emulated device" in str(raised.value)
+
+
+@pytest.mark.emulator
+def test_the_manuals_stand_in_for_an_extension_is_captured(nb, torch):
+    manual = (Path(__file__).parents[1] / "docs" / "emulator.md").read_text()
+    with mock.patch.dict(sys.modules):
+        nb.run(next(block for block in manual.split("```") if "flash_attn_func" in block).removeprefix("python"))
+        nb.run("from flash_attn import flash_attn_func\nq = torch.zeros(1, 8, 2, 16, device='cuda').half()")
+    graph = nb.capture("y = flash_attn_func(q, q, q, causal=True)")
+    nb["q"].copy_(data := torch.randn(1, 8, 2, 16).half())
+    graph.replay()
+    scores = torch.einsum("bqhd,bkhd->bhqk", data.float(), data.float()) / 4 + torch.full((8, 8), -torch.inf).triu(1)
+    expected = torch.einsum("bhqk,bkhd->bqhd", scores.softmax(-1), data.float())
+    torch.testing.assert_close(nb["y"].float().cpu(), expected, rtol=0.01, atol=0.01)

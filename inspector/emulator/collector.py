@@ -1,28 +1,40 @@
-"""No garbage is collected unasked while a stream is busy.
+"""No garbage is collected unasked while a stream is busy, or during a driver call.
 
-A finalizer that frees memory waits for the streams, or for an allocator that is waiting for them. On a stream's own
-thread that never ends. The threshold is used, so that `gc.enable` and `gc.disable` remain the program's own.
+A finalizer that frees memory waits for the streams, or for an allocator that is waiting for them or for the driver. On
+a stream's own thread, or inside the driver, that never ends. The threshold is used, so that `gc.enable` and
+`gc.disable` remain the program's own.
 """
 
 import gc
 
-_busy_streams = 0
+_pauses = 0
 _threshold = 0
 
 
 def pause() -> None:
-    global _busy_streams, _threshold
-    _busy_streams += 1
+    global _pauses, _threshold
+    _pauses += 1
     if current := gc.get_threshold()[0]:
         _threshold = current
         gc.set_threshold(0)
 
 
 def resume() -> None:
-    global _busy_streams
-    _busy_streams -= 1
-    if not _busy_streams:
+    global _pauses
+    _pauses -= 1
+    if not _pauses:
         restore()
+
+
+class _Paused:
+    def __enter__(self) -> None:
+        pause()
+
+    def __exit__(self, *_: object) -> None:
+        resume()
+
+
+paused = _Paused()
 
 
 def restore() -> None:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar, get_origin
 
+from . import collector
 from .abi import Code
 from .contexts import machine
 from .handles import Failure, Handle, lock, report_crash, require
@@ -71,7 +72,7 @@ def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callab
 
 
 def is_driver_function(name: str) -> bool:
-    return not name.startswith(("cuda", "__cuda", "cublas"))
+    return not name.startswith(("cuda", "__cuda", "cublas", "cufft", "curand"))
 
 
 def resolve(name: bytes, version: int) -> int | None:
@@ -116,7 +117,7 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
         if is_finalizing():
             return 0
         try:
-            with lock:
+            with lock, collector.paused:
                 require(machine.initialized or not needs_init, Code.NOT_INITIALIZED)
                 around(lambda: function(*[read(value) for read, value in zip(readers, raw, strict=True)]))
         except Failure as failure:
@@ -146,6 +147,6 @@ def emulatorCall(action: Annotated[Any, ctypes.py_object]) -> None:
     action()
 
 
-def uninterrupted(action: Callable[[], object]) -> None:
-    """Change the device from Python as a driver call would: under the lock, and with signals held back."""
-    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(resolve(b"emulatorCall", 0) or 0)(action)
+def uninterrupted(action: Callable[[], object]) -> int:
+    """Change the device from Python as a driver call would: under the lock, with signals held back, and with a code."""
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(resolve(b"emulatorCall", 0) or 0)(action)

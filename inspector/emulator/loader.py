@@ -30,7 +30,7 @@ def load_driver() -> None:
             "cgi.emulator.install() before anything uses CUDA."
         )
     indices = range(len(entry_points.callbacks))
-    library = _load(DRIVER, "shim.c", ctypes.RTLD_GLOBAL, {f"emulator_{index}": index for index in indices})
+    library = _load(DRIVER, ["shim.c"], ctypes.RTLD_GLOBAL, {f"emulator_{index}": index for index in indices})
     for index, callback in enumerate(entry_points.callbacks):
         library.emulator_connect(index, callback)
         entry_points.relays.append(ctypes.cast(library[f"emulator_{index}"], ctypes.c_void_p).value or 0)
@@ -40,7 +40,8 @@ def load_driver() -> None:
 
 def load_runtime(hides_real_one: bool) -> None:
     """Loaded globally, its functions are the ones that every library imported later links to."""
-    _load(RUNTIME, "runtime/device.c", ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL, {})
+    sources = ["runtime/locks.c", "runtime/device.c", "runtime/rand.c"]
+    _load(RUNTIME, sources, ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL, {})
 
 
 def _driver_is_loaded() -> bool:
@@ -51,27 +52,32 @@ def _driver_is_loaded() -> bool:
     return True
 
 
-def _load(soname: str, own_source: str, mode: int, more_symbols: dict[str, int]) -> ctypes.CDLL:
+def _load(soname: str, own_sources: list[str], mode: int, more_symbols: dict[str, int]) -> ctypes.CDLL:
     linkable = entry_points.linkable().items()
     symbols = {name: index for name, index in linkable if entry_points.is_driver_function(name) == (soname == DRIVER)}
-    parts = [Path(__file__).parent.joinpath(name).read_text() for name in ("relay.c", own_source)]
+    parts = [Path(__file__).parent.joinpath(name).read_text() for name in ("relay.c", *own_sources)]
     parts += [f"RELAY({name}, {index})" for name, index in (symbols | more_symbols).items()]
-    paths[soname] = _compiled(soname, "\n".join(parts))
+    paths[soname] = compiled(soname, "\n".join(parts))
     return ctypes.CDLL(str(paths[soname]), mode=mode)
 
 
-def _compiled(soname: str, source: str) -> Path:
-    digest = hashlib.sha256((source + platform.machine()).encode()).hexdigest()[:12]
+def compiled(soname: str, source: str, compiler: str = "cc -x c") -> Path:
+    """A shared library in the cache. `compiler` is a command with its options, which the linking does not get."""
+    digest = hashlib.sha256((source + compiler + platform.machine()).encode()).hexdigest()[:12]
     library = _cache_folder() / f"emulator-{digest}" / soname
     if library.exists():
         return library
     library.parent.mkdir(exist_ok=True)
     # Built under another name, so that a second process never loads half a file.
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-        built = Path(scratch, library.name)
-        command = ["cc", "-shared", "-fPIC", f"-Wl,-soname,{soname}", "-o", str(built), "-x", "c", "-"]
+        built, (program, *options) = Path(scratch, library.name), compiler.split()
+        steps = (
+            [*options, "-fPIC", "-c", "-o", "code.o", "-"],
+            ["-shared", f"-Wl,-soname,{soname}", "-o", soname, "code.o"],
+        )
         try:
-            subprocess.run(command, input=source, check=True, capture_output=True, text=True)
+            for step in steps:
+                subprocess.run([program, *step], input=source, cwd=scratch, check=True, capture_output=True, text=True)
         except FileNotFoundError:
             raise InspectorError("The emulated device needs a C compiler: put `cc` on PATH (install gcc).") from None
         except subprocess.CalledProcessError as error:

@@ -233,6 +233,11 @@ def is_device_address(address: int) -> bool:
     return index >= 0 and address in _reserved[index]
 
 
+def segment_at(address: int) -> Segment | None:
+    with lock:
+        return _segments.at(address)
+
+
 def device_bytes(address: int, nbytes: int, context: Context | None = None) -> np.ndarray:
     """The bytes as the device sees them. With a context, as its kernels do: other contexts' memory is out of reach."""
     with lock:

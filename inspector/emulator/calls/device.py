@@ -3,7 +3,7 @@
 import ctypes
 import functools
 
-from .. import capture, contexts, hardware, memory, streams
+from .. import capture, contexts, hardware, memory, own_runtimes, streams
 from ..abi import Code
 from ..contexts import Context, check_device, machine, thread
 from ..entry_points import Int, Out, OutInt, Uint, entry
@@ -224,7 +224,14 @@ def cuGreenCtxDestroy(green: Context) -> None:
     green.destroyed = True
 
 
-@entry("cuGetExportTable", "emulatorNotSupported")
+@entry()
+def cuGetExportTable() -> None:
+    """The runtime's private way into the driver."""
+    own_runtimes.name_the_caller()
+    _not_supported()
+
+
+@entry("emulatorNotSupported")
 def _not_supported() -> None:
     raise Failure(Code.NOT_SUPPORTED)
 

@@ -1,4 +1,4 @@
-"""Give CuPy's ufuncs and plain reductions values: NumPy's function of the same name runs on the launch's arguments."""
+"""Give CuPy's kernels values. NumPy's function of the same name runs where there is one, and else cupy_host.py."""
 
 import functools
 import re
@@ -16,8 +16,11 @@ from .. import memory
 from ..computations import Computation, Launch
 from ..modules import Module
 from ..runtime.redirect import redirect
+from . import cupy_precompiled, cupy_scans
+from .cupy_host import compiled
 
-_SIGNATURE = re.compile(r'extern "C" __global__ void (cupy_(\w+?)(?:__\w+)?)\(([^)]*)\)')
+_SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\(([^)]*)\)')
+_OWN_NAME = re.compile(r"cupy_(\w+?)(?:__\w+)?")
 _PARAMETER = re.compile(r"(const )?(?:CArray<(.+?), (\d+), \d, \d>|(CIndexer)<[^>]*>|([\w <>:]+?)) (\w+)(?:, |$)")
 _TYPES = {
     "bool": "?",
@@ -49,6 +52,7 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
 
 def install() -> None:
     redirect(runtime)
+    cupy_precompiled.install()
     # CUB has a runtime of its own built in.
     _accelerator.set_routine_accelerators([])
     _accelerator.set_reduction_accelerators([])
@@ -58,11 +62,20 @@ def install() -> None:
 def _compile(wrapped: Callable[..., Any], instance: None, args: Any, kwargs: Any) -> Any:
     module = wrapped(*args, **kwargs)
     if (found := _SIGNATURE.search(args[0])) and module.ptr:
-        symbol, name, parameters = found[1], found[2], _PARAMETER.findall(found[3])
-        is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
-        if is_known and all(indexer or _dtype(element or scalar) for _, element, _, indexer, scalar, _ in parameters):
-            Module.from_handle(module.ptr).functions[symbol].computation = _NumPyCall(name, parameters)
+        function, parts = Module.from_handle(module.ptr).functions.get(found[1]), (found[1], found[2], args[0])
+        if function and (computation := _with_numpy(*parts) or compiled(*parts)):
+            function.computation = computation
     return module
+
+
+def _with_numpy(symbol: str, signature: str, source: str) -> Computation | None:
+    name, parameters = own[1] if (own := _OWN_NAME.fullmatch(symbol)) else "", _PARAMETER.findall(signature)
+    if not all(indexer or _dtype(element or scalar) for _, element, _, indexer, scalar, _ in parameters):
+        return None
+    if name in cupy_scans.KERNELS:
+        return _Scan(name, parameters, np.multiply if re.search(r"\] \*= |x \*= [asb]", source) else np.add)
+    is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
+    return _NumPyCall(name, parameters) if is_known else None
 
 
 def _dtype(c_type: str) -> str | None:
@@ -96,6 +109,17 @@ class _NumPyCall(Computation):
         )
         result = function(*inputs)
         return result if isinstance(result, tuple) else (result,)
+
+
+class _Scan(Computation):
+    def __init__(self, name: str, parameters: list[tuple[str, ...]], operation: np.ufunc) -> None:
+        super().__init__(name)
+        self._parameters, self._operation = parameters, operation
+
+    def run(self, launch: Launch) -> None:
+        pairs = zip(self._parameters, launch.arguments, strict=True)
+        arrays = [_array(raw, np.dtype(_dtype(each[1])), int(each[2])) for each, raw in pairs if each[1]]
+        cupy_scans.KERNELS[self.name](self._operation, *arrays)
 
 
 def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:

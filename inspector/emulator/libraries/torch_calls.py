@@ -12,7 +12,7 @@ from ...frameworks.pytorch.dispatch import Schema
 from .. import memory
 from ..computations import Computation, FailedAssertion, Launch
 from ..work import Memcpy
-from . import torch_random
+from . import torch_indices, torch_random
 from .torch_cuda_only import replacement
 
 _NARROW = (torch.float16, torch.bfloat16)
@@ -56,14 +56,16 @@ class _Operand:
         return view._neg_view() if self.is_neg else view
 
 
-def _is_sparse(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout is not torch.strided
+def _has_other_layout(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and (
+        value.layout is not torch.strided or value.is_nested or value.is_quantized
+    )
 
 
 def _frozen(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         # A CPU tensor's value goes into the kernel's arguments.
-        return value.detach().clone() if not value.is_cuda else None if _is_sparse(value) else _Operand(value)
+        return value.detach().clone() if not value.is_cuda else None if _has_other_layout(value) else _Operand(value)
     if isinstance(value, list | tuple):
         return [_frozen(each) for each in value]
     return (
@@ -84,7 +86,7 @@ class OperatorCall(Computation):
         self.random_state: torch_random.State | None = None
         # The operator's own copies that follow its last kernel in a graph.
         self.later_copies: list[Memcpy] = []
-        self._is_dense = not any(map(_is_sparse, tree_leaves((args, kwargs, result))))
+        self._is_dense = not any(map(_has_other_layout, tree_leaves((args, kwargs, result))))
         self._arguments = {name: _frozen(value) for name, value in schema_of(op).by_name(args, kwargs).items()}
         self._outputs = [
             _frozen(each) if isinstance(each, torch.Tensor) and each.is_cuda else None for each in tree_leaves(result)
@@ -96,6 +98,8 @@ class OperatorCall(Computation):
         return super().works and self._is_dense and (has_cpu_form or replacement(self.op) is not None)
 
     def run(self, launch: Launch) -> None:
+        if not self._is_dense:
+            raise NotImplementedError("it has a sparse, nested or quantised tensor")
         widened: list[tuple[Any, Any]] = []
         arguments = {
             name: self._thawed(value, widened if name in schema_of(self.op).written(self._arguments) else [])
@@ -120,6 +124,8 @@ class OperatorCall(Computation):
                 source[:] = target
 
     def _compute(self, arguments: dict[str, Any]) -> Any:
+        if not torch_indices.are_in_bounds(self.op, arguments):
+            raise memory.Fault
         try:
             return (replacement(self.op) or on_cpu(self.op))(**arguments)
         except (IndexError, RuntimeError) as error:

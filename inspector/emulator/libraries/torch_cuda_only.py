@@ -3,6 +3,7 @@
 Each takes its operator's arguments by name, and a `generator` if it draws. None in a result leaves that output alone.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -88,6 +89,11 @@ def _efficient_attention(
     return out, padded, *_philox(generator).view(torch.int64)
 
 
+def _cudnn_attention(**given: Any) -> tuple[Any, ...]:
+    out, padded, seed, offset = _efficient_attention(**given)
+    return out, padded[..., : out.size(-2)], None, None, None, None, seed, offset
+
+
 def _attention_backward(
     query: Any,
     key: Any,
@@ -98,18 +104,17 @@ def _attention_backward(
     attn_bias: Any = None,
     is_causal: bool = False,
     scale: Any = None,
+    is_flash: bool = False,
     **rest: Any,
 ) -> list[Any]:
     # Flash attention has the offset beside the seed.
     state = [*philox_seed.flatten().tolist(), *philox_offset.flatten().tolist()][:2] if dropout_p else (0, 0)
-
-    is_flash = "grad_out" in rest
     diagonal = (key.size(-2) - query.size(-2) if is_flash else 0) if is_causal else None
 
     def attend(q: Any, k: Any, v: Any, bias: Any) -> Any:
         return _attend(q, k, v, bias, dropout_p, diagonal, scale, generator_at(*state))[0]
 
-    return _gradients(attend, [query, key, value, attn_bias], rest["grad_out" if is_flash else "grad_out_"])
+    return _gradients(attend, [query, key, value, attn_bias], rest.get("grad_out", rest.get("grad_out_")))
 
 
 def _softmax(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -177,7 +182,9 @@ def _gru_cell_backward(grad_hy: Any, workspace: Any, has_bias: bool) -> Any:
 _REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "native_dropout": _dropout,
     "_scaled_dot_product_flash_attention": _flash_attention,
-    "_scaled_dot_product_flash_attention_backward": _attention_backward,
+    "_scaled_dot_product_flash_attention_backward": functools.partial(_attention_backward, is_flash=True),
+    "_scaled_dot_product_cudnn_attention": _cudnn_attention,
+    "_scaled_dot_product_cudnn_attention_backward": _attention_backward,
     "_scaled_dot_product_efficient_attention": _efficient_attention,
     "_scaled_dot_product_efficient_attention_backward": _attention_backward,
     "_softmax": _softmax(torch.softmax),

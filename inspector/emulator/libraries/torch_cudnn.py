@@ -1,9 +1,11 @@
-"""cuDNN has a runtime of its own built in and cannot start, so torch's own kernels take its place.
+"""cuDNN has a runtime of its own built in and cannot start, so torch's own kernels take its place, or a stand-in.
 
 A program still sees its switch as on a GPU, and a thread's first use of it still breaks a capture.
 """
 
 import contextlib
+import math
+import struct
 import threading
 import weakref
 from collections.abc import Callable
@@ -12,8 +14,8 @@ from typing import Any
 import torch
 
 from .. import capture
-from ..handles import Failure, lock
-from ..runtime import blas
+from ..entry_points import uninterrupted
+from ..runtime import blas, stand_ins
 
 _is_enabled = True
 # torch hands the handle of a thread that has ended to the next thread that needs one.
@@ -23,11 +25,8 @@ _thread: Any = threading.local()
 
 class _Handle:
     def __init__(self) -> None:
-        with lock:
-            try:
-                _spare_handles.pop() if _spare_handles else capture.forbid_unless_relaxed()
-            except Failure:
-                raise RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED") from None
+        if uninterrupted(lambda: _spare_handles.pop() if _spare_handles else capture.forbid_unless_relaxed()):
+            raise RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")
         weakref.finalize(self, _spare_handles.append, None)
 
 
@@ -68,7 +67,7 @@ TAKES: dict[str, Callable[[dict[str, Any]], bool]] = {
 }
 
 
-def set_up() -> None:
+def _set_up() -> None:
     if not hasattr(_thread, "handle"):
         _thread.handle = _Handle()
 
@@ -77,5 +76,42 @@ def standing_in(name: str, given: dict[str, Any]) -> contextlib.AbstractContextM
     """Around a call of an operator of `TAKES`."""
     if not _is_enabled or not TAKES[name](given):
         return contextlib.nullcontext()
-    set_up()
+    _set_up()
     return blas.in_place_of_cudnn()
+
+
+def _launch(name: str, *tensors: Any) -> None:
+    """cuDNN's kernels take one struct. torch_cuda_only.py has what they compute."""
+    _set_up()
+    addresses = [each.data_ptr() for each in tensors if each is not None]
+    stream, packed = torch.cuda.current_stream().cuda_stream, struct.pack(f"<{len(addresses)}Q", *addresses)
+    if stand_ins.launch_from_python(name, stream, [packed], None):
+        raise RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")
+
+
+def _attention(
+    keys: Any, query: Any, key: Any, value: Any, bias: Any, has_sums: bool, dropout_p: float = 0, *_: Any, **__: Any
+) -> tuple[Any, ...]:
+    # The result's dimensions lie in the order of the query's.
+    order = sorted(range(query.dim()), key=lambda axis: -(query.stride(axis) or math.inf))
+    out = torch.empty_permuted((*query.shape[:-1], value.size(-1)), order, dtype=query.dtype, device=query.device)
+    sums = query.new_empty((*query.shape[:-1], 1), dtype=torch.float32) if has_sums else None
+    seed, offset = (query.new_empty((), dtype=torch.int64) for _ in range(2))
+    if dropout_p:
+        # This kernel carries the generator's state, and advances it.
+        seed.random_()
+    _launch("emulated_cudnn_sdpa_fprop", query, key, value, bias, out, sums, seed, offset)
+    return out, sums, None, None, query.size(-2), key.size(-2), seed, offset, None
+
+
+def _attention_backward(keys: Any, *arguments: Any, **_: Any) -> tuple[Any, ...]:
+    gradients = tuple(map(torch.empty_like, arguments[1:4]))
+    _launch("emulated_cudnn_sdpa_bprop", *(each for each in arguments if torch.is_tensor(each)), *gradients)
+    return gradients
+
+
+# In place of these operators' CUDA kernels.
+KERNELS: dict[str, Callable[..., Any]] = {
+    "aten::_scaled_dot_product_cudnn_attention": _attention,
+    "aten::_scaled_dot_product_cudnn_attention_backward": _attention_backward,
+}

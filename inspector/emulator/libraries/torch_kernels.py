@@ -7,65 +7,50 @@ The hook is each operator's CUDA kernel, so it serves every thread, and CPU code
 
 import functools
 import os
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 import wrapt
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...frameworks.pytorch.compiler import hide_from_compiler
 from ...frameworks.pytorch.dispatch import CANNOT_BE_HOOKED
 from .. import contexts
 from ..entry_points import uninterrupted
+from ..runtime import locks
 from ..streams import Stream
 from ..work import Kernel, Memcpy, Work
-from . import torch_cudnn, torch_random
-from .torch_calls import EarlierStep, OperatorCall, on_cpu, schema_of
+from . import inductor, torch_cudnn, torch_on_cpu, torch_random
+from .torch_calls import EarlierStep, OperatorCall, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
 # These launch no kernel, or only through the operators that they call.
 _PASSED_OVER = ("empty", "empty_strided", "record_stream", "is_set_to", "_local_scalar_dense", "_fused_sdp_choice")
-# They read a result back half way, or need a library that cannot start. `index` does so only through `nonzero`.
-_READS_BACK = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-_CPU_ALONE = (
-    "histc",
-    "mode",
-    "linalg_",
-    "_linalg_",
-    "_fft_",
-    "cholesky",
-    "_cholesky",
-    "segment_reduce",
-    "_segment_reduce",
-    "triangular_solve",
-    "geqrf",
-    "ormqr",
+# How NVIDIA's own libraries fail here.
+_NO_STAND_IN = re.compile(
+    "CUSOLVER_STATUS|when calling `cusparse|CUDNN_STATUS_NOT_INITIALIZED"
+    "|CUBLAS_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)(?!.*cublasCreate)"
 )
 _libraries: list[Any] = []
 
 
 def install() -> None:
+    for name in ("c10", "c10_cuda", "torch_cpu", "torch_cuda", "torch_python"):
+        locks.yield_gil_in(Path(torch.__file__).with_name("lib") / f"lib{name}.so", name.endswith("cuda"))
     torch_cudnn.install()
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    inductor.install()
     # Sharing them between processes would ask NVML, which is not there.
     os.environ.setdefault("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
-    wrapt.register_post_import_hook(_configure_inductor, "torch._inductor.config")
     _hook_operators("aten", _COMPOSITES)
     wrapt.register_post_import_hook(lambda module: _hook_operators("torchvision"), "torchvision")
 
 
-def _configure_inductor(config: Any) -> None:
-    # Worker processes would have no device, and the static launcher hides which source a kernel has.
-    config.compile_threads, config.use_static_cuda_launcher = 1, False
-    # Choosing by timing would be slow, and the times mean nothing.
-    config.triton.autotune_pointwise = config.dynamic_scale_rblock = False
-
-
-def _operators(namespace: str, also: tuple[str, ...]) -> Iterator[Any]:
-    names = torch._C._dispatch_get_registrations_for_dispatch_key("CUDA")
+def _operators(namespace: str, key: str, also: tuple[str, ...] = ()) -> Iterator[Any]:
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
     for full_name in dict.fromkeys([*names, *(f"{namespace}::{name}" for name in also)]):
         prefix, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
@@ -77,39 +62,69 @@ def _operators(namespace: str, also: tuple[str, ...]) -> Iterator[Any]:
 
 def _hook_operators(namespace: str, also: tuple[str, ...] = ()) -> None:
     _libraries.append(library := torch.library.Library(namespace, "IMPL"))
+
+    def hook(op: Any, key: str, dispatch: Callable[..., Any]) -> None:
+        kernel = torch_cudnn.KERNELS.get(op.name()) or torch.library.get_kernel(op, key).call_boxed
+        library.impl(op, functools.partial(_call, dispatch, op, kernel), key, with_keyset=True, allow_override=True)
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for op in _operators(namespace, also):
-            dispatch = _dispatch_for_cudnn if op.name() in torch_cudnn.TAKES else _dispatch
-            hook = functools.partial(dispatch, op, torch.library.get_kernel(op, "CUDA"))
-            library.impl(op, hook, "CUDA", with_keyset=True, allow_override=True)
-    hide_from_compiler(_dispatch, _dispatch_for_cudnn)
+        for key in torch_on_cpu.OTHER_LAYOUTS:
+            for op in filter(torch_on_cpu.computes_on_other_layout, _operators(namespace, key)):
+                hook(op, key, _on_other_layout)
+        for op in _operators(namespace, "CUDA", also):
+            if torch_on_cpu.changes_layout(op):
+                hook(op, "CUDA", _on_other_layout)
+            else:
+                hook(op, "CUDA", _in_place_of_cudnn if op.name() in torch_cudnn.TAKES else _on_dense)
+    hide_from_compiler(_call)
 
 
-def _dispatch_for_cudnn(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(dispatch: Callable[..., Any], op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    with torch._C.DisableTorchFunction(), torch_cudnn.standing_in(op.name(), schema_of(op).by_name(args, kwargs)):
-        return _dispatch(op, kernel, keys, *args, **kwargs)
+    try:
+        with torch._C.DisableTorchFunction():
+            return dispatch(op, functools.partial(schema_of(op).call, kernel, keys, args, kwargs), args, kwargs)
+    except RuntimeError as error:
+        if not _NO_STAND_IN.search(str(error)):
+            raise
+    # Apart from the library's own error, which would be taken for a lack of warm-up.
+    where = " inside a graph" if torch._C._cuda_isCurrentStreamCapturing() else ""
+    raise NotImplementedError(
+        f"The emulated device cannot run {op.overloadpacket}{where}: it has no stand-in for that part of cuSOLVER, "
+        "cuSPARSE, cuBLAS or cuDNN. Check this code on a GPU."
+    )
 
 
-def _dispatch(op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _on_other_layout(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    """In a capture, the operators on the dense parts compute, and any other kernel says that it does not."""
     __tracebackhide__ = True
-    with torch._C.DisableTorchFunction():
-        if _runs_on_cpu_alone(op) and not torch._C._cuda_isCurrentStreamCapturing():
-            return _run_on_cpu_alone(op, args, kwargs)
-        is_transfer = op is torch.ops.aten.copy_.default and not _is_copy_on_device(*args[:2])
-        if is_transfer or contexts.thread.launches is not None:
-            return schema_of(op).call(kernel.call_boxed, keys, args, kwargs)
-        state = torch_random.state_before(op, args, kwargs)
-        launches: list[tuple[Stream, Work]] = []
-        try:
-            contexts.thread.launches = launches
-            result = schema_of(op).call(kernel.call_boxed, keys, args, kwargs)
-        finally:
-            contexts.thread.launches = None
-        if any(isinstance(work, Kernel) for _, work in launches):
-            uninterrupted(functools.partial(_give_values, launches, OperatorCall(op, args, kwargs, result), state))
-        return result
+    return launch() if torch._C._cuda_isCurrentStreamCapturing() else torch_on_cpu.run(op, args, kwargs, False)
+
+
+def _in_place_of_cudnn(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    with torch_cudnn.standing_in(op.name(), schema_of(op).by_name(args, kwargs)):
+        return _on_dense(op, launch, args, kwargs)
+
+
+def _on_dense(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if torch_on_cpu.is_needed_for(op) and not torch._C._cuda_isCurrentStreamCapturing():
+        return torch_on_cpu.run(op, args, kwargs, True)
+    is_transfer = op is torch.ops.aten.copy_.default and not _is_copy_on_device(*args[:2])
+    if is_transfer or contexts.thread.launches is not None:
+        return launch()
+    state = torch_random.state_before(op, args, kwargs)
+    launches: list[tuple[Stream, Work]] = []
+    try:
+        contexts.thread.launches = launches
+        result = launch()
+    finally:
+        contexts.thread.launches = None
+    if any(isinstance(work, Kernel) for _, work in launches):
+        uninterrupted(functools.partial(_give_values, launches, OperatorCall(op, args, kwargs, result), state))
+    return result
 
 
 def _is_copy_on_device(target: Any, source: Any) -> bool:
@@ -128,31 +143,3 @@ def _give_values(launches: list[tuple[Stream, Work]], call: OperatorCall, state:
     else:
         call.random_state = state
         stream.enqueue(last)
-
-
-@functools.cache
-def _runs_on_cpu_alone(op: Any) -> bool:
-    name = op.overloadpacket.__name__
-    is_named = name.startswith(_CPU_ALONE) and name not in ("linalg_vector_norm", "linalg_cross")
-    return is_named or name == "nms" or (any(tag in op.tags for tag in _READS_BACK) and name != "index")
-
-
-def _run_on_cpu_alone(op: Any, args: Any, kwargs: Any) -> Any:
-    """The copies wait for the stream, as the operator itself would have."""
-    outer = contexts.thread.launches
-    try:
-        contexts.thread.launches = None
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        copies = {id(tensor): tensor.cpu() for tensor in tensors}
-        originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
-
-        def returned(value: Any) -> Any:
-            if id(value) not in originals:
-                return value.cuda()
-            target = originals[id(value)]
-            return target.copy_(value) if target.shape == value.shape else target.set_(value.cuda())
-
-        given = tree_map_only(torch.Tensor, lambda tensor: copies[id(tensor)], (args, kwargs))
-        return tree_map_only(torch.Tensor, returned, on_cpu(op)(*given[0], **given[1]))
-    finally:
-        contexts.thread.launches = outer

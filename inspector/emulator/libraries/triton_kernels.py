@@ -19,6 +19,7 @@ from triton.runtime import interpreter
 from .. import computations, memory
 from ..computations import Computation, FailedAssertion, Launch
 from ..modules import Function
+from . import triton_floats, triton_reductions
 
 # libdevice's functions that torch has under another name.
 _TORCH_NAMES = {
@@ -34,6 +35,32 @@ def install() -> None:
     wrapt.wrap_function_wrapper(triton.compiler.CompiledKernel, "_init_handles", _load)
     wrapt.wrap_function_wrapper(triton.compiler.ASTSource, "make_ir", _not_while_interpreting)
     wrapt.wrap_function_wrapper(triton.runtime.jit.DependenciesFinder, "visit_FunctionDef", _not_while_interpreting)
+    wrapt.register_post_import_hook(_patch_driver, "triton.backends.nvidia.driver")
+
+
+def _patch_driver(driver: Any) -> None:
+    wrapt.wrap_function_wrapper(driver, "CudaLauncher.__call__", _launch)
+    driver.CudaDriver.get_benchmarker = lambda _: _run_once
+
+
+def _launch(wrapped: Callable[..., None], launcher: Any, args: Any, kwargs: Any) -> None:
+    """Triton's launcher hides why a tensor has no address. The one that Inductor has on a GPU lets torch say why."""
+    try:
+        return wrapped(*args, **kwargs)
+    except TypeError as error:
+        hidden = error
+    for each in args:
+        if hasattr(each, "data_ptr"):
+            each.data_ptr()
+    raise hidden
+
+
+def _run_once(kernel_call: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
+    """For `triton.autotune`, which then takes the first configuration that can run. Timing waits for the device."""
+    device = triton.runtime.driver.active.get_device_interface()
+    kernel_call()
+    device.synchronize()
+    return [1.0] * len(quantiles) if quantiles else 1.0
 
 
 def _load(wrapped: Callable[..., None], kernel: Any, args: Any, kwargs: Any) -> None:
@@ -73,9 +100,7 @@ class _Interpreted(Computation):
                 is_declared = self._source.fn.params[index].is_constexpr
                 yield name, value if is_declared else interpreter._implicit_cvt(value)
             else:
-                dtype = tl.str_to_ty(kind, None)
-                data = np.frombuffer(next(remaining), interpreter._get_np_dtype(dtype), 1).copy()
-                yield name, tl.tensor(interpreter.TensorHandle(data, dtype), dtype)
+                yield name, triton_floats.argument(next(remaining), tl.str_to_ty(kind, None))
 
 
 @functools.cache
@@ -99,9 +124,11 @@ def _interpreting() -> Iterator[None]:
             (triton.JITFunction, "__call__", _call),
             (tl, "device_assert", _assert),
             *((libdevice, name, _math(name)) for name in _math_names()),
+            *triton_floats.replacements(),
+            (interpreter.ReduceOps, "generic_reduce", triton_reductions.reduce),
         ]
         for owner, name, replacement in replacements:
-            stack.enter_context(mock.patch.object(owner, name, replacement))
+            stack.enter_context(mock.patch.object(owner, name, replacement, create=True))
         yield
 
 

@@ -1,5 +1,5 @@
-"""A stand-in for CUDA 13's runtime and for cuBLAS, on x86-64. Importing a module registers its entry points."""
+"""Stand-ins for CUDA 13's runtime and math libraries, on x86-64. Importing a module registers its entry points."""
 
-from . import blas, calls, kernels
+from . import blas, calls, fft, kernels, rand
 
-__all__ = ["blas", "calls", "kernels"]
+__all__ = ["blas", "calls", "fft", "kernels", "rand"]

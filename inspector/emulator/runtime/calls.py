@@ -82,13 +82,17 @@ _thread = _ThreadState()
 
 def runtime_call(*names: str) -> Callable[[CallT], CallT]:
     """As `entry`, but the call makes the primary context current, and its error stays until it is asked for."""
-    return entry(*names, around=as_the_runtime)
+    return entry(*names, around=_as_the_runtime)
 
 
-def as_the_runtime(call: Callable[[], None]) -> None:
+def enter_primary_context() -> None:
     contexts.machine.initialized = True
     if not contexts.thread.stack:
         contexts.thread.stack.append(contexts.primary(0))
+
+
+def _as_the_runtime(call: Callable[[], None]) -> None:
+    enter_primary_context()
     try:
         call()
     except Failure as failure:

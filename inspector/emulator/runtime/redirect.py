@@ -18,6 +18,8 @@ def redirect(module: types.ModuleType) -> None:
     start = f"PyInit_{module.__name__.rpartition('.')[2]}"
     base = _address(ctypes.CDLL(path, os.RTLD_NOLOAD), start) - offsets[start]
     runtime, libc = ctypes.CDLL(loader.RUNTIME), ctypes.CDLL(None, use_errno=True)
+    # Ours would look for a shared runtime, which this extension does not bring.
+    offsets.pop("cudaGetErrorString", None)
     for name in (each for each in offsets if each.startswith("cuda") and hasattr(runtime, each)):
         # movabs rax, ours; jmp rax
         at, jump = base + offsets[name], b"\x48\xb8" + struct.pack("Q", _address(runtime, name)) + b"\xff\xe0"

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from .. import capture, work
 from ..computations import Computation, Launch, Missing
-from ..entry_points import entry
+from ..entry_points import entry, uninterrupted
 from ..handles import Failure
 from ..modules import Function, Parameter
 from ..streams import Stream
-from .calls import as_the_runtime
+from .calls import enter_primary_context
 from .kernels import built_in_module
 
 Arguments = dict[str, int]
@@ -22,8 +22,10 @@ def offer(name: str, parameters: str, failed: int, function: Callable[[Arguments
     names = parameters.split()
 
     def call(*words: int) -> None:
+        # Each library has a runtime of its own, so its errors never become the program's last error.
+        enter_primary_context()
         try:
-            as_the_runtime(lambda: function(dict(zip(names, words, strict=True))))
+            function(dict(zip(names, words, strict=True)))
         except Failure:
             raise Failure(failed) from None
 
@@ -60,3 +62,13 @@ def launch(name: str, stream: int, arguments: list[int | bytes], action: Callabl
     kernel = work.Kernel(_function(name, tuple(map(len, raw))), (1, 1, 1), (128, 1, 1), 0, raw)
     kernel.computation = _Action(name, action) if action else None
     capture.submit(Stream.from_handle(stream), kernel)
+
+
+def launch_from_python(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> int:
+    """As `launch`, from outside any driver call. Returns CUDA's code."""
+
+    def call() -> None:
+        enter_primary_context()
+        launch(name, stream, arguments, action)
+
+    return uninterrupted(call)

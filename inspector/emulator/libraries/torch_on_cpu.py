@@ -1,0 +1,74 @@
+"""Operators that run on CPU copies of their tensors, with no kernel. That is only possible outside a capture."""
+
+import functools
+import re
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from .. import contexts
+from ..abi import Code
+from . import torch_indices
+from .torch_calls import on_cpu, schema_of
+
+# They read a result back half way. `index` does so only through `nonzero`.
+_READS_BACK = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
+# These do too, or they need a library that cannot start.
+_BY_NAME = re.compile(
+    r"(histc|mode|nms|geqrf|ormqr|triangular_solve|_?segment_reduce|_?cholesky|_?linalg_(?!vector_norm|cross))"
+)
+_MAKES_OTHER_LAYOUT = re.compile(r"_to_sparse|quantize_per|_make_per_|_nested_tensor_from_mask|_nested_from_padded")
+# The dispatch keys of tensors that are more than an address, a shape and strides.
+OTHER_LAYOUTS = ("SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA", "NestedTensorCUDA")
+# These make, describe or move such a tensor, through operators on its dense parts.
+_STRUCTURAL = re.compile(
+    r"_?empty|new_empty|copy_|_to_copy|clone|detach|_?resize|sparse_resize|set_|record_stream|q_per_channel|alias"
+    r"|_coalesced_|_sparse_\w+_tensor|_nested_(tensor_s|get_|view_)|_?pin_memory|zeros$"
+)
+
+
+@functools.cache
+def changes_layout(op: Any) -> bool:
+    return bool(_MAKES_OTHER_LAYOUT.match(op.overloadpacket.__name__))
+
+
+@functools.cache
+def is_needed_for(op: Any) -> bool:
+    """For dense tensors."""
+    name = op.overloadpacket.__name__
+    return bool(_BY_NAME.match(name)) or (any(tag in op.tags for tag in _READS_BACK) and name != "index")
+
+
+def computes_on_other_layout(op: Any) -> bool:
+    gives_tensors = any("Tensor" in str(each.type) for each in op._schema.returns)
+    return gives_tensors and not _STRUCTURAL.match(op.overloadpacket.__name__)
+
+
+def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
+    """The copies wait for the stream, as the operator itself would have."""
+    outer = contexts.thread.launches
+    try:
+        contexts.thread.launches = None
+        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        copies = {id(tensor): tensor.cpu() for tensor in tensors}
+        originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
+
+        def given(value: Any) -> Any:
+            return torch.device("cpu") if isinstance(value, torch.device) else copies.get(id(value), value)
+
+        def returned(value: Any) -> Any:
+            if id(value) not in originals:
+                return value.cuda()
+            target = originals[id(value)]
+            if target.layout is not torch.strided:
+                return target.resize_as_sparse_(value := value.cuda()).copy_(value)
+            return target.copy_(value) if target.is_nested or target.shape == value.shape else target.set_(value.cuda())
+
+        args, kwargs = tree_map(given, (args, kwargs))
+        if not torch_indices.are_in_bounds(op, schema_of(op).by_name(args, kwargs)):
+            contexts.primary(0).fault = Code.ILLEGAL_ADDRESS
+            torch.cuda.synchronize()
+        return tree_map_only(torch.Tensor, returned, (on_cpu(op) if is_dense else op)(*args, **kwargs))
+    finally:
+        contexts.thread.launches = outer

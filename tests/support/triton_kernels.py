@@ -1,0 +1,52 @@
+"""Triton reads a kernel's source from its file."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def arithmetic(a_pointer, b_pointer, out):
+    at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None]
+    a, b = tl.load(a_pointer + at), tl.load(b_pointer + at, mask=at >= 0, other=1.0)
+    tl.store(out + at, a + b)
+    tl.store(out + 256 + at, tl.where(a < b, -a, tl.abs(b)) * 1.5)
+    tl.store(out + 512 + at, tl.div_rn(a.to(tl.float32), 3.0))
+    tl.store(out + 768 + at, (a * 8).to(tl.int32))
+    tl.store(out + 1024 + at, (a.to(tl.uint16, bitcast=True) ^ 0x8000).to(a.dtype, bitcast=True))
+    tl.store(out + 1280 + at, tl.dot(a, b))
+    tl.store(out + 1536 + at, tl.cumsum(a, 1))
+
+
+@triton.jit
+def convert(source, target):
+    tl.store(target + tl.arange(0, 8), tl.load(source + tl.arange(0, 8)).to(target.dtype.element_ty))
+
+
+@triton.jit
+def add_by_parity(values, totals):
+    tl.atomic_add(totals + tl.arange(0, 8) % 2, tl.load(values + tl.arange(0, 8)))
+
+
+@triton.jit
+def _select(a, b):
+    return tl.where(tl.abs(a) > tl.abs(b), a, b)
+
+
+@triton.jit
+def _branch(a, b):
+    if tl.abs(a) > tl.abs(b):
+        b = a
+    return b
+
+
+@triton.jit
+def largest_magnitudes(values, out):
+    block = tl.load(values + tl.arange(0, 4)[:, None] * 8 + tl.arange(0, 8)[None])
+    tl.store(out + tl.arange(0, 4), tl.reduce(block, 1, _select))
+    tl.store(out + 4 + tl.arange(0, 4), tl.reduce(block, 1, _branch))
+
+
+@triton.autotune([triton.Config({"SIZE": size}) for size in (8, 16)], key=[])
+@triton.jit
+def tuned_double(source, target, SIZE: tl.constexpr):
+    tl.store(target + tl.arange(0, SIZE), tl.load(source + tl.arange(0, SIZE)) * 2)

@@ -1,0 +1,80 @@
+"""Triton's kernels and Inductor's give a GPU's values and errors. All but the marked tests run there too."""
+
+import importlib
+
+import pytest
+
+import cudagraph_inspector as cgi
+
+pytestmark = pytest.mark.libraries
+
+
+@pytest.fixture
+def kernels(torch):
+    pytest.importorskip("triton")
+    return importlib.import_module("support.triton_kernels")
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_arithmetic_rounds_as_torch_does(torch, kernels, dtype):
+    torch.manual_seed(0)
+    a, b = torch.randn(2, 16, 16).to(getattr(torch, dtype))
+    out = torch.zeros(7, 16, 16, dtype=a.dtype, device="cuda")
+    on_device = a.cuda(), b.cuda()
+    with cgi.capture(lambda: kernels.arithmetic[1,](*on_device, out), replay=1) as graph:
+        assert graph.snapshot.notes == []
+    exact = [a + b, torch.where(a < b, -a, b.abs()) * 1.5, (a.float() / 3).to(a.dtype), (a * 8).int().to(a.dtype), -a]
+    assert torch.equal(out[:5].cpu(), torch.stack(exact))
+    close = torch.stack([a.float() @ b.float(), a.float().cumsum(1)])
+    torch.testing.assert_close(out[5:].cpu().float(), close, rtol=0.03, atol=0.06)
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_rounds_to_nearest_and_saturates(torch, kernels, dtype):
+    kind = getattr(torch, dtype)
+    values = torch.tensor([0, 1.0625, 1.1875, -1.97, 0.3, 0.003, 1e9, -1e9])
+    narrow, wide = torch.zeros(8, device="cuda").to(kind), torch.zeros(8, device="cuda")
+    kernels.convert[1,](values.cuda(), narrow)
+    kernels.convert[1,](narrow, wide)
+    assert torch.equal(wide.cpu(), values.clamp(-torch.finfo(kind).max, torch.finfo(kind).max).to(kind).float())
+
+
+def test_atomics_add_bfloat16_values(torch, kernels):
+    totals = torch.ones(2, dtype=torch.bfloat16, device="cuda")
+    kernels.add_by_parity[2,](torch.arange(8.0).bfloat16().cuda(), totals)
+    assert totals.tolist() == [25, 33]
+
+
+def test_a_reduction_with_a_function_of_its_own_may_branch(torch, kernels):
+    values, out = torch.randn(4, 8), torch.zeros(2, 4, device="cuda")
+    kernels.largest_magnitudes[1,](values.cuda(), out)
+    assert torch.equal(out.cpu(), values.gather(1, values.abs().argmax(1, keepdim=True)).T.expand(2, 4))
+
+
+def test_a_compiled_output_that_was_overwritten_gives_torchs_own_error(torch):
+    step, x = torch.compile(lambda t: t * 2 + 1, mode="reduce-overhead"), torch.ones(8, device="cuda")
+    loss = torch.compile(lambda weight, t: (weight * t).sin().sum())(x.clone().requires_grad_(), step(x))
+    step(x)
+    with pytest.raises(RuntimeError, match="overwritten by a subsequent"):
+        loss.backward()
+    torch._dynamo.reset()
+
+
+@pytest.mark.emulator
+def test_tuning_compiles_and_launches_each_kernel_once(torch, kernels, monkeypatch):
+    from cudagraph_inspector.emulator.libraries import triton_kernels
+
+    launches, run = [], triton_kernels._Interpreted.run
+    monkeypatch.setattr(triton_kernels._Interpreted, "run", lambda *given: launches.append(given[0]) or run(*given))
+    a = torch.randn(64, 64, device="cuda", dtype=torch.bfloat16)
+
+    def step(t):
+        return (t @ t.T / 8).softmax(-1) * 2
+
+    with torch._inductor.config.patch(coordinate_descent_tuning=True, force_disable_caches=True):
+        found = torch.compile(step, mode="max-autotune-no-cudagraphs")(a)
+    torch.testing.assert_close(found, step(a), rtol=0.05, atol=0.02)
+    assert len(launches) == len({each.name for each in launches}) > 0
+    launches.clear()
+    kernels.tuned_double[1,](a, out := torch.zeros_like(a))
+    assert torch.equal(out[0, :8], a[0, :8] * 2) and len(launches) == 3, "each configuration once, and then the first"
