@@ -74,6 +74,13 @@ def _results(op, arguments):
     return [each.detach() if isinstance(each, torch.Tensor) else each for each in outputs]
 
 
+def _scale(values):
+    """Where terms cancel, the error is in proportion to the usual size of a result."""
+    inexact = [each for each in values if torch.is_tensor(each) and (each.is_floating_point() or each.is_complex())]
+    sizes = [each.cdouble().abs().nan_to_num(0, 0).median().item() for each in inexact if each.numel()]
+    return max(1, min(sizes, default=1))
+
+
 def _difference(found, references, tolerance):
     def plain(value):
         return value.cpu().to_dense() if isinstance(value, torch.Tensor) else value
@@ -81,7 +88,9 @@ def _difference(found, references, tolerance):
     for reference in references:
         try:
             values = tree_map(plain, (found, reference))
-            torch.testing.assert_close(*values, rtol=tolerance, atol=tolerance, equal_nan=True, check_dtype=False)
+            torch.testing.assert_close(
+                *values, rtol=tolerance, atol=tolerance * _scale(values[1]), equal_nan=True, check_dtype=False
+            )
             return None
         except AssertionError as error:
             difference = " ".join(str(error).split())

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ _STRUCTURAL = re.compile(
     r"_?empty|new_empty|copy_|_to_copy|clone|detach|_?resize|sparse_resize|set_|record_stream|q_per_channel|alias"
     r"|_coalesced_|_sparse_\w+_tensor|_nested_(tensor_s|get_|view_)|_?pin_memory|zeros$"
 )
+# By their names in torch's errors.
+_NARROW = {"BFloat16": torch.bfloat16, "Half": torch.float16}
 
 
 @functools.cache
@@ -69,6 +72,23 @@ def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
         if not torch_indices.are_in_bounds(op, schema_of(op).by_name(args, kwargs)):
             contexts.primary(0).fault = Code.ILLEGAL_ADDRESS
             torch.cuda.synchronize()
-        return tree_map_only(torch.Tensor, returned, (on_cpu(op) if is_dense else op)(*args, **kwargs))
+        return tree_map_only(torch.Tensor, returned, _compute(op, on_cpu(op) if is_dense else op, args, kwargs))
     finally:
         contexts.thread.launches = outer
+
+
+def _compute(op: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """The CPU lacks half precision for some operators that have it on a GPU."""
+    try:
+        return function(*args, **kwargs)
+    except RuntimeError as error:
+        narrow = next((dtype for name, dtype in _NARROW.items() if name in str(error)), None)
+        # Nor has a GPU any for linear algebra.
+        if narrow is None or op._schema.is_mutable or re.search("linalg|cholesky|solve|qr", op.name()):
+            raise
+
+    def converted(values: Any, old: Any, new: Any) -> Any:
+        return tree_map_only(torch.Tensor, lambda each: each.to(new) if each.dtype == old else each, values)
+
+    args, kwargs = converted((args, kwargs), narrow, torch.float32)
+    return converted(function(*args, **kwargs), torch.float32, narrow)
