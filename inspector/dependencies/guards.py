@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import frameworks
-from ..frameworks.values import Hop, HostContents
+from ..frameworks.values import Hop, HostContents, Role
 from ..variables import scan
 from ..variables.scan import Path
 from ..variables.scope import MISSING, Variables
@@ -36,6 +36,11 @@ class Guards:
     def __init__(self, expected: Expected, holds: Iterable[Hold], probes: list[Callable[[], object]]) -> None:
         self._libraries, self._probes = frameworks.loaded(), probes
         values = {path: value for path, value in expected.values.items() if _can_be_followed(path)}
+        # Most modules have no hook, and can gain one only when a library registers some hook.
+        hookless = [path for path, value in values.items() if path.role is Role.HOOK_COUNT and not value]
+        values = {path: value for path, value in values.items() if path.role is not Role.HOOK_COUNT or value}
+        self._hook_routes = _Routes(list(map(_route, hookless)))
+        self._hooks: tuple[list[int], Reading] = [], ()
         arrays = {path: each for path, each in expected.arrays.items() if _can_be_followed(path)}
         self._routes = _Routes(
             [_route(path, *([_contents] if type(value) is HostContents else [])) for path, value in values.items()],
@@ -55,10 +60,15 @@ class Guards:
         return next(filter(None, (each.address_reader(kind) for each in self._libraries)), _address)
 
     def read(self, variables: Variables) -> Reading:
+        variables = variables.current()
+        if (registered := [each.hooks_registered() for each in self._libraries]) != self._hooks[0]:
+            hooked = tuple(index for index, count in enumerate(self._hook_routes.follow(variables)[0]) if count)
+            # One that has a hook may lose it again unannounced.
+            self._hooks = [] if hooked else registered, hooked
         with contextlib.ExitStack() as stack:
             for library in self._libraries:
                 stack.enter_context(library.unobserved())
-            values, addresses, sharers = self._routes.follow(variables.current())
+            values, addresses, sharers = self._routes.follow(variables)
         changed = [
             (index, _state(values[index]))
             for index in _replaced(values, self._values)
@@ -66,7 +76,7 @@ class Guards:
         ]
         moved = [(index, _state(addresses[index])) for index in _differing(list(addresses), self._addresses)]
         wrong = tuple(probe() for probe in self._probes)
-        return tuple(changed), tuple(moved), self._collected(sharers), self._lost_owners(), wrong
+        return tuple(changed), tuple(moved), self._collected(sharers), self._lost_owners(), wrong, self._hooks[1]
 
     def _collected(self, sharers: Sequence[Any]) -> Reading:
         counts = [0 if each is MISSING else each for each in sharers]

@@ -59,6 +59,10 @@ class Library:
         """A quicker way than `describe` to the address of an array of that type, inside `unobserved`."""
         return None
 
+    def hooks_registered(self) -> int:
+        """A number that changes whenever a hook is put on any of its objects."""
+        return 0
+
     def unobserved(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps the user's code out of what the inspector asks of an array."""
         return contextlib.nullcontext()

@@ -42,7 +42,12 @@ class Array(NamedTuple):
 
 # A function, and what it takes after the value that it is applied to. None of them runs any of the user's code.
 Hop = tuple[Any, ...]
-INSTANCE_DICT: Hop = (object.__getattribute__, "__dict__")
+
+
+def to_instance_dict(value: object) -> Hop:
+    """`vars` is twice as quick, but would call a class's own `__getattribute__`."""
+    kind: Any = type(value)
+    return (vars,) if kind.__getattribute__ is object.__getattribute__ else (object.__getattribute__, "__dict__")
 
 
 class Role(enum.Enum):
@@ -77,7 +82,7 @@ class Step(NamedTuple):
 
 def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> Step:
     is_slot = any(slot == name for slot, _ in storage_of(value))
-    via = ((object.__getattribute__, name),) if is_slot else (INSTANCE_DICT, (dict.get, name))
+    via = ((object.__getattribute__, name),) if is_slot else (to_instance_dict(value), (dict.get, name))
     return Step(f".{name}", name, loose, via, setting)
 
 

@@ -1,6 +1,5 @@
 """Gather the facts about a graph for the rules, and refuse what they show to be unsafe."""
 
-import contextlib
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
@@ -86,10 +85,12 @@ class Checker:
     def _reading(self) -> Reading | None:
         """None unless the graph and its context work."""
         record = self._record
+        if not record.has_stream:
+            # Its owner is about to launch it, so its context works, and no time may be lost.
+            return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
         if record.instantiation_error or self.has_lost_context():
             return None
-        # The owner of a watched graph is about to launch it, so its context is current, and no time may be lost.
-        with record.context.relaxed_capture_mode() if record.has_stream else contextlib.nullcontext():
+        with record.context.relaxed_capture_mode():
             return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
 
     def _facts(self, thorough: bool) -> Facts:

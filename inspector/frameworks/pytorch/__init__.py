@@ -42,6 +42,9 @@ class PyTorch(Library):
     def address_reader(self, kind: type) -> Callable[[Any], int] | None:
         return private.address_of if issubclass(kind, torch.Tensor) else None
 
+    def hooks_registered(self) -> int:
+        return torch.utils.hooks.RemovableHandle.next_id
+
     def unobserved(self) -> contextlib.AbstractContextManager[Any]:
         return private.no_torch_function()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..values import INSTANCE_DICT, Array, Role, Step, attribute_step, attributes, by_position, extent
+from ..values import Array, Role, Step, attribute_step, attributes, by_position, extent, to_instance_dict
 from . import private
 
 GRADIENT = Step(".grad", via=((getattr, "grad"),), role=Role.GRADIENT, cleared_by="zero_grad")
@@ -81,7 +81,7 @@ def parts(value: Any) -> Iterator[tuple[Step, object]] | None:
         return _tensor_parts(value)
     if is_module(value):
         return _module_parts(value, attributes(value))
-    return _optimizer_parts(attributes(value)) if issubclass(type(value), torch.optim.Optimizer) else None
+    return _optimizer_parts(value, attributes(value)) if issubclass(type(value), torch.optim.Optimizer) else None
 
 
 def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
@@ -96,7 +96,7 @@ def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
 def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     for group in private.MODULE_PARTS:
         for name, part in state.get(group, {}).items():
-            via = (INSTANCE_DICT, (dict.get, group), (dict.get, name))
+            via = (to_instance_dict(module), (dict.get, group), (dict.get, name))
             yield Step(f"[{name}]" if name.isdigit() else f".{name}", via=via), part
     yield (
         attribute_step(module, "training", loose=True, setting=True)._replace(role=Role.MODULE_MODE),
@@ -104,7 +104,7 @@ def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, ob
     )
     # make_graphed_callables replaces the outermost module's forward, around which hooks still run.
     if "forward" not in state:
-        to_count = (INSTANCE_DICT, (_count_hooks,))
+        to_count = (to_instance_dict(module), (_count_hooks,))
         yield Step("._hooks", "_hooks", True, to_count, True, Role.HOOK_COUNT), _count_hooks(state)
     kind: Any = type(module)
     for name in (each for each in state if each not in private.MODULE_INTERNALS):
@@ -122,9 +122,9 @@ def _settings_of(kind: type) -> set[str]:
     return {name for each in methods if inspect.isfunction(each) for name in inspect.unwrap(each).__code__.co_names}
 
 
-def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
+def _optimizer_parts(optimizer: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     groups, positions = state.get("param_groups", []), {id(each): at for at, each in enumerate(state.get("state", ()))}
-    to_groups = (INSTANCE_DICT, (dict.get, "param_groups"))
+    to_groups = (to_instance_dict(optimizer), (dict.get, "param_groups"))
     to_count = (*to_groups, (list.__len__,))
     yield Step("._group_count", "_group_count", True, to_count, True, Role.GROUP_COUNT), len(groups)
     for index, group in enumerate(groups):
@@ -134,7 +134,12 @@ def _optimizer_parts(state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
             yield Step(text, key, True, to_key, True, Role.OPTIMIZER_SETTING), group[key]
     for index, parameter in enumerate(parameter for group in groups for parameter in group["params"]):
         for key, part in state["state"].get(parameter, {}).items():
-            via = (INSTANCE_DICT, (dict.get, "state"), *by_position(positions[id(parameter)]), (dict.get, key))
+            via = (
+                to_instance_dict(optimizer),
+                (dict.get, "state"),
+                *by_position(positions[id(parameter)]),
+                (dict.get, key),
+            )
             yield Step(f'.state[param {index}]["{key}"]', "state", True, via, True), part
 
 
