@@ -3,10 +3,13 @@
 import argparse
 import json
 import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
 from importlib import metadata
 from typing import NamedTuple
 
+from .. import frameworks
 from ..driver import availability
 from ..emulator import libraries
 from ..frameworks import NAMES, OLDEST, builds
@@ -14,6 +17,12 @@ from ..frameworks.library import release_of
 from ..render.layout import LayoutError, engine
 
 OK, MISSING, BROKEN = "ok", "missing", "broken"
+_PROBE = """
+import importlib, json, sys
+importlib.import_module(sys.argv[1])
+missing = importlib.import_module(sys.argv[2]).missing_names()
+print(json.dumps([(each.name, each.loss.breaks_watch) for each in missing]))
+"""
 
 
 class Check(NamedTuple):
@@ -87,7 +96,6 @@ def _compiler() -> Check:
 
 
 def _library(name: str) -> Check:
-    """From its version and build alone: importing it takes seconds, and may start CUDA."""
     if (build := builds.installed(name)) is None:
         return Check(name, MISSING, "not installed; it is optional")
     title = f"{build.version}, for CUDA {build.cuda}" if build.cuda else build.version
@@ -99,7 +107,22 @@ def _library(name: str) -> Check:
     if name == "torch" and not build.cuda:
         fix = "Install a build for CUDA, such as pip's default one for Linux."
         return Check(name, MISSING, f"{title}: no build for CUDA, so it cannot be captured, watched or emulated", fix)
+    if lacking := _private_names(name, title):
+        return lacking
     where = "once there is a GPU" if availability.obstacle() else "on the GPU"
     obstacle = libraries.obstacle(name) or (None if shutil.which("cc") else "that needs a C compiler.")
     found = f"{title}: can be captured and watched {where}, and {'cannot' if obstacle else 'can'} be emulated"
     return Check(name, OK, found, f"The emulator cannot carry it: {obstacle}" if obstacle else "")
+
+
+def _private_names(name: str, title: str) -> Check | None:
+    """None if the library has all that the inspector uses. It is imported in another process, since it may crash."""
+    done = subprocess.run([sys.executable, "-c", _PROBE, name, frameworks.__name__], capture_output=True, text=True)
+    if done.returncode:
+        reason = (done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1]
+        return Check(name, MISSING, f"{title}: cannot be imported ({reason})", "Install it again.")
+    if not (missing := dict(json.loads(done.stdout.splitlines()[-1]))):
+        return None
+    status, loss = (BROKEN, "every watch fails") if any(missing.values()) else (MISSING, "a label or a tool is lost")
+    fix = f"Upgrade cudagraph-inspector, or install another release of {name}."
+    return Check(name, status, f"{title}: has no {', '.join(missing)}, so {loss}", fix)

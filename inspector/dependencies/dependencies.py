@@ -53,7 +53,14 @@ class Dependencies:
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
         self.changes = list(changes.changes_made(snapshot, evidence))
-        self.escaped, self.gaps = escaped, gaps + list(map(Gap, _unobserved(evidence)))
+        self.escaped, self.gaps = escaped, gaps + [Gap(each.sentence) for each in frameworks.missing_names()]
+        self.gaps += [
+            Gap(f"`{name}` grows with each capture, so only its first and last items were searched for names.")
+            for name in evidence.after.sampled
+        ]
+        # What went wrong with the inspector itself, so that a rule may have missed a fault.
+        self.failures = [each.sentence for each in frameworks.missing_names() if each.loss.breaks_watch]
+        self.failures += filter(None, [evidence.seen.failure])
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
@@ -144,13 +151,6 @@ class Dependencies:
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
             facts.frozen = changes.values_changed_since(self._values, now, self.usage)
             facts.gaps += [*self.gaps, *map(Gap, _budget_notes(self._cut_short or now.cut_short))]
-
-
-def _unobserved(evidence: Evidence) -> list[str]:
-    notes, failure = [each.sentence for each in frameworks.missing_names()], evidence.seen.failure
-    for name in evidence.after.sampled:
-        notes.append(f"`{name}` grows with each capture, so only its first and last items were searched for names.")
-    return notes + [f"The inspector failed to note an operator, and may miss faults ({failure})."] * bool(failure)
 
 
 def _budget_notes(cut_short: list[str]) -> list[str]:

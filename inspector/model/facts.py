@@ -131,4 +131,5 @@ class Facts:
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)
     failure: Failure | None = None
+    inspectors_failures: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

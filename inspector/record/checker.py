@@ -101,6 +101,8 @@ class Checker:
         facts = Facts(is_live=True, replays=replays, device_ordinal=record.context.device)
         facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
         facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
+        # A watch tells of them itself, once for all its graphs.
+        facts.inspectors_failures = [] if record.maker else record.dependencies.failures
         if facts.context_destroyed:
             return facts
         with record.context.relaxed_capture_mode():

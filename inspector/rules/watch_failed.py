@@ -1,6 +1,6 @@
-"""The watch itself broke, so it may have missed faults.
+"""The watch itself broke, or the observing of a capture did, so it may have missed faults.
 
-The program goes on unharmed. The usual cause is a release of torch, CuPy or Triton that lacks a private name which the
+The program goes on unharmed. The usual cause is a release of torch or CuPy that lacks a private name which the
 inspector relies on.
 
     cudagraph-inspector doctor   # says which names are missing
@@ -8,10 +8,18 @@ inspector relies on.
 Instead, use a release that `doctor` accepts, or upgrade the inspector.
 """
 
+from collections.abc import Iterator
+
+from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.snapshot import Snapshot
 from .rule import Rule
 
 RULE = Rule("watch-failed", ERROR)
+
+
+def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
+    return map(finding, facts.inspectors_failures)
 
 
 def finding(cause: str) -> Finding:

@@ -28,9 +28,8 @@ _EVERY_DEVICE, _COMPOSITE = "BackendSelect", "CompositeExplicitAutograd"
 _GPU_KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA")
 # The inspector's own operator, the profiler's ranges, and torch's inner forms of others.
 _LEFT_OUT = ("prims::", "profiler::", "_native::")
-# A kernel in place of CUDA's keeps the GIL, which one at BackendSelect releases. So what may wait stays there: copies,
-# pinning, the libraries that solve, plan and tune, and what torch tags as depending on values.
-_MAY_WAIT = ("aten.copy_", "aten._pin_memory", "aten.linalg_", "aten._linalg_", "aten.cudnn_", "aten._fft_")
+# Besides what torch tags as depending on values: copies, and the libraries that solve, plan and tune.
+_MAY_WAIT = ("aten.copy_", "aten.linalg_", "aten._linalg_", "aten.cudnn_", "aten._fft_")
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # Before 2.9 a kernel that has been replaced cannot be called.
 _CAN_REPLACE_KERNELS = hasattr(torch.library, "get_kernel")
@@ -75,7 +74,6 @@ class _Kernels:
         self._on_host = on_host
         self._libraries: dict[tuple[str, str], Any] = {}
         self._operators: dict[str, Operator | None] = {}
-        self._overrides: set[str] = set()
         self.replaced: dict[tuple[str, str], Any] = {}
 
     @property
@@ -83,10 +81,7 @@ class _Kernels:
         return bool(self._libraries)
 
     def register(self) -> None:
-        """Again, for what the program has defined or overridden since."""
-        for entry in () if self._on_host else private.python_kernels - self._overrides:
-            self._operators.pop("::".join(entry.split("/")[:2]), None)
-        self._overrides = set(private.python_kernels)
+        """Again, for what the program has defined since."""
         for operator in self._operators.values():
             if operator and not operator.is_aten:
                 vars(operator).pop("schema", None)
@@ -103,20 +98,23 @@ class _Kernels:
                         )
 
     def _hook(self, operator: Operator, keys: list[str], is_composite: bool) -> None:
-        name, may_wait = operator.full_name, operator.tags & _WAITING_TAGS or operator.name.startswith(_MAY_WAIT)
-        if not self._on_host and operator.is_aten and not may_wait:
-            kernels = {key: torch.library.get_kernel(name, key) for key in {*keys, *["CUDA"] * is_composite}}
-            if all(map(_is_permanent, kernels.values())):
-                for key, kernel in kernels.items():
-                    self.replaced[name, key] = kernel
-                    self._add(name, key, functools.partial(_dispatch, operator, kernel.call_boxed, True))
-                return
+        name = operator.full_name
+        if not self._on_host and (kernels := _gpu_kernels(operator, keys, is_composite)):
+            for key, (kernel, call) in kernels.items():
+                self.replaced[name, key] = kernel
+                self._add(name, key, functools.partial(_dispatch, operator, call, True))
+            return
         if not operator.is_factory:
             self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, operator.handle.redispatch_boxed))
         # Where a factory's own kernel cannot be called, only the operators that it uses are heard of.
         elif operator.is_aten and _CAN_REPLACE_KERNELS:
-            kernel = self.replaced[name, _EVERY_DEVICE] = torch.library.get_kernel(name, _EVERY_DEVICE)
+            kernel = self.replaced[name, _EVERY_DEVICE] = _kernel_of(name, _EVERY_DEVICE)
             self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, kernel.call_boxed))
+
+    def overridden(self, name: str) -> None:
+        """The program's own kernel for the GPU now hides ours."""
+        if (operator := self._operators.get(name)) and any((name, key) in self.replaced for key in _GPU_KEYS):
+            self._hook(operator, [], is_composite=False)
 
     def _add(self, name: str, key: str, kernel: Callable[..., Any]) -> None:
         namespace, _, rest = name.partition("::")
@@ -220,9 +218,34 @@ def _operator(name: str, is_factory: bool) -> Operator | None:
     return None if operator.is_view else operator
 
 
-def _is_permanent(kernel: Any) -> bool:
-    """Compiled, or the emulator's. One that a program registered may be taken away while we still call it."""
-    return ".cpp:" in repr(kernel) or _PACKAGE in repr(kernel)
+def _gpu_kernels(operator: Operator, keys: list[str], is_composite: bool) -> dict[str, tuple[Any, Callable[..., Any]]]:
+    """By key, the kernels that ours can stand in place of, each with the way to call it. None if it cannot.
+
+    A kernel that is called directly keeps the GIL, so one that may wait for the GPU has to be reached through the
+    dispatcher. Only a composite one still can be, under a backend that nobody uses.
+    """
+    may_wait = operator.tags & _WAITING_TAGS or operator.name.startswith(_MAY_WAIT)
+    if not operator.is_aten or operator.name == "aten._pin_memory" or (may_wait and not is_composite):
+        return {}
+    found = {}
+    for key in ["CUDA"] if may_wait else {*keys, *["CUDA"] * is_composite}:
+        kernel = _kernel_of(operator.full_name, key)
+        is_emulators = _PACKAGE in (origin := repr(kernel))
+        # One that a program registered in Python may be taken away while we still call it.
+        if not is_emulators and (".cpp:" not in origin or (may_wait and key in keys)):
+            return {}
+        is_direct = is_emulators or not may_wait
+        found[key] = kernel, kernel.call_boxed if is_direct else functools.partial(_call_composite, operator.handle)
+    return found
+
+
+def _kernel_of(name: str, key: str) -> Any:
+    return private.get_kernel(name, getattr(private.DispatchKey, key))
+
+
+def _call_composite(handle: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    return handle.redispatch_boxed(private.key_set(private.DispatchKey.PrivateUse3), *args, **kwargs)
 
 
 def _patch_torch() -> None:
@@ -231,6 +254,7 @@ def _patch_torch() -> None:
     _patches.enter_context(mock.patch.object(torch.Tensor, "__new__", _Constructor(_new_tensor)))
     if _CAN_REPLACE_KERNELS:
         _patches.enter_context(wrapped(private.EXTENSION, **{private.KERNEL_GETTER: _kernel_beneath_ours}))
+        _patches.enter_context(wrapped(torch.library.Library, impl=_noting_override))
 
 
 class _Constructor(staticmethod):
@@ -256,6 +280,14 @@ def _kernel_beneath_ours(get_kernel: Callable[..., Any], _: object, args: Any, k
     return _gpu_only.replaced.get(place) or _everywhere.replaced.get(place) or kernel
 
 
+def _noting_override(impl: Callable[..., None], library: Any, args: Any, kwargs: Any) -> None:
+    impl(*args, **kwargs)
+    given = dict(zip(("op_name", "fn", "dispatch_key"), args, strict=False), **kwargs)
+    if (given.get("dispatch_key") or library.dispatch_key) in _GPU_KEYS:
+        name = given["op_name"] if type(given["op_name"]) is str else given["op_name"].name()
+        _gpu_only.overridden(name if "::" in name else f"{library.ns}::{name}")
+
+
 def _select(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     below, on_gpu = _beneath(keys.raw_repr())
@@ -266,7 +298,7 @@ def _select(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args:
 @functools.cache
 def _beneath(raw_keys: int) -> tuple[Any, bool]:
     """The keys below BackendSelect, and whether they are a GPU's."""
-    keys = private.keys_from_number(raw_keys) & private.keys_after(private.BACKEND_SELECT)
+    keys = private.keys_from_number(raw_keys) & private.keys_after(private.DispatchKey.BackendSelect)
     return keys, "CUDA" in str(keys)
 
 

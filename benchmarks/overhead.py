@@ -1,0 +1,119 @@
+"""What a watch adds to a program: to work on the CPU, to an eager GPU operator, to a capture and to a replay."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from unittest import mock
+
+from common import report
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.examples import toy
+
+print("Device:", toy.start())
+
+import torch  # noqa: E402
+
+
+def least_time(job: Callable[[], object], times: int, rounds: int = 10) -> float:
+    """This thread's CPU time for one call, in the best round. Other load and the device's own thread stay out of it."""
+    taken = []
+    for _ in range(rounds):
+        start = time.thread_time()
+        for _ in range(times):
+            job()
+        taken.append((time.thread_time() - start) / times)
+    return min(taken)
+
+
+def captured(function: Callable[[], object], **options: object) -> tuple[torch.cuda.CUDAGraph, object]:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), **options):
+        return graph, function()
+
+
+@contextlib.contextmanager
+def watching_a_graph(static: torch.Tensor):
+    with cgi.watch() as watch:
+        graph, output = captured(lambda: static * 2)
+        graph.replay()
+        torch.cuda.synchronize()
+        yield
+    assert len(watch.graphs) == 1 and not watch.findings
+
+
+def without_and_with_a_watch(
+    static: torch.Tensor, *jobs: Callable[[], object], times: int
+) -> list[tuple[float, float]]:
+    """The two take turns, so that a slow spell of the machine hits both alike."""
+    plain, watched = [], []
+    for _ in range(8):
+        plain.append([least_time(job, times) for job in jobs])
+        with watching_a_graph(static):
+            watched.append([least_time(job, times) for job in jobs])
+    return [(min(each[at] for each in plain), min(each[at] for each in watched)) for at in range(len(jobs))]
+
+
+def cpu() -> None:
+    torch.set_num_threads(1)
+    model = torch.nn.Sequential(torch.nn.Linear(64, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10))
+    optimizer, batch, labels = torch.optim.Adam(model.parameters()), torch.randn(32, 64), torch.randint(10, (32,))
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(batch), labels).backward()
+        optimizer.step()
+
+    ((plain, watched),) = without_and_with_a_watch(torch.ones(8).cuda(), step, times=10)
+    report("a small training step on the CPU, watched / not", watched / plain, at_most=1.5)
+
+
+def operator() -> None:
+    """Its result is empty, so it launches nothing and the device's cost stays out of the difference."""
+    static, other, none, small = (
+        torch.ones(1, 8).cuda(),
+        torch.ones(1, 8).cuda(),
+        torch.ones(0, 8).cuda(),
+        torch.ones(8),
+    )
+    jobs = (lambda: small + small), (lambda: other + none), (lambda: static + none)
+    (unit, _), *costs = without_and_with_a_watch(static, *jobs, times=100)
+    for (plain, watched), whose, limit in zip(costs, ("no graph", "a graph"), (7, 20), strict=True):
+        what = f"host time added to a GPU operator on memory that {whose} uses / a whole small addition on the CPU"
+        report(what, (watched - plain) / unit, at_most=limit)
+
+
+def captures(count: int = 1000) -> None:
+    x, pool, graphs, taken = torch.ones(8).cuda(), torch.cuda.graph_pool_handle(), [], []
+    with cgi.watch() as watch:
+        for _ in range(count):
+            taken.append(least_time(lambda: graphs.append(captured(lambda: x * 2 + 1, pool=pool)), 1, rounds=1))
+    assert len(watch.graphs) == count and not watch.findings
+    early, late = min(taken[count // 10 - 10 : count // 10]), min(taken[-10:])
+    report(f"watched capture {count:,} / capture {count // 10}, all graphs alive", late / early, at_most=1.5)
+
+
+def replay() -> None:
+    """torch's own method does nothing here, so what is left is all that the watch adds to it."""
+    import transformers
+
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 32, "num_attention_heads": 4}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
+    ids, theirs, ours = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    with torch.no_grad(), mock.patch.object(torch.cuda.CUDAGraph, "replay", lambda graph: None):
+        model(ids, use_cache=False)
+        with torch.cuda.graph(theirs, check_input_liveness=True):
+            model(ids, use_cache=False)
+        with cgi.watch() as watch:
+            with torch.cuda.graph(ours):
+                logits = model(ids, use_cache=False).logits
+            jobs = (lambda: theirs._tracker.check_alive(theirs.pools())), (lambda: ours.replay())
+            rounds = [[least_time(job, 20) for job in jobs] for _ in range(8)]
+    assert not watch.findings and watch.graphs[0].replays == 1600 and logits.shape == (1, 8, 64)
+    liveness, watching = map(min, zip(*rounds, strict=True))
+    report("all that a watch adds to a replay / torch's check_input_liveness", watching / liveness, at_most=5)
+
+
+for benchmark in (cpu, operator, captures, replay):
+    if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
+        benchmark()
