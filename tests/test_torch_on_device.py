@@ -195,6 +195,7 @@ def test_threads_allocate_free_and_read_statistics_at_once():
         "F.embedding_bag(at * 0, table, at - at[0], mode='sum')",
         "aten._ctc_loss(table[:, None], at[None, 2:], [4], [2])",
         "torch.sparse_coo_tensor(at[None], table[0], (4,), check_invariants=False).to_dense()",
+        "torch.segment_reduce(table, 'sum', lengths=at, unsafe=True)",
         "table[at]",
         "table.scatter(0, at[None], 1)",
         "F.nll_loss(table, at)",

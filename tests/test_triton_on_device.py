@@ -51,6 +51,21 @@ def test_a_reduction_with_a_function_of_its_own_may_branch(torch, kernels):
     assert torch.equal(out.cpu(), values.gather(1, values.abs().argmax(1, keepdim=True)).T.expand(2, 4))
 
 
+@pytest.mark.filterwarnings("ignore:Logical operators")
+def test_not_and_and_or_work_on_each_element(torch, kernels):
+    kernels.logic[1,](out := torch.zeros(8, dtype=torch.bool, device="cuda"))
+    assert out.tolist() == [at in (0, 3, 5, 7) for at in range(8)]
+
+
+@pytest.mark.parametrize("rows", [1001, 8192])
+def test_a_compiled_kernel_of_many_blocks_gives_the_eager_values(torch, rows):
+    def step(t):
+        return (t - t.mean(1, keepdim=True)).relu(), t.argmax(1)
+
+    data = torch.randn(rows, 40, device="cuda")
+    torch.testing.assert_close(torch.compile(step, dynamic=False)(data), step(data), rtol=1e-4, atol=1e-4)
+
+
 def test_a_compiled_output_that_was_overwritten_gives_torchs_own_error(torch):
     step, x = torch.compile(lambda t: t * 2 + 1, mode="reduce-overhead"), torch.ones(8, device="cuda")
     loss = torch.compile(lambda weight, t: (weight * t).sin().sum())(x.clone().requires_grad_(), step(x))

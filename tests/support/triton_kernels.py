@@ -46,6 +46,13 @@ def largest_magnitudes(values, out):
     tl.store(out + 4 + tl.arange(0, 4), tl.reduce(block, 1, _branch))
 
 
+@triton.jit
+def logic(out):
+    at = tl.arange(0, 8)
+    chosen = (at > 1 and not at % 2 < 1) or at == 0
+    tl.store(out + at, chosen)
+
+
 @triton.autotune([triton.Config({"SIZE": size}) for size in (8, 16)], key=[])
 @triton.jit
 def tuned_double(source, target, SIZE: tl.constexpr):

@@ -34,10 +34,19 @@ def _bags(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
 
 def _ctc(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
     targets, lengths = given["targets"], given["target_lengths"]
+    yield torch.as_tensor(given["input_lengths"]), 0, len(given["log_probs"]) + 1
+    yield torch.as_tensor(lengths), 0, targets.size(-1) + 1
     # Whatever pads a row is never read.
     rows = [targets[: sum(lengths)]] if targets.dim() == 1 else [targets[n, :end] for n, end in enumerate(lengths)]
     for row in rows:
         yield row, 0, given["log_probs"].size(-1)
+
+
+def _segments(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
+    end, lengths = given["data"].size(given.get("axis", 0)) + 1, given.get("lengths")
+    yield given.get("offsets"), 0, end
+    yield lengths, 0, end
+    yield None if lengths is None else lengths.sum(-1), 0, end
 
 
 def _regions(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
@@ -59,8 +68,11 @@ _BOUNDS: dict[str, _Bounds] = {
     "embedding_dense_backward": _embedding_backward,
     "_embedding_bag": _bags,
     "_embedding_bag_forward_only": _bags,
+    "_embedding_bag_backward": _bags,
     "_embedding_bag_dense_backward": _bags,
     "_embedding_bag_per_sample_weights_backward": _bags,
+    "segment_reduce": _segments,
+    "_segment_reduce_backward": _segments,
     "_ctc_loss": _ctc,
     "_ctc_loss_backward": _ctc,
     **{

@@ -19,7 +19,7 @@ from triton.runtime import interpreter
 from .. import computations, memory
 from ..computations import Computation, FailedAssertion, Launch
 from ..modules import Function
-from . import triton_floats, triton_reductions
+from . import triton_blocks, triton_floats, triton_logic, triton_reductions
 
 # libdevice's functions that torch has under another name.
 _TORCH_NAMES = {
@@ -85,8 +85,9 @@ class _Interpreted(Computation):
         function, builder = _rewritten(self._source.fn.fn), interpreter.interpreter_builder
         with _interpreting():
             arguments = dict(self._arguments(launch.arguments))
-            builder.set_grid_dim(*launch.grid)
-            for index in itertools.product(*map(range, launch.grid)):
+            grid = triton_blocks.merge(self.name, self._source.fn.src, arguments, launch.grid[0]), *launch.grid[1:]
+            builder.set_grid_dim(*grid)
+            for index in itertools.product(*map(range, grid)):
                 builder.set_grid_idx(*index)
                 function(**arguments)
 
@@ -106,9 +107,11 @@ class _Interpreted(Computation):
 @functools.cache
 def _rewritten(plain: Any) -> Callable[..., Any]:
     """With globals of its own, because the interpreter adds to them."""
-    function = types.FunctionType(plain.__code__, dict(plain.__globals__), None, plain.__defaults__, plain.__closure__)
+    names = plain.__globals__ | triton_logic.HELPERS
+    function = types.FunctionType(plain.__code__, names, None, plain.__defaults__, plain.__closure__)
     function.__annotations__ = plain.__annotations__
     rewriter = interpreter.FunctionRewriter(function)
+    rewriter.ast_transformer = triton_logic.Transformer()
     # Its own way would compile the function's key, which fails while the language is patched.
     rewriter._get_jit_fn_file_line = lambda: (plain.__code__.co_filename, plain.__code__.co_firstlineno)
     return rewriter.rewrite_ast()
@@ -124,6 +127,8 @@ def _interpreting() -> Iterator[None]:
             (triton.JITFunction, "__call__", _call),
             (tl, "device_assert", _assert),
             *((libdevice, name, _math(name)) for name in _math_names()),
+            # Checks that only a debug build makes, and that take several steps for each sum of integers.
+            (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
             *triton_floats.replacements(),
             (interpreter.ReduceOps, "generic_reduce", triton_reductions.reduce),
         ]
