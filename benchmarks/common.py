@@ -19,4 +19,4 @@ def medians(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
 def report(what: str, ratio: float, at_most: float | None = None, at_least: float | None = None) -> None:
     met = (at_most is None or ratio <= at_most) and (at_least is None or ratio >= at_least)
     target = ", ".join(f"at {word} {limit}" for word, limit in (("least", at_least), ("most", at_most)) if limit)
-    print(f"{what}: {ratio:.2f} ({target}: {'met' if met else 'MISSED'})", flush=True)
+    print(f"{what}: {ratio:.2f}" + f" ({target}: {'met' if met else 'MISSED'})" * bool(target), flush=True)

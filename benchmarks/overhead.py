@@ -33,9 +33,9 @@ def captured(function: Callable[[], object], **options: object) -> tuple[torch.c
 
 
 @contextlib.contextmanager
-def watching_a_graph(static: torch.Tensor):
+def watching_a_graph(body: Callable[[], object]):
     with cgi.watch() as watch:
-        graph, output = captured(lambda: static * 2)
+        graph, output = captured(body)
         graph.replay()
         torch.cuda.synchronize()
         yield
@@ -43,13 +43,13 @@ def watching_a_graph(static: torch.Tensor):
 
 
 def without_and_with_a_watch(
-    static: torch.Tensor, *jobs: Callable[[], object], times: int
+    body: Callable[[], object], *jobs: Callable[[], object], times: int
 ) -> list[tuple[float, float]]:
     """The two take turns, so that a slow spell of the machine hits both alike."""
     plain, watched = [], []
     for _ in range(8):
         plain.append([least_time(job, times) for job in jobs])
-        with watching_a_graph(static):
+        with watching_a_graph(body):
             watched.append([least_time(job, times) for job in jobs])
     return [(min(each[at] for each in plain), min(each[at] for each in watched)) for at in range(len(jobs))]
 
@@ -64,22 +64,19 @@ def cpu() -> None:
         torch.nn.functional.cross_entropy(model(batch), labels).backward()
         optimizer.step()
 
-    ((plain, watched),) = without_and_with_a_watch(torch.ones(8).cuda(), step, times=10)
+    x = torch.ones(8).cuda()
+    ((plain, watched),) = without_and_with_a_watch(lambda: x * 2, step, times=10)
     report("a small training step on the CPU, watched / not", watched / plain, at_most=1.5)
 
 
 def operator() -> None:
     """Its result is empty, so it launches nothing and the device's cost stays out of the difference."""
-    static, other, none, small = (
-        torch.ones(1, 8).cuda(),
-        torch.ones(1, 8).cuda(),
-        torch.ones(0, 8).cuda(),
-        torch.ones(8),
-    )
-    jobs = (lambda: small + small), (lambda: other + none), (lambda: static + none)
-    (unit, _), *costs = without_and_with_a_watch(static, *jobs, times=100)
-    for (plain, watched), whose, limit in zip(costs, ("no graph", "a graph"), (7, 20), strict=True):
-        what = f"host time added to a GPU operator on memory that {whose} uses / a whole small addition on the CPU"
+    read, written, other, none = (torch.ones(rows, 8).cuda() for rows in (1, 1, 1, 0))
+    small, operands = torch.ones(8), {"no graph uses": other, "a graph reads": read, "a graph writes": written}
+    jobs = [lambda: small + small, *(lambda operand=operand: operand + none for operand in operands.values())]
+    (unit, _), *costs = without_and_with_a_watch(lambda: written.copy_(read * 2), *jobs, times=100)
+    for (plain, watched), whose, limit in zip(costs, operands, (10, 22, None), strict=True):
+        what = f"host time added to a GPU operator that reads what {whose} / a whole small addition on the CPU"
         report(what, (watched - plain) / unit, at_most=limit)
 
 

@@ -28,7 +28,16 @@ PYTEST = ["-m", "pytest", "--gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]
 # A fault that gets past the inspector ends CUDA for its process, so these have one each.
 APART = [
     f"tests/test_{name}.py"
-    for name in ("workloads", "planted_faults", "frameworks", "cudnn", "values", "known_faults", "open_questions", "nccl")
+    for name in (
+        "workloads",
+        "planted_faults",
+        "frameworks",
+        "cudnn",
+        "values",
+        "known_faults",
+        "open_questions",
+        "nccl",
+    )
 ]
 KEPT_TESTS = "tests/test_kept_snapshots.py"
 # The leak test reads the GPU's free memory and the benchmarks its clock, so they run with nothing beside them.

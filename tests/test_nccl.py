@@ -1,7 +1,6 @@
 """A watch beside the real NCCL, with one rank. Each test has a process of its own, since a failure may be a hang."""
 
 import pytest
-
 from test_watch import python
 
 pytestmark = [pytest.mark.gpu, pytest.mark.libraries]

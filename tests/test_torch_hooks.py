@@ -10,6 +10,7 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.frameworks import cupti
+from cudagraph_inspector.watching.watcher import WATCHER
 from support import driver
 from support.notebook import run_python
 
@@ -186,6 +187,24 @@ def test_an_operators_name_hides_no_race_even_if_it_is_defined_under_the_watch(t
         getattr(torch.ops.images, name)(y)
     torch.cuda.synchronize()
     assert rules(watch) == ["unordered-replay"] and name in watch.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("work", "races"),
+    [("x.sum()", False), ("whole[:4].zero_()", False), ("x.zero_()", True), ("y.sum()", True)]
+    + [("whole.zero_()", True), ("whole[::4].zero_()", True), ("torch._foreach_zero_([whole])", True)],
+)
+def test_only_an_access_that_can_go_wrong_is_looked_at(torch, work, races):
+    whole = torch.ones(8, device="cuda")
+    x = whole[4:]
+    with cgi.watch() as watch:
+        graph, y = captured(torch, lambda x=x: x * 2)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.replay()
+        with mock.patch.object(WATCHER, "touching", wraps=WATCHER.touching) as touching:
+            eval(work, {"torch": torch, "x": x, "y": y, "whole": whole})
+    torch.cuda.synchronize()
+    assert rules(watch) == ["unordered-replay"] * races and touching.called == races
 
 
 def test_an_operators_name_gives_no_cause_and_no_write(torch, library):

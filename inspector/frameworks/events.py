@@ -2,11 +2,12 @@
 
 import contextlib
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import wrapt
 
+from ..model.addresses import AddressSet
 from .setup import PoolId
 from .values import Array
 
@@ -51,13 +52,18 @@ class ArrayAccess(NamedTuple):
 
 
 class WorkEvents(Protocol):
-    """A stream of None is the host."""
+    """A stream of None is the host.
+
+    `at_risk` has the memory for which `touching` is to hear of a read, and then of a write.
+    `launched` is given the memory of an operator's new result, or zeros.
+    """
 
     @property
     def tracks_host_memory(self) -> bool: ...
-    def is_tracked(self, address: int) -> bool: ...
+    @property
+    def at_risk(self) -> Sequence[AddressSet]: ...
     def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None: ...
-    def launched(self, made: tuple[int, int] | None) -> None: ...
+    def launched(self, address: int, nbytes: int) -> None: ...
     def event_recorded(self, event: int, stream: int) -> None: ...
     def event_awaited(self, event: int, stream: int | None = None) -> None: ...
     def event_deleted(self, event: int) -> None: ...

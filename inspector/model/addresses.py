@@ -48,6 +48,10 @@ class AddressSet:
     def holds(self, address: int) -> bool:
         return bisect.bisect_right(self._bounds, address) % 2 == 1
 
+    def overlaps(self, address: int, nbytes: int) -> bool:
+        index = bisect.bisect_right(self._bounds, address)
+        return index % 2 == 1 or (index < len(self._bounds) and self._bounds[index] < address + nbytes)
+
     def first_in(self, span: AddressRange) -> int | None:
         index = bisect.bisect_right(self._bounds, span.address)
         if index % 2:

@@ -15,7 +15,7 @@ from ..model.snapshot import Snapshot
 
 
 class PoolValues:
-    """The living arrays that graphs left in their pools. `tracked` holds all of theirs that eager work can reach."""
+    """The living arrays that graphs left in their pools, and all memory of theirs that eager work can reach."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -25,7 +25,8 @@ class PoolValues:
         self._dead: collections.deque[PoolValue] = collections.deque()
         self._graphs: dict[int, tuple[GraphMemory, list[AddressRange]]] = {}
         self._removed = 0
-        self.tracked = AddressSet()
+        # From a read, and from a write. Reading what graphs only read, as their weights, cannot go wrong.
+        self.at_risk = [AddressSet(), AddressSet()]
         # The graphs that use host memory, the only kind for which the CPU can race.
         self.host_users: set[int] = set()
 
@@ -60,8 +61,7 @@ class PoolValues:
         )
         lasting = [*(each.range for each in used if each.role != TEMPORARY), *(each.range for each in leaves)]
         self._graphs[number] = memory, lasting
-        for span in lasting:
-            self.tracked.add(span)
+        self._track(memory, lasting)
         self.host_users.update(number for each in used if each.space != "device")
         return memory
 
@@ -70,7 +70,16 @@ class PoolValues:
         self._removed += bool(self._graphs.pop(number, None))
         # Tracking too much only costs time.
         if self._removed > len(self._graphs):
-            self._removed, self.tracked = 0, AddressSet(span for _, each in self._graphs.values() for span in each)
+            self._removed, self.at_risk[:] = 0, (AddressSet(), AddressSet())
+            for memory, lasting in self._graphs.values():
+                self._track(memory, lasting)
+
+    def _track(self, memory: GraphMemory, lasting: list[AddressRange]) -> None:
+        from_reads, from_writes = self.at_risk
+        for span in lasting:
+            from_writes.add(span)
+            if memory.written.overlaps(*span):
+                from_reads.add(span)
 
     def under_scratch_of(self, number: int) -> list[PoolValue]:
         """Other graphs' living values, which a replay of that graph overwrites."""

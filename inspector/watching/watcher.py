@@ -74,8 +74,9 @@ class Watcher:
         self._dead: collections.deque[tuple[int, int]] = collections.deque()
         self._captures: dict[int, WatchedCapture] = {}
         self._families, self._values, self._checks = Families(), PoolValues(), rules.run_checks()
+        self.at_risk = self._values.at_risk
         self._rank: int | None = None
-        self._births: dict[int, tuple[int, Location]] = {}
+        self._births: dict[int, tuple[int, str, int, str]] = {}
         self._eager_lines: set[tuple[str, int]] = set()
 
     def subscribe(self, log: Log) -> None:
@@ -122,7 +123,7 @@ class Watcher:
                 self._hooked.add((name, kind))
                 try:
                     library = frameworks.adapter_of(name)
-                    library.hide_from_compiler(Watcher.launched)
+                    library.hide_from_compiler(Watcher.touching, Watcher.launched)
                     self._hooks.enter_context(getattr(library, kind)(self))
                 except Exception as error:
                     self._hook_failures.append(self.failed(error))
@@ -217,8 +218,8 @@ class Watcher:
         self._report(Checker(graph, evidence.after).faults(), graph, times=0)
 
     def _made_at(self, span: AddressRange) -> Location | None:
-        nbytes, place = self._births.get(span.address, (None, None))
-        return place if nbytes == span.nbytes else None
+        birth = self._births.get(span.address)
+        return Location(*birth[1:]) if birth and birth[0] == span.nbytes else None
 
     @_shielded
     def graph_reset(self, graph: object) -> None:
@@ -286,9 +287,6 @@ class Watcher:
     def tracks_host_memory(self) -> bool:
         return bool(self._values.host_users)
 
-    def is_tracked(self, address: int) -> bool:
-        return self._values.tracked.holds(address)
-
     @_shielded
     def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
         if not self._is_captured_work():
@@ -305,12 +303,13 @@ class Watcher:
         """A cell of the inspector's counts too: it waits through the driver, which no library reports."""
         return bool(self._captures) or current.is_cell_running()
 
-    @_shielded
-    def launched(self, made: tuple[int, int] | None) -> None:
-        if not self._is_captured_work() and (place := users_place()):
-            self._eager_lines.add((place.file or "", place.line))
-            if made and (len(self._births) < _MOST_BIRTHS or made[0] in self._births):
-                self._births[made[0]] = made[1], place
+    def launched(self, address: int, nbytes: int) -> None:
+        """Every operator comes by here, so it takes no lock and makes no object that it can do without."""
+        if not self._captures and not current.is_cell_running() and (frame := users_frame(sys._getframe(2))):
+            code, line = frame.f_code, frame.f_lineno
+            self._eager_lines.add((code.co_filename, line))
+            if address and (len(self._births) < _MOST_BIRTHS or address in self._births):
+                self._births[address] = nbytes, code.co_filename, line, code.co_name
 
     @_shielded
     def event_recorded(self, event: int, stream: int) -> None:

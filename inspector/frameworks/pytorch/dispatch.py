@@ -19,7 +19,7 @@ _prims.define("cudagraph_inspector_call() -> ()")
 for _reference in weakref.getweakrefs(_prims):
     if isinstance(_reference.__callback__, weakref.finalize):
         _reference.__callback__.atexit = False
-_NUMBERS = (int, float, bool, complex)
+_NUMBERS = {int, float, bool, complex}
 # 2 ** x calls this with a number on the device, which torch cannot hand to Python.
 CANNOT_BE_HOOKED = "aten::pow.Tensor_Tensor_out"
 
@@ -74,7 +74,7 @@ class Schema:
     def __init__(self, schema: Any) -> None:
         self._name, arguments, is_aten = schema.name, schema.arguments, schema.name.startswith("aten::")
         self.names = tuple(each.name for each in arguments)
-        self._tensors = [at for at, each in enumerate(arguments) if str(each.type) in ("Tensor", "Optional[Tensor]")]
+        self._tensors = [each.name for each in arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
         written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
         self._written = {each.name for each in written} | set(self.names[: self._name in _WRITE_FIRST])
         # Those of them that it is known to read first. Another library's operator may well only fill its argument.
@@ -89,12 +89,13 @@ class Schema:
         self.operands = [each.name for each in arguments if "Tensor" in str(each.type) and each.name != shape_only]
 
     def by_name(self, args: Iterable[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.names, args, strict=False), **kwargs)
+        return dict(zip(self.names, args), **kwargs)  # noqa: B905 (a keyword makes it slower)
 
     def written(self, given: dict[str, Any]) -> set[str]:
         """Batch norm's schema does not say that it writes its running statistics."""
-        is_updating = self._name in _UPDATE_STATISTICS and given.get("training", True)
-        return self._written | self.updated if is_updating else self._written
+        if self._name in _UPDATE_STATISTICS and given.get("training", True):
+            return self._written | self.updated
+        return self._written
 
     def pins(self, given: dict[str, Any]) -> bool:
         """Whether its result is in new pinned memory."""
@@ -102,10 +103,8 @@ class Schema:
 
     def call(self, kernel: Callable[..., Any], keys: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        for at in self._tensors:
-            if type(args[at] if at < len(args) else kwargs.get(self.names[at])) in _NUMBERS:
-                break
-        else:
+        has_no_number = not kwargs and _NUMBERS.isdisjoint(map(type, args))
+        if has_no_number or _NUMBERS.isdisjoint(map(type, map(self.by_name(args, kwargs).get, self._tensors))):
             return kernel(keys, *args, **kwargs)
         results: list[Any] = []
         try:

@@ -306,17 +306,18 @@ def _dispatch(
     operator: Operator, kernel: Callable[..., Any], on_gpu: bool, keys: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
     __tracebackhide__ = True
-    schema = operator.schema
-    if _thread.is_inside_operator or not _listeners:
+    schema, listeners = operator.schema, _listeners[:]
+    if _thread.is_inside_operator or not listeners:
         result = schema.call(kernel, keys, args, kwargs)
         if _thread.on_inner_result:
             _thread.on_inner_result(result)
         return result
     call, given = functools.partial(schema.call, kernel, keys, args, kwargs), schema.by_name(args, kwargs)
-    for listener in tuple(_listeners):
+    outermost = listeners.pop()
+    for listener in listeners:
         call = functools.partial(listener, operator, given, call, on_gpu)
     try:
         _thread.is_inside_operator = True
-        return call()
+        return outermost(operator, given, call, on_gpu)
     finally:
         _thread.is_inside_operator = False

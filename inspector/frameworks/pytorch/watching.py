@@ -4,11 +4,12 @@ import contextlib
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 
+from ...model.addresses import AddressSet
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
 from . import hooks, private
 from .compiler import hide_from_compiler
@@ -17,7 +18,7 @@ from .hooks import Operator
 from .values import describe, flattened, is_tensor, pools_of
 from .waits import reporting
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
 def _current_stream() -> int:
@@ -72,19 +73,16 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
         schema = operator.schema
-        if not schema.launches_nothing and (on_gpu or events.tracks_host_memory):
+        written = schema.written(given)
+        if not schema.launches_nothing and (on_gpu or events.tracks_host_memory) and events.at_risk[True]:
             try:
-                with private.no_torch_function():
-                    accesses = _accesses(schema, given, events.is_tracked)
-                if accesses:
+                if accesses := _accesses(schema, given, written, events.at_risk):
                     events.touching(operator.name, _current_stream() if on_gpu else None, accesses)
             except Exception as error:
                 events.failed(error)
         result = call()
         if on_gpu or schema.pins(given):
-            with private.no_torch_function():
-                address = 0 if schema.written(given) else _address(result)
-                events.launched((address, result.nbytes) if address else None)
+            events.launched(*_new_memory(None if written else result))
         return result
 
     def stream_query(method: Callable[..., bool], stream: Any, args: Any, kwargs: Any) -> bool:
@@ -113,22 +111,37 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         yield
 
 
-def _address(value: Any) -> int:
-    """0 for anything but a tensor with memory of its own."""
-    kind = type(value)
-    if kind not in _PLAIN and not (is_tensor(value) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__):
-        return 0
-    try:
-        return 0 if value.is_nested else value.data_ptr()
-    except RuntimeError:
-        return 0
+def _new_memory(result: Any) -> tuple[int, int]:
+    with private.no_torch_function():
+        try:
+            return (result.data_ptr(), result.nbytes) if type(result) is torch.Tensor else (0, 0)
+        except RuntimeError:
+            return 0, 0
 
 
-def _accesses(schema: Schema, given: dict[str, Any], is_tracked: Callable[[int], bool]) -> list[ArrayAccess]:
+def _accesses(
+    schema: Schema, given: dict[str, Any], written: set[str], at_risk: Sequence[AddressSet]
+) -> list[ArrayAccess]:
+    """Every operator comes by here. Describing a tensor costs more than all the rest, so its bounds are tried first."""
     found = []
-    for key in schema.operands:
-        for each in flattened(value) if type(value := given.get(key)) is list else (value,):
-            if (address := _address(each)) and is_tracked(address) and (array := describe(each)):
-                writes = key in schema.written(given)
-                found.append(ArrayAccess(array, not writes or key in schema.updated, writes))
+    with private.no_torch_function():
+        for key in schema.operands:
+            value: Any = given.get(key)
+            for each in flattened(value) if type(value) is list else (value,):
+                if type(each) not in _PLAIN and not _has_memory(each):
+                    continue
+                try:
+                    nbytes = each.nbytes if each.is_contiguous() else each.untyped_storage().nbytes()
+                    if not at_risk[writes := key in written].overlaps(each.data_ptr(), nbytes):
+                        continue
+                except RuntimeError:
+                    # It is made of other tensors, as a sparse one is.
+                    continue
+                if array := describe(each):
+                    found.append(ArrayAccess(array, not writes or key in schema.updated, writes))
     return found
+
+
+def _has_memory(value: object) -> bool:
+    kind: Any = type(value)
+    return is_tensor(value) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
