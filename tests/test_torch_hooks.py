@@ -76,6 +76,23 @@ def test_subclasses_are_constructed_as_ever(torch, hooks, on_host):
             assert type(torch.compile(lambda t: Own(t) + 1, backend="eager", fullgraph=True)(torch.ones(2))) is Own
 
 
+def test_an_exception_survives_the_freeing_of_a_temporary(torch):
+    """Also after the watch, since torch's reports of waits cannot be switched off."""
+    x = torch.ones(3, device="cuda")
+
+    def raises_as_ever():
+        with pytest.raises(RuntimeError, match="is invalid for input"):
+            (x * 2).view(7)
+        with pytest.raises(KeyError):
+            x * 2 + {}["missing"]
+        with pytest.raises(torch.OutOfMemoryError):
+            (x * 2).repeat(1 << 45)
+
+    with cgi.watch():
+        raises_as_ever()
+    raises_as_ever()
+
+
 def test_a_watch_leaves_the_cpu_alone_until_a_graph_uses_host_memory(torch, hooks):
     x, pinned, heard = torch.ones(4, device="cuda"), torch.ones(4).pin_memory(), []
 

@@ -1,6 +1,10 @@
 """Every private name of torch that the inspector uses, with what is lost if a release drops it."""
 
 import contextlib
+import ctypes
+import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -57,9 +61,21 @@ set_frame_strategy = _find("torch._C:_dynamo.eval_frame.set_code_exec_strategy",
 
 activate_gpu_trace = _find("torch._C:_activate_gpu_trace", WAITS)
 _find("torch._utils:CallbackRegistry.fire_callbacks", WAITS)
-_REPORTS = ("EventRecord", "EventWait", "EventDeletion")
+_REPORTS = ("EventRecord", "EventWait", "EventDeletion", "MemoryDeallocation")
 _WAITS = ("EventSynchronization", "StreamSynchronization", "DeviceSynchronization")
 gpu_trace = {name: _find(f"torch.cuda._gpu_trace:{name}Callbacks", WAITS) for name in _REPORTS + _WAITS}
+# In C++: the variable that leads to the methods which make those reports, and the places of two in their table.
+trace_target, memory_report_slots, slot_count = None, [], 0
+if sys.platform == "linux" and torch.backends.cuda.is_built():
+    try:
+        _header = Path(torch.__file__).with_name("include") / "c10/core/impl/PyInterpreter.h"
+        # The destructor, which comes first, takes two places.
+        _slots = ["", *re.findall(r"^\s*virtual\s[^(]*?(\w+)\(", _header.read_text(), re.MULTILINE)]
+        memory_report_slots = [_slots.index(f"trace_gpu_memory_{each}") for each in ("allocation", "deallocation")]
+        slot_count, _symbol = len(_slots), "_ZN3c104impl8GPUTrace13gpuTraceStateE"
+        trace_target = ctypes.c_void_p.in_dll(ctypes.CDLL(torch._C.__file__), _symbol)
+    except (OSError, ValueError):
+        NAMES.note_missing("c10::impl::GPUTrace, or its headers", WAITS)
 
 no_torch_function = _find("torch._C:DisableTorchFunction", VALUES, contextlib.nullcontext)
 no_torch_dispatch = _find("torch._C:_DisableTorchDispatch", VALUES, contextlib.nullcontext)
