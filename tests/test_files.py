@@ -85,7 +85,7 @@ def test_a_dump_agrees_with_the_walk_of_the_same_graph(path):
 def test_the_emulators_dump_reads_like_the_gpus_and_says_that_it_is_emulated(load):
     handle = cgi.emulator.rebuild(recordings.recorded("node_kinds")["graph"])
     emulated, real = load(graphs.dump(handle)), load(SAMPLE)
-    unlike = {"handle": 0, "function": 0}
+    unlike = {"handle": 0, "function": 0, "dump_id": ""}
     assert [node | unlike for node in emulated.nodes] == [
         node | unlike for node in real.nodes
     ] and emulated.device == "emulated"
@@ -173,7 +173,7 @@ def read_or_refuse(load, content):
     explorer = Explorer(snapshot, snapshot.validate())
     for number in snapshot.graph:
         explorer.select(f"n{number}")
-        json.dumps([explorer.spotlight(), explorer.tables()])
+        json.dumps([explorer.spotlight(), explorer.tables])
     assert text.listing(snapshot) and len(load(write_snapshot(snapshot)).graph) == len(snapshot.graph)
     return True
 

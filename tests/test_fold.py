@@ -49,6 +49,16 @@ def build(program, nodes, edges, after, parent, line):
     return ends
 
 
+def assert_arrows_are_edges(picture, edges):
+    """Each arrow stands for an edge from a node in the box or frame at its tail to one in that at its tip."""
+    for ends in (ends for ends, kind in picture.links.items() if kind != "holds"):
+        sources, targets = (
+            set(nodes_in((picture.boxes[box] if frame is None else picture.frames[frame]).item))
+            for box, frame in zip(ends, picture.on_frames.get(ends, (None, None)), strict=True)
+        )
+        assert any(a in sources and b in targets for a, b in edges)
+
+
 @settings(max_examples=120)
 @given(st.lists(programs, min_size=1, max_size=5), st.integers(1, 6), st.randoms(use_true_random=False))
 def test_nothing_is_lost_and_no_picture_is_too_big(lines, loops, chance):
@@ -63,6 +73,7 @@ def test_nothing_is_lost_and_no_picture_is_too_big(lines, loops, chance):
         view.reveal(node)
         picture = view.picture()
         assert picture.boxes[picture.box_of[node]].item == node and len(picture.boxes) <= 500
+        assert_arrows_are_edges(picture, edges)
     view.opened = dict.fromkeys((each for each in descend(view.top) if isinstance(each, Fold)), ALL)
     whole = view.picture()
     items = [item for item, _ in whole.boxes]
@@ -141,7 +152,7 @@ def test_searching_again_goes_to_the_next_match_and_a_miss_says_so():
     explorer = Explorer(cgi.load(saved_llama()), Report())
     for _ in range(3):
         explorer.handle({"do": "search", "text": "attention ("})
-    assert explorer.selected == "n119" and "showing 3" in explorer.drawing()
+    assert explorer.selected == "n119" and "showing layers[2]" in explorer.drawing()
     explorer.handle({"do": "search", "text": "no such kernel"})
     assert explorer.spotlight()["matches"] == "0 found"
 
@@ -171,6 +182,7 @@ def test_the_first_picture_keeps_every_order_and_draws_no_other(seed):
     edges = {(n - 1 if chance.random() < 0.8 else chance.randrange(n), n) for n in range(1, count) for _ in "ab"}
     snapshot = snapshot_of([kernel(chance.choice("aab")) for _ in range(count)], sorted(edges))
     picture = View(FoldTree(snapshot)).picture()
+    assert_arrows_are_edges(picture, edges)
     drawn, box = nx.DiGraph(list(picture.links)), {**picture.stand_in, **picture.box_of}
     assert nx.is_directed_acyclic_graph(drawn) and set(picture.links) <= {(box[a], box[b]) for a, b in edges}
     for ends in ((box[a], box[b]) for a, b in edges if {a, b} <= picture.box_of.keys()):

@@ -167,3 +167,11 @@ def test_a_cell_magic_under_ours_keeps_the_lines(nb, inner):
     assert [node["line"] for node in nb["g"].snapshot.nodes] == [3, 5] and nb["g"].verify().ok
     assert inner != "%%time" or "Wall time" in nb.printed
     assert nb.fail_capture(f"{inner}\nx.zero()\nx.numpy()").line == 4
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize(("cell", "name"), [("(x * 2 +\n 1)", "output"), ("output = x * 2; output + 1", "g_output")])
+def test_the_code_of_a_cell_keeps_its_trailing_value(nb, torch, cell, name):
+    nb.run(f"%%cudagraph g --quiet\n{cell}")
+    nb.run(nb["g"].to_code() + "\nx.fill_(2); g.replay()")
+    assert nb[name][0].item() == 5

@@ -3,6 +3,8 @@
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.model.findings import Report
+from cudagraph_inspector.render.explorer import Explorer
 from cudagraph_inspector.render.tables import memory_tables
 
 MODELS = {
@@ -45,3 +47,17 @@ def test_allocation_nodes_count_from_their_allocation_to_their_free(nb):
     """)
     assert graph.memory().live_bytes == [4096, 5120, 5120, 1024]
     assert memory_tables(graph.snapshot)["plot"]["peak"] == 1
+
+
+@pytest.mark.libraries
+def test_temporaries_go_by_operator_workspaces_stand_apart_and_every_row_lights_nodes(nb, torch):
+    nb.run("from torch import nn\nmodel = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 10)).cuda()")
+    graph = nb.capture("model(x.view(16, 16)).square().mean().backward()", "--warmup 1")
+    modules, variables = graph.memory().by("module"), graph.memory().by("variable")
+    assert modules.pop("workspaces") >= 1 << 20 > sum(modules.values())
+    assert "workspace that cuBLAS keeps" in variables and "temporary of mean float32[]" in variables
+    explorer = Explorer(graph.snapshot, Report())
+    assert len(parts := explorer.tables["memory"]["parts"]) == 4
+    for row in (row for part in parts.values() for row in part["rows"]):
+        explorer.handle({"do": "light", "id": row["id"]})
+        assert explorer.spotlight()["matches"].startswith("1 of "), row

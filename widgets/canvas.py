@@ -54,7 +54,7 @@ class Canvas(Connected):
                 self._explorer.report = report
                 return
             self._explorer, self._drawn = Explorer(snapshot, report), None
-            self.tables = self._explorer.tables()
+            self.tables = self._explorer.tables
             self._on_first_picture(self._explorer.drawing(standalone=True))
 
         self.findings = tables.findings_table(report)
@@ -64,7 +64,8 @@ class Canvas(Connected):
         def job() -> None:
             if self._explorer:
                 self._explorer.marks = marks
-                self.tables = {**self._explorer.tables(), **(more_tables or {})}
+                self._explorer.show_tables(more_tables or {})
+                self.tables = self._explorer.tables
 
         self._submit(job)
 

@@ -12,7 +12,6 @@ from ..debug.target import Sliced
 from ..debug.verify import Verification
 from ..errors import InspectorError
 from ..render import tables
-from ..render.details import buffer_layout
 from ..render.marks import Marks
 from .panel import Panel
 from .runner import Runner
@@ -52,7 +51,7 @@ class DebugBar:
             self._panel.canvas.mark(Marks(done=set(position.done), next=position.next))
         elif profile:
             marks = Marks(microseconds=profile.node_us, critical=set(profile.critical_path))
-            self._panel.canvas.mark(marks, {"time": tables.time_tables(profile.by)})
+            self._panel.canvas.mark(marks, {"time": tables.time_tables(self._panel.snapshot, profile.node_us)})
         else:
             self._panel.canvas.mark(Marks())
         if position and position.done != self._shown_as_done and not self._graph.has_lost_context:
@@ -113,7 +112,7 @@ class DebugBar:
             raise InspectorError("A diff has no values. Press Show graph first.")
         for index in list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"]))[:_MOST_BUFFERS]:
             buffer = snapshot.buffers[index]
-            entry = {"name": buffer.name, "layout": buffer_layout(buffer), "untyped": buffer.dtype is None}
+            entry = {"name": buffer.name, "layout": buffer.layout, "untyped": buffer.dtype is None}
             try:
                 entries.append({**entry, **self._graph.debugger.summary(index, dtype)})
             except InspectorError as error:

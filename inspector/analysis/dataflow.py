@@ -1,33 +1,68 @@
-"""Which nodes made each node's inputs, and which use its outputs."""
+"""Which nodes are known to have made each node's inputs, and which are known to read its outputs."""
 
+import functools
 from typing import NamedTuple
 
+import networkx as nx
+
 from ..model.buffers import OUTPUT, TEMPORARY
-from ..model.nodes import READ, WRITE
+from ..model.nodes import READ, WRITE, Node, Use
 from ..model.snapshot import Snapshot
+from .ordering import Ordering
+
+# These work in place, and take no notice of what was there.
+_OVERWRITING = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"}
+_OVERWRITING |= {"bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"}
 
 
-class Dataflow(NamedTuple):
-    """Both by node. A kernel that is not known to write a buffer makes it only if it is the first to use a new one."""
+class _Write(NamedTuple):
+    node: int
+    use: Use
+    is_first: bool
 
-    producers: list[list[int]]
-    consumers: list[list[int]]
+
+class Dataflow:
+    """`producers` and `consumers` are by node. CUDA does not say which pointers a kernel writes, so there are gaps:
+    the nodes of `unknown_producers` may have other producers, and those of `unknown_consumers` other consumers.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self.producers: list[list[int]] = [[] for _ in snapshot.nodes]
+        self.consumers: list[list[int]] = [[] for _ in snapshot.nodes]
+        self.unknown_producers: set[int] = set()
+        self.unknown_consumers: set[int] = set()
+        # For each buffer, the last node that may have written it.
+        writes: dict[int, _Write] = {}
+        for number, node in enumerate(snapshot.nodes):
+            # Beside an operator's known operands, what is left is a workspace that many nodes share.
+            uses = [use for use in node["uses"] if use.access or "operator" not in node]
+            for use in uses:
+                if (write := writes.get(use.buffer)) and (use.access != WRITE or _reads_in_place(node)):
+                    self._connect(write, number, use)
+            for use in (each for each in uses if each.access != READ):
+                writes[use.buffer] = _Write(number, use, use.buffer not in writes)
+
+    def _connect(self, write: _Write, reader: int, use: Use) -> None:
+        # A write to another part of the buffer may or may not reach this one, unless it made the buffer.
+        is_whole = write.is_first and self._snapshot.buffers[use.buffer].role in (TEMPORARY, OUTPUT)
+        is_known = write.use.access == WRITE and use.access and (is_whole or write.use.address == use.address)
+        if not (is_known and self._precedes(write.node, reader)):
+            self.unknown_producers.add(reader)
+            self.unknown_consumers.add(write.node)
+        elif write.node not in self.producers[reader]:
+            self.producers[reader].append(write.node)
+            self.consumers[write.node].append(reader)
+
+    def _precedes(self, first: int, second: int) -> bool:
+        order = self._ordering
+        return order is not None and order.precedes(first, second) and not order.excludes(first, second)
+
+    @functools.cached_property
+    def _ordering(self) -> Ordering | None:
+        return Ordering(self._snapshot) if nx.is_directed_acyclic_graph(self._snapshot.graph) else None
 
 
-def dataflow(snapshot: Snapshot) -> Dataflow:
-    flow = Dataflow([[] for _ in snapshot.nodes], [[] for _ in snapshot.nodes])
-    writers: dict[int, int] = {}
-    for number, node in enumerate(snapshot.nodes):
-        uses = [use for use in node["uses"] if use.certain]
-        # Beside an operator's known operands, what is left is a workspace that many nodes share.
-        uses = [use for use in uses if use.access] or uses
-        # A kernel that writes in place reads too; a copy or a memset does not.
-        read = (use.buffer for use in uses if use.access != WRITE or node["kind"] == "kernel")
-        for writer in dict.fromkeys(writers[each] for each in read if each in writers):
-            flow.producers[number].append(writer)
-            flow.consumers[writer].append(number)
-        for use in uses:
-            is_new = use.buffer not in writers and snapshot.buffers[use.buffer].role in (TEMPORARY, OUTPUT)
-            if use.access == WRITE or (is_new and use.access != READ):
-                writers[use.buffer] = number
-    return flow
+def _reads_in_place(node: Node) -> bool:
+    operator = (node.get("operator") or "").removeprefix("aten.")
+    return operator.endswith("_") and operator not in _OVERWRITING

@@ -3,12 +3,13 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ..model.nodes import HOLDER_KINDS
 from ..model.snapshot import Snapshot
 from . import scopes
+from .phases import inferred_phases
 from .repeats import Repeat, find_repeats, is_worth_folding
 from .scopes import FUNCTION, LABEL, MODULE, Grouping, Nests
 from .siblings import siblings
@@ -46,6 +47,8 @@ class Fold:
     parent: "Fold | None" = None
     # Scopes that have the same nodes are one fold. The outermost is first.
     scopes: tuple[Grouping, ...] = ()
+    # Of a repeat: what `numbering.numbering_of` has worked out.
+    numbering: tuple[str, Sequence[int]] | None = None
 
     @property
     def module(self) -> str | None:
@@ -112,7 +115,8 @@ class FoldTree:
         self._is_one_chain = all(target == source + 1 for source, target in snapshot.graph.edges) and (
             snapshot.graph.number_of_edges() == len(self._nodes) - 1
         )
-        self._nests = [] if snapshot.is_diff else scopes.nests_of(self._nodes, with_modules=not self._is_small)
+        self.inferred_phases = [] if snapshot.is_diff else inferred_phases(self._nodes)
+        self._nests = [] if snapshot.is_diff else scopes.nests_of(self._nodes, not self._is_small, self.inferred_phases)
         self.root = self._build()
 
     def _build(self) -> Fold:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from ..errors import OptionError
 from ..model import wording
-from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Block, Buffer
+from ..model.buffers import BLAS_WORKSPACE, INPUT, OUTPUT, TEMPORARY, Block, Buffer
 from ..model.nodes import attribute
 from ..model.snapshot import Snapshot
 
 _KEYS = ("variable", "module", "phase", "line")
+WORKSPACES = "workspaces"
 
 
 class Alive(NamedTuple):
@@ -69,25 +70,50 @@ class MemoryUse:
             raise OptionError(
                 f"There is no node {node!r}: this graph has {wording.count(len(self.live_bytes), 'node')}."
             )
-        blocks = (block for block in self._blocks if block.first <= node <= block.last)
-        return sorted((Alive(self._name(each), each.nbytes, each.first) for each in blocks), key=lambda a: -a.nbytes)
+        return [Alive(self._name(each), each.nbytes, each.first) for each in self._blocks_at(node)]
+
+    def _blocks_at(self, node: int) -> list[Block]:
+        return sorted((each for each in self._blocks if each.first <= node <= each.last), key=lambda b: -b.nbytes)
+
+    def _is_workspace(self, block: Block) -> bool:
+        if block.buffer is None:
+            return "operator" in self._snapshot.nodes[block.first]
+        buffer = self._snapshot.buffers[block.buffer]
+        return not buffer.is_named and buffer.name.startswith(("workspace", BLAS_WORKSPACE))
 
     def _name(self, block: Block) -> str:
-        if block.buffer is not None:
-            return self._snapshot.buffers[block.buffer].name
+        """A temporary has no variable, and goes by the operator that made it and its shape."""
         maker = self._snapshot.nodes[block.first]
-        return f"workspace of {maker['operator']}" if maker.get("operator") else "temporary"
+        operator = (maker.get("operator") or maker["name"]).removeprefix("aten.")
+        if self._is_workspace(block):
+            # A library keeps it for all later calls, so the first of them is not its owner.
+            is_kept = block.last == len(self._snapshot.nodes) - 1 > block.first
+            return f"workspace that {maker.get('library') or operator} keeps" if is_kept else f"workspace of {operator}"
+        buffer = None if block.buffer is None else self._snapshot.buffers[block.buffer]
+        if buffer and not (buffer.role == TEMPORARY and buffer.name.startswith(TEMPORARY)):
+            return buffer.name
+        return f"temporary of {operator} {buffer.layout if buffer else ''}".strip()
 
     def by(self, key: str) -> dict[object, int]:
-        """The bytes that are alive at the peak, by `variable`, or by the `module`, `phase` or `line` that made them."""
+        """The bytes that are alive at the peak, by `variable`, or by the `module`, `phase` or `line` that made them.
+
+        Workspaces serve many modules and lines, and stand apart from those, under `workspaces`.
+        """
+        totals: Counter[object] = Counter()
+        for value, nbytes, _ in self.shares(key):
+            totals[value] += nbytes
+        return dict(totals.most_common())
+
+    def shares(self, key: str) -> list[tuple[object, int, list[int]]]:
+        """Each block at the peak: what `by` counts it under, its size, and the nodes that make or use it."""
         if key not in _KEYS:
             raise OptionError(f"Memory adds up by {', '.join(map(repr, _KEYS))}, not by {key!r}.")
-        totals: Counter[object] = Counter()
-        for each in () if self.peak_node is None else self.live_at(self.peak_node):
-            totals[each.name if key == "variable" else attribute(self._snapshot.nodes[each.made_by], key)] += (
-                each.nbytes
-            )
-        return dict(totals.most_common())
+        found = []
+        for block in [] if self.peak_node is None else self._blocks_at(self.peak_node):
+            owner = WORKSPACES if self._is_workspace(block) else attribute(self._snapshot.nodes[block.first], key)
+            users = self._snapshot.users.get(block.buffer, []) if key == "variable" and block.buffer is not None else []
+            found.append((self._name(block) if key == "variable" else owner, block.nbytes, [block.first, *users]))
+        return found
 
     def __repr__(self) -> str:
         if self.peak_node is None:

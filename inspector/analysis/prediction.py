@@ -46,7 +46,10 @@ def _match(a: Snapshot, b: Snapshot, old: list[int], new: list[int], pairs: list
         before, after = old_sources[pair[0]], new_sources[pair[1]]
         if len(before) != len(after):
             return Prediction("TOPOLOGY_CHANGED", pair[1])
-        for (one, edge), (other, new_edge) in zip(before.items(), after.items(), strict=True):
+        # Where one side does not tell the order of the dependencies, the other's is no difference.
+        is_ordered = not (a.nodes[pair[0]].get("lacks_edge_order") or b.nodes[pair[1]].get("lacks_edge_order"))
+        sources = (each.items() if is_ordered else sorted(each.items()) for each in (before, after))
+        for (one, edge), (other, new_edge) in zip(*sources, strict=True):
             if one not in forward:
                 pending.append((one, other))
             is_paired = forward.setdefault(one, other) == other and backward.setdefault(other, one) == one

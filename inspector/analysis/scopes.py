@@ -19,6 +19,11 @@ class Grouping(NamedTuple):
     kind: str
     name: str
     called_at: str = ""
+    is_inferred: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (inferred)" if self.is_inferred else self.name
 
 
 # Outermost first.
@@ -27,11 +32,13 @@ Nest = tuple[Grouping, ...]
 Nests = tuple[Nest, ...]
 
 
-def nests_of(nodes: list[Node], with_modules: bool) -> list[Nests]:
+def nests_of(nodes: list[Node], with_modules: bool, inferred_phases: list[str]) -> list[Nests]:
     """Nothing if no node is inside anything."""
-    if not any(node.get("labels") or node.get("stack") or node.get("phase") or node.get("module") for node in nodes):
+    is_known = any(node.get("labels") or node.get("stack") or node.get("phase") or node.get("module") for node in nodes)
+    if not (is_known or inferred_phases):
         return []
-    phases = [_named(PHASE, node.get("phase") or "") for node in nodes]
+    phases: list[Nest] = [(Grouping(PHASE, name, is_inferred=True),) for name in inferred_phases]
+    phases = phases or [_named(PHASE, node.get("phase") or "") for node in nodes]
     labels = [_named(LABEL, *node.get("labels") or ()) for node in nodes]
     functions = [_functions(node.get("stack") or ()) for node in nodes]
     modules = [_named(MODULE, *module_path(node.get("module") or "")) if with_modules else () for node in nodes]

@@ -1,7 +1,7 @@
 """Which folds are open, and the boxes, frames and links that this leaves to draw."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class Picture:
     frames: list[Placed] = field(default_factory=list)
     # Between boxes, by index. The value is the edge's type or change, or "holds" for the way into a holder.
     links: dict[tuple[int, int], str | None] = field(default_factory=dict)
+    # The links that stand for edges of hidden repetitions, with the frames that their tail and their tip are on.
+    on_frames: dict[tuple[int, int], tuple[int | None, int | None]] = field(default_factory=dict)
     box_of: dict[int, int] = field(default_factory=dict)
     # Nodes of the repetitions that are not shown, with the box of their counterpart in the one that is.
     stand_in: dict[int, int] = field(default_factory=dict)
@@ -149,32 +151,43 @@ class View:
             if not is_frame:
                 picture.box_of.update(dict.fromkeys(nodes_in(placed.item), len(picture.boxes)))
             (picture.frames if is_frame else picture.boxes).append(placed)
-        # For each hidden node, the outermost repeat that hides it.
-        hidden_by: dict[int, set[int]] = {}
-        for fold, _ in reversed(picture.frames):
+        # For each hidden node, the frame of the outermost repeat that hides it.
+        hidden_by: dict[int, int] = {}
+        members: dict[int | None, set[int]] = {None: set()}
+        for frame, (fold, _) in reversed(list(enumerate(picture.frames))):
             if isinstance(fold, Fold) and self.opened[fold] != ALL:
                 everyone, shown = nodes_in(fold), nodes_in(fold.items[self.opened[fold]])
                 boxes = [picture.box_of[n] if n in picture.box_of else picture.stand_in[n] for n in shown]
-                members, own = set(everyone), set(shown)
+                members[frame], own = set(everyone), set(shown)
                 for index, number in enumerate(everyone):
                     if number not in own:
-                        picture.stand_in[number], hidden_by[number] = boxes[index % len(boxes)], members
-        self._link(picture, hidden_by)
+                        picture.stand_in[number], hidden_by[number] = boxes[index % len(boxes)], frame
+        self._link(picture, hidden_by, members)
         _drop_implied_links(picture)
         return picture
 
-    def _link(self, picture: Picture, hidden_by: dict[int, set[int]]) -> None:
+    def _link(self, picture: Picture, hidden_by: dict[int, int], members: dict[int | None, set[int]]) -> None:
         graph, nodes = self.tree.snapshot.graph, self.tree.snapshot.nodes
         box = {**picture.stand_in, **picture.box_of}
-        for source, target, edge in graph.edges(list(box), data=True):
+        edges = [(a, b, edge.get("change") or edge["type"]) for a, b, edge in graph.edges(list(box), data=True)]
+        inner = (number for number in box if nodes[number]["parent"] in picture.box_of and not graph.in_degree(number))
+        edges += [(nodes[number]["parent"], number, "holds") for number in inner]
+        # One link for each pair of ends that can be seen.
+        framed: dict[Hashable, tuple[tuple[int, int], tuple[int | None, int | None], str | None]] = {}
+        for source, target, kind in edges:
+            tail, tip = frames = hidden_by.get(source), hidden_by.get(target)
             # An edge from one repetition to the next would be drawn as a loop.
-            between_repetitions = target in hidden_by.get(source, ()) or source in hidden_by.get(target, ())
-            if target in box and not between_repetitions and (box[source] != box[target] or source == target):
-                picture.links.setdefault((box[source], box[target]), edge.get("change") or edge["type"])
-        for number, index in box.items():
-            holder = nodes[number]["parent"]
-            if holder is not None and picture.box_of.get(holder, index) != index and not graph.in_degree(number):
-                picture.links[picture.box_of[holder], index] = "holds"
+            if target not in box or target in members[tail] or source in members[tip]:
+                continue
+            ends = box[source], box[target]
+            if frames != (None, None):
+                seen = frames, ends[0] if tail is None else None, ends[1] if tip is None else None
+                framed[seen] = ends, frames, kind
+            elif ends[0] != ends[1] or source == target:
+                picture.links.setdefault(ends, kind)
+        for ends, frames, kind in framed.values():
+            if ends not in picture.links:
+                picture.links[ends], picture.on_frames[ends] = kind, frames
 
 
 def can_show_all(fold: Fold) -> bool:
@@ -220,9 +233,9 @@ def _drop_implied_links(picture: Picture) -> None:
     """Folds of a tangled graph are all linked to each other. The order is the same without the short cuts."""
     if len(picture.links) <= 2 * len(picture.boxes):
         return
-    graph = nx.DiGraph(list(picture.links))
+    graph = nx.DiGraph([ends for ends in picture.links if ends not in picture.on_frames])
     needed = nx.transitive_reduction(graph) if nx.is_directed_acyclic_graph(graph) else graph
-    for ends, kind in list(picture.links.items()):
+    for ends in graph.edges:
         has_fold = any(isinstance(picture.boxes[end].item, Fold) for end in ends)
-        if has_fold and kind in (None, "default") and not needed.has_edge(*ends):
+        if has_fold and picture.links[ends] in (None, "default") and not needed.has_edge(*ends):
             del picture.links[ends]

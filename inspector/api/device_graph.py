@@ -106,7 +106,8 @@ class DeviceGraph(LiveGraph):
 
     def to_code(self) -> str:
         program = self._usable("").graph.program
-        return as_program(program, self._model, self._options) if program else super().to_code()
+        has_output = self.output is not None
+        return as_program(program, self._model, self._options, has_output) if program else super().to_code()
 
     def _usable(self, opening: str) -> Launcher:
         """Raises if the graph is closed or its context lost."""

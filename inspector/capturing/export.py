@@ -17,15 +17,18 @@ from .options import Options
 from .program import Program
 
 
-def as_program(program: Program, snapshot: Snapshot, options: Options) -> str:
+def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool) -> str:
     usage, packages = Usage.of(program), Reach.of(program).packages
     library = next((name for name in frameworks.NAMES if name in packages | usage.imports), None)
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
     name = snapshot.name.strip("_") if program.file is None else "graph"
     template = resources.files(frameworks).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
-    body = _body(program)
+    is_taken = program.file is None and "output" in usage.assigns.keys() | usage.reads.keys()
+    output = f"{name}_output" if is_taken else "output"
+    body = _body(program, output if has_output else None)
     results = sorted(usage.assigns.keys() - usage.reads.keys()) if program.file is None else []
+    results += [output] * has_output
     forget = (
         " = ".join([*results, "None"]) + "  # They may hold an autograd graph from another stream." if results else ""
     )
@@ -37,32 +40,38 @@ def as_program(program: Program, snapshot: Snapshot, options: Options) -> str:
         forget=forget,
         body=textwrap.indent(body, " " * 4),
         deep_body=textwrap.indent(body, " " * 8),
-        inputs=_names(snapshot, INPUT),
-        outputs=_names(snapshot, OUTPUT),
+        inputs=_names(snapshot, INPUT, output),
+        outputs=_names(snapshot, OUTPUT, output),
     )
 
 
-def _body(program: Program) -> str:
+def _body(program: Program, output: str | None) -> str:
+    """`output` is the variable for the value of a cell's trailing expression."""
     if program.file is None:
         text = "\n".join(line for number, line in program.source.items() if number > 1)
         try:
             tree = ast.parse(textwrap.dedent(text))
         except SyntaxError:
             raise InspectorError("The cell has IPython's own syntax in it, which a program cannot.") from None
+        lines = textwrap.dedent(text).encode().split(b"\n")
+        if output and isinstance(last := tree.body[-1], ast.Expr):
+            line, at = lines[last.lineno - 1], last.col_offset
+            lines[last.lineno - 1] = line[:at] + f"{output} = ".encode() + line[at:]
+        text = b"\n".join(lines).decode()
         # Indenting would change a string of several lines.
         has_long_string = any(
             isinstance(n, ast.Constant | ast.JoinedStr) and n.lineno != n.end_lineno for n in ast.walk(tree)
         )
-        return ast.unparse(tree) if has_long_string else textwrap.dedent(text).strip("\n")
+        return ast.unparse(ast.parse(text)) if has_long_string else text.strip("\n")
     if not program.codes or program.codes[0].co_name != getattr(program.run, "__name__", "") or program.name == "graph":
         raise InspectorError("The code can call only a function with a name and no arguments: capture one of those.")
     return f"output = {program.codes[0].co_name}()"
 
 
-def _names(snapshot: Snapshot, role: str) -> str:
+def _names(snapshot: Snapshot, role: str, output: str) -> str:
     """By variable, and those that are arrays themselves first."""
     found = sorted(
         (each.name for each in snapshot.buffers if each.role == role), key=lambda name: not name.isidentifier()
     )
-    names = dict.fromkeys("output" if variable_of(name) == snapshot.name else variable_of(name) for name in found)
+    names = dict.fromkeys(output if variable_of(name) == snapshot.name else variable_of(name) for name in found)
     return wording.listed(list(names), 12) or "none"

@@ -27,6 +27,7 @@ _STATEMENT = re.compile(
 )
 _LABEL = re.compile(rf"\blabel\s*=\s*({_STRING})", re.DOTALL)
 _PLACE = re.compile(r"headlabel\s*=\s*\"?(\d{1,9})")
+_NO_PLACE = -1
 
 
 @dataclass
@@ -69,7 +70,7 @@ def _parse(text: str, position: int) -> _Statements:
         source, target, edge, attributes, cluster, close = statement.groups()
         if target:
             place = _PLACE.search(edge or "")
-            found.edges.append((int(place[1]) if place else 0, source, target, at))
+            found.edges.append((int(place[1]) if place else _NO_PLACE, source, target, at))
         elif source:
             label = _LABEL.search(attributes)
             if not open_clusters or not label or source in found.cluster_of:
@@ -118,7 +119,7 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
             raise _error(text, entry.position, f"the graph of {entry.id} is held by more than one node")
         limits.check_depth(depth)
         numbers[entry.id] = len(nodes)
-        entry.node["parent"] = parent
+        entry.node["parent"], entry.node["dump_id"] = parent, entry.id
         if branch:
             entry.node["branch"] = branch
         missing += [f"graph_{body}" for body, _ in entry.bodies if body not in found.clusters]
@@ -128,12 +129,15 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
     limits.check_nodes(len(nodes))
     for entry in (entry for entries in found.clusters.values() for entry in entries if entry.id not in numbers):
         raise _error(text, entry.position, f"the graph of {entry.id} holds itself")
-    edges = []
+    edges, joined = [], set()
     # Sorted by `headlabel`, so that each node's predecessors come in the driver's order.
-    for _, source, target, position in sorted(found.edges, key=lambda edge: edge[0]):
+    for place, source, target, position in sorted(found.edges, key=lambda edge: edge[0]):
         if source not in numbers or found.cluster_of[source] != found.cluster_of.get(target):
             raise _error(text, position, f"the edge {source} -> {target} does not join two nodes of one graph")
         edges.append((numbers[source], numbers[target], UNREAD_EDGE))
+        if place == _NO_PLACE and target in joined:
+            nodes[numbers[target]]["lacks_edge_order"] = True
+        joined.add(target)
     return Snapshot(build_graph(nodes, edges), notes=_gaps(found, roots, missing))
 
 

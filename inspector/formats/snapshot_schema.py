@@ -83,6 +83,8 @@ _NODE_KEYS = {
     **dict.fromkeys(("stack", "changes", "labels"), tuple[str, ...] | None),
     "kind": str,
     "name": str,
+    "dump_id": str,
+    "lacks_edge_order": bool,
     "uses": tuple[tuple[Count, Count, str | None, Count | None, bool], ...],
     "value": int | None,
     "args": tuple[tuple[Count, Annotated[str, Meta(pattern=r"\A(?:[0-9a-fA-F]{2})*+\Z")]], ...] | None,

@@ -37,6 +37,11 @@ class Buffer:
         return self.role in (INPUT, OUTPUT)
 
     @property
+    def layout(self) -> str:
+        """`float32[16, 64]`, as far as it is known."""
+        return (self.dtype or "") + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
+
+    @property
     def mention(self) -> str:
         """How a sentence refers to it."""
         return f"`{self.name}`" if self.is_named else f"the {self.name}"

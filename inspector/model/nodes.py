@@ -97,6 +97,9 @@ class _Details(TypedDict, total=False):
     event: int | None
     count: int | None
     condition: str
+    # From a dump: its own name for the node, and whether it leaves out the order of the node's dependencies.
+    dump_id: str
+    lacks_edge_order: bool
     # In a diff.
     change: str | None
     changes: tuple[str, ...] | None

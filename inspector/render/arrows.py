@@ -27,6 +27,20 @@ def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
     return f'<g class="{css_class}"><path d="{line}"/><polygon points="{_points(head)}"/></g>'
 
 
+def from_frame(path: Path, frame: Rectangle) -> Path:
+    """The part of a path that lies beyond the frame that it starts in."""
+    inside = [frame.x <= x <= frame.right and frame.y <= y <= frame.bottom for x, y in path]
+    if all(inside) or not inside[0]:
+        return path
+    first = inside.index(False)
+    (x0, y0), (x1, y1) = path[first - 1 : first + 1]
+    axes = ((x0, x1, frame.x, frame.right), (y0, y1, frame.y, frame.bottom))
+    part = min(
+        ((high if end > start else low) - start) / (end - start) for start, end, low, high in axes if end != start
+    )
+    return [(x0 + (x1 - x0) * part, y0 + (y1 - y0) * part), *path[first:]]
+
+
 def _points(points: Path) -> str:
     return " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
 

@@ -12,7 +12,7 @@ _GUTTER, _DETOUR = 28, 12
 
 
 def in_columns(geometry: Geometry) -> Geometry:
-    if _zoom(geometry) * _WORTH_IT > 1 or geometry.height * _READABLE_ZOOM > 3 * _PANEL_HEIGHT:
+    if zoom_to_fit(geometry) * _WORTH_IT > 1 or geometry.height * _READABLE_ZOOM > 3 * _PANEL_HEIGHT:
         return geometry
     first, last = min(box.y for box in geometry.boxes.values()), max(box.y for box in geometry.boxes.values())
     inner = {index: each for index, each in geometry.frames.items() if each.y > first or each.bottom < last}
@@ -20,11 +20,15 @@ def in_columns(geometry: Geometry) -> Geometry:
     heights = sorted({area.bottom + 1 for area in areas})[:-1]
     cuts = [y for y in heights if not any(each.y < y < each.bottom for each in areas) and _crossing(geometry, y) <= 1]
     choices = (each for count in (1, 2) for each in itertools.combinations(cuts, count))
-    best = max((_cut(geometry, inner, each) for each in choices), key=_zoom, default=geometry)
-    return best if _zoom(best) >= max(_READABLE_ZOOM, _WORTH_IT * _zoom(geometry)) else geometry
+    best = max((_cut(geometry, inner, each) for each in choices), key=zoom_to_fit, default=geometry)
+    return best if zoom_to_fit(best) >= max(_READABLE_ZOOM, _WORTH_IT * zoom_to_fit(geometry)) else geometry
 
 
-def _zoom(geometry: Geometry) -> float:
+def is_too_wide(geometry: Geometry) -> bool:
+    return geometry.width * _READABLE_ZOOM > _PANEL_WIDTH
+
+
+def zoom_to_fit(geometry: Geometry) -> float:
     return min(_PANEL_WIDTH / max(geometry.width, 1), _PANEL_HEIGHT / max(geometry.height, 1))
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from ..analysis.dataflow import Dataflow
 from ..analysis.fold import Fold, nodes_in
+from ..analysis.numbering import numbering_of
 from ..model import wording
 from ..model.arguments import as_float, as_text
-from ..model.buffers import Buffer
 from ..model.kernel_names import demangle
 from ..model.nodes import KINDS, READ, WRITE, Node, attribute
 from ..model.snapshot import Snapshot
@@ -27,10 +27,12 @@ _ADDRESSES = {
 }
 
 
-def node_details(snapshot: Snapshot, number: int, flow: Dataflow) -> dict[str, Any]:
+def node_details(snapshot: Snapshot, number: int, flow: Dataflow, inferred_phases: list[str]) -> dict[str, Any]:
     node = snapshot.nodes[number]
-    rows = [*_origin(snapshot, node), *_sizes(node), *_uses(snapshot, node)]
+    guess = [("phase", f"{inferred_phases[number]} (inferred from the kernels' names)")] if inferred_phases else []
+    rows = [*_origin(snapshot, node), *guess, *_sizes(node), *_uses(snapshot, node)]
     rows += [*_flow(snapshot, flow, number), *_neighbours(snapshot, number)]
+    rows += [("in the dump", node["dump_id"])] if "dump_id" in node else []
     more = [*_arguments(snapshot, node), *_symbols(node)]
     more += [(title, f"{value:#x}") for key, title in _ADDRESSES.items() if (value := attribute(node, key))]
     more += [("call stack", "\n".join(map(str, node["frames"])))] if node.get("frames") else []
@@ -44,15 +46,12 @@ def node_details(snapshot: Snapshot, number: int, flow: Dataflow) -> dict[str, A
 
 def fold_details(snapshot: Snapshot, fold: Fold) -> dict[str, Any]:
     names = Counter(snapshot.nodes[number]["name"] for number in nodes_in(fold))
-    rows = [(f"{times:,} ×", name) for name, times in names.most_common(12)]
+    rows = [(f"{times:,} ×", name) for name, times in names.most_common(_MOST_USES)]
+    if rest := names.most_common()[_MOST_USES:]:
+        rows.append((f"{sum(times for _, times in rest):,} ×", f"{wording.count(len(rest), 'other name')}, not listed"))
     kind = f"fold · {wording.count(fold.size, 'node')}"
     about = {"title": labels.fold_title(snapshot, fold), "kind": kind, "rows": rows, "more": []}
-    return {**about, "numbers": labels.layer_numbers(fold) if fold.repeats else None}
-
-
-def buffer_layout(buffer: Buffer) -> str:
-    shape = "" if buffer.shape is None else f"[{', '.join(map(str, buffer.shape))}]"
-    return f"{buffer.dtype or ''}{shape}"
+    return {**about, "numbers": list(numbering_of(snapshot, fold)[1]) if fold.repeats else None}
 
 
 def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
@@ -90,17 +89,22 @@ def _uses(snapshot: Snapshot, node: Node) -> Iterator[Row]:
         buffer = snapshot.buffers[use.buffer]
         offset = f" + {use.address - buffer.address:,} bytes" if use.address != buffer.address else ""
         title = {READ: "reads", WRITE: "writes"}.get(use.access or "", "uses" if use.certain else "may use")
-        groups.setdefault(title, {})[f"{buffer.name}{offset}  {buffer_layout(buffer)}".strip()] = None
+        groups.setdefault(title, {})[f"{buffer.name}{offset}  {buffer.layout}".strip()] = None
     for title, lines in groups.items():
         rest = [f"and {len(lines) - _MOST_USES:,} more"] if len(lines) > _MOST_USES else []
         yield title, "\n".join([*list(lines)[:_MOST_USES], *rest])
 
 
 def _flow(snapshot: Snapshot, flow: Dataflow, number: int) -> Iterator[Row]:
-    for title, others in (("inputs from", flow.producers[number]), ("outputs to", flow.consumers[number])):
-        if others:
-            named = [f"{labels.node_number(snapshot, n)} {snapshot.nodes[n]['name']}" for n in others[:_MOST_USES]]
-            yield title, "\n".join(named + ([f"and {len(others) - _MOST_USES:,} more"] if others[_MOST_USES:] else []))
+    for title, others, has_gap in (
+        ("inputs from", flow.producers[number], number in flow.unknown_producers),
+        ("outputs to", flow.consumers[number], number in flow.unknown_consumers),
+    ):
+        lines = [f"{labels.node_number(snapshot, n)} {snapshot.nodes[n]['name']}" for n in others[:_MOST_USES]]
+        lines += [f"and {len(others) - _MOST_USES:,} more"] if others[_MOST_USES:] else []
+        lines += ["any others are not known" if others else "not known"] if has_gap else []
+        if lines:
+            yield title, "\n".join(lines)
 
 
 def _neighbours(snapshot: Snapshot, number: int) -> Iterator[Row]:

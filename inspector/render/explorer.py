@@ -1,15 +1,14 @@
 """What a person is looking at, and how each click or key changes it. It knows nothing of widgets."""
 
 import functools
-import re
 from typing import Any
 
-from ..analysis.dataflow import Dataflow, dataflow
-from ..analysis.fold import Fold, FoldTree
+from ..analysis.dataflow import Dataflow
+from ..analysis.fold import Fold, FoldTree, nodes_in
 from ..analysis.view import ALL, Picture, View, can_show_all
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
-from . import details, labels, svg, tables
+from . import details, labels, search, svg, tables
 from .marks import Marks
 
 
@@ -21,16 +20,21 @@ class Explorer:
         self.view = View(FoldTree(snapshot))
         self.selected = ""
         self.marks = Marks()
-        self._kernels = tables.kernel_groups(snapshot)
-        self._tables = tables.side_tables(snapshot, self._kernels)
+        self._own_tables = tables.side_tables(snapshot)
+        self.tables, self._lights = tables.for_browser(self._own_tables)
+        # `?` and what was typed, or the id of a table's row.
         self._query: str | None = None
         self._matches: list[int] = []
+        self._is_guessed = False
         # The match that search went to last, which a click elsewhere does not change.
-        self._at = 0
+        self._at: int | None = None
+        # The last thing that was selected, which `n` and `p` go on from.
+        self._place = ""
         self._picture: Picture | None = None
 
-    def tables(self) -> dict[str, Any]:
-        return self._tables
+    def show_tables(self, more: dict[str, Any]) -> None:
+        """Beside the graph's own, and in place of those from the last call."""
+        self.tables, self._lights = tables.for_browser({**self._own_tables, **more})
 
     def handle(self, request: dict[str, Any]) -> None:
         target = str(request.get("id", ""))
@@ -48,11 +52,14 @@ class Explorer:
                 self.selected = ""
             case "reset":
                 self.view.reset()
-                self.selected, self._query, self._matches = "", None, []
+                self.selected, self._place, self._query, self._matches = "", "", None, []
+            case "find":
+                self._find(f"?{request['text']}")
             case "light" | "search":
                 self._search(target if request["do"] == "light" else f"?{request['text']}", request.get("by", 1))
             case "next" if self.snapshot.nodes:
                 self.select(f"n{(self._current(request['by']) + request['by']) % len(self.snapshot.nodes)}")
+        self._place = self.selected or self._place
 
     def select(self, target: str) -> None:
         if target.startswith("n"):
@@ -63,43 +70,35 @@ class Explorer:
         return self.view.tree.folds[int(target[1:])]
 
     def _current(self, direction: int) -> int:
-        if self.selected.startswith("n"):
-            return int(self.selected[1:])
-        return (self._fold(self.selected).first if self.selected else 0) - (direction > 0)
+        place = self.selected or self._place
+        if not place.startswith("f"):
+            return int(place[1:]) if place else -(direction > 0)
+        shown = self.view.opened.get(fold := self._fold(place), ALL)
+        return nodes_in(fold if shown == ALL else fold.items[shown])[0] - (direction > 0)
 
     def _search(self, query: str, direction: int) -> None:
-        """The same query again goes to its next match."""
-        again, self._query = query == self._query, query
-        if not again:
-            self._matches = self._find(query)
+        """The same query again goes to its next match. The changes of a diff go on from the selected one."""
+        goes_on = query == tables.CHANGES or (query == self._query and self._at is not None)
+        self._find(query)
         if self._matches:
-            position = self._position()
-            self._at = ((self._at if position is None else position) + direction) % len(self._matches) if again else 0
+            at = position if goes_on and (position := self._position()) is not None else self._at
+            self._at = ((-(direction > 0) if at is None else at) + direction) % len(self._matches)
             self.select(f"n{self._matches[self._at]}")
 
     def _position(self) -> int | None:
         node = int(self.selected[1:]) if self.selected.startswith("n") else None
         return self._matches.index(node) if node in self._matches else None
 
-    def _find(self, query: str) -> list[int]:
-        kind, text = query[0], query[1:].strip().lower()
-        if kind != "?":
-            return self._kernels[int(text)] if kind == "k" else self.snapshot.users.get(int(text), [])
-        if line := re.fullmatch(r"line\s*(\d{1,9})", text):
-            return [number for number, node in enumerate(self.snapshot.nodes) if node["line"] == int(line[1])]
-        if node := re.fullmatch(r"(?:node\s*|#)?(\d{1,9})", text):
-            return [at for at, each in enumerate(self.snapshot.nodes) if each.get("number", at) == int(node[1])]
-        # `x` should find the variable, not every softmax.
-        terms = list(enumerate(self._terms)) if text else []
-        return (
-            [number for number, (names, _) in terms if text in names]
-            or [number for number, (names, _) in terms if any(text in name for name in names)]
-            or [number for number, (_, symbol) in terms if text.replace(" ", "") in symbol]
-        )
+    def _find(self, query: str) -> None:
+        if query != self._query:
+            self._query, self._at = query, None
+            self._matches, self._is_guessed = self._lights.get(query, []), False
+            if query.startswith("?"):
+                self._matches, self._is_guessed = search.find(self.snapshot, self._terms, query[1:])
 
     @functools.cached_property
-    def _terms(self) -> list[tuple[list[str], str]]:
-        return [tables.search_terms(self.snapshot, number) for number in self.snapshot.graph]
+    def _terms(self) -> list[search.Terms]:
+        return search.search_terms(self.view.tree)
 
     def picture(self) -> Picture:
         if self._picture is None or self._picture.shown != self.view.opened:
@@ -123,6 +122,11 @@ class Explorer:
             "marks": self.marks.on(picture),
             "query": self._query,
             "matches": "" if self._query in (None, "?") else found,
+            "results": {
+                "listed": [[n, *search.result_row(self.snapshot, n)] for n in self._matches[: search.MOST_RESULTS]],
+                "total": len(self._matches),
+                "is_guessed": self._is_guessed,
+            },
         }
 
     def _boxes(self, nodes: list[int], box_of: dict[int, int]) -> list[str]:
@@ -131,11 +135,14 @@ class Explorer:
 
     @functools.cached_property
     def _flow(self) -> Dataflow:
-        return dataflow(self.snapshot)
+        return Dataflow(self.snapshot)
 
     def _details(self) -> dict[str, Any] | None:
-        if not self.selected.startswith("f"):
-            return details.node_details(self.snapshot, int(self.selected[1:]), self._flow) if self.selected else None
+        if not self.selected:
+            return None
+        if self.selected.startswith("n"):
+            phases = self.view.tree.inferred_phases
+            return details.node_details(self.snapshot, int(self.selected[1:]), self._flow, phases)
         fold = self._fold(self.selected)
         shown = self.view.opened.get(fold)
         controls = {

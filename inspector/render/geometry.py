@@ -12,7 +12,8 @@ import graphviz
 
 from ..analysis.fold import Fold
 from ..analysis.view import Picture
-from .columns import in_columns
+from .arrows import from_frame
+from .columns import in_columns, is_too_wide, zoom_to_fit
 from .layout import TooSlow, engine
 from .plain_layout import plain_layout
 from .shapes import BOX_HEIGHT, Geometry, Path, Point, Rectangle, Widths
@@ -21,13 +22,36 @@ _POINTS_PER_INCH, _WIDTH_STEP, _TITLE_LETTER = 72, 16, 6.6
 # Above this, the best placement of long edges takes many seconds and looks little better.
 _MANY = 300
 _STEPS_IN_A_CURVE = 8
+# A larger picture will not fit however it is set.
+_MOST_TO_FIT = 60
 
 
-def lay_out(picture: Picture, needed: Widths) -> Geometry:
+def lay_out(picture: Picture, needed: Widths, terse: Widths) -> Geometry:
+    """A picture that is too wide to read whole runs from left to right, or has `terse` boxes, if that helps."""
+    try:
+        best = in_columns(_geometry(_shape(picture, _stepped(picture, needed), "TB")))
+        for widths, direction in ((needed, "LR"), (terse, "TB"), (terse, "LR")):
+            if is_too_wide(best) and len(picture.boxes) <= _MOST_TO_FIT:
+                best = max(best, _geometry(_shape(picture, _stepped(picture, widths), direction)), key=zoom_to_fit)
+    except TooSlow:
+        best = plain_layout(picture, _stepped(picture, needed))
+    return _ended_on_frames(picture, best)
+
+
+def _stepped(picture: Picture, needed: Widths) -> Widths:
     boxes, titles = ([math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in each] for each in needed)
-    widths = Widths(_evened(picture, boxes), titles)
-    geometry = _geometry(_shape(picture, widths))
-    return in_columns(geometry) if geometry else plain_layout(picture, widths)
+    return Widths(_evened(picture, boxes), titles)
+
+
+def _ended_on_frames(picture: Picture, geometry: Geometry) -> Geometry:
+    links = dict(geometry.links)
+    for index, ends in enumerate(picture.links):
+        tail, tip = picture.on_frames.get(ends, (None, None)) if index in links else (None, None)
+        if tail in geometry.frames:
+            links[index] = from_frame(links[index], geometry.frames[tail])
+        if tip in geometry.frames:
+            links[index] = from_frame(links[index][::-1], geometry.frames[tip])[::-1]
+    return geometry._replace(links=links)
 
 
 def _evened(picture: Picture, widths: list[float]) -> list[float]:
@@ -40,8 +64,10 @@ def _evened(picture: Picture, widths: list[float]) -> list[float]:
     return [widest[frame] for _, frame in picture.boxes]
 
 
-def _shape(picture: Picture, widths: Widths) -> str:
+def _shape(picture: Picture, widths: Widths, direction: str) -> str:
     spacing = {"ranksep": "0.16", "nodesep": "0.2", "compound": "true", "newrank": "true"}
+    if direction == "LR":
+        spacing.update(rankdir="LR", ranksep="0.35", nodesep="0.1")
     if max(len(picture.boxes), len(picture.links)) > _MANY:
         spacing.update(nslimit="0", mclimit="0.2")
     node = {"shape": "box", "fixedsize": "true", "label": "", "height": f"{BOX_HEIGHT / _POINTS_PER_INCH:.4f}"}
@@ -78,11 +104,9 @@ def _outward(frame: int | None) -> int:
 
 
 @functools.lru_cache(maxsize=128)
-def _geometry(dot: str) -> Geometry | None:
-    try:
-        laid_out = json.loads(engine.run(dot))
-    except TooSlow:
-        return None
+def _geometry(dot: str) -> Geometry:
+    """A failure raises, and so is not kept."""
+    laid_out = json.loads(engine.run(dot))
     _, _, width, height = map(float, laid_out["bb"].split(","))
 
     def point(text: str) -> Point:

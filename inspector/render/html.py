@@ -10,13 +10,13 @@ from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
-from ..analysis.dataflow import dataflow
+from ..analysis.dataflow import Dataflow
 from ..analysis.fold import Fold, FoldTree, Item
 from ..analysis.view import ALL, View
 from ..model import wording
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
-from . import details, labels, svg, tables
+from . import details, labels, search, svg, tables
 
 Progress = Callable[[int, int], None]
 
@@ -53,8 +53,7 @@ def packed(data: object) -> str:
 
 
 def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
-    tree, groups = FoldTree(snapshot), tables.kernel_groups(snapshot)
-    report, flow = snapshot.validate(), dataflow(snapshot)
+    tree, report, flow = FoldTree(snapshot), snapshot.validate(), Dataflow(snapshot)
     pages, folds, homes = _pages(tree, report, progress)
     # Long symbols recur in thousands of nodes, so each distinct string is stored once.
     strings: dict[str, int] = {}
@@ -63,16 +62,14 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         return [strings.setdefault(text, len(strings)) for text in texts]
 
     nodes = []
-    for number, node in enumerate(snapshot.nodes):
-        about = details.node_details(snapshot, number, flow)
-        names, symbol = tables.search_terms(snapshot, number)
+    for number, (node, terms) in enumerate(zip(snapshot.nodes, search.search_terms(tree), strict=True)):
+        about = details.node_details(snapshot, number, flow, tree.inferred_phases)
         rows, more = (interned(cell for row in about[part] for cell in row) for part in ("rows", "more"))
-        heading = interned((about["title"], about["kind"], symbol))
+        heading = interned((about["title"], about["kind"], terms.symbol))
+        words = map(interned, (terms.names, terms.guesses, search.result_row(snapshot, number)))
         place = [homes[number], node["line"], node.get("number", number)]
-        nodes.append([*place, heading, interned(names), rows, more, flow.producers[number], flow.consumers[number]])
-    lights = {f"k{index}": group for index, group in enumerate(groups[: tables.MOST_ROWS])}
-    side = tables.side_tables(snapshot, groups)
-    lights.update({row["id"]: snapshot.users.get(int(row["id"][1:]), []) for row in side["buffers"]["rows"]})
+        nodes.append([*place, heading, *words, rows, more, flow.producers[number], flow.consumers[number]])
+    side, lights = tables.for_browser(tables.side_tables(snapshot))
     return {
         "root": labels.item_id(tree.root),
         "pages": pages,
@@ -80,6 +77,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         "nodes": nodes,
         "strings": list(strings),
         "lights": lights,
+        "most_results": search.MOST_RESULTS,
         "findings": tables.findings_table(report),
         "tables": side,
     }
@@ -97,13 +95,19 @@ def _pages(
     while pending:
         top, title, links = pending.popleft()
         page, picture = labels.item_id(top), View(tree, top).picture()
-        pages[page] = {"title": title, "svg": svg.draw(snapshot, picture, report), **links}
+        pages[page] = {
+            "title": title,
+            "first": top.first if isinstance(top, Fold) else top,
+            "svg": svg.draw(snapshot, picture, report),
+            **links,
+        }
         for item, _ in (*picture.boxes, *picture.frames):
             if not isinstance(item, Fold):
                 homes[item] = page
                 continue
             name, about, shown = labels.item_id(item), details.fold_details(snapshot, item), picture.shown.get(item)
-            folds[name] = about
+            folds[name] = {**about, "first": item.first}
+            about = folds[name]
             if shown is None:
                 pending.append((item, about["title"], {"parent": page}))
             elif shown != ALL:

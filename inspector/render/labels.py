@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..analysis.fold import Fold, Item, layers_of, nodes_in, size_of
+from ..analysis.numbering import numbering_of
 from ..analysis.scopes import MODULE, Grouping
 from ..analysis.telling import telling_names
 from ..analysis.view import ALL, Picture
@@ -84,7 +85,7 @@ def _scope_names(scopes: Iterable[Grouping]) -> str:
     scopes = list(scopes)
     modules = [each.name for each in scopes if each.kind == MODULE]
     own = [modules[-1][modules[0].rfind(".") + 1 :]] if modules else []
-    return " ▸ ".join([*(each.name for each in scopes if each.kind != MODULE), *own])
+    return " ▸ ".join([*(each.title for each in scopes if each.kind != MODULE), *own])
 
 
 def _with_class(snapshot: Snapshot, title: str, modules: Iterable[str | None]) -> str:
@@ -92,22 +93,16 @@ def _with_class(snapshot: Snapshot, title: str, modules: Iterable[str | None]) -
     return f"{title} ({only})" if len(classes) == 1 and (only := classes.pop()) else title
 
 
-def layer_numbers(fold: Fold) -> list[int] | None:
-    """Layers go by their index in their list, which falls in a backward pass. Other repetitions count from 1."""
-    layers = layers_of(fold)
-    return [int(name.rpartition("[")[2].rstrip("]")) for name in layers] if len(layers) == len(fold.items) else None
-
-
-def repetition_name(fold: Fold, index: int) -> str:
-    item = fold.items[index]
-    return _scope_names(item.scopes) if isinstance(item, Fold) and layers_of(fold) else f"{index + 1:,}"
+def repetition_name(snapshot: Snapshot, fold: Fold, index: int) -> str:
+    name, numbers = numbering_of(snapshot, fold)
+    return f"{name}[{numbers[index]}]" if name else f"{numbers[index]} of {min(numbers)}–{max(numbers)}"
 
 
 def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
     """`shown` is what an open fold shows; None for a closed one."""
     first, layers = snapshot.nodes[fold.first], layers_of(fold)
     if fold.repeats:
-        which = "" if shown is None or shown == ALL else f" · showing {repetition_name(fold, shown)}"
+        which = "" if shown is None or shown == ALL else f" · showing {repetition_name(snapshot, fold, shown)}"
         return f"{_repeat_title(snapshot, fold, layers)}{which}"
     if fold.scopes and fold.scopes[0].kind == MODULE and (member := fold.scopes[0].name).endswith("]"):
         return _with_class(snapshot, _scope_names(fold.scopes[:1]), [member])
@@ -125,7 +120,9 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
         case "branch":
             return first["branch"]
         case "block" if fold.parent:
-            return f"{fold.parent.items.index(fold) + 1:,} of {len(fold.parent.items):,}: {_telling(snapshot, fold)}"
+            return (
+                f"{repetition_name(snapshot, fold.parent, fold.parent.items.index(fold))}: {_telling(snapshot, fold)}"
+            )
     return _telling(snapshot, fold)
 
 

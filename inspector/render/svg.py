@@ -24,6 +24,7 @@ _NAME_CHARACTER, _NOTE_CHARACTER = 7.25, 6.65
 _WIDEST_BOX, _LONGEST_TITLE, _LONGEST_CAPTION, _MOST_NOTE_LINES = 400, 62, 110, 24
 # What a fold hides shows at its corner, and parallel branches at both its sides.
 _BEHIND, _BESIDE = [(3, 3)], [(-6, 0), (6, 0), (-3, 0), (3, 0)]
+_STEP_WIDTH, _TERSE_NAME = 22, 16
 _LONGEST_TIME = len("999.9 ms")
 _PLAIN = "Graphviz took too long, so the boxes are simply in order."
 
@@ -39,8 +40,8 @@ class _Words(NamedTuple):
         return min(names + (len(self.note) + 2 * bool(self.note)) * _NOTE_CHARACTER + 2 * _PADDING + 1, _WIDEST_BOX)
 
 
-def style() -> str:
-    return resources.files(__package__).joinpath("picture.css").read_text()
+def style(name: str = "picture.css") -> str:
+    return resources.files(__package__).joinpath(name).read_text()
 
 
 def first_picture(snapshot: Snapshot) -> str:
@@ -55,7 +56,11 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
     folds = [fold for fold, _ in picture.frames if isinstance(fold, Fold)]
     titles = [f"▾ {labels.fold_title(snapshot, fold, picture.shown[fold])}" for fold in folds]
     needed = [min(len(wording.printable(title)), _LONGEST_TITLE) * _NOTE_CHARACTER for title in titles]
-    geometry = lay_out(picture, Widths([each.width for each in words], needed))
+    # A saved picture cannot be clicked, and has no steppers.
+    steps = [picture.shown[fold] != ALL and not standalone for fold in folds]
+    needed = [width + 2 * _STEP_WIDTH * has_steps for width, has_steps in zip(needed, steps, strict=True)]
+    terse = words if is_timed else [each._replace(name=each.name[:_TERSE_NAME], note="") for each in words]
+    geometry = lay_out(picture, *(Widths([each.width for each in some], needed) for some in (words, terse)))
     width, height = geometry.width, geometry.height
     parts, headings, strips = [], [], []
     for index, area in sorted(geometry.frames.items()):
@@ -63,10 +68,14 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
         shifts = _BESIDE if fold.kind == "parallel" and picture.shown[fold] != ALL else ()
         shapes = _pile(area, shifts, 8) + _rect(area, "backing", 8) * bool(shifts) + _rect(area, "", 8)
         parts.append(f'<g class="cluster {_fold_class(fold)}" data-id="{name}">{shapes}</g>')
-        title = wording.clipped(wording.printable(titles[index]), int((area.width - _PADDING - 2) / _NOTE_CHARACTER))
+        room = area.width - _PADDING - 2 - 2 * _STEP_WIDTH * steps[index]
+        title = _fitted_title(wording.printable(titles[index]), int(room / _NOTE_CHARACTER))
         strips.append(Rectangle(area.x + 2, area.y, len(title) * _NOTE_CHARACTER + _PADDING, TITLE_HEIGHT))
         text = _rect(strips[-1], "", 3) + _text("", area.x + _PADDING, area.y + 15, title)
         headings.append(f'<g class="heading" data-close="{name}">{text}</g>')
+        if steps[index]:
+            strips.append(Rectangle(area.right - 2 * _STEP_WIDTH - 2, area.y, 2 * _STEP_WIDTH, TITLE_HEIGHT))
+            headings += _stepper(fold, picture.shown[fold], strips[-1])
     kinds = list(picture.links.values())
     parts += [*(arrow(path, kinds[index], strips) for index, path in geometry.links.items()), *headings]
     for index, (item, _) in enumerate(picture.boxes):
@@ -84,10 +93,25 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
     width = max(width, 300 * snapshot.is_diff, *(len(each) * _NOTE_CHARACTER for each in captions))
     sheet = Rectangle(-_MARGIN, top - _MARGIN, round(width + 2 * _MARGIN), round(height - top + 2 * _MARGIN))
     if standalone:
-        parts[:0] = [f"<style>{style()}</style>", _rect(sheet, "paper", 0)]
+        parts[:0] = [f"<style>{style()}{style('dark_picture.css')}</style>", _rect(sheet, "paper", 0)]
     frame = f'width="{sheet.width}" height="{sheet.height}" viewBox="{" ".join(map(str, sheet))}"'
     frame += f' data-gutters="{" ".join(f"{x:.0f}" for x in geometry.gutters)}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" class="cgi-picture" {frame}>', *parts, "</svg>"])
+
+
+def _fitted_title(title: str, room: int) -> str:
+    """Which repetition it shows is the last thing to go."""
+    what, dot, shown = title.rpartition(" · ")
+    rest = room - len(dot + shown)
+    return wording.clipped(what, rest) + dot + shown if dot and rest > 8 else wording.clipped(title, room)
+
+
+def _stepper(fold: Fold, shown: int, strip: Rectangle) -> Iterator[str]:
+    for at, (by, sign, about) in enumerate(((-1, "◂", "Previous repetition"), (1, "▸", "Next repetition"))):
+        area = Rectangle(strip.x + at * _STEP_WIDTH, strip.y + 3, _STEP_WIDTH - 3, TITLE_HEIGHT - 4)
+        target = f'data-open="{labels.item_id(fold)}" data-shown="{(shown + by) % len(fold.items)}"'
+        face = _face(area) + _text("", area.x + 6, area.y + 12, sign)
+        yield f'<g class="stepper" {target}><title>{about}</title>{face}</g>'
 
 
 def _captions(snapshot: Snapshot) -> list[str]:
@@ -161,6 +185,8 @@ def _written(area: Rectangle, words: _Words) -> str:
     number, name, note = words
     baseline, left, right = area.y + area.height / 2 + 4, area.x + _PADDING, area.right - _PADDING
     name_x = left + (len(number) + bool(number)) * _NOTE_CHARACTER
+    # A terse box has room for the name alone.
+    note = note if area.width >= words.width else ""
     room = right - name_x - min(len(note) + bool(note), 15) * _NOTE_CHARACTER
     name = wording.clipped(name, int(room / _NAME_CHARACTER))
     note = _fitted_note(note, int((right - name_x - len(name) * _NAME_CHARACTER) / _NOTE_CHARACTER))

@@ -1,21 +1,24 @@
-"""The lists beside the picture: findings, buffers, kernels, memory and time; and the text that search looks through."""
+"""The lists beside the picture: findings, changes, buffers, kernels, memory and time.
+
+A row has the `nodes` that it lights. Those stay in Python, and the browser gets an id in their place.
+"""
 
 import dataclasses
-import functools
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..analysis.memory_use import WORKSPACES
 from ..model import wording
 from ..model.findings import Report
-from ..model.kernel_names import demangle
+from ..model.nodes import attribute
 from ..model.snapshot import Snapshot
-from .details import buffer_layout
+from . import labels
+from .search import for_all_layers
 
 # The browser gets what it can show. Search reaches the rest.
 MOST_ROWS = 300
+CHANGES = "changes"
 _MOST_BARS = 150
-_LAYER = re.compile(r"\[\d+\]\.")
 
 
 def findings_table(report: Report) -> dict[str, Any]:
@@ -29,8 +32,8 @@ def buffers_table(snapshot: Snapshot) -> dict[str, Any]:
     named_first = sorted(enumerate(snapshot.buffers), key=lambda each: not each[1].is_named)
     rows = [
         {
-            "id": f"b{index}",
-            "cells": [buffer.name, buffer_layout(buffer), buffer.nbytes or 0, len(snapshot.users.get(index, ()))],
+            "nodes": snapshot.users.get(index, []),
+            "cells": [buffer.name, buffer.layout, buffer.nbytes or 0, len(snapshot.users.get(index, ()))],
             "shown": {2: wording.size(buffer.nbytes) if buffer.nbytes else "?"},
         }
         for index, buffer in named_first[:MOST_ROWS]
@@ -38,32 +41,46 @@ def buffers_table(snapshot: Snapshot) -> dict[str, Any]:
     return {"columns": ["buffer", "type", "size", "nodes"], "rows": rows, "total": len(named_first)}
 
 
-def kernel_groups(snapshot: Snapshot) -> list[list[int]]:
-    """The nodes of each kernel name, commonest first."""
+def kernels_table(snapshot: Snapshot) -> dict[str, Any]:
     groups: dict[str, list[int]] = {}
     for number, node in enumerate(snapshot.nodes):
         if node["kind"] == "kernel":
             groups.setdefault(node["name"], []).append(number)
-    return sorted(groups.values(), key=len, reverse=True)
-
-
-def kernels_table(snapshot: Snapshot, groups: list[list[int]]) -> dict[str, Any]:
-    firsts = [snapshot.nodes[group[0]] for group in groups[:MOST_ROWS]]
     rows = [
-        {"id": f"k{index}", "cells": [node["name"], node.get("library") or "", len(groups[index])], "shown": {}}
-        for index, node in enumerate(firsts)
+        {"nodes": nodes, "cells": [name, snapshot.nodes[nodes[0]].get("library") or "", len(nodes)], "shown": {}}
+        for name, nodes in sorted(groups.items(), key=lambda each: -len(each[1]))[:MOST_ROWS]
     ]
     return {"columns": ["kernel", "library", "count"], "rows": rows, "total": len(groups)}
 
 
-def time_tables(by: Callable[[str], list[tuple[object, int, float]]]) -> dict[str, Any]:
-    """From `Profile.by`."""
-    whole = sum(total for _, _, total in by("name"))
-    keys = {"kernel": "name", "line": "line", "module": "module", "phase": "phase", "label": "label"}
-    parts = {
-        heading: _shares(heading, "time", ((value, total) for value, _, total in by(key)), whole, _duration)
-        for heading, key in keys.items()
+def changes_table(snapshot: Snapshot) -> dict[str, Any]:
+    """Of a diff. A changed edge is listed at the node that it leads to."""
+    found: dict[int, list[str]] = {}
+    for number, node in enumerate(snapshot.nodes):
+        if change := node.get("change"):
+            found[number] = [*([] if change == "changed" else [change]), *(node.get("changes") or ())]
+    for source, target, change in snapshot.graph.edges(data="change"):
+        if change and not {snapshot.nodes[each].get("change") for each in (source, target)} & {"added", "removed"}:
+            found.setdefault(target, []).append(f"edge from {labels.node_number(snapshot, source)} {change}")
+    rows = [
+        [number, labels.node_number(snapshot, number), snapshot.nodes[number]["name"], "; ".join(found[number])]
+        for number in sorted(found)[:MOST_ROWS]
+    ]
+    return {"nodes": sorted(found), "listed": rows, "total": len(found)}
+
+
+def time_tables(snapshot: Snapshot, microseconds: dict[int, float]) -> dict[str, Any]:
+    """As in `Profile.by`, a node counts for each of the labels around it."""
+    times = [(number, snapshot.nodes[number], each) for number, each in microseconds.items()]
+    shares = {
+        heading: [(attribute(node, key), time, [number]) for number, node, time in times]
+        for heading, key in {"kernel": "name", "line": "line", "module": "module", "phase": "phase"}.items()
     }
+    shares["label"] = [
+        (label, time, [n]) for n, node, time in times for label in dict.fromkeys(node.get("labels") or [None])
+    ]
+    whole = sum(time for _, _, time in times)
+    parts = {heading: _shares(heading, "time", each, whole, _duration) for heading, each in shares.items()}
     return {"parts": {heading: table for heading, table in parts.items() if table}}
 
 
@@ -74,7 +91,7 @@ def _duration(microseconds: float) -> str:
 def memory_tables(snapshot: Snapshot) -> dict[str, Any]:
     use = snapshot.memory()
     parts = {
-        key: _shares(key, "at the peak", use.by(key).items(), use.peak_bytes, lambda n: wording.size(int(n)))
+        key: _shares(key, "at the peak", use.shares(key), use.peak_bytes, lambda n: wording.size(int(n)))
         for key in ("variable", "module", "phase", "line")
     }
     # Each bar is the tallest of its stretch of nodes, so that no peak is lost.
@@ -97,48 +114,51 @@ def memory_tables(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def _shares(
-    heading: str, amount: str, values: Iterable[tuple[object, float]], whole: float, shown: Callable[[float], str]
+    heading: str,
+    amount: str,
+    values: Iterable[tuple[object, float, list[int]]],
+    whole: float,
+    shown: Callable[[float], str],
 ) -> dict[str, Any] | None:
-    """Choosing a row searches for its first cell. None if no node has such a thing."""
+    """None if no node has such a thing."""
     totals: dict[str, float] = {}
-    for value, total in values:
-        label = "" if value is None else f"line {value}" if heading == "line" else _for_all_layers(str(value))
+    nodes: dict[str, set[int]] = {}
+    for value, total, numbers in values:
+        label = "" if value is None else f"line {value}" if isinstance(value, int) else for_all_layers(str(value))
         totals[label] = totals.get(label, 0) + total
+        nodes.setdefault(label, set()).update(numbers)
     rows = [
         {
-            "id": f"?{label}",
+            "nodes": sorted(nodes[label]),
             "cells": [label or f"no {heading}", total, total / (whole or 1)],
             "shown": {1: shown(total), 2: f"{total / (whole or 1):.0%}"},
         }
         for label, total in sorted(totals.items(), key=lambda each: -each[1])[:MOST_ROWS]
     ]
-    return {"columns": [heading, amount, "share"], "rows": rows, "total": len(totals)} if any(totals) else None
+    is_known = totals.keys() - {"", WORKSPACES}
+    return {"columns": [heading, amount, "share"], "rows": rows, "total": len(totals)} if is_known else None
 
 
-def _for_all_layers(name: str) -> str:
-    return _LAYER.sub("[*].", name)
-
-
-def side_tables(snapshot: Snapshot, groups: list[list[int]]) -> dict[str, Any]:
+def side_tables(snapshot: Snapshot) -> dict[str, Any]:
     """By the name of their tab."""
-    memory = {} if snapshot.is_diff else {"memory": memory_tables(snapshot)}
-    return {"buffers": buffers_table(snapshot), "kernels": kernels_table(snapshot, groups), **memory}
+    common = {"buffers": buffers_table(snapshot), "kernels": kernels_table(snapshot)}
+    if snapshot.is_diff:
+        return {CHANGES: changes_table(snapshot), **common}
+    return {**common, "memory": memory_tables(snapshot)}
 
 
-def search_terms(snapshot: Snapshot, number: int) -> tuple[list[str], str]:
-    """The names that a search tries first, and the symbol, which it tries if no node has such a name."""
-    node = snapshot.nodes[number]
-    buffers = [snapshot.buffers[use.buffer] for use in node["uses"]]
-    names = [node["name"], node["kind"], *map(node.get, ("library", "operator", "module", "phase"))]
-    names += [
-        *(node.get("labels") or ()),
-        *(n for each in buffers if each.is_named for n in (each.name, *each.aliases)),
-    ]
-    given = [str(name).lower() for name in names if name]
-    return list(dict.fromkeys([*given, *map(_for_all_layers, given)])), _symbol_term(node["symbol"] or "")
+def for_browser(tabs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[int]]]:
+    """The tables with an id in place of each row's nodes, and the nodes by that id."""
+    lights: dict[str, list[int]] = {}
 
+    def stripped(part: dict[str, Any], name: str) -> dict[str, Any]:
+        kept = dict(part)
+        if "nodes" in kept:
+            lights[name], kept["id"] = kept.pop("nodes"), name
+        if "rows" in kept:
+            kept["rows"] = [stripped(row, f"{name} {at}") for at, row in enumerate(kept["rows"])]
+        if "parts" in kept:
+            kept["parts"] = {key: stripped(each, f"{name} {key}") for key, each in kept["parts"].items()}
+        return kept
 
-@functools.lru_cache(maxsize=4096)
-def _symbol_term(symbol: str) -> str:
-    """Without spaces, on which demanglers and profilers differ."""
-    return "\n".join(dict.fromkeys((symbol, demangle(symbol)))).lower().replace(" ", "")
+    return {name: stripped(tab, name) for name, tab in tabs.items()}, lights

@@ -2,6 +2,7 @@
 // A frame becomes one box, and what is below it moves up unless something stands beside it.
 
 const CLOSED_HEIGHT = 24;
+const ROUNDING = 0.3;
 const POINT = /(-?[\d.]+),(-?[\d.]+)/g;
 
 function areaOf(group) {
@@ -18,10 +19,10 @@ function withFramesClosed(svg, ids) {
 
 function closeFrame(picture, frame) {
   const area = areaOf(frame);
-  const holds = (x, y) => x >= area.x && x <= area.right && y >= area.y && y <= area.bottom;
+  const holds = (x, y) => x >= area.x - ROUNDING && x <= area.right + ROUNDING && y >= area.y - ROUNDING && y <= area.bottom + ROUNDING;
   const isInside = ({ x, y, right, bottom }) => holds(x, y) && holds(right - 1, bottom - 1);
   const title = picture.querySelector(`[data-close="${frame.dataset.id}"] text`).textContent.replace("▾", "▸").replace(/ · showing .*/, "");
-  const groups = () => [...picture.querySelectorAll(".node, .cluster, .heading, .broken")];
+  const groups = () => [...picture.querySelectorAll(".node, .cluster, .heading, .stepper, .broken")];
   const inside = groups().filter((each) => isInside(areaOf(each)));
   const severity = ["error", "warning"].find((name) => inside.some((each) => each.classList.contains(name))) ?? "";
   inside.forEach((each) => each.remove());

@@ -10,15 +10,15 @@ class OfflineExplorer {
   constructor(data) {
     this.data = data;
     const text = (index) => data.strings[index];
-    this.nodes = data.nodes.map(([page, line, number, [title, kind, symbol], names, rows, more, producers, consumers]) => ({
+    this.nodes = data.nodes.map(([page, line, number, [title, kind, symbol], names, guesses, result, rows, more, producers, consumers]) => ({
       page, line, number, rows, more, producers, consumers,
-      title: text(title), kind: text(kind), symbol: text(symbol), names: names.map(text),
+      title: text(title), kind: text(kind), symbol: text(symbol), names: names.map(text), guesses: guesses.map(text), result: result.map(text),
     }));
     this.reset();
   }
 
   reset() {
-    Object.assign(this, { page: this.data.root, closed: [], selected: "", query: null, matches: [], at: 0 });
+    Object.assign(this, { page: this.data.root, closed: [], selected: "", last: undefined, query: null, matches: [], isGuessed: false, at: null });
   }
 
   // Where the reader is, as text for the address. A place that this page does not have is the first picture.
@@ -51,9 +51,18 @@ class OfflineExplorer {
       reset: () => this.reset(),
       light: () => this.search(id, by),
       search: () => this.search(`?${request.text}`, by),
-      next: () => this.nodes.length && this.select(`n${((this.node() ?? -Math.max(by, 0)) + by + this.nodes.length) % this.nodes.length}`),
+      find: () => this.find(`?${request.text}`),
+      next: () => this.nodes.length && this.select(`n${(this.current(by) + by + this.nodes.length) % this.nodes.length}`),
     };
     actions[request.do]?.();
+    this.last = this.node() ?? (this.selected || request.do === "page" ? undefined : this.last);
+  }
+
+  // Where `n` and `p` go on from: the last selected node, or else the start of the fold or the picture.
+  current(by) {
+    const fold = this.data.folds[this.selected];
+    const start = fold && !fold.repetitions?.includes(this.page) ? fold : this.data.pages[this.page];
+    return this.node() ?? this.last ?? start.first - Math.max(by, 0);
   }
 
   node() {
@@ -82,21 +91,34 @@ class OfflineExplorer {
   }
 
   search(query, by) {
-    const [again, position] = [query === this.query, this.matches.indexOf(this.node())];
-    this.matches = this.data.lights[query] ?? this.find(query.slice(1).trim().toLowerCase());
-    this.query = query;
-    const count = this.matches.length;
+    const goesOn = query === "changes" || (query === this.query && this.at !== null);
+    this.find(query);
+    const [count, position] = [this.matches.length, goesOn ? this.matches.indexOf(this.node()) : -1];
     if (!count) return;
-    this.at = again ? ((position < 0 ? this.at : position) + by + count) % count : 0;
+    this.at = ((position < 0 ? (this.at ?? -Math.max(by, 0)) : position) + by + count) % count;
     this.select(`n${this.matches[this.at]}`);
   }
 
-  find(text) {
+  find(query) {
+    if (query === this.query) return;
+    const [matches, isGuessed] = query.startsWith("?") ? this.typed(query.slice(1)) : [this.data.lights[query] ?? [], false];
+    Object.assign(this, { query, matches, isGuessed, at: null });
+  }
+
+  // As `find` in render/search.py.
+  typed(words) {
+    let text = words.trim().toLowerCase().replace("optimiser", "optimizer");
+    const where = (test) => this.nodes.flatMap((node, index) => (test(node) ? [index] : []));
     const [line, number] = [/^line\s*(\d+)$/, /^(?:node\s*|#)?(\d+)$/].map((pattern) => pattern.exec(text)?.[1]);
-    const tests = [(node) => node.names.includes(text), (node) => node.names.some((name) => name.includes(text)), (node) => node.symbol.includes(text.replaceAll(" ", ""))];
-    const chosen = line ? [(node) => node.line === Number(line)] : number ? [(node) => node.number === Number(number)] : tests;
-    const results = text ? chosen.map((test) => this.nodes.flatMap((node, index) => (test(node, index) ? [index] : []))) : [];
-    return results.find((found) => found.length) ?? [];
+    if (line || number) return [where((node) => (line ? node.line : node.number) === Number(line ?? number)), false];
+    if (!text) return [[], false];
+    text = text.replace(/^(?:layers?|block)\s*(\d+)$/, "layer $1").replace(/\.(\d+)(?=\.|$)/g, "[$1]");
+    const guessed = where((node) => node.guesses.includes(text));
+    let found = where((node) => node.names.includes(text));
+    if (!found.length) found = where((node) => node.names.some((name) => name.includes(text)));
+    if (!found.length && !guessed.length) found = where((node) => node.symbol.includes(text.replaceAll(" ", "")));
+    const all = [...new Set([...found, ...guessed])].sort((a, b) => a - b);
+    return [all, all.length > found.length];
   }
 
   // The pages from the first picture down to this one.
@@ -127,26 +149,29 @@ class OfflineExplorer {
     const selected = this.selected || (pages[this.page].repeat ?? "");
     const trail = this.page === this.data.root ? [] : this.path(this.page).map((id) => ({ id, title: pages[id].title }));
     const spotlight = { selected, details: this.details(), lit: boxes(this.matches), producers: boxes(producers), consumers: boxes(consumers), query: this.query, matches };
-    return { svg: this.picture(), spotlight, tables, findings, trail };
+    const listed = this.matches.slice(0, this.data.most_results).map((n) => [n, ...this.nodes[n].result]);
+    spotlight.results = { listed, total: this.matches.length, is_guessed: this.isGuessed };
+    return { svg: this.picture(), page: this.page, spotlight, tables, findings, trail };
   }
 }
 
 // `prefix` tells this viewer's part of the address from another's.
 function showOffline(root, data, prefix = "") {
   const explorer = new OfflineExplorer(data);
-  const viewer = createViewer(root, (request) => {
+  const send = (request) => {
     const before = explorer.place;
     explorer.handle(request);
     const now = explorer.place;
     const named = Object.entries(now).map(([key, value]) => [prefix + key, value]);
     writeAddress(Object.fromEntries(named), now.page !== before.page || now.closed !== before.closed);
     viewer.paint(explorer.state());
-  });
+  };
+  const viewer = createViewer(root, send);
   const follow = () => {
     explorer.place = Object.fromEntries(Object.keys(explorer.place).map((key) => [key, readAddress(prefix + key)]));
     viewer.paint(explorer.state());
   };
   addEventListener("popstate", follow);
   follow();
-  return { destroy: () => (removeEventListener("popstate", follow), viewer.destroy()) };
+  return { select: (node) => send({ do: "select", id: `n${node}` }), destroy: () => (removeEventListener("popstate", follow), viewer.destroy()) };
 }

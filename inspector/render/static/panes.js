@@ -7,18 +7,17 @@ function rowList(rows) {
   return element("dl", {}, rows.flatMap(([key, value]) => [element("dt", { className: FLOW_CLASSES[key] ?? "" }, key), element("dd", {}, value)]));
 }
 
-// Layers go by their own `numbers`, and other repetitions count from 1.
-function repetitionBox({ times, shown }, numbers, show) {
-  const [min, max] = numbers ? [Math.min(...numbers), Math.max(...numbers)] : [1, times];
-  const value = shown === null ? "" : (numbers?.[shown] ?? shown + 1);
+function repetitionBox({ shown }, numbers, show) {
+  const [min, max] = [Math.min, Math.max].map((pick) => numbers.reduce((a, b) => pick(a, b)));
+  const value = shown === null ? "" : numbers[shown];
   const input = element("input", { type: "number", min, max, value, placeholder: "all", ariaLabel: "Repetition" });
   input.dataset.lmSuppressShortcuts = "true";
   input.onkeydown = (event) => event.stopPropagation();
   input.onchange = () => {
-    const index = numbers ? numbers.indexOf(input.valueAsNumber) : input.valueAsNumber - 1;
+    const index = numbers.indexOf(input.valueAsNumber);
     if (input.reportValidity() && index >= 0) show(index)();
   };
-  return element("span", { className: "cgi-step" }, input, numbers ? ` of ${min} to ${max}` : ` of ${times}`);
+  return element("span", { className: "cgi-step" }, input, ` of ${min}–${max}`);
 }
 
 function foldControls(id, { fold, numbers }, send) {

@@ -3,6 +3,7 @@
 const MIN_ZOOM = 0.02;
 const MAX_ZOOM = 4;
 const READABLE_ZOOM = 0.7;
+const SMALLEST_LEGIBLE_ZOOM = 0.55;
 const DRAG_PIXELS = 4;
 
 class Stage {
@@ -46,7 +47,7 @@ class Stage {
   fit(smallest = MIN_ZOOM) {
     const { clientWidth: across, clientHeight: down } = this.root;
     Object.assign(this, { across, placed: across > 0 && this.sheet.firstElementChild !== null });
-    const narrowest = Math.min(smallest, Math.max(across / this.width, 0.5));
+    const narrowest = Math.min(smallest, Math.max(across / this.width, SMALLEST_LEGIBLE_ZOOM));
     const whole = Math.min(across / this.width, down / this.height, 1.1);
     // What cannot be seen whole may as well be read at its full size.
     const zoom = whole >= narrowest ? whole : Math.max(narrowest, Math.min(across / this.width, 1));
@@ -65,7 +66,10 @@ class Stage {
   bringIntoView(id) {
     const box = this.find(id)?.getBoundingClientRect();
     const view = this.root.getBoundingClientRect();
-    if (!box || (box.bottom > view.top + 20 && box.top < view.bottom - 20 && box.right > view.left && box.left < view.right)) return;
+    if (!box) return;
+    // What is larger than the stage must show its top.
+    const showsAcross = box.width > view.width ? box.right > view.left && box.left < view.right : box.left >= view.left && box.right <= view.right;
+    if (showsAcross && box.top >= view.top && Math.min(box.bottom, box.top + 80) <= view.bottom) return;
     const x = this.x + (view.left + view.right - box.left - box.right) / 2;
     this.move(x, this.y + view.top + view.height / 3 - box.top, this.zoom);
   }
@@ -86,7 +90,7 @@ class Stage {
   press(down, onPick) {
     if (down.button !== 0) return;
     // Found now: once the pointer is captured, later events no longer name the node.
-    const target = down.target.closest("[data-id], [data-close]");
+    const target = down.target.closest("[data-id], [data-close], [data-open]");
     const start = { x: this.x, y: this.y };
     let dragged = false;
     this.root.setPointerCapture(down.pointerId);

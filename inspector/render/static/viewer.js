@@ -4,6 +4,7 @@
 const [SHORTEST_BODY, TALLEST_BODY, USUAL_WIDTH] = [420, 700, 760];
 
 function pickRequest(target) {
+  if (target?.dataset.open) return { do: "open", id: target.dataset.open, shown: Number(target.dataset.shown) };
   if (target?.dataset.close) return { do: "close", id: target.dataset.close };
   return { do: target?.classList.contains("fold") ? "open" : "select", id: target?.dataset.id ?? "" };
 }
@@ -93,7 +94,8 @@ function createViewer(root, answer) {
       const height = down * Math.min((stage.root.clientWidth || USUAL_WIDTH) / across, 1) + 70;
       memory.height = Math.min(Math.max(height, memory.height), TALLEST_BODY);
       body.style.setProperty("--cgi-height", `${memory.height}px`);
-      stage.show(state.svg, selected);
+      // On the exported page a fold opens as another picture, in which nothing has a place to keep.
+      stage.show(state.svg, state.page === previous.page ? selected : "");
     }
     for (const [name, ids] of Object.entries({ selected: [selected], lit, producer: producers, consumer: consumers })) {
       stage.sheet.querySelectorAll(`.${name}`).forEach((each) => each.classList.remove(name));
@@ -101,7 +103,7 @@ function createViewer(root, answer) {
     }
     stage.sheet.classList.toggle("cgi-dimmed", lit.length > 0);
     applyMarks(stage, state.spotlight.marks);
-    if (moved) stage.bringIntoView(selected);
+    if (moved || state.svg !== previous.svg) stage.bringIntoView(selected);
     if (moved && selected && !memory.staysOnTab) memory.tab = "details";
     if (state.tables.time && !previous.tables?.time) memory.tab = "time";
     matches.textContent = state.spotlight.matches ?? "";
