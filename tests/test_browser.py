@@ -1,6 +1,7 @@
 """A real browser against a real JupyterLab, and against the exported page. SCREENSHOTS=folder keeps pictures."""
 
 import itertools
+import json
 import os
 import re
 import shutil
@@ -13,7 +14,7 @@ from support import settings
 from support.graphs import chain
 from support.lab import LabPage, first_cell, jupyter_lab
 from support.notebook import SETUP
-from support.recordings import saved_llama
+from support.recordings import FOLDER, saved_llama
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=window.pwned=1></text></script>&lt;"
@@ -57,7 +58,40 @@ def keep(locator, name):
 
 
 def press(panel, label):
-    panel.get_by_role("button", name=label, exact=True).click()
+    """From its menu, if it is in one."""
+    item = panel.page.locator(".cgi-items > button").filter(has_text=re.compile(f"^{re.escape(label)}$"))
+    if (opener := panel.locator(".cgi-menu", has=item).locator(".cgi-opener")).count():
+        if opener.get_attribute("aria-expanded") == "false":
+            opener.click()
+        panel.locator(item).click()
+    else:
+        panel.get_by_role("button", name=label, exact=True).click()
+
+
+def banner(panel):
+    return panel.evaluate("panel => getComputedStyle(panel, '::before').content")
+
+
+def edit(page, index, text):
+    script = "([at, text]) => jupyterapp.shell.currentWidget.content.widgets[at].model.sharedModel.setSource(text)"
+    page.evaluate(script, [index, text])
+
+
+def set_theme(lab, expect, name):
+    lab.command("apputils:change-theme", theme=f"JupyterLab {name}")
+    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", str(name == "Light").lower())
+    expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+def paper_of(image):
+    """How bright its corner is on screen."""
+    script = """async (png) => {
+        const bitmap = await createImageBitmap(new Blob([new Uint8Array(png)]));
+        const context = new OffscreenCanvas(8, 8).getContext("2d");
+        context.drawImage(bitmap, 0, 0);
+        return context.getImageData(4, 4, 1, 1).data[1];
+    }"""
+    return image.page.evaluate(script, list(image.screenshot()))
 
 
 STEP = """%%cudagraph step
@@ -107,12 +141,9 @@ def test_the_whole_path(page, url_for, expect):
     press(panel, "Buffers")
     panel.locator("tr", has_text="gate").click()
     expect(panel.locator(".node.lit")).to_have_count(3)
-    lab.command("apputils:change-theme", theme="JupyterLab Dark")
-    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
-    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+    set_theme(lab, expect, "Dark")
     keep(panel, "dark")
-    lab.command("apputils:change-theme", theme="JupyterLab Light")
-    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "true")
+    set_theme(lab, expect, "Light")
 
     press(panel, "Exec update")
     expect(said).to_contain_text("Updated in place")
@@ -137,13 +168,14 @@ def test_the_whole_path(page, url_for, expect):
     )
     expect(bad.locator(".node.selected.error")).to_have_attribute("data-id", "n1")
     keep(bad, "fault")
-    press(bad, "Export")
     with page.expect_download() as download:
         press(bad, "Snapshot (.json)")
     assert [finding.rule for finding in cgi.load(download.value.path()).validate()] == ["context-lost"]
 
     lab.command("docmanager:save")
     page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    expect(panel.locator(".cgi-check")).to_be_hidden()
+    assert "shut down" in banner(panel)
     page.reload()
     still = page.locator(".cgi-still img").first
     expect(still).to_be_visible()
@@ -152,6 +184,11 @@ def test_the_whole_path(page, url_for, expect):
     expect(page.get_by_text("model not found").first).to_be_attached()
     expect(page.get_by_text("model not found").filter(visible=True)).to_have_count(0)
     keep(page, "reopened")
+    assert paper_of(still) > 200
+    set_theme(lab, expect, "Dark")
+    assert paper_of(still) < 50
+    keep(page, "reopened-dark")
+    set_theme(lab, expect, "Light")
 
 
 def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
@@ -166,12 +203,18 @@ def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
     press(panel, "First NaN")
     expect(said).to_contain_text("node 1 (scale, line 3) put 256 Infs into z")
     expect(panel.locator(".node.selected")).to_have_attribute("data-id", "n1")
+    press(panel, "Show the values there")
+    expect(panel.locator(".cgi-values.cgi-error")).to_contain_text("256 Inf")
+    keep(panel, "nan")
+    press(panel, "Replay")
+    expect(said).to_contain_text("Replayed once")
 
     press(panel, "Step")
     expect(panel.locator(".node.done")).to_have_attribute("data-id", "n0")
     expect(panel.locator(".node.next")).to_have_attribute("data-id", "n1")
     expect(panel.locator(".cgi-values").first).to_contain_text(re.compile(r"y float32\[256\]min -\d.* 0 NaN"))
     keep(panel, "step")
+    page.keyboard.press("Escape")
     panel.locator("[data-id=n1]").click()
     press(panel, "Show values")
     expect(panel.locator(".cgi-values").first).to_contain_text("z float32")
@@ -190,6 +233,12 @@ def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
     lab.run(2)
     press(panel, "Exec update")
     expect(panel.locator(".node.added")).to_contain_text("memset")
+    expect(panel.locator(".cgi-nodes tr")).to_have_count(2)
+    panel.locator(".cgi-nodes tr", has_text="inf → 0.5").click()
+    expect(panel.locator(".node.selected.changed")).to_be_visible()
+    press(panel, "Next")
+    expect(panel.locator(".node.selected.added")).to_be_visible()
+    keep(panel, "changes")
     panel.locator(".node.changed").click()
     expect(panel.locator(".cgi-pane")).to_contain_text("argument 2: inf → 0.5")
     keep(panel, "diff")
@@ -231,11 +280,22 @@ def test_panels_stay_true_through_code_edits_a_busy_cell_a_fault_and_a_restart(p
     expect(one.locator(".cgi-said")).to_contain_text("not 2.7")
     expect(one.locator(".cgi-title")).to_contain_text("replayed 4×")
 
-    page.evaluate(
-        "jupyterapp.shell.currentWidget.content.widgets[1].model.sharedModel.setSource('%%cudagraph g\\nx.zero()')"
-    )
+    edit(page, 1, "%%cudagraph g\nx.zero()")
+    press(one, "Verify")
+    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited, and Verify")
+    lab.command("docmanager:save")
+    page.reload()
+    lab.wait_for_kernel()
+    expect(one.locator("[data-painted]")).to_be_visible()
     press(one, "Exec update")
-    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited")
+    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited, and Exec update")
+
+    two.locator("input[type=number]").fill("100000000")
+    press(two, "Replay")
+    expect(two.locator(".cgi-said")).to_contain_text("Running")
+    page.evaluate("jupyterapp.shell.currentWidget.content.widgets[2].model.outputs.clear()")
+    expect(one.locator(".cgi-title")).not_to_contain_text("replayed 4×")
+    two = lab.panel(2)
 
     bad = lab.panel(5)
     press(bad, "Replay")
@@ -246,9 +306,54 @@ def test_panels_stay_true_through_code_edits_a_busy_cell_a_fault_and_a_restart(p
     lab.wait_for_kernel()
     lab.run(0)
     expect(one.locator(".cgi-check")).to_be_hidden()
-    assert "Run the cell again" in one.evaluate("panel => getComputedStyle(panel, '::before').content")
+    assert "Run the cell again" in banner(one)
     keep(one, "restarted")
     expect(lab.panel(1).locator(".cgi-check")).to_be_visible()
+
+
+def test_on_a_laptop_the_picture_comes_first_and_nothing_moves(page, url_for, expect):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    cell = "%%cudagraph g\nz = toy.scale(x, time.perf_counter())\ntoy.add(z, y, out=y);"
+    both = f"%cudagraph {FOLDER / 'llama_80_layers_train.verbose.dot.gz'}\n%cudagraph g"
+    lab = LabPage(page, url_for([first_cell(SETUP + "import time"), cell, "x = Array(256)", both]))
+    lab.run(0)
+    panel = lab.panel(1)
+    said = panel.locator(".cgi-said")
+
+    def places():
+        top = panel.bounding_box()["y"]
+        boxes = (each.bounding_box() for each in panel.locator(".cgi-leading button, .cgi-opener, .cgi-body").all())
+        return [(round(box["x"]), round(box["y"] - top)) for box in boxes]
+
+    before = places()
+    assert before[-1][1] < 130 and panel.bounding_box()["height"] < 620
+    expect(panel.locator(".jupyter-button:visible")).to_have_text(["Replay", "Exec update", "Validity"])
+    press(panel, "Validity")
+    expect(panel.locator(".cgi-said.cgi-good")).to_be_visible()
+    press(panel, "Deep")
+    expect(panel.locator(".cgi-finding.cgi-warning .cgi-code")).to_have_text(
+        "In [2], line 2z = toy.scale(x, time.perf_counter())"
+    )
+    press(panel, "Replay")
+    expect(said).to_contain_text("Replayed once")
+    expect(panel.locator(".cgi-finding.cgi-warning")).to_contain_text("diverges-from-cell")
+    assert places() == before
+    panel.scroll_into_view_if_needed()
+    press(panel, "Compare with eager")
+    keep(page, "laptop")
+    lab.run(2)
+    expect(panel.locator(".cgi-said.cgi-stale")).to_contain_text("Earlier: Replayed once")
+    expect(panel.locator(".cgi-finding.cgi-stale")).to_contain_text("diverges-from-cell")
+    assert places() == before
+
+    dump, again = (lab.run(3).locator(".cgi-panel").first, page.locator(".cgi-panel").last)
+    expect(again.locator(".cgi-finding", has_text="rebound-variable")).to_have_count(1)
+    dump.get_by_label("Search").fill("optimizer")
+    expect(dump.locator(".node.lit")).to_contain_text("optimizer (inferred)")
+    expect(dump.get_by_text("Only the structure was checked")).to_be_hidden()
+    dump.get_by_text("not checked (1)").click()
+    expect(dump.get_by_text("Only the structure was checked")).to_be_visible()
+    keep(page, "laptop-dump")
 
 
 @pytest.mark.parametrize("width", [1000, 800, 560])
@@ -270,9 +375,17 @@ def test_nothing_runs_off_or_covers_another_in_a_narrow_window(page, url_for, ex
 
 def explore_llama(page, panel, expect):
     """The same clicks and keys in the notebook and on the exported page."""
-    expect(panel.locator(".heading", has_text=re.compile("×32 attention.* showing 1"))).to_be_visible()
+    expect(panel.locator(".heading", has_text=re.compile(r"×32 attention.* showing layers\[0\]"))).to_be_visible()
     assert panel.locator(".node").count() <= 25
     search = panel.get_by_label("Search")
+    search.press_sequentially("layer 17")
+    expect(panel.locator(".cgi-nodes tr")).to_have_count(41)
+    keep(panel, "results")
+    panel.locator(".cgi-nodes tr", has_text="718").click()
+    expect(panel.locator(".heading", has_text="layers[17]")).to_be_visible()
+    press(panel, "Details")
+    expect(panel.locator(".cgi-pane")).to_contain_text("inputs fromnot known")
+    expect(panel.locator(".node.producer")).to_have_count(0)
     search.fill("model.model.layers[17].mlp.up_proj.weight")
     search.press("Enter")
     expect(panel.locator(".node.selected")).to_contain_text("gemm (cuBLAS)")
@@ -285,16 +398,16 @@ def explore_llama(page, panel, expect):
     press(panel, "Reset")
     expect(panel.locator("[data-id=n21]")).to_be_attached()
     panel.locator(".cgi-stage").press("f")
-    panel.locator(".cluster.repeat").click(position={"x": 1, "y": 100})
-    press(panel, "▶")
+    panel.locator(".stepper").last.click()
     expect(panel.locator("[data-id=n62]")).to_be_attached()
-    expect(panel.get_by_label("Repetition", exact=True)).to_have_value("2")
-    panel.get_by_label("Repetition", exact=True).fill("18")
+    expect(panel.get_by_label("Repetition", exact=True)).to_have_value("1")
+    panel.get_by_label("Repetition", exact=True).fill("17")
     panel.get_by_label("Repetition", exact=True).press("Enter")
     expect(panel.locator(f"[data-id=n{21 + 17 * 41}]")).to_be_attached()
     press(panel, "Reset")
     panel.locator(".node.fold").first.click()
     expect(panel.locator("[data-id=n0]")).to_contain_text("gather")
+    expect(panel.locator("[data-id=n0]")).to_be_in_viewport(ratio=0.99)
 
     before = panel.locator("[data-id=n0]").bounding_box()
     page.mouse.move(before["x"] + 5, before["y"] + 5)
@@ -330,6 +443,16 @@ def test_the_exported_page_works_offline(page, expect, tmp_path):
     explore_llama(page, page.locator(".cgi-viewer[data-painted]"), expect)
     keep(page, "page")
     assert requests == [(tmp_path / "llama.html").as_uri()]
+
+
+def test_the_last_fold_of_a_tall_page_opens_in_sight(page, expect, tmp_path):
+    chain([*(f"k{n}" for n in range(600))]).save(tmp_path / "page.html")
+    page.set_viewport_size({"width": 1000, "height": 400})
+    page.goto((tmp_path / "page.html").as_uri())
+    page.locator("[data-painted] .cgi-stage").press("f")
+    page.locator(".node.fold").last.click()
+    expect(page.locator(".heading").first).to_be_in_viewport(ratio=0.99)
+    expect(page.locator(".node").first).to_be_in_viewport(ratio=0.99)
 
 
 def test_the_exported_page_closes_folds_and_keeps_its_place_in_the_address(page, expect, tmp_path):
@@ -375,10 +498,8 @@ opt = torch.optim.AdamW(model.parameters(), 0.01, fused=True, capturable=True)
 x = torch.randn(16, 32).cuda()"""
     step = "%%cudagraph step --warmup 2\nopt.zero_grad()\nloss = model(x).square().mean()\nloss.backward()\nopt.step()"
     blocked = "%%cudagraph\nout = model(x)\ntop = out.max().item()\nlarge = out[out > top / 2]"
-    lab = LabPage(
-        page,
-        url_for([first_cell(setup), step, "print('loss', loss.item())", "x = torch.randn(16, 32).cuda()", blocked]),
-    )
+    cells = [first_cell(setup), step, "print('loss', loss.item())", "x = torch.randn(16, 32).cuda()", blocked]
+    lab = LabPage(page, url_for(cells))
     lab.run(0)
     panel, losses = lab.panel(1), []
     said = panel.locator(".cgi-said")
@@ -395,6 +516,8 @@ x = torch.randn(16, 32).cuda()"""
     panel.locator(".cgi-plot .cgi-peak").click()
     expect(panel.locator(".node.selected")).to_be_visible()
     expect(panel.locator(".cgi-plot .cgi-peak.cgi-chosen")).to_be_visible()
+    panel.locator(".cgi-pane td").first.click()
+    expect(panel.locator(".cgi-matches")).to_contain_text("1 of ")
     keep(panel, "memory")
     press(panel, "Deep")
     expect(said).to_contain_text("put its state back: no errors or warnings")
@@ -426,7 +549,7 @@ def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
             lab = LabPage(page, url_for([first_cell(SETUP), f"%cudagraph {kept}"]))
             lab.run(0, 1)
         overview = page.locator(".cgi-overview")
-        expect(overview.locator(".cgi-fault").first).to_contain_text("was overwritten by the replay of")
+        expect(overview.locator(".cgi-finding").first).to_contain_text("was overwritten by the replay of")
         overview.get_by_role("button", name="and 2 more like it").click()
         press(overview, "self.graphs[8]")
         expect(page.locator(opened)).to_contain_text("gelu")
@@ -434,3 +557,50 @@ def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
         expect(page.locator(opened).last).to_contain_text("self.graphs[4]")
         expect(page.locator(opened).last.locator(".node").first).to_be_visible()
         keep(page, name)
+
+
+@pytest.mark.libraries
+def test_the_serving_tour_draws_its_fault_and_keeps_it_when_reopened(page, url_for, expect):
+    pytest.importorskip("torch")
+    page.set_viewport_size({"width": 1366, "height": 768})
+    lab = run_tour(page, url_for, "serving")
+    overview = page.locator(".cgi-overview")
+    expect(overview.locator(".cgi-check")).to_have_text("stopped")
+    expect(overview.locator(".cgi-course text")).to_have_text(["write", "overwrite", "read"])
+    expect(overview.locator(".cgi-lanes > *")).to_have_count(4)
+    expect(overview.locator(".cgi-code", has_text="self.graphs[size].replay()")).to_contain_text("In [3], line 16")
+    expect(page.locator(".cgi-still")).to_be_hidden()
+    overview.scroll_into_view_if_needed()
+    keep(page, "timeline")
+    overview.locator(".cgi-finding").click()
+    opened = page.locator(".cgi-panel .cgi-panel")
+    expect(opened.locator(".cgi-title")).to_contain_text(re.compile(r"graphs\[8\].*1 error"))
+    expect(opened.locator("button", has_text="Close")).to_have_count(0)
+    expect(page.locator(".cgi-finding")).to_have_count(1)
+    lab.command("docmanager:save")
+    page.evaluate("() => window.jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+    page.reload()
+    expect(page.locator(".cgi-still")).to_contain_text("error pool-overwrite")
+
+
+def run_tour(page, url_for, name):
+    cells = json.loads((Path(__file__).parents[1] / "examples" / f"{name}.ipynb").read_text())["cells"]
+    lab = LabPage(page, url_for(["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]))
+    lab.command("notebook:run-all-cells")
+    return lab
+
+
+def test_after_run_all_the_tour_shows_the_warnings_that_it_promises(page, url_for, expect):
+    page.set_viewport_size({"width": 1366, "height": 768})
+    run_tour(page, url_for, "tour")
+    first, warned = (page.locator(".cgi-panel").nth(at) for at in (0, 2))
+    expect(warned.locator(".cgi-finding.cgi-warning .cgi-rule")).to_have_text(["frozen-value", "rebound-variable"])
+    expect(warned.locator(".cgi-check")).to_have_text("2 warnings")
+    warned.scroll_into_view_if_needed()
+    keep(page, "tour-warned")
+    press(warned, "Exec update")
+    expect(warned.locator(".cgi-said.cgi-good")).to_contain_text("Updated in place")
+    expect(warned.locator(".cgi-finding.cgi-warning")).to_have_count(0)
+    first.locator("[data-id=n4]").click()
+    expect(first.locator(".cgi-pane")).to_contain_text("inputs fromnot known")
+    keep(page, "tour")

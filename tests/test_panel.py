@@ -4,7 +4,15 @@ import asyncio
 import threading
 
 import pytest
+from ipywidgets import Button
 
+import cudagraph_inspector as cgi
+from cudagraph_inspector.model.findings import Finding, Report
+from cudagraph_inspector.model.location import Location, Quote
+from cudagraph_inspector.model.quotes import code_lines
+from cudagraph_inspector.model.snapshot import Snapshot
+from cudagraph_inspector.render import overview
+from cudagraph_inspector.render.text import listing
 from cudagraph_inspector.widgets.home import Home
 from support.recordings import FOLDER
 
@@ -14,20 +22,28 @@ def said_after(panel, button):
     return panel.message.value
 
 
-def test_every_button_answers_on_a_closed_graph(nb):
+def offered(widget):
+    own = [widget.description] if isinstance(widget, Button) and widget.layout.display != "none" else []
+    return own + [label for child in getattr(widget, "children", ()) for label in offered(child)]
+
+
+def rules_listed(panel):
+    return [(row["rule"], row["is_stale"]) for row in panel.canvas.findings["rows"] if row["severity"] != "info"]
+
+
+def test_a_closed_graph_has_no_fault_and_no_button_that_works(nb):
     nb.run("%%cudagraph g\nx.zero()")
     panel = nb.panel
     assert "Closed" in said_after(panel, "close") and nb["g"].closed and "closed" in panel.heading.value
-    assert "Replay refused" in said_after(panel, "replay") and not panel.replay_button.disabled
-    assert "Exec update refused" in said_after(panel, "update")
-    assert "Closed" in said_after(panel, "validity")
+    assert all(each.disabled for each in (panel.replay_button, panel.update_button, panel.validity_button))
     assert "error" not in panel.heading.value and not panel.canvas.findings["rows"]
 
 
 def test_a_refused_replay_selects_its_node(nb):
     nb.run("%%cudagraph g --no-retain\ny.zero()\nx.zero()")
     nb.run("del x")
-    assert "<code>x</code> has been freed" in said_after(nb.panel, "replay") and nb.panel.canvas.selected == "n1"
+    assert "Replay refused. See <code>freed-buffer</code> under Findings." in said_after(nb.panel, "replay")
+    assert "`x` has been freed" in nb.panel.canvas.findings["rows"][0]["message"] and nb.panel.canvas.selected == "n1"
 
 
 @pytest.mark.parametrize(
@@ -47,7 +63,7 @@ def test_what_stops_an_update_is_shown(nb, action, words):
 
 def test_an_eager_panel_says_why_and_replays_by_running_the_cell(nb):
     nb.run("%%cudagraph g --eager\ntoy.add(x, y, out=y);")
-    assert "--eager was given" in nb.panel.heading.value
+    assert "--eager was given" in nb.panel.notes.value and offered(nb.panel)[:2] == ["Replay", "Close"]
     assert "ran again" in said_after(nb.panel, "replay") and nb.value("y") == 2
 
 
@@ -60,7 +76,7 @@ def test_a_file_is_shown_by_path_and_the_browser_gets_only_what_it_shows(nb):
     nb.run(f"%cudagraph {FOLDER / 'llama_80_layers_train.verbose.dot.gz'}")
     assert "11,409 nodes" in nb.panel.heading.value
     state = nb.panel.canvas.get_state(["svg", "spotlight", "tables", "findings"])
-    assert 'data-id="n21"' in state["svg"] and len(str(state)) < 100_000
+    assert "optimizer (inferred)" in state["svg"] and len(str(state)) < 100_000
     nb.panel.canvas.selected = "n9000"
     assert 'data-id="n9000"' in nb.panel.canvas.svg
 
@@ -112,7 +128,7 @@ def test_running_a_cell_stops_the_debugger_and_puts_the_state_back_first(nb, mon
     # Leaves Verify between two slices, as the notebook's loop does when a cell comes in.
     monkeypatch.setattr("cudagraph_inspector.widgets.runner._SLICE_SECONDS", 0)
     monkeypatch.setattr(panel.home, "repeat", until_y_has_changed)
-    panel.debug.verify_button.click()
+    panel.verify_button.click()
     assert panel.runner.is_running and panel.runner.stop_button.layout.display is None
     assert nb.run("float(y.numpy()[0])") == 0
     assert "Stopped" in panel.message.value and not panel.replay_button.disabled
@@ -194,3 +210,98 @@ def test_a_stopped_replay_has_run_as_often_as_it_says(nb, monkeypatch, how):
     nb.run("cuda.cuCtxSynchronize()")
     assert nb.value("y") == nb["g"].replays
     assert how == "rerun" or f"with {nb['g'].replays:,} of 10,000,000 replays launched" in panel.message.value
+
+
+@pytest.mark.parametrize("button", ["update", "instantiate", "verify", "deep", "code", "profile"])
+def test_no_button_runs_the_old_code_of_an_edited_cell(nb, button):
+    nb.run("runs = []")
+    nb.run("%%cudagraph g\nx.zero()\nruns.append(1)", "one")
+    panel = nb.panel
+    panel.canvas._receive({"do": "ping", "text": "%%cudagraph g\ny.zero()", "edited": False})
+    getattr(panel.debug if button == "profile" else panel, f"{button}_button").click()
+    assert "Nothing ran: the cell has been edited" in panel.message.value and nb["runs"] == [1]
+    for judging in ("replay", "validity"):
+        assert "still the old graph" in said_after(panel, judging) and "cgi-good" not in panel.message.value
+
+
+def test_a_panel_under_another_cell_says_which_code_ran(nb):
+    _, second = two_panels(nb)
+    cell = f"In [{nb.result.execution_count - 1}]"
+    assert all(f"the code of {cell} as it last ran" in said_after(second, each) for each in ("verify", "update"))
+
+
+def test_what_deep_found_stands_in_every_panel_until_deep_finds_it_no_more(nb):
+    nb.run("import time\nclock = time.perf_counter")
+    panels = two_panels(nb, "toy.scale(x, clock(), out=y);")
+    said_after(panels[0], "deep")
+    said_after(panels[1], "replay")
+    assert [rules_listed(each) for each in panels] == [[("diverges-from-cell", False)]] * 2
+    nb.run("clock = lambda: 2.0")
+    said_after(panels[0], "update")
+    assert rules_listed(panels[0]) == [("diverges-from-cell", True)] and "1 warning, stale" in panels[0].heading.value
+    said_after(panels[0], "deep")
+    assert [rules_listed(each) for each in panels] == [[], []]
+
+
+def test_a_difference_that_only_verify_sees_outlasts_a_replay(nb):
+    nb.run("import time")
+    nb.run("%%cudagraph g\ntoy.scale(x, time.perf_counter() % 1, out=y);")
+    assert "differs from itself" in said_after(nb.panel, "verify")
+    said_after(nb.panel, "replay")
+    assert rules_listed(nb.panel) == [("verify", False)] and "1 warning" in nb.panel.heading.value
+
+
+def test_panels_of_one_cell_all_live_and_know_of_the_code_after_them(nb):
+    nb.run("%%cudagraph g --quiet --replay\ntoy.add(x, y, out=y);")
+    for _ in range(2):
+        nb.run("%cudagraph g\n%cudagraph g\nx = Array(256)", "both")
+    panels = list(nb._screen._panels.values())
+    assert [rules_listed(each) for each in panels] == [[("rebound-variable", False)]] * 2
+    assert all(each.comm for each in panels)
+
+
+def test_a_finding_shows_its_code_here_in_a_terminal_and_after_saving(nb, tmp_path):
+    nb.run("%%cudagraph g --replay\ny.zero()\ntoy.add(x, y, out=y);")
+    where = f"In [{nb.result.execution_count}], line 3"
+    panel = nb.panel
+    nb.run("x = Array(256)")
+    said_after(panel, "validity")
+    assert ["at", where, "toy.add(x, y, out=y);"] in panel.canvas.findings["rows"][0]["code"]
+    nb["g"].save(tmp_path / "g.json")
+    for snapshot in (nb["g"].snapshot, cgi.load(tmp_path / "g.json")):
+        assert f"    at {where}:  toy.add(x, y, out=y);" in listing(snapshot)
+
+
+def test_a_saved_place_never_reads_a_file_of_this_machine(tmp_path):
+    finding = Finding("rule", "error", "", "", stack=(Location(__file__, 1, "f", Quote()),))
+    Snapshot(report=Report([finding])).save(tmp_path / "g.json")
+    assert code_lines(cgi.load(tmp_path / "g.json").validate()[0]) == [("at", "test_panel.py:1", "")]
+
+
+@pytest.mark.libraries
+def test_a_watch_puts_a_repeated_fault_on_the_new_graphs_and_offers_only_what_they_can_do(nb, torch, tmp_path):
+    nb.run("%cudagraph_watch w", "watch")
+    (panel,) = nb._screen._panels.values()
+    nb.run("def serve():\n    second.replay()\n    first.replay()\n    b.cpu()")
+    for _ in range(2):
+        nb.run("""
+            first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(first): a = (x * 2 + 1) * 3
+            with torch.cuda.graph(second, pool=first.pool()): b = x * 5
+        """)
+        nb.run("serve()")
+    while_on = panel.overview.data
+    nb.run("%cudagraph_watch other", "another watch")
+    nb.run("%cudagraph_watch --stop")
+    assert (while_on["state"], panel.overview.data["state"]) == ("watching", "stopped")
+    nb["w"].save(tmp_path / "w.json")
+    for data in (panel.overview.data, overview.data(cgi.load(tmp_path / "w.json"))):
+        assert [each["verdict"] for each in data["graphs"]] == ["1 error", "none"] * 2
+        ((graph, code),) = [(each["graph"], each["code"]) for each in data["findings"]]
+        assert graph == 2 and {"first.replay()", "b.cpu()"} <= {text for _, _, text in code}
+        marks = [data["timeline"]["marks"][at] for at in data["timeline"]["faults"][-1]["marks"]]
+        assert [(each["kind"], each["graph"]) for each in marks] == [("replay", 3), ("replay", 2), ("read", None)]
+        assert data["pools"][-1]["name"].endswith("2 MiB, shared by 2 graphs")
+    panel.choose(2)
+    assert {"Replay", "Validity", "Step"} <= set(offered(panel.opened))
+    assert not {"Close", "Exec update", "Copy as code"} & set(offered(panel.opened))

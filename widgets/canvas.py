@@ -9,7 +9,7 @@ import traitlets
 
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
-from ..render import svg, tables
+from ..render import svg
 from ..render.explorer import Explorer
 from ..render.html import static_file, viewer_script
 from ..render.layout import engine
@@ -21,7 +21,7 @@ from .home import Home
 class Canvas(Connected):
     """The widget that holds the picture, and passes the browser's requests to an `Explorer`."""
 
-    _esm = viewer_script(own_file("connection.js") + own_file("widget.js"))
+    _esm = viewer_script("\n".join(map(own_file, ("connection.js", "menus.js", "widget.js"))))
     _css = svg.style() + static_file("viewer.css") + own_file("panel.css")
 
     svg = traitlets.Unicode().tag(sync=True)
@@ -57,7 +57,6 @@ class Canvas(Connected):
             self.tables = self._explorer.tables
             self._on_first_picture(self._explorer.drawing(standalone=True))
 
-        self.findings = tables.findings_table(report)
         self._submit(job)
 
     def mark(self, marks: Marks, more_tables: dict[str, Any] | None = None) -> None:

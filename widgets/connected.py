@@ -1,6 +1,8 @@
 """A widget that tells its reader when the kernel is busy or gone, with static/connection.js."""
 
 import secrets
+import textwrap
+from collections.abc import Callable
 from importlib import resources
 from typing import Any
 
@@ -22,16 +24,27 @@ class Connected(anywidget.AnyWidget):
     def __init__(self, home: Home) -> None:
         super().__init__(token=secrets.token_hex(6))
         self._home = home
-        # Whether the front end said, at the last click, that the cell's text has changed since it ran.
-        self.is_cell_edited = False
+        # At the last click: the cell's text if the front end could read it, and whether that marked it as edited.
+        self._cell_text: str | None = None
+        self._is_marked_edited = False
+        # Called when the last view has gone, as when the cell's output is cleared.
+        self.on_hidden: Callable[[], None] = lambda: None
         self.on_msg(lambda widget, request, buffers: self._receive(request))
 
     def _receive(self, request: dict[str, Any]) -> None:
         if request.get("do") == "ping":
-            self.is_cell_edited = bool(request.get("edited"))
+            self._cell_text, self._is_marked_edited = request.get("text"), bool(request.get("edited"))
             self._home.call(lambda: self.send({"pong": True}))
+        elif request.get("do") == "hidden":
+            self.on_hidden()
         else:
             self.request(request)
+
+    def cell_differs_from(self, body: str) -> bool:
+        """`body` is what stood under the magic's line. The front end's own mark does not outlast a reload."""
+        if self._cell_text is None:
+            return self._is_marked_edited
+        return _statements(self._cell_text)[1:] != _statements(body)
 
     def request(self, request: dict[str, Any]) -> None:
         """A click or a key in the widget itself."""
@@ -44,3 +57,8 @@ class Connected(anywidget.AnyWidget):
             "text/html": f'<div class="cgi-still cgi-still-{self.token}">{style}<p>{words}</p>{picture}</div>',
             "text/plain": "",
         }
+
+
+def _statements(text: str) -> list[str]:
+    """Its lines, without the empty ones and without the indentation that all of them have."""
+    return [line.rstrip() for line in textwrap.dedent(text).splitlines() if line.strip()]

@@ -1,5 +1,6 @@
-"""The debugger's buttons: Verify, Step, Run to here, First NaN and Profile; and the values of a node's buffers."""
+"""The debugger's buttons: Step, Run to here, First NaN and Profile; and the values of a node's buffers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import ipywidgets as widgets
@@ -9,11 +10,11 @@ from ..debug.first_nan import NanSearch
 from ..debug.profile import Profile
 from ..debug.stepping import Position
 from ..debug.target import Sliced
-from ..debug.verify import Verification
 from ..errors import InspectorError
 from ..render import tables
 from ..render.marks import Marks
 from .panel import Panel
+from .parts import set_visible, styled
 from .runner import Runner
 
 _MOST_BUFFERS = 8
@@ -22,30 +23,41 @@ _MOST_BUFFERS = 8
 class DebugBar:
     """The debugger's buttons in a live graph's panel."""
 
-    def __init__(self, panel: Panel, graph: LiveGraph, runner: Runner) -> None:
-        self._panel, self._graph, self._runner = panel, graph, runner
-        self._warned_of: str | None = None
+    def __init__(self, panel: Panel, graph: LiveGraph, runner: Runner, may_run_cell: Callable[[str], bool]) -> None:
+        self._panel, self._graph, self._runner, self._may_run_cell = panel, graph, runner, may_run_cell
         self._shown_as_done: object = None
+        self._nan_node: int | None = None
         self.is_working = False
-        self.verify_button = panel.button("Verify", self._verify, "Compare three replays with the eager cell")
-        self.step_button = panel.button("Step", self._step, "Run the next node")
+        self.step_button = styled(panel.button("Step", self._step, "Run the next node"), "cgi-repeats")
         self.run_to_button = panel.button("Run to here", self._run_to, "Run up to and including the selected node")
         self.nan_button = panel.button("First NaN", self._find_nan, "Find the node that first makes a NaN or Inf")
         self.profile_button = panel.button("Profile", self._start_profile, "Time each node")
+        self.buttons: list[widgets.Button] = [
+            self.step_button,
+            self.run_to_button,
+            self.nan_button,
+            self.profile_button,
+        ]
         self.trace_button = panel.button("Trace", self._send_trace, "Download the profile, for ui.perfetto.dev")
-        self.trace_button.layout.display = "none"
-        self.buttons: list[widgets.Button] = [self.verify_button, self.step_button, self.run_to_button]
-        self.buttons += [self.nan_button, self.profile_button, self.trace_button]
+        about = "Really run the graph up to that node, and show what its buffers then hold"
+        self.nan_values_button = panel.button("Show the values there", self._run_to_nan, about)
+        self.offers = [self.nan_values_button, self.trace_button]
+
+    def withdraw_offer(self) -> None:
+        self._nan_node = None
+        set_visible(self.nan_values_button, False)
 
     def start(self, work: Sliced[Any], done: Any) -> None:
         self.is_working = True
+        self.withdraw_offer()
         self._runner.start(work, lambda _: f"at {self._graph.debugger.progress.doing}", done)
 
     def refresh(self) -> None:
         """Show where stepping has got to, or else the last profile."""
         self.is_working = False
         position, profile = self._graph.position, self._graph.last_profile
-        self.trace_button.layout.display = None if profile else "none"
+        set_visible(self.trace_button, profile)
+        set_visible(self.nan_values_button, self._nan_node is not None)
         self._panel.canvas.values = {}
         if position:
             self._panel.canvas.mark(Marks(done=set(position.done), next=position.next))
@@ -58,25 +70,6 @@ class DebugBar:
             self._panel.select(position.done[-1])
             self.show_values(position.done[-1], None)
         self._shown_as_done = position.done if position else None
-
-    def _verify(self) -> None:
-        def done(result: Verification) -> None:
-            is_good = result.ok and not result.not_restored
-            self._panel.say(repr(result), "good" if is_good else "error" if result.differences else "warning")
-            self._panel.select(next(iter(result.finding.nodes), None) if result.finding else None)
-
-        if self.may_run_cell("Verify"):
-            self.start(self._graph.debugger.verify(), done)
-
-    def may_run_cell(self, tool: str) -> bool:
-        """What cannot be rewound is named first, and takes a second click."""
-        warning = self._graph.debugger.warning_before(tool)
-        is_confirmed, self._warned_of = warning in (None, self._warned_of), warning
-        if is_confirmed:
-            self._warned_of = None
-        else:
-            self._panel.say(f"{warning} Nothing has run. Press {tool} again to go on.", "warning")
-        return is_confirmed
 
     def _say(self, result: Position | Profile) -> None:
         self._panel.say(repr(result))
@@ -95,11 +88,16 @@ class DebugBar:
             is_whole = result.is_complete and not result.not_restored
             self._panel.say(result.message, "error" if result.node is not None else "good" if is_whole else "warning")
             self._panel.select(result.node)
+            self._nan_node = result.node
 
         self.start(self._graph.debugger.find_nan(), done)
 
+    def _run_to_nan(self) -> None:
+        if self._nan_node is not None:
+            self.start(self._graph.debugger.step(until=self._nan_node), self._say)
+
     def _start_profile(self) -> None:
-        if self.may_run_cell("Profile"):
+        if self._may_run_cell("Profile"):
             self.start(self._graph.debugger.profile(), self._say)
 
     def _send_trace(self) -> None:
@@ -110,11 +108,12 @@ class DebugBar:
         snapshot, entries = self._panel.snapshot, []
         if snapshot.is_diff:
             raise InspectorError("A diff has no values. Press Show graph first.")
-        for index in list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"]))[:_MOST_BUFFERS]:
+        used = list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"]))
+        for index in used[:_MOST_BUFFERS]:
             buffer = snapshot.buffers[index]
             entry = {"name": buffer.name, "layout": buffer.layout, "untyped": buffer.dtype is None}
             try:
                 entries.append({**entry, **self._graph.debugger.summary(index, dtype)})
             except InspectorError as error:
                 entries.append({**entry, "problem": str(error)})
-        self._panel.canvas.values = {"id": f"n{node}", "dtype": dtype or "", "buffers": entries}
+        self._panel.canvas.values = {"id": f"n{node}", "dtype": dtype or "", "buffers": entries, "total": len(used)}

@@ -25,4 +25,5 @@ class FailurePanel(Panel):
         self.say("Running the cell eagerly…", "busy")
         found = self._find_blockers()
         self.present(dataclasses.replace(self.snapshot, report=found.report))
+        self.show_verdict(opens_findings=True)
         self.say(found.notes[0], "warning")

@@ -1,16 +1,16 @@
-"""The panel for a live graph, which adds Replay, Exec update, Validity and Close."""
+"""The panel for a live graph, with the buttons for what that graph can do."""
 
-import dataclasses
 import functools
 import html
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import ipywidgets as widgets
 
 from ..analysis.diff import Diff
 from ..api.graph import LiveGraph, listeners_to_all
+from ..debug.verify import Verification
 from ..errors import CaptureError, InspectorError, OptionError, ReplayError
 from ..live.replay import Replay
 from ..live.update import UpdateResult
@@ -20,85 +20,115 @@ from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from ..render import text
 from .debug_bar import DebugBar
+from .own_code import OwnCode
 from .panel import Panel
+from .parts import menu, set_visible, styled
 from .runner import Runner
+from .standing import Standing
 
-_CLOSED = "Closed. The graph no longer holds any memory; run the cell again for a new one."
-_EDITED = (
-    "Nothing ran: the cell has been edited, and Exec update can capture only the text that last ran. "
-    "To update the graph to the new text, run the cell with `--update`."
-)
+_CLOSED = "Closed. The inspector no longer holds this graph or any memory for it."
+_EDITED = "The cell has been edited since it ran, and this is still the old graph."
+_TOOLTIPS = {
+    "Replay": "Check the graph, then launch it",
+    "Exec update": "Capture the same code again with today's variables, and update the graph in place",
+    "Validity": "Would a replay be right now? Checks memory and variables, and runs nothing",
+    "Deep": "Would the code still make this graph? Runs it again, and compares the work",
+    "Verify": "Does the graph give the right values? Compares three replays with eager runs",
+    "Copy as code": "The cell as a plain torch or CuPy program",
+    "Close": "Free the graph and the memory that it holds",
+    "Instantiate the new graph": "Replace the old graph",
+    "Show diff": "What the last update changed, or would have",
+}
 
 
 class LivePanel(Panel):
     """It keeps none of the graph's state, and draws itself again after any change, whoever made it.
 
-    `is_own_cell` says that it stands under the cell that was captured.
+    `cell` is the text that was captured, if the panel stands under that cell.
     """
 
-    def __init__(self, graph: LiveGraph, outcome: object = None, is_own_cell: bool = False) -> None:
-        self.graph, self._is_own_cell = graph, is_own_cell
-        # A deep check's findings are not the graph's own, and last until the graph changes.
-        self._deep: Report | None = None
+    def __init__(
+        self, graph: LiveGraph, outcome: object = None, cell: str | None = None, leads_with_findings: bool = True
+    ) -> None:
+        self.graph, self._code, self._standing = graph, OwnCode(self, graph, cell), Standing.of(graph)
         self._is_behind = self._will_catch_up = self._is_disposed = False
         self._stale_since = ""
-        super().__init__(self._graph_as_checked())
-        self.canvas.is_live = True
+        snapshot, self._stale_results = self._graph_as_checked()
+        super().__init__(snapshot, leads_with_findings)
+        self.canvas.is_live, self.canvas.on_hidden = graph.abilities.step, self.runner.stop
         self.canvas.on_values = lambda *asked: self.home.call(
             lambda: self.guarded(lambda: self.debug.show_values(*asked))
         )
+        self.program = widgets.HTML()
+        self.children = [*self.children, self.program]
         listeners_to_all.append(self._follow)
         self._show_controls()
         self._report(outcome)
 
     def controls(self) -> list[widgets.Widget]:
-        self.replay_button = self.button("Replay", self._replay, "Check the graph, then launch it")
+        def button(label: str, action: Callable[[], None]) -> widgets.Button:
+            return self.button(label, action, _TOOLTIPS[label])
+
+        self.replay_button = button("Replay", self._replay)
         self.replay_button.button_style = "primary"
         # A box for integers drops the point as it is typed, so that 2.7 becomes 27.
         self.count = widgets.FloatText(1, step=1, description="×", tooltip="How many times")
-        self.locate = widgets.Checkbox(False, description="locate faults", indent=False)
+        self.locate = widgets.Checkbox(False, description="Locate faults in each replay", indent=False)
         self.locate.tooltip = "Launch with markers, so that a fault names its node. A first launch always does."
-        self.update_button = self.button("Exec update", self._update, "Capture again with today's variables")
-        self.validity_button = self.button("Validity", self._validate, "Check whether a replay would be right")
-        about = "Run the cell again, compare its work with the graph, and put everything back"
-        self.deep_button = self.button("Deep", self._validate_deeply, about)
-        self.code_button = self.button("Copy as code", self._copy_code, "The cell as a plain torch or CuPy program")
-        self.close_button = self.button("Close", self._close, "Free the graph and the memory that it holds")
-        self.instantiate_button = self.button("Instantiate the new graph", self._instantiate, "Replace the old graph")
-        self.diff_button = self.button("Show diff", self._toggle_diff, "What the last update changed, or would have")
+        self.update_button, self.validity_button = (
+            button("Exec update", self._update),
+            button("Validity", self._validate),
+        )
+        self.deep_button, self.verify_button = button("Deep", self._validate_deeply), button("Verify", self._verify)
+        self.code_button, self.close_button = button("Copy as code", self._copy_code), button("Close", self._close)
+        self.instantiate_button = button("Instantiate the new graph", self._instantiate)
+        self.diff_button = button("Show diff", self._toggle_diff)
         self.runner = Runner(self, self._after_work)
-        self.debug = DebugBar(self, self.graph, self.runner)
-        tools = [self.deep_button, *self.debug.buttons, self.code_button] if self.graph.device else []
-        self.runner.buttons = [
-            self.replay_button,
-            self.update_button,
-            self.instantiate_button,
-            self.close_button,
-            *tools,
+        self.debug = DebugBar(self, self.graph, self.runner, self._code.may_run)
+        can = self.graph.abilities
+        checks, tools = [self.deep_button, self.verify_button] * can.rerun, self.debug.buttons * can.step
+        more = [self.code_button] * can.export_code + [self.close_button] * can.close
+        self.runner.buttons = [self.replay_button, self.update_button, self.instantiate_button, *checks, *tools, *more]
+        leading = [self.replay_button, self.count] * can.replay + [self.update_button] * can.update
+        leading += [self.validity_button] * can.check
+        menus = [
+            *menu("Compare with eager", checks),
+            *menu("Debug", tools + [self.locate] * can.step),
+            *menu("More", more),
         ]
-        self.debug.verify_button.add_class("cgi-apart")
-        self.close_button.add_class("cgi-apart")
-        launch = [self.replay_button, self.count, self.locate, self.runner.stop_button]
-        update = [self.update_button, self.instantiate_button, self.diff_button]
-        return [*launch, *update, self.validity_button, *tools, self.close_button]
+        return [styled(widgets.HBox(leading), "cgi-buttons", "cgi-leading"), *menus]
+
+    def offers(self) -> list[widgets.Widget]:
+        return [self.instantiate_button, self.diff_button, *self.debug.offers, self.runner.stop_button]
+
+    def say(self, sentence: str, tone: str = "plain") -> None:
+        """Good news about the old code is none."""
+        if tone != "busy" and self._code.is_edited and not self.graph.closed:
+            sentence, tone = f"{_EDITED} {sentence}", "error" if tone == "error" else "warning"
+        super().say(sentence, tone)
 
     def _refresh(self) -> None:
-        self._is_behind = False
-        self.present(self._graph_as_checked())
+        self._is_behind, self._stale_since = False, ""
+        snapshot, self._stale_results = self._graph_as_checked()
+        self.present(snapshot)
         self._show_controls()
 
-    def _graph_as_checked(self) -> Snapshot:
-        self._stale_since, snapshot = "", self.graph.snapshot
+    def _graph_as_checked(self) -> tuple[Snapshot, set[Hashable]]:
+        snapshot = self.graph.snapshot
         # Having been closed is no fault.
-        report = Report() if self.graph.closed else self._deep
-        return snapshot if report is None else snapshot.copy(report=report)
+        snapshot.report, stale = (Report(), set()) if self.graph.closed else self._standing.added_to(snapshot)
+        return snapshot, stale
 
     def _show_controls(self) -> None:
         update = None if self.graph.closed else self.graph.last_update
-        self.diff_button.layout.display = None if self._diff else "none"
-        self.instantiate_button.layout.display = None if update and not update.ok else "none"
+        set_visible(self.diff_button, self._diff)
+        set_visible(self.instantiate_button, update and not update.ok)
         if not self.runner.is_running:
             self.debug.refresh()
+        if self.graph.closed:
+            self.canvas.is_live = False
+            for button in (*self.runner.buttons, self.validity_button):
+                button.disabled = True
 
     def _after_work(self) -> None:
         if not self._is_disposed:
@@ -106,7 +136,7 @@ class LivePanel(Panel):
 
     @property
     def _diff(self) -> Diff | None:
-        return getattr(self._deep, "diff", None) or getattr(self.graph.last_update, "diff", None)
+        return self._standing.diff(self.graph) or getattr(self.graph.last_update, "diff", None)
 
     def before_cell(self) -> None:
         # The debugger has the user's state in pieces, and would put it back over whatever the cell does.
@@ -120,12 +150,27 @@ class LivePanel(Panel):
     def verdict(self) -> tuple[str, str]:
         if self.graph.closed:
             return "closed", "plain"
+        verdict, tone = super().verdict()
+        if self._stale_since and not self._shows_lost_context:
+            return f"{verdict + ', ' if self.report.faults else ''}stale: {self._stale_since} since", "stale"
+        if self.report.faults and all(each.identity in self._stale_results for each in self.report.faults):
+            return f"{verdict}, stale", "stale"
+        return (
+            ("stale: the cell has been edited", "stale") if tone == "good" and self._code.is_edited else (verdict, tone)
+        )
+
+    def stale_findings(self) -> set[Hashable]:
         is_stale = self._stale_since and not self._shows_lost_context
-        return (f"stale: {self._stale_since} since the last check", "stale") if is_stale else super().verdict()
+        return {each.identity for each in self.report} if is_stale else self._stale_results
 
     def after_cell(self) -> None:
         self._stale_since = self._stale_since or "a cell has run"
+        self._standing.grow_stale()
         self._catch_up()
+
+    def after_own_cell(self, has_run_more: bool) -> None:
+        if has_run_more:
+            self.guarded(self._refresh)
 
     def dispose(self) -> None:
         self._is_disposed = True
@@ -138,7 +183,7 @@ class LivePanel(Panel):
     def _follow(self, changed: LiveGraph) -> None:
         """The drawing waits for the notebook's loop, so that a cell with many replays pays for one check."""
         if changed is self.graph:
-            self._deep, self._is_behind = None, not self.runner.is_running
+            self._is_behind = not self.runner.is_running
         elif not changed.closed:
             self._stale_since = self._stale_since or f"`{changed.name}` has been used"
         if not self._will_catch_up:
@@ -151,13 +196,15 @@ class LivePanel(Panel):
             return
         # Its own work ends with a fresh check, and with its own words about a fault.
         missed_fault = not self.runner.is_running and not self._shows_lost_context and self.graph.has_lost_context
+        if not (self._is_behind or missed_fault or self._stale_since):
+            return
+        self.message.grey()
+        self.debug.withdraw_offer()
         if self._is_behind or missed_fault:
-            self._deep, self.message.value = None, ""
             self.guarded(self._refresh)
-        elif self._stale_since:
-            self._deep = None
+        else:
             self._show_controls()
-            self.write_heading()
+            self.show_verdict()
 
     @property
     def _shows_lost_context(self) -> bool:
@@ -167,8 +214,11 @@ class LivePanel(Panel):
         if isinstance(outcome, InspectorError):
             self.say(str(outcome), "error")
         elif isinstance(outcome, UpdateResult):
-            self.say(outcome.message, "good" if outcome.ok else "warning")
+            code = self._code.which(outcome.diff.after.cell) if outcome.diff else ""
+            self.say(outcome.message + code, "good" if outcome.ok else "warning")
             self._offer_diff(outcome)
+        elif isinstance(outcome, Verification):
+            self._show_verification(outcome)
         elif isinstance(outcome, Report):
             self._show_deep_report(outcome)
         elif outcome is not None:
@@ -185,62 +235,78 @@ class LivePanel(Panel):
             self.canvas.request({"do": "select", "id": f"n{blamed[0]}" if blamed else ""})
 
     def _toggle_diff(self) -> None:
-        self.present(self._diff.snapshot if self._diff and not self.snapshot.is_diff else self._graph_as_checked())
+        if self._diff and not self.snapshot.is_diff:
+            self.present(self._diff.snapshot)
+        else:
+            self._refresh()
 
     def present(self, snapshot: Snapshot) -> None:
         self.diff_button.description = "Show graph" if snapshot.is_diff else "Show diff"
         super().present(snapshot)
 
     def _validate(self) -> None:
-        self._deep = None
         self._refresh()
         if self.graph.closed:
             return self.say(_CLOSED)
-        report = self.report
-        failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {f.rule for f in report}
+        failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {each.rule for each in self.report}
         instantiates = " The graph instantiates." if self.graph.device and not failed else ""
-        skipped = f" {wording.count(len(report.skipped), 'note')} on what was not checked." if report.skipped else ""
-        return self.say(
-            f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(report)}.{instantiates}{skipped}", self.tone
-        )
+        self.show_verdict(opens_findings=bool(self.report))
+        verdict = f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(self.report)}.{instantiates}"
+        return self.say(verdict, text.tone(self.report))
 
     def _validate_deeply(self) -> None:
-        if self.debug.may_run_cell("Deep"):
+        if self._code.may_run("Deep"):
             self.debug.start(self.graph.validate_deeply_in_slices(), self._report)
 
     def _show_deep_report(self, report: Report) -> None:
-        self._deep = report
-        self._refresh()
+        self._standing.keep_deep(report, self.graph.snapshot)
+        self._tell_all_panels()
         if getattr(report, "has_run_code", False):
-            self.say(f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}.", self.tone)
+            verdict = f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}."
+            self.say(verdict + self._code.which(self.snapshot.cell), text.tone(report))
         else:
             self.say("Deep Validity did not run, because this graph has no cell to run again.", "warning")
 
+    def _verify(self) -> None:
+        if self._code.may_run("Verify"):
+            self.debug.start(self.graph.debugger.verify(), self._report)
+
+    def _show_verification(self, result: Verification) -> None:
+        self._standing.keep_verification(result, self.graph.snapshot)
+        self._tell_all_panels()
+        tone = "good" if result.ok and not result.not_restored else "error" if result.differences else "warning"
+        self.say(repr(result) + self._code.which(self.snapshot.cell), tone)
+        self.select(next(iter(result.finding.nodes), None) if result.finding else None)
+
+    def _tell_all_panels(self) -> None:
+        """Of a result that stands."""
+        for listener in [each for each in listeners_to_all if each != self._follow]:
+            listener(self.graph)
+        self._refresh()
+
     def _copy_code(self) -> None:
-        code = self.graph.to_code()
-        self.canvas.send({"copy": code})
-        self.say(
-            "This program makes the same graph without the inspector. It is in your clipboard, if the browser allows.",
-            "good",
-        )
-        self.message.value += f"<pre>{html.escape(code)}</pre>"
+        if self._code.is_current("Copy as code"):
+            code = self.graph.to_code()
+            self.canvas.send({"copy": code})
+            self.program.value = f"<pre>{html.escape(code)}</pre>"
+            where = "It stands under the picture, and is in your clipboard if the browser allows."
+            which = self._code.which(self.snapshot.cell)
+            self.say(f"This program makes the same graph without the inspector. {where}{which}", "good")
 
     def _update(self) -> None:
-        if self._is_own_cell and self.canvas.is_cell_edited:
-            self.say(_EDITED, "warning")
-        else:
-            self._try_update(self.graph.update_from_cell, " That was the code as it last ran.")
+        if self._code.is_current("Exec update"):
+            self._try_update(self.graph.update_from_cell)
 
     def _instantiate(self) -> None:
-        self._try_update(self.graph.reinstantiate)
+        if self._code.is_current("Instantiate"):
+            self._try_update(self.graph.reinstantiate)
 
-    def _try_update(self, update: Callable[[], UpdateResult], if_unchanged: str = "") -> None:
+    def _try_update(self, update: Callable[[], UpdateResult]) -> None:
         self.say("Updating…", "busy")
         try:
             result = update()
             self._refresh()
-            is_same = result.diff and not result.diff.lines()
-            self._report(dataclasses.replace(result, message=result.message + if_unchanged) if is_same else result)
+            self._report(result)
         except CaptureError as error:
             self.say(f"Exec update failed, and the old graph is unharmed. {error}", "error")
         except InspectorError:
@@ -259,6 +325,7 @@ class LivePanel(Panel):
             raise OptionError(
                 f"Nothing ran: the number of replays must be 1, 2, 3 and so on, not {self.count.value:g}."
             )
+        self.debug.withdraw_offer()
         progress = Replay(int(self.count.value))
         work = self.graph.replay_in_slices(progress, marked=progress.total if self.locate.value else 0)
         self.runner.start(work, functools.partial(self._whereabouts, progress), lambda _: self._report(progress))

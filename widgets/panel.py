@@ -2,9 +2,8 @@
 
 import base64
 import html
-import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import ipywidgets as widgets
@@ -12,44 +11,55 @@ from IPython.display import DisplayHandle, display
 
 from ..errors import InspectorError
 from ..model import wording
-from ..model.snapshot import EMULATED, Snapshot
-from ..render import export, labels, text
+from ..model.snapshot import Snapshot
+from ..render import export, labels, tables, text
 from .canvas import Canvas
+from .heading import heading
 from .home import Home
+from .parts import Message, markup, menu, styled
 
 # The first picture is worth a short wait: a notebook that is run without a browser saves only what is there by then.
 _FIRST_PICTURE_SECONDS = 10
-_EXPORTS = {"html": "Page (.html)", "svg": "Picture (.svg)", "dot": "Graphviz (.dot)", "json": "Snapshot (.json)"}
-
-
-def markup(sentence: str) -> str:
-    """Escaped, with `names` set as code."""
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(wording.printable(sentence)))
+_EXPORTS = {
+    "html": ("Page (.html)", "Works offline, with search and details"),
+    "svg": ("Picture (.svg)", "The first picture"),
+    "dot": ("Graphviz (.dot)", "Every node and edge"),
+    "json": ("Snapshot (.json)", "Opens here again, with no GPU"),
+}
+_EXPORT_CONTENTS = "An export has source lines, variable names and kernel arguments, and no array contents."
 
 
 class Panel(widgets.VBox):
-    """The panel of a snapshot."""
+    """The panel of a snapshot. `leads_with_findings` is false where they are listed above it already."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, leads_with_findings: bool = True) -> None:
         super().__init__()
         self.snapshot, self.home = snapshot, Home()
         self._still = ""
         self._still_output: Any = None
         self._still_lock = threading.Lock()
-        self.heading, self.message = _styled(widgets.HTML(), "cgi-heading"), _styled(widgets.HTML(), "cgi-message")
+        # The identities of the faults that the reader has been shown.
+        self._seen_faults = set() if leads_with_findings else {each.identity for each in snapshot.validate()}
+        self._times_opened = 0
+        self.heading, self.message = styled(widgets.HTML(), "cgi-heading"), Message()
+        self.notes = styled(widgets.HTML(), "cgi-notes")
         self.canvas = Canvas(self.home, self._keep_still)
-        choices = [self.button(label, self._exporter(form), f"Download {label}") for form, label in _EXPORTS.items()]
-        contents = "An export has the source lines, variable names and kernel arguments, and no array contents."
-        self._export_row = _styled(widgets.HBox([*choices, widgets.Label(contents)]), "cgi-buttons")
-        self._export_row.layout.display = "none"
-        toggle = _styled(self.button("Export", self._toggle_exports, "Save this graph for someone else"), "cgi-right")
+        choices = [self.button(label, self._exporter(form), about) for form, (label, about) in _EXPORTS.items()]
+        (exports,) = menu("Export", [*choices, styled(widgets.HTML(_EXPORT_CONTENTS), "cgi-note")])
         controls = self.controls()
-        buttons = _styled(widgets.HBox([*(controls or [self.heading]), toggle]), "cgi-buttons")
-        self.children = [*([self.heading] if controls else []), buttons, self._export_row, self.message, self.canvas]
+        buttons = styled(widgets.HBox([*(controls or [self.heading]), styled(exports, "cgi-right")]), "cgi-buttons")
+        # The line for results is there from the start, so that nothing moves when one appears.
+        results = styled(widgets.HBox([self.message, *self.offers()]), "cgi-buttons", "cgi-results")
+        above = [self.heading, buttons, results] if controls else [buttons, self.notes]
+        self.children = [*above, self.canvas, self.notes if controls else self.message]
         self.add_class("cgi-panel")
         self.present(snapshot)
 
     def controls(self) -> list[widgets.Widget]:
+        return []
+
+    def offers(self) -> list[widgets.Widget]:
+        """The buttons beside a result, which come and go with it."""
         return []
 
     def status(self) -> str:
@@ -60,6 +70,9 @@ class Panel(widgets.VBox):
 
     def after_cell(self) -> None:
         """Another cell has run. Plain data never goes stale."""
+
+    def after_own_cell(self, has_run_more: bool) -> None:
+        """The cell that made it has ended, perhaps after more code."""
 
     def button(self, label: str, action: Callable[[], None], tooltip: str) -> widgets.Button:
         button = widgets.Button(description=label, tooltip=tooltip)
@@ -77,7 +90,7 @@ class Panel(widgets.VBox):
         return None
 
     def say(self, sentence: str, tone: str = "plain") -> None:
-        self.message.value = f'<div class="cgi-said cgi-{tone}" role="status">{markup(sentence)}</div>'
+        self.message.say(sentence, tone, self.report)
 
     def select(self, node: int | None) -> None:
         if node is not None and self.canvas.selected != f"n{node}":
@@ -91,32 +104,27 @@ class Panel(widgets.VBox):
     def present(self, snapshot: Snapshot) -> None:
         self.snapshot, self.report = snapshot, snapshot.validate()
         self.canvas.present(snapshot, self.report)
-        self.write_heading()
-
-    @property
-    def tone(self) -> str:
-        """The colour of the last check."""
-        return next((each.severity for each in self.report.faults), "plain" if self.report.is_unchecked else "good")
+        self.message.point_to(self.report)
+        faults = {each.identity for each in self.report.faults}
+        self.show_verdict(opens_findings=not faults <= self._seen_faults)
+        self._seen_faults = self._seen_faults if snapshot.is_diff else faults
 
     def verdict(self) -> tuple[str, str]:
         """The badge's words and colour."""
-        return text.verdict(self.report), self.tone
+        return text.verdict(self.report), text.tone(self.report)
 
-    def write_heading(self) -> None:
-        snapshot, (verdict, tone) = self.snapshot, self.verdict()
-        device = markup(labels.device_label(snapshot)) if snapshot.nodes or snapshot.device else ""
-        parts = [
-            f"<b>{markup(snapshot.name)}</b>",
-            f'<span class="cgi-badge cgi-emulated">{device}</span>' if snapshot.device == EMULATED else device,
-            markup(labels.node_counts(snapshot)) if device else "",
-            markup(self.status()),
-        ]
-        badge = f'<span class="cgi-badge cgi-check cgi-{tone}">{markup(verdict)}</span>'
-        badge = badge if device and not snapshot.is_diff else ""
-        notes = "".join(f'<div class="cgi-note">{markup(note)}</div>' for note in snapshot.notes)
-        self.heading.value = (
-            f'<div class="cgi-title"><span>{" · ".join(filter(None, parts))}</span>{badge}</div>{notes}'
-        )
+    def stale_findings(self) -> set[Hashable]:
+        """The identities of those that may no longer hold."""
+        return set()
+
+    def show_verdict(self, opens_findings: bool = False) -> None:
+        verdict, tone = self.verdict()
+        self.heading.value = heading(self.snapshot, self.report, self.status(), verdict, tone)
+        notes = text.leading_notes(self.snapshot)
+        self.notes.value = "".join(f'<div class="cgi-note">{markup(note)}</div>' for note in notes)
+        self._times_opened += opens_findings
+        table = tables.findings_table(self.snapshot, self.report, self.stale_findings())
+        self.canvas.findings = {**table, "verdict": verdict, "tone": tone, "opens": self._times_opened}
 
     def display(self) -> None:
         display(self)
@@ -138,9 +146,6 @@ class Panel(widgets.VBox):
         about = html.escape(wording.printable(labels.summary(self.snapshot)))
         image = f'<img alt="{about}" src="data:image/svg+xml;base64,{self._still}">'
         return self.canvas.stand_in(image if self._still else "")
-
-    def _toggle_exports(self) -> None:
-        self._export_row.layout.display = None if self._export_row.layout.display else "none"
 
     def _exporter(self, form: str) -> Callable[[], None]:
         def progress(done: int, total: int) -> None:
@@ -165,8 +170,3 @@ class Panel(widgets.VBox):
             pending += getattr(widget, "children", ())
             pending += [getattr(widget, key) for key in ("layout", "style") if widget.has_trait(key)]
             widget.close()
-
-
-def _styled(widget: Any, css_class: str) -> Any:
-    widget.add_class(css_class)
-    return widget

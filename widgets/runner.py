@@ -9,6 +9,7 @@ import ipywidgets as widgets
 from .. import interrupts
 from ..errors import ReplayError
 from .panel import Panel
+from .parts import set_visible
 
 _SLICE_SECONDS, _PROGRESS_SECONDS, _SEEMS_HUNG_SECONDS = 0.02, 0.2, 5
 _STILL_RUNNING = "Stopping ends only the wait: if a kernel hangs on the GPU, restart the notebook kernel."
@@ -25,7 +26,10 @@ class Runner:
         self.stop_button = widgets.Button(description="Stop", button_style="danger", layout={"display": "none"})
         self.stop_button.add_class("cgi-stop")
         # Not through the loop, which may be the very thing that is busy.
-        self.stop_button.on_click(lambda _: setattr(self, "_stop_requested", True))
+        self.stop_button.on_click(lambda _: self.stop())
+
+    def stop(self) -> None:
+        self._stop_requested = True
 
     @property
     def is_running(self) -> bool:
@@ -82,6 +86,6 @@ class Runner:
         return None
 
     def _show_running(self, running: bool) -> None:
-        self.stop_button.layout.display = None if running else "none"
+        set_visible(self.stop_button, running)
         for button in self.buttons:
             button.disabled = running

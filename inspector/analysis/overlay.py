@@ -56,6 +56,7 @@ def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
         buffers=after.buffers + before.buffers,
         notes=notes,
         file=after.file,
+        cell=after.cell,
         report=Report(),
     )
 

@@ -31,7 +31,7 @@ from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
 from ..variables.scope import FrameVariables, Variables
 from ..watching.watcher import WATCHER
-from .graph import LiveGraph
+from .graph import Abilities, LiveGraph
 
 
 class DeviceGraph(LiveGraph):
@@ -60,6 +60,14 @@ class DeviceGraph(LiveGraph):
     @property
     def closed(self) -> bool:
         return self._record is None or bool(self._record.maker and self._record.is_destroyed_by_owner)
+
+    @property
+    def abilities(self) -> Abilities:
+        if self.closed or (record := self._record) is None:
+            return Abilities(replay=False, close=False)
+        is_ours, has_code = not record.maker, bool(record.program)
+        replay, step = bool(record.handle or record.owners_launch), bool(record.handle)
+        return Abilities(replay, is_ours, check=True, update=is_ours, step=step, rerun=has_code, export_code=has_code)
 
     @property
     def debugger(self) -> Debugger:

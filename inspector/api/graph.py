@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -27,6 +27,18 @@ from ..model.snapshot import EMULATED, Snapshot
 
 # Like a graph's own `listeners`, but told of every graph.
 listeners_to_all: list[Callable[["LiveGraph"], None]] = []
+
+
+class Abilities(NamedTuple):
+    """What a graph can do, from which the panel takes its buttons. `rerun` is to run its code again."""
+
+    replay: bool = True
+    close: bool = True
+    check: bool = False
+    update: bool = False
+    step: bool = False
+    rerun: bool = False
+    export_code: bool = False
 
 
 class LiveGraph(abc.ABC):
@@ -55,6 +67,10 @@ class LiveGraph(abc.ABC):
     @property
     def device(self) -> str | None:
         return self._model.device
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities()
 
     @property
     def is_hardware(self) -> bool:

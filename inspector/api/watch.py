@@ -7,7 +7,8 @@ from typing import Self
 
 from ..model import wording
 from ..model.findings import Finding, Report
-from ..model.snapshot import EMULATED
+from ..model.quotes import code_as_text
+from ..model.snapshot import EMULATED, Snapshot
 from ..model.summary import Summary
 from ..model.trace import Trace
 from ..record.checker import Checker
@@ -17,10 +18,10 @@ from .device_graph import DeviceGraph
 from .graph import LiveGraph
 
 
-def print_finding(finding: Finding) -> None:
+def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
     place = f"{finding.file}:{finding.line}: " if finding.file and os.path.exists(finding.file) else ""
     lines = (f"{place}{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}")
-    print(*map(wording.printable, lines), sep="\n", file=sys.stderr, flush=True)
+    print(*map(wording.printable, (*lines, *code_as_text(finding, snapshot))), sep="\n", file=sys.stderr, flush=True)
 
 
 class Watch:

@@ -45,6 +45,7 @@ def run(given: argparse.Namespace) -> int:
             f"{labels.summary(opened)}: {text.verdict(report)}",
         )
         trace.report = report
+    source = None if isinstance(opened, Trace) else opened
     failed = fails(report, given.strict)
     if given.format == "json":
         nodes = sum(len(each.snapshot.graph) for each in trace.graphs)
@@ -56,5 +57,5 @@ def run(given: argparse.Namespace) -> int:
             )
         )
     else:
-        print("\n".join([*map(wording.printable, (title, *opened.notes)), *text.finding_lines(report)]))
+        print("\n".join([*map(wording.printable, (title, *opened.notes)), *text.finding_lines(report, source)]))
     return int(failed)

@@ -13,8 +13,9 @@ from ..errors import FormatError
 from ..model import wording
 from ..model.buffers import Block, Buffer
 from ..model.findings import Finding, Gap, Places, Report
-from ..model.location import Location, Stack
+from ..model.location import Location, Quote, Stack
 from ..model.nodes import HOLDER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
+from ..model.quotes import with_quotes
 from ..model.snapshot import Snapshot, build_graph
 from . import limits
 from . import snapshot_schema as schema
@@ -54,7 +55,7 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "broken_at": snapshot.broken_at,
         "file": snapshot.file,
         "symbols": list(symbols),
-        "places": [dataclasses.asdict(place) for place in places],
+        "places": list(map(place_document, places)),
         "stacks": [[places[place] for place in stack] for stack in stacks],
         "nodes": nodes,
         # By target, so that each node's predecessors keep their order.
@@ -63,7 +64,8 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "module_classes": snapshot.module_classes,
         "blocks": snapshot.blocks,
         "pool_bytes": snapshot.pool_bytes,
-        **report_document(report),
+        "cell": snapshot.cell,
+        **report_document(report, snapshot),
     }
 
 
@@ -156,15 +158,29 @@ def _finding(saved: schema.Finding, nodes: list[Node]) -> Finding:
     return finding_of(saved)
 
 
+def place_document(place: Location) -> dict[str, Any]:
+    quote = {key: value for key, value in (place.quote or Quote())._asdict().items() if value}
+    return {"file": place.file, "line": place.line, "function": place.function, **quote}
+
+
+def place_of(saved: schema.Place) -> Location:
+    return Location(saved.file, saved.line, saved.function, Quote(saved.cell, saved.text))
+
+
 def finding_of(saved: schema.Finding) -> Finding:
-    stack = tuple(Location(**asdict(place)) for place in saved.stack)
-    places = Places(**{key: Location(**asdict(place)) for key, place in saved.places.items() if place})
-    return Finding(**{**asdict(saved), "stack": stack, "places": places})
+    places = Places(**{key: place_of(place) for key, place in saved.places.items() if place})
+    return Finding(**{**asdict(saved), "stack": tuple(map(place_of, saved.stack)), "places": places})
 
 
-def report_document(report: Report) -> dict[str, Any]:
-    findings, omissions = list(map(dataclasses.asdict, report)), [each._asdict() for each in report.omissions]
-    return {"findings": findings, "skipped": report.skipped, "omissions": omissions}
+def _finding_document(finding: Finding) -> dict[str, Any]:
+    places = {role: place and place_document(place) for role, place in vars(finding.places).items()}
+    saved = {key: getattr(finding, key) for key in schema.Finding.__struct_fields__}
+    return {**saved, "stack": list(map(place_document, finding.stack)), "places": places}
+
+
+def report_document(report: Report, snapshot: Snapshot | None = None) -> dict[str, Any]:
+    findings = [_finding_document(with_quotes(each, snapshot)) for each in report]
+    return {"findings": findings, "skipped": report.skipped, "omissions": [each._asdict() for each in report.omissions]}
 
 
 def gaps_of(skipped: list[str], omissions: tuple[schema.Gap, ...]) -> list[Gap]:
@@ -174,7 +190,7 @@ def gaps_of(skipped: list[str], omissions: tuple[schema.Gap, ...]) -> list[Gap]:
 
 def _snapshot(document: schema.Document) -> Snapshot:
     limits.check_nodes(len(document.nodes))
-    places = [Location(**asdict(place)) for place in document.places]
+    places = list(map(place_of, document.places))
     stacks = [tuple(entry(places, index, "place") for index in stack) for stack in document.stacks]
     nodes = [_node(dict(saved), document, stacks) for saved in document.nodes]
     _check_nesting(nodes)
@@ -195,4 +211,5 @@ def _snapshot(document: schema.Document) -> Snapshot:
         module_classes=document.module_classes,
         blocks=[_block(Block(*saved), document) for saved in document.blocks],
         pool_bytes=document.pool_bytes,
+        cell=document.cell,
     )

@@ -17,6 +17,8 @@ class Place(Struct):
     file: str | None
     line: Count
     function: str
+    cell: str = ""
+    text: str = ""
 
 
 class Buffer(Struct):
@@ -116,6 +118,7 @@ class Document(Struct):
     module_classes: dict[str, str] = {}
     blocks: tuple[tuple[Count, Count, Count, Count | None], ...] = ()
     pool_bytes: Count = 0
+    cell: str = ""
 
 
 class Versioned(Struct):

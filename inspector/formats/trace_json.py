@@ -10,10 +10,10 @@ from msgspec.structs import asdict
 
 from ..model.events import Origin
 from ..model.findings import Gap, Report
-from ..model.location import Location
-from ..model.trace import Totals, Trace, TracedEvent, TracedGraph
+from ..model.trace import Totals, Trace, TracedEvent, TracedGraph, TracedOverwrite
 from . import snapshot_json
 from . import snapshot_schema as schema
+from .snapshot_json import place_document
 from .snapshot_schema import Count
 
 FORMAT = "cudagraph-inspector watch"
@@ -43,6 +43,14 @@ class _Event(Struct, array_like=True):
     place: schema.Place | None = None
 
 
+class _Overwrite(Struct):
+    about: str
+    written: Count
+    overwritten: Count
+    read_after: Count
+    reader: Count | None
+
+
 class _Document(Struct):
     name: str
     graphs: list[_Graph]
@@ -52,6 +60,7 @@ class _Document(Struct):
     notes: list[str]
     omissions: tuple[schema.Gap, ...] = ()
     totals: tuple[Count, Count, Count] | None = None
+    overwrites: tuple[_Overwrite, ...] = ()
 
 
 def write_trace(trace: Trace) -> str:
@@ -63,6 +72,7 @@ def write_trace(trace: Trace) -> str:
         "events": list(map(_event_document, trace.events)),
         **snapshot_json.report_document(trace.report),
         "notes": trace.notes,
+        "overwrites": [each._asdict() for each in trace.overwrites],
         "totals": dataclasses.astuple(trace.totals),
         "summary": trace.summary().as_json(),
     }
@@ -71,7 +81,7 @@ def write_trace(trace: Trace) -> str:
 
 def _event_document(event: TracedEvent) -> list[object]:
     process, rank, device, stream, place = event.origin
-    return [event.kind, event.graph, stream, event.count, process, rank, device, place and dataclasses.asdict(place)]
+    return [event.kind, event.graph, stream, event.count, process, rank, device, place and place_document(place)]
 
 
 def read_trace(parsed: dict[str, Any]) -> Trace:
@@ -83,16 +93,22 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
         ]
         for event in document.events:
             snapshot_json.entry(graphs, event.graph, "graph")
+        for each in document.overwrites:
+            snapshot_json.entry(document.events, max(each.written, each.overwritten, each.read_after), "event")
+            snapshot_json.entry(graphs, each.reader or 0, "graph")
         gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
     if parsed["version"] == 1:
         _mark_unchecked(graphs, report)
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
-    return Trace(document.name, graphs, list(map(_event_of, document.events)), report, document.notes, totals)
+    overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
+    return Trace(
+        document.name, graphs, list(map(_event_of, document.events)), report, document.notes, totals, overwrites
+    )
 
 
 def _event_of(saved: _Event) -> TracedEvent:
-    place = Location(**asdict(saved.place)) if saved.place else None
+    place = snapshot_json.place_of(saved.place) if saved.place else None
     origin = Origin(saved.process, saved.rank, saved.device, saved.stream, place)
     return TracedEvent(saved.kind, saved.graph, origin, saved.count)
 

@@ -49,8 +49,8 @@ class CudaGraphMagics(Magics):
         shell.events.register("post_run_cell", self._after_cell)
 
     def _before_cell(self, info: Any) -> None:
-        self._screen.before_cell(getattr(info, "cell_id", None))
-        is_ours = (info.raw_cell or "").lstrip().startswith(("%%cudagraph", "%cudagraph"))
+        self._screen.before_cell(getattr(info, "cell_id", None), info.raw_cell or "")
+        is_ours = (info.raw_cell or "").lstrip().startswith("%%cudagraph")
         self._cell_id = getattr(info, "cell_id", None) if is_ours else None
 
     def _after_cell(self, result: Any) -> None:
@@ -119,13 +119,13 @@ class CudaGraphMagics(Magics):
             if given.deep and is_current:
                 outcome = graph.validate(deep=True)
                 for finding in outcome if given.quiet else ():
-                    print_finding(finding)
+                    print_finding(finding, graph.snapshot)
         except ReplayError as error:
             outcome = error
             raise
         finally:
             if not given.quiet:
-                self._screen.show(graph, key, outcome, is_own_cell=True)
+                self._screen.show(graph, key, outcome, cell if self._cell_id else None)
             elif not is_current or not isinstance(graph, DeviceGraph) and not options.eager:
                 print(updated or graph.snapshot.notes[0], file=sys.stderr)
         return _trailing_value(graph) if is_current and not cell.rstrip().endswith(";") else None
@@ -139,7 +139,7 @@ class CudaGraphMagics(Magics):
         """
         __tracebackhide__ = True
         try:
-            self._screen.show(self._thing(line.strip()), self._cell_id or line)
+            self._screen.add(self._thing(line.strip()))
         except InspectorError as error:
             raise UsageError(str(error)) from None
 
@@ -157,7 +157,7 @@ class CudaGraphMagics(Magics):
             self._watch.stop()
         if not given.stop:
             self._watch = self.shell.user_ns[given.name] = Watch(ops=not given.no_ops, halt=given.halt, name=given.name)
-            self._screen.show(self._watch, self._cell_id or "watch")
+            self._screen.add(self._watch)
 
     watch.__doc__ = f"{watch.__doc__}\n\n{arguments.watch_parser.format_help()}"
 

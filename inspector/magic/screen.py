@@ -14,29 +14,39 @@ from ..render.text import finding_lines, listing
 
 
 class Screen:
-    """A shell's panels, one for each cell."""
+    """A shell's panels. Each has a key that begins with its cell's."""
 
     def __init__(self, shell: Any) -> None:
         self._is_terminal = any(kind.__name__ == "TerminalInteractiveShell" for kind in type(shell).__mro__)
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
+        # The running cell's key, and its last statement.
+        self._cell = self._last_line = ""
+
+    def add(self, thing: Snapshot | LiveGraph | Watch | Trace) -> None:
+        """Beside any others that the running cell has shown."""
+        self.show(thing, f"{self._cell}\0{len(self._new)}")
 
     def show(
-        self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, is_own_cell: bool = False
+        self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, cell: str | None = None
     ) -> None:
-        """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's."""
+        """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's.
+
+        `cell` is the text that was captured, if that is this cell's.
+        """
         if isinstance(thing, Watch | Trace):
             return self._show_watch(thing, key)
         if self._is_terminal:
             print(listing(thing.snapshot, thing.status) if isinstance(thing, LiveGraph) else listing(thing))
             if outcome is not None and not isinstance(outcome, ReplayError):
-                print("\n".join(finding_lines(outcome)) if isinstance(outcome, Report) else outcome)
+                source = thing.snapshot if isinstance(thing, LiveGraph) else thing
+                print("\n".join(finding_lines(outcome, source)) if isinstance(outcome, Report) else outcome)
             return None
         from ..widgets.live_panel import LivePanel
         from ..widgets.panel import Panel
 
         self.forget(key)
-        return self._add(key, LivePanel(thing, outcome, is_own_cell) if isinstance(thing, LiveGraph) else Panel(thing))
+        return self._add(key, LivePanel(thing, outcome, cell) if isinstance(thing, LiveGraph) else Panel(thing))
 
     def show_failure(self, snapshot: Snapshot, key: str, find_blockers: Callable[[], Snapshot]) -> None:
         is_torch = any(library.capture_probe for library in frameworks.loaded())
@@ -67,15 +77,20 @@ class Screen:
     def graphs(self) -> list[LiveGraph]:
         return [panel.graph for panel in self._panels.values() if hasattr(panel, "graph")]
 
-    def before_cell(self, key: str | None) -> None:
-        """Running a cell clears its output, so its panel goes, whatever the cell now says."""
-        for each in (key, f"failure of {key}") if key else ():
+    def before_cell(self, key: str | None, text: str) -> None:
+        """Running a cell clears its output, so its panels go, whatever it now says. With no id it goes by its text."""
+        self._cell, self._last_line = key or text, text.rstrip().rpartition("\n")[2]
+        added = [each for each in self._panels if each.startswith(f"{self._cell}\0")]
+        for each in (*added, *((key, f"failure of {key}") if key else ())):
             self.forget(each)
         for panel in self._panels.values():
             panel.before_cell()
 
     def after_cell(self) -> None:
-        for panel in self._panels.values():
-            if panel not in self._new or hasattr(panel, "overview"):
+        for key, panel in self._panels.items():
+            if panel not in self._new:
                 panel.after_cell()
+            else:
+                is_last = panel is self._new[-1] and self._last_line.startswith("%cudagraph ")
+                panel.after_own_cell(has_run_more="\0" in key and not is_last)
         self._new = []

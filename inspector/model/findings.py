@@ -1,7 +1,7 @@
 """What Validity reports: findings, and the gaps in what it checked."""
 
 from collections.abc import Container, Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from .location import Location, Stack
@@ -40,6 +40,8 @@ class Finding:
     subject: str | None = None
     graph: str | None = None
     places: Places = Places()
+    # For a watch's timeline: the numbers of the graphs that wrote, overwrote and read the subject. None is eager code.
+    course: tuple[int, int, int | None] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.severity} {self.rule}: {self.message} {self.help}"

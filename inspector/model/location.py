@@ -1,11 +1,21 @@
 """A place in the code, and the call stacks that are made of them."""
 
+import linecache
 import re
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, field
 from pathlib import PurePath
+from typing import NamedTuple
 
 # Colab's are /tmp/ipython-input-123.py.
 _CELL_FILE = re.compile(r"ipykernel_\d+|[</]ipython-input")
+
+
+class Quote(NamedTuple):
+    """A place's cell, such as `In [4]`, and its line of code. Either may be empty."""
+
+    cell: str = ""
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -15,15 +25,22 @@ class Location:
     file: str | None
     line: int
     function: str
+    # A place from a saved file always has one, so that nothing on this machine is taken for its code.
+    quote: Quote | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def quoted(self) -> Quote:
+        if self.quote is not None or self.file is None:
+            return self.quote or Quote()
+        return Quote(cell_name(self.file), linecache.getline(self.file, self.line).strip())
 
     @property
     def short(self) -> str:
-        name = short_file_name(self.file)
-        return (
-            f"line {self.line} of {'the' if self.file is None else 'a'} cell"
-            if name == "cell"
-            else f"{name}:{self.line}"
-        )
+        if cell := self.quote.cell if self.quote else cell_name(self.file or ""):
+            return f"{cell}, line {self.line}"
+        if (name := short_file_name(self.file)) != "cell":
+            return f"{name}:{self.line}"
+        return f"line {self.line} of {'the' if self.file is None else 'a'} cell"
 
     def __str__(self) -> str:
         return f"{short_file_name(self.file)}:{self.line} in {self.function}"
@@ -36,3 +53,11 @@ Stack = tuple[Location, ...]
 def short_file_name(file: str | None) -> str:
     """A notebook cell's file name is a hash, which tells a person nothing."""
     return "cell" if file is None or _CELL_FILE.search(file) else PurePath(file).name
+
+
+def cell_name(file: str) -> str:
+    """`In [4]`, if the running IPython compiled that file from a cell."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(file)
+    number = re.search(r"In ?\[(\d+)\]", named[1]) if named else None
+    return f"In [{number[1]}]" if number else ""

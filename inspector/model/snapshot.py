@@ -47,6 +47,8 @@ class Snapshot:
     # What libraries were seen to allocate during the capture, and what the graph's private pools reserve.
     blocks: list[Block] = field(default_factory=list)
     pool_bytes: int = 0
+    # The notebook cell that `source` is of, such as `In [4]`.
+    cell: str = ""
 
     def copy(self, **changes: Any) -> "Snapshot":
         """One that shares nothing mutable with this one."""

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import astuple, dataclass, field, replace
+from typing import NamedTuple
 
 from .events import Origin
 from .findings import ERROR, WARNING, Report
@@ -43,6 +44,25 @@ class TracedEvent:
         return self.origin.stream
 
 
+class TracedOverwrite(NamedTuple):
+    """A value that was read after it had been overwritten. The three times are indices into the trace's events.
+
+    `reader` is an index into its graphs, or None for eager code.
+    """
+
+    about: str
+    written: int
+    overwritten: int
+    read_after: int
+    reader: int | None
+
+    def shifted(self, events: int, graphs: int) -> "TracedOverwrite":
+        reader = None if self.reader is None else self.reader + graphs
+        return TracedOverwrite(
+            self.about, self.written + events, self.overwritten + events, self.read_after + events, reader
+        )
+
+
 @dataclass
 class Totals:
     """Of a whole run, graphs that are no longer kept included. `checked` counts the graphs that the rules ran on."""
@@ -67,6 +87,7 @@ class Trace:
     report: Report = field(default_factory=Report)
     notes: list[str] = field(default_factory=list)
     totals: Totals = field(default_factory=Totals)
+    overwrites: list[TracedOverwrite] = field(default_factory=list)
 
     @classmethod
     def of_dumps(cls, name: str, dumps: list[Snapshot]) -> "Trace":
@@ -83,7 +104,9 @@ class Trace:
         """Of the processes of one job."""
         graphs: list[TracedGraph] = []
         events: list[TracedEvent] = []
+        overwrites: list[TracedOverwrite] = []
         for number, trace in enumerate(traces):
+            overwrites += [each.shifted(len(events), len(graphs)) for each in trace.overwrites]
             events += [replace(each, graph=each.graph + len(graphs)) for each in trace.events]
             suffix, families = f" of process {number + 1}" * bool(traces[1:]), len(graphs)
             graphs += [replace(each, pool=each.pool + suffix, family=each.family + families) for each in trace.graphs]
@@ -92,9 +115,8 @@ class Trace:
             findings.values() if traces[1:] else traces[0].report, (gap for each in traces for gap in each.report.gaps)
         )
         totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
-        return cls(
-            traces[0].name, graphs, events, report, [*{note: None for each in traces for note in each.notes}], totals
-        )
+        notes = [*{note: None for each in traces for note in each.notes}]
+        return cls(traces[0].name, graphs, events, report, notes, totals, overwrites)
 
     def summary(self) -> Summary:
         """What was checked, the gaps, and where the launches and the memory went."""

@@ -23,6 +23,7 @@ from ..memory.address_space import AddressSpace
 from ..memory.blocks import note_blocks
 from ..memory.evidence import Evidence
 from ..model.findings import Gap
+from ..model.location import cell_name
 from ..model.snapshot import Snapshot
 from ..process import captures
 from ..state import threads
@@ -222,9 +223,10 @@ class CaptureObserver:
 
     def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope
+        cell = cell_name(scope.file or next((code.co_filename for code in scope.codes), ""))
         if walk is None:
-            return Snapshot(device=device, name=name, source=scope.source, file=scope.file)
-        snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file)
+            return Snapshot(device=device, name=name, source=scope.source, file=scope.file, cell=cell)
+        snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)
         # The frontiers are of the original's nodes.
         snapshot.numbers_by_handle.update(self._original_numbers)
         self._lines.annotate(snapshot, self.seen.operations)

@@ -16,7 +16,7 @@ from ..analysis.view import ALL, View
 from ..model import wording
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
-from . import details, labels, search, svg, tables
+from . import details, labels, search, svg, tables, text
 
 Progress = Callable[[int, int], None]
 
@@ -27,7 +27,9 @@ def static_file(name: str) -> str:
 
 def viewer_script(backend: str) -> str:
     """One module, with no build step: the viewer's files in order, then `backend`, which answers its requests."""
-    return "\n".join([*map(static_file, ("elements.js", "stage.js", "plot.js", "panes.js", "viewer.js")), backend])
+    return "\n".join(
+        [*map(static_file, ("elements.js", "findings.js", "stage.js", "plot.js", "panes.js", "viewer.js")), backend]
+    )
 
 
 def offline_script(*last: str) -> str:
@@ -37,7 +39,9 @@ def offline_script(*last: str) -> str:
 def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
     """`progress` hears how many nodes have been drawn, and of how many."""
     data = page_data(snapshot, progress)
-    notes = "".join(f'<p class="cgi-note">{html.escape(wording.printable(note))}</p>' for note in snapshot.notes)
+    notes = "".join(
+        f'<p class="cgi-note">{html.escape(wording.printable(note))}</p>' for note in text.leading_notes(snapshot)
+    )
     return string.Template(static_file("page.html")).substitute(
         title=html.escape(wording.printable(labels.summary(snapshot))),
         notes=notes,
@@ -59,7 +63,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
     strings: dict[str, int] = {}
 
     def interned(texts: Any) -> list[int]:
-        return [strings.setdefault(text, len(strings)) for text in texts]
+        return [strings.setdefault(each, len(strings)) for each in texts]
 
     nodes = []
     for number, (node, terms) in enumerate(zip(snapshot.nodes, search.search_terms(tree), strict=True)):
@@ -78,7 +82,8 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         "strings": list(strings),
         "lights": lights,
         "most_results": search.MOST_RESULTS,
-        "findings": tables.findings_table(report),
+        "findings": {**tables.findings_table(snapshot, report), "opens": bool(report.faults)},
+        "caveats": text.caveats(snapshot, report),
         "tables": side,
     }
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..model import wording
-from ..model.findings import Report
+from ..model.findings import Finding, Report
 from ..model.trace import Trace, TracedGraph
-from . import svg, text
+from . import svg, tables, text
 from .html import Progress, offline_script, packed, page_data, static_file
+from .timeline import timeline
 
 _MOST_PICTURES = 40
 
@@ -36,7 +37,6 @@ def _row(graphs: list[TracedGraph]) -> dict[str, Any]:
         "site": first.site,
         "family": first.family,
         "nodes": _span(len(each.snapshot.graph) for each in graphs),
-        "memory": wording.size(max(each.held_bytes for each in graphs)),
         "replays": f"{sum(each.replays for each in graphs):,}",
         "verdict": text.verdict(report) if faults or report.is_unchecked else "none",
         "tone": faults[0].severity if faults else "plain",
@@ -48,21 +48,40 @@ def data(trace: Trace) -> dict[str, Any]:
     def family(members: list[int]) -> dict[str, Any]:
         return {"members": members, "summary": _row([trace.graphs[each] for each in members])}
 
-    streams = list(dict.fromkeys(event.stream for event in trace.events))
-    events = []
-    for event in trace.events:
-        stream = "" if event.stream is None else f" on stream {1 + streams.index(event.stream)}"
-        about = f"{wording.count(event.count, event.kind)} of {trace.graphs[event.graph].snapshot.name}{stream}"
-        events.append((event.kind, event.graph, event.count, about))
+    summary, gaps = trace.summary(), list(map(str, trace.report.gaps))
+    pools = trace.families().items()
     return {
         "title": title(trace),
-        "notes": [*trace.notes, *trace.summary().details],
-        "findings": [{key: getattr(f, key) for key in ("severity", "rule", "message", "help")} for f in trace.report],
+        "notes": [each for each in summary.details if each not in gaps],
+        "caveats": [*trace.report.skipped, *trace.notes],
+        "findings": [_finding(trace, each) for each in trace.report[: tables.MOST_ROWS]],
+        "more_findings": len(trace.report[tables.MOST_ROWS :]),
         "graphs": [_row([each]) for each in trace.graphs],
-        "pools": [{"name": pool, "families": list(map(family, each))} for pool, each in trace.families().items()],
-        "events": events,
+        "pools": [{"name": _pool(trace, pool, each), "families": list(map(family, each))} for pool, each in pools],
+        "timeline": timeline(trace),
         "is_of_dumps": trace.is_of_dumps,
     }
+
+
+def _pool(trace: Trace, name: str, families: list[list[int]]) -> str:
+    """Its graphs all hold the same memory, so that is given once."""
+    graphs = [trace.graphs[index] for members in families for index in members]
+    if not (reserved := max(each.snapshot.pool_bytes for each in graphs)):
+        return name
+    return f"{name} · {wording.size(reserved)}" + (f", shared by {len(graphs):,} graphs" if graphs[1:] else "")
+
+
+def _finding(trace: Trace, finding: Finding) -> dict[str, Any]:
+    """With the graph that has it, and its node there. Of several, that is the last one of the finding's own name."""
+    having = [
+        (graph.snapshot.name == finding.graph, index, own.nodes)
+        for index, graph in enumerate(trace.graphs)
+        for own in graph.snapshot.report or ()
+        if own.identity == finding.identity
+    ]
+    _, index, nodes = max(having, default=(False, None, ()))
+    row = tables.finding_row(finding, None if index is None else trace.graphs[index].snapshot)
+    return {**row, "graph": index, "node": next(iter(nodes), None)}
 
 
 def listing(trace: Trace) -> str:
@@ -96,5 +115,5 @@ def to_html(trace: Trace, progress: Progress | None = None) -> str:
         style=svg.style() + static_file("viewer.css") + static_file("overview.css"),
         first_picture=f"<pre>{html.escape(listing(trace))}</pre>",
         data=packed({"overview": data(trace), "pages": pages}),
-        script=offline_script("overview.js", "overview_page.js"),
+        script=offline_script("timeline.js", "overview.js", "overview_page.js"),
     )

@@ -57,8 +57,8 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
     titles = [f"▾ {labels.fold_title(snapshot, fold, picture.shown[fold])}" for fold in folds]
     needed = [min(len(wording.printable(title)), _LONGEST_TITLE) * _NOTE_CHARACTER for title in titles]
     # A saved picture cannot be clicked, and has no steppers.
-    steps = [picture.shown[fold] != ALL and not standalone for fold in folds]
-    needed = [width + 2 * _STEP_WIDTH * has_steps for width, has_steps in zip(needed, steps, strict=True)]
+    steps = [None if standalone else _repetition_in(picture, fold) for fold in folds]
+    needed = [width + 2 * _STEP_WIDTH * bool(step) for width, step in zip(needed, steps, strict=True)]
     terse = words if is_timed else [each._replace(name=each.name[:_TERSE_NAME], note="") for each in words]
     geometry = lay_out(picture, *(Widths([each.width for each in some], needed) for some in (words, terse)))
     width, height = geometry.width, geometry.height
@@ -68,14 +68,14 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
         shifts = _BESIDE if fold.kind == "parallel" and picture.shown[fold] != ALL else ()
         shapes = _pile(area, shifts, 8) + _rect(area, "backing", 8) * bool(shifts) + _rect(area, "", 8)
         parts.append(f'<g class="cluster {_fold_class(fold)}" data-id="{name}">{shapes}</g>')
-        room = area.width - _PADDING - 2 - 2 * _STEP_WIDTH * steps[index]
+        room = area.width - _PADDING - 2 - 2 * _STEP_WIDTH * bool(steps[index])
         title = _fitted_title(wording.printable(titles[index]), int(room / _NOTE_CHARACTER))
         strips.append(Rectangle(area.x + 2, area.y, len(title) * _NOTE_CHARACTER + _PADDING, TITLE_HEIGHT))
         text = _rect(strips[-1], "", 3) + _text("", area.x + _PADDING, area.y + 15, title)
         headings.append(f'<g class="heading" data-close="{name}">{text}</g>')
-        if steps[index]:
+        if step := steps[index]:
             strips.append(Rectangle(area.right - 2 * _STEP_WIDTH - 2, area.y, 2 * _STEP_WIDTH, TITLE_HEIGHT))
-            headings += _stepper(fold, picture.shown[fold], strips[-1])
+            headings += _stepper(*step, strips[-1])
     kinds = list(picture.links.values())
     parts += [*(arrow(path, kinds[index], strips) for index, path in geometry.links.items()), *headings]
     for index, (item, _) in enumerate(picture.boxes):
@@ -104,6 +104,14 @@ def _fitted_title(title: str, room: int) -> str:
     what, dot, shown = title.rpartition(" · ")
     rest = room - len(dot + shown)
     return wording.clipped(what, rest) + dot + shown if dot and rest > 8 else wording.clipped(title, room)
+
+
+def _repetition_in(picture: Picture, frame: Fold) -> tuple[Fold, int] | None:
+    """The repeat that a frame shows one repetition of, and which. On the exported page that is a picture of its own."""
+    if picture.shown[frame] != ALL:
+        return frame, picture.shown[frame]
+    around = frame.parent
+    return (around, around.items.index(frame)) if around and around.repeats and around not in picture.shown else None
 
 
 def _stepper(fold: Fold, shown: int, strip: Rectangle) -> Iterator[str]:

@@ -3,16 +3,16 @@
 A row has the `nodes` that it lights. Those stay in Python, and the browser gets an id in their place.
 """
 
-import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from typing import Any
 
 from ..analysis.memory_use import WORKSPACES
 from ..model import wording
-from ..model.findings import Report
+from ..model.findings import Finding, Report
 from ..model.nodes import attribute
+from ..model.quotes import code_lines
 from ..model.snapshot import Snapshot
-from . import labels
+from . import labels, text
 from .search import for_all_layers
 
 # The browser gets what it can show. Search reaches the rest.
@@ -21,11 +21,15 @@ CHANGES = "changes"
 _MOST_BARS = 150
 
 
-def findings_table(report: Report) -> dict[str, Any]:
-    rows = [
-        dataclasses.asdict(dataclasses.replace(each, nodes=each.nodes[:1], stack=())) for each in report[:MOST_ROWS]
-    ]
-    return {"rows": rows, "total": len(report), "gaps": list(map(str, report.gaps))}
+def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
+    words = {key: getattr(finding, key) for key in ("severity", "rule", "message", "help")}
+    return {**words, "node": next(iter(finding.nodes), None), "code": list(map(list, code_lines(finding, snapshot)))}
+
+
+def findings_table(snapshot: Snapshot, report: Report, stale: Container[Hashable] = ()) -> dict[str, Any]:
+    """`stale` has the identities of those that may no longer hold."""
+    rows = [{**finding_row(each, snapshot), "is_stale": each.identity in stale} for each in report[:MOST_ROWS]]
+    return {"rows": rows, "total": len(report), "verdict": text.verdict(report), "tone": text.tone(report)}
 
 
 def buffers_table(snapshot: Snapshot) -> dict[str, Any]:

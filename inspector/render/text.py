@@ -4,6 +4,7 @@ from ..analysis.fold import Fold, FoldTree
 from ..analysis.view import View
 from ..model import wording
 from ..model.findings import ERROR, WARNING, Report
+from ..model.quotes import code_as_text
 from ..model.snapshot import Snapshot
 from . import labels
 
@@ -37,13 +38,14 @@ def listing(snapshot: Snapshot, status: str = "") -> str:
             words = f"{labels.node_number(snapshot, item)} {labels.node_title(snapshot, picture, item)}"
             words = f"{words}  {labels.node_note(snapshot, node)}".rstrip() + after
         lines.append("  " * depths[frame] + wording.clipped(words, 110))
-    return "\n".join([*map(wording.printable, lines), *finding_lines(snapshot.validate())])
+    return "\n".join([*map(wording.printable, lines), *finding_lines(snapshot.validate(), snapshot)])
 
 
-def finding_lines(report: Report) -> list[str]:
+def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]:
     lines = []
     for finding in report:
         lines += [f"{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}"]
+        lines += code_as_text(finding, snapshot)
     return [wording.printable(line) for line in (*lines, *map(str, report.gaps))]
 
 
@@ -51,3 +53,18 @@ def verdict(report: Report) -> str:
     """`1 error, 2 warnings`, or that there are none."""
     counts = (sum(each.severity == severity for each in report) for severity in (ERROR, WARNING))
     return wording.faults(*counts) or ("not checked" if report.is_unchecked else "no errors or warnings")
+
+
+def tone(report: Report) -> str:
+    """The verdict's colour."""
+    return next((each.severity for each in report.faults), "plain" if report.is_unchecked else "good")
+
+
+def leading_notes(snapshot: Snapshot) -> list[str]:
+    """Those that say what the thing is: a diff's verdict, or why there is no graph."""
+    return snapshot.notes[: snapshot.is_diff] if snapshot.nodes else snapshot.notes
+
+
+def caveats(snapshot: Snapshot, report: Report) -> list[str]:
+    """What folds into `not checked`: the gaps, and the other notes."""
+    return list(dict.fromkeys([*report.skipped, *snapshot.notes[len(leading_notes(snapshot)) :]]))

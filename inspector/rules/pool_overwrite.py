@@ -42,4 +42,5 @@ class RunCheck:
             graph = overwriter.graph if isinstance(event, OperatorRan) else event.graph
             at = event.origin.place
             about = {"subject": value.name, "places": Places(changed=overwriter.origin.place, read=at)}
-            yield RULE.finding_at(at, message, _REMEDY, **about), graph
+            course = writer.number, overwriter.graph.number, None if isinstance(event, OperatorRan) else graph.number
+            yield RULE.finding_at(at, message, _REMEDY, course=course, **about), graph

@@ -10,6 +10,7 @@ from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
 from ..record.graph_record import GraphRecord
+from .overwrites import Overwrites
 
 MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
 _KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
@@ -30,7 +31,7 @@ class Log:
         self.graphs: dict[GraphRecord, int] = {}
         self.faults = Tally()
         self.gaps: dict[Gap, None] = {} if self.operators else {_NO_OPERATORS: None}
-        self._totals = Totals()
+        self._totals, self._overwrites = Totals(), Overwrites()
         self._broken: collections.deque[Snapshot] = collections.deque(maxlen=MOST_BROKEN)
         self._closed: collections.deque[GraphRecord] = collections.deque()
         self._events: collections.deque[TracedEvent] = collections.deque(maxlen=MOST_EVENTS)
@@ -66,6 +67,8 @@ class Log:
         self._totals.checked += 1
 
     def add_fault(self, finding: Finding, times: int = 1) -> None:
+        if finding.course and finding.rule not in self.ignored:
+            self._overwrites.add(finding, self._events)
         if finding.rule not in self.ignored and self.faults.add(finding, times):
             self._announce(with_history(finding))
 
@@ -100,4 +103,5 @@ class Log:
         kept = [dataclasses.replace(each, graph=indices[each.graph]) for each in self._events if each.graph in indices]
         notes = [f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept."] * (self._totals.graphs > len(graphs))
         notes += [f"Only the last {MOST_EVENTS:,} events are kept."] * (len(self._events) == MOST_EVENTS)
-        return Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals))
+        overwrites = self._overwrites.traced(self._events, indices)
+        return Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals), overwrites)

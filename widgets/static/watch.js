@@ -1,7 +1,7 @@
 // Connects overview.js, which is placed before this file with connection.js, to the notebook.
 export default {
   render({ model, el }) {
-    const overview = createOverview(el, (chosen) => model.send({ chosen }));
+    const overview = createOverview(el.appendChild(element("div")), (chosen, node) => model.send({ chosen, node }));
     const paint = () => overview.paint(model.get("data"));
     model.on("change:data", paint);
     paint();

@@ -1,4 +1,4 @@
-// Connects viewer.js, which is placed before this file with connection.js, to the Canvas widget.
+// Connects viewer.js, which is placed before this file with connection.js and menus.js, to the Canvas widget.
 
 const TRAITS = ["svg", "spotlight", "tables", "findings", "values", "is_live", "busy", "problem"];
 
@@ -32,11 +32,12 @@ export default {
     };
     TRAITS.forEach((name) => model.on(`change:${name}`, schedule));
     paint();
-    const disconnect = connect(model, el);
+    const [disconnect, leaveMenus] = [connect(model, el), watchMenus(el)];
     return () => {
       TRAITS.forEach((name) => model.off(`change:${name}`, schedule));
       viewer.destroy();
       disconnect();
+      leaveMenus();
     };
   },
 };

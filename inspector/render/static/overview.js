@@ -1,18 +1,19 @@
-// A watch: its findings, its graphs by pool, and a strip of its captures and replays.
-// `choose` gets the indices of the one graph to open, or of the two to compare.
+// A watch: its findings, its graphs by pool, and its timeline.
+// `choose` gets the indices of the one graph to open, or of the two to compare, and perhaps a node to select.
 
 function createOverview(root, choose) {
   const unfolded = new Set();
+  const table = element("table");
   let [data, chosen] = [null, []];
 
-  function pick(index, isSecond) {
+  function pick(index, isSecond, node) {
     chosen = isSecond && chosen.length && chosen[0] !== index ? [chosen[0], index] : [index];
-    paint(data);
-    choose(chosen);
+    paintTable();
+    choose(chosen, node);
   }
 
-  // A dump has no place, pool or replays.
-  const known = (cells) => cells.filter((_, column) => !data.is_of_dumps || ![1, 3, 4].includes(column));
+  // A dump has no place or replays.
+  const known = (cells) => cells.filter((_, column) => !data.is_of_dumps || ![1, 3].includes(column));
   const colour = (index) => `hsl(${(215 + 137.5 * data.graphs[index].family) % 360} 55% 52%)`;
 
   function row(index, summary, onclick) {
@@ -22,7 +23,7 @@ function createOverview(root, choose) {
     const compare = !summary && chosen.length && chosen[0] !== index && button("Compare", `With ${data.graphs[chosen[0]].name}`, () => pick(index, true));
     const cells = [
       [swatch, button(graph.name, summary ? "Show each of them" : "Open this graph", onclick, "cgi-link")],
-      [graph.site], [graph.nodes], [graph.memory], [graph.replays],
+      [graph.site], [graph.nodes], [graph.replays],
       [element("span", { className: `cgi-verdict cgi-${graph.tone}` }, graph.verdict)], [graph.status, compare],
     ];
     return element("tr", { className: !summary && chosen.includes(index) ? "cgi-chosen" : "" }, known(cells).map((each) => element("td", {}, each)));
@@ -32,34 +33,36 @@ function createOverview(root, choose) {
     const each = () => members.map((index) => row(index, null, () => pick(index)));
     if (members.length === 1) return each();
     const isOpen = unfolded.has(members[0]) || members.some((index) => chosen.includes(index));
-    const toggle = () => (unfolded.delete(members[0]) || unfolded.add(members[0]), paint(data));
+    const toggle = () => (unfolded.delete(members[0]) || unfolded.add(members[0]), paintTable());
     return [row(members[0], { ...summary, name: `${isOpen ? "▾" : "▸"} ${summary.name}` }, toggle), ...(isOpen ? each() : [])];
   }
 
-  function mark([kind, index, count, title]) {
-    const made = button(kind === "reset" ? "×" : count > 1 ? count.toLocaleString("en") : "", title, () => pick(index), `cgi-event cgi-${kind}`);
-    made.style.setProperty("--cgi-tone", colour(index));
-    made.ariaLabel = title;
-    return made;
+  function paintTable() {
+    const heading = ["Graph", "Captured at", "Nodes", "Replays", "Findings", ""].map((text) => element("th", {}, text));
+    const pools = data.pools.flatMap(({ name, families }) => [
+      name && element("tr", { className: "cgi-pool" }, element("td", { colSpan: 6 }, name)),
+      ...families.flatMap(familyRows),
+    ]);
+    table.replaceChildren(element("tr", {}, known(heading)), ...pools.filter(Boolean));
   }
 
   function paint(next) {
     data = next;
-    const heading = ["Graph", "Captured at", "Nodes", "Pool memory", "Replays", "Findings", ""].map((text) => element("th", {}, text));
-    const pools = data.pools.flatMap(({ name, families }) => [
-      name && element("tr", { className: "cgi-pool" }, element("td", { colSpan: 7 }, name)),
-      ...families.flatMap(familyRows),
-    ]);
-    const findings = data.findings.map(({ severity, rule, message, help }) =>
-      element("div", { className: `cgi-fault cgi-${severity}` }, element("b", {}, `${rule} `), withCode(message), element("div", { className: "cgi-note" }, withCode(help))));
-    const parts = data.graphs.length ? [
-      element("table", {}, element("tr", {}, known(heading)), pools),
-      !data.is_of_dumps && element("p", { className: "cgi-note" }, "In order: ○ capture, ■ replays, × destroyed"),
-      element("div", { className: "cgi-strip" }, data.events.map(mark)),
-    ] : [element("p", { className: "cgi-note" }, "No graph has been captured yet.")];
-    root.replaceChildren(element("h2", {}, data.title), ...data.notes.map((note) => element("p", { className: "cgi-note" }, withCode(note))), ...findings, ...parts.filter(Boolean));
+    paintTable();
+    const note = (words) => element("p", { className: "cgi-note" }, withCode(words));
+    const state = data.state && element("span", { className: `cgi-badge cgi-check cgi-${data.state === "stopped" ? "plain" : "info"}` }, data.state);
+    const findings = data.findings.map((each) => findingCard(each, each.graph === null ? null : () => pick(each.graph, false, each.node)));
+    const parts = [
+      element("div", { className: "cgi-title" }, element("h2", { title: data.title }, data.title), notChecked(data.caveats), state),
+      data.state === "stopped" && note("This watch has stopped, and sees no later capture or replay."),
+      data.timeline.marks.length > 0 && [createTimeline(data.timeline, pick, colour), note("In order, not to scale: ○ capture, ■ replay, × destroyed")],
+      element("div", { className: "cgi-faults" }, findings, data.more_findings > 0 && note(`${data.more_findings} more findings are not listed.`)),
+      data.graphs.length ? table : note(data.state === "watching" ? "No graph has been captured yet." : "No graph was captured."),
+      data.notes.map(note),
+    ];
+    root.replaceChildren(...parts.flat().filter(Boolean));
   }
 
   root.classList.add("cgi-overview");
-  return { paint, mark: (indices) => ((chosen = indices), paint(data)) };
+  return { paint, mark: (indices) => ((chosen = indices), paintTable()) };
 }

@@ -14,14 +14,17 @@ function openGraphs() {
   list.mark(chosen);
   viewers = chosen.flatMap((index) => {
     const root = element("div", {}, "This page has pictures of only some graphs. Save the watch as .json to open the others.");
-    below.append(element("section", {}, element("h2", {}, overview.graphs[index].name), root));
-    return pages[index] ? [showOffline(root, pages[index], `${index}.`)] : [];
+    const title = element("h2", {}, overview.graphs[index].name);
+    below.append(element("section", {}, pages[index] ? titleLine(title, pages[index]) : title, root));
+    return pages[index] ? [showOffline(root, { ...pages[index], findings: { ...pages[index].findings, opens: false } }, `${index}.`)] : [];
   });
 }
 
-const list = createOverview(top, (chosen) => {
+const list = createOverview(top, (chosen, node) => {
   writeAddress({ graphs: chosen.join(" ") }, true);
   openGraphs();
+  if (Number.isInteger(node)) viewers[0]?.select(node);
+  below.scrollIntoView({ block: "nearest" });
 });
 list.paint(overview);
 addEventListener("popstate", openGraphs);

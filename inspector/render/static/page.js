@@ -1,2 +1,4 @@
 // Starts the exported page of one graph.
-showOffline(document.getElementById("viewer"), await unpack(document.getElementById("data").textContent));
+const data = await unpack(document.getElementById("data").textContent);
+document.body.prepend(titleLine(document.querySelector("h1"), data));
+showOffline(document.getElementById("viewer"), data);

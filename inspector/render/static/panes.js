@@ -60,8 +60,9 @@ function valuesPane(id, values, send) {
       each.histogram?.length > 0 && histogram(each.histogram),
     ),
   );
+  const rest = values.total - cards.length;
   const controls = [button("Refresh values", "", () => ask(values.dtype)), values.buffers.some((each) => each.untyped) && picker];
-  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", element("div", { className: "cgi-controls" }, controls));
+  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), element("div", { className: "cgi-controls" }, controls));
 }
 
 function detailsPane({ spotlight: { selected, details }, values, is_live }, send, memory) {
@@ -76,7 +77,7 @@ function detailsPane({ spotlight: { selected, details }, values, is_live }, send
     ];
     return [element("div", { className: "cgi-help" }, rowList(help))];
   }
-  const more = element("details", { open: memory.moreIsOpen }, element("summary", {}, "Arguments, addresses, symbol"), rowList(details.more));
+  const more = element("details", { className: "cgi-more", open: memory.moreIsOpen }, element("summary", {}, "Arguments, addresses, symbol"), rowList(details.more));
   const hasValues = values?.id === selected;
   more.ontoggle = () => (memory.moreIsOpen = more.open);
   return [
@@ -135,20 +136,21 @@ function partsPane({ about, plot, parts }, { query, selected }, send, kept, repa
   ];
 }
 
-function findingList({ rows = [], total = 0, gaps = [] }, send) {
-  const items = rows.map((finding) => {
-    const item = element(
-      "div",
-      { className: `cgi-finding cgi-${finding.severity}` },
-      element("span", { className: "cgi-rule", title: finding.severity }, finding.rule),
-      element("span", {}, withCode(finding.message), " ", element("span", { className: "cgi-advice" }, withCode(finding.help))),
-    );
-    if (finding.nodes.length) {
-      Object.assign(item, { tabIndex: 0, title: "Show the node", onclick: () => send({ do: "select", id: `n${finding.nodes[0]}` }) });
-      item.onkeydown = (event) => event.key === "Enter" && item.click();
-    }
-    return item;
-  });
-  const notes = [...(total > rows.length ? [`${total - rows.length} more findings are not listed.`] : []), ...gaps];
-  return [...items, ...notes.map((note) => element("div", { className: "cgi-skipped" }, withCode(note)))];
+function findingsPane({ rows = [], total = 0, verdict = "" }, send) {
+  const cards = rows.map((each) => findingCard(each, each.node === null ? null : () => send({ do: "select", id: `n${each.node}` })));
+  const note = rows.length ? total > rows.length && `${total - rows.length} more findings are not listed.` : `Nothing to list: ${verdict}.`;
+  return [...cards, note && element("div", { className: "cgi-help" }, note)];
+}
+
+// The results of a search, or the changes of a diff: each row is a node. `step` goes to the next or the previous.
+function nodesPane({ listed, total, is_guessed }, noun, selected, send, step) {
+  const row = ([node, ...cells]) =>
+    element("tr", { className: `n${node}` === selected ? "cgi-chosen" : "", onclick: () => send({ do: "select", id: `n${node}` }) }, cells.map((cell) => element("td", {}, breakable(cell.replaceAll("`", "")))));
+  const count = element("span", { className: "cgi-help" }, `${total.toLocaleString("en")} ${noun}${total === 1 ? "" : "s"}`);
+  return [
+    element("div", { className: "cgi-controls cgi-stepping" }, total > 0 && [button("Previous", `Previous ${noun}`, () => step(-1)), button("Next", `Next ${noun}`, () => step(1))], count),
+    is_guessed && element("p", { className: "cgi-help" }, "Inferred from the kernels' names and order, since the graph does not say."),
+    element("table", { className: "cgi-nodes" }, listed.map(row)),
+    total > listed.length && element("p", { className: "cgi-help" }, `Only the first ${listed.length} are listed. Next goes on to the rest.`),
+  ];
 }

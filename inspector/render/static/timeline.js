@@ -1,0 +1,53 @@
+// A watch's timeline: a lane for each graph or family, its events from left to right, and each fault's course.
+
+const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS] = [30, 14, 70, 20];
+const FAULT_STEPS = ["write", "overwrite", "read"];
+
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children.filter(Boolean));
+  return made;
+}
+
+// `open` gets a graph's index, and `colour` gives a graph's.
+function createTimeline({ lanes, marks, faults }, open, colour) {
+  const gap = marks.length > FEW_MARKS ? 10 : 26;
+  let end = gap;
+  const places = marks.map(({ lane, count }) => {
+    const label = count > 1 ? `×${count.toLocaleString("en")}` : "";
+    const width = label ? 8 + 6.5 * label.length : MARK_WIDTH;
+    end += width + gap;
+    return { label, width, x: end - gap - width / 2, y: (lane + 0.6) * LANE_HEIGHT };
+  });
+
+  function mark({ kind, graph, about }, index) {
+    const { label, width, x, y } = places[index];
+    const box = { x: x - width / 2, y: y - 7, width, height: 14, rx: kind === "replay" ? 3 : 7 };
+    const words = { reset: "×", read: "!" }[kind] ?? label;
+    const made = shape("g", { class: `cgi-event cgi-${kind}` }, shape("title", {}, about), shape("rect", box), shape("text", { x, y: y + 3.5 }, words));
+    if (graph !== null) {
+      made.style.color = kind === "read" ? "" : colour(graph);
+      made.onclick = () => open(graph);
+    }
+    return made;
+  }
+
+  const labelled = new Set();
+  function course({ about, marks: steps }) {
+    const points = steps.map((index) => places[index]);
+    const names = steps.map((index, at) => !labelled.has(index) && labelled.add(index) && shape("text", { x: points[at].x + (at ? 5 : -5), y: points[at].y - 10, "text-anchor": at ? "start" : "end" }, FAULT_STEPS[at]));
+    return shape("g", { class: "cgi-course" }, shape("title", {}, about), shape("polyline", { points: points.map(({ x, y }) => `${x},${y}`).join(" ") }), ...names);
+  }
+
+  const rules = lanes.map((_, lane) => shape("line", { x1: 0, x2: "100%", y1: (lane + 0.6) * LANE_HEIGHT, y2: (lane + 0.6) * LANE_HEIGHT }));
+  const sheet = shape("svg", { width: end + TIMELINE_END, height: lanes.length * LANE_HEIGHT }, ...rules, ...faults.map(course), ...marks.map(mark));
+  const name = ({ name, graph, tone }) => {
+    const words = `${tone === "plain" ? "" : "⚠ "}${name}`;
+    return graph === null ? element("span", {}, words) : element("a", { title: name, className: `cgi-${tone}`, onclick: () => open(graph) }, words);
+  };
+  const track = element("div", { className: "cgi-track" }, sheet);
+  // It opens on the last fault, or else on the latest events.
+  requestAnimationFrame(() => (track.scrollLeft = (faults.length ? places[faults.at(-1).marks[2]].x : end) + TIMELINE_END - track.clientWidth));
+  return element("div", { className: "cgi-timeline" }, element("div", { className: "cgi-lanes" }, lanes.map(name)), track);
+}

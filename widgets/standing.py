@@ -1,0 +1,74 @@
+"""What Deep and Verify found. Validity cannot see it, so it stands until the same tool finds it no more."""
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+from ..analysis.diff import Diff
+from ..api.graph import LiveGraph
+from ..debug.verify import Verification
+from ..model.findings import ERROR, WARNING, Finding, Report
+from ..model.quotes import with_quotes
+from ..model.snapshot import Snapshot
+
+_ADVICE = "Press Deep to look for the line that differs."
+_DIFFERS = Finding("verify", ERROR, "Verify found that the graph and the eager code give different values.", _ADVICE)
+_UNSTABLE = Finding("verify", WARNING, "Verify found that two eager runs give different values.", _ADVICE)
+_OF_GRAPH: "weakref.WeakKeyDictionary[LiveGraph, Standing]" = weakref.WeakKeyDictionary()
+
+
+@dataclass
+class _Result:
+    report: Report
+    identity: int
+    diff: Diff | None = None
+    is_stale: bool = False
+
+
+class Standing:
+    """The last result of each tool for one graph, which all its panels share."""
+
+    def __init__(self) -> None:
+        self._results: dict[str, _Result] = {}
+
+    @classmethod
+    def of(cls, graph: LiveGraph) -> "Standing":
+        return _OF_GRAPH.setdefault(graph, cls())
+
+    def keep_deep(self, report: Report, snapshot: Snapshot) -> None:
+        """`snapshot` has what Validity finds by itself."""
+        plain = snapshot.validate()
+        known = {each.identity for each in plain}
+        found = (with_quotes(each, snapshot) for each in report if each.identity not in known)
+        own = Report(found, (gap for gap in report.gaps if gap not in plain.gaps))
+        self._results["Deep"] = _Result(own, snapshot.identity, getattr(report, "diff", None))
+
+    def keep_verification(self, result: Verification, snapshot: Snapshot) -> None:
+        """A difference that Validity explains is listed already."""
+        is_explained = result.finding and result.finding.identity in {each.identity for each in snapshot.validate()}
+        found = [_DIFFERS] * bool(result.differences and not is_explained) + [_UNSTABLE] * bool(result.unstable)
+        self._results["Verify"] = _Result(Report(found), snapshot.identity)
+
+    def grow_stale(self) -> None:
+        for result in self._results.values():
+            result.is_stale = True
+
+    def diff(self, graph: LiveGraph) -> Diff | None:
+        deep = self._results.get("Deep")
+        return deep.diff if deep and deep.diff and graph.is_shown_by(deep.diff.before) else None
+
+    def added_to(self, snapshot: Snapshot) -> tuple[Report, set[Hashable]]:
+        """The graph's own report with these results in it, and the identities of the stale ones."""
+        plain = snapshot.validate()
+        findings, gaps, stale = list(plain), list(plain.gaps), set()
+        for tool, result in self._results.items():
+            is_same_graph = result.identity == snapshot.identity
+            gaps += result.report.gaps if is_same_graph else []
+            for finding in result.report:
+                if result.is_stale or not is_same_graph:
+                    since = "a cell has run" if is_same_graph else "the graph was updated"
+                    advice = f"{finding.help} Since then {since}: press {tool} to see whether it is mended."
+                    finding = replace(finding, help=advice, nodes=finding.nodes if is_same_graph else ())
+                    stale.add(finding.identity)
+                findings.append(finding)
+        return Report(findings, gaps), stale
