@@ -108,7 +108,12 @@ def test_a_functions_findings_have_its_file_and_keep_it_when_saved(tmp_path, cap
     assert found in cgi.load(path).validate() and cgi.load(path).nodes == graph.snapshot.nodes
     main(["check", str(path), "--format", "json"])
     (saved,) = [each for each in json.loads(capsys.readouterr().out)["findings"] if each["rule"] == found.rule]
-    assert saved["file"] == __file__ and saved["stack"][0] == {"file": __file__, "line": found.line, "function": "step"}
+    assert saved["file"] == __file__ and saved["stack"][0] == {
+        "file": __file__,
+        "line": found.line,
+        "function": "step",
+        "text": "hidden = toy.scale(x, 2.0)",
+    }
 
 
 def test_an_adopted_graph_follows_its_callers_locals():

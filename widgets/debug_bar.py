@@ -14,7 +14,7 @@ from ..errors import InspectorError
 from ..render import tables
 from ..render.marks import Marks
 from .panel import Panel
-from .parts import set_visible, styled
+from .parts import set_visible
 from .runner import Runner
 
 _MOST_BUFFERS = 8
@@ -28,7 +28,7 @@ class DebugBar:
         self._shown_as_done: object = None
         self._nan_node: int | None = None
         self.is_working = False
-        self.step_button = styled(panel.button("Step", self._step, "Run the next node"), "cgi-repeats")
+        self.step_button = panel.button("Step", self._step, "Run the next node")
         self.run_to_button = panel.button("Run to here", self._run_to, "Run up to and including the selected node")
         self.nan_button = panel.button("First NaN", self._find_nan, "Find the node that first makes a NaN or Inf")
         self.profile_button = panel.button("Profile", self._start_profile, "Time each node")
@@ -41,7 +41,9 @@ class DebugBar:
         self.trace_button = panel.button("Trace", self._send_trace, "Download the profile, for ui.perfetto.dev")
         about = "Really run the graph up to that node, and show what its buffers then hold"
         self.nan_values_button = panel.button("Show the values there", self._run_to_nan, about)
-        self.offers = [self.nan_values_button, self.trace_button]
+        self.next_button = panel.button("Next node", self._step, "Run the next node")
+        self.buttons.append(self.trace_button)
+        self.offers = [self.nan_values_button, self.next_button]
 
     def withdraw_offer(self) -> None:
         self._nan_node = None
@@ -57,6 +59,7 @@ class DebugBar:
         self.is_working = False
         position, profile = self._graph.position, self._graph.last_profile
         set_visible(self.trace_button, profile)
+        set_visible(self.next_button, position and position.next is not None)
         set_visible(self.nan_values_button, self._nan_node is not None)
         self._panel.canvas.values = {}
         if position:

@@ -89,6 +89,7 @@ class LivePanel(Panel):
         checks, tools = [self.deep_button, self.verify_button] * can.rerun, self.debug.buttons * can.step
         more = [self.code_button] * can.export_code + [self.close_button] * can.close
         self.runner.buttons = [self.replay_button, self.update_button, self.instantiate_button, *checks, *tools, *more]
+        self.runner.buttons += self.debug.offers
         leading = [self.replay_button, self.count] * can.replay + [self.update_button] * can.update
         leading += [self.validity_button] * can.check
         menus = [

@@ -39,6 +39,8 @@ class Picture:
     box_of: dict[int, int] = field(default_factory=dict)
     # Nodes of the repetitions that are not shown, with the box of their counterpart in the one that is.
     stand_in: dict[int, int] = field(default_factory=dict)
+    # The same nodes, with the frame of the outermost repeat that hides them.
+    hidden_by: dict[int, int] = field(default_factory=dict)
     shown: dict[Fold, int] = field(default_factory=dict)
     own_scopes: dict[int, tuple[Grouping, ...]] = field(default_factory=dict)
 
@@ -151,8 +153,6 @@ class View:
             if not is_frame:
                 picture.box_of.update(dict.fromkeys(nodes_in(placed.item), len(picture.boxes)))
             (picture.frames if is_frame else picture.boxes).append(placed)
-        # For each hidden node, the frame of the outermost repeat that hides it.
-        hidden_by: dict[int, int] = {}
         members: dict[int | None, set[int]] = {None: set()}
         for frame, (fold, _) in reversed(list(enumerate(picture.frames))):
             if isinstance(fold, Fold) and self.opened[fold] != ALL:
@@ -161,12 +161,12 @@ class View:
                 members[frame], own = set(everyone), set(shown)
                 for index, number in enumerate(everyone):
                     if number not in own:
-                        picture.stand_in[number], hidden_by[number] = boxes[index % len(boxes)], frame
-        self._link(picture, hidden_by, members)
+                        picture.stand_in[number], picture.hidden_by[number] = boxes[index % len(boxes)], frame
+        self._link(picture, members)
         _drop_implied_links(picture)
         return picture
 
-    def _link(self, picture: Picture, hidden_by: dict[int, int], members: dict[int | None, set[int]]) -> None:
+    def _link(self, picture: Picture, members: dict[int | None, set[int]]) -> None:
         graph, nodes = self.tree.snapshot.graph, self.tree.snapshot.nodes
         box = {**picture.stand_in, **picture.box_of}
         edges = [(a, b, edge.get("change") or edge["type"]) for a, b, edge in graph.edges(list(box), data=True)]
@@ -175,7 +175,7 @@ class View:
         # One link for each pair of ends that can be seen.
         framed: dict[Hashable, tuple[tuple[int, int], tuple[int | None, int | None], str | None]] = {}
         for source, target, kind in edges:
-            tail, tip = frames = hidden_by.get(source), hidden_by.get(target)
+            tail, tip = frames = picture.hidden_by.get(source), picture.hidden_by.get(target)
             # An edge from one repetition to the next would be drawn as a loop.
             if target not in box or target in members[tail] or source in members[tip]:
                 continue

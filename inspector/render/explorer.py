@@ -113,12 +113,13 @@ class Explorer:
         picture, position = self.picture(), self._position()
         node = int(self.selected[1:]) if self.selected.startswith("n") else None
         found = f"{len(self._matches):,} found" if position is None else f"{position + 1:,} of {len(self._matches):,}"
+        frames = {picture.hidden_by[number] for number in self._matches if number in picture.hidden_by}
         return {
             "selected": self.selected,
             "details": self._details(),
-            "lit": self._boxes(self._matches, {**picture.stand_in, **picture.box_of} if self._matches else {}),
-            "producers": [] if node is None else self._boxes(self._flow.producers[node], picture.box_of),
-            "consumers": [] if node is None else self._boxes(self._flow.consumers[node], picture.box_of),
+            "lit": self._boxes(self._matches) + [labels.item_id(picture.frames[each].item) for each in frames],
+            "producers": [] if node is None else self._boxes(self._flow.producers[node]),
+            "consumers": [] if node is None else self._boxes(self._flow.consumers[node]),
             "marks": self.marks.on(picture),
             "query": self._query,
             "matches": "" if self._query in (None, "?") else found,
@@ -129,7 +130,8 @@ class Explorer:
             },
         }
 
-    def _boxes(self, nodes: list[int], box_of: dict[int, int]) -> list[str]:
+    def _boxes(self, nodes: list[int]) -> list[str]:
+        box_of = self.picture().box_of
         boxes = {box_of[number] for number in nodes if number in box_of}
         return [labels.item_id(self.picture().boxes[box].item) for box in boxes]
 

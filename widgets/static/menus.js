@@ -5,8 +5,8 @@ function watchMenus(el) {
   const own = (selector) => [...(panel()?.querySelectorAll(selector) ?? [])];
 
   function onClick({ target }) {
-    // Step and the tick box leave their menu open.
-    const stays = target.closest?.(".cgi-repeats, .cgi-items .widget-checkbox");
+    // The tick box leaves its menu open.
+    const stays = target.closest?.(".cgi-items .widget-checkbox");
     for (const opener of own(".cgi-opener")) {
       const isOpen = opener.ariaExpanded === "true";
       opener.ariaExpanded = String(opener === target ? !isOpen : isOpen && Boolean(stays));

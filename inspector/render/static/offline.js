@@ -141,8 +141,9 @@ class OfflineExplorer {
   state() {
     const { pages, tables, findings } = this.data;
     const position = this.matches.indexOf(this.node());
-    // A node on a deeper page is shown by the fold that leads there.
-    const boxes = (numbers = []) => [...new Set(numbers.flatMap((n) => (this.nodes[n].page === this.page ? [`n${n}`] : this.path(this.nodes[n].page))))];
+    // A node on a deeper page is shown by the fold that leads there, and one of another repetition by its frame.
+    const leadingTo = (page) => (pages[page].parent === this.page ? [pages[page].repeat ?? page] : []);
+    const boxes = (numbers = []) => [...new Set(numbers.flatMap((n) => (this.nodes[n].page === this.page ? [`n${n}`] : this.path(this.nodes[n].page).flatMap(leadingTo))))];
     const { producers, consumers } = this.nodes[this.node()] ?? {};
     const count = this.matches.length.toLocaleString("en");
     const matches = [null, "?"].includes(this.query) ? "" : position < 0 ? `${count} found` : `${position + 1} of ${count}`;
