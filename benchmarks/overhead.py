@@ -81,13 +81,17 @@ def operator() -> None:
 
 
 def captures(count: int = 1000) -> None:
-    x, pool, graphs, taken = torch.ones(8).cuda(), torch.cuda.graph_pool_handle(), [], []
-    with cgi.watch() as watch:
-        for _ in range(count):
-            taken.append(least_time(lambda: graphs.append(captured(lambda: x * 2 + 1, pool=pool)), 1, rounds=1))
-    assert len(watch.graphs) == count and not watch.findings
-    early, late = min(taken[count // 10 - 10 : count // 10]), min(taken[-10:])
-    report(f"watched capture {count:,} / capture {count // 10}, all graphs alive", late / early, at_most=1.5)
+    x = torch.ones(8).cuda()
+    for pool, where in ((torch.cuda.graph_pool_handle(), "in one pool"), (None, "each in a pool of its own")):
+        graphs, taken = [], []
+        with cgi.watch() as watch:
+            for _ in range(count):
+                start = time.thread_time()
+                graphs.append(captured(lambda: x * 2 + 1, pool=pool))
+                taken.append(time.thread_time() - start)
+        assert len(watch.graphs) == count and not watch.findings
+        early, late = min(taken[count // 10 - 10 : count // 10]), min(taken[-10:])
+        report(f"watched capture {count:,} / capture {count // 10}, all alive, {where}", late / early, at_most=1.5)
 
 
 def replay() -> None:

@@ -23,21 +23,15 @@ def repeated(job, times=200):
 def check_beside_torchs() -> None:
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 32, "num_attention_heads": 4}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
-    ids, theirs, ours = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+    ids, theirs = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph()
     with torch.no_grad():
         model(ids, use_cache=False)
         with torch.cuda.graph(theirs, check_input_liveness=True):
             model(ids, use_cache=False)
-        with cgi.watch() as watch:
-            with torch.cuda.graph(ours):
-                logits = model(ids, use_cache=False).logits
-            jobs = (lambda: theirs._tracker.check_alive(theirs.pools())), (lambda: WATCHER.replaying(ours, 0))
-            liveness, watching = medians(*map(repeated, jobs))
         live = cgi.capture(lambda: model(ids, use_cache=False).logits, replay=1)
-    assert not watch.findings and not watch.trace.notes and logits.shape == (1, 8, 64)
-    report("a watch's check before a replay / torch's check_input_liveness", watching / liveness, at_most=10)
-    liveness, checking = medians(repeated(jobs[0]), repeated(Checker(live._record).refuse_unsafe_launch))
-    report("a live graph's check before a replay / the same", checking / liveness, at_most=10)
+    jobs = (lambda: theirs._tracker.check_alive(theirs.pools())), Checker(live._record).refuse_unsafe_launch
+    liveness, checking = medians(*map(repeated, jobs))
+    report("a live graph's check before a replay / torch's check_input_liveness", checking / liveness, at_most=10)
 
 
 def memory_over_replays(graph_count: int = 500, replays: int = 1_000_000) -> None:

@@ -1,6 +1,7 @@
 """The hooks on torch's operators change nothing, and tell only what is so. These run on a GPU too."""
 
 import os
+import sys
 import threading
 import time
 import warnings
@@ -91,6 +92,17 @@ def test_an_exception_survives_the_freeing_of_a_temporary(torch):
     with cgi.watch():
         raises_as_ever()
     raises_as_ever()
+
+
+def test_asking_for_segments_costs_python_no_reference(torch):
+    from cudagraph_inspector.frameworks.pytorch import LIBRARY
+
+    pool = next(each for each in iter(torch.cuda.graph_pool_handle, None) if max(each) > 1000)
+    graph, _ = captured(torch, lambda: torch.ones(4, device="cuda"), pool=pool)
+    spare = [*pool, True] * 1000
+    before = list(map(sys.getrefcount, spare[:3]))
+    assert all([each.pool for each in LIBRARY.segments([pool])] == [pool] for _ in range(500))
+    assert all(now > then - 250 for now, then in zip(map(sys.getrefcount, spare[:3]), before, strict=True))
 
 
 def test_a_watch_leaves_the_cpu_alone_until_a_graph_uses_host_memory(torch, hooks):

@@ -2,7 +2,7 @@
 
 import contextlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import cupy
@@ -15,7 +15,7 @@ from .events import Finished, GraphEvents, Maker, wrapped
 from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .private_names import Loss, PrivateNames
-from .setup import CaptureSetup
+from .setup import CaptureSetup, PoolId
 from .values import Array, is_from_pool
 
 # The only private name of CuPy's that the inspector uses.
@@ -53,8 +53,9 @@ class CuPy(Library):
 
         return wrapped(_BaseStream, begin_capture=begin_capture, end_capture=end_capture)
 
-    def segments(self) -> list[Segment]:
-        return [Segment(each, setup.pool, None) for setup in _setups for each in setup.chunks]
+    def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
+        setups = (each for each in _setups if pools is None or each.pool in pools)
+        return [Segment(each, setup.pool, None) for setup in setups for each in setup.chunks]
 
     def streams_in_use(self) -> list[int]:
         # Asking for the current stream starts the runtime, which fails where there is no GPU.

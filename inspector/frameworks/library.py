@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import OptionError
@@ -104,7 +104,8 @@ class Library:
         """Whether an owner's memory is certain to be there for as long as the owner lives and has not moved."""
         return False
 
-    def segments(self) -> list[Segment]:
+    def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
+        """All, or those of some private pools."""
         return []
 
     def streams_in_use(self) -> list[int]:

@@ -20,15 +20,15 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self.allocation_at = functools.cache(memory.allocation_at)
+        # Asking for all takes time that grows with the graphs alive, so those of the pools in question come first.
+        self._in_pools: list[Segment] = []
 
     @functools.cached_property
     def segments(self) -> list[Segment]:
-        found = (segment for library in frameworks.loaded() for segment in library.segments())
-        return sorted(found, key=lambda segment: segment.range)
+        return _segments(None)
 
     def _segment_at(self, address: int) -> Segment | None:
-        index = bisect.bisect_right(self.segments, address, key=lambda segment: segment.range.address) - 1
-        return self.segments[index] if index >= 0 and self.segments[index].range.holds(address) else None
+        return _holding(address, self._in_pools) or _holding(address, self.segments)
 
     def pool_at(self, address: int) -> PoolId | None:
         """The private pool that the address is in, whichever graphs use it."""
@@ -36,7 +36,8 @@ class AddressSpace:
         return segment.pool if segment else None
 
     def ranges_of(self, pools: Collection[PoolId]) -> list[AddressRange]:
-        return [segment.range for segment in self.segments if segment.pool in pools] if pools else []
+        self._in_pools = vars(self).get("segments") or _segments(pools)
+        return [segment.range for segment in self._in_pools if segment.pool in pools]
 
     def block_at(self, address: int, allocation: Allocation) -> AddressRange | None:
         """A caching allocator's block in use around the address, or None if it is free; else the whole buffer."""
@@ -53,3 +54,13 @@ class AddressSpace:
                 break
             end = later.range.end
         return AddressRange(allocation.address, end - allocation.address)
+
+
+def _segments(pools: Collection[PoolId] | None) -> list[Segment]:
+    found = (segment for library in frameworks.loaded() for segment in library.segments(pools))
+    return sorted(found, key=lambda segment: segment.range)
+
+
+def _holding(address: int, segments: list[Segment]) -> Segment | None:
+    index = bisect.bisect_right(segments, address, key=lambda segment: segment.range.address) - 1
+    return segments[index] if index >= 0 and segments[index].range.holds(address) else None

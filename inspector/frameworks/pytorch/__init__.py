@@ -1,7 +1,8 @@
 """PyTorch. Import this only once torch is loaded."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import ctypes
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
 from ..library import Library, RangeApi, Segment, release_of, require_version
 from ..observations import Observations
-from ..setup import CaptureSetup
+from ..setup import CaptureSetup, PoolId
 from ..values import Array, Mutable, Step
 from . import compiler, optimizers, private, state, values
 from .setup import TorchSetup
@@ -87,11 +88,13 @@ class PyTorch(Library):
         # One that cannot be resized was made over someone else's memory.
         return type(owner) is torch.UntypedStorage and owner.resizable()
 
-    def segments(self) -> list[Segment]:
+    def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
         # The cudaMallocAsync backend has no segments to show.
         if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() != "native":
             return []
-        return [_segment(each) for each in torch.cuda.memory_snapshot()]
+        ours = [None] if pools is None else [pool for pool in pools if type(pool) is tuple]
+        found = (_segment(each) for pool in ours for each in _memory_snapshot(pool))
+        return [each for each in found if pools is None or each.pool in pools]
 
     def streams_in_use(self) -> list[int]:
         if not torch.cuda.is_initialized():
@@ -148,6 +151,13 @@ class PyTorch(Library):
         require_version("PyTorch", torch.__version__, OLDEST["torch"])
         torch.cuda.init()
         return TorchSetup(device)
+
+
+def _memory_snapshot(pool: tuple[int, ...] | None) -> list[dict[str, Any]]:
+    """torch 2.14 drops a reference to each of the pool's numbers and to True, and Python crashes once one has none."""
+    for each in (*(pool or ()), True):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+    return torch.cuda.memory_snapshot(pool)
 
 
 def _segment(about: dict[str, Any]) -> Segment:

@@ -99,6 +99,8 @@ _find("torch.autograd.function:BackwardCFunction._sequence_nr", MODULES)
 next_autograd_number = _find("torch.autograd:_get_sequence_nr", MODULES)
 
 memory_statistics = _find("torch._C:_cuda_memoryStats", _in_cuda_builds(SCRATCH))
+# The same from 2.9 on, without the figures for each private pool, which take time in proportion to the graphs alive.
+memory_statistics = _find("torch._C:_accelerator_getDeviceStats", None, memory_statistics)
 NVTX_HOLDER = "_nvtx"
 _find(f"torch.cuda.nvtx:{NVTX_HOLDER}", LABELS)
 CAPTURE_PROBE = "_cuda_isCurrentStreamCapturing"
