@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from .api.watch import Watch, watch
     from .capturing.current import stream
     from .capturing.options import CaptureOptions
+    from .debug.comparing import Difference
     from .debug.profile import Profile
     from .debug.stepping import Position
-    from .debug.verify import Difference, Verification
+    from .debug.verify import Verification
     from .formats.files import load
     from .live.replay import Replay
     from .live.update import UpdateResult
@@ -81,7 +82,7 @@ _HOMES = {
     "Buffer": "model.buffers",
     "CaptureOptions": "capturing.options",
     "Diff": "analysis.diff",
-    "Difference": "debug.verify",
+    "Difference": "debug.comparing",
     "FieldChange": "analysis.fields",
     "Finding": "model.findings",
     "Gap": "model.findings",

@@ -11,6 +11,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cudagraph", "CUDA graphs")
     group.addoption("--cudagraph", action="store_true", help="fail a test whose CUDA graphs have an error or a warning")
     group.addoption("--cudagraph-emulate", action="store_true", help="the same, on the emulated device")
+    about = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
+    group.addoption("--cudagraph-verify", action="store_true", help=about)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -22,7 +24,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if config.option.cudagraph or config.option.cudagraph_emulate:
+    if config.option.cudagraph or config.option.cudagraph_emulate or config.option.cudagraph_verify:
         config.pluginmanager.register(_Watching(config))
 
 
@@ -33,7 +35,9 @@ class _Watching:
         from .api.watch import Watch
 
         # The second has only what no test has answered for yet.
-        self._whole, self._recent = (Watch(announce=lambda finding: None) for _ in range(2))
+        self._whole, self._recent = (
+            Watch(announce=lambda finding: None, verify=config.option.cudagraph_verify) for _ in range(2)
+        )
         self._config, self._of_workers = config, list[Any]()
         self._unclaimed: list[str] = []
         for watch in (self._whole, self._recent):

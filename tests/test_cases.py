@@ -19,7 +19,8 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore:.*cannot rewind", "ignore:It overwrote")
 @pytest.mark.parametrize("name", CASES)
-def test_a_case_holds(nb, torch, name):
+def test_a_case_holds(nb, torch, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     for library in ("transformers", "cupy"):
         if library in CASES[name]:
             pytest.importorskip(library)

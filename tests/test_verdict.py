@@ -105,9 +105,9 @@ def test_a_graph_that_no_rule_ran_on_is_never_called_clean(torch, tmp_path):
     ours = cgi.capture(lambda: x * 3)
     with cgi.watch() as watch:
         ours.replay()
-        assert not watch.findings.gaps
+        assert not watch.findings.omissions
         earlier.replay()
-        assert [each.kind for each in watch.findings.gaps] == ["unchecked-graph"]
+        assert [each.kind for each in watch.findings.omissions] == ["unchecked-graph"]
         watch.clear()
         compiled = torch.compile(lambda t: t.sin() + 1, mode="reduce-overhead")
         for _ in range(3):

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..model.addresses import AddressRange
 from ..model.events import (
+    Access,
     Captured,
     Destroyed,
     Event,
@@ -18,14 +20,17 @@ from ..model.events import (
 )
 
 _MOST_VALUES = 100_000
+_ACTIVATIONS = PoolValue(-1, "", "what was saved for the backward pass", AddressRange(0, 0))
 
 
 class Overwrite(NamedTuple):
-    """A value that `writer` had written was overwritten by another graph's replay."""
+    """A value that `writer` had written was overwritten by a replay: another graph's, or else its own next."""
 
     value: PoolValue
     writer: GraphId
     overwriter: Replayed
+    read: Access | None = None
+    given_by: Replayed | None = None
 
 
 @dataclass(eq=False)
@@ -60,11 +65,11 @@ class PoolLedger:
         match event:
             case OperatorRan():
                 used = [each for each in event.accesses if each.value is not None]
-                found = self._spoiled(each.value for each in used if each.reads)
+                found = [overwrite for each in used if each.reads for overwrite in self._spoiled_for(each)]
                 self._refill(each.value for each in used if not each.reads)
                 return found
             case ReplayRequested() if graph := self._graphs.get(event.graph.number):
-                return self._spoiled(graph.memory.reads)
+                return self._spoiled(graph.memory.reads) or self._outdated(event.continues, _ACTIVATIONS)
             case Replayed() if graph := self._graphs.get(event.graph.number):
                 graph.id, graph.replayed_at, graph.last_replay = event.graph, next(self._times), event
                 self._refill(graph.memory.overwrites)
@@ -97,6 +102,21 @@ class PoolLedger:
     def _refill(self, numbers: Iterable[int | None]) -> None:
         for value in self._known(numbers):
             value.refilled_at = next(self._times)
+
+    def _spoiled_for(self, access: Access) -> list[Overwrite]:
+        values = self._known([access.value])
+        own = [
+            each.value for each in values if access.given_by and each.producer.id.number == access.given_by.graph.number
+        ]
+        found = (self._outdated(access.given_by, own[0]) if own else []) or self._spoiled([access.value])
+        return [each._replace(read=access) for each in found]
+
+    def _outdated(self, replay: Replayed | None, value: PoolValue) -> list[Overwrite]:
+        """Whether the graph has been replayed since."""
+        graph = self._graphs.get(replay.graph.number) if replay else None
+        if replay and graph and graph.last_replay and graph.last_replay.count > replay.count:
+            return [Overwrite(value, graph.id, graph.last_replay, given_by=replay)]
+        return []
 
     def _spoiled(self, numbers: Iterable[int | None]) -> list[Overwrite]:
         found = []

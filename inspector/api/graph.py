@@ -184,10 +184,20 @@ class LiveGraph(abc.ABC):
         """Whether a fault, in this graph or elsewhere, has ended its context."""
         return False
 
-    def verify(self, replays: int = 3, *, rtol: float | None = None, atol: float | None = None) -> Verification:
-        """Compare the graph with the eager cell after each of `replays` runs, and put everything back."""
+    def verify(
+        self,
+        replays: int = 3,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        against: Callable[[], object] | None = None,
+    ) -> Verification:
+        """Compare the graph with the eager cell after each of `replays` runs, and put everything back.
+
+        `against` is a function to run in place of the cell, which any graph can be compared with.
+        """
         self._warn_before_running_the_cell("Verify")
-        return finish(self.debugger.verify(replays, rtol, atol))
+        return finish(self.debugger.verify(replays, rtol, atol, against))
 
     def step(self, n: int = 1) -> Position:
         """Run the next `n` nodes, one at a time."""

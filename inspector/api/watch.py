@@ -16,6 +16,7 @@ from ..watching.log import Log
 from ..watching.watcher import WATCHER
 from .device_graph import DeviceGraph
 from .graph import LiveGraph
+from .verifying import verify_if_due
 
 
 def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
@@ -32,12 +33,13 @@ class Watch:
         *,
         ops: bool = True,
         halt: bool = False,
+        verify: bool = False,
         name: str = "watch",
         ignore: Collection[str] = (),
         announce: Callable[[Finding], None] = print_finding,
     ) -> None:
         self.name, self.is_on = name, True
-        self.log = Log(ops, halt, ignore, announce)
+        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None)
         WATCHER.subscribe(self.log)
 
     @property
@@ -95,9 +97,11 @@ class Watch:
         return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
 
 
-def watch(*, ops: bool = True, halt: bool = False) -> Watch:
+def watch(*, ops: bool = True, halt: bool = False, verify: bool = False) -> Watch:
     """Check every graph that torch or CuPy captures from now on, before each replay. Findings go to standard error.
 
     `ops` also watches torch's operators. With `halt`, a replay that has an error raises ReplayError instead.
+    `verify` runs each graph's code again, eagerly, before some replays, and compares the values. All is put back
+    afterwards, except for files written and text printed.
     """
-    return Watch(ops=ops, halt=halt)
+    return Watch(ops=ops, halt=halt, verify=verify)

@@ -11,6 +11,8 @@ from .. import __version__
 from ..errors import InspectorError
 from ..model.wording import printable
 
+_VERIFY = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cudagraph-inspector", description="A debugger for CUDA graphs.")
@@ -37,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--output", metavar="OUT", help="save what was seen, as .html or .json(.gz)")
     run.add_argument("--emulate", action="store_true", help="use the emulated device, for a machine with no GPU")
     run.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
+    run.add_argument("--verify", action="store_true", help=_VERIFY)
     run.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module instead")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")

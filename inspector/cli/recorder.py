@@ -28,7 +28,9 @@ class Recorder:
 
     def __init__(self, given: argparse.Namespace, output: Path | None) -> None:
         self._given, self._output, self._pid = given, output, os.getpid()
-        self._watch = Watch(ops=not given.no_ops, halt=given.halt, ignore=given.ignore, announce=self._announce)
+        self._watch = Watch(
+            ops=not given.no_ops, halt=given.halt, verify=given.verify, ignore=given.ignore, announce=self._announce
+        )
         self._from_children: Path | None = None
         os.register_at_fork(before=self._make_folder, after_in_child=self._watch.clear)
         children.on_unwatched_python(self._note_unfollowed)

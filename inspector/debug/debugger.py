@@ -58,9 +58,12 @@ class Debugger:
 
     def warning_before(self, tool: str) -> str | None:
         """For a tool that runs the cell again: what it will not be able to rewind."""
+        lost = self.unrewindable()
+        return f"{tool} runs the cell again, and cannot rewind {lost}." if lost else None
+
+    def unrewindable(self) -> str:
         lost = reach_of(self._make_target(self.progress)).unrewindable
-        names = wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
-        return f"{tool} runs the cell again, and cannot rewind {names}." if lost else None
+        return wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
 
     def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]]) -> Sliced[T]:
         def run() -> Sliced[T]:
@@ -71,10 +74,15 @@ class Debugger:
         return self._in_turn(what, run())
 
     def verify(
-        self, replays: int = 3, rtol: float | None = None, atol: float | None = None
+        self,
+        replays: int = 3,
+        rtol: float | None = None,
+        atol: float | None = None,
+        against: Callable[[], object] | None = None,
+        is_brief: bool = False,
     ) -> Sliced[verify.Verification]:
         check_count("replays", replays, 1)
-        return self._whole_run("Verify", lambda target: verify.verify(target, replays, rtol, atol))
+        return self._whole_run("Verify", lambda target: verify.verify(target, replays, (rtol, atol), against, is_brief))
 
     def validate_deeply(self, options: Options) -> Sliced[deep.DeepReport]:
         return self._whole_run("Deep Validity", lambda target: deep.validate_deeply(target, options))

@@ -46,8 +46,9 @@ class DeepReport(Report):
 def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]:
     plain = target.checker.validate()
     report = DeepReport(plain, plain.gaps)
-    if (program := target.program) is None:
-        report.gaps.append(Gap("The deep check needs the graph's code, which only a cell or cgi.capture gives it."))
+    if (program := target.program) is None or (target.graph.maker and target.graph.maker.manager):
+        why = "a library captured it" if program else target.why_no_program
+        report.gaps.append(Gap(f"The deep check needs the graph's code, and {why}."))
         return report
     yield from target.wait_for_all()
     saved, options = Checkpoint(target, runs_cell=True), dataclasses.replace(options, warmup=0)

@@ -71,6 +71,7 @@ class Checkpoint:
             elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
             unsaved |= {each.name: "it is on another device" for each in elsewhere}
             self._saved = SavedState(self.reach, arrays.values(), unsaved, target.read, target.write, written)
+        self.copies = list(self._saved.arrays.values())
         self.contents = {span: copy.data for span, copy in self._saved.arrays.items()}
 
     @property

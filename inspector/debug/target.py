@@ -43,6 +43,11 @@ class DebugTarget:
         self.graph, self.snapshot, self.replay, self.progress = graph, snapshot, replay, progress
         self.context, self.stream, self.dependencies = graph.context, graph.stream, graph.dependencies
         self.variables, self.program = graph.variables, graph.program
+        self.why_no_program = "it was made elsewhere, and no watch with verify=True saw its capture"
+        try:
+            self.program = graph.rerun() if graph.rerun else graph.program
+        except InspectorError as error:
+            self.why_no_program = str(error)
         self.checker = Checker(graph)
 
     def prepare_launch(self) -> None:

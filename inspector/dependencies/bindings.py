@@ -1,7 +1,7 @@
 """Where the user's names lead now, compared with where they led at the capture."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ..frameworks.values import Array, Role, is_from_pool
 from ..memory.evidence import Evidence
@@ -55,7 +55,13 @@ class Bindings:
             return True
         return entry.buffer.is_named and address == entry.buffer.address and array.nbytes == entry.buffer.nbytes
 
-    def compare(self, states: dict[int, BufferState], now: Scan, changed_by_cell: set[str | None]) -> None:
+    def compare(
+        self,
+        states: dict[int, BufferState],
+        now: Scan,
+        changed_by_cell: set[str | None],
+        name_of: Callable[[Path, Scan], str],
+    ) -> None:
         found = {path: array.address for path, array in (*now.addresses, *now.arrays)}
         addresses = sorted({entry.address for entry in self._entries.values()})
         covered = containing(addresses, ((array.range, (path, array)) for path, array in now.arrays))
@@ -64,11 +70,12 @@ class Bindings:
             for path in self._usage.names_to_follow(entry.read_as, is_still_named=bool(holders)):
                 is_number = entry.buffer.dtype and path not in found and type(now.plain.get(path)) in (int, float)
                 if (is_number or found.get(path, then) != then) and path.name not in changed_by_cell:
-                    state.rebound[path.name] = self._bound.get(path.root, (0, None))[1]
-                    state.now_numbers.update([path.name] if is_number else [])
+                    state.rebound[name := name_of(path, now)] = self._bound.get(path.root, (0, None))[1]
+                    state.now_numbers.update([name] if is_number else [])
             for path in () if holders else entry.left_as:
                 if found.get(path, then) != then or _is_cleared(path, now):
-                    state.abandoned.append(path.name)
+                    state.abandoned.append(name_of(path, now))
+            state.is_nameless = not holders
             state.only_held_by_inspector = not holders and any(hold.is_only_reference for hold in entry.holds)
             new = [(path, array) for path, array in holders if self._is_new(path, array)]
             # Two different parts of one buffer are not the same result twice.

@@ -1,7 +1,7 @@
 """Python state that the captured run changed, and Python values that it froze."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..analysis.users import possible_writers
@@ -148,13 +148,16 @@ def _idle_holders(snapshot: Snapshot, evidence: Evidence) -> set[str]:
     return idle | {each.name for each in called if each.name not in ran and each.holder.name not in ran}
 
 
-def values_changed_since(captured: dict[Path, object], now: Scan, usage: Usage) -> list[FrozenValue]:
+def values_changed_since(
+    captured: dict[Path, object], now: Scan, usage: Usage, name_of: Callable[[Path, Scan], str]
+) -> list[FrozenValue]:
     appeared = {path: Something(now.kinds[path].__name__) for path in now.kinds.keys() & captured.keys()}
     present = {**appeared, **now.plain}
+    changed = {
+        name_of(path, now): path for path, value in captured.items() if _differs(value, present.get(path, value))
+    }
     return [
-        FrozenValue(path.name, value, present[path], usage.reads.get(path.root))
-        for path, value in captured.items()
-        if _differs(value, present.get(path, value))
+        FrozenValue(name, captured[path], present[path], usage.reads.get(path.root)) for name, path in changed.items()
     ]
 
 

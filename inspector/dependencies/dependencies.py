@@ -1,9 +1,10 @@
 """What a captured graph depends on, kept so that its state now can be compared with its state then."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .. import frameworks
+from ..analysis.users import possible_writers
 from ..driver.kernels import Function
 from ..frameworks.values import Array
 from ..memory.address_space import AddressSpace
@@ -15,9 +16,10 @@ from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts
 from ..model.findings import Gap
 from ..model.snapshot import Snapshot
-from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, scan_variables
+from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, describe, scan_variables
 from ..variables.scope import Variables
 from . import changes
+from .aliases import Aliases
 from .bindings import Bindings
 from .guards import Expected, Guards
 from .loaded_code import LoadedCode
@@ -50,8 +52,11 @@ class Dependencies:
         self.usage = evidence.usage
         # The layout of each of the snapshot's buffers.
         self.arrays = [each.region.array._replace(owner=None) for each in named]
+        # What the capture made and left alive, named or not.
+        self.results = [each._replace(owner=None) for each in evidence.seen.survivors]
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
+        self.aliases = Aliases()
         self.changes = list(changes.changes_made(snapshot, evidence))
         self.escaped, self.gaps = escaped, gaps + [Gap(each.sentence) for each in frameworks.missing_names()]
         self.gaps += [
@@ -61,6 +66,7 @@ class Dependencies:
         # What went wrong with the inspector itself, so that a rule may have missed a fault.
         self.failures = [each.sentence for each in frameworks.missing_names() if each.loss.breaks_watch]
         self.failures += filter(None, [evidence.seen.failure])
+        self._stray_line = next((line for _, line in evidence.seen.first_escape or ()), None)
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
@@ -122,6 +128,12 @@ class Dependencies:
         alive = {index: entry.buffer for index, entry in self._entries.items() if not entry.is_freed}
         return {index: self.arrays[index] for index, buffer in alive.items() if buffer.space != "host" or buffer.dtype}
 
+    def names_of(self, buffers: Iterable[int]) -> set[Path]:
+        return {path for index in buffers for path in self._entries[index].read_as}
+
+    def is_tracked(self, index: int) -> bool:
+        return index in self._entries
+
     def is_freed(self, index: int) -> bool:
         return index in self._entries and self._entries[index].state(AddressSpace()).freed
 
@@ -132,7 +144,19 @@ class Dependencies:
             if entry.buffer.role == INPUT and (entry.buffer.address, entry.allocation) in outputs:
                 facts.buffers[index].unwritten_output_of = other_name
 
-    def gather(self, facts: Facts, variables: Variables, thorough: bool, now: Scan | None = None) -> None:
+    def note_taken_names(self, facts: Facts, snapshot: Snapshot, other: "Dependencies", variables: Variables) -> None:
+        """Mark our results whose variable now names a result of `other`, while no other name leads to them."""
+        theirs = {each.buffer.address for each in other._entries.values() if each.is_device_output}
+        for index, entry in self._entries.items():
+            # What a later node reads is only a step on the way.
+            is_result = entry.is_device_output and snapshot.users[index][-1] in possible_writers(snapshot, index)
+            if is_result and facts.buffers[index].is_nameless and (name := entry.buffer.name).isidentifier():
+                now = describe(variables.current().get(name))
+                facts.buffers[index].abandoned += [name] if now and now.address in theirs else []
+
+    def gather(
+        self, facts: Facts, variables: Variables, thorough: bool, now: Scan | None, name_of: Callable[[Path, Scan], str]
+    ) -> None:
         """Add what is true now. Unless `thorough`, only what can refuse a replay, in time that grows with buffers."""
         space = AddressSpace()
         facts.buffers = {index: entry.state(space) for index, entry in self._entries.items()}
@@ -147,9 +171,10 @@ class Dependencies:
             facts.buffers, now, freed if self._cut_short or self._sampled else exposed | freed
         )
         if thorough:
-            self.bindings.compare(facts.buffers, now, self.changed_names)
+            self.bindings.compare(facts.buffers, now, self.changed_names, name_of)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
-            facts.frozen = changes.values_changed_since(self._values, now, self.usage)
+            facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
+            facts.frozen = changes.values_changed_since(self._values, now, self.usage, name_of)
             facts.gaps += [*self.gaps, *map(Gap, _budget_notes(self._cut_short or now.cut_short))]
 
 

@@ -88,6 +88,7 @@ class TrackedBuffer:
         buffer, then = self.buffer, self.allocation
         state.made_at, state.dropped_at = self.made_at, next(filter(None, (h.dropped_at for h in self.holds)), None)
         state.freed = self.is_freed or (bool(self.holds) and all(hold.memory_is_gone for hold in self.holds))
+        state.has_moved = any(hold.owner is not None and hold.memory_is_gone for hold in self.holds)
         if buffer.space == "host":
             state.freed |= self.is_lost()
             state.has_owner |= buffer.is_named and buffer.nbytes is not None

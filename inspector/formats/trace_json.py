@@ -59,7 +59,7 @@ class _Document(Struct):
     skipped: list[str]
     notes: list[str]
     omissions: tuple[schema.Gap, ...] = ()
-    totals: tuple[Count, Count, Count] | None = None
+    totals: tuple[Count, Count, Count, Count] | None = None
     overwrites: tuple[_Overwrite, ...] = ()
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import wrapt
 
 from ..model.addresses import AddressSet
+from ..model.events import Replayed
 from .setup import PoolId
 from .values import Array
 
@@ -20,6 +21,15 @@ class Maker(NamedTuple):
     manager: str | None = None
     # Whether the manager also checks the memory of its graphs before each replay.
     checks_memory: bool = False
+    graphed: "GraphedCallable | None" = None
+
+
+class GraphedCallable(NamedTuple):
+    """The user's module or function that a manager captures, and its static arguments. Neither is kept alive."""
+
+    function: Callable[[], Any]
+    phase: str
+    arguments: Callable[[], tuple[Any, ...] | None]
 
 
 class Finished(NamedTuple):
@@ -39,6 +49,8 @@ class GraphEvents(Protocol):
     def capture_ending(self, stream: int) -> None: ...
     def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
     def replaying(self, graph: object, stream: int | None) -> None: ...
+    def latest_replay(self, graph: object) -> Replayed | None: ...
+    def continuing(self, graph: object, forward: Replayed) -> None: ...
     def graph_reset(self, graph: object) -> None: ...
     def failed(self, error: Exception) -> object: ...
 
@@ -49,6 +61,9 @@ class ArrayAccess(NamedTuple):
     array: Array
     reads: bool
     writes: bool
+    # The ids of the library's object and of the one that it is a view of; and the replay that handed it out.
+    ids: tuple[int, ...] = ()
+    given_by: Replayed | None = None
 
 
 class WorkEvents(Protocol):

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -70,6 +71,26 @@ class Library:
     def rerunning(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps it from warning of what is only so because a tool runs the code again, on a stream of its own."""
         return contextlib.nullcontext()
+
+    def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        """What enters this thread's present modes again, such as autocast, to run eagerly what is now captured."""
+        return contextlib.nullcontext
+
+    def hearing_results(self, hear: Callable[[str, list[Array]], None]) -> contextlib.AbstractContextManager[Any]:
+        """Tell of each operator on the GPU, with the arrays that it has written."""
+        return contextlib.nullcontext()
+
+    def weakly(self, array: Any) -> Callable[[], Any]:
+        """Gives one of its arrays, or one just like it, for as long as the program keeps its memory; then None."""
+        return weakref.ref(array)
+
+    def ungraphed(self, function: Any) -> Callable[..., Any]:
+        """A callable as it was before the library graphed it."""
+        return function
+
+    def whole_memory_of(self, owner: object) -> AddressRange | None:
+        """All that an `Array.owner` of this library owns."""
+        return None
 
     def is_graph(self, value: object) -> bool:
         return False

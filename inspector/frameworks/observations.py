@@ -79,8 +79,9 @@ class Observations:
     stepped: dict[int, Any] = field(default_factory=dict)
     # By an array's address, a part of it that was None and was passed over for that, as a missing gradient is.
     passed_over: dict[int, Step] = field(default_factory=dict)
-    # What operators wrote on streams outside the capture.
+    # What operators wrote on streams outside the capture, and the stack of the first.
     escaped: list[Array] = field(default_factory=list)
+    first_escape: Any = None
     # Each optimiser that made state in the capture, with the parameters that it is for.
     new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from ..model.addresses import AddressRange
 
+# What a rerun fills new memory with, so that a part which it never writes can be told. As a float it is a NaN.
+UNWRITTEN_BYTE = 0xFF
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 _HOST_BUFFERS = (bytes, bytearray, array.array, mmap.mmap, *_CTYPES)
@@ -61,6 +63,8 @@ class Role(enum.Enum):
     HOOK_COUNT = enum.auto()
     OPTIMIZER_SETTING = enum.auto()
     GROUP_COUNT = enum.auto()
+    # A variable that a function closes over.
+    CLOSURE = enum.auto()
 
 
 class Step(NamedTuple):

@@ -42,6 +42,9 @@ watch_parser.add_argument(
     "name", nargs="?", default="_cudagraph_watch", metavar="NAME", help="the variable for the watch"
 )
 watch_parser.add_argument("--stop", action="store_true", help="stop the watch that is on")
+watch_parser.add_argument(
+    "--verify", action="store_true", help="also run the captured code again, eagerly, and compare"
+)
 watch_parser.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
 watch_parser.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
 

@@ -156,7 +156,9 @@ class CudaGraphMagics(Magics):
         if self._watch:
             self._watch.stop()
         if not given.stop:
-            self._watch = self.shell.user_ns[given.name] = Watch(ops=not given.no_ops, halt=given.halt, name=given.name)
+            self._watch = self.shell.user_ns[given.name] = Watch(
+                ops=not given.no_ops, halt=given.halt, verify=given.verify, name=given.name
+            )
             self._screen.add(self._watch)
 
     watch.__doc__ = f"{watch.__doc__}\n\n{arguments.watch_parser.format_help()}"

@@ -1,10 +1,11 @@
 """What a watch records of a run, as plain data. The rules about a run read these, one at a time."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .addresses import AddressRange, AddressSet
-from .location import Location
+from .location import Location, Stack
 
 
 class Origin(NamedTuple):
@@ -33,6 +34,22 @@ class PoolValue(NamedTuple):
     range: AddressRange
 
 
+class WriteIndex(NamedTuple):
+    """An input of `length` integers that says where `operator` writes in `target`, which has `rows` rows.
+
+    It `wraps` if the operator takes the integers as they are, and counts a negative one from the end.
+    """
+
+    name: str
+    range: AddressRange
+    length: int
+    target: str
+    rows: int
+    operator: str
+    wraps: bool
+    stack: Stack
+
+
 class GraphMemory(NamedTuple):
     """The memory that a graph uses. `own` is what it allocated in its pool and writes."""
 
@@ -46,16 +63,22 @@ class GraphMemory(NamedTuple):
     # The numbers of earlier graphs' values.
     reads: list[int]
     overwrites: list[int]
+    indices: Sequence[WriteIndex] = ()
 
 
 class Access(NamedTuple):
-    """An operator's use of an array. `value` is its number, if a graph left it in a pool."""
+    """An operator's use of an array. `value` is its number, if a graph left it in a pool.
+
+    It was `given_by` a replay if a library handed it out as that call's own result. `name` looks for the user's name.
+    """
 
     range: AddressRange
     reads: bool
     writes: bool
     on_host: bool
     value: int | None
+    given_by: "Replayed | None" = None
+    name: Callable[[], str | None] = type(None)
 
 
 @dataclass(slots=True)
@@ -85,12 +108,27 @@ class Captured(GraphEvent):
 
 @dataclass(slots=True)
 class ReplayRequested(GraphEvent):
-    """It is followed by `Replayed`, unless the replay is refused."""
+    """It is followed by `Replayed`, unless the replay is refused.
+
+    A backward pass `continues` the replay of its forward pass, and reads what that one saved.
+    """
+
+    continues: "Replayed | None" = None
 
 
 @dataclass(slots=True)
 class Replayed(GraphEvent):
-    """A graph was launched."""
+    """A graph was launched. `count` is the number of its replays, this one included."""
+
+    count: int = 0
+
+
+@dataclass(slots=True)
+class IndexRead(GraphEvent):
+    """The values of a graph's index, just before a replay."""
+
+    index: WriteIndex
+    values: list[int]
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ class BufferState:
     # Its memory belongs to the graph's private pool or allocation nodes, so dropping its name is harmless.
     owned_by_graph: bool = False
     has_owner: bool = False
+    is_nameless: bool = False
     only_held_by_inspector: bool = False
     # Names that the cell reads and that now lead elsewhere, each with the cell that did it if that is known.
     rebound: dict[str, str | None] = field(default_factory=dict)
@@ -28,6 +29,11 @@ class BufferState:
     abandoned: list[str] = field(default_factory=list)
     made_at: Location | None = None
     dropped_at: Location | None = None
+    # Its array lives, and has other memory now; with the method that did that, if it is known.
+    has_moved: bool = False
+    moved_by: str | None = None
+    # Where the user's code has the name that was rebound, if that is outside the captured code.
+    used_at: Location | None = None
     collected_as: list[str] = field(default_factory=list)
     unreachable_on: int | None = None
     unwritten_output_of: str | None = None
@@ -127,6 +133,8 @@ class Facts:
     allocated_empty: list[int] = field(default_factory=list)
     unloaded_functions: set[int] = field(default_factory=set)
     escaped: dict[str, int | None] = field(default_factory=dict)
+    # The first line that is known to have launched outside the capture.
+    stray_line: int | None = None
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)

@@ -57,7 +57,7 @@ class Finding:
         return self.rule, self.severity, self.file, self.line, (self.subject or "").partition("[")[0]
 
 
-GapKind = Literal["limit", "unchecked-graph", "unfollowed-process", "uncomputed-kernel"]
+GapKind = Literal["limit", "unchecked-graph", "unfollowed-process", "uncomputed-kernel", "unverified-graph"]
 
 
 class Gap(NamedTuple):

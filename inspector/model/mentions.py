@@ -10,7 +10,10 @@ from .snapshot import Snapshot
 def describe_nodes(snapshot: Snapshot, numbers: Sequence[int]) -> str:
     """`node 4 (add, line 3)`, and how many more there are."""
     node = snapshot.nodes[numbers[0]]
-    about = wording.clipped(node["name"], 40) + (f", line {node['line']}" if node["line"] else "")
+    line = f"line {node['line']}" if node["line"] else None
+    # Where a library began the capture, its lines mean nothing to the user.
+    place = next(reversed(node.get("stack", ())), None) if "site-packages" in (snapshot.file or "") else line
+    about = wording.clipped(node["name"], 40) + (f", {place}" if place else "")
     others = f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else ""
     return f"node {numbers[0]} ({about}){others}"
 

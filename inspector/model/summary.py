@@ -27,6 +27,7 @@ class Summary:
     graphs: int = 0
     checked: int = 0
     replays: int = 0
+    compared: int = 0
     errors: int = 0
     warnings: int = 0
     gaps: list[Gap] = field(default_factory=list)
@@ -57,6 +58,7 @@ class Summary:
                 (
                     f"{graphs} checked" if self.checked == self.graphs else f"{self.checked:,} of {graphs} checked",
                     wording.count(self.replays, "replay"),
+                    f"{self.compared:,} compared with eager" if self.compared else "",
                     "emulated device" if self.device == EMULATED else self.device,
                     self.verdict,
                     wording.count(len(self.gaps), "gap") if self.gaps else "",

@@ -70,6 +70,8 @@ class Totals:
     graphs: int = 0
     checked: int = 0
     replays: int = 0
+    # The replays that were compared with the eager code.
+    compared: int = 0
 
     @classmethod
     def of(cls, graphs: list[TracedGraph]) -> "Totals":

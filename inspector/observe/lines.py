@@ -15,6 +15,7 @@ from ..state import threads
 from ..variables.files import is_users_file
 from ..variables.scan import scan_variables
 from ..variables.scope import Scope, Variables
+from .calls import CalledFunctions
 from .draws import HostDraws
 from .stacks import RawStack, Stacks, users_part
 
@@ -39,7 +40,9 @@ class LineTracker:
     the graph, so inside functions it only looks at the stream's frontier.
     """
 
-    def __init__(self, scope: Scope, stacks: Stacks, stream: int, graph: int, draws: HostDraws) -> None:
+    def __init__(
+        self, scope: Scope, stacks: Stacks, stream: int, graph: int, draws: HostDraws, called: CalledFunctions
+    ) -> None:
         self._draws, self._lines_finished = draws, 0
         self._scope, self._stacks, self._stream, self._graph = scope, stacks, stream, graph
         self._own_files = {code.co_filename for code in scope.codes}
@@ -51,7 +54,7 @@ class LineTracker:
         self._stack: RawStack = ()
         self._marks = [_Mark((), (), None)]
         self._function_lines = 0
-        self.called: dict[types.CodeType, bool] = {}
+        self.entered = called.entered
         self.broken = False
         self.broken_line: int | None = None
         # Where the code was when the capture broke; just the scope's frame if that was not inside a function.
@@ -61,10 +64,6 @@ class LineTracker:
 
     def wants(self, code: types.CodeType) -> bool:
         return code.co_filename in self._own_files or is_users_file(code.co_filename)
-
-    def entered(self, frame: types.FrameType) -> None:
-        if frame.f_code not in self._scope.codes:
-            self.called[frame.f_code] = frame.f_globals is self._scope.variables.namespace
 
     def moved(self, frame: types.FrameType) -> None:
         if not self._stacks.is_own(frame.f_code):

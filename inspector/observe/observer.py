@@ -28,9 +28,10 @@ from ..model.snapshot import Snapshot
 from ..process import captures
 from ..state import threads
 from ..variables.scan import Path, Scan, scan_variables
-from ..variables.scope import Scope
+from ..variables.scope import Scope, Variables
 from ..variables.usage import Usage
 from . import tracing
+from .calls import CalledFunctions
 from .contents import ContentCheck
 from .draws import HostDraws
 from .failure import BrokenCapture, with_name
@@ -58,14 +59,20 @@ class Baseline:
             usage, scan_variables(scope.variables, usage.names, earlier_sizes=earlier_sizes), None, earlier_sizes
         )
 
-    def let_go(self) -> None:
-        """So that an array which the code drops during the capture is freed, as it would be unobserved."""
-        for found in (self.scan.arrays, self.scan.addresses):
-            found[:] = [
-                (path, array if array.owner is None else array._replace(owner=Hold(array.owner, retain=False)))
-                for path, array in found
-            ]
-        self.scan.code_owners.clear()
+    def add(self, variables: Variables, may_hold: bool, names: list[str]) -> None:
+        found = scan_variables(variables, names, only_first=True, earlier_sizes=self.earlier_sizes)
+        self.scan.extend(found if may_hold else _let_go(found))
+
+
+def _let_go(scan: Scan) -> Scan:
+    """So that an array which the code drops during the capture is freed, as it would be unobserved."""
+    for found in (scan.arrays, scan.addresses):
+        found[:] = [
+            (path, array if array.owner is None else array._replace(owner=Hold.on(array.owner, retain=False)))
+            for path, array in found
+        ]
+    scan.code_owners.clear()
+    return scan
 
 
 class Observed(NamedTuple):
@@ -118,10 +125,12 @@ class CaptureObserver:
         self._context = streams.context_of(stream)
         self._baseline = baseline or Baseline.of(scope)
         if not may_hold:
-            self._baseline.let_go()
+            _let_go(self._baseline.scan)
         self._draws = HostDraws(self._baseline.scan.generators)
         self._stacks = stacks = Stacks(scope)
-        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws)
+        add = functools.partial(self._baseline.add, scope.variables, may_hold)
+        self._called = CalledFunctions(scope, self._baseline.usage, add)
+        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws, self._called)
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
@@ -188,12 +197,11 @@ class CaptureObserver:
 
     @property
     def codes_run(self) -> list[types.CodeType]:
-        return [*self._scope.codes, *self._lines.called]
+        return [*self._scope.codes, *self._called.codes]
 
     def evidence(self, name: str, pools: Collection[PoolId], output: object = None) -> Evidence:
         """It keeps the user's arrays alive."""
         usage = self._baseline.usage
-        usage.add_calls(self._lines.called.items())
         after = scan_variables(
             self._scope.variables, usage.names, {f"{name}.output": output}, earlier_sizes=self._baseline.earlier_sizes
         )

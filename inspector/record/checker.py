@@ -12,12 +12,14 @@ from ..errors import ReplayError
 from ..model.facts import Facts
 from ..model.findings import Finding, Report
 from ..rules import Blocks
+from ..rules.silencing import is_silenced
+from ..variables.files import is_users_file, place_of, users_frames
 from ..variables.scan import Scan
+from ..variables.statements import the_one_that_changes
+from . import users_terms
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
-# Of a graph whose manager refills its inputs, and answers for what the captured code reads.
-_MANAGED_RULES = ("freed-buffer", "host-buffer-gone", "code-unloaded", "escaped-work", "frozen-value", "graph-closed")
 _MOST_REASONS, _MOST_READINGS = 3, 64
 
 
@@ -42,8 +44,10 @@ class Checker:
         if record.maker and record.maker.checks_memory and not record.is_destroyed_by_owner:
             return Report((), record.gaps)
         report = rules.validate(record.snapshot, self._facts(thorough=True))
-        is_managed = record.maker and record.maker.manager
-        report[:] = self._placed(each for each in report if each.rule in _MANAGED_RULES or not is_managed)
+        report[:] = self._placed(report)
+        if record.maker:
+            moved = (users_terms.placed(each, record) for each in report)
+            report[:] = [each for each in moved if not is_silenced(each)]
         return report
 
     def faults(self) -> list[Finding]:
@@ -53,11 +57,39 @@ class Checker:
             return []
         # What no guard covers is checked with exponential back-off.
         age = (record.replays.bit_length() // 3, self._doubts) if record.dependencies.has_unguarded_memory else None
-        if (found := record.checked.get((reading, age))) is None:
+        aliases = tuple(each.buffer for each in record.dependencies.aliases.moved())
+        if (found := record.checked.get((reading, age, aliases, record.refilled_inputs()))) is None:
             if len(record.checked) > _MOST_READINGS:
                 record.checked.clear()
-            found = record.checked[reading, age] = self.validate().faults
+            found = self.validate().faults
+            record.checked[reading, age, aliases, record.refilled_inputs()] = found
         return found
+
+    def note_replay(self) -> None:
+        """Just before the launch."""
+        record, refilled = self._record, self._record.refilled_inputs()
+        record.dependencies.bindings.note_replay()
+        record.refills = {index: count + 1 if index in refilled else 0 for index, count in record.refills.items()}
+
+    def _let_memory_decide(self, facts: Facts) -> None:
+        """An input that is still refilled before each replay is not stale, whatever its old name leads to."""
+        record, aliases = self._record, self._record.dependencies.aliases
+        for alias in aliases.moved():
+            if record.was_written(alias.array.range):
+                aliases.drop(alias.buffer)
+            elif not (state := facts.buffers[alias.buffer]).rebound:
+                state.rebound, state.used_at = {alias.path.name: None}, alias.place
+        record.refills = {index: 0 for index, state in facts.buffers.items() if state.rebound} | record.refills
+        for index in record.refilled_inputs():
+            facts.buffers[index].rebound = {}
+
+    def _find_what_moved_memory(self, facts: Facts) -> None:
+        snapshot = self._record.snapshot
+        for index, state in (each for each in facts.buffers.items() if each[1].has_moved):
+            places = (place for number in snapshot.users[index] for place in snapshot.nodes[number].get("frames", ()))
+            files = filter(is_users_file, (each.file or "" for each in (*places, *map(place_of, users_frames()))))
+            if statement := the_one_that_changes(snapshot.buffers[index].name, files, (), moves=True):
+                state.moved_by, state.dropped_at = statement.method, statement.place
 
     def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
         """By default, what keeps the graph from being used at all."""
@@ -113,10 +145,16 @@ class Checker:
                 facts.closed, facts.closed_by = True, record.owner.library
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
-            record.dependencies.gather(facts, record.variables, thorough, self._scan)
+            name_of = users_terms.UsersNames(record).name_of if record.maker else lambda path, now: path.name
+            record.dependencies.gather(facts, record.variables, thorough, self._scan, name_of)
+        self._find_what_moved_memory(facts)
+        if thorough and record.maker:
+            self._let_memory_decide(facts)
         for other in list(own_captures) if thorough else ():
             if other is not record and not other.replays:
                 record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
+            if other is not record and record.program and other.variables.namespace is record.variables.namespace:
+                record.dependencies.note_taken_names(facts, record.snapshot, other.dependencies, record.variables)
         return facts
 
 

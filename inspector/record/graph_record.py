@@ -4,6 +4,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ..capturing.bound_stream import BoundStream
 from ..capturing.options import Options
@@ -13,7 +14,9 @@ from ..driver import graphs
 from ..driver.context import Context
 from ..frameworks.events import Maker
 from ..frameworks.owners import Owner
+from ..frameworks.values import Array
 from ..model import wording
+from ..model.addresses import AddressRange
 from ..model.events import GraphId
 from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
@@ -25,6 +28,16 @@ from ..variables.scope import Variables
 _numbers = itertools.count()
 # The inspector's own captures, whose outputs certainly hold no value until it has launched them.
 own_captures: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
+# After this many, a name has moved on for good, and its buffer is refilled by another.
+_CONVINCING_REFILLS = 2
+
+
+class OperatorStep(NamedTuple):
+    """An operator of the captured code, the last of its nodes, and what it wrote."""
+
+    name: str
+    last_node: int
+    written: list[Array]
 
 
 class GraphRecord:
@@ -57,6 +70,16 @@ class GraphRecord:
         self.replays = 0
         # What was wrong at its capture or at a replay.
         self.faults = Tally()
+        # Of a watched graph: the user's frames around its capture, from the innermost outward; the name that stands for
+        # the callable that a library graphed; and whether some memory has been written since its last replay.
+        self.callers: list[Location] = []
+        self.stand_in_name: str | None = None
+        self.was_written: Callable[[AddressRange], bool] = lambda span: False
+        # The inputs whose names have moved, each with the replays in a row that it was refilled for all the same.
+        self.refills: dict[int, int] = {}
+        # Under a watch that verifies: what makes a program of its code, and that code's operators.
+        self.rerun: Callable[[], Program] | None = None
+        self.operator_steps: list[OperatorStep] = []
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()
@@ -131,6 +154,14 @@ class GraphRecord:
             return f"adopted from {self.owner.library}" + (f" · {replayed} here" if self.replays else "")
         held = wording.size(self.snapshot.held_bytes) if self.snapshot.held_bytes else "no memory of its own"
         return f"{replayed if self.replays else 'not replayed yet'} · holds {held}"
+
+    def refilled_inputs(self) -> tuple[int, ...]:
+        """Those whose names have moved, and that are written before each replay all the same."""
+        return tuple(
+            index
+            for index, count in self.refills.items()
+            if count >= _CONVINCING_REFILLS or self.was_written(self.snapshot.buffers[index].range)
+        )
 
     def share(self) -> "GraphRecord":
         self._users += 1

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
+from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
 
@@ -31,8 +32,8 @@ _ADVICE = {
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if not snapshot.nodes:
         advice = [_ADVICE[library] for library in facts.libraries if library in _ADVICE]
-        yield RULE.finding(
-            snapshot,
-            "Nothing was recorded: the code did only CPU work, or launched on a stream that was not being captured.",
-            " ".join(["Launch on cgi.stream(), and check that the arrays are on the GPU.", *advice]),
-        )
+        why = "the code did only CPU work, or launched on a stream that was not being captured"
+        if facts.stray_line:
+            why = f"{describe_line(snapshot, facts.stray_line)} launched on a stream that was not being captured"
+        remedy = " ".join(["Launch on cgi.stream(), and check that the arrays are on the GPU.", *advice])
+        yield RULE.finding(snapshot, f"Nothing was recorded: {why}.", remedy, line=facts.stray_line)

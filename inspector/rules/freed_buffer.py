@@ -43,6 +43,16 @@ def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState)
         is_guess = not buffer.is_named and all(snapshot.nodes[number]["kind"] == "kernel" for number in nodes)
         message, severity = f"was gone before the capture ended, yet {where} uses it.", WARNING if is_guess else ERROR
         remedy = f"Allocate it before {words.capture}, or keep it in a variable, and capture again."
+    elif state.has_moved:
+        how = (
+            f"`{state.moved_by}` at {state.dropped_at.short}"
+            if state.moved_by and state.dropped_at
+            else "resize_ or set_"
+        )
+        message = f"was given other memory by {how}, and its old memory is still used by {where}."
+        remedy = (
+            f"Give it its final size before the first capture, by warming up every shape first. Then {words.update}."
+        )
     else:
         tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
         message = f"has been freed, and is still used by {where}.{tenant}{history(state)}"

@@ -58,6 +58,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
         remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else f"{words_for(snapshot).update}. {_REMEDY}"
+        if type(value.captured) in (bool, str, type(None)):
+            remedy = f"{words_for(snapshot).update}, or keep a graph for each setting."
         yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=value.name)
 
 

@@ -17,12 +17,12 @@ Instead, copy the value before the next replay, or give the graphs separate pool
 from collections.abc import Iterator
 
 from ..analysis.pool_ledger import PoolLedger
-from ..model.events import Event, GraphId, Launch, OperatorRan
+from ..model.events import Access, Event, GraphId, Launch, OperatorRan, Replayed
 from ..model.findings import ERROR, Finding, Places
 from .rule import Rule, describe_launch
 
 RULE = Rule("pool-overwrite", ERROR)
-_REMEDY = (
+_SHARED_POOL = (
     "The graphs share a pool. Use or clone the value before that replay, replay the graphs in the order of "
     "their capture, or give them separate pools."
 )
@@ -33,14 +33,33 @@ class RunCheck:
         self._ledger = PoolLedger()
 
     def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        for value, writer, overwriter in self._ledger.see(event)[:1]:
+        for value, writer, overwriter, read, given_by in self._ledger.see(event)[:1]:
             assert isinstance(event, Launch)
+            name = read.name() if read else None
+            source = f"{describe_launch(given_by)} gave" if given_by else f"`{writer.name}` wrote"
+            by = (
+                f"its next replay at {overwriter.origin.place.short}"
+                if given_by and overwriter.origin.place
+                else describe_launch(overwriter)
+            )
+            if not given_by and writer.name == overwriter.graph.name:
+                source = "another graph of that name wrote"
             message = (
-                f"{value.mention}, which `{writer.name}` wrote, was overwritten by {describe_launch(overwriter)}, "
+                f"{f'`{name}`' if name else value.mention}, which {source}, was overwritten by {by}, "
                 f"and is then read by {describe_launch(event)}."
             )
             graph = overwriter.graph if isinstance(event, OperatorRan) else event.graph
-            at = event.origin.place
-            about = {"subject": value.name, "places": Places(changed=overwriter.origin.place, read=at)}
+            at, made = event.origin.place, given_by.origin.place if given_by else None
+            about = {"subject": name or value.name, "places": Places(made, overwriter.origin.place, read=at)}
             course = writer.number, overwriter.graph.number, None if isinstance(event, OperatorRan) else graph.number
-            yield RULE.finding_at(at, message, _REMEDY, course=course, **about), graph
+            yield RULE.finding_at(at, message, _remedy(given_by, read), course=course, **about), graph
+
+
+def _remedy(given_by: Replayed | None, read: Access | None) -> str:
+    if given_by is None:
+        return _SHARED_POOL
+    if read is None:
+        return "Run each call's backward pass before the next call, or graph the callable once for each call in flight."
+    if read.writes:
+        return "To accumulate gradients, give each parameter a .grad of its own first, such as torch.zeros_like(p)."
+    return "Each call of a graphed callable returns the same memory. Clone what must outlive the next call."

@@ -56,7 +56,11 @@ class Rule:
         numbers = tuple(nodes)
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
         place = (line, snapshot.file if line else None, stack or _stack_at(snapshot, line, numbers))
-        about = (subject, snapshot.name, Places(state.made_at, state.dropped_at) if state else Places())
+        about = (
+            subject,
+            snapshot.name,
+            Places(state.made_at, state.dropped_at, read=state.used_at) if state else Places(),
+        )
         words = map(wording.capitalized, (message, help))
         return Finding(self.name, severity or self.severity, next(words), next(words), numbers, *place, *about)
 

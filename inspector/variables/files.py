@@ -5,6 +5,7 @@ import re
 import site
 import sys
 import sysconfig
+import threading
 import types
 from pathlib import Path
 
@@ -41,7 +42,28 @@ def users_frame(frame: types.FrameType | None) -> types.FrameType | None:
     return frame
 
 
+def users_frames() -> list[types.FrameType]:
+    """Those of the user's own code that led here, from the innermost outward."""
+    found, frame = [], users_frame(sys._getframe(1)) or _waiting_for_backward()
+    while frame:
+        found.append(frame)
+        frame = users_frame(frame.f_back)
+    return found
+
+
 def users_place() -> Location | None:
-    """Where the user's own code is on this thread."""
-    frame = users_frame(sys._getframe(1))
-    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name) if frame else None
+    """Where the user's own code is."""
+    frame = users_frame(sys._getframe(1)) or _waiting_for_backward()
+    return place_of(frame) if frame else None
+
+
+def place_of(frame: types.FrameType) -> Location:
+    return Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def _waiting_for_backward() -> types.FrameType | None:
+    """A backward pass runs on a thread that Python did not start, while the thread that asked for it waits."""
+    if not isinstance(threading.current_thread(), threading._DummyThread):
+        return None
+    waiting = [each for each in sys._current_frames().values() if each.f_code.co_name.endswith("run_backward")]
+    return users_frame(waiting[0]) if len(waiting) == 1 else None

@@ -14,7 +14,8 @@ from ..driver import memory
 from ..frameworks import generators, values
 from ..frameworks.values import Array, HostContents, Role, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
-from .scope import MISSING, Variables
+from .files import is_users_file
+from .scope import MISSING, FrameVariables, Variables
 from .usage import Usage
 from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
@@ -58,8 +59,9 @@ class Scan:
     code_owners: list[tuple[Path, object, set[int] | None]] = field(default_factory=list)
     # The names of libraries' modules and optimisers, by id.
     names: dict[int, str] = field(default_factory=dict)
-    # The type of each value that is not plain, and the ways to libraries' graph objects, by id.
+    # The type and the id of each value that is not plain, and the ways to libraries' graph objects, by id.
     kinds: dict[Path, type] = field(default_factory=dict)
+    ids: dict[Path, int] = field(default_factory=dict)
     graphs: dict[int, list[Path]] = field(default_factory=dict)
     autograd_holders: list[str] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
@@ -67,6 +69,11 @@ class Scan:
     # The size of each long container, and those of which only the ends were looked at.
     sizes: dict[Path, int] = field(default_factory=dict)
     sampled: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Scan") -> None:
+        for name, found in vars(other).items():
+            mine = getattr(self, name)
+            mine.update(found) if isinstance(found, dict) else mine.extend(found)
 
 
 def scan_variables(
@@ -84,6 +91,7 @@ def scan_variables(
     scanner, preferred = _Scanner(variables.namespace.get("__name__"), earlier_sizes or {}), dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
+        scanner.opens_modules = names is preferred
         scanner.visit_all((Path(name), variables.get(name)) for name in names)
     scanner.visit_all((Path(name), value) for name, value in (extra or {}).items())
     return scanner.found
@@ -99,6 +107,7 @@ class _Scanner(Walk[Path]):
         self.found = Scan()
         self._users_module, self._budget = users_module, MOST_VALUES
         self._earlier_sizes = earlier_sizes
+        self.opens_modules = False
         self._holder: object = None
 
     def visit_all(self, roots: Iterable[tuple[Path, object]]) -> None:
@@ -123,9 +132,11 @@ class _Scanner(Walk[Path]):
         if any(each.is_graph(value) for each in self._libraries):
             self.found.graphs.setdefault(id(value), []).append(path)
             return False
-        if value is MISSING or issubclass(kind, types.ModuleType) or MACHINERY.match(str(kind.__module__)):
+        if issubclass(kind, types.ModuleType):
+            return self.opens_modules and is_users_file(vars(value).get("__file__") or "<frozen>")
+        if value is MISSING or MACHINERY.match(str(kind.__module__)):
             return False
-        self.found.kinds[path] = kind
+        self.found.kinds[path], self.found.ids[path] = kind, id(value)
         if generators.state_of(value):
             self.found.generators.append(value)
             return False
@@ -159,6 +170,14 @@ class _Scanner(Walk[Path]):
                 self.found.names[id(value)] = path.name
                 yield from parts
                 return
+        if issubclass(kind, types.ModuleType):
+            settings = (
+                each for each in list(vars(value).items()) if not isinstance(each[1], type | types.FunctionType)
+            )
+            yield from (
+                (values.attribute_step(value, name, False), part) for name, part in settings if name[:2] != "__"
+            )
+            return
         if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
         size = dict.__len__(value) if issubclass(kind, dict) else self.found.lengths.get(path, 0)
@@ -197,3 +216,37 @@ def small_contents(array: Array | None) -> HostContents | None:
 def describe(value: Any) -> Array | None:
     library = next((each for each in frameworks.loaded() if each.is_array(value)), None)
     return library.describe(value) if library else values.describe(value)
+
+
+def follow(variables: Variables, path: Path) -> object:
+    """Where the path leads now; MISSING if nowhere."""
+    value = variables.current().get(path.root)
+    try:
+        for step in path.steps:
+            for function, *arguments in step.via:
+                value = function(value, *arguments)
+    except Exception:
+        return MISSING
+    return value if all(step.via for step in path.steps) else MISSING
+
+
+def scan_frame(frame: types.FrameType, variables: Variables | None = None) -> Scan:
+    """Of the variables that its code mentions."""
+    code = frame.f_code
+    names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names)
+    return scan_variables(variables or FrameVariables(frame), names, only_first=True)
+
+
+def assign(variables: Variables, path: Path, value: object) -> None:
+    """Raises TypeError where that cannot be done, as in a tuple."""
+    if not path.steps:
+        return variables.set(path.root, value)
+    *hops, (last, key) = path.steps[-1].via
+    holder: Any = follow(variables, Path(path.root, (*path.steps[:-1], Step("", via=(*hops, (_itself,))))))
+    if last is dict.get:
+        return dict.__delitem__(holder, key) if value is MISSING else dict.__setitem__(holder, key, value)
+    return list.__setitem__(holder, key, value) if isinstance(key, int) else object.__setattr__(holder, key, value)
+
+
+def _itself(value: object) -> object:
+    return value

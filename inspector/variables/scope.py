@@ -19,10 +19,14 @@ _ENDS_A_CAPTURE = ("capture_end", "end_capture", "cuStreamEndCapture")
 
 @dataclass
 class Variables:
-    """A namespace of globals, and closure cells that hide globals of the same name."""
+    """A namespace of globals, and closure cells that hide globals of the same name.
+
+    `foreign` has the variables of other modules and frames that the code uses, each with its name there.
+    """
 
     namespace: dict[str, Any]
     cells: dict[str, types.CellType] = field(default_factory=dict)
+    foreign: "dict[str, tuple[Variables, str]]" = field(default_factory=dict)
 
     def get(self, name: str) -> Any:
         if name not in self.cells:
@@ -34,7 +38,9 @@ class Variables:
 
     def set(self, name: str, value: object) -> None:
         """Setting MISSING unbinds the name."""
-        if name in self.cells:
+        if name in self.foreign:
+            self.foreign[name][0].set(self.foreign[name][1], value)
+        elif name in self.cells:
             self.cells[name].cell_contents = value
             if value is MISSING:
                 del self.cells[name].cell_contents
@@ -45,7 +51,13 @@ class Variables:
 
     def current(self) -> "Variables":
         """As they are now, for one scan."""
-        return self
+        return self._with(self.cells) if self.foreign else self
+
+    def _with(self, cells: dict[str, types.CellType]) -> "Variables":
+        homes = {id(home): home for home, _ in self.foreign.values()}
+        now = {key: home.current() for key, home in homes.items()}
+        foreign = {root: types.CellType(now[id(home)].get(name)) for root, (home, name) in self.foreign.items()}
+        return Variables(self.namespace, cells | foreign)
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*self.cells, *(name for name in list(self.namespace) if isinstance(name, str))]))
@@ -67,7 +79,7 @@ class FrameVariables(Variables):
     def remember_locals(self) -> None:
         for name, value in self._locals().items():
             try:
-                self._outliving[name] = weakref.ref(value)
+                self._outliving[name] = (weakref.WeakMethod if type(value) is types.MethodType else weakref.ref)(value)
             except TypeError:
                 self._outliving[name] = type(None)
 
@@ -86,7 +98,27 @@ class FrameVariables(Variables):
         # A method that is running for another object says nothing about this one.
         if not found or (outliving.get("self") is not None and found.get("self") is not outliving["self"]):
             found = {name: MISSING if value is None else value for name, value in outliving.items()}
-        return Variables(self.namespace, {name: types.CellType(value) for name, value in found.items()})
+        return self._with({name: types.CellType(value) for name, value in found.items()})
+
+    def set(self, name: str, value: object) -> None:
+        """A running function's locals are never written."""
+        if name in self.foreign or name not in (
+            *self._code.co_varnames,
+            *self._code.co_cellvars,
+            *self._code.co_freevars,
+        ):
+            super().set(name, value)
+
+
+class WeakVariable(Variables):
+    """One name for an object, for as long as that lives."""
+
+    def __init__(self, name: str, value: object) -> None:
+        super().__init__({})
+        self._name, self._reference = name, weakref.ref(value)
+
+    def current(self) -> Variables:
+        return Variables({} if (value := self._reference()) is None else {self._name: value})
 
 
 @dataclass(kw_only=True)

@@ -1,11 +1,12 @@
 """Which variables some code reads and assigns, from its bytecode."""
 
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from ..frameworks.values import Step
+from ..model.location import Location
 from . import bytecode
 from .scope import Scope
 
@@ -27,6 +28,8 @@ class Usage:
     # The first line that assigns each attribute.
     stores: dict[str, int | None] = field(default_factory=dict)
     imports: set[str] = field(default_factory=set)
+    # Where each word is first read, if that is in a function that the code calls; else None.
+    places: dict[str, Location | None] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -36,7 +39,7 @@ class Usage:
     def of(cls, scope: Scope) -> "Usage":
         usage = cls(reads=dict.fromkeys(scope.arguments))
         for code in scope.codes:
-            usage._add(code, own=True, lines=scope.lines)
+            usage._add_own(code, scope.lines)
         return usage
 
     def may_read(self, root: str, steps: Iterable[Step], strictly: bool) -> bool:
@@ -50,33 +53,34 @@ class Usage:
         """Of the names that led to one buffer, those whose rebinding is a fault."""
         return names
 
-    def add_calls(self, called: Iterable[tuple[types.CodeType, bool]]) -> None:
-        """The user's functions that ran, each with whether it shares the program's globals."""
-        for code, shares_globals in called:
-            if shares_globals:
-                self._add(code, own=False)
-            else:
-                self.words |= bytecode.words_of(code)
+    def add_call(self, code: types.CodeType, roots: Mapping[tuple[bytecode.Kind, str], str]) -> None:
+        """A function of the user's that runs. `roots` has the scope's name for each kind and name of its variables."""
+        self.words |= bytecode.words_of(code)
+        for each in bytecode.mentions(code):
+            if each.verb == "LOAD" and each.line and each.kind != "local":
+                self.places.setdefault(each.name, Location(code.co_filename, each.line, code.co_name))
+            self._note(each._replace(line=None), roots.get((each.kind, each.name)))
 
-    def _add(self, code: types.CodeType, own: bool, lines: range | None = None) -> None:
+    def _add_own(self, code: types.CodeType, lines: range | None) -> None:
         """With `lines`, the code is a frame that is already running, and its local variables count too."""
         if not lines:
             self.words |= bytecode.words_of(code)
-        for kind, name, verb, at, _ in bytecode.mentions(code):
-            line = at if own else None
-            if lines and line not in lines:
-                continue
+        for each in (each for each in bytecode.mentions(code) if not lines or each.line in lines):
             if lines:
-                self.words.add(name)
-            if kind == "import":
-                self.imports.add(name.partition(".")[0])
-            elif kind in ("attribute", "own attribute") and verb == "STORE":
-                self.stores.setdefault(name, line)
-            elif kind in ("global", "free") or (kind == "local" and lines):
-                if verb == "STORE":
-                    self.assigns.setdefault(name, line)
-                elif verb == "LOAD" and name not in self.assigns:
-                    self.reads.setdefault(name, line)
+                self.words.add(each.name)
+            self.places.setdefault(each.name, None)
+            self._note(each, each.name if each.kind in ("global", "free") or (each.kind == "local" and lines) else None)
+
+    def _note(self, mention: bytecode.Mention, variable: str | None) -> None:
+        kind, name, verb, line, _ = mention
+        if kind == "import":
+            self.imports.add(name.partition(".")[0])
+        elif kind in ("attribute", "own attribute") and verb == "STORE":
+            self.stores.setdefault(name, line)
+        elif variable and verb == "STORE":
+            self.assigns.setdefault(variable, line)
+        elif variable and verb == "LOAD" and variable not in self.assigns:
+            self.reads.setdefault(variable, line)
 
 
 class UnknownUsage(Usage):

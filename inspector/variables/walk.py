@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import frameworks
 from ..frameworks import values
-from ..frameworks.values import Step
+from ..frameworks.values import Role, Step
 from .scope import Variables
 
 Name = TypeVar("Name")
@@ -114,7 +114,7 @@ def _closure_of(function: types.FunctionType) -> Iterator[tuple[Step, object]]:
     cells = Variables({}, dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)))
     for index, name in enumerate(cells):
         via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-        yield Step(f".<{name}>", via=via), cells.get(name)
+        yield Step(f".<{name}>", via=via, role=Role.CLOSURE), cells.get(name)
 
 
 def key_step(key: object, index: int) -> Step:

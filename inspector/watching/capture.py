@@ -15,7 +15,6 @@ from ..driver.walk import Walk
 from ..errors import CaptureError
 from ..frameworks.events import Finished, Maker
 from ..frameworks.owners import Owner
-from ..frameworks.values import Role
 from ..memory.evidence import Evidence
 from ..model.location import Location
 from ..observe.failure import UNJOINED
@@ -23,7 +22,7 @@ from ..observe.observer import Baseline, CaptureObserver
 from ..process import captures, releases
 from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
-from ..variables.scope import FrameVariables, Scope
+from ..variables.scope import FrameVariables, Scope, WeakVariable
 from .families import Families
 
 
@@ -71,10 +70,25 @@ class WatchedCapture:
             self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
             with self.context.relaxed_capture_mode():
                 baseline = Baseline.of(self.scope, families.container_sizes.get(self.site))
+                self._stand_in_name = self._name_the_callable(baseline)
                 families.container_sizes[self.site] = baseline.scan.sizes
                 self.observer = CaptureObserver(stream, self.scope, baseline, operators=operators, may_hold=False)
                 self._observing.enter_context(self.observer)
             self._until_closed = until_closed.pop_all()
+
+    def _name_the_callable(self, baseline: Baseline) -> str | None:
+        """A module that is made in the statement that graphs it has no name yet, so that of its class stands in."""
+        function = self.maker.graphed and self.maker.graphed.function()
+        paths = (path for path, key in baseline.scan.ids.items() if key == id(function))
+        if function is None or any(path.root in baseline.usage.reads for path in paths) or inspect.isroutine(function):
+            return None
+        name = f"<{type(function).__name__}>"
+        self.scope.variables.foreign[name], baseline.usage.reads[name] = (
+            (WeakVariable(name, function), name),
+            self.site.line,
+        )
+        baseline.add(self.scope.variables, False, [name])
+        return name
 
     def _raised(self) -> BaseException | None:
         """A `with` block ends its capture while the exception that it raised is being handled."""
@@ -113,8 +127,8 @@ class WatchedCapture:
             evidence.usage.assigns.clear()
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
         snapshot, dependencies, _ = observed
-        if self.maker.manager:
-            dependencies.stop_following({path for path in dependencies.followed if path.role is not Role.HOOK_COUNT})
+        if self.maker.checks_memory:
+            dependencies.stop_following(set(dependencies.followed))
         # A list that is filled once, at the capture, with the graph's own outputs.
         filled = {buffer.name.rpartition("[")[0] for buffer in snapshot.buffers if buffer.is_named}
         dependencies.changes = [
@@ -122,9 +136,11 @@ class WatchedCapture:
             for each in dependencies.changes
             if each.kind != "length" or not any(f"{name}[".startswith(f"{each.name}[") for name in filled)
         ]
-        return GraphRecord(
+        record = GraphRecord(
             observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
-        ), release
+        )
+        record.stand_in_name = self._stand_in_name
+        return record, release
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
         """Why there is no graph; None if the code failed for a reason of its own."""

@@ -28,7 +28,12 @@ class Families:
         for each in family if new else [graph]:
             each.dependencies.stop_following(choosers)
             each.checked.clear()
-        if graph.maker and graph.maker.manager:
+        if graph.maker and graph.maker.graphed:
+            function = graph.maker.graphed.function()
+            graph.snapshot.name = (
+                f"{getattr(function, '__name__', type(function).__name__)}.{graph.maker.graphed.phase}"
+            )
+        elif graph.maker and graph.maker.manager:
             graph.snapshot.name = f"{graph.maker.manager} #{len(family)}"
             self._named.add(graph.number)
         for each in family[-_LATEST:]:
@@ -40,7 +45,13 @@ class Families:
     def name(self, graph: GraphRecord, variables: Scan) -> None:
         """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
         paths = variables.graphs.get(id(graph.owner.graph()), []) if graph.owner else []
-        if paths and not self.has_final_name(graph):
+        if graph.maker and (graphed := graph.maker.graphed):
+            paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
+            paths = [each for each in paths if each.root != graph.stand_in_name]
+            if paths and not self.has_final_name(graph):
+                graph.snapshot.name = f"{paths[0].name}.{graphed.phase}"
+                self._named.add(graph.number)
+        elif paths and not self.has_final_name(graph):
             has_siblings = len(self._graphs[graph.site]) > 1
             path = next((each for each in paths if each.steps), paths[0]) if has_siblings else paths[0]
             graph.snapshot.name = path.name

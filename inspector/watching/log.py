@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import sys
 from collections.abc import Callable, Collection
 
 from ..model import events
@@ -15,15 +16,23 @@ from .overwrites import Overwrites
 MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
 _KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
 _NO_OPERATORS = Gap("pool-overwrite and unordered-replay need torch's operators to be watched.")
+_UNSEEN_WRITERS = ("triton.language", "cupy")
+_UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.")
 
 
 class Log:
-    """`announce` hears of each new fault at once."""
+    """`announce` hears of each new fault at once. A `verifier` compares a replay with eager code, if one is due."""
 
     def __init__(
-        self, operators: bool, halts: bool, ignored: Collection[str], announce: Callable[[Finding], None]
+        self,
+        operators: bool,
+        halts: bool,
+        ignored: Collection[str],
+        announce: Callable[[Finding], None],
+        verifier: Callable[[GraphRecord], Report | None] | None = None,
     ) -> None:
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
+        self.verifier = verifier
         self.clear()
 
     def clear(self) -> None:
@@ -43,6 +52,8 @@ class Log:
                 return
             self.graphs[graph] = 0
             self._totals.graphs += 1
+            if any(name in sys.modules for name in _UNSEEN_WRITERS):
+                self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
             self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)
         if kind == REPLAY:
@@ -57,6 +68,10 @@ class Log:
             last.count += count
         elif count:
             self._events.append(TracedEvent(kind, graph.number, event.origin, count))
+
+    def add_comparison(self, outcome: Report) -> None:
+        self.gaps |= dict.fromkeys(outcome.gaps)
+        self._totals.compared += not outcome.omissions
 
     def halts_for(self, error: Finding) -> bool:
         return self._halts and error.rule not in self.ignored

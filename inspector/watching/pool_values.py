@@ -6,12 +6,16 @@ import itertools
 import weakref
 from typing import Any
 
+from ..frameworks.values import Array
 from ..memory.evidence import Evidence
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
 from ..model.events import GraphMemory, PoolValue
 from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
+from ..variables.scan import scan_variables
+from ..variables.scope import Variables
+from .write_indices import write_indices
 
 
 class PoolValues:
@@ -20,6 +24,8 @@ class PoolValues:
     def __init__(self) -> None:
         self._numbers = itertools.count()
         self._by_owner: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._views: weakref.WeakKeyDictionary[Any, PoolValue] = weakref.WeakKeyDictionary()
+        self._latest: tuple[Variables, list[PoolValue]] = Variables({}), []
         # In order of address. One that dies during a capture stays until its end, since the graph may have read it.
         self._values: list[PoolValue] = []
         self._dead: collections.deque[PoolValue] = collections.deque()
@@ -31,18 +37,41 @@ class PoolValues:
         self.host_users: set[int] = set()
 
     def number_of(self, owner: object) -> int | None:
-        return self._by_owner.get(owner)
+        return self._views[owner].number if owner in self._views else self._by_owner.get(owner)
+
+    def memory_of(self, number: int) -> GraphMemory | None:
+        return self._graphs[number][0] if number in self._graphs else None
+
+    def _is_unknown(self, array: Array) -> bool:
+        return array.owner is not None and self.number_of(array.owner) is None
+
+    def find_views(self) -> None:
+        """Those of the latest graph's dead values, before another graph is given their memory. They own nothing."""
+        (variables, leaves), self._latest = self._latest, (Variables({}), [])
+        if dead := {each.range.address: each for each in list(self._dead) if each in leaves}:
+            for _, array in scan_variables(variables, ()).arrays:
+                if array.address in dead and self._is_unknown(array):
+                    self._views[array.owner] = dead[array.address]
 
     def drop_dead(self) -> None:
         while self._dead:
             value = self._dead.popleft()
             del self._values[self._values.index(value, bisect.bisect_left(self._values, _start(value), key=_start))]
 
-    def add(self, number: int, snapshot: Snapshot, evidence: Evidence) -> GraphMemory:
+    def add(self, number: int, snapshot: Snapshot, evidence: Evidence, variables: Variables) -> GraphMemory:
         seen, pool = evidence.seen, AddressSet(evidence.pool)
         used, written = _buffers_used(snapshot)
         inputs = {*seen.inputs, *(each.range for each in used if each.role == INPUT)}
         reads = [each.number for each in self._within(AddressSet(inputs - seen.overwritten))]
+        # A view that owns nothing may lie where another value does, so only its own identity tells which it is.
+        views = (array.owner for span, array in seen.inputs.items() if span not in seen.overwritten)
+        if borrowed := {self._views[each] for each in views if each is not None and each in self._views}:
+            viewed = AddressSet(each.range for each in borrowed)
+            reads = [
+                each.number
+                for each in (*borrowed, *self._within(AddressSet(inputs - seen.overwritten)))
+                if each in borrowed or viewed.first_in(each.range) is None
+            ]
         whole = AddressSet(seen.overwritten)
         overwrites = [each.number for each in self._within(whole) if whole.holds(each.range.address)]
         self.drop_dead()
@@ -53,11 +82,25 @@ class PoolValues:
             bisect.insort(self._values, value, key=_start)
             self._by_owner[array.owner] = value.number
             weakref.finalize(array.owner, self._dead.append, value).atexit = False
+        before = {(path, array.address) for path, array in evidence.before.arrays}
+        for path, array in evidence.after.arrays:
+            if array.address in made and (path, array.address) not in before and self._is_unknown(array):
+                leaves.append(value := PoolValue(next(self._numbers), path.name, f"`{path.name}`", array.range))
+                self._views[array.owner] = value
+        self._latest = (variables, leaves)
         own = (each for each in written if each.role in (OUTPUT, TEMPORARY) and pool.holds(each.address))
         spans = (AddressSet(buffer.range for buffer in each) for each in (used, written, own))
         names = [(each.range, each.name) for each in used if each.is_named]
         memory = GraphMemory(
-            tuple(evidence.pools)[:1], next(spans), next(spans), next(spans), names, leaves, reads, overwrites
+            tuple(evidence.pools)[:1],
+            next(spans),
+            next(spans),
+            next(spans),
+            names,
+            leaves,
+            reads,
+            overwrites,
+            write_indices(snapshot, evidence),
         )
         lasting = [*(each.range for each in used if each.role != TEMPORARY), *(each.range for each in leaves)]
         self._graphs[number] = memory, lasting

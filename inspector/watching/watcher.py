@@ -1,43 +1,42 @@
-"""The one watcher of the process. It has hooks in the libraries for as long as any watch is on."""
+"""The one watcher of the process. It makes records of the graphs that others capture, and events of what they do."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-import wrapt
-
-from .. import frameworks, rules
+from .. import rules
+from ..analysis.refills import Refills
 from ..capturing import current
 from ..errors import InspectorError
 from ..frameworks.events import ArrayAccess, Finished, Maker
 from ..model import events
 from ..model.addresses import AddressRange
-from ..model.findings import ERROR, Finding, Gap
+from ..model.findings import ERROR, MOST_FAULTS, Finding, Gap
 from ..model.location import Location
-from ..process import releases
+from ..process import captures, releases
 from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
-from ..rules import watch_failed
 from ..rules.silencing import is_silenced
-from ..variables.files import users_frame, users_place
-from ..variables.scan import scan_variables
-from ..variables.scope import FrameVariables
+from ..variables.files import users_frame, users_frames, users_place
+from ..variables.scan import scan_frame, scan_variables
+from ..variables.scope import Variables
+from . import outer_names, write_indices
 from .capture import WatchedCapture, calling_frame, capturing_frame
 from .families import Families
 from .log import Log
 from .pool_values import PoolValues
 from .probes import one_sided_work
+from .rerun import Rerun
+from .subscriptions import Subscriptions
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_MOST_BIRTHS = 100_000
+_MOST_BIRTHS, _REPLAYS_SEARCHED = 100_000, 3
 _UNSEEN = Gap("A graph was replayed whose capture the watch did not see, so no rule ran on it.", "unchecked-graph")
 # As the user would write them.
 _PLAIN_NAMES = {"_local_scalar_dense": "item", "_to_copy": "to"}
@@ -62,12 +61,12 @@ class Watcher:
     """Turns what the libraries' hooks report into events, for the rules and for every log."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self._logs: list[Log] = []
-        self._hooks = contextlib.ExitStack()
-        self._hooked: set[tuple[str, str]] = set()
-        self._awaited: set[str] = set()
-        self._hook_failures: list[Finding] = []
+        self._subscriptions = Subscriptions(self)
+        self.lock, self._logs, self.failed = (
+            self._subscriptions.lock,
+            self._subscriptions.logs,
+            self._subscriptions.failed,
+        )
         # By the id of the owner's object, each with what lets go of it. They stay known for as long as that lives.
         self._graphs: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
         self._by_number: dict[int, GraphRecord] = {}
@@ -75,37 +74,32 @@ class Watcher:
         self._captures: dict[int, WatchedCapture] = {}
         self._families, self._values, self._checks = Families(), PoolValues(), rules.run_checks()
         self.at_risk = self._values.at_risk
+        self._refills, self._refilling_names = Refills(), outer_names.RefillingNames()
+        self._latest_replays: dict[int, events.Replayed] = {}
+        self._continued: dict[int, events.Replayed] = {}
+        self._names_read: dict[tuple[Location | None, int | None], str | None] = {}
+        self._is_verifying = False
+        self._differences: dict[int, list[Finding]] = {}
         self._rank: int | None = None
         self._births: dict[int, tuple[int, str, int, str]] = {}
         self._eager_lines: set[tuple[str, int]] = set()
 
     def subscribe(self, log: Log) -> None:
-        with self.lock:
-            self._logs.append(log)
-            self._rank = int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
-            for finding in self._hook_failures:
-                log.add_fault(finding)
-            for name in frameworks.NAMES:
-                if name in sys.modules:
-                    self._hook(name)
-                elif name not in self._awaited:
-                    self._awaited.add(name)
-                    wrapt.register_post_import_hook(lambda module: self._hook(module.__name__), name)
+        self._rank = int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
+        self._subscriptions.add(log)
 
     def unsubscribe(self, log: Log) -> None:
         with self.lock:
-            self._logs[:] = [each for each in self._logs if each is not log]
-            if not self._logs:
+            if self._logs == [log]:
                 while self._captures:
                     self._captures.popitem()[1].close()
-                self._hooks.close()
-                self._hooked.clear()
                 for graph in list(self._by_number.values()):
                     self._follow_reset(graph.owner and graph.owner.graph())
                 self._births.clear()
+                self._names_read.clear()
                 # Waits go unseen from here on.
                 self.synchronized()
-                self._hook_failures.clear()
+            self._subscriptions.remove(log)
 
     def _follow_reset(self, owner: Any) -> None:
         """The hooks are gone, and a reset must still release our clone."""
@@ -116,41 +110,16 @@ class Watcher:
         type(owner()).reset(owner())
         self.graph_reset(owner())
 
-    def _hook(self, name: str) -> None:
-        with self.lock:
-            kinds = ["watching"] * bool(self._logs) + ["watching_work"] * any(log.operators for log in self._logs)
-            for kind in (each for each in kinds if (name, each) not in self._hooked):
-                self._hooked.add((name, kind))
-                try:
-                    library = frameworks.adapter_of(name)
-                    library.hide_from_compiler(Watcher.touching, Watcher.launched)
-                    self._hooks.enter_context(getattr(library, kind)(self))
-                except Exception as error:
-                    self._hook_failures.append(self.failed(error))
-            missing = frameworks.adapter_of(name).private_names.missing if self._logs else ()
-            self._hook_failures += [
-                self.failed(InspectorError(each.sentence)) for each in missing if each.loss.breaks_watch
-            ]
-
     def graph_of(self, owner: object) -> GraphRecord | None:
         graph, _ = self._graphs.get(id(owner), (None, None))
         return graph if graph and graph.owner and graph.owner.graph() is owner else None
-
-    def failed(self, error: Exception) -> Finding:
-        finding = watch_failed.finding(
-            str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
-        )
-        for log in self._logs:
-            # Not even a closed standard error may reach the program.
-            with contextlib.suppress(Exception):
-                log.add_fault(finding)
-        return finding
 
     def _origin(self, stream: int | None, device: int | None = None, place: Location | None = None) -> events.Origin:
         return events.Origin(os.getpid(), self._rank, device, stream, place)
 
     def _emit(self, event: events.Event, count: int = 1) -> list[Finding]:
         """Give it to the rules about a run and to the logs. Returns what the rules found."""
+        self._refills.see(event)
         found = [each for check in self._checks for each in check.see(event) if not is_silenced(each[0])]
         for finding, graph in found:
             self._report([dataclasses.replace(finding, graph=graph.name)], self._by_number.get(graph.number))
@@ -174,6 +143,7 @@ class Watcher:
     def capture_began(self, stream: int, maker: Maker) -> None:
         if (frame := capturing_frame(maker)) is not None:
             if not self._captures:
+                self._values.find_views()
                 self._values.drop_dead()
             self._captures[stream] = WatchedCapture(
                 stream, maker, frame, any(log.operators for log in self._logs), self._families
@@ -209,9 +179,15 @@ class Watcher:
         self._graphs[id(finished.graph)], self._by_number[graph.number] = (graph, release), graph
         # A finalizer may run anywhere, so it only queues.
         weakref.finalize(finished.graph, self._dead.append, (id(finished.graph), graph.number)).atexit = False
+        if any(log.verifier for log in self._logs):
+            graph.rerun = Rerun(graph, capture.scope, evidence).program
         self._families.add(graph, evidence.after)
         is_followed = capture.observer.seen.operations and not capture.maker.checks_memory
-        memory = self._values.add(graph.number, graph.snapshot, evidence) if is_followed else None
+        memory = self._values.add(graph.number, graph.snapshot, evidence, graph.variables) if is_followed else None
+        graph.was_written = functools.partial(self._refills.was_written, graph.number)
+        graph.dependencies.aliases.is_in_use = lambda address: self.at_risk[True].holds(address)
+        if memory:
+            outer_names.add_names_of_callers(graph)
         if evidence.seen.failure:
             self.failed(InspectorError(evidence.seen.failure))
         self._emit(events.Captured(self._origin(stream, graph.context.device, graph.site), graph.id, memory))
@@ -237,6 +213,8 @@ class Watcher:
             self._emit(events.Destroyed(self._origin(None, graph.context.device), graph.id))
             del self._by_number[number]
             self._values.remove(number)
+            self._latest_replays.pop(number, None)
+            self._refilling_names.forget()
             self._families.remove(graph)
             graph.checked.clear()
             graph.release()
@@ -244,8 +222,28 @@ class Watcher:
 
     def replaying(self, graph: object, stream: int | None) -> None:
         __tracebackhide__ = True
+        if (record := self.graph_of(graph)) and record.rerun and self._logs:
+            self._verify(record)
         if errors := self._check_replay(graph, stream):
             raise refusal("Replay refused. ", errors)
+
+    def _verify(self, graph: GraphRecord) -> None:
+        """Without the lock, which the threads of an eager backward pass need."""
+        logs = [log for log in self._logs if log.verifier]
+        if not logs or not logs[0].verifier or self._is_verifying or captures.in_progress():
+            return
+        self._is_verifying = True
+        try:
+            report = logs[0].verifier(graph)
+        except Exception as error:
+            self.failed(error)
+            return
+        finally:
+            self._is_verifying = False
+        if report is not None:
+            self._differences[graph.number] = report
+            for log in logs:
+                log.add_comparison(report)
 
     @_shielded
     def _check_replay(self, owner: object, stream: int | None) -> list[Finding]:
@@ -255,21 +253,56 @@ class Watcher:
             for log in self._logs if calling_frame() else ():
                 log.gaps[_UNSEEN] = None
             return []
-        if not graph.replays and not self._families.has_final_name(graph) and (frame := users_frame(sys._getframe(1))):
-            names = frame.f_code.co_names + frame.f_code.co_varnames
-            self._families.name(graph, scan_variables(FrameVariables(frame), names, only_first=True))
+        if graph.replays < _REPLAYS_SEARCHED and not (graph.maker and graph.maker.checks_memory):
+            self._look_around(graph)
         origin = self._origin(stream, graph.context.device, users_place())
         found = self._judge_replay(graph, origin)
         if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in self._logs)]:
             return errors
         graph.replays += 1
-        graph.dependencies.bindings.note_replay()
-        self._emit(events.Replayed(origin, graph.id))
+        Checker(graph).note_replay()
+        self._emit_replay(graph, origin)
         return []
 
+    def _look_around(self, graph: GraphRecord) -> None:
+        """For the names that the code around a replay has for the graph, its inputs and its outputs."""
+        self._values.find_views()
+        self._refilling_names.add_to(graph, self._refills.by_eager_work(graph.number))
+        if not graph.replays and not self._families.has_final_name(graph):
+            for frame in users_frames()[:1]:
+                self._families.name(graph, scan_frame(frame))
+
+    def _emit_replay(self, graph: GraphRecord, origin: events.Origin, count: int = 1) -> None:
+        self._latest_replays[graph.number] = event = events.Replayed(origin, graph.id, graph.replays)
+        self._emit(event, count)
+
+    def latest_replay(self, graph: object) -> events.Replayed | None:
+        record = self.graph_of(graph)
+        return self._latest_replays.get(record.number) if record else None
+
+    @_shielded
+    def continuing(self, graph: object, forward: events.Replayed) -> None:
+        """A backward pass that needs nothing from its call, as that of `x * 2`, cannot get the wrong call's."""
+        record, called = self.graph_of(graph), self._by_number.get(forward.graph.number)
+        ours, theirs = (self._values.memory_of(each.number) if each else None for each in (record, called))
+        if record and ours and theirs and called and called.maker and called.maker.graphed:
+            arguments = scan_variables(Variables({}), (), {"arguments": called.maker.graphed.arguments()}).arrays
+            saved = [
+                *(each.range for each in theirs.leaves if each.number in ours.reads),
+                *(each.range for _, each in arguments),
+            ]
+            if any(ours.used.first_in(span) is not None for span in saved):
+                self._continued[record.number] = forward
+
     def _judge_replay(self, graph: GraphRecord, origin: events.Origin) -> list[Finding]:
-        self._report(found := Checker(graph).faults(), graph, origin.place)
-        return found + self._emit(events.ReplayRequested(origin, graph.id))
+        found = Checker(graph).faults() + self._differences.pop(graph.number, [])
+        self._report(found, graph, origin.place)
+        memory = self._values.memory_of(graph.number)
+        # Freed memory must not be read.
+        if memory and origin.stream is not None and not found and write_indices.is_time_to_read(graph.replays):
+            for index in (each for each in memory.indices if each.wraps and not captures.in_progress()):
+                self._emit(events.IndexRead(origin, graph.id, index, write_indices.values_of(index, origin.stream)))
+        return found + self._emit(events.ReplayRequested(origin, graph.id, self._continued.pop(graph.number, None)))
 
     @_shielded
     def ran_from_here(self, graph: GraphRecord, replays: int) -> list[str]:
@@ -279,7 +312,7 @@ class Watcher:
         origin = self._origin(graph.stream, graph.context.device, users_place())
         self.synchronized()
         self._judge_replay(graph, origin)
-        self._emit(events.Replayed(origin, graph.id), replays)
+        self._emit_replay(graph, origin, replays)
         self.synchronized()
         return [each.mention for each in self._values.under_scratch_of(graph.number)]
 
@@ -292,20 +325,26 @@ class Watcher:
         if not self._is_captured_work():
             self.drop_destroyed_graphs()
             name = operator.removeprefix("aten.")
-            accesses = [
-                events.Access(array.range, reads, writes, array.on_host, self._values.number_of(array.owner))
-                for array, reads, writes in touches
-            ]
-            origin = self._origin(stream, place=users_place())
+            origin, accesses = self._origin(stream, place=users_place()), []
+            for array, reads, writes, ids, given_by in touches:
+                value = self._values.number_of(array.owner)
+                find_name = functools.partial(self._name_read, origin.place, value, ids)
+                accesses.append(events.Access(array.range, reads, writes, array.on_host, value, given_by, find_name))
             self._emit(events.OperatorRan(origin, _PLAIN_NAMES.get(name, name), accesses))
+
+    def _name_read(self, place: Location | None, value: int | None, ids: tuple[int, ...]) -> str | None:
+        """A fault in a loop is looked into only once."""
+        if (place, value) not in self._names_read and len(self._names_read) < MOST_FAULTS:
+            self._names_read[place, value] = outer_names.users_name_of(ids)
+        return self._names_read.get((place, value))
 
     def _is_captured_work(self) -> bool:
         """A cell of the inspector's counts too: it waits through the driver, which no library reports."""
-        return bool(self._captures) or current.is_cell_running()
+        return bool(self._captures) or self._is_verifying or current.is_cell_running()
 
     def launched(self, address: int, nbytes: int) -> None:
         """Every operator comes by here, so it takes no lock and makes no object that it can do without."""
-        if not self._captures and not current.is_cell_running() and (frame := users_frame(sys._getframe(2))):
+        if not self._is_captured_work() and (frame := users_frame(sys._getframe(2))):
             code, line = frame.f_code, frame.f_lineno
             self._eager_lines.add((code.co_filename, line))
             if address and (len(self._births) < _MOST_BIRTHS or address in self._births):

@@ -15,7 +15,7 @@ from ..library import Library, RangeApi, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup, PoolId
 from ..values import Array, Mutable, Step
-from . import compiler, optimizers, private, state, values
+from . import compiler, optimizers, private, rerun, state, values
 from .setup import TorchSetup
 
 
@@ -57,6 +57,21 @@ class PyTorch(Library):
                 private.set_gradient_stream_warning(False)
                 stack.callback(private.set_gradient_stream_warning, True)
             yield
+
+    def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        return rerun.modes_now()
+
+    def hearing_results(self, hear: Callable[[str, list[Array]], None]) -> contextlib.AbstractContextManager[Any]:
+        return rerun.hearing_results(hear)
+
+    def weakly(self, array: Any) -> Callable[[], Any]:
+        return values.weakly(array)
+
+    def ungraphed(self, function: Any) -> Callable[..., Any]:
+        return rerun.ungraphed(function)
+
+    def whole_memory_of(self, owner: Any) -> AddressRange | None:
+        return AddressRange(owner.data_ptr(), owner.nbytes()) if type(owner) is torch.UntypedStorage else None
 
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), torch.cuda.CUDAGraph)

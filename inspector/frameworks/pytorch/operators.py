@@ -209,6 +209,7 @@ class OperatorWatch:
         # An operator may hand back what it was given, which is no new work.
         made = [array for storage, array in _arrays(result) if storage.data_ptr() not in inputs]
         written = [array for key in operator.schema.written(given) for _, array in _arrays(given.get(key))]
+        self._seen.first_escape = self._seen.first_escape or self._seen.stack()
         self._seen.escaped += [array for array in made + written if not array.on_host]
         return result
 

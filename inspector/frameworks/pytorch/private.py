@@ -16,6 +16,7 @@ WAITS = Loss("its waits cannot be watched, nor the work around a graph")
 VALUES = Loss("a change in a tensor or a module may be missed")
 MODULES = Loss("it is not known which module or phase launched a node, nor whose settings a graph froze")
 SCRATCH = Loss("the scratch memory of its operators is not counted")
+CALLABLES = Loss("the module behind a graph of make_graphed_callables is not known")
 LABELS = Loss("its NVTX ranges label no node", breaks_watch=False)
 RERUNS = Loss("a tool that runs the code again may fail, or may not put everything back", breaks_watch=False)
 BLOCKERS = Loss("blockers cannot be searched for", breaks_watch=False)
@@ -81,6 +82,7 @@ no_torch_function = _find("torch._C:DisableTorchFunction", VALUES, contextlib.nu
 no_torch_dispatch = _find("torch._C:_DisableTorchDispatch", VALUES, contextlib.nullcontext)
 _storage_uses = _find("torch._C:_storage_Use_Count", VALUES)
 _find("torch._C:StorageBase._cdata", VALUES)
+_find("torch._C:TensorBase._base", VALUES)
 COO_COMPONENTS = ("_indices", "_values")
 for _name in COO_COMPONENTS:
     _find(f"torch._C:TensorBase.{_name}", VALUES)
@@ -97,6 +99,11 @@ module_call = _find("torch.nn:Module._call_impl", MODULES)
 current_autograd_node = _find("torch._C:_current_autograd_node", MODULES)
 _find("torch.autograd.function:BackwardCFunction._sequence_nr", MODULES)
 next_autograd_number = _find("torch.autograd:_get_sequence_nr", MODULES)
+
+# The local variables in which make_graphed_callables has its graphs and its static arguments.
+GRAPHED_GRAPHS, GRAPHED_ARGUMENTS = ("fwd_graphs", "bwd_graphs"), "_sample_args"
+for _name in {*GRAPHED_GRAPHS, GRAPHED_ARGUMENTS} - set(torch.cuda.make_graphed_callables.__code__.co_varnames):
+    NAMES.note_missing(f"make_graphed_callables.<{_name}>", CALLABLES)
 
 memory_statistics = _find("torch._C:_cuda_memoryStats", _in_cuda_builds(SCRATCH))
 # The same from 2.9 on, without the figures for each private pool, which take time in proportion to the graphs alive.
@@ -139,3 +146,7 @@ def version_of(tensor: Any) -> int | None:
 
 def autograd_number(node: Any) -> int:
     return node._sequence_nr()
+
+
+def base_of(view: Any) -> Any:
+    return getattr(view, "_base", None)

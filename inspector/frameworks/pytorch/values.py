@@ -4,7 +4,8 @@ import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -157,3 +158,27 @@ def without_autograd(value: object) -> object:
     if not any(map(holds_autograd_graph, private.tree_leaves(value))):
         return value
     return private.tree_map(lambda leaf: leaf.detach() if holds_autograd_graph(leaf) else leaf, value)
+
+
+def weakly(value: Any) -> Callable[[], Any]:
+    """Gives the value while the program keeps it, and then None. A tensor counts as kept while its memory is."""
+    if type(value) in (tuple, list):
+        kind, parts = type(value), list(map(weakly, value))
+        return lambda: None if any(each() is None for each in parts) else kind(each() for each in parts)
+    if not is_tensor(value):
+        return (
+            (weakref.WeakMethod if inspect.ismethod(value) else weakref.ref)(value) if callable(value) else type(None)
+        )
+    itself = weakref.ref(value)
+    if describe(value) is None:
+        return itself
+    with private.no_torch_function():
+        storage, layout = weakref.ref(value.untyped_storage()), (value.storage_offset(), value.shape, value.stride())
+        dtype, device = value.dtype, value.device
+
+    def again() -> Any:
+        if (tensor := itself()) is not None or (memory := storage()) is None:
+            return tensor
+        return torch.empty(0, dtype=dtype, device=device).set_(memory, *layout)
+
+    return again

@@ -11,7 +11,7 @@ import torch
 
 from ...model.addresses import AddressSet
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
-from . import hooks, private
+from . import graphed_callables, hooks, private
 from .compiler import hide_from_compiler
 from .dispatch import Schema
 from .hooks import Operator
@@ -25,16 +25,17 @@ def _current_stream() -> int:
     return private.current_stream(private.current_device())
 
 
-def _maker(mode: str) -> Maker:
+def _maker(mode: str, graph: object) -> Maker:
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if str(frame.f_globals.get("__name__")).startswith(private.COMPILER_PACKAGE):
             return Maker("torch", mode, "torch.compile", checks_memory=True)
-        if frame.f_code is torch.cuda.make_graphed_callables.__code__:
-            return Maker("torch", mode, "make_graphed_callables")
+        if graphed_callables.is_making(frame):
+            return Maker("torch", mode, "make_graphed_callables", graphed=graphed_callables.callable_of(frame, graph))
     return Maker("torch", mode)
 
 
-def watching_graphs(events: GraphEvents) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def watching_graphs(events: GraphEvents) -> Iterator[None]:
     """The methods are wrapped in every release: torch's own hooks are recent, and tell of no capture that fails."""
     streams: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
     launch = torch.cuda.CUDAGraph.replay
@@ -42,7 +43,7 @@ def watching_graphs(events: GraphEvents) -> contextlib.AbstractContextManager[No
     def capture_begin(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
         streams[graph] = _current_stream()
-        events.capture_began(streams[graph], _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0])))
+        events.capture_began(streams[graph], _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph))
 
     def capture_end(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         events.capture_ending(stream := streams.pop(graph, 0))
@@ -63,9 +64,9 @@ def watching_graphs(events: GraphEvents) -> contextlib.AbstractContextManager[No
         events.graph_reset(graph)
 
     hide_from_compiler(capture_begin, capture_end, replay, reset)
-    return wrapped(
-        torch.cuda.CUDAGraph, capture_begin=capture_begin, capture_end=capture_end, replay=replay, reset=reset
-    )
+    methods = {each.__name__: each for each in (capture_begin, capture_end, replay, reset)}
+    with wrapped(torch.cuda.CUDAGraph, **methods), graphed_callables.following_calls(events):
+        yield
 
 
 @contextlib.contextmanager
@@ -138,7 +139,9 @@ def _accesses(
                     # It is made of other tensors, as a sparse one is.
                     continue
                 if array := describe(each):
-                    found.append(ArrayAccess(array, not writes or key in schema.updated, writes))
+                    ids = (id(each),) if (base := private.base_of(each)) is None else (id(each), id(base))
+                    given_by = graphed_callables.given_by(each, base, writes)
+                    found.append(ArrayAccess(array, not writes or key in schema.updated, writes, ids, given_by))
     return found
 
 

@@ -1,0 +1,73 @@
+"""The watches that are on, and the hooks that are in the libraries for as long as any is."""
+
+import contextlib
+import sys
+import threading
+from typing import Any
+
+import wrapt
+
+from .. import frameworks
+from ..errors import InspectorError
+from ..model.findings import Finding
+from ..rules import watch_failed
+from .log import Log
+
+
+class Subscriptions:
+    """The hooks report to `listener`, whether their library is imported before a watch begins or after."""
+
+    def __init__(self, listener: Any) -> None:
+        self.lock = threading.RLock()
+        self.logs: list[Log] = []
+        self._listener = listener
+        self._hooks = contextlib.ExitStack()
+        self._hooked: set[tuple[str, str]] = set()
+        self._awaited: set[str] = set()
+        # A watch that begins later must hear of them too.
+        self._hook_failures: list[Finding] = []
+
+    def add(self, log: Log) -> None:
+        with self.lock:
+            self.logs.append(log)
+            for finding in self._hook_failures:
+                log.add_fault(finding)
+            for name in frameworks.NAMES:
+                if name in sys.modules:
+                    self._hook(name)
+                elif name not in self._awaited:
+                    self._awaited.add(name)
+                    wrapt.register_post_import_hook(lambda module: self._hook(module.__name__), name)
+
+    def remove(self, log: Log) -> None:
+        with self.lock:
+            self.logs[:] = [each for each in self.logs if each is not log]
+            if not self.logs:
+                self._hooks.close()
+                self._hooked.clear()
+                self._hook_failures.clear()
+
+    def _hook(self, name: str) -> None:
+        with self.lock:
+            kinds = ["watching"] * bool(self.logs) + ["watching_work"] * any(log.operators for log in self.logs)
+            for kind in (each for each in kinds if (name, each) not in self._hooked):
+                self._hooked.add((name, kind))
+                try:
+                    self._put_in(frameworks.adapter_of(name), kind)
+                except Exception as error:
+                    self._hook_failures.append(self.failed(error))
+
+    def _put_in(self, library: frameworks.Library, kind: str) -> None:
+        missing = (each.sentence for each in library.private_names.missing if each.loss.breaks_watch)
+        self._hook_failures += [self.failed(InspectorError(each)) for each in missing if kind == "watching"]
+        library.hide_from_compiler(type(self._listener).touching, type(self._listener).launched)
+        self._hooks.enter_context(getattr(library, kind)(self._listener))
+
+    def failed(self, error: Exception) -> Finding:
+        cause = str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
+        finding = watch_failed.finding(cause)
+        for log in self.logs:
+            # Not even a closed standard error may reach the program.
+            with contextlib.suppress(Exception):
+                log.add_fault(finding)
+        return finding

@@ -1,0 +1,216 @@
+"""A fault is named wherever the capture is made, and its right twin is clean, with and without verifying."""
+
+import gc
+import itertools
+import re
+import runpy
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import cudagraph_inspector as cgi
+
+pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The AccumulateGrad")]
+
+FOLDER = Path(__file__).parent / "cases" / "silent"
+SCRIPTS = sorted(each.name for each in FOLDER.glob("*.py") if "# says:" in each.read_text())
+
+
+@pytest.fixture
+def watched(torch, monkeypatch, capsys):
+    def run(path, *arguments, verify=False, **names):
+        monkeypatch.setattr(sys, "argv", [str(path), *arguments])
+        monkeypatch.syspath_prepend(path.parent)
+        monkeypatch.setenv("GAIN", "")
+        torch.cuda.synchronize()
+        with cgi.watch(verify=verify) as watch:
+            runpy.run_path(str(path), names, "__main__")
+        for name in ("wrapper", "settings"):
+            sys.modules.pop(name, None)
+        gc.collect()
+        return capsys.readouterr().out, watch
+
+    return run
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_script_is_named_and_its_mended_form_is_clean(watched, name):
+    text = (path := FOLDER / name).read_text()
+    marked = {number for number, line in enumerate(text.splitlines(), 1) if line.endswith("# <-")}
+    words = re.search("# says:(.*)", text)[1].split()
+    printed, watch = watched(path, verify="--verify" in text)
+    assert "WRONG" in printed or "# lucky" in text
+    named = [each for each in watch.findings if all(word in each.message + each.help for word in words)]
+    assert marked & {place.line for each in named for place in each.stack if place.file == str(path)}, watch.findings
+    printed, watch = watched(path, "fixed", verify=True)
+    assert "RIGHT" in printed and not watch.findings and watch.summary().compared
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_serving_engines_context_is_clean_and_really_compared(watched, verify):
+    printed, watch = watched(FOLDER / "serving_context.py", verify=verify)
+    assert "RIGHT" in printed and not watch.findings and not watch.findings.omissions
+    assert watch.summary().compared == 4 * verify
+
+
+# Where the graph is made. Each defines `replay()`, which returns the result of `step()`.
+CAPTURES = {
+    "in place": """
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = step()
+        def replay(): graph.replay(); return out
+    """,
+    "a helper": """
+        def graphed(function):
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                out = function()
+            return lambda: (graph.replay(), out)[1]
+        replay = graphed(step)
+    """,
+    "a class": """
+        class Runner:
+            def __init__(self, function):
+                self.graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(self.graph):
+                    self.out = function()
+            def run(self): self.graph.replay(); return self.out
+        replay = Runner(step).run
+    """,
+    "a dictionary": """
+        def fill(table, function):
+            table["graph"], stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+            with torch.cuda.stream(stream):
+                table["graph"].capture_begin()
+                table["out"] = function()
+                table["graph"].capture_end()
+        fill(table := {}, step)
+        def replay(): table["graph"].replay(); return table["out"]
+    """,
+    "another module": """
+        from wrapper import Graphed
+        replay = Graphed(step)
+    """,
+}
+# Where the value is kept: its name, and what sets that up.
+HOMES = {
+    "a global": ("value", "value = {}"),
+    "an attribute": ("config.value", "config = types.SimpleNamespace(value={})"),
+    "an item": ('options["value"]', "options = dict(value={})"),
+    "a module": ("settings.value", "import settings; settings.value = {}"),
+    "a closure": ("value", "value = {}"),
+}
+# The value at first, the mistake, and its remedy with the value that it needs.
+FAULTS = {
+    "frozen-value": ("2.0", "{} = 3.0", "{}.fill_(3.0)"),
+    "rebound-variable": ("torch.full((4,), 2.0).cuda()", "{} = torch.full((4,), 3.0).cuda()", "{}.fill_(3.0)"),
+}
+
+
+def program(capture, home, rule, is_faulty):
+    (name, setup), (first, mistake, remedy) = HOMES[home], FAULTS[rule]
+    lines = [
+        setup.format(first if is_faulty else FAULTS["rebound-variable"][0]),
+        f"kept, x = [{name}], torch.ones(4).cuda()",
+        f"def step():\n    return x * {name}  # used",
+        textwrap.dedent(CAPTURES[capture]).strip(),
+        "replay()",
+        (mistake if is_faulty else remedy).format(name) + "  # changed",
+        "print('RIGHT' if replay()[0].item() == 3 else 'WRONG')",
+    ]
+    body = "\n".join(lines)
+    return "import torch, types\n" + (
+        f"def main():\n{textwrap.indent(body, '    ')}\nmain()" if home == "a closure" else body
+    )
+
+
+@pytest.mark.parametrize(("capture", "home", "rule"), list(itertools.product(CAPTURES, HOMES, FAULTS)))
+def test_a_fault_is_found_through_every_way_of_capturing(watched, tmp_path, capture, home, rule):
+    (tmp_path / "wrapper.py").write_text((FOLDER / "wrapper.py").read_text()), (tmp_path / "settings.py").write_text("")
+    (path := tmp_path / "faulty.py").write_text(text := program(capture, home, rule, is_faulty=True))
+    used, changed = (
+        next(n for n, line in enumerate(text.splitlines(), 1) if f"# {mark}" in line) for mark in ("used", "changed")
+    )
+    printed, watch = watched(path)
+    assert "WRONG" in printed
+    assert [(each.rule, each.subject, each.file, each.line) for each in watch.findings] == [
+        (rule, HOMES[home][0], str(path), used)
+    ]
+    assert watch.findings[0].places.changed.line == changed
+    (path := tmp_path / "right.py").write_text(program(capture, home, rule, is_faulty=False))
+    printed, watch = watched(path, verify=True)
+    assert "RIGHT" in printed and not watch.findings and watch.summary().compared == 2, watch.summary()
+
+
+TEXT = (FOLDER.parent / "relatives.txt").read_text()
+PRELUDE, *CASES = TEXT.split("\n## ")
+RELATIVES = {case.partition("\n")[0]: f"{PRELUDE}\n{case.partition(chr(10))[2]}" for case in CASES}
+
+
+@pytest.mark.parametrize("name", RELATIVES)
+def test_a_relative_is_named_and_its_twin_is_clean(watched, tmp_path, name):
+    """`A if BAD else B` is the mistake and its remedy, and `# <- rule words` marks the line to be named."""
+    if "tensordict" in name:
+        pytest.importorskip("tensordict")
+    (path := tmp_path / "script.py").write_text(text := RELATIVES[name])
+    marked = [
+        (n, found[1].split()) for n, line in enumerate(text.splitlines(), 1) if (found := re.search("# <- (.*)", line))
+    ]
+    findings = watched(path, BAD=True)[1].findings if marked else []
+    for line, (rule, *words) in marked:
+        assert [f for f in findings if (f.rule, f.line) == (rule, line) and all(w in f.message for w in words)], (
+            findings
+        )
+    plain, (verified, watch) = watched(path, BAD=False), watched(path, BAD=False, verify=True)
+    assert not plain[1].findings and not watch.findings and watch.summary().compared, watch.summary()
+    assert plain[0] == verified, "verifying changed what the program does"
+
+
+def test_a_watched_graph_has_verify_and_deep_under_a_watch_that_verifies(torch):
+    x, gains = torch.ones(4).cuda(), bytearray([2] * 1000)
+    with cgi.watch(verify=True) as watch, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = (x + 1) * gains[0]
+    (watched,) = watch.graphs
+    assert watched.verify().ok and not watched.validate(deep=True).faults
+    gains[0] = 3
+    result = watched.verify()
+    assert (result.differences[0].name, result.first_operator) == ("y", ("aten.mul", 1))
+    assert [each.rule for each in watched.validate(deep=True).faults] == ["diverges-from-cell"]
+    graph.replay()
+    assert y.tolist() == [4] * 4
+
+
+def test_any_graph_is_verified_against_the_users_function(torch):
+    x, total = torch.ones(4).cuda(), torch.zeros(4).cuda()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(keep_graph=True)):
+        y = total.add_(x) * 2
+    adopted = cgi.adopt(graph)
+    with pytest.raises(cgi.InspectorError, match="against"):
+        adopted.verify()
+    assert adopted.verify(against=lambda: total.add_(x) * 2).ok
+    assert {each.name for each in adopted.verify(against=lambda: (total + x) * 3).differences} == {"result", "total"}
+    assert total.tolist() == [0] * 4 and y.shape == (4,)
+
+
+@pytest.mark.parametrize("statement", ["next(numbers)", "once.remove(1)"])
+def test_code_that_cannot_run_again_is_a_gap(torch, statement, tmp_path):
+    source = f"with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):\n    y = x * 2; {statement}\ngraph.replay()"
+    (path := tmp_path / "script.py").write_text(source)
+    with cgi.watch(verify=True) as watch:
+        runpy.run_path(str(path), {"torch": torch, "x": torch.ones(4).cuda(), "numbers": iter(range(9)), "once": {1}})
+    assert not watch.findings and [each.kind for each in watch.findings.omissions] == ["unverified-graph"]
+    assert not watch.summary().compared
+
+
+def test_two_cells_that_assign_one_name_leave_the_first_writing_where_no_name_leads(nb, torch):
+    nb.run("%%cudagraph first --quiet\nh = x + 1\na = h * 2")
+    nb.run("%%cudagraph second --quiet\nh = x + 2\na = h * 3")
+    assert [(each.rule, each.subject) for each in nb["first"].validate().faults] == [("rebound-variable", "a")]
+    assert not nb["second"].validate().faults
+
+
+def test_an_empty_graph_names_the_line_that_launched_elsewhere(nb, torch):
+    nb.run("side = torch.cuda.Stream()")
+    found = nb.capture("n = 1\nwith torch.cuda.stream(side):\n    (x * n).sum()").validate()
+    assert [(each.rule, each.line) for each in found] == [("empty-graph", 4)] and "(x * n).sum()" in found[0].message
