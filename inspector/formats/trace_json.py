@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from ..model.events import Origin
 from ..model.findings import Gap, Report
 from ..model.trace import Totals, Trace, TracedEvent, TracedGraph, TracedOverwrite
+from ..model.usage import Usage
 from . import snapshot_json
 from . import snapshot_schema as schema
 from .snapshot_json import place_document
@@ -61,6 +62,7 @@ class _Document(Struct):
     omissions: tuple[schema.Gap, ...] = ()
     totals: tuple[Count, Count, Count, Count] | None = None
     overwrites: tuple[_Overwrite, ...] = ()
+    usage: tuple[Usage, ...] = ()
 
 
 def write_trace(trace: Trace) -> str:
@@ -73,6 +75,7 @@ def write_trace(trace: Trace) -> str:
         **snapshot_json.report_document(trace.report),
         "notes": trace.notes,
         "overwrites": [each._asdict() for each in trace.overwrites],
+        "usage": msgspec.to_builtins(trace.usage),
         "totals": dataclasses.astuple(trace.totals),
         "summary": trace.summary().as_json(),
     }
@@ -96,15 +99,16 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
         for each in document.overwrites:
             snapshot_json.entry(document.events, max(each.written, each.overwritten, each.read_after), "event")
             snapshot_json.entry(graphs, each.reader or 0, "graph")
+        for index in (index for usage in document.usage for index in usage.indices):
+            snapshot_json.entry(graphs, abs(index), "graph")
         gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
     if parsed["version"] == 1:
         _mark_unchecked(graphs, report)
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
     overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
-    return Trace(
-        document.name, graphs, list(map(_event_of, document.events)), report, document.notes, totals, overwrites
-    )
+    events = list(map(_event_of, document.events))
+    return Trace(document.name, graphs, events, report, document.notes, totals, overwrites, usage=list(document.usage))
 
 
 def _event_of(saved: _Event) -> TracedEvent:

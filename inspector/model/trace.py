@@ -5,9 +5,10 @@ from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
 
 from .events import Origin
-from .findings import ERROR, WARNING, Report
+from .findings import ERROR, INFO, WARNING, Report
 from .snapshot import Snapshot
-from .summary import Share, Summary, busiest
+from .summary import Advice, Share, Summary, busiest
+from .usage import Usage
 
 CAPTURE, REPLAY, RESET = "capture", "replay", "reset"
 
@@ -90,6 +91,8 @@ class Trace:
     notes: list[str] = field(default_factory=list)
     totals: Totals = field(default_factory=Totals)
     overwrites: list[TracedOverwrite] = field(default_factory=list)
+    # One for each process.
+    usage: list[Usage] = field(default_factory=list, kw_only=True)
 
     @classmethod
     def of_dumps(cls, name: str, dumps: list[Snapshot]) -> "Trace":
@@ -107,7 +110,9 @@ class Trace:
         graphs: list[TracedGraph] = []
         events: list[TracedEvent] = []
         overwrites: list[TracedOverwrite] = []
+        usage: list[Usage] = []
         for number, trace in enumerate(traces):
+            usage += [each.shifted(len(graphs)) for each in trace.usage]
             overwrites += [each.shifted(len(events), len(graphs)) for each in trace.overwrites]
             events += [replace(each, graph=each.graph + len(graphs)) for each in trace.events]
             suffix, families = f" of process {number + 1}" * bool(traces[1:]), len(graphs)
@@ -118,7 +123,7 @@ class Trace:
         )
         totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
         notes = [*{note: None for each in traces for note in each.notes}]
-        return cls(traces[0].name, graphs, events, report, notes, totals, overwrites)
+        return cls(traces[0].name, graphs, events, report, notes, totals, overwrites, usage=usage)
 
     def summary(self) -> Summary:
         """What was checked, the gaps, and where the launches and the memory went."""
@@ -139,6 +144,8 @@ class Trace:
             launches=sum(each.launches for each in shares),
             pool_bytes=sum(pools.values()),
             busiest=busiest(shares),
+            usage=self.usage,
+            advice=[Advice.of(each) for each in self.report if each.severity == INFO and not self.is_of_dumps],
         )
 
     @property

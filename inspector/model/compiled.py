@@ -1,0 +1,224 @@
+"""What became of the functions that asked a compiler for graphs, and why."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from . import wording
+from .location import Location
+
+WARMED_UP, RECORDED, REPLAYED, NO_GRAPH = OUTCOMES = ("warmed up", "recorded", "replayed", "ran with no graph")
+
+
+class Why(enum.StrEnum):
+    """The kinds of reason. Their values are saved in files."""
+
+    # For running without a graph.
+    MUTATED_INPUT = enum.auto()
+    SWAPPED_STORAGE = enum.auto()
+    RECORDING_LIMIT = enum.auto()
+    CONTROL_FLOW = enum.auto()
+    OWN_POOL = enum.auto()
+    SEVERAL_DEVICES = enum.auto()
+    NO_CACHING = enum.auto()
+    CPP_WRAPPER = enum.auto()
+    CPU_WORK = enum.auto()
+    DEVICE_COPY = enum.auto()
+    VALUE_DEPENDENT = enum.auto()
+    BOOLEAN_INDEX = enum.auto()
+    UNCAPTURABLE = enum.auto()
+    CHOSEN = enum.auto()
+    UNKNOWN = enum.auto()
+    # For another warm-up or recording.
+    MOVED = enum.auto()
+    POOL_INPUT_MOVED = enum.auto()
+    OUTPUT_ALIVE = enum.auto()
+    NEW_SIZE = enum.auto()
+    PENDING_BACKWARD = enum.auto()
+    STEP_NOT_MARKED = enum.auto()
+
+
+# What follows "because", and the remedy. Each may mention the reason's subject.
+_WORDS = {
+    Why.MUTATED_INPUT: (
+        "it writes into its input {}",
+        "Pass the same tensor each time and call torch._dynamo.mark_static_address on it first, or make it a buffer "
+        "of a module.",
+    ),
+    Why.SWAPPED_STORAGE: ("it gives an input other memory with `set_`", "Write into the input with `copy_` instead."),
+    Why.RECORDING_LIMIT: (
+        "torch reached its limit of recordings and gave up",
+        "Remove the cause of the recordings, which `re-recorded` names.",
+    ),
+    Why.CONTROL_FLOW: (
+        "it chooses what to run by a value on the GPU",
+        "Compute both sides and choose with `torch.where`, or move the choice out of the compiled function.",
+    ),
+    Why.OWN_POOL: (
+        "it allocates from a `MemPool` of your own",
+        "Allocate from that pool outside the compiled function.",
+    ),
+    Why.SEVERAL_DEVICES: ("it works on several devices", "Compile each device's part as a function of its own."),
+    Why.NO_CACHING: (
+        "torch's caching allocator is off",
+        "Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or call torch.cuda.memory.caching_allocator_enable(True).",
+    ),
+    Why.CPP_WRAPPER: (
+        "Inductor's `cpp_wrapper` cannot be combined with `graph_partition`",
+        "Switch `cpp_wrapper` off, since a graph already saves the time that it would.",
+    ),
+    Why.CPU_WORK: ("it computes on the CPU", "Keep those tensors on the GPU, or do that work outside the function."),
+    Why.DEVICE_COPY: (
+        "it copies between devices",
+        "Keep the tensor on the GPU, or copy it before or after the call.",
+    ),
+    Why.VALUE_DEPENDENT: (
+        "{} has to read values from the GPU to go on",
+        "Keep sizes fixed and values on the GPU, for example with a mask and `torch.where`.",
+    ),
+    Why.BOOLEAN_INDEX: (
+        "it assigns through a boolean mask, which reads the mask from the GPU",
+        "Write it with `torch.where`, or index with integers.",
+    ),
+    Why.UNCAPTURABLE: ("{} cannot be captured", "Call it before or after the compiled function."),
+    Why.CHOSEN: ("you chose that with {}", ""),
+    Why.UNKNOWN: ("torch says: {}", "TORCH_LOGS=cudagraphs shows more."),
+    Why.MOVED: ("{} has a new address each time", "Change it in place with `copy_`."),
+    Why.POOL_INPUT_MOVED: (
+        "its input {} comes from an earlier graph on some calls, and from elsewhere on others",
+        "Clone that input before the call, so that it is always copied in.",
+    ),
+    Why.OUTPUT_ALIVE: (
+        "the earlier output {} is still alive, which it was not at the other recordings",
+        "Drop the same outputs at each step, or keep clones of them.",
+    ),
+    Why.NEW_SIZE: (
+        "{} keeps changing size, and each size needs a graph of its own",
+        "Pad it to a few fixed sizes, or list those that deserve a graph in "
+        "torch._inductor.config.triton.cudagraph_capture_sizes.",
+    ),
+    Why.PENDING_BACKWARD: (
+        "torch still waits for the backward pass of its earlier calls",
+        "Call it under torch.no_grad(). If you need those gradients, call backward() before the next step.",
+    ),
+    Why.STEP_NOT_MARKED: (
+        "cudagraph_mark_step_begin() was called earlier and not since, so torch takes all these calls for one step",
+        "Call torch.compiler.cudagraph_mark_step_begin() before every step, or never.",
+    ),
+}
+# On a branch of the tree, which is of one recording.
+_BRANCHES = {
+    Why.MOVED: "{} has another address",
+    Why.POOL_INPUT_MOVED: "{} comes from another place",
+    Why.OUTPUT_ALIVE: "{} is still alive",
+    Why.NEW_SIZE: "{} has another size",
+    Why.PENDING_BACKWARD: "a backward pass is still due",
+    Why.STEP_NOT_MARKED: "no new step was marked",
+}
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`subject` is a phrase, such as a variable in backticks. `holder` tells apart objects that share its name.
+
+    It `is_harmless` if the user chose it, or if it costs no launch on the GPU.
+    """
+
+    kind: Why
+    subject: str = ""
+    place: Location | None = None
+    is_harmless: bool = False
+    holder: int = 0
+    # What was particular to this one time, such as the size.
+    detail: str = field(default="", compare=False)
+
+    @property
+    def clause(self) -> str:
+        return _WORDS[self.kind][0].format(self.subject) + (f" ({self.place.short})" if self.place else "")
+
+    @property
+    def remedy(self) -> str:
+        return _WORDS[self.kind][1]
+
+    @property
+    def branch(self) -> str:
+        words = _BRANCHES[self.kind].format(self.subject) if self.kind in _BRANCHES else self.clause
+        return words + (f": {self.detail}" if self.detail else "")
+
+
+class CompiledFunction(NamedTuple):
+    """The user's function or module. Its backward pass counts as a function of its own."""
+
+    name: str
+    place: Location | None
+    is_backward: bool = False
+
+    @property
+    def mention(self) -> str:
+        return f"the backward pass of `{self.name}`" if self.is_backward else f"`{self.name}`"
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}, backward" if self.is_backward else self.name
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A stretch of a compiled function: a graph, or else eager code with the reasons for that."""
+
+    launches: int
+    reasons: tuple[Reason, ...] = ()
+
+
+@dataclass
+class Recording:
+    """A node of the tree. `graph` and `parent` are numbers of graphs; in a trace, indices into its graphs."""
+
+    function: CompiledFunction
+    graph: int
+    parent: int | None
+    reason: Reason | None
+    replays: int = 0
+
+
+@dataclass
+class Tallied:
+    """A reason, with the calls that had it and the latest place from which one was made.
+
+    `launches` counts those that it keeps out of graphs in one call.
+    """
+
+    reason: Reason
+    calls: int = 0
+    launches: int = 0
+    called_at: Location | None = None
+
+
+@dataclass
+class FunctionAccount:
+    """`outcomes` counts the calls by what became of them. A call in pieces counts as its least advanced graph."""
+
+    function: CompiledFunction
+    outcomes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
+    # Why it, or a part of it, ran without a graph; and why it was warmed up or recorded again.
+    skips: list[Tallied] = field(default_factory=list)
+    repeats: list[Tallied] = field(default_factory=list)
+    # The latest calls in a row that only made the current step longer.
+    stuck: Tallied | None = None
+    # Empty unless the compiler split it.
+    pieces: tuple[Piece, ...] = ()
+
+    @property
+    def calls(self) -> int:
+        return sum(self.outcomes.values())
+
+    @property
+    def sentence(self) -> str:
+        function, graphs = self.function, sum(not each.reasons for each in self.pieces)
+        counts = wording.listed([f"{count:,} {outcome}" for outcome, count in self.outcomes.items() if count])
+        where = f" ({function.place.short})" if function.place else ""
+        sentence = f"{wording.capitalized(function.mention)}{where} had {wording.count(self.calls, 'call')}: {counts}."
+        if graphs:
+            sentence += f" It runs as {wording.count(graphs, 'graph')} and some eager code."
+        harmless = wording.listed(list(dict.fromkeys(e.reason.clause for e in self.skips if e.reason.is_harmless)))
+        return sentence + (f" Some of it is outside graphs because {harmless}." if harmless else "")

@@ -1,0 +1,186 @@
+"""Where one process's launches and memory went. It is all counts and bytes, but for `StepTimes`."""
+
+from dataclasses import dataclass, field, replace
+
+from . import wording
+from .compiled import FunctionAccount, Recording
+from .location import Location
+
+_MOST_LINES, _MOST_SENTENCES = 3, 6
+
+
+@dataclass
+class EagerWork:
+    """What one line does outside graphs. An operator counts as one kernel."""
+
+    place: Location | None
+    kernels: int = 0
+    copies: int = 0
+    waits: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.kernels + self.copies + self.waits
+
+    @property
+    def counts(self) -> str:
+        counts = ((self.kernels, "kernel"), (self.copies, "copy"), (self.waits, "wait"))
+        return wording.listed([wording.count(*each) for each in counts if each[0]])
+
+    @property
+    def where(self) -> str:
+        return self.place.short if self.place else "a library's code"
+
+    def __str__(self) -> str:
+        return f"{self.where} ({self.counts})"
+
+
+@dataclass
+class StepPart:
+    """A replay, and the eager work up to the next. `graph` is None for a compiled call that had no graph."""
+
+    graph: int | None
+    place: Location | None
+    launches: int
+    then: list[EagerWork]
+
+
+@dataclass
+class StepTimes:
+    """Seconds of the GPU's time in one step, as the mean of `steps` that were timed."""
+
+    steps: int
+    in_graphs: float
+    in_eager: float
+    idle: float
+
+
+@dataclass
+class Step:
+    """The steady step, which was seen `count` times. `lines` has each line's median, busiest first."""
+
+    count: int
+    replays: int
+    in_graphs: int
+    lines: list[EagerWork]
+    # One such step, in order.
+    parts: list[StepPart]
+    times: StepTimes | None = None
+
+    @property
+    def eager(self) -> EagerWork:
+        return EagerWork(None, *(sum(getattr(e, key) for e in self.lines) for key in ("kernels", "copies", "waits")))
+
+    @property
+    def share(self) -> float:
+        return self.in_graphs / max(self.in_graphs + self.eager.kernels, 1)
+
+    @property
+    def sentences(self) -> list[str]:
+        total, replays = self.in_graphs + self.eager.kernels, wording.count(self.replays, "replay")
+        found = [f"A steady step has {self.in_graphs:,} of its {wording.count(total, 'kernel')} in graphs"]
+        found[0] += f" ({self.share:.0%}), in {replays}."
+        if self.lines:
+            found[0] += f" Outside them: {wording.listed(list(map(str, self.lines)), _MOST_LINES + 1)}."
+        if self.times:
+            spans = map(wording.duration, (self.times.in_graphs, self.times.in_eager, self.times.idle))
+            words = "In such a step the GPU spends {} in graphs and at most {} in eager kernels, and is idle for {}"
+            found.append(f"{words.format(*spans)} (measured under the watch, in {self.times.steps:,} of them).")
+        return found
+
+
+@dataclass
+class GraphUse:
+    """`copied_bytes` is the mean for one replay. `padding` is the mean share of its inputs that was not refilled."""
+
+    graph: int
+    name: str
+    replays: int
+    launches: int
+    copied_bytes: int = 0
+    padding: float | None = None
+
+    @property
+    def sentence(self) -> str:
+        copied = f", with {wording.size(self.copied_bytes)} copied in for each" if self.copied_bytes else ""
+        padding = f"; {self.padding:.0%} of it was padding" if self.padding else ""
+        work = f"{wording.count(self.replays, 'replay')} of {wording.count(self.launches, 'launch')}"
+        return f"`{self.name}` had {work}{copied}{padding}."
+
+
+@dataclass
+class PoolUse:
+    """`growth` has each graph with the bytes that the pool grew by at its capture. `needed` is None if unknown."""
+
+    name: str
+    reserved: int
+    needed: int | None
+    growth: list[tuple[int, int]]
+
+    @property
+    def sentence(self) -> str:
+        sentence = f"{wording.capitalized(self.name)} holds {wording.size(self.reserved)}"
+        if self.needed is not None:
+            need = "its graphs need" if self.growth[1:] else "its graph needs"
+            sentence += f", and {need} at most {wording.size(self.needed)} at once"
+        if self.growth[1:]:
+            sentence += f". Its captures added {wording.listed([wording.size(each) for _, each in self.growth], 6)}"
+        return sentence + "."
+
+
+@dataclass
+class Usage:
+    """Graphs go by their indices in the trace."""
+
+    process: str = ""
+    functions: list[FunctionAccount] = field(default_factory=list)
+    tree: list[Recording] = field(default_factory=list)
+    step: Step | None = None
+    graphs: list[GraphUse] = field(default_factory=list)
+    pools: list[PoolUse] = field(default_factory=list)
+
+    @property
+    def indices(self) -> list[int]:
+        """Every graph that it refers to."""
+        found = [
+            *(index for each in self.tree for index in (each.graph, each.parent)),
+            *(each.graph for each in (*(self.step.parts if self.step else ()), *self.graphs)),
+            *(index for each in self.pools for index, _ in each.growth),
+        ]
+        return [each for each in found if each is not None]
+
+    def shifted(self, by: int) -> "Usage":
+        """For a trace in which `by` other graphs come first."""
+
+        def moved(index: int | None) -> int | None:
+            return None if index is None else index + by
+
+        step = self.step and replace(self.step, parts=[replace(e, graph=moved(e.graph)) for e in self.step.parts])
+        return replace(
+            self,
+            tree=[replace(each, graph=each.graph + by, parent=moved(each.parent)) for each in self.tree],
+            step=step,
+            graphs=[replace(each, graph=each.graph + by) for each in self.graphs],
+            pools=[replace(each, growth=[(at + by, size) for at, size in each.growth]) for each in self.pools],
+        )
+
+    @property
+    def sentences(self) -> list[str]:
+        """Brief enough for a terminal."""
+        functions = sorted(self.functions, key=lambda each: -each.calls)
+        graphs = sorted((each for each in self.graphs if each.replays), key=lambda each: -each.replays * each.launches)
+        idle = [f"`{each.name}`" for each in self.graphs if not each.replays]
+        pools = sorted(self.pools, key=lambda each: -each.reserved)
+        return [
+            *_first([each.sentence for each in functions], _MOST_SENTENCES, "compiled function"),
+            *(self.step.sentences if self.step else ()),
+            *_first([each.sentence for each in graphs], _MOST_LINES, "replayed graph"),
+            *[f"{wording.listed(idle)} had no replay."] * bool(idle),
+            *_first([each.sentence for each in pools], _MOST_LINES, "pool"),
+        ]
+
+
+def _first(sentences: list[str], most: int, noun: str) -> list[str]:
+    if len(sentences) <= most + 1:
+        return sentences
+    return [*sentences[:most], f"The page and the JSON have {wording.count(len(sentences) - most, f'more {noun}')}."]
