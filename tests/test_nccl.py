@@ -3,7 +3,9 @@
 import pytest
 from test_watch import python
 
-pytestmark = [pytest.mark.gpu, pytest.mark.libraries]
+from support import settings
+
+pytestmark = pytest.mark.libraries
 
 JOB = """
 import faulthandler, torch, torch.distributed as dist
@@ -29,5 +31,7 @@ dist.destroy_process_group()
 @pytest.mark.parametrize("ending", ["graph.reset()", "del graph"])
 def test_a_graph_of_collectives_is_listed_clean_and_lets_its_group_go(tmp_path, ending):
     (tmp_path / "job.py").write_text(JOB.format(ending=ending))
-    done = python("-m", "cudagraph_inspector", "run", "--strict", "job.py", cwd=tmp_path)
+    done = python(
+        "-m", "cudagraph_inspector", "run", *["--emulate"] * (not settings.on_gpu), "--strict", "job.py", cwd=tmp_path
+    )
     assert done.returncode == 0 and "1 graph checked · 1 replay" in done.stderr, done.stderr

@@ -224,7 +224,7 @@ def test_what_is_out_of_reach_names_the_emulated_device(torch):
         (lambda: cgi.capture(lambda: torch.linalg.inv_ex(square)), "linalg.* inside a graph"),
         (lambda: cgi.capture(lambda: torch.linalg.solve_triangular(square, square, upper=True)), "solve_triangular"),
         (lambda: torch.cuda.Event(interprocess=True).ipc_handle(), "sharing between processes"),
-        (lambda: torch.ones(1, device="cuda:1"), "sees one"),
+        (lambda: torch.ones(1, device="cuda:1"), "--devices N"),
     ]:
         with pytest.raises(RuntimeError, match=words) as raised:
             attempt()

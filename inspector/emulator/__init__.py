@@ -31,11 +31,13 @@ _installed = False
 def install(devices: int | None = None, *, driver_version: int | None = None) -> None:
     """Put the emulated device under cuda.bindings, and under torch, Triton and CuPy once they are imported.
 
-    Call it before importing those and before the first driver call; again does no harm. `driver_version` is as
-    cuDriverGetVersion gives it, 12040 for CUDA 12.4.
+    Call it before importing those and before the first driver call; again does no harm. torch counts the `devices`
+    only once. `driver_version` is as cuDriverGetVersion gives it, 12040 for CUDA 12.4.
     """
     global _installed
     machine = contexts.machine
+    if devices is not None and devices not in range(contexts.MOST_DEVICES + 1):
+        raise OptionError(f"devices must be from 0 to {contexts.MOST_DEVICES}, not {devices!r}.")
     if driver_version not in (None, machine.driver_version):
         if _installed:
             raise OptionError("The emulated driver's version cannot change once it is installed. Restart Python.")

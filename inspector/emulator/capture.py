@@ -42,6 +42,8 @@ class Capture:
         edges = [
             (each, PROGRAMMATIC if overlaps and isinstance(each.work, Kernel) else Edge()) for each in stream.frontier
         ]
+        if stream.context.device != self.origin.context.device:
+            work.context = stream.context
         node = self.graph.add(work, edges)
         self.tails.difference_update(stream.frontier)
         self.tails.add(node)
@@ -121,6 +123,7 @@ def submit(stream: Stream, work: Work) -> Ticket | None:
 
 
 def record_event(event: Event, stream: Stream) -> None:
+    require(event.context.device == stream.context.device, Code.INVALID_HANDLE)
     event.capture, event.frontier = capture_of(stream), list(stream.frontier)
     event.tickets = [] if event.capture else [stream.enqueue(Work())]
 
@@ -129,7 +132,9 @@ def wait_event(stream: Stream, event: Event) -> None:
     mine, theirs = capture_of(stream), event.capture
     if theirs is None or theirs not in active:
         if mine is None:
-            stream.enqueue(Work(), event.tickets)
+            ticket = stream.enqueue(Work(), event.tickets)
+            if contexts.thread.launches is not None:
+                contexts.thread.launches.append((stream, ticket.work))
         elif event.tickets or theirs:
             forbid([mine], Code.STREAM_CAPTURE_ISOLATION)
         return

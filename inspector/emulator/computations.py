@@ -4,6 +4,7 @@ import abc
 import atexit
 import logging
 import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,13 @@ class Launch(NamedTuple):
     context: Context
 
 
+class Outstanding(NamedTuple):
+    """The rest of a kernel that waits for other ranks."""
+
+    is_ready: Callable[[], bool]
+    finish: Callable[[], None]
+
+
 class Computation(abc.ABC):
     """It stops working when it turns out to be beyond the emulator. Its kernel then computes nothing, and says so."""
 
@@ -43,7 +51,7 @@ class Computation(abc.ABC):
     def run(self, launch: Launch) -> None:
         """Read and write the device's memory as the kernel would."""
 
-    def perform(self, launch: Launch) -> None:
+    def perform(self, launch: Launch) -> Outstanding | None:
         with running, np.errstate(all="ignore"):
             try:
                 if not _exiting.is_set() and not self._has_failed:
@@ -53,6 +61,7 @@ class Computation(abc.ABC):
             except Exception as error:
                 self._has_failed = True
                 _say_once(self.name[:120], str(error).partition("\n")[0])
+        return None
 
 
 class Missing(Computation):

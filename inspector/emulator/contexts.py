@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from .abi import CaptureMode, Code
@@ -9,6 +10,7 @@ from .handles import Crash, Failure, Handle, require
 
 DEVICE_NAME = "emulated"
 NEWEST_DRIVER = 13000
+MOST_DEVICES = 64
 
 
 class Context(Handle):
@@ -24,6 +26,10 @@ class Context(Handle):
         self.device = device
         self.destroyed = False
         self.fault: Code | None = None
+        # Each stands for a kernel that would never end, and is called when a wait fails for it.
+        self.hangs: list[Callable[[], None]] = []
+        # The contexts whose memory this one's kernels can reach.
+        self.peers: set[Context] = set()
         self.streams: list[Any] = []
         self.default_stream: Any = None
         self.give_to_caller()
@@ -39,6 +45,16 @@ class Context(Handle):
         """A fault is sticky: every later allocation, launch and wait returns it."""
         if self.home.fault:
             raise Failure(self.home.fault)
+
+    def check_after_wait(self) -> None:
+        """A wait that would hang fails. A query does not, since torch's watchdog would then abort the process."""
+        self.check_healthy()
+        if self.home.hangs:
+            self.home.hangs[0]()
+            raise Failure(Code.TIMEOUT)
+
+    def reaches(self, other: "Context") -> bool:
+        return other is self.home or other in self.home.peers
 
     def crash_if_destroyed(self, what: str) -> None:
         if self.destroyed:
@@ -59,6 +75,8 @@ class _Machine:
         self.device_count = 1
         self.driver_version = NEWEST_DRIVER
         self.primary: dict[int, Context] = {}
+        # The runtime's stand-in, once it is loaded. It keeps each thread's current device in C.
+        self.runtime: Any = None
 
 
 thread = _ThreadState()
@@ -74,6 +92,13 @@ def primary(device: int) -> Context:
     if check_device(device) not in machine.primary:
         machine.primary[device] = Context(device)
     return machine.primary[device]
+
+
+def replace_current(count: int, *new: Context) -> None:
+    """Take `count` contexts off this thread's stack, and put the new ones on."""
+    thread.stack[max(len(thread.stack) - count, 0) :] = new
+    if machine.runtime and thread.stack:
+        machine.runtime.emulator_set_device(thread.stack[-1].device)
 
 
 def current() -> Context:

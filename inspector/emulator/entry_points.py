@@ -72,7 +72,7 @@ def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callab
 
 
 def is_driver_function(name: str) -> bool:
-    return not name.startswith(("cuda", "__cuda", "cublas", "cufft", "curand"))
+    return not name.startswith(("cuda", "__cuda", "cublas", "cufft", "curand", "nccl"))
 
 
 def resolve(name: bytes, version: int) -> int | None:

@@ -1,11 +1,12 @@
 """Executable graphs: instantiation, launch and the verdict on an update."""
 
+import functools
 from typing import NamedTuple
 
 from . import memory
 from .abi import Attribute, Code, UpdateResult
 from .contexts import Context
-from .graphs import Child, Graph, Node, bodies_of
+from .graphs import Child, Graph, Node, UserObject, bodies_of
 from .handles import Crash, Handle, lock, require
 from .work import Allocate, Free, Kernel, Memset, Work
 
@@ -71,16 +72,19 @@ class Executable(Handle):
 class GraphLaunch(Child):
     """It keeps the graph's user objects until it has run, even if the executable is destroyed first."""
 
-    def retain_user_objects(self) -> None:
+    @functools.cached_property
+    def user_objects(self) -> list[UserObject]:
         bodies = (body for node in self.graph.all_nodes() for body in bodies_of(node.work))
-        self._retained = [each for graph in (self.graph, *bodies) for each in graph.user_objects]
-        for each in self._retained:
+        return [each for graph in (self.graph, *bodies) for each in graph.user_objects]
+
+    def retain_user_objects(self) -> None:
+        for each in self.user_objects:
             each.add_references(1)
 
     def perform(self, context: Context) -> None:
         super().perform(context)
         with lock:
-            for each in self._retained:
+            for each in self.user_objects:
                 each.add_references(-1)
 
 

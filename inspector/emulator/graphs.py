@@ -6,10 +6,11 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import contexts
+from . import contexts, waits
 from .abi import Code, ConditionalType, NodeType
+from .computations import Outstanding
 from .contexts import Context
 from .handles import Failure, Handle, require
 from .work import Work
@@ -59,6 +60,8 @@ class UserObject(Handle):
     def __init__(self, destructor: Work, references: int) -> None:
         super().__init__()
         self._destructor, self._references = destructor, references
+        # NCCL's event, which puts a launch of the graph in line with the communicator's other work.
+        self.serial_event: Any = None
 
     def add_references(self, count: int) -> None:
         self._references += count
@@ -162,8 +165,28 @@ class Graph(Handle):
     def run(self, context: Context, by_priority: bool = False) -> None:
         for condition, value in self.default_conditions.items():
             condition.value = value
-        for node in [] if self.inert else self.in_order(by_priority):
-            node.work.perform(context)
+        nodes = [] if self.inert else self.in_order(by_priority)
+        outstanding: dict[Node, Outstanding] = {}
+        while True:
+            nodes = _start_all(nodes, outstanding, context)
+            if not outstanding:
+                return
+            waits.until(lambda: any(each.is_ready() for each in outstanding.values()))
+            for node in [node for node, rest in outstanding.items() if rest.is_ready()]:
+                outstanding.pop(node).finish()
+
+
+def _start_all(nodes: list[Node], outstanding: dict[Node, Outstanding], context: Context) -> list[Node]:
+    """A node that waits for another rank holds up only those that depend on it, which are returned."""
+    held, later = set(outstanding), []
+    for node in nodes:
+        if held and not held.isdisjoint(node.dependencies):
+            held.add(node)
+            later.append(node)
+        elif rest := node.work.start(context):
+            held.add(node)
+            outstanding[node] = rest
+    return later
 
 
 @dataclass

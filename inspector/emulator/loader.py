@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 from ..errors import InspectorError
-from . import entry_points
+from . import contexts, entry_points
 
 DRIVER, RUNTIME = "libcuda.so.1", "libcudart-emulated.so"
 # The file of each library that has been loaded.
@@ -40,8 +40,10 @@ def load_driver() -> None:
 
 def load_runtime(hides_real_one: bool) -> None:
     """Loaded globally, its functions are the ones that every library imported later links to."""
-    sources = ["runtime/locks.c", "runtime/device.c", "runtime/rand.c"]
+    sources = ["runtime/locks.c", "runtime/device.c", "runtime/rand.c", "nccl/calls.c"]
     _load(RUNTIME, sources, ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL, {})
+    # These calls are too short to give the GIL up for.
+    contexts.machine.runtime = ctypes.PyDLL(RUNTIME)
 
 
 def _driver_is_loaded() -> bool:

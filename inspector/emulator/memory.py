@@ -5,6 +5,7 @@ import ctypes
 import functools
 import itertools
 import mmap
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
@@ -98,7 +99,8 @@ _open_segment: dict[Context, Segment] = {}
 _spare_addresses: dict[tuple[Context, int], list[int]] = {}
 _reserved: list[range] = []
 _next_address = 0x7200_0000_0000
-_bytes_in_use = 0
+# By device.
+_bytes_in_use: Counter[int] = Counter()
 
 
 def _rounded(nbytes: int) -> int:
@@ -125,18 +127,16 @@ def reserve_for_mapping(nbytes: int) -> int:
 
 
 def map_into_reservation(context: Context, address: int, nbytes: int) -> None:
-    global _bytes_in_use
     whole = reservations.at(address)
     if whole is None or address + nbytes > whole.address + whole.nbytes or allocations.at(address):
         raise Failure(Code.INVALID_VALUE)
     # Its data runs on into the next mapping, so that one array can span both.
     _segments.add(Segment(address, nbytes, context, np.frombuffer(whole.pages, np.uint8)[address - whole.address :]))
     allocations.add(Allocation(address, nbytes, MemoryType.DEVICE, context, reservation=whole))
-    _bytes_in_use += nbytes
+    _bytes_in_use[context.device] += nbytes
 
 
 def unmap(address: int, nbytes: int) -> None:
-    global _bytes_in_use
     end = address + nbytes
     while address < end:
         mapping = allocations.spans.get(address)
@@ -145,7 +145,7 @@ def unmap(address: int, nbytes: int) -> None:
         allocations.remove(mapping)
         _segments.remove(_segments.spans[address])
         mapping.reservation.pages.madvise(mmap.MADV_DONTNEED, address - mapping.reservation.address, mapping.nbytes)
-        _bytes_in_use -= mapping.nbytes
+        _bytes_in_use[mapping.context.device] -= mapping.nbytes
         address += mapping.nbytes
 
 
@@ -167,22 +167,21 @@ def _place(context: Context, size: int) -> int:
     return segment.address + segment.used - size
 
 
-def bytes_in_use() -> int:
-    return _bytes_in_use
+def bytes_in_use(device: int | None = None) -> int:
+    return _bytes_in_use.total() if device is None else _bytes_in_use[device]
 
 
 def allocate(context: Context, nbytes: int, address: int | None = None) -> int:
     """Device memory, at a reserved `address` if one is given."""
-    global _bytes_in_use
     require(nbytes > 0)
     context = context.home
     size = _rounded(nbytes)
-    require(_bytes_in_use + size <= CAPACITY_BYTES, Code.OUT_OF_MEMORY)
+    require(_bytes_in_use[context.device] + size <= CAPACITY_BYTES, Code.OUT_OF_MEMORY)
     address = address or _place(context, size)
     if _segments.at(address) is None:
         _map(address, size, context)
     allocations.add(Allocation(address, nbytes, MemoryType.DEVICE, context))
-    _bytes_in_use += size
+    _bytes_in_use[context.device] += size
     return address
 
 
@@ -202,7 +201,6 @@ def pin(context: Context, data: np.ndarray, managed: bool = False) -> int:
 
 
 def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
-    global _bytes_in_use
     allocation = allocations.spans.get(address)
     if allocation is None or allocation.type != kind or allocation.reservation:
         raise Failure(Code.INVALID_VALUE)
@@ -212,7 +210,7 @@ def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
     if on_host or size > SEGMENT_BYTES:
         _segments.remove(_segments.spans[address])
     if not on_host:
-        _bytes_in_use -= size
+        _bytes_in_use[allocation.context.device] -= size
         if reuse:
             _spare_addresses.setdefault((allocation.context, size), []).append(address)
 
@@ -239,14 +237,14 @@ def segment_at(address: int) -> Segment | None:
 
 
 def device_bytes(address: int, nbytes: int, context: Context | None = None) -> np.ndarray:
-    """The bytes as the device sees them. With a context, as its kernels do: other contexts' memory is out of reach."""
+    """The bytes as the device sees them. With a context, as its kernels do: only its own and its peers' memory."""
     with lock:
         segment = last = _segments.at(address)
         while last and address + nbytes > last.address + last.nbytes:
             last = _segments.spans.get(last.address + last.nbytes)
     if segment is None or last is None or address + nbytes > segment.address + len(segment.data):
         raise Fault
-    if context and segment.context not in (None, context.home):
+    if context and segment.context and not context.reaches(segment.context):
         raise Fault
     return segment.data[address - segment.address :][:nbytes]
 

@@ -3,12 +3,14 @@
 Python raises wherever it happens to be when a signal comes or the stack runs out. In the middle of an emulated call
 that would leave the device half changed, so signals wait until the call is over, and the call gets stack of its own. */
 #include <signal.h>
+#include <unistd.h>
 
 int Py_IsInitialized(void), PyGILState_Ensure(void), Py_GetRecursionLimit(void), PyCallable_Check(void *);
 int PyDict_DelItem(void *, void *), PyErr_SetInterruptEx(int);
 void PyGILState_Release(int), PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
 void Py_SetRecursionLimit(int), Py_DecRef(void *), PyErr_Clear(void);
 void *PyObject_CallFunction(void *, const char *, ...), *PyLong_FromLong(long), *PyDict_GetItem(void *, void *);
+void *PyGILState_GetThisThreadState(void);
 unsigned long PyThread_get_thread_ident(void);
 
 enum { SPARE_FRAMES = 200, HELD_SIGNALS = 2, RESOLVE = 0 };
@@ -63,8 +65,15 @@ static void release_signals(void **handlers, int was_raised) {
         if (has_arrived[i] || (was_raised && i == first)) PyErr_SetInterruptEx(held_signals[i]);
 }
 
-int emulator_relay(int index, PARAMETERS) {
-    if (!Py_IsInitialized()) return 0;
+/* A thread of C++, such as NCCL's watchdog in torch, aborts the process if it waits for the GIL as Python stops. */
+static _Atomic int is_closed, foreign_calls;
+
+void emulator_close(void) {
+    is_closed = 1;
+    for (int tries = 0; foreign_calls && tries < 1000; tries++) usleep(1000);
+}
+
+static int call_python(int index, PARAMETERS) {
     /* torch's guards call the runtime while an exception is on its way up, and no Python can run beside one. */
     void *type, *value, *traceback, *handlers[HELD_SIGNALS] = {0};
     int state = PyGILState_Ensure(), was_raised = 0, is_main = PyThread_get_thread_ident() == main_thread;
@@ -76,6 +85,15 @@ int emulator_relay(int index, PARAMETERS) {
     Py_SetRecursionLimit(Py_GetRecursionLimit() - SPARE_FRAMES);
     PyErr_Restore(type, value, traceback);
     PyGILState_Release(state);
+    return code;
+}
+
+int emulator_relay(int index, PARAMETERS) {
+    if (!Py_IsInitialized()) return 0;
+    if (PyGILState_GetThisThreadState()) return call_python(index, ARGUMENTS);
+    foreign_calls++;
+    int code = is_closed ? 0 : call_python(index, ARGUMENTS);
+    foreign_calls--;
     return code;
 }
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from . import collector, contexts
+from . import collector, contexts, waits
 from .contexts import Context
 from .graphs import Node
 from .handles import Handle, lock
@@ -32,10 +32,7 @@ def all_done(tickets: Iterable[Ticket]) -> bool:
 
 
 def wait(tickets: list[Ticket]) -> None:
-    with lock:
-        # With a timeout: a finalizer can run between the test and the wait, and take the wake-up for itself.
-        while not all_done(tickets):
-            lock.wait(0.05)
+    waits.until(lambda: all_done(tickets))
 
 
 def pending(streams: Iterable["Stream"]) -> list[Ticket]:
@@ -87,7 +84,9 @@ class Stream(Handle):
         else:
             collector.pause()
             self.queue.append(ticket)
-            threading.Thread(target=self._drain, name="emulated stream", daemon=True).start()
+            thread = threading.Thread(target=self._drain, name="emulated stream", daemon=True)
+            thread.start()
+            waits.stream_threads.add(thread.ident)
         return ticket
 
     def _drain(self) -> None:
@@ -100,6 +99,7 @@ class Stream(Handle):
                 self.queue.popleft()
                 lock.notify_all()
                 if not self.queue:
+                    waits.stream_threads.discard(threading.get_ident())
                     return collector.resume()
 
 

@@ -4,13 +4,15 @@ import ctypes
 import itertools
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from . import abi, computations, memory, modules
+from . import abi, computations, memory, modules, waits
 from .abi import Attribute, Code, MemoryType, NodeType
+from .computations import Outstanding
 from .contexts import Context
 from .handles import Crash, lock, report_crash, require
 
@@ -25,21 +27,31 @@ _exporters: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictio
 class Work:
     type: ClassVar[NodeType] = NodeType.EMPTY
     fault_code: ClassVar[Code] = Code.ILLEGAL_ADDRESS
+    # Where it runs, if it was captured on another device than its graph's.
+    context: Context | None = None
 
     @property
     def priority(self) -> int:
         return 0
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> Outstanding | None:
         """Do the work, on a stream's thread."""
 
     def perform(self, context: Context) -> None:
-        """Run, unless an earlier fault has ended the context; a fault here ends it."""
-        context = context.home
-        if context.fault:
-            return
+        if rest := self.start(context):
+            waits.until(rest.is_ready)
+            rest.finish()
+
+    def start(self, context: Context) -> Outstanding | None:
+        """Run as far as that goes without waiting for another rank."""
+        home = (self.context or context).home
+        rest = self._guarded(home, lambda: self.run(home))
+        return rest and Outstanding(rest.is_ready, lambda: self._guarded(home, rest.finish))
+
+    def _guarded(self, context: Context, action: Callable[[], Any]) -> Any:
+        """Act, unless an earlier fault has ended the context; a fault here ends it."""
         try:
-            self.run(context)
+            return None if context.fault else action()
         except memory.Fault:
             context.fault = self.fault_code
         except computations.FailedAssertion:
@@ -47,6 +59,7 @@ class Work:
         except Exception as error:
             report_crash(error)
             context.fault = Code.UNKNOWN
+        return None
 
 
 @dataclass
@@ -113,13 +126,14 @@ class Kernel(Work):
         computation = self.computation or self.function.computation
         return self.function.name in modules.implementations or bool(computation and computation.works)
 
-    def run(self, context: Context) -> None:
+    def run(self, context: Context) -> Outstanding | None:
         if implementation := modules.implementations.get(self.function.name):
             pairs = zip(self.function.parameters, self.arguments, strict=True)
             with np.errstate(all="ignore"):
                 implementation(*(parameter.decode(raw, context) for parameter, raw in pairs))
         elif computation := self.computation or self.function.computation:
-            computation.perform(computations.Launch(self.grid, self.arguments, context))
+            return computation.perform(computations.Launch(self.grid, self.arguments, context))
+        return None
 
 
 def is_on_host(side: abi.CopySide) -> bool:

@@ -76,6 +76,31 @@ def cuDeviceGetAttribute(out: OutInt, attribute: Int, device: Int) -> None:
 
 
 @entry()
+def cuDeviceGetPCIBusId(out: int, length: Int, device: Int) -> None:
+    name = f"0000:{check_device(device) + 1:02X}:00.0".encode()[: length - 1] + b"\0"
+    ctypes.memmove(out, name, len(name))
+
+
+@entry()
+def cuDeviceCanAccessPeer(out: OutInt, device: Int, peer: Int) -> None:
+    out.set(check_device(device) != check_device(peer))
+
+
+@entry()
+def cuCtxEnablePeerAccess(peer: Context, flags: Uint) -> None:
+    context = contexts.current().home
+    require(peer.device != context.device, Code.INVALID_DEVICE)
+    require(peer not in context.peers, Code.PEER_ACCESS_ALREADY_ENABLED)
+    context.peers.add(peer)
+
+
+@entry()
+def cuCtxDisablePeerAccess(peer: Context) -> None:
+    require(peer in contexts.current().home.peers, Code.PEER_ACCESS_NOT_ENABLED)
+    contexts.current().home.peers.remove(peer)
+
+
+@entry()
 def cuDevicePrimaryCtxRetain(out: Out, device: Int) -> None:
     out.set(contexts.primary(device).handle)
 
@@ -93,7 +118,7 @@ def cuDevicePrimaryCtxGetState(device: Int, flags: OutInt, active: OutInt) -> No
 
 @entry()
 def cuCtxCreate(out: Out, flags: Uint, device: Int) -> None:
-    thread.stack.append(Context(check_device(device)))
+    contexts.replace_current(0, Context(check_device(device)))
     out.set(thread.stack[-1].handle)
 
 
@@ -114,23 +139,24 @@ def cuCtxDestroy(context: Context) -> None:
     context.destroyed = True
     memory.free_all(context)
     if contexts.current_or_none() is context:
-        thread.stack.pop()
+        contexts.replace_current(1)
 
 
 @entry()
 def cuCtxPushCurrent(context: Context) -> None:
-    thread.stack.append(context)
+    contexts.replace_current(0, context)
 
 
 @entry()
 def cuCtxPopCurrent(out: Out) -> None:
     require(thread.stack, Code.INVALID_CONTEXT)
-    out.set(thread.stack.pop().handle)
+    out.set(thread.stack[-1].handle)
+    contexts.replace_current(1)
 
 
 @entry()
 def cuCtxSetCurrent(handle: int) -> None:
-    thread.stack[-1:] = [Context.from_handle(handle)] if handle else []
+    contexts.replace_current(1, *([Context.from_handle(handle)] if handle else []))
 
 
 @entry()
@@ -168,7 +194,7 @@ def _synchronize(handle: int) -> None:
     context = _named_or_current(handle)
     capture.forbid_in(context)
     streams.wait(streams.pending(context.all_streams))
-    context.check_healthy()
+    context.check_after_wait()
 
 
 @entry()

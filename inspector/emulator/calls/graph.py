@@ -183,7 +183,12 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     executable.check_can_launch()
     executable.is_uploaded = True
     launch = GraphLaunch(executable.graph, by_priority=bool(executable.flags & USE_NODE_PRIORITY))
-    capture.submit(stream, launch)
+    serial_events = {each.serial_event for each in launch.user_objects} - {None}
+    for event in serial_events:
+        capture.wait_event(stream, event)
+    ticket = capture.submit(stream, launch)
+    for event in serial_events:
+        event.tickets = [ticket]
     launch.retain_user_objects()
 
 

@@ -77,6 +77,7 @@ def emulatorNodeComputes(node: Node) -> None:
 
 def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
     try:
+        require(stream.context.device == (contexts.current_or_none() or stream.context).device, Code.INVALID_HANDLE)
         kernel = work.Kernel.from_caller(*given)
     except Failure as failure:
         capture.forbid([stream.capture], failure.code)

@@ -27,7 +27,8 @@ def _allocating_context() -> Context:
 
 
 def _free(address: int, kind: MemoryType) -> None:
-    streams.wait(streams.pending(_allocating_context().all_streams))
+    context, allocation = _allocating_context(), memory.allocations.at(address)
+    streams.wait(streams.pending([*context.all_streams, *(allocation.context.all_streams if allocation else ())]))
     memory.free(address, kind)
 
 
@@ -90,7 +91,7 @@ def cuMemFreeAsync(address: int, stream: Stream) -> None:
 @entry()
 def cuMemGetInfo(free: Out, total: Out) -> None:
     contexts.current().check_healthy()
-    free.set(memory.CAPACITY_BYTES - memory.bytes_in_use())
+    free.set(memory.CAPACITY_BYTES - memory.bytes_in_use(contexts.current().device))
     total.set(memory.CAPACITY_BYTES)
 
 
@@ -127,7 +128,7 @@ def cuPointerGetAttribute(out: int, attribute: Int, address: int) -> None:
     }
     if on_host:
         values[_HOST_POINTER] = address
-    if on_host or (current and allocation.context is current.home):
+    if on_host or (current and current.reaches(allocation.context)):
         values[_DEVICE_POINTER] = address
     require(attribute in values)
     _pointer_out(attribute, out).set(values[attribute])
@@ -148,7 +149,7 @@ def run_now(job: work.Work) -> None:
     stream = Stream.from_handle(0)
     capture.forbid_implicit(stream)
     streams.wait([stream.enqueue(job)])
-    stream.context.check_healthy()
+    stream.context.check_after_wait()
 
 
 def submit_copy(stream: Stream, copy: work.Memcpy) -> None:
@@ -166,6 +167,16 @@ def _offer_copies(direction: str, src_type: MemoryType, dst_type: MemoryType) ->
     @entry(f"cuMemcpy{direction}Async")
     def asynchronous(dst: int, src: int, nbytes: int, stream: Stream) -> None:
         submit_copy(stream, work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
+
+
+@entry()
+def cuMemcpyPeer(dst: int, dst_context: Context, src: int, src_context: Context, nbytes: int) -> None:
+    run_now(work.Memcpy.linear(dst, MemoryType.DEVICE, src, MemoryType.DEVICE, nbytes))
+
+
+@entry()
+def cuMemcpyPeerAsync(dst: int, dst_context: Context, src: int, src_context: Context, nbytes: int, on: Stream) -> None:
+    submit_copy(on, work.Memcpy.linear(dst, MemoryType.DEVICE, src, MemoryType.DEVICE, nbytes))
 
 
 @entry()

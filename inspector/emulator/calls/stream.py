@@ -68,7 +68,7 @@ def _outstanding(stream: Stream) -> list[streams.Ticket]:
 @entry()
 def cuStreamSynchronize(stream: Stream) -> None:
     streams.wait(_outstanding(stream))
-    stream.context.check_healthy()
+    stream.context.check_after_wait()
 
 
 @entry()
@@ -116,7 +116,7 @@ def cuEventRecordWithFlags(event: Event, stream: Stream, flags: Uint) -> None:
 def cuEventSynchronize(event: Event) -> None:
     capture.forbid([event.capture], Code.CAPTURED_EVENT)
     streams.wait(event.tickets)
-    event.context.check_healthy()
+    event.context.check_after_wait()
 
 
 @entry()

@@ -30,7 +30,7 @@ def cuMemAddressFree(address: int, nbytes: int) -> None:
 @entry()
 def cuMemCreate(out: Out, nbytes: int, properties: int, flags: int) -> None:
     require(nbytes and not nbytes % memory.SEGMENT_BYTES)
-    require(memory.bytes_in_use() + nbytes <= memory.CAPACITY_BYTES, Code.OUT_OF_MEMORY)
+    require(memory.bytes_in_use(contexts.current().device) + nbytes <= memory.CAPACITY_BYTES, Code.OUT_OF_MEMORY)
     out.set(PhysicalMemory().give_to_caller())
 
 

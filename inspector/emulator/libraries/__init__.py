@@ -11,9 +11,9 @@ import warnings
 import wrapt
 
 from ...frameworks import builds
-from .. import contexts, loader, runtime
+from .. import contexts, loader, nccl, runtime
 
-__all__ = ["carry", "obstacle", "runtime"]
+__all__ = ["carry", "nccl", "obstacle", "runtime"]
 
 _CUDA = 13
 _TITLES = {"torch": "PyTorch", "cupy": "CuPy"}

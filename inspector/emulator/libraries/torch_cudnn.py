@@ -84,8 +84,13 @@ def _launch(name: str, *tensors: Any) -> None:
     """cuDNN's kernels take one struct. torch_cuda_only.py has what they compute."""
     _set_up()
     addresses = [each.data_ptr() for each in tensors if each is not None]
-    stream, packed = torch.cuda.current_stream().cuda_stream, struct.pack(f"<{len(addresses)}Q", *addresses)
-    if stand_ins.launch_from_python(name, stream, [packed], None):
+    stream, packed = (
+        torch.cuda.current_stream(tensors[0].device).cuda_stream,
+        struct.pack(f"<{len(addresses)}Q", *addresses),
+    )
+    with torch.cuda.device(tensors[0].device):
+        code = stand_ins.launch_from_python(name, stream, [packed], None)
+    if code:
         raise RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")
 
 

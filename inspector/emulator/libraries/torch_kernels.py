@@ -142,4 +142,7 @@ def _give_values(launches: list[tuple[Stream, Work]], call: OperatorCall, state:
         call.later_copies = [work for _, work in launches[position:] if isinstance(work, Memcpy)]
     else:
         call.random_state = state
-        stream.enqueue(last)
+        ticket = stream.enqueue(last)
+        # A copy between devices has made the other's stream wait for this kernel, which was not yet queued.
+        for other in {each for each, _ in launches[position:]} - {stream}:
+            other.enqueue(Work(), [ticket])

@@ -54,6 +54,7 @@ def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
     try:
         contexts.thread.launches = None
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        device = next((tensor.device.index for tensor in tensors if tensor.is_cuda), torch.cuda.current_device())
         copies = {id(tensor): tensor.cpu() for tensor in tensors}
         originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
 
@@ -62,16 +63,20 @@ def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
 
         def returned(value: Any) -> Any:
             if id(value) not in originals:
-                return value.cuda()
+                return value.cuda(device)
             target = originals[id(value)]
             if target.layout is not torch.strided:
-                return target.resize_as_sparse_(value := value.cuda()).copy_(value)
-            return target.copy_(value) if target.is_nested or target.shape == value.shape else target.set_(value.cuda())
+                return target.resize_as_sparse_(value := value.cuda(device)).copy_(value)
+            return (
+                target.copy_(value)
+                if target.is_nested or target.shape == value.shape
+                else target.set_(value.cuda(device))
+            )
 
         args, kwargs = tree_map(given, (args, kwargs))
         if not torch_indices.are_in_bounds(op, schema_of(op).by_name(args, kwargs)):
-            contexts.primary(0).fault = Code.ILLEGAL_ADDRESS
-            torch.cuda.synchronize()
+            contexts.primary(device).fault = Code.ILLEGAL_ADDRESS
+            torch.cuda.synchronize(device)
         return tree_map_only(torch.Tensor, returned, _compute(op, on_cpu(op) if is_dense else op, args, kwargs))
     finally:
         contexts.thread.launches = outer

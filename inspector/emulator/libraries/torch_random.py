@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from .. import memory
 from ..work import Kernel
@@ -52,7 +53,11 @@ def state_before(op: Any, args: Any, kwargs: dict[str, Any]) -> State | None:
     if not _draws(op) or torch._C._cuda_isCurrentStreamCapturing():
         return None
     given = (each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator))
-    generator = next(given, None) or torch.cuda.default_generators[0]
+    devices = (each.device for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.is_cuda)
+    index = getattr(next(devices, kwargs.get("device")), "index", None)
+    generator = (
+        next(given, None) or torch.cuda.default_generators[torch.cuda.current_device() if index is None else index]
+    )
     return State(generator.initial_seed(), generator.get_offset()) if generator.device.type == "cuda" else None
 
 

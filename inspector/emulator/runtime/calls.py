@@ -19,7 +19,9 @@ _H, _D, _U = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
 _COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
 # Those that take the same arguments as a driver function.
 _SAME: dict[str, Callable[..., None]] = {
+    "cudaDeviceCanAccessPeer": device.cuDeviceCanAccessPeer,
     "cudaDeviceGetAttribute": device.cuDeviceGetAttribute,
+    "cudaDeviceGetPCIBusId": device.cuDeviceGetPCIBusId,
     "cudaDeviceGetStreamPriorityRange": device.cuCtxGetStreamPriorityRange,
     "cudaDeviceSynchronize": device.cuCtxSynchronize,
     "cudaDriverGetVersion": device.cuDriverGetVersion,
@@ -34,6 +36,7 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaFreeAsync": memory_calls.cuMemFreeAsync,
     "cudaFreeHost": memory_calls.cuMemFreeHost,
     "cudaFuncSetAttribute": device.tuning_makes_no_difference,
+    "cudaGetDeviceCount": device.cuDeviceGetCount,
     "cudaGraphDebugDotPrint": graph.cuGraphDebugDotPrint,
     "cudaGraphDestroy": graph.cuGraphDestroy,
     "cudaGraphExecDestroy": graph.cuGraphExecDestroy,
@@ -88,7 +91,8 @@ def runtime_call(*names: str) -> Callable[[CallT], CallT]:
 def enter_primary_context() -> None:
     contexts.machine.initialized = True
     if not contexts.thread.stack:
-        contexts.thread.stack.append(contexts.primary(0))
+        # Python forgets a thread that it did not start after each call, and C does not.
+        contexts.thread.stack.append(contexts.primary(contexts.machine.runtime.emulator_get_device()))
 
 
 def _as_the_runtime(call: Callable[[], None]) -> None:
@@ -117,17 +121,34 @@ def cudaGetLastError() -> None:
 
 
 @runtime_call()
-def cudaGetDeviceCount(out: OutInt) -> None:
-    out.set(1)
+def cudaSetDevice(ordinal: Int) -> None:
+    if ordinal != contexts.thread.stack[-1].device:
+        contexts.replace_current(1, contexts.primary(ordinal))
 
 
 @runtime_call()
-def cudaSetDevice(ordinal: Int) -> None:
-    require(ordinal == 0, Code.INVALID_DEVICE)
+def cudaDeviceEnablePeerAccess(peer: Int, flags: Uint) -> None:
+    device.cuCtxEnablePeerAccess(contexts.primary(peer), flags)
+
+
+@runtime_call()
+def cudaDeviceDisablePeerAccess(peer: Int) -> None:
+    device.cuCtxDisablePeerAccess(contexts.primary(peer))
+
+
+@runtime_call()
+def cudaEventCreate(out: Out) -> None:
+    stream.cuEventCreate(out, 0)
+
+
+@runtime_call()
+def cudaStreamCreate(out: Out) -> None:
+    stream.cuStreamCreate(out, 0)
 
 
 @runtime_call()
 def cudaGetDeviceProperties(out: int, ordinal: Int) -> None:
+    contexts.check_device(ordinal)
     ctypes.memmove(out, contexts.DEVICE_NAME.encode().ljust(_PROPERTIES_BYTES, b"\0"), _PROPERTIES_BYTES)
     Out(out + _TOTAL_MEMORY_OFFSET).set(memory.CAPACITY_BYTES)
     for limit in hardware.LIMITS.values():
@@ -159,6 +180,18 @@ def cudaMemcpyAsync(dst: int, src: int, nbytes: int, kind: Int, on: Stream) -> N
 
 
 @runtime_call()
+def cudaMemcpyPeer(dst: int, dst_device: Int, src: int, src_device: Int, nbytes: int) -> None:
+    if nbytes:
+        memory_calls.cuMemcpyPeer(dst, contexts.primary(dst_device), src, contexts.primary(src_device), nbytes)
+
+
+@runtime_call()
+def cudaMemcpyPeerAsync(dst: int, dst_device: Int, src: int, src_device: Int, nbytes: int, on: Stream) -> None:
+    if nbytes:
+        memory_calls.cuMemcpyPeerAsync(dst, contexts.primary(dst_device), src, contexts.primary(src_device), nbytes, on)
+
+
+@runtime_call()
 def cudaMemset(dst: int, value: Uint, nbytes: int) -> None:
     if nbytes:
         memory_calls.run_now(work.Memset(abi.MemsetParams(dst, 0, value, 1, nbytes, 1)))
@@ -173,7 +206,7 @@ def cudaMemsetAsync(dst: int, value: Uint, nbytes: int, on: Stream) -> None:
 @runtime_call()
 def cudaPointerGetAttributes(out: int, address: int) -> None:
     allocation = memory.allocations.at(address)
-    OutInt(out).fill([allocation.type, 0] if allocation else [0, -2])
+    OutInt(out).fill([allocation.type, allocation.context.device] if allocation else [0, -2])
     Out(out + 8).fill([address, address])
 
 

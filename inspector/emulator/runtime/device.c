@@ -1,14 +1,25 @@
 #include <dlfcn.h>
+#include <stdio.h>
 
-/* The libraries see one device. This is in C because torch asks as it frees tensors after Python has stopped. */
-int cudaGetDevice(int *device) { return *device = 0; }
+/* This is in C because torch asks for it all the time, and also as it frees tensors after Python has stopped. */
+static __thread int current_device;
+void emulator_set_device(int device) { current_device = device; }
+int emulator_get_device(void) { return current_device; }
+int cudaGetDevice(int *device) { return *device = current_device, 0; }
+
+/* Why this thread's last wait or call of NCCL failed. */
+static __thread char explanation[4096];
+void emulator_explain(const char *text) { snprintf(explanation, sizeof explanation, "%s", text); }
 
 /* torch puts this text into its exceptions. The real runtime gives 801 for each function that has no stand-in. */
 const char *cudaGetErrorString(int code) {
-    if (code == 101) return "invalid device ordinal: torch sees one emulated device";
+    if (code == 101)
+        return "invalid device ordinal: there is no such emulated device. Ask for more with `--devices N`, or with "
+               "cgi.emulator.install(devices=N) before torch first uses CUDA";
     if (code == 801)
         return "operation not supported: the emulated device lacks some of the CUDA runtime, such as sharing between "
-               "processes and devices, the profiler and the cudaMallocAsync allocator";
+               "processes, the profiler and the cudaMallocAsync allocator";
+    if (code == 909 && *explanation) return explanation;
     void *real = dlopen("libcudart.so.13", RTLD_LAZY | RTLD_NOLOAD);
     return real ? ((const char *(*)(int))dlsym(real, "cudaGetErrorString"))(code) : "an error of the emulated device";
 }

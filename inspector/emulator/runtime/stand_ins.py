@@ -56,12 +56,15 @@ def _function(name: str, sizes: tuple[int, ...]) -> Function:
     return function
 
 
-def launch(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> None:
-    """Launch a kernel with these pointers and structs. Inside one of torch's operators, that takes `action`'s place."""
+def kernel(name: str, arguments: list[int | bytes], computation: Computation | None) -> work.Kernel:
+    """One with these pointers and structs."""
     raw = [each if isinstance(each, bytes) else each.to_bytes(8, "little") for each in arguments]
-    kernel = work.Kernel(_function(name, tuple(map(len, raw))), (1, 1, 1), (128, 1, 1), 0, raw)
-    kernel.computation = _Action(name, action) if action else None
-    capture.submit(Stream.from_handle(stream), kernel)
+    return work.Kernel(_function(name, tuple(map(len, raw))), (1, 1, 1), (128, 1, 1), 0, raw, computation=computation)
+
+
+def launch(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> None:
+    """Inside one of torch's operators, that takes `action`'s place."""
+    capture.submit(Stream.from_handle(stream), kernel(name, arguments, _Action(name, action) if action else None))
 
 
 def launch_from_python(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> int:

@@ -1,0 +1,17 @@
+/* NCCL's functions that a relay cannot pass on as they are, or that need no Python. It follows runtime/device.c. */
+typedef struct { char text[128]; } ncclUniqueId;
+int ncclCommInitRankScalable(PARAMETERS);
+
+int ncclCommInitRank(void *out, int size, ncclUniqueId id, int rank) {
+    int (*volatile relay)(void *, int, int, int, ncclUniqueId *) = (void *)ncclCommInitRankScalable;
+    return relay(out, size, rank, 1, &id);
+}
+
+int ncclCommInitRankConfig(void *out, int size, ncclUniqueId id, int rank) {
+    return ncclCommInitRank(out, size, id, rank);
+}
+
+/* torch's watchdog would abort the process. The program hears of a failure from its next wait instead. */
+int ncclCommGetAsyncError(void *communicator, int *error) { return *error = 0; }
+
+const char *ncclGetLastError(void) { return explanation; }
