@@ -11,19 +11,24 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cudagraph", "CUDA graphs")
     group.addoption("--cudagraph", action="store_true", help="fail a test whose CUDA graphs have an error or a warning")
     group.addoption("--cudagraph-emulate", action="store_true", help="the same, on the emulated device")
+    group.addoption("--cudagraph-devices", type=int, metavar="N", help="the same, on that many emulated devices")
     about = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
     group.addoption("--cudagraph-verify", action="store_true", help=about)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """A conftest.py may import torch, which must come after the emulator."""
-    if early_config.known_args_namespace.cudagraph_emulate:
+    given = early_config.known_args_namespace
+    if given.cudagraph_devices is not None and given.cudagraph_devices < 1:
+        raise pytest.UsageError("--cudagraph-devices must be 1 or more.")
+    if given.cudagraph_emulate or given.cudagraph_devices:
         from . import emulator
 
-        emulator.install()
+        emulator.install(given.cudagraph_devices)
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.option.cudagraph_emulate |= bool(config.option.cudagraph_devices)
     if config.option.cudagraph or config.option.cudagraph_emulate or config.option.cudagraph_verify:
         config.pluginmanager.register(_Watching(config))
 

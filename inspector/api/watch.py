@@ -21,7 +21,7 @@ from .verifying import verify_if_due
 
 def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
     place = f"{finding.file}:{finding.line}: " if finding.file and os.path.exists(finding.file) else ""
-    lines = (f"{place}{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}")
+    lines = (f"{place}{finding.severity} {finding.rule}: {finding.told}", f"    {finding.help}")
     print(*map(wording.printable, (*lines, *code_as_text(finding, snapshot))), sep="\n", file=sys.stderr, flush=True)
 
 

@@ -29,20 +29,21 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--headless", action="store_true", help="write the tour's first graph to a file instead")
     demo.add_argument("-o", "--output", metavar="OUT", help="the file for --headless (default tour.html)")
     show = command("show", "draw a snapshot or a driver dump", has_format=True)
-    show.add_argument("file", metavar="FILE")
     show.add_argument(
         "-o", "--output", metavar="OUT", help=".html, .svg, .dot or .json(.gz); without it, print an outline"
     )
     check = command("check", "report the findings of a snapshot, a saved watch or a driver dump", has_format=True)
-    check.add_argument("file", metavar="FILE")
-    run = command("run", "run a script as python would, and check the graphs that it captures before each replay")
+    for reading in (show, check):
+        reading.add_argument("files", nargs="+", metavar="FILE", help="several saved watches are merged, as one job's")
+    run = command("run", "run a script as python would, or a command, and check the graphs of all its processes")
     run.add_argument("-o", "--output", metavar="OUT", help="save what was seen, as .html or .json(.gz)")
     run.add_argument("--emulate", action="store_true", help="use the emulated device, for a machine with no GPU")
-    run.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
+    run.add_argument("--devices", type=int, metavar="N", help="the number of emulated devices (default 1)")
+    run.add_argument("--halt", action="store_true", help="refuse a replay that has an error, and end ranks that part")
     run.add_argument("--verify", action="store_true", help=_VERIFY)
     run.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module instead")
-    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]")
+    run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT_OR_COMMAND [ARGS]")
     for judging in (check, run):
         judging.add_argument(
             "--strict",

@@ -1,18 +1,15 @@
 """`cudagraph-inspector check FILE`"""
 
 import argparse
-import dataclasses
 import json
 
 from .. import rules
 from ..errors import OptionError
-from ..formats.files import open_file
 from ..formats.snapshot_json import report_document
+from ..jobs.verdict import fails, judged, open_files
 from ..model import wording
-from ..model.findings import Report
 from ..model.trace import Trace
 from ..render import labels, overview, text
-from ..rules import nothing_checked
 
 
 def check_rule_names(names: list[str]) -> None:
@@ -21,27 +18,16 @@ def check_rule_names(names: list[str]) -> None:
         raise OptionError(f"There is no rule {name!r} to ignore. The rules are {', '.join(known)}.")
 
 
-def fails(report: Report, strict: bool) -> bool:
-    return bool(report.faults or (strict and report.omissions))
-
-
-def judged(trace: Trace, ignored: list[str], lacks_gpu: bool = False) -> Trace:
-    """With the findings that decide its verdict."""
-    is_empty = not trace.totals.graphs and all(each.rule != nothing_checked.RULE.name for each in trace.report)
-    report = Report([*trace.report, *[nothing_checked.finding(lacks_gpu)] * is_empty], trace.report.gaps)
-    return dataclasses.replace(trace, report=report.without(ignored))
-
-
 def run(given: argparse.Namespace) -> int:
     check_rule_names(given.ignore)
-    opened = open_file(given.file)
+    opened = open_files(given.files)
     if isinstance(opened, Trace):
         trace = judged(opened, given.ignore)
         report, title = trace.report, overview.title(trace)
     else:
         report = opened.validate().without(given.ignore)
         trace, title = (
-            Trace.of_dumps(given.file, [opened.copy(report=report)]),
+            Trace.of_dumps(given.files[0], [opened.copy(report=report)]),
             f"{labels.summary(opened)}: {text.verdict(report)}",
         )
         trace.report = report
@@ -49,7 +35,7 @@ def run(given: argparse.Namespace) -> int:
     failed = fails(report, given.strict)
     if given.format == "json":
         nodes = sum(len(each.snapshot.graph) for each in trace.graphs)
-        about = {"file": given.file, "device": opened.device, "nodes": nodes, "ok": not failed}
+        about = {"file": given.files[0], "device": opened.device, "nodes": nodes, "ok": not failed}
         print(
             json.dumps(
                 {**about, **report_document(report), "notes": opened.notes, "summary": trace.summary().as_json()},

@@ -14,14 +14,14 @@ def run(given: argparse.Namespace) -> int:
     if given.output and any(form in given.output.lower() for form in (".svg", ".html")):
         # Graphviz starts up while the rest is imported and the file is read.
         engine.start()
-    from ..formats.files import open_file
+    from ..jobs.verdict import open_files
     from ..model.trace import Trace
     from ..render import export, text
 
     if given.output:
         export.form_of(given.output)
-        refuse_to_replace(given.output, given.file)
-    snapshot = open_file(given.file)
+        refuse_to_replace(given.output, *given.files)
+    snapshot = open_files(given.files)
     if not given.output:
         if given.format == "json":
             print(export.export(snapshot, "json"))

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, NotRequired, TypedDict
 
 from msgspec import Meta, Struct
 
+from ..model.collectives import Collective
 from ..model.findings import GapKind
 
 Count = Annotated[int, Meta(ge=0)]
@@ -55,6 +56,7 @@ class Finding(Struct):
     stack: tuple[Place, ...] = ()
     subject: str | None = None
     graph: str | None = None
+    ranks: tuple[Count, ...] = ()
     places: dict[Literal["made", "changed", "captured", "replayed", "read"], Place | None] = {}
 
 
@@ -92,6 +94,7 @@ _NODE_KEYS = {
     "args": tuple[tuple[Count, Annotated[str, Meta(pattern=r"\A(?:[0-9a-fA-F]{2})*+\Z")]], ...] | None,
     "attributes": dict[str, int | bool | str | tuple[Count, ...] | None] | None,
     "operands": dict[str, str] | None,
+    "collectives": tuple[Collective, ...],
     "change": Change | None,
 }
 Node = TypedDict("Node", _NODE_KEYS, total=False)  # type: ignore[misc]

@@ -12,7 +12,7 @@ from ..model.events import Origin
 from ..model.findings import Gap, Report
 from ..model.trace import Totals, Trace, TracedEvent, TracedGraph, TracedOverwrite
 from ..model.usage import Usage
-from . import snapshot_json
+from . import ranks_json, snapshot_json
 from . import snapshot_schema as schema
 from .snapshot_json import place_document
 from .snapshot_schema import Count
@@ -29,6 +29,7 @@ class _Graph(Struct):
     held_bytes: Count
     replays: Count
     status: str
+    ranks: tuple[Count, ...] = ()
 
 
 class _Event(Struct, array_like=True):
@@ -63,6 +64,7 @@ class _Document(Struct):
     totals: tuple[Count, Count, Count, Count] | None = None
     overwrites: tuple[_Overwrite, ...] = ()
     usage: tuple[Usage, ...] = ()
+    ranks: ranks_json.Document = msgspec.field(default_factory=ranks_json.Document)
 
 
 def write_trace(trace: Trace) -> str:
@@ -76,6 +78,7 @@ def write_trace(trace: Trace) -> str:
         "notes": trace.notes,
         "overwrites": [each._asdict() for each in trace.overwrites],
         "usage": msgspec.to_builtins(trace.usage),
+        "ranks": ranks_json.document_of(trace.ranks),
         "totals": dataclasses.astuple(trace.totals),
         "summary": trace.summary().as_json(),
     }
@@ -103,12 +106,13 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
             snapshot_json.entry(graphs, abs(index), "graph")
         gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
+        ranks = ranks_json.logs_of(document.ranks)
     if parsed["version"] == 1:
         _mark_unchecked(graphs, report)
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
     overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
-    events = list(map(_event_of, document.events))
-    return Trace(document.name, graphs, events, report, document.notes, totals, overwrites, usage=list(document.usage))
+    events, usage = list(map(_event_of, document.events)), list(document.usage)
+    return Trace(document.name, graphs, events, report, document.notes, totals, overwrites, ranks, usage=usage)
 
 
 def _event_of(saved: _Event) -> TracedEvent:

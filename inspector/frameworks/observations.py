@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..model.addresses import AddressRange
+from ..model.collectives import Collective
 from ..model.facts import Blocker
 from .values import Array, Step
 
@@ -43,6 +44,14 @@ class Operation(NamedTuple):
     workspace_bytes: int = 0
 
 
+class CapturedCollective(NamedTuple):
+    """NCCL may launch on a stream of its own, and later, so the `operation` has no frontiers yet."""
+
+    collective: Collective
+    nodes_before: int
+    operation: Operation
+
+
 @dataclass
 class Observations:
     """What the libraries saw during a capture. `frontier` asks the driver about a stream."""
@@ -55,12 +64,14 @@ class Observations:
     before_stray: Callable[[int], object] = int
     # Whether host arrays that die during the capture may be kept alive.
     may_hold: bool = True
+    count_nodes: Callable[[], int] = int
     # Whether the code is in an optimiser's step now.
     is_stepping: bool = False
     allocations: list[BlockAllocation] = field(default_factory=list)
     # By the index of an allocation that was freed, how many there had been by then.
     frees: dict[int, int] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
+    collectives: list[CapturedCollective] = field(default_factory=list)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[AddressRange, Array] = field(default_factory=dict)
     # Those of them that are overwritten before they are read, and what a library is known to have made some for.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .addresses import AddressRange, AddressSet
+from .collectives import Call, Collective, Group
 from .location import Location, Stack
 
 
@@ -104,6 +105,7 @@ class Captured(GraphEvent):
     """`memory` is None if the graph's operators were not seen."""
 
     memory: GraphMemory | None = None
+    collectives: Sequence[Call] = ()
 
 
 @dataclass(slots=True)
@@ -172,6 +174,29 @@ class EventDestroyed(Event):
 @dataclass(slots=True)
 class Synchronized(Event):
     """The host waited for the origin's stream, or for all streams if that is None."""
+
+
+@dataclass(slots=True)
+class Joined(Event):
+    """The process became the origin's rank among `size`, in the job that `world` stands for."""
+
+    world: str
+    size: int
+
+
+@dataclass(slots=True)
+class CollectiveRan(Event):
+    """An eager collective is about to be launched. Its stream is None if it is asynchronous."""
+
+    collective: Collective
+
+
+@dataclass(slots=True)
+class GroupDestroyed(Event):
+    """A process group is about to be destroyed: by choice, or on the way out of an exception."""
+
+    group: Group
+    is_by_choice: bool = True
 
 
 # Work on the device.

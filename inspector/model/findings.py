@@ -4,6 +4,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from .collectives import ranks_text
 from .location import Location, Stack
 
 ERROR, WARNING, INFO = "error", "warning", "info"
@@ -40,11 +41,18 @@ class Finding:
     subject: str | None = None
     graph: str | None = None
     places: Places = Places()
+    # In a job of several ranks, those that had it.
+    ranks: tuple[int, ...] = ()
     # For a watch's timeline: the numbers of the graphs that wrote, overwrote and read the subject. None is eager code.
     course: tuple[int, int, int | None] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.severity} {self.rule}: {self.message} {self.help}"
+
+    @property
+    def told(self) -> str:
+        """Its message, and its ranks."""
+        return f"{self.message} On {ranks_text(self.ranks)}." if self.ranks else self.message
 
     @property
     def quoted(self) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypedDict, cast
 
+from .collectives import Collective
 from .location import Stack
 
 # Each kind, and what one node of it is called in a sentence.
@@ -79,6 +80,7 @@ class _Details(TypedDict, total=False):
     attributes: dict[str, Any] | None
     args: tuple[Argument, ...] | None
     user_data: int | None
+    collectives: tuple[Collective, ...]
     # Copies, memsets and allocations.
     direction: str | None
     src: int | None

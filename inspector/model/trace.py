@@ -1,16 +1,20 @@
 """What a watch saw, as plain data: its graphs, their captures and replays in order, and the findings."""
 
+import collections
 import os
+from collections.abc import Hashable
 from dataclasses import astuple, dataclass, field, replace
 from typing import NamedTuple
 
+from .collectives import RankLog, ranks_text
 from .events import Origin
-from .findings import ERROR, INFO, WARNING, Report
+from .findings import ERROR, INFO, WARNING, Finding, Report
 from .snapshot import Snapshot
 from .summary import Advice, Share, Summary, busiest
 from .usage import Usage
 
 CAPTURE, REPLAY, RESET = "capture", "replay", "reset"
+_MOST_TIMELINES = 8
 
 
 @dataclass
@@ -24,6 +28,22 @@ class TracedGraph:
     held_bytes: int
     replays: int
     status: str
+    # In a job, the ranks that have a graph like this. The snapshot is the first one's, and the replays are of all.
+    ranks: tuple[int, ...] = ()
+
+    @property
+    def pool_title(self) -> str:
+        return f"{self.pool} of {ranks_text(self.ranks)}" if self.ranks else self.pool
+
+    @property
+    def likeness(self) -> Hashable:
+        """Equal for the graphs of ranks that differ only in their addresses, values and groups."""
+        snapshot, keys = self.snapshot, ("kind", "name", "grid", "block", "nbytes", "line", "module")
+        nodes = (
+            (*map(node.get, keys), *(each.brief for each in node.get("collectives", ()))) for node in snapshot.nodes
+        )
+        faults = frozenset(each.identity for each in snapshot.report or ())
+        return snapshot.name, self.site, self.pool, tuple(nodes), frozenset(snapshot.graph.edges), faults
 
     @property
     def launches(self) -> int:
@@ -57,8 +77,8 @@ class TracedOverwrite(NamedTuple):
     read_after: int
     reader: int | None
 
-    def shifted(self, events: int, graphs: int) -> "TracedOverwrite":
-        reader = None if self.reader is None else self.reader + graphs
+    def moved(self, events: int, graphs: list[int]) -> "TracedOverwrite":
+        reader = None if self.reader is None else graphs[self.reader]
         return TracedOverwrite(
             self.about, self.written + events, self.overwritten + events, self.read_after + events, reader
         )
@@ -91,6 +111,7 @@ class Trace:
     notes: list[str] = field(default_factory=list)
     totals: Totals = field(default_factory=Totals)
     overwrites: list[TracedOverwrite] = field(default_factory=list)
+    ranks: list[RankLog] = field(default_factory=list)
     # One for each process.
     usage: list[Usage] = field(default_factory=list, kw_only=True)
 
@@ -106,24 +127,44 @@ class Trace:
 
     @classmethod
     def merged(cls, traces: list["Trace"]) -> "Trace":
-        """Of the processes of one job."""
-        graphs: list[TracedGraph] = []
-        events: list[TracedEvent] = []
-        overwrites: list[TracedOverwrite] = []
-        usage: list[Usage] = []
-        for number, trace in enumerate(traces):
-            usage += [each.shifted(len(graphs)) for each in trace.usage]
-            overwrites += [each.shifted(len(events), len(graphs)) for each in trace.overwrites]
-            events += [replace(each, graph=each.graph + len(graphs)) for each in trace.events]
-            suffix, families = f" of process {number + 1}" * bool(traces[1:]), len(graphs)
-            graphs += [replace(each, pool=each.pool + suffix, family=each.family + families) for each in trace.graphs]
-        findings = {finding.identity: finding for each in reversed(traces) for finding in each.report}
-        report = Report(
-            findings.values() if traces[1:] else traces[0].report, (gap for each in traces for gap in each.report.gaps)
-        )
-        totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
-        notes = [*{note: None for each in traces for note in each.notes}]
-        return cls(traces[0].name, graphs, events, report, notes, totals, overwrites, usage=usage)
+        """Of the processes of one job. What several ranks have alike is kept once."""
+        whole, alike, timelines = cls(traces[0].name), dict[Hashable, int](), set[Hashable]()
+        ranks_of: dict[int, list[int]] = {}
+        is_job = sum(bool(each.graphs) for each in traces) > 1
+        in_order = sorted((each for each in traces if each.graphs or each.usage), key=lambda each: each._own_ranks)
+        for number, trace in enumerate(in_order, 1):
+            own, families, indices = trace._own_ranks, len(whole.graphs), []
+            repeats: collections.Counter[Hashable] = collections.Counter()
+            for graph in trace.graphs:
+                ranks = (graph.ranks or own) if is_job else graph.ranks
+                repeats[likeness := graph.likeness if ranks else number] += 1
+                indices.append(index := alike.setdefault((likeness, repeats[likeness]), len(whole.graphs)))
+                if index == len(whole.graphs):
+                    pool = graph.pool + f" of process {number}" * (is_job and not ranks)
+                    whole.graphs.append(replace(graph, pool=pool, family=graph.family + families, replays=0))
+                whole.graphs[index].replays += graph.replays
+                ranks_of.setdefault(index, []).extend(ranks)
+            whole.usage += [each.renumbered(indices) for each in trace.usage]
+            timeline = tuple((each.kind, indices[each.graph], each.count) for each in trace.events)
+            is_new = timeline not in timelines
+            timelines.update([timeline] if timeline else [])
+            if is_new and (len(timelines) <= _MOST_TIMELINES or not own):
+                whole.overwrites += [each.moved(len(whole.events), indices) for each in trace.overwrites]
+                whole.events += [replace(each, graph=indices[each.graph]) for each in trace.events]
+        for index, graph in enumerate(whole.graphs):
+            graph.ranks = tuple(sorted(set(ranks_of[index])))
+        whole.report = _joined_report(traces, is_job)
+        whole.totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
+        order = f"The timeline has one process after another, and at most {_MOST_TIMELINES} ranks that differ."
+        whole.notes = [*{note: None for each in traces for note in [*each.notes, *[order] * (len(timelines) > 1)]}]
+        whole.ranks = [log for each in traces for log in each.ranks]
+        return whole
+
+    @property
+    def _own_ranks(self) -> tuple[int, ...]:
+        """Its rank, if it is of one process that has one."""
+        ranks = {each.origin.rank for each in self.events if each.origin.rank is not None}
+        return tuple(ranks) if len(ranks) == 1 and not any(each.ranks for each in self.graphs) else ()
 
     def summary(self) -> Summary:
         """What was checked, the gaps, and where the launches and the memory went."""
@@ -132,7 +173,7 @@ class Trace:
         ]
         # The graphs of a pool all hold the same memory.
         pools = {
-            each.pool: each.snapshot.pool_bytes
+            each.pool_title: each.snapshot.pool_bytes
             for each in sorted(self.graphs, key=lambda each: each.snapshot.pool_bytes)
         }
         return Summary(
@@ -160,7 +201,7 @@ class Trace:
         """By pool, the indices of each family's graphs."""
         found: dict[str, dict[int, list[int]]] = {}
         for index, graph in enumerate(self.graphs):
-            found.setdefault(graph.pool, {}).setdefault(graph.family, []).append(index)
+            found.setdefault(graph.pool_title, {}).setdefault(graph.family, []).append(index)
         return {pool: list(families.values()) for pool, families in found.items()}
 
     def validate(self) -> Report:
@@ -176,3 +217,14 @@ class Trace:
         from ..render.overview import listing
 
         return listing(self)
+
+
+def _joined_report(traces: list[Trace], is_job: bool) -> Report:
+    """Each fault once, in the first process's words, with the ranks that had it."""
+    findings: dict[Hashable, tuple[Finding, set[int]]] = {}
+    for trace in traces:
+        own = trace._own_ranks if is_job else ()
+        for finding in trace.report:
+            findings.setdefault(finding.identity, (finding, set()))[1].update(finding.ranks or own)
+    gaps = (gap for each in traces for gap in each.report.gaps)
+    return Report((replace(finding, ranks=tuple(sorted(ranks))) for finding, ranks in findings.values()), gaps)

@@ -149,19 +149,19 @@ class Usage:
         ]
         return [each for each in found if each is not None]
 
-    def shifted(self, by: int) -> "Usage":
-        """For a trace in which `by` other graphs come first."""
+    def renumbered(self, new: list[int]) -> "Usage":
+        """For a trace in which its graphs have the `new` indices."""
 
         def moved(index: int | None) -> int | None:
-            return None if index is None else index + by
+            return None if index is None else new[index]
 
         step = self.step and replace(self.step, parts=[replace(e, graph=moved(e.graph)) for e in self.step.parts])
         return replace(
             self,
-            tree=[replace(each, graph=each.graph + by, parent=moved(each.parent)) for each in self.tree],
+            tree=[replace(each, graph=new[each.graph], parent=moved(each.parent)) for each in self.tree],
             step=step,
-            graphs=[replace(each, graph=each.graph + by) for each in self.graphs],
-            pools=[replace(each, growth=[(at + by, size) for at, size in each.growth]) for each in self.pools],
+            graphs=[replace(each, graph=new[each.graph]) for each in self.graphs],
+            pools=[replace(each, growth=[(new[at], size) for at, size in each.growth]) for each in self.pools],
         )
 
     @property

@@ -32,6 +32,7 @@ from ..variables.scope import Scope, Variables
 from ..variables.usage import Usage
 from . import tracing
 from .calls import CalledFunctions
+from .collectives import note_collectives
 from .contents import ContentCheck
 from .draws import HostDraws
 from .failure import BrokenCapture, with_name
@@ -40,6 +41,7 @@ from .lines import LineTracker
 from .stacks import RawStack, Stacks
 
 _ONLY_OPERATORS = "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch."
+_OWN_NCCL = "Some of NCCL's kernels did not come through torch.distributed, so they are not compared between ranks."
 
 
 @dataclass
@@ -142,6 +144,7 @@ class CaptureObserver:
             operators,
             before_stray,
             may_hold,
+            functools.partial(graphs.node_count, state.graph),
         )
 
     def __enter__(self) -> Self:
@@ -218,7 +221,9 @@ class CaptureObserver:
             ]
             escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in paths}
             skipped = contents.skipped if contents else [_ONLY_OPERATORS]
-            observed = Observed.of(self._snapshot(walk, name), walk, evidence, retain, escaped, skipped)
+            snapshot = self._snapshot(walk, name)
+            has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
+            observed = Observed.of(snapshot, walk, evidence, retain, escaped, skipped + [_OWN_NCCL] * has_others)
         observed.dependencies.bindings.note(variables, None)
         return observed
 
@@ -237,6 +242,7 @@ class CaptureObserver:
         snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)
         # The frontiers are of the original's nodes.
         snapshot.numbers_by_handle.update(self._original_numbers)
+        note_collectives(snapshot, self.seen)
         self._lines.annotate(snapshot, self.seen.operations)
         self._labels.annotate(snapshot)
         return snapshot

@@ -64,6 +64,8 @@ def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     yield from (
         (key, text) for key in ("phase", "module", "operator", "library", "branch") if (text := attribute(node, key))
     )
+    if node.get("collectives"):
+        yield "collective", "\n".join(map(str, node["collectives"]))
     if node.get("labels"):
         yield "labels", " ▸ ".join(node["labels"])
     if node.get("operands"):

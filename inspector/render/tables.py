@@ -22,7 +22,7 @@ _MOST_BARS = 150
 
 
 def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
-    words = {key: getattr(finding, key) for key in ("severity", "rule", "message", "help")}
+    words = {key: getattr(finding, key) for key in ("severity", "rule", "help")} | {"message": finding.told}
     return {**words, "node": next(iter(finding.nodes), None), "code": list(map(list, code_lines(finding, snapshot)))}
 
 

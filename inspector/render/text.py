@@ -44,7 +44,7 @@ def listing(snapshot: Snapshot, status: str = "") -> str:
 def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]:
     lines = []
     for finding in report:
-        lines += [f"{finding.severity} {finding.rule}: {finding.message}", f"    {finding.help}"]
+        lines += [f"{finding.severity} {finding.rule}: {finding.told}", f"    {finding.help}"]
         lines += code_as_text(finding, snapshot)
     return [wording.printable(line) for line in (*lines, *map(str, report.gaps))]
 

@@ -12,10 +12,14 @@ from ..model.snapshot import Snapshot
 from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
 from ..record.graph_record import GraphRecord
 from .overwrites import Overwrites
+from .ranks import RankRecorder
 
 MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
 _KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
-_NO_OPERATORS = Gap("pool-overwrite and unordered-replay need torch's operators to be watched.")
+_NO_OPERATORS = Gap("pool-overwrite, unordered-replay and the rules about ranks need torch's operators to be watched.")
+_LATE_FOR_RANKS = Gap(
+    "The watch began after init_process_group, so these collectives cannot be compared with other ranks'."
+)
 _UNSEEN_WRITERS = ("triton.language", "cupy")
 _UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.")
 
@@ -32,13 +36,15 @@ class Log:
         verifier: Callable[[GraphRecord], Report | None] | None = None,
     ) -> None:
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
-        self.verifier = verifier
+        self.verifier, self.ranks = verifier, RankRecorder()
+        self.on_capture: Callable[[], object] = type(None)
         self.clear()
 
     def clear(self) -> None:
         # Each with the replays that this watch saw.
         self.graphs: dict[GraphRecord, int] = {}
         self.faults = Tally()
+        self.ranks.clear()
         self.gaps: dict[Gap, None] = {} if self.operators else {_NO_OPERATORS: None}
         self._totals, self._overwrites = Totals(), Overwrites()
         self._broken: collections.deque[Snapshot] = collections.deque(maxlen=MOST_BROKEN)
@@ -68,6 +74,12 @@ class Log:
             last.count += count
         elif count:
             self._events.append(TracedEvent(kind, graph.number, event.origin, count))
+        if kind == CAPTURE:
+            self.on_capture()
+
+    @property
+    def progress(self) -> tuple[int, int]:
+        return self._totals.graphs, self._totals.replays
 
     def add_comparison(self, outcome: Report) -> None:
         self.gaps |= dict.fromkeys(outcome.gaps)
@@ -90,7 +102,7 @@ class Log:
     def report(self) -> Report:
         """What was found at a capture or a replay."""
         full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.")] if self.faults.is_full else []
-        return Report(self.faults, [*self.gaps, *full])
+        return Report(self.faults, [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some])
 
     def trace(self, name: str) -> Trace:
         pools: dict[object, int] = {}
@@ -119,4 +131,6 @@ class Log:
         notes = [f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept."] * (self._totals.graphs > len(graphs))
         notes += [f"Only the last {MOST_EVENTS:,} events are kept."] * (len(self._events) == MOST_EVENTS)
         overwrites = self._overwrites.traced(self._events, indices)
-        return Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals), overwrites)
+        trace = Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals), overwrites)
+        trace.ranks = [each.copy() for each in self.ranks.logs]
+        return trace

@@ -16,8 +16,10 @@ from ..errors import InspectorError
 from ..frameworks.events import ArrayAccess, Finished, Maker
 from ..model import events
 from ..model.addresses import AddressRange
+from ..model.collectives import Collective, Group
 from ..model.findings import ERROR, MOST_FAULTS, Finding, Gap
 from ..model.location import Location
+from ..observe.collectives import calls_in
 from ..process import captures, releases
 from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
@@ -38,6 +40,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 _MOST_BIRTHS, _REPLAYS_SEARCHED = 100_000, 3
 _UNSEEN = Gap("A graph was replayed whose capture the watch did not see, so no rule ran on it.", "unchecked-graph")
+_OF_RANKS = {
+    events.Captured,
+    events.Replayed,
+    events.Destroyed,
+    events.Joined,
+    events.CollectiveRan,
+    events.GroupDestroyed,
+}
 # As the user would write them.
 _PLAIN_NAMES = {"_local_scalar_dense": "item", "_to_copy": "to"}
 
@@ -123,6 +133,9 @@ class Watcher:
         found = [each for check in self._checks for each in check.see(event) if not is_silenced(each[0])]
         for finding, graph in found:
             self._report([dataclasses.replace(finding, graph=graph.name)], self._by_number.get(graph.number))
+        if type(event) in _OF_RANKS:
+            for log in self._logs:
+                log.ranks.see(event, count)
         if isinstance(event, events.Captured | events.Replayed | events.Destroyed):
             for log in self._logs:
                 log.add_event(event, self._by_number[event.graph.number], count)
@@ -190,7 +203,8 @@ class Watcher:
             outer_names.add_names_of_callers(graph)
         if evidence.seen.failure:
             self.failed(InspectorError(evidence.seen.failure))
-        self._emit(events.Captured(self._origin(stream, graph.context.device, graph.site), graph.id, memory))
+        origin = self._origin(stream, graph.context.device, graph.site)
+        self._emit(events.Captured(origin, graph.id, memory, calls_in(graph.snapshot)))
         self._report(Checker(graph, evidence.after).faults(), graph, times=0)
 
     def _made_at(self, span: AddressRange) -> Location | None:
@@ -349,6 +363,26 @@ class Watcher:
             self._eager_lines.add((code.co_filename, line))
             if address and (len(self._births) < _MOST_BIRTHS or address in self._births):
                 self._births[address] = nbytes, code.co_filename, line, code.co_name
+
+    @_shielded
+    def joined(self, world: str, rank: int, size: int) -> None:
+        self._rank = rank
+        self._emit(events.Joined(self._origin(None), world, size))
+
+    @_shielded
+    def collective_launching(self, collective: Collective, stream: int | None) -> None:
+        self._emit(events.CollectiveRan(self._origin(stream, place=users_place()), collective))
+
+    def destroying_group(self, group: Group) -> None:
+        __tracebackhide__ = True
+        if errors := self._check_destruction(group):
+            raise refusal("", errors)
+
+    @_shielded
+    def _check_destruction(self, group: Group) -> list[Finding]:
+        self.drop_destroyed_graphs()
+        found = self._emit(events.GroupDestroyed(self._origin(None, place=users_place()), group, not sys.exception()))
+        return [each for each in found if any(log.halts_for(each) for log in self._logs)]
 
     @_shielded
     def event_recorded(self, event: int, stream: int) -> None:

@@ -48,6 +48,7 @@ class Operator:
         self.full_name, self.name, self.is_factory = full_name, name.replace("::", "."), is_factory
         self.handle = private.find_operator(name, overload)
         self.is_aten, self.tags = name.startswith("aten::"), set(private.find_overload(name, overload)[2])
+        self.is_collective = name.startswith("c10d::")
         arguments = self.handle.schema().arguments
         self.is_view = torch.Tag.inplace_view in self.tags or any(
             each.alias_info and not each.alias_info.is_write for each in arguments
@@ -132,6 +133,7 @@ class _Kernels:
 _thread = _ThreadState()
 _listeners: list[Listener] = []
 _host_listeners: list[Listener] = []
+_collective_listeners: list[Callable[[Operator, dict[str, Any]], None]] = []
 _everywhere, _gpu_only = _Kernels(on_host=True), _Kernels(on_host=False)
 _aten_operators: dict[str, Operator] = {}
 _patches = contextlib.ExitStack()
@@ -168,6 +170,16 @@ def listening(listener: Listener, on_host: bool = True) -> Iterator[None]:
                 _gpu_only.unregister()
                 _patches.close()
                 _hears_host = False
+
+
+@contextlib.contextmanager
+def hearing_collectives(hear: Callable[[Operator, dict[str, Any]], None]) -> Iterator[None]:
+    """Inside `listening`. It hears of each on the GPU before its launch, also inside another operator."""
+    _collective_listeners.append(hear)
+    try:
+        yield
+    finally:
+        _collective_listeners.remove(hear)
 
 
 def hear_host(is_needed: bool) -> None:
@@ -307,6 +319,9 @@ def _dispatch(
 ) -> Any:
     __tracebackhide__ = True
     schema, listeners = operator.schema, _listeners[:]
+    if operator.is_collective and on_gpu:
+        for hear in _collective_listeners[:]:
+            hear(operator, schema.by_name(args, kwargs))
     if _thread.is_inside_operator or not listeners:
         result = schema.call(kernel, keys, args, kwargs)
         if _thread.on_inner_result:

@@ -15,9 +15,9 @@ from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
-from ..observations import BlockAllocation, Frontier, Observations, Operation
+from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation
 from ..values import Array
-from . import hooks, private
+from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
 from .operands import operand_texts
@@ -33,7 +33,7 @@ _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 def observing_operators(seen: Observations, device: int) -> Iterator[None]:
     watch = OperatorWatch(seen, device)
     try:
-        with hooks.listening(watch.around):
+        with hooks.listening(watch.around), hooks.hearing_collectives(watch.note_collective):
             yield
     finally:
         watch.finish()
@@ -86,6 +86,21 @@ class OperatorWatch:
             if (after := self._seen.frontier(stream)) is not None:
                 self._note(operator, given, result, (before, after), counted, inner)
         return result
+
+    def note_collective(self, operator: Operator, given: dict[str, Any]) -> None:
+        with self._noting():
+            is_captured = self._seen.frontier(private.current_stream(self._device)) is not None
+            if is_captured and (collective := collectives.describe(operator, given)):
+                written, arrays = operator.schema.written(given), []
+                for key in operator.schema.operands:
+                    for storage, array in _arrays(given.get(key)):
+                        arrays.append((array, WRITE if key in written else READ))
+                        if storage.data_ptr() not in self._born:
+                            self._note_input(storage, array, key not in written or key in operator.schema.updated)
+                module, phase = (None, None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
+                place = (module, operand_texts(operator, given), self._seen.stack(), phase)
+                operation = Operation(operator.name, (), (), arrays, *place)
+                self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ VALUES = Loss("a change in a tensor or a module may be missed")
 MODULES = Loss("it is not known which module or phase launched a node, nor whose settings a graph froze")
 SCRATCH = Loss("the scratch memory of its operators is not counted")
 CALLABLES = Loss("the module behind a graph of make_graphed_callables is not known")
+RANKS = Loss("the collectives of its ranks cannot be compared")
 LABELS = Loss("its NVTX ranges label no node", breaks_watch=False)
 RERUNS = Loss("a tool that runs the code again may fail, or may not put everything back", breaks_watch=False)
 BLOCKERS = Loss("blockers cannot be searched for", breaks_watch=False)
@@ -104,6 +105,9 @@ next_autograd_number = _find("torch.autograd:_get_sequence_nr", MODULES)
 GRAPHED_GRAPHS, GRAPHED_ARGUMENTS = ("fwd_graphs", "bwd_graphs"), "_sample_args"
 for _name in {*GRAPHED_GRAPHS, GRAPHED_ARGUMENTS} - set(torch.cuda.make_graphed_callables.__code__.co_varnames):
     NAMES.note_missing(f"make_graphed_callables.<{_name}>", CALLABLES)
+
+DEFAULT_GROUP_SETTER = "_update_default_pg"
+_find(f"torch.distributed.distributed_c10d:{DEFAULT_GROUP_SETTER}", RANKS if torch.distributed.is_available() else None)
 
 memory_statistics = _find("torch._C:_cuda_memoryStats", _in_cuda_builds(SCRATCH))
 # The same from 2.9 on, without the figures for each private pool, which take time in proportion to the graphs alive.

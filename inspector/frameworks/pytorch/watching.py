@@ -12,6 +12,7 @@ import torch
 from ...model.addresses import AddressSet
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
 from . import graphed_callables, hooks, private
+from .collectives import watching_ranks
 from .compiler import hide_from_compiler
 from .dispatch import Schema
 from .hooks import Operator
@@ -98,6 +99,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
 
     with (
         hooks.listening(around, on_host=False),
+        watching_ranks(events),
         wrapped(torch.cuda.Stream, query=stream_query),
         wrapped(torch.cuda.Event, query=event_query),
         reporting(

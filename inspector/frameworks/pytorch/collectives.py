@@ -1,0 +1,116 @@
+"""torch.distributed: what each of its operators launches, and when ranks join a job and leave a group."""
+
+import contextlib
+import hashlib
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ...model.collectives import Collective, Group
+from ..events import WorkEvents, wrapped
+from . import hooks, private
+from .hooks import Operator
+from .values import flattened
+
+# Each operator's kind, and which of its arguments has the same size on every rank.
+_OPERATORS = {
+    f"c10d.{name}": (kind, argument)
+    for kind, argument, names in (
+        ("all_reduce", 0, "allreduce_ allreduce_coalesced_"),
+        ("all_gather", 0, "allgather_ _allgather_base_ allgather_coalesced_ allgather_into_tensor_coalesced_"),
+        ("reduce_scatter", 1, "reduce_scatter_ _reduce_scatter_base_ reduce_scatter_tensor_coalesced_"),
+        ("all_to_all", None, "alltoall_ alltoall_base_"),
+        ("broadcast", 0, "broadcast_"),
+        ("reduce", 0, "reduce_"),
+        ("gather", 1, "gather_ gather_into_tensor_"),
+        ("scatter", 0, "scatter_"),
+        ("barrier", None, "barrier"),
+        ("send", 0, "send"),
+        ("recv", 0, "recv_"),
+    )
+    for name in names.split()
+}
+# Each group's description and its ranks in its own order, or None if it is not NCCL's.
+_described: "weakref.WeakKeyDictionary[Any, tuple[Group, list[int]] | None]" = weakref.WeakKeyDictionary()
+
+
+def _describe_group(process_group: Any) -> tuple[Group, list[int]] | None:
+    """None for one that is not NCCL's, or that a library made without telling torch.distributed."""
+    if process_group not in _described:
+        try:
+            ranks, backends = dist.get_process_group_ranks(process_group), dist.get_backend_config(process_group)
+        except (KeyError, ValueError):
+            return None
+        _described[process_group] = (Group.of(process_group.group_name, ranks), ranks) if "nccl" in backends else None
+    return _described[process_group]
+
+
+def process_group_of(group: Group) -> Any:
+    return next((each for each, found in _described.items() if found and found[0] == group), None)
+
+
+def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:
+    if operator.name not in _OPERATORS:
+        return None
+    if not (found := _describe_group(process_group := dist.ProcessGroup.unbox(given["process_group"]))):
+        return None
+    (kind, argument), (group, ranks) = _OPERATORS[operator.name], found
+    tensors = [] if argument is None else list(flattened(given[operator.schema.names[argument]]))
+    elements = sum(each.numel() for each in tensors) if tensors else None
+    dtype = str(tensors[0].dtype).removeprefix("torch.") if tensors else None
+    details = [dist.ReduceOp.RedOpType(given["reduce_op"].op()).name.lower()] if "reduce_op" in given else []
+    details += [f"root {ranks[given['root_rank']]}"] if "root_rank" in given else []
+    own = ranks[process_group.rank()]
+    route = (own, ranks[given["dst"]]) if kind == "send" else (ranks[given["src"]], own) if kind == "recv" else None
+    return Collective(kind, elements, dtype, group, ", ".join(details), route)
+
+
+def _world_of(process_group: Any) -> str:
+    """Where the ranks met, which is alike on every machine and needs no word between them."""
+    store = process_group.get_group_store()
+    while isinstance(store, dist.PrefixStore):
+        store = store.underlying_store
+    place = getattr(store, "port", None) or getattr(store, "path", "")
+    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "")
+    return hashlib.sha256(os.fsencode(f"{place} {attempt}")).hexdigest()[:12]
+
+
+@contextlib.contextmanager
+def watching_ranks(events: WorkEvents) -> Iterator[None]:
+    def hear(operator: Operator, given: dict[str, Any]) -> None:
+        try:
+            with private.no_torch_function():
+                if not torch.cuda.is_current_stream_capturing() and (collective := describe(operator, given)):
+                    stream = None if given.get("async_op", True) else private.current_stream(private.current_device())
+                    events.collective_launching(collective, stream)
+        except Exception as error:
+            events.failed(error)
+
+    def set_default_group(method: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
+        method(*args, **kwargs)
+        try:
+            if (world := dist.group.WORLD) is not None and hasattr(world, "get_group_store"):
+                events.joined(_world_of(world), world.rank(), world.size())
+        except Exception as error:
+            events.failed(error)
+
+    def shutdown(method: Callable[..., None], process_group: Any, args: Any, kwargs: Any) -> None:
+        __tracebackhide__ = True
+        if found := _describe_group(process_group):
+            events.destroying_group(found[0])
+        method(*args, **kwargs)
+        _described.pop(process_group, None)
+
+    if not dist.is_available() or private.NAMES.lacks(private.RANKS):
+        yield
+        return
+    with (
+        hooks.hearing_collectives(hear),
+        wrapped(dist.distributed_c10d, **{private.DEFAULT_GROUP_SETTER: set_default_group}),
+        wrapped(dist.ProcessGroup, shutdown=shutdown),
+    ):
+        yield

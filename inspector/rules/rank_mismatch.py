@@ -1,0 +1,102 @@
+"""The ranks of a group do not launch the same collectives, so NCCL hangs or mixes up their data.
+
+Ranks must capture the same collectives, and replay the graphs from those same captures, in one order and equally often.
+Eager collectives are compared too. Pipeline stages may differ, as long as their sends and receives pair up.
+
+    graphs[bucket_for(my_tokens)].replay()   # each rank has another count
+
+Instead, let the ranks agree first, with an `all_reduce` of the count, and choose the graph by the result.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from ..analysis.rank_order import Parting, Side, World, worlds
+from ..model import wording
+from ..model.collectives import Collective, RankLog, ranks_text
+from ..model.findings import ERROR, Finding, Gap, Places, Report
+from .rule import Rule
+from .silencing import is_silenced
+
+RULE = Rule("rank-mismatch", ERROR)
+_MOST_SIDES = 3
+_SAME_GRAPH = (
+    "Choose the graph, or eager code, from a value that all ranks share, such as the all_reduce of their sizes."
+)
+_REMEDIES = {
+    "left": "Give every rank the same number of steps, so that each launches all of the group's collectives.",
+    "deadlock": "Launch the collectives of different groups in the same order on every rank.",
+    "forgotten": "Check what each rank decides alone. A shorter run shows the collective itself.",
+}
+_UNPAIRED = Gap("Several jobs used one address and a rank's record is missing, so their ranks were not compared.")
+
+
+def compare(logs: Iterable[RankLog]) -> Report:
+    findings, gaps = [], list[Gap]()
+    for world in worlds(logs):
+        if world and (parting := world.first_parting()):
+            findings.append(finding(parting))
+        else:
+            gaps += _gaps(world) if world else [_UNPAIRED]
+    return Report((each for each in findings if not is_silenced(each)), gaps)
+
+
+def _gaps(world: World) -> Iterator[Gap]:
+    if len(world.logs) < world.size:
+        here = f"Of {world.size:,} ranks, only {ranks_text(world.logs)} recorded here"
+        yield Gap(f"{here}. To compare all, give `check` the files of the others too.")
+    elif behind := world.behind():
+        yield Gap(f"The record of {ranks_text(behind)} stops before a collective that another rank launched.")
+
+
+def finding(parting: Parting) -> Finding:
+    cause, (group, route, of_captures), position, sides = parting
+    if cause == "forgotten":
+        message = f"The collectives of {ranks_text(sides[0].ranks)} differ from the others' in {group}"
+        return RULE.finding_at(None, f"{message}, before the latest ones that are kept.", _REMEDIES[cause])
+    odd = next(each for each in sides if each.call)
+    assert odd.call
+    first, *others = (_doing(each, parting, odd.call.collective if each is not odd else None) for each in sides)
+    message = f"{first} while {wording.listed(others, _MOST_SIDES)}."
+    if cause == "deadlock":
+        message += " Each waits for a rank that is waiting in another group."
+    else:
+        noun = "message" if route else "captured collective" if of_captures else "collective"
+        message += f" That is {noun} {position + 1:,} in {group}."
+    if route and cause == "differ":
+        remedy = "Give a send and its receive the same size and type."
+    elif of_captures:
+        remedy = "Capture the same graphs, in the same order, on every rank."
+    elif all(each.call and each.launch.how == "eager" for each in sides) and cause == "differ":
+        remedy = "Call the same collectives, with the same sizes and types, in the same order on every rank."
+    else:
+        remedy = _REMEDIES.get(cause, _SAME_GRAPH)
+    launch = odd.launch
+    places = Places(captured=odd.call.place, replayed=launch.place) if launch.how == "replay" else Places()
+    place = launch.place if launch.how == "replay" else odd.call.place
+    return RULE.finding_at(place, message, remedy, subject=launch.graph, graph=launch.graph, places=places)
+
+
+def _doing(side: Side, parting: Parting, other: Collective | None) -> str:
+    """What it shares with the `other` collective is left out."""
+    who, is_one = ranks_text(side.ranks), len(side.logs) == 1
+    if side.call is None:
+        destroyed = side.logs[0].destroyed
+        place = destroyed.get(group := parting.channel.group)
+        left = f"destroyed the group{f' ({place.short})' if place else ''}" if group in destroyed else "ended"
+        return f"{who} {'has' if is_one else 'have'} {left}"
+    collective, launch = side.call.collective, side.launch
+    details = {
+        each.call.collective.detail
+        for each in parting.sides
+        if each.call and each.call.collective.kind == collective.kind
+    }
+    what = [collective.brief, *[collective.detail] * (len(details) > 1)]
+    what += [str(collective.group)] * (parting.cause == "deadlock")
+    if other and side is not parting.sides[0] and launch.how != "eager" and collective.elements is not None:
+        is_alike = (collective.kind, collective.dtype) == (other.kind, other.dtype)
+        what[0] = f"{collective.elements:,}" if is_alike and collective.elements != other.elements else what[0]
+    at = [side.call.place.short] if side.call.place else []
+    ending = "s" * is_one
+    if launch.how == "eager":
+        return f"{who} run{ending} {', '.join(what)} eagerly" + "".join(f" ({each})" for each in at)
+    return f"{who} {launch.how}{ending} `{launch.graph}` ({', '.join(what + at)})"
