@@ -135,7 +135,9 @@ ALLOWED = {
         "api",
         "widgets",
     },
+    "jobs": {"model", "formats", "rules", "render", "watching", "api", "emulator"},
     "cli": {
+        "jobs",
         "model",
         "formats",
         "analysis",

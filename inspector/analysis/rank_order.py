@@ -13,15 +13,15 @@ _NEED_EVERY_RANK = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
 
 
 class Side(NamedTuple):
-    """Ranks that do the same at a parting, `at` that index of the first one's launches. With no `call` they left."""
+    """Ranks that do the same at a parting, each `at` an index into its launches. With no `call` they have left."""
 
     logs: list[RankLog]
-    at: int
+    at: list[int]
     call: Call | None
 
     @property
     def launch(self) -> RankLaunch:
-        return self.logs[0].launches[self.at]
+        return self.logs[0].launches[self.at[0]]
 
     @property
     def ranks(self) -> list[int]:
@@ -35,6 +35,11 @@ class Parting(NamedTuple):
     channel: Channel
     position: int
     sides: list[Side]
+
+    @property
+    def launch_of_rank(self) -> dict[int, int]:
+        sides = [] if self.cause == "forgotten" else self.sides
+        return {log.rank: at for side in sides for log, at in zip(side.logs, side.at, strict=True)}
 
 
 class _Sequence:
@@ -63,10 +68,10 @@ class _Sequence:
 
     def side_at(self, position: int) -> Side:
         if position >= self.end:
-            return Side([self.log], len(self.log.launches), None)
+            return Side([self.log], [len(self.log.launches)], None)
         at = bisect.bisect_right(self.starts, position) - 1
         calls = self.log.launches[self.launches[at]].by_channel[self.channel]
-        return Side([self.log], self.launches[at], calls[position - self.starts[at]])
+        return Side([self.log], [self.launches[at]], calls[position - self.starts[at]])
 
 
 class World:
@@ -183,6 +188,7 @@ def _joined(sides: Iterable[tuple[Hashable, Side]]) -> list[Side]:
     for key, side in sorted(sides, key=lambda each: each[1].logs[0].rank):
         if found.setdefault(key, side) is not side:
             found[key].logs.extend(side.logs)
+            found[key].at.extend(side.at)
     return sorted(found.values(), key=lambda each: (len(each.logs), -each.logs[0].rank))
 
 
@@ -195,7 +201,7 @@ def _lateness(parting: Parting) -> tuple[int, int]:
         order = 1 if parting.cause == "differ" else 3
     else:
         order = 0 if len(looks) > 1 else 2
-    return order, min(each.at for each in parting.sides)
+    return order, min(each.at[0] for each in parting.sides)
 
 
 def _stuck(

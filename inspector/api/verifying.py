@@ -2,6 +2,7 @@
 
 import weakref
 
+from ..debug.all_ranks import has_collectives
 from ..errors import InspectorError
 from ..model import wording
 from ..model.findings import ERROR, Gap, Report
@@ -23,6 +24,8 @@ def verify_if_due(record: GraphRecord) -> Report | None:
     is_due = record.replays < _FIRST_REPLAYS or record.replays.bit_count() == 1
     if not is_due or record in _done_with or any(each.severity == ERROR for each in Checker(record).faults()):
         return None
+    if has_collectives(record.snapshot.nodes):
+        return _unverified(record, "it has collectives, which the other ranks would have to run too")
     try:
         debugger = DeviceGraph.of_watched(record).debugger
         if lost := debugger.unrewindable():

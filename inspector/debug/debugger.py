@@ -15,7 +15,7 @@ from ..model import wording
 from ..model.mentions import variable_of
 from ..record.graph_record import GraphRecord
 from ..variables.scan import scan_variables
-from . import deep, first_nan, numbers, timing, verify
+from . import all_ranks, deep, first_nan, numbers, timing, verify
 from .profile import Profile
 from .saved_state import reach_of
 from .stepping import Position, Stepper
@@ -65,9 +65,10 @@ class Debugger:
         lost = reach_of(self._make_target(self.progress)).unrewindable
         return wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
 
-    def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]]) -> Sliced[T]:
+    def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]], *arguments: object) -> Sliced[T]:
         def run() -> Sliced[T]:
             target = self._make_target(self.progress)
+            yield from all_ranks.meet_for(what, target.snapshot.nodes, *arguments)
             self._state.forget()
             return (yield from tool(target))
 
@@ -82,7 +83,9 @@ class Debugger:
         is_brief: bool = False,
     ) -> Sliced[verify.Verification]:
         check_count("replays", replays, 1)
-        return self._whole_run("Verify", lambda target: verify.verify(target, replays, (rtol, atol), against, is_brief))
+        return self._whole_run(
+            "Verify", lambda target: verify.verify(target, replays, (rtol, atol), against, is_brief), replays
+        )
 
     def validate_deeply(self, options: Options) -> Sliced[deep.DeepReport]:
         return self._whole_run("Deep Validity", lambda target: deep.validate_deeply(target, options))
@@ -97,7 +100,7 @@ class Debugger:
             self._state.profile = profile = yield from timing.profile(target, replays)
             return profile
 
-        return self._whole_run("Profile", run)
+        return self._whole_run("Profile", run, replays)
 
     def step(self, n: int = 1, until: int | None = None) -> Sliced[Position]:
         """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
@@ -107,6 +110,7 @@ class Debugger:
         check_count("n", n, 1)
         target = self._make_target(self.progress)
         target.checker.refuse_unsafe_launch()
+        yield from all_ranks.meet_for("Step", target.snapshot.nodes)
         if self._state.stepper and self._state.stepper.next is None:
             self._state.forget()
         stepper = self._state.stepper = self._state.stepper or Stepper(target)

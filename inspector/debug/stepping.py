@@ -11,6 +11,7 @@ from ..frameworks.values import Array
 from ..model.mentions import describe_nodes
 from ..model.nodes import KINDS, Node
 from ..process import releases
+from . import all_ranks
 from .target import DebugTarget, Sliced
 
 _NOTHING_TO_RUN = ("empty", "child_graph", "mem_free")
@@ -75,6 +76,9 @@ class Stepper:
         target, number = self._target, self.order[self.count]
         node = target.snapshot.nodes[number]
         target.progress.doing = f"node {self.count + 1:,} of {len(self.order):,}"
+        if not any(each.route for each in node.get("collectives", ())):
+            # Another rank may have stopped at a NaN of its own.
+            yield from all_ranks.meet_for("Running node by node", [node])
         with target.on_device(number):
             if not self.count:
                 target.prepare_launch()

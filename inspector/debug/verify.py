@@ -12,6 +12,7 @@ from ..model.findings import Finding
 from ..model.mentions import variable_of
 from ..state.saved import Restoration
 from ..variables.scan import scan_variables
+from .all_ranks import has_collectives
 from .comparing import NOISE_MARGIN, Comparer, ComparerByMemory, Difference, Tolerances, Values
 from .first_operator import first_that_differs
 from .saved_state import Checkpoint
@@ -128,7 +129,9 @@ def verify(
         result.differences.clear()
         yield from side("second eager", note_unstable)
         yield from side("graph", note_differences)
-    if result.differences and result.differences[0].replay == 1 and not against:
+    # A rank that sees no difference would not come along.
+    is_alone = not has_collectives(target.snapshot.nodes)
+    if result.differences and result.differences[0].replay == 1 and not against and is_alone:
         result.first_operator = yield from first_that_differs(target, program, saved, comparer)
     result.restoration, uncomputed = saved.outcome, target.uncomputed()
     left_out = {name for name, array in comparer.compared.items() if uncomputed.overlaps(array.range)}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from ..errors import OptionError
 from ..model.addresses import AddressRange
+from ..model.collectives import Group
 from ..model.facts import Blocker
 from .events import GraphEvents, WorkEvents
 from .observations import Observations
@@ -36,6 +37,13 @@ class RangeApi(NamedTuple):
     closer: str
     # Is given the instance, the arguments and the keywords.
     name_of: Callable[[Any, Any, Any], object] = lambda _, args, kwargs: args[0] if args else kwargs.get("message")
+
+
+class Meeting(NamedTuple):
+    """A key-value `store`, like torch.distributed's, that `size` ranks share."""
+
+    store: Any
+    size: int
 
 
 class Library:
@@ -71,6 +79,10 @@ class Library:
     def rerunning(self) -> contextlib.AbstractContextManager[Any]:
         """Keeps it from warning of what is only so because a tool runs the code again, on a stream of its own."""
         return contextlib.nullcontext()
+
+    def meeting_of(self, group: Group | None) -> Meeting | None:
+        """Where the ranks of that group, or else of the whole job, can agree with no collective."""
+        return None
 
     def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         """What enters this thread's present modes again, such as autocast, to run eagerly what is now captured."""

@@ -61,6 +61,8 @@ def node_title(snapshot: Snapshot, picture: Picture, number: int) -> str:
 
 def node_note(snapshot: Snapshot, node: Node) -> str:
     """What tells this node from others of its name: the user's variables and its result's shape, or else its size."""
+    if collectives := node.get("collectives"):
+        return collectives[0].brief + (f" and {len(collectives) - 1:,} more" if collectives[1:] else "")
     inside = f"{node.get('module')}."
     named = [(snapshot.buffers[use.buffer], use.access) for use in node["uses"] if use.certain]
     reads, writes = (

@@ -5,11 +5,13 @@ import string
 from collections.abc import Iterable
 from typing import Any
 
+from ..analysis.diff import Diff
 from ..model import wording
 from ..model.findings import Finding, Report
 from ..model.trace import Trace, TracedGraph
 from . import svg, tables, text
 from .html import Progress, offline_script, packed, page_data, static_file
+from .ranks import compared_pairs, rank_lanes
 from .timeline import timeline
 
 _MOST_PICTURES = 40
@@ -58,6 +60,7 @@ def data(trace: Trace) -> dict[str, Any]:
         "more_findings": len(trace.report[tables.MOST_ROWS :]),
         "graphs": [_row([each]) for each in trace.graphs],
         "pools": [{"name": _pool(trace, pool, each), "families": list(map(family, each))} for pool, each in pools],
+        "ranks": rank_lanes(trace),
         "timeline": timeline(trace),
         "is_of_dumps": trace.is_of_dumps,
     }
@@ -108,12 +111,15 @@ def to_html(trace: Trace, progress: Progress | None = None) -> str:
     """The graphs with findings get their pictures first, and then one of each family."""
     firsts = {members[0] for families in trace.families().values() for members in families}
     ranked = sorted(range(len(trace.graphs)), key=lambda at: (not trace.graphs[at].snapshot.report, at not in firsts))
-    pages = {index: page_data(trace.graphs[index].snapshot, progress) for index in ranked[:_MOST_PICTURES]}
+    pages = {str(index): page_data(trace.graphs[index].snapshot, progress) for index in ranked[:_MOST_PICTURES]}
+    for one, other in compared_pairs(trace):
+        diff = Diff(trace.graphs[one].snapshot, trace.graphs[other].snapshot)
+        pages[f"{one} {other}"] = page_data(diff.snapshot, progress)
     return string.Template(static_file("page.html")).substitute(
         title=html.escape(wording.printable(title(trace))),
         notes="",
-        style=svg.style() + static_file("viewer.css") + static_file("overview.css"),
+        style=svg.style() + static_file("viewer.css") + static_file("overview.css") + static_file("ranks.css"),
         first_picture=f"<pre>{html.escape(listing(trace))}</pre>",
         data=packed({"overview": data(trace), "pages": pages}),
-        script=offline_script("timeline.js", "overview.js", "overview_page.js"),
+        script=offline_script("timeline.js", "ranks.js", "overview.js", "overview_page.js"),
     )

@@ -53,8 +53,6 @@ class Rerun:
     def program(self) -> Program:
         """Its run returns a scan of what it made. Raises InspectorError with the reason if there can be none."""
         record, scope = self._record, self._scope
-        if any(str(node.get("operator")).startswith(("c10d.", "_c10d")) for node in record.snapshot.nodes):
-            raise InspectorError("it has collectives, which the other ranks would have to run too")
         if record.maker.checks_memory:
             raise InspectorError(f"{record.maker.manager} captured it")
         today, wanted = scope.variables.current(), self._to_point_back()

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from ...model.addresses import AddressRange
+from ...model.collectives import Group
 from ...model.facts import Blocker
 from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
-from ..library import Library, RangeApi, Segment, release_of, require_version
+from ..library import Library, Meeting, RangeApi, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup, PoolId
 from ..values import Array, Mutable, Step
@@ -57,6 +58,11 @@ class PyTorch(Library):
                 private.set_gradient_stream_warning(False)
                 stack.callback(private.set_gradient_stream_warning, True)
             yield
+
+    def meeting_of(self, group: Group | None) -> Meeting | None:
+        from .collectives import meeting_of
+
+        return meeting_of(group) if torch.distributed.is_available() else None
 
     def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         return rerun.modes_now()

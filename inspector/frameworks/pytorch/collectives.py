@@ -12,6 +12,7 @@ import torch.distributed as dist
 
 from ...model.collectives import Collective, Group
 from ..events import WorkEvents, wrapped
+from ..library import Meeting
 from . import hooks, private
 from .hooks import Operator
 from .values import flattened
@@ -49,8 +50,10 @@ def _describe_group(process_group: Any) -> tuple[Group, list[int]] | None:
     return _described[process_group]
 
 
-def process_group_of(group: Group) -> Any:
-    return next((each for each, found in _described.items() if found and found[0] == group), None)
+def meeting_of(group: Group | None) -> Meeting | None:
+    known = (each for each, found in _described.items() if found and found[0] == group)
+    process_group = next(known, None) if group else dist.group.WORLD
+    return None if process_group is None else Meeting(process_group.get_group_store(), process_group.size())
 
 
 def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:

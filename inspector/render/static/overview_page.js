@@ -1,4 +1,4 @@
-// Starts the exported page of a watch. Two graphs are compared side by side.
+// Starts the exported page of a watch. Two graphs are compared side by side, unless the page has their diff.
 const { overview, pages } = await unpack(document.getElementById("data").textContent);
 const [top, below] = [element("div"), element("div", { className: "cgi-opened" })];
 document.getElementById("viewer").replaceChildren(top, below);
@@ -12,11 +12,12 @@ function openGraphs() {
   viewers.forEach((viewer) => viewer.destroy());
   below.replaceChildren();
   list.mark(chosen);
-  viewers = chosen.flatMap((index) => {
+  const names = (key) => String(key).split(" ").map((index) => overview.graphs[index].name).join(" → ");
+  viewers = (pages[chosen.join(" ")] ? [chosen.join(" ")] : chosen).flatMap((index) => {
     const root = element("div", {}, "This page has pictures of only some graphs. Save the watch as .json to open the others.");
-    const title = element("h2", {}, overview.graphs[index].name);
+    const title = element("h2", {}, names(index));
     below.append(element("section", {}, pages[index] ? titleLine(title, pages[index]) : title, root));
-    return pages[index] ? [showOffline(root, { ...pages[index], findings: { ...pages[index].findings, opens: false } }, `${index}.`)] : [];
+    return pages[index] ? [showOffline(root, { ...pages[index], findings: { ...pages[index].findings, opens: false } }, `${String(index).replace(" ", "-")}.`)] : [];
   });
 }
 

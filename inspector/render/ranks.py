@@ -1,0 +1,70 @@
+"""A job's ranks as lanes of their launches. Ranks that agree share a lane, and the lanes line up where they part."""
+
+import itertools
+from typing import Any, NamedTuple
+
+from ..analysis.rank_order import World, worlds
+from ..model import wording
+from ..model.collectives import RankLaunch, RankLog, ranks_text
+from ..model.trace import Trace
+
+_MOST_WORLDS, _MOST_LANES, _BEFORE, _AFTER = 4, 16, 6, 2
+
+
+class _Cell(NamedTuple):
+    """`times` like launches in a row. `graph` is an index into the trace's graphs."""
+
+    how: str
+    label: str
+    about: str
+    graph: int | None = None
+    times: int = 1
+
+
+def rank_lanes(trace: Trace) -> list[dict[str, Any]]:
+    """For each set of ranks that were started together; those that part come first."""
+    graphs = {(each.snapshot.name, rank): at for at, each in enumerate(trace.graphs) for rank in each.ranks or [None]}
+    shows_parting = any(each.rule == "rank-mismatch" for each in trace.report)
+    found = [_lanes(each, graphs, shows_parting) for each in worlds(trace.ranks) if each]
+    return sorted(found, key=lambda each: not each["parts"])[:_MOST_WORLDS]
+
+
+def compared_pairs(trace: Trace) -> list[list[int]]:
+    return [each["pair"] for each in rank_lanes(trace) if each["pair"]]
+
+
+def _lanes(world: World, graphs: dict[tuple[str, int | None], int], shows_parting: bool) -> dict[str, Any]:
+    parting = world.first_parting() if shows_parting else None
+    parts_at = parting.launch_of_rank if parting else {}
+    lanes: dict[tuple[tuple[_Cell, ...], ...], list[int]] = {}
+    for rank, log in world.logs.items():
+        launches, at = list(log.launches), parts_at.get(rank, len(log.launches))
+        before = _cells(log, launches[:at][::-1], graphs, _BEFORE)[::-1]
+        there = _cells(log, launches[at : at + 1], graphs, 1) or (_Cell("left", "leaves", "It launches no more."),)
+        after = _cells(log, launches[at + 1 :], graphs, _AFTER)
+        lanes.setdefault((before, there if rank in parts_at else (), after), []).append(rank)
+    # The odd ones first.
+    ordered = sorted(lanes.items(), key=lambda each: (not each[0][1], len(each[1]) if parting else 0))
+    pair = [*dict.fromkeys(cell.graph for (_, there, _), _ in ordered for cell in there if cell.graph is not None)]
+    return {
+        "title": wording.count(world.size, "rank"),
+        "parts": bool(parts_at),
+        "pair": pair[1::-1] if pair[1:] else None,
+        "lanes": [
+            {"name": ranks_text(ranks), "columns": [[cell._asdict() for cell in column] for column in columns]}
+            for columns, ranks in ordered[:_MOST_LANES]
+        ],
+        "more_lanes": len(ordered[_MOST_LANES:]),
+    }
+
+
+def _cells(
+    log: RankLog, launches: list[RankLaunch], graphs: dict[tuple[str, int | None], int], most: int
+) -> tuple[_Cell, ...]:
+    cells = []
+    for launch, run in itertools.islice(itertools.groupby(launches), most):
+        what = wording.listed([*dict.fromkeys(each.collective.brief for each in launch.calls)])
+        about = f"{launch.how}: {what}" + (f", at {launch.place.short}" if launch.place else "")
+        graph = graphs.get((launch.graph or "", log.rank), graphs.get((launch.graph or "", None)))
+        cells.append(_Cell(launch.how, launch.graph or launch.calls[0].collective.kind, about, graph, len(list(run))))
+    return tuple(cells)
