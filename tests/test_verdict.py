@@ -76,21 +76,6 @@ def test_a_run_with_no_graph_fails_unless_that_is_accepted(tmp_path):
     ]
 
 
-@pytest.mark.parametrize(
-    ("start", "is_gap"),
-    [
-        ("subprocess.run([sys.executable, '-c', 'token = \"k7Qm2\"'])", True),
-        ("os.system(sys.executable + ' -c pass')", True),
-        ("(p := multiprocessing.get_context('spawn').Process(target=int)).start(); p.join()", True),
-        ("subprocess.run(['true', 'python'])", False),
-    ],
-)
-def test_strict_fails_on_a_process_that_was_not_followed(tmp_path, start, is_gap):
-    source = f"import multiprocessing, os, subprocess, sys\nif __name__ == '__main__': {start}"
-    done = run(tmp_path, source, "--strict", "--ignore", "nothing-checked")
-    assert (done.returncode, "was not watched" in done.stderr) == (is_gap, is_gap) and "k7Qm2" not in done.stderr
-
-
 @pytest.mark.parametrize("output", ["missing/out.json", "folder.html"])
 def test_an_output_that_cannot_be_written_is_refused_first(tmp_path, output):
     (tmp_path / "folder.html").mkdir()

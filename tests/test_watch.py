@@ -228,7 +228,7 @@ def test_run_is_like_python(tmp_path, form, ending):
 
 
 @libraries
-def test_run_saves_a_file_for_each_process_and_before_a_crash(tmp_path):
+def test_run_saves_the_jobs_file_before_a_crash(tmp_path):
     forking = textwrap.dedent("""
         import multiprocessing, os, runpy
         def work(): runpy.run_path("faulty.py")
@@ -237,12 +237,9 @@ def test_run_saves_a_file_for_each_process_and_before_a_crash(tmp_path):
     """)
     (tmp_path / "faulty.py").write_text(FAULTY), (tmp_path / "forking.py").write_text(forking)
     done = python("-m", "cudagraph_inspector", "run", *EMULATE, "-o", "out.json", "forking.py", cwd=tmp_path, RANK="3")
-    parent, child = sorted(tmp_path.glob("out.*"))
-    assert done.returncode == -9 and parent.name == "out.rank3.json" and child.name.startswith("out.rank3.pid")
-    assert [(cgi.load(each).report[0].rule, cgi.load(each).graphs[0].replays) for each in (parent, child)] == [
-        ("freed-buffer", 0),
-        ("freed-buffer", 3),
-    ]
+    (saved,) = tmp_path.glob("out.*")
+    assert done.returncode == -9 and saved.name == "out.rank3.json"
+    assert [each.rule for each in cgi.load(saved).report] == ["freed-buffer"]
 
 
 @libraries

@@ -1,0 +1,118 @@
+"""`run` follows a job's processes, gives one verdict for them all, and leaves nothing behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from test_verdict import RIGHT
+from test_watch import EMULATE, python
+
+import cudagraph_inspector as cgi
+
+RUN = ["-m", "cudagraph_inspector", "run", *EMULATE]
+ANYWAY = [*RUN, "--strict", "--ignore", "nothing-checked"]
+# Says whether its process is watched, before and after it imports a GPU library.
+PROBE = """
+import importlib.util, os, sys
+def probe(name):
+    importlib.util.find_spec("cuda.bindings")
+    before = "cudagraph_inspector" in sys.modules
+    import cuda.bindings.driver
+    watcher = sys.modules.get("cudagraph_inspector.watching.watcher")
+    print(name, before, bool(watcher and watcher.WATCHER._logs), flush=True)
+if __name__ == "__main__":
+    probe(sys.argv[1])
+"""
+STARTS = """
+import multiprocessing, os, subprocess, sys, probe
+if __name__ == "__main__":
+    subprocess.run([sys.executable, "probe.py", "subprocess"])
+    subprocess.run([sys.executable, "probe.py", "own-environment"], env={"PYTHONPATH": "."})
+    os.system(f"{sys.executable} probe.py shell")
+    os.environ["PYTHONPATH"] = "."
+    for way in ("spawn", "forkserver"):
+        child = multiprocessing.get_context(way).Process(target=probe.probe, args=[way])
+        child.start(), child.join()
+"""
+
+
+@pytest.mark.parametrize("through", [[], [sys.executable]], ids=["script", "command"])
+def test_a_child_is_watched_however_it_starts_once_it_imports_a_gpu_library(tmp_path, through):
+    (tmp_path / "probe.py").write_text(PROBE), (tmp_path / "starts.py").write_text(STARTS)
+    done = python(*ANYWAY, *through, "starts.py", cwd=tmp_path)
+    ways = ("subprocess", "own-environment", "shell", "spawn", "forkserver")
+    assert (done.returncode, done.stdout.splitlines()) == (0, [f"{way} False True" for way in ways]), done.stderr
+
+
+def test_a_child_keeps_its_own_sitecustomize_and_its_path(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("mine = 7")
+    code = "import sys, sitecustomize; print(sitecustomize.mine, sys.path); sys.exit(5)"
+    plain, followed = (
+        python(*way, "-c", code, cwd=tmp_path, PYTHONPATH=str(tmp_path)) for way in ([], [*ANYWAY, "python"])
+    )
+    assert (followed.returncode, followed.stdout[:2]) == (5, "7 ") and "startup" not in followed.stdout
+    assert python(*ANYWAY, sys.executable, "-c", code, cwd=tmp_path, PYTHONPATH=str(tmp_path)).stdout == plain.stdout
+
+
+@pytest.mark.parametrize(
+    ("start", "is_gap"),
+    [
+        ("subprocess.run([sys.executable, '-I', '-c', 'token = \"k7Qm2\"'])", True),
+        ("os.system(f'PYTHONPATH=k7Qm2 {sys.executable} -c pass')", True),
+        ("os.system(f'PYTHONPATH=src:$PYTHONPATH {sys.executable} -c pass')", False),
+        ("subprocess.run([sys.executable, '-c', 'pass', '-I'])", False),
+        ("subprocess.run(['true', 'python', '-I'])", False),
+    ],
+)
+def test_strict_fails_on_a_process_that_is_out_of_reach(tmp_path, start, is_gap):
+    (tmp_path / "job.py").write_text(f"import os, subprocess, sys\n{start}")
+    done = python(*ANYWAY, "job.py", cwd=tmp_path)
+    assert (done.returncode, "was not watched" in done.stderr) == (is_gap, is_gap) and "k7Qm2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "says"), [(["no-such-command"], "no such command on PATH"), (["--devices", "0", "true"], "from 1 up")]
+)
+def test_a_bad_command_line_is_refused(tmp_path, words, says):
+    done = python(*RUN, *words, cwd=tmp_path)
+    assert done.returncode == 2 and says in done.stderr
+
+
+@pytest.mark.libraries
+def test_a_fault_of_several_children_is_said_once_and_outlives_them(tmp_path):
+    (tmp_path / "worker.py").write_text(f"{RIGHT}rebind_and_replay(); os.kill(os.getpid(), 9)")
+    (tmp_path / "job.py").write_text(
+        "import os, runpy, torch\n"
+        "for rank in range(3):\n"
+        "    os.waitpid(pid, 0) if (pid := os.fork()) else runpy.run_path('worker.py')"
+    )
+    done = python(*RUN, "-o", "job.json", sys.executable, "job.py", cwd=tmp_path)
+    # As it happens, and in the verdict.
+    assert done.returncode == 1 and done.stderr.count("warning rebound-variable") == 2, done.stderr
+    assert "3 graphs checked" in done.stderr and "was killed" in done.stderr
+    assert [each.name for each in tmp_path.glob("*.json")] == ["job.json"] and len(
+        cgi.load(tmp_path / "job.json").report
+    ) == 1
+
+
+@pytest.mark.parametrize("through", [[], [sys.executable]], ids=["script", "command"])
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_nothing_is_left_behind(tmp_path, through, ending):
+    (scratch := tmp_path / "scratch").mkdir()
+    (tmp_path / "job.py").write_text("print('up', flush=True); input()")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    with subprocess.Popen([sys.executable, *ANYWAY, *through, "job.py"], cwd=tmp_path, env=environment, **pipes) as job:
+        assert job.stdout.readline() == b"up\n" and list(scratch.iterdir())
+        if ending:
+            job.send_signal(ending)
+            job.wait(60)
+        job.communicate(b"\n")
+    assert job.returncode in ((-ending, 128 + ending) if ending else [0])
+    deadline = time.monotonic() + 30
+    while list(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not list(scratch.iterdir())
