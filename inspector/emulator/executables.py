@@ -59,9 +59,13 @@ class Executable(Handle):
             self.graph = next(iter(self._twins.values())).graph
         return verdict
 
+    def twin_of(self, original: Node) -> Node:
+        require(original.handle in self._twins)
+        return self._twins[original.handle]
+
     def update_child(self, original: Node, child: Graph) -> None:
-        require(original.handle in self._twins and isinstance(original.work, Child))
-        twin = self._twins[original.handle]
+        require(isinstance(original.work, Child))
+        twin = self.twin_of(original)
         verdict, successors = _updated(bodies_of(twin.work)[0], child)
         require(verdict.result == UpdateResult.SUCCESS)
         if successors:

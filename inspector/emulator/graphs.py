@@ -13,6 +13,7 @@ from .abi import Code, ConditionalType, NodeType
 from .computations import Outstanding
 from .contexts import Context
 from .handles import Failure, Handle, require
+from .modules import Condition
 from .work import Work
 
 _NOT_CLONABLE = (NodeType.MEM_ALLOC, NodeType.MEM_FREE, NodeType.CONDITIONAL)
@@ -29,6 +30,7 @@ PROGRAMMATIC = Edge(from_port=1, type=1)
 
 class Node(Handle):
     stale_code = Code.INVALID_VALUE
+    is_enabled = True
 
     def __init__(self, graph: "Graph", work: Work) -> None:
         super().__init__()
@@ -183,7 +185,7 @@ def _start_all(nodes: list[Node], outstanding: dict[Node, Outstanding], context:
         if held and not held.isdisjoint(node.dependencies):
             held.add(node)
             later.append(node)
-        elif rest := node.work.start(context):
+        elif node.is_enabled and (rest := node.work.start(context)):
             held.add(node)
             outstanding[node] = rest
     return later
@@ -197,10 +199,6 @@ class Child(Work):
 
     def run(self, context: Context) -> None:
         self.graph.run(context, self.by_priority)
-
-
-class Condition(Handle):
-    value = 0
 
 
 @dataclass

@@ -22,6 +22,10 @@ _ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
 _PARAM = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([bsuf])(\d+)\b[^,\[]*(?:\[(\d+)\])?")
 
 
+class Condition(Handle):
+    value = 0
+
+
 class Pointer(int):
     """A 64-bit kernel argument. If it is an address, `array` gives the memory behind it."""
 
@@ -29,6 +33,10 @@ class Pointer(int):
 
     def array(self, count: int, dtype: Any = np.float32) -> np.ndarray:
         return memory.device_bytes(self, count * np.dtype(dtype).itemsize, self.context).view(dtype)
+
+    def set_conditional(self, value: int) -> None:
+        """As `cudaGraphSetConditional`, if it is a conditional handle."""
+        Condition.from_handle(self).value = int(value)
 
 
 @dataclass(frozen=True)

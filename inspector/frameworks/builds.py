@@ -1,10 +1,13 @@
-"""Which build of torch or CuPy is installed, read from its files, since that must be known before it is imported."""
+"""Which build of a library is installed, read from its files, since that must be known before it is imported."""
 
 import importlib.util
 import re
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
+
+# Those whose one package serves every version of CUDA.
+_DISTRIBUTIONS = {"warp": "warp-lang", "cuda.core": "cuda-core", "numba": "numba"}
 
 
 class Build(NamedTuple):
@@ -15,6 +18,8 @@ class Build(NamedTuple):
 
 
 def installed(library: str) -> Build | None:
+    if library in _DISTRIBUTIONS:
+        return next((Build(each.version, None) for each in metadata.distributions(name=_DISTRIBUTIONS[library])), None)
     spec = importlib.util.find_spec(library)
     if spec is None or spec.origin is None:
         return None

@@ -1,5 +1,17 @@
 """The driver's functions, by chapter of cuda.h. Importing a chapter registers its entry points."""
 
-from . import device, graph, launch, memory, node, stream, virtual_memory
+from . import device, executable_nodes, graph, launch, library, memory, node, pools, stream, unsupported, virtual_memory
 
-__all__ = ["device", "graph", "launch", "memory", "node", "stream", "virtual_memory"]
+__all__ = [
+    "device",
+    "executable_nodes",
+    "graph",
+    "launch",
+    "library",
+    "memory",
+    "node",
+    "pools",
+    "stream",
+    "unsupported",
+    "virtual_memory",
+]

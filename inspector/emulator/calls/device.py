@@ -64,6 +64,11 @@ def cuDeviceGetName(out: int, length: Int, device: Int) -> None:
 
 
 @entry()
+def cuDeviceGetUuid(out: Out, device: Int) -> None:
+    out.fill([0, check_device(device) + 1])
+
+
+@entry()
 def cuDeviceTotalMem(out: Out, device: Int) -> None:
     check_device(device)
     out.set(memory.CAPACITY_BYTES)

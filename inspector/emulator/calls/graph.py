@@ -109,7 +109,7 @@ def cuGraphNodeGetDependentNodes(node: Node, out: Out, count: Out) -> None:
 
 
 @entry("cuGraphAddDependencies", since=12030)
-def _add_edges(graph: Graph, sources: int, targets: int, data: int, count: int) -> None:
+def add_edges(graph: Graph, sources: int, targets: int, data: int, count: int) -> None:
     ends = zip(nodes_at(sources, count), nodes_at(targets, count), edges_at(data, count), strict=True)
     for source, target, edge in ends:
         require(source.graph is graph is target.graph and source not in target.dependencies)
@@ -118,7 +118,7 @@ def _add_edges(graph: Graph, sources: int, targets: int, data: int, count: int) 
 
 @entry()
 def cuGraphAddDependencies(graph: Graph, sources: int, targets: int, count: int) -> None:
-    _add_edges(graph, sources, targets, 0, count)
+    add_edges(graph, sources, targets, 0, count)
 
 
 @entry()
@@ -216,6 +216,19 @@ def cuUserObjectCreate(out: Out, data: int, destructor: int, references: Uint, f
 
 @entry()
 def cuUserObjectRelease(user_object: UserObject, count: Uint) -> None:
+    user_object.add_references(-count)
+
+
+@entry()
+def cuUserObjectRetain(user_object: UserObject, count: Uint) -> None:
+    user_object.add_references(count)
+
+
+@entry()
+def cuGraphReleaseUserObject(graph: Graph, user_object: UserObject, count: Uint) -> None:
+    require(graph.user_objects.count(user_object) >= count)
+    for _ in range(count):
+        graph.user_objects.remove(user_object)
     user_object.add_references(-count)
 
 

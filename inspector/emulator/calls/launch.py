@@ -14,7 +14,7 @@ from ..streams import Stream
 
 
 @entry("cuModuleLoadData", "cuModuleLoadDataEx")
-def _load_data(out: Out, image: int) -> None:
+def cuModuleLoadData(out: Out, image: int) -> None:
     require(image)
     context, text = contexts.current(), ctypes.string_at(image)
     context.check_healthy()
@@ -28,7 +28,7 @@ def _load_data(out: Out, image: int) -> None:
 def cuModuleLoad(out: Out, path: bytes) -> None:
     require(Path(path.decode()).is_file(), Code.NOT_FOUND)
     image = ctypes.create_string_buffer(Path(path.decode()).read_bytes())
-    _load_data(out, ctypes.addressof(image))
+    cuModuleLoadData(out, ctypes.addressof(image))
 
 
 @entry()

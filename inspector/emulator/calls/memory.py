@@ -84,8 +84,8 @@ def cuMemFreeAsync(address: int, stream: Stream) -> None:
     if capture.capture_of(stream):
         capture.submit(stream, work.Free(address))
     else:
-        streams.wait(streams.pending([stream]))
-        memory.free(address, MemoryType.DEVICE)
+        streams.wait(streams.pending([stream, *stream.implicit_peers()]))
+        memory.free(address, _allocation_at(address).type)
 
 
 @entry()

@@ -20,7 +20,7 @@ _ASSIGN_DEFAULT = 1
 
 def _kernel(address: int) -> work.Work:
     given = abi.KernelParams.from_address(address)
-    function = Function.from_handle(given.function)
+    function = Function.from_handle(given.function or given.kernel)
     return work.Kernel.from_caller(function, given.grid, given.block, given.shared_bytes, given.params, given.extra)
 
 
@@ -49,7 +49,7 @@ def _conditional(address: int) -> work.Work:
 
 
 # How each cuGraphAdd…Node reads the argument that follows the dependencies.
-_READERS: dict[str, Callable[[int], work.Work]] = {
+READERS: dict[str, Callable[[int], work.Work]] = {
     "Kernel": _kernel,
     "Memcpy": lambda address: work.Memcpy(abi.MemcpyParams.from_address(address)),
     "Memset": lambda address: work.Memset(abi.MemsetParams.from_address(address)),
@@ -67,18 +67,20 @@ _READERS: dict[str, Callable[[int], work.Work]] = {
 # The same for the union in cuGraphAddNode's parameters.
 _UNION_READERS: dict[int, Callable[[int], work.Work]] = {
     NodeType.KERNEL: _kernel,
-    NodeType.MEMCPY: lambda address: _READERS["Memcpy"](address + 16),
-    NodeType.MEMSET: _READERS["Memset"],
+    NodeType.MEMCPY: lambda address: READERS["Memcpy"](address + 16),
+    NodeType.MEMSET: READERS["Memset"],
     NodeType.HOST: _host_call,
-    NodeType.GRAPH: lambda address: _READERS["ChildGraph"](Out(address).get()),
-    NodeType.EMPTY: _READERS["Empty"],
+    NodeType.GRAPH: lambda address: READERS["ChildGraph"](Out(address).get()),
+    NodeType.EMPTY: READERS["Empty"],
+    NodeType.WAIT_EVENT: lambda address: work.EventWait(Out(address).get()),
+    NodeType.EVENT_RECORD: lambda address: work.EventRecord(Out(address).get()),
     NodeType.MEM_ALLOC: _allocation,
     NodeType.MEM_FREE: lambda address: work.Free(Out(address).get()),
     NodeType.CONDITIONAL: _conditional,
 }
 
 
-def _add(out: Out, graph: Graph, job: work.Work, after: int, data: int, count: int) -> None:
+def add_work(out: Out, graph: Graph, job: work.Work, after: int, data: int, count: int) -> None:
     graph.context = graph.context or contexts.current_or_none()
     out.set(graph.add(job, zip(nodes_at(after, count), edges_at(data, count), strict=True)).handle)
 
@@ -87,31 +89,43 @@ def _offer_adding(kind: str, read: Callable[[int], work.Work]) -> None:
     @entry(f"cuGraphAdd{kind}Node")
     def add(out: Out, graph: Graph, after: int, count: int, argument: int) -> None:
         require(argument or kind == "Empty")
-        _add(out, graph, read(argument), after, 0, count)
+        add_work(out, graph, read(argument), after, 0, count)
+
+
+def replace_work(node: Node, job: work.Work) -> None:
+    require(job.type == node.work.type)
+    if isinstance(job, work.Kernel) and isinstance(node.work, work.Kernel):
+        job.attributes = node.work.attributes
+    node.work = job
 
 
 def _offer_setting(kind: str) -> None:
     @entry(f"cuGraph{kind}NodeSetParams")
     def set_params(node: Node, params: int) -> None:
         require(params)
-        job = _READERS[kind](params)
-        require(job.type == node.work.type)
-        if isinstance(job, work.Kernel) and isinstance(node.work, work.Kernel):
-            job.attributes = node.work.attributes
-        node.work = job
+        replace_work(node, READERS[kind](params))
 
 
-for _kind, _read in _READERS.items():
+for _kind, _read in READERS.items():
     _offer_adding(_kind, _read)
 for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
     _offer_setting(_kind)
 
 
-@entry("cuGraphAddNode", since=12030)
-def add_node(out: Out, graph: Graph, after: int, data: int, count: int, params: int) -> None:
+def work_in_union(params: int) -> work.Work:
     kind = ctypes.c_int.from_address(params).value
     require(kind in _UNION_READERS, Code.NOT_SUPPORTED)
-    _add(out, graph, _UNION_READERS[kind](params + _UNION_OFFSET), after, data, count)
+    return _UNION_READERS[kind](params + _UNION_OFFSET)
+
+
+@entry()
+def cuGraphNodeSetParams(node: Node, params: int) -> None:
+    replace_work(node, work_in_union(params))
+
+
+@entry("cuGraphAddNode", since=12030)
+def add_node(out: Out, graph: Graph, after: int, data: int, count: int, params: int) -> None:
+    add_work(out, graph, work_in_union(params), after, data, count)
 
 
 @entry()

@@ -1,4 +1,4 @@
-"""Carry torch, Triton and CuPy on the emulated device, each from the moment that it is imported."""
+"""Carry torch, Triton, CuPy, Warp and the bindings' runtime on the emulated device, each from its import on."""
 
 import importlib
 import importlib.util
@@ -11,12 +11,16 @@ import warnings
 import wrapt
 
 from ...frameworks import builds
+from ...frameworks.library import release_of
 from .. import contexts, loader, nccl, runtime
+from ..runtime.redirect import redirect_exports
 
 __all__ = ["carry", "nccl", "obstacle", "runtime"]
 
 _CUDA = 13
-_TITLES = {"torch": "PyTorch", "cupy": "CuPy"}
+_TITLES = {"torch": "PyTorch", "cupy": "CuPy", "warp": "Warp"}
+# From this release on, Warp can run a whole block of threads on the CPU.
+_OLDEST_WARP = (1, 20)
 _INSTALL = {
     "torch": "pip install 'torch>=2.11', whose default build for Linux is one",
     "cupy": "pip install cupy-cuda13x in place of this one",
@@ -33,13 +37,18 @@ def carry() -> None:
     for name in _TITLES:
         wrapt.register_post_import_hook(_start, name)
     wrapt.register_post_import_hook(_start_triton, "triton")
+    wrapt.register_post_import_hook(_start_runtime, "cuda.bindings.runtime")
 
 
 def obstacle(library: str) -> str | None:
-    """Why the installed `torch` or `cupy` cannot run on the emulated device, and what to do about it."""
+    """Why the installed `torch`, `cupy` or `warp` cannot run on the emulated device, and what to do about it."""
     if reason := _machine_obstacle():
         return reason
-    built_for = found.cuda if (found := builds.installed(library)) else None
+    found = builds.installed(library)
+    if library == "warp":
+        is_old = found is None or release_of(found.version) < _OLDEST_WARP
+        return f"it is too old. Run: pip install 'warp-lang>={_OLDEST_WARP[0]}.{_OLDEST_WARP[1]}'" if is_old else None
+    built_for = found.cuda if found else None
     if built_for != _CUDA:
         build = f"is built for CUDA {built_for}" if built_for else "is not a build for CUDA"
         return f"it {build}. Install a build for CUDA {_CUDA} ({_INSTALL[library]}), and restart Python."
@@ -67,6 +76,12 @@ def _start(module: types.ModuleType) -> None:
     if reason:
         message = f"{_TITLES[library]} cannot run on the emulated device: {reason} cuda.bindings code still can."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _start_runtime(module: types.ModuleType) -> None:
+    # Bindings for another CUDA would call the same names with other arguments.
+    if not _machine_obstacle() and release_of(sys.modules["cuda.bindings"].__version__)[0] == _CUDA:
+        redirect_exports(importlib.import_module("cuda.bindings.cyruntime"))
 
 
 def _start_triton(module: types.ModuleType) -> None:

@@ -1,5 +1,5 @@
 """Stand-ins for CUDA 13's runtime and math libraries, on x86-64. Importing a module registers its entry points."""
 
-from . import blas, calls, fft, kernels, rand
+from . import blas, calls, fft, graph_calls, kernels, rand
 
-__all__ = ["blas", "calls", "fft", "kernels", "rand"]
+__all__ = ["blas", "calls", "fft", "graph_calls", "kernels", "rand"]

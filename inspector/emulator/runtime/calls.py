@@ -16,7 +16,7 @@ from ..streams import Stream
 _PROPERTIES_BYTES, _TOTAL_MEMORY_OFFSET = 1008, 288
 _H, _D, _U = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
 # The source's and the destination's type for each cudaMemcpyKind.
-_COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
+COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
 # Those that take the same arguments as a driver function.
 _SAME: dict[str, Callable[..., None]] = {
     "cudaDeviceCanAccessPeer": device.cuDeviceCanAccessPeer,
@@ -162,21 +162,21 @@ def cudaGetDriverEntryPointByVersion(name: bytes, out: Out, version: Uint, flags
     status.set(0)
 
 
-def _copy(dst: int, src: int, nbytes: int, kind: int) -> work.Memcpy:
-    src_type, dst_type = _COPY_KINDS[kind]
+def copy_of(dst: int, src: int, nbytes: int, kind: int) -> work.Memcpy:
+    src_type, dst_type = COPY_KINDS[kind]
     return work.Memcpy.linear(dst, dst_type, src, src_type, nbytes)
 
 
 @runtime_call()
 def cudaMemcpy(dst: int, src: int, nbytes: int, kind: Int) -> None:
     if nbytes:
-        memory_calls.run_now(_copy(dst, src, nbytes, kind))
+        memory_calls.run_now(copy_of(dst, src, nbytes, kind))
 
 
 @runtime_call()
 def cudaMemcpyAsync(dst: int, src: int, nbytes: int, kind: Int, on: Stream) -> None:
     if nbytes:
-        memory_calls.submit_copy(on, _copy(dst, src, nbytes, kind))
+        memory_calls.submit_copy(on, copy_of(dst, src, nbytes, kind))
 
 
 @runtime_call()

@@ -17,12 +17,24 @@ def redirect(module: types.ModuleType) -> None:
     offsets = {name: int(offset, 16) for offset, _, name in symbols}
     start = f"PyInit_{module.__name__.rpartition('.')[2]}"
     base = _address(ctypes.CDLL(path, os.RTLD_NOLOAD), start) - offsets[start]
+    _jump_to_ours({name: base + offset for name, offset in offsets.items()})
+
+
+def redirect_exports(module: types.ModuleType) -> None:
+    """For a Cython module whose C interface is the runtime's, as that of cuda.bindings is."""
+    name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    address_of = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))
+    _jump_to_ours({name: address_of(capsule, name_of(capsule)) for name, capsule in module.__pyx_capi__.items()})
+
+
+def _jump_to_ours(addresses: dict[str, int]) -> None:
     runtime, libc = ctypes.CDLL(loader.RUNTIME), ctypes.CDLL(None, use_errno=True)
-    # Ours would look for a shared runtime, which this extension does not bring.
-    offsets.pop("cudaGetErrorString", None)
-    for name in (each for each in offsets if each.startswith("cuda") and hasattr(runtime, each)):
+    # Ours would look for a shared runtime, which such an extension does not bring.
+    addresses.pop("cudaGetErrorString", None)
+    for name in (each for each in addresses if each.startswith("cuda") and hasattr(runtime, each)):
         # movabs rax, ours; jmp rax
-        at, jump = base + offsets[name], b"\x48\xb8" + struct.pack("Q", _address(runtime, name)) + b"\xff\xe0"
+        at, jump = addresses[name], b"\x48\xb8" + struct.pack("Q", _address(runtime, name)) + b"\xff\xe0"
         pages = ctypes.c_void_p(at - at % mmap.PAGESIZE), ctypes.c_size_t(at % mmap.PAGESIZE + len(jump))
         if libc.mprotect(*pages, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC):
             raise OSError(ctypes.get_errno(), "its code cannot be made writable")

@@ -1,0 +1,93 @@
+"""Memory pools. Each hands out the device's ordinary memory, and keeps only its settings."""
+
+import functools
+
+from .. import capture, contexts, memory
+from ..abi import Code
+from ..entry_points import Int, Out, OutInt, Uint, entry
+from ..handles import Handle, require
+from ..streams import Stream
+from .memory import cuMemAllocAsync
+
+_ON_DEVICE, _MANAGED, _READ_AND_WRITE = 1, 2, 3
+# The attributes from the release threshold on have 64 bits.
+_RELEASE_THRESHOLD, _RESERVED_NOW, _RESERVED_MOST, _USED_NOW, _USED_MOST = range(4, 9)
+
+
+class Pool(Handle):
+    stale_code = Code.INVALID_VALUE
+
+    def __init__(self, is_on_device: bool, is_managed: bool) -> None:
+        super().__init__()
+        self.is_on_device, self.is_managed = is_on_device and not is_managed, is_managed
+        self.attributes = dict.fromkeys(range(1, _RELEASE_THRESHOLD), 1)
+        self.allocations: list[memory.Allocation] = []
+        self.give_to_caller()
+
+    def count_bytes(self) -> None:
+        self.allocations = [each for each in self.allocations if memory.allocations.spans.get(each.address) is each]
+        used = sum(each.nbytes for each in self.allocations)
+        self.attributes |= dict.fromkeys((_RESERVED_NOW, _USED_NOW), used)
+        self.attributes |= {key: max(used, self.attributes.get(key, 0)) for key in (_RESERVED_MOST, _USED_MOST)}
+
+
+@functools.cache
+def _default_pool(location: int, ordinal: int, is_managed: bool) -> Pool:
+    return Pool(location == _ON_DEVICE, is_managed)
+
+
+@entry("cuDeviceGetMemPool", "cuDeviceGetDefaultMemPool")
+def _pool_of_device(out: Out, device: Int) -> None:
+    out.set(_default_pool(_ON_DEVICE, contexts.check_device(device), False).handle)
+
+
+@entry("cuMemGetMemPool", "cuMemGetDefaultMemPool", since=13000)
+def _pool_of_location(out: Out, location: int, kind: Int) -> None:
+    out.set(_default_pool(OutInt(location).get(), OutInt(location + 4).get(), kind == _MANAGED).handle)
+
+
+@entry()
+def cuMemPoolCreate(out: Out, properties: int) -> None:
+    kind, shared_as, location = (OutInt(properties + offset).get() for offset in (0, 4, 8))
+    require(not shared_as, Code.NOT_SUPPORTED)
+    out.set(Pool(location == _ON_DEVICE, kind == _MANAGED).handle)
+
+
+@entry()
+def cuMemPoolDestroy(pool: Pool) -> None:
+    pool.destroy()
+
+
+def _value_at(address: int, attribute: int) -> Out:
+    return OutInt(address) if attribute < _RELEASE_THRESHOLD else Out(address)
+
+
+@entry()
+def cuMemPoolGetAttribute(pool: Pool, attribute: Int, out: int) -> None:
+    pool.count_bytes()
+    _value_at(out, attribute).set(pool.attributes.get(attribute, 0))
+
+
+@entry()
+def cuMemPoolSetAttribute(pool: Pool, attribute: Int, value: int) -> None:
+    pool.attributes[attribute] = _value_at(value, attribute).get()
+
+
+@entry()
+def cuMemPoolGetAccess(out: OutInt, pool: Pool, location: int) -> None:
+    out.set(_READ_AND_WRITE)
+
+
+@entry()
+def cuMemAllocFromPoolAsync(out: Out, nbytes: int, pool: Pool, stream: Stream) -> None:
+    if pool.is_on_device or capture.capture_of(stream):
+        cuMemAllocAsync(out, nbytes, stream)
+    else:
+        out.set(memory.allocate_on_host(stream.context.home, nbytes, pool.is_managed))
+    pool.allocations += filter(None, [memory.allocations.at(out.get())])
+    pool.count_bytes()
+
+
+@entry("cuMemPoolTrimTo", "cuDeviceGraphMemTrim", "cuMemPrefetchAsync", "cuMemAdvise")
+def _placement_makes_no_difference(first: int, second: Uint) -> None:
+    pass
