@@ -379,3 +379,13 @@ def test_a_failure_to_note_an_operator_stays_out_of_the_program_and_is_told(torc
     with broken, cgi.capture(lambda: x * 2, replay=1) as graph:
         (finding,) = graph.validate()
         assert graph.output.sum().item() == 8 and finding.rule == "watch-failed" and "KeyError" in finding.message
+
+
+def test_a_tensor_is_made_under_a_fake_mode_during_a_watch_and_after_it(torch):
+    """Inductor does so in a process's first compilation."""
+    from torch._subclasses import FakeTensorMode
+
+    with cgi.watch() as watch, FakeTensorMode():
+        assert torch.tensor(2.0, device="cuda").is_cuda
+    with FakeTensorMode():
+        assert torch.tensor(2.0, device="cuda").is_cuda and not watch.findings

@@ -17,7 +17,7 @@ import torch
 import wrapt
 
 from ...frameworks.pytorch.compiler import hide_from_compiler
-from ...frameworks.pytorch.dispatch import CANNOT_BE_HOOKED
+from ...frameworks.pytorch.dispatch import CANNOT_BE_HOOKED, EMULATORS_KERNELS
 from .. import contexts
 from ..entry_points import uninterrupted
 from ..runtime import locks
@@ -65,7 +65,8 @@ def _hook_operators(namespace: str, also: tuple[str, ...] = ()) -> None:
 
     def hook(op: Any, key: str, dispatch: Callable[..., Any]) -> None:
         kernel = torch_cudnn.KERNELS.get(op.name()) or torch.library.get_kernel(op, key).call_boxed
-        library.impl(op, functools.partial(_call, dispatch, op, kernel), key, with_keyset=True, allow_override=True)
+        EMULATORS_KERNELS[op.name(), key] = ours = functools.partial(_call, dispatch, op, kernel)
+        library.impl(op, ours, key, with_keyset=True, allow_override=True)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")

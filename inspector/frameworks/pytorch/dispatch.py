@@ -22,6 +22,9 @@ for _reference in weakref.getweakrefs(_prims):
 _NUMBERS = {int, float, bool, complex}
 # 2 ** x calls this with a number on the device, which torch cannot hand to Python.
 CANNOT_BE_HOOKED = "aten::pow.Tensor_Tensor_out"
+# By operator and dispatch key. While a dispatch mode is on, torch calls the latest Python kernel of an operator in
+# place of any earlier one, so a hook that calls one of these through torch would call itself.
+EMULATORS_KERNELS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
 def _make_pending_call() -> None:

@@ -22,7 +22,7 @@ import torch
 from ..events import wrapped
 from . import private
 from .compiler import hide_from_compiler
-from .dispatch import CANNOT_BE_HOOKED, Schema
+from .dispatch import CANNOT_BE_HOOKED, EMULATORS_KERNELS, Schema
 
 _EVERY_DEVICE, _COMPOSITE = "BackendSelect", "CompositeExplicitAutograd"
 _GPU_KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA")
@@ -246,8 +246,11 @@ def _gpu_kernels(operator: Operator, keys: list[str], is_composite: bool) -> dic
         # One that a program registered in Python may be taken away while we still call it.
         if not is_emulators and (".cpp:" not in origin or (may_wait and key in keys)):
             return {}
+        direct = (
+            EMULATORS_KERNELS.get((operator.full_name, key), kernel.call_boxed) if is_emulators else kernel.call_boxed
+        )
         is_direct = is_emulators or not may_wait
-        found[key] = kernel, kernel.call_boxed if is_direct else functools.partial(_call_composite, operator.handle)
+        found[key] = kernel, direct if is_direct else functools.partial(_call_composite, operator.handle)
     return found
 
 
