@@ -13,7 +13,7 @@ from ..memory.naming import name_memory
 from ..memory.pointers import containing
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
-from ..model.facts import Facts
+from ..model.facts import Facts, OtherDevice
 from ..model.findings import Gap
 from ..model.snapshot import Snapshot
 from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, describe, scan_variables
@@ -67,6 +67,7 @@ class Dependencies:
         self.failures = [each.sentence for each in frameworks.missing_names() if each.loss.breaks_watch]
         self.failures += filter(None, [evidence.seen.failure])
         self._stray_line = next((line for _, line in evidence.seen.first_escape or ()), None)
+        self.other_device: OtherDevice | None = None
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
         self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
@@ -174,6 +175,7 @@ class Dependencies:
             self.bindings.compare(facts.buffers, now, self.changed_names, name_of)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
             facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
+            facts.other_device = self.other_device
             facts.frozen = changes.values_changed_since(self._values, now, self.usage, name_of)
             facts.gaps += [*self.gaps, *map(Gap, _budget_notes(self._cut_short or now.cut_short))]
 

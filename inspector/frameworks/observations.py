@@ -52,6 +52,15 @@ class CapturedCollective(NamedTuple):
     operation: Operation
 
 
+class Stray(NamedTuple):
+    """An operator that ran outside the capture, on another device. `addresses` are its operands there."""
+
+    device: int
+    stack: Any
+    addresses: set[int]
+    has_failed: bool = False
+
+
 @dataclass
 class Observations:
     """What the libraries saw during a capture. `frontier` asks the driver about a stream."""
@@ -93,6 +102,8 @@ class Observations:
     # What operators wrote on streams outside the capture, and the stack of the first.
     escaped: list[Array] = field(default_factory=list)
     first_escape: Any = None
+    # The first that went to another device, or the one that failed there.
+    stray: Stray | None = None
     # Each optimiser that made state in the capture, with the parameters that it is for.
     new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)
 

@@ -87,6 +87,15 @@ class Blocker(NamedTuple):
     operand: int | str | None = None
 
 
+class OtherDevice(NamedTuple):
+    """Work that a capture on the device `captured` missed, because it went to `used`, where the arrays `names` are."""
+
+    used: int
+    captured: int
+    line: int | None
+    names: tuple[str, ...] = ()
+
+
 class Failure(NamedTuple):
     """Why a capture failed. `errors` are the cell's exceptions, first one first.
 
@@ -109,6 +118,7 @@ class Failure(NamedTuple):
     blocker: Blocker | None = None
     # Whether the inspector refused an operator that would have run on the default stream.
     was_refused: bool = False
+    other_device: OtherDevice | None = None
 
 
 @dataclass
@@ -135,6 +145,7 @@ class Facts:
     escaped: dict[str, int | None] = field(default_factory=dict)
     # The first line that is known to have launched outside the capture.
     stray_line: int | None = None
+    other_device: OtherDevice | None = None
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from .. import rules
 from ..driver.api import error_name
 from ..errors import CaptureError, DefaultStreamError, InspectorError
-from ..model.facts import Blocker, Facts, Failure
+from ..model.facts import Blocker, Facts, Failure, OtherDevice
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
@@ -45,6 +45,7 @@ class BrokenCapture:
     threads: set[str]
     autograd_holders: list[str]
     blocker: Blocker | None
+    other_device: OtherDevice | None
 
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
@@ -87,6 +88,7 @@ class BrokenCapture:
             statement=statement_of(stack),
             blocker=self.blocker if chain else None,
             was_refused=was_refused and bool(chain),
+            other_device=self.other_device if chain else None,
         )
         snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
         raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)

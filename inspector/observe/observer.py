@@ -30,7 +30,7 @@ from ..state import threads
 from ..variables.scan import Path, Scan, scan_variables
 from ..variables.scope import Scope, Variables
 from ..variables.usage import Usage
-from . import tracing
+from . import other_device, tracing
 from .calls import CalledFunctions
 from .collectives import note_collectives
 from .contents import ContentCheck
@@ -224,6 +224,10 @@ class CaptureObserver:
             snapshot = self._snapshot(walk, name)
             has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
             observed = Observed.of(snapshot, walk, evidence, retain, escaped, skipped + [_OWN_NCCL] * has_others)
+            device, scan = self._context.device, self._baseline.scan
+            observed.dependencies.other_device = other_device.of_operator(self.seen.stray, device, scan) or (
+                None if observed.snapshot.nodes else other_device.of_variables(device, scan, usage)
+            )
         observed.dependencies.bindings.note(variables, None)
         return observed
 
@@ -232,7 +236,9 @@ class CaptureObserver:
         place = (lines.broken, lines.broken_line, lines.broken_stack)
         blocker = self.seen.blocker and with_name(self.seen.blocker, self._baseline.scan)
         snapshot = self._snapshot(self._partial, name)
-        return BrokenCapture(snapshot, self._stacks, *place, self._unjoined, lines.threads, holders, blocker)
+        stray = self.seen.stray if self.seen.stray and self.seen.stray.has_failed else None
+        causes = (holders, blocker, other_device.of_operator(stray, self._context.device, self._baseline.scan))
+        return BrokenCapture(snapshot, self._stacks, *place, self._unjoined, lines.threads, *causes)
 
     def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope

@@ -159,7 +159,7 @@ def aftermath(snapshot: Snapshot, failure: Failure) -> str:
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     failure = facts.failure
-    if failure and failure.unjoined_nodes is None and not is_default_stream_work(failure):
+    if failure and failure.unjoined_nodes is None and not (is_default_stream_work(failure) or failure.other_device):
         does, remedy = _cause(failure)
         yield failure_finding(RULE, snapshot, failure, does, remedy)
 

@@ -1,7 +1,8 @@
 """Nothing was recorded.
 
 The cell did only CPU work, or launched on a stream that is not being captured. torch, Triton and CuPy are put on the
-capture stream for you; other libraries have to be given it. JAX owns its streams and cannot be captured.
+capture stream for you; other libraries have to be given it. JAX owns its streams and cannot be captured. A
+capture also comes out empty when the model is on one device and another is current.
 
     cuLaunchKernel(kernel, ..., my_stream, ...)
 
@@ -16,6 +17,7 @@ from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
+from .escaped_work import on_other_device
 from .rule import Rule
 
 RULE = Rule("empty-graph", ERROR)
@@ -30,7 +32,11 @@ _ADVICE = {
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    if not snapshot.nodes:
+    if not snapshot.nodes and (other := facts.other_device):
+        does, remedy = on_other_device(snapshot, other)
+        message = f"Nothing was recorded: {describe_line(snapshot, other.line)} {does}."
+        yield RULE.finding(snapshot, message, remedy, line=other.line, subject=next(iter(other.names), None))
+    elif not snapshot.nodes:
         advice = [_ADVICE[library] for library in facts.libraries if library in _ADVICE]
         why = "the code did only CPU work, or launched on a stream that was not being captured"
         if facts.stray_line:

@@ -23,7 +23,7 @@ from ..entry_points import uninterrupted
 from ..runtime import locks
 from ..streams import Stream
 from ..work import Kernel, Memcpy, Work
-from . import inductor, torch_cudnn, torch_on_cpu, torch_random
+from . import inductor, torch_cudnn, torch_jobs, torch_on_cpu, torch_random
 from .torch_calls import EarlierStep, OperatorCall, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
@@ -43,6 +43,7 @@ def install() -> None:
         locks.yield_gil_in(Path(torch.__file__).with_name("lib") / f"lib{name}.so", name.endswith("cuda"))
     torch_cudnn.install()
     inductor.install()
+    torch_jobs.install()
     # Sharing them between processes would ask NVML, which is not there.
     os.environ.setdefault("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
     _hook_operators("aten", _COMPOSITES)

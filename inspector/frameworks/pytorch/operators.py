@@ -15,7 +15,7 @@ from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
-from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation
+from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, Stray
 from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
@@ -44,6 +44,7 @@ class OperatorWatch:
 
     def __init__(self, seen: Observations, device: int) -> None:
         self._seen, self._device, self._thread = seen, device, threading.get_ident()
+        self._has_other_devices = torch.cuda.device_count() > 1
         self._born: set[int] = set()
         # Weakly, since compiled code's temporaries are among them, and holding those would change the graph's memory.
         self._owners: dict[AddressRange, weakref.ref[Any]] = {}
@@ -68,10 +69,11 @@ class OperatorWatch:
         if not on_gpu:
             return self._on_host(operator, given, call)
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
-        stream = private.current_stream(self._device)
+        device = self._device_of(given) if self._has_other_devices else self._device
+        stream = private.current_stream(device)
         before = self._seen.frontier(stream)
         if before is None:
-            return self._outside_the_capture(operator, given, call, stream)
+            return self._outside_the_capture(operator, given, call, stream, device)
         if not operator.schema.launches_nothing and threading.get_ident() == self._thread:
             self._seen.calls.append((operator.name, self._seen.stack()))
         counted, inner = self._allocator_counts(), dict[int, int]()
@@ -101,6 +103,16 @@ class OperatorWatch:
                 place = (module, operand_texts(operator, given), self._seen.stack(), phase)
                 operation = Operation(operator.name, (), (), arrays, *place)
                 self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
+
+    def _device_of(self, given: dict[str, Any]) -> int:
+        """Where the operator runs. A copy between two devices counts for the capture's, if that is one of them."""
+        found = []
+        with self._noting():
+            values = (each for value in given.values() for each in flattened(value))
+            devices = (each.device if is_tensor(each) else each for each in values)
+            found = [each.index for each in devices if type(each) is torch.device and each.type == "cuda"]
+            found = [private.current_device() if index is None else index for index in found]
+        return self._device if self._device in found or not found else found[0]
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
@@ -210,7 +222,7 @@ class OperatorWatch:
             self._seen.origins[array.range] = AUTOCAST_COPY
 
     def _outside_the_capture(
-        self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int
+        self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int, device: int
     ) -> Any:
         """Another thread's work is its own business. The backward pass has threads too, and those are the cell's."""
         __tracebackhide__ = True
@@ -218,9 +230,19 @@ class OperatorWatch:
         if not is_cells or operator.schema.launches_nothing:
             return call()
         inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
-        if threading.get_ident() == self._thread:
-            self._seen.before_stray(stream)
-        result = call()
+        stray = None
+        if device != self._device:
+            stray = Stray(device, self._seen.stack(), {array.address for array in inputs.values() if not array.on_host})
+        try:
+            if threading.get_ident() == self._thread:
+                self._seen.before_stray(stream)
+            result = call()
+        except Exception:
+            self._seen.stray = stray._replace(has_failed=True) if stray else self._seen.stray
+            raise
+        if stray:
+            self._seen.stray = self._seen.stray or stray
+            return result
         # An operator may hand back what it was given, which is no new work.
         made = [array for storage, array in _arrays(result) if storage.data_ptr() not in inputs]
         written = [array for key in operator.schema.written(given) for _, array in _arrays(given.get(key))]

@@ -1,0 +1,44 @@
+"""Tell the emulated NCCL which processes make up the job, so that it misses a rank that dies before its first call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+import wrapt
+
+from ..handles import lock
+from ..nccl import joining, network
+
+_KEY = "emulated-nccl/{}"
+
+
+def install() -> None:
+    if dist.is_available() and hasattr(dist.distributed_c10d, "_update_default_pg"):
+        wrapt.wrap_function_wrapper(dist.distributed_c10d, "_update_default_pg", _announce)
+        joining.job_addresses = _addresses
+
+
+def _announce(wrapped: Callable[..., None], instance: None, args: Any, kwargs: Any) -> None:
+    wrapped(*args, **kwargs)
+    if store := _store():
+        with lock:
+            address = network.get().address
+        store.set(_KEY.format(dist.group.WORLD.rank()), address)
+
+
+def _store() -> Any:
+    """It is never kept, since that would keep its port open."""
+    world = dist.group.WORLD
+    has_nccl = world is not None and "nccl" in dist.distributed_c10d._world.pg_backend_config.get(world, "")
+    return world.get_group_store() if has_nccl else None
+
+
+def _addresses() -> list[str]:
+    try:
+        if store := _store():
+            keys = [_KEY.format(rank) for rank in range(dist.group.WORLD.size())]
+            return [store.get(key).decode() for key in keys] if store.check(keys) else []
+    except dist.DistError:
+        # The store went with the process that served it.
+        pass
+    return []
