@@ -136,9 +136,17 @@ class _Namer:
         at = bisect.bisect(self._known, pointer.address)
         return any(abs(known - pointer.address) < _NEARBY_BYTES for known in self._known[max(at - 1, 0) : at + 1])
 
+    def _was_written_as_part(self, region: Region, before: int) -> bool:
+        """A view may lie inside an array that an operator wrote whole, as FSDP's gradients do."""
+        operations = filter(None, map(self._operations.get, range(before - 1, region.start - 1, -1)))
+        written = (array.range for each in operations for array, mode in each.arrays if mode == WRITE)
+        return any(span.holds(region.array.address) for span in written)
+
     def _buffer(self, region: Region, number: int, address: int) -> int:
         if region in self._buffer_numbers:
             return self._buffer_numbers[region]
+        if region.is_empty and region.paths:
+            region.is_empty = not self._was_written_as_part(region, number)
         array, names = region.array, [path.name for path in region.paths]
         line = None if region.role == INPUT else region.line or self._snapshot.nodes[number]["line"]
         preposition = "from" if region.role == TEMPORARY else "of"

@@ -21,9 +21,11 @@ RULE = Rule("foreign-buffer", ERROR, Blocks.UNLESS_FORCED)
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
-        users = () if state.unreachable_on is None else sure_users(snapshot, index)
+        users = [] if state.unreachable_on is None else sure_users(snapshot, index)
+        same_device = state.unreachable_on == facts.device_ordinal
+        # An operator's kernel runs where its operands are, on a stream that was forked from the capture.
+        users = [number for number in users if same_device or not snapshot.nodes[number].get("operator")]
         if nodes := [number for number in users if snapshot.nodes[number]["kind"] != "memcpy"]:
-            same_device = state.unreachable_on == facts.device_ordinal
             home = f"{'in another context of' if same_device else 'on'} device {state.unreachable_on}"
             yield RULE.finding(
                 snapshot,

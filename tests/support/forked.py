@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -46,11 +47,14 @@ def _be_rank(rank, folder, program, size, arguments, backend):
 
 if __name__ == "__main__":
     cgi.emulator.install(devices=DEVICES)
-    import torch
+    import torch._dynamo
 
     from support import rank_programs
 
     torch.set_num_threads(1)
+    # Each rank would otherwise pay for these, and for collecting garbage among all that was imported.
+    cgi.watch().stop()
+    gc.freeze()
     for line in sys.stdin:
         job = json.loads(line)
         children = [os.fork() or _be_rank(rank, *job) for rank in range(job[2])]

@@ -152,10 +152,10 @@ def train_watched(rank, size, *ways):
 
 
 def look_at_a_graph(rank, size):
-    total, gathered = torch.ones(8, device="cuda"), torch.ones(8 * size, device="cuda")
+    total = torch.ones(8, device="cuda")
 
     def step():
-        dist.all_reduce(total), dist.all_gather_into_tensor(gathered, total)
+        dist.all_reduce(total), dist.broadcast(total, 0)
 
     step()
     with cgi.watch() as watch:
@@ -164,8 +164,10 @@ def look_at_a_graph(rank, size):
     kinds = ["event_wait", "kernel", "event_record", "kernel", "event_record"]
     assert [node["kind"] for node in snapshot.nodes] == kinds
     assert sorted(snapshot.graph.edges) == [(0, 1), (1, 2), (1, 3), (2, 3), (3, 4)]
-    names = [node["name"] for node in snapshot.nodes[1::2]]
-    assert names == ["ncclDevKernel_AllReduce_Sum_f32_RING_LL", "ncclDevKernel_AllGather_RING_LL"], names
+    assert [node["symbol"] for node in snapshot.nodes[1::2]] == [
+        "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE",
+        "_Z31ncclDevKernel_Broadcast_RING_LL24ncclDevKernelArgsStorageILm4096EE",
+    ]
     with pytest.raises(RuntimeError, match="emulated device refused to destroy.*a graph"):
         dist.destroy_process_group()
     graph.reset()
@@ -280,8 +282,10 @@ def compute_with_cupy(rank, size):
 
     with cupy.cuda.Device(1):
         there = cupy.arange(4.0) + 1
-    here = there.copy()
-    assert (here.device.id, there.device.id, (here * 2).get().tolist()) == (0, 1, [2, 4, 6, 8])
+    here = cupy.zeros(4)
+    here.data.copy_from_device(there.data, there.nbytes)
+    assert (here + there).get().tolist() == [2, 4, 6, 8]
+    assert (here.device.id, there.device.id) == (0, 1)
 
     def step():
         with there.device:
@@ -313,8 +317,10 @@ def capture_on_the_wrong_device(rank, size):
         same(there, torch.full((4,), 4.0))
         with pytest.raises(RuntimeError), torch.cuda.graph(graphs[4]):
             there.repeat(1 << 20)
-    for finding in watch.findings:
-        print(finding.rule, finding.message, finding.help)
+    assert [each.rule for each in watch.findings] == ["empty-graph", "escaped-work", "escaped-work"], watch.findings
+    for finding, line in zip(watch.findings, ["there * 2", "there.add_(1)", "there.repeat(1 << 20)"], strict=True):
+        assert f"(`{line}`) works on cuda:1, where `there` is, but the capture is on cuda:0" in finding.message
+        assert "torch.cuda.device(1)" in finding.help
 
 
 def capture_a_function_on_the_wrong_device(rank, size):

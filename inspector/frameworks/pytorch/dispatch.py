@@ -80,6 +80,7 @@ class Schema:
         self._tensors = [each.name for each in arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
         written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
         self._written = {each.name for each in written} | set(self.names[: self._name in _WRITE_FIRST])
+        self._written |= {"all_gather_output"} if self._name == "fsdp::all_gather_copy_in" else set()
         # Those of them that it is known to read first. Another library's operator may well only fill its argument.
         self.updated = {each.name for each in written if is_aten and not each.is_out and self._name not in _FILL_SELF}
         self.updated |= {"running_mean", "running_var"} if self._name in _UPDATE_STATISTICS else set()

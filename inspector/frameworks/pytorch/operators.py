@@ -230,7 +230,8 @@ class OperatorWatch:
         if not is_cells or operator.schema.launches_nothing:
             return call()
         inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
-        stray = None
+        stray, own = None, private.current_stream(self._device)
+        before = self._seen.frontier(own)
         if device != self._device:
             stray = Stray(device, self._seen.stack(), {array.address for array in inputs.values() if not array.on_host})
         try:
@@ -241,7 +242,9 @@ class OperatorWatch:
             self._seen.stray = stray._replace(has_failed=True) if stray else self._seen.stray
             raise
         if stray:
-            self._seen.stray = self._seen.stray or stray
+            # A custom operator that lacks a device guard launches into the capture after all.
+            if self._seen.frontier(own) == before:
+                self._seen.stray = self._seen.stray or stray
             return result
         # An operator may hand back what it was given, which is no new work.
         made = [array for storage, array in _arrays(result) if storage.data_ptr() not in inputs]
