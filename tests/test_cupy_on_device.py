@@ -25,6 +25,7 @@ DATA = np.arange(12, dtype="f4").reshape(3, 4) - 3
         "xp.add.at(a, [0, 0, 2], 1) or a",
         "xp.full(2000, 1.001).cumprod()",
         "a.std(0)",
+        "xp.asfortranarray(a)",
         "xp.sort(-a) + xp.argsort(-a, 0)",
         "xp.fft.ifft(a, axis=0)",
         "xp.fft.irfft2(xp.fft.rfft2(a) * 2)",
@@ -63,6 +64,16 @@ def test_what_cupy_cannot_do_here_is_said_and_does_not_crash_python():
         with contextlib.suppress(RuntimeError):
             cp.cuda.Device().cusolver_handle
         zeros = cp.zeros(4, "i8")
+        import cupy.cublas
+        for attempt in (
+            lambda: cp.cublas.nrm2(cp.ones(3)),
+            lambda: cp.cuda.runtime.ipcGetMemHandle(zeros.data.ptr),
+            cp.cuda.Device(3).use,
+        ):
+            try:
+                attempt()
+            except RuntimeError as error:
+                print(error)
         cp.ElementwiseKernel("T a", "T b", "b = 1 / a", "invert")(zeros).get()
         try:
             cp.ElementwiseKernel("raw T a, T at", "T b", "b = a[at]", "stray")(zeros, 1 << 40, zeros.copy()).get()
@@ -71,4 +82,6 @@ def test_what_cupy_cannot_do_here_is_said_and_does_not_crash_python():
         os._exit(0)
     """)
     assert "emulated device cannot run libcusolver" in printed and "invert (it divides an integer by zero)" in printed
+    for words in ("this function of cuBLAS", "this function of the CUDA runtime", "no such emulated device"):
+        assert words in printed
     assert "cudaErrorIllegalAddress" in printed

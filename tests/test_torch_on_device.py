@@ -197,6 +197,7 @@ def test_threads_allocate_free_and_read_statistics_at_once():
         "torch.sparse_coo_tensor(at[None], table[0], (4,), check_invariants=False).to_dense()",
         "torch.segment_reduce(table, 'sum', lengths=at, unsafe=True)",
         "table[at]",
+        "[(r := F.max_pool2d(image.requires_grad_(), 2, return_indices=True))[1].data.fill_(1 << 40), r[0].backward()]",
         "table.scatter(0, at[None], 1)",
         "F.nll_loss(table, at)",
     ],
@@ -224,6 +225,7 @@ def test_what_is_out_of_reach_names_the_emulated_device(torch):
         (lambda: cgi.capture(lambda: torch.linalg.inv_ex(square)), "linalg.* inside a graph"),
         (lambda: cgi.capture(lambda: torch.linalg.solve_triangular(square, square, upper=True)), "solve_triangular"),
         (lambda: torch.cuda.Event(interprocess=True).ipc_handle(), "sharing between processes"),
+        (lambda: importlib.import_module("torch.distributed._symmetric_memory").empty(4, device="cuda"), "symmetric"),
         (lambda: torch.ones(1, device="cuda:1"), "--devices N"),
     ]:
         with pytest.raises(RuntimeError, match=words) as raised:

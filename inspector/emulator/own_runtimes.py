@@ -13,8 +13,8 @@ from .loader import DRIVER
 _log = logging.getLogger("cudagraph_inspector.emulator")
 _FRAMES = 64
 # The inspector asks the bindings' runtime before the driver, compilers do without, and device.c speaks for libcudart.
-_EXPECTED = re.compile("cuda/bindings/|libnvrtc|libnvJitLink|libcudart")
-_CUPYS_RUNTIME = "cupy_backends/cuda/api/runtime"
+# CuPy's runtime starts for any error's text, and cupy_errors.py speaks for it.
+_EXPECTED = re.compile("cuda/bindings/|libnvrtc|libnvJitLink|libcudart|cupy_backends/cuda/api/runtime")
 _named: set[str] = set()
 
 
@@ -40,11 +40,8 @@ def name_the_caller() -> None:
     if not (file := _caller()) or file in _named or _EXPECTED.search(file):
         return
     _named.add(file)
-    if _CUPYS_RUNTIME in file:
-        _log.warning("The emulated device lacks a function of the CUDA runtime that CuPy called. That needs a GPU.")
-    else:
-        _log.warning(
-            "The emulated device cannot run %s, which has a CUDA runtime of its own. What is asked of it fails or "
-            "computes nothing, so check that on a GPU.",
-            PurePath(file).name,
-        )
+    _log.warning(
+        "The emulated device cannot run %s, which has a CUDA runtime of its own. What is asked of it fails or "
+        "computes nothing, so check that on a GPU.",
+        PurePath(file).name,
+    )

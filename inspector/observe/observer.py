@@ -225,7 +225,8 @@ class CaptureObserver:
             has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
             observed = Observed.of(snapshot, walk, evidence, retain, escaped, skipped + [_OWN_NCCL] * has_others)
             device, scan = self._context.device, self._baseline.scan
-            observed.dependencies.other_device = other_device.of_operator(self.seen.stray, device, scan) or (
+            stray = self.seen.stray if self.seen.stray and not self.seen.stray.has_failed else None
+            observed.dependencies.other_device = other_device.of_operator(stray, device, scan) or (
                 None if observed.snapshot.nodes else other_device.of_variables(device, scan, usage)
             )
         observed.dependencies.bindings.note(variables, None)

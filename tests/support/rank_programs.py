@@ -279,6 +279,7 @@ def compute_on_each_device(rank, size):
 
 def compute_with_cupy(rank, size):
     import cupy
+    from cupy.cuda import nccl
 
     with cupy.cuda.Device(1):
         there = cupy.arange(4.0) + 1
@@ -286,6 +287,21 @@ def compute_with_cupy(rank, size):
     here.data.copy_from_device(there.data, there.nbytes)
     assert (here + there).get().tolist() == [2, 4, 6, 8]
     assert (here.device.id, there.device.id) == (0, 1)
+
+    # One thread drives both ranks, and then waits for a collective that it gave to only one.
+    ranks = list(zip(nccl.NcclCommunicator.initAll(2), (here, there), strict=True))
+
+    def all_reduce(ranks):
+        nccl.groupStart()
+        for each, array in ranks:
+            each.allReduce(array.data.ptr, array.data.ptr, 4, nccl.NCCL_FLOAT64, nccl.NCCL_SUM, 0)
+        nccl.groupEnd()
+        return [array.get().tolist() for _, array in ranks]
+
+    assert all_reduce(ranks) == [[2, 4, 6, 8]] * 2
+    with pytest.raises(RuntimeError, match="emulated device.*rank 0 of 2 is in all_reduce of 4 float64"):
+        all_reduce(ranks[:1])
+    ranks[0][0].abort()
 
     def step():
         with there.device:
@@ -327,4 +343,7 @@ def capture_a_function_on_the_wrong_device(rank, size):
     there = torch.ones(4, device="cuda:1")
     with pytest.raises(cgi.CaptureError, match="cuda:1, where `there` is, but the capture is on cuda:0"):
         cgi.capture(lambda: there.add_(1))
+    here = there.cuda(0)
+    with pytest.raises(cgi.CaptureError, match="works on cuda:1, but the capture is on cuda:0"):
+        cgi.capture(lambda: here.cuda(1))
     same(there, torch.ones(4))

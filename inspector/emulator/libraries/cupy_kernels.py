@@ -16,7 +16,7 @@ from .. import memory
 from ..computations import Computation, Launch
 from ..modules import Module
 from ..runtime.redirect import redirect
-from . import cupy_precompiled, cupy_scans
+from . import cupy_errors, cupy_precompiled, cupy_scans
 from .cupy_host import compiled
 
 _SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\(([^)]*)\)')
@@ -52,6 +52,7 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
 
 def install() -> None:
     redirect(runtime)
+    cupy_errors.install()
     cupy_precompiled.install()
     # CUB has a runtime of its own built in.
     _accelerator.set_routine_accelerators([])

@@ -1,4 +1,4 @@
-"""Tell the emulated NCCL which processes make up the job, so that it misses a rank that dies before its first call."""
+"""torch.distributed on the emulated device. NCCL hears of the job's processes, to miss one that dies early."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +16,16 @@ def install() -> None:
     if dist.is_available() and hasattr(dist.distributed_c10d, "_update_default_pg"):
         wrapt.wrap_function_wrapper(dist.distributed_c10d, "_update_default_pg", _announce)
         joining.job_addresses = _addresses
+    wrapt.register_post_import_hook(_refuse_symmetric_memory, "torch.distributed._symmetric_memory")
+
+
+def _refuse_symmetric_memory(module: Any) -> None:
+    """torch would ask NVML, which is not there, and crash."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("The emulated device has no symmetric memory. Use NCCL's collectives, or a GPU.")
+
+    module._SymmetricMemory.empty_strided_p2p = staticmethod(refuse)
 
 
 def _announce(wrapped: Callable[..., None], instance: None, args: Any, kwargs: Any) -> None:

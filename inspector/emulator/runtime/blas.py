@@ -181,17 +181,42 @@ def _gemm(given: Arguments, scalars_are_on_device: int) -> Callable[[], None] | 
     wide = np.dtype("f4") if result_type == "f2" else result_type
     scalar = np.dtype("f2") if int32(given.get("compute", 0)) in _COMPUTES_IN_HALF else wide
     m, n, k = (int32(given[size]) for size in "mnk")
-    # Scalars on the host go into the launch. Those on the device are read when it runs.
-    fixed = [] if scalars_are_on_device else [ctypes.string_at(given[at], scalar.itemsize) for at in ("alpha", "beta")]
+    scalars = _scalars(given, scalar, scalars_are_on_device)
 
     def run() -> None:
-        raw: list[Any] = fixed or [memory.device_bytes(given[at], scalar.itemsize) for at in ("alpha", "beta")]
-        alpha, beta = (np.frombuffer(each, scalar)[0] for each in raw)
+        alpha, beta = scalars()
         for index in range(int32(given.get("count", given.get("pointers", 1)))):
             a, b, c = (_matrix(given, index, *each) for each in (("a", m, k), ("b", k, n), ("c", m, n)))
             c[:] = alpha * (a.astype(wide) @ b.astype(wide)) + (beta * c if beta else 0)
 
     return run
+
+
+def _add(types: Arguments, given: Arguments) -> None:
+    """C = alpha A + beta B, with which CuPy changes a matrix's order."""
+    handle, given = _set_up(_objects[given["handle"]]), types | given
+    scalar, m, n = np.dtype(_DTYPES[given["type_c"]]), int32(given["m"]), int32(given["n"])
+    scalars = _scalars(given, scalar, handle.pointer_mode)
+
+    def run() -> None:
+        terms = zip(scalars(), "ab", strict=True)
+        _matrix(given, 0, "c", m, n)[:] = sum(
+            factor * _matrix(given, 0, name, m, n) for factor, name in terms if factor
+        )
+
+    launch("emulated_cublas_geam", handle.stream, [given["a"], given["b"], given["c"], 0], run)
+
+
+def _scalars(given: Arguments, dtype: np.dtype, are_on_device: int) -> Callable[[], list[Any]]:
+    """alpha and beta. On the host they go into the launch, and on the device they are read when it runs."""
+    addresses = given["alpha"], given["beta"]
+    fixed = [] if are_on_device else [ctypes.string_at(each, dtype.itemsize) for each in addresses]
+
+    def read() -> list[Any]:
+        raw: list[Any] = fixed or [memory.device_bytes(each, dtype.itemsize) for each in addresses]
+        return [np.frombuffer(each, dtype)[0] for each in raw]
+
+    return read
 
 
 def _matrix(given: Arguments, index: int, name: str, rows: int, columns: int) -> np.ndarray:
@@ -209,6 +234,13 @@ for _name, _parameters in _PRODUCTS.items():
     for _letter, _type in _TYPE_OF_LETTER.items() if "?" in _name else [("", 0)]:
         _types = dict.fromkeys(("type_a", "type_b", "type_c"), _type)
         offer(_name.replace("?", _letter), _parameters, _EXECUTION_FAILED, functools.partial(_multiply, _types))
+for _letter, _type in _TYPE_OF_LETTER.items():
+    offer(
+        f"cublas{_letter}geam",
+        "handle transpose_a transpose_b m n alpha a ld_a beta b ld_b c ld_c",
+        _EXECUTION_FAILED,
+        functools.partial(_add, dict.fromkeys(("type_a", "type_b", "type_c"), _type)),
+    )
 offer("cublasCreate", "out", _NOT_INITIALIZED, lambda given: _give(_set_up(_Object()), Out(given["out"])))
 offer(
     "cublasLtMatmul",

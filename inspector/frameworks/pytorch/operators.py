@@ -69,7 +69,8 @@ class OperatorWatch:
         if not on_gpu:
             return self._on_host(operator, given, call)
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
-        device = self._device_of(given) if self._has_other_devices else self._device
+        devices = self._devices_of(given) if self._has_other_devices else []
+        device = self._device if self._device in devices or not devices else devices[0]
         stream = private.current_stream(device)
         before = self._seen.frontier(stream)
         if before is None:
@@ -82,6 +83,9 @@ class OperatorWatch:
         except Exception:
             with self._noting():
                 self._seen.blocker = self._seen.blocker or cause(operator, given)
+                # A copy between two devices also uses the other one's stream.
+                if others := [each for each in devices if each != self._device]:
+                    self._seen.stray = Stray(others[0], self._seen.stack(), set(), has_failed=True)
             raise
         self._seen.blocker = None
         with self._noting():
@@ -104,15 +108,13 @@ class OperatorWatch:
                 operation = Operation(operator.name, (), (), arrays, *place)
                 self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
 
-    def _device_of(self, given: dict[str, Any]) -> int:
-        """Where the operator runs. A copy between two devices counts for the capture's, if that is one of them."""
-        found = []
+    def _devices_of(self, given: dict[str, Any]) -> list[int]:
         with self._noting():
             values = (each for value in given.values() for each in flattened(value))
             devices = (each.device if is_tensor(each) else each for each in values)
             found = [each.index for each in devices if type(each) is torch.device and each.type == "cuda"]
-            found = [private.current_device() if index is None else index for index in found]
-        return self._device if self._device in found or not found else found[0]
+            return [private.current_device() if index is None else index for index in found]
+        return []
 
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
