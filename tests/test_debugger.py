@@ -110,7 +110,7 @@ def test_allocations_are_stepped_through_and_conditionals_get_a_sentence(nb):
     assert nb.value("y") == 5 and graph.find_nan() is None and len(graph.profile(2).node_us) == 4
     graph = nb.capture("driver.add_if(cgi.stream(), True, y.zero)")
     for tool in (graph.step, graph.find_nan):
-        with pytest.raises(cgi.InspectorError, match=r"node 0 \(if, line 2\): its condition"):
+        with pytest.raises(cgi.InspectorError, match=r"node 0 \(if, line 2\): CUDA does not tell its condition"):
             tool()
 
 

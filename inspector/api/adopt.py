@@ -6,7 +6,7 @@ from typing import Any
 from ..capturing import current
 from ..capturing.options import Options
 from ..errors import OptionError
-from ..frameworks.owners import owner_of
+from ..frameworks.owners import handle_in, is_executable, owner_of
 from ..live.cut_short import refuse_if_cut_short
 from ..live.making import adopt_graph
 from ..variables.scope import FrameVariables, Variables
@@ -29,6 +29,6 @@ def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
     if current.is_cell_running():
         raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
     refuse_if_cut_short(obj)
-    if seen := WATCHER.graph_of(obj):
+    if seen := WATCHER.handles.record_of(handle_in(obj) or 0) if is_executable(obj) else WATCHER.graph_of(obj):
         return DeviceGraph.of_watched(seen)
     return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

@@ -58,9 +58,10 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
 
 def _may_block(program: Program, usage: Usage) -> bool:
     """On a blocking stream, a launch that strays onto the default stream fails on its own line. So does any other
-    thread's, which is too high a price where there are other threads, or a library that may start some."""
-    threaded = {library.threaded_package for library in frameworks.loaded()}
-    return not threads.others() and not threaded & (usage.imports | Reach.of(program).packages)
+    thread's, which is too high a price where there are other threads, or a library that may start some.
+    A blocking stream may also be only a fork of the capture, which a library could not pause."""
+    packages = {each for library in frameworks.loaded() for each in (library.threaded_package, library.pausing_package)}
+    return not threads.others() and not packages & (usage.imports | Reach.of(program).packages)
 
 
 def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> list[str]:

@@ -19,7 +19,7 @@ from .program import Program
 
 def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool) -> str:
     usage, packages = Usage.of(program), Reach.of(program).packages
-    library = next((name for name in frameworks.NAMES if name in packages | usage.imports), None)
+    library = next((name for name in ("torch", "cupy") if name in packages | usage.imports), None)
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
     name = snapshot.name.strip("_") if program.file is None else "graph"

@@ -35,7 +35,7 @@ class Check(NamedTuple):
 
 
 def run(given: argparse.Namespace) -> int:
-    checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *map(_library, NAMES)]
+    checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *map(_library, NAMES), *_numba()]
     healthy = all(check.status != BROKEN for check in checks)
     if given.format == "json":
         print(json.dumps({"ok": healthy, "checks": [check._asdict() for check in checks]}, indent=2))
@@ -113,6 +113,12 @@ def _library(name: str) -> Check:
     obstacle = libraries.obstacle(name) or (None if shutil.which("cc") else "that needs a C compiler.")
     found = f"{title}: can be captured and watched {where}, and {'cannot' if obstacle else 'can'} be emulated"
     return Check(name, OK, found, f"The emulator cannot carry it: {obstacle}" if obstacle else "")
+
+
+def _numba() -> Iterator[Check]:
+    if version := _version("numba-cuda") or _version("numba"):
+        found = f"{version}: its kernels do not run on the emulated device, and a cell's stream is not set for it"
+        yield Check("numba", MISSING, found, "On a GPU, launch on cuda.external_stream(int(cgi.stream())).")
 
 
 def _private_names(name: str, title: str) -> Check | None:

@@ -1,6 +1,7 @@
 """The debugging tools of one live graph, and where its stepping has got to."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,7 +36,7 @@ class DebugState:
 
     @property
     def position(self) -> Position | None:
-        return self.stepper.position if self.stepper and self.stepper.count else None
+        return self.stepper.position if self.stepper and self.stepper.done else None
 
     def forget(self) -> None:
         if self.stepper:
@@ -103,7 +104,10 @@ class Debugger:
         return self._whole_run("Profile", run, replays)
 
     def step(self, n: int = 1, until: int | None = None) -> Sliced[Position]:
-        """`n` nodes, or up to and including the node `until`. After the last node, it starts again."""
+        """`n` nodes, or up to and including the node `until`. After the last node, it starts again.
+
+        It stops, and raises, where a branch that is not taken or a loop that ends rules that node out.
+        """
         return self._in_turn("the stepping", self._step(n, until))
 
     def _step(self, n: int, until: int | None) -> Sliced[Position]:
@@ -116,16 +120,20 @@ class Debugger:
         stepper = self._state.stepper = self._state.stepper or Stepper(target)
         if until is not None:
             if isinstance(until, bool) or until not in target.snapshot.graph:
-                raise OptionError(f"There is no node {until!r}: this graph has nodes 0 to {len(stepper.order) - 1}.")
-            n = stepper.order.index(until) + 1 - stepper.count
-            if n < 0:
-                raise OptionError(f"Node {until} has already run. Step to the end or Replay, and then start again.")
+                last = len(target.snapshot.nodes) - 1
+                raise OptionError(f"There is no node {until!r}: this graph has nodes 0 to {last}.")
+            n = int(stepper.may_reach(until))
+            if not n and stepper.done[-1] != until:
+                what = "has already run" if until in stepper.done else "is in a branch or a loop that was passed over"
+                raise OptionError(f"Node {until} {what}. Step to the end or Replay, and then start again.")
         yield from target.wait_for_all()
         # From its first node on, it may have overwritten what another graph left in their pool.
         self._announce_run(target.graph, 0)
-        for _ in range(min(n, len(stepper.order) - stepper.count)):
-            yield from stepper.run_next()
+        for _ in itertools.takewhile(lambda _: stepper.next is not None, range(n)):
+            yield from stepper.run_next() if until is None else stepper.run_to(until)
         target.graph.replays += stepper.next is None and n > 0
+        if until is not None and stepper.done[-1] != until:
+            raise InspectorError(f"Node {until} was not reached, as its condition was false. {stepper.position!r}")
         return stepper.position
 
     def read(self, name: str, dtype: str | None = None) -> np.ndarray:

@@ -118,7 +118,7 @@ def _eager_calls(target: DebugTarget, program: Program) -> Sliced[Calls]:
 def _is_users_call(stack: RawStack) -> bool:
     """A library may well take another way to the same result in a capture."""
     files = (code.co_filename for code, _ in reversed(stack) if not is_inspectors_file(code.co_filename))
-    callers = (file for file in files if not any(f"/{name}/" in file for name in frameworks.NAMES))
+    callers = (file for file in files if not any(f"/{name.replace('.', '/')}/" in file for name in frameworks.NAMES))
     return is_users_file(next(callers, "<frozen>"))
 
 

@@ -65,7 +65,8 @@ class _Search:
             for index, data in before.items():
                 if (new := self.news(number, index, data)) and index not in target.uncomputed().buffers:
                     where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
-                    return number, f"First NaN or Inf: {where}."
+                    runs = self._stepper.done.count(number)
+                    return number, f"First NaN or Inf: {where}{f', in pass {runs:,} of its loop' if runs > 1 else ''}."
         return None, self._nothing_found()
 
     def _nothing_found(self) -> str:

@@ -20,7 +20,8 @@ def first_that_differs(
 ) -> Sliced[tuple[str, int] | None]:
     """Its name and its last node; None if the graph cannot be stepped, or no operator is to blame."""
     steps = target.graph.operator_steps
-    if not steps or stepping.obstacle(target):
+    # Eager code has the operators of one branch only, and those of a loop many times.
+    if not steps or stepping.obstacle(target) or any(node["kind"] == "conditional" for node in target.snapshot.nodes):
         return None
     with saved.restored_afterwards():
         eager = yield from _eager_results(target, program)
@@ -32,8 +33,8 @@ def first_that_differs(
         for index, step in enumerate(steps):
             if index not in partners:
                 return step.name, step.last_node
-            for _ in range(stepper.order.index(step.last_node) + 1 - stepper.count):
-                yield from stepper.run_next()
+            if stepper.may_reach(step.last_node):
+                yield from stepper.run_to(step.last_node)
             for array, expected in zip(step.written, eager[partners[index]][1], strict=False):
                 is_alike = array.nbytes == expected[0].nbytes
                 actual = array, without_unwritten(expected, target.read(array)) if is_alike else target.read(array)

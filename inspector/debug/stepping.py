@@ -1,10 +1,12 @@
-"""Run a graph one node at a time."""
+"""Run a graph one node at a time, also through the branches and loops of its conditional nodes."""
 
 import bisect
 import functools
 from typing import NamedTuple
 
+from ..analysis.conditions import Conditions
 from ..analysis.ordering import launch_order
+from ..analysis.siblings import siblings
 from ..driver import memory, single, streams
 from ..errors import InspectorError
 from ..frameworks.values import Array
@@ -14,15 +16,15 @@ from ..process import releases
 from . import all_ranks
 from .target import DebugTarget, Sliced
 
-_NOTHING_TO_RUN = ("empty", "child_graph", "mem_free")
+_NOTHING_TO_RUN = ("empty", "child_graph", "mem_free", "mem_alloc")
 _WHY_NOT = {
-    "conditional": "its condition is set by a kernel of the same launch, so neither can run alone",
+    "conditional": "CUDA does not tell its condition, which is known only where torch or Warp sets it",
     "kernel": "its arguments could not be read",
 }
 
 
 class Position(NamedTuple):
-    """The nodes that have run, in order, and the one that is next; None at the end."""
+    """The nodes that have run, in order, and the one that is next; None at the end. A loop's nodes run many times."""
 
     done: list[int]
     next: int | None
@@ -35,8 +37,9 @@ class Position(NamedTuple):
 
 def obstacle(target: DebugTarget) -> str | None:
     """Why the graph's nodes cannot be run one by one, if they cannot."""
+    decidable = Conditions(target.snapshot).of
     for number, node in enumerate(target.snapshot.nodes):
-        is_runnable = node["kind"] in (*single.RUNNABLE_KINDS, *_NOTHING_TO_RUN, "mem_alloc")
+        is_runnable = node["kind"] in (*single.RUNNABLE_KINDS, *_NOTHING_TO_RUN) or number in decidable
         if not is_runnable or (node["kind"] == "kernel" and node.get("args") is None):
             why = _WHY_NOT.get(node["kind"], f"a {KINDS[node['kind']]} cannot be copied out of its graph")
             return f"This graph cannot run node by node, because of {describe_nodes(target.snapshot, [number])}: {why}."
@@ -50,18 +53,35 @@ class Stepper:
         if reason := obstacle(target):
             raise InspectorError(reason)
         self._target = target
-        self.order = launch_order(target.snapshot)
-        self.count = 0
+        self.done: list[int] = []
+        self._levels = siblings(target.snapshot, launch_order(target.snapshot))
+        # The next node is the last. Those inside a node are added as it runs.
+        self._pending = self._levels[None][::-1]
+        self._conditions, self._values = Conditions(target.snapshot), dict[int, bool]()
         # The start, size and stand-in of each allocation, by start.
         self._stand_ins: list[tuple[int, int, int]] = []
 
     @property
     def position(self) -> Position:
-        return Position(self.order[: self.count], self.next)
+        return Position(self.done[:], self.next)
 
     @property
     def next(self) -> int | None:
-        return self.order[self.count] if self.count < len(self.order) else None
+        return self._pending[-1] if self._pending else None
+
+    def may_reach(self, number: int) -> bool:
+        """Whether that node can still run in this pass."""
+        holder: int | None = number
+        while holder is not None and holder not in self._pending:
+            holder = self._target.snapshot.nodes[holder]["parent"]
+        return holder is not None
+
+    def run_to(self, number: int) -> Sliced[None]:
+        """Until that node has run, or a condition has ruled it out."""
+        while self._pending:
+            yield from self.run_next()
+            if self.done[-1] == number or (self.done[-1] in self._conditions.of and not self.may_reach(number)):
+                return
 
     def relocate(self, address: int) -> int:
         index = bisect.bisect_right(self._stand_ins, address, key=lambda each: each[0]) - 1
@@ -73,18 +93,24 @@ class Stepper:
 
     def run_next(self, events: tuple[streams.Event, ...] = ()) -> Sliced[bool]:
         """True if the node did any work. `events` are recorded on either side of it."""
-        target, number = self._target, self.order[self.count]
+        target, number = self._target, self._pending[-1]
         node = target.snapshot.nodes[number]
-        target.progress.doing = f"node {self.count + 1:,} of {len(self.order):,}"
+        target.progress.doing = f"node {number + 1:,} of {len(target.snapshot.nodes):,}"
         if not any(each.route for each in node.get("collectives", ())):
             # Another rank may have stopped at a NaN of its own.
             yield from all_ranks.meet_for("Running node by node", [node])
         with target.on_device(number):
-            if not self.count:
+            if not self.done:
                 target.prepare_launch()
-            self.count += 1
+            self.done.append(self._pending.pop())
+            if setter := self._conditions.setters.get(number):
+                # Its conditions belong to the whole graph, so the kernel cannot run outside that.
+                is_set = any(target.read(self.relocated(Array(setter.address, setter.nbytes))))
+                self._values |= {each: is_set != is_negated for each, is_negated in setter.conditions.items()}
+                return False
             if node["kind"] not in single.RUNNABLE_KINDS:
                 self._keep_allocations(node)
+                self._pending += reversed(self._entered(number))
                 return False
             executable = single.instantiate_alone(node, target.context, self.relocate)
             try:
@@ -99,6 +125,16 @@ class Stepper:
         yield 0
         yield from target.wait(number)
         return True
+
+    def _entered(self, number: int) -> list[int]:
+        """What runs because that node has: its contents, or the branch that is taken. A loop then comes round again."""
+        nodes, inside = self._target.snapshot.nodes, self._levels.get(number, [])
+        if nodes[number]["kind"] != "conditional":
+            return inside
+        is_true = self._values[self._conditions.of[number]]
+        if nodes[number]["condition"] == "while":
+            return [*inside, number] if is_true else []
+        return [each for each in inside if (nodes[each]["branch"] == "then") == is_true]
 
     def _keep_allocations(self, node: Node) -> None:
         if node["kind"] in ("mem_alloc", "mem_free") and (address := node["address"]):

@@ -66,13 +66,13 @@ def _eager_seconds(target: DebugTarget, program: Program) -> Sliced[list[float]]
 
 
 def _from_events(target: DebugTarget) -> Sliced[Times]:
-    stepper, times = stepping.Stepper(target), {}
+    stepper, times = stepping.Stepper(target), dict[int, float]()
     with target.on_device():
         start, end = streams.Event(), streams.Event()
     try:
         while (number := stepper.next) is not None:
             if (yield from stepper.run_next((start, end))):
-                times[number] = 1e6 * end.seconds_since(start)
+                times[number] = times.get(number, 0.0) + 1e6 * end.seconds_since(start)
     finally:
         stepper.release()
         start.destroy()

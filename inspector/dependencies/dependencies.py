@@ -15,6 +15,7 @@ from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Facts, OtherDevice
 from ..model.findings import Gap
+from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, describe, scan_variables
 from ..variables.scope import Variables
@@ -137,6 +138,19 @@ class Dependencies:
 
     def is_freed(self, index: int) -> bool:
         return index in self._entries and self._entries[index].state(AddressSpace()).freed
+
+    def note_freed(self, address: int, where: Callable[[], Location | None]) -> bool:
+        """Whether the graph uses the allocation there. The driver may go on knowing memory that a pool has back."""
+        for entry in (entries := self._by_allocation.pop(address, [])):
+            entry.is_freed, entry.freed_at = True, where()
+        return bool(entries)
+
+    @functools.cached_property
+    def _by_allocation(self) -> dict[int, list[TrackedBuffer]]:
+        found: dict[int, list[TrackedBuffer]] = {}
+        for entry in self._entries.values():
+            found.setdefault(entry.allocation.address if entry.allocation else 0, []).append(entry)
+        return found
 
     def note_unwritten(self, facts: Facts, other: "Dependencies", other_name: str) -> None:
         """Mark our inputs that are outputs of `other`, a graph that has never been launched."""

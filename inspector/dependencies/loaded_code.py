@@ -12,6 +12,8 @@ class LoadedCode:
         self._functions = functions
         self._unloaded: set[int] = set()
         handles = {*functions, *(function.module for function in functions.values())}
+        # A watch holds no plan, yet one that the program has may own what the graph copies from.
+        self._has_seen_plan = not retain and any(values.is_plan(owner) for _, owner, _ in evidence.after.code_owners)
         self._owners = [
             owner
             for path, owner, own_handles in (*evidence.before.code_owners, *evidence.after.code_owners)
@@ -21,7 +23,7 @@ class LoadedCode:
     @property
     def holds_library_plan(self) -> bool:
         """Whether one of the owners may own host memory as well."""
-        return any(values.is_plan(each) or not values.owns_code(each) for each in self._owners)
+        return self._has_seen_plan or any(values.is_plan(each) or not values.owns_code(each) for each in self._owners)
 
     def inherit(self, earlier: "LoadedCode") -> None:
         if self._functions.keys() & earlier._functions.keys():

@@ -37,6 +37,7 @@ class TrackedBuffer:
     # The attributes and items under which the run left an output, but for gradients that it applies itself.
     left_as: list[Path]
     made_at: Location | None
+    freed_at: Location | None = None
 
     @classmethod
     def of(
@@ -67,8 +68,11 @@ class TrackedBuffer:
     @property
     def needs_the_driver(self) -> bool:
         """Whether its memory may go with no sign from its owner or its allocator."""
-        is_guarded = bool(self.holds) and all(hold.guards_its_memory for hold in self.holds)
-        return not (is_guarded or self.owned_by_graph or self.in_allocator_block)
+        return not (self._is_guarded or self.owned_by_graph or self.in_allocator_block)
+
+    @property
+    def _is_guarded(self) -> bool:
+        return bool(self.holds) and all(hold.guards_its_memory for hold in self.holds)
 
     @property
     def is_device_output(self) -> bool:
@@ -86,14 +90,17 @@ class TrackedBuffer:
         if self.owned_by_graph:
             return state
         buffer, then = self.buffer, self.allocation
-        state.made_at, state.dropped_at = self.made_at, next(filter(None, (h.dropped_at for h in self.holds)), None)
+        state.made_at = self.made_at
+        state.dropped_at = self.freed_at or next(filter(None, (hold.dropped_at for hold in self.holds)), None)
         state.freed = self.is_freed or (bool(self.holds) and all(hold.memory_is_gone for hold in self.holds))
         state.has_moved = any(hold.owner is not None and hold.memory_is_gone for hold in self.holds)
         if buffer.space == "host":
             state.freed |= self.is_lost()
             state.has_owner |= buffer.is_named and buffer.nbytes is not None
         elif then is None:
-            state.freed = state.freed_during_capture = True
+            # The driver does not know what another graph allocates until that is launched.
+            state.freed_during_capture = not self._is_guarded
+            state.freed |= state.freed_during_capture
         else:
             state.freed |= self.is_lost()
             # What is freed inside a private pool stays there, until the pool goes.

@@ -48,22 +48,30 @@ class Executable:
         self._is_uploaded = True
 
     def launch(self, stream: int) -> None:
-        check(cuda.cuGraphLaunch(self._handle, stream))
+        launch(self._handle, stream)
 
     def update(self, graph: int) -> Verdict:
-        # The bindings drop the reason and the node when the driver refuses.
-        info = _UpdateInfo()
-        code = entry_point("cuGraphExecUpdate", 12000, 3)(int(self._handle), graph, ctypes.addressof(info))
-        if code not in (0, _UPDATE_REFUSED):
-            raise CudaError(code)
-        known = info.result < len(_UPDATE_RESULTS) and bool(code) == bool(info.result)
-        return Verdict(_UPDATE_RESULTS[info.result] if known else "ERROR", info.node)
+        return update(int(self._handle), graph)
 
     def set_child(self, original_node: int, child: int) -> bool:
         return not cuda.cuGraphExecChildGraphNodeSetParams(self._handle, original_node, child)[0]
 
     def destroy(self) -> None:
         cuda.cuGraphExecDestroy(self._handle)
+
+
+def launch(executable: int, stream: int) -> None:
+    check(cuda.cuGraphLaunch(executable, stream))
+
+
+def update(executable: int, graph: int) -> Verdict:
+    # The bindings drop the reason and the node when the driver refuses.
+    info = _UpdateInfo()
+    code = entry_point("cuGraphExecUpdate", 12000, 3)(executable, graph, ctypes.addressof(info))
+    if code not in (0, _UPDATE_REFUSED):
+        raise CudaError(code)
+    known = info.result < len(_UPDATE_RESULTS) and bool(code) == bool(info.result)
+    return Verdict(_UPDATE_RESULTS[info.result] if known else "ERROR", info.node)
 
 
 def instantiate(graph: int) -> tuple[Executable | None, str | None]:

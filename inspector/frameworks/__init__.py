@@ -14,9 +14,18 @@ from .library import Library
 from .private_names import MissingName
 
 # The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
-_ADAPTERS = {"torch": ("optim", ".pytorch"), "cupy": ("cuda", ".cupy")}
+_ADAPTERS = {
+    "torch": ("optim", ".pytorch"),
+    "cupy": ("cuda", ".cupy"),
+    "warp": ("__version__", ".warp"),
+    "cuda.core": ("graph", ".cuda_core"),
+}
+# These only report graphs to a watch. Each has its name in `cuda_bindings`.
+_SOURCES = {"cuda.bindings.driver": "DRIVER", "cuda.bindings.runtime": "RUNTIME"}
 NAMES = tuple(_ADAPTERS)
-OLDEST = {"torch": (2, 8), "cupy": (13, 0)}
+# Each with the import to wait for. cuda.core takes another `__name__` as it loads, which hides it from import hooks.
+WATCHED = {**{name: name for name in (*_SOURCES, *NAMES)}, "cuda.core": "cuda.core.graph"}
+OLDEST = {"torch": (2, 8), "cupy": (13, 0), "warp": (1, 8), "cuda.core": (1, 1)}
 
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
@@ -33,12 +42,12 @@ def missing_names() -> list[MissingName]:
 
 
 def adapter_of(name: str) -> Library:
-    return _adapter(_ADAPTERS[name][1])
+    return _adapter(".cuda_bindings", _SOURCES[name]) if name in _SOURCES else _adapter(_ADAPTERS[name][1])
 
 
 @functools.cache
-def _adapter(module: str) -> Library:
-    return importlib.import_module(module, __name__).LIBRARY
+def _adapter(module: str, name: str = "LIBRARY") -> Library:
+    return getattr(importlib.import_module(module, __name__), name)
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Those whose one package serves every version of CUDA.
-_DISTRIBUTIONS = {"warp": "warp-lang", "cuda.core": "cuda-core", "numba": "numba"}
+_DISTRIBUTIONS = {"warp": "warp-lang", "cuda.core": "cuda-core"}
 
 
 class Build(NamedTuple):

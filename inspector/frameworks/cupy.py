@@ -48,7 +48,9 @@ class CuPy(Library):
             except BaseException as error:
                 events.capture_ended(stream.ptr, error)
                 raise
-            events.capture_ended(stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch()))
+            events.capture_ended(
+                stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch(), handles=_handles_of)
+            )
             return graph
 
         return wrapped(_BaseStream, begin_capture=begin_capture, end_capture=end_capture)
@@ -69,6 +71,10 @@ class CuPy(Library):
             return None
         require_version("CuPy", cupy.__version__, OLDEST["cupy"])
         return CuPySetup(device)
+
+
+def _handles_of(graph: Any) -> tuple[int, int]:
+    return graph.graph, graph.graphExec
 
 
 class _ReportingGraph(wrapt.ObjectProxy):

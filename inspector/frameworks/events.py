@@ -1,6 +1,8 @@
 """What a library tells a watcher about the graphs that others make, and about the work around them."""
 
 import contextlib
+import ctypes
+import gc
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +15,8 @@ from ..model.events import Replayed
 from .setup import PoolId
 from .values import Array
 
+_IMMUTABLE_TYPE = 1 << 8
+
 
 class Maker(NamedTuple):
     """Who began a capture. A `manager` is library code that refills the inputs itself, such as a compiler."""
@@ -23,6 +27,9 @@ class Maker(NamedTuple):
     # Whether the manager also checks the memory of its graphs before each replay.
     checks_memory: bool = False
     graphed: "GraphedCallable | None" = None
+    # Whether each launch first frees what the last one allocated, and whether the graph keeps the arrays that it uses.
+    frees_on_launch: bool = False
+    keeps_operands: bool = False
 
 
 class GraphedCallable(NamedTuple):
@@ -34,11 +41,32 @@ class GraphedCallable(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A library's graph object. `launch` is given that object, and is not reported."""
+    """A library's graph object. `launch` is given that object, and is not reported.
+
+    So is `handles`, which returns the graph and the executable that the object has now, each 0 if it has none.
+    """
 
     graph: object
     launch: Callable[[Any], object]
     pools: tuple[PoolId, ...] = ()
+    handles: Callable[[Any], tuple[int, int]] = lambda graph: (0, 0)
+
+
+class HandleEvents(Protocol):
+    """For a library whose graphs and executables are separate handles. None of these raises, except `launching`.
+
+    `reading` comes before a graph is instantiated or offered as an update. A `holder` destroys its handle as it goes.
+    """
+
+    def captured(self, stream: int, graph: int, holder: object = None) -> None: ...
+    def node_added(self, graph: int, node: int) -> None: ...
+    def reading(self, graph: int, maker: Maker, holder: object = None) -> None: ...
+    def instantiated(self, graph: int, executable: int, frees_on_launch: bool, holder: object = None) -> None: ...
+    def updated(self, executable: int, graph: int, is_accepted: bool) -> None: ...
+    def node_changed(self, executable: int, node: int) -> None: ...
+    def launching(self, executable: int) -> None: ...
+    def destroyed(self, handle: int) -> None: ...
+    def memory_freed(self, address: int) -> None: ...
 
 
 class GraphEvents(Protocol):
@@ -46,6 +74,8 @@ class GraphEvents(Protocol):
 
     @property
     def tracks_host_memory(self) -> bool: ...
+    @property
+    def handles(self) -> HandleEvents: ...
     def capture_began(self, stream: int, maker: Maker) -> None: ...
     def capture_ending(self, stream: int) -> None: ...
     def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
@@ -99,11 +129,20 @@ def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> It
         for name, wrapper in wrappers.items()
     }
     for name, wrapper in ours.items():
-        setattr(kind, name, wrapper)
+        _set(kind, name, wrapper)
     try:
         yield
     finally:
         # One that someone has wrapped in turn has to stay, and does nothing from now on.
         is_active = False
         for name in [name for name in ours if vars(kind).get(name) is ours[name]]:
-            setattr(kind, name, before[name]) if before[name] else delattr(kind, name)
+            _set(kind, name, before[name]) if before[name] else delattr(kind, name)
+
+
+def _set(kind: type | types.ModuleType, name: str, value: object) -> None:
+    if not isinstance(kind, type) or not kind.__flags__ & _IMMUTABLE_TYPE:
+        return setattr(kind, name, value)
+    # A compiled class refuses `setattr`. Its instances are made by compiled code, so no subclass could stand in.
+    gc.get_referents(kind.__dict__)[0][name] = value
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+    return None

@@ -1,5 +1,8 @@
 """The graph objects of other libraries: how to get at the handle, and how their owner launches them."""
 
+import functools
+import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +11,8 @@ from ..errors import OptionError
 from .setup import PoolId
 
 _WRAPPERS = ("CUgraph", "cudaGraph_t")
+_EXECUTABLES = ("CUgraphExec", "cudaGraphExec_t", "Graph")
+_HANDLES = {*_WRAPPERS, *_EXECUTABLES, "GraphDefinition"}
 
 
 @dataclass
@@ -23,6 +28,20 @@ class Owner:
     pools: tuple[PoolId, ...] = ()
     # Where the object is not held: gives it, or None once it is reset or gone.
     graph: Callable[[], object] = type(None)
+    # The library's own graph and executable, where `handle` gives a clone.
+    own_handles: Callable[[], tuple[int, ...]] = tuple
+
+
+def handle_in(value: Any) -> int | None:
+    """That of a graph or an executable of cuda.bindings or cuda.core. It is quick for any other value."""
+    kind = type(value)
+    if kind.__name__ not in _HANDLES or not str(kind.__module__).startswith("cuda."):
+        return None
+    return int(value if kind.__module__.startswith("cuda.bindings") else value.handle)
+
+
+def is_executable(value: object) -> bool:
+    return type(value).__name__ in _EXECUTABLES and handle_in(value) is not None
 
 
 def owner_of(graph: Any) -> Owner:
@@ -35,7 +54,8 @@ def owner_of(graph: Any) -> Owner:
     if ("cupy", "Graph") in kinds:
         return Owner("CuPy", lambda: graph.graph, graph.launch)
     if ("warp", "Graph") in kinds:
-        return Owner("Warp", lambda: getattr(graph.graph, "value", None) or 0)
+        launch = functools.partial(inspect.unwrap(sys.modules["warp"].capture_launch), graph)
+        return Owner("Warp", lambda: getattr(graph.graph, "value", None) or 0, launch)
     if ("cuda", "GraphBuilder") in kinds:
         try:
             return owner_of(graph.graph_definition)
@@ -49,8 +69,11 @@ def owner_of(graph: Any) -> Owner:
 def _refusal(graph: Any, kinds: set[tuple[str, str]]) -> str:
     if isinstance(graph, int):
         return "A bare integer could crash the driver: if it is a graph, wrap it in cuda.bindings.driver.CUgraph(...)."
-    if ("cuda", "Graph") in kinds or type(graph).__name__ in ("CUgraphExec", "cudaGraphExec_t"):
-        return "This is only an executable, whose nodes cannot be read: give the graph or builder it came from."
+    if is_executable(graph):
+        return (
+            "This is only an executable, whose nodes cannot be read: give the graph or builder it came from, or run "
+            "%cudagraph_watch or cgi.watch() before it is instantiated."
+        )
     if ("cudnn", "pygraph") in kinds:
         return "A cuDNN graph is not a CUDA graph yet: fill a CUgraph with its populate_cuda_graph, and give that."
     return f"A value of type {type(graph).__name__} is no graph of cuda.bindings, torch, CuPy, Warp or cuda.core."

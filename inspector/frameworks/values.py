@@ -206,7 +206,11 @@ def describe(value: Any) -> Array | None:
         borrowed = issubclass(kind, _CTYPES) and not value._b_needsfree_
         return Array(flat.ctypes.data, flat.nbytes, on_host=True, owner=None if borrowed else value)
     if kind.__name__ == "Buffer" and kind.__module__.startswith("cuda.core"):
-        return Array(int(value.handle), value.size, owner=value)
+        address = int(value.handle)
+        # One that was made from a bare handle frees nothing.
+        resource = value.memory_resource if address else None
+        on_host = bool(resource and resource.is_host_accessible and not resource.is_managed)
+        return Array(address, value.size, on_host=on_host, owner=value if resource else None)
     if defines(kind, "__cuda_array_interface__") or "__cuda_array_interface__" in attributes(value):
         owner = _root(value, kind) if kind.__module__.startswith("cupy") else value if _may_free(value) else None
         return _from_interface(value.__cuda_array_interface__, False, owner)

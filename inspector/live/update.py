@@ -7,21 +7,10 @@ from ..analysis.diff import Diff
 from ..driver.executable import Verdict, instantiate
 from ..errors import InspectorError
 from ..model import wording
-from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED, Snapshot
 from ..record.graph_record import GraphRecord
+from ..rules.update_refused import describe_changes, describe_refusal
 from .launcher import Launcher
-
-_REASONS = {
-    "TOPOLOGY_CHANGED": "the nodes or the edges between them changed",
-    "NODE_TYPE_CHANGED": "a node changed its kind",
-    "FUNCTION_CHANGED": "a kernel changed its function",
-    "UNSUPPORTED_FUNCTION_CHANGE": "a kernel changed to a function that cannot take its place",
-    "PARAMETERS_CHANGED": "a parameter changed that is fixed at instantiation, such as the size of a 2-D memset",
-    "ATTRIBUTES_CHANGED": "a launch attribute changed that is fixed at instantiation, such as `cooperative`",
-    "NOT_SUPPORTED": "a node is of a kind that cannot be updated",
-}
-_CHANGES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +41,7 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
     if afresh or not executable.is_instantiated:
         _refuse_if_uninstantiable(new)
         executable.reinstantiate(new)
-        return UpdateResult("SUCCESS", f"Instantiated the new graph: {_changes(diff)}", diff=diff)
+        return UpdateResult("SUCCESS", f"Instantiated the new graph: {describe_changes(diff)}", diff=diff)
     holders, start = _changed_children(diff, new), time.perf_counter()
     by_child = bool(holders) and executable.update_children(new, holders)
     verdict = Verdict("SUCCESS", 0) if by_child else executable.update(new, _keeps_order(diff))
@@ -67,7 +56,7 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
     instantiating = wording.duration(executable.instantiation_seconds)
     times = f" in {wording.duration(seconds)}, where instantiating took {instantiating}"
     times += " (emulated, so the times mean nothing)" if diff.after.device == EMULATED else ""
-    return UpdateResult("SUCCESS", f"Updated{what} in place{times}: {_changes(diff)}", diff=diff)
+    return UpdateResult("SUCCESS", f"Updated{what} in place{times}: {describe_changes(diff)}", diff=diff)
 
 
 def _refuse_if_uninstantiable(new: GraphRecord) -> None:
@@ -102,21 +91,11 @@ def _cluster_sizes(snapshot: Snapshot) -> list[object]:
     return [(node.get("attributes") or {}).get("cluster") for node in snapshot.nodes if node["kind"] == "kernel"]
 
 
-def _changes(diff: Diff) -> str:
-    lines = diff.lines()
-    shown = "; ".join(lines[:_CHANGES_SHOWN]) + ("; …" if lines[_CHANGES_SHOWN:] else "")
-    return f"{diff.summary()}{f' ({shown})' if lines else ''}."
-
-
 def _refusal(verdict: Verdict, diff: Diff) -> UpdateResult:
     nodes = diff.after.nodes
     node = diff.after.numbers_by_handle.get(verdict.node_handle)
-    where = "" if node is None else f" It blames {describe_nodes(diff.after, [node])} of the new graph."
-    reason = _REASONS.get(verdict.result, "it gave no reason")
-    reordered = verdict.result == "TOPOLOGY_CHANGED" and not diff.shape_changed
-    changes = "only the order of its branches." if reordered else _changes(diff)
     message = (
-        f"The driver refused the update: {reason} ({verdict.result}).{where} What changed: {changes} "
+        f"{describe_refusal(verdict.result, node, diff)} "
         "The old graph still replays; reinstantiate() or the Instantiate button replaces it."
     )
     # The driver names no node when the count changed, but the diff knows which one is new.

@@ -14,6 +14,7 @@ _LIBRARIES = [
         ("NCCL", r"^nccl"),
         ("Triton", r"^triton_"),
         ("CuPy", r"^cupy_"),
+        ("Warp", r"_cuda_kernel_(for|back)ward$"),
         ("cuDNN", r"cudnn|xmma_(fprop|dgrad|wgrad)"),
         ("cuBLAS", r"cublas|^nvjet|xmma_gemm|^gemv|^gemm[kS]|^[sdh]gemm_|^(ampere|volta|turing)_\w*gemm"),
         ("PyTorch", r"^(at|at_cuda_detail|c10|pytorch_flash)::|^fmha_|softmax_warp_|^elementwise_kernel_with_index"),
@@ -118,6 +119,9 @@ def _shortened(base: str, full: str, library: str | None) -> str:
             base = next((job for job, pattern in _MATH_JOBS if pattern.search(text)), _trimmed(base))
         case "CuPy":
             return base.removeprefix("cupy_").partition("__")[0]
+        case "Warp":
+            name = re.sub(r"(_[0-9a-f]{8})?_cuda_kernel_\w+$", "", base).rpartition("__locals__")[2]
+            return f"{name} backward" if base.endswith("backward") else name
         case "Triton":
             base = re.sub(r"^triton_(\w{3}_)?(fused_+)?|_\d+$", "", base) or base
         case "NCCL":

@@ -185,7 +185,6 @@ class CaptureObserver:
         """For a graph that its owner may destroy as it ends the capture: a clone, if it can have one, and its walk."""
         clone = graphs.clone(self._graph)
         walk = Walk(clone or self._graph)
-        walk.is_readable = clone is not None
         top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
         self._original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
         return clone, walk

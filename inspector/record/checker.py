@@ -19,7 +19,7 @@ from ..variables.statements import the_one_that_changes
 from . import users_terms
 from .graph_record import GraphRecord, own_captures
 
-_LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "warp", "cuda.core", "cudnn")
+_LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "cuda.core", "cudnn")
 _MOST_REASONS, _MOST_READINGS = 3, 64
 
 
@@ -47,7 +47,8 @@ class Checker:
         report[:] = self._placed(report)
         if record.maker:
             moved = (users_terms.placed(each, record) for each in report)
-            report[:] = [each for each in moved if not is_silenced(each)]
+            known = (each for each in moved if not (each.nodes and record.unreadable_nodes.issuperset(each.nodes)))
+            report[:] = [each for each in known if not is_silenced(each)]
         return report
 
     def faults(self) -> list[Finding]:
@@ -133,6 +134,7 @@ class Checker:
         facts = Facts(is_live=True, replays=replays, device_ordinal=record.context.device)
         facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
         facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
+        facts.frees_on_launch = record.frees_on_launch
         # A watch tells of them itself, once for all its graphs.
         facts.inspectors_failures = [] if record.maker else record.dependencies.failures
         if facts.context_destroyed:

@@ -80,6 +80,9 @@ class GraphRecord:
         # Under a watch that verifies: what makes a program of its code, and that code's operators.
         self.rerun: Callable[[], Program] | None = None
         self.operator_steps: list[OperatorStep] = []
+        self.frees_on_launch = bool(maker and maker.frees_on_launch)
+        # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
+        self.unreadable_nodes: set[int] = set()
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()

@@ -54,6 +54,9 @@ def placed(finding: Finding, record: GraphRecord) -> Finding:
         place = own[-1] if last and own and words[-1] not in places else last
     if not place and finding.file and (finding.rule == "differs-from-eager" or not is_users_file(finding.file)):
         place = own[-1] if own else next(iter(record.callers), None)
+    if not place and not finding.line and finding.nodes:
+        # A library added the node out of sight.
+        place = record.site
     if place:
         inward = finding.stack[finding.stack.index(place) :] if place in finding.stack else (place,)
         finding = replace(

@@ -1,7 +1,7 @@
 """Nothing was recorded.
 
-The cell did only CPU work, or launched on a stream that is not being captured. torch, Triton and CuPy are put on the
-capture stream for you; other libraries have to be given it. JAX owns its streams and cannot be captured. A
+The cell did only CPU work, or launched on a stream that is not being captured. torch, Triton, CuPy and Warp are put on
+the capture stream for you; other libraries have to be given it. JAX owns its streams and cannot be captured. A
 capture also comes out empty when the model is on one device and another is current.
 
     cuLaunchKernel(kernel, ..., my_stream, ...)
@@ -25,7 +25,6 @@ RULE = Rule("empty-graph", ERROR)
 _ADVICE = {
     "numba": "Numba takes cuda.external_stream(int(cgi.stream())).",
     "cuda.core": "cuda.core takes Stream.from_handle(int(cgi.stream())).",
-    "warp": "Warp takes wp.ScopedStream(wp.Stream(cuda_stream=int(cgi.stream())), sync_enter=False).",
     "cudnn": "cuDNN takes cudnn.set_stream(handle, int(cgi.stream())).",
     "jax": "JAX owns its streams, so its work cannot be captured.",
 }

@@ -2,7 +2,7 @@
 
 A copy node keeps the host address and uses it on every replay. Once the memory is freed, a replay copies garbage or
 crashes the process. It is an error, and Replay refuses, when the owner is dead or the page is unmapped. It is a warning
-when no owner was ever found, and info when a library's plan that the inspector holds may own it.
+when no owner was ever found, and info when a library's plan may own it.
 
     cuMemcpyHtoDAsync(x, np.ones(n).ctypes.data, 4 * n, stream)
 
@@ -38,7 +38,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield RULE.finding(snapshot, message, _REMEDY, nodes, subject=buffer.name, state=state)
         elif facts.holds_library_plan:
             message = f"{where} copies host memory that no variable owns. It is probably the library plan's."
-            remedy = "The inspector holds the plan. In your own program, keep the plan for as long as the graph."
+            remedy = "In your own program, keep the plan for as long as the graph."
             yield RULE.finding(snapshot, message, remedy, nodes, severity=INFO, subject=buffer.name)
         else:
             message = f"{where} copies host memory that no variable owns. If that was a temporary, it is gone."

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import frameworks
 from ..driver import memory
-from ..frameworks import generators, values
+from ..frameworks import generators, owners, values
 from ..frameworks.values import Array, HostContents, Role, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from .files import is_users_file
@@ -59,7 +59,7 @@ class Scan:
     code_owners: list[tuple[Path, object, set[int] | None]] = field(default_factory=list)
     # The names of libraries' modules and optimisers, by id.
     names: dict[int, str] = field(default_factory=dict)
-    # The type and the id of each value that is not plain, and the ways to libraries' graph objects, by id.
+    # The type and the id of each value that is not plain, and the ways to libraries' graph objects, by id or handle.
     kinds: dict[Path, type] = field(default_factory=dict)
     ids: dict[Path, int] = field(default_factory=dict)
     graphs: dict[int, list[Path]] = field(default_factory=dict)
@@ -131,6 +131,9 @@ class _Scanner(Walk[Path]):
             return False
         if any(each.is_graph(value) for each in self._libraries):
             self.found.graphs.setdefault(id(value), []).append(path)
+            return False
+        if handle := owners.handle_in(value):
+            self.found.graphs.setdefault(handle, []).append(path)
             return False
         if issubclass(kind, types.ModuleType):
             return self.opens_modules and is_users_file(vars(value).get("__file__") or "<frozen>")

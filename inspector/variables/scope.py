@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MISSING = object()
-_ENDS_A_CAPTURE = ("capture_end", "end_capture", "cuStreamEndCapture")
+_ENDS_A_CAPTURE = ("capture_end", "end_capture", "end_building", "cuStreamEndCapture", "cudaStreamEndCapture")
 
 
 @dataclass
@@ -162,7 +162,8 @@ def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | Non
     for block in around:
         if isinstance(block, ast.With) and line <= (block.items[-1].context_expr.end_lineno or 0):
             return block.lineno, block.end_lineno
-    ends = (each.lineno for each in nodes if isinstance(each, ast.Attribute) and each.attr in _ENDS_A_CAPTURE)
+    mentions = (each for each in nodes if isinstance(each, ast.Attribute | ast.Name))
+    ends = (each.lineno for each in mentions if getattr(each, "attr", getattr(each, "id", "")) in _ENDS_A_CAPTURE)
     return line, min((each for each in ends if each >= line), default=None)
 
 

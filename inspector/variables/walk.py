@@ -21,7 +21,8 @@ Name = TypeVar("Name")
 PLAIN = (bool, int, float, complex, str, type(None))
 HISTORY = re.compile(r"_+|_i+|_i?\d+|_[ido]h|In|Out|exit|quit|get_ipython|__\w+__")
 MACHINERY = re.compile(
-    r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest)\b"
+    r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest"
+    r"|warp(\._src)?\.context)\b"
 )
 _WORD = re.compile(r"(?=.{0,24}$)([A-Z]{0,5}[a-z]*)([A-Z][a-z]{2,}){0,4}\d{0,6}([a-zA-Z]\d{0,4})?")
 _WRAPPERS: dict[type, Iterable[str]] = {

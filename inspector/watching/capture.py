@@ -25,6 +25,8 @@ from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope, WeakVariable
 from .families import Families
 
+_PASSING_ON = tuple(f"{name}." for name in (*frameworks.NAMES, "contextlib"))
+
 
 def calling_frame() -> types.FrameType | None:
     """The one that called a library's hook. None if that was the inspector itself, for a graph of its own."""
@@ -49,8 +51,8 @@ def _only_passes_on(frame: types.FrameType) -> bool:
     is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
     if is_generator and frame.f_back and frame.f_back.f_globals is vars(contextlib):
         return True
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return package in (*frameworks.NAMES, "contextlib") or frame.f_code.co_name == "__enter__"
+    module = f"{frame.f_globals.get('__name__')}."
+    return module.startswith(_PASSING_ON) or frame.f_code.co_name == "__enter__"
 
 
 class WatchedCapture:
@@ -111,17 +113,8 @@ class WatchedCapture:
     def record(self, finished: Finished, evidence: Evidence) -> tuple[GraphRecord, Callable[[], object]]:
         """With what to call when the owner resets its graph. Neither that graph nor any array is held, only a clone."""
         assert self.walk
-        clone, launch, graph = self.clone, finished.launch, weakref.ref(finished.graph)
-        # A clone retains the graph's user objects, and NCCL waits for those before it destroys a communicator.
-        release = weakref.finalize(finished.graph, _release_clone, self.context, clone)
-        release.atexit = False
-        owner = Owner(
-            self.maker.library,
-            handle=lambda: (release.alive and clone) or 0,
-            launch=lambda: launch(graph()),
-            pools=finished.pools,
-            graph=lambda: graph() if release.alive else None,
-        )
+        owner, release = watched_owner(finished, self.maker, self.context, self.clone)
+        self.walk.is_readable = bool(owner.handle())
         if self.maker.manager:
             # `model = make_graphed_callables(model)` gives the name back.
             evidence.usage.assigns.clear()
@@ -152,6 +145,25 @@ class WatchedCapture:
         with self.context.relaxed_capture_mode():
             found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
         return found if isinstance(found, CaptureError) and found is not error else None
+
+
+def watched_owner(
+    finished: Finished, maker: Maker, context: Context, clone: int | None
+) -> tuple[Owner, Callable[[], object]]:
+    """With what lets go of it. A graph that cannot be cloned is borrowed, for as long as its library has it."""
+    launch, handles, graph = finished.launch, finished.handles, weakref.ref(finished.graph)
+    # A clone retains the graph's user objects, and NCCL waits for those before it destroys a communicator.
+    release = weakref.finalize(finished.graph, _release_clone, context, clone)
+    release.atexit = False
+    owner = Owner(
+        maker.library,
+        handle=lambda: (clone or handles(graph())[0]) if release.alive else 0,
+        launch=lambda: launch(graph()),
+        pools=finished.pools,
+        graph=lambda: graph() if release.alive else None,
+        own_handles=lambda: handles(graph()) if release.alive else (),
+    )
+    return owner, release
 
 
 def _release_clone(context: Context, clone: int | None) -> None:

@@ -44,7 +44,8 @@ class Families:
 
     def name(self, graph: GraphRecord, variables: Scan) -> None:
         """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
-        paths = variables.graphs.get(id(graph.owner.graph()), []) if graph.owner else []
+        keys = (id(graph.owner.graph()), *reversed(graph.owner.own_handles())) if graph.owner else ()
+        paths = next(filter(None, map(variables.graphs.get, keys)), [])
         if graph.maker and (graphed := graph.maker.graphed):
             paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
             paths = [each for each in paths if each.root != graph.stand_in_name]

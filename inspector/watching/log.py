@@ -48,6 +48,7 @@ class Log:
         self.gaps: dict[Gap, None] = {} if self.operators else {_NO_OPERATORS: None}
         self._totals, self._overwrites = Totals(), Overwrites()
         self._broken: collections.deque[Snapshot] = collections.deque(maxlen=MOST_BROKEN)
+        self._refused: dict[str, Snapshot] = {}
         self._closed: collections.deque[GraphRecord] = collections.deque()
         self._events: collections.deque[TracedEvent] = collections.deque(maxlen=MOST_EVENTS)
 
@@ -93,6 +94,12 @@ class Log:
         self._totals.graphs += 1
         self._totals.checked += 1
 
+    def add_refused_update(self, finding: Finding, diff: Snapshot) -> None:
+        """The first at each line."""
+        if len(self._refused) < MOST_BROKEN and finding.rule not in self.ignored:
+            site = finding.stack[0].short if finding.stack else ""
+            self._refused.setdefault(site, dataclasses.replace(diff, report=Report([finding])))
+
     def add_fault(self, finding: Finding, times: int = 1) -> None:
         if finding.course and finding.rule not in self.ignored:
             self._overwrites.add(finding, self._events)
@@ -126,6 +133,8 @@ class Log:
         for family, snapshot in enumerate(self._broken, len(families)):
             site = Location(snapshot.file, snapshot.broken_at or min(snapshot.source, default=0), "").short
             graphs.append(TracedGraph(snapshot, "broken captures", family, site, 0, 0, "the capture broke"))
+        for family, (site, diff) in enumerate(self._refused.items(), len(families) + len(self._broken)):
+            graphs.append(TracedGraph(diff, "refused updates", family, site, 0, 0, "what the update would change"))
         indices = {graph.number: index for index, graph in enumerate(self.graphs)}
         kept = [dataclasses.replace(each, graph=indices[each.graph]) for each in self._events if each.graph in indices]
         notes = [f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept."] * (self._totals.graphs > len(graphs))

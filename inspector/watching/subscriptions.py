@@ -1,6 +1,7 @@
 """The watches that are on, and the hooks that are in the libraries for as long as any is."""
 
 import contextlib
+import functools
 import sys
 import threading
 from typing import Any
@@ -32,12 +33,12 @@ class Subscriptions:
             self.logs.append(log)
             for finding in self._hook_failures:
                 log.add_fault(finding)
-            for name in frameworks.NAMES:
-                if name in sys.modules:
+            for name, module in frameworks.WATCHED.items():
+                if module in sys.modules:
                     self._hook(name)
                 elif name not in self._awaited:
                     self._awaited.add(name)
-                    wrapt.register_post_import_hook(lambda module: self._hook(module.__name__), name)
+                    wrapt.register_post_import_hook(functools.partial(self._hook, name), module)
 
     def remove(self, log: Log) -> None:
         with self.lock:
@@ -47,7 +48,7 @@ class Subscriptions:
                 self._hooked.clear()
                 self._hook_failures.clear()
 
-    def _hook(self, name: str) -> None:
+    def _hook(self, name: str, module: object = None) -> None:
         with self.lock:
             kinds = ["watching"] * bool(self.logs) + ["watching_work"] * any(log.operators for log in self.logs)
             for kind in (each for each in kinds if (name, each) not in self._hooked):

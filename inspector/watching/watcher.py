@@ -19,17 +19,19 @@ from ..model.addresses import AddressRange
 from ..model.collectives import Collective, Group
 from ..model.findings import ERROR, MOST_FAULTS, Finding, Gap
 from ..model.location import Location
+from ..model.snapshot import Snapshot
 from ..observe.collectives import calls_in
 from ..process import captures, releases
 from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
 from ..rules.silencing import is_silenced
 from ..variables.files import users_frame, users_frames, users_place
-from ..variables.scan import scan_frame, scan_variables
+from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
 from . import outer_names, write_indices
 from .capture import WatchedCapture, calling_frame, capturing_frame
 from .families import Families
+from .handles import Handles
 from .log import Log
 from .pool_values import PoolValues
 from .probes import one_sided_work
@@ -84,6 +86,7 @@ class Watcher:
         self._captures: dict[int, WatchedCapture] = {}
         self._families, self._values, self._checks = Families(), PoolValues(), rules.run_checks()
         self.at_risk = self._values.at_risk
+        self.handles = Handles(self)
         self._refills, self._refilling_names = Refills(), outer_names.RefillingNames()
         self._latest_replays: dict[int, events.Replayed] = {}
         self._continued: dict[int, events.Replayed] = {}
@@ -105,6 +108,7 @@ class Watcher:
                     self._captures.popitem()[1].close()
                 for graph in list(self._by_number.values()):
                     self._follow_reset(graph.owner and graph.owner.graph())
+                self.handles.clear()
                 self._births.clear()
                 self._names_read.clear()
                 # Waits go unseen from here on.
@@ -120,6 +124,10 @@ class Watcher:
         type(owner()).reset(owner())
         self.graph_reset(owner())
 
+    @property
+    def records(self) -> list[GraphRecord]:
+        return list(self._by_number.values())
+
     def graph_of(self, owner: object) -> GraphRecord | None:
         graph, _ = self._graphs.get(id(owner), (None, None))
         return graph if graph and graph.owner and graph.owner.graph() is owner else None
@@ -132,7 +140,7 @@ class Watcher:
         self._refills.see(event)
         found = [each for check in self._checks for each in check.see(event) if not is_silenced(each[0])]
         for finding, graph in found:
-            self._report([dataclasses.replace(finding, graph=graph.name)], self._by_number.get(graph.number))
+            self.report([dataclasses.replace(finding, graph=graph.name)], self._by_number.get(graph.number))
         if type(event) in _OF_RANKS:
             for log in self._logs:
                 log.ranks.see(event, count)
@@ -141,7 +149,7 @@ class Watcher:
                 log.add_event(event, self._by_number[event.graph.number], count)
         return [finding for finding, _ in found]
 
-    def _report(
+    def report(
         self, findings: list[Finding], graph: GraphRecord | None, replay: Location | None = None, times: int = 1
     ) -> None:
         for finding in findings:
@@ -154,7 +162,8 @@ class Watcher:
 
     @_shielded
     def capture_began(self, stream: int, maker: Maker) -> None:
-        if (frame := capturing_frame(maker)) is not None:
+        # One library may begin its capture through another.
+        if stream not in self._captures and (frame := capturing_frame(maker)) is not None:
             if not self._captures:
                 self._values.find_views()
                 self._values.drop_dead()
@@ -178,7 +187,7 @@ class Watcher:
             assert error.snapshot
             for log in self._logs:
                 log.add_broken(error.snapshot)
-            self._report(error.findings, None)
+            self.report(error.findings, None)
         releases.flush()
 
     def _add_graph(self, capture: WatchedCapture, finished: Finished, stream: int) -> None:
@@ -189,9 +198,7 @@ class Watcher:
             evidence.made_at = self._made_at
             graph, release = capture.record(finished, evidence)
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
-        self._graphs[id(finished.graph)], self._by_number[graph.number] = (graph, release), graph
-        # A finalizer may run anywhere, so it only queues.
-        weakref.finalize(finished.graph, self._dead.append, (id(finished.graph), graph.number)).atexit = False
+        self._keep(finished.graph, graph, release)
         if any(log.verifier for log in self._logs):
             graph.rerun = Rerun(graph, capture.scope, evidence).program
         self._families.add(graph, evidence.after)
@@ -205,7 +212,30 @@ class Watcher:
             self.failed(InspectorError(evidence.seen.failure))
         origin = self._origin(stream, graph.context.device, graph.site)
         self._emit(events.Captured(origin, graph.id, memory, calls_in(graph.snapshot)))
-        self._report(Checker(graph, evidence.after).faults(), graph, times=0)
+        self.report(Checker(graph, evidence.after).faults(), graph, times=0)
+
+    def _keep(self, owner: object, graph: GraphRecord, release: Callable[[], object]) -> None:
+        self._graphs[id(owner)], self._by_number[graph.number] = (graph, release), graph
+        # A finalizer may run anywhere, so it only queues.
+        weakref.finalize(owner, self._dead.append, (id(owner), graph.number)).atexit = False
+
+    def add_built(self, owner: object, graph: GraphRecord, release: Callable[[], object], variables: Scan) -> None:
+        """A graph that no capture made."""
+        self.drop_destroyed_graphs()
+        self._keep(owner, graph, release)
+        self._families.add(graph, variables)
+        origin = self._origin(None, graph.context.device, graph.site)
+        self._emit(events.Captured(origin, graph.id, None, calls_in(graph.snapshot)))
+        self.report(Checker(graph, variables).faults(), graph, times=0)
+
+    def report_refused_update(self, finding: Finding, diff: Snapshot, graph: GraphRecord) -> None:
+        for log in self._logs:
+            log.add_refused_update(finding, diff)
+        self.report([finding], graph)
+
+    def note_gap(self, gap: Gap) -> None:
+        for log in self._logs:
+            log.gaps[gap] = None
 
     def _made_at(self, span: AddressRange) -> Location | None:
         birth = self._births.get(span.address)
@@ -264,8 +294,8 @@ class Watcher:
         """The errors that are to stop it."""
         self.drop_destroyed_graphs()
         if (graph := self.graph_of(owner)) is None:
-            for log in self._logs if calling_frame() else ():
-                log.gaps[_UNSEEN] = None
+            if calling_frame():
+                self.note_gap(_UNSEEN)
             return []
         if graph.replays < _REPLAYS_SEARCHED and not (graph.maker and graph.maker.checks_memory):
             self._look_around(graph)
@@ -310,7 +340,7 @@ class Watcher:
 
     def _judge_replay(self, graph: GraphRecord, origin: events.Origin) -> list[Finding]:
         found = Checker(graph).faults() + self._differences.pop(graph.number, [])
-        self._report(found, graph, origin.place)
+        self.report(found, graph, origin.place)
         memory = self._values.memory_of(graph.number)
         # Freed memory must not be read.
         if memory and origin.stream is not None and not found and write_indices.is_time_to_read(graph.replays):

@@ -41,9 +41,11 @@ def carry() -> None:
 
 
 def obstacle(library: str) -> str | None:
-    """Why the installed `torch`, `cupy` or `warp` cannot run on the emulated device, and what to do about it."""
+    """Why the installed library cannot run on the emulated device, and what to do about it."""
     if reason := _machine_obstacle():
         return reason
+    if library not in _TITLES:
+        return None
     found = builds.installed(library)
     if library == "warp":
         is_old = found is None or release_of(found.version) < _OLDEST_WARP

@@ -35,6 +35,15 @@ def _maker(mode: str, graph: object) -> Maker:
     return Maker("torch", mode)
 
 
+def _handles_of(graph: Any) -> tuple[int, int]:
+    """torch has the graph only with `keep_graph`, and then the executable only once it is instantiated."""
+    handles = [0, 0]
+    for at, getter in enumerate(("raw_cuda_graph", "raw_cuda_graph_exec")):
+        with contextlib.suppress(RuntimeError, AttributeError):
+            handles[at] = getattr(graph, getter)()
+    return handles[0], handles[1]
+
+
 @contextlib.contextmanager
 def watching_graphs(events: GraphEvents) -> Iterator[None]:
     """The methods are wrapped in every release: torch's own hooks are recent, and tell of no capture that fails."""
@@ -53,7 +62,7 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
         except BaseException as error:
             events.capture_ended(stream, error)
             raise
-        events.capture_ended(stream, Finished(graph, launch, pools_of(graph)))
+        events.capture_ended(stream, Finished(graph, launch, pools_of(graph), _handles_of))
 
     def replay(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         events.replaying(graph, _current_stream())

@@ -1,0 +1,147 @@
+"""cuda.bindings, driver and runtime: the two name their functions alike, and give graphs as bare handles."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import InspectorError
+from .events import GraphEvents, Maker
+from .imported_names import wrapped_everywhere
+from .library import Library
+from .private_names import PrivateNames
+
+_NAME = "cuda.bindings"
+_OURS = re.compile(rf"{__name__.partition('.')[0]}\.(?!examples)")
+_MODES = ("global", "thread_local", "relaxed")
+_AUTO_FREE_ON_LAUNCH, _UPDATE_REFUSED = 1, 910
+# The streams whose capture was begun through either module.
+_capturing: set[int] = set()
+
+Call = Callable[[], Any]
+
+
+def _number(argument: Any) -> int:
+    """The call itself will complain of an argument that is no handle."""
+    with contextlib.suppress(TypeError, ValueError):
+        return int(argument)
+    return 0
+
+
+class _Calls:
+    """Each method is given the call to make, and its arguments. A result begins with the error code."""
+
+    def __init__(self, events: GraphEvents) -> None:
+        self._events, self._handles = events, events.handles
+
+    def begin_capture(self, call: Call, stream: Any, mode: Any) -> Any:
+        if not (result := call())[0]:
+            _capturing.add(_number(stream))
+            self._events.capture_began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_on_launch=True))
+        return result
+
+    def end_capture(self, call: Call, stream: Any) -> Any:
+        if (handle := _number(stream)) not in _capturing:
+            return call()
+        _capturing.remove(handle)
+        self._events.capture_ending(handle)
+        if (result := call())[0]:
+            self._events.capture_ended(handle, InspectorError(result[0].name))
+        else:
+            self._handles.captured(handle, int(result[1]))
+        return result
+
+    def add_node(self, call: Call, graph: Any, *_: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.node_added(_number(graph), int(result[1]))
+        return result
+
+    def instantiate(self, call: Call, graph: Any, flags: Any) -> Any:
+        self._handles.reading(_number(graph), Maker(_NAME, "", frees_on_launch=True))
+        if not (result := call())[0]:
+            frees = bool(_number(getattr(flags, "flags", flags)) & _AUTO_FREE_ON_LAUNCH)
+            self._handles.instantiated(_number(graph), int(result[1]), frees)
+        return result
+
+    def update(self, call: Call, executable: Any, graph: Any) -> Any:
+        self._handles.reading(_number(graph), Maker(_NAME, "", frees_on_launch=True))
+        if int((result := call())[0]) in (0, _UPDATE_REFUSED):
+            self._handles.updated(_number(executable), _number(graph), is_accepted=not result[0])
+        return result
+
+    def change_node(self, call: Call, executable: Any, node: Any, *_: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.node_changed(_number(executable), _number(node))
+        return result
+
+    def launch(self, call: Call, executable: Any, stream: Any) -> Any:
+        self._handles.launching(_number(executable))
+        return call()
+
+    def destroy(self, call: Call, handle: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.destroyed(_number(handle))
+        return result
+
+    def free(self, call: Call, address: Any, *_: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.memory_freed(_number(address))
+        return result
+
+
+# By the rest of a function's name, after `cu` or `cuda`.
+_REPORTED: dict[str, Callable[..., Any]] = {
+    "StreamBeginCapture": _Calls.begin_capture,
+    "StreamEndCapture": _Calls.end_capture,
+    r"GraphAdd\w*Node\w*": _Calls.add_node,
+    r"GraphInstantiate\w*": _Calls.instantiate,
+    "GraphExecUpdate": _Calls.update,
+    r"GraphExec\w*NodeSet\w+|GraphNodeSetEnabled": _Calls.change_node,
+    "GraphLaunch": _Calls.launch,
+    "Graph(Exec)?Destroy": _Calls.destroy,
+    "(Mem)?Free(Async|Host)?": _Calls.free,
+}
+
+
+def _reporting(report: Callable[..., Any], function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    call = functools.partial(function, *args, **kwargs)
+    caller = sys._getframe(1)
+    while caller.f_back and str(caller.f_globals.get("__name__")).startswith("wrapt."):
+        caller = caller.f_back
+    if _OURS.match(str(caller.f_globals.get("__name__"))):
+        return call()
+    try:
+        arguments = _signature(function).bind(*args, **kwargs).args
+    except TypeError:
+        return call()
+    return report(call, *arguments)
+
+
+_signature = functools.cache(inspect.signature)
+
+
+class Bindings(Library):
+    """The source for one of the two modules."""
+
+    private_names = PrivateNames(_NAME)
+
+    def __init__(self, module: str, prefix: str) -> None:
+        self._module, self._prefix = module, prefix
+
+    def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
+        module, calls = importlib.import_module(self._module), _Calls(events)
+        wrappers = {
+            name: functools.partial(_reporting, functools.partial(method, calls))
+            for pattern, method in _REPORTED.items()
+            for name in filter(re.compile(f"{self._prefix}({pattern})").fullmatch, vars(module))
+            if inspect.isroutine(vars(module)[name])
+        }
+        return wrapped_everywhere(module, **wrappers)
+
+
+DRIVER, RUNTIME = Bindings("cuda.bindings.driver", "cu"), Bindings("cuda.bindings.runtime", "cuda")

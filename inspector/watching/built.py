@@ -1,0 +1,90 @@
+"""The record of a graph that was built node by node, or changed after its capture, read as it is instantiated."""
+
+import linecache
+import types
+from collections.abc import Callable, Mapping
+from typing import NoReturn
+
+from ..driver import availability, graphs
+from ..driver.context import Context
+from ..driver.walk import Walk, context_of
+from ..errors import InspectorError
+from ..frameworks.events import Finished, Maker
+from ..frameworks.observations import Observations
+from ..memory.address_space import AddressSpace
+from ..memory.evidence import Evidence
+from ..model.location import Location, Stack, cell_name
+from ..model.snapshot import Snapshot
+from ..observe.observer import Observed
+from ..observe.stacks import users_part
+from ..record.graph_record import GraphRecord
+from ..variables.files import place_of, users_frames
+from ..variables.scan import Scan, scan_variables
+from ..variables.scope import FrameVariables
+from ..variables.usage import UnknownUsage
+from .capture import watched_owner
+
+_MOST_FRAMES = 4
+_NO_CODE = "A graph was built or changed node by node, so not-replayed and frozen-value cannot run on it."
+
+
+def record_of_built(
+    finished: Finished, maker: Maker, frame: types.FrameType, walk: Walk, stacks: Mapping[int, Stack]
+) -> tuple[GraphRecord, Callable[[], object], Scan]:
+    """`frame` instantiates it, `walk` is of the graph itself, and `stacks` has the frames that added each node."""
+    context, site, handle = (
+        context_of(walk.graph) or Context.choose(None),
+        place_of(frame),
+        finished.handles(finished.graph)[0],
+    )
+    node_stacks = [stacks.get(node["handle"], ()) for _, node in walk.graph.nodes(data=True)]
+    with context.relaxed_capture_mode():
+        # Cloning unloaded code would crash the process.
+        clone = graphs.clone(handle) if all(each.symbol for each in walk.functions.values()) else None
+        owner, release = watched_owner(finished, maker, context, clone)
+        walk = Walk(clone) if clone else walk
+        snapshot = Snapshot(walk.graph, availability.device_name(context.device), "graph", file=site.file)
+        _place_nodes(snapshot, site, node_stacks)
+        variables = _variables_around(frame)
+        found = scan_variables(variables, ())
+        if maker.keeps_operands:
+            found.arrays[:] = [(path, array._replace(owner=None)) for path, array in found.arrays]
+        usage = UnknownUsage(reads=dict.fromkeys(variables.current()))
+        evidence = Evidence(usage, found, found, Observations(lambda stream: None), AddressSpace())
+        observed = Observed.of(snapshot, walk, evidence, False, {}, [_NO_CODE])
+    record = GraphRecord(observed, context, variables, owner=owner, maker=maker, site=site)
+    record.rerun = _refuse_to_rerun
+    return record, release, found
+
+
+def _refuse_to_rerun() -> NoReturn:
+    raise InspectorError("it was built node by node, so it has no code to run eagerly")
+
+
+def _variables_around(frame: types.FrameType) -> FrameVariables:
+    """Any of the callers' variables may be what a helper was given."""
+    variables = FrameVariables(frame, any_call=True)
+    variables.remember_locals()
+    known = set(variables.current())
+    for caller in users_frames()[:_MOST_FRAMES]:
+        theirs, code = FrameVariables(caller, any_call=True), caller.f_code
+        theirs.remember_locals()
+        names = {*code.co_varnames, *code.co_cellvars, *code.co_names}.intersection(theirs.current()) - known
+        variables.foreign.update({name: (theirs, name) for name in sorted(names)})
+        known |= names
+    return variables
+
+
+def _place_nodes(snapshot: Snapshot, site: Location, stacks: list[Stack]) -> None:
+    """A node's line is in the file that instantiates the graph. One that was added unseen takes its holder's."""
+    snapshot.cell = cell_name(site.file or "")
+    for node, stack in zip(snapshot.nodes, stacks, strict=True):
+        holder = None if node["parent"] is None else snapshot.nodes[node["parent"]]
+        if start := [at for at, place in enumerate(stack) if place.file == site.file]:
+            node["line"], node["frames"] = stack[start[-1]].line, stack[start[-1] :]
+            node["stack"] = tuple(map(str, users_part(node["frames"])))
+        elif holder and "frames" in holder:
+            node["line"], node["frames"] = holder["line"], holder["frames"]
+    lines = [site.line, *(node["line"] for node in snapshot.nodes if node["line"])]
+    text = linecache.getlines(site.file or "")[min(lines) - 1 : max(lines)]
+    snapshot.source = {number: line.rstrip() for number, line in enumerate(text, min(lines))}

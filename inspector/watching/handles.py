@@ -1,0 +1,239 @@
+"""The graphs and executables that a program has only handles of, and which record each stands for now.
+
+A graph may be instantiated many times, changed afterwards, and destroyed while its executables live on. A record is of
+one state of a graph, and lasts for as long as the graph or an executable has that state.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec
+
+from ..analysis.diff import Diff
+from ..driver import executable as executables
+from ..driver import graphs
+from ..driver.walk import Walk
+from ..errors import InspectorError
+from ..frameworks.events import Finished, Maker
+from ..model.findings import Finding, Gap
+from ..model.location import Stack
+from ..record.checker import Checker
+from ..record.graph_record import GraphRecord
+from ..rules import code_unloaded, update_refused
+from ..variables.files import place_of, users_frame, users_frames, users_place
+from .built import record_of_built
+from .capture import capturing_frame
+
+P = ParamSpec("P")
+_MOST_GRAPHS_BEING_BUILT = 1_000
+_CHANGED_NODES = Gap(
+    "Some nodes were changed in an executable graph, where CUDA cannot read them, so their buffers were not checked."
+)
+
+
+class GraphState:
+    """Stands for the graph object that a library would have. Its record is destroyed when it is."""
+
+    def __init__(self, handle: int, walk: Walk) -> None:
+        self.graph, self.executables = handle, list[int]()
+        self.contents = _contents(walk)
+        self.numbers = {handle: number for number, handle in walk.graph.nodes(data="handle")}
+
+    def handles(self) -> tuple[int, int]:
+        return self.graph if graphs.exists(self.graph) else 0, next(reversed(self.executables), 0)
+
+
+@dataclass
+class _Entry:
+    """What a handle stands for: a `GraphState`, or the graph object of a library, which is not kept alive."""
+
+    owner: Callable[[], Any]
+    # To the Python object that destroys the handle as it goes.
+    holder: object = None
+    # Of an executable: the update that it last refused.
+    refusal: Finding | None = None
+
+
+def _contents(walk: Walk) -> object:
+    return [dict(node) for _, node in walk.graph.nodes(data=True)], list(walk.graph.edges(data=True))
+
+
+def _shielded(method: Callable[Concatenate["Handles", P], None]) -> Callable[Concatenate["Handles", P], None]:
+    @functools.wraps(method)
+    def shielded(self: "Handles", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            with self.watcher.lock:
+                method(self, *args, **kwargs)
+        except Exception as error:
+            self.watcher.failed(error)
+
+    return shielded
+
+
+class Handles:
+    """The `HandleEvents` of a watcher. Graphs and executables are both addresses in the driver, so they never clash."""
+
+    def __init__(self, watcher: Any) -> None:
+        self.watcher = watcher
+        self._entries: dict[int, _Entry] = {}
+        # By graph and node, the user's frames that added it.
+        self._stacks: dict[int, dict[int, Stack]] = {}
+
+    def clear(self) -> None:
+        """The hooks are going, and with them all word of what becomes of these handles."""
+        self._entries.clear()
+        self._stacks.clear()
+
+    def record_of(self, handle: int) -> GraphRecord | None:
+        return self.watcher.graph_of(self._owner_of(handle))
+
+    def _owner_of(self, handle: int) -> Any:
+        """A graph that another library captured is that library's, by whichever handle it is used."""
+        if handle in self._entries:
+            return self._entries[handle].owner()
+        owners = (each.owner for each in self.watcher.records if each.owner)
+        return next((each.graph() for each in owners if handle and handle in each.own_handles()), None)
+
+    def _keep(self, handle: int, owner: Any, holder: object) -> _Entry:
+        def forget(reference: object) -> None:
+            if handle in self._entries and self._entries[handle].holder is reference:
+                self._forget(handle)
+
+        self._forget(handle)
+        reference = (lambda: owner) if isinstance(owner, GraphState) else weakref.ref(owner)
+        self._entries[handle] = _Entry(reference, None if holder is None else weakref.ref(holder, forget))
+        return self._entries[handle]
+
+    def _forget(self, handle: int) -> None:
+        """Safe in a finalizer."""
+        entry = self._entries.pop(handle, None)
+        if entry and isinstance(state := entry.owner(), GraphState):
+            state.graph = 0 if state.graph == handle else state.graph
+            state.executables = [each for each in state.executables if each != handle]
+
+    def _finished(self, state: GraphState) -> Finished:
+        return Finished(state, self._launch, handles=GraphState.handles)
+
+    def _launch(self, state: GraphState) -> None:
+        if not state.executables or (record := self.watcher.graph_of(state)) is None:
+            raise InspectorError("The program has no executable of this graph, so it cannot be replayed from here.")
+        executables.launch(state.executables[-1], record.stream)
+
+    @_shielded
+    def captured(self, stream: int, graph: int, holder: object = None) -> None:
+        self._stacks.pop(graph, None)
+        self._keep(graph, state := GraphState(graph, Walk(graph)), holder)
+        self.watcher.capture_ended(stream, self._finished(state))
+
+    @_shielded
+    def node_added(self, graph: int, node: int) -> None:
+        if len(self._stacks) > _MOST_GRAPHS_BEING_BUILT:
+            del self._stacks[next(iter(self._stacks))]
+        self._stacks.setdefault(graph, {})[node] = tuple(map(place_of, reversed(users_frames())))
+
+    @_shielded
+    def reading(self, graph: int, maker: Maker, holder: object = None) -> None:
+        if not graphs.exists(graph) or (frame := capturing_frame(maker)) is None:
+            return None
+        owner = self._owner_of(graph)
+        record = self.watcher.graph_of(owner)
+        walk = Walk(graph) if record is None or isinstance(owner, GraphState) else None
+        if record and (walk is None or _is_unchanged(owner, walk)):
+            # The call that follows would crash the process.
+            unloaded = [each for each in Checker(record).faults() if each.rule == code_unloaded.RULE.name]
+            return self.watcher.report(unloaded, record, times=0)
+        assert walk
+        stacks = {}
+        if record:
+            stacks = {handle: record.snapshot.nodes[at].get("frames", ()) for handle, at in owner.numbers.items()}
+        for each in self._stacks.values():
+            stacks |= each if each is self._stacks.get(graph) or _has_conditionals(walk) else {}
+        self._keep(graph, state := GraphState(graph, walk), holder)
+        made = record_of_built(self._finished(state), maker, users_frame(frame) or frame, walk, stacks)
+        return self.watcher.add_built(state, *made)
+
+    @_shielded
+    def instantiated(self, graph: int, executable: int, frees_on_launch: bool, holder: object = None) -> None:
+        self._forget(executable)
+        if record := self._point(executable, graph, holder):
+            record.frees_on_launch = frees_on_launch
+            record.checked.clear()
+
+    def _point(self, executable: int, graph: int, holder: object) -> GraphRecord | None:
+        if (owner := self._owner_of(graph)) is None:
+            return None
+        self._keep(executable, owner, holder)
+        if isinstance(owner, GraphState):
+            owner.executables.append(executable)
+        return self.watcher.graph_of(owner)
+
+    @_shielded
+    def updated(self, executable: int, graph: int, is_accepted: bool) -> None:
+        old, new, entry = self.record_of(executable), self.record_of(graph), self._entries.get(executable)
+        if is_accepted:
+            holder = entry.holder() if entry and callable(entry.holder) else None
+            self._forget(executable)
+            if self._point(executable, graph, holder) and old and new:
+                new.frees_on_launch = old.frees_on_launch
+                new.snapshot.name = old.snapshot.name
+        elif old and new:
+            # The bindings drop the reason and the node. A refused update changes nothing, so it can be offered again.
+            with new.context.relaxed_capture_mode():
+                verdict = executables.update(executable, graph)
+            diff, numbers = Diff(old.snapshot, new.snapshot), getattr(self._owner_of(graph), "numbers", {})
+            finding = update_refused.finding(verdict.result, numbers.get(verdict.node_handle), diff, users_place())
+            self.watcher.report_refused_update(finding, diff.snapshot, old)
+            (entry or self._keep(executable, self._owner_of(executable), None)).refusal = finding
+
+    @_shielded
+    def node_changed(self, executable: int, node: int) -> None:
+        if (record := self.record_of(executable)) is None:
+            return
+        numbers = getattr(self._owner_of(executable), "numbers", record.snapshot.numbers_by_handle)
+        # After an update, the driver still knows a node by its handle in the graph that was instantiated.
+        changed = {numbers[node]} if node in numbers else set(record.snapshot.graph)
+        for number, each in enumerate(record.snapshot.nodes):
+            changed.update([number] if each["parent"] in changed else [])
+        if changed - record.unreadable_nodes:
+            record.unreadable_nodes |= changed
+            record.checked.clear()
+            self.watcher.note_gap(_CHANGED_NODES)
+
+    def launching(self, executable: int) -> None:
+        __tracebackhide__ = True
+        self._warn_of_refusal(executable)
+        # These libraries do not report their waits, so the stream would only raise false alarms.
+        self.watcher.replaying(self._owner_of(executable), None)
+
+    @_shielded
+    def _warn_of_refusal(self, executable: int) -> None:
+        if (entry := self._entries.get(executable)) and entry.refusal:
+            finding = update_refused.launched_anyway(entry.refusal)
+            self.watcher.report([finding], self.record_of(executable), users_place())
+
+    @_shielded
+    def destroyed(self, handle: int) -> None:
+        self._forget(handle)
+        self._stacks.pop(handle, None)
+        self.watcher.drop_destroyed_graphs()
+
+    @_shielded
+    def memory_freed(self, address: int) -> None:
+        for record in self.watcher.records if address else ():
+            if not (record.maker and record.maker.keeps_operands) and record.dependencies.note_freed(
+                address, users_place
+            ):
+                record.checked.clear()
+
+
+def _is_unchanged(state: GraphState, walk: Walk) -> bool:
+    """A kernel whose code is gone cannot be read, and is taken to be as it was."""
+    if not all(each.symbol for each in walk.functions.values()):
+        return state.numbers.keys() == {handle for _, handle in walk.graph.nodes(data="handle")}
+    return state.contents == _contents(walk)
+
+
+def _has_conditionals(walk: Walk) -> bool:
+    """Their bodies are graphs with handles of their own."""
+    return any(kind == "conditional" for _, kind in walk.graph.nodes(data="kind"))
