@@ -1,5 +1,6 @@
 """Each rule where it fires, and near misses where it must not."""
 
+import gc
 from pathlib import Path
 
 import pytest
@@ -302,6 +303,14 @@ def test_the_owner_is_held_when_the_cell_uses_only_a_plain_view_of_it(nb):
     before = f"{VIEW}owner = Array(8, 1.0); view = View(owner.address)"
     graph = play(nb, before, "driver.launch_struct(view.__cuda_array_interface__['data'][0])", "del owner, view")
     assert problems(graph) == ["kept-alive"]
+
+
+def test_a_capture_holds_nothing_while_it_waits_for_a_collection(nb):
+    gc.disable()
+    try:
+        assert problems(play(nb, "", "--no-retain\nx.zero()", "del x")) == ["freed-buffer"]
+    finally:
+        gc.enable()
 
 
 def test_two_graphs_do_not_take_each_other_for_the_user(nb):

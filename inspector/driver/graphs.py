@@ -36,6 +36,10 @@ def clone(graph: int) -> int | None:
     return int(optional("cuGraphClone", graph) or 0) or None
 
 
+def twin_in(clone: int, node: int) -> int:
+    return int(check(cuda.cuGraphNodeFindInClone(node, clone)))
+
+
 def node_count(graph: int) -> int:
     return check(cuda.cuGraphGetNodes(graph, 0))[1]
 

@@ -60,6 +60,11 @@ class _Calls:
             self._handles.node_added(_number(graph), int(result[1]))
         return result
 
+    def clone(self, call: Call, graph: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.cloned(_number(graph), int(result[1]))
+        return result
+
     def instantiate(self, call: Call, graph: Any, flags: Any) -> Any:
         self._handles.reading(_number(graph), Maker(_NAME, "", frees_on_launch=True))
         if not (result := call())[0]:
@@ -98,6 +103,7 @@ _REPORTED: dict[str, Callable[..., Any]] = {
     "StreamBeginCapture": _Calls.begin_capture,
     "StreamEndCapture": _Calls.end_capture,
     r"GraphAdd\w*Node\w*": _Calls.add_node,
+    "GraphClone": _Calls.clone,
     r"GraphInstantiate\w*": _Calls.instantiate,
     "GraphExecUpdate": _Calls.update,
     r"GraphExec\w*NodeSet\w+|GraphNodeSetEnabled": _Calls.change_node,

@@ -26,8 +26,8 @@ Function = Callable[..., Any]
 
 def _owner_of(array: Any) -> Any:
     """A view has its array as `_ref`. One over another library's memory frees nothing."""
-    while array.deleter is None and isinstance(vars(array).get("_ref"), warp.array):
-        array = array._ref
+    while array.deleter is None and isinstance(whole := vars(array).get("_ref"), warp.array):
+        array = whole
     return array if array.deleter else None
 
 

@@ -37,6 +37,8 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
     """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
     wanted: dict[str, bool] = {}
     previous: Any = sys.gettrace()
+    # `on_call` refers to itself, and through the listener would keep the user's arrays until the next collection.
+    listeners = [listener]
 
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
         theirs = previous(frame, event, argument) if previous else None
@@ -44,13 +46,13 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
             # Coverage's puts itself back whenever it is called.
             sys.settrace(on_call)
         # This runs for every call in every library, so the usual way out is one lookup.
-        if wanted.get(frame.f_code.co_filename) is False:
+        if wanted.get(frame.f_code.co_filename) is False or not listeners:
             return theirs
-        wanted[frame.f_code.co_filename] = listener.wants(frame.f_code)
+        wanted[frame.f_code.co_filename] = listeners[0].wants(frame.f_code)
         if not wanted[frame.f_code.co_filename]:
             return theirs
-        listener.entered(frame)
-        return _FrameTracer(listener, on_call, theirs)
+        listeners[0].entered(frame)
+        return _FrameTracer(listeners[0], on_call, theirs)
 
     hide_from_compilers(on_call, _FrameTracer.__call__)
     while running:
@@ -60,6 +62,7 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
     try:
         yield
     finally:
+        listeners.clear()
         # A breakpoint in the cell puts a debugger in, which stays.
         if sys.gettrace() is on_call:
             sys.settrace(previous)

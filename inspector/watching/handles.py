@@ -133,6 +133,18 @@ class Handles:
         self._stacks.setdefault(graph, {})[node] = tuple(map(place_of, reversed(users_frames())))
 
     @_shielded
+    def cloned(self, graph: int, clone: int) -> None:
+        stacks = self._stacks_of(graph)
+        self._stacks[clone] = {
+            graphs.twin_in(clone, node): stacks[node] for node in graphs.nodes(graph) if node in stacks
+        }
+
+    def _stacks_of(self, graph: int) -> dict[int, Stack]:
+        record, numbers = self.record_of(graph), getattr(self._owner_of(graph), "numbers", {})
+        captured = {node: record.snapshot.nodes[at].get("frames", ()) for node, at in numbers.items()} if record else {}
+        return captured | self._stacks.get(graph, {})
+
+    @_shielded
     def reading(self, graph: int, maker: Maker, holder: object = None) -> None:
         if not graphs.exists(graph) or (frame := capturing_frame(maker)) is None:
             return None
@@ -144,11 +156,9 @@ class Handles:
             unloaded = [each for each in Checker(record).faults() if each.rule == code_unloaded.RULE.name]
             return self.watcher.report(unloaded, record, times=0)
         assert walk
-        stacks = {}
-        if record:
-            stacks = {handle: record.snapshot.nodes[at].get("frames", ()) for handle, at in owner.numbers.items()}
-        for each in self._stacks.values():
-            stacks |= each if each is self._stacks.get(graph) or _has_conditionals(walk) else {}
+        stacks = self._stacks_of(graph)
+        if _has_conditionals(walk):
+            stacks = {node: stack for each in self._stacks.values() for node, stack in each.items()} | stacks
         self._keep(graph, state := GraphState(graph, walk), holder)
         made = record_of_built(self._finished(state), maker, users_frame(frame) or frame, walk, stacks)
         return self.watcher.add_built(state, *made)
