@@ -1,5 +1,6 @@
 """A real browser against a real JupyterLab, and against the exported page. SCREENSHOTS=folder keeps pictures."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -10,10 +11,12 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.cli import main
 from support import settings
 from support.graphs import chain
 from support.lab import LabPage, first_cell, jupyter_lab
 from support.notebook import SETUP
+from support.ranks import Rank, all_reduce
 from support.recordings import FOLDER, saved_llama
 
 pytestmark = pytest.mark.browser
@@ -606,3 +609,21 @@ def test_after_run_all_the_tour_shows_the_warnings_that_it_promises(page, url_fo
     first.locator("[data-id=n4]").click()
     expect(first.locator(".cgi-pane")).to_contain_text("inputs fromnot known")
     keep(page, "tour")
+
+
+def test_a_jobs_page_marks_where_its_ranks_part_and_diffs_their_graphs(page, expect, tmp_path):
+    names, files = ("self.graphs[8]", "self.graphs[4]"), []
+    for number in range(4):
+        rank, trace = Rank(number, 4), cgi.load(Path(__file__).parent / "snapshots" / "watch-version-1.json")
+        for size, name in enumerate(names, 1):
+            rank.capture(name, all_reduce(size, range(4)))
+        trace.ranks = [rank.replay(names[0], 5).replay(names[number == 2]).log]
+        trace.events = [dataclasses.replace(each, origin=each.origin._replace(rank=number)) for each in trace.events]
+        trace.save(path := tmp_path / f"{number}.json"), files.append(str(path))
+    assert main(["show", *files, "-o", str(tmp_path / "job.html")]) == 0
+    page.goto((tmp_path / "job.html").as_uri())
+    expect(page.locator(".cgi-ranks th:first-child")).to_have_text(["4 ranks", "rank 2", "ranks 0, 1 and 3"])
+    expect(page.locator("td.cgi-parting")).to_have_text(list(names[::-1]))
+    press(page, "Diff the two graphs")
+    expect(page.locator(".cgi-opened h2")).to_have_text(" → ".join(names))
+    keep(page, "job-page")

@@ -52,9 +52,10 @@ def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[Fi
         names = (node["name"] if old["name"] != new["name"] else node["symbol"] or "" for node in (old, new))
         one, other = (wording.clipped(name, 120) for name in names)
         yield FieldChange("kernel", one, other, KERNEL)
-    launched = ["; ".join(map(str, node.get("collectives", ()))) for node in (old, new)]
-    if all(launched) and launched[0] != launched[1]:
-        yield FieldChange("collective", launched[0], launched[1], SIZE)
+    for ours, theirs in zip(old.get("collectives", ()), new.get("collectives", ()), strict=False):
+        if ours != theirs:
+            texts = (str(ours), str(theirs)) if ours.brief == theirs.brief else (ours.brief, theirs.brief)
+            yield FieldChange("collective", *texts, SIZE)
     attributes = (old.get("attributes") or {}, new.get("attributes") or {})
     for (before, after), table in (((old, new), _FIELDS), (attributes, _ATTRIBUTES)):
         for key, (field, about) in table.items():

@@ -89,10 +89,12 @@ class World:
                     sequence.launches.append(index)
                     sequence.starts.append(sequence.end)
                     sequence.keys += keys
+        # A member that has launched nothing on a channel counts too.
         for channel in self.channels:
-            spans = (range(each.start, min(each.stop, max(self.logs) + 1), each.step) for each in _spans(channel))
-            for rank in filter(self.logs.__contains__, itertools.chain.from_iterable(spans)):
-                self._sequence(self.logs[rank], channel)
+            for span in _spans(channel):
+                fewer, more = sorted((span, self.logs.keys()), key=len)
+                for rank in filter(more.__contains__, fewer):
+                    self._sequence(self.logs[rank], channel)
 
     def _sequence(self, log: RankLog, channel: Channel) -> _Sequence:
         sequences = self.channels.setdefault(channel, {})

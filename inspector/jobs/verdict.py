@@ -21,6 +21,10 @@ def merged(traces: Sequence[Trace]) -> Trace:
     found = now if any(each.line for each in now) or not earlier else earlier
     gaps = [each for each in trace.report.gaps if each not in outdated] + now.gaps
     trace.report = Report([*(each for each in trace.report if each.rule != rule), *found], gaps)
+    for graph in trace.graphs if found or earlier else ():
+        if (report := graph.snapshot.report) is not None:
+            own = [*(e for e in report if e.rule != rule), *(e for e in found if e.graph == graph.snapshot.name)]
+            graph.snapshot = dataclasses.replace(graph.snapshot, report=Report(own, report.gaps))
     return trace
 
 

@@ -155,8 +155,10 @@ class Trace:
             graph.ranks = tuple(sorted(set(ranks_of[index])))
         whole.report = _joined_report(traces, is_job)
         whole.totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
-        order = f"The timeline has one process after another, and at most {_MOST_TIMELINES} ranks that differ."
-        whole.notes = [*{note: None for each in traces for note in [*each.notes, *[order] * (len(timelines) > 1)]}]
+        cut = [f"The timeline has only the first {_MOST_TIMELINES} ranks that differ."] * (
+            len(timelines) > _MOST_TIMELINES
+        )
+        whole.notes = [*{note: None for each in traces for note in [*each.notes, *cut]}]
         whole.ranks = [log for each in traces for log in each.ranks]
         return whole
 

@@ -61,6 +61,7 @@ def data(trace: Trace) -> dict[str, Any]:
         "graphs": [_row([each]) for each in trace.graphs],
         "pools": [{"name": _pool(trace, pool, each), "families": list(map(family, each))} for pool, each in pools],
         "ranks": rank_lanes(trace),
+        "is_of_processes": len({each.origin.process for each in trace.events}) > 1,
         "timeline": timeline(trace),
         "is_of_dumps": trace.is_of_dumps,
     }

@@ -45,11 +45,12 @@ def _lanes(world: World, graphs: dict[tuple[str, int | None], int], shows_partin
         lanes.setdefault((before, there if rank in parts_at else (), after), []).append(rank)
     # The odd ones first.
     ordered = sorted(lanes.items(), key=lambda each: (not each[0][1], len(each[1]) if parting else 0))
-    pair = [*dict.fromkeys(cell.graph for (_, there, _), _ in ordered for cell in there if cell.graph is not None)]
+    usual_first = sorted(lanes, key=lambda each: -len(lanes[each]))
+    pair = [*dict.fromkeys(cell.graph for _, there, _ in usual_first for cell in there if cell.graph is not None)]
     return {
         "title": wording.count(world.size, "rank"),
         "parts": bool(parts_at),
-        "pair": pair[1::-1] if pair[1:] else None,
+        "pair": pair[:2] if pair[1:] else None,
         "lanes": [
             {"name": ranks_text(ranks), "columns": [[cell._asdict() for cell in column] for column in columns]}
             for columns, ranks in ordered[:_MOST_LANES]

@@ -56,7 +56,7 @@ function createOverview(root, choose) {
       element("div", { className: "cgi-title" }, element("h2", { title: data.title }, data.title), notChecked(data.caveats), state),
       data.state === "stopped" && note("This watch has stopped, and sees no later capture or replay."),
       data.ranks.map((each) => createRanks(each, (indices) => indices.forEach((index, at) => pick(index, at > 0)))),
-      data.timeline.marks.length > 0 && [createTimeline(data.timeline, pick, colour), note("In order, not to scale: ○ capture, ■ replay, × destroyed")],
+      data.timeline.marks.length > 0 && (!data.ranks.length || data.timeline.faults.length > 0) && [createTimeline(data.timeline, pick, colour), note(`In order${data.is_of_processes ? ", one process after another" : ""}, not to scale: ○ capture, ■ replay, × destroyed`)],
       element("div", { className: "cgi-faults" }, findings, data.more_findings > 0 && note(`${data.more_findings} more findings are not listed.`)),
       data.graphs.length ? table : note(data.state === "watching" ? "No graph has been captured yet." : "No graph was captured."),
       data.notes.map(note),

@@ -1,0 +1,62 @@
+"""What following a job costs: a child's start, and merging and checking the files of many made-up ranks."""
+
+import contextlib
+import dataclasses
+import io
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from common import medians, report
+
+import cudagraph_inspector as cgi
+from cudagraph_inspector.cli import main
+from cudagraph_inspector.jobs.folder import JobFolder, Settings
+from cudagraph_inspector.jobs.startup import sitecustomize
+from cudagraph_inspector.model.collectives import Call, Collective, Group, RankLaunch, RankLog
+from cudagraph_inspector.model.location import Location
+
+KEPT = Path(__file__).parents[1] / "tests" / "snapshots" / "watch-version-2.json"
+
+
+def start_of_a_child() -> None:
+    folder = JobFolder.create(Settings())
+    environments = dict(os.environ), os.environ | sitecustomize.environment(str(folder.path), os.environ)
+    command = [sys.executable, "-c", "import subprocess"]
+    plain, followed = medians(*(lambda env=each: subprocess.run(command, env=env) for each in environments), rounds=41)
+    folder.remove()
+    report("the delay of a child that uses no GPU / 20 ms", (followed - plain) / 0.02, at_most=1)
+
+
+def save_ranks(folder: Path, size: int) -> list[str]:
+    """Each replays 500 times in the whole group and in one of eight ranks, and the last then takes another graph."""
+    trace, place, paths = cgi.load(KEPT), Location("train.py", 14, "step"), []
+    for rank in range(size):
+        groups = Group.of("0", range(size)), Group.of(str(1 + rank // 8), range(rank // 8 * 8, rank // 8 * 8 + 8))
+        calls = [[Call(Collective("all_reduce", n, "float32", each), place, n) for each in groups] for n in (1, 2)]
+        usual, odd = (RankLaunch("replay", tuple(each), f"graphs[{n}]", place, 0) for n, each in enumerate(calls))
+        trace.ranks = [log := RankLog("job", rank, size, 0.0)]
+        log.launches += [usual] * 500 + [odd if rank == size - 1 else usual]
+        trace.events = [dataclasses.replace(each, origin=each.origin._replace(rank=rank)) for each in trace.events]
+        trace.save(path := folder / f"{size}-{rank}.json")
+        paths.append(str(path))
+    return paths
+
+
+def many_ranks() -> None:
+    with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(printed := io.StringIO()):
+        jobs = [save_ranks(Path(name), size) for size in (64, 1024)]
+        few, many = medians(*(lambda files=each: main(["check", *files]) for each in jobs), rounds=3)
+        sizes = []
+        for files in jobs:
+            main(["show", *files, "-o", page := f"{name}/job.html"])
+            sizes.append(os.path.getsize(page))
+    assert "Rank 1023 replays" in printed.getvalue()
+    report("merging and checking, 1,024 / 64 ranks", many / few, at_most=20)
+    report("their page's size, 1,024 / 64 ranks", sizes[1] / sizes[0], at_most=1.2)
+
+
+start_of_a_child()
+many_ranks()
