@@ -91,6 +91,7 @@ def test_a_collective_is_a_node_that_tools_run_only_on_all_ranks(tmp_path):
             tool()
         except cgi.InspectorError as error:
             print("refused" * ("every rank of group 0" in str(error)), flush=True)
+    dist.barrier()
     all_ranks.PATIENCE_SECONDS = 60
     assert ours.verify().ok
     ours.close()
