@@ -624,6 +624,6 @@ def test_a_jobs_page_marks_where_its_ranks_part_and_diffs_their_graphs(page, exp
     page.goto((tmp_path / "job.html").as_uri())
     expect(page.locator(".cgi-ranks th:first-child")).to_have_text(["4 ranks", "rank 2", "ranks 0, 1 and 3"])
     expect(page.locator("td.cgi-parting")).to_have_text(list(names[::-1]))
-    press(page, "Diff the two graphs")
+    press(page.locator(".cgi-ranks"), "Diff the two graphs")
     expect(page.locator(".cgi-opened h2")).to_have_text(" → ".join(names))
     keep(page, "job-page")
