@@ -79,6 +79,10 @@ def test_ranks_that_differ_or_would_hang_each_get_an_error_and_keep_their_data(j
     passes(job("disagree", 2, backend=backend))
 
 
+def test_three_ranks_that_wait_in_a_circle_of_groups_are_stopped_and_can_abort(job):
+    passes(job("wait_in_a_circle", 3))
+
+
 @pytest.mark.parametrize(
     ("how", "status", "words"),
     [

@@ -225,6 +225,20 @@ def disagree(rank, size):
     graphs.clear()
 
 
+def wait_in_a_circle(rank, size):
+    x, pairs = torch.ones(4, device="cuda"), [sorted([each, (each + 1) % size]) for each in range(size)]
+    groups = [dist.new_group(pair) for pair in pairs]
+    for pair, group in zip(pairs, groups, strict=True):
+        if rank in pair:
+            dist.all_reduce(x, group=group)
+    with pytest.raises(RuntimeError, match="emulated device.*for ever") as raised:
+        dist.all_reduce(x, group=groups[rank]), x.cpu()
+    assert all(f"the job's rank {each}" in str(raised.value) for each in range(size))
+    # This runs in a thread of torch's own.
+    dist.distributed_c10d._abort_process_group()
+    torch.cuda.synchronize()
+
+
 def lose_a_rank(rank, size, how):
     print(" ".join(each.laddr for each in psutil.Process().net_connections("unix") if each.laddr), flush=True)
     x = torch.ones(8, device="cuda")

@@ -33,6 +33,7 @@ def _announce(wrapped: Callable[..., None], instance: None, args: Any, kwargs: A
     if store := _store():
         with lock:
             address = network.get().address
+            network.get().place_in_job = dist.group.WORLD.rank(), dist.group.WORLD.size()
         store.set(_KEY.format(dist.group.WORLD.rank()), address)
 
 

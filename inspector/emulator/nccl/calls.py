@@ -4,6 +4,7 @@ import ctypes
 import functools
 import itertools
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 
 from .. import contexts, memory, waits
@@ -14,7 +15,7 @@ from ..handles import Failure
 from ..runtime.calls import enter_primary_context
 from ..streams import Stream
 from . import deadlocks, joining, kernels, numbers
-from .communicators import INVALID_ARGUMENT, UNHANDLED_CUDA_ERROR, Communicator, Meeting, Refusal
+from .communicators import INVALID_ARGUMENT, UNHANDLED_CUDA_ERROR, Communicator, Meeting, Refusal, log
 from .operations import Operation
 
 _ID_BYTES, _NO_COLOR, _SCALAR_ON_DEVICE = 128, -1, 0
@@ -27,7 +28,7 @@ _LACKING = """
 _reductions = itertools.count(len(numbers.REDUCTIONS))
 
 
-class _Group(threading.local):
+class _Group:
     """All that is called between ncclGroupStart and ncclGroupEnd begins before any of it is waited for."""
 
     def __init__(self) -> None:
@@ -36,7 +37,12 @@ class _Group(threading.local):
         self.endings: list[Callable[[], None]] = []
 
 
-_group = _Group()
+# By thread. A `threading.local` would not last from one call to the next in torch's own threads.
+_groups: defaultdict[int, _Group] = defaultdict(_Group)
+
+
+def _group() -> _Group:
+    return _groups[threading.get_ident()]
 
 
 def nccl_call(*names: str) -> Callable[[CallT], CallT]:
@@ -48,11 +54,11 @@ def _as_nccl(call: Callable[[], None]) -> None:
     deadlocks.note_caller()
     try:
         call()
-        if not _group.depth:
-            calls, endings, _group.calls, _group.endings = _group.calls, _group.endings, {}, []
-            for ending in endings:
+        if not _group().depth:
+            group = _groups.pop(threading.get_ident())
+            for ending in group.endings:
                 ending()
-            for each in calls.values():
+            for each in group.calls.values():
                 kernels.launch(each)
     except Refusal:
         raise
@@ -68,14 +74,14 @@ def _check(is_valid: object, what: str) -> None:
 
 @nccl_call()
 def ncclGroupStart() -> None:
-    _group.depth += 1
+    _group().depth += 1
 
 
 @nccl_call()
 def ncclGroupEnd() -> None:
-    if not _group.depth:
+    if not _group().depth:
         raise Refusal("NCCL on the emulated device was asked to end a group that had not begun.")
-    _group.depth -= 1
+    _group().depth -= 1
 
 
 @nccl_call()
@@ -85,7 +91,16 @@ def ncclGetUniqueId(out: int) -> None:
 
 def _join(out: Out, context: contexts.Context, unique_id: str, size: int, rank: int) -> None:
     begun = joining.Joining(context, unique_id, size, rank)
-    _group.endings.append(lambda: out.set(begun.finish().give_to_caller()))
+
+    def finish() -> None:
+        try:
+            out.set(begun.finish().give_to_caller())
+        except Refusal as refusal:
+            # torch's new process group leaves the last error out here.
+            log.error("%s", refusal.sentence)
+            raise
+
+    _group().endings.append(finish)
 
 
 @nccl_call()
@@ -121,7 +136,7 @@ def ncclCommSplit(parent: Communicator, color: Int, key: Int, out: Out) -> None:
         ranks = sorted(keys, key=lambda rank: (keys[rank], rank))
         out.set(0 if color == _NO_COLOR else _subset(parent, f"{number}.{color}", ranks))
 
-    _group.endings.append(finish)
+    _group().endings.append(finish)
 
 
 @nccl_call()
@@ -133,7 +148,7 @@ def ncclCommShrink(parent: Communicator, excluded: int, count: Int, out: Out) ->
 
 @nccl_call()
 def ncclCommFinalize(communicator: Communicator) -> None:
-    _group.endings.append(communicator.finalize)
+    _group().endings.append(communicator.finalize)
 
 
 @nccl_call()
@@ -230,7 +245,7 @@ def _submit(
         contexts.replace_current(1)
     _check(found.context.device == on.context.device, "a stream of another device than its communicator's")
     if count or not operation.is_collective:
-        _group.calls.setdefault(on, []).append((operation, found))
+        _group().calls.setdefault(on, []).append((operation, found))
 
 
 def _reducing(

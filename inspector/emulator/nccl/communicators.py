@@ -19,7 +19,7 @@ from .links import Message
 
 UNHANDLED_CUDA_ERROR, INVALID_ARGUMENT, INVALID_USAGE = 1, 4, 5
 _EXIT_SECONDS, _RELEASE_SECONDS = 3, 1
-_log = logging.getLogger("cudagraph_inspector.emulator")
+log = logging.getLogger("cudagraph_inspector.emulator")
 
 
 class Refusal(Failure):
@@ -27,6 +27,7 @@ class Refusal(Failure):
 
     def __init__(self, sentence: str, code: int = INVALID_USAGE) -> None:
         super().__init__(code)
+        self.sentence = sentence
         _explain(sentence)
 
 
@@ -129,7 +130,7 @@ class Communicator(Handle):
     def log_if_untold(self) -> None:
         if self.failure and not self._is_told:
             self._is_told = True
-            _log.error("%s", self.failure)
+            log.error("%s", self.failure)
 
 
 class Meeting:
@@ -147,7 +148,7 @@ class Meeting:
 
     def describe(self) -> str:
         rank, size = self._communicator.rank, self._communicator.size
-        return f"rank {rank} of {size} is in {self._what}" + (
+        return f"{self._communicator.network.name_rank(rank, size)} is in {self._what}" + (
             f" and waits for {name_ranks(self._missing)}" if self._missing else ""
         )
 

@@ -57,7 +57,7 @@ class Joining:
 
     def describe(self) -> str:
         missing = sorted(set(range(self._size)) - {self._rank, *(each["rank"] for each in self._members)})
-        return f"rank {self._rank} of {self._size} is in ncclCommInitRank" + (
+        return f"{self._network.name_rank(self._rank, self._size)} is in ncclCommInitRank" + (
             f" and waits for {name_ranks(missing)}" if missing else ""
         )
 

@@ -34,6 +34,8 @@ class Network:
         self.address = self.links.address
         self.mail: defaultdict[str, deque[Message]] = defaultdict(deque)
         self.waits: list[Wait] = []
+        # This process's rank in the whole job, and the job's size, if a library has told them.
+        self.place_in_job: tuple[int, int] | None = None
         self.gone: set[str] = set()
         # For each unique id that this process made, those who have come with it.
         self._joined: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
@@ -42,6 +44,10 @@ class Network:
         self._standstills: dict[str, deadlocks.Standstill] = {}
         self._last_moved = time.monotonic()
         start_thread(self._serve)
+
+    def name_rank(self, rank: int, size: int) -> str:
+        job = self.place_in_job
+        return f"rank {rank} of {size}" + (f" (the job's rank {job[0]})" if job and job != (rank, size) else "")
 
     def send(self, address: str, kind: str, payload: bytes = b"", **fields: Any) -> None:
         with lock:
