@@ -37,7 +37,7 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
     """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
     wanted: dict[str, bool] = {}
     previous: Any = sys.gettrace()
-    # `on_call` refers to itself, and through the listener would keep the user's arrays until the next collection.
+    # Emptied at the end: `on_call` and the frames' tracers live on, and the listener has the user's arrays.
     listeners = [listener]
 
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
@@ -52,11 +52,11 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
         if not wanted[frame.f_code.co_filename]:
             return theirs
         listeners[0].entered(frame)
-        return _FrameTracer(listeners[0], on_call, theirs)
+        return _FrameTracer(listeners, on_call, theirs)
 
     hide_from_compilers(on_call, _FrameTracer.__call__)
     while running:
-        running[-1].f_trace = _FrameTracer(listener, on_call, running[-1].f_trace)
+        running[-1].f_trace = _FrameTracer(listeners, on_call, running[-1].f_trace)
         running.pop()
     sys.settrace(on_call)
     try:
@@ -69,15 +69,16 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
 
 
 class _FrameTracer:
-    def __init__(self, listener: Listener, on_call: Tracer, theirs: Tracer | None) -> None:
-        self._listener, self._on_call, self._theirs = listener, on_call, theirs
+    def __init__(self, listeners: list[Listener], on_call: Tracer, theirs: Tracer | None) -> None:
+        self._listeners, self._on_call, self._theirs = listeners, on_call, theirs
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Tracer:
         # A frame that was running before the capture goes on after it.
-        if event == "line" and sys.gettrace() is self._on_call:
-            self._listener.moved(frame)
-        elif event == "return" and sys.gettrace() is self._on_call:
-            self._listener.left(frame)
+        for listener in self._listeners if sys.gettrace() is self._on_call else ():
+            if event == "line":
+                listener.moved(frame)
+            elif event == "return":
+                listener.left(frame)
         if self._theirs:
             self._theirs = self._theirs(frame, event, argument) or self._theirs
         return self
