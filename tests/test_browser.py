@@ -367,6 +367,7 @@ def test_nothing_runs_off_or_covers_another_in_a_narrow_window(page, url_for, ex
     panel = lab.panel(1)
     press(panel, "Profile")
     expect(panel.get_by_role("button", name="Time", exact=True)).to_be_visible()
+    keep(panel, f"narrow-{width}")
     edge = panel.bounding_box()
     boxes = [each.bounding_box() for each in panel.locator("button:visible, input:visible").all()]
     assert all(edge["x"] <= box["x"] and box["x"] + box["width"] <= edge["x"] + edge["width"] for box in boxes)

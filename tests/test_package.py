@@ -331,7 +331,7 @@ def test_the_commands_in_the_readme_and_the_ci_page_run_from_the_wheel(wheel, tm
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         printed += done.stdout + done.stderr
-    assert printed.count("1 graph · 1 replay") == 2 and "1 passed" in printed and str(wheel) in printed
+    assert printed.count("1 graph checked · 1 replay") == 2 and "1 passed" in printed and str(wheel) in printed
     assert {"graph.html", "watch.html"} <= {path.name for path in tmp_path.iterdir()}
 
 

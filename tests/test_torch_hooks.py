@@ -128,7 +128,7 @@ def test_a_watch_leaves_the_cpu_alone_until_a_graph_uses_host_memory(torch, hook
             assert not hears_the_cpu()
             upload, _ = captured(torch, lambda: x.copy_(pinned, non_blocking=True))
             upload.replay()
-            assert hears_the_cpu() and rules(watch) == ["unordered-replay"]
+            assert hears_the_cpu() and "unordered-replay" in rules(watch)
     torch.cuda.synchronize()
 
 

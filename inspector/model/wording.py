@@ -1,6 +1,10 @@
 """Small phrases that messages share."""
 
+import functools
+import re
 from collections.abc import Sequence
+
+_WORD = re.compile(r"(?=.{0,24}$)([A-Z]{0,5}[a-z]*)([A-Z][a-z]{2,}){0,4}\d{0,6}([a-zA-Z]\d{0,4})?")
 
 
 def count(number: int, noun: str) -> str:
@@ -53,3 +57,9 @@ def printable(text: str) -> str:
 
 def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+@functools.lru_cache(maxsize=4096)
+def reads_as_a_name(key: str) -> bool:
+    """As `layers.0.q_proj` does. A cache's keys may be tokens, addresses or prompts, which are never shown."""
+    return len(key) <= 120 and key.count(" ") < 3 and all(map(_WORD.fullmatch, re.split(r"[_.\-/: ]", key)))

@@ -6,6 +6,7 @@ import io
 import re
 import sys
 import types
+import weakref
 from typing import Any, NamedTuple
 
 from .. import frameworks
@@ -107,6 +108,11 @@ class Reach(Walk[str]):
         kind = type(value)
         if len(self.visited) > MOST_OBJECTS:
             return self._failed(variable_of(name))
+        if kind in weakref.ProxyTypes:
+            # It has every method, `__next__` too, and only a bound one tells what it stands for.
+            with contextlib.suppress(ReferenceError, AttributeError):
+                self.add(name, value.__sizeof__.__self__)
+            return None
         if issubclass(kind, types.ModuleType):
             return self._open_module(name, value)
         if issubclass(kind, type):

@@ -14,6 +14,7 @@ import numpy as np
 from .. import frameworks
 from ..frameworks import values
 from ..frameworks.values import Role, Step
+from ..model.wording import reads_as_a_name
 from .scope import Variables
 
 Name = TypeVar("Name")
@@ -24,7 +25,6 @@ MACHINERY = re.compile(
     r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest"
     r"|warp(\._src)?\.context)\b"
 )
-_WORD = re.compile(r"(?=.{0,24}$)([A-Z]{0,5}[a-z]*)([A-Z][a-z]{2,}){0,4}\d{0,6}([a-zA-Z]\d{0,4})?")
 _WRAPPERS: dict[type, Iterable[str]] = {
     types.MethodType: ("__self__", "__func__"),
     types.BuiltinMethodType: ("__self__",),
@@ -123,12 +123,6 @@ def key_step(key: object, index: int) -> Step:
     # Never the repr of an arbitrary key: it could be a tensor.
     if not all(type(each) in PLAIN for each in parts):
         return Step(f"[key {index}]", via=values.by_position(index))
-    is_shown = all(_reads_as_a_name(each) for each in parts if type(each) is str)
+    is_shown = all(reads_as_a_name(each) for each in parts if type(each) is str)
     text = f"[key {index}]" if not is_shown else f'["{key}"]' if type(key) is str else f"[{key!r}]"
     return Step(text, key, True, ((dict.get, key),)) if type(key) is str else Step(text, via=((dict.get, key),))
-
-
-@functools.lru_cache(maxsize=4096)
-def _reads_as_a_name(key: str) -> bool:
-    """As `layers.0.q_proj` does. A cache's keys may be tokens, addresses or prompts, which are never shown."""
-    return len(key) <= 120 and key.count(" ") < 3 and all(map(_WORD.fullmatch, re.split(r"[_.\-/: ]", key)))
