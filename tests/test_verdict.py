@@ -118,8 +118,22 @@ def test_the_panel_opens_a_graph_with_the_findings_that_it_lists(nb, torch):
     nb.run("%cudagraph_watch --stop")
     overview.choose(0)
     assert overview.overview.data["graphs"][0]["verdict"] == "1 error" == overview.opened.verdict()[0]
-    overview.opened.deep_button.click()
-    assert "ran the cell again" not in overview.opened.message.value and "no cell" in overview.opened.message.value
+    assert not nb["w"].graphs[0].abilities.rerun and "needs the graph's code" in str(
+        nb["w"].graphs[0].validate(deep=True).gaps
+    )
+
+
+@libraries
+def test_a_watch_that_verifies_gives_its_graphs_the_verify_and_deep_buttons(nb, torch):
+    nb.run("%cudagraph_watch w --verify")
+    overview = list(nb._screen._panels.values())[-1]
+    nb.run("graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): y = x * 2")
+    overview.choose(0)
+    assert nb["w"].graphs[0].abilities.rerun
+    for button, says in ((overview.opened.verify_button, "equals"), (overview.opened.deep_button, "again")):
+        button.click()
+        assert says in overview.opened.message.value
+    nb.run("%cudagraph_watch --stop")
 
 
 @libraries

@@ -67,7 +67,8 @@ class DeviceGraph(LiveGraph):
             return Abilities(replay=False, close=False)
         is_ours, has_code = not record.maker, bool(record.program)
         replay, step = bool(record.handle or record.owners_launch), bool(record.handle)
-        return Abilities(replay, is_ours, check=True, update=is_ours, step=step, rerun=has_code, export_code=has_code)
+        rerun = has_code or bool(record.rerun)
+        return Abilities(replay, is_ours, check=True, update=is_ours, step=step, rerun=rerun, export_code=has_code)
 
     @property
     def debugger(self) -> Debugger:
