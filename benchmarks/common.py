@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 
 
-def medians(*jobs: Callable[[], object], rounds: int = 7) -> list[float]:
+def medians(
+    *jobs: Callable[[], object], rounds: int = 7, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """Seconds for each job. They take turns, so that a slow spell of the machine hits all alike."""
     times: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, taken in zip(jobs, times, strict=True):
-            start = time.perf_counter()
+            start = clock()
             job()
-            taken.append(time.perf_counter() - start)
+            taken.append(clock() - start)
     return [statistics.median(taken) for taken in times]
 
 

@@ -21,6 +21,8 @@ options = {"max_new_tokens": 8, "do_sample": False, "pad_token_id": tokenizer.eo
 on_cpu = model.generate(**prompt, **options)
 compiling = transformers.CompileConfig(mode="reduce-overhead")
 on_gpu = model.cuda().generate(**prompt.to("cuda"), **options, cache_implementation="static", compile_config=compiling)
+manager = torch._inductor.cudagraph_trees.get_manager(0)
+print(json.dumps([-1 - next(manager.warmup_node_counter), next(manager.graph_counter)]))
 print(json.dumps([tokenizer.decode(each[0]) for each in (on_cpu, on_gpu)]))
 """
 
@@ -40,4 +42,6 @@ def test_generate_with_reduce_overhead_prints_the_cpus_text(tmp_path):
     assert done.returncode == 0 and "computes nothing" not in done.stderr, done.stderr
     on_cpu, on_gpu = json.loads(done.stdout.splitlines()[-1])
     assert on_gpu == on_cpu and len(on_cpu.split()) > 8
-    assert " 6 replays" in done.stderr, done.stderr
+    warm_ups, recordings = json.loads(done.stdout.splitlines()[-2])
+    account = f"had 7 calls: {warm_ups} warmed up, {recordings} recorded and {7 - warm_ups - recordings} replayed"
+    assert "1 graph checked · 6 replays" in done.stderr and account in done.stderr, done.stderr

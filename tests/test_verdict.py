@@ -1,5 +1,6 @@
 """A pass means checked and right: the exit status and the summary of `run`, `check` and pytest."""
 
+import importlib
 import json
 import textwrap
 
@@ -57,7 +58,7 @@ def test_a_warning_fails_the_run_however_it_ends(tmp_path, ending):
 @libraries
 def test_a_right_run_passes_with_its_summary_and_events(tmp_path, capsys):
     done = run(tmp_path, RIGHT, "--strict", "-o", "out.json")
-    assert done.returncode == 0 and "no errors or warnings" in done.stderr and "100% in `graph`" in done.stderr
+    assert done.returncode == 0 and "no errors or warnings" in done.stderr and "`graph` had 1 replay" in done.stderr
     assert ("emulated device" in done.stderr) != settings.on_gpu
     capture, replay = (each.origin for each in cgi.load(tmp_path / "out.json").events)
     assert (capture.place.line, replay.place.line, replay.device, replay.stream) == (4, 10, 0, 0) and replay.process
@@ -95,8 +96,9 @@ def test_a_graph_that_no_rule_ran_on_is_never_called_clean(torch, tmp_path):
         assert [each.kind for each in watch.findings.omissions] == ["unchecked-graph"]
         watch.clear()
         compiled = torch.compile(lambda t: t.sin() + 1, mode="reduce-overhead")
-        for _ in range(3):
-            compiled(x)
+        with importlib.import_module("torch._inductor.config").patch({"triton.cudagraph_trees": False}):
+            for _ in range(3):
+                compiled(x)
     watch.save(path := tmp_path / "watch.json")
     torch.compiler.reset()
     assert (

@@ -26,11 +26,11 @@ class Overview(Connected):
 
     _esm = "\n".join(
         [
-            *map(static_file, ("elements.js", "findings.js", "timeline.js", "ranks.js", "overview.js")),
+            *map(static_file, ("elements.js", "findings.js", "timeline.js", "ranks.js", "usage.js", "overview.js")),
             *map(own_file, ("connection.js", "watch.js")),
         ]
     )
-    _css = static_file("viewer.css") + static_file("overview.css") + static_file("ranks.css") + own_file("panel.css")
+    _css = "".join(map(static_file, ("viewer.css", "overview.css", "ranks.css", "usage.css"))) + own_file("panel.css")
 
     data = traitlets.Dict().tag(sync=True)
 

@@ -25,6 +25,11 @@ def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
     print(*map(wording.printable, (*lines, *code_as_text(finding, snapshot))), sep="\n", file=sys.stderr, flush=True)
 
 
+def note_exception(error: BaseException) -> None:
+    """For one that ends the watched code. It may be torch's refusal of an overwritten output."""
+    WATCHER.compiler.program_raised(error)
+
+
 class Watch:
     """The graphs that were captured or replayed while it was on. It starts at once, and is a context manager."""
 
@@ -57,6 +62,7 @@ class Watch:
         """All that it has seen, as plain data."""
         with WATCHER.lock:
             WATCHER.drop_destroyed_graphs()
+            WATCHER.steps.read_times()
             return self.log.trace(self.name)
 
     def validate(self) -> Report:
@@ -64,7 +70,8 @@ class Watch:
         with WATCHER.lock:
             now = [Checker(graph).validate() for graph in list(self.log.graphs) if not graph.is_destroyed_by_owner]
             gaps = [*self.findings.gaps, *(gap for each in now for gap in each.gaps)]
-            faults = Report({finding.identity: finding for each in now for finding in each.faults}.values(), gaps)
+            found = (*self.findings, *(finding for each in now for finding in each.faults))
+            faults = Report({finding.identity: finding for finding in found}.values(), gaps)
             return self.log.faults.joined(faults.without(self.log.ignored))
 
     def summary(self) -> Summary:
@@ -87,8 +94,11 @@ class Watch:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object = None, error: BaseException | None = None, *rest: object) -> None:
+        if error:
+            note_exception(error)
         self.stop()
+        self.log.announce_compiled()
 
     def __repr__(self) -> str:
         graphs = self.log.graphs

@@ -20,7 +20,7 @@ OK, MISSING, BROKEN = "ok", "missing", "broken"
 _PROBE = """
 import importlib, json, sys
 importlib.import_module(sys.argv[1])
-missing = importlib.import_module(sys.argv[2]).missing_names()
+missing = importlib.import_module(sys.argv[2]).missing_names(thorough=True)
 print(json.dumps([(each.name, each.loss.breaks_watch) for each in missing]))
 """
 

@@ -14,7 +14,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from ..api.watch import print_finding
+from ..api.watch import note_exception, print_finding
 from ..driver import availability
 from ..errors import InspectorError, OptionError
 from ..jobs import verdict
@@ -99,7 +99,7 @@ def _conclude(member: Member, folder: JobFolder, strict: bool, status: int) -> i
     lacks_gpu = not job.totals.graphs and not settings.emulate and bool(availability.obstacle())
     trace = verdict.judged(job, settings.ignore, lacks_gpu)
     # Once more, since a long log has buried them.
-    for finding in trace.report:
+    for finding in trace.report.faults:
         print_finding(finding)
     for line in repr(trace.summary()).splitlines():
         _say(line)
@@ -155,6 +155,7 @@ def _run_as_main(words: list[str], is_module: bool) -> int:
         while frames and is_inspectors_file(frames.tb_frame.f_code.co_filename):
             frames = frames.tb_next
         sys.excepthook(type(error), error.with_traceback(frames), frames)
+        note_exception(error)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     return 0
 

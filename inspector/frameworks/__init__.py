@@ -26,6 +26,8 @@ NAMES = tuple(_ADAPTERS)
 # Each with the import to wait for. cuda.core takes another `__name__` as it loads, which hides it from import hooks.
 WATCHED = {**{name: name for name in (*_SOURCES, *NAMES)}, "cuda.core": "cuda.core.graph"}
 OLDEST = {"torch": (2, 8), "cupy": (13, 0), "warp": (1, 8), "cuda.core": (1, 1)}
+# Those whose eager work a watch can count.
+COUNTED_LIBRARIES = ("torch",)
 
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
@@ -36,8 +38,10 @@ def loaded() -> list[Library]:
     return [_adapter(module) for name, (sign, module) in _ADAPTERS.items() if hasattr(sys.modules.get(name), sign)]
 
 
-def missing_names() -> list[MissingName]:
-    """The private names that the inspector uses and the imported libraries lack."""
+def missing_names(thorough: bool = False) -> list[MissingName]:
+    """The private names that the inspector uses and the imported libraries lack. `thorough` imports more of them."""
+    for library in loaded() if thorough else ():
+        library.probe_lazy_names()
     return [each for library in loaded() for each in library.private_names.missing]
 
 

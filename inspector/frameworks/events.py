@@ -9,9 +9,11 @@ from typing import Any, NamedTuple, Protocol
 
 import wrapt
 
-from ..model.addresses import AddressSet
+from ..model.addresses import AddressRange, AddressSet
 from ..model.collectives import Collective, Group
+from ..model.compiled import CompiledFunction, LostOutput, Piece, Run
 from ..model.events import Replayed
+from ..model.location import Location
 from .setup import PoolId
 from .values import Array
 
@@ -30,6 +32,8 @@ class Maker(NamedTuple):
     # Whether each launch first frees what the last one allocated, and whether the graph keeps the arrays that it uses.
     frees_on_launch: bool = False
     keeps_operands: bool = False
+    # The function that a compiler is recording, if its hooks follow that.
+    compiled: CompiledFunction | None = None
 
 
 class GraphedCallable(NamedTuple):
@@ -70,6 +74,72 @@ class HandleEvents(Protocol):
     def memory_freed(self, address: int) -> None: ...
 
 
+class Copy(NamedTuple):
+    """A copy of `nbytes` into a graph's input. A compiler made it for its next replay if it `is_managed`.
+
+    `contents` compares equal for as long as the source is known not to have changed; it is None if that cannot be told.
+    """
+
+    target: AddressRange
+    source: AddressRange
+    nbytes: int
+    contents: object
+    ids: tuple[int, ...]
+    is_managed: bool
+    # False for all but the first of those that one operator makes.
+    is_own_launch: bool
+
+
+class StepEvents(Protocol):
+    """The work between replays. `written` matters while it `follows_copies`, `timed` while it has a `stopwatch`."""
+
+    @property
+    def follows_copies(self) -> bool: ...
+    @property
+    def stopwatch(self) -> object: ...
+    def kernel_launched(self) -> None: ...
+    def waited(self) -> None: ...
+    def copied(self, copy: Copy) -> None: ...
+    def written(self, address: int, nbytes: int) -> None: ...
+    def timed(self, call: Callable[[], Any], stream: int) -> Any: ...
+    def replayed(self) -> None: ...
+
+
+class Named(NamedTuple):
+    """Something that a variable of the user's leads to. `holder` is the id of the object that has it, or 0."""
+
+    name: str
+    value: Any
+    range: AddressRange | None
+    holder: int
+
+
+class CompilerEvents(Protocol):
+    """What a compiler's hooks report, and what they may ask about the user's code. Graphs go by their numbers."""
+
+    @property
+    def steps(self) -> StepEvents: ...
+    @property
+    def failed(self) -> Callable[[Exception], object]: ...
+    def users_frames(self) -> list[types.FrameType]: ...
+    def locals_of(self, frame: types.FrameType) -> list[object]: ...
+    def variables_of(self, frame: types.FrameType, code: types.CodeType, with_objects: bool) -> Iterator[Named]: ...
+    def number_of(self, graph: object) -> int | None: ...
+    def allocations_of(self, graph: int | None) -> list[AddressRange]: ...
+    def compiled_call(
+        self,
+        function: CompiledFunction,
+        place: Location | None,
+        runs: Sequence[Run],
+        pieces: tuple[Piece, ...],
+        launches: int = 0,
+    ) -> None: ...
+    def will_raise_for(self, lost: LostOutput) -> None: ...
+    def lost_output_read(
+        self, lost: LostOutput, ids: tuple[int, ...], operator: str | None, place: Location | None
+    ) -> None: ...
+
+
 class GraphEvents(Protocol):
     """None of these raises, except `replaying` to refuse a replay."""
 
@@ -77,6 +147,10 @@ class GraphEvents(Protocol):
     def tracks_host_memory(self) -> bool: ...
     @property
     def handles(self) -> HandleEvents: ...
+    @property
+    def steps(self) -> StepEvents: ...
+    @property
+    def compiler(self) -> CompilerEvents: ...
     def capture_began(self, stream: int, maker: Maker) -> None: ...
     def capture_ending(self, stream: int) -> None: ...
     def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
@@ -102,15 +176,17 @@ class WorkEvents(Protocol):
     """A stream of None is the host.
 
     `at_risk` has the memory for which `touching` is to hear of a read, and then of a write.
-    `launched` is given the memory of an operator's new result, or zeros.
+    `launched` is given the memory of an operator's new result, or zeros; and KERNEL or COPY if it launched one.
     """
 
     @property
     def tracks_host_memory(self) -> bool: ...
     @property
     def at_risk(self) -> Sequence[AddressSet]: ...
+    @property
+    def steps(self) -> StepEvents: ...
     def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None: ...
-    def launched(self, address: int, nbytes: int) -> None: ...
+    def launched(self, address: int, nbytes: int, kind: int | None) -> None: ...
     def joined(self, world: str, rank: int, size: int) -> None: ...
     def collective_launching(self, collective: Collective, stream: int | None) -> None: ...
     def destroying_group(self, group: Group) -> None: ...

@@ -59,6 +59,9 @@ class Library:
     # Its functions that name ranges for profilers.
     range_apis: tuple[RangeApi, ...] = ()
 
+    def probe_lazy_names(self) -> None:
+        """Looks for the private names of the modules that are imported only on demand."""
+
     def is_array(self, value: object) -> bool:
         """Whether it is an array that `values.describe` does not know."""
         return False

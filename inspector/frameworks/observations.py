@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..model.addresses import AddressRange
 from ..model.collectives import Collective
 from ..model.facts import Blocker
+from ..model.location import Location
 from .values import Array, Step
 
 # The handles of the nodes that a capturing stream's next node will follow.
@@ -81,6 +82,10 @@ class Observations:
     frees: dict[int, int] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     collectives: list[CapturedCollective] = field(default_factory=list)
+    # The launches of a compiler's own kernels, of which only the frontiers and the stack are known. And by each
+    # generated file that ran, what gives the user's place for a line of it.
+    compiled_kernels: list[Operation] = field(default_factory=list)
+    generated_code: dict[str, Callable[[int], Location | None]] = field(default_factory=dict)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[AddressRange, Array] = field(default_factory=dict)
     # Those of them that are overwritten before they are read, and what a library is known to have made some for.

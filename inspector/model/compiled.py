@@ -1,6 +1,7 @@
 """What became of the functions that asked a compiler for graphs, and why."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class Why(enum.StrEnum):
     VALUE_DEPENDENT = enum.auto()
     BOOLEAN_INDEX = enum.auto()
     UNCAPTURABLE = enum.auto()
+    FORWARD_SKIPPED = enum.auto()
     CHOSEN = enum.auto()
     UNKNOWN = enum.auto()
     # For another warm-up or recording.
@@ -48,7 +50,7 @@ _WORDS = {
     Why.SWAPPED_STORAGE: ("it gives an input other memory with `set_`", "Write into the input with `copy_` instead."),
     Why.RECORDING_LIMIT: (
         "torch reached its limit of recordings and gave up",
-        "Remove the cause of the recordings, which `re-recorded` names.",
+        "Start the watch before its first call, to learn why it was recorded so often.",
     ),
     Why.CONTROL_FLOW: (
         "it chooses what to run by a value on the GPU",
@@ -61,7 +63,8 @@ _WORDS = {
     Why.SEVERAL_DEVICES: ("it works on several devices", "Compile each device's part as a function of its own."),
     Why.NO_CACHING: (
         "torch's caching allocator is off",
-        "Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or call torch.cuda.memory.caching_allocator_enable(True).",
+        "Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or call torch.cuda.memory.caching_allocator_enable(True). "
+        "Then clear the compile cache, which remembers the refusal.",
     ),
     Why.CPP_WRAPPER: (
         "Inductor's `cpp_wrapper` cannot be combined with `graph_partition`",
@@ -81,6 +84,7 @@ _WORDS = {
         "Write it with `torch.where`, or index with integers.",
     ),
     Why.UNCAPTURABLE: ("{} cannot be captured", "Call it before or after the compiled function."),
+    Why.FORWARD_SKIPPED: ("its forward pass has no graph", ""),
     Why.CHOSEN: ("you chose that with {}", ""),
     Why.UNKNOWN: ("torch says: {}", "TORCH_LOGS=cudagraphs shows more."),
     Why.MOVED: ("{} has a new address each time", "Change it in place with `copy_`."),
@@ -129,12 +133,14 @@ class Reason:
     place: Location | None = None
     is_harmless: bool = False
     holder: int = 0
+    has_reached_limit: bool = False
     # What was particular to this one time, such as the size.
     detail: str = field(default="", compare=False)
 
     @property
     def clause(self) -> str:
-        return _WORDS[self.kind][0].format(self.subject) + (f" ({self.place.short})" if self.place else "")
+        words = _WORDS[self.kind][0].format(self.subject) + (f" ({self.place.short})" if self.place else "")
+        return f"{_WORDS[Why.RECORDING_LIMIT][0]}, as {words}" if self.has_reached_limit else words
 
     @property
     def remedy(self) -> str:
@@ -154,12 +160,78 @@ class CompiledFunction(NamedTuple):
     is_backward: bool = False
 
     @property
+    def file(self) -> str | None:
+        return self.place.file if self.place else None
+
+    @property
     def mention(self) -> str:
         return f"the backward pass of `{self.name}`" if self.is_backward else f"`{self.name}`"
 
     @property
     def label(self) -> str:
         return f"{self.name}, backward" if self.is_backward else self.name
+
+
+class Run(NamedTuple):
+    """What became of one graph's worth of a call. `graph` and its `parent` in the tree are numbers.
+
+    `weight` gives a parameter of a model that is being recorded, for as long as that lives.
+    """
+
+    outcome: str
+    reason: Reason | None = None
+    graph: int | None = None
+    parent: int | None = None
+    weight: Callable[[], object] | None = None
+
+    @classmethod
+    def without_graph(cls, reason: Reason) -> "Run":
+        return cls(NO_GRAPH, reason)
+
+
+class CallSite(NamedTuple):
+    """A call of a compiled function, with the number of the graph that it ran."""
+
+    function: CompiledFunction
+    place: Location | None
+    graph: int | None = None
+
+    def __str__(self) -> str:
+        what = self.function.mention if self.function.is_backward else f"the call of {self.function.mention}"
+        return f"{what} at {self.place.short}" if self.place else what
+
+
+class LostOutput(NamedTuple):
+    """A tensor that a compiled call gave, and whose memory a call of a later step has taken."""
+
+    name: str | None
+    given_by: CallSite
+    overwritten_by: CallSite
+    torch_raises: bool = False
+
+    @property
+    def history(self) -> str:
+        is_again = self.given_by[:2] == self.overwritten_by[:2]
+        by = "the next such call" if is_again else self.overwritten_by
+        return f"{f'`{self.name}`' if self.name else 'A tensor'}, which {self.given_by} gave, was overwritten by {by}"
+
+    @property
+    def remedy(self) -> str:
+        if self.given_by.function.is_backward:
+            return (
+                "To accumulate gradients, give each parameter a .grad of its own first, such as torch.zeros_like(p), "
+                "and clear it with zero_grad(set_to_none=False). cudagraph_mark_step_begin() does not help."
+            )
+        clone = "Clone it outside the compiled function before the next call"
+        if self.given_by.function != self.overwritten_by.function:
+            marking = "call torch.compiler.cudagraph_mark_step_begin() before each step, and not between them"
+            return f"{clone}. If both calls are of one step, {marking}."
+        return f"{clone}, or make it beforehand and update it with `copy_`. cudagraph_mark_step_begin() does not help."
+
+    @property
+    def note(self) -> str:
+        """For the end of torch's own error."""
+        return f"\ncudagraph-inspector: {self.history}. {self.remedy}"
 
 
 @dataclass(frozen=True)
@@ -221,4 +293,4 @@ class FunctionAccount:
         if graphs:
             sentence += f" It runs as {wording.count(graphs, 'graph')} and some eager code."
         harmless = wording.listed(list(dict.fromkeys(e.reason.clause for e in self.skips if e.reason.is_harmless)))
-        return sentence + (f" Some of it is outside graphs because {harmless}." if harmless else "")
+        return sentence + (f" What runs outside graphs does so because {harmless}." if harmless else "")

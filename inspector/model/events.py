@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from .addresses import AddressRange, AddressSet
 from .collectives import Call, Collective, Group
+from .compiled import CompiledFunction, LostOutput, Piece, Run
 from .location import Location, Stack
+
+_PLAIN_NAMES = {"aten._local_scalar_dense": "item", "aten._to_copy": "to"}
+
+
+def plain_name(operator: str) -> str:
+    """As the user would write it."""
+    return _PLAIN_NAMES.get(operator) or operator.removeprefix("aten.")
 
 
 class Origin(NamedTuple):
@@ -148,6 +156,25 @@ class OperatorRan(Event):
     @property
     def what(self) -> str:
         return f"`{self.name}`"
+
+
+@dataclass(slots=True)
+class CompiledCall(Event):
+    """A compiled function that asked for graphs has returned. It has `launches`, in its `pieces` if it is split."""
+
+    function: CompiledFunction
+    runs: Sequence[Run]
+    pieces: tuple[Piece, ...]
+    launches: int
+
+
+@dataclass(slots=True)
+class LostOutputRead(Event):
+    """An output that `graph` has overwritten was read. `operator` is None for a compiled call, and empty if unknown."""
+
+    output: LostOutput
+    operator: str | None
+    graph: GraphId
 
 
 @dataclass(slots=True)

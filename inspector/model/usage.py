@@ -101,11 +101,11 @@ class GraphUse:
     padding: float | None = None
 
     @property
-    def sentence(self) -> str:
+    def account(self) -> str:
         copied = f", with {wording.size(self.copied_bytes)} copied in for each" if self.copied_bytes else ""
         padding = f"; {self.padding:.0%} of it was padding" if self.padding else ""
         work = f"{wording.count(self.replays, 'replay')} of {wording.count(self.launches, 'launch')}"
-        return f"`{self.name}` had {work}{copied}{padding}."
+        return f"{work}{copied}{padding}" if self.replays else "no replay"
 
 
 @dataclass
@@ -124,7 +124,8 @@ class PoolUse:
             need = "its graphs need" if self.growth[1:] else "its graph needs"
             sentence += f", and {need} at most {wording.size(self.needed)} at once"
         if self.growth[1:]:
-            sentence += f". Its captures added {wording.listed([wording.size(each) for _, each in self.growth], 6)}"
+            grown = [wording.size(nbytes) for _, nbytes in self.growth if nbytes]
+            sentence += f". It grew at {len(grown):,} of {len(self.growth):,} captures, by {wording.listed(grown, 6)}"
         return sentence + "."
 
 
@@ -168,14 +169,17 @@ class Usage:
     def sentences(self) -> list[str]:
         """Brief enough for a terminal."""
         functions = sorted(self.functions, key=lambda each: -each.calls)
-        graphs = sorted((each for each in self.graphs if each.replays), key=lambda each: -each.replays * each.launches)
-        idle = [f"`{each.name}`" for each in self.graphs if not each.replays]
+        alike: dict[str, list[str]] = {}
+        for graph in sorted(self.graphs, key=lambda each: (each.replays > 0, -each.replays * each.launches)):
+            alike.setdefault(graph.account, []).append(f"`{graph.name}`")
+        graphs = [
+            f"{wording.listed(names)} {'each had' if names[1:] else 'had'} {had}." for had, names in alike.items()
+        ]
         pools = sorted(self.pools, key=lambda each: -each.reserved)
         return [
             *_first([each.sentence for each in functions], _MOST_SENTENCES, "compiled function"),
             *(self.step.sentences if self.step else ()),
-            *_first([each.sentence for each in graphs], _MOST_LINES, "replayed graph"),
-            *[f"{wording.listed(idle)} had no replay."] * bool(idle),
+            *_first(graphs, _MOST_SENTENCES, "graph"),
             *_first([each.sentence for each in pools], _MOST_LINES, "pool"),
         ]
 
@@ -183,4 +187,4 @@ class Usage:
 def _first(sentences: list[str], most: int, noun: str) -> list[str]:
     if len(sentences) <= most + 1:
         return sentences
-    return [*sentences[:most], f"The page and the JSON have {wording.count(len(sentences) - most, f'more {noun}')}."]
+    return [*sentences[:most], f"The page and the JSON have the other {noun}s."]

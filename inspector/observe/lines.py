@@ -5,11 +5,13 @@ import inspect
 import itertools
 import re
 import types
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
 from ..analysis.frontiers import launched_between
 from ..driver import graphs, streams
 from ..frameworks.observations import Operation
+from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..state import threads
 from ..variables.files import is_users_file
@@ -23,6 +25,9 @@ from .stacks import RawStack, Stacks, users_part
 _MOST_FUNCTION_LINES = 100_000
 _MOST_LINES_FOR_DRAWS = 200
 _RANGE_LOOP = re.compile(r"\s*for \w+ in range\([\w\s,+*/-]*\):\s*(#.*)?")
+
+
+Generated = Mapping[str, Callable[[int], Location | None]]
 
 
 class _Mark(NamedTuple):
@@ -109,7 +114,7 @@ class LineTracker:
     def _stack_of_line(self, line: int | None) -> RawStack:
         return ((self._code, line),) if self._code and line else ()
 
-    def annotate(self, snapshot: Snapshot, operations: list[Operation]) -> None:
+    def annotate(self, snapshot: Snapshot, operations: list[Operation], generated: Generated) -> None:
         """Give each node its line and its stack. An operator's own stack reaches further in than the marks do."""
         nodes, lines = snapshot.nodes, iter(self._node_lines)
         for node in nodes:
@@ -121,9 +126,22 @@ class LineTracker:
         for operation in operations:
             launched = launched_between(snapshot, operation.before, operation.after) if operation.stack else ()
             raw.update(dict.fromkeys(launched, cast(RawStack, operation.stack)))
-        texts = functools.cache(lambda stack: tuple(map(str, users_part(self._stacks.locations(stack)))))
+        frames = functools.cache(lambda stack: _as_written(self._stacks.locations(stack), generated))
+        texts = functools.cache(lambda stack: tuple(map(str, users_part(frames(stack)))))
         for number, stack in raw.items():
             if stack:
-                nodes[number]["frames"] = self._stacks.locations(stack)
+                nodes[number]["frames"] = frames(stack)
             if texts(stack):
                 nodes[number]["stack"] = texts(stack)
+
+
+def _as_written(stack: Stack, generated: Generated) -> Stack:
+    """A compiled kernel's stack ends at the line that it was compiled from, and not in the compiler's own files."""
+    for at, place in enumerate(stack if generated else ()):
+        if place.file and place.file in generated and (written := generated[place.file](place.line)):
+            return (
+                *stack[:1],
+                *(each for each in users_part(stack[:at]) if each.function != written.function),
+                written,
+            )
+    return stack

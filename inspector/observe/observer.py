@@ -249,7 +249,7 @@ class CaptureObserver:
         # The frontiers are of the original's nodes.
         snapshot.numbers_by_handle.update(self._original_numbers)
         note_collectives(snapshot, self.seen)
-        self._lines.annotate(snapshot, self.seen.operations)
+        self._lines.annotate(snapshot, self.seen.operations + self.seen.compiled_kernels, self.seen.generated_code)
         self._labels.annotate(snapshot)
         return snapshot
 

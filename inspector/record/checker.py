@@ -42,7 +42,7 @@ class Checker:
     def validate(self) -> Report:
         record = self._record
         if record.maker and record.maker.checks_memory and not record.is_destroyed_by_owner:
-            return Report((), record.gaps)
+            return Report(record.functions_faults, record.gaps)
         report = rules.validate(record.snapshot, self._facts(thorough=True))
         report[:] = self._placed(report)
         if record.maker:

@@ -16,11 +16,12 @@ from ..frameworks.events import Maker
 from ..frameworks.owners import Owner
 from ..frameworks.values import Array
 from ..model import wording
-from ..model.addresses import AddressRange
+from ..model.addresses import AddressRange, AddressSet
 from ..model.events import GraphId
 from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
 from ..model.location import Location
+from ..model.steps import Allocation
 from ..observe.observer import Observed
 from ..process import releases
 from ..variables.scope import Variables
@@ -83,6 +84,11 @@ class GraphRecord:
         self.frees_on_launch = bool(maker and maker.frees_on_launch)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
         self.unreadable_nodes: set[int] = set()
+        # Of a compiled function's graph: what was wrong with that function when a watch last looked.
+        self.functions_faults: list[Finding] = []
+        # What its capture allocated, in order, and the memory that those blocks covered.
+        self.allocations: list[Allocation] = []
+        self.allocated = AddressSet()
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()
@@ -141,6 +147,8 @@ class GraphRecord:
     @property
     def gaps(self) -> list[Gap]:
         """Those that hold for as long as the graph lives."""
+        if self.maker and self.maker.compiled:
+            return [Gap(f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here.")]
         if self.maker and self.maker.checks_memory:
             message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
             return [Gap(message, "unchecked-graph")]

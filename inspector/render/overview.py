@@ -13,6 +13,7 @@ from . import svg, tables, text
 from .html import Progress, offline_script, packed, page_data, static_file
 from .ranks import compared_pairs, rank_lanes
 from .timeline import timeline
+from .usage import usage_sections
 
 _MOST_PICTURES = 40
 
@@ -50,11 +51,11 @@ def data(trace: Trace) -> dict[str, Any]:
     def family(members: list[int]) -> dict[str, Any]:
         return {"members": members, "summary": _row([trace.graphs[each] for each in members])}
 
-    summary, gaps = trace.summary(), list(map(str, trace.report.gaps))
     pools = trace.families().items()
     return {
         "title": title(trace),
-        "notes": [each for each in summary.details if each not in gaps],
+        "notes": [] if trace.usage else trace.summary().totals,
+        "usage": usage_sections(trace),
         "caveats": [*trace.report.skipped, *trace.notes],
         "findings": [_finding(trace, each) for each in trace.report[: tables.MOST_ROWS]],
         "more_findings": len(trace.report[tables.MOST_ROWS :]),
@@ -102,7 +103,7 @@ def listing(trace: Trace) -> str:
     return "\n".join(
         [
             *map(wording.printable, lines),
-            *text.finding_lines(Report(trace.report)),
+            *text.finding_lines(Report(trace.report if trace.is_of_dumps else trace.report.faults)),
             *map(wording.printable, trace.summary().details),
         ]
     )
@@ -119,8 +120,10 @@ def to_html(trace: Trace, progress: Progress | None = None) -> str:
     return string.Template(static_file("page.html")).substitute(
         title=html.escape(wording.printable(title(trace))),
         notes="",
-        style=svg.style() + static_file("viewer.css") + static_file("overview.css") + static_file("ranks.css"),
+        style=svg.style()
+        + static_file("viewer.css")
+        + "".join(map(static_file, ("overview.css", "ranks.css", "usage.css"))),
         first_picture=f"<pre>{html.escape(listing(trace))}</pre>",
         data=packed({"overview": data(trace), "pages": pages}),
-        script=offline_script("timeline.js", "ranks.js", "overview.js", "overview_page.js"),
+        script=offline_script("timeline.js", "ranks.js", "usage.js", "overview.js", "overview_page.js"),
     )

@@ -4,9 +4,10 @@ from typing import Any
 
 from ..model import wording
 from ..model.trace import REPLAY, Trace
+from ..model.usage import Step
 
 # With more graphs than this, a family shares a lane.
-_MOST_LANES = 10
+_MOST_LANES, _MOST_PARTS = 10, 200
 _EAGER = "eager code"
 
 
@@ -45,6 +46,39 @@ def timeline(trace: Trace) -> dict[str, Any]:
         for each in overwrites
     ]
     return {"lanes": lanes, "marks": marks, "faults": faults}
+
+
+def step_timeline(trace: Trace, step: Step) -> dict[str, Any]:
+    """One steady step: a lane for each graph or family, and under those one for each line that works outside them."""
+    parts = step.parts[:_MOST_PARTS]
+    graphs = list(dict.fromkeys(each.graph for each in parts if each.graph is not None))
+    groups: dict[int, list[int]] = {}
+    for index in graphs:
+        groups.setdefault(trace.graphs[index].family if len(graphs) > _MOST_LANES else index, []).append(index)
+    lane_of = {index: lane for lane, members in enumerate(groups.values()) for index in members}
+    busiest = {each.where for each in step.lines[:_MOST_LANES]}
+    lines: dict[str, int] = {}
+    marks = []
+    for part in parts:
+        if part.graph is not None:
+            about = (
+                f"replay of {trace.graphs[part.graph].snapshot.name}{f', at {part.place.short}' if part.place else ''}"
+            )
+            marks.append(
+                _mark(REPLAY, lane_of[part.graph], part.graph, about)
+                | {"words": wording.count(part.launches, "launch")}
+            )
+        for work in part.then:
+            lane = lines.setdefault(work.where if work.where in busiest else "other lines", len(groups) + len(lines))
+            for kind, noun in (("kernels", "kernel"), ("copies", "copy"), ("waits", "wait")):
+                if count := getattr(work, kind):
+                    words = wording.count(count, noun)
+                    marks.append(_mark(kind, lane, None, f"{words} at {work.where}") | {"words": words})
+    lanes = [
+        *(_lane(trace, each) for each in groups.values()),
+        *({"name": each, "graph": None, "tone": "plain"} for each in lines),
+    ]
+    return {"lanes": lanes, "marks": marks, "faults": [], "from_start": True}
 
 
 def _mark(kind: str, lane: int, graph: int | None, about: str, count: int = 1) -> dict[str, Any]:

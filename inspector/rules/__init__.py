@@ -1,7 +1,8 @@
 """Validity. Each module with a `RULE` is one rule, and its docstring is that rule's page in the manual.
 
 A rule's `check(snapshot, facts)` yields findings. For a dump the facts are empty, so only the structure speaks.
-A rule about a whole run has a `RunCheck` instead, which reads events.
+A rule about a whole run has a `RunCheck` instead, which reads events. One about a compiled function has
+`judge(account)`, and one that advises has `advise(review)`.
 """
 
 import functools
@@ -11,10 +12,12 @@ import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
 
+from ..model.compiled import FunctionAccount
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding, Gap, Report
 from ..model.snapshot import Snapshot
 from . import capture_invalidated, diverges_from_cell, escaped_work, touches, unjoined_stream
+from .advice import Review
 from .rule import Blocks, RunCheck
 from .silencing import is_silenced
 
@@ -23,7 +26,9 @@ __all__ = [
     "all_rules",
     "explain_divergence",
     "explain_failure",
+    "judge_compiled",
     "obstacles",
+    "ordered_advice",
     "run_checks",
     "validate",
     "with_structural_findings",
@@ -41,6 +46,25 @@ def all_rules() -> list[ModuleType]:
 def run_checks() -> list[RunCheck]:
     """A new check of each rule about a run."""
     return [module.RunCheck() for module in all_rules() if hasattr(module, "RunCheck")]
+
+
+def judge_compiled(accounts: Iterable[FunctionAccount]) -> list[Finding]:
+    """A backward pass mostly has its forward pass's fault, which is then given once."""
+    found: dict[object, Finding] = {}
+    for account in sorted(accounts, key=lambda each: each.function.is_backward):
+        findings = [each for rule in all_rules() if hasattr(rule, "judge") for each in rule.judge(account)]
+        for each in findings:
+            key = account.function[:2], each.rule, each.help
+            if not account.function.is_backward or key not in found:
+                found[key if key not in found else each.identity] = each
+    return [each for each in found.values() if not is_silenced(each)]
+
+
+def ordered_advice(review: Review) -> list[Finding]:
+    """What would save most comes first, and launches and copies come before memory."""
+    savings = (each for rule in all_rules() if hasattr(rule, "advise") for each in rule.advise(review))
+    ordered = sorted(savings, key=lambda each: (-each.launches, -each.nbytes))
+    return [each.finding for each in ordered if not is_silenced(each.finding)]
 
 
 def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:

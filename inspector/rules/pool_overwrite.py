@@ -4,6 +4,9 @@ Graphs that share a pool use each other's memory for their temporaries. A graph'
 therefore last only until another graph of the pool is replayed. The finding names the value, the replay that overwrote
 it, and the read, which may be an operator or a third graph. It needs a watch that sees torch's operators.
 
+The graphs of torch.compile all share a pool, so what a compiled function returns lasts only until the next step. That
+goes for a `.grad` or a cache that it made, too. See [torch.compile](compile.md#overwritten-outputs).
+
     second.replay()
     first.replay()     # a temporary of `first` is where `out` is
     print(out)
@@ -17,7 +20,7 @@ Instead, copy the value before the next replay, or give the graphs separate pool
 from collections.abc import Iterator
 
 from ..analysis.pool_ledger import PoolLedger
-from ..model.events import Access, Event, GraphId, Launch, OperatorRan, Replayed
+from ..model.events import Access, Event, GraphId, Launch, LostOutputRead, OperatorRan, Replayed
 from ..model.findings import ERROR, Finding, Places
 from .rule import Rule, describe_launch
 
@@ -33,6 +36,8 @@ class RunCheck:
         self._ledger = PoolLedger()
 
     def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
+        if isinstance(event, LostOutputRead):
+            yield _of_compiled(event), event.graph
         for value, writer, overwriter, read, given_by in self._ledger.see(event)[:1]:
             assert isinstance(event, Launch)
             name = read.name() if read else None
@@ -53,6 +58,21 @@ class RunCheck:
             about = {"subject": name or value.name, "places": Places(made, overwriter.origin.place, read=at)}
             course = writer.number, overwriter.graph.number, None if isinstance(event, OperatorRan) else graph.number
             yield RULE.finding_at(at, message, _remedy(given_by, read), course=course, **about), graph
+
+
+def _of_compiled(read: LostOutputRead) -> Finding:
+    lost, at = read.output, read.origin.place
+    reader = f" by `{read.operator}`" if read.operator else " by a compiled call" if read.operator is None else ""
+    message = f"{lost.history}, and is then read{reader}{f' at {at.short}' if at else ''}."
+    writer, overwriter = lost.given_by.graph, lost.overwritten_by.graph
+    return RULE.finding_at(
+        at,
+        message + " torch refuses that read." * lost.torch_raises,
+        lost.remedy,
+        subject=lost.name,
+        places=Places(lost.given_by.place, lost.overwritten_by.place, read=at),
+        course=None if writer is None or overwriter is None else (writer, overwriter, None),
+    )
 
 
 def _remedy(given_by: Replayed | None, read: Access | None) -> str:

@@ -22,7 +22,8 @@ _LIBRARY_FOLDERS = (
 )
 # Cython reports its files by relative paths, and Inductor writes its own to a cache.
 _LIBRARY_FILES = re.compile(
-    r"/site-packages/|\.p(yx|xd|xi)$|/torchinductor_|^<eval_with_key|/bin/(pytest|cudagraph-inspector)$"
+    r"/site-packages/|\.p(yx|xd|xi)$|/torchinductor_|/c[a-z2-7]{51}\.py$|^<eval_with_key"
+    r"|/bin/(pytest|cudagraph-inspector)$"
 )
 
 
@@ -42,9 +43,14 @@ def users_frame(frame: types.FrameType | None) -> types.FrameType | None:
     return frame
 
 
+def innermost_users_frame(frame: types.FrameType | None) -> types.FrameType | None:
+    """On the thread of a backward pass, it is the one that waits for that."""
+    return users_frame(frame) or _waiting_for_backward()
+
+
 def users_frames() -> list[types.FrameType]:
     """Those of the user's own code that led here, from the innermost outward."""
-    found, frame = [], users_frame(sys._getframe(1)) or _waiting_for_backward()
+    found, frame = [], innermost_users_frame(sys._getframe(1))
     while frame:
         found.append(frame)
         frame = users_frame(frame.f_back)
@@ -53,7 +59,7 @@ def users_frames() -> list[types.FrameType]:
 
 def users_place() -> Location | None:
     """Where the user's own code is."""
-    frame = users_frame(sys._getframe(1)) or _waiting_for_backward()
+    frame = innermost_users_frame(sys._getframe(1))
     return place_of(frame) if frame else None
 
 

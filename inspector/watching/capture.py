@@ -16,13 +16,16 @@ from ..errors import CaptureError
 from ..frameworks.events import Finished, Maker
 from ..frameworks.owners import Owner
 from ..memory.evidence import Evidence
+from ..model.addresses import AddressSet
 from ..model.location import Location
+from ..model.steps import Allocation
 from ..observe.failure import UNJOINED
 from ..observe.observer import Baseline, CaptureObserver
 from ..process import captures, releases
 from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope, WeakVariable
+from .compiled import show_as_users_code
 from .families import Families
 
 _PASSING_ON = tuple(f"{name}." for name in (*frameworks.NAMES, "contextlib"))
@@ -60,6 +63,7 @@ class WatchedCapture:
 
     def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool, families: Families) -> None:
         self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        self.site = maker.compiled.place if maker.compiled and maker.compiled.place else self.site
         self.clone: int | None = None
         self.walk: Walk | None = None
         self._handled_before = id(sys.exception())
@@ -132,7 +136,16 @@ class WatchedCapture:
         record = GraphRecord(
             observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
         )
-        record.stand_in_name = self._stand_in_name
+        record.stand_in_name, seen = self._stand_in_name, evidence.seen
+        record.allocations = [Allocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)]
+        if self.maker.compiled:
+            # The compiler gives cuBLAS's workspace, which has no address here, back after each recording.
+            for at in (
+                at for at, each in enumerate(seen.allocations) if not each.array.address and at not in seen.frees
+            ):
+                record.allocations[at] = record.allocations[at]._replace(freed_before=len(seen.allocations))
+            record.allocated = AddressSet(each.array.range for each in seen.allocations)
+            show_as_users_code(snapshot, self.maker.compiled, seen.generated_code)
         return record, release
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:

@@ -34,7 +34,9 @@ class Families:
                 f"{getattr(function, '__name__', type(function).__name__)}.{graph.maker.graphed.phase}"
             )
         elif graph.maker and graph.maker.manager:
-            graph.snapshot.name = f"{graph.maker.manager} #{len(family)}"
+            graph.snapshot.name = (
+                f"{graph.maker.compiled.label if graph.maker.compiled else graph.maker.manager} #{len(family)}"
+            )
             self._named.add(graph.number)
         for each in family[-_LATEST:]:
             self.name(each, variables)

@@ -5,6 +5,7 @@ import dataclasses
 import sys
 from collections.abc import Callable, Collection
 
+from .. import rules
 from ..model import events
 from ..model.findings import MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
@@ -13,6 +14,7 @@ from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, Tr
 from ..record.graph_record import GraphRecord
 from .overwrites import Overwrites
 from .ranks import RankRecorder
+from .usage_log import UsageLog
 
 MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
 _KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
@@ -43,7 +45,7 @@ class Log:
     def clear(self) -> None:
         # Each with the replays that this watch saw.
         self.graphs: dict[GraphRecord, int] = {}
-        self.faults = Tally()
+        self.faults, self.usage = Tally(), UsageLog()
         self.ranks.clear()
         self.gaps: dict[Gap, None] = {} if self.operators else {_NO_OPERATORS: None}
         self._totals, self._overwrites = Totals(), Overwrites()
@@ -63,13 +65,15 @@ class Log:
                 self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
             self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)
+        self.usage.see(event)
         if kind == REPLAY:
             self.graphs[graph] += count
             self._totals.replays += count
         elif kind == RESET:
             self._closed.append(graph)
             if len(self._closed) > MOST_CLOSED_GRAPHS:
-                del self.graphs[self._closed.popleft()]
+                del self.graphs[oldest := self._closed.popleft()]
+                self.usage.forget(oldest.number)
         last = self._events[-1] if self._events else None
         if last and (last.kind, last.graph, last.origin.stream) == (kind, graph.number, event.origin.stream):
             last.count += count
@@ -109,27 +113,43 @@ class Log:
     def report(self) -> Report:
         """What was found at a capture or a replay."""
         full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.")] if self.faults.is_full else []
-        return Report(self.faults, [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some])
+        return Report(
+            [*self.faults, *self._of_compiled()], [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some]
+        )
+
+    def announce_compiled(self) -> None:
+        """These are judged by a function's calls as a whole, so there is no earlier moment for them."""
+        for finding in self._of_compiled():
+            self._announce(finding)
+
+    def _of_compiled(self) -> list[Finding]:
+        return self._wanted(rules.judge_compiled(self.usage.accounts.functions))
+
+    def _wanted(self, findings: list[Finding]) -> list[Finding]:
+        return [each for each in findings if each.rule not in self.ignored]
 
     def trace(self, name: str) -> Trace:
         pools: dict[object, int] = {}
         families: dict[object, int] = {}
-        graphs = []
+        graphs, of_compiled = [], self._of_compiled()
         for graph, replays in self.graphs.items():
             assert graph.owner and graph.maker and graph.site
             operators = tuple(dict.fromkeys(node.get("operator") for node in graph.snapshot.nodes))
             pool = graph.owner.pools[:1]
+            if function := graph.maker.compiled:
+                graph.functions_faults = [e for e in of_compiled if (e.graph, e.places.made) == (function.label, function.place)]
             graphs.append(
                 TracedGraph(
-                    dataclasses.replace(graph.snapshot, report=Report(graph.faults, graph.gaps).without(self.ignored)),
+                    dataclasses.replace(graph.snapshot, report=Report([*graph.faults, *graph.functions_faults], graph.gaps).without(self.ignored)),
                     f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
-                    families.setdefault((graph.site, operators), len(families)),
+                    families.setdefault((graph.site, graph.maker.compiled or operators), len(families)),
                     graph.site.short,
                     graph.snapshot.held_bytes,
                     replays,
                     " · ".join(filter(None, (graph.maker.manager, "destroyed" * graph.is_destroyed_by_owner))),
                 )
             )
+        review = self.usage.review(dict(zip(self.graphs, graphs, strict=True)), self.operators)
         for family, snapshot in enumerate(self._broken, len(families)):
             site = Location(snapshot.file, snapshot.broken_at or min(snapshot.source, default=0), "").short
             graphs.append(TracedGraph(snapshot, "broken captures", family, site, 0, 0, "the capture broke"))
@@ -141,5 +161,7 @@ class Log:
         notes += [f"Only the last {MOST_EVENTS:,} events are kept."] * (len(self._events) == MOST_EVENTS)
         overwrites = self._overwrites.traced(self._events, indices)
         trace = Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals), overwrites)
+        trace.usage = [review.usage]
+        trace.report += self._wanted(rules.ordered_advice(review))
         trace.ranks = [each.copy() for each in self.ranks.logs]
         return trace

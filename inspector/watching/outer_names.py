@@ -53,11 +53,10 @@ class RefillingNames:
         self._found.clear()
 
 
-def users_name_of(ids: tuple[int, ...]) -> str | None:
-    """In the innermost of the user's frames that has one."""
-    paths = (
-        path for frame in users_frames()[:_MOST_FRAMES] for path, key in scan_frame(frame).ids.items() if key in ids
-    )
+def users_name_of(ids: tuple[int, ...], outermost: bool = False) -> str | None:
+    """In the innermost of the user's frames that has one, or the `outermost` where the inner ones are wrappers."""
+    frames = users_frames()[:_MOST_FRAMES][:: -1 if outermost else 1]
+    paths = (path for frame in frames for path, key in scan_frame(frame).ids.items() if key in ids)
     return next((path.name for path in paths), None)
 
 

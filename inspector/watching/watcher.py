@@ -25,17 +25,19 @@ from ..process import captures, releases
 from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
 from ..rules.silencing import is_silenced
-from ..variables.files import users_frame, users_frames, users_place
 from ..variables.scan import Scan, scan_frame, scan_variables
+from ..variables.files import innermost_users_frame, users_frames, users_place
 from ..variables.scope import Variables
 from . import outer_names, write_indices
 from .capture import WatchedCapture, calling_frame, capturing_frame
+from .compiled import CompiledCalls
 from .families import Families
 from .handles import Handles
 from .log import Log
 from .pool_values import PoolValues
 from .probes import one_sided_work
 from .rerun import Rerun
+from .steps import Steps
 from .subscriptions import Subscriptions
 
 P = ParamSpec("P")
@@ -50,8 +52,6 @@ _OF_RANKS = {
     events.CollectiveRan,
     events.GroupDestroyed,
 }
-# As the user would write them.
-_PLAIN_NAMES = {"_local_scalar_dense": "item", "_to_copy": "to"}
 
 
 def _shielded(method: Callable[P, T]) -> Callable[P, T | None]:
@@ -96,6 +96,8 @@ class Watcher:
         self._rank: int | None = None
         self._births: dict[int, tuple[int, str, int, str]] = {}
         self._eager_lines: set[tuple[str, int]] = set()
+        self.steps = Steps(self._logs, self.at_risk, self._is_captured_work)
+        self.compiler = CompiledCalls(self)
 
     def subscribe(self, log: Log) -> None:
         self._rank = int(rank) if (rank := os.environ.get("RANK", "")).isdecimal() else None
@@ -111,6 +113,8 @@ class Watcher:
                 self.handles.clear()
                 self._births.clear()
                 self._names_read.clear()
+                self.compiler.forget()
+                self.steps.forget()
                 # Waits go unseen from here on.
                 self.synchronized()
             self._subscriptions.remove(log)
@@ -131,6 +135,16 @@ class Watcher:
     def graph_of(self, owner: object) -> GraphRecord | None:
         graph, _ = self._graphs.get(id(owner), (None, None))
         return graph if graph and graph.owner and graph.owner.graph() is owner else None
+
+    def graph_numbered(self, number: int | None) -> GraphRecord | None:
+        return None if number is None else self._by_number.get(number)
+
+    @_shielded
+    def happened(self, event: Callable[[events.Origin], events.Event], place: Location | None) -> None:
+        if not self._is_captured_work():
+            self._emit(made := event(self._origin(None, place=place)))
+            for log in self._logs:
+                log.usage.see(made)
 
     def _origin(self, stream: int | None, device: int | None = None, place: Location | None = None) -> events.Origin:
         return events.Origin(os.getpid(), self._rank, device, stream, place)
@@ -164,6 +178,7 @@ class Watcher:
     def capture_began(self, stream: int, maker: Maker) -> None:
         # One library may begin its capture through another.
         if stream not in self._captures and (frame := capturing_frame(maker)) is not None:
+            self.steps.setting_up()
             if not self._captures:
                 self._values.find_views()
                 self._values.drop_dead()
@@ -204,6 +219,7 @@ class Watcher:
         self._families.add(graph, evidence.after)
         is_followed = capture.observer.seen.operations and not capture.maker.checks_memory
         memory = self._values.add(graph.number, graph.snapshot, evidence, graph.variables) if is_followed else None
+        self.steps.add_graph(graph, evidence.seen.inputs)
         graph.was_written = functools.partial(self._refills.was_written, graph.number)
         graph.dependencies.aliases.is_in_use = lambda address: self.at_risk[True].holds(address)
         if memory:
@@ -257,6 +273,7 @@ class Watcher:
             self._emit(events.Destroyed(self._origin(None, graph.context.device), graph.id))
             del self._by_number[number]
             self._values.remove(number)
+            self.steps.remove_graph(number)
             self._latest_replays.pop(number, None)
             self._refilling_names.forget()
             self._families.remove(graph)
@@ -306,6 +323,7 @@ class Watcher:
         graph.replays += 1
         Checker(graph).note_replay()
         self._emit_replay(graph, origin)
+        self.steps.replaying(graph, origin.place, stream)
         return []
 
     def _look_around(self, graph: GraphRecord) -> None:
@@ -368,13 +386,12 @@ class Watcher:
     def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
         if not self._is_captured_work():
             self.drop_destroyed_graphs()
-            name = operator.removeprefix("aten.")
             origin, accesses = self._origin(stream, place=users_place()), []
             for array, reads, writes, ids, given_by in touches:
                 value = self._values.number_of(array.owner)
                 find_name = functools.partial(self._name_read, origin.place, value, ids)
                 accesses.append(events.Access(array.range, reads, writes, array.on_host, value, given_by, find_name))
-            self._emit(events.OperatorRan(origin, _PLAIN_NAMES.get(name, name), accesses))
+            self._emit(events.OperatorRan(origin, events.plain_name(operator), accesses))
 
     def _name_read(self, place: Location | None, value: int | None, ids: tuple[int, ...]) -> str | None:
         """A fault in a loop is looked into only once."""
@@ -386,10 +403,15 @@ class Watcher:
         """A cell of the inspector's counts too: it waits through the driver, which no library reports."""
         return bool(self._captures) or self._is_verifying or current.is_cell_running()
 
-    def launched(self, address: int, nbytes: int) -> None:
+    def launched(self, address: int, nbytes: int, kind: int | None) -> None:
         """Every operator comes by here, so it takes no lock and makes no object that it can do without."""
-        if not self._is_captured_work() and (frame := users_frame(sys._getframe(2))):
+        if self._is_captured_work():
+            return
+        if (frame := innermost_users_frame(sys._getframe(2))) is None:
+            self.steps.count(None, kind)
+        else:
             code, line = frame.f_code, frame.f_lineno
+            self.steps.count((code.co_filename, line, code.co_name), kind)
             self._eager_lines.add((code.co_filename, line))
             if address and (len(self._births) < _MOST_BIRTHS or address in self._births):
                 self._births[address] = nbytes, code.co_filename, line, code.co_name

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
@@ -34,6 +35,13 @@ class PyTorch(Library):
         RangeApi("torch.autograd.profiler", "record_function", ("__enter__",), "__exit__", _range_name),
         RangeApi("torch.cuda.nvtx", private.NVTX_HOLDER, ("rangePushA",), "rangePop"),
     )
+
+    def probe_lazy_names(self) -> None:
+        for name in private.COMPILERS_NAMES:
+            try:
+                private.missing_from_compiler(importlib.import_module(name))
+            except ImportError:
+                private.NAMES.note_missing(name, private.COMPILER)
 
     def is_array(self, value: object) -> bool:
         return values.is_tensor(value)

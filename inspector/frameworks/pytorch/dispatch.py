@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...model.steps import COPY, KERNEL
 from . import private
 
 # A kernel that is called directly refuses a number where it takes a tensor, as in x + 1, unless the call is made from
@@ -53,6 +54,8 @@ _FILL_SELF = _named(
     """copy_ fill_ zero_ _foreach_copy_ _foreach_zero_ bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_
     random_ uniform_""",
 )
+_COPY_INTO = _named("aten", "copy_ _foreach_copy_")
+_COPIES = _COPY_INTO | _named("aten", "clone _local_scalar_dense")
 _UPDATE_STATISTICS = _named(
     "aten",
     """native_batch_norm cudnn_batch_norm miopen_batch_norm batch_norm_update_stats batch_norm_gather_stats
@@ -86,6 +89,8 @@ class Schema:
         self.updated |= {"running_mean", "running_var"} if self._name in _UPDATE_STATISTICS else set()
         self.updated |= set(self.names[: self._name in _UPDATE_FIRST])
         self.launches_nothing = self._name in _LAUNCH_NOTHING
+        self.copies_into, self.converts = self._name in _COPY_INTO, self._name == "aten::_to_copy"
+        self.launch_kind = None if self.launches_nothing else COPY if self._name in _COPIES else KERNEL
         self._is_factory = is_aten and "pin_memory" in self.names
         # A factory such as zeros_like takes only a shape and a type from its tensor, unless it is a conversion.
         shape_only = "self" if self._is_factory and "non_blocking" not in self.names else None

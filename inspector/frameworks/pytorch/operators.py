@@ -20,6 +20,7 @@ from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
+from .inductor.kernels import note_running_code, observing_generated_code
 from .operands import operand_texts
 from .values import components, describe, flattened, is_tensor
 
@@ -33,7 +34,11 @@ _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 def observing_operators(seen: Observations, device: int) -> Iterator[None]:
     watch = OperatorWatch(seen, device)
     try:
-        with hooks.listening(watch.around), hooks.hearing_collectives(watch.note_collective):
+        with (
+            hooks.listening(watch.around),
+            hooks.hearing_collectives(watch.note_collective),
+            observing_generated_code(watch.around_compiled_kernel, watch.allocated),
+        ):
             yield
     finally:
         watch.finish()
@@ -116,6 +121,32 @@ class OperatorWatch:
             return [private.current_device() if index is None else index for index in found]
         return []
 
+    def around_compiled_kernel(self, call: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        before = self._seen.frontier(stream := private.current_stream(self._device))
+        result = call()
+        with self._noting():
+            if before is not None and (after := self._seen.frontier(stream)) is not None:
+                note_running_code(self._seen.generated_code)
+                self._seen.compiled_kernels.append(Operation("", before, after, [], None, {}, self._seen.stack()))
+        return result
+
+    def allocated(self, tensor: Any) -> None:
+        """By compiled code, past the dispatcher."""
+        with self._noting():
+            if (frontier := self._seen.frontier(private.current_stream(self._device))) is not None:
+                note_running_code(self._seen.generated_code)
+                for storage, array in _arrays(tensor):
+                    self._note_birth(storage, array, frontier, is_empty=False)
+
+    def _note_birth(self, storage: Any, array: Array, frontier: Frontier, is_empty: bool) -> int:
+        """Returns the size of its block."""
+        self._born.add(storage.data_ptr())
+        on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
+        self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
+        self._seen.allocations.append(BlockAllocation(array, frontier, _block_size(storage.nbytes()), is_empty))
+        return self._seen.allocations[-1].nbytes
+
     @contextlib.contextmanager
     def _noting(self) -> Iterator[None]:
         """No failure of ours may reach the program."""
@@ -182,12 +213,8 @@ class OperatorWatch:
         for storage, array in _arrays(result):
             inner.pop(storage.data_ptr(), None)
             if storage.data_ptr() not in storages and not array.on_host:
-                self._born.add(storage.data_ptr())
                 arrays.append((array, WRITE))
-                on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
-                self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
-                made += (nbytes := _block_size(storage.nbytes()))
-                self._seen.allocations.append(BlockAllocation(array, before, nbytes, is_empty=before == after))
+                made += self._note_birth(storage, array, before, is_empty=before == after)
             elif _KEEPS_PINNED_MEMORY and schema.pins(given):
                 self._born.add(storage.data_ptr())
         temporaries = [AddressRange(*each) for each in inner.items() if each[0] not in storages]

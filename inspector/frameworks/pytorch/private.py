@@ -2,14 +2,16 @@
 
 import contextlib
 import ctypes
+import functools
 import re
 import sys
+import types
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..private_names import Loss, PrivateNames
+from ..private_names import Loss, MissingName, PrivateNames
 
 OPERATORS = Loss("its operators cannot be watched")
 WAITS = Loss("its waits cannot be watched, nor the work around a graph")
@@ -18,6 +20,7 @@ MODULES = Loss("it is not known which module or phase launched a node, nor whose
 SCRATCH = Loss("the scratch memory of its operators is not counted")
 CALLABLES = Loss("the module behind a graph of make_graphed_callables is not known")
 RANKS = Loss("the collectives of its ranks cannot be compared")
+COMPILER = Loss("the functions of torch.compile cannot be followed")
 LABELS = Loss("its NVTX ranges label no node", breaks_watch=False)
 RERUNS = Loss("a tool that runs the code again may fail, or may not put everything back", breaks_watch=False)
 BLOCKERS = Loss("blockers cannot be searched for", breaks_watch=False)
@@ -133,6 +136,89 @@ set_gradient_stream_warning = _find("torch._C:_set_warn_on_accumulate_grad_strea
 
 # The packages whose frames show that torch.compile is making a graph, or listing the functions that it can trace.
 COMPILER_PACKAGE, COMPILERS_SUBSTITUTES = "torch._inductor", "torch._dynamo.polyfills"
+
+
+# The compiler. Importing it takes seconds, so each module's names are looked for only when the program has done so.
+COMPILED_GRAPHS, TREES = "torch._inductor.output_code", "torch._inductor.cudagraph_trees"
+SCHEDULER, CODE_CACHE = "torch._inductor.scheduler", "torch._inductor.codecache"
+LAUNCHER, TUNERS = "torch._inductor.runtime.triton_heuristics", "._inductor.runtime."
+# Each of these imports the function by its name.
+LOG_SKIP, PLAIN_BACKEND = "log_cudagraph_skip_and_bump_counter", "torch._dynamo.backends.cudagraphs"
+SKIP_LOGGERS = (COMPILED_GRAPHS, TREES, "torch._inductor.compile_fx", PLAIN_BACKEND)
+TREE_RUN, POOL_HOLDER, WRAPPED_MODULE = "_run", "CUDAGraphTreeManager.__init__", "._orig_mod"
+ALLOCATOR, RESUMED = "empty_strided_cuda", "torch_dynamo_resume_in_"
+SPLITTING_SETTINGS = (
+    "triton.cudagraph_skip_dynamic_graphs",
+    "triton.cudagraph_min_partition_size",
+    "custom_should_partition_ops",
+    "cudagraph_unsafe_unbacked_ops",
+)
+# By module and class, the methods and the attributes of instances.
+COMPILERS_NAMES = {
+    COMPILED_GRAPHS: {
+        "CompiledFxGraph": """post_compile source_code inductor_post_grad_graph_str cache_linemap partition_maps
+            device_types cudagraph_info disabled_cudagraphs_reason mutated_input_idxs fx_kwargs"""
+    },
+    TREES: {
+        "CUDAGraphTreeManager": """_run run_eager record_function execute_node dealloc_current_path_weakrefs
+            current_node ids_to_funcs warned_mutation user_invoked_mark_step in_new_torch_compile_invocation
+            running_forwards_with_pending_backwards""",
+        "CUDAGraphNode": """check_invariants parent graph outputs_weakrefs path_weakrefs cached_tensor_outputs
+            get_output_refcount expected_dead_indices_before_graph static_input_data_ptrs reconstructed_inputs
+            non_static_input_idx _path_from_root""",
+    },
+    LAUNCHER: {"CachingAutotuner": "run"},
+    CODE_CACHE: {"PyCodeCache": "modules"},
+}
+
+
+def missing_from_compiler(module: Any) -> list[MissingName]:
+    for owner, names in COMPILERS_NAMES.get(module.__name__, {}).items():
+        kind = getattr(module, owner, object)
+        of_instances = getattr(getattr(kind.__init__, "__code__", None), "co_names", ())
+        for name in (each for each in names.split() if not hasattr(kind, each) and each not in of_instances):
+            if all(each.name != f"{module.__name__}.{owner}.{name}" for each in NAMES.missing):
+                NAMES.note_missing(f"{module.__name__}.{owner}.{name}", COMPILER)
+    return [each for each in NAMES.missing if each.name.startswith(f"{module.__name__}.")]
+
+
+def original_code(code: types.CodeType) -> Any:
+    """The code that Dynamo rewrote into this; None if it did not."""
+    utilities = sys.modules.get("torch._dynamo.utils")
+    return utilities and utilities.orig_code_map.get(code)
+
+
+def compiler_setting(path: str) -> Any:
+    """None in a release that lacks it."""
+    return functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), torch._inductor.config)
+
+
+def compilers_allocator() -> Any:
+    return getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+
+def path_to(node: Any) -> list[Any]:
+    return list(node._path_from_root)
+
+
+def is_held(node: Any, index: int) -> bool:
+    """Whether the program has the tensor that the node keeps for that output. One reference is that of the asking."""
+    return bool(node.get_output_refcount(index) > 2 or node.cached_tensor_outputs[index]._use_count() > 1)
+
+
+def users_of(storage_reference: Any) -> int:
+    return int(_storage_uses(storage_reference.ref.cdata))
+
+
+def id_of_storage(storage: Any) -> int:
+    return int(storage._cdata)
+
+
+# What makes a tensor, and a storage, raise when it is used; each with the way from its argument to the storage's id.
+ERROR_SETTERS = {
+    "_set_storage_access_error_msg": lambda tensor: id_of_storage(tensor.untyped_storage()),
+    "_set_storage_data_ptr_access_error_msg": int,
+}
 
 
 def is_in_backward() -> bool:

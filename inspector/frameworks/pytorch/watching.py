@@ -10,12 +10,18 @@ from typing import Any
 import torch
 
 from ...model.addresses import AddressSet
+from ...model.compiled import RECORDED, REPLAYED
+from ...model.steps import COPY
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
-from . import graphed_callables, hooks, private
+from . import copies, graphed_callables, hooks, private
 from .collectives import watching_ranks
 from .compiler import hide_from_compiler
 from .dispatch import Schema
 from .hooks import Operator
+from .inductor import calls, kernels
+from .inductor.hooking import once_imported
+from .inductor.outputs import OUTPUTS
+from .inductor.trees import running
 from .values import describe, flattened, is_tensor, pools_of
 from .waits import reporting
 
@@ -26,10 +32,11 @@ def _current_stream() -> int:
     return private.current_stream(private.current_device())
 
 
-def _maker(mode: str, graph: object) -> Maker:
+def _maker(mode: str, graph: object) -> Maker | None:
+    """None for a graph that the compiler makes for itself, to hold its pool or to time a kernel."""
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if str(frame.f_globals.get("__name__")).startswith(private.COMPILER_PACKAGE):
-            return Maker("torch", mode, "torch.compile", checks_memory=True)
+            return calls.maker_in(frame, mode)
         if graphed_callables.is_making(frame):
             return Maker("torch", mode, "make_graphed_callables", graphed=graphed_callables.callable_of(frame, graph))
     return Maker("torch", mode)
@@ -48,12 +55,15 @@ def _handles_of(graph: Any) -> tuple[int, int]:
 def watching_graphs(events: GraphEvents) -> Iterator[None]:
     """The methods are wrapped in every release: torch's own hooks are recent, and tell of no capture that fails."""
     streams: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-    launch = torch.cuda.CUDAGraph.replay
+    launch, compilers_own = torch.cuda.CUDAGraph.replay, weakref.WeakSet[Any]()
 
     def capture_begin(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
         streams[graph] = _current_stream()
-        events.capture_began(streams[graph], _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph))
+        if maker := _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph):
+            events.capture_began(streams[graph], maker)
+        else:
+            compilers_own.add(graph)
 
     def capture_end(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         events.capture_ending(stream := streams.pop(graph, 0))
@@ -65,9 +75,14 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
         events.capture_ended(stream, Finished(graph, launch, pools_of(graph), _handles_of))
 
     def replay(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
+        if compilers_own and graph in compilers_own:
+            return method(*args, **kwargs)
+        if running.call:
+            running.call.replays += 1
         events.replaying(graph, _current_stream())
         hooks.hear_host(events.tracks_host_memory)
-        return method(*args, **kwargs)
+        method(*args, **kwargs)
+        return events.steps.replayed()
 
     def reset(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
@@ -75,12 +90,18 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
 
     hide_from_compiler(capture_begin, capture_end, replay, reset)
     methods = {each.__name__: each for each in (capture_begin, capture_end, replay, reset)}
-    with wrapped(torch.cuda.CUDAGraph, **methods), graphed_callables.following_calls(events):
+    with (
+        wrapped(torch.cuda.CUDAGraph, **methods),
+        graphed_callables.following_calls(events),
+        calls.watching_compiler(events.compiler),
+    ):
         yield
 
 
 @contextlib.contextmanager
 def watching_work(events: WorkEvents) -> Iterator[None]:
+    steps, stale = events.steps, OUTPUTS.stale
+
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
         schema = operator.schema
@@ -91,10 +112,29 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
                     events.touching(operator.name, _current_stream() if on_gpu else None, accesses)
             except Exception as error:
                 events.failed(error)
-        result = call()
+        kind = schema.launch_kind if on_gpu else None
+        if kind is not None and (stale or (written and (schema.copies_into or steps.follows_copies))):
+            try:
+                _follow(operator, given, written, events)
+            except Exception as error:
+                events.failed(error)
+        result = steps.timed(call, _current_stream()) if steps.stopwatch and kind is not None else call()
         if on_gpu or schema.pins(given):
-            events.launched(*_new_memory(None if written else result))
+            kind = COPY if schema.converts and copies.changes_device(given["self"], result) else kind
+            events.launched(*_new_memory(None if written else result), kind)
         return result
+
+    def around_compiled_kernel(call: Callable[[], Any]) -> Any:
+        __tracebackhide__ = True
+        steps.kernel_launched()
+        return steps.timed(call, _current_stream()) if steps.stopwatch else call()
+
+    def waiting(report: Callable[..., None]) -> Callable[..., None]:
+        def waited(*args: Any) -> None:
+            steps.waited()
+            report(*args)
+
+        return waited
 
     def stream_query(method: Callable[..., bool], stream: Any, args: Any, kwargs: Any) -> bool:
         if is_done := method(*args, **kwargs):
@@ -109,18 +149,31 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     with (
         hooks.listening(around, on_host=False),
         watching_ranks(events),
+        once_imported({private.LAUNCHER: lambda m: kernels.hearing_launches(m, around_compiled_kernel)}, events.failed),
         wrapped(torch.cuda.Stream, query=stream_query),
         wrapped(torch.cuda.Event, query=event_query),
         reporting(
             EventRecord=events.event_recorded,
             EventWait=events.event_awaited,
-            EventSynchronization=events.event_awaited,
+            EventSynchronization=waiting(events.event_awaited),
             EventDeletion=events.event_deleted,
-            StreamSynchronization=events.synchronized,
-            DeviceSynchronization=events.synchronized,
+            StreamSynchronization=waiting(events.synchronized),
+            DeviceSynchronization=waiting(events.synchronized),
         ),
     ):
         yield
+
+
+def _follow(operator: Operator, given: dict[str, Any], written: set[str], events: WorkEvents) -> None:
+    """The stale outputs that an operator reads, and what it does to the tensors that are copied into graphs."""
+    with private.no_torch_function():
+        if OUTPUTS.stale:
+            OUTPUTS.check_operands(operator.name, operator.schema, given, written)
+        if operator.schema.copies_into:
+            is_managed = bool(running.call and running.call.outcome in (RECORDED, REPLAYED))
+            copies.report_copies(given, events.at_risk[True], is_managed, events.steps)
+        elif events.steps.follows_copies:
+            copies.report_writes([given.get(key) for key in written], events.steps)
 
 
 def _new_memory(result: Any) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 
 function createOverview(root, choose) {
   const unfolded = new Set();
+  const opened = new Map();
   const table = element("table");
   let [data, chosen] = [null, []];
 
@@ -58,6 +59,7 @@ function createOverview(root, choose) {
       data.ranks.map((each) => createRanks(each, (indices) => indices.forEach((index, at) => pick(index, at > 0)))),
       data.timeline.marks.length > 0 && (!data.ranks.length || data.timeline.faults.length > 0) && [createTimeline(data.timeline, pick, colour), note(`In order${data.is_of_processes ? ", one process after another" : ""}, not to scale: ○ capture, ■ replay, × destroyed`)],
       element("div", { className: "cgi-faults" }, findings, data.more_findings > 0 && note(`${data.more_findings} more findings are not listed.`)),
+      data.usage.map((each) => createUsage(each, pick, colour, opened)),
       data.graphs.length ? table : note(data.state === "watching" ? "No graph has been captured yet." : "No graph was captured."),
       data.notes.map(note),
     ];

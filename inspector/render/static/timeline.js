@@ -1,6 +1,7 @@
 // A watch's timeline: a lane for each graph or family, its events from left to right, and each fault's course.
 
 const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS] = [30, 14, 70, 20];
+const SQUARE_MARKS = ["replay", "kernels", "copies", "waits"];
 const FAULT_STEPS = ["write", "overwrite", "read"];
 
 function shape(tag, attributes, ...children) {
@@ -11,11 +12,11 @@ function shape(tag, attributes, ...children) {
 }
 
 // `open` gets a graph's index, and `colour` gives a graph's.
-function createTimeline({ lanes, marks, faults }, open, colour) {
+function createTimeline({ lanes, marks, faults, from_start: fromStart }, open, colour) {
   const gap = marks.length > FEW_MARKS ? 10 : 26;
   let end = gap;
-  const places = marks.map(({ lane, count }) => {
-    const label = count > 1 ? `×${count.toLocaleString("en")}` : "";
+  const places = marks.map(({ lane, count, words }) => {
+    const label = words ?? (count > 1 ? `×${count.toLocaleString("en")}` : "");
     const width = label ? 8 + 6.5 * label.length : MARK_WIDTH;
     end += width + gap;
     return { label, width, x: end - gap - width / 2, y: (lane + 0.6) * LANE_HEIGHT };
@@ -23,7 +24,7 @@ function createTimeline({ lanes, marks, faults }, open, colour) {
 
   function mark({ kind, graph, about }, index) {
     const { label, width, x, y } = places[index];
-    const box = { x: x - width / 2, y: y - 7, width, height: 14, rx: kind === "replay" ? 3 : 7 };
+    const box = { x: x - width / 2, y: y - 7, width, height: 14, rx: SQUARE_MARKS.includes(kind) ? 3 : 7 };
     const words = { reset: "×", read: "!" }[kind] ?? label;
     const made = shape("g", { class: `cgi-event cgi-${kind}` }, shape("title", {}, about), shape("rect", box), shape("text", { x, y: y + 3.5 }, words));
     if (graph !== null) {
@@ -48,6 +49,6 @@ function createTimeline({ lanes, marks, faults }, open, colour) {
   };
   const track = element("div", { className: "cgi-track" }, sheet);
   // It opens on the last fault, or else on the latest events.
-  requestAnimationFrame(() => (track.scrollLeft = (faults.length ? places[faults.at(-1).marks[2]].x : end) + TIMELINE_END - track.clientWidth));
+  if (!fromStart) requestAnimationFrame(() => (track.scrollLeft = (faults.length ? places[faults.at(-1).marks[2]].x : end) + TIMELINE_END - track.clientWidth));
   return element("div", { className: "cgi-timeline" }, element("div", { className: "cgi-lanes" }, lanes.map(name)), track);
 }

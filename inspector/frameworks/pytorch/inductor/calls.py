@@ -1,0 +1,235 @@
+"""Report each call of a compiled function that asked for graphs, and what became of it."""
+
+import contextlib
+import dataclasses
+import functools
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ....model.compiled import RECORDED, REPLAYED, CompiledFunction, Piece, Reason, Run, Why
+from ...events import CompilerEvents, Maker, wrapped
+from .. import private
+from . import skips
+from .callers import Callers
+from .generated import GeneratedCode
+from .hooking import Hook, once_imported, safely
+from .outputs import OUTPUTS
+from .trees import Call, Trees, running
+
+
+@dataclasses.dataclass
+class _Compilation:
+    """What was known only when a graph was compiled, or loaded from the cache."""
+
+    asked: bool
+    messages: list[str]
+    # The reasons for which the scheduler split it, unless it came from the cache; and the settings that split.
+    splits: list[str]
+    settings: list[str]
+    # It is shared by a forward pass and its backward pass.
+    pair: object
+
+
+@dataclasses.dataclass
+class _Compiled:
+    """One compiled graph of a function, which may have several."""
+
+    function: CompiledFunction
+    launches: int
+    pieces: tuple[Piece, ...]
+    skip: Reason | None
+
+
+class _Heard(threading.local):
+    """Since this thread's last compilation ended."""
+
+    def __init__(self) -> None:
+        self.messages: list[str] = []
+        self.splits: list[str] = []
+
+
+_compilations, _compiled, _forwards = (WeakIdKeyDictionary() for _ in range(3))
+
+
+@contextlib.contextmanager
+def watching_compiler(events: CompilerEvents) -> Iterator[None]:
+    calls = _Calls(events)
+    trees = Trees(events, calls.callers, calls.around)
+    hooks: dict[str, Hook] = {
+        private.COMPILED_GRAPHS: lambda m: wrapped(m.CompiledFxGraph, __call__=calls.call, post_compile=calls.compiled),
+        private.SCHEDULER: calls.hearing_splits,
+        private.TREES: trees.hooks,
+    }
+    hearing = dict.fromkeys(private.SKIP_LOGGERS, calls.hearing_skips)
+    with (
+        once_imported(hooks, events.failed),
+        once_imported(hearing, events.failed),
+        OUTPUTS.reporting(events, calls.callers),
+    ):
+        yield
+
+
+def maker_in(frame: types.FrameType, mode: str) -> Maker | None:
+    """`frame` is Inductor's innermost, and is beginning a capture. None if that graph is not for the user's code."""
+    if frame.f_code.co_qualname == private.POOL_HOLDER or private.TUNERS in frame.f_globals["__name__"]:
+        return None
+    if call := running.call:
+        call.has_captured = True
+    function = call.function if call and call.outcome == RECORDED else None
+    return Maker("torch", mode, "torch.compile", checks_memory=True, compiled=function)
+
+
+class _Calls:
+    def __init__(self, events: CompilerEvents) -> None:
+        self._events, self.callers, self._heard = events, Callers(events), _Heard()
+        self._safely = functools.partial(safely, events.failed)
+
+    def hearing_skips(self, module: Any) -> contextlib.AbstractContextManager[Any]:
+        def hear(log: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
+            self._safely(self._skipped, module.__name__, *args, *kwargs.values())
+            log(*args, **kwargs)
+
+        return wrapped(module, **{private.LOG_SKIP: hear} if hasattr(module, private.LOG_SKIP) else {})
+
+    def _skipped(self, module: str, message: str) -> None:
+        if module == private.PLAIN_BACKEND:
+            # Its calls then pass through nothing that can be hooked.
+            function = CompiledFunction("a compiled function", place := self.callers.place())
+            self._events.compiled_call(
+                function, place, [Run.without_graph(skips.reason_in(message, function.file))], ()
+            )
+        else:
+            (running.call.messages if running.call else self._heard.messages).append(message)
+
+    def hearing_splits(self, module: Any) -> contextlib.AbstractContextManager[Any]:
+        def hear(decide: Callable[..., object], _: object, args: Any, kwargs: Any) -> object:
+            if type(reason := decide(*args, **kwargs)) is str and reason not in self._heard.splits:
+                self._heard.splits.append(reason)
+            return reason
+
+        return wrapped(
+            module.Scheduler, **{"should_partition": hear} if hasattr(module.Scheduler, "should_partition") else {}
+        )
+
+    def compiled(self, post_compile: Callable[..., Any], graph: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return post_compile(*args, **kwargs)
+        finally:
+            self._safely(self._note_compilation, graph, (*args, *kwargs.values())[-1])
+
+    def _note_compilation(self, graph: Any, options: Any) -> None:
+        heard, self._heard.messages, self._heard.splits = dict(vars(self._heard)), [], []
+        asked = private.compiler_setting("triton.cudagraphs") or graph.cudagraph_info or heard["messages"]
+        settings = [each for each in private.SPLITTING_SETTINGS if private.compiler_setting(each)]
+        pair = options.get("boxed_forward_device_index")
+        _compilations[graph] = _Compilation(bool(asked), heard["messages"], heard["splits"], settings, pair)
+
+    def call(self, method: Callable[..., Any], graph: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        inputs = (*args, *kwargs.values())[0]
+        compiled = self._safely(self._about, graph)
+        ids = self._safely(self._note_inputs, graph, inputs)
+        try:
+            return self.around(compiled, method, args, kwargs) if compiled else method(*args, **kwargs)
+        except RuntimeError:
+            # torch takes the memory from an earlier step's outputs only as the call begins.
+            self._safely(OUTPUTS.check_inputs, ids or ())
+            raise
+
+    def _note_inputs(self, graph: Any, inputs: list[Any]) -> list[int]:
+        OUTPUTS.check_inputs(ids := list(map(id, inputs)))
+        if self._events.steps.follows_copies:
+            for index in graph.mutated_input_idxs:
+                self._events.steps.written(inputs[index].data_ptr(), inputs[index].nbytes)
+        return ids
+
+    def around(self, compiled: _Compiled | None, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """`compiled` is None for backend="cudagraphs", which has a tree and no generated code."""
+        __tracebackhide__ = True
+        outer, function = running.call, compiled.function if compiled else self._safely(self.callers.function)
+        running.call = call = Call(function, self._safely(self.callers.place))
+        try:
+            result = method(*args, **kwargs)
+        finally:
+            running.call = outer
+        self._safely(self._report, call, compiled or _Compiled(function, 0, (), None))
+        return result
+
+    def _report(self, call: Call, compiled: _Compiled) -> None:
+        graphs = sum(not each.reasons for each in compiled.pieces) if compiled.pieces else 1
+        runs = call.runs
+        if not runs and call.replays:
+            # With cudagraph_trees off, there is one plain graph.
+            runs = [Run(RECORDED if call.has_captured else REPLAYED)]
+        elif compiled.skip:
+            runs = [Run.without_graph(compiled.skip)]
+        elif len(runs) < graphs and compiled.launches:
+            has_sizes = private.compiler_setting("triton.cudagraph_capture_sizes") is not None
+            runs = [*runs, Run.without_graph(skips.chosen("cudagraph_capture_sizes") if has_sizes else _NO_WORD)]
+        self._events.compiled_call(call.function, call.place, runs, compiled.pieces, compiled.launches)
+
+    def _about(self, graph: Any) -> _Compiled | None:
+        """None unless it asked for graphs."""
+        if graph not in _compiled:
+            # If this fails, it is not tried again at each call.
+            _compiled[graph] = None
+            before_the_watch = _Compilation(
+                graph.cudagraph_info is not None, [], [], [], graph.fx_kwargs.get("boxed_forward_device_index")
+            )
+            compilation = _compilations.get(graph, before_the_watch)
+            function = self._function_of(graph, compilation.pair) if compilation.asked else None
+            _compiled[graph] = function and _describe(graph, function, compilation)
+        return _compiled[graph]
+
+    def _function_of(self, graph: Any, pair: object) -> CompiledFunction:
+        if graph.fx_kwargs.get("is_backward"):
+            forward = None if pair is None else _forwards.get(pair)
+            return (forward or self.callers.function())._replace(is_backward=True)
+        function = self.callers.function()
+        if pair is not None:
+            _forwards[pair] = function
+        return function
+
+
+_NO_WORD = Reason(Why.UNKNOWN, "nothing")
+
+
+def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation) -> _Compiled:
+    own_file = function.file
+    code = GeneratedCode(graph, own_file)
+    if "cuda" not in graph.device_types:
+        return _Compiled(function, 0, (), Reason(Why.CPU_WORK, is_harmless=True))
+    refusals = graph.cudagraph_info.cudagraph_fail_reasons if graph.cudagraph_info else ()
+    messages = list(filter(None, (graph.disabled_cudagraphs_reason, *refusals)))
+    if not graph.cudagraph_info or any("bisector" in each for each in compilation.messages):
+        messages += compilation.messages
+    if messages:
+        return _Compiled(function, code.launches, (), skips.reason_in(messages[0], own_file))
+    if not graph.cudagraph_info and function.is_backward:
+        # torch leaves out the backward pass of a forward pass that it left out, and that one has the finding.
+        reason = Reason(Why.FORWARD_SKIPPED, is_harmless=True)
+        return _Compiled(function, code.launches, (), reason)
+    chosen = [skips.chosen(each.rpartition(".")[2]) for each in compilation.settings]
+    pieces = code.pieces(next(iter([*chosen, *map(skips.unknown, compilation.splits)]), _NO_WORD))
+    return _Compiled(function, code.launches, _judged(pieces, chosen), None)
+
+
+def _judged(pieces: tuple[Piece, ...], chosen: list[Reason]) -> tuple[Piece, ...]:
+    """Copies and work on the CPU cost no launch if they only come before or after the graphs."""
+
+    def judged(reason: Reason, piece: Piece, at: int) -> Reason:
+        if chosen and reason.kind is Why.UNCAPTURABLE:
+            return dataclasses.replace(chosen[0], place=reason.place)
+        is_at_an_end = at in (0, len(pieces) - 1) and not piece.launches
+        is_harmless = reason.is_harmless or (is_at_an_end and reason.kind in (Why.CPU_WORK, Why.DEVICE_COPY))
+        return dataclasses.replace(reason, is_harmless=is_harmless)
+
+    return tuple(
+        Piece(piece.launches, tuple(judged(each, piece, at) for each in piece.reasons))
+        for at, piece in enumerate(pieces)
+    )

@@ -1,0 +1,200 @@
+"""The Python file that Inductor generates for a compiled graph: whose lines its statements are, and how it is split.
+
+The file is all that a hit in the compile cache brings back, so a cold and a warm cache give the same answers.
+"""
+
+import ast
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from ....model.compiled import Piece, Reason, Why
+from ....model.location import Location
+from .sources import place_in, todays_place
+
+# In the printed FX graph.
+_ORIGIN = re.compile(r"File: (?P<file>.+):(?P<line>\d+) in (?P<function>\S+), code: (?P<text>.*)")
+_NODE = re.compile(r'\s+(\w+)(?:: "(.*?)")? = ([\w.]+)\((.*)')
+# In the file: above a kernel's definition, and above a launch.
+_KERNEL = re.compile(r"# Graph fragment:\n((?:#.*\n)+)(\w+) = async_compile")
+_FRAGMENT_NODE = re.compile(r"%(\w+) : .*call_function")
+_SOURCE_NODES = re.compile(r"# Topologically Sorted Source Nodes: \[(.*?)\], Original ATen: \[(.*?)\]")
+_READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+class _Node(NamedTuple):
+    name: str
+    is_on_cpu: bool
+    operator: str
+    operands: set[str]
+    place: Location | None
+
+
+class GeneratedCode:
+    """`graph` is a CompiledFxGraph, which is not kept. `own_file` is that of the function that it was compiled from."""
+
+    def __init__(self, graph: Any, own_file: str | None) -> None:
+        self._source, self._printed = graph.source_code, graph.inductor_post_grad_graph_str
+        self._stacks, self._own_file = dict(graph.cache_linemap or ()), own_file
+        self._is_split = graph.partition_maps is not None
+        self._uses_cpu = "cpu" in graph.device_types
+
+    @functools.cached_property
+    def _nodes(self) -> dict[str, _Node]:
+        nodes, place = {}, None
+        for text in self._printed.splitlines():
+            if text.lstrip().startswith("#"):
+                origin = _ORIGIN.search(text)
+                place = todays_place(**origin.groupdict(), own_file=self._own_file) if origin else None
+            elif node := _NODE.match(text):
+                name, kind, operator, rest = node.groups("")
+                operands = set(re.findall(r"\w+", rest.partition(";")[0]))
+                nodes[name] = _Node(name, kind.endswith("cpu"), operator, operands, place)
+        return nodes
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, list[ast.Call]]:
+        """The calls in `call` and in each partition, in order."""
+        definitions = (each for each in ast.walk(ast.parse(self._source)) if isinstance(each, ast.FunctionDef))
+        return {
+            function.name: sorted(
+                (each for each in ast.walk(function) if isinstance(each, ast.Call)), key=lambda each: each.lineno
+            )
+            for function in definitions
+        }
+
+    @functools.cached_property
+    def _launches(self) -> dict[int, ast.Call]:
+        return {call.lineno: call for calls in self._functions.values() for call in calls if _is_launch(call)}
+
+    @functools.cached_property
+    def _kernels(self) -> dict[str, list[str]]:
+        return {name: _FRAGMENT_NODE.findall(fragment) for fragment, name in _KERNEL.findall(self._source)}
+
+    @functools.cached_property
+    def _lines(self) -> list[str]:
+        return self._source.split("\n")
+
+    def place_of(self, line: int) -> Location | None:
+        """The user's line for the launch on that line of the file. Of those that were fused, it is the last."""
+        if (call := self._launches.get(line)) is None:
+            return None
+        if place := next((each.place for each in reversed(self._nodes_of(call)) if each.place), None):
+            return place
+        # An entry is for the code above its line.
+        following = min((each for each in self._stacks if each > line), default=None)
+        return place_in(self._stacks[following], self._own_file) if following and call in self._outside else None
+
+    def _nodes_of(self, call: ast.Call) -> list[_Node]:
+        """Empty where they cannot be told for sure."""
+        callee = ast.unparse(call.func)
+        if (names := self._kernels.get(callee.removesuffix(".run"))) is not None:
+            # One kernel serves all the layers that are alike, and is described only for the first.
+            fused = [self._nodes[each] for each in names if each in self._nodes]
+            return fused if self._comment_above(call.lineno) == self._comment_of(callee) else self._like(fused, call)
+        word = callee.removesuffix(".default").rpartition(".")[2]
+        alike = [each for each in self._nodes.values() if word in each.operator.split(".")]
+        return alike if len({each.place for each in alike}) == 1 else self._using_inputs_of(call, alike)
+
+    def _like(self, fused: list[_Node], call: ast.Call) -> list[_Node]:
+        alike = [each for each in self._nodes.values() if fused and each.operator == fused[-1].operator]
+        if len({each.place for each in alike}) == 1:
+            return alike
+        return self._using_inputs_of(call, [each for each in self._nodes.values() if each.place])
+
+    def _using_inputs_of(self, call: ast.Call, nodes: list[_Node]) -> list[_Node]:
+        """The graph's inputs have the same names in the file, and a weight is mostly used on one line."""
+        inputs = {each.id for each in ast.walk(call) if isinstance(each, ast.Name)} - self._nodes.keys()
+        views = {each.name for each in self._nodes.values() if each.operands & inputs and ".permute." in each.operator}
+        users = [each for each in nodes if each.operands & (inputs | views)]
+        for candidates in ([each for each in users if each.operands & views], users):
+            if len({each.place for each in candidates}) == 1:
+                return candidates
+        return []
+
+    def _comment_above(self, line: int) -> str | None:
+        comments = (_SOURCE_NODES.search(text) for text in reversed(self._lines[max(line - 4, 0) : line]))
+        return next((each[0] for each in comments if each), None)
+
+    def _comment_of(self, callee: str) -> str | None:
+        definition = self._source.find(f"\n{callee.removesuffix('.run')} = async_compile")
+        found = _SOURCE_NODES.match(self._source, self._source.rfind("# Topologically", 0, definition))
+        return found[0] if found else None
+
+    @property
+    def launches(self) -> int:
+        return sum(not _is_on_cpu(each) for each in self._launches.values())
+
+    @property
+    def _outside(self) -> list[ast.Call]:
+        return self._functions.get("call", [])
+
+    def pieces(self, otherwise: Reason) -> tuple[Piece, ...]:
+        """Empty unless something runs outside its graphs. `otherwise` explains a stretch that nothing else does."""
+        found: list[Piece] = []
+        stretch: list[ast.Call] = []
+        for call in (*self._outside, None) if self._is_split else ():
+            number = _partition_of(call) if call else None
+            if call and number is None:
+                stretch += [call] * _is_launch(call)
+                continue
+            if stretch:
+                # One of each kind, and if possible one that has a line.
+                ranked = sorted(self._reasons(stretch), key=lambda each: each.place is None)
+                reasons = tuple({(each.kind, each.subject): each for each in reversed(ranked)}.values()) or (otherwise,)
+                found.append(Piece(sum(not _is_on_cpu(each) and not _is_transfer(each) for each in stretch), reasons))
+            if number is not None:
+                found.append(Piece(sum(map(_is_launch, self._functions.get(f"partition_{number}", ())))))
+            stretch = []
+        return tuple(found) if any(each.reasons for each in found) else ()
+
+    def _reasons(self, stretch: list[ast.Call]) -> Iterator[Reason]:
+        on_cpu = [each for each in stretch if _is_on_cpu(each) or any(n.is_on_cpu for n in self._nodes_of(each))]
+        for call in stretch:
+            callee, place = ast.unparse(call.func), self.place_of(call.lineno)
+            if _is_transfer(call):
+                # The copies around work on the CPU are no reason of their own.
+                if all(map(_is_transfer, on_cpu)):
+                    yield Reason(Why.DEVICE_COPY, place=place)
+            elif call in on_cpu:
+                yield Reason(Why.CPU_WORK, place=place)
+            elif callee.endswith(".item"):
+                yield Reason(Why.VALUE_DEPENDENT, "`item`", place)
+            elif callee == "aten.index_put_":
+                yield Reason(Why.BOOLEAN_INDEX, place=place)
+            elif callee.startswith(("torch.ops.", "aten.")) and (reason := _of_operator(callee, place)):
+                yield reason
+
+
+def _of_operator(callee: str, place: Location | None) -> Reason | None:
+    path = callee.removeprefix("torch.ops.").split(".")
+    tags = set(getattr(functools.reduce(lambda at, name: getattr(at, name, None), path, torch.ops), "tags", ()))
+    name = f"`{path[1].lstrip('_')}`" if path[0] == "aten" else f"`{path[0]}::{path[1]}`"
+    if tags & _READS_VALUES:
+        return Reason(Why.VALUE_DEPENDENT, name, place)
+    if torch.Tag.cudagraph_unsafe in tags and path[0] != "aten":
+        return Reason(Why.CHOSEN, f"the tag `cudagraph_unsafe` of {name}", place, is_harmless=True)
+    return Reason(Why.UNCAPTURABLE, name, place)
+
+
+def _partition_of(call: ast.Call) -> int | None:
+    found = re.fullmatch(r"self\.partitions\[(\d+)\]", ast.unparse(call.func))
+    return int(found[1]) if found else None
+
+
+def _is_launch(call: ast.Call) -> bool:
+    callee = ast.unparse(call.func)
+    is_library = callee.startswith(("extern_kernels.", "torch.ops.", "aten.")) and ".inductor." not in callee
+    return is_library or callee.endswith((".run", ".item")) or _is_on_cpu(call) or _is_transfer(call)
+
+
+def _is_on_cpu(call: ast.Call) -> bool:
+    return isinstance(call.func, ast.Name) and call.func.id.startswith("cpp_")
+
+
+def _is_transfer(call: ast.Call) -> bool:
+    """Inductor copies within a device by a kernel of its own."""
+    return isinstance(call.func, ast.Attribute) and call.func.attr == "copy_"

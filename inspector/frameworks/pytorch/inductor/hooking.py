@@ -1,0 +1,46 @@
+"""Putting hooks into modules that may be imported at any time, or never."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import wrapt
+
+from ....errors import InspectorError
+from .. import private
+
+Hook = Callable[[Any], contextlib.AbstractContextManager[Any]]
+
+
+@contextlib.contextmanager
+def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], object]) -> Iterator[None]:
+    """Each hook is given its module, unless that lacks a name which we use."""
+    stack, is_on = contextlib.ExitStack(), True
+
+    def put_in(hook: Hook, module: Any) -> None:
+        try:
+            if is_on and (missing := private.missing_from_compiler(module)):
+                failed(InspectorError(missing[0].sentence))
+            elif is_on:
+                stack.enter_context(hook(module))
+        except Exception as error:
+            failed(error)
+
+    for name, hook in hooks.items():
+        wrapt.register_post_import_hook(functools.partial(put_in, hook), name)
+    try:
+        yield
+    finally:
+        is_on = False
+        stack.close()
+
+
+def safely(failed: Callable[[Exception], object], step: Callable[..., Any], *args: Any) -> Any:
+    """No failure of ours may reach the program."""
+    try:
+        with private.no_torch_function():
+            return step(*args)
+    except Exception as error:
+        failed(error)
+        return None

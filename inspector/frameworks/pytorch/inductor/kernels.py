@@ -1,0 +1,59 @@
+"""Inductor's own launches and allocations, which pass by torch's dispatcher."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ....model.location import Location
+from ...events import wrapped
+from .. import private
+from .generated import GeneratedCode
+from .trees import running
+
+
+def hearing_launches(module: Any, around: Callable[[Callable[[], Any]], Any]) -> contextlib.AbstractContextManager[Any]:
+    def launch(run: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(lambda: run(*args, **kwargs))
+
+    return wrapped(module.CachingAutotuner, run=launch)
+
+
+@contextlib.contextmanager
+def observing_generated_code(
+    around_launch: Callable[[Callable[[], Any]], Any], on_allocation: Callable[[Any], None]
+) -> Iterator[None]:
+    """For one capture. Code that is compiled during it cannot be captured, so what has been loaded is all."""
+
+    def allocate(*args: Any) -> Any:
+        on_allocation(tensor := original(*args))
+        return tensor
+
+    launcher, loaded = (sys.modules.get(each) for each in (private.LAUNCHER, private.CODE_CACHE))
+    with contextlib.ExitStack() as stack:
+        if launcher and loaded and not any(map(private.missing_from_compiler, (launcher, loaded))):
+            stack.enter_context(hearing_launches(launcher, around_launch))
+            original = private.compilers_allocator()
+            for names in [each.__dict__ for each in loaded.PyCodeCache.modules]:
+                if original and names.get(private.ALLOCATOR) is original:
+                    names[private.ALLOCATOR] = allocate
+                    stack.callback(names.__setitem__, private.ALLOCATOR, original)
+        yield
+
+
+def note_running_code(found: dict[str, Callable[[int], Location | None]]) -> None:
+    """Adds the generated file that is running, with what gives the user's place for a line of it."""
+    file, graph, own_file = None, None, running.call.function.file if running.call else None
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if file is None and private.ALLOCATOR in frame.f_globals:
+            if (file := frame.f_code.co_filename) in found:
+                return
+        elif file and graph is None and frame.f_code.co_qualname == "CompiledFxGraph.__call__":
+            graph = frame.f_locals["self"]
+        elif graph is not None and private.original_code(frame.f_code):
+            own_file = own_file or frame.f_code.co_filename
+            break
+    if file and graph is not None:
+        found[file] = GeneratedCode(graph, own_file).place_of

@@ -1,0 +1,46 @@
+"""Why torch gave up on graphs for a whole function. It keeps that only as a sentence, in its compile cache too."""
+
+import re
+
+from ....model import wording
+from ....model.compiled import Reason, Why
+from ....model.location import Location
+from .sources import place_in
+
+# By torch's words.
+_KINDS = {
+    "input storage mutation": Why.SWAPPED_STORAGE,
+    "re-recording limit": Why.RECORDING_LIMIT,
+    "control flow operator": Why.CONTROL_FLOW,
+    "MemPool": Why.OWN_POOL,
+    "multiple devices": Why.SEVERAL_DEVICES,
+    "requires the caching allocator": Why.NO_CACHING,
+    "cpp-wrapper": Why.CPP_WRAPPER,
+    "cpu device": Why.CPU_WORK,
+    "boolean indexing": Why.BOOLEAN_INDEX,
+}
+_SETTINGS = ("override_cudagraphs", "cudagraph_skip_dynamic_graphs", "bisector")
+_LONGEST = 300
+
+
+def reason_in(message: str, own_file: str | None) -> Reason:
+    words, stack = (*re.split(r"\.? ?Found from ?:?", message, maxsplit=1), "")[:2]
+    place = place_in(stack, own_file)
+    if kind := next((kind for phrase, kind in _KINDS.items() if phrase in words), None):
+        return Reason(kind, place=place)
+    if setting := next((each for each in _SETTINGS if each in words), None):
+        return chosen(setting)
+    if "mutated inputs" in words:
+        return Reason(Why.MUTATED_INPUT, "tensor", place)
+    if operator := re.search(r"incompatible op (\S+)", words):
+        return Reason(Why.UNCAPTURABLE, f"`{operator[1]}`", place)
+    return unknown(words, place)
+
+
+def chosen(setting: str) -> Reason:
+    return Reason(Why.CHOSEN, f"`{setting}`", is_harmless=True)
+
+
+def unknown(words: str, place: Location | None = None) -> Reason:
+    plain = " ".join(words.replace("skipping cudagraphs due to ", "").split()).removesuffix(".")
+    return Reason(Why.UNKNOWN, f'"{wording.clipped(plain, _LONGEST)}"', place)

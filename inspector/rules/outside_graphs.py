@@ -1,0 +1,45 @@
+"""Most of a step's kernels are launched eagerly, or the host waits for the GPU more than once a step.
+
+A graph saves only the launches that are in it. If a sampler or an optimiser outside it launches more, the step is
+hardly faster. Each wait empties the GPU's queue, so that the launches after it cannot run ahead. The advice gives the
+lines, with their kernels, copies and waits in one step. It needs ten steps, and at least five eager kernels.
+
+    graph.replay()
+    token = sample(logits).item()
+
+Instead, capture that work too, and read its result once:
+
+    with torch.cuda.graph(graph):
+        token = sample(model(x))
+"""
+
+from collections.abc import Iterator
+
+from ..model import wording
+from ..model.findings import INFO
+from .advice import Review, Saving
+from .rule import Rule
+
+RULE = Rule("outside-graphs", INFO)
+_FEWEST_KERNELS = 5
+
+
+def advise(review: Review) -> Iterator[Saving]:
+    if not review.settled:
+        return
+    step = review.settled.step
+    eager = step.eager
+    if eager.kernels > step.in_graphs and eager.kernels >= _FEWEST_KERNELS:
+        lines = sorted((each for each in step.lines if each.kernels), key=lambda each: -each.kernels)
+        message = (
+            f"Each step launches {wording.count(eager.kernels, 'kernel')} outside graphs and {step.in_graphs:,} in "
+            f"them. They come from {wording.listed(list(map(str, lines)))}."
+        )
+        remedy = "Move that work into the capture, or into the compiled function."
+        yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="kernels"), eager.kernels)
+    if eager.waits > 1:
+        lines = sorted((each for each in step.lines if each.waits), key=lambda each: -each.waits)
+        where = wording.listed(list(map(str, lines)))
+        message = f"Each step waits for the GPU {eager.waits:,} times outside its graphs, at {where}."
+        remedy = "Keep the values on the GPU, and read them together once a step. Copy to it from pinned memory."
+        yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="waits"), eager.waits - 1)

@@ -1,0 +1,135 @@
+"""The watcher's side of a compiler's hooks: the user's names for them, and the events that they report."""
+
+import functools
+import linecache
+import traceback
+import types
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, Protocol
+
+from ..frameworks.events import Named
+from ..model import events
+from ..model.addresses import AddressRange
+from ..model.compiled import NO_GRAPH, REPLAYED, CompiledFunction, LostOutput, Piece, Run
+from ..model.findings import MOST_FAULTS
+from ..model.location import Location
+from ..model.snapshot import Snapshot
+from ..record.graph_record import GraphRecord
+from ..variables import files
+from ..variables.scan import follow, scan_variables
+from ..variables.scope import FrameVariables, locals_of
+from . import outer_names
+from .steps import Steps
+
+
+class _Watcher(Protocol):
+    lock: Any
+    steps: Steps
+
+    @property
+    def failed(self) -> Callable[[Exception], object]: ...
+    def graph_of(self, owner: object) -> GraphRecord | None: ...
+    def graph_numbered(self, number: int | None) -> GraphRecord | None: ...
+    def happened(self, event: Callable[[events.Origin], events.Event], place: Location | None) -> None: ...
+
+
+class CompiledCalls:
+    """It implements `CompilerEvents`."""
+
+    def __init__(self, watcher: _Watcher) -> None:
+        self._watcher, self.steps, self.failed = watcher, watcher.steps, watcher.failed
+        self._names: dict[tuple[Location | None, CompiledFunction], str | None] = {}
+        # The outputs whose use torch will refuse, by the note that its error then ends with.
+        self._refused: dict[str, LostOutput] = {}
+
+    def users_frames(self) -> list[types.FrameType]:
+        return files.users_frames()
+
+    def locals_of(self, frame: types.FrameType) -> list[object]:
+        return list(locals_of(frame, is_this_threads=True).values())
+
+    def variables_of(self, frame: types.FrameType, code: types.CodeType, with_objects: bool) -> Iterator[Named]:
+        variables = FrameVariables(frame, any_call=True).current()
+        names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names)
+        scan = scan_variables(variables, names, only_first=True)
+        ranges = {path: array.range for path, array in scan.arrays}
+        for path in scan.ids if with_objects else ranges:
+            holder = scan.ids.get(path.holder, 0) if path.steps else 0
+            yield Named(path.name, follow(variables, path), ranges.get(path), holder)
+
+    def number_of(self, graph: object) -> int | None:
+        record = self._watcher.graph_of(graph)
+        return record.number if record else None
+
+    def allocations_of(self, graph: int | None) -> list[AddressRange]:
+        record = self._watcher.graph_numbered(graph)
+        return record.allocated.ranges if record else []
+
+    def compiled_call(
+        self,
+        function: CompiledFunction,
+        place: Location | None,
+        runs: Sequence[Run],
+        pieces: tuple[Piece, ...],
+        launches: int = 0,
+    ) -> None:
+        outcomes = {each.outcome for each in runs}
+        if outcomes - {REPLAYED, NO_GRAPH}:
+            self.steps.setting_up()
+        elif REPLAYED not in outcomes and launches:
+            self.steps.ran_without_graph(place)
+        self._watcher.happened(lambda origin: events.CompiledCall(origin, function, runs, pieces, launches), place)
+
+    def lost_output_read(
+        self, lost: LostOutput, ids: tuple[int, ...], operator: str | None, place: Location | None
+    ) -> None:
+        """A fault in a loop is looked into only once."""
+        if (key := (place, lost.given_by.function)) not in self._names:
+            if len(self._names) >= MOST_FAULTS:
+                self._names.clear()
+            self._names[key] = outer_names.users_name_of(ids, outermost=operator is None)
+        if lost.torch_raises:
+            self._refused = {note: each for note, each in self._refused.items() if each[1:] != lost[1:]}
+        self._report_read(lost._replace(name=self._names[key]), operator, place)
+
+    def will_raise_for(self, lost: LostOutput) -> None:
+        self._refused[lost.note] = lost
+        if len(self._refused) > MOST_FAULTS:
+            del self._refused[next(iter(self._refused))]
+
+    def program_raised(self, error: BaseException) -> None:
+        """torch refuses a view or a `print` before any operator is heard of, so only its error tells of that."""
+        text = error.args[0] if isinstance(error, RuntimeError) and error.args else None
+        if type(text) is str and (note := next((each for each in self._refused if each in text), None)):
+            entries = traceback.walk_tb(error.__traceback__)
+            places = [Location(f.f_code.co_filename, line, f.f_code.co_name) for f, line in entries]
+            users = [each for each in places if files.is_users_file(each.file or "")]
+            self._report_read(self._refused.pop(note), "", users[-1] if users else None)
+
+    def _report_read(self, lost: LostOutput, operator: str | None, place: Location | None) -> None:
+        operator = operator and events.plain_name(operator)
+        overwriter = self._watcher.graph_numbered(lost.overwritten_by.graph)
+        graph = overwriter.id if overwriter else events.GraphId(-1, lost.overwritten_by.function.label)
+        read = functools.partial(events.LostOutputRead, output=lost, operator=operator, graph=graph)
+        self._watcher.happened(read, place)
+
+    def forget(self) -> None:
+        self._names.clear()
+        self._refused.clear()
+
+
+def show_as_users_code(snapshot: Snapshot, function: CompiledFunction, generated: Container[str | None]) -> None:
+    """The capture was torch's, so the graph's source is the lines of the user's that its kernels were compiled from."""
+    if function.place is None or function.place.file is None:
+        return
+    snapshot.file, lines = function.place.file, {function.place.line}
+    for node in snapshot.nodes:
+        # A stack that still passes through a generated file could not be traced back.
+        frames = node.get("frames", ())
+        origin = frames[-1] if frames[1:] and not any(each.file in generated for each in frames) else None
+        places = [origin] if origin else []
+        node["frames"] = (*(() if origin and origin.file == snapshot.file else [function.place]), *places)
+        node["line"] = node["frames"][0].line
+        node.pop("stack", None)
+        lines.add(node["frames"][0].line)
+    snapshot.source = {line: linecache.getline(snapshot.file, line).rstrip() for line in sorted(lines)}

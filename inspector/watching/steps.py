@@ -1,0 +1,171 @@
+"""Counts the eager work between replays, by line, and follows what is copied into the graphs' inputs."""
+
+import bisect
+import contextlib
+import sys
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from ..frameworks import COUNTED_LIBRARIES
+from ..frameworks.events import Copy
+from ..model.addresses import AddressRange, AddressSet
+from ..model.buffers import INPUT
+from ..model.location import Location
+from ..model.snapshot import EMULATED
+from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
+from ..record.graph_record import GraphRecord
+from ..variables.files import innermost_users_frame, users_place
+from . import outer_names
+from .log import Log
+from .stopwatch import Stopwatch
+
+# A smaller copy costs no more than any launch.
+_SMALLEST_FOLLOWED, _MOST_FOLLOWED, _MOST_PENDING = 64 << 10, 64, 1024
+_FIRST_TIMED = 16
+
+
+class Steps:
+    """Every operator comes by `count`, so nothing here takes a lock. A count that two threads race for may be lost."""
+
+    def __init__(self, logs: list[Log], at_risk: Sequence[AddressSet], is_captured_work: Callable[[], bool]) -> None:
+        self._logs, self._at_risk, self._is_captured_work = logs, at_risk, is_captured_work
+        self._stretch, self._replays = Stretch(None), 0
+        # By graph: its inputs in order of address, and the lines of its latest stretch, which the next may share.
+        self._inputs: dict[int, list[AddressRange]] = {}
+        self._lines: dict[int | None, dict[Line, list[int]]] = {}
+        # The copies that no replay has used yet, each with its finding if it changed nothing. And by its target, the
+        # latest large copy for as long as neither side is written.
+        self._pending: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
+        self._latest: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
+        self.stopwatch: Stopwatch | None = None
+        self._unread: Stopwatch | None = None
+        # Only so that the timing can be tested without a GPU.
+        self.times_emulated = False
+
+    @property
+    def follows_copies(self) -> bool:
+        return bool(self._latest)
+
+    def count(self, line: Line, kind: int | None) -> None:
+        if kind is None:
+            return
+        try:
+            self._stretch.lines[line][kind] += 1
+        except KeyError:
+            self._stretch.lines[line] = [int(kind == each) for each in range(3)]
+            for log in self._logs if kind == KERNEL else ():
+                log.usage.note_work()
+
+    def kernel_launched(self) -> None:
+        self._count_here(KERNEL)
+
+    def waited(self) -> None:
+        self._count_here(WAIT)
+
+    def _count_here(self, kind: int) -> None:
+        if not self._is_captured_work():
+            frame = innermost_users_frame(sys._getframe(2))
+            self.count(frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), kind)
+
+    def timed(self, call: Callable[[], Any], stream: int) -> Any:
+        __tracebackhide__ = True
+        stopwatch = None if self._is_captured_work() else self.stopwatch
+        with stopwatch.eager_kernel(stream) if stopwatch else contextlib.nullcontext():
+            return call()
+
+    def written(self, address: int, nbytes: int) -> None:
+        span = AddressRange(address, nbytes)
+        for target, (copy, _) in list(self._latest.items()):
+            if target.overlaps(span) or copy.source.overlaps(span):
+                self._latest.pop(target, None)
+
+    def copied(self, copy: Copy) -> None:
+        if self._is_captured_work():
+            return
+        earlier, unchanged = self._latest.get(copy.target, (None, None))
+        self.written(*copy.target)
+        if earlier is None or (earlier.source, earlier.contents) != (copy.source, copy.contents):
+            unchanged = None
+        elif unchanged is None:
+            name = outer_names.users_name_of(copy.ids, outermost=True)
+            unchanged = UnchangedCopy(f"`{name}`" if name else "a tensor", users_place(), copy.nbytes, copy.is_managed)
+        # A graph may have written either side, which no operator shows.
+        is_graphs = self._at_risk[True].overlaps(*copy.source) or self._at_risk[False].overlaps(*copy.target)
+        is_followed = copy.contents and copy.nbytes >= _SMALLEST_FOLLOWED and len(self._latest) < _MOST_FOLLOWED
+        if is_followed and not is_graphs:
+            self._latest[copy.target] = copy, unchanged
+        self._pending[copy.target] = copy, unchanged
+        if len(self._pending) > _MOST_PENDING:
+            del self._pending[next(iter(self._pending))]
+
+    def forget(self) -> None:
+        """The hooks are going, so writes will pass unseen."""
+        self.stopwatch, self._unread = None, self._unread or self.stopwatch
+        self._stretch, self._replays = Stretch(None), 0
+        self._pending.clear()
+        self._latest.clear()
+
+    def setting_up(self) -> None:
+        self._stretch.is_setup = True
+        if self.stopwatch:
+            self.stopwatch.abandon()
+
+    def add_graph(self, graph: GraphRecord, operands: Collection[AddressRange]) -> None:
+        """What its `operands` cover tells how much of a larger buffer it uses."""
+        inputs = operands or [each.range for each in graph.snapshot.buffers if each.role == INPUT]
+        # Neighbours stay apart, and of those that begin at one address the longest counts.
+        self._inputs[graph.number] = list({each.address: each for each in sorted(inputs) if each.nbytes}.values())
+
+    def remove_graph(self, number: int) -> None:
+        self._inputs.pop(number, None)
+        self._lines.pop(number, None)
+
+    def replaying(self, graph: GraphRecord, place: Location | None, stream: int | None) -> None:
+        """Just before the launch."""
+        stretch = Stretch(graph.number, place)
+        if self._pending:
+            self._take_copies(stretch, self._inputs.get(graph.number, []))
+        self._begin(stretch)
+        self._replays += 1
+        if self._replays >= _FIRST_TIMED and self._replays.bit_count() == 1 and stream is not None:
+            self.read_times()
+            is_counted = graph.maker and graph.maker.library in COUNTED_LIBRARIES
+            is_real = graph.snapshot.device != EMULATED or self.times_emulated
+            if is_counted and is_real and not self.stopwatch and not self._unread:
+                self.stopwatch = Stopwatch(stream, len(self._lines))
+        if self.stopwatch and not self.stopwatch.replaying(stretch, stream):
+            self.stopwatch, self._unread = None, self.stopwatch
+
+    def replayed(self) -> None:
+        if self.stopwatch:
+            self.stopwatch.replayed()
+
+    def read_times(self) -> None:
+        if self._unread and self._unread.read():
+            self._unread = None
+
+    def ran_without_graph(self, place: Location | None) -> None:
+        self._begin(Stretch(None, place))
+
+    def _begin(self, stretch: Stretch) -> None:
+        last, self._stretch = self._stretch, stretch
+        if last.lines == self._lines.get(last.graph):
+            last.lines = self._lines[last.graph]
+        self._lines[last.graph] = last.lines
+        for log in self._logs:
+            log.usage.add_stretch(stretch)
+
+    def _take_copies(self, stretch: Stretch, inputs: list[AddressRange]) -> None:
+        """An input that is a view, such as `ids[:size]`, is as long as the graph's batch."""
+        filled: dict[AddressRange, int] = {}
+        for target, (copy, unchanged) in list(self._pending.items()):
+            at = bisect.bisect_right(inputs, target.address, key=lambda each: each.address) - 1
+            if is_input := at >= 0 and inputs[at].holds(target.address):
+                filled[inputs[at]] = filled.get(inputs[at], 0) + target.nbytes
+            if is_input or copy.is_managed:
+                self._pending.pop(target, None)
+                stretch.copies += copy.is_own_launch
+                stretch.copied_bytes += copy.nbytes
+                stretch.unchanged += (unchanged,) if unchanged else ()
+        if filled:
+            stretch.filled = min(1, *(nbytes / span.nbytes for span, nbytes in filled.items()))

@@ -1,0 +1,78 @@
+"""Times a few steps on the GPU, with CUDA events around each replay and each eager kernel. It never waits."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..driver.api import CudaError
+from ..driver.streams import Event
+from ..model.steps import Stretch
+from ..process import captures
+
+_FEWEST_STRETCHES, _MOST_EVENTS = 4, 16_384
+
+
+@dataclass
+class _Lap:
+    stretch: Stretch
+    start: Event
+    graph_done: Event | None = None
+    kernels: list[tuple[Event, Event]] = field(default_factory=list)
+
+
+class Stopwatch:
+    """It follows one stream, and gives up when work goes to another, since the times would then overlap."""
+
+    def __init__(self, stream: int, graphs: int) -> None:
+        self._stream, self._stretches = stream, max(2 * graphs, _FEWEST_STRETCHES)
+        self._events: list[Event] = []
+        self._laps: list[_Lap] = []
+        self._is_abandoned = False
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+
+    def _mark(self, stream: int | None) -> Event | None:
+        self._is_abandoned |= stream != self._stream or len(self._events) > _MOST_EVENTS or captures.in_progress()
+        if not self._is_abandoned:
+            try:
+                self._events.append(event := Event())
+                event.record(self._stream)
+                return event
+            except CudaError:
+                self.abandon()
+        return None
+
+    def replaying(self, stretch: Stretch, stream: int | None) -> bool:
+        """Whether it goes on. The last start only ends the lap before it."""
+        if start := self._mark(stream):
+            self._laps.append(_Lap(stretch, start))
+        return not self._is_abandoned and len(self._laps) <= self._stretches
+
+    def replayed(self) -> None:
+        if self._laps and not self._laps[-1].graph_done:
+            self._laps[-1].graph_done = self._mark(self._stream)
+
+    @contextlib.contextmanager
+    def eager_kernel(self, stream: int) -> Iterator[None]:
+        """On a GPU that is idle, this also counts the time that the host takes to launch."""
+        before = self._mark(stream)
+        yield
+        if before and self._laps and (after := self._mark(stream)):
+            self._laps[-1].kernels.append((before, after))
+
+    def read(self) -> bool:
+        """Gives the stretches their times. False if it is too early for that."""
+        if captures.in_progress():
+            return False
+        with contextlib.suppress(CudaError):
+            if self._events and not self._events[-1].is_done():
+                return False
+            for lap, following in zip(self._laps, self._laps[1:], strict=False):
+                if lap.graph_done:
+                    eager = sum(after.seconds_since(before) for before, after in lap.kernels)
+                    in_graph, whole = (each.seconds_since(lap.start) for each in (lap.graph_done, following.start))
+                    lap.stretch.seconds = in_graph, eager, whole
+        while self._events:
+            self._events.pop().destroy()
+        return True

@@ -1,0 +1,126 @@
+"""What one watch keeps of a run's steps, compiled calls and pools, from which it makes its `Usage` and its advice."""
+
+import collections
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..analysis.compiled_calls import Accounts
+from ..analysis.pool_use import PooledGraph, pools_of
+from ..analysis.steady_step import steady_step
+from ..frameworks import COUNTED_LIBRARIES
+from ..model import events
+from ..model.steps import Stretch
+from ..model.trace import TracedGraph
+from ..model.usage import GraphUse, Usage
+from ..record.graph_record import GraphRecord
+from ..rules.advice import Review
+
+_MOST_STRETCHES = 4096
+
+
+@dataclass(slots=True)
+class _Counts:
+    copied_bytes: int = 0
+    refills: int = 0
+    filled: float = 0
+    # The number of captures and replays that it outlived.
+    destroyed_at: int | None = None
+
+
+class UsageLog:
+    """Graphs go by their numbers until `review`."""
+
+    def __init__(self) -> None:
+        self.accounts = Accounts()
+        self._stretches: collections.deque[Stretch] = collections.deque(maxlen=_MOST_STRETCHES)
+        self._counts: dict[int, _Counts] = {}
+        self._streams: dict[int, set[int | None]] = {}
+        # A weight of each compiled model that has been recorded; and whether the program went on after the last died.
+        self._weights: list[Callable[[], object]] = []
+        self._has_outlived_its_weights = False
+        self._time, self._process = 0, f"process {os.getpid()}"
+
+    def see(self, event: events.Event) -> None:
+        if isinstance(event, events.Replayed):
+            self._time += 1
+            self._streams.setdefault(event.graph.number, set()).add(event.origin.stream)
+        elif isinstance(event, events.CompiledCall):
+            self.accounts.see(event)
+            self._note_weights(event)
+        elif isinstance(event, events.Captured):
+            self._time += 1
+            self._process = self._process if event.origin.rank is None else f"rank {event.origin.rank}"
+        elif isinstance(event, events.Destroyed):
+            self._counts.setdefault(event.graph.number, _Counts()).destroyed_at = self._time
+
+    def _note_weights(self, call: events.CompiledCall) -> None:
+        self._has_outlived_its_weights = False
+        for weight in (each.weight for each in call.runs if each.weight):
+            self._weights = [*(each for each in self._weights if each() is not None), weight]
+
+    def note_work(self) -> None:
+        """The program still uses the GPU."""
+        if self._weights and self._weights[-1]() is None and all(each() is None for each in self._weights):
+            self._has_outlived_its_weights, self._weights = True, []
+
+    def add_stretch(self, stretch: Stretch) -> None:
+        self._stretches.append(stretch)
+        if stretch.copied_bytes and stretch.graph is not None:
+            counts = self._counts.setdefault(stretch.graph, _Counts())
+            counts.copied_bytes += stretch.copied_bytes
+            counts.refills += stretch.filled is not None
+            counts.filled += stretch.filled or 0
+
+    def forget(self, graph: int) -> None:
+        self._counts.pop(graph, None)
+        self._streams.pop(graph, None)
+        self.accounts.recordings.pop(graph, None)
+
+    def review(self, graphs: dict[GraphRecord, TracedGraph], sees_operators: bool) -> Review:
+        """`graphs` are the trace's, in its order."""
+        indices = {record.number: index for index, record in enumerate(graphs)}
+        traced = list(graphs.values())
+        sizes = collections.Counter(each.family for each in traced)
+        uses = [
+            self._use(index, record, each, sizes[each.family] > 1)
+            for index, (record, each) in enumerate(graphs.items())
+        ]
+        pooled = [self._pooled(use, *pair) for use, pair in zip(uses, graphs.items(), strict=True)]
+        tree = [
+            replace(each, graph=indices[number], parent=None if each.parent is None else indices.get(each.parent))
+            for number, each in self.accounts.recordings.items()
+            if number in indices
+        ]
+        parents = {each.graph: each.parent for each in tree}
+        # Where eager work goes unseen, every step would seem to be all in graphs.
+        is_counted = sees_operators and all(each.maker and each.maker.library in COUNTED_LIBRARIES for each in graphs)
+        steady = steady_step(list(self._stretches), indices, [each.launches for each in uses]) if is_counted else None
+        pools = pools_of([each for each in pooled if each.reserved], parents)
+        usage = Usage(self._process, self.accounts.copies(), tree, steady and steady.step, uses, pools)
+        return Review(usage, steady, pooled, self._has_outlived_its_weights)
+
+    def _use(self, index: int, record: GraphRecord, traced: TracedGraph, has_siblings: bool) -> GraphUse:
+        counts = self._counts.get(record.number, _Counts())
+        padding = 1 - counts.filled / counts.refills if counts.refills and has_siblings else None
+        copied = counts.copied_bytes // max(traced.replays, 1)
+        return GraphUse(index, traced.snapshot.name, traced.replays, traced.launches, copied, padding)
+
+    def _pooled(self, use: GraphUse, record: GraphRecord, traced: TracedGraph) -> PooledGraph:
+        assert record.maker
+        destroyed_at = self._counts.get(record.number, _Counts()).destroyed_at
+        return PooledGraph(
+            use.graph,
+            traced.snapshot.name,
+            record.site,
+            traced.pool,
+            traced.snapshot.pool_bytes,
+            record.allocations,
+            traced.replays,
+            frozenset(self._streams.get(record.number, ())),
+            record.context.device,
+            # A program's graphs are all destroyed as its main function returns.
+            is_in_use=destroyed_at in (None, self._time),
+            is_compiled=record.maker.checks_memory,
+            input_bytes=use.copied_bytes * record.maker.checks_memory,
+        )
