@@ -137,10 +137,15 @@ class Log:
             operators = tuple(dict.fromkeys(node.get("operator") for node in graph.snapshot.nodes))
             pool = graph.owner.pools[:1]
             if function := graph.maker.compiled:
-                graph.functions_faults = [e for e in of_compiled if (e.graph, e.places.made) == (function.label, function.place)]
+                graph.functions_faults = [
+                    e for e in of_compiled if (e.graph, e.places.made) == (function.label, function.place)
+                ]
             graphs.append(
                 TracedGraph(
-                    dataclasses.replace(graph.snapshot, report=Report([*graph.faults, *graph.functions_faults], graph.gaps).without(self.ignored)),
+                    dataclasses.replace(
+                        graph.snapshot,
+                        report=Report([*graph.faults, *graph.functions_faults], graph.gaps).without(self.ignored),
+                    ),
                     f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
                     families.setdefault((graph.site, graph.maker.compiled or operators), len(families)),
                     graph.site.short,

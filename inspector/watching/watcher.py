@@ -25,8 +25,8 @@ from ..process import captures, releases
 from ..record.checker import Checker, refusal
 from ..record.graph_record import GraphRecord
 from ..rules.silencing import is_silenced
-from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.files import innermost_users_frame, users_frames, users_place
+from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
 from . import outer_names, write_indices
 from .capture import WatchedCapture, calling_frame, capturing_frame
