@@ -129,7 +129,7 @@ def test_the_panel_opens_a_graph_with_the_findings_that_it_lists(nb, torch):
 def test_a_watch_that_verifies_gives_its_graphs_the_verify_and_deep_buttons(nb, torch):
     nb.run("%cudagraph_watch w --verify")
     overview = list(nb._screen._panels.values())[-1]
-    nb.run("graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): y = x * 2")
+    nb.run("graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): doubled = x * 2")
     overview.choose(0)
     assert nb["w"].graphs[0].abilities.rerun
     for button, says in ((overview.opened.verify_button, "equals"), (overview.opened.deep_button, "again")):
