@@ -308,3 +308,11 @@ def test_watching_sets_off_no_finalizer_inside_a_capture(torch, watch, fails):
     assert gc.isenabled()
     gc.collect()
     assert finalized == [False]
+
+
+def test_a_name_that_looks_like_a_librarys_gets_none_of_its_advice(nb):
+    nb.run("n_hooks, config = 2.0, {'lr': 0.5}")
+    graph = nb.capture("toy.scale(x, n_hooks * config['lr'], out=y)")
+    nb.run("n_hooks, config['lr'] = 3.0, 0.25")
+    said = [f"{each.message} {each.help}" for each in graph.validate().faults]
+    assert len(said) == 2 and not any("hook." in each or "optimiser" in each for each in said)

@@ -3,11 +3,12 @@
 import collections
 from collections.abc import Callable, Iterable
 
-from ..frameworks.values import Array, Role, is_from_pool
+from ..frameworks.values import Array, is_from_pool
 from ..memory.evidence import Evidence
 from ..memory.pointers import containing
 from ..model.addresses import AddressRange
 from ..model.facts import BufferState
+from ..model.roles import Role
 from ..variables.scan import Path, Scan
 from ..variables.scope import Variables
 from .tracked import TrackedBuffer
@@ -75,6 +76,7 @@ class Bindings:
             for path in () if holders else entry.left_as:
                 if found.get(path, then) != then or _is_cleared(path, now):
                     state.abandoned.append(name_of(path, now))
+                    state.is_gradient |= path.role is Role.GRADIENT
             state.is_nameless = not holders
             state.only_held_by_inspector = not holders and any(hold.is_only_reference for hold in entry.holds)
             new = [(path, array) for path, array in holders if self._is_new(path, array)]

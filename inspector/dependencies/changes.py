@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..analysis.users import possible_writers
-from ..frameworks.values import HostContents, Role
+from ..frameworks.values import HostContents
 from ..memory.evidence import Evidence
 from ..model.buffers import INPUT, OUTPUT
 from ..model.facts import Change, FrozenValue, Something
 from ..model.nodes import BACKWARD, WRITE, module_path
+from ..model.roles import Role
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
@@ -157,7 +158,8 @@ def values_changed_since(
         name_of(path, now): path for path, value in captured.items() if _differs(value, present.get(path, value))
     }
     return [
-        FrozenValue(name, captured[path], present[path], usage.reads.get(path.root)) for name, path in changed.items()
+        FrozenValue(name, captured[path], present[path], usage.reads.get(path.root), path.role)
+        for name, path in changed.items()
     ]
 
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import frameworks
-from ..frameworks.values import Hop, HostContents, Role
+from ..frameworks.values import Hop, HostContents
+from ..model.roles import Role
 from ..variables import scan
 from ..variables.scan import Path
 from ..variables.scope import MISSING, Variables

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from ..analysis.users import possible_writers
 from ..driver import memory
 from ..driver.memory import Allocation
-from ..frameworks.values import Role
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..memory.naming import NamedBuffer
@@ -13,6 +12,7 @@ from ..model.buffers import BLAS_WORKSPACE, INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.facts import BufferState
 from ..model.location import Location
 from ..model.nodes import OPTIMIZER
+from ..model.roles import Role
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
 from .holds import Hold

@@ -2,7 +2,6 @@
 
 import array
 import ctypes
-import enum
 import functools
 import mmap
 import operator
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..model.addresses import AddressRange
+from ..model.roles import Role
 
 # What a rerun fills new memory with, so that a part which it never writes can be told. As a float it is a NaN.
 UNWRITTEN_BYTE = 0xFF
@@ -50,21 +50,6 @@ def to_instance_dict(value: object) -> Hop:
     """`vars` is twice as quick, but would call a class's own `__getattribute__`."""
     kind: Any = type(value)
     return (vars,) if kind.__getattribute__ is object.__getattribute__ else (object.__getattribute__, "__dict__")
-
-
-class Role(enum.Enum):
-    """What a part is to its library, where the checks need to know."""
-
-    GRADIENT = enum.auto()
-    # Whether an array takes part in the backward pass.
-    TRAINABLE = enum.auto()
-    # Whether a module is training. Every module has it.
-    MODULE_MODE = enum.auto()
-    HOOK_COUNT = enum.auto()
-    OPTIMIZER_SETTING = enum.auto()
-    GROUP_COUNT = enum.auto()
-    # A variable that a function closes over.
-    CLOSURE = enum.auto()
 
 
 class Step(NamedTuple):

@@ -6,8 +6,9 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from ..analysis.frontiers import last_node
-from ..frameworks.values import Array, Role
+from ..frameworks.values import Array
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, UNNAMED
+from ..model.roles import Role
 from ..model.snapshot import Snapshot
 from ..variables.scan import Path
 from .evidence import Evidence

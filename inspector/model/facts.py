@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .addresses import AddressRange
 from .findings import Gap
 from .location import Location, Stack
+from .roles import Role
 
 
 @dataclass
@@ -27,6 +28,7 @@ class BufferState:
     taken_by: dict[str, AddressRange] = field(default_factory=dict)
     # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.
     abandoned: list[str] = field(default_factory=list)
+    is_gradient: bool = False
     made_at: Location | None = None
     dropped_at: Location | None = None
     # Its array lives, and has other memory now; with the method that did that, if it is known.
@@ -76,6 +78,7 @@ class FrozenValue(NamedTuple):
     captured: object
     now: object
     line: int | None
+    role: Role | None = None
 
 
 class Blocker(NamedTuple):

@@ -4,9 +4,9 @@ import functools
 import re
 from dataclasses import replace
 
-from ..frameworks.values import Role
 from ..model.findings import Finding
 from ..model.location import Location
+from ..model.roles import Role
 from ..variables.files import is_users_file, users_frames
 from ..variables.scan import Path, Scan, scan_frame
 from ..variables.statements import the_one_that_changes

@@ -25,6 +25,7 @@ from ..model.facts import Facts, FrozenValue
 from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes, variable_of
 from ..model.nodes import Node
+from ..model.roles import Role
 from ..model.snapshot import Snapshot
 from .rule import Rule
 from .words import words_for
@@ -44,10 +45,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for value in facts.frozen:
         alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
-        if value.name.endswith("_hooks"):
+        if value.role is Role.HOOK_COUNT:
             yield _hook_finding(snapshot, value, len(others))
             continue
-        if value.name.endswith("._group_count"):
+        if value.role is Role.GROUP_COUNT:
             yield _groups_finding(snapshot, value)
             continue
         also = f" (as with {len(others):,} more)" if others else ""
@@ -57,7 +58,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
-        remedy = _LEARNING_RATE if value.name.endswith('["lr"]') else f"{words_for(snapshot).update}. {_REMEDY}"
+        is_rate = value.role is Role.OPTIMIZER_SETTING and value.name.endswith('["lr"]')
+        remedy = _LEARNING_RATE if is_rate else f"{words_for(snapshot).update}. {_REMEDY}"
         if type(value.captured) in (bool, str, type(None)):
             remedy = f"{words_for(snapshot).update}, or keep a graph for each setting."
         yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=value.name)

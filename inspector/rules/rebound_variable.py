@@ -48,6 +48,6 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"
             message = f"`{name}` was reassigned or cleared after the capture, and {writer} still writes the old array."
             remedy = "Leave the name as the capture left it, and change it only in place."
-            if name.endswith(".grad"):
+            if state.is_gradient:
                 remedy = "Do not call zero_grad() between replays, or give it set_to_none=False."
             yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)

@@ -12,8 +12,9 @@ import numpy as np
 from .. import frameworks
 from ..driver import memory
 from ..frameworks import generators, owners, values
-from ..frameworks.values import Array, HostContents, Role, Step
+from ..frameworks.values import Array, HostContents, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
+from ..model.roles import Role
 from .files import is_users_file
 from .scope import MISSING, FrameVariables, Variables
 from .usage import Usage

@@ -13,7 +13,8 @@ import numpy as np
 
 from .. import frameworks
 from ..frameworks import values
-from ..frameworks.values import Role, Step
+from ..frameworks.values import Step
+from ..model.roles import Role
 from ..model.wording import reads_as_a_name
 from .scope import Variables
 

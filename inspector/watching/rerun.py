@@ -11,10 +11,10 @@ from .. import frameworks
 from ..analysis.frontiers import launched_between
 from ..capturing.program import Program
 from ..errors import InspectorError
-from ..frameworks.values import Role
 from ..memory.evidence import Evidence
 from ..model.buffers import OUTPUT
 from ..model.nodes import FORWARD, WRITE
+from ..model.roles import Role
 from ..record.graph_record import GraphRecord, OperatorStep
 from ..variables.blocks import block_of
 from ..variables.scan import Path, Scan, assign, describe, follow, scan_variables

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from ..values import Array, Role, Step, attribute_step, attributes, by_position, extent, to_instance_dict
+from ...model.roles import Role
+from ..values import Array, Step, attribute_step, attributes, by_position, extent, to_instance_dict
 from . import private
 
 GRADIENT = Step(".grad", via=((getattr, "grad"),), role=Role.GRADIENT, cleared_by="zero_grad")
