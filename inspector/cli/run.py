@@ -93,8 +93,9 @@ def _conclude(member: Member, folder: JobFolder, strict: bool, status: int) -> i
     # While a rank hangs in another thread, the hooks must stay.
     if threading.current_thread() is threading.main_thread():
         member.watch.stop()
+    job = member.whole_job()
+    # So that no child writes the job's file after this process has.
     with folder.locked():
-        job = member.whole_job()
         folder.remove()
     lacks_gpu = not job.totals.graphs and not settings.emulate and bool(availability.obstacle())
     trace = verdict.judged(job, settings.ignore, lacks_gpu)

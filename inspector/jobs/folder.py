@@ -19,6 +19,8 @@ from ..model.trace import Trace
 
 # It outlives a crash, and ends when the pipe from the job's first process closes.
 _JANITOR = 'exec 3<&0; (read line <&3; rm -rf -- "$0") &'
+# A brief trace has no graphs.
+_KINDS = ("whole", "brief")
 
 
 class Settings(msgspec.Struct):
@@ -84,12 +86,15 @@ class JobFolder:
     def is_halted(self) -> bool:
         return (self.path / "halted").exists()
 
-    def save_trace(self, process: str, trace: Trace) -> None:
-        trace.save(self.path / f"{process}.json")
+    def save_trace(self, process: str, trace: Trace, is_brief: bool = False) -> None:
+        trace.save(self.path / f"{_KINDS[is_brief]}-{process}.json")
 
-    def traces(self, but: str) -> list[Trace]:
-        paths = (each for each in sorted(self.path.glob("*.json")) if each.stem != but)
+    def traces(self, but: str, is_brief: bool = False) -> list[Trace]:
+        paths = (each for each in sorted(self.path.glob(f"{_KINDS[is_brief]}-*.json")) if not each.stem.endswith(but))
         return [each for each in map(open_file, paths) if isinstance(each, Trace)]
+
+    def bytes_of_traces(self) -> int:
+        return sum(each.stat().st_size for each in self.path.glob(f"{_KINDS[False]}-*.json"))
 
     def journal(self, process: str, log: RankLog) -> ranks_json.Journal:
         return ranks_json.Journal(self.path / f"{process}-{log.began}.ranks", log)

@@ -22,9 +22,12 @@ from ..watching.watcher import WATCHER
 from . import verdict
 from .folder import JobFolder
 
-_TICK_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
-# Each chore takes at most this share of a process's time.
+_TICK_SECONDS = 0.5
+# Each chore takes at most this share of a core.
 _SHARE = 0.02
+# Merging more than this, again and again, would leave the ranks' launches in the job's file far behind.
+_MOST_MERGED_BYTES = 1 << 20
+_NO_GRAPHS = "This file was written while the job ran, and has none of its graphs, which are large."
 _UNFINISHED = Gap("A process was killed or is still running, so its latest graphs and replays may be missing.")
 
 
@@ -51,7 +54,7 @@ class Member:
         return cls(JobFolder(path))
 
     def _begin(self) -> None:
-        self._name, self._is_finished = f"{time.time_ns()}-{os.getpid()}", False
+        self._name, self._finished = f"{time.time_ns()}-{os.getpid()}", threading.Event()
         self._journals: dict[RankLog, Journal] = {}
         self._launches, self._partings = 0, list[Finding]()
         self._keeper: threading.Thread | None = None
@@ -71,19 +74,19 @@ class Member:
     def finish(self, status: int) -> int:
         """The status to exit with, given the program's own."""
         with _watcher_at_rest():
-            if self._is_finished:
+            if self._finished.is_set():
                 return status
             if not status:
                 self.watch.log.ranks.end()
-            self._is_finished = True
+            self._finished.set()
         if self._conclude:
             return self._conclude(status)
         self._save()
         return status
 
-    def whole_job(self) -> Trace:
+    def whole_job(self, own: Trace | None = None, is_brief: bool = False) -> Trace:
         """As far as it has got."""
-        traces = [self._own_trace(), *self._folder.traces(but=self._name)]
+        traces = [own or self._own_trace(), *self._folder.traces(self._name, is_brief)]
         traces.append(Trace(report=Report((), self._folder.gaps()), ranks=self._folder.rank_logs()))
         return verdict.merged(traces)
 
@@ -91,7 +94,7 @@ class Member:
         """It asks no driver, since it may be in any thread. The journals have the ranks' logs."""
         with _watcher_at_rest():
             trace = self.watch.log.trace(self.watch.name)
-        gaps = [*trace.report.gaps, *[_UNFINISHED] * (not self._is_finished)]
+        gaps = [*trace.report.gaps, *[_UNFINISHED] * (not self._finished.is_set())]
         return dataclasses.replace(trace, report=Report([*trace.report, *self._partings], gaps), ranks=[])
 
     @contextlib.contextmanager
@@ -99,9 +102,11 @@ class Member:
         """A child that outlives the run finds the folder gone, and no failure may reach the program."""
         try:
             yield
-        except (OSError, InspectorError) as error:
+        except Exception as error:
             if self._folder.exists:
-                WATCHER.failed(InspectorError(f"a process could not keep its record. {error}"))
+                WATCHER.failed(
+                    InspectorError(f"a process could not keep its record ({type(error).__name__}: {error}).")
+                )
 
     def _save(self) -> None:
         with _watcher_at_rest(), self._writing():
@@ -109,24 +114,29 @@ class Member:
             if trace.totals.graphs or trace.report or trace.report.omissions:
                 self._folder.save_trace(self._name, trace)
 
-    def _publish(self) -> None:
+    def _publish(self, may_be_brief: bool = True) -> None:
         """Keep the job's file current, in case all its processes are killed. A page takes too long to draw."""
         settings = self._folder.settings
-        self._save()
-        if settings.output and export.form_of(settings.output) == "json":
-            # In this order everywhere, since a finding is announced under the watcher's lock.
-            with self._writing(), _watcher_at_rest(), self._folder.locked():
-                if self._folder.exists and not self._is_finished:
-                    trace = self.whole_job()
+        if not settings.output or export.form_of(settings.output) != "json":
+            return
+        with self._writing():
+            own = self._own_trace()
+            brief = Trace(own.name, report=own.report, notes=[_NO_GRAPHS], totals=own.totals)
+            is_brief = may_be_brief and self._folder.bytes_of_traces() > _MOST_MERGED_BYTES
+            self._folder.save_trace(self._name, brief, is_brief=True)
+            with self._folder.locked():
+                if self._folder.exists and not self._finished.is_set():
+                    trace = self.whole_job(brief if is_brief else own, is_brief)
                     trace.report = trace.report.without(settings.ignore)
                     trace.save(settings.output)
 
     def _announce(self, finding: Finding) -> None:
-        is_first = self._folder.is_first_with(finding)
-        if is_first:
+        if is_first := self._folder.is_first_with(finding):
             print_finding(finding)
         # The replay that follows may crash the process.
-        self._publish() if is_first else self._save()
+        self._save()
+        if is_first:
+            self._publish(may_be_brief=not self._conclude or bool(self._journals))
 
     def _on_capture(self) -> None:
         if not self._conclude and not self._keeper:
@@ -152,12 +162,10 @@ class Member:
     def _keep_current(self) -> None:
         chores = [
             _Chore(self._compare_ranks, lambda: self._journals and self._folder.journal_sizes()),
+            _Chore(self._save, lambda: self.watch.log.progress),
             _Chore(self._publish, lambda: (self._launches, self.watch.log.progress)),
         ]
-        while True:
-            time.sleep(_TICK_SECONDS)
-            if self._is_finished or not self._folder.exists:
-                return
+        while not self._finished.wait(_TICK_SECONDS) and self._folder.exists:
             with self._writing():
                 for chore in chores:
                     chore.run_if_due()
@@ -185,7 +193,7 @@ class _Chore:
         if time.monotonic() >= self._due and (state := self._state()) != self._done_for:
             self._done_for, began = state, time.thread_time()
             self._action()
-            self._due = time.monotonic() + min((time.thread_time() - began) / _SHARE, _LONGEST_PAUSE_SECONDS)
+            self._due = time.monotonic() + (time.thread_time() - began) / _SHARE
 
 
 @contextlib.contextmanager
