@@ -16,7 +16,7 @@ class Words(NamedTuple):
 
 
 _IN_A_CELL = Words("the cell", "the cell", "press Exec update", "add --warmup 1", "Replay")
-_IN_A_SCRIPT = Words("the code", "the capture", "capture it again", "run it once beforehand", "a replay")
+_IN_A_SCRIPT = Words("the code", "the capture", "capture it again", "warm up by running it once", "a replay")
 
 
 def words_for(snapshot: Snapshot) -> Words:
