@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from cudagraph_inspector.cli import main
+from cudagraph_inspector.cli import doctor, main
 from cudagraph_inspector.render import layout
 from support.graphs import chain
 from support.notebook import run_python
@@ -74,6 +74,15 @@ def test_doctor_says_how_to_fix_what_is_missing():
         "ok",
     ]
     assert checks["driver"]["fix"]
+
+
+def test_doctor_says_that_numba_is_not_supported(tmp_path, monkeypatch):
+    (tmp_path / "numba_cuda-0.30.0.dist-info").mkdir()
+    (tmp_path / "numba_cuda-0.30.0.dist-info/METADATA").write_text("Name: numba-cuda\nVersion: 0.30.0\n")
+    assert all(not each.found.startswith("0.30.0") for each in doctor._numba())
+    monkeypatch.syspath_prepend(tmp_path)
+    (check,) = doctor._numba()
+    assert check.status == "missing" and check.found.startswith("0.30.0: not supported")
 
 
 def test_a_layout_can_be_cancelled_and_the_next_one_works():

@@ -224,9 +224,9 @@ def test_a_cupy_graph_is_adopted(nb, cupy):
     assert float(nb["u"][0]) == 3
 
 
-@pytest.mark.gpu
 def test_cuda_core_and_warp_graphs_are_adopted(nb):
     core, warp = pytest.importorskip("cuda.core"), pytest.importorskip("warp")
+    core.Device().set_current()
     builder = core.Device().create_graph_builder().begin_building()
     nb["x"].fill(3.0, int(builder.stream.handle))
     values = warp.ones(8, dtype=float, device="cuda:0")

@@ -10,6 +10,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 from cuda.bindings.driver import cuGraphLaunch as launch_imported_early
@@ -197,3 +198,28 @@ def test_a_cell_of_cuda_core_code_is_captured_and_verified(nb):
     nb.run("out.close(on)")
     gc.collect()
     assert [(each.rule, each.subject) for each in graph.validate().faults] == [("freed-buffer", "out")]
+
+
+@pytest.mark.libraries
+@pytest.mark.emulator
+def test_a_stand_in_for_a_cubins_kernel_reads_its_arguments_and_ends_a_loop():
+    core = pytest.importorskip("cuda.core")
+    (device := core.Device()).set_current()
+    source = 'extern "C" __global__ void grow(unsigned long long loop, float *x, float factor, int n) {}'
+    grow = core.Program(source, "c++", core.ProgramOptions(arch="sm_90")).compile("cubin").get_kernel("grow")
+
+    @cgi.emulator.kernel("grow")
+    def _(loop, x, factor, n):
+        x.array(n)[:] *= float(factor)
+        loop.set_conditional(x.array(n)[0] < 20)
+
+    on, staging = device.create_stream(), core.PinnedMemoryResource()
+    values = np.from_dlpack(block := staging.allocate(16, stream=on)).view(np.float32)
+    values[:] = 1
+    builder = on.create_graph_builder().begin_building()
+    body = builder.while_loop(loop := builder.create_condition(default_value=1)).begin_building()
+    core.launch(body, core.LaunchConfig(grid=1, block=1), grow, loop, block, np.float32(3), np.int32(2))
+    body.end_building()
+    builder.end_building().complete().launch(on)
+    on.sync()
+    assert values.tolist() == [27, 27, 1, 1] and staging.attributes.used_mem_current == 16

@@ -118,7 +118,18 @@ def test_what_the_emulated_device_cannot_do_is_said_and_a_stray_write_is_a_fault
         state, height = k.particles(1), wp.ones(1)
         systems = wp.array([state], dtype=k.Particles)
         with cgi.capture(lambda: wp.launch(k.first_height, 1, [systems, height])) as graph:
-            assert not (result := graph.verify()).ok and result.uncomputed
+            assert graph.validate().omissions
+        addresses, left = wp.array([height.ptr], dtype=wp.uint64), wp.ones(1, dtype=int)
+        with cgi.capture(lambda: wp.launch(k.follow, 1, [addresses, height])) as graph:
+            assert graph.verify().uncomputed
+        with cgi.watch() as watch:
+            with wp.ScopedCapture() as capture:
+                wp.capture_while(left, lambda: wp.launch(k.count_down_in_cuda, 1, [left]))
+            wp.capture_launch(capture.graph)
+            wp.synchronize()
+            assert [each.kind for each in watch.findings.omissions] == ["uncomputed-kernel"]
+            with pytest.raises(cgi.InspectorError, match="may never end"):
+                watch.graphs[0].find_nan()
         wp.launch(k.write_at, 1, [height, 2**29])
         with pytest.raises(RuntimeError, match="700"):
             wp.synchronize()

@@ -130,7 +130,8 @@ class DeviceGraph(LiveGraph):
         __tracebackhide__ = True
         if not (launcher := self._usable(opening)).graph.handle:
             raise InspectorError(
-                "CUDA cannot clone a graph with allocation or conditional nodes, so only its owner can run it."
+                "CUDA cannot clone a graph with allocation or conditional nodes, and its owner has let go of this one. "
+                "To debug it, keep the graph: in torch, make it with CUDAGraph(keep_graph=True)."
             )
         return launcher
 

@@ -108,9 +108,10 @@ class Watch:
 
 
 def watch(*, ops: bool = True, halt: bool = False, verify: bool = False) -> Watch:
-    """Check every graph that torch or CuPy captures from now on, before each replay. Findings go to standard error.
+    """Check every graph of torch, CuPy, Warp, cuda.core or cuda.bindings from now on, before each replay.
 
-    `ops` also watches torch's operators. With `halt`, a replay that has an error raises ReplayError instead.
+    Findings go to standard error. `ops` also watches torch's operators.
+    With `halt`, a replay that has an error raises ReplayError instead.
     `verify` runs each graph's code again, eagerly, before some replays, and compares the values. All is put back
     afterwards, except for files written and text printed.
     """

@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")
     diff.add_argument("-o", "--output", metavar="OUT", help="also draw the diff, as .html or .svg")
-    command("doctor", "check the driver, bindings, GPUs, layout engine, widgets, torch and CuPy", has_format=True)
+    command("doctor", "check the driver, bindings, GPUs, layout engine, widgets and GPU libraries", has_format=True)
     return parser
 
 

@@ -117,8 +117,8 @@ def _library(name: str) -> Check:
 
 def _numba() -> Iterator[Check]:
     if version := _version("numba-cuda") or _version("numba"):
-        found = f"{version}: its kernels do not run on the emulated device, and a cell's stream is not set for it"
-        yield Check("numba", MISSING, found, "On a GPU, launch on cuda.external_stream(int(cgi.stream())).")
+        found = f"{version}: not supported: it has never been tested, and the emulated device cannot run its kernels"
+        yield Check("numba", MISSING, found, "On a GPU, a cell can try cuda.external_stream(int(cgi.stream())).")
 
 
 def _private_names(name: str, title: str) -> Check | None:

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+from collections import Counter
 from typing import NamedTuple
 
 from ..analysis.conditions import Conditions
@@ -17,6 +18,7 @@ from . import all_ranks
 from .target import DebugTarget, Sliced
 
 _NOTHING_TO_RUN = ("empty", "child_graph", "mem_free", "mem_alloc")
+_MOST_BLIND_PASSES = 100
 _WHY_NOT = {
     "conditional": "CUDA does not tell its condition, which is known only where torch or Warp sets it",
     "kernel": "its arguments could not be read",
@@ -58,6 +60,7 @@ class Stepper:
         # The next node is the last. Those inside a node are added as it runs.
         self._pending = self._levels[None][::-1]
         self._conditions, self._values = Conditions(target.snapshot), dict[int, bool]()
+        self._passes: Counter[int] = Counter()
         # The start, size and stand-in of each allocation, by start.
         self._stand_ins: list[tuple[int, int, int]] = []
 
@@ -133,6 +136,12 @@ class Stepper:
             return inside
         is_true = self._values[self._conditions.of[number]]
         if nodes[number]["condition"] == "while":
+            self._passes[number] = self._passes[number] + 1 if is_true else 0
+            if self._passes[number] == _MOST_BLIND_PASSES and (uncomputed := self._target.uncomputed()):
+                self._pending += [number, *reversed(inside)]
+                raise InspectorError(
+                    f"This loop may never end, since the emulated device computes nothing for {uncomputed.mention}."
+                )
             return [*inside, number] if is_true else []
         return [each for each in inside if (nodes[each]["branch"] == "then") == is_true]
 

@@ -44,6 +44,7 @@ class TrackedBuffer:
         cls, snapshot: Snapshot, index: int, named: NamedBuffer, evidence: Evidence, retain: bool
     ) -> "TrackedBuffer":
         region, allocation, usage = named.region, evidence.space.allocation_at(named.address), evidence.usage
+        named = named._replace(owned_by_graph=named.owned_by_graph or evidence.is_graph_allocation(named.address))
         is_ownerless = not named.owned_by_graph and (region.role == UNNAMED or region.is_raw_address)
         is_ownerless &= allocation is not None and not named.owners
         users = snapshot.users[index] if is_ownerless else ()

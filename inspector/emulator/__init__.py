@@ -29,7 +29,7 @@ _installed = False
 
 
 def install(devices: int | None = None, *, driver_version: int | None = None) -> None:
-    """Put the emulated device under cuda.bindings, and under torch, Triton and CuPy once they are imported.
+    """Put the emulated device under cuda.bindings, and under torch, Triton, CuPy and Warp once they are imported.
 
     Call it before importing those and before the first driver call; again does no harm. torch counts the `devices`
     only once. `driver_version` is as cuDriverGetVersion gives it, 12040 for CUDA 12.4.
@@ -61,6 +61,7 @@ def kernel(name: str) -> Callable[[KernelT], KernelT]:
     """Register the function that runs in place of the kernel `name`.
 
     It gets the kernel's arguments: floats, ints, a `Pointer` for each 64-bit integer, and bytes for each struct.
+    A cubin has no types, so all of its arguments are bytes, which `int`, `float` and their own `array` can read.
     """
 
     def register(function: KernelT) -> KernelT:

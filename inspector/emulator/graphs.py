@@ -14,8 +14,10 @@ from .computations import Outstanding
 from .contexts import Context
 from .handles import Failure, Handle, require
 from .modules import Condition
-from .work import Work
+from .work import Kernel, Work
 
+# A loop with kernels that compute nothing is ended after this many.
+MOST_BLIND_PASSES = 100
 _NOT_CLONABLE = (NodeType.MEM_ALLOC, NodeType.MEM_FREE, NodeType.CONDITIONAL)
 
 
@@ -212,7 +214,13 @@ class Conditional(Work):
         self.body_handles = (ctypes.c_uint64 * len(self.bodies))(*(body.handle for body in self.bodies))
 
     def run(self, context: Context) -> None:
-        while self.form == ConditionalType.WHILE and self.condition.value and not context.home.fault:
+        for passes in itertools.count():
+            if self.form != ConditionalType.WHILE or not self.condition.value or context.home.fault:
+                break
+            # What would have ended the loop may be among them.
+            kernels = (node.work for node in self.bodies[0].all_nodes() if isinstance(node.work, Kernel))
+            if passes == MOST_BLIND_PASSES and not all(each.computes for each in kernels):
+                break
             self.bodies[0].run(context)
         chosen = int(not self.condition.value) if self.form == ConditionalType.IF else self.condition.value
         if self.form != ConditionalType.WHILE and chosen < len(self.bodies):

@@ -32,11 +32,34 @@ class Pointer(int):
     context: Context
 
     def array(self, count: int, dtype: Any = np.float32) -> np.ndarray:
-        return memory.device_bytes(self, count * np.dtype(dtype).itemsize, self.context).view(dtype)
+        return memory.device_bytes(self, int(count) * np.dtype(dtype).itemsize, self.context).view(dtype)
 
     def set_conditional(self, value: int) -> None:
         """As `cudaGraphSetConditional`, if it is a conditional handle."""
         Condition.from_handle(self).value = int(value)
+
+
+class Untyped(bytes):
+    """A struct, or any argument of a cubin, which tells only sizes. It reads as whichever type it is used as."""
+
+    context: Context
+
+    def __index__(self) -> int:
+        return int.from_bytes(self, "little", signed=True)
+
+    def __float__(self) -> float:
+        return struct.unpack({2: "e", 4: "f", 8: "d"}[len(self)], self)[0]
+
+    def array(self, count: int, dtype: Any = np.float32) -> np.ndarray:
+        return self.as_pointer().array(count, dtype)
+
+    def set_conditional(self, value: int) -> None:
+        self.as_pointer().set_conditional(value)
+
+    def as_pointer(self) -> Pointer:
+        pointer = Pointer(self.__index__())
+        pointer.context = self.context
+        return pointer
 
 
 @dataclass(frozen=True)
@@ -46,17 +69,12 @@ class Parameter:
     type: str = "bytes"
 
     def decode(self, raw: bytes, context: Context) -> object:
-        if self.type == "bytes":
-            return raw
-        if self.type == "f":
-            return struct.unpack({2: "e", 4: "f", 8: "d"}[self.size], raw)[0]
+        value = Untyped(raw)
+        value.context = context
+        if self.type in ("bytes", "f"):
+            return float(value) if self.type == "f" else value
         # nvcc declares every integer as unsigned, whatever the source said.
-        value = int.from_bytes(raw, "little", signed=True)
-        if self.size < 8:
-            return value
-        pointer = Pointer(value)
-        pointer.context = context
-        return pointer
+        return int(value) if self.size < 8 else value.as_pointer()
 
 
 class Module(Handle):

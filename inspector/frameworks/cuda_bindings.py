@@ -41,7 +41,7 @@ class _Calls:
     def begin_capture(self, call: Call, stream: Any, mode: Any) -> Any:
         if not (result := call())[0]:
             _capturing.add(_number(stream))
-            self._events.capture_began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_on_launch=True))
+            self._events.capture_began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_allocations=True))
         return result
 
     def end_capture(self, call: Call, stream: Any) -> Any:
@@ -66,14 +66,14 @@ class _Calls:
         return result
 
     def instantiate(self, call: Call, graph: Any, flags: Any) -> Any:
-        self._handles.reading(_number(graph), Maker(_NAME, "", frees_on_launch=True))
+        self._handles.reading(_number(graph), Maker(_NAME, "", frees_allocations=True))
         if not (result := call())[0]:
             frees = bool(_number(getattr(flags, "flags", flags)) & _AUTO_FREE_ON_LAUNCH)
             self._handles.instantiated(_number(graph), int(result[1]), frees)
         return result
 
     def update(self, call: Call, executable: Any, graph: Any) -> Any:
-        self._handles.reading(_number(graph), Maker(_NAME, "", frees_on_launch=True))
+        self._handles.reading(_number(graph), Maker(_NAME, "", frees_allocations=True))
         if int((result := call())[0]) in (0, _UPDATE_REFUSED):
             self._handles.updated(_number(executable), _number(graph), is_accepted=not result[0])
         return result

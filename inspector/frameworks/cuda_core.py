@@ -22,7 +22,7 @@ _ADDING = (
     "allocate callback deallocate embed empty if_else if_then join launch memcpy memset record switch wait while_loop"
 )
 # A definition keeps the buffers that its nodes are given.
-_BUILT = Maker(_NAME, "", frees_on_launch=True, keeps_operands=True)
+_BUILT = Maker(_NAME, "", frees_allocations=True, keeps_operands=True)
 _VIEW = re.compile(r"graph=0x(\w+) node=0x(\w+)")
 
 Method = Callable[..., Any]
@@ -50,7 +50,7 @@ class _Methods:
         if not is_body:
             self._capturing.add(stream := int(builder.stream.handle))
             mode = next(iter((*args, *kwargs.values())), "relaxed")
-            self._events.capture_began(stream, Maker(_NAME, mode, frees_on_launch=True))
+            self._events.capture_began(stream, Maker(_NAME, mode, frees_allocations=True))
         return result
 
     def end_building(self, method: Method, builder: Any, args: Any, kwargs: Any) -> Any:

@@ -95,7 +95,9 @@ class Warp(Library):
             # An external capture is reported by whoever began it.
             if stream and not given.get("external"):
                 watched.add(stream)
-                events.capture_began(stream, Maker("Warp", _MODES[given.get("capture_mode", 1)], frees_on_launch=True))
+                events.capture_began(
+                    stream, Maker("Warp", _MODES[given.get("capture_mode", 1)], frees_allocations=True)
+                )
 
         def capture_end(function: Function, _: object, args: Any, kwargs: Any) -> Any:
             stream = _capture_stream(function, args, kwargs)[0] if watched else None
@@ -124,7 +126,7 @@ class Warp(Library):
         )
 
     def set_up(self, device: int) -> CaptureSetup | None:
-        if not warp.is_cuda_available():
+        if device >= warp.get_cuda_device_count():
             return None
         require_version("Warp", warp.__version__, OLDEST["warp"])
         return WarpSetup(device)

@@ -28,6 +28,8 @@ class Evidence:
     local_names: dict[int, str] = field(default_factory=dict)
     # Where an array from before the capture was made, if that was seen.
     made_at: Callable[[AddressRange], Location | None] = lambda span: None
+    # Whether an address is in what another graph's node allocates, which the driver knows only after a launch.
+    is_graph_allocation: Callable[[int], bool] = lambda address: False
     # The host's random generators that the run drew from, each with its line.
     drawn: dict[str, int | None] = field(default_factory=dict)
 

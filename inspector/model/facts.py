@@ -141,7 +141,7 @@ class Facts:
     replays: int = 0
     libraries: tuple[str, ...] = ()
     holds_library_plan: bool = False
-    frees_on_launch: bool = False
+    frees_allocations: bool = False
     buffers: dict[int, BufferState] = field(default_factory=dict)
     # Buffers that were allocated during the capture by a call that launched nothing.
     allocated_empty: list[int] = field(default_factory=list)

@@ -134,7 +134,7 @@ class Checker:
         facts = Facts(is_live=True, replays=replays, device_ordinal=record.context.device)
         facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
         facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
-        facts.frees_on_launch = record.frees_on_launch
+        facts.frees_allocations = record.frees_allocations
         # A watch tells of them itself, once for all its graphs.
         facts.inspectors_failures = [] if record.maker else record.dependencies.failures
         if facts.context_destroyed:

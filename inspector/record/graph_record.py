@@ -81,7 +81,7 @@ class GraphRecord:
         # Under a watch that verifies: what makes a program of its code, and that code's operators.
         self.rerun: Callable[[], Program] | None = None
         self.operator_steps: list[OperatorStep] = []
-        self.frees_on_launch = bool(maker and maker.frees_on_launch)
+        self.frees_allocations = bool(maker and maker.frees_allocations)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
         self.unreadable_nodes: set[int] = set()
         # Of a compiled function's graph: what was wrong with that function when a watch last looked.

@@ -1,8 +1,8 @@
 """The graph allocates memory and never frees it.
 
 The allocation outlives the launch, and the graph too. A second launch fails unless the graph was instantiated with
-auto-free, as the inspector's are. This is intended when another graph or a later call frees it. A watched graph
-that its program instantiates with auto-free, as Warp does, is not reported.
+auto-free, as the inspector's are. This is intended when another graph or a later call frees it. A watch of
+cuda.bindings or cuda.core therefore reports it only at a launch that would fail. Warp frees what its graphs allocate.
 
     scratch = cuMemAllocAsync(n, stream)
 
@@ -25,7 +25,7 @@ _REMEDY = "It outlives the graph, and a second launch needs auto-free. Free it i
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    if facts.frees_on_launch:
+    if facts.frees_allocations:
         return
     lifetimes = traffic_of(snapshot).lifetimes
     if unfreed := [each for each in lifetimes if each.free is None]:

@@ -29,7 +29,12 @@ _NO_CODE = "A graph was built or changed node by node, so not-replayed and froze
 
 
 def record_of_built(
-    finished: Finished, maker: Maker, frame: types.FrameType, walk: Walk, stacks: Mapping[int, Stack]
+    finished: Finished,
+    maker: Maker,
+    frame: types.FrameType,
+    walk: Walk,
+    stacks: Mapping[int, Stack],
+    is_graph_allocation: Callable[[int], bool],
 ) -> tuple[GraphRecord, Callable[[], object], Scan]:
     """`frame` instantiates it, `walk` is of the graph itself, and `stacks` has the frames that added each node."""
     context, site, handle = (
@@ -51,6 +56,7 @@ def record_of_built(
             found.arrays[:] = [(path, array._replace(owner=None)) for path, array in found.arrays]
         usage = UnknownUsage(reads=dict.fromkeys(variables.current()))
         evidence = Evidence(usage, found, found, Observations(lambda stream: None), AddressSpace())
+        evidence.is_graph_allocation = is_graph_allocation
         observed = Observed.of(snapshot, walk, evidence, False, {}, [_NO_CODE])
     record = GraphRecord(observed, context, variables, owner=owner, maker=maker, site=site)
     record.rerun = _refuse_to_rerun

@@ -38,6 +38,10 @@ class GraphState:
     def __init__(self, handle: int, walk: Walk) -> None:
         self.graph, self.executables = handle, list[int]()
         self.contents = _contents(walk)
+        self.allocates, self.frees = (
+            {node["address"] for _, node in walk.graph.nodes(data=True) if node["kind"] == kind}
+            for kind in ("mem_alloc", "mem_free")
+        )
         self.numbers = {handle: number for number, handle in walk.graph.nodes(data="handle")}
 
     def handles(self) -> tuple[int, int]:
@@ -51,7 +55,8 @@ class _Entry:
     owner: Callable[[], Any]
     # To the Python object that destroys the handle as it goes.
     holder: object = None
-    # Of an executable: the update that it last refused.
+    # Of an executable: whether a launch first frees what the last one left, and the update that it last refused.
+    has_auto_free: bool = False
     refusal: Finding | None = None
 
 
@@ -79,11 +84,14 @@ class Handles:
         self._entries: dict[int, _Entry] = {}
         # By graph and node, the user's frames that added it.
         self._stacks: dict[int, dict[int, Stack]] = {}
+        # What launches have allocated, and nothing has freed since.
+        self._allocated: set[int] = set()
 
     def clear(self) -> None:
         """The hooks are going, and with them all word of what becomes of these handles."""
         self._entries.clear()
         self._stacks.clear()
+        self._allocated.clear()
 
     def record_of(self, handle: int) -> GraphRecord | None:
         return self.watcher.graph_of(self._owner_of(handle))
@@ -160,32 +168,25 @@ class Handles:
         if _has_conditionals(walk):
             stacks = {node: stack for each in self._stacks.values() for node, stack in each.items()} | stacks
         self._keep(graph, state := GraphState(graph, walk), holder)
-        made = record_of_built(self._finished(state), maker, users_frame(frame) or frame, walk, stacks)
+        place = users_frame(frame) or frame
+        made = record_of_built(self._finished(state), maker, place, walk, stacks, self.watcher.is_graph_allocation)
         return self.watcher.add_built(state, *made)
 
     @_shielded
-    def instantiated(self, graph: int, executable: int, frees_on_launch: bool, holder: object = None) -> None:
+    def instantiated(self, graph: int, executable: int, has_auto_free: bool, holder: object = None) -> None:
         self._forget(executable)
-        if record := self._point(executable, graph, holder):
-            record.frees_on_launch = frees_on_launch
-            record.checked.clear()
-
-    def _point(self, executable: int, graph: int, holder: object) -> GraphRecord | None:
-        if (owner := self._owner_of(graph)) is None:
-            return None
-        self._keep(executable, owner, holder)
+        if (owner := self._owner_of(graph)) is not None:
+            self._keep(executable, owner, holder).has_auto_free = has_auto_free
         if isinstance(owner, GraphState):
             owner.executables.append(executable)
-        return self.watcher.graph_of(owner)
 
     @_shielded
     def updated(self, executable: int, graph: int, is_accepted: bool) -> None:
         old, new, entry = self.record_of(executable), self.record_of(graph), self._entries.get(executable)
         if is_accepted:
             holder = entry.holder() if entry and callable(entry.holder) else None
-            self._forget(executable)
-            if self._point(executable, graph, holder) and old and new:
-                new.frees_on_launch = old.frees_on_launch
+            self.instantiated(graph, executable, bool(entry and entry.has_auto_free), holder)
+            if old and new:
                 new.snapshot.name = old.snapshot.name
         elif old and new:
             # The bindings drop the reason and the node. A refused update changes nothing, so it can be offered again.
@@ -212,15 +213,22 @@ class Handles:
 
     def launching(self, executable: int) -> None:
         __tracebackhide__ = True
-        self._warn_of_refusal(executable)
+        self._before_launch(executable)
         # These libraries do not report their waits, so the stream would only raise false alarms.
         self.watcher.replaying(self._owner_of(executable), None)
 
     @_shielded
-    def _warn_of_refusal(self, executable: int) -> None:
-        if (entry := self._entries.get(executable)) and entry.refusal:
-            finding = update_refused.launched_anyway(entry.refusal)
-            self.watcher.report([finding], self.record_of(executable), users_place())
+    def _before_launch(self, executable: int) -> None:
+        if (entry := self._entries.get(executable)) is None or (record := self.record_of(executable)) is None:
+            return
+        if entry.refusal:
+            self.watcher.report([update_refused.launched_anyway(entry.refusal)], record, users_place())
+        if isinstance(state := entry.owner(), GraphState):
+            # Another graph or a later call may free an allocation, so only the next launch shows that none has.
+            if state.allocates & self._allocated and not entry.has_auto_free:
+                record.frees_allocations = False
+                record.checked.clear()
+            self._allocated = (self._allocated | state.allocates) - state.frees
 
     @_shielded
     def destroyed(self, handle: int) -> None:
@@ -230,6 +238,7 @@ class Handles:
 
     @_shielded
     def memory_freed(self, address: int) -> None:
+        self._allocated.discard(address)
         for record in self.watcher.records if address else ():
             if not (record.maker and record.maker.keeps_operands) and record.dependencies.note_freed(
                 address, users_place

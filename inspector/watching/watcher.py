@@ -87,6 +87,8 @@ class Watcher:
         self._families, self._values, self._checks = Families(), PoolValues(), rules.run_checks()
         self.at_risk = self._values.at_risk
         self.handles = Handles(self)
+        # By graph, what its nodes allocate.
+        self._allocations: dict[int, list[AddressRange]] = {}
         self._refills, self._refilling_names = Refills(), outer_names.RefillingNames()
         self._latest_replays: dict[int, events.Replayed] = {}
         self._continued: dict[int, events.Replayed] = {}
@@ -210,7 +212,7 @@ class Watcher:
         Checker.doubt_unguarded_memory()
         with capture.context.relaxed_capture_mode():
             evidence = capture.observer.evidence("graph", finished.pools)
-            evidence.made_at = self._made_at
+            evidence.made_at, evidence.is_graph_allocation = self._made_at, self.is_graph_allocation
             graph, release = capture.record(finished, evidence)
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
         self._keep(finished.graph, graph, release)
@@ -232,6 +234,9 @@ class Watcher:
 
     def _keep(self, owner: object, graph: GraphRecord, release: Callable[[], object]) -> None:
         self._graphs[id(owner)], self._by_number[graph.number] = (graph, release), graph
+        nodes = (node for node in graph.snapshot.nodes if node["kind"] == "mem_alloc")
+        if spans := [AddressRange(node.get("address") or 0, node.get("nbytes") or 0) for node in nodes]:
+            self._allocations[graph.number] = spans
         # A finalizer may run anywhere, so it only queues.
         weakref.finalize(owner, self._dead.append, (id(owner), graph.number)).atexit = False
 
@@ -252,6 +257,9 @@ class Watcher:
     def note_gap(self, gap: Gap) -> None:
         for log in self._logs:
             log.gaps[gap] = None
+
+    def is_graph_allocation(self, address: int) -> bool:
+        return any(span.holds(address) for spans in self._allocations.values() for span in spans)
 
     def _made_at(self, span: AddressRange) -> Location | None:
         birth = self._births.get(span.address)
@@ -274,6 +282,7 @@ class Watcher:
             del self._by_number[number]
             self._values.remove(number)
             self.steps.remove_graph(number)
+            self._allocations.pop(number, None)
             self._latest_replays.pop(number, None)
             self._refilling_names.forget()
             self._families.remove(graph)

@@ -58,3 +58,17 @@ def particles(count):
     state = Particles()
     state.positions, state.velocities = wp.zeros(count, dtype=wp.vec3), wp.zeros(count, dtype=wp.vec3)
     return state
+
+
+@wp.kernel
+def follow(addresses: wp.array(dtype=wp.uint64), out: wp.array(dtype=float)):
+    out[0] = wp.array(ptr=addresses[0], shape=(1,), dtype=float)[0]
+
+
+@wp.func_native("left.data[0] -= __popc(1);")
+def _cuda_only(left: wp.array(dtype=int)): ...
+
+
+@wp.kernel(module="unique", enable_backward=False)
+def count_down_in_cuda(left: wp.array(dtype=int)):
+    _cuda_only(left)

@@ -74,6 +74,12 @@ def cuMemPoolSetAttribute(pool: Pool, attribute: Int, value: int) -> None:
 
 
 @entry()
+def cuMemPoolSetAccess(pool: Pool) -> None:
+    """Every device reaches the host's memory here. A device's is reached only through peer access."""
+    require(not pool.is_on_device, Code.NOT_SUPPORTED)
+
+
+@entry()
 def cuMemPoolGetAccess(out: OutInt, pool: Pool, location: int) -> None:
     out.set(_READ_AND_WRITE)
 

@@ -14,7 +14,6 @@ _FUNCTIONS = {
         "cuMemPoolImportFromShareableHandle",
         "cuMemPoolImportPointer",
     ),
-    "access to another device's pool": ("cuMemPoolSetAccess",),
     "the driver's linker": ("cuLinkDestroy",),
     "graphics resources": ("cuGraphicsUnmapResources", "cuGraphicsUnregisterResource"),
     "textures, surfaces and their arrays": (

@@ -1,5 +1,6 @@
 """Warp on the emulated device. Each module is built for the CPU, and that code runs in place of its kernels."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
@@ -7,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import wrapt
-from warp._src import codegen, context, types
+from warp._src import build, codegen, context, types
 
 from ...errors import InspectorError
 from .. import capture, hardware, work
-from ..computations import Computation, Launch
+from ..computations import Computation, Launch, Missing
 from ..contexts import Context
 from ..entry_points import OutInt, uninterrupted
 from ..modules import Function, Module, Parameter
@@ -84,52 +85,76 @@ def _c_type(annotation: Any, is_adjoint: bool) -> type:
     return annotation._type_
 
 
+def _stores_pointers(annotation: Any, is_stored: bool = False) -> bool:
+    """Whether it is or has an array whose elements have arrays. Only a launch's own arguments are translated."""
+    if types.is_array(annotation):
+        return is_stored or _stores_pointers(annotation.dtype, True)
+    fields = annotation.vars.values() if isinstance(annotation, codegen.Struct) else ()
+    return any(_stores_pointers(each.type, is_stored) for each in fields)
+
+
 class _LoadedModule(context.ModuleExec):
-    def __init__(self, on_cpu: Any, device: Any) -> None:
-        self.__dict__.update(vars(on_cpu), handle=None, device=device, kernel_hooks={})
-        self.on_cpu = on_cpu
-        home = device.context
+    """`on_cpu` is None for a module that only a GPU's compiler can build."""
+
+    def __init__(self, module: Any, device: Any, block_dim: int, on_cpu: Any) -> None:
+        super().__init__(None, module.get_module_hash(block_dim), device, {}, block_dim)
+        self._on_cpu, home = on_cpu, device.context
         uninterrupted(lambda: setattr(self, "handle", Module(Context.from_handle(home)).give_to_caller()))
 
     def get_kernel_hooks(self, kernel: Any) -> Any:
         name = self.get_kernel_mangled_name(kernel)
         if name not in self.kernel_hooks:
-            hooks = self.on_cpu.get_kernel_hooks(kernel)
+            computes = self._on_cpu and not any(_stores_pointers(each.type) for each in kernel.adj.args)
+            hooks = self._on_cpu.get_kernel_hooks(kernel) if computes else context.KernelHooks(None, None)
             bounds = [type(types.launch_bounds_t((1,) * kernel.adj.kernel_dim))]
             given, adjoints = ([_c_type(each.type, which) for each in kernel.adj.args] for which in (False, True))
+            has_backward = (kernel.module.options | kernel.options)["enable_backward"]
             self.kernel_hooks[name] = context.KernelHooks(
                 self._function(f"{name}_cuda_kernel_forward", hooks.forward, [bounds, given]),
-                self._function(f"{name}_cuda_kernel_backward", hooks.backward, [bounds, given, adjoints]),
+                self._function(f"{name}_cuda_kernel_backward", hooks.backward, [bounds, given, adjoints])
+                if has_backward
+                else None,
             )
         return self.kernel_hooks[name]
 
     def _get_forward_cuda_kernel(self, kernel: Any) -> int:
         return self.get_kernel_hooks(kernel).forward
 
-    def _function(self, name: str, entry: Any, groups: list[list[type]]) -> int | None:
-        if entry is None:
-            return None
+    def _function(self, name: str, entry: Any, groups: list[list[type]]) -> int:
         made: list[Function] = []
         layout = _layout(list(itertools.chain(*groups)))
         uninterrupted(lambda: made.append(Function(Module.from_handle(self.handle), name, layout)))
-        made[0].computation = _Kernel(name, self.on_cpu, entry, groups)
+        made[0].computation = _Kernel(name, self._on_cpu, entry, groups) if entry else Missing(name)
         return made[0].handle
 
 
 def _load(load: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
     def on_device(device: Any, block_dim: int | None = None, binary_path: object = None, *_: Any, **__: Any) -> Any:
-        device = context.runtime.get_device(device)
+        device, block_dim = context.runtime.get_device(device), block_dim or module.options["block_dim"]
         if device.is_cpu:
             return load(*args, **kwargs)
         if binary_path:
             raise InspectorError("The emulated device cannot load a Warp module that was compiled ahead of time.")
-        on_cpu = load("cpu", block_dim or _BLOCK_THREADS)
-        key = device.context, on_cpu.block_dim
-        if getattr(module.execs.get(key), "on_cpu", None) is not on_cpu:
-            module.execs[key] = _LoadedModule(on_cpu, device)
-        return module.execs[key]
+        loaded = module.execs.get((device.context, block_dim))
+        if loaded is None or loaded.module_hash != module.get_module_hash(block_dim):
+            on_cpu = None
+            with contextlib.suppress(_NotBuiltForHost):
+                on_cpu = load("cpu", block_dim)
+            loaded = module.execs[device.context, block_dim] = _LoadedModule(module, device, block_dim, on_cpu)
+        return loaded
 
     return on_device(*args, **kwargs)
+
+
+class _NotBuiltForHost(Exception):
+    """Warp accepted the module and the host's compiler did not, as for a snippet of CUDA C."""
+
+
+def _build_for_host(build_cpu: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
+    try:
+        build_cpu(*args, **kwargs)
+    except Exception as error:
+        raise _NotBuiltForHost(*error.args) from None
 
 
 def _launch(
@@ -164,3 +189,4 @@ def install() -> None:
         raise InspectorError("wp.init() has already run")
     wrapt.wrap_function_wrapper(context.Runtime, "load_dll", _load_library)
     wrapt.wrap_function_wrapper(context.Module, "load", _load)
+    wrapt.wrap_function_wrapper(build, "build_cpu", _build_for_host)
