@@ -295,11 +295,16 @@ def test_an_example_notebook_runs(name, tmp_path):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    "page", ["reference.md", "updating.md", "debugging.md", pytest.param("emulator.md", marks=pytest.mark.libraries)]
+    "page",
+    [
+        "reference.md",
+        "updating.md",
+        "debugging.md",
+        *(pytest.param(each, marks=pytest.mark.libraries) for each in ("emulator.md", "libraries.md")),
+    ],
 )
 def test_the_manuals_examples_run(page, tmp_path):
-    if page == "emulator.md":
-        pytest.importorskip("torch")
+    pytest.importorskip({"emulator.md": "torch", "libraries.md": "cuda.core"}.get(page, "numpy"))
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
     code = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks, "print('ran')"])
     assert blocks and run_python(code, device=False).endswith("ran\n")

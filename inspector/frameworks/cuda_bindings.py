@@ -124,8 +124,9 @@ def _reporting(report: Callable[..., Any], function: Callable[..., Any], _: obje
     try:
         arguments = _signature(function).bind(*args, **kwargs).args
     except TypeError:
-        return call()
-    return report(call, *arguments)
+        # The call will complain of its arguments itself.
+        arguments = None
+    return call() if arguments is None else report(call, *arguments)
 
 
 _signature = functools.cache(inspect.signature)

@@ -120,7 +120,8 @@ def _shortened(base: str, full: str, library: str | None) -> str:
         case "CuPy":
             return base.removeprefix("cupy_").partition("__")[0]
         case "Warp":
-            name = re.sub(r"(_[0-9a-f]{8})?_cuda_kernel_\w+$", "", base).rpartition("__locals__")[2]
+            # One that a function makes is often just `kernel`, and that function's name says more.
+            name = re.sub(r"(__locals__kernel)?(_[0-9a-f]{8})?_cuda_kernel_\w+$", "", base).rpartition("__locals__")[2]
             return f"{name} backward" if base.endswith("backward") else name
         case "Triton":
             base = re.sub(r"^triton_(\w{3}_)?(fused_+)?|_\d+$", "", base) or base
