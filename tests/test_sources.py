@@ -18,6 +18,7 @@ from cuda.bindings.driver import cuGraphLaunch as launch_imported_early
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
+from cudagraph_inspector.process.captures import no_garbage_collection
 from support import driver, settings
 from support.notebook import run_python
 
@@ -50,7 +51,8 @@ def names_for(case):
 def watched(case, tmp_path, **names):
     (path := tmp_path / "script.py").write_text(SCRIPTS[case])
     names |= names_for(case) | {"cgi": cgi, "contextlib": contextlib}
-    with cgi.watch() as watch:
+    # An earlier script's arrays must not be freed in this one's capture.
+    with cgi.watch() as watch, no_garbage_collection():
         variables = runpy.run_path(str(path), names)
         check(cuda.cuCtxSynchronize())
     assert watch.summary().graphs and not watch.findings.omissions

@@ -134,3 +134,7 @@ def test_what_the_emulated_device_cannot_do_is_said_and_a_stray_write_is_a_fault
         with pytest.raises(RuntimeError, match="700"):
             wp.synchronize()
         """)
+
+
+def test_warp_joins_no_stream_of_a_cell_that_does_not_use_it(nb, wp):
+    assert nb.fail_capture("toy.wait(side, cgi.stream()); x.zero(side)").findings[0].rule == "unjoined-stream"

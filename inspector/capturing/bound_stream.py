@@ -131,4 +131,5 @@ def _set_up_libraries(imports: set[str], device: int) -> list[CaptureSetup]:
     for library in imports.intersection(frameworks.NAMES):
         with contextlib.suppress(ImportError):
             importlib.import_module(library)
-    return [setup for library in frameworks.loaded() if (setup := library.set_up(device))]
+    wanted = (library for library in frameworks.loaded() if library.intrusive_package in (None, *imports))
+    return [setup for library in wanted if (setup := library.set_up(device))]

@@ -40,7 +40,8 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
     captures.refuse_during_users_own("A capture")
     releases.flush()
     usage = Usage.of(program)
-    bound = BoundStream(options, usage.imports, context, blocking=_may_block(program, usage))
+    packages = usage.imports | Reach.of(program).packages
+    bound = BoundStream(options, packages, context, blocking=_may_block(packages))
     try:
         with bound.running_cell():
             detached = warm_up(program, usage, bound, options.warmup)
@@ -56,12 +57,14 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
         raise
 
 
-def _may_block(program: Program, usage: Usage) -> bool:
+def _may_block(used: set[str]) -> bool:
     """On a blocking stream, a launch that strays onto the default stream fails on its own line. So does any other
     thread's, which is too high a price where there are other threads, or a library that may start some.
     A blocking stream may also be only a fork of the capture, which a library could not pause."""
-    packages = {each for library in frameworks.loaded() for each in (library.threaded_package, library.pausing_package)}
-    return not threads.others() and not packages & (usage.imports | Reach.of(program).packages)
+    packages = {
+        each for library in frameworks.loaded() for each in (library.threaded_package, library.intrusive_package)
+    }
+    return not threads.others() and not packages & used
 
 
 def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> list[str]:

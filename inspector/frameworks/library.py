@@ -51,8 +51,8 @@ class Library:
 
     # The top-level package of code that starts threads which use the default stream, as torch's data loaders do.
     threaded_package: str | None = None
-    # That of code which ends a capture and begins it again, as only the stream that began it can.
-    pausing_package: str | None = None
+    # That of a library which pauses a capture and joins its streams. It is set up only for code that uses it.
+    intrusive_package: str | None = None
     # The function with which code asks whether it is being captured.
     capture_probe: str | None = None
     private_names: PrivateNames

@@ -31,6 +31,11 @@ class Owner:
     # The library's own graph and executable, where `handle` gives a clone.
     own_handles: Callable[[], tuple[int, ...]] = tuple
 
+    @property
+    def packages(self) -> set[str]:
+        """What `launch` needs on our stream."""
+        return {self.library.lower()}
+
 
 def handle_in(value: Any) -> int | None:
     """That of a graph or an executable of cuda.bindings or cuda.core. It is quick for any other value."""

@@ -46,7 +46,7 @@ class Warp(Library):
     """The adapter for Warp."""
 
     private_names = PrivateNames(f"Warp {warp.__version__}")
-    pausing_package = "warp"
+    intrusive_package = "warp"
 
     def is_array(self, value: object) -> bool:
         return issubclass(type(value), warp.array)

@@ -86,7 +86,7 @@ def adopt_graph(
             raise OptionError(f"This {owner.library} graph has been destroyed, or was never captured.")
         walk = Walk(owner.handle())
         context = context_of(walk.graph) or context
-    bound = BoundStream(options, set(), context)
+    bound = BoundStream(options, owner.packages, context)
     with context.relaxed_capture_mode(), contextlib.ExitStack() as on_failure:
         on_failure.callback(bound.release_later)
         # The owner may change its graph at any time. A clone stays what was walked.

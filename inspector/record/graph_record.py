@@ -116,7 +116,9 @@ class GraphRecord:
     def bound(self) -> BoundStream:
         """A watched graph takes a stream only once the inspector runs it."""
         if not self._bound:
-            self._bound.append(BoundStream(Options(), set(), self.context, blocking=False))
+            self._bound.append(
+                BoundStream(Options(), self.owner.packages if self.owner else set(), self.context, blocking=False)
+            )
         return self._bound[0]
 
     @property

@@ -21,7 +21,7 @@ from ..model.location import Location
 from ..model.steps import Allocation
 from ..observe.failure import UNJOINED
 from ..observe.observer import Baseline, CaptureObserver
-from ..process import captures, releases
+from ..process import releases
 from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope, WeakVariable
@@ -59,28 +59,33 @@ def _only_passes_on(frame: types.FrameType) -> bool:
 
 
 class WatchedCapture:
-    """Observes from its making until `stop`. `close` follows when the capture has ended."""
+    """Observes from its making until `stop`. `close` follows when the capture has ended, and closes `until_closed`."""
 
-    def __init__(self, stream: int, maker: Maker, frame: types.FrameType, operators: bool, families: Families) -> None:
+    def __init__(
+        self,
+        stream: int,
+        maker: Maker,
+        frame: types.FrameType,
+        operators: bool,
+        families: Families,
+        until_closed: contextlib.ExitStack,
+    ) -> None:
         self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         self.site = maker.compiled.place if maker.compiled and maker.compiled.place else self.site
         self.clone: int | None = None
         self.walk: Walk | None = None
         self._handled_before = id(sys.exception())
         self._observing = contextlib.ExitStack()
-        with contextlib.ExitStack() as until_closed:
-            # Observing makes many objects, and so would set off a collection that the program alone does not.
-            until_closed.enter_context(captures.no_garbage_collection())
-            until_closed.enter_context(self._observing)
-            self.context = streams.context_of(stream)
-            self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
-            with self.context.relaxed_capture_mode():
-                baseline = Baseline.of(self.scope, families.container_sizes.get(self.site))
-                self._stand_in_name = self._name_the_callable(baseline)
-                families.container_sizes[self.site] = baseline.scan.sizes
-                self.observer = CaptureObserver(stream, self.scope, baseline, operators=operators, may_hold=False)
-                self._observing.enter_context(self.observer)
-            self._until_closed = until_closed.pop_all()
+        until_closed.enter_context(self._observing)
+        self.context = streams.context_of(stream)
+        self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
+        with self.context.relaxed_capture_mode():
+            baseline = Baseline.of(self.scope, families.container_sizes.get(self.site))
+            self._stand_in_name = self._name_the_callable(baseline)
+            families.container_sizes[self.site] = baseline.scan.sizes
+            self.observer = CaptureObserver(stream, self.scope, baseline, operators=operators, may_hold=False)
+            self._observing.enter_context(self.observer)
+        self._until_closed = until_closed.pop_all()
 
     def _name_the_callable(self, baseline: Baseline) -> str | None:
         """A module that is made in the statement that graphs it has no name yet, so that of its class stands in."""

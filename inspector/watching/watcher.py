@@ -1,6 +1,7 @@
 """The one watcher of the process. It makes records of the graphs that others capture, and events of what they do."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -178,15 +179,18 @@ class Watcher:
 
     @_shielded
     def capture_began(self, stream: int, maker: Maker) -> None:
-        # One library may begin its capture through another.
-        if stream not in self._captures and (frame := capturing_frame(maker)) is not None:
+        with contextlib.ExitStack() as until_closed:
+            # Observing makes many objects, and so would set off a collection that the program alone does not.
+            until_closed.enter_context(captures.no_garbage_collection())
+            # One library may begin its capture through another.
+            if stream in self._captures or (frame := capturing_frame(maker)) is None:
+                return
             self.steps.setting_up()
             if not self._captures:
                 self._values.find_views()
                 self._values.drop_dead()
-            self._captures[stream] = WatchedCapture(
-                stream, maker, frame, any(log.operators for log in self._logs), self._families
-            )
+            operators = any(log.operators for log in self._logs)
+            self._captures[stream] = WatchedCapture(stream, maker, frame, operators, self._families, until_closed)
 
     @_shielded
     def capture_ending(self, stream: int) -> None:
