@@ -126,11 +126,25 @@ def test_a_refused_update_has_its_node_and_its_diff(tmp_path):
         step = check(cuda.cuGraphInstantiate(filling(x), 0))
         assert cuda.cuGraphExecUpdate(step, driver.raw_capture(x.zero))[0]
         watch.save(tmp_path / "watch.json")
-    (finding,) = watch.findings
+        (finding,) = watch.findings
+        check(cuda.cuGraphLaunch(step, 0))
+    assert [each.severity for each in watch.findings] == ["warning"]
     assert (finding.rule, finding.severity) == ("update-refused", "info")
     assert re.search(r"NODE_TYPE_CHANGED\)\. It blames node 0 \(memset", finding.message)
     (diff,) = [each.snapshot for each in cgi.load(tmp_path / "watch.json").graphs if each.snapshot.is_diff]
     assert {node["kind"] for node in diff.nodes if node["change"]} >= {"memset"}
+
+
+def test_a_watch_verifies_memory_that_has_only_a_pointer(nb):
+    with cgi.watch(verify=True) as watch:
+        nb.run("""
+            toy.launch("fill", pointer := check(cuda.cuMemAlloc(64)), 1.0, 16, stream=side)
+            check(cuda.cuStreamBeginCapture(side, driver.RELAXED))
+            toy.launch("scale", pointer, pointer, 2.0 + cuda.cuStreamIsCapturing(side)[1], 16, stream=side)
+            step = check(cuda.cuGraphInstantiate(check(cuda.cuStreamEndCapture(side)), 0))
+            check(cuda.cuGraphLaunch(step, side))
+            """)
+    assert [(each.rule, each.subject) for each in watch.findings] == [("differs-from-eager", "pointer")]
 
 
 def test_a_watched_executable_is_shown_replayed_and_stepped(nb):

@@ -135,10 +135,12 @@ class ComparerByMemory(Comparer):
         self._named = {each.name: target.dependencies.arrays[index] for index, each in buffers if each.role == OUTPUT}
         self._results = [*self._named.values(), *target.dependencies.results]
         results = AddressSet(each.range for each in self._results)
+        # Memory of no known type is compared byte for byte, if the graph itself uses it under a name.
+        named = {each.range for _, each in buffers if each.is_named}
         self._in_place = {
             each.name: each.array._replace(owner=None)
             for each in saved.copies
-            if results.first_in(each.array.range) is None and each.array.dtype
+            if results.first_in(each.array.range) is None and (each.array.dtype or each.array.range in named)
         }
         self._old = AddressSet(saved.contents)
 

@@ -25,7 +25,7 @@ _SOURCES = {"cuda.bindings.driver": "DRIVER", "cuda.bindings.runtime": "RUNTIME"
 NAMES = tuple(_ADAPTERS)
 # Each with the import to wait for. cuda.core takes another `__name__` as it loads, which hides it from import hooks.
 WATCHED = {**{name: name for name in (*_SOURCES, *NAMES)}, "cuda.core": "cuda.core.graph"}
-OLDEST = {"torch": (2, 8), "cupy": (13, 0), "warp": (1, 8), "cuda.core": (1, 1)}
+OLDEST = {"torch": (2, 8), "cupy": (13, 0), "warp": (1, 8), "cuda.core": (0, 5)}
 # Those whose eager work a watch can count.
 COUNTED_LIBRARIES = ("torch",)
 

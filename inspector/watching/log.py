@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from .. import rules
 from ..model import events
-from ..model.findings import MOST_FAULTS, Finding, Gap, Report, Tally, with_history
+from ..model.findings import INFO, MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
@@ -102,7 +102,9 @@ class Log:
         """The first at each line."""
         if len(self._refused) < MOST_BROKEN and finding.rule not in self.ignored:
             site = finding.stack[0].short if finding.stack else ""
-            self._refused.setdefault(site, dataclasses.replace(diff, report=Report([finding])))
+            self._refused.setdefault(
+                site, dataclasses.replace(diff, name=f"update of {diff.name}", report=Report([finding]))
+            )
 
     def add_fault(self, finding: Finding, times: int = 1) -> None:
         if finding.course and finding.rule not in self.ignored:
@@ -113,8 +115,13 @@ class Log:
     def report(self) -> Report:
         """What was found at a capture or a replay."""
         full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.")] if self.faults.is_full else []
+        # A note that has since become a fault is told once.
+        grave = {(each.rule, each.file, each.line) for each in self.faults if each.severity != INFO}
+        found = (
+            each for each in self.faults if each.severity != INFO or (each.rule, each.file, each.line) not in grave
+        )
         return Report(
-            [*self.faults, *self._of_compiled()], [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some]
+            [*found, *self._of_compiled()], [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some]
         )
 
     def announce_compiled(self) -> None:
