@@ -305,3 +305,22 @@ def test_a_watch_puts_a_repeated_fault_on_the_new_graphs_and_offers_only_what_th
     panel.choose(2)
     assert {"Replay", "Validity", "Step"} <= set(offered(panel.opened))
     assert not {"Close", "Exec update", "Copy as code"} & set(offered(panel.opened))
+
+
+@pytest.mark.libraries
+def test_the_values_of_memory_that_was_reused_are_not_shown_as_the_nodes(nb, torch):
+    nb.run("%%cudagraph g --replay\nout = (x + 1).mul(10).neg().sub(3)")
+    nb.panel.canvas.request({"do": "values", "id": "n0", "dtype": ""})
+    given, made = sorted(nb.panel.canvas.values["buffers"], key=lambda each: each["name"] != "x")
+    assert given["mean"] == "1" and "Node 2 has reused" in made["problem"] and "mean" not in made
+    nb.run("g.step()")
+    nb.panel.canvas.request({"do": "values", "id": "n0", "dtype": ""})
+    assert sorted(each["mean"] for each in nb.panel.canvas.values["buffers"]) == ["1", "2"]
+
+
+def test_a_place_keeps_its_cells_number_when_that_cell_runs_again(nb):
+    nb.run("import sys; from cudagraph_inspector.variables.files import place_of\nplace = place_of(sys._getframe())")
+    place, said = nb["place"], nb["place"].short
+    # As ipykernel does, whose file names depend on the text alone.
+    nb.shell.compile._filename_map[place.file] += 7
+    assert said.startswith("In [") and place.short == said

@@ -214,3 +214,19 @@ def test_an_empty_graph_names_the_line_that_launched_elsewhere(nb, torch):
     nb.run("side = torch.cuda.Stream()")
     found = nb.capture("n = 1\nwith torch.cuda.stream(side):\n    (x * n).sum()").validate()
     assert [(each.rule, each.line) for each in found] == [("empty-graph", 4)] and "(x * n).sum()" in found[0].message
+
+
+@pytest.mark.parametrize(
+    "result", ["F.mse_loss(y, t)", "[F.mse_loss(y, t)]", "(y + t)[2:5]", "(y + t)[:, 1]", "(y + t).t()"]
+)
+def test_a_result_that_is_part_of_its_memory_is_compared_with_that_part(watched, tmp_path, result):
+    (path := tmp_path / "job.py").write_text(
+        "import os, torch, torch.nn.functional as F\n"
+        "x, t, graph = torch.rand(8, 4).cuda(), torch.rand(8, 4).cuda(), torch.cuda.CUDAGraph()\n"
+        "with torch.cuda.graph(graph):\n"
+        "    y = x * 2\n"
+        f"    loss = {result}\n"
+        "graph.replay()"
+    )
+    _, watch = watched(path, verify=True)
+    assert not watch.findings and watch.summary().compared == 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from ..analysis.users import reused_by
 from ..api.graph import LiveGraph
 from ..debug.first_nan import NanSearch
 from ..debug.profile import Profile
@@ -107,6 +108,10 @@ class DebugBar:
         if profile := self._graph.last_profile:
             self._panel.download("trace.json", profile.trace())
 
+    def _nodes_run(self) -> list[int]:
+        position = self._graph.position
+        return position.done if position else list(self._panel.snapshot.graph) * bool(self._graph.replays)
+
     def show_values(self, node: int, dtype: str | None) -> None:
         snapshot, entries = self._panel.snapshot, []
         if snapshot.is_diff:
@@ -116,6 +121,8 @@ class DebugBar:
             buffer = snapshot.buffers[index]
             entry = {"name": buffer.name, "layout": buffer.layout, "untyped": buffer.dtype is None}
             try:
+                if (later := reused_by(snapshot, index, self._nodes_run())) is not None:
+                    raise InspectorError(f"Node {later} has reused this memory. Debug ▸ Run to here shows the values.")
                 entries.append({**entry, **self._graph.debugger.summary(index, dtype)})
             except InspectorError as error:
                 entries.append({**entry, "problem": str(error)})

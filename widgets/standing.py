@@ -11,7 +11,7 @@ from ..model.findings import ERROR, WARNING, Finding, Report
 from ..model.quotes import with_quotes
 from ..model.snapshot import Snapshot
 
-_ADVICE = "Press Deep to look for the line that differs."
+_ADVICE = "Deep looks for the line that differs."
 _DIFFERS = Finding("verify", ERROR, "Verify found that the graph and the eager code give different values.", _ADVICE)
 _UNSTABLE = Finding("verify", WARNING, "Verify found that two eager runs give different values.", _ADVICE)
 _OF_GRAPH: "weakref.WeakKeyDictionary[LiveGraph, Standing]" = weakref.WeakKeyDictionary()
@@ -45,7 +45,9 @@ class Standing:
 
     def keep_verification(self, result: Verification, snapshot: Snapshot) -> None:
         """A difference that Validity explains is listed already."""
-        is_explained = result.finding and result.finding.identity in {each.identity for each in snapshot.validate()}
+        listed = snapshot.validate()
+        is_explained = result.finding and result.finding.identity in {each.identity for each in listed}
+        is_explained = is_explained or any(each.rule == "differs-from-eager" for each in listed)
         found = [_DIFFERS] * bool(result.differences and not is_explained) + [_UNSTABLE] * bool(result.unstable)
         self._results["Verify"] = _Result(Report(found), snapshot.identity)
 

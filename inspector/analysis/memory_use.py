@@ -111,8 +111,9 @@ class MemoryUse:
         found = []
         for block in [] if self.peak_node is None else self._blocks_at(self.peak_node):
             owner = WORKSPACES if self._is_workspace(block) else attribute(self._snapshot.nodes[block.first], key)
-            users = self._snapshot.users.get(block.buffer, []) if key == "variable" and block.buffer is not None else []
-            found.append((self._name(block) if key == "variable" else owner, block.nbytes, [block.first, *users]))
+            users = self._snapshot.users.get(block.buffer, []) if block.buffer is not None else []
+            nodes = users if key == "variable" else users[:1]
+            found.append((self._name(block) if key == "variable" else owner, block.nbytes, nodes or [block.first]))
         return found
 
     def __repr__(self) -> str:

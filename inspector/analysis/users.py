@@ -1,5 +1,6 @@
 """Which nodes use a buffer, by how much is known of the use."""
 
+from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.nodes import READ
 from ..model.snapshot import Snapshot
 
@@ -20,3 +21,16 @@ def possible_writers(snapshot: Snapshot, buffer: int) -> list[int]:
         for number in snapshot.users.get(buffer, ())
         if any(use.buffer == buffer and use.access != READ for use in snapshot.nodes[number]["uses"])
     ]
+
+
+def reused_by(snapshot: Snapshot, index: int, run: list[int]) -> int | None:
+    """Of the nodes that have `run`, in order, the one that last put another array where this one of the pool lies."""
+    buffer = snapshot.buffers[index]
+    for number in reversed(run if buffer.role in (TEMPORARY, OUTPUT) else []):
+        there = {use.buffer for use in snapshot.nodes[number]["uses"] if use.certain and use.access != READ}
+        if index in there:
+            break
+        others = (snapshot.buffers[each] for each in there)
+        if any(each.role in (TEMPORARY, OUTPUT) and each.range.overlaps(buffer.range) for each in others):
+            return number
+    return None

@@ -143,6 +143,8 @@ class ComparerByMemory(Comparer):
             if results.first_in(each.array.range) is None and (each.array.dtype or each.array.range in named)
         }
         self._old = AddressSet(saved.contents)
+        # By name, where in its block an array of the eager run lay: its offset, and the block's size.
+        self._places: dict[str, tuple[int, int]] = {}
 
     def _lasting(self) -> Values:
         found: Values = {}
@@ -158,18 +160,20 @@ class ComparerByMemory(Comparer):
             )
         made: dict[Array, str] = {}
         for path, array in (each for each in scan.arrays if each[1].dtype and not self._old.holds(each[1].address)):
-            forms = (_flat(each) for each in (_whole(array), array))
-            if flat := next((each for each in forms if self._candidates(path.name, each)), None):
-                made.setdefault(flat, path.name)
+            self._places[path.name] = _place_in_block(array)
+            if self._candidates(path.name, array):
+                made.setdefault(_flat(array), path.name)
         return self._lasting() | {name: (array, self._target.read(array)) for array, name in made.items()}
 
     def _candidates(self, name: str, array: Array) -> list[Array]:
-        alike = [
-            each
-            for each in self._results
-            if (each.nbytes, each.dtype, each.on_host) == (array.nbytes, array.dtype, array.on_host)
-        ]
-        return list(dict.fromkeys(map(_flat, [self._named[name]] if self._named.get(name) in alike else alike)))
+        """A result may be a view of what an operator made, and is then compared with that part of the graph's."""
+        offset, whole = self._places[name]
+        results = [each for each in self._results if (each.dtype, each.on_host) == (array.dtype, array.on_host)]
+        alike = [each for each in results if each.nbytes == array.nbytes]
+        if self._named.get(name) in alike:
+            return [_flat(self._named[name])]
+        parts = (e._replace(address=e.address + offset, nbytes=array.nbytes) for e in results if e.nbytes == whole)
+        return list(dict.fromkeys(map(_flat, [*alike, *parts])))
 
     def replayed(self, run: int) -> Values:
         found, read = self._lasting(), functools.cache(self._target.read)
@@ -186,10 +190,9 @@ def _distance(off: tuple[int, float] | None) -> float:
     return 0 if off is None else np.inf if np.isnan(off[1]) else off[1]
 
 
-def _whole(array: Array) -> Array:
-    """A result may be a view of what an operator made."""
+def _place_in_block(array: Array) -> tuple[int, int]:
     span = next(filter(None, (each.whole_memory_of(array.owner) for each in frameworks.loaded())), array.range)
-    return array._replace(address=span.address, nbytes=span.nbytes)
+    return array.address - span.address, span.nbytes
 
 
 def _flat(array: Array) -> Array:

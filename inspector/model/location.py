@@ -1,5 +1,6 @@
 """A place in the code, and the call stacks that are made of them."""
 
+import functools
 import linecache
 import re
 import sys
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from .wording import reads_as_a_name
 
 # Colab's are /tmp/ipython-input-123.py.
-_CELL_FILE = re.compile(r"ipykernel_\d+|[</]ipython-input")
+_is_cell = functools.lru_cache(maxsize=4096)(re.compile(r"ipykernel_\d+|[</]ipython-input").search)
 _STRING = re.compile(r"""(\[?)(["'])((?:\\.|(?!\2).)*)(\2|$)(\]?)""")
 _DEVICE = re.compile(r"cpu|cuda(:\d+)?")
 
@@ -32,16 +33,25 @@ class Location:
     # A place from a saved file always has one, so that nothing on this machine is taken for its code.
     quote: Quote | None = field(default=None, compare=False, repr=False)
 
+    def __post_init__(self) -> None:
+        # A cell that is run again unchanged keeps its file, and gets a new number.
+        if self.quote is None and self.file and _is_cell(self.file):
+            vars(self)["_cell"] = cell_name(self.file)
+
+    @property
+    def cell(self) -> str:
+        return self.quote.cell if self.quote else vars(self).get("_cell", "")
+
     @property
     def quoted(self) -> Quote:
         if self.quote is not None or self.file is None:
             return self.quote or Quote()
-        return Quote(cell_name(self.file), _STRING.sub(_masked, linecache.getline(self.file, self.line).strip()))
+        return Quote(self.cell, _STRING.sub(_masked, linecache.getline(self.file, self.line).strip()))
 
     @property
     def short(self) -> str:
-        if cell := self.quote.cell if self.quote else cell_name(self.file or ""):
-            return f"{cell}, line {self.line}"
+        if self.cell:
+            return f"{self.cell}, line {self.line}"
         if (name := short_file_name(self.file)) != "cell":
             return f"{name}:{self.line}"
         return f"line {self.line} of {'the' if self.file is None else 'a'} cell"
@@ -56,7 +66,7 @@ Stack = tuple[Location, ...]
 
 def short_file_name(file: str | None) -> str:
     """A notebook cell's file name is a hash, which tells a person nothing."""
-    return "cell" if file is None or _CELL_FILE.search(file) else PurePath(file).name
+    return "cell" if file is None or _is_cell(file) else PurePath(file).name
 
 
 def cell_name(file: str) -> str:

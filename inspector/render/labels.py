@@ -26,6 +26,9 @@ def device_label(snapshot: Snapshot) -> str:
 
 
 def node_counts(snapshot: Snapshot) -> str:
+    if snapshot.is_diff:
+        before, after = (sum(node["change"] != each for node in snapshot.nodes) for each in ("added", "removed"))
+        return f"{before:,} → {wording.count(after, 'node')}"
     kinds = Counter(node["kind"] for node in snapshot.nodes).most_common()
     parts = [wording.count(number, KINDS[kind]) for kind, number in kinds[:3]]
     parts += [f"{sum(number for _, number in kinds[3:]):,} other"] if kinds[3:] else []

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from ..analysis.fold import FoldTree, nodes_in
 from ..analysis.numbering import is_stack, numbering_of
+from ..model import wording
 from ..model.kernel_names import demangle
 from ..model.snapshot import Snapshot
 from . import labels
 
 MOST_RESULTS = 100
-_ANY_LAYER, _INDEX = re.compile(r"\[\d+\]\."), re.compile(r"\[(\d+)\]")
+# As in `layers[3]`, or in a ResNet's `layer3`.
+_ANY_LAYER, _INDEX = re.compile(r"\[\d+\]\."), re.compile(r"(?:\[|\blayer_?)(\d+)\b")
 _PRODUCTS = ("matmul", "linear", "mm")
 # What people call the work of a kernel whose own name is another.
 _EVERYDAY_NAMES = {
@@ -46,10 +48,13 @@ def search_terms(tree: FoldTree) -> list[Terms]:
     terms = [_terms_of(snapshot, number) for number in snapshot.graph]
     for each, phase in zip(terms, tree.inferred_phases, strict=False):
         each.guesses.append(phase)
-    for fold in (each for each in tree.folds if is_stack(each, len(terms) // 2)):
+    has_modules = any("module" in each for each in snapshot.nodes)
+    repeats = [] if has_modules else [each for each in tree.folds if each.kind == "repeat"]
+    stacks = [each for each in repeats if is_stack(each, len(terms) // 2)]
+    for fold in stacks or [each for each in repeats if len(each.items) < each.size > len(terms) / 2]:
         name, numbers = numbering_of(snapshot, fold)
         for item, index in zip(fold.items, numbers, strict=True):
-            for number in (each for each in nodes_in(item) if "module" not in snapshot.nodes[each]):
+            for number in nodes_in(item):
                 (terms[number].names if name else terms[number].guesses).append(f"layer {index}")
     return terms
 
@@ -59,7 +64,11 @@ def _terms_of(snapshot: Snapshot, number: int) -> Terms:
     buffers = [snapshot.buffers[use.buffer] for use in node["uses"]]
     names = [node["name"], node["kind"], *map(node.get, ("library", "operator", "module", "phase", "dump_id"))]
     names += [*(node.get("labels") or ()), *(n for b in buffers if b.is_named for n in (b.name, *b.aliases))]
-    names += [f"layer {index}" for index in _INDEX.findall(node.get("module") or "")[:1]]
+    # An optimiser's node is in no module, and is a layer's if it works on that layer's weights alone.
+    weights = (snapshot.buffers[use.buffer].name for use in node["uses"] if use.certain)
+    owners = [node["module"]] if "module" in node else [each for each in weights if _ANY_LAYER.search(each)]
+    layers = {index for each in owners for index in _INDEX.findall(each)[:1]}
+    names += [f"layer {index}" for index in layers if len(layers) == 1]
     given = [str(name).lower() for name in names if name]
     kernel = node["name"].partition(" (")[0]
     # Where the operator was seen, a clamp is known to be a clamp.
@@ -99,4 +108,5 @@ def find(snapshot: Snapshot, terms: list[Terms], text: str) -> tuple[list[int], 
 def result_row(snapshot: Snapshot, number: int) -> list[str]:
     """How the list of results names a node."""
     node = snapshot.nodes[number]
-    return [labels.node_number(snapshot, number), node["name"], node.get("module") or labels.node_note(snapshot, node)]
+    note = node.get("module") or wording.clipped(labels.node_note(snapshot, node), 80)
+    return [labels.node_number(snapshot, number), node["name"], note]

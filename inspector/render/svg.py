@@ -50,11 +50,12 @@ def first_picture(snapshot: Snapshot) -> str:
 
 def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool = False, is_timed: bool = False) -> str:
     """A standalone picture has its own style, background, caption and notes. A timed one has room for times."""
-    severities = _severities(picture, report)
+    severities, hidden = _severities(picture.box_of, report), _severities(picture.hidden_by, report)
     words = [_words_of(snapshot, picture, item, at in severities) for at, (item, _) in enumerate(picture.boxes)]
     words = [each._replace(note=each.note.rjust(_LONGEST_TIME)) for each in words] if is_timed else words
     folds = [fold for fold, _ in picture.frames if isinstance(fold, Fold)]
-    titles = [f"▾ {labels.fold_title(snapshot, fold, picture.shown[fold])}" for fold in folds]
+    titles = [labels.fold_title(snapshot, fold, picture.shown[fold]) for fold in folds]
+    titles = [f"▾ {'⚠ ' * (at in hidden)}{title}" for at, title in enumerate(titles)]
     needed = [min(len(wording.printable(title)), _LONGEST_TITLE) * _NOTE_CHARACTER for title in titles]
     # A saved picture cannot be clicked, and has no steppers.
     steps = [None if standalone else _repetition_in(picture, fold) for fold in folds]
@@ -72,7 +73,8 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
         title = _fitted_title(wording.printable(titles[index]), int(room / _NOTE_CHARACTER))
         strips.append(Rectangle(area.x + 2, area.y, len(title) * _NOTE_CHARACTER + _PADDING, TITLE_HEIGHT))
         text = _rect(strips[-1], "", 3) + _text("", area.x + _PADDING, area.y + 15, title)
-        headings.append(f'<g class="heading" data-close="{name}">{text}</g>')
+        tone = f" {hidden[index]}" if index in hidden else ""
+        headings.append(f'<g class="heading{tone}" data-close="{name}">{text}</g>')
         if step := steps[index]:
             strips.append(Rectangle(area.right - 2 * _STEP_WIDTH - 2, area.y, 2 * _STEP_WIDTH, TITLE_HEIGHT))
             headings += _stepper(*step, strips[-1])
@@ -139,11 +141,11 @@ def _fold_class(fold: Fold) -> str:
     return f"{fold.kind} {phase}".strip()
 
 
-def _severities(picture: Picture, report: Report) -> dict[int, str]:
-    """The worst finding in each box, counting the repetitions that it stands for."""
+def _severities(place_of: dict[int, int], report: Report) -> dict[int, str]:
+    """The worst finding in each box, or in each frame's hidden repetitions."""
     worst: dict[int, str] = {}
     for node, severity in report.worst_by_node().items():
-        box = picture.box_of.get(node, picture.stand_in.get(node))
+        box = place_of.get(node)
         if box is not None and severity != INFO and worst.get(box) != ERROR:
             worst[box] = severity
     return worst

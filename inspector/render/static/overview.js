@@ -15,7 +15,8 @@ function createOverview(root, choose) {
 
   // A dump has no place or replays.
   const known = (cells) => cells.filter((_, column) => !data.is_of_dumps || ![1, 3].includes(column));
-  const colour = (index) => `hsl(${(215 + 137.5 * data.graphs[index].family) % 360} 55% 52%)`;
+  // From green to violet, since red and amber mean faults.
+  const colour = (index) => `hsl(${140 + ((75 + 99 * data.graphs[index].family) % 160)} 50% 46%)`;
 
   function row(index, summary, onclick) {
     const graph = { ...data.graphs[index], ...summary };
