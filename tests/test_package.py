@@ -348,3 +348,15 @@ def test_the_manuals_links_lead_somewhere():
             assert anchor in ("", *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings)), (
                 page.name
             )
+
+
+@pytest.mark.emulator
+@pytest.mark.libraries
+def test_the_readme_opens_with_real_output():
+    command, *lines = re.search(r"```console\n\$ (.*?)\n```", (ROOT / "README.md").read_text(), re.DOTALL)[
+        1
+    ].splitlines()
+    done = subprocess.run(
+        [sys.executable, "-m", "cudagraph_inspector", *command.split()[1:]], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and len(lines) > 3 and all(line in done.stderr for line in lines), done.stderr
