@@ -16,7 +16,14 @@ pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:Unable t
 PRELUDE, *CASES = (Path(__file__).parent / "cases" / "compiled.txt").read_text().split("\n## ")
 SCRIPTS = {case.partition("\n")[0]: f"{PRELUDE}\n{case.partition(chr(10))[2]}" for case in CASES}
 FAULTS = [name for name in SCRIPTS if not name.startswith("right: ")]
-NEEDS = {"a pool of the user's": "2.14", "a reason that we do not know": "2.14", "no caching allocator": "2.14"}
+# torch 2.11 has none of these reasons.
+NEWER = (
+    "given other memory",
+    "a pool of the user's",
+    "a reason that we do not know",
+    "no caching allocator",
+    "torch's limit",
+)
 
 
 class Outcome:
@@ -78,6 +85,12 @@ def run(torch, tmp_path):
     gc.collect()
 
 
+def pool_bytes(torch):
+    gc.collect()
+    torch.cuda.empty_cache()
+    return sum(each["total_size"] for each in torch.cuda.memory_snapshot() if any(each["segment_pool_id"]))
+
+
 def assert_named(script, findings):
     ((line, (rule, *words)),) = [
         (number, text.partition("# <- ")[2].split())
@@ -90,7 +103,7 @@ def assert_named(script, findings):
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_reason_is_named_at_its_line_and_its_remedy_works(torch, run, name):
-    if torch.__version__ < NEEDS.get(name.removeprefix("skipped: "), "2.0"):
+    if torch.__version__ < "2.14" and name.endswith(NEWER):
         pytest.skip("this release of torch does not have that reason")
     faulty = run(SCRIPTS[name], BAD=True)
     assert_named(SCRIPTS[name], faulty.watch.findings)
@@ -173,13 +186,10 @@ x + 1
     faulty = run(script, BAD=True)
     advice = {each.rule: each for each in faulty.watch.summary().advice}
     assert "`table`" in advice["needless-copy"].message and "256 KiB a step" in advice["needless-copy"].message
-    torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
+    before = pool_bytes(torch)
     torch.compiler.reset()
-    gc.collect()
-    torch.cuda.empty_cache()
     assert "reset() after dropping it, which would save 2 MiB" in advice["pool-waste"].help
-    assert before - torch.cuda.memory_reserved() == 2 << 20
+    assert before - pool_bytes(torch) == 2 << 20
     mended = run(script, BAD=False)
     assert [each.usage.graphs[0].copied_bytes for each in (faulty, mended)] == [256 << 10, 0]
     assert "needless-copy" not in [each.rule for each in mended.watch.summary().advice]

@@ -63,7 +63,9 @@ class Callers:
     def tensors_in(self, memory: AddressSet, as_parameters: bool = False) -> list[Named]:
         """By the caller's names first, or else by those of the compiled function itself."""
         found = self._variables(as_parameters=as_parameters)
-        return [each for each in found if each.range and memory.first_in(each.range) is not None]
+        named = [each for each in found if each.range and memory.first_in(each.range) is not None]
+        # A place in a list or in `*args` says least.
+        return sorted(named, key=lambda each: each.name.endswith("]"))
 
     def _variables(self, as_parameters: bool = False) -> Iterator[Named]:
         frames = [(each, private.original_code(each.f_code)) for each in self._events.users_frames()[:_MOST_FRAMES]]

@@ -192,6 +192,9 @@ class Trees:
         named = self._callers.tensors_in(
             AddressSet([_range_of(inputs[index])]), as_parameters=kinds[status.name] is not Why.MOVED
         )
+        if kinds[status.name] is Why.MOVED:
+            # A module's attribute, and not the variable that was assigned to it.
+            named.sort(key=lambda each: not each.holder or each.name.endswith("]"))
         if named:
             return Reason(kinds[status.name], f"`{named[0].name}`", holder=named[0].holder)
         users = function.placeholders[index].users if function.placeholders else ()
