@@ -135,7 +135,7 @@ ALLOWED = {
         "api",
         "widgets",
     },
-    "jobs": {"model", "formats", "rules", "render", "watching", "api", "emulator"},
+    "jobs": {"model", "analysis", "formats", "rules", "render", "watching", "api", "emulator"},
     "cli": {
         "jobs",
         "model",

@@ -170,7 +170,7 @@ def save_rank(folder, rank):
     """The kept watch, as that rank's."""
     trace = cgi.load(KEPT)
     trace.events = [dataclasses.replace(each, origin=each.origin._replace(rank=rank.rank)) for each in trace.events]
-    trace.ranks, trace.report.gaps = [rank.log], trace.report.gaps + compare([rank.log]).gaps
+    trace.ranks, trace.report.gaps = [rank.log], compare([rank.log]).gaps
     trace.save(path := folder / f"rank{rank.rank}.json")
     return str(path)
 
@@ -199,3 +199,9 @@ def test_files_that_do_not_merge_are_refused(tmp_path, capsys, other, says):
     own = save_rank(tmp_path, engine(0))
     (copy := tmp_path / "copy.json").write_text(Path(own).read_text())
     assert main(["check", own, str(KEPT.with_name(other) if other else copy)]) == 2 and says in capsys.readouterr().err
+
+
+def test_a_strict_check_needs_the_file_of_every_rank(tmp_path):
+    files = [save_rank(tmp_path, engine(rank).replay("graphs[8]").end()) for rank in range(2)]
+    ignoring = [word for each in cgi.load(KEPT).report for word in ("--ignore", each.rule)]
+    assert [main(["check", "--strict", *ignoring, *each]) for each in (files, files[:1])] == [0, 1]

@@ -230,3 +230,56 @@ def test_a_result_that_is_part_of_its_memory_is_compared_with_that_part(watched,
     )
     _, watch = watched(path, verify=True)
     assert not watch.findings and watch.summary().compared == 1
+
+
+SERVER = """
+import itertools, torch
+import torch.nn.functional as F
+class Request:
+    ids = itertools.count()
+class Server:
+    def __init__(self): self.scratch, self.old = torch.empty(4).cuda(), []
+    def add(self): return next(Request.ids)
+    def step(self):
+        cache[slots // 4, slots % 4] = x[:, None]
+        table.scatter_(0, rows[:, None].expand(4, 2), x[:, None].expand(4, 2))
+        return torch.mul(x, 2, out=self.scratch) + 1
+def infer(value):
+    x.fill_(value)
+    graph.replay()
+    return y
+def batch(index, entries, padding):
+    padding is None or index.fill_(padding)
+    index[: len(entries)] = torch.tensor(entries)
+    graph.replay()
+server, x, graph = Server(), torch.ones(4).cuda(), torch.cuda.CUDAGraph()
+cache, table = torch.zeros(2, 4, 1).cuda(), torch.zeros(8, 2).cuda()
+slots, rows = torch.arange(4).cuda(), torch.arange(4).cuda()
+with torch.cuda.graph(graph):
+    y = server.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("code", "rule"),
+    [
+        ("cond = infer(1)\nuncond = infer(2)\ncond - uncond", "aliased-output"),
+        ("torch.cat([infer(n) for n in range(4)])", "aliased-output"),
+        ("outs = [infer(n) for n in range(4)]\ntorch.stack(outs)", "aliased-output"),
+        ("last = infer(0)\ninfer(1)\nF.mse_loss(y, last)", "aliased-output"),
+        ("infer(1), infer(2)\ny * y, torch.cat([y, y]), y[None] @ y[:, None]", None),
+        ("for n in range(3): out = infer(n); out * out", None),
+        ("for n in range(3): torch.cat([infer(n)] * 2)", None),
+        ("cond = infer(1).clone()\nuncond = infer(2)\ncond - uncond", None),
+        ("batch(slots, [4, 5, 6, 7], -1), batch(slots, [0], -1)", "stale-padding"),
+        ("batch(slots, [0, 1, 2, 3], -1), batch(slots, [0], -1)", None),
+        ("batch(rows, [4, 5, 6, 7], None), batch(rows, [0], None)", "stale-padding"),
+        ("batch(rows, [3, 4, 5, 6], 7), batch(rows, [0], 7)", None),
+        ("server.old.append(server.scratch)\nserver.scratch = torch.empty(9).cuda()\ninfer(1)", None),
+    ],
+)
+def test_what_users_found_in_a_server(watched, tmp_path, code, rule):
+    (path := tmp_path / "job.py").write_text(SERVER + code)
+    _, watch = watched(path, verify=True)
+    assert {each.rule for each in watch.findings.faults} == {rule} - {None}, watch.findings
+    assert watch.summary().compared and not watch.findings.omissions

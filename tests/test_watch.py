@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import warnings
 import weakref
@@ -316,3 +317,20 @@ def test_a_name_that_looks_like_a_librarys_gets_none_of_its_advice(nb):
     nb.run("n_hooks, config['lr'] = 3.0, 0.25")
     said = [f"{each.message} {each.help}" for each in graph.validate().faults]
     assert len(said) == 2 and not any("hook." in each or "optimiser" in each for each in said)
+
+
+@libraries
+def test_a_graph_dies_with_its_last_reference_also_beside_a_busy_thread(torch):
+    x, done = torch.ones(4).cuda(), threading.Event()
+    # Its innermost frame is this file's, so it may be inside an operator.
+    other = threading.Thread(target=lambda: [time.sleep(0.01) for _ in iter(done.is_set, True)])
+    other.start(), gc.disable()
+    try:
+        with cgi.watch():
+            graph, y = graphed(torch, lambda: x * 2)
+            graph.replay()
+            references = weakref.ref(graph), weakref.ref(y)
+            del graph, y
+            assert [each() for each in references] == [None, None]
+    finally:
+        gc.enable(), done.set(), other.join()

@@ -1,16 +1,19 @@
 """What a watch that verifies does before a replay."""
 
+import traceback
 import weakref
 
 from ..debug.all_ranks import has_collectives
 from ..errors import InspectorError
 from ..model import wording
 from ..model.findings import ERROR, Gap, Report
+from ..model.location import Location
 from ..record import users_terms
 from ..record.checker import Checker
 from ..record.graph_record import GraphRecord
 from ..rules import differs_from_eager
 from ..rules.silencing import is_silenced
+from ..variables.files import is_users_file
 from .device_graph import DeviceGraph
 from .graph import finish
 
@@ -33,7 +36,7 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         result = finish(debugger.verify(replays=1, is_brief=True))
     except InspectorError as error:
         # The text of the user's own exception may hold a secret.
-        raised = error.__cause__ and f"run eagerly, it raised {type(error.__cause__).__name__}"
+        raised = error.__cause__ and f"run eagerly, it raised {type(error.__cause__).__name__}{_where(error.__cause__)}"
         return _unverified(record, str(raised or error).removesuffix("."))
     if result.not_restored:
         return _unverified(record, f"the comparison left a trace. {result.restoration.exceptions.removesuffix('.')}")
@@ -54,6 +57,11 @@ def verify_if_due(record: GraphRecord) -> Report | None:
             (), [Gap(f"Two eager runs of `{record.snapshot.name}` differ in {unstable}, which was not compared.")]
         )
     return Report()
+
+
+def _where(error: BaseException) -> str:
+    entries = [each for each in traceback.extract_tb(error.__traceback__) if is_users_file(each.filename)]
+    return "".join(f" at {Location(each.filename, each.lineno or 0, each.name).short}" for each in entries[-1:])
 
 
 def _unverified(record: GraphRecord, why: str) -> Report:

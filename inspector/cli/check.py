@@ -6,7 +6,7 @@ import json
 from .. import rules
 from ..errors import OptionError
 from ..formats.snapshot_json import report_document
-from ..jobs.verdict import fails, judged, open_files
+from ..jobs.verdict import fails, judged, needing_every_rank, open_files
 from ..model import wording
 from ..model.trace import Trace
 from ..render import labels, overview, text
@@ -22,7 +22,7 @@ def run(given: argparse.Namespace) -> int:
     check_rule_names(given.ignore)
     opened = open_files(given.files)
     if isinstance(opened, Trace):
-        trace = judged(opened, given.ignore)
+        trace = judged(needing_every_rank(opened), given.ignore)
         report, title = trace.report, overview.title(trace)
     else:
         report = opened.validate().without(given.ignore)

@@ -34,7 +34,11 @@ def available_bytes() -> int:
 def reach_of(target: DebugTarget) -> Reach:
     """With no code to go by, the generators among the variables are all that a launch can move in Python."""
     if target.program:
-        return Reach.of(target.program)
+        whole = Reach.of(target.program)
+        if whole.unrewindable and target.graph.codes_run and target.program.source is target.graph.snapshot.source:
+            # A server's other methods are full of counters and queues, which its captured code never meets.
+            whole.unrewindable = Reach.of(target.program, {*target.graph.codes_run, *target.program.codes}).unrewindable
+        return whole
     reach = Reach()
     for generator in scan_variables(target.variables, ()).generators:
         reach.add("a generator among the variables", generator)

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from ..frameworks.values import Array, is_from_pool
 from ..memory.evidence import Evidence
 from ..memory.pointers import containing
-from ..model.addresses import AddressRange
+from ..model.addresses import AddressRange, AddressSet
 from ..model.facts import BufferState
+from ..model.nodes import READ
 from ..model.roles import Role
 from ..variables.scan import Path, Scan
 from ..variables.scope import Variables
@@ -21,6 +22,7 @@ class Bindings:
         self._entries, self._usage = entries, evidence.usage
         self._arrays_then = evidence.arrays_afterwards
         self._ranges_then = {array.range for scan in (evidence.before, evidence.after) for _, array in scan.arrays}
+        self.scratch = _scratch_among(entries, evidence)
         # For each name, the id of its value and the cell that gave it that.
         self._bound: dict[str, tuple[int, str | None]] = {}
         self._kept: dict[int, set[str]] = {}
@@ -68,7 +70,8 @@ class Bindings:
         covered = containing(addresses, ((array.range, (path, array)) for path, array in now.arrays))
         for index, entry in self._entries.items():
             state, holders, then = states[index], covered.get(entry.address, []), entry.buffer.address
-            for path in self._usage.names_to_follow(entry.read_as, is_still_named=bool(holders)):
+            read_as = [] if holders and index in self.scratch else entry.read_as
+            for path in self._usage.names_to_follow(read_as, is_still_named=bool(holders)):
                 is_number = entry.buffer.dtype and path not in found and type(now.plain.get(path)) in (int, float)
                 if (is_number or found.get(path, then) != then) and path.name not in changed_by_cell:
                     state.rebound[name := name_of(path, now)] = self._bound.get(path.root, (0, None))[1]
@@ -89,6 +92,18 @@ class Bindings:
     def note_replay(self) -> None:
         """The new names that outputs had at the last comparison are about to get another value."""
         self._kept_through_a_replay = dict(self._kept)
+
+
+def _scratch_among(entries: dict[int, TrackedBuffer], evidence: Evidence) -> set[int]:
+    """Those that the graph fills for its own use. While the program keeps one, its name may move on to a larger one."""
+    seen = evidence.seen
+    if not seen.overwritten:
+        return set()
+    given = AddressSet(seen.inputs.keys() - seen.overwritten)
+    read = (array.range for each in seen.operations for array, mode in each.arrays if mode == READ)
+    used = AddressSet(seen.overwritten.intersection(read))
+    spans = {index: each.buffer.range for index, each in entries.items()}
+    return {index for index, span in spans.items() if used.overlaps(*span) and not given.overlaps(*span)}
 
 
 def _overlaps_another(array: Array, spans: Iterable[AddressRange]) -> bool:

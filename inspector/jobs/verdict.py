@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
+from ..analysis.rank_order import worlds
 from ..errors import OptionError
 from ..formats.files import open_file
 from ..model.findings import Report
@@ -35,6 +36,13 @@ def judged(trace: Trace, ignored: Collection[str], lacks_gpu: bool = False) -> T
     if not trace.totals.graphs:
         findings.append(next((each for each in trace.report if each.rule == rule), nothing_checked.finding(lacks_gpu)))
     return dataclasses.replace(trace, report=Report(findings, trace.report.gaps).without(ignored))
+
+
+def needing_every_rank(trace: Trace) -> Trace:
+    """A machine's own `run` cannot have the other machines' ranks. Whoever checks the files can."""
+    missing = {gap for each in worlds(trace.ranks) if each for gap in rank_mismatch.missing_ranks(each)}
+    gaps = (each._replace(kind="unfollowed-process") if each in missing else each for each in trace.report.gaps)
+    return dataclasses.replace(trace, report=Report(trace.report, gaps))
 
 
 def fails(report: Report, strict: bool) -> bool:

@@ -90,6 +90,17 @@ class Access(NamedTuple):
     name: Callable[[], str | None] = type(None)
 
 
+class Repeat(NamedTuple):
+    """A pool's `value` that one operator was given several `times`.
+
+    `names` looks for the ways to it on the user's line. With none, it gives None if a library called the operator.
+    """
+
+    value: int
+    times: int
+    names: Callable[[], list[str] | None]
+
+
 @dataclass(slots=True)
 class Event:
     """Something that happened in a run."""
@@ -152,6 +163,7 @@ class OperatorRan(Event):
 
     name: str
     accesses: list[Access]
+    repeats: Sequence[Repeat] = ()
 
     @property
     def what(self) -> str:

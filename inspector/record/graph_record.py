@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import types
 import weakref
 from collections.abc import Callable
 from typing import NamedTuple
@@ -80,6 +81,7 @@ class GraphRecord:
         self.refills: dict[int, int] = {}
         # Under a watch that verifies: what makes a program of its code, and that code's operators.
         self.rerun: Callable[[], Program] | None = None
+        self.codes_run: list[types.CodeType] = []
         self.operator_steps: list[OperatorStep] = []
         self.frees_allocations = bool(maker and maker.frees_allocations)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.

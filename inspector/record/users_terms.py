@@ -52,6 +52,9 @@ def placed(finding: Finding, record: GraphRecord) -> Finding:
         last = next((places[each] for each in reversed(words) if each in places), None)
         # A library reads the end of the path, as an optimiser does its learning rate, under one of the user's lines.
         place = own[-1] if last and own and words[-1] not in places else last
+        # Many modules read a `weight`, and the node's own stack tells which.
+        if last and own and finding.nodes and words[-1] in re.findall(r"\w+", own[-1].quoted.text):
+            place = own[-1]
     if not place and finding.file and (finding.rule == "differs-from-eager" or not is_users_file(finding.file)):
         place = own[-1] if own else next(iter(record.callers), None)
     if not place and not finding.line and finding.nodes:

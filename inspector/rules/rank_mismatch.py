@@ -40,11 +40,15 @@ def compare(logs: Iterable[RankLog]) -> Report:
     return Report((each for each in findings if not is_silenced(each)), gaps)
 
 
-def _gaps(world: World) -> Iterator[Gap]:
+def missing_ranks(world: World) -> Iterator[Gap]:
     if len(world.logs) < world.size:
         here = f"Of {world.size:,} ranks, only {ranks_text(world.logs)} recorded here"
         yield Gap(f"{here}. To compare all, give `check` the files of the others too.")
-    elif behind := world.behind():
+
+
+def _gaps(world: World) -> Iterator[Gap]:
+    yield from missing_ranks(world)
+    if behind := world.behind():
         yield Gap(f"The record of {ranks_text(behind)} stops before a collective that another rank launched.")
 
 

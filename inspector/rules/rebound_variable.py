@@ -4,6 +4,7 @@ The graph recorded the old array's address, and never looks at the name again. T
 is replaced, a workspace is resized so that it moves, or a number is assigned over a learning rate that was a tensor.
 Likewise the graph goes on writing its results to the old place, after an attribute has been given another array or
 `zero_grad()` has set a gradient to None.
+Scratch that the graph fills and then reads is no fault, while you keep the old array.
 
     x = next_batch
     step.replay()

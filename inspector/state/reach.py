@@ -7,6 +7,7 @@ import re
 import sys
 import types
 import weakref
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from .. import frameworks
@@ -61,11 +62,14 @@ class Reach(Walk[str]):
         # The names of globals that it may use, by the id of their namespace.
         self.globals: dict[int, set[str]] = {}
         self._assigned: set[str] = set()
+        self._only: Container[types.CodeType] | None = None
         self._by_word: list[tuple[str, Any, set[str]]] = []
 
     @classmethod
-    def of(cls, scope: Scope) -> "Reach":
+    def of(cls, scope: Scope, only: Container[types.CodeType] | None = None) -> "Reach":
+        """With `only`, no other function's globals are followed."""
         reach = cls()
+        reach._only = only
         for name in scope.variables.cells:
             reach._add_place(name, scope.variables.cells[name], containers.variable(scope.variables, name), name)
         for code in scope.codes:
@@ -172,7 +176,7 @@ class Reach(Walk[str]):
         self.add(f"{name}.__defaults__", function.__defaults__)
         self.add(f"{name}.__kwdefaults__", function.__kwdefaults__)
         is_at_home = id(function.__globals__) in self.globals
-        if is_at_home or is_users_file(code.co_filename):
+        if (is_at_home or is_users_file(code.co_filename)) and (self._only is None or code in self._only):
             is_first = next(iter(self.globals), None) in (None, id(function.__globals__))
             self.add_code(code, function.__globals__, "" if is_first else f"{function.__module__}.")
 

@@ -132,7 +132,7 @@ class WatchedCapture:
         if self.maker.checks_memory:
             dependencies.stop_following(set(dependencies.followed))
         # A list that is filled once, at the capture, with the graph's own outputs.
-        filled = {buffer.name.rpartition("[")[0] for buffer in snapshot.buffers if buffer.is_named}
+        filled = {name.rpartition("[")[0] for b in snapshot.buffers if b.is_named for name in (b.name, *b.aliases)}
         dependencies.changes = [
             each
             for each in dependencies.changes

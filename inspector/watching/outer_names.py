@@ -1,15 +1,22 @@
 """What the user's code around a capture or a replay calls a graph's inputs, and the arrays that it reads."""
 
+import collections
+import functools
+import traceback
 import types
 from collections.abc import Iterator
 
 from ..dependencies.aliases import Alias
+from ..frameworks.events import ArrayAccess
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, UNNAMED
+from ..model.events import Access, Repeat
+from ..model.findings import MOST_FAULTS
 from ..model.location import Location
+from ..model.roles import Role
 from ..record.graph_record import GraphRecord
 from ..variables import bytecode
-from ..variables.files import place_of, users_frames
+from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scan import Path, Scan, scan_frame, scan_variables
 from ..variables.scope import FrameVariables, Scope
 from ..variables.usage import Usage
@@ -51,6 +58,38 @@ class RefillingNames:
 
     def forget(self) -> None:
         self._found.clear()
+
+
+class RepeatedOperands:
+    """The results of graphs that one operator is given more than once. Each line is looked into only once."""
+
+    def __init__(self) -> None:
+        self._names: dict[tuple[Location | None, int], list[str] | None] = {}
+
+    def among(self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None) -> list[Repeat]:
+        pairs = zip(touches, accesses, strict=True)
+        read = ((e.value, t.ids[0]) for t, e in pairs if e.value is not None and not e.writes and not e.given_by)
+        return [
+            Repeat(value, times, functools.partial(self._names_of, place, value, key))
+            for (value, key), times in collections.Counter(read).items()
+            if times > 1
+        ]
+
+    def _names_of(self, place: Location | None, value: int, key: int) -> list[str] | None:
+        if (place, value) not in self._names and len(self._names) < MOST_FAULTS:
+            self._names[place, value] = _names_on_the_line(key)
+        return self._names.get((place, value))
+
+
+def _names_on_the_line(key: int) -> list[str] | None:
+    frames = [frame for frame, _ in traceback.walk_stack(None) if not is_inspectors_file(frame.f_code.co_filename)]
+    if (frame := users_frame(frames[0])) is None:
+        return None
+    usage = Usage.of(Scope.of_frame(frame, one_statement=True))
+    scan = scan_variables(FrameVariables(frame), usage.reads, only_first=True)
+    paths = [path for path, found in scan.ids.items() if found == key and path.is_read(usage, strictly=True)]
+    names = [path.name for path in paths if not any(step.role is Role.CLOSURE for step in path.steps)]
+    return names or ([] if frame is frames[0] else None)
 
 
 def users_name_of(ids: tuple[int, ...], outermost: bool = False) -> str | None:

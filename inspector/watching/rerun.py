@@ -29,7 +29,7 @@ class Rerun:
     """It is made as the capture ends. It keeps functions alive, but no array and no object that a weak reference fits.
 
     The code runs with today's variables, except for those whose change is no fault: the ones that choose a graph in its
-    family, and the old names of inputs that are still refilled. Those are pointed back for the run.
+    family, and the old names of scratch and of inputs that are still refilled. Those are pointed back for the run.
     """
 
     def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
@@ -85,7 +85,7 @@ class Rerun:
 
     def _to_point_back(self) -> dict[Path, object]:
         dependencies = self._record.dependencies
-        refilled = dependencies.names_of(self._record.refilled_inputs())
+        refilled = dependencies.names_of([*self._record.refilled_inputs(), *dependencies.bindings.scratch])
         faults_if_changed = dependencies.followed.keys() - refilled
         today = self._scope.variables.current()
         # A container that is still there has today's contents.

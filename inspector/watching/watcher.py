@@ -94,6 +94,7 @@ class Watcher:
         self._latest_replays: dict[int, events.Replayed] = {}
         self._continued: dict[int, events.Replayed] = {}
         self._names_read: dict[tuple[Location | None, int | None], str | None] = {}
+        self._repeated = outer_names.RepeatedOperands()
         self._is_verifying = False
         self._differences: dict[int, list[Finding]] = {}
         self._rank: int | None = None
@@ -221,7 +222,7 @@ class Watcher:
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
         self._keep(finished.graph, graph, release)
         if any(log.verifier for log in self._logs):
-            graph.rerun = Rerun(graph, capture.scope, evidence).program
+            graph.rerun, graph.codes_run = Rerun(graph, capture.scope, evidence).program, capture.observer.codes_run
         self._families.add(graph, evidence.after)
         is_followed = capture.observer.seen.operations and not capture.maker.checks_memory
         memory = self._values.add(graph.number, graph.snapshot, evidence, graph.variables) if is_followed else None
@@ -404,7 +405,8 @@ class Watcher:
                 value = self._values.number_of(array.owner)
                 find_name = functools.partial(self._name_read, origin.place, value, ids)
                 accesses.append(events.Access(array.range, reads, writes, array.on_host, value, given_by, find_name))
-            self._emit(events.OperatorRan(origin, events.plain_name(operator), accesses))
+            repeats = self._repeated.among(touches, accesses, origin.place) if touches[1:] else []
+            self._emit(events.OperatorRan(origin, events.plain_name(operator), accesses, repeats))
 
     def _name_read(self, place: Location | None, value: int | None, ids: tuple[int, ...]) -> str | None:
         """A fault in a loop is looked into only once."""

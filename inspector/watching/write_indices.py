@@ -30,40 +30,53 @@ def write_indices(snapshot: Snapshot, evidence: Evidence) -> list[WriteIndex]:
     if not any(each.name in _WRAPS for each in operations):
         return []
     sources = {span: array for span, array in evidence.seen.inputs.items() if _is_index(array)}
+    makers: dict[AddressRange, str] = {}
     for operation in operations:
         reads = [array for array, mode in operation.arrays if mode == READ]
         writes = [array for array, mode in operation.arrays if mode == WRITE]
         if operation.name in _WRAPS and writes and writes[0].range in evidence.seen.inputs:
             # The values come last, and may be integers too.
-            for array in (each for each in reads[: max(len(reads) - 1, 1)] if each.range in sources):
-                wraps = _WRAPS[operation.name] and sources[array.range].range == array.range and array is reads[0]
-                found.setdefault(
-                    sources[array.range].range, _index(snapshot, operation, sources[array.range], writes[0], wraps)
-                )
+            indices = reads[: max(len(reads) - 1, 1)]
+            for array in (each for each in indices if each.range in sources):
+                source, shape = sources[array.range], writes[0].shape or (1,)
+                # With Python's division, `cache[slots // size, slots % size]` is `cache.flatten(0, 1)[slots]`.
+                steps = [makers.get(each.range) for each in indices if sources.get(each.range) is source]
+                is_split = steps == ["aten.floor_divide", "aten.remainder"] and len(indices) == 2
+                wraps = _WRAPS[operation.name] and (is_split or source.range == array.range) and array is reads[0]
+                rows = math.prod(shape[: 1 + is_split])
+                found.setdefault(source.range, _index(snapshot, operation, source, writes[0], rows, wraps))
         else:
-            source = next((sources[each.range] for each in reads if each.range in sources), None)
+            origin = next((sources[each.range] for each in reads if each.range in sources), None)
             for array in (each for each in writes if each.range not in evidence.seen.inputs):
                 sources.pop(array.range, None)
-                if source and _is_index(array) and array.shape == source.shape:
-                    sources[array.range] = source
+                if origin and _is_index(array) and array.shape == origin.shape:
+                    sources[array.range], makers[array.range] = origin, operation.name
     return list(found.values())
 
 
 def _is_index(array: Array) -> bool:
-    is_plain = array.dtype in ("int32", "int64") and not array.strides and not array.on_host
-    return is_plain and 1 < math.prod(array.shape or ()) <= _MOST_ENTRIES
+    """It may be expanded, as `scatter_` needs it."""
+    if array.dtype not in ("int32", "int64") or array.on_host:
+        return False
+    sizes = [size for at, size in enumerate(array.shape or ()) if not array.strides or array.strides[at]]
+    return 1 < math.prod(sizes) == _length(array) <= _MOST_ENTRIES
 
 
-def _index(snapshot: Snapshot, operation: Operation, source: Array, target: Array, wraps: bool) -> WriteIndex:
+def _length(index: Array) -> int:
+    return index.nbytes // np.dtype(index.dtype).itemsize
+
+
+def _index(
+    snapshot: Snapshot, operation: Operation, source: Array, target: Array, rows: int, wraps: bool
+) -> WriteIndex:
     names = [
         next((each.name for each in snapshot.buffers if each.range.holds(array.address)), "")
         for array in (source, target)
     ]
     stack = next(_stacks(snapshot, operation.name, target), ())
-    length, rows = math.prod(source.shape or ()), (target.shape or (1,))[0]
     own = tuple(place for place in stack if is_users_file(place.file or "")) or stack
     operator = operation.name.removeprefix("aten.").replace("_index_put_impl_", "index_put_")
-    return WriteIndex(names[0], source.range, length, names[1], rows, operator, wraps, own)
+    return WriteIndex(names[0], source.range, _length(source), names[1], rows, operator, wraps, own)
 
 
 def _stacks(snapshot: Snapshot, operator: str, target: Array) -> Iterator[Stack]:

@@ -208,8 +208,10 @@ def call_hearing_inner_results(call: Callable[[], Any], on_result: Callable[[Any
 def _may_be_in_use() -> bool:
     """Whether another thread may be inside an operator now. If it waits for the GIL in a kernel of ours, it would
     find that freed. They then stay, and pass on."""
-    frames = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
-    places = ((str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_name) for frame in frames)
+    frames = sys._current_frames()
+    # This frame would hold itself, and with that its callers' graphs and tensors, until a garbage collection.
+    del frames[threading.get_ident()]
+    places = ((str(f.f_globals.get("__name__")).partition(".")[0], f.f_code.co_name) for f in frames.values())
     return any(
         (package not in sys.stdlib_module_names and package not in _TOOLS) or (package, function) in _THREAD_STARTS
         for package, function in places
