@@ -177,7 +177,8 @@ def test_an_unchanged_input_and_a_dropped_model_get_advice_whose_bytes_are_real(
 table = torch.ones(1 << 16, device="cuda")
 if not BAD:
     torch._dynamo.mark_static_address(table)
-repeat(graphed(lambda rows: rows[:4] * 2), table, times=13)
+with settings(force_disable_caches=not BAD and torch.__version__ < "2.14"):
+    repeat(graphed(lambda rows: rows[:4] * 2), table, times=13)
 repeat(graphed(Shift()), x)
 del table
 import gc; gc.collect()

@@ -18,6 +18,7 @@ class Families:
         self._named: set[int] = set()
         # By statement, as they were when its latest capture began.
         self.container_sizes: dict[Hashable, dict[Path, int]] = {}
+        self.callers_sizes: dict[Hashable, dict[Path, int]] = {}
 
     def add(self, graph: GraphRecord, variables: Scan) -> None:
         family, choosers = self._graphs.setdefault(graph.site, []), self._choosers.setdefault(graph.site, set())
@@ -66,3 +67,4 @@ class Families:
         if not self._graphs[graph.site]:
             del self._graphs[graph.site], self._choosers[graph.site]
             self.container_sizes.pop(graph.site, None)
+            self.callers_sizes.pop(graph.site, None)

@@ -24,13 +24,19 @@ from ..variables.usage import Usage
 _MOST_FRAMES, _MOST_NAMES = 4, 3
 
 
-def add_names_of_callers(graph: GraphRecord) -> None:
-    """Those that the statements which led to the capture pass down to it."""
+def add_names_of_callers(graph: GraphRecord, sizes: dict[Path, int]) -> None:
+    """Those that the statements which led to the capture pass down to it.
+
+    `sizes` has the long containers as they were at the statement's last capture, and is brought up to date.
+    """
     frames = [each for each in users_frames() if not (graph.site and _is_in(each, graph.site))]
     graph.callers = list(map(place_of, frames))
     for frame in frames[:_MOST_FRAMES]:
         usage, variables = Usage.of(Scope.of_frame(frame, one_statement=True)), _variables_of(frame)
-        scan = scan_variables(variables, usage.reads.keys() - usage.assigns.keys() - {"self"}, only_first=True)
+        scan = scan_variables(
+            variables, usage.reads.keys() - usage.assigns.keys() - {"self"}, only_first=True, earlier_sizes=sizes
+        )
+        sizes |= scan.sizes
         for index in _inputs(graph):
             for alias in _aliases(graph, index, frame, variables, scan):
                 # A model's weights have names of their own in the captured code.

@@ -230,7 +230,7 @@ class Watcher:
         graph.was_written = functools.partial(self._refills.was_written, graph.number)
         graph.dependencies.aliases.is_in_use = lambda address: self.at_risk[True].holds(address)
         if memory:
-            outer_names.add_names_of_callers(graph)
+            outer_names.add_names_of_callers(graph, self._families.callers_sizes.setdefault(graph.site, {}))
         if evidence.seen.failure:
             self.failed(InspectorError(evidence.seen.failure))
         origin = self._origin(stream, graph.context.device, graph.site)
