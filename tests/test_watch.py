@@ -334,3 +334,39 @@ def test_a_graph_dies_with_its_last_reference_also_beside_a_busy_thread(torch):
             assert [each() for each in references] == [None, None]
     finally:
         gc.enable(), done.set(), other.join()
+
+
+@libraries
+@pytest.mark.parametrize("is_set_back", [True, False])
+def test_a_number_that_is_set_back_before_each_replay_is_the_codes_own(torch, watch, is_set_back):
+    class Octaves:
+        def __init__(self):
+            self.gain, self.total, self.graph = 1.0, torch.zeros(4).cuda(), torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                for _ in range(3):
+                    self.total.add_(self.gain)
+                    self.gain *= 0.5
+
+        def step(self):
+            if is_set_back:
+                self.gain = 1.0
+            self.graph.replay()
+
+    Octaves().step()
+    assert [each.rule for each in watch.findings] == ["not-replayed"] * (not is_set_back)
+
+
+@libraries
+def test_a_view_of_a_closed_buffer_is_never_read(tmp_path):
+    pytest.importorskip("cuda.core")
+    (tmp_path / "job.py").write_text(
+        "import numpy as np, torch, cuda.core as core\n"
+        "core.Device().set_current()\n"
+        "buffer, x = core.LegacyPinnedMemoryResource().allocate(16), torch.ones(4).cuda()\n"
+        "values = np.from_dlpack(buffer).view(np.int32)\n"
+        "buffer.close()\n"
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()): y = x * values.size\n"
+        "graph.replay()"
+    )
+    done = python("-m", "cudagraph_inspector", "run", *EMULATE, "--verify", "job.py", cwd=tmp_path)
+    assert done.returncode == 0 and "1 compared" in done.stderr, done.stderr

@@ -31,8 +31,6 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         return _unverified(record, "it has collectives, which the other ranks would have to run too")
     try:
         debugger = DeviceGraph.of_watched(record).debugger
-        if lost := debugger.unrewindable():
-            raise InspectorError(f"it uses {lost}, which cannot be rewound")
         result = finish(debugger.verify(replays=1, is_brief=True))
     except InspectorError as error:
         # The text of the user's own exception may hold a secret.

@@ -148,9 +148,10 @@ class ComparerByMemory(Comparer):
 
     def _lasting(self) -> Values:
         found: Values = {}
-        for name, array in self._in_place.items():
-            data, start = self._target.read(array), self._saved.contents[array.range]
-            found[name] = (array, start if data == start else data)
+        with self._target.reading_together():
+            for name, array in self._in_place.items():
+                data, start = self._target.read(array), self._saved.contents[array.range]
+                found[name] = (array, start if data == start else data)
         return found
 
     def values(self, output: object) -> Values:

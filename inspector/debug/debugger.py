@@ -59,12 +59,8 @@ class Debugger:
 
     def warning_before(self, tool: str) -> str | None:
         """For a tool that runs the cell again: what it will not be able to rewind."""
-        lost = self.unrewindable()
+        lost = reach_of(self._make_target(self.progress)).listed_unrewindable
         return f"{tool} runs the cell again, and cannot rewind {lost}." if lost else None
-
-    def unrewindable(self) -> str:
-        lost = reach_of(self._make_target(self.progress)).unrewindable
-        return wording.listed([f"`{name}` ({what})" for name, what in lost.items()], 6)
 
     def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]], *arguments: object) -> Sliced[T]:
         def run() -> Sliced[T]:

@@ -56,7 +56,7 @@ class Checkpoint:
         self._target, self._launches = target, target.graph.replays
         self.reach = reach_of(target)
         lasting = {index: array for index, array in target.dependencies.lasting_arrays().items() if array.nbytes}
-        with target.on_device():
+        with target.on_device(), target.reading_together():
             found = [ArrayCopy(target.snapshot.buffers[index].name, array) for index, array in lasting.items()]
             # Another graph's results may lie in this one's scratch memory.
             pools = AddressSpace().ranges_of(target.graph.owner.pools if target.graph.owner else ())
@@ -74,7 +74,8 @@ class Checkpoint:
             unsaved = dict(self.reach.unrewindable) if runs_cell else {}
             elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
             unsaved |= {each.name: "it is on another device" for each in elsewhere}
-            self._saved = SavedState(self.reach, arrays.values(), unsaved, target.read, target.write, written)
+            access = target.read, target.write, written, target.reading_together
+            self._saved = SavedState(self.reach, arrays.values(), unsaved, *access)
         self.copies = list(self._saved.arrays.values())
         self.contents = {span: copy.data for span, copy in self._saved.arrays.items()}
 

@@ -13,6 +13,7 @@ from ..errors import InspectorError, ReplayError
 from ..frameworks.values import Array
 from ..interrupts import interruptible
 from ..live.replay import Replay, Slices
+from ..model.addresses import AddressRange
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from ..record.checker import Checker
@@ -20,6 +21,8 @@ from ..record.graph_record import GraphRecord
 from ..state.contents import read_host, write_host
 
 T = TypeVar("T")
+# torch keeps its small tensors in allocations of 2 MiB.
+_SMALL_BYTES, _SHARED_BYTES, _MOST_COPIES = 64 << 10, 2 << 20, 16
 # Yields how long to pause, and returns the tool's result.
 Sliced = Generator[float, None, T]
 
@@ -49,6 +52,7 @@ class DebugTarget:
         except InspectorError as error:
             self.why_no_program = str(error)
         self.checker = Checker(graph)
+        self._copies: dict[AddressRange, bytearray] | None = None
 
     def prepare_launch(self) -> None:
         """What the libraries do before a replay, for a run that goes node by node."""
@@ -96,9 +100,34 @@ class DebugTarget:
         with self.on_device():
             return Uncomputed(self.snapshot, kernels.computing_nothing(self.snapshot))
 
+    @contextlib.contextmanager
+    def reading_together(self) -> Iterator[None]:
+        """While nothing runs or is written. Small arrays share allocations, and one copy of each serves them all."""
+        try:
+            self._copies = {}
+            yield
+        finally:
+            self._copies = None
+
     def read(self, array: Array) -> bytes | bytearray:
+        if found := self._copy_around(array):
+            return found[0][found[1]]
         with self.on_device():
             return read_array(self.stream, array)
+
+    def _copy_around(self, array: Array) -> tuple[bytearray, slice] | None:
+        if self._copies is None or array.on_host or array.nbytes > _SMALL_BYTES:
+            return None
+        span = next((each for each in self._copies if each.holds(array.address)), None)
+        if span is None:
+            with self.on_device():
+                if not (allocation := memory.allocation_at(array.address)) or allocation.nbytes > _SHARED_BYTES:
+                    return None
+                if len(self._copies) == _MOST_COPIES:
+                    del self._copies[next(iter(self._copies))]
+                self._copies[span := allocation.range] = memory.read(*allocation.range, self.stream)
+        start = array.address - span.address
+        return (self._copies[span], slice(start, start + array.nbytes)) if array.range.end <= span.end else None
 
     def write(self, array: Array, data: bytes | bytearray) -> None:
         with self.on_device():

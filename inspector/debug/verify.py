@@ -93,6 +93,8 @@ def verify(
     target.checker.refuse_unsafe_launch()
     yield from target.wait_for_all()
     saved, is_own = Checkpoint(target, runs_cell=True, copies=replays + 2), program is target.graph.program
+    if is_brief and saved.reach.unrewindable:
+        raise InspectorError(f"it uses {saved.reach.listed_unrewindable}, which cannot be rewound")
     comparer = Comparer(target, saved, tolerances) if is_own else ComparerByMemory(target, saved, tolerances, program)
     result = Verification(replays)
 

@@ -75,6 +75,7 @@ class Bindings:
                 is_number = entry.buffer.dtype and path not in found and type(now.plain.get(path)) in (int, float)
                 if (is_number or found.get(path, then) != then) and path.name not in changed_by_cell:
                     state.rebound[name := name_of(path, now)] = self._bound.get(path.root, (0, None))[1]
+                    state.package = next(iter(_packages(now.kinds.get(path, object))), "")
                     state.now_numbers.update([name] if is_number else [])
             for path in () if holders else entry.left_as:
                 if found.get(path, then) != then or _is_cleared(path, now):
@@ -92,6 +93,11 @@ class Bindings:
     def note_replay(self) -> None:
         """The new names that outputs had at the last comparison are about to get another value."""
         self._kept_through_a_replay = dict(self._kept)
+
+
+def _packages(kind: type) -> list[str]:
+    """That of its most basic class comes first, since the user's own may be a subclass."""
+    return [str(each.__module__).partition(".")[0] for each in kind.__mro__[-2::-1] if each.__module__ != "typing"]
 
 
 def _scratch_among(entries: dict[int, TrackedBuffer], evidence: Evidence) -> set[int]:

@@ -71,6 +71,10 @@ class Dependencies:
         self.other_device: OtherDevice | None = None
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
         self._values = changes.values_read(snapshot, evidence)
+        counted = {each.name for each in self.changes if each.kind == "number"}
+        self._counted_from = {
+            path: value for path, value in evidence.before.plain.items() if counted and path.name in counted
+        }
         self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
         followed = {path for entry in self._entries.values() for path in (*entry.read_as, *entry.left_as)}
         self._kinds = {path: evidence.after.kinds.get(path, object) for path in followed}
@@ -104,7 +108,7 @@ class Dependencies:
         probes: list[Callable[[], object]] = [each.is_lost for each in entries if each.needs_the_driver]
         probes += [self.code.count_unloaded] if self._may_lose_code else []
         holds = (hold for entry in entries for hold in entry.holds)
-        return Guards(Expected(self._values, arrays, self._outputs), holds, probes)  # type: ignore[arg-type]
+        return Guards(Expected(self._values | self._counted_from, arrays, self._outputs), holds, probes)  # type: ignore[arg-type]
 
     @functools.cached_property
     def has_unguarded_memory(self) -> bool:
@@ -188,6 +192,7 @@ class Dependencies:
         if thorough:
             self.bindings.compare(facts.buffers, now, self.changed_names, name_of)
             facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
+            facts.set_back = {p.name for p, then in self._counted_from.items() if now.plain.get(p) == then}
             facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
             facts.other_device = self.other_device
             facts.frozen = changes.values_changed_since(self._values, now, self.usage, name_of)

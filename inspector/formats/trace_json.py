@@ -64,6 +64,7 @@ class _Document(Struct):
     totals: tuple[Count, Count, Count, Count] | None = None
     overwrites: tuple[_Overwrite, ...] = ()
     usage: tuple[Usage, ...] = ()
+    emulated: bool = False
     ranks: ranks_json.Document = msgspec.field(default_factory=ranks_json.Document)
 
 
@@ -79,6 +80,7 @@ def write_trace(trace: Trace) -> str:
         "overwrites": [each._asdict() for each in trace.overwrites],
         "usage": msgspec.to_builtins(trace.usage),
         "ranks": ranks_json.document_of(trace.ranks),
+        "emulated": trace.is_emulated,
         "totals": dataclasses.astuple(trace.totals),
         "summary": trace.summary().as_json(),
     }
@@ -112,7 +114,8 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
     overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
     events, usage = list(map(_event_of, document.events)), list(document.usage)
-    return Trace(document.name, graphs, events, report, document.notes, totals, overwrites, ranks, usage=usage)
+    parts = report, document.notes, totals, overwrites, ranks
+    return Trace(document.name, graphs, events, *parts, usage=usage, is_emulated=document.emulated)
 
 
 def _event_of(saved: _Event) -> TracedEvent:

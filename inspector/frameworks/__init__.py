@@ -31,6 +31,7 @@ COUNTED_LIBRARIES = ("torch",)
 
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
+_USE_TRITON_THEMSELVES = ("torch.", "triton", "cudagraph_inspector")
 
 
 def loaded() -> list[Library]:
@@ -43,6 +44,14 @@ def missing_names(thorough: bool = False) -> list[MissingName]:
     for library in loaded() if thorough else ():
         library.probe_lazy_names()
     return [each for library in loaded() for each in library.private_names.missing]
+
+
+def may_launch_unseen_kernels() -> bool:
+    """Whether the program uses CuPy, or Triton. torch imports the latter for its compiler, which does not count."""
+    if "cupy" in sys.modules or not (triton := sys.modules.get("triton")):
+        return "cupy" in sys.modules
+    others = (each for name, each in list(sys.modules.items()) if not name.startswith(_USE_TRITON_THEMSELVES))
+    return any(type(each) is type(sys) and vars(each).get("triton") is triton for each in others)
 
 
 def adapter_of(name: str) -> Library:

@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import datetime
 import functools
 import mmap
 import operator
@@ -19,6 +20,7 @@ from ..model.roles import Role
 UNWRITTEN_BYTE = 0xFF
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
+_CAPSULE: Any = type(datetime.datetime_CAPI)
 _HOST_BUFFERS = (bytes, bytearray, array.array, mmap.mmap, *_CTYPES)
 
 
@@ -184,7 +186,9 @@ def describe(value: Any) -> Array | None:
             return None
         root = _root(value, np.ndarray)
         # A view of foreign memory, pinned by the user for instance, frees nothing when it goes.
-        borrowed = not root.flags.owndata and (root.base is None or isinstance(root.base, memoryview | ctypes.Array))
+        # DLPack's capsule keeps the other library's object, which can be closed all the same.
+        is_foreign = isinstance(root.base, memoryview | ctypes.Array | _CAPSULE)
+        borrowed = not root.flags.owndata and (root.base is None or is_foreign)
         return _from_interface(np.asarray(value).__array_interface__, True, None if borrowed else root)
     if issubclass(kind, _HOST_BUFFERS):
         flat = np.frombuffer(value, np.uint8)

@@ -87,7 +87,8 @@ class Member:
     def whole_job(self, own: Trace | None = None, is_brief: bool = False) -> Trace:
         """As far as it has got."""
         traces = [own or self._own_trace(), *self._folder.traces(self._name, is_brief)]
-        traces.append(Trace(report=Report((), self._folder.gaps()), ranks=self._folder.rank_logs()))
+        report, logs = Report((), self._folder.gaps()), self._folder.rank_logs()
+        traces.append(Trace(report=report, ranks=logs, is_emulated=self._folder.settings.emulate))
         return verdict.merged(traces)
 
     def _own_trace(self) -> Trace:

@@ -34,7 +34,8 @@ def judged(trace: Trace, ignored: Collection[str], lacks_gpu: bool = False) -> T
     rule = nothing_checked.RULE.name
     findings = [each for each in trace.report if each.rule != rule]
     if not trace.totals.graphs:
-        findings.append(next((each for each in trace.report if each.rule == rule), nothing_checked.finding(lacks_gpu)))
+        new = nothing_checked.finding(lacks_gpu, is_explained=bool(Report(findings).faults))
+        findings.append(next((each for each in trace.report if each.rule == rule), new))
     return dataclasses.replace(trace, report=Report(findings, trace.report.gaps).without(ignored))
 
 

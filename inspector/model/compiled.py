@@ -223,10 +223,13 @@ class LostOutput(NamedTuple):
                 "and clear it with zero_grad(set_to_none=False). cudagraph_mark_step_begin() does not help."
             )
         clone = "Clone it outside the compiled function before the next call"
-        if self.given_by.function != self.overwritten_by.function:
-            marking = "call torch.compiler.cudagraph_mark_step_begin() before each step, and not between them"
+        marking = "call torch.compiler.cudagraph_mark_step_begin() before each step, and not between them"
+        if self.given_by.function != self.overwritten_by.function or self.given_by.place != self.overwritten_by.place:
             return f"{clone}. If both calls are of one step, {marking}."
-        return f"{clone}, or make it beforehand and update it with `copy_`. cudagraph_mark_step_begin() does not help."
+        return (
+            f"{clone}. If the function made it to keep, as a cache or an optimiser's state, run the function eagerly "
+            "once first, and update it in place. cudagraph_mark_step_begin() does not carry it into another step."
+        )
 
     @property
     def note(self) -> str:

@@ -29,6 +29,8 @@ class BufferState:
     # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.
     abandoned: list[str] = field(default_factory=list)
     is_gradient: bool = False
+    # The package of the array that a rebound name leads to now.
+    package: str = ""
     made_at: Location | None = None
     dropped_at: Location | None = None
     # Its array lives, and has other memory now; with the method that did that, if it is known.
@@ -150,6 +152,8 @@ class Facts:
     # The first line that is known to have launched outside the capture.
     stray_line: int | None = None
     other_device: OtherDevice | None = None
+    # The numbers among the changes that have their values from before the capture again.
+    set_back: set[str] = field(default_factory=set)
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .collectives import RankLog, ranks_text
 from .events import Origin
 from .findings import ERROR, INFO, WARNING, Finding, Report
-from .snapshot import Snapshot
+from .snapshot import EMULATED, Snapshot
 from .summary import Advice, Share, Summary, busiest
 from .usage import Usage
 
@@ -112,6 +112,8 @@ class Trace:
     totals: Totals = field(default_factory=Totals)
     overwrites: list[TracedOverwrite] = field(default_factory=list)
     ranks: list[RankLog] = field(default_factory=list)
+    # For a run that has no graph to tell it.
+    is_emulated: bool = field(default=False, kw_only=True)
     # One for each process.
     usage: list[Usage] = field(default_factory=list, kw_only=True)
 
@@ -159,6 +161,7 @@ class Trace:
             len(timelines) > _MOST_TIMELINES
         )
         whole.notes = [*{note: None for each in traces for note in [*each.notes, *cut]}]
+        whole.is_emulated = any(each.is_emulated for each in traces)
         whole.ranks = [log for each in traces for log in each.ranks]
         return whole
 
@@ -197,7 +200,7 @@ class Trace:
 
     @property
     def device(self) -> str | None:
-        return next((each.snapshot.device for each in self.graphs), None)
+        return next((each.snapshot.device for each in self.graphs), EMULATED if self.is_emulated else None)
 
     def families(self) -> dict[str, list[list[int]]]:
         """By pool, the indices of each family's graphs."""

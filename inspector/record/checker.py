@@ -13,6 +13,7 @@ from ..model.facts import Facts
 from ..model.findings import Finding, Report
 from ..rules import Blocks
 from ..rules.silencing import is_silenced
+from ..variables import bytecode
 from ..variables.files import is_users_file, place_of, users_frames
 from ..variables.scan import Scan
 from ..variables.statements import the_one_that_changes
@@ -84,6 +85,15 @@ class Checker:
         for index in record.refilled_inputs():
             facts.buffers[index].rebound = {}
 
+    def _excuse_working_numbers(self, facts: Facts) -> None:
+        """A function that sets a number back and then replays would start the eager code from that value too."""
+        site = self._record.site
+        for frame in users_frames()[:1] if facts.set_back and site else ():
+            if site and frame.f_code.co_name not in (site.function, "<module>"):
+                stored = {each.name for each in bytecode.mentions(frame.f_code) if each.verb == "STORE"}
+                working = {name for name in facts.set_back if name.rpartition(".")[2] in stored}
+                facts.changes = [each for each in facts.changes if each.name not in working]
+
     def _find_what_moved_memory(self, facts: Facts) -> None:
         snapshot = self._record.snapshot
         for index, state in (each for each in facts.buffers.items() if each[1].has_moved):
@@ -152,6 +162,7 @@ class Checker:
         self._find_what_moved_memory(facts)
         if thorough and record.maker:
             self._let_memory_decide(facts)
+            self._excuse_working_numbers(facts)
         for other in list(own_captures) if thorough else ():
             if other is not record and not other.replays:
                 record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)

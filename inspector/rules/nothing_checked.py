@@ -14,7 +14,8 @@ from .rule import Rule
 RULE = Rule("nothing-checked", ERROR)
 
 
-def finding(lacks_gpu: bool = False) -> Finding:
+def finding(lacks_gpu: bool = False, is_explained: bool = False) -> Finding:
     remedy = "Without a GPU, add --emulate." if lacks_gpu else "Check that the program turns its CUDA graphs on."
+    remedy = "Mend the other findings first, which may be why." if is_explained else remedy
     message = "No graph was captured, so nothing was checked."
     return RULE.finding_at(None, message, f"{remedy} If that is as it should be, add --ignore {RULE.name}.")

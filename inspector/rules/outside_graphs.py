@@ -33,7 +33,7 @@ def advise(review: Review) -> Iterator[Saving]:
         lines = sorted((each for each in step.lines if each.kernels), key=lambda each: -each.kernels)
         message = (
             f"Each step launches {wording.count(eager.kernels, 'kernel')} outside graphs and {step.in_graphs:,} in "
-            f"them. They come from {wording.listed(list(map(str, lines)))}."
+            f"them. Those outside come from {wording.listed(list(map(str, lines)))}."
         )
         remedy = "Move that work into the capture, or into the compiled function."
         yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="kernels"), eager.kernels)
@@ -41,5 +41,8 @@ def advise(review: Review) -> Iterator[Saving]:
         lines = sorted((each for each in step.lines if each.waits), key=lambda each: -each.waits)
         where = wording.listed(list(map(str, lines)))
         message = f"Each step waits for the GPU {eager.waits:,} times outside its graphs, at {where}."
-        remedy = "Keep the values on the GPU, and read them together once a step. Copy to it from pinned memory."
+        remedy = (
+            "Keep weights and values on the GPU, and read results together, once a step. "
+            "Upload inputs from pinned memory, with non_blocking=True."
+        )
         yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="waits"), eager.waits - 1)

@@ -25,6 +25,7 @@ from .rule import Rule, buffer_states, one_for_each_variable
 from .words import words_for
 
 RULE = Rule("rebound-variable", WARNING)
+_REFILLS = {"torch": "{}.copy_(new)", "cupy": "{}[...] = new", "warp": "{}.assign(new)"}
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
@@ -41,7 +42,8 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                     remedy = f"Keep the array, and set it in place, as in {name}.fill_(value) or {name}[...] = value."
                 else:
                     message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
-                    refill = f"Next time refill it in place, as in {name}.copy_(new) or {name}[...] = new."
+                    how = _REFILLS.get(state.package, "{0}.copy_(new) or {0}[...] = new").format(name)
+                    refill = f"Next time refill it in place, as in {how}."
                     remedy = f"{words_for(snapshot).update}. {refill}"
                 yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)
         for name in state.abandoned:

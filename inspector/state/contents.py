@@ -54,8 +54,15 @@ def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
     """Those that can be written."""
     for name, value in reach.arrays:
         array = describe(value)
-        if array and array.address and array.nbytes and not _is_read_only(value):
+        if array and array.address and array.nbytes and not _is_read_only(value) and not _dangles(array):
             yield ArrayCopy(name, array, value)
+
+
+def _dangles(array: Array) -> bool:
+    """A view of host memory that its owner has since freed."""
+    if not array.on_host or array.owner is not None:
+        return False
+    return not memory.is_host_mapped(*array.range) or memory.is_inaccessible(array.address)
 
 
 def _is_read_only(value: Any) -> bool:

@@ -14,6 +14,7 @@ from .. import frameworks
 from ..driver import memory
 from ..frameworks import generators, values
 from ..frameworks.values import Mutable
+from ..model import wording
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.mentions import variable_of
 from ..variables import bytecode, scan
@@ -76,6 +77,10 @@ class Reach(Walk[str]):
             reach.add_code(code, scope.variables.namespace)
         reach.follow()
         return reach
+
+    @property
+    def listed_unrewindable(self) -> str:
+        return wording.listed([f"`{name}` ({what})" for name, what in self.unrewindable.items()], 6)
 
     def _note(self, name: str, value: Any) -> bool:
         kind = type(value)

@@ -52,7 +52,9 @@ class SavedState:
         read: Read = contents.read_host,
         write: Write = contents.write_host,
         written: Iterable[AddressRange] = (),
+        reading_together: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
+        self._reading_together = reading_together
         self._read, self._write, self._written = read, write, set(written)
         self._others = OthersReach()
         self._others.add_running()
@@ -74,26 +76,32 @@ class SavedState:
             problem = wait()
             self._others.add_running()
             left = {**self._unsaved, **self._python.restore(self._others, keep_new_names_in)}
-            objects, arrays = len(self._python) - len(left.keys() - self._unsaved.keys()), 0
-            theirs = AddressSet(each.array.range for each in contents.arrays_in(self._others))
-            for copy in self.arrays.values():
-                if why := problem or self._restore_array(copy, theirs):
-                    left[copy.name] = why
-                else:
-                    arrays += 1
-            self.outcome = Restoration(arrays, objects, {**self.outcome.left, **left})
+            objects = len(self._python) - len(left.keys() - self._unsaved.keys())
+            copies = list(self.arrays.values())
+            failed = [(each, problem) for each in copies] if problem else self._restore_arrays(copies)
+            left |= {each.name: why for each, why in failed}
+            self.outcome = Restoration(len(copies) - len(failed), objects, {**self.outcome.left, **left})
 
-    def _restore_array(self, copy: ArrayCopy, theirs: AddressSet) -> str | None:
-        """Why it is not as before, unless it is."""
-        array = copy.array
-        if copy.has_moved:
-            return "its memory was freed or resized"
-        if self._read(array) == copy.data:
-            return None
+    def _restore_arrays(self, copies: list[ArrayCopy]) -> list[tuple[ArrayCopy, str]]:
+        """Those that are not as before, each with the reason."""
+        theirs = AddressSet(each.array.range for each in contents.arrays_in(self._others))
+        moved = {id(each): each for each in copies if each.has_moved}
+        failed = [(each, "its memory was freed or resized") for each in moved.values()]
+        changed, kept = self._changed(each for each in copies if id(each) not in moved), {}
+        for copy in changed:
+            if why := self._why_it_stays(copy.array, theirs):
+                kept[id(copy)] = why
+            else:
+                self._write(copy.array, copy.data)
+        return failed + [(each, kept.get(id(each), "it changed again")) for each in self._changed(changed)]
+
+    def _changed(self, copies: Iterable[ArrayCopy]) -> list[ArrayCopy]:
+        with self._reading_together():
+            return [each for each in copies if self._read(each.array) != each.data]
+
+    def _why_it_stays(self, array: Array, theirs: AddressSet) -> str | None:
         if array.on_host and memory.is_shared_mapping(array.range):
             return "it is shared memory or a mapped file, which other processes may write"
         # By address, since they may hold another view of it.
-        if array.range not in self._written and theirs.first_in(array.range) is not None:
-            return USED_BY_OTHERS
-        self._write(array, copy.data)
-        return None if self._read(array) == copy.data else "it changed again"
+        is_theirs = array.range not in self._written and theirs.first_in(array.range) is not None
+        return USED_BY_OTHERS if is_theirs else None

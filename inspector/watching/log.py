@@ -2,10 +2,9 @@
 
 import collections
 import dataclasses
-import sys
 from collections.abc import Callable, Collection
 
-from .. import rules
+from .. import frameworks, rules
 from ..model import events
 from ..model.findings import INFO, MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
@@ -22,7 +21,6 @@ _NO_OPERATORS = Gap("pool-overwrite, unordered-replay and the rules about ranks 
 _LATE_FOR_RANKS = Gap(
     "The watch began after init_process_group, so these collectives cannot be compared with other ranks'."
 )
-_UNSEEN_WRITERS = ("triton.language", "cupy")
 _UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.")
 
 
@@ -61,7 +59,8 @@ class Log:
                 return
             self.graphs[graph] = 0
             self._totals.graphs += 1
-            if any(name in sys.modules for name in _UNSEEN_WRITERS):
+            # The search takes a while, and the imports are over by the first few graphs.
+            if self._totals.graphs.bit_count() == 1 and frameworks.may_launch_unseen_kernels():
                 self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
             self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)

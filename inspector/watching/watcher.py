@@ -235,7 +235,10 @@ class Watcher:
             self.failed(InspectorError(evidence.seen.failure))
         origin = self._origin(stream, graph.context.device, graph.site)
         self._emit(events.Captured(origin, graph.id, memory, calls_in(graph.snapshot)))
-        self.report(Checker(graph, evidence.after).faults(), graph, times=0)
+        # Only a replay shows whether the program sets a number back.
+        counted = {("not-replayed", each.name) for each in graph.dependencies.changes if each.kind == "number"}
+        found = Checker(graph, evidence.after).faults()
+        self.report([each for each in found if (each.rule, each.subject) not in counted], graph, times=0)
 
     def _keep(self, owner: object, graph: GraphRecord, release: Callable[[], object]) -> None:
         self._graphs[id(owner)], self._by_number[graph.number] = (graph, release), graph
