@@ -1,5 +1,6 @@
 import gc
 import signal
+import sys
 
 import pytest
 
@@ -50,6 +51,15 @@ def nothing_would_crash_the_driver():
     assert cgi.emulator.take_crashes() == []
 
 
+@pytest.fixture(autouse=True)
+def quick_collections(request):
+    """Many tests collect garbage, which would go through the libraries' millions of objects each time."""
+    if len(sys.modules) > getattr(request.config, "modules_frozen", 0) + 50:
+        request.config.modules_frozen = len(sys.modules)
+        gc.collect()
+        gc.freeze()
+
+
 @pytest.fixture
 def nb():
     """An IPython shell with the extension loaded, and arrays x (ones) and y (zeros)."""
@@ -63,6 +73,8 @@ def nb():
 def torch(nb):
     """Makes `x` a tensor."""
     module = pytest.importorskip("torch")
+    # A capture that fails leaves its stream current.
+    module.cuda.set_stream(module.cuda.default_stream())
     nb.run("import torch\nx = torch.ones(256, device='cuda')")
     # cuBLAS sets itself up on each thread's first product, which a capture cannot record.
     nb.run("(lambda a: (a @ a).sum().backward())(torch.ones(2, 2, device='cuda', requires_grad=True))")

@@ -573,7 +573,7 @@ def test_the_serving_tour_draws_its_fault_and_keeps_it_when_reopened(page, url_f
     overview = page.locator(".cgi-overview")
     expect(overview.locator(".cgi-check")).to_have_text("stopped")
     expect(overview.locator(".cgi-course text")).to_have_text(["write", "overwrite", "read"])
-    expect(overview.locator(".cgi-lanes > *")).to_have_count(4)
+    expect(overview.locator(".cgi-lanes").first.locator("> *")).to_have_count(4)
     expect(overview.locator(".cgi-code", has_text="self.graphs[size].replay()")).to_contain_text("In [3], line 16")
     expect(page.locator(".cgi-still")).to_be_hidden()
     overview.scroll_into_view_if_needed()

@@ -70,8 +70,7 @@ def torch():
     module.compile(lambda t: t * 2, mode="reduce-overhead")(module.ones(4, 4, device="cuda"))
     gc.collect()
     gc.freeze()
-    yield module
-    gc.unfreeze()
+    return module
 
 
 @pytest.fixture

@@ -48,7 +48,8 @@ class _Worker(threading.Thread):
 
 
 _worker = functools.cache(_Worker)
-os.register_at_fork(after_in_child=_worker.cache_clear)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_worker.cache_clear)
 
 
 def call(function: Any, first: Any, second: Any, third: Any) -> None:

@@ -134,4 +134,5 @@ def _forget_parents() -> None:
         get.cache_clear()
 
 
-os.register_at_fork(after_in_child=_forget_parents)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parents)
