@@ -227,8 +227,8 @@ class LostOutput(NamedTuple):
         if self.given_by.function != self.overwritten_by.function or self.given_by.place != self.overwritten_by.place:
             return f"{clone}. If both calls are of one step, {marking}."
         return (
-            f"{clone}. If the function made it to keep, as a cache or an optimiser's state, run the function eagerly "
-            "once first, and update it in place. cudagraph_mark_step_begin() does not carry it into another step."
+            f"{clone}. If the function made it to keep, make it beforehand and update it with `copy_`; for an "
+            "optimiser's state, take one eager step first. cudagraph_mark_step_begin() does not help across steps."
         )
 
     @property
