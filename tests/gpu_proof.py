@@ -22,6 +22,8 @@ NEEDED = {
     **{name: name for name in ("pytest", "hypothesis", "nbclient", "ipykernel", "torch", "torchvision", "triton")},
     "transformers": "transformers",
     "cupy": "cupy-cuda13x",
+    "warp": "warp-lang",
+    "tensordict": "tensordict",
     "cudnn": "nvidia-cudnn-frontend",
 }
 PYTEST = ["-m", "pytest", "--gpu", "-q", "--tb=short", "-p", "no:cacheprovider"]

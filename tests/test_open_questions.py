@@ -78,7 +78,8 @@ def test_a_blocking_capture_stream_kills_a_data_loaders_pinning_thread():
         class Slow(torch.utils.data.Dataset):
             def __len__(self): return 4
             def __getitem__(self, index): time.sleep(0.4 * bool(index)); return torch.ones(1 << (14 + index))
-        batches = iter(torch.utils.data.DataLoader(Slow(), num_workers=1, pin_memory=True, prefetch_factor=4))
+        workers = {'num_workers': 1, 'multiprocessing_context': 'fork'}
+        batches = iter(torch.utils.data.DataLoader(Slow(), **workers, pin_memory=True, prefetch_factor=4))
         next(batches)
         stream, ones = torch.cuda.ExternalStream(int(check(cuda.cuStreamCreate(0)))), torch.ones(4).cuda()
         with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="relaxed"):

@@ -274,10 +274,11 @@ def test_a_saved_watch_opens_whole_and_is_judged_by_the_flags(tmp_path, capsys):
     assert main(["diff", str(KEPT), str(KEPT)]) == main(["show", str(KEPT), "-o", str(tmp_path / "a.svg")]) == 2
 
 
-def test_a_watch_of_version_2_opens_whole(tmp_path):
-    kept = KEPT.with_name("watch-version-2.json")
-    cgi.load(kept).save(tmp_path / "again.json")
-    assert is_contained(json.loads(kept.read_text()), json.loads((tmp_path / "again.json").read_text()))
+def test_a_watch_of_version_2_opens_whole(tmp_path, capsys):
+    for kept in map(KEPT.with_name, ("watch-version-2.json", "job-version-2.json")):
+        cgi.load(kept).save(tmp_path / "again.json")
+        assert is_contained(json.loads(kept.read_text()), json.loads((tmp_path / "again.json").read_text()))
+    assert main(["check", str(kept), str(KEPT)]) == 1 and "Rank 1 replays `graphs[8]`" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

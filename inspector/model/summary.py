@@ -105,7 +105,7 @@ class Summary:
         lines = []
         for said, processes in list(groups.items())[:_MOST_PROCESSES]:
             lines += [f"In {wording.listed(processes)}:"] * (len(groups) > 1 or len(processes) > 1) + list(said)
-        return lines + ["The page and the JSON have the other processes."] * (len(groups) > _MOST_PROCESSES)
+        return lines + ["The JSON has the other processes."] * (len(groups) > _MOST_PROCESSES)
 
     @property
     def totals(self) -> list[str]:
