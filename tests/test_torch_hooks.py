@@ -224,10 +224,7 @@ def test_an_operators_name_hides_no_race_even_if_it_is_defined_under_the_watch(t
     + [("whole.zero_()", True), ("whole[::4].zero_()", True), ("torch._foreach_zero_([whole])", True)],
 )
 def test_only_an_access_that_can_go_wrong_is_looked_at(torch, work, races):
-    # The watcher is in no hurry to forget the memory of earlier tests' graphs.
-    spare = [whole := torch.ones(8, device="cuda")]
-    while WATCHER.at_risk[True].overlaps(whole.data_ptr(), whole.nbytes):
-        spare.append(whole := torch.ones(8, device="cuda"))
+    whole = torch.ones(8, device="cuda")
     x = whole[4:]
     with cgi.watch() as watch:
         graph, y = captured(torch, lambda x=x: x * 2)

@@ -113,7 +113,10 @@ def test_a_broken_capture_is_explained_beside_torchs_own_error(tmp_path, body, w
 
 
 @libraries
-def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch):
+def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch, monkeypatch):
+    # The hooks stay while another thread may be inside one, and an earlier test may have left a thread.
+    monkeypatch.setattr("cudagraph_inspector.frameworks.pytorch.hooks._may_be_in_use", bool)
+
     def addresses():
         gc.collect(), torch.cuda.empty_cache()
         model, held = torch.nn.Linear(4, 4).cuda(), {"x": torch.ones(2, 4).cuda()}
