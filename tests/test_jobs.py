@@ -102,7 +102,9 @@ def test_a_fault_of_several_children_is_said_once_and_outlives_them(tmp_path):
 @pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_behind(tmp_path, through, ending):
     (scratch := tmp_path / "scratch").mkdir()
-    (tmp_path / "job.py").write_text("print('up', flush=True); input()")
+    (tmp_path / "job.py").write_text(
+        "import select\nprint('up', flush=True)\nwhile not select.select([0], [], [], 0.05)[0]: pass"
+    )
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     environment = os.environ | {"TMPDIR": str(scratch)}
     with subprocess.Popen([sys.executable, *ANYWAY, *through, "job.py"], cwd=tmp_path, env=environment, **pipes) as job:

@@ -48,10 +48,12 @@ class Panel(widgets.VBox):
         (exports,) = menu("Export", [*choices, styled(widgets.HTML(_EXPORT_CONTENTS), "cgi-note")])
         controls = self.controls()
         buttons = styled(widgets.HBox([*(controls or [self.heading]), styled(exports, "cgi-right")]), "cgi-buttons")
-        # The line for results is there from the start, so that nothing moves when one appears.
-        results = styled(widgets.HBox([self.message, *self.offers()]), "cgi-buttons", "cgi-results")
-        above = [self.heading, buttons, results] if controls else [buttons, self.notes]
-        self.children = [*above, self.canvas, self.notes if controls else self.message]
+        if controls:
+            # The line for results is there from the start, so that nothing moves when one appears.
+            results = styled(widgets.HBox([self.message, *self.offers()]), "cgi-buttons", "cgi-results")
+            self.children = [self.heading, buttons, results, self.canvas, self.notes]
+        else:
+            self.children = [buttons, self.notes, self.canvas, self.message]
         self.add_class("cgi-panel")
         self.present(snapshot)
 
