@@ -90,7 +90,9 @@ def verify(
         )
     if any(each is not None and not each >= 0 for each in tolerances):
         raise OptionError("A tolerance must be a number from 0 up.")
-    target.checker.refuse_unsafe_launch()
+    # The watch has just checked it.
+    if not is_brief:
+        target.checker.refuse_unsafe_launch()
     yield from target.wait_for_all()
     saved, is_own = Checkpoint(target, runs_cell=True, copies=replays + 2), program is target.graph.program
     if is_brief and saved.reach.unrewindable:

@@ -21,6 +21,7 @@ UNWRITTEN_BYTE = 0xFF
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 _CAPSULE: Any = type(datetime.datetime_CAPI)
+_DICT = operator.attrgetter("__dict__")
 _HOST_BUFFERS = (bytes, bytearray, array.array, mmap.mmap, *_CTYPES)
 
 
@@ -49,9 +50,9 @@ Hop = tuple[Any, ...]
 
 
 def to_instance_dict(value: object) -> Hop:
-    """`vars` is twice as quick, but would call a class's own `__getattribute__`."""
+    """The first way is twice as quick, but would call a class's own `__getattribute__`."""
     kind: Any = type(value)
-    return (vars,) if kind.__getattribute__ is object.__getattribute__ else (object.__getattribute__, "__dict__")
+    return (_DICT,) if kind.__getattribute__ is object.__getattribute__ else (object.__getattribute__, "__dict__")
 
 
 class Step(NamedTuple):

@@ -26,10 +26,13 @@ class ArrayCopy:
     data: bytes | bytearray = b""
     _allocation: Allocation | None = None
     _hold: Hold | None = None
+    _asks_driver: bool = False
 
     def save(self, read: Callable[[Array], bytes | bytearray]) -> None:
-        self._allocation = None if self.array.on_host else memory.allocation_at(self.array.address)
-        self._hold = None if self.array.owner is None else Hold(self.array.owner, retain=True)
+        owner = self.array.owner
+        self._hold = None if owner is None else Hold(owner, retain=True)
+        self._asks_driver = not self.array.on_host and not (self._hold and self._hold.guards_its_memory)
+        self._allocation = memory.allocation_at(self.array.address) if self._asks_driver else None
         self.data = read(self.array)
 
     @property
@@ -37,7 +40,7 @@ class ArrayCopy:
         """Whether the memory was freed or resized, so that its address must not be written."""
         if self._hold and self._hold.memory_is_gone:
             return True
-        return not self.array.on_host and memory.allocation_at(self.array.address) != self._allocation
+        return self._asks_driver and memory.allocation_at(self.array.address) != self._allocation
 
 
 def read_host(array: Array) -> bytes:
