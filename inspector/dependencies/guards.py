@@ -1,19 +1,18 @@
 """A flat list of checks that tells, far faster than a scan, whether anything that a graph depends on has moved."""
 
 import contextlib
-import itertools
-import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import frameworks
-from ..frameworks.values import Hop, HostContents
+from ..frameworks.values import HostContents
 from ..model.roles import Role
 from ..variables import scan
 from ..variables.scan import Path
 from ..variables.scope import MISSING, Variables
 from .holds import Hold
+from .routes import Route, Routes
 
 # Two readings are equal when the same things differ from the capture, in the same way.
 Reading = Hashable
@@ -29,7 +28,7 @@ class Expected(NamedTuple):
 
 
 class Guards:
-    """It keeps nothing alive, so each reading follows the names afresh: a whole level of them in each call of `map`.
+    """It keeps nothing alive, so each reading follows the names afresh.
 
     `probes` are further checks, each of which returns whether something is wrong.
     """
@@ -40,20 +39,21 @@ class Guards:
         # Most modules have no hook, and can gain one only when a library registers some hook.
         hookless = [path for path, value in values.items() if path.role is Role.HOOK_COUNT and not value]
         values = {path: value for path, value in values.items() if path.role is not Role.HOOK_COUNT or value}
-        self._hook_routes = _Routes(list(map(_route, hookless)))
+        self._hook_routes = Routes(_route(path, 0, by_value=True) for path in hookless)
         self._hooks: tuple[list[int], Reading] = [], ()
         arrays = {path: each for path, each in expected.arrays.items() if _can_be_followed(path)}
-        self._routes = _Routes(
-            [_route(path, *([_contents] if type(value) is HostContents else [])) for path, value in values.items()],
-            [_route(path, self._address_reader(kind)) for path, (kind, _) in arrays.items()],
-            [_route(path, _sharers) for path in expected.outputs if _can_be_followed(path)],
-        )
         self._values = list(values.values())
-        self._addresses = [address for _, address in arrays.values()]
+        self._routes = Routes(
+            [
+                *(_route(p, then, _contents if type(then) is HostContents else None) for p, then in values.items()),
+                *(_route(p, then, self._address_reader(kind), by_value=True) for p, (kind, then) in arrays.items()),
+            ]
+        )
+        self._outputs = [_route(path, None, _sharers) for path in expected.outputs if _can_be_followed(path)]
         self._holds = list(dict.fromkeys(holds))
         # An owner that a followed name leads to cannot move unnoticed, so it need only be alive.
-        followed = {None, *self._addresses}
-        self._references = [hold.reference for hold in self._holds if hold.reference]
+        followed = {None, *(address for _, address in arrays.values())}
+        self._deaths_when_all_lived: int | None = None
         self._movable = [hold for hold in self._holds if hold.address not in followed]
         self._fewest_sharers: list[int] = []
 
@@ -63,100 +63,42 @@ class Guards:
     def read(self, variables: Variables) -> Reading:
         variables = variables.current()
         if (registered := [each.hooks_registered() for each in self._libraries]) != self._hooks[0]:
-            hooked = tuple(index for index, count in enumerate(self._hook_routes.follow(variables)[0]) if count)
+            hooked = tuple(index for index, count in self._hook_routes.strays(variables).items() if count)
             # One that has a hook may lose it again unannounced.
             self._hooks = [] if hooked else registered, hooked
         with contextlib.ExitStack() as stack:
             for library in self._libraries:
                 stack.enter_context(library.unobserved())
-            values, addresses, sharers = self._routes.follow(variables)
-        changed = [
-            (index, _state(values[index]))
-            for index in _replaced(values, self._values)
-            if type(values[index]) is not type(self._values[index]) or values[index] != self._values[index]
-        ]
-        moved = [(index, _state(addresses[index])) for index in _differing(list(addresses), self._addresses)]
+            strays = self._routes.strays(variables)
+            collected = self._collected([each.end(variables) for each in self._outputs])
+        changed = tuple((index, _state(now)) for index, now in strays.items() if not self._is_equal(index, now))
         wrong = tuple(probe() for probe in self._probes)
-        return tuple(changed), tuple(moved), self._collected(sharers), self._lost_owners(), wrong, self._hooks[1]
+        return changed, collected, self._lost_owners(), wrong, self._hooks[1]
+
+    def _is_equal(self, index: int, now: object) -> bool:
+        return index < len(self._values) and type(now) is type(then := self._values[index]) and now == then
 
     def _collected(self, sharers: Sequence[Any]) -> Reading:
-        counts = [0 if each is MISSING else each for each in sharers]
+        counts = [each if type(each) is int else 0 for each in sharers]
         self._fewest_sharers = list(map(min, counts, self._fewest_sharers or counts))
         return tuple(min(now - fewest, 3) for now, fewest in zip(counts, self._fewest_sharers, strict=True))
 
     def _lost_owners(self) -> Reading:
-        are_alive = all(map(operator.is_not, map(operator.call, self._references), itertools.repeat(None)))
-        if are_alive and not any(hold.memory_is_gone for hold in self._movable):
+        deaths = Hold.deaths
+        if deaths != self._deaths_when_all_lived and not any(hold.has_died for hold in self._holds):
+            self._deaths_when_all_lived = deaths
+        if deaths == self._deaths_when_all_lived and not any(hold.memory_is_gone for hold in self._movable):
             return ()
         return tuple(index for index, hold in enumerate(self._holds) if hold.memory_is_gone)
-
-
-Route = tuple[Any, ...]
-
-
-class _Routes:
-    """Several lists of routes, each a variable's name and then hops. Routes share the hops that they begin with."""
-
-    def __init__(self, *groups: list[Route]) -> None:
-        routes = [route for group in groups for route in group]
-        self._roots = list(dict.fromkeys(route[0] for route in routes))
-        # Where each route has got to, as an index into the list that `follow` fills.
-        places, count = [self._roots.index(route[0]) for route in routes], len(self._roots)
-        self._batches: list[tuple[Callable[..., Any], Callable[[list[Any]], Any], list[tuple[Any, ...]]]] = []
-        for depth in range(1, max(map(len, routes), default=0)):
-            level: dict[Any, dict[tuple[int, Hop], list[int]]] = {}
-            for index, route in enumerate(routes):
-                if depth < len(route):
-                    level.setdefault(route[depth][0], {}).setdefault((places[index], route[depth]), []).append(index)
-            for function, hops in level.items():
-                arguments = list(zip(*(hop[1:] for _, hop in hops), strict=True))
-                self._batches.append((function, _picker([place for place, _ in hops]), arguments))
-                for indexes in hops.values():
-                    for index in indexes:
-                        places[index] = count
-                    count += 1
-        ends = iter(places)
-        self._ends = [_picker(list(itertools.islice(ends, len(group)))) for group in groups]
-
-    def follow(self, variables: Variables) -> list[Sequence[Any]]:
-        found = list(map(variables.get, self._roots))
-        for function, holders_in, arguments in self._batches:
-            holders, done = holders_in(found), len(found)
-            try:
-                found += map(function, holders, *arguments)
-            except Exception:
-                found[done:] = [_attempt(function, *each) for each in zip(holders, *arguments, strict=True)]
-        return [ends_in(found) for ends_in in self._ends]
-
-
-def _picker(indexes: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
-    return operator.itemgetter(*indexes) if indexes[1:] else lambda items: [items[each] for each in indexes]
-
-
-def _attempt(function: Callable[..., Any], holder: object, *arguments: Any) -> object:
-    """A name that was cleared stays apart from one that is gone."""
-    try:
-        return MISSING if holder is MISSING else function(holder, *arguments)
-    except Exception:
-        return None if holder is None and function is not _sharers else MISSING
 
 
 def _can_be_followed(path: Path) -> bool:
     return all(step.via for step in path.steps)
 
 
-def _route(path: Path, *last: Callable[[Any], object]) -> Route:
-    return (path.root, *(hop for step in path.steps for hop in step.via), *((each,) for each in last))
-
-
-def _replaced(now: Sequence[Any], then: Sequence[Any]) -> Iterable[int]:
-    if all(map(operator.is_, now, then)):
-        return ()
-    return itertools.compress(itertools.count(), map(operator.is_not, now, then))
-
-
-def _differing(now: list[Any], then: list[Any]) -> Iterable[int]:
-    return () if now == then else itertools.compress(itertools.count(), map(operator.ne, now, then))
+def _route(path: Path, expected: object, last: Callable[[Any], object] | None = None, by_value: bool = False) -> Route:
+    hops = [hop for step in path.steps for hop in step.via]
+    return Route(path.root, (*hops, (last,)) if last else tuple(hops), expected, by_value)
 
 
 def _state(value: object) -> str:

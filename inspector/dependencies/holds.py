@@ -17,6 +17,9 @@ _strong: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary(
 class Hold:
     """A reference to the owner of a buffer: a strong one, or with `retain` off a weak one."""
 
+    # How many weakly held owners have died. While it stands still, nobody need ask each of them.
+    deaths = 0
+
     def __init__(self, owner: object, retain: bool) -> None:
         self._owner = owner if retain else None
         self._dropped_at: list[Location | None] = []
@@ -37,6 +40,10 @@ class Hold:
     @property
     def dropped_at(self) -> Location | None:
         return next(iter(self._dropped_at), None)
+
+    @property
+    def has_died(self) -> bool:
+        return self.reference is not None and self.reference() is None
 
     @property
     def memory_is_gone(self) -> bool:
@@ -65,6 +72,7 @@ def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:
 def _note_place(places: list[Location | None], where: Callable[[], Location | None], _: object) -> None:
     # This also runs while Python shuts down, and takes modules apart.
     try:  # noqa: SIM105
+        Hold.deaths += 1
         places.append(where())
     except Exception:
         pass
