@@ -232,6 +232,30 @@ def test_a_result_that_is_part_of_its_memory_is_compared_with_that_part(watched,
     assert not watch.findings and watch.summary().compared == 1
 
 
+@pytest.mark.parametrize("empty", ["torch.empty(8, device='cuda')", "torch.empty_like(x)", "x.new_empty(8)"])
+def test_rows_that_nothing_writes_are_not_compared(watched, tmp_path, empty):
+    (path := tmp_path / "job.py").write_text(
+        "import torch\n"
+        "x, graph = torch.rand(8).cuda(), torch.cuda.CUDAGraph()\n"
+        "with torch.cuda.graph(graph):\n"
+        f"    y = {empty}\n"
+        "    y[:4] = x[:4] * 2\n"
+        "y.fill_(123)\n"
+        "graph.replay()"
+    )
+    _, watch = watched(path, verify=True)
+    assert not watch.findings and watch.summary().compared == 1
+
+
+def test_a_change_at_the_end_of_a_large_array_is_put_back(torch):
+    large = torch.zeros(5_000_001).cuda()
+    with cgi.watch(verify=True) as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            large[-1:].add_(1)
+        graph.replay()
+    assert watch.summary().compared == 1 and not watch.findings and large.sum().item() == 1
+
+
 SERVER = """
 import itertools, torch
 import torch.nn.functional as F

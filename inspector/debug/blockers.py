@@ -28,7 +28,7 @@ from ..state.saved import SavedState
 from ..variables.scan import scan_variables
 from ..variables.usage import Usage
 from .saved_state import refuse_unless_it_fits, restoring
-from .target import read_array, write_array
+from .target import read_array, write_arrays
 
 _ONLY_TORCH = "Only torch's operators and waits were watched. A capture may still refuse another library's call."
 
@@ -87,5 +87,5 @@ def _saved_state(program: Program, bound: BoundStream) -> SavedState:
         each for each in contents.arrays_in(reach) if each.array.on_host or memory.is_reachable(each.array.address)
     ]
     refuse_unless_it_fits(sum(each.array.nbytes for each in arrays))
-    read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_array, bound.own_stream)
+    read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_arrays, bound.own_stream)
     return SavedState(reach, arrays, reach.unrewindable, read, write)

@@ -13,6 +13,7 @@ from ..frameworks.values import UNWRITTEN_BYTE, Array
 from ..model import wording
 from ..model.addresses import AddressSet
 from ..model.buffers import OUTPUT
+from ..state.contents import Contents
 from ..variables.scan import Scan, scan_variables
 from ..variables.usage import Usage
 from .numbers import as_numbers, storage_type
@@ -27,7 +28,6 @@ _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-9
 # Two runs give only one sample of that noise.
 NOISE_MARGIN = 4
 
-Contents = tuple[Array, bytes | bytearray]
 Values = dict[str, Contents]
 # Relative and absolute; None for the default.
 Tolerances = tuple[float | None, float | None]

@@ -108,7 +108,7 @@ class _Search:
                 self.held_inf += [self._target.snapshot.buffers[index].mention] if np.isinf(values).any() else []
                 # It may be a real input, so it stays a NaN, but one that no node would write.
                 bits[np.isnan(values)] = _QUIET_NAN[array.dtype or ""] | 1 + index % 62
-            self._target.write(array, data)
+            self._target.write([(array, data)])
             # Shared memory is not written.
             return bytearray(self._target.read(array))
         return data

@@ -7,8 +7,9 @@ from .. import frameworks
 from ..capturing.program import Program
 from ..driver import waiting
 from ..frameworks.values import Array
+from ..state.contents import Contents
 from . import stepping
-from .comparing import Comparer, Contents, values_off, without_unwritten
+from .comparing import Comparer, values_off, without_unwritten
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
 

@@ -18,7 +18,7 @@ from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from ..record.checker import Checker
 from ..record.graph_record import GraphRecord
-from ..state.contents import read_host, write_host
+from ..state.contents import Contents, read_host, write_host
 
 T = TypeVar("T")
 # torch keeps its small tensors in allocations of 2 MiB.
@@ -129,17 +129,15 @@ class DebugTarget:
         start = array.address - span.address
         return (self._copies[span], slice(start, start + array.nbytes)) if array.range.end <= span.end else None
 
-    def write(self, array: Array, data: bytes | bytearray) -> None:
+    def write(self, contents: list[Contents]) -> None:
         with self.on_device():
-            write_array(self.stream, array, data)
+            write_arrays(self.stream, contents)
 
 
 def read_array(stream: int, array: Array) -> bytes | bytearray:
     return read_host(array) if array.on_host else memory.read(array.address, array.nbytes, stream)
 
 
-def write_array(stream: int, array: Array, data: bytes | bytearray) -> None:
-    if array.on_host:
-        write_host(array, data)
-    else:
-        memory.write(array.address, data, stream)
+def write_arrays(stream: int, contents: list[Contents]) -> None:
+    write_host(each for each in contents if each[0].on_host)
+    memory.write([(array.address, data) for array, data in contents if not array.on_host], stream)

@@ -158,7 +158,7 @@ def _start_where_the_graph_starts(target: DebugTarget, saved: Checkpoint) -> Non
         if old and buffer.role == INPUT and buffer.name in moved and buffer.name in now:
             current = now[buffer.name]
             if current.range in saved.contents and current.nbytes == buffer.nbytes:
-                target.write(current, old)
+                target.write([(current, old)])
 
 
 def _likely_cause(target: DebugTarget, name: str) -> Finding | None:

@@ -92,8 +92,9 @@ class _Batch:
             yield f"at{depth} = {expression}"
             expression = f"at{depth}"
         for index in ending:
-            differs = "!=" if self._routes[index].by_value else "is not"
-            yield f"if {expression} {differs} {self._name(self._routes[index].expected)}: strays[{index}] = {expression}"
+            route = self._routes[index]
+            differs = "!=" if route.by_value else "is not"
+            yield f"if {expression} {differs} {self._name(route.expected)}: strays[{index}] = {expression}"
         for (function, *arguments), sharing in onward.items():
             call = f"{self._name(function)}({', '.join([expression, *map(self._name, arguments)])})"
             yield from self._lines(call, sharing, depth + 1)

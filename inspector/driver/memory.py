@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,9 +115,12 @@ def read(address: int, nbytes: int, stream: int) -> bytearray:
     return data
 
 
-def write(address: int, data: bytes | bytearray, stream: int) -> None:
-    check(cuda.cuMemcpyHtoDAsync(address, data, len(data), stream))
-    check(cuda.cuStreamSynchronize(stream))
+def write(pieces: Sequence[tuple[int, bytes | bytearray]], stream: int) -> None:
+    """Each to its address, with one wait for them all."""
+    for address, data in pieces:
+        check(cuda.cuMemcpyHtoDAsync(address, data, len(data), stream))
+    if pieces:
+        check(cuda.cuStreamSynchronize(stream))
 
 
 def allocate(nbytes: int) -> int:

@@ -2,7 +2,7 @@
 
 import ctypes
 import mmap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,10 @@ from ..driver.memory import Allocation
 from ..frameworks.values import Array
 from ..variables.scan import describe
 from .reach import Reach
+
+_PIECE_BYTES = 8 << 20
+# An array, and the bytes that it held or is to hold.
+Contents = tuple[Array, bytes | bytearray]
 
 
 @dataclass
@@ -35,6 +39,15 @@ class ArrayCopy:
         self._allocation = memory.allocation_at(self.array.address) if self._asks_driver else None
         self.data = read(self.array)
 
+    def has_changed(self, read: Callable[[Array], bytes | bytearray]) -> bool:
+        """Piece by piece, so that a large array needs no second copy, and is read only up to its first difference."""
+        address, nbytes = self.array.range
+        for start in range(0, nbytes, _PIECE_BYTES):
+            piece = Array(address + start, min(_PIECE_BYTES, nbytes - start), on_host=self.array.on_host)
+            if not self.data.startswith(read(piece), start):
+                return True
+        return False
+
     @property
     def has_moved(self) -> bool:
         """Whether the memory was freed or resized, so that its address must not be written."""
@@ -47,10 +60,11 @@ def read_host(array: Array) -> bytes:
     return ctypes.string_at(array.address, array.nbytes)
 
 
-def write_host(array: Array, data: bytes | bytearray) -> None:
+def write_host(contents: Iterable[Contents]) -> None:
     """A shared mapping is never written: a file or another process would get the bytes too."""
-    if not memory.is_shared_mapping(array.range):
-        ctypes.memmove(array.address, bytes(data), len(data))
+    for array, data in contents:
+        if not memory.is_shared_mapping(array.range):
+            ctypes.memmove(array.address, bytes(data), len(data))
 
 
 def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:

@@ -10,13 +10,13 @@ from ..frameworks.values import Array
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
 from . import contents
-from .contents import ArrayCopy
+from .contents import ArrayCopy, Contents
 from .others import OthersReach
 from .python_state import USED_BY_OTHERS, PythonState
 from .reach import MOST_OBJECTS, Reach
 
 Read = Callable[[Array], bytes | bytearray]
-Write = Callable[[Array, bytes | bytearray], None]
+Write = Callable[[list[Contents]], None]
 
 
 @dataclass
@@ -87,17 +87,15 @@ class SavedState:
         theirs = AddressSet(each.array.range for each in contents.arrays_in(self._others))
         moved = {id(each): each for each in copies if each.has_moved}
         failed = [(each, "its memory was freed or resized") for each in moved.values()]
-        changed, kept = self._changed(each for each in copies if id(each) not in moved), {}
-        for copy in changed:
-            if why := self._why_it_stays(copy.array, theirs):
-                kept[id(copy)] = why
-            else:
-                self._write(copy.array, copy.data)
+        changed = self._changed(each for each in copies if id(each) not in moved)
+        kept = {id(each): why for each in changed if (why := self._why_it_stays(each.array, theirs))}
+        if pieces := [(each.array, each.data) for each in changed if id(each) not in kept]:
+            self._write(pieces)
         return failed + [(each, kept.get(id(each), "it changed again")) for each in self._changed(changed)]
 
     def _changed(self, copies: Iterable[ArrayCopy]) -> list[ArrayCopy]:
         with self._reading_together():
-            return [each for each in copies if self._read(each.array) != each.data]
+            return [each for each in copies if each.has_changed(self._read)]
 
     def _why_it_stays(self, array: Array, theirs: AddressSet) -> str | None:
         if array.on_host and memory.is_shared_mapping(array.range):

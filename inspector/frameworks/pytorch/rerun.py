@@ -25,7 +25,7 @@ def modes_now() -> Callable[[], contextlib.AbstractContextManager[None]]:
 
 @contextlib.contextmanager
 def _repeating(is_inferring: bool, has_gradients: bool, dtype: Any, is_casting: bool) -> Iterator[None]:
-    thread = threading.get_ident()
+    thread, marking = threading.get_ident(), hooks.listening(_marking_unwritten, on_host=False)
 
     def left_out(method: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         return None if threading.get_ident() == thread else method(*args, **kwargs)
@@ -36,7 +36,7 @@ def _repeating(is_inferring: bool, has_gradients: bool, dtype: Any, is_casting: 
         torch.autocast("cuda", dtype, is_casting, cache_enabled=False),
         wrapped(torch.cuda.graph, __enter__=left_out, __exit__=left_out),
         wrapped(torch.cuda.CUDAGraph, capture_begin=left_out, capture_end=left_out),
-        contextlib.nullcontext() if torch.cuda.is_current_stream_capturing() else hooks.listening(_marking_unwritten),
+        contextlib.nullcontext() if torch.cuda.is_current_stream_capturing() else marking,
     ):
         yield
 
