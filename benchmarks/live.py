@@ -9,6 +9,7 @@ from common import medians, report
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.examples import toy
+from cudagraph_inspector.record.checker import Checker
 from cudagraph_inspector.rules import touches
 
 BUFFERS = 1000
@@ -70,7 +71,7 @@ def main() -> None:
     for what, tool in (("stepping", lambda graph: graph.step(10**6)), ("find_nan", lambda graph: graph.find_nan())):
         runs = medians(*(functools.partial(tool, graph) for graph in (small, large)), rounds=3)
         report(f"{what}, 10,000 / 1,000 nodes", runs[1] / runs[0], at_most=12)
-    guards = medians(*(lambda graph=graph: graph._validity.refuse_unsafe_launch() for graph in (sparse, large)))
+    guards = medians(*(Checker(graph._record).refuse_unsafe_launch for graph in (sparse, large)))
     report("check before a replay, 10,000 / 2,000 nodes over 1,000 buffers", guards[1] / guards[0], at_most=1.3)
 
 

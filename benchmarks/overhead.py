@@ -115,6 +115,7 @@ def replay() -> None:
     report("all that a watch adds to a replay / torch's check_input_liveness", watching / liveness, at_most=5)
 
 
-for benchmark in (cpu, operator, captures, replay):
+# The captures come last: torch 2.14's own liveness check crashes Python once a pool's number is above 256.
+for benchmark in (cpu, operator, replay, captures):
     if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
         benchmark()

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import statistics
 import sys
 import time
 
@@ -105,7 +106,7 @@ def verify() -> None:
 
     for step, what in ((infer, "a 4-layer Llama"), (train, "a training step with Adam")):
         ratios = []
-        for _ in range(3):
+        for _ in range(9):
             (eager,) = medians(waited(step), rounds=5)
             with cgi.watch(verify=True) as watch:
                 with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -113,7 +114,7 @@ def verify() -> None:
                 (verified,) = medians(waited(graph.replay), rounds=4)
             assert watch.summary().compared == 4 and not watch.findings and output is not None, watch.summary()
             ratios.append(verified / eager)
-        report(f"a verified replay / an eager step, {what}", sorted(ratios)[1], at_most=5)
+        report(f"a verified replay / an eager step, {what}", statistics.median(ratios), at_most=5)
 
 
 for benchmark in (check, verify, deep, memory):

@@ -26,6 +26,7 @@ def probe(name):
 if __name__ == "__main__":
     probe(sys.argv[1])
 """
+STARTS_SCRIPT = "import os; os.system('bash go.sh')"
 STARTS = """
 import multiprocessing, os, subprocess, sys, probe
 if __name__ == "__main__":
@@ -71,6 +72,22 @@ def test_strict_fails_on_a_process_that_is_out_of_reach(tmp_path, start, is_gap)
     (tmp_path / "job.py").write_text(f"import os, subprocess, sys\n{start}")
     done = python(*ANYWAY, "job.py", cwd=tmp_path)
     assert (done.returncode, "was not watched" in done.stderr) == (is_gap, is_gap) and "k7Qm2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["bash", "-e", "go.sh"], ["./go.sh", "--fast"], ["sh", "-c", "./go.sh 1"], ["python", "-c", STARTS_SCRIPT]],
+)
+@pytest.mark.parametrize(
+    ("line", "is_gap"),
+    [("export PYTHONPATH=k7Qm2", True), ('export PYTHONPATH="src:${PYTHONPATH}"', False), (" # PYTHONPATH=old", False)],
+)
+def test_a_shell_script_that_replaces_the_path_is_a_gap(tmp_path, command, line, is_gap):
+    (script := tmp_path / "go.sh").write_text(f"#!/bin/sh\n{line}\n{sys.executable} -c 'print(7)'")
+    script.chmod(0o755)
+    done = python(*ANYWAY, *command, cwd=tmp_path)
+    assert (done.returncode, done.stdout, ":$PYTHONPATH" in done.stderr) == (is_gap, "7\n", is_gap), done.stderr
+    assert "k7Qm2" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ COLD = """
             with cgi.capture(work, mode=mode, replay=1) as graph:
                 print(graph.output.max().item())
         except cgi.CaptureError as error:
-            print("set-up" if "on first use" in str(error) else error)
+            print("set-up" if "no warm-up" in str(error) else error)
         done.release()
         threading.Event().wait()
 
@@ -161,7 +161,7 @@ def test_a_transform_is_captured_once_it_has_a_plan(torch):
         static.copy_(data)
         graph.replay()
         torch.testing.assert_close(graph.output.cpu(), step(data), rtol=1e-4, atol=1e-4)
-    with pytest.raises(cgi.CaptureError, match="on first use"):
+    with pytest.raises(cgi.CaptureError, match="warm-up"):
         cgi.capture(lambda: torch.fft.rfft(static.view(-1)[:59]), mode="global")
 
 

@@ -43,6 +43,7 @@ def run(given: argparse.Namespace) -> int:
     member: Member = Member(folder, lambda status: _conclude(member, folder, given.strict, status))
     os.environ.update(startup.environment(str(folder.path), os.environ))
     startup.follow_children(str(folder.path), subprocess)
+    startup.follow_shell(str(folder.path))
     startup.follow_spawned(str(folder.path), multiprocessing.util)
     if command:
         return member.finish(_run_command(command, words))

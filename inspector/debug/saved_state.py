@@ -63,10 +63,9 @@ class Checkpoint:
             shared = [ArrayCopy("the graph's pool", Array(*span)) for span in pools]
             # Of several names for the same memory, the last here stays, which is the shortest.
             found += [*shared, *_behind_addresses(self.reach), *reversed([*contents.arrays_in(self.reach)])]
+            distinct = {each.array.range: each for each in found}
             arrays = {
-                each.array.range: each
-                for each in found
-                if each.array.on_host or memory.is_reachable(each.array.address)
+                span: each for span, each in distinct.items() if each.array.on_host or memory.is_reachable(span.address)
             }
             refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
             written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]

@@ -104,7 +104,7 @@ class Checker:
 
     def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
         """By default, what keeps the graph from being used at all."""
-        return self._placed(rules.obstacles(self._record.snapshot, self._facts(thorough=False), level))
+        return self._placed(rules.obstacles(self._record.snapshot, self._facts(False, level), level))
 
     def _placed(self, findings: Iterable[Finding]) -> list[Finding]:
         return [replace(each, places=replace(each.places, captured=self._record.site)) for each in findings]
@@ -136,8 +136,11 @@ class Checker:
         with record.context.relaxed_capture_mode():
             return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
 
-    def _facts(self, thorough: bool) -> Facts:
-        """In order of danger: each step is safe only if those before it found nothing."""
+    def _facts(self, thorough: bool, level: Blocks | None = None) -> Facts:
+        """In order of danger: each step is safe only if those before it found nothing.
+
+        With a `level`, only the rules that block that much will read them.
+        """
         record = self._record
         # The owner of an adopted graph may have replayed it.
         replays = record.replays + bool(record.owner and not record.maker)
@@ -155,6 +158,8 @@ class Checker:
                 return facts
             if record.owner and record.is_destroyed_by_owner:
                 facts.closed, facts.closed_by = True, record.owner.library
+                return facts
+            if level is Blocks.EVERYTHING:
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
             name_of = users_terms.UsersNames(record).name_of if record.maker else lambda path, now: path.name

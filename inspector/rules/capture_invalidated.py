@@ -236,7 +236,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
             'Compile it with mode="default" or "max-autotune-no-cudagraphs".'
         )
     if is_set_up:
-        return "sets a library up or tunes a kernel on first use, which a capture cannot record", _WARM_UP
+        return "has had no warm-up: it sets a library up or tunes a kernel, which a capture cannot record", _WARM_UP
     if _was_in(failure, "[gG]raphLaunch$"):
         return "launches another graph, which a capture cannot record", "Put that graph's own code here."
     if re.search(_OTHER_REFUSAL, errors):

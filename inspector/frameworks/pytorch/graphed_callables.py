@@ -14,10 +14,12 @@ from ...model.events import Replayed
 from ...model.nodes import BACKWARD, FORWARD
 from ..events import GraphedCallable, GraphEvents
 from . import private
+from .inductor.callers import Callers
 from .values import is_tensor, weakly
 
 # Each call's tensors are new objects over the same static memory. By such a tensor, or by the call's autograd node.
 _given_by = WeakIdKeyDictionary()
+_FIRST_SEARCHES = 4
 
 
 def is_making(frame: types.FrameType) -> bool:
@@ -60,15 +62,56 @@ def following_calls(events: GraphEvents) -> Iterator[None]:
         del torch.autograd.Function.__init_subclass__
 
 
+class _Aliases:
+    """A `.detach()` or the `.data` of an output is made unseen, so it is looked for among the user's variables."""
+
+    def __init__(self, events: GraphEvents) -> None:
+        self._events, self._times_shared = events, 0
+        self._outputs: list[tuple[weakref.ref[Any], weakref.ref[Any]]] = []
+        # By address, how many tensors torch itself has on an output's storage.
+        self._torchs_own: dict[int, int] = {}
+
+    def note_outputs(self, tensors: list[Any]) -> None:
+        storages = [each.untyped_storage() for each in tensors]
+        self._outputs = list(zip(map(weakref.ref, tensors), map(weakref.ref, storages), strict=True))
+        for storage in storages:
+            self._torchs_own.setdefault(storage.data_ptr(), private.views_of(storage) - 1)
+
+    def find(self, replay: Replayed) -> None:
+        """Just before the next call overwrites what that replay gave."""
+        shared = {
+            storage.data_ptr()
+            for output, reference in self._outputs
+            if (storage := reference()) is not None
+            and private.views_of(storage) > self._torchs_own.get(storage.data_ptr(), 0) + (output() is not None)
+        }
+        self._times_shared += bool(shared)
+        if shared and (self._times_shared <= _FIRST_SEARCHES or self._times_shared.bit_count() == 1):
+            for each in Callers(self._events.compiler).tensors():
+                if each.range and is_tensor(each.value) and each.value.untyped_storage().data_ptr() in shared:
+                    _given_by.setdefault(each.value, replay)
+
+
 def _wrap(kind: Any, events: GraphEvents, is_on: list[bool]) -> None:
     forward, backward = kind.forward, kind.backward
     forward_graph, backward_graph = _graph_in(forward), _graph_in(backward)
+    aliases = _Aliases(events)
+
+    def shielded(note: Callable[[Any], None], what: object) -> None:
+        try:
+            with private.no_torch_function():
+                note(what)
+        except Exception as error:
+            events.compiler.failed(error)
 
     @functools.wraps(forward)
     def noting_outputs(node: Any, *inputs: Any) -> Any:
+        if is_on and (replay := events.latest_replay(forward_graph())):
+            shielded(aliases.find, replay)
         outputs = forward(node, *inputs)
         if is_on and (replay := events.latest_replay(forward_graph())):
             _given_by.update((each, replay) for each in (node, *outputs) if each is node or is_tensor(each))
+            shielded(aliases.note_outputs, [each for each in outputs if is_tensor(each)])
         return outputs
 
     @functools.wraps(backward)

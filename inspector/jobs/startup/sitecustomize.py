@@ -20,6 +20,7 @@ _GPU_LIBRARIES = ("torch", "cupy", "triton", "warp", "cudnn", "cuda.bindings", "
 _PYTHON = r"(?<![\w.-])(python[\d.]*|pytest|torchrun|accelerate|deepspeed)(?![\w./-])|\.py\b"
 _ISOLATED = r"python[\d.]*\s+(-\w+\s+)*-[bBdOPqsuv]*[IES]"
 _OWN_PATH = r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
+_MOST_SCRIPT_BYTES = 1 << 16
 
 
 def environment(job: str, base: Mapping[Any, Any]) -> dict[str, str]:
@@ -36,41 +37,66 @@ def _note_unfollowed(job: str, sentence: str) -> None:
         file.write(f"A Python process was not watched, because {sentence}.\n")
 
 
-def follow_children(job: str, subprocess: Any) -> None:
-    """Mend the environment that a program gives to a Python child, and note the children that are out of reach."""
-    import functools
+def _shell_script(words: list[str], folder: Any) -> str:
+    """The text of the script that a command runs, without its comment lines. Empty if it runs none."""
+    is_shell = os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh")
+    name = next((each for each in words[is_shell:] if not each.startswith("-")), "")
+    path = os.path.join(os.fsdecode(folder or ""), name)
+    if not ((is_shell or os.sep in name) and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with open(path, errors="replace") as file:
+        lines = file.read(_MOST_SCRIPT_BYTES).splitlines()
+    if not (is_shell or any(each.startswith("#!") and "python" not in each for each in lines[:1])):
+        return ""
+    return "\n".join(each for each in lines if not each.lstrip().startswith("#"))
+
+
+def _starts_python(job: str, command: Any, folder: Any = None) -> bool:
+    """One that will be out of reach is noted."""
     import re
 
-    def is_python(command: Any) -> bool:
-        given = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
-        words = [os.fsdecode(each) for each in given if isinstance(each, (str, bytes, os.PathLike))]
-        # The third word is a shell's command.
-        heads = words[:1] + (words[2:3] if words[1:2] == ["-c"] and words[0].endswith("sh") else [])
-        if not any(re.search(_PYTHON, each) for each in heads):
-            return False
-        options = [each for each in words[1:4] if each.startswith("-")] if words[1:2] != ["-c"] else []
-        if re.search(_ISOLATED, " ".join(heads + options)):
-            _note_unfollowed(job, "it was started with -I, -E or -S")
-        elif re.search(_OWN_PATH, heads[-1]):
-            _note_unfollowed(job, "its command replaces PYTHONPATH")
-        return True
+    given = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
+    words = [os.fsdecode(each) for each in given if isinstance(each, (str, bytes, os.PathLike))]
+    # The third word is a shell's command.
+    heads = words[:1] + (words[2:3] if words[1:2] == ["-c"] and words[0].endswith("sh") else [])
+    if split := heads[-1].split() if heads[1:] or len(words) == 1 else words:
+        heads.append(_shell_script(split, folder))
+    if not any(re.search(_PYTHON, each) for each in heads):
+        return False
+    options = [each for each in words[1:4] if each.startswith("-")] if words[1:2] != ["-c"] else []
+    if any(re.search(_ISOLATED, each) for each in (" ".join(heads[:1] + options), *heads)):
+        _note_unfollowed(job, "it was started with -I, -E or -S")
+    elif any(re.search(_OWN_PATH, each) for each in heads):
+        _note_unfollowed(job, "its command or shell script replaces PYTHONPATH. End that with :$PYTHONPATH")
+    return True
 
-    start, system = subprocess.Popen.__init__, os.system
+
+def follow_children(job: str, subprocess: Any) -> None:
+    """Mend the environment that a program gives to a Python child."""
+    import functools
+
+    start = subprocess.Popen.__init__
 
     @functools.wraps(start)
     def start_followed(self: Any, args: Any, *rest: Any, **options: Any) -> None:
         given = os.environ if options.get("env") is None else options["env"]
         is_ours = os.environ.get(VARIABLE, job) == job and len(rest) < 10
-        if is_ours and isinstance(args, (str, bytes, list, tuple, os.PathLike)) and is_python(args):
+        is_command = isinstance(args, (str, bytes, list, tuple, os.PathLike))
+        if is_ours and is_command and _starts_python(job, args, options.get("cwd")):
             options["env"] = {**given, **environment(job, given)}
         start(self, args, *rest, **options)
 
-    @functools.wraps(system)
-    def system_followed(command: Any) -> int:
-        is_python(command)
-        return system(command)
+    subprocess.Popen.__init__ = start_followed
 
-    subprocess.Popen.__init__, os.system = start_followed, system_followed
+
+def follow_shell(job: str) -> None:
+    run = os.system
+
+    def system(command: Any) -> int:
+        _starts_python(job, command)
+        return run(command)
+
+    os.system = system
 
 
 def follow_spawned(job: str, util: Any) -> None:
@@ -143,6 +169,7 @@ def _begin(job: str) -> None:
             follow(job, sys.modules[name])
         else:
             actions[name] = after_import(follow)
+    follow_shell(job)
     sys.meta_path.insert(0, _Finder(actions))
     # Registered before any handler of the program's, so it runs after them all.
     atexit.register(lambda: [each.finish(int(hasattr(sys, "last_value"))) for each in members])
