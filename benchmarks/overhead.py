@@ -1,6 +1,7 @@
 """What a watch adds to a program: to work on the CPU, to an eager GPU operator, to a capture and to a replay."""
 
 import contextlib
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -81,16 +82,22 @@ def operator() -> None:
 
 
 def captures(count: int = 1000) -> None:
-    x = torch.ones(8).cuda()
+    """The two are many seconds apart, so each is counted in units of a fixed job that runs just after it.
+
+    That job allocates nothing, or the state of the heap would move it.
+    """
+    x, ones = torch.ones(8).cuda(), b"\1" * 20_000
     for pool, where in ((torch.cuda.graph_pool_handle(), "in one pool"), (None, "each in a pool of its own")):
-        graphs, taken = [], []
+        graphs, taken, units = [], [], []
         with cgi.watch() as watch:
             for _ in range(count):
                 start = time.thread_time()
                 graphs.append(captured(lambda: x * 2 + 1, pool=pool))
                 taken.append(time.thread_time() - start)
+                units.append(least_time(lambda: all(map(abs, ones)), times=1, rounds=3))
         assert len(watch.graphs) == count and not watch.findings
-        early, late = min(taken[count // 10 - 10 : count // 10]), min(taken[-10:])
+        costs = [each / unit for each, unit in zip(taken, units, strict=True)]
+        early, late = (statistics.median(costs[end - 20 : end]) for end in (count // 10, count))
         report(f"watched capture {count:,} / capture {count // 10}, all alive, {where}", late / early, at_most=1.5)
 
 

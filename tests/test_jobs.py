@@ -135,3 +135,25 @@ def test_nothing_is_left_behind(tmp_path, through, ending):
     while list(scratch.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not list(scratch.iterdir())
+
+
+ON_TWO_DEVICES = """
+import functools, sys, torch
+graphed = functools.partial(torch.compile, mode="reduce-overhead")
+whole, part = (graphed, lambda f: f) if sys.argv[1] == "whole" else (lambda f: f, graphed)
+first, second = part(lambda t: t * 2), part(lambda t: t + 1)
+both = whole(lambda a, b: (first(a), second(b)))
+for _ in range(4):
+    print(*(each.sum().item() for each in both(torch.ones(4, device="cuda:0"), torch.zeros(4, device="cuda:1"))))
+"""
+
+
+@pytest.mark.libraries
+@pytest.mark.skipif(not EMULATE, reason="it needs two devices")
+@pytest.mark.parametrize(
+    ("compiled", "status", "says"), [("whole", 1, "works on several devices"), ("parts", 0, "2 graphs checked")]
+)
+def test_a_compiled_function_on_two_devices_is_named_and_its_remedy_works(tmp_path, compiled, status, says):
+    (tmp_path / "job.py").write_text(ON_TWO_DEVICES)
+    done = python(*RUN, "--devices", "2", "job.py", compiled, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (status, "8.0 4.0\n" * 4) and says in done.stderr, done.stderr

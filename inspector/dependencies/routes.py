@@ -64,7 +64,10 @@ class _Batch:
         body = [
             line for root, each in by_root.items() for line in self._lines(f"variable({self._name(root)})", each, 0)
         ]
-        head = ["def follow(variable, constants, strays):", f"[{', '.join(self._names.values())}] = constants"]
+        # A function's first 256 locals are quicker to reach than the rest.
+        places = [f"at{depth}" for depth in range(1 + max(len(each.hops) for each in routes.values()))]
+        head = ["def follow(variable, constants, strays):", f"{' = '.join(places)} = None"]
+        head.append(f"[{', '.join(self._names.values())}] = constants")
         self._follow = _compiled("\n ".join(head + body))
 
     def add_strays(self, variables: Variables, strays: dict[int, Any]) -> None:
@@ -88,7 +91,7 @@ class _Batch:
         onward: dict[Hop, list[int]] = {}
         for index in (each for each in indexes if len(self._routes[each].hops) > depth):
             onward.setdefault(self._routes[index].hops[depth], []).append(index)
-        if ending or len(onward) > 1:
+        if len(ending) + len(onward) > 1:
             yield f"at{depth} = {expression}"
             expression = f"at{depth}"
         for index in ending:
@@ -97,6 +100,8 @@ class _Batch:
             yield f"if {expression} {differs} {self._name(route.expected)}: strays[{index}] = {expression}"
         for (function, *arguments), sharing in onward.items():
             call = f"{self._name(function)}({', '.join([expression, *map(self._name, arguments)])})"
+            if function is getattr and arguments == ["__dict__"]:
+                call = f"{expression}.__dict__"
             yield from self._lines(call, sharing, depth + 1)
 
 

@@ -21,7 +21,6 @@ UNWRITTEN_BYTE = 0xFF
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
 _CAPSULE: Any = type(datetime.datetime_CAPI)
-_DICT = operator.attrgetter("__dict__")
 _HOST_BUFFERS = (bytes, bytearray, array.array, mmap.mmap, *_CTYPES)
 
 
@@ -52,7 +51,7 @@ Hop = tuple[Any, ...]
 def to_instance_dict(value: object) -> Hop:
     """The first way is twice as quick, but would call a class's own `__getattribute__`."""
     kind: Any = type(value)
-    return (_DICT,) if kind.__getattribute__ is object.__getattribute__ else (object.__getattribute__, "__dict__")
+    return getattr if kind.__getattribute__ is object.__getattribute__ else object.__getattribute__, "__dict__"
 
 
 class Step(NamedTuple):
