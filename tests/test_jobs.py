@@ -90,6 +90,14 @@ def test_a_shell_script_that_replaces_the_path_is_a_gap(tmp_path, command, line,
     assert "k7Qm2" not in done.stderr
 
 
+@pytest.mark.parametrize(("head", "mode", "says"), [("", 0o755, "no #! line"), ("#!/bin/sh", 0o644, "not executable")])
+def test_a_shell_script_that_cannot_start_is_not_taken_for_python(tmp_path, head, mode, says):
+    (script := tmp_path / "go.sh").write_text(f"{head}\necho 7")
+    script.chmod(mode)
+    done = python(*RUN, "./go.sh", cwd=tmp_path)
+    assert done.returncode == 2 and says in done.stderr and "bash ./go.sh" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "says"), [(["no-such-command"], "no such command on PATH"), (["--devices", "0", "true"], "from 1 up")]
 )

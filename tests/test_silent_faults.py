@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import pickle
 import re
 import runpy
 import sys
@@ -307,3 +308,46 @@ def test_what_users_found_in_a_server(watched, tmp_path, code, rule):
     _, watch = watched(path, verify=True)
     assert {each.rule for each in watch.findings.faults} == {rule} - {None}, watch.findings
     assert watch.summary().compared and not watch.findings.omissions
+
+
+@pytest.mark.parametrize(
+    ("change", "is_certain"),
+    [
+        ("", True),
+        ("model.half()", False),
+        ("model[0] = torch.nn.Linear(4, 2).cuda()", False),
+        ("model[0].weight.data = torch.ones(2, 4).cuda()", False),
+    ],
+)
+def test_a_statement_is_blamed_only_if_no_other_can_have_made_the_change(watched, tmp_path, change, is_certain):
+    (path := tmp_path / "job.py").write_text(
+        "import torch\n"
+        "model, x = torch.nn.Sequential(torch.nn.Linear(4, 2, bias=False)).cuda(), torch.ones(1, 4).cuda()\n"
+        "old = model[0].weight.data\n"
+        "with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):\n"
+        "    y = model[0].weight * x\n"
+        f"if {is_certain}: model[0].weight = torch.nn.Parameter(torch.zeros(2, 4).cuda())\n"
+        f"{change}\n"
+        "graph.replay()"
+    )
+    (found,) = [each for each in watched(path)[1].findings if each.rule == "rebound-variable"]
+    assert ("assigned at job.py:6" in found.message) == is_certain == bool(found.places.changed)
+    assert "model[0].weight.copy_(new) under torch.no_grad()" in found.help
+
+
+@pytest.mark.filterwarnings("ignore:.*(beta|prototype)")
+def test_every_kind_of_tensor_is_pickled_under_a_watch_as_without(torch):
+    x, rows = torch.eye(2).cuda(), [torch.ones(1), torch.ones(2)]
+    nested = [torch.nested.nested_tensor(rows, layout=each) for each in (torch.strided, torch.jagged)]
+    kinds = [x, x.cpu(), x.to("meta"), x.cpu().to_sparse(), x.cpu().to_sparse_csr(), x[:0], x.t(), *nested]
+    kinds.append(x.as_subclass(torch.nn.parameter.Buffer))
+
+    def copied():
+        return [(type(each), each.layout, each.device) for each in pickle.loads(pickle.dumps(kinds))]
+
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            x.mul_(2)
+        graph.replay()
+        watched = copied()
+    assert watched == copied() and not watch.findings

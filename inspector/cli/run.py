@@ -61,11 +61,14 @@ def _command(word: str) -> str | None:
         if found := shutil.which(word) or shutil.which(word, path=os.path.dirname(sys.executable)):
             return found
         raise OptionError(f"Cannot run {word}: there is no such file, and no such command on PATH.")
-    if word.endswith((".py", ".pyz")) or not os.path.isfile(word) or not os.access(word, os.X_OK):
+    if word.endswith((".py", ".pyz")) or not os.path.isfile(word) or not os.access(word, os.R_OK):
         return None
     with open(word, "rb") as file:
         first = file.readline(200)
     is_other = first.startswith(b"\x7fELF") or (first.startswith(b"#!") and b"python" not in first)
+    if (is_other and not os.access(word, os.X_OK)) or (not is_other and word.endswith(".sh")):
+        lack = "is not executable" if is_other else "has no #! line"
+        raise OptionError(f"Cannot run {word}: it {lack}. Mend that, or put its interpreter first, as in bash {word}.")
     return os.path.abspath(word) if is_other else None
 
 

@@ -27,6 +27,9 @@ class Bindings:
         self._bound: dict[str, tuple[int, str | None]] = {}
         self._kept: dict[int, set[str]] = {}
         self._kept_through_a_replay: dict[int, set[str]] = {}
+        # The same for the containers of the code around a replay: by buffer, container and part, how many items.
+        self._items: dict[tuple[int, Path, AddressRange], int] = {}
+        self._items_through_a_replay = self._items
 
     def note(self, variables: Variables, cell: str | None) -> None:
         """Called after each notebook cell, so that a finding can say which one rebound a name."""
@@ -66,6 +69,7 @@ class Bindings:
         name_of: Callable[[Path, Scan], str],
     ) -> None:
         found = {path: array.address for path, array in (*now.addresses, *now.arrays)}
+        trained = {path.holder for path, value in now.plain.items() if value is True and path.role is Role.TRAINABLE}
         addresses = sorted({entry.address for entry in self._entries.values()})
         covered = containing(addresses, ((array.range, (path, array)) for path, array in now.arrays))
         for index, entry in self._entries.items():
@@ -76,6 +80,7 @@ class Bindings:
                 if (is_number or found.get(path, then) != then) and path.name not in changed_by_cell:
                     state.rebound[name := name_of(path, now)] = self._bound.get(path.root, (0, None))[1]
                     state.package = next(iter(_packages(now.kinds.get(path, object))), "")
+                    state.is_trained = path in trained
                     state.now_numbers.update([name] if is_number else [])
             for path in () if holders else entry.left_as:
                 if found.get(path, then) != then or _is_cleared(path, now):
@@ -90,9 +95,22 @@ class Bindings:
             state.collected_as = _collected(repeated, self._kept_through_a_replay.get(index, set()))
             self._kept[index] = {path.name for path, array in new if array.range == entry.buffer.range}
 
+    def find_collected_by_callers(self, states: dict[int, BufferState], scans: Iterable[Scan]) -> None:
+        """A container of theirs counts only if it holds an output from before the last replay, and again since."""
+        outputs = {index: each.buffer.range for index, each in self._entries.items() if each.is_device_output}
+        names: dict[tuple[int, Path, AddressRange], dict[str, None]] = {}
+        for path, array in (each for scan in scans for each in scan.arrays):
+            if (container := _container_of(path)) and array.owner is not None:
+                for index in (index for index, span in outputs.items() if span.holds(array.address)):
+                    names.setdefault((index, container, array.range), {})[path.name] = None
+        self._items = {key: len(each) for key, each in names.items()}
+        for key, each in names.items():
+            if 0 < self._items_through_a_replay.get(key, 0) < len(each):
+                states[key[0]].collected_as = states[key[0]].collected_as or list(each)
+
     def note_replay(self) -> None:
         """The new names that outputs had at the last comparison are about to get another value."""
-        self._kept_through_a_replay = dict(self._kept)
+        self._kept_through_a_replay, self._items_through_a_replay = dict(self._kept), self._items
 
 
 def _packages(kind: type) -> list[str]:
@@ -121,13 +139,18 @@ def _is_cleared(path: Path, now: Scan) -> bool:
     return now.plain.get(path, 0) is None or (path.role is Role.GRADIENT and path.holder in now.kinds)
 
 
+def _container_of(path: Path) -> Path | None:
+    """The outermost one on the way."""
+    items = (index for index, step in enumerate(path.steps) if step.text.startswith("["))
+    return next((Path(path.root, path.steps[:index]) for index in items), None)
+
+
 def _collected(paths: list[Path], earlier: set[str]) -> list[str]:
     """The paths that stand for one buffer more than once in a container, or else since different replays."""
-    by_container: dict[tuple[str, object], list[str]] = {}
+    by_container: dict[Path, list[str]] = {}
     for path in paths:
-        items = [index for index, step in enumerate(path.steps) if step.text.startswith("[")]
-        if items:
-            by_container.setdefault((path.root, path.steps[: items[0]]), []).append(path.name)
+        if container := _container_of(path):
+            by_container.setdefault(container, []).append(path.name)
     variables = [path.name for path in paths if not path.steps]
     across_replays = variables if earlier & {*variables} and {*variables} - earlier else []
     return next((names for names in by_container.values() if len(names) > 1), across_replays)

@@ -56,6 +56,8 @@ class Guards:
         self._deaths_when_all_lived: int | None = None
         self._movable = [hold for hold in self._holds if hold.address not in followed]
         self._fewest_sharers: list[int] = []
+        # Whether, at the latest reading, an output had more references and views than it once had.
+        self.output_is_kept = False
 
     def _address_reader(self, kind: type) -> Callable[[Any], object]:
         return next(filter(None, (each.address_reader(kind) for each in self._libraries)), _address)
@@ -81,6 +83,7 @@ class Guards:
     def _collected(self, sharers: Sequence[Any]) -> Reading:
         counts = [each if type(each) is int else 0 for each in sharers]
         self._fewest_sharers = list(map(min, counts, self._fewest_sharers or counts))
+        self.output_is_kept = counts != self._fewest_sharers
         return tuple(min(now - fewest, 3) for now, fewest in zip(counts, self._fewest_sharers, strict=True))
 
     def _lost_owners(self) -> Reading:

@@ -110,4 +110,4 @@ def _compiled(source: str) -> Callable[..., None]:
     """The graphs of a family have the same source."""
     namespace: dict[str, Any] = {}
     exec(compile(source, f"{__file__}:follow", "exec"), namespace)
-    return namespace["follow"]  # type: ignore[no-any-return]
+    return namespace["follow"]

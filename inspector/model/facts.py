@@ -29,6 +29,7 @@ class BufferState:
     # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.
     abandoned: list[str] = field(default_factory=list)
     is_gradient: bool = False
+    is_trained: bool = False
     # The package of the array that a rebound name leads to now.
     package: str = ""
     made_at: Location | None = None

@@ -11,6 +11,8 @@ class Role(enum.Enum):
     TRAINABLE = enum.auto()
     # Whether a module is training. Every module has it.
     MODULE_MODE = enum.auto()
+    # The name of a module's class, where no array would show that the module was replaced.
+    MODULE_CLASS = enum.auto()
     HOOK_COUNT = enum.auto()
     OPTIMIZER_SETTING = enum.auto()
     GROUP_COUNT = enum.auto()

@@ -1,9 +1,9 @@
 """A Python value that the cell read has changed since the capture.
 
 Numbers, strings and flags are baked into the graph: as kernel arguments, as sizes, or as the branch that was taken.
-This includes an optimiser's learning rate and parameter groups, a module's settings and hooks, `requires_grad`, a host
-array of up to 256 bytes, and a name that was None. Where a node's operands or bytes show the old value, the finding
-names that node.
+This includes an optimiser's learning rate and parameter groups, a module's class, settings and hooks,
+`requires_grad`, a host array of up to 256 bytes, and a name that was None. Where a node's operands or bytes show the
+old value, the finding names that node.
 
 A value that the cell read only to print it is reported too. What a string or bytes hold is never shown, unless it was
 an operand of one of torch's own operators.
@@ -42,11 +42,17 @@ _LEARNING_RATE = (
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     # model.eval() changes one flag in every module.
     alike: dict[tuple[str, object, object], list[FrozenValue]] = {}
-    for value in facts.frozen:
+    replaced = tuple(each.name.removesuffix("__class__") for each in facts.frozen if each.role is Role.MODULE_CLASS)
+    for value in (
+        each for each in facts.frozen if each.role is Role.MODULE_CLASS or not each.name.startswith(replaced)
+    ):
         alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
         if value.role is Role.HOOK_COUNT:
             yield _hook_finding(snapshot, value, len(others))
+            continue
+        if value.role is Role.MODULE_CLASS:
+            yield _replacement_finding(snapshot, value, len(others))
             continue
         if value.role is Role.GROUP_COUNT:
             yield _groups_finding(snapshot, value)
@@ -95,6 +101,15 @@ def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Findin
         value.line,
         subject=module,
     )
+
+
+def _replacement_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:
+    module = value.name.rpartition(".")[0]
+    nodes = [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
+    also = f" (as with {others:,} more)" if others else ""
+    message = f"`{module}` was {value.captured} at capture and is {value.now} now{also}. Replays run the old module."
+    remedy = f"{words_for(snapshot).update}, or keep a graph for each setting."
+    return RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=module)
 
 
 def _groups_finding(snapshot: Snapshot, value: FrozenValue) -> Finding:

@@ -43,7 +43,7 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 else:
                     message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
                     how = _REFILLS.get(state.package, "{0}.copy_(new) or {0}[...] = new").format(name)
-                    refill = f"Next time refill it in place, as in {how}."
+                    refill = f"Next time refill it in place, as in {how}{' under torch.no_grad()' * state.is_trained}."
                     remedy = f"{words_for(snapshot).update}. {refill}"
                 yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)
         for name in state.abandoned:

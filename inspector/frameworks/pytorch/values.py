@@ -109,6 +109,9 @@ def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, ob
         to_count = (to_instance_dict(module), (_count_hooks,))
         yield Step("._hooks", "_hooks", True, to_count, True, Role.HOOK_COUNT), _count_hooks(state)
     kind: Any = type(module)
+    if not any(state.get(group) for group in private.MODULE_PARTS):
+        to_name = ((type,), (getattr, "__name__"))
+        yield Step(".__class__", "__class__", True, to_name, True, Role.MODULE_CLASS), kind.__name__
     for name in (each for each in state if each not in private.MODULE_INTERNALS):
         yield attribute_step(module, name, loose=True, setting=name in _settings_of(kind)), state[name]
 

@@ -1,6 +1,7 @@
 """Report the graphs that torch's users and its compiler make, and the operators and waits around them."""
 
 import contextlib
+import functools
 import sys
 import traceback
 import weakref
@@ -25,6 +26,7 @@ from .inductor.trees import running
 from .values import describe, flattened, is_tensor, pools_of
 from .waits import reporting
 
+_SAVING = "torch.save"
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
@@ -124,6 +126,20 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             events.launched(*_new_memory(None if written else result), kind)
         return result
 
+    def pickled(method: Callable[..., Any], tensor: Any, args: Any, kwargs: Any) -> Any:
+        """Only its storage is copied, which cannot tell which call gave the tensor."""
+        if not (stale or events.at_risk[True]):
+            return method(*args, **kwargs)
+        try:
+            given, schema = {"self": tensor}, _clone().schema
+            with private.no_torch_function():
+                OUTPUTS.check_operands(_SAVING, schema, given, set())
+            if accesses := [each for each in _accesses(schema, given, set(), events.at_risk) if each.given_by]:
+                events.touching(_SAVING, _current_stream(), accesses)
+        except Exception as error:
+            events.failed(error)
+        return method(*args, **kwargs)
+
     def around_compiled_kernel(call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         steps.kernel_launched()
@@ -150,6 +166,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         hooks.listening(around, on_host=False),
         watching_ranks(events),
         once_imported({private.LAUNCHER: lambda m: kernels.hearing_launches(m, around_compiled_kernel)}, events.failed),
+        wrapped(torch.Tensor, __reduce_ex__=pickled),
         wrapped(torch.cuda.Stream, query=stream_query),
         wrapped(torch.cuda.Event, query=event_query),
         reporting(
@@ -162,6 +179,11 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         ),
     ):
         yield
+
+
+@functools.cache
+def _clone() -> Operator:
+    return Operator("aten::clone", False)
 
 
 def _follow(operator: Operator, given: dict[str, Any], written: set[str], events: WorkEvents) -> None:
