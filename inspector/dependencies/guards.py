@@ -1,6 +1,7 @@
 """A flat list of checks that tells, far faster than a scan, whether anything that a graph depends on has moved."""
 
 import contextlib
+import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from .routes import Route, Routes
 
 # Two readings are equal when the same things differ from the capture, in the same way.
 Reading = Hashable
+_MOST_RISES = 3
 
 
 class Expected(NamedTuple):
@@ -56,6 +58,7 @@ class Guards:
         self._deaths_when_all_lived: int | None = None
         self._movable = [hold for hold in self._holds if hold.address not in followed]
         self._fewest_sharers: list[int] = []
+        self._most_sharers = self._times_grown = 0
         # Whether, at the latest reading, an output had more references and views than it once had.
         self.output_is_kept = False
 
@@ -84,7 +87,11 @@ class Guards:
         counts = [each if type(each) is int else 0 for each in sharers]
         self._fewest_sharers = list(map(min, counts, self._fewest_sharers or counts))
         self.output_is_kept = counts != self._fewest_sharers
-        return tuple(min(now - fewest, 3) for now, fewest in zip(counts, self._fewest_sharers, strict=True))
+        gains = list(map(operator.sub, counts, self._fewest_sharers))
+        # One kept view can add several references at once, so the first few rises count whatever their size.
+        if sum(gains) > self._most_sharers:
+            self._most_sharers, self._times_grown = sum(gains), min(self._times_grown + 1, _MOST_RISES)
+        return self._times_grown, *(min(each, _MOST_RISES) for each in gains)
 
     def _lost_owners(self) -> Reading:
         deaths = Hold.deaths
