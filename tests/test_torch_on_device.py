@@ -161,7 +161,7 @@ def test_a_transform_is_captured_once_it_has_a_plan(torch):
         static.copy_(data)
         graph.replay()
         torch.testing.assert_close(graph.output.cpu(), step(data), rtol=1e-4, atol=1e-4)
-    with pytest.raises(cgi.CaptureError, match="warm-up"):
+    with pytest.raises(cgi.CaptureError, match="has had no warm-up"):
         cgi.capture(lambda: torch.fft.rfft(static.view(-1)[:59]), mode="global")
 
 

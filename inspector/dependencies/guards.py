@@ -47,7 +47,7 @@ class Guards:
         self._values = list(values.values())
         self._routes = Routes(
             [
-                *(_route(p, then, _contents if type(then) is HostContents else None) for p, then in values.items()),
+                *(_value_route(p, then) for p, then in values.items()),
                 *(_route(p, then, self._address_reader(kind), by_value=True) for p, (kind, then) in arrays.items()),
             ]
         )
@@ -86,8 +86,8 @@ class Guards:
     def _collected(self, sharers: Sequence[Any]) -> Reading:
         counts = [each if type(each) is int else 0 for each in sharers]
         self._fewest_sharers = list(map(min, counts, self._fewest_sharers or counts))
-        self.output_is_kept = counts != self._fewest_sharers
         gains = list(map(operator.sub, counts, self._fewest_sharers))
+        self.output_is_kept = any(gains)
         # One kept view can add several references at once, so the first few rises count whatever their size.
         if sum(gains) > self._most_sharers:
             self._most_sharers, self._times_grown = sum(gains), min(self._times_grown + 1, _MOST_RISES)
@@ -109,6 +109,11 @@ def _can_be_followed(path: Path) -> bool:
 def _route(path: Path, expected: object, last: Callable[[Any], object] | None = None, by_value: bool = False) -> Route:
     hops = [hop for step in path.steps for hop in step.via]
     return Route(path.root, (*hops, (last,)) if last else tuple(hops), expected, by_value)
+
+
+def _value_route(path: Path, then: object) -> Route:
+    """A host array's contents are read anew each time, and so are never the same object."""
+    return _route(path, then, _contents, by_value=True) if type(then) is HostContents else _route(path, then)
 
 
 def _state(value: object) -> str:

@@ -18,7 +18,7 @@ _BATCH = 512
 
 
 class Route(NamedTuple):
-    """From a variable, by hops, to what is `expected`: that very object, or with `by_value` an equal integer."""
+    """From a variable, by hops, to what is `expected`: that very object, or with `by_value` an equal one."""
 
     root: str
     hops: tuple[Hop, ...]
@@ -76,7 +76,8 @@ class _Batch:
         except Exception:
             for index, route in self._routes.items():
                 end = route.end(variables)
-                if end is not route.expected and not (route.by_value and type(end) is int and end == route.expected):
+                is_equal = route.by_value and type(end) is type(route.expected) and end == route.expected
+                if end is not route.expected and not is_equal:
                     strays[index] = end
 
     def _name(self, value: object) -> str:

@@ -14,14 +14,14 @@ from ..model.findings import Finding, Report
 from ..rules import Blocks
 from ..rules.silencing import is_silenced
 from ..variables import bytecode
-from ..variables.files import is_users_file, place_of, users_frames
+from ..variables.files import MOST_FRAMES, is_users_file, place_of, users_frames
 from ..variables.scan import Scan, scan_frame
 from ..variables.statements import the_one_that_changes
 from . import users_terms
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "cuda.core", "cudnn")
-_MOST_REASONS, _MOST_READINGS, _MOST_FRAMES = 3, 64, 4
+_MOST_REASONS, _MOST_READINGS = 3, 64
 
 
 class Checker:
@@ -169,7 +169,7 @@ class Checker:
             self._let_memory_decide(facts)
             self._excuse_working_numbers(facts)
             if record.dependencies.guards.output_is_kept and record.replays:
-                scans = map(scan_frame, users_frames()[:_MOST_FRAMES])
+                scans = map(scan_frame, users_frames()[:MOST_FRAMES])
                 record.dependencies.bindings.find_collected_by_callers(facts.buffers, scans)
         for other in list(own_captures) if thorough else ():
             if other is not record and not other.replays:

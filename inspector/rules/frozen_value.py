@@ -43,10 +43,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     # model.eval() changes one flag in every module.
     alike: dict[tuple[str, object, object], list[FrozenValue]] = {}
     replaced = tuple(each.name.removesuffix("__class__") for each in facts.frozen if each.role is Role.MODULE_CLASS)
-    for value in (
-        each for each in facts.frozen if each.role is Role.MODULE_CLASS or not each.name.startswith(replaced)
-    ):
-        alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
+    for value in facts.frozen:
+        # That a module was replaced explains whatever else differs in it.
+        if value.role is Role.MODULE_CLASS or not value.name.startswith(replaced):
+            alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
         if value.role is Role.HOOK_COUNT:
             yield _hook_finding(snapshot, value, len(others))
@@ -88,9 +88,14 @@ def _kind_of_text(value: object) -> str:
     return "a string" if type(value) is str else "bytes" if is_bytes else ""
 
 
-def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:
+def _module_of(snapshot: Snapshot, value: FrozenValue) -> tuple[str, list[int]]:
+    """The name of the module that has the value, and that module's nodes."""
     module = value.name.rpartition(".")[0]
-    nodes = [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
+    return module, [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
+
+
+def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:
+    module, nodes = _module_of(snapshot, value)
     also = f" and {wording.count(others, 'other module')}" if others else ""
     message = f"The hooks of `{module}`{also} have changed since the capture, and a replay calls no hook."
     return RULE.finding(
@@ -104,8 +109,7 @@ def _hook_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Findin
 
 
 def _replacement_finding(snapshot: Snapshot, value: FrozenValue, others: int) -> Finding:
-    module = value.name.rpartition(".")[0]
-    nodes = [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
+    module, nodes = _module_of(snapshot, value)
     also = f" (as with {others:,} more)" if others else ""
     message = f"`{module}` was {value.captured} at capture and is {value.now} now{also}. Replays run the old module."
     remedy = f"{words_for(snapshot).update}, or keep a graph for each setting."

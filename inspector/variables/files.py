@@ -11,6 +11,8 @@ from pathlib import Path
 
 from ..model.location import Location
 
+# How many of the user's frames are searched for names.
+MOST_FRAMES = 4
 _PACKAGE = str(Path(__file__).parents[1])
 _LIBRARY_FOLDERS = (
     "<frozen",

@@ -18,13 +18,12 @@ from ..model.snapshot import Snapshot
 from ..observe.observer import Observed
 from ..observe.stacks import users_part
 from ..record.graph_record import GraphRecord
-from ..variables.files import place_of, users_frames
+from ..variables.files import MOST_FRAMES, place_of, users_frames
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import FrameVariables
 from ..variables.usage import UnknownUsage
 from .capture import watched_owner
 
-_MOST_FRAMES = 4
 _NO_CODE = "A graph was built or changed node by node, so not-replayed and frozen-value cannot run on it."
 
 
@@ -72,7 +71,7 @@ def _variables_around(frame: types.FrameType) -> FrameVariables:
     variables = FrameVariables(frame, any_call=True)
     variables.remember_locals()
     known = set(variables.current())
-    for caller in users_frames()[:_MOST_FRAMES]:
+    for caller in users_frames()[:MOST_FRAMES]:
         theirs, code = FrameVariables(caller, any_call=True), caller.f_code
         theirs.remember_locals()
         names = {*code.co_varnames, *code.co_cellvars, *code.co_names}.intersection(theirs.current()) - known

@@ -16,12 +16,12 @@ from ..model.location import Location
 from ..model.roles import Role
 from ..record.graph_record import GraphRecord
 from ..variables import bytecode
-from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
+from ..variables.files import MOST_FRAMES, is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scan import Path, Scan, scan_frame, scan_variables
 from ..variables.scope import FrameVariables, Scope
 from ..variables.usage import Usage
 
-_MOST_FRAMES, _MOST_NAMES = 4, 3
+_MOST_NAMES = 3
 
 
 def add_names_of_callers(graph: GraphRecord, sizes: dict[Path, int]) -> None:
@@ -31,7 +31,7 @@ def add_names_of_callers(graph: GraphRecord, sizes: dict[Path, int]) -> None:
     """
     frames = [each for each in users_frames() if not (graph.site and _is_in(each, graph.site))]
     graph.callers = list(map(place_of, frames))
-    for frame in frames[:_MOST_FRAMES]:
+    for frame in frames[:MOST_FRAMES]:
         usage, variables = Usage.of(Scope.of_frame(frame, one_statement=True)), _variables_of(frame)
         scan = scan_variables(
             variables, usage.reads.keys() - usage.assigns.keys() - {"self"}, only_first=True, earlier_sizes=sizes
@@ -54,7 +54,7 @@ class RefillingNames:
         ranges = {index: graph.snapshot.buffers[index].range for index in _inputs(graph)}
         ranges = {index: span for index, span in ranges.items() if refilled.first_in(span) is not None}
         new = [index for index, span in ranges.items() if span not in self._found]
-        for frame in users_frames()[:_MOST_FRAMES] if new else ():
+        for frame in users_frames()[:MOST_FRAMES] if new else ():
             scan = scan_frame(frame, variables := _variables_of(frame))
             for index in new:
                 self._found.setdefault(ranges[index], []).extend(_aliases(graph, index, frame, variables, scan))
@@ -100,7 +100,7 @@ def _names_on_the_line(key: int) -> list[str] | None:
 
 def users_name_of(ids: tuple[int, ...], outermost: bool = False) -> str | None:
     """In the innermost of the user's frames that has one, or the `outermost` where the inner ones are wrappers."""
-    frames = users_frames()[:_MOST_FRAMES][:: -1 if outermost else 1]
+    frames = users_frames()[:MOST_FRAMES][:: -1 if outermost else 1]
     paths = (path for frame in frames for path, key in scan_frame(frame).ids.items() if key in ids)
     return next((path.name for path in paths), None)
 

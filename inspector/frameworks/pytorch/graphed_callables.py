@@ -14,12 +14,11 @@ from ...model.events import Replayed
 from ...model.nodes import BACKWARD, FORWARD
 from ..events import GraphedCallable, GraphEvents
 from . import private
-from .inductor.callers import Callers
+from .inductor.callers import Callers, is_search_due
 from .values import is_tensor, weakly
 
 # Each call's tensors are new objects over the same static memory. By such a tensor, or by the call's autograd node.
 _given_by = WeakIdKeyDictionary()
-_FIRST_SEARCHES = 4
 
 
 def is_making(frame: types.FrameType) -> bool:
@@ -86,7 +85,7 @@ class _Aliases:
             and private.views_of(storage) > self._torchs_own.get(storage.data_ptr(), 0) + (output() is not None)
         }
         self._times_shared += bool(shared)
-        if shared and (self._times_shared <= _FIRST_SEARCHES or self._times_shared.bit_count() == 1):
+        if shared and is_search_due(self._times_shared):
             for each in Callers(self._events.compiler).tensors():
                 if each.range and is_tensor(each.value) and each.value.untyped_storage().data_ptr() in shared:
                     _given_by.setdefault(each.value, replay)

@@ -45,9 +45,10 @@ def _shell_script(words: list[str], folder: Any) -> str:
     if not ((is_shell or os.sep in name) and os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""
     with open(path, errors="replace") as file:
-        lines = file.read(_MOST_SCRIPT_BYTES).splitlines()
-    if not (is_shell or any(each.startswith("#!") and "python" not in each for each in lines[:1])):
-        return ""
+        first = file.readline(_MOST_SCRIPT_BYTES)
+        if not (is_shell or (first.startswith("#!") and "python" not in first)):
+            return ""
+        lines = (first + file.read(_MOST_SCRIPT_BYTES - len(first))).splitlines()
     return "\n".join(each for each in lines if not each.lstrip().startswith("#"))
 
 

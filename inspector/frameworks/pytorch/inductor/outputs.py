@@ -17,9 +17,7 @@ from ...events import CompilerEvents, wrapped
 from .. import private
 from ..dispatch import Schema
 from ..values import flattened, is_tensor
-from .callers import Callers
-
-_FIRST_SEARCHES = 4
+from .callers import FIRST_SEARCHES, Callers, is_search_due
 
 
 @dataclasses.dataclass(eq=False)
@@ -99,8 +97,8 @@ class Outputs:
             # Views and detached tensors are made unseen, so they are looked for among the user's variables.
             users = sum(private.users_of(node.outputs_weakrefs[at]) for at in alive)
             known.times_alive += bool(alive)
-            is_due = known.times_alive <= _FIRST_SEARCHES or known.times_alive.bit_count() == 1
-            if always_search or is_due or known.most_users < users <= _FIRST_SEARCHES * len(node.outputs_weakrefs):
+            is_due = is_search_due(known.times_alive)
+            if always_search or is_due or known.most_users < users <= FIRST_SEARCHES * len(node.outputs_weakrefs):
                 to_search += [(AddressRange(node.outputs_weakrefs[at].data_ptr(), 1), known) for at in alive]
             known.most_users = max(known.most_users, users)
         return self._search(to_search) if to_search else []
