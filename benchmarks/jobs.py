@@ -12,11 +12,11 @@ from pathlib import Path
 from common import medians, report
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
-from cudagraph_inspector.jobs.folder import JobFolder, Settings
-from cudagraph_inspector.jobs.startup import sitecustomize
+from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.model.collectives import Call, Collective, Group, RankLaunch, RankLog
 from cudagraph_inspector.model.location import Location
+from cudagraph_inspector.watching.jobs.folder import JobFolder, Settings
+from cudagraph_inspector.watching.jobs.startup import sitecustomize
 
 KEPT = Path(__file__).parents[1] / "tests" / "snapshots" / "watch-version-2.json"
 

@@ -9,7 +9,7 @@ from common import medians, report
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.examples import toy
-from cudagraph_inspector.record.checker import Checker
+from cudagraph_inspector.graphs.checker import Checker
 from cudagraph_inspector.rules import touches
 
 BUFFERS = 1000

@@ -11,7 +11,7 @@ from common import report
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples import toy
-from cudagraph_inspector.record.checker import Checker
+from cudagraph_inspector.graphs.checker import Checker
 from cudagraph_inspector.watching.watcher import WATCHER
 
 print(toy.start())

@@ -11,22 +11,22 @@ if TYPE_CHECKING:
     from .analysis.diff import Diff, diff
     from .analysis.fields import FieldChange
     from .analysis.memory_use import MemoryUse
-    from .api.adopt import adopt
-    from .api.capture import capture
-    from .api.checks import assert_safe, blockers
-    from .api.graph import LiveGraph
-    from .api.watch import Watch, watch
     from .capturing.current import stream
     from .capturing.options import CaptureOptions
     from .debug.comparing import Difference
     from .debug.profile import Profile
     from .debug.stepping import Position
     from .debug.verify import Verification
-    from .formats.files import load
-    from .live.replay import Replay
-    from .live.update import UpdateResult
+    from .frontends.api.adopt import adopt
+    from .frontends.api.capture import capture
+    from .frontends.api.checks import assert_safe, blockers
+    from .frontends.api.graph import LiveGraph
+    from .frontends.api.watch import Watch, watch
+    from .graphs.replay import Replay
+    from .graphs.update import UpdateResult
     from .model.buffers import Buffer
     from .model.findings import Finding, Gap, Places, Report
+    from .model.formats.files import load
     from .model.location import Location
     from .model.nodes import Argument, Node, Use
     from .model.snapshot import Snapshot
@@ -88,28 +88,28 @@ _HOMES = {
     "Gap": "model.findings",
     "Places": "model.findings",
     "Summary": "model.summary",
-    "LiveGraph": "api.graph",
+    "LiveGraph": "frontends.api.graph",
     "Location": "model.location",
     "MemoryUse": "analysis.memory_use",
     "Node": "model.nodes",
     "NodeChange": "analysis.comparison",
     "Position": "debug.stepping",
     "Profile": "debug.profile",
-    "Replay": "live.replay",
+    "Replay": "graphs.replay",
     "Report": "model.findings",
     "Snapshot": "model.snapshot",
     "Trace": "model.trace",
-    "UpdateResult": "live.update",
+    "UpdateResult": "graphs.update",
     "Use": "model.nodes",
     "Verification": "debug.verify",
-    "Watch": "api.watch",
-    "watch": "api.watch",
-    "adopt": "api.adopt",
-    "assert_safe": "api.checks",
-    "blockers": "api.checks",
-    "capture": "api.capture",
+    "Watch": "frontends.api.watch",
+    "watch": "frontends.api.watch",
+    "adopt": "frontends.api.adopt",
+    "assert_safe": "frontends.api.checks",
+    "blockers": "frontends.api.checks",
+    "capture": "frontends.api.capture",
     "diff": "analysis.diff",
-    "load": "formats.files",
+    "load": "model.formats.files",
     "stream": "capturing.current",
 }
 
@@ -130,6 +130,6 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    from .magic import register
+    from .frontends.magic import register
 
     register(shell)

@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import inspect
+import itertools
 import signal
 import threading
+import traceback
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -107,3 +110,21 @@ def interruptible(function: Callable[..., T], *arguments: Any) -> T:
         raise
     finally:
         gate.is_open = False
+
+
+def raise_if_from_signal_handler(error: BaseException) -> None:
+    """Call this before swallowing an exception: a handler of the program's can raise in the middle of our code.
+
+    Python passes a handler the frame that it interrupted, so a handler is a frame whose caller is among its arguments.
+    That also identifies a handler which has already uninstalled itself.
+    """
+    __tracebackhide__ = True
+    for frame, _ in itertools.islice(traceback.walk_tb(error.__traceback__), 1, None):
+        if str(frame.f_globals.get("__name__")).startswith(f"{__package__}."):
+            continue
+        given = inspect.getargvalues(frame)
+        arguments = [given.locals.get(name) for name in given.args]
+        if given.varargs and type(rest := given.locals.get(given.varargs)) is tuple:
+            arguments += rest
+        if frame.f_back and any(argument is frame.f_back for argument in arguments[1:]):
+            raise error

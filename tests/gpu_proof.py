@@ -33,7 +33,7 @@ APART = [
     for name in (
         "workloads",
         "planted_faults",
-        "frameworks",
+        "integrations",
         "cudnn",
         "values",
         "known_faults",

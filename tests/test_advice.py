@@ -60,7 +60,7 @@ def test_a_step_is_counted_by_line_and_advised_on_after_ten(torch, steps, inside
 
 @libraries
 def test_advice_is_in_the_order_of_what_it_saves_and_fails_no_run(torch, tmp_path, capsys):
-    from cudagraph_inspector.cli import main
+    from cudagraph_inspector.frontends.cli import main
 
     x = torch.ones(4, device="cuda")
     with cgi.watch() as watch:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
+from cudagraph_inspector.frontends.cli import main
 from support import settings
 from support.graphs import chain
 from support.lab import LabPage, first_cell, jupyter_lab

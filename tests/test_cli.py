@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from cudagraph_inspector.cli import doctor, main
+from cudagraph_inspector.frontends.cli import doctor, main
 from cudagraph_inspector.render import layout
 from support.graphs import chain
 from support.notebook import run_python
@@ -63,7 +63,7 @@ def test_doctor_says_how_to_fix_what_is_missing():
     code = """
         import os
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        from cudagraph_inspector.cli import main
+        from cudagraph_inspector.frontends.cli import main
         assert main(["doctor", "--format", "json"]) == 0
     """
     checks = {check["name"]: check for check in json.loads(run_python(code, device=False))["checks"]}
@@ -149,9 +149,9 @@ def test_doctor_says_what_the_installed_torch_can_do(tmp_path, version, cuda, wo
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/__init__.py").write_text("raise ImportError")
     (tmp_path / "torch/version.py").write_text(f"__version__ = '{version}'\ncuda: str = {cuda}\n")
-    code = f"sys.path.insert(0, {str(tmp_path)!r}); from cudagraph_inspector import cli\n"
+    code = f"sys.path.insert(0, {str(tmp_path)!r}); from cudagraph_inspector.frontends import cli\n"
     # This torch is only a version, and test_private_names.py has the probing of a real one.
-    code += "from cudagraph_inspector.cli import doctor; doctor._private_names = lambda *_: None\n"
+    code += "from cudagraph_inspector.frontends.cli import doctor; doctor._private_names = lambda *_: None\n"
     code += "cli.main(['doctor', '--format', 'json'])"
     (check,) = (each for each in json.loads(run_python(code, device=False))["checks"] if each["name"] == "torch")
     assert check["found"].startswith(version) and words in check["found"] and "Install" in check["fix"]

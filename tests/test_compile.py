@@ -196,7 +196,7 @@ x + 1
 
 
 def test_without_a_name_of_the_compilers_the_program_goes_on_and_does_not_pass(run):
-    from cudagraph_inspector.frameworks.pytorch import private
+    from cudagraph_inspector.integrations.pytorch import private
 
     script = SCRIPTS["right: a few sizes that are each used often"]
     with (

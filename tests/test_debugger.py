@@ -9,8 +9,8 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.critical_path import schedule
 from cudagraph_inspector.debug import numbers, saved_state
 from cudagraph_inspector.debug.timing import match_records
-from cudagraph_inspector.frameworks.cupti import Record
-from cudagraph_inspector.frameworks.values import Array
+from cudagraph_inspector.integrations.cupti import Record
+from cudagraph_inspector.integrations.values import Array
 from cudagraph_inspector.model.nodes import new_node
 from support import recordings, settings
 from support.graphs import kernel, snapshot_of

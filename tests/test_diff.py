@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
 from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
-from cudagraph_inspector.formats.dump import read_dump
-from cudagraph_inspector.formats.snapshot_json import read_snapshot, write_snapshot
+from cudagraph_inspector.frontends.cli import main
+from cudagraph_inspector.model.formats.dump import read_dump
+from cudagraph_inspector.model.formats.snapshot_json import read_snapshot, write_snapshot
 from cudagraph_inspector.model.nodes import Argument
 from support import recordings
 from support.graphs import chain, kernel, snapshot_of

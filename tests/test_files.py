@@ -14,9 +14,9 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver import graphs
 from cudagraph_inspector.driver.walk import Walk
-from cudagraph_inspector.formats import limits
-from cudagraph_inspector.formats.dump import read_dump
-from cudagraph_inspector.formats.snapshot_json import write_snapshot
+from cudagraph_inspector.model.formats import limits
+from cudagraph_inspector.model.formats.dump import read_dump
+from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
 from cudagraph_inspector.render import layout, text
 from cudagraph_inspector.render.explorer import Explorer
 from support import recordings

@@ -8,7 +8,7 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.fold import FoldTree
 from cudagraph_inspector.analysis.view import View
-from cudagraph_inspector.formats.snapshot_json import write_snapshot
+from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
 from support import showcase
 from support.workloads import GPU_SNAPSHOTS
 

@@ -8,11 +8,11 @@ import pytest
 from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
+from cudagraph_inspector.capturing import captures
+from cudagraph_inspector.capturing.observer import CaptureObserver
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
-from cudagraph_inspector.observe.observer import CaptureObserver
-from cudagraph_inspector.process import captures
+from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.variables.scope import Scope
 from support import driver
 from support.notebook import finding, problems

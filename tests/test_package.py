@@ -24,133 +24,11 @@ with torch.cuda.graph(graph):
 graph.replay()
 assert y.sum() == 16
 """
-# What each part may import, beside `errors`, `interrupts` and itself.
-ALLOWED = {
-    "model": set(),
-    "emulator": {"frameworks"},
-    "formats": {"model"},
-    "analysis": {"model"},
-    "frameworks": {"model"},
-    "driver": {"model", "formats"},
-    "rules": {"model", "analysis"},
-    "render": {"model", "analysis", "formats"},
-    "variables": {"model", "driver", "frameworks"},
-    "process": {"driver", "frameworks"},
-    "dependencies": {"model", "analysis", "driver", "frameworks", "variables", "memory"},
-    "memory": {"model", "analysis", "driver", "frameworks", "variables"},
-    "state": {"model", "driver", "frameworks", "variables", "dependencies"},
-    "watching": {
-        "record",
-        "model",
-        "analysis",
-        "driver",
-        "frameworks",
-        "rules",
-        "variables",
-        "process",
-        "memory",
-        "dependencies",
-        "observe",
-        "capturing",
-    },
-    "observe": {
-        "state",
-        "model",
-        "analysis",
-        "driver",
-        "frameworks",
-        "rules",
-        "variables",
-        "process",
-        "memory",
-        "dependencies",
-    },
-    "capturing": {"model", "driver", "frameworks", "variables", "process", "state", "observe"},
-    "record": {
-        "model",
-        "driver",
-        "frameworks",
-        "rules",
-        "variables",
-        "process",
-        "dependencies",
-        "observe",
-        "capturing",
-    },
-    "live": {
-        "record",
-        "model",
-        "analysis",
-        "driver",
-        "frameworks",
-        "rules",
-        "variables",
-        "process",
-        "memory",
-        "dependencies",
-        "observe",
-        "capturing",
-    },
-    "debug": {
-        "record",
-        "model",
-        "formats",
-        "analysis",
-        "driver",
-        "frameworks",
-        "variables",
-        "process",
-        "memory",
-        "state",
-        "rules",
-        "observe",
-        "capturing",
-        "live",
-    },
-    "api": {
-        "record",
-        "model",
-        "analysis",
-        "driver",
-        "frameworks",
-        "rules",
-        "variables",
-        "process",
-        "capturing",
-        "live",
-        "debug",
-        "watching",
-    },
-    "widgets": {"model", "analysis", "render", "live", "debug", "api"},
-    "magic": {
-        "frameworks",
-        "model",
-        "formats",
-        "analysis",
-        "render",
-        "variables",
-        "process",
-        "capturing",
-        "live",
-        "api",
-        "widgets",
-    },
-    "jobs": {"model", "analysis", "formats", "rules", "render", "watching", "api", "emulator"},
-    "cli": {
-        "jobs",
-        "model",
-        "formats",
-        "analysis",
-        "driver",
-        "rules",
-        "render",
-        "variables",
-        "frameworks",
-        "api",
-        "emulator",
-        "__version__",
-    },
-}
+# Each package may import those before it, and `errors` and `interrupts`.
+LAYERS = "model analysis rules render driver integrations variables capturing graphs debug watching frontends".split()  # noqa: SIM905
+ALLOWED = {name: set(LAYERS[:index]) for index, name in enumerate(LAYERS)}
+ALLOWED["frontends"] |= {"emulator", "widgets", "__version__"}
+ALLOWED |= {"emulator": {"integrations"}, "widgets": set(LAYERS) - {"driver", "integrations"}}
 # Snapshot's methods are the public way to the layers above it, which they import only when they are called.
 REACHES_UP = {"model/snapshot.py": {"analysis", "rules", "render"}, "model/trace.py": {"render"}}
 
@@ -202,7 +80,7 @@ def test_only_the_adapters_and_the_emulator_know_torch():
         path.relative_to(ROOT).parts[1] for path in ROOT.glob("inspector/*/**/*.py") if pattern.search(path.read_text())
     }
     # The model tells which library a kernel is from by its symbol.
-    assert knowing == {"frameworks", "emulator", "model"}
+    assert knowing == {"integrations", "emulator", "model"}
 
 
 def test_a_type_checker_catches_misspellings(tmp_path):
@@ -259,9 +137,8 @@ def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_gr
     for tool in ("cc", "as", "ld"):
         (tools / tool).symlink_to(shutil.which(tool))
     environment = {**os.environ, "PYTHONPATH": str(site), "PATH": str(tools), "XDG_CACHE_HOME": str(tmp_path)}
-    code = (
-        "import cudagraph_inspector.cli as cli; print(cli.__file__); cli.main(['demo', '--headless', '-o', 'out.html'])"
-    )
+    code = "import cudagraph_inspector.frontends.cli as cli; print(cli.__file__)"
+    code += "; cli.main(['demo', '--headless', '-o', 'out.html'])"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.stdout.startswith(str(site)) and "5 nodes" in done.stdout, done.stderr
     assert "toy.scale(x, gain)" in (tmp_path / "out.html").read_text()

@@ -11,7 +11,7 @@ import pytest
 
 from support.notebook import run_python
 
-FRAMEWORKS = Path(__file__).parents[1] / "inspector" / "frameworks"
+INTEGRATIONS = Path(__file__).parents[1] / "inspector" / "integrations"
 PROGRAM = """
 model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()).cuda(), torch.ones(2, 4).cuda()
 optimizer, side = torch.optim.SGD(model.parameters(), lr=0), torch.cuda.Stream()
@@ -46,9 +46,9 @@ def test_only_one_module_has_torchs_private_names():
         }
 
     ours = ("_replace", "_b_needsfree_")
-    paths = [path for path in FRAMEWORKS.rglob("*.py") if path.name != "private.py"]
+    paths = [path for path in INTEGRATIONS.rglob("*.py") if path.name != "private.py"]
     assert {path.name: found for path in paths if (found := private_attributes(path))} == {}
-    assert private_attributes(FRAMEWORKS / "pytorch" / "private.py")
+    assert private_attributes(INTEGRATIONS / "pytorch" / "private.py")
 
 
 @pytest.mark.libraries
@@ -58,8 +58,8 @@ def test_without_any_one_name_of_torchs_the_program_goes_on_and_does_not_pass():
     script = f"""
         import importlib, json, pkgutil, torch, warnings
         from unittest import mock
-        from cudagraph_inspector import frameworks
-        from cudagraph_inspector.frameworks.pytorch import LIBRARY, private
+        from cudagraph_inspector import integrations
+        from cudagraph_inspector.integrations.pytorch import LIBRARY, private
         exec({PROGRAM!r})
         warnings.simplefilter("ignore")
         resolve, make_module = pkgutil.resolve_name, torch.nn.Module.__init__
@@ -75,7 +75,7 @@ def test_without_any_one_name_of_torchs_the_program_goes_on_and_does_not_pass():
                 mock.patch("torch.nn.Module.__init__", make_without),
             ):
                 LIBRARY.private_names = importlib.reload(private).NAMES
-            listed = [each.name for each in frameworks.missing_names()]
+            listed = [each.name for each in integrations.missing_names()]
             print(json.dumps([name, loss and loss.breaks_watch, listed, *outcome()]))
     """
     rows = [json.loads(line) for line in run_python(script).splitlines() if line.startswith("[")]

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
-from cudagraph_inspector.formats import ranks_json
+from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.model.collectives import MOST_LAUNCHES, Collective, Group, ranks_text
+from cudagraph_inspector.model.formats import ranks_json
 from cudagraph_inspector.render import overview
 from cudagraph_inspector.rules.rank_mismatch import compare
 from support.ranks import Rank, all_reduce

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector import cli, rules
-from cudagraph_inspector.formats.snapshot_json import write_snapshot
-from cudagraph_inspector.magic import arguments
+from cudagraph_inspector import rules
+from cudagraph_inspector.frontends import cli
+from cudagraph_inspector.frontends.magic import arguments
+from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
 from support.graphs import is_contained
 
 FOLDER = Path(__file__).parent / "snapshots/released"

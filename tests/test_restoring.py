@@ -22,8 +22,8 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver import waiting
 from cudagraph_inspector.examples import toy
-from cudagraph_inspector.live.replay import Replay
-from cudagraph_inspector.state.reach import Reach
+from cudagraph_inspector.graphs.replay import Replay
+from cudagraph_inspector.variables.checkpoints.reach import Reach
 
 pytestmark = pytest.mark.libraries
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cudagraph_inspector.dependencies.routes import Route, Routes
+from cudagraph_inspector.variables.routes import Route, Routes
 from cudagraph_inspector.variables.scope import MISSING, Variables
 
 KEYS = ["weight", "a'b\"c", "x\n raise SystemExit", "at0", "c1", 7, (1, 2), "strays[0]"]

@@ -16,9 +16,9 @@ from cuda.bindings import driver as cuda
 from cuda.bindings.driver import cuGraphLaunch as launch_imported_early
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.capturing.captures import no_garbage_collection
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
-from cudagraph_inspector.process.captures import no_garbage_collection
 from support import driver, settings
 from support.notebook import run_python
 

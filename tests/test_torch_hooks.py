@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.frameworks import cupti
+from cudagraph_inspector.integrations import cupti
 from cudagraph_inspector.watching.watcher import WATCHER
 from support import driver
 from support.notebook import run_python
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.libraries
 
 @pytest.fixture
 def hooks(torch):
-    from cudagraph_inspector.frameworks.pytorch import hooks
+    from cudagraph_inspector.integrations.pytorch import hooks
 
     return hooks
 
@@ -95,7 +95,7 @@ def test_an_exception_survives_the_freeing_of_a_temporary(torch):
 
 
 def test_asking_for_segments_costs_python_no_reference(torch):
-    from cudagraph_inspector.frameworks.pytorch import LIBRARY
+    from cudagraph_inspector.integrations.pytorch import LIBRARY
 
     pool = next(each for each in iter(torch.cuda.graph_pool_handle, None) if max(each) > 1000)
     graph, _ = captured(torch, lambda: torch.ones(4, device="cuda"), pool=pool)
@@ -269,7 +269,7 @@ def test_only_torchs_own_operators_show_their_strings(torch, library, tmp_path):
 
 def test_collectives_write_what_their_schemas_only_read(torch):
     """A real group of one rank changes nothing, so the schemas are asked."""
-    from cudagraph_inspector.frameworks.pytorch.dispatch import Schema
+    from cudagraph_inspector.integrations.pytorch.dispatch import Schema
 
     names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")]
     schemas = {name[6:]: Schema(torch._C._get_schema(name, "")) for name in names}
@@ -299,7 +299,7 @@ def test_a_collective_runs_under_a_watch_and_its_write_races(torch, tmp_path):
 
 
 def test_the_allocator_is_not_asked_for_statistics_under_cuda_malloc_async(torch):
-    from cudagraph_inspector.frameworks.pytorch import private
+    from cudagraph_inspector.integrations.pytorch import private
 
     x = torch.ones(4, device="cuda")
     for backend, is_asked in (("native", True), ("cudaMallocAsync", False)):
@@ -375,7 +375,7 @@ def test_a_convolutions_scratch_counts_whole_against_another_graphs_output(torch
 
 def test_a_failure_to_note_an_operator_stays_out_of_the_program_and_is_told(torch):
     x = torch.ones(4, device="cuda")
-    broken = mock.patch("cudagraph_inspector.frameworks.pytorch.operators.operand_texts", side_effect=KeyError("odd"))
+    broken = mock.patch("cudagraph_inspector.integrations.pytorch.operators.operand_texts", side_effect=KeyError("odd"))
     with broken, cgi.capture(lambda: x * 2, replay=1) as graph:
         (finding,) = graph.validate()
         assert graph.output.sum().item() == 8 and finding.rule == "watch-failed" and "KeyError" in finding.message

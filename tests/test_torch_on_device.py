@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.memory.pointers import pointers_in
+from cudagraph_inspector.capturing.memory.pointers import pointers_in
 from support.notebook import run_python
 
 pytestmark = pytest.mark.libraries

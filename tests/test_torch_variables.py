@@ -5,8 +5,8 @@ import gc
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.dependencies.holds import Hold
 from cudagraph_inspector.examples.toy import Array
+from cudagraph_inspector.variables.holds import Hold
 from cudagraph_inspector.variables.scan import scan_variables
 from cudagraph_inspector.variables.scope import Variables
 from support.notebook import problems
@@ -24,7 +24,7 @@ STEP = compile("\nloss = model(x).square().mean()\nloss.backward()\nopt.step()",
 
 
 def test_modules_optimisers_and_gradients_get_their_names(torch, training):
-    from cudagraph_inspector.frameworks.pytorch.values import describe
+    from cudagraph_inspector.integrations.pytorch.values import describe
 
     exec(STEP, training)
     found = scan_variables(Variables(training), ["model"])
@@ -36,7 +36,7 @@ def test_modules_optimisers_and_gradients_get_their_names(torch, training):
 
 
 def test_an_old_loss_is_detached_and_keeps_its_value(torch, training):
-    from cudagraph_inspector.frameworks.pytorch.values import without_autograd
+    from cudagraph_inspector.integrations.pytorch.values import without_autograd
 
     loss = training["model"](training["x"]).sum()
     detached = without_autograd({"loss": loss, "step": 3})

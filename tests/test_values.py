@@ -328,7 +328,7 @@ def test_a_green_context_gets_a_private_pool(nb, torch):
 
 
 def test_a_preview_of_torch_counts_as_its_release(torch, monkeypatch):
-    from cudagraph_inspector.frameworks import pytorch
+    from cudagraph_inspector.integrations import pytorch
 
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.12.0a0+git1234"))
     assert pytorch.LIBRARY.set_up(0).begins_with_default_stream

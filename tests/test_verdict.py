@@ -8,7 +8,7 @@ import pytest
 from test_watch import EMULATE, graphed, python
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
+from cudagraph_inspector.frontends.cli import main
 from support import settings
 
 libraries = pytest.mark.libraries

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.api.graph import finish
+from cudagraph_inspector.frontends.api.graph import finish
 from support.notebook import problems, run_python
 
 pytestmark = pytest.mark.libraries

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.cli import main
-from cudagraph_inspector.record.checker import Checker
+from cudagraph_inspector.frontends.cli import main
+from cudagraph_inspector.graphs.checker import Checker
 from cudagraph_inspector.watching import log
 from support import settings
 from support.graphs import is_contained
@@ -115,7 +115,7 @@ def test_a_broken_capture_is_explained_beside_torchs_own_error(tmp_path, body, w
 @libraries
 def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch, monkeypatch):
     # The hooks stay while another thread may be inside one, and an earlier test may have left a thread.
-    monkeypatch.setattr("cudagraph_inspector.frameworks.pytorch.hooks._may_be_in_use", bool)
+    monkeypatch.setattr("cudagraph_inspector.integrations.pytorch.hooks._may_be_in_use", bool)
 
     def addresses():
         gc.collect(), torch.cuda.empty_cache()
@@ -260,7 +260,7 @@ def test_the_pytest_plugin_loads_nothing_without_its_flag(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import sys\ndef test(): print([m for m in sys.modules if 'cudagraph' in m and 'editable' not in m])"
     )
-    loaded = [f"cudagraph_inspector{each}" for each in (".errors", "", ".pytest_plugin")]
+    loaded = [f"cudagraph_inspector{each}" for each in (".errors", "", ".frontends", ".frontends.pytest_plugin")]
     assert str(loaded) in python("-m", "pytest", "-s", cwd=tmp_path).stdout
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import ipywidgets as widgets
 
 from ..analysis.users import reused_by
-from ..api.graph import LiveGraph
 from ..debug.first_nan import NanSearch
 from ..debug.profile import Profile
 from ..debug.stepping import Position
 from ..debug.target import Sliced
 from ..errors import InspectorError
+from ..frontends.api.graph import LiveGraph
 from ..render import tables
 from ..render.marks import Marks
 from .panel import Panel

@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable
 import ipywidgets as widgets
 
 from ..analysis.diff import Diff
-from ..api.graph import LiveGraph, listeners_to_all
 from ..debug.verify import Verification
 from ..errors import CaptureError, InspectorError, OptionError, ReplayError
-from ..live.replay import Replay
-from ..live.update import UpdateResult
+from ..frontends.api.graph import LiveGraph, listeners_to_all
+from ..graphs.replay import Replay
+from ..graphs.update import UpdateResult
 from ..model import wording
 from ..model.findings import Report
 from ..model.mentions import describe_nodes

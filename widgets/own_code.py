@@ -1,6 +1,6 @@
 """Which code a button is about. A graph keeps the text that ran, and the cell above its panel may since say another."""
 
-from ..api.graph import LiveGraph
+from ..frontends.api.graph import LiveGraph
 from .panel import Panel
 
 

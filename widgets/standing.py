@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from ..analysis.diff import Diff
-from ..api.graph import LiveGraph
 from ..debug.verify import Verification
+from ..frontends.api.graph import LiveGraph
 from ..model.findings import ERROR, WARNING, Finding, Report
 from ..model.quotes import with_quotes
 from ..model.snapshot import Snapshot

@@ -9,8 +9,8 @@ import traitlets
 from IPython.display import DisplayHandle, display
 
 from ..analysis.diff import Diff
-from ..api.watch import Watch
 from ..errors import InspectorError
+from ..frontends.api.watch import Watch
 from ..model.trace import Trace
 from ..render import overview
 from ..render.html import static_file

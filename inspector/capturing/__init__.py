@@ -1,1 +1,1 @@
-"""Running a cell or a function under a capture of ours. `observe` does the looking."""
+"""From a capture, whoever began it, to a snapshot. Start at `observer.py`; `capture.py` runs our own captures."""

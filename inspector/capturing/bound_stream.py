@@ -4,15 +4,14 @@ import contextlib
 import importlib
 from collections.abc import Iterator
 
-from .. import frameworks
+from .. import integrations
 from ..driver import availability, graphs, streams, waiting
 from ..driver.api import CudaError, label
 from ..driver.context import Context
 from ..errors import CaptureError, OptionError
-from ..frameworks.setup import CaptureSetup, PoolId
+from ..integrations.setup import CaptureSetup, PoolId
 from ..model import wording
-from ..process import releases
-from . import current, stream_pool
+from . import current, releases, stream_pool
 from .options import Options
 
 
@@ -128,8 +127,8 @@ def _context(device: int | None, stream: int | None, required: Context | None) -
 
 def _set_up_libraries(imports: set[str], device: int) -> list[CaptureSetup]:
     # A cell that does its own importing would otherwise launch before its library is on our stream.
-    for library in imports.intersection(frameworks.NAMES):
+    for library in imports.intersection(integrations.NAMES):
         with contextlib.suppress(ImportError):
             importlib.import_module(library)
-    wanted = (library for library in frameworks.loaded() if library.intrusive_package in (None, *imports))
+    wanted = (library for library in integrations.loaded() if library.intrusive_package in (None, *imports))
     return [setup for library in wanted if (setup := library.set_up(device))]

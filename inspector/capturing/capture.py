@@ -5,19 +5,19 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .. import frameworks
+from .. import integrations
 from ..driver import graphs, streams
 from ..driver.context import Context
 from ..errors import CaptureError, DefaultStreamError
 from ..interrupts import interruptible
-from ..observe.contents import ContentCheck
-from ..observe.observer import Baseline, CaptureObserver, Observed
-from ..process import captures, releases
-from ..state import threads
-from ..state.reach import Reach
+from ..variables import threads
+from ..variables.checkpoints.reach import Reach
 from ..variables.scope import MISSING
 from ..variables.usage import Usage
+from . import captures, releases
 from .bound_stream import BoundStream
+from .contents import ContentCheck
+from .observer import Baseline, CaptureObserver, Observed
 from .options import Options
 from .program import Program
 from .stream_capture import stream_capture
@@ -62,7 +62,7 @@ def _may_block(used: set[str]) -> bool:
     thread's, which is too high a price where there are other threads, or a library that may start some.
     A blocking stream may also be only a fork of the capture, which a library could not pause."""
     packages = {
-        each for library in frameworks.loaded() for each in (library.threaded_package, library.intrusive_package)
+        each for library in integrations.loaded() for each in (library.threaded_package, library.intrusive_package)
     }
     return not threads.others() and not packages & used
 

@@ -5,13 +5,13 @@ import string
 import textwrap
 from importlib import resources
 
-from .. import frameworks
+from .. import integrations
 from ..errors import InspectorError
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.mentions import variable_of
 from ..model.snapshot import Snapshot
-from ..state.reach import Reach
+from ..variables.checkpoints.reach import Reach
 from ..variables.usage import Usage
 from .options import Options
 from .program import Program
@@ -23,7 +23,7 @@ def as_program(program: Program, snapshot: Snapshot, options: Options, has_outpu
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
     name = snapshot.name.strip("_") if program.file is None else "graph"
-    template = resources.files(frameworks).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
+    template = resources.files(integrations).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
     is_taken = program.file is None and "output" in usage.assigns.keys() | usage.reads.keys()
     output = f"{name}_output" if is_taken else "output"
     body = _body(program, output if has_output else None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..driver import graphs, streams
 from ..driver.api import CudaError
-from ..process import captures
+from . import captures
 from .bound_stream import BoundStream
 
 

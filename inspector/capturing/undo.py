@@ -7,9 +7,9 @@ capture writes none.
 import contextlib
 
 from ..model import wording
-from ..state import contents
-from ..state.reach import Reach
-from ..state.saved import SavedState
+from ..variables.checkpoints import contents
+from ..variables.checkpoints.reach import Reach
+from ..variables.checkpoints.saved import SavedState
 from .program import Program
 
 # Every capture pays for these copies.

@@ -5,9 +5,9 @@ import itertools
 import time
 from collections.abc import Generator, Iterable
 
-from .. import frameworks
+from .. import integrations
 from ..errors import InspectorError
-from ..frameworks.library import Meeting
+from ..integrations.library import Meeting
 from ..model.collectives import Collective, Group
 from ..model.nodes import Node
 
@@ -30,7 +30,7 @@ def meet_for(what: str, nodes: list[Node], *arguments: object) -> Generator[floa
         for collective in node.get("collectives", ()):
             groups.setdefault(collective.group, []).extend([collective] * (not collective.route))
     for group, collectives in sorted(groups.items(), key=lambda each: repr(each[0])):
-        meeting = next(filter(None, (library.meeting_of(group) for library in frameworks.loaded())), None)
+        meeting = next(filter(None, (library.meeting_of(group) for library in integrations.loaded())), None)
         label = hashlib.sha256(repr((what, arguments, collectives)).encode()).hexdigest()[:16]
         if meeting is None or not (yield from _all_come(meeting, group, label)):
             ranks = f"every rank of {group}" if group else "every rank of torch.distributed"

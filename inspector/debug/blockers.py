@@ -7,24 +7,24 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from .. import frameworks
+from .. import integrations
+from ..capturing import captures, releases
 from ..capturing.bound_stream import BoundStream
 from ..capturing.capture import warm_up
+from ..capturing.failure import statement_of, with_name
 from ..capturing.options import Options
 from ..capturing.program import Program
+from ..capturing.stacks import RawStack, Stacks, users_part
 from ..driver import memory
 from ..errors import InspectorError
 from ..interrupts import interruptible
 from ..model.facts import Blocker, Failure
 from ..model.findings import Finding, Gap, Report
 from ..model.snapshot import Snapshot
-from ..observe.failure import statement_of, with_name
-from ..observe.stacks import RawStack, Stacks, users_part
-from ..process import captures, releases
 from ..rules.capture_invalidated import blocker_finding, observed_cause
-from ..state import contents
-from ..state.reach import Reach
-from ..state.saved import SavedState
+from ..variables.checkpoints import contents
+from ..variables.checkpoints.reach import Reach
+from ..variables.checkpoints.saved import SavedState
 from ..variables.scan import scan_variables
 from ..variables.usage import Usage
 from .saved_state import refuse_unless_it_fits, restoring
@@ -49,7 +49,7 @@ def find_blockers(program: Program, options: Options) -> Report:
             saved = _saved_state(program, bound)
             hooks.enter_context(restoring(saved, bound.context, bound.own_stream))
             finders = [
-                each for library in frameworks.loaded() if (each := library.finding_blockers(bound.stream, note))
+                each for library in integrations.loaded() if (each := library.finding_blockers(bound.stream, note))
             ]
             if not finders:
                 raise InspectorError("Nothing ran, because blockers can be found only in code that uses PyTorch.")

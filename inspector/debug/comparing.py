@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import frameworks
+from .. import integrations
 from ..analysis.users import possible_writers
 from ..capturing.program import Program
 from ..errors import OptionError
-from ..frameworks.values import UNWRITTEN_BYTE, Array
+from ..integrations.values import UNWRITTEN_BYTE, Array
 from ..model import wording
 from ..model.addresses import AddressSet
 from ..model.buffers import OUTPUT
-from ..state.contents import Contents
+from ..variables.checkpoints.contents import Contents
 from ..variables.scan import Scan, scan_variables
 from ..variables.usage import Usage
 from .numbers import as_numbers, storage_type
@@ -192,7 +192,7 @@ def _distance(off: tuple[int, float] | None) -> float:
 
 
 def _place_in_block(array: Array) -> tuple[int, int]:
-    span = next(filter(None, (each.whole_memory_of(array.owner) for each in frameworks.loaded())), array.range)
+    span = next(filter(None, (each.whole_memory_of(array.owner) for each in integrations.loaded())), array.range)
     return array.address - span.address, span.nbytes
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
-from ..frameworks.values import Array
+from ..graphs.graph_record import GraphRecord
+from ..integrations.values import Array
 from ..model import wording
 from ..model.mentions import variable_of
-from ..record.graph_record import GraphRecord
 from ..variables.scan import scan_variables
 from . import all_ranks, deep, first_nan, numbers, timing, verify
 from .profile import Profile

@@ -5,20 +5,20 @@ import dataclasses
 import itertools
 import sys
 
-from .. import frameworks, rules
+from .. import integrations, rules
 from ..analysis.diff import Diff
 from ..analysis.divergence import Departure, first_difference
+from ..capturing import releases
 from ..capturing.options import Options
 from ..capturing.program import Program
-from ..frameworks.observations import Observations
+from ..capturing.stacks import RawStack, Stacks
+from ..graphs.graph_record import GraphRecord
+from ..graphs.making import capture_graph
+from ..integrations.observations import Observations
 from ..interrupts import deferred, interruptible
-from ..live.making import capture_graph
 from ..model.facts import Divergence, Facts
 from ..model.findings import Gap, Report
 from ..model.snapshot import Snapshot
-from ..observe.stacks import RawStack, Stacks
-from ..process import releases
-from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, is_users_file
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
@@ -106,7 +106,7 @@ def _eager_calls(target: DebugTarget, program: Program) -> Sliced[Calls]:
 
     def observed_run() -> object:
         with contextlib.ExitStack() as hooks:
-            for library in frameworks.loaded():
+            for library in integrations.loaded():
                 hooks.enter_context(library.observing(seen, target.context.device))
             return interruptible(program.run)
 
@@ -118,7 +118,7 @@ def _eager_calls(target: DebugTarget, program: Program) -> Sliced[Calls]:
 def _is_users_call(stack: RawStack) -> bool:
     """A library may well take another way to the same result in a capture."""
     files = (code.co_filename for code, _ in reversed(stack) if not is_inspectors_file(code.co_filename))
-    callers = (file for file in files if not any(f"/{name.replace('.', '/')}/" in file for name in frameworks.NAMES))
+    callers = (file for file in files if not any(f"/{name.replace('.', '/')}/" in file for name in integrations.NAMES))
     return is_users_file(next(callers, "<frozen>"))
 
 

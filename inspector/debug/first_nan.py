@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..driver import memory
-from ..frameworks.values import Array
+from ..integrations.values import Array
 from ..model import wording
 from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.mentions import describe_nodes

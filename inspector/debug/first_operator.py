@@ -3,11 +3,11 @@
 import contextlib
 import difflib
 
-from .. import frameworks
+from .. import integrations
 from ..capturing.program import Program
 from ..driver import waiting
-from ..frameworks.values import Array
-from ..state.contents import Contents
+from ..integrations.values import Array
+from ..variables.checkpoints.contents import Contents
 from . import stepping
 from .comparing import Comparer, values_off, without_unwritten
 from .saved_state import Checkpoint
@@ -56,7 +56,7 @@ def _eager_results(target: DebugTarget, program: Program) -> Sliced[list[tuple[s
         found.append((operator, [(each, target.read(each)) for each in written if room >= 0]))
 
     with contextlib.ExitStack() as hooks:
-        for library in frameworks.loaded():
+        for library in integrations.loaded():
             hooks.enter_context(library.hearing_results(hear))
         yield from target.run_eagerly(program)
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import OptionError
-from ..frameworks.values import Array
+from ..integrations.values import Array
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _BINS, _FIRST_VALUES, _SAMPLE_PER_CHUNK = 24, 8, 100_000

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..analysis.critical_path import schedule
-from ..formats.files import write_atomically
 from ..model import wording
+from ..model.formats.files import write_atomically
 from ..model.nodes import attribute
 from ..model.snapshot import EMULATED, Snapshot
-from ..state.saved import Restoration
+from ..variables.checkpoints.saved import Restoration
 
 Times = dict[int, float]
 

@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import frameworks
+from .. import integrations
 from ..analysis.users import possible_writers
+from ..capturing.memory.address_space import AddressSpace
 from ..driver import memory, waiting
 from ..driver.api import CudaError
 from ..driver.context import Context
 from ..errors import InspectorError
-from ..frameworks.values import Array
-from ..memory.address_space import AddressSpace
+from ..integrations.values import Array
 from ..model import wording
-from ..state import contents
-from ..state.contents import ArrayCopy
-from ..state.reach import Reach
-from ..state.saved import Restoration, SavedState
+from ..variables.checkpoints import contents
+from ..variables.checkpoints.contents import ArrayCopy
+from ..variables.checkpoints.reach import Reach
+from ..variables.checkpoints.saved import Restoration, SavedState
 from ..variables.scan import scan_variables
 from .target import DebugTarget
 
@@ -106,7 +106,7 @@ def restoring(saved: SavedState, context: Context, stream: int) -> Iterator[None
 
     with saved.running():
         try:
-            with frameworks.rerunning():
+            with integrations.rerunning():
                 yield
         finally:
             with context.current():

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ..analysis.conditions import Conditions
 from ..analysis.ordering import launch_order
 from ..analysis.siblings import siblings
+from ..capturing import releases
 from ..driver import memory, single, streams
 from ..errors import InspectorError
-from ..frameworks.values import Array
+from ..integrations.values import Array
 from ..model.mentions import describe_nodes
 from ..model.nodes import KINDS, Node
-from ..process import releases
 from . import all_ranks
 from .target import DebugTarget, Sliced
 

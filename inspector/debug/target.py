@@ -10,15 +10,15 @@ from ..capturing.program import Program
 from ..driver import kernels, meanings, memory, streams, waiting
 from ..driver.api import CudaError
 from ..errors import InspectorError, ReplayError
-from ..frameworks.values import Array
+from ..graphs.checker import Checker
+from ..graphs.graph_record import GraphRecord
+from ..graphs.replay import Replay, Slices
+from ..integrations.values import Array
 from ..interrupts import interruptible
-from ..live.replay import Replay, Slices
 from ..model.addresses import AddressRange
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from ..record.checker import Checker
-from ..record.graph_record import GraphRecord
-from ..state.contents import Contents, read_host, write_host
+from ..variables.checkpoints.contents import Contents, read_host, write_host
 
 T = TypeVar("T")
 # torch keeps its small tensors in allocations of 2 MiB.

@@ -9,8 +9,8 @@ from collections import Counter, deque
 from ..capturing.program import Program
 from ..driver import streams
 from ..errors import InspectorError, ReplayError
-from ..frameworks import cupti
-from ..live.replay import Replay
+from ..graphs.replay import Replay
+from ..integrations import cupti
 from ..model.kernel_names import demangle
 from ..model.snapshot import EMULATED, Snapshot
 from . import stepping

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from ..capturing.program import Program
 from ..errors import InspectorError, OptionError
-from ..live.replay import Replay
+from ..graphs.replay import Replay
 from ..model import wording
 from ..model.buffers import INPUT
 from ..model.findings import Finding
 from ..model.mentions import variable_of
-from ..state.saved import Restoration
+from ..variables.checkpoints.saved import Restoration
 from ..variables.scan import scan_variables
 from .all_ranks import has_collectives
 from .comparing import NOISE_MARGIN, Comparer, ComparerByMemory, Difference, Tolerances, Values

@@ -7,7 +7,7 @@ from typing import Any
 import networkx as nx
 
 from ..errors import InspectorError
-from ..formats.dump import read_dump
+from ..model.formats.dump import read_dump
 from ..model.nodes import UNREAD_EDGE, Node
 from ..model.snapshot import build_graph
 from . import graphs

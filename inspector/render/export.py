@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from ..errors import OptionError
-from ..formats.files import write_atomically
-from ..formats.snapshot_json import write_snapshot
-from ..formats.trace_json import write_trace
+from ..model.formats.files import write_atomically
+from ..model.formats.snapshot_json import write_snapshot
+from ..model.formats.trace_json import write_trace
 from ..model.snapshot import Snapshot
 from ..model.trace import Trace
 from . import overview

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import frameworks
+from .. import integrations
 from ..driver import memory
-from ..frameworks import generators, owners, values
-from ..frameworks.values import Array, HostContents, Step
+from ..integrations import generators, owners, values
+from ..integrations.values import Array, HostContents, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.roles import Role
 from .files import is_users_file
@@ -218,7 +218,7 @@ def small_contents(array: Array | None) -> HostContents | None:
 
 
 def describe(value: Any) -> Array | None:
-    library = next((each for each in frameworks.loaded() if each.is_array(value)), None)
+    library = next((each for each in integrations.loaded() if each.is_array(value)), None)
     return library.describe(value) if library else values.describe(value)
 
 

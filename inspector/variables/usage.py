@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..frameworks.values import Step
+from ..integrations.values import Step
 from ..model.location import Location
 from . import bytecode
 from .scope import Scope

@@ -11,9 +11,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .. import frameworks
-from ..frameworks import values
-from ..frameworks.values import Step
+from .. import integrations
+from ..integrations import values
+from ..integrations.values import Step
 from ..model.roles import Role
 from ..model.wording import reads_as_a_name
 from .scope import Variables
@@ -44,7 +44,7 @@ class Walk(abc.ABC, Generic[Name]):
         # The values too, so that no id is reused meanwhile.
         self.visited: dict[int, object] = {}
         self._queue: deque[tuple[Name, object]] = deque()
-        self._libraries = frameworks.loaded()
+        self._libraries = integrations.loaded()
 
     def add(self, name: Name, value: object) -> None:
         try:

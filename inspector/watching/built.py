@@ -5,19 +5,19 @@ import types
 from collections.abc import Callable, Mapping
 from typing import NoReturn
 
+from ..capturing.memory.address_space import AddressSpace
+from ..capturing.memory.evidence import Evidence
+from ..capturing.observer import Observed
+from ..capturing.stacks import users_part
 from ..driver import availability, graphs
 from ..driver.context import Context
 from ..driver.walk import Walk, context_of
 from ..errors import InspectorError
-from ..frameworks.events import Finished, Maker
-from ..frameworks.observations import Observations
-from ..memory.address_space import AddressSpace
-from ..memory.evidence import Evidence
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import Finished, Maker
+from ..integrations.observations import Observations
 from ..model.location import Location, Stack, cell_name
 from ..model.snapshot import Snapshot
-from ..observe.observer import Observed
-from ..observe.stacks import users_part
-from ..record.graph_record import GraphRecord
 from ..variables.files import MOST_FRAMES, place_of, users_frames
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import FrameVariables

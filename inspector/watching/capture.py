@@ -8,34 +8,34 @@ import types
 import weakref
 from collections.abc import Callable
 
-from .. import frameworks
+from .. import integrations
+from ..capturing import releases
+from ..capturing.failure import UNJOINED
+from ..capturing.memory.evidence import Evidence
+from ..capturing.observer import Baseline, CaptureObserver
 from ..driver import graphs, streams
 from ..driver.context import Context
 from ..driver.walk import Walk
 from ..errors import CaptureError
-from ..frameworks.events import Finished, Maker
-from ..frameworks.owners import Owner
-from ..memory.evidence import Evidence
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import Finished, Maker
+from ..integrations.owners import Owner
 from ..model.addresses import AddressSet
 from ..model.location import Location
 from ..model.steps import Allocation
-from ..observe.failure import UNJOINED
-from ..observe.observer import Baseline, CaptureObserver
-from ..process import releases
-from ..record.graph_record import GraphRecord
 from ..variables.files import is_inspectors_file, users_frame
 from ..variables.scope import FrameVariables, Scope, WeakVariable
 from .compiled import show_as_users_code
 from .families import Families
 
-_PASSING_ON = tuple(f"{name}." for name in (*frameworks.NAMES, "contextlib"))
+_PASSING_ON = tuple(f"{name}." for name in (*integrations.NAMES, "contextlib"))
 
 
 def calling_frame() -> types.FrameType | None:
     """The one that called a library's hook. None if that was the inspector itself, for a graph of its own."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame and is_inspectors_file(frame.f_code.co_filename):
-        if str(frame.f_globals["__package__"]).rpartition(".")[2] in ("capturing", "live"):
+        if str(frame.f_globals["__package__"]).rpartition(".")[2] in ("capturing", "graphs"):
             return None
         frame = frame.f_back
     return frame

@@ -7,14 +7,14 @@ import types
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
-from ..frameworks.events import Named
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import Named
 from ..model import events
 from ..model.addresses import AddressRange
 from ..model.compiled import NO_GRAPH, REPLAYED, CompiledFunction, LostOutput, Piece, Run
 from ..model.findings import MOST_FAULTS
 from ..model.location import Location
 from ..model.snapshot import Snapshot
-from ..record.graph_record import GraphRecord
 from ..variables import files
 from ..variables.scan import follow, scan_variables
 from ..variables.scope import FrameVariables, locals_of

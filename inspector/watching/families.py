@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from ..record.graph_record import GraphRecord
+from ..graphs.graph_record import GraphRecord
 from ..variables.scan import Path, Scan
 
 # A loop puts a graph into its container at most this many captures later.

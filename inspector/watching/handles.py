@@ -15,11 +15,11 @@ from ..driver import executable as executables
 from ..driver import graphs
 from ..driver.walk import Walk
 from ..errors import InspectorError
-from ..frameworks.events import Finished, Maker
+from ..graphs.checker import Checker
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import Finished, Maker
 from ..model.findings import Finding, Gap
 from ..model.location import Stack
-from ..record.checker import Checker
-from ..record.graph_record import GraphRecord
 from ..rules import code_unloaded, update_refused
 from ..variables.files import place_of, users_frame, users_frames, users_place
 from .built import record_of_built

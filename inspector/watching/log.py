@@ -4,13 +4,13 @@ import collections
 import dataclasses
 from collections.abc import Callable, Collection
 
-from .. import frameworks, rules
+from .. import integrations, rules
+from ..graphs.graph_record import GraphRecord
 from ..model import events
 from ..model.findings import INFO, MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
-from ..record.graph_record import GraphRecord
 from .overwrites import Overwrites
 from .ranks import RankRecorder
 from .usage_log import UsageLog
@@ -60,7 +60,7 @@ class Log:
             self.graphs[graph] = 0
             self._totals.graphs += 1
             # The search takes a while, and the imports are over by the first few graphs.
-            if self._totals.graphs.bit_count() == 1 and frameworks.may_launch_unseen_kernels():
+            if self._totals.graphs.bit_count() == 1 and integrations.may_launch_unseen_kernels():
                 self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
             self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)

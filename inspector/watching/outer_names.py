@@ -6,15 +6,15 @@ import traceback
 import types
 from collections.abc import Iterator
 
-from ..dependencies.aliases import Alias
-from ..frameworks.events import ArrayAccess
+from ..capturing.dependencies.aliases import Alias
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import ArrayAccess
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, UNNAMED
 from ..model.events import Access, Repeat
 from ..model.findings import MOST_FAULTS
 from ..model.location import Location
 from ..model.roles import Role
-from ..record.graph_record import GraphRecord
 from ..variables import bytecode
 from ..variables.files import MOST_FRAMES, is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scan import Path, Scan, scan_frame, scan_variables

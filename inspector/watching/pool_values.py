@@ -6,8 +6,8 @@ import itertools
 import weakref
 from typing import Any
 
-from ..frameworks.values import Array
-from ..memory.evidence import Evidence
+from ..capturing.memory.evidence import Evidence
+from ..integrations.values import Array
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
 from ..model.events import GraphMemory, PoolValue

@@ -5,7 +5,7 @@ import linecache
 import types
 from collections.abc import Container, Iterable, Iterator
 
-from .. import frameworks
+from .. import integrations
 from ..model.facts import Divergence
 from ..model.location import Location
 from ..model.snapshot import Snapshot
@@ -17,7 +17,7 @@ def one_sided_work(
     snapshot: Snapshot, codes: Iterable[types.CodeType], eager_lines: Container[tuple[str, int]]
 ) -> Iterator[Divergence]:
     """`eager_lines` have launched outside a capture. Work on both sides may be two ways to one result."""
-    probes = {library.capture_probe for library in frameworks.loaded()}
+    probes = {library.capture_probe for library in integrations.loaded()}
     for code in {each for each in codes if probes.intersection(each.co_names)}:
         file, own = code.co_filename, {line for _, _, line in code.co_lines()}
         for branch in ast.walk(ast.parse("".join(linecache.getlines(file)))):

@@ -7,15 +7,15 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .. import frameworks
+from .. import integrations
 from ..analysis.frontiers import launched_between
+from ..capturing.memory.evidence import Evidence
 from ..capturing.program import Program
 from ..errors import InspectorError
-from ..memory.evidence import Evidence
+from ..graphs.graph_record import GraphRecord, OperatorStep
 from ..model.buffers import OUTPUT
 from ..model.nodes import FORWARD, WRITE
 from ..model.roles import Role
-from ..record.graph_record import GraphRecord, OperatorStep
 from ..variables.blocks import block_of
 from ..variables.scan import Path, Scan, assign, describe, follow, scan_variables
 from ..variables.scope import MISSING, Scope, Variables
@@ -34,7 +34,7 @@ class Rerun:
 
     def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
         self._record, self._scope, self._usage = weakref.proxy(record), scope, evidence.usage
-        self._modes = [library.modes_now() for library in frameworks.loaded()]
+        self._modes = [library.modes_now() for library in integrations.loaded()]
         variables = scope.variables.current()
         roots = [Path(name) for name in self._usage.reads.keys() - self._usage.assigns.keys()]
         values = {path: follow(variables, path) for path in (*roots, *record.dependencies.followed)}
@@ -81,7 +81,7 @@ class Rerun:
         function, arguments = graphed.function(), graphed.arguments()
         if graphed.phase != FORWARD or function is None or arguments is None:
             raise InspectorError("only the forward pass of a graphed callable that still lives can run alone")
-        return functools.partial(frameworks.adapter_of(self._record.maker.library).ungraphed(function), *arguments)
+        return functools.partial(integrations.adapter_of(self._record.maker.library).ungraphed(function), *arguments)
 
     def _to_point_back(self) -> dict[Path, object]:
         dependencies = self._record.dependencies
@@ -134,7 +134,7 @@ def _keep(value: Any) -> Kept:
         parts = {key: _keep(part) for key, part in (value.items() if kind is dict else enumerate(value))}
         return functools.partial(_rebuilt, kind, parts)
     try:
-        library = next((each for each in frameworks.loaded() if each.is_array(value)), None)
+        library = next((each for each in integrations.loaded() if each.is_array(value)), None)
         reference = (
             library.weakly(value)
             if library

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from ..frameworks import COUNTED_LIBRARIES
-from ..frameworks.events import Copy
+from ..graphs.graph_record import GraphRecord
+from ..integrations import COUNTED_LIBRARIES
+from ..integrations.events import Copy
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT
 from ..model.location import Location
 from ..model.snapshot import EMULATED
 from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
-from ..record.graph_record import GraphRecord
 from ..variables.files import innermost_users_frame, users_place
 from . import outer_names
 from .log import Log

@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..capturing import captures
 from ..driver.api import CudaError
 from ..driver.streams import Event
 from ..model.steps import Stretch
-from ..process import captures
 
 _FEWEST_STRETCHES, _MOST_EVENTS = 4, 16_384
 

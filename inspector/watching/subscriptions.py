@@ -8,7 +8,7 @@ from typing import Any
 
 import wrapt
 
-from .. import frameworks
+from .. import integrations
 from ..errors import InspectorError
 from ..model.findings import Finding
 from ..rules import watch_failed
@@ -33,7 +33,7 @@ class Subscriptions:
             self.logs.append(log)
             for finding in self._hook_failures:
                 log.add_fault(finding)
-            for name, module in frameworks.WATCHED.items():
+            for name, module in integrations.WATCHED.items():
                 if module in sys.modules:
                     self._hook(name)
                 elif name not in self._awaited:
@@ -54,11 +54,11 @@ class Subscriptions:
             for kind in (each for each in kinds if (name, each) not in self._hooked):
                 self._hooked.add((name, kind))
                 try:
-                    self._put_in(frameworks.adapter_of(name), kind)
+                    self._put_in(integrations.adapter_of(name), kind)
                 except Exception as error:
                     self._hook_failures.append(self.failed(error))
 
-    def _put_in(self, library: frameworks.Library, kind: str) -> None:
+    def _put_in(self, library: integrations.Library, kind: str) -> None:
         missing = (each.sentence for each in library.private_names.missing if each.loss.breaks_watch)
         self._hook_failures += [self.failed(InspectorError(each)) for each in missing if kind == "watching"]
         library.hide_from_compiler(type(self._listener).touching, type(self._listener).launched)

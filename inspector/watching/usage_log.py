@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from ..analysis.compiled_calls import Accounts
 from ..analysis.pool_use import PooledGraph, pools_of
 from ..analysis.steady_step import steady_step
-from ..frameworks import COUNTED_LIBRARIES
+from ..graphs.graph_record import GraphRecord
+from ..integrations import COUNTED_LIBRARIES
 from ..model import events
 from ..model.steps import Stretch
 from ..model.trace import TracedGraph
 from ..model.usage import GraphUse, Usage
-from ..record.graph_record import GraphRecord
 from ..rules.advice import Review
 
 _MOST_STRETCHES = 4096

@@ -12,19 +12,18 @@ from typing import Any, ParamSpec, TypeVar
 
 from .. import rules
 from ..analysis.refills import Refills
-from ..capturing import current
+from ..capturing import captures, current, releases
+from ..capturing.collectives import calls_in
 from ..errors import InspectorError
-from ..frameworks.events import ArrayAccess, Finished, Maker
+from ..graphs.checker import Checker, refusal
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import ArrayAccess, Finished, Maker
 from ..model import events
 from ..model.addresses import AddressRange
 from ..model.collectives import Collective, Group
 from ..model.findings import ERROR, MOST_FAULTS, Finding, Gap
 from ..model.location import Location
 from ..model.snapshot import Snapshot
-from ..observe.collectives import calls_in
-from ..process import captures, releases
-from ..record.checker import Checker, refusal
-from ..record.graph_record import GraphRecord
 from ..rules.silencing import is_silenced
 from ..variables.files import innermost_users_frame, users_frames, users_place
 from ..variables.scan import Scan, scan_frame, scan_variables

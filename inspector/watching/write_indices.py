@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..capturing.memory.evidence import Evidence
 from ..driver import memory
-from ..frameworks.observations import Operation
-from ..frameworks.values import Array
-from ..memory.evidence import Evidence
+from ..integrations.observations import Operation
+from ..integrations.values import Array
 from ..model.addresses import AddressRange
 from ..model.events import WriteIndex
 from ..model.location import Stack

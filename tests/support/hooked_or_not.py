@@ -19,7 +19,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.frameworks.pytorch import hooks
+from cudagraph_inspector.integrations.pytorch import hooks
 
 # Their results are whatever the memory held.
 UNDEFINED = ("empty", "new_empty", "resize_", "resize_as_")

@@ -7,14 +7,14 @@ import tempfile
 from pathlib import Path
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.capturing.memory.address_space import AddressSpace
+from cudagraph_inspector.capturing.memory.evidence import Evidence
+from cudagraph_inspector.capturing.memory.naming import name_memory
 from cudagraph_inspector.driver.memory import Allocation
 from cudagraph_inspector.driver.walk import Walk
-from cudagraph_inspector.frameworks.library import Segment
-from cudagraph_inspector.frameworks.observations import Observations
-from cudagraph_inspector.frameworks.values import Array, Step
-from cudagraph_inspector.memory.address_space import AddressSpace
-from cudagraph_inspector.memory.evidence import Evidence
-from cudagraph_inspector.memory.naming import name_memory
+from cudagraph_inspector.integrations.library import Segment
+from cudagraph_inspector.integrations.observations import Observations
+from cudagraph_inspector.integrations.values import Array, Step
 from cudagraph_inspector.model.addresses import AddressRange
 from cudagraph_inspector.variables import scan
 from cudagraph_inspector.variables.scope import Scope, Variables

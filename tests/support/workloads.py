@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from cudagraph_inspector.driver import graphs
-from cudagraph_inspector.formats.dump import read_dump
+from cudagraph_inspector.model.formats.dump import read_dump
 from support.driver import handle_of
 from support.notebook import problems
 

@@ -10,8 +10,8 @@ import warnings
 
 import wrapt
 
-from ...frameworks import builds
-from ...frameworks.library import release_of
+from ...integrations import builds
+from ...integrations.library import release_of
 from .. import contexts, loader, nccl, runtime
 from ..runtime.redirect import redirect_exports
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from ...frameworks.pytorch.dispatch import Schema
+from ...integrations.pytorch.dispatch import Schema
 from .. import memory
 from ..computations import Computation, FailedAssertion, Launch
 from ..work import Memcpy

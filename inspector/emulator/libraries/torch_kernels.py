@@ -16,8 +16,8 @@ from typing import Any
 import torch
 import wrapt
 
-from ...frameworks.pytorch.compiler import hide_from_compiler
-from ...frameworks.pytorch.dispatch import CANNOT_BE_HOOKED, EMULATORS_KERNELS
+from ...integrations.pytorch.compiler import hide_from_compiler
+from ...integrations.pytorch.dispatch import CANNOT_BE_HOOKED, EMULATORS_KERNELS
 from .. import contexts
 from ..entry_points import uninterrupted
 from ..runtime import locks

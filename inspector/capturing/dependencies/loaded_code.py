@@ -1,0 +1,40 @@
+"""The compiled code that a graph launches: holding its owners, and noticing when it has been unloaded."""
+
+from ...driver import kernels
+from ...integrations import values
+from ..memory.evidence import Evidence
+
+
+class LoadedCode:
+    """The functions that a graph's kernels launch, and the modules and plans that own them."""
+
+    def __init__(self, functions: dict[int, kernels.Function], evidence: Evidence, retain: bool) -> None:
+        self._functions = functions
+        self._unloaded: set[int] = set()
+        handles = {*functions, *(function.module for function in functions.values())}
+        # A watch holds no plan, yet one that the program has may own what the graph copies from.
+        self._has_seen_plan = not retain and any(values.is_plan(owner) for _, owner, _ in evidence.after.code_owners)
+        self._owners = [
+            owner
+            for path, owner, own_handles in (*evidence.before.code_owners, *evidence.after.code_owners)
+            if retain and (own_handles & handles if own_handles is not None else path.root in evidence.usage.names)
+        ]
+
+    @property
+    def holds_library_plan(self) -> bool:
+        """Whether one of the owners may own host memory as well."""
+        return self._has_seen_plan or any(values.is_plan(each) or not values.owns_code(each) for each in self._owners)
+
+    def inherit(self, earlier: "LoadedCode") -> None:
+        if self._functions.keys() & earlier._functions.keys():
+            self._owners = list({id(each): each for each in self._owners + earlier._owners}.values())
+
+    def count_unloaded(self) -> int:
+        return len(self.unloaded())
+
+    def unloaded(self) -> set[int]:
+        # Asking about a dead handle has crashed the driver, so one seen dead is never asked about again.
+        for handle, then in self._functions.items():
+            if handle not in self._unloaded and (then.symbol is None or not kernels.is_still(handle, then)):
+                self._unloaded.add(handle)
+        return self._unloaded

@@ -1,0 +1,66 @@
+"""The one address space of the process: the driver's allocations, and the libraries' blocks and pools inside them."""
+
+import bisect
+import functools
+from collections.abc import Collection
+
+from ... import integrations
+from ...driver import memory
+from ...driver.memory import Allocation
+from ...integrations.library import Segment
+from ...integrations.setup import PoolId
+from ...model.addresses import AddressRange
+
+
+class AddressSpace:
+    """The process's memory at one moment. The driver and the libraries are each asked once, and only when needed.
+
+    Pools belong here and not to a graph, since several graphs may share one or read each other's.
+    """
+
+    def __init__(self) -> None:
+        self.allocation_at = functools.cache(memory.allocation_at)
+        # Asking for all takes time that grows with the graphs alive, so those of the pools in question come first.
+        self._in_pools: list[Segment] = []
+
+    @functools.cached_property
+    def segments(self) -> list[Segment]:
+        return _segments(None)
+
+    def _segment_at(self, address: int) -> Segment | None:
+        return _holding(address, self._in_pools) or _holding(address, self.segments)
+
+    def pool_at(self, address: int) -> PoolId | None:
+        """The private pool that the address is in, whichever graphs use it."""
+        segment = self._segment_at(address)
+        return segment.pool if segment else None
+
+    def ranges_of(self, pools: Collection[PoolId]) -> list[AddressRange]:
+        self._in_pools = vars(self).get("segments") or _segments(pools)
+        return [segment.range for segment in self._in_pools if segment.pool in pools]
+
+    def block_at(self, address: int, allocation: Allocation) -> AddressRange | None:
+        """A caching allocator's block in use around the address, or None if it is free; else the whole buffer."""
+        segment = self._segment_at(address)
+        if segment is None or segment.blocks is None:
+            return self.extent_of(allocation)
+        return next((block for block in segment.blocks if block.holds(address)), None)
+
+    def extent_of(self, allocation: Allocation) -> AddressRange:
+        """A buffer in mapped memory may run on through the mappings that follow its first."""
+        end = allocation.range.end
+        while allocation.reservation and (later := self.allocation_at(end)):
+            if later.reservation != allocation.reservation:
+                break
+            end = later.range.end
+        return AddressRange(allocation.address, end - allocation.address)
+
+
+def _segments(pools: Collection[PoolId] | None) -> list[Segment]:
+    found = (segment for library in integrations.loaded() for segment in library.segments(pools))
+    return sorted(found, key=lambda segment: segment.range)
+
+
+def _holding(address: int, segments: list[Segment]) -> Segment | None:
+    index = bisect.bisect_right(segments, address, key=lambda segment: segment.range.address) - 1
+    return segments[index] if index >= 0 and segments[index].range.holds(address) else None

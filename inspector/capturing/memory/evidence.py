@@ -1,0 +1,43 @@
+"""What is known about memory around one capture: from the variables, the libraries and the driver."""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from ...integrations.observations import Observations
+from ...integrations.setup import PoolId
+from ...model.addresses import AddressRange
+from ...model.location import Location
+from ...variables.scan import Path, Scan
+from ...variables.usage import Usage
+from .address_space import AddressSpace
+
+
+@dataclass
+class Evidence:
+    """All that naming goes by. `before` and `after` are the variables on either side of the run."""
+
+    usage: Usage
+    before: Scan
+    after: Scan
+    seen: Observations
+    space: AddressSpace
+    # The private pools that the graph allocated from.
+    pools: Collection[PoolId] = ()
+    # The names that a function's locals gave to addresses when it returned.
+    local_names: dict[int, str] = field(default_factory=dict)
+    # Where an array from before the capture was made, if that was seen.
+    made_at: Callable[[AddressRange], Location | None] = lambda span: None
+    # Whether an address is in what another graph's node allocates, which the driver knows only after a launch.
+    is_graph_allocation: Callable[[int], bool] = lambda address: False
+    # The host's random generators that the run drew from, each with its line.
+    drawn: dict[str, int | None] = field(default_factory=dict)
+
+    @functools.cached_property
+    def pool(self) -> list[AddressRange]:
+        return self.space.ranges_of(self.pools)
+
+    @functools.cached_property
+    def arrays_afterwards(self) -> set[tuple[Path, int]]:
+        """Where each name led when the run was over."""
+        return {(path, array.address) for path, array in self.after.arrays}

@@ -1,0 +1,48 @@
+"""The addresses in a node, and which ranges contain them."""
+
+import bisect
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from ...model.addresses import AddressRange
+from ...model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
+from ...model.nodes import Node, accesses
+
+T = TypeVar("T")
+
+
+class PointerArgument(NamedTuple):
+    """An address in a node's parameters."""
+
+    address: int
+    argument: int | None = None
+    # A word inside a struct, where it may be stale padding.
+    in_struct: bool = False
+    # Known for copies and memsets only.
+    access: str | None = None
+    nbytes: int | None = None
+    on_host: bool = False
+
+
+def pointers_in(node: Node) -> Iterator[PointerArgument]:
+    """For a kernel, every aligned word of its arguments that could be an address."""
+    for each in accesses(node):
+        yield PointerArgument(each.address, access=each.mode, nbytes=each.nbytes, on_host=each.on_host)
+    if node["kind"] in ("mem_alloc", "mem_free") and (address := node.get("address")):
+        yield PointerArgument(address)
+    for index, (offset, data) in enumerate(node.get("args") or ()):
+        start = -offset % 8
+        if len(data) - start >= 8:
+            words = memoryview(data)[start : start + (len(data) - start) // 8 * 8].cast("Q")
+            for word in dict.fromkeys(words):
+                if LOWEST_ADDRESS <= word < HIGHEST_ADDRESS:
+                    yield PointerArgument(word, index, len(data) > 8)
+
+
+def containing(addresses: list[int], ranges: Iterable[tuple[AddressRange, T]]) -> dict[int, list[T]]:
+    """For each of the sorted addresses, the values of the (range, value) pairs that hold it, in their order."""
+    found: dict[int, list[T]] = {}
+    for (start, nbytes), value in ranges:
+        for address in addresses[bisect.bisect_left(addresses, start) : bisect.bisect_left(addresses, start + nbytes)]:
+            found.setdefault(address, []).append(value)
+    return found

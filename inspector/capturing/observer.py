@@ -1,0 +1,279 @@
+"""Observe a capture, whoever began it, and build its snapshot."""
+
+import contextlib
+import functools
+import sys
+import threading
+import types
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from .. import integrations
+from ..analysis.uncomputed import Uncomputed
+from ..driver import availability, graphs, kernels, streams
+from ..driver.walk import Walk
+from ..errors import CaptureError
+from ..integrations import ranges
+from ..integrations.observations import Frontier, Observations
+from ..integrations.setup import PoolId
+from ..model.findings import Gap
+from ..model.location import cell_name
+from ..model.snapshot import Snapshot
+from ..variables import threads
+from ..variables.holds import Hold
+from ..variables.scan import Path, Scan, scan_variables
+from ..variables.scope import Scope, Variables
+from ..variables.usage import Usage
+from . import captures, other_device, tracing
+from .calls import CalledFunctions
+from .collectives import note_collectives
+from .contents import ContentCheck
+from .dependencies.dependencies import Dependencies
+from .draws import HostDraws
+from .failure import BrokenCapture, with_name
+from .labels import LabelTracker
+from .lines import LineTracker
+from .memory.address_space import AddressSpace
+from .memory.blocks import note_blocks
+from .memory.evidence import Evidence
+from .stacks import RawStack, Stacks
+
+_ONLY_OPERATORS = "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch."
+_OWN_NCCL = "Some of NCCL's kernels did not come through torch.distributed, so they are not compared between ranks."
+
+
+@dataclass
+class Baseline:
+    """A scope's variables just before its capture. Their contents can be read only if that has not begun."""
+
+    usage: Usage
+    scan: Scan
+    contents: ContentCheck | None = None
+    # Those of the last capture by the same statement. What has grown since holds the other graphs and their outputs.
+    earlier_sizes: dict[Path, int] | None = None
+
+    @classmethod
+    def of(cls, scope: Scope, earlier_sizes: dict[Path, int] | None = None) -> "Baseline":
+        usage = Usage.of(scope)
+        return cls(
+            usage, scan_variables(scope.variables, usage.names, earlier_sizes=earlier_sizes), None, earlier_sizes
+        )
+
+    def add(self, variables: Variables, may_hold: bool, names: list[str]) -> None:
+        found = scan_variables(variables, names, only_first=True, earlier_sizes=self.earlier_sizes)
+        self.scan.extend(found if may_hold else _let_go(found))
+
+
+def _let_go(scan: Scan) -> Scan:
+    """So that an array which the code drops during the capture is freed, as it would be unobserved."""
+    for found in (scan.arrays, scan.addresses):
+        found[:] = [
+            (path, array if array.owner is None else array._replace(owner=Hold.on(array.owner, retain=False)))
+            for path, array in found
+        ]
+    scan.code_owners.clear()
+    return scan
+
+
+class Observed(NamedTuple):
+    """What was learnt from a graph's nodes and the evidence around them."""
+
+    snapshot: Snapshot
+    dependencies: Dependencies
+    # The operators that the code called, whether or not they launched anything.
+    calls: list[tuple[str, RawStack]]
+
+    @classmethod
+    def of(
+        cls,
+        snapshot: Snapshot,
+        walk: Walk,
+        evidence: Evidence,
+        retain: bool,
+        escaped: dict[str, int | None],
+        limits: list[str],
+    ) -> "Observed":
+        dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, list(map(Gap, limits)))
+        note_blocks(snapshot, evidence)
+        for note in Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes if walk.is_readable else ():
+            snapshot.notes.append(note)
+            dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
+        return cls(snapshot, dependencies, evidence.seen.calls)
+
+
+class CaptureObserver:
+    """Notes the lines, operators and variables of a capture in progress. It calls no user code and changes nothing.
+
+    Enter it on the capturing thread once the capture has begun, and leave it before the capture ends. Then `finish`
+    gives the graph, or `broken` what is known of a capture that failed. The stream's context must be current.
+    """
+
+    def __init__(
+        self,
+        stream: int,
+        scope: Scope,
+        baseline: Baseline | None = None,
+        *,
+        operators: bool = True,
+        before_stray: Callable[[int], object] = int,
+        may_hold: bool = True,
+    ) -> None:
+        state = streams.capture_state(stream)
+        if state is None:
+            raise CaptureError("Another thread broke the capture as it began. Pause that thread and try again.")
+        self._stream, self._graph, self._scope = stream, state.graph, scope
+        self._context = streams.context_of(stream)
+        self._baseline = baseline or Baseline.of(scope)
+        if not may_hold:
+            _let_go(self._baseline.scan)
+        self._draws = HostDraws(self._baseline.scan.generators)
+        self._stacks = stacks = Stacks(scope)
+        add = functools.partial(self._baseline.add, scope.variables, may_hold)
+        self._called = CalledFunctions(scope, self._baseline.usage, add)
+        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws, self._called)
+        self._labels = LabelTracker(stream, state.graph)
+        self._hooks = contextlib.ExitStack()
+        self._unjoined: set[int] = set()
+        self._partial: Walk | None = None
+        self._original_numbers: dict[int, int] = {}
+        self.seen = Observations(
+            functools.partial(_frontier, state.graph),
+            lambda: stacks.of_frame(sys._getframe(1)),
+            operators,
+            before_stray,
+            may_hold,
+            functools.partial(graphs.node_count, state.graph),
+        )
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as hooks:
+            hooks.enter_context(captures.announced(is_ours=False))
+            for library in integrations.loaded():
+                hooks.enter_context(library.observing(self.seen, self._context.device))
+            hooks.enter_context(ranges.listening(self._labels.opened, self._labels.closed))
+            hooks.enter_context(_noting_new_threads(self._lines.threads))
+            hooks.enter_context(tracing.listening(self._lines, self._running_frames()))
+            self._hooks = hooks.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        self._hooks.close()
+        self._lines.finish_line()
+        self._draws.check(None)
+        if state := streams.capture_state(self._stream):
+            self._unjoined = graphs.leaves(self._graph) - set(state.frontier)
+        # Ending a failed capture destroys its graph, so this is the last chance to read it.
+        may_fail = self._unjoined or self.is_invalidated or kind
+        if may_fail and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
+            self._partial = Walk(self._graph)
+
+    def _running_frames(self) -> list[types.FrameType]:
+        frame: types.FrameType | None = sys._getframe(1)
+        while frame and not self._stacks.is_own(frame.f_code):
+            frame = frame.f_back
+        return [frame] if frame and self._scope.lines else []
+
+    def finish(
+        self, graph: int, name: str, *, pools: Collection[PoolId] = (), output: object = None, retain: bool = False
+    ) -> Observed:
+        """`graph` is what ending the capture gave. With `retain`, the owners of what it uses are kept alive."""
+        return self.describe(Walk(graph), name, self.evidence(name, pools, output), retain)
+
+    def read_before_the_end(self) -> tuple[int | None, Walk]:
+        """For a graph that its owner may destroy as it ends the capture: a clone, if it can have one, and its walk."""
+        clone = graphs.clone(self._graph)
+        walk = Walk(clone or self._graph)
+        top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
+        self._original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
+        return clone, walk
+
+    @property
+    def has_unjoined_work(self) -> bool:
+        return bool(self._unjoined)
+
+    @property
+    def is_invalidated(self) -> bool:
+        return self._lines.broken
+
+    @property
+    def codes_run(self) -> list[types.CodeType]:
+        return [*self._scope.codes, *self._called.codes]
+
+    def evidence(self, name: str, pools: Collection[PoolId], output: object = None) -> Evidence:
+        """It keeps the user's arrays alive."""
+        usage = self._baseline.usage
+        after = scan_variables(
+            self._scope.variables, usage.names, {f"{name}.output": output}, earlier_sizes=self._baseline.earlier_sizes
+        )
+        known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
+        return Evidence(*known, drawn=self._draws.found)
+
+    def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> Observed:
+        usage, after, variables = evidence.usage, evidence.after, self._scope.variables
+        contents, written = self._baseline.contents, {array.range for array in self.seen.escaped}
+        with self._context.relaxed_capture_mode():
+            paths = [
+                *(contents.changed() if contents else ()),
+                *(p for p, array in after.arrays if array.range in written),
+            ]
+            escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in paths}
+            skipped = contents.skipped if contents else [_ONLY_OPERATORS]
+            snapshot = self._snapshot(walk, name)
+            has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
+            observed = Observed.of(snapshot, walk, evidence, retain, escaped, skipped + [_OWN_NCCL] * has_others)
+            device, scan = self._context.device, self._baseline.scan
+            stray = self.seen.stray if self.seen.stray and not self.seen.stray.has_failed else None
+            observed.dependencies.other_device = other_device.of_operator(stray, device, scan) or (
+                None if observed.snapshot.nodes else other_device.of_variables(device, scan, usage)
+            )
+        observed.dependencies.bindings.note(variables, None)
+        return observed
+
+    def broken(self, name: str) -> BrokenCapture:
+        lines, holders = self._lines, self._baseline.scan.autograd_holders
+        place = (lines.broken, lines.broken_line, lines.broken_stack)
+        blocker = self.seen.blocker and with_name(self.seen.blocker, self._baseline.scan)
+        snapshot = self._snapshot(self._partial, name)
+        stray = self.seen.stray if self.seen.stray and self.seen.stray.has_failed else None
+        causes = (holders, blocker, other_device.of_operator(stray, self._context.device, self._baseline.scan))
+        return BrokenCapture(snapshot, self._stacks, *place, self._unjoined, lines.threads, *causes)
+
+    def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
+        device, scope = availability.device_name(self._context.device), self._scope
+        cell = cell_name(scope.file or next((code.co_filename for code in scope.codes), ""))
+        if walk is None:
+            return Snapshot(device=device, name=name, source=scope.source, file=scope.file, cell=cell)
+        snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)
+        # The frontiers are of the original's nodes.
+        snapshot.numbers_by_handle.update(self._original_numbers)
+        note_collectives(snapshot, self.seen)
+        self._lines.annotate(snapshot, self.seen.operations + self.seen.compiled_kernels, self.seen.generated_code)
+        self._labels.annotate(snapshot)
+        return snapshot
+
+
+def _frontier(graph: int, stream: int) -> Frontier | None:
+    """None unless the stream is capturing into that graph, or into the body of its latest conditional node."""
+    state = streams.capture_state(stream)
+    if state and state.graph != graph:
+        return () if any(map(graphs.is_conditional, graphs.leaves(graph))) else None
+    return state.frontier if state else None
+
+
+@contextlib.contextmanager
+def _noting_new_threads(names: set[str]) -> Iterator[None]:
+    """A thread that breaks the capture may have ended by the time that this is noticed."""
+    previous = threading.gettrace()
+
+    def note(*event: Any) -> Any:
+        if threads.is_the_programs(thread := threading.current_thread()):
+            names.add(thread.name)
+        sys.settrace(previous)
+        return previous(*event) if previous else None
+
+    threading.settrace(note)
+    try:
+        yield
+    finally:
+        threading.settrace(previous)

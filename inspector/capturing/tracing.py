@@ -1,0 +1,135 @@
+"""Hear about each line of the user's own code that runs, at as little cost to library code as Python allows."""
+
+import contextlib
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from ..integrations import hide_from_compilers
+
+# The ids that CPython does not reserve for debuggers, coverage, profilers and optimisers.
+_TOOL_IDS = (3, 4)
+
+Tracer = Callable[..., Any]
+
+
+class Listener(Protocol):
+    """Hears of the calls, lines and returns of the code that it wants."""
+
+    def wants(self, code: types.CodeType) -> bool: ...
+    @property
+    def entered(self) -> Callable[[types.FrameType], None]: ...
+    def moved(self, frame: types.FrameType) -> None: ...
+    def left(self, frame: types.FrameType) -> None: ...
+
+
+def listening(listener: Listener, running: list[types.FrameType]) -> contextlib.AbstractContextManager[None]:
+    """Only this thread is heard: the functions that it calls from now on, and the `running` frames."""
+    monitoring = getattr(sys, "monitoring", None)
+    tool = monitoring and next((each for each in _TOOL_IDS if monitoring.get_tool(each) is None), None)
+    return _monitored(listener, running, monitoring, tool) if tool else _traced(listener, running)
+
+
+@contextlib.contextmanager
+def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None]:
+    """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
+    wanted: dict[str, bool] = {}
+    previous: Any = sys.gettrace()
+    # Emptied at the end: `on_call` and the frames' tracers live on, and the listener has the user's arrays.
+    listeners = [listener]
+
+    def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
+        theirs = previous(frame, event, argument) if previous else None
+        if previous:
+            # Coverage's puts itself back whenever it is called.
+            sys.settrace(on_call)
+        # This runs for every call in every library, so the usual way out is one lookup.
+        if wanted.get(frame.f_code.co_filename) is False or not listeners:
+            return theirs
+        wanted[frame.f_code.co_filename] = listeners[0].wants(frame.f_code)
+        if not wanted[frame.f_code.co_filename]:
+            return theirs
+        listeners[0].entered(frame)
+        return _FrameTracer(listeners, on_call, theirs)
+
+    hide_from_compilers(on_call, _FrameTracer.__call__)
+    while running:
+        running[-1].f_trace = _FrameTracer(listeners, on_call, running[-1].f_trace)
+        running.pop()
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        listeners.clear()
+        # A breakpoint in the cell puts a debugger in, which stays.
+        if sys.gettrace() is on_call:
+            sys.settrace(previous)
+
+
+class _FrameTracer:
+    def __init__(self, listeners: list[Listener], on_call: Tracer, theirs: Tracer | None) -> None:
+        self._listeners, self._on_call, self._theirs = listeners, on_call, theirs
+
+    def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Tracer:
+        # A frame that was running before the capture goes on after it.
+        for listener in self._listeners if sys.gettrace() is self._on_call else ():
+            if event == "line":
+                listener.moved(frame)
+            elif event == "return":
+                listener.left(frame)
+        if self._theirs:
+            self._theirs = self._theirs(frame, event, argument) or self._theirs
+        return self
+
+
+@contextlib.contextmanager
+def _monitored(listener: Listener, running: list[types.FrameType], monitoring: Any, tool: int) -> Iterator[None]:
+    events, thread = monitoring.events, threading.get_ident()
+    instrumented: list[types.CodeType] = []
+
+    def instrument(code: types.CodeType) -> None:
+        if not monitoring.get_local_events(tool, code):
+            instrumented.append(code)
+            monitoring.set_local_events(tool, code, events.LINE | events.PY_RETURN)
+
+    def on_start(code: types.CodeType, offset: int) -> Any:
+        if not listener.wants(code):
+            return monitoring.DISABLE
+        if threading.get_ident() == thread:
+            instrument(code)
+            listener.entered(sys._getframe(1))
+        return None
+
+    def on_line(code: types.CodeType, line: int) -> None:
+        if threading.get_ident() == thread:
+            listener.moved(sys._getframe(1))
+
+    def on_return(code: types.CodeType, offset: int, value: object) -> None:
+        if threading.get_ident() == thread:
+            listener.left(sys._getframe(1))
+
+    callbacks: dict[int, Callable[..., Any]] = {
+        events.PY_START: on_start,
+        events.LINE: on_line,
+        events.PY_RETURN: on_return,
+    }
+    hide_from_compilers(*callbacks.values())
+    monitoring.use_tool_id(tool, "cudagraph-inspector")
+    try:
+        for event, callback in callbacks.items():
+            monitoring.register_callback(tool, event, callback)
+        # Code that an earlier capture did not want may be this one's program.
+        monitoring.restart_events()
+        monitoring.set_events(tool, events.PY_START)
+        while running:
+            instrument(running.pop().f_code)
+        yield
+    finally:
+        monitoring.set_events(tool, 0)
+        for code in instrumented:
+            monitoring.set_local_events(tool, code, 0)
+        for event in callbacks:
+            monitoring.register_callback(tool, event, None)
+        monitoring.free_tool_id(tool)

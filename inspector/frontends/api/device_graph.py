@@ -1,0 +1,262 @@
+"""A live graph that is on a device."""
+
+import contextlib
+import dataclasses
+import sys
+import warnings
+import weakref
+from typing import Any
+
+from ... import interrupts, rules
+from ...capturing import captures, releases
+from ...capturing.export import as_program
+from ...capturing.options import Options
+from ...capturing.program import Program
+from ...debug.debugger import Debugger, DebugState
+from ...debug.profile import Profile
+from ...debug.stepping import Position
+from ...debug.target import DebugTarget, Progress, Sliced, T
+from ...errors import InspectorError, ReplayError
+from ...graphs import replay, update
+from ...graphs.checker import Checker, refusal
+from ...graphs.graph_record import GraphRecord
+from ...graphs.launcher import Launcher
+from ...graphs.making import Candidate, adopt_graph, capture_graph, remake
+from ...graphs.replay import Replay, Slices
+from ...graphs.turns import in_turn
+from ...graphs.update import UpdateResult
+from ...integrations.owners import owner_of
+from ...model import wording
+from ...model.facts import Facts
+from ...model.findings import ERROR, Report
+from ...variables.scope import FrameVariables, Variables
+from ...watching.watcher import WATCHER
+from .graph import Abilities, LiveGraph
+
+
+class DeviceGraph(LiveGraph):
+    """The public handle of a graph's record, or of whichever record it was last updated to."""
+
+    def __init__(self, graph: GraphRecord, options: Options) -> None:
+        super().__init__(options, graph.snapshot)
+        self.output = graph.output
+        with graph.context.relaxed_capture_mode() if graph.own_handle else contextlib.nullcontext():
+            # None once it is closed.
+            self._launcher: Launcher | None = Launcher(graph)
+        self._refused: tuple[Any, Options | None] = (None, None)
+        self._cells_run = self._replays_when_closed = 0
+        self._debugging = DebugState()
+
+    @classmethod
+    def of_watched(cls, record: GraphRecord) -> "DeviceGraph":
+        if not isinstance(graph := record.public_handle(), cls) or graph._is_closed:
+            record.public_handle = weakref.ref(graph := cls(record.share(), Options()))
+        return graph
+
+    @property
+    def _record(self) -> GraphRecord | None:
+        return self._launcher.graph if self._launcher else None
+
+    @property
+    def closed(self) -> bool:
+        return self._record is None or bool(self._record.maker and self._record.is_destroyed_by_owner)
+
+    @property
+    def abilities(self) -> Abilities:
+        if self.closed or (record := self._record) is None:
+            return Abilities(replay=False, close=False)
+        is_ours, has_code = not record.maker, bool(record.program)
+        replay, step = bool(record.handle or record.owners_launch), bool(record.handle)
+        rerun = has_code or bool(record.rerun)
+        return Abilities(replay, is_ours, check=True, update=is_ours, step=step, rerun=rerun, export_code=has_code)
+
+    @property
+    def debugger(self) -> Debugger:
+        return Debugger(self._debug_target, self._in_turn, self._debugging, WATCHER.ran_from_here)
+
+    @property
+    def position(self) -> Position | None:
+        return self._debugging.position
+
+    @property
+    def last_profile(self) -> Profile | None:
+        return self._debugging.profile
+
+    @property
+    def has_lost_context(self) -> bool:
+        return bool(self._record and Checker(self._record).has_lost_context())
+
+    def _in_turn(self, what: str, work: Sliced[T]) -> Sliced[T]:
+        """Listeners hear of it only afterwards, when a tool has put the user's state back."""
+        __tracebackhide__ = True
+        try:
+            return (yield from in_turn(f"{what} of `{self.name}`", work))
+        finally:
+            self._changed()
+
+    def _debug_target(self, progress: Progress) -> DebugTarget:
+        if captures.in_progress():
+            raise InspectorError("A graph cannot be debugged while a capture is running. Do it afterwards.")
+        return DebugTarget(self._runnable("").graph, self._model, self._replay, progress)
+
+    @property
+    def replays(self) -> int:
+        return self._record.replays if self._record else self._replays_when_closed
+
+    @property
+    def status(self) -> str:
+        return self._record.status if self._record else "closed"
+
+    def _check(self) -> Report:
+        if (record := self._record) is None:
+            return rules.validate(self._model, Facts(is_live=True, closed=True))
+        # What a watch saw go wrong has happened, whatever the variables say now.
+        return record.faults.joined(Checker(record).validate()) if record.maker else Checker(record).validate()
+
+    def to_code(self) -> str:
+        program = self._usable("").graph.program
+        has_output = self.output is not None
+        return as_program(program, self._model, self._options, has_output) if program else super().to_code()
+
+    def _usable(self, opening: str) -> Launcher:
+        """Raises if the graph is closed or its context lost."""
+        __tracebackhide__ = True
+        dead = Checker(self._record).obstacles() if self._record else self._check()
+        if dead or self._launcher is None:
+            raise refusal(opening, dead)
+        return self._launcher
+
+    def _runnable(self, opening: str) -> Launcher:
+        __tracebackhide__ = True
+        if not (launcher := self._usable(opening)).graph.handle:
+            raise InspectorError(
+                "CUDA cannot clone a graph with allocation or conditional nodes, and its owner has let go of this one. "
+                "To debug it, keep the graph: in torch, make it with CUDAGraph(keep_graph=True)."
+            )
+        return launcher
+
+    def _warn_of_new_findings(self) -> None:
+        refusing = {module.RULE.name for module in rules.all_rules() if module.RULE.blocks}
+        record = None if captures.in_progress() else self._record
+        for finding in Checker(record).faults() if record else ():
+            is_refused = finding.severity == ERROR and finding.rule in refusing
+            if record and record.faults.add(finding, times=0) and not is_refused:
+                warnings.warn(finding.quoted, stacklevel=3)
+
+    def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+        return self._in_turn("a replay", self._lasting_replay(progress, force, marked))
+
+    def _lasting_replay(self, progress: Replay, force: bool, marked: int) -> Slices:
+        """One that no tool will undo, which a watch must hear of."""
+        __tracebackhide__ = True
+        record = self._record
+        try:
+            yield from self._replay(progress, force, marked)
+        finally:
+            if record and progress.launched:
+                progress.overwritten = WATCHER.ran_from_here(record, progress.launched) or []
+            if progress.overwritten:
+                progress.notes.append(
+                    f"It overwrote {wording.listed(progress.overwritten)}, in the pool that it shares."
+                )
+
+    def _replay(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+        __tracebackhide__ = True
+        if captures.in_progress():
+            raise ReplayError("Replay refused: a capture is running, and a launch would break it. Replay after it.")
+        executable = self._launcher or self._usable("Replay refused. ")
+        graph, checked_at = executable.graph, self._cells_run
+        if not executable.is_instantiated and not graph.owners_launch and not Checker(graph).obstacles():
+            with graph.context.current():
+                executable.instantiate()
+        Checker(graph).refuse_unsafe_launch(force)
+        self._debugging.forget()
+        graph.dependencies.bindings.note_replay()
+
+        def check_again() -> None:
+            # A button's replay shares the notebook with cells, which can free what it uses.
+            nonlocal checked_at
+            if executable.graph is not graph:
+                raise ReplayError("The replay stopped, because the graph was updated while it ran.")
+            if self.closed or checked_at != self._cells_run:
+                checked_at = self._cells_run
+                Checker(self._usable("Replay refused. ").graph).refuse_unsafe_launch(force)
+
+        try:
+            yield from replay.launch(executable, progress, marked, check_again)
+        finally:
+            releases.flush()
+
+    def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
+        __tracebackhide__ = True
+        with interrupts.deferred():
+            return self._update(other, options, FrameVariables(sys._getframe(1)), afresh=False)
+
+    def update_from_cell(self) -> UpdateResult:
+        return self.update(*self._refused) if isinstance(self._refused[0], Program) else self.update()
+
+    def reinstantiate(self) -> UpdateResult:
+        __tracebackhide__ = True
+        with interrupts.deferred():
+            return self._update(*self._refused, FrameVariables(sys._getframe(1)), afresh=True)
+
+    def _update(self, other: Any, options: Options | None, caller: FrameVariables, afresh: bool) -> UpdateResult:
+        __tracebackhide__ = True
+        executable = self._usable("Exec update refused. ")
+        if executable.graph.maker:
+            raise InspectorError("A watched graph belongs to the code that captured it. Run that code again instead.")
+        # A warm-up really trains, so it is never repeated unasked.
+        options = dataclasses.replace(options or dataclasses.replace(self._options, warmup=0), name=self.name)
+        self._debugging.forget()
+        # A button calls from the inspector's own code, whose variables are of no interest.
+        is_at_home = caller.namespace is executable.graph.variables.namespace
+        candidate = _candidate(executable.graph, other, options, caller if is_at_home else executable.graph.variables)
+        try:
+            with executable.graph.context.relaxed_capture_mode():
+                result = update.offer(executable, candidate.graph, afresh)
+        finally:
+            if executable.graph is not candidate.graph:
+                left = candidate.undo()
+                candidate.graph.release()
+        if not result.ok:
+            result = dataclasses.replace(result, message=f"{result.message} {left}".strip())
+            self._refused = (other, dataclasses.replace(options, warmup=0))
+        else:
+            self._refused, self._debugging.profile = (None, None), None
+            self._options, self.output = options, executable.graph.output
+            self._model = dataclasses.replace(executable.graph.snapshot, name=self.name)
+        self.last_update = result
+        del candidate
+        releases.flush()
+        self._changed()
+        return result
+
+    def after_cell(self, label: str) -> None:
+        self._cells_run += 1
+        if graph := self._record:
+            graph.dependencies.bindings.note(graph.variables, label)
+
+    def close(self) -> None:
+        self._debugging.forget()
+        if self._launcher:
+            self._replays_when_closed = self.replays
+            self._launcher.release()
+        self._launcher, self._refused = None, (None, None)
+        super().close()
+        releases.flush()
+
+
+def _candidate(graph: GraphRecord, other: Any, options: Options, variables: Variables) -> Candidate:
+    """What to update to: the same graph made again, another live graph, a new capture, or another library's graph."""
+    __tracebackhide__ = True
+    if other is None:
+        return remake(graph, options, variables)
+    if isinstance(other, DeviceGraph):
+        if (record := other._usable("Exec update refused. ").graph).maker:
+            raise InspectorError("Exec update refused: a watched graph can be launched only by its owner.")
+        return Candidate(record.share())
+    if isinstance(other, Program) or callable(other):
+        return capture_graph(
+            other if isinstance(other, Program) else Program.from_function(other), options, graph.context
+        )
+    return Candidate(adopt_graph(owner_of(other), variables, options, earlier=graph))

@@ -1,0 +1,271 @@
+"""The public handle of a graph that can be replayed."""
+
+import abc
+import os
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+
+from ... import interrupts
+from ...analysis.memory_use import MemoryUse
+from ...capturing.options import Options, check_count
+from ...debug.debugger import Debugger
+from ...debug.deep import DeepReport
+from ...debug.profile import Profile
+from ...debug.stepping import Position
+from ...debug.target import Sliced, T
+from ...debug.verify import Verification
+from ...errors import InspectorError
+from ...graphs.replay import Replay, Slices
+from ...graphs.update import UpdateResult
+from ...model.findings import Report
+from ...model.snapshot import EMULATED, Snapshot
+
+# Like a graph's own `listeners`, but told of every graph.
+listeners_to_all: list[Callable[["LiveGraph"], None]] = []
+
+
+class Abilities(NamedTuple):
+    """What a graph can do, from which the panel takes its buttons. `rerun` is to run its code again."""
+
+    replay: bool = True
+    close: bool = True
+    check: bool = False
+    update: bool = False
+    step: bool = False
+    rerun: bool = False
+    export_code: bool = False
+
+
+class LiveGraph(abc.ABC):
+    """A graph that can be replayed, from `%%cudagraph`, `cgi.capture` or `cgi.adopt`. `output` is its code's value."""
+
+    def __init__(self, options: Options, snapshot: Snapshot) -> None:
+        self._options, self._model = options, snapshot
+        self.output: Any = None
+        self._is_closed = False
+        self.last_update: UpdateResult | None = None
+        # Called after a replay, a debugging tool, an update or closing, whoever asked for it and however it ended.
+        self.listeners: list[Callable[[], None]] = []
+
+    @property
+    def name(self) -> str:
+        return self._model.name
+
+    @property
+    def closed(self) -> bool:
+        return self._is_closed
+
+    @property
+    def graph(self) -> nx.DiGraph:
+        return self._model.graph
+
+    @property
+    def device(self) -> str | None:
+        return self._model.device
+
+    @property
+    def abilities(self) -> Abilities:
+        return Abilities()
+
+    @property
+    def is_hardware(self) -> bool:
+        """Whether a real GPU holds this graph: false on the emulated device and for an eager run."""
+        return self.device not in (None, EMULATED)
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The graph and its findings now, as plain data."""
+        return self._model.copy(report=self.validate())
+
+    def is_shown_by(self, snapshot: Snapshot) -> bool:
+        """Whether that snapshot is of this graph as it is, and not from before an update."""
+        return snapshot.identity == self._model.identity
+
+    def memory(self) -> MemoryUse:
+        """How much of the graph's own memory is alive at each node."""
+        return self._model.memory()
+
+    def to_svg(self) -> str:
+        return self.snapshot.to_svg()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        self.snapshot.save(path)
+
+    def replay(self, n: int = 1, *, force: bool = False, locate: bool = False) -> Replay:
+        """Launch the graph `n` times, after all earlier work, and wait. Raises ReplayError.
+
+        It refuses if a launch would touch freed memory, unloaded code or a lost context; `force` overrides the memory
+        checks. A graph's first launch carries markers, so that a fault names its node. With `locate` all do, untimed.
+        Whatever else Validity would find is a warning, once.
+        """
+        __tracebackhide__ = True
+        check_count("n", n, 1)
+        progress = Replay(n)
+        self._warn_of_new_findings()
+        finish(self.replay_in_slices(progress, force=force, marked=n if locate else 0))
+        if progress.overwritten:
+            warnings.warn(progress.notes[-1], stacklevel=2)
+        return progress
+
+    def _warn_of_new_findings(self) -> None:  # noqa: B027
+        """Of each fault that a replay does not refuse, once."""
+
+    def replay_locating_first(self, n: int) -> Replay:
+        """What --replay does: `replay` without the warnings, which the panel shows."""
+        __tracebackhide__ = True
+        finish(self.replay_in_slices(progress := Replay(n)))
+        return progress
+
+    @property
+    @abc.abstractmethod
+    def replays(self) -> int:
+        """Launches since the capture or the last accepted update."""
+
+    @property
+    @abc.abstractmethod
+    def status(self) -> str:
+        """A few words for the panel's first line."""
+
+    def validate(self, deep: bool = False) -> Report:
+        """What would be wrong with a replay now.
+
+        With `deep` the code runs again, twice in a capture and once eagerly, and everything is then put back.
+        """
+        if not deep or self.closed or not self.device:
+            return self._check()
+        self._warn_before_running_the_cell("Deep Validity")
+        return finish(self.validate_deeply_in_slices())
+
+    def validate_deeply_in_slices(self) -> Sliced[DeepReport]:
+        return self.debugger.validate_deeply(self._options)
+
+    @abc.abstractmethod
+    def _check(self) -> Report:
+        """The rules that need no second run."""
+
+    def to_code(self) -> str:
+        """The cell as a program that makes this graph with torch's or CuPy's own API."""
+        raise InspectorError("Only a graph that the inspector captured can be written as code.")
+
+    @abc.abstractmethod
+    def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+        """`replay` for a caller that has other things to do. The first `marked` launches carry markers."""
+
+    @abc.abstractmethod
+    def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
+        """Capture the same source again with today's variables, and update the executable in place.
+
+        An adopted graph is read again instead. `other` is another graph to update to, or a function to capture.
+        A refusal is an answer, not an exception: the graph stays as it was.
+        """
+
+    @property
+    def debugger(self) -> Debugger:
+        """The methods below in slices, for a caller that has other things to do."""
+        raise InspectorError("There is no graph to debug, because the cell ran as ordinary code.")
+
+    @property
+    def position(self) -> Position | None:
+        """Where stepping has got to; None unless it has begun since the last whole run."""
+        return None
+
+    @property
+    def last_profile(self) -> Profile | None:
+        """None unless the graph has been profiled since its last update."""
+        return None
+
+    @property
+    def has_lost_context(self) -> bool:
+        """Whether a fault, in this graph or elsewhere, has ended its context."""
+        return False
+
+    def verify(
+        self,
+        replays: int = 3,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        against: Callable[[], object] | None = None,
+    ) -> Verification:
+        """Compare the graph with the eager cell after each of `replays` runs, and put everything back.
+
+        `against` is a function to run in place of the cell, which any graph can be compared with.
+        """
+        self._warn_before_running_the_cell("Verify")
+        return finish(self.debugger.verify(replays, rtol, atol, against))
+
+    def step(self, n: int = 1) -> Position:
+        """Run the next `n` nodes, one at a time."""
+        return finish(self.debugger.step(n))
+
+    def run_to(self, node: int) -> Position:
+        """Step until `node` has run."""
+        return finish(self.debugger.step(until=node))
+
+    def read(self, name: str, dtype: Any = None) -> np.ndarray:
+        """A copy of the buffer of that name, as it is now. bfloat16 comes as float32."""
+        return self.debugger.read(name, dtype)
+
+    def find_nan(self) -> int | None:
+        """The first node that makes a new NaN or Inf. The arrays are put back afterwards."""
+        search = finish(self.debugger.find_nan())
+        if search.not_restored or not search.is_complete:
+            warnings.warn(search.message, stacklevel=2)
+        return search.node
+
+    def profile(self, replays: int = 20) -> Profile:
+        """Time each node, and the whole graph against the eager cell. The arrays are put back afterwards."""
+        self._warn_before_running_the_cell("Profile")
+        return finish(self.debugger.profile(replays))
+
+    def _warn_before_running_the_cell(self, tool: str) -> None:
+        if warning := self.debugger.warning_before(tool):
+            warnings.warn(warning, stacklevel=3)
+
+    def update_from_cell(self) -> UpdateResult:
+        """What the panel does: capture the cell as it last ran, also if that text was refused as an update."""
+        return self.update()
+
+    def reinstantiate(self) -> UpdateResult:
+        """Replace the executable with the graph that the last update offered, whatever has changed."""
+        raise InspectorError("There is no graph to instantiate.")
+
+    def after_cell(self, label: str) -> None:  # noqa: B027
+        """Another notebook cell has run, and may have changed what the graph depends on."""
+
+    def close(self) -> None:
+        """Free the graph and let go of what it holds. Its picture and `graph` stay."""
+        self._is_closed, self.output = True, None
+        self._changed()
+
+    def _changed(self) -> None:
+        for listener in list(self.listeners):
+            listener()
+        for listener_to_all in list(listeners_to_all):
+            listener_to_all(self)
+
+    def __enter__(self) -> "LiveGraph":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<LiveGraph {self.name!r}: {len(self.graph):,} nodes, {self.device or 'no device'}, {self.status}>"
+
+
+def finish(work: Sliced[T]) -> T:
+    __tracebackhide__ = True
+    with interrupts.deferred():
+        try:
+            while True:
+                interrupts.interruptible(time.sleep, next(work))
+        except StopIteration as finished:
+            return finished.value
+        finally:
+            work.close()

@@ -1,0 +1,118 @@
+"""`cgi.watch`: observe the graphs that unchanged code captures and replays."""
+
+import os
+import sys
+from collections.abc import Callable, Collection
+from typing import Self
+
+from ...graphs.checker import Checker
+from ...model import wording
+from ...model.findings import Finding, Report
+from ...model.quotes import code_as_text
+from ...model.snapshot import EMULATED, Snapshot
+from ...model.summary import Summary
+from ...model.trace import Trace
+from ...watching.log import Log
+from ...watching.watcher import WATCHER
+from .device_graph import DeviceGraph
+from .graph import LiveGraph
+from .verifying import verify_if_due
+
+
+def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
+    place = f"{finding.file}:{finding.line}: " if finding.file and os.path.exists(finding.file) else ""
+    lines = (f"{place}{finding.severity} {finding.rule}: {finding.told}", f"    {finding.help}")
+    print(*map(wording.printable, (*lines, *code_as_text(finding, snapshot))), sep="\n", file=sys.stderr, flush=True)
+
+
+def note_exception(error: BaseException) -> None:
+    """For one that ends the watched code. It may be torch's refusal of an overwritten output."""
+    WATCHER.compiler.program_raised(error)
+
+
+class Watch:
+    """The graphs that were captured or replayed while it was on. It starts at once, and is a context manager."""
+
+    def __init__(
+        self,
+        *,
+        ops: bool = True,
+        halt: bool = False,
+        verify: bool = False,
+        name: str = "watch",
+        ignore: Collection[str] = (),
+        announce: Callable[[Finding], None] = print_finding,
+    ) -> None:
+        self.name, self.is_on = name, True
+        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None)
+        WATCHER.subscribe(self.log)
+
+    @property
+    def graphs(self) -> list[LiveGraph]:
+        """In the order of their capture."""
+        return [DeviceGraph.of_watched(each) for each in list(self.log.graphs)]
+
+    @property
+    def findings(self) -> Report:
+        """What was found at a capture or a replay, each fault once."""
+        return self.log.report()
+
+    @property
+    def trace(self) -> Trace:
+        """All that it has seen, as plain data."""
+        with WATCHER.lock:
+            WATCHER.drop_destroyed_graphs()
+            WATCHER.steps.read_times()
+            return self.log.trace(self.name)
+
+    def validate(self) -> Report:
+        """`findings`, and what would be wrong with a replay of each living graph now."""
+        with WATCHER.lock:
+            now = [Checker(graph).validate() for graph in list(self.log.graphs) if not graph.is_destroyed_by_owner]
+            gaps = [*self.findings.gaps, *(gap for each in now for gap in each.gaps)]
+            found = (*self.findings, *(finding for each in now for finding in each.faults))
+            faults = Report({finding.identity: finding for finding in found}.values(), gaps)
+            return self.log.faults.joined(faults.without(self.log.ignored))
+
+    def summary(self) -> Summary:
+        """What was checked, the gaps, and where the launches and the memory went."""
+        return self.trace.summary()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write .json (or .json.gz) or .html, by suffix."""
+        self.trace.save(path)
+
+    def clear(self) -> None:
+        """Forget what it has seen so far."""
+        self.log.clear()
+
+    def stop(self) -> None:
+        """What it has seen stays."""
+        self.is_on = False
+        WATCHER.unsubscribe(self.log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object = None, error: BaseException | None = None, *rest: object) -> None:
+        if error:
+            note_exception(error)
+        self.stop()
+        self.log.announce_compiled()
+
+    def __repr__(self) -> str:
+        graphs = self.log.graphs
+        device = ", emulated" if any(each.snapshot.device == EMULATED for each in graphs) else ""
+        counts = f"{wording.count(len(graphs), 'graph')}, {wording.count(len(self.log.faults), 'finding')}"
+        return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
+
+
+def watch(*, ops: bool = True, halt: bool = False, verify: bool = False) -> Watch:
+    """Check every graph of torch, CuPy, Warp, cuda.core or cuda.bindings from now on, before each replay.
+
+    Findings go to standard error. `ops` also watches torch's operators.
+    With `halt`, a replay that has an error raises ReplayError instead.
+    `verify` runs each graph's code again, eagerly, before some replays, and compares the values. All is put back
+    afterwards, except for files written and text printed.
+    """
+    return Watch(ops=ops, halt=halt, verify=verify)

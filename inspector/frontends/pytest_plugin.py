@@ -1,0 +1,100 @@
+"""`pytest --cudagraph`: fail each test whose graphs have an error or a warning. Without a flag it loads nothing."""
+
+import json
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cudagraph", "CUDA graphs")
+    group.addoption("--cudagraph", action="store_true", help="fail a test whose CUDA graphs have an error or a warning")
+    group.addoption("--cudagraph-emulate", action="store_true", help="the same, on the emulated device")
+    group.addoption("--cudagraph-devices", type=int, metavar="N", help="the same, on that many emulated devices")
+    about = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
+    group.addoption("--cudagraph-verify", action="store_true", help=about)
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may import torch, which must come after the emulator."""
+    given = early_config.known_args_namespace
+    if given.cudagraph_devices is not None and given.cudagraph_devices < 1:
+        raise pytest.UsageError("--cudagraph-devices must be 1 or more.")
+    if given.cudagraph_emulate or given.cudagraph_devices:
+        from .. import emulator
+
+        emulator.install(given.cudagraph_devices)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.option.cudagraph_emulate |= bool(config.option.cudagraph_devices)
+    if config.option.cudagraph or config.option.cudagraph_emulate or config.option.cudagraph_verify:
+        config.pluginmanager.register(_Watching(config))
+
+
+class _Watching:
+    """One watch for the whole run, since a test may replay a graph that an earlier test's fixture captured."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        from .api.watch import Watch
+
+        # The second has only what no test has answered for yet.
+        self._whole, self._recent = (
+            Watch(announce=lambda finding: None, verify=config.option.cudagraph_verify) for _ in range(2)
+        )
+        self._config, self._of_workers = config, list[Any]()
+        self._unclaimed: list[str] = []
+        for watch in (self._whole, self._recent):
+            config.add_cleanup(watch.stop)
+
+    def pytest_report_header(self) -> str:
+        return "cudagraph: watching" + (", on the emulated device" if self._config.option.cudagraph_emulate else "")
+
+    def _take_findings(self) -> list[str]:
+        found = [f"{each.file}:{each.line}: {each}" if each.file else str(each) for each in self._recent.findings]
+        self._recent.clear()
+        return found
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        own = self._take_findings()
+        # What an import or a fixture does wrong fails the test that comes next.
+        if call.when == "setup" and report.passed:
+            self._unclaimed += own
+            return report
+        # A test that is expected to fail answers for its own faults, but not for those before it.
+        is_expected = call.when == "call" and hasattr(report, "wasxfail") and not self._unclaimed
+        found, self._unclaimed = "\n".join(self._unclaimed + own), []
+        if found and (report.failed or is_expected):
+            report.sections.append(("CUDA graph findings", found))
+        elif found:
+            vars(report).pop("wasxfail", None)
+            report.outcome, report.longrepr = "failed", found
+        return report
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        self._unclaimed += self._take_findings()
+        if hasattr(self._config, "workeroutput"):
+            self._config.workeroutput["cudagraph"] = json.dumps([self._whole.summary().as_json(), self._unclaimed])
+        if self._unclaimed and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        """Of pytest-xdist."""
+        from ..model.summary import Summary
+
+        if saved := getattr(node, "workeroutput", {}).get("cudagraph"):
+            summary, unclaimed = json.loads(saved)
+            self._of_workers.append(Summary.from_json(summary))
+            self._unclaimed += unclaimed
+
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+        from ..model.wording import printable
+
+        terminalreporter.section("CUDA graphs")
+        for finding in dict.fromkeys(self._unclaimed):
+            terminalreporter.line(printable(f"Outside any test, {finding}"), red=True)
+        terminalreporter.line(repr(sum(self._of_workers, self._whole.summary())))

@@ -1,0 +1,33 @@
+"""Graphs whose `with` block a refusal cut short. torch ends such a capture as if it were whole."""
+
+import contextlib
+import traceback
+import weakref
+from typing import Any
+
+from ..driver import graphs
+from ..errors import InspectorError, OptionError
+from ..integrations.owners import owner_of
+from ..rules.capture_invalidated import is_refusal
+from ..variables.files import is_users_file
+from ..variables.scope import block_heads
+
+# Each with the driver's number for that capture, and the error.
+_graphs: "weakref.WeakKeyDictionary[Any, tuple[int | None, str]]" = weakref.WeakKeyDictionary()
+
+
+def note_error(error: BaseException | None) -> None:
+    """Of a notebook cell that has just failed."""
+    if error is None or isinstance(error, InspectorError) or not is_refusal(str(error)):
+        return
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        for name in block_heads(frame, line) if is_users_file(frame.f_code.co_filename) else ():
+            graph = frame.f_locals.get(name, frame.f_globals.get(name))
+            with contextlib.suppress(OptionError, TypeError):
+                _graphs[graph] = graphs.number_of(owner_of(graph).handle()), str(error).partition("\n")[0]
+
+
+def refuse_if_cut_short(graph: Any) -> None:
+    for known, (number, error) in list(_graphs.items()):
+        if known is graph and graphs.number_of(owner_of(graph).handle()) == number:
+            raise OptionError(f"This graph is incomplete, because its capture raised: {error} Mend that first.")

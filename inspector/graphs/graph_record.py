@@ -1,0 +1,203 @@
+"""All that is known of one graph, whether the inspector captured it, adopted it or watched its capture."""
+
+import functools
+import itertools
+import types
+import weakref
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..capturing import releases
+from ..capturing.bound_stream import BoundStream
+from ..capturing.observer import Observed
+from ..capturing.options import Options
+from ..capturing.program import Program
+from ..driver import graphs
+from ..driver.context import Context
+from ..integrations.events import Maker
+from ..integrations.owners import Owner
+from ..integrations.values import Array
+from ..model import wording
+from ..model.addresses import AddressRange, AddressSet
+from ..model.events import GraphId
+from ..model.facts import Divergence
+from ..model.findings import Finding, Gap, Tally
+from ..model.location import Location
+from ..model.steps import Allocation
+from ..variables.guards import Reading
+from ..variables.scope import Variables
+
+_numbers = itertools.count()
+# The inspector's own captures, whose outputs certainly hold no value until it has launched them.
+own_captures: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
+# After this many, a name has moved on for good, and its buffer is refilled by another.
+_CONVINCING_REFILLS = 2
+
+
+class OperatorStep(NamedTuple):
+    """An operator of the captured code, the last of its nodes, and what it wrote."""
+
+    name: str
+    last_node: int
+    written: list[Array]
+
+
+class GraphRecord:
+    """The ways in differ only in what they can do.
+
+    With a `program` the inspector can run the code again, and update the graph. An `owner` is another library's graph
+    object, which is never changed or destroyed. A `maker` began a capture that a watch saw, at `site`.
+    `own_handle` is destroyed with the record.
+    """
+
+    def __init__(
+        self,
+        observed: Observed,
+        context: Context,
+        variables: Variables,
+        *,
+        own_handle: int | None = None,
+        bound: BoundStream | None = None,
+        program: Program | None = None,
+        output: object = None,
+        owner: Owner | None = None,
+        maker: Maker | None = None,
+        site: Location | None = None,
+    ) -> None:
+        self.snapshot, self.dependencies, self.calls = observed
+        self.context, self.variables, self.own_handle = context, variables, own_handle
+        self.program, self.output, self.owner, self.maker, self.site = program, output, owner, maker, site
+        self.number = next(_numbers)
+        # Whoever launched them.
+        self.replays = 0
+        # What was wrong at its capture or at a replay.
+        self.faults = Tally()
+        # Of a watched graph: the user's frames around its capture, from the innermost outward; the name that stands for
+        # the callable that a library graphed; and whether some memory has been written since its last replay.
+        self.callers: list[Location] = []
+        self.stand_in_name: str | None = None
+        self.was_written: Callable[[AddressRange], bool] = lambda span: False
+        # The inputs whose names have moved, each with the replays in a row that it was refilled for all the same.
+        self.refills: dict[int, int] = {}
+        # Under a watch that verifies: what makes a program of its code, and that code's operators.
+        self.rerun: Callable[[], Program] | None = None
+        self.codes_run: list[types.CodeType] = []
+        self.operator_steps: list[OperatorStep] = []
+        self.frees_allocations = bool(maker and maker.frees_allocations)
+        # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
+        self.unreadable_nodes: set[int] = set()
+        # Of a compiled function's graph: what was wrong with that function when a watch last looked.
+        self.functions_faults: list[Finding] = []
+        # What its capture allocated, in order, and the memory that those blocks covered.
+        self.allocations: list[Allocation] = []
+        self.allocated = AddressSet()
+        self.divergences: list[Divergence] = []
+        self.instantiation_error: str | None = None
+        self.faulted_nodes: tuple[int, ...] = ()
+        # By a reading of its guards, the faults then; and the last reading at which a launch was safe.
+        self.checked: dict[Reading, list[Finding]] = {}
+        self.safe_reading: Reading | None = None
+        # What stands for a watched graph in the public API, once somebody has asked.
+        self.public_handle: Callable[[], object] = type(None)
+        self._bound = [bound] if bound else []
+        self._owners_number = graphs.number_of(owner.handle()) if owner and not maker else None
+        # After `a.update(b)`, two live graphs rest on one record.
+        self._users = 1
+        self._release = weakref.finalize(
+            self, _free_later, context, own_handle, self._bound, [self.dependencies, owner]
+        )
+        self._release.atexit = False
+        if program:
+            own_captures.add(self)
+
+    @property
+    def id(self) -> GraphId:
+        return GraphId(self.number, self.snapshot.name)
+
+    @property
+    def bound(self) -> BoundStream:
+        """A watched graph takes a stream only once the inspector runs it."""
+        if not self._bound:
+            self._bound.append(
+                BoundStream(Options(), self.owner.packages if self.owner else set(), self.context, blocking=False)
+            )
+        return self._bound[0]
+
+    @property
+    def has_stream(self) -> bool:
+        return bool(self._bound)
+
+    @property
+    def stream(self) -> int:
+        """Never the user's own, which may be busy, capturing or destroyed by the time of a launch."""
+        return self.bound.own_stream
+
+    @property
+    def handle(self) -> int:
+        """The graph to instantiate or step through; 0 if there is none."""
+        return self.own_handle or (self.owner.handle() if self.owner else 0)
+
+    @property
+    def owners_launch(self) -> Callable[[], object] | None:
+        """Where there is one it must be used, since only torch's own replay advances its generator."""
+        return self.owner.launch if self.owner else None
+
+    @property
+    def is_destroyed_by_owner(self) -> bool:
+        if self.owner is None or self.maker:
+            return bool(self.owner and self.owner.graph() is None)
+        return graphs.number_of(self.owner.handle()) != self._owners_number
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """Those that hold for as long as the graph lives."""
+        if self.maker and self.maker.compiled:
+            return [Gap(f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here.")]
+        if self.maker and self.maker.checks_memory:
+            message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
+            return [Gap(message, "unchecked-graph")]
+        return self.dependencies.gaps
+
+    @property
+    def status(self) -> str:
+        """A few words for the panel's first line."""
+        replayed = f"replayed {self.replays:,}×"
+        if self.maker:
+            state = "closed" if self.is_destroyed_by_owner else replayed
+            return f"watched in {self.maker.manager or self.maker.library} · {state}"
+        if self.owner:
+            return f"adopted from {self.owner.library}" + (f" · {replayed} here" if self.replays else "")
+        held = wording.size(self.snapshot.held_bytes) if self.snapshot.held_bytes else "no memory of its own"
+        return f"{replayed if self.replays else 'not replayed yet'} · holds {held}"
+
+    def refilled_inputs(self) -> tuple[int, ...]:
+        """Those whose names have moved, and that are written before each replay all the same."""
+        return tuple(
+            index
+            for index, count in self.refills.items()
+            if count >= _CONVINCING_REFILLS or self.was_written(self.snapshot.buffers[index].range)
+        )
+
+    def share(self) -> "GraphRecord":
+        self._users += 1
+        return self
+
+    def release(self) -> None:
+        """It is freed once its last user has let go, and its stream is idle."""
+        self._users -= 1
+        if not self._users:
+            own_captures.discard(self)
+            self._release()
+
+
+def _free_later(context: Context, handle: int | None, bound: list[BoundStream], kept: list[object]) -> None:
+    """`kept` must outlive the last launch."""
+    if bound:
+        releases.release_later(context, bound[0].own_stream, functools.partial(_free, handle, bound[0], kept))
+
+
+def _free(handle: int | None, bound: BoundStream, kept: list[object]) -> None:
+    if handle is not None:
+        graphs.destroy(handle)
+    kept.clear()
+    bound.release()

@@ -1,0 +1,133 @@
+"""The format of a saved watch. docs/files.md describes it."""
+
+import dataclasses
+import json
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from ..events import Origin
+from ..findings import Gap, Report
+from ..trace import Totals, Trace, TracedEvent, TracedGraph, TracedOverwrite
+from ..usage import Usage
+from . import ranks_json, snapshot_json
+from . import snapshot_schema as schema
+from .snapshot_json import place_document
+from .snapshot_schema import Count
+
+FORMAT = "cudagraph-inspector watch"
+VERSION = 2
+
+
+class _Graph(Struct):
+    snapshot: dict[str, Any]
+    pool: str
+    family: Count
+    site: str
+    held_bytes: Count
+    replays: Count
+    status: str
+    ranks: tuple[Count, ...] = ()
+
+
+class _Event(Struct, array_like=True):
+    """Version 1 ends with the count."""
+
+    kind: Literal["capture", "replay", "reset"]
+    graph: Count
+    stream: Count | None
+    count: Count
+    process: Count | None = None
+    rank: Count | None = None
+    device: Count | None = None
+    place: schema.Place | None = None
+
+
+class _Overwrite(Struct):
+    about: str
+    written: Count
+    overwritten: Count
+    read_after: Count
+    reader: Count | None
+
+
+class _Document(Struct):
+    name: str
+    graphs: list[_Graph]
+    events: list[_Event]
+    findings: list[schema.Finding]
+    skipped: list[str]
+    notes: list[str]
+    omissions: tuple[schema.Gap, ...] = ()
+    totals: tuple[Count, Count, Count, Count] | None = None
+    overwrites: tuple[_Overwrite, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    emulated: bool = False
+    ranks: ranks_json.Document = msgspec.field(default_factory=ranks_json.Document)
+
+
+def write_trace(trace: Trace) -> str:
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": trace.name,
+        "graphs": [{**vars(each), "snapshot": snapshot_json.document_of(each.snapshot)} for each in trace.graphs],
+        "events": list(map(_event_document, trace.events)),
+        **snapshot_json.report_document(trace.report),
+        "notes": trace.notes,
+        "overwrites": [each._asdict() for each in trace.overwrites],
+        "usage": msgspec.to_builtins(trace.usage),
+        "ranks": ranks_json.document_of(trace.ranks),
+        "emulated": trace.is_emulated,
+        "totals": dataclasses.astuple(trace.totals),
+        "summary": trace.summary().as_json(),
+    }
+    return json.dumps(document, separators=(",", ":"))
+
+
+def _event_document(event: TracedEvent) -> list[object]:
+    process, rank, device, stream, place = event.origin
+    return [event.kind, event.graph, stream, event.count, process, rank, device, place and place_document(place)]
+
+
+def read_trace(parsed: dict[str, Any]) -> Trace:
+    with snapshot_json.reading(parsed, "watch", VERSION):
+        document = msgspec.convert(parsed, _Document)
+        graphs = [
+            TracedGraph(**{**asdict(each), "snapshot": snapshot_json.snapshot_from(each.snapshot)})
+            for each in document.graphs
+        ]
+        for event in document.events:
+            snapshot_json.entry(graphs, event.graph, "graph")
+        for each in document.overwrites:
+            snapshot_json.entry(document.events, max(each.written, each.overwritten, each.read_after), "event")
+            snapshot_json.entry(graphs, each.reader or 0, "graph")
+        for index in (index for usage in document.usage for index in usage.indices):
+            snapshot_json.entry(graphs, abs(index), "graph")
+        gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
+        report = Report(map(snapshot_json.finding_of, document.findings), gaps)
+        ranks = ranks_json.logs_of(document.ranks)
+    if parsed["version"] == 1:
+        _mark_unchecked(graphs, report)
+    totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
+    overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
+    events, usage = list(map(_event_of, document.events)), list(document.usage)
+    parts = report, document.notes, totals, overwrites, ranks
+    return Trace(document.name, graphs, events, *parts, usage=usage, is_emulated=document.emulated)
+
+
+def _event_of(saved: _Event) -> TracedEvent:
+    place = snapshot_json.place_of(saved.place) if saved.place else None
+    origin = Origin(saved.process, saved.rank, saved.device, saved.stream, place)
+    return TracedEvent(saved.kind, saved.graph, origin, saved.count)
+
+
+def _mark_unchecked(graphs: list[TracedGraph], report: Report) -> None:
+    """Version 1 says only in words that no rule ran on the compiler's graphs."""
+    gap = Gap("torch.compile checks the inputs of its own graphs, so no rule ran on them.", "unchecked-graph")
+    report.gaps = [gap if each.message == gap.message else each for each in report.gaps]
+    for graph in graphs:
+        if graph.status.startswith("torch.compile") and graph.snapshot.report is not None:
+            graph.snapshot.report.gaps.append(gap)

@@ -1,0 +1,88 @@
+"""Copies of arrays' contents, which can be put back."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...driver import memory
+from ...driver.memory import Allocation
+from ...integrations.values import Array
+from ..holds import Hold
+from ..scan import describe
+from .reach import Reach
+
+_PIECE_BYTES = 8 << 20
+# An array, and the bytes that it held or is to hold.
+Contents = tuple[Array, bytes | bytearray]
+
+
+@dataclass
+class ArrayCopy:
+    """One stretch of memory, with its contents once `save` has been called. `source` is the array that it came from."""
+
+    name: str
+    array: Array
+    source: object = None
+    data: bytes | bytearray = b""
+    _allocation: Allocation | None = None
+    _hold: Hold | None = None
+    _asks_driver: bool = False
+
+    def save(self, read: Callable[[Array], bytes | bytearray]) -> None:
+        owner = self.array.owner
+        self._hold = None if owner is None else Hold(owner, retain=True)
+        self._asks_driver = not self.array.on_host and not (self._hold and self._hold.guards_its_memory)
+        self._allocation = memory.allocation_at(self.array.address) if self._asks_driver else None
+        self.data = read(self.array)
+
+    def has_changed(self, read: Callable[[Array], bytes | bytearray]) -> bool:
+        """Piece by piece, so that a large array needs no second copy, and is read only up to its first difference."""
+        address, nbytes = self.array.range
+        for start in range(0, nbytes, _PIECE_BYTES):
+            piece = Array(address + start, min(_PIECE_BYTES, nbytes - start), on_host=self.array.on_host)
+            if not self.data.startswith(read(piece), start):
+                return True
+        return False
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether the memory was freed or resized, so that its address must not be written."""
+        if self._hold and self._hold.memory_is_gone:
+            return True
+        return self._asks_driver and memory.allocation_at(self.array.address) != self._allocation
+
+
+def read_host(array: Array) -> bytes:
+    return ctypes.string_at(array.address, array.nbytes)
+
+
+def write_host(contents: Iterable[Contents]) -> None:
+    """A shared mapping is never written: a file or another process would get the bytes too."""
+    for array, data in contents:
+        if not memory.is_shared_mapping(array.range):
+            ctypes.memmove(array.address, bytes(data), len(data))
+
+
+def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
+    """Those that can be written."""
+    for name, value in reach.arrays:
+        array = describe(value)
+        if array and array.address and array.nbytes and not _is_read_only(value) and not _dangles(array):
+            yield ArrayCopy(name, array, value)
+
+
+def _dangles(array: Array) -> bool:
+    """A view of host memory that its owner has since freed."""
+    if not array.on_host or array.owner is not None:
+        return False
+    return not memory.is_host_mapped(*array.range) or memory.is_inaccessible(array.address)
+
+
+def _is_read_only(value: Any) -> bool:
+    if issubclass(type(value), np.ndarray):
+        return not np.asarray(value).flags.writeable
+    return issubclass(type(value), mmap.mmap) and memoryview(value).readonly

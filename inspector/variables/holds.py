@@ -1,0 +1,87 @@
+"""Holding the owners of what a graph uses, and telling when nobody else does."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .. import integrations
+from ..model.location import Location
+from .files import users_place
+
+# Graphs share one hold on each owner, so that one graph's reference is never taken for the user's.
+_strong: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()
+
+
+class Hold:
+    """A reference to the owner of a buffer: a strong one, or with `retain` off a weak one."""
+
+    # How many weakly held owners have died. While it stands still, nobody need ask each of them.
+    deaths = 0
+
+    def __init__(self, owner: object, retain: bool) -> None:
+        self._owner = owner if retain else None
+        self._dropped_at: list[Location | None] = []
+        self.reference = _weak_reference(owner, None if retain else self._dropped_at)
+        self.address = _storage_address(owner)
+        self.guards_its_memory = any(library.guards_its_memory(owner) for library in integrations.loaded())
+
+    @classmethod
+    def on(cls, owner: object, retain: bool) -> "Hold":
+        if type(owner) is cls:
+            return owner
+        return _strong.setdefault(id(owner), cls(owner, True)) if retain else cls(owner, False)
+
+    @property
+    def owner(self) -> object:
+        return self.reference() if self.reference else self._owner
+
+    @property
+    def dropped_at(self) -> Location | None:
+        return next(iter(self._dropped_at), None)
+
+    @property
+    def has_died(self) -> bool:
+        return self.reference is not None and self.reference() is None
+
+    @property
+    def memory_is_gone(self) -> bool:
+        """The owner has died, or was resized and so moved."""
+        if (owner := self.owner) is None:
+            return self.reference is not None
+        return _storage_address(owner) != self.address
+
+    @property
+    def is_only_reference(self) -> bool:
+        if self._owner is None or self._references() > _UNSHARED:
+            return False
+        return not any(library.views_of(self._owner) for library in integrations.loaded())
+
+    def _references(self) -> int:
+        return sys.getrefcount(self._owner)
+
+
+def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:
+    try:
+        return weakref.ref(owner, None if places is None else functools.partial(_note_place, places, users_place))
+    except TypeError:
+        return None
+
+
+def _note_place(places: list[Location | None], where: Callable[[], Location | None], _: object) -> None:
+    # This also runs while Python shuts down, and takes modules apart.
+    try:  # noqa: SIM105
+        Hold.deaths += 1
+        places.append(where())
+    except Exception:
+        pass
+
+
+def _storage_address(owner: Any) -> int | None:
+    addresses = (library.address_of_owner(owner) for library in integrations.loaded())
+    return next((address for address in addresses if address is not None), None)
+
+
+# Measured, since what getrefcount adds for its own argument differs between Python versions.
+_UNSHARED = Hold(object(), retain=True)._references()

@@ -1,0 +1,192 @@
+"""Runs as each Python child of a `run` starts. The child gets the watch only once it imports a GPU library.
+
+Any Python may run this, also an old one without the inspector, and it imports nothing that costs time.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any
+
+VARIABLE = "CUDAGRAPH_INSPECTOR_JOB"
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_GPU_LIBRARIES = ("torch", "cupy", "triton", "warp", "cudnn", "cuda.bindings", "cuda.core", "cudagraph_inspector")
+_PYTHON = r"(?<![\w.-])(python[\d.]*|pytest|torchrun|accelerate|deepspeed)(?![\w./-])|\.py\b"
+_ISOLATED = r"python[\d.]*\s+(-\w+\s+)*-[bBdOPqsuv]*[IES]"
+_OWN_PATH = r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
+_MOST_SCRIPT_BYTES = 1 << 16
+
+
+def environment(job: str, base: Mapping[Any, Any]) -> dict[str, str]:
+    """The variables to add to `base`, so that a Python which starts with it is followed."""
+    paths = [each for each in os.fsdecode(base.get("PYTHONPATH", "")).split(os.pathsep) if each not in ("", _HERE)]
+    return {VARIABLE: job, "PYTHONPATH": os.pathsep.join([_HERE, *paths])}
+
+
+def _note_unfollowed(job: str, sentence: str) -> None:
+    """Never with the command, which may hold a secret."""
+    import contextlib
+
+    with contextlib.suppress(OSError), open(os.path.join(job, "unfollowed"), "a") as file:
+        file.write(f"A Python process was not watched, because {sentence}.\n")
+
+
+def _shell_script(words: list[str], folder: Any) -> str:
+    """The text of the script that a command runs, without its comment lines. Empty if it runs none."""
+    is_shell = os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh")
+    name = next((each for each in words[is_shell:] if not each.startswith("-")), "")
+    path = os.path.join(os.fsdecode(folder or ""), name)
+    if not ((is_shell or os.sep in name) and os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with open(path, errors="replace") as file:
+        first = file.readline(_MOST_SCRIPT_BYTES)
+        if not (is_shell or (first.startswith("#!") and "python" not in first)):
+            return ""
+        lines = (first + file.read(_MOST_SCRIPT_BYTES - len(first))).splitlines()
+    return "\n".join(each for each in lines if not each.lstrip().startswith("#"))
+
+
+def _starts_python(job: str, command: Any, folder: Any = None) -> bool:
+    """One that will be out of reach is noted."""
+    import re
+
+    given = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
+    words = [os.fsdecode(each) for each in given if isinstance(each, (str, bytes, os.PathLike))]
+    # The third word is a shell's command.
+    heads = words[:1] + (words[2:3] if words[1:2] == ["-c"] and words[0].endswith("sh") else [])
+    if split := heads[-1].split() if heads[1:] or len(words) == 1 else words:
+        heads.append(_shell_script(split, folder))
+    if not any(re.search(_PYTHON, each) for each in heads):
+        return False
+    options = [each for each in words[1:4] if each.startswith("-")] if words[1:2] != ["-c"] else []
+    if any(re.search(_ISOLATED, each) for each in (" ".join(heads[:1] + options), *heads)):
+        _note_unfollowed(job, "it was started with -I, -E or -S")
+    elif any(re.search(_OWN_PATH, each) for each in heads):
+        _note_unfollowed(job, "its command or shell script replaces PYTHONPATH. End that with :$PYTHONPATH")
+    return True
+
+
+def follow_children(job: str, subprocess: Any) -> None:
+    """Mend the environment that a program gives to a Python child."""
+    import functools
+
+    start = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def start_followed(self: Any, args: Any, *rest: Any, **options: Any) -> None:
+        given = os.environ if options.get("env") is None else options["env"]
+        is_ours = os.environ.get(VARIABLE, job) == job and len(rest) < 10
+        is_command = isinstance(args, (str, bytes, list, tuple, os.PathLike))
+        if is_ours and is_command and _starts_python(job, args, options.get("cwd")):
+            options["env"] = {**given, **environment(job, given)}
+        start(self, args, *rest, **options)
+
+    subprocess.Popen.__init__ = start_followed
+
+
+def follow_shell(job: str) -> None:
+    run = os.system
+
+    def system(command: Any) -> int:
+        _starts_python(job, command)
+        return run(command)
+
+    os.system = system
+
+
+def follow_spawned(job: str, util: Any) -> None:
+    """multiprocessing passes on the process's own environment, which the program may have changed."""
+    spawn = util.spawnv_passfds
+
+    def spawn_followed(*arguments: Any) -> int:
+        os.environ.update(environment(os.environ.get(VARIABLE, job), os.environ))
+        return spawn(*arguments)
+
+    util.spawnv_passfds = spawn_followed
+
+
+class _Finder:
+    """Calls an action in place of a module's first import. Only asking whether the module exists does not count."""
+
+    def __init__(self, actions: dict[str, Callable[[str], object]]) -> None:
+        self.actions = actions
+
+    def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> Any:
+        if name not in self.actions:
+            return None
+        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        spec = next(filter(None, (each.find_spec(name, path) for each in others)), None)  # type: ignore[arg-type]
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader, self.actions)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    def __init__(self, real: Any, actions: dict[str, Callable[[str], object]]) -> None:
+        self._real, self._actions = real, actions
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: Any) -> None:
+        name = module.__spec__.name
+        action = self._actions.pop(name, None)
+        module.__spec__.loader = module.__loader__ = self._real
+        # Whoever makes a module by hand goes on to use that very object.
+        if action is None or sys.modules.get(name) is not module:
+            return self._real.exec_module(module)
+        # The import returns whatever is in sys.modules afterwards.
+        del sys.modules[name]
+        action(name)
+        return None
+
+
+def _begin(job: str) -> None:
+    members: list[Any] = []
+
+    def join(name: str) -> None:
+        for each in _GPU_LIBRARIES:
+            actions.pop(each, None)
+        try:
+            members.append(
+                __import__("cudagraph_inspector.frontends.job_member", fromlist=["Member"]).Member.of_child(job)
+            )
+        except Exception as error:
+            lacks_us = isinstance(error, (ImportError, SyntaxError))
+            cause = "the inspector is not installed for it" if lacks_us else f"the watch raised {type(error).__name__}"
+            _note_unfollowed(job, cause)
+        __import__(name)
+
+    def after_import(follow: Callable[[str, Any], None]) -> Callable[[str], object]:
+        return lambda name: follow(job, __import__(name, fromlist=["__name__"]))
+
+    actions: dict[str, Callable[[str], object]] = dict.fromkeys(_GPU_LIBRARIES, join)
+    for name, follow in (("subprocess", follow_children), ("multiprocessing.util", follow_spawned)):
+        if name in sys.modules:
+            follow(job, sys.modules[name])
+        else:
+            actions[name] = after_import(follow)
+    follow_shell(job)
+    sys.meta_path.insert(0, _Finder(actions))
+    # Registered before any handler of the program's, so it runs after them all.
+    atexit.register(lambda: [each.finish(int(hasattr(sys, "last_value"))) for each in members])
+
+
+if __name__ == "sitecustomize":
+    sys.path[:] = [each for each in sys.path if each != _HERE]
+    if os.path.isdir(os.environ.get(VARIABLE, "")):
+        _begin(os.environ[VARIABLE])
+    # The one that this hides still has its turn.
+    _ours = sys.modules.pop(__name__)
+    try:
+        __import__(__name__)
+    except ImportError as _error:
+        sys.modules[__name__] = _ours
+        if _error.name != __name__:
+            raise
