@@ -205,3 +205,18 @@ def test_a_strict_check_needs_the_file_of_every_rank(tmp_path):
     files = [save_rank(tmp_path, engine(rank).replay("graphs[8]").end()) for rank in range(2)]
     ignoring = [word for each in cgi.load(KEPT).report for word in ("--ignore", each.rule)]
     assert [main(["check", "--strict", *ignoring, *each]) for each in (files, files[:1])] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "A process was killed or is still running, so its latest graphs and replays may be missing.",
+        "Of 2 ranks, only rank 0 recorded here. To compare all, give `check` the files of the others too.",
+        "The watch began after init_process_group, so these collectives cannot be compared with other ranks'.",
+    ],
+)
+def test_an_omission_that_an_earlier_release_saved_as_a_limit_fails_a_strict_check(tmp_path, message):
+    document = json.loads(KEPT.read_text()) | {"findings": [], "skipped": [message], "omissions": []}
+    (path := tmp_path / "old.json").write_text(json.dumps(document))
+    assert [main(["check", str(path), *flags]) for flags in ([], ["--strict"])] == [0, 1]
+    assert cgi.load(path).report.skipped == [message]

@@ -7,6 +7,7 @@ from ..driver.api import CudaError
 from ..driver.context import Context
 from ..model import wording
 from ..model.addresses import AddressRange
+from ..model.findings import Gap
 from ..variables.scan import Path, Scan
 from ..variables.usage import Usage
 from . import captures
@@ -21,7 +22,7 @@ class ContentCheck:
     def __init__(self, context: Context, stream: int, scan: Scan, usage: Usage) -> None:
         self._context, self._stream = context, stream
         self._ranges: dict[AddressRange, Path] = {}
-        self.skipped: list[str] = []
+        self.gaps: list[Gap] = []
         room, too_big = MOST_BYTES, []
         for span, path in sorted(_candidates(scan, usage).items(), key=lambda each: each[0].nbytes):
             room -= span.nbytes
@@ -31,7 +32,9 @@ class ContentCheck:
                 too_big.append(f"`{path.name}`")
         if too_big:
             limit = wording.size(MOST_BYTES)
-            self.skipped.append(f"escaped-work compares {limit} at most, which left out {wording.listed(too_big)}.")
+            self.gaps.append(
+                Gap(f"escaped-work compares {limit} at most, which left out {wording.listed(too_big)}.", "limit")
+            )
         self._before = self._checksums()
 
     def changed(self) -> list[Path]:
@@ -41,10 +44,12 @@ class ContentCheck:
     def _checksums(self) -> dict[tuple[AddressRange, int], int]:
         # Waiting for the GPU would break that capture.
         if self._ranges and captures.in_progress():
-            self.skipped.append("escaped-work did not run, because another capture was in progress.")
+            self.gaps.append(Gap("escaped-work did not run, because another capture was in progress.", "skipped-check"))
             return {}
         if self._ranges and not waiting.wait_until_idle(self._context, self._stream, _PATIENCE_SECONDS):
-            self.skipped.append("escaped-work did not run, because the GPU was busy with earlier work.")
+            self.gaps.append(
+                Gap("escaped-work did not run, because the GPU was busy with earlier work.", "skipped-check")
+            )
             return {}
         checksums = {}
         for span in self._ranges:

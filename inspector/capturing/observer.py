@@ -39,8 +39,13 @@ from .memory.blocks import note_blocks
 from .memory.evidence import Evidence
 from .stacks import RawStack, Stacks
 
-_ONLY_OPERATORS = "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch."
-_OWN_NCCL = "Some of NCCL's kernels did not come through torch.distributed, so they are not compared between ranks."
+_ONLY_OPERATORS = Gap(
+    "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch.", "limit"
+)
+_OWN_NCCL = Gap(
+    "Some of NCCL's kernels did not come through torch.distributed, so they are not compared between ranks.",
+    "uncompared-ranks",
+)
 
 
 @dataclass
@@ -92,9 +97,9 @@ class Observed(NamedTuple):
         evidence: Evidence,
         retain: bool,
         escaped: dict[str, int | None],
-        limits: list[str],
+        gaps: list[Gap],
     ) -> "Observed":
-        dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, list(map(Gap, limits)))
+        dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, gaps)
         note_blocks(snapshot, evidence)
         for note in Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes if walk.is_readable else ():
             snapshot.notes.append(note)
@@ -218,10 +223,10 @@ class CaptureObserver:
                 *(p for p, array in after.arrays if array.range in written),
             ]
             escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in paths}
-            skipped = contents.skipped if contents else [_ONLY_OPERATORS]
+            gaps = contents.gaps if contents else [_ONLY_OPERATORS]
             snapshot = self._snapshot(walk, name)
             has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
-            observed = Observed.of(snapshot, walk, evidence, retain, escaped, skipped + [_OWN_NCCL] * has_others)
+            observed = Observed.of(snapshot, walk, evidence, retain, escaped, gaps + [_OWN_NCCL] * has_others)
             device, scan = self._context.device, self._baseline.scan
             stray = self.seen.stray if self.seen.stray and not self.seen.stray.has_failed else None
             observed.dependencies.other_device = other_device.of_operator(stray, device, scan) or (

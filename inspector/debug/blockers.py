@@ -68,7 +68,7 @@ def find_blockers(program: Program, options: Options) -> Report:
     )
     return Report(
         _one_for_each_statement(snapshot, list(failures)),
-        map(Gap, filter(None, [_ONLY_TORCH, saved.outcome.exceptions])),
+        [Gap(note, "limit") for note in (_ONLY_TORCH, saved.outcome.exceptions) if note],
     )
 
 

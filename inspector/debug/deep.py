@@ -48,7 +48,7 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
     report = DeepReport(plain, plain.gaps)
     if (program := target.program) is None or (target.graph.maker and target.graph.maker.manager):
         why = "a library captured it" if program else target.why_no_program
-        report.gaps.append(Gap(f"The deep check needs the graph's code, and {why}."))
+        report.gaps.append(Gap(f"The deep check needs the graph's code, and {why}.", "skipped-check"))
         return report
     yield from target.wait_for_all()
     saved, options = Checkpoint(target, runs_cell=True), dataclasses.replace(options, warmup=0)
@@ -62,7 +62,8 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
     report.diff = Diff(target.snapshot, other) if other else None
     if found and not any(each.rule in _EXPLAINING for each in plain.faults):
         report[:] = Report([*report, *rules.explain_divergence(target.snapshot, Facts(divergences=[found]))])
-    report.gaps += map(Gap, filter(None, [saved.outcome.exceptions]))
+    if saved.outcome.exceptions:
+        report.gaps.append(Gap(saved.outcome.exceptions, "limit"))
     report.has_run_code = True
     return report
 

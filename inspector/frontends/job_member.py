@@ -28,7 +28,9 @@ _SHARE = 0.02
 # Merging more than this, again and again, would leave the ranks' launches in the job's file far behind.
 _MOST_MERGED_BYTES = 1 << 20
 _NO_GRAPHS = "This file was written while the job ran, and has none of its graphs, which are large."
-_UNFINISHED = Gap("A process was killed or is still running, so its latest graphs and replays may be missing.")
+_UNFINISHED = Gap(
+    "A process was killed or is still running, so its latest graphs and replays may be missing.", "unfinished-process"
+)
 
 
 class Member:

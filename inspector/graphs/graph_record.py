@@ -152,7 +152,8 @@ class GraphRecord:
     def gaps(self) -> list[Gap]:
         """Those that hold for as long as the graph lives."""
         if self.maker and self.maker.compiled:
-            return [Gap(f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here.")]
+            message = f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here."
+            return [Gap(message, "limit")]
         if self.maker and self.maker.checks_memory:
             message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
             return [Gap(message, "unchecked-graph")]

@@ -20,6 +20,7 @@ from ..driver.walk import Walk, context_of
 from ..errors import InspectorError, OptionError
 from ..integrations.observations import Observations
 from ..integrations.owners import Owner
+from ..model.findings import Gap
 from ..model.location import Location
 from ..model.snapshot import Snapshot
 from ..variables.scan import scan_variables
@@ -95,7 +96,9 @@ def adopt_graph(
             on_failure.callback(graphs.destroy, clone)
             walk = Walk(clone)
         snapshot = Snapshot(walk.graph, bound.device_name, options.name or "graph")
-        observed = Observed.of(snapshot, walk, _evidence(owner, variables), options.retain, {}, [_UNWATCHED])
+        observed = Observed.of(
+            snapshot, walk, _evidence(owner, variables), options.retain, {}, [Gap(_UNWATCHED, "limit")]
+        )
         observed.dependencies.bindings.note(variables, None)
         if earlier:
             observed.dependencies.inherit(earlier.dependencies)

@@ -65,14 +65,27 @@ class Finding:
         return self.rule, self.severity, self.file, self.line, (self.subject or "").partition("[")[0]
 
 
-GapKind = Literal["limit", "unchecked-graph", "unfollowed-process", "uncomputed-kernel", "unverified-graph"]
+GapKind = Literal[
+    "limit",
+    "skipped-check",
+    "unchecked-graph",
+    "unverified-graph",
+    "uncomputed-kernel",
+    "unfollowed-process",
+    "unfinished-process",
+    "uncompared-ranks",
+]
 
 
 class Gap(NamedTuple):
-    """Something that was not checked. A `limit` is a bound of a check that ran; the other kinds left something out."""
+    """Something that was not checked.
+
+    A `limit` is a known bound of the checks that ran. Every other kind is an omission, which fails `--strict`:
+    something that should have been checked was left out. docs/watching.md describes each kind.
+    """
 
     message: str
-    kind: GapKind = "limit"
+    kind: GapKind
 
     def __str__(self) -> str:
         return f"{'Limit' if self.kind == 'limit' else 'Not checked'}: {self.message}"

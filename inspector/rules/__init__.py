@@ -35,6 +35,10 @@ __all__ = [
 ]
 
 MOST_PER_RULE = 100
+_ONLY_STRUCTURE = Gap("Only the structure was checked: the other rules need the live graph and its variables.", "limit")
+_UNREAD_ARGUMENTS = Gap(
+    "The arguments of some kernels could not be read, so their buffers are unknown.", "skipped-check"
+)
 
 
 @functools.cache
@@ -70,15 +74,14 @@ def ordered_advice(review: Review) -> list[Finding]:
 def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
     known = facts or Facts()
     if dead := obstacles(snapshot, known, Blocks.EVERYTHING):
-        return Report(dead, [Gap("No other check ran, since the graph can no longer be launched.")])
+        return Report(dead, [Gap("No other check ran, since the graph can no longer be launched.", "skipped-check")])
     report = _run(all_rules(), snapshot, known)
     report[:] = [finding for finding in report if not is_silenced(finding, snapshot)]
-    limits = list(touches.unchecked(snapshot))
+    report.gaps += [*known.gaps, *touches.unchecked(snapshot)]
     if facts is None:
-        limits.append("Only the structure was checked: the other rules need the live graph and its variables.")
+        report.gaps.append(_ONLY_STRUCTURE)
     elif any(node["kind"] == "kernel" and node.get("args") is None for node in snapshot.nodes):
-        limits.append("The arguments of some kernels could not be read, so their buffers are unknown.")
-    report.gaps += [*known.gaps, *map(Gap, limits)]
+        report.gaps.append(_UNREAD_ARGUMENTS)
     return report
 
 
@@ -112,5 +115,5 @@ def _run(rules: Iterable[ModuleType], snapshot: Snapshot, facts: Facts) -> Repor
         found = list(itertools.islice(module.check(snapshot, facts), MOST_PER_RULE + 1))
         findings += found[:MOST_PER_RULE]
         if found[MOST_PER_RULE:]:
-            gaps.append(Gap(f"{module.RULE.name} stopped after {MOST_PER_RULE} findings."))
+            gaps.append(Gap(f"{module.RULE.name} stopped after {MOST_PER_RULE} findings.", "limit"))
     return Report(findings, gaps)

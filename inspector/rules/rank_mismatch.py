@@ -27,7 +27,10 @@ _REMEDIES = {
     "deadlock": "Launch the collectives of different groups in the same order on every rank.",
     "forgotten": "Check what each rank decides alone. A shorter run shows the collective itself.",
 }
-_UNPAIRED = Gap("Several jobs used one address and a rank's record is missing, so their ranks were not compared.")
+_UNPAIRED = Gap(
+    "Several jobs used one address and a rank's record is missing, so their ranks were not compared.",
+    "uncompared-ranks",
+)
 
 
 def compare(logs: Iterable[RankLog]) -> Report:
@@ -40,16 +43,13 @@ def compare(logs: Iterable[RankLog]) -> Report:
     return Report((each for each in findings if not is_silenced(each)), gaps)
 
 
-def missing_ranks(world: World) -> Iterator[Gap]:
+def _gaps(world: World) -> Iterator[Gap]:
     if len(world.logs) < world.size:
         here = f"Of {world.size:,} ranks, only {ranks_text(world.logs)} recorded here"
-        yield Gap(f"{here}. To compare all, give `check` the files of the others too.")
-
-
-def _gaps(world: World) -> Iterator[Gap]:
-    yield from missing_ranks(world)
+        yield Gap(f"{here}. To compare all, give `check` the files of the others too.", "uncompared-ranks")
     if behind := world.behind():
-        yield Gap(f"The record of {ranks_text(behind)} stops before a collective that another rank launched.")
+        message = f"The record of {ranks_text(behind)} stops before a collective that another rank launched."
+        yield Gap(message, "uncompared-ranks")
 
 
 def finding(parting: Parting) -> Finding:

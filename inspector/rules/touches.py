@@ -10,6 +10,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from ..analysis.ordering import Ordering
+from ..model.findings import Gap
 from ..model.nodes import accesses
 from ..model.snapshot import Snapshot
 
@@ -114,9 +115,11 @@ def traffic_of(snapshot: Snapshot) -> Traffic:
     return _traffic[snapshot]
 
 
-def unchecked(snapshot: Snapshot) -> Iterator[str]:
+def unchecked(snapshot: Snapshot) -> Iterator[Gap]:
     if any(node["kind"] == "mem_alloc" and not node.get("address") for node in snapshot.nodes):
-        yield "A plain dump has no addresses, so allocations were not paired with frees. Write a verbose one."
+        yield Gap(
+            "A plain dump has no addresses, so allocations were not paired with frees. Write a verbose one.", "limit"
+        )
     has_addresses = any(node.get("dst") or node.get("address") for node in snapshot.nodes)
     if has_addresses and traffic_of(snapshot).ordering is None:
-        yield "The graph has a cycle, so the order of its accesses was not checked."
+        yield Gap("The graph has a cycle, so the order of its accesses was not checked.", "skipped-check")

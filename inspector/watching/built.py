@@ -16,6 +16,7 @@ from ..errors import InspectorError
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import Finished, Maker
 from ..integrations.observations import Observations
+from ..model.findings import Gap
 from ..model.location import Location, Stack, cell_name
 from ..model.snapshot import Snapshot
 from ..variables.files import MOST_FRAMES, place_of, users_frames
@@ -56,7 +57,7 @@ def record_of_built(
         usage = UnknownUsage(reads=dict.fromkeys(variables.current()))
         evidence = Evidence(usage, found, found, Observations(lambda stream: None), AddressSpace())
         evidence.is_graph_allocation = is_graph_allocation
-        observed = Observed.of(snapshot, walk, evidence, False, {}, [_NO_CODE])
+        observed = Observed.of(snapshot, walk, evidence, False, {}, [Gap(_NO_CODE, "limit")])
     record = GraphRecord(observed, context, variables, owner=owner, maker=maker, site=site)
     record.rerun = _refuse_to_rerun
     return record, release, found

@@ -17,11 +17,14 @@ from .usage_log import UsageLog
 
 MOST_EVENTS, MOST_CLOSED_GRAPHS, MOST_BROKEN = 2_000, 200, 20
 _KINDS = {events.Captured: CAPTURE, events.Replayed: REPLAY, events.Destroyed: RESET}
-_NO_OPERATORS = Gap("pool-overwrite, unordered-replay and the rules about ranks need torch's operators to be watched.")
-_LATE_FOR_RANKS = Gap(
-    "The watch began after init_process_group, so these collectives cannot be compared with other ranks'."
+_NO_OPERATORS = Gap(
+    "pool-overwrite, unordered-replay and the rules about ranks need torch's operators to be watched.", "limit"
 )
-_UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.")
+_LATE_FOR_RANKS = Gap(
+    "The watch began after init_process_group, so these collectives cannot be compared with other ranks'.",
+    "uncompared-ranks",
+)
+_UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.", "limit")
 
 
 class Log:
@@ -113,7 +116,7 @@ class Log:
 
     def report(self) -> Report:
         """What was found at a capture or a replay."""
-        full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.")] if self.faults.is_full else []
+        full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.", "limit")] if self.faults.is_full else []
         # A note that has since become a fault is told once.
         grave = {(each.rule, each.file, each.line) for each in self.faults if each.severity != INFO}
         found = (

@@ -91,7 +91,7 @@ def saved_llama():
         toy.start()
         snapshot = named_snapshot("llama_32_layers")
         skipped = "This graph was recorded earlier, so only its structure was checked."
-        snapshot.report = Report(snapshot.validate(), [Gap(skipped)])
+        snapshot.report = Report(snapshot.validate(), [Gap(skipped, "limit")])
         snapshot.save({str(path)!r})
         """,
         device=False,

@@ -59,9 +59,13 @@ class Dependencies:
         self.bindings = Bindings(self._entries, evidence)
         self.aliases = Aliases()
         self.changes = list(changes.changes_made(snapshot, evidence))
-        self.escaped, self.gaps = escaped, gaps + [Gap(each.sentence) for each in integrations.missing_names()]
+        self.escaped = escaped
+        self.gaps = gaps + [
+            Gap(name.sentence, "skipped-check" if name.loss.breaks_watch else "limit")
+            for name in integrations.missing_names()
+        ]
         self.gaps += [
-            Gap(f"`{name}` grows with each capture, so only its first and last items were searched for names.")
+            Gap(f"`{name}` grows with each capture, so only its first and last items were searched for names.", "limit")
             for name in evidence.after.sampled
         ]
         # What went wrong with the inspector itself, so that a rule may have missed a fault.
@@ -196,7 +200,10 @@ class Dependencies:
             facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
             facts.other_device = self.other_device
             facts.frozen = changes.values_changed_since(self._values, now, self.usage, name_of)
-            facts.gaps += [*self.gaps, *map(Gap, _budget_notes(self._cut_short or now.cut_short))]
+            facts.gaps += [
+                *self.gaps,
+                *(Gap(note, "limit") for note in _budget_notes(self._cut_short or now.cut_short)),
+            ]
 
 
 def _budget_notes(cut_short: list[str]) -> list[str]:

@@ -52,7 +52,8 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         )
     if unstable := wording.listed([f"`{each.name}`" for each in result.unstable]):
         return Report(
-            (), [Gap(f"Two eager runs of `{record.snapshot.name}` differ in {unstable}, which was not compared.")]
+            (),
+            [Gap(f"Two eager runs of `{record.snapshot.name}` differ in {unstable}, which was not compared.", "limit")],
         )
     return Report()
 

@@ -9,7 +9,7 @@ from ...model import wording
 from ...model.formats.snapshot_json import report_document
 from ...model.trace import Trace
 from ...render import labels, overview, text
-from ...watching.jobs.verdict import fails, judged, needing_every_rank, open_files
+from ...watching.jobs.verdict import fails, judged, open_files
 
 
 def check_rule_names(names: list[str]) -> None:
@@ -22,7 +22,7 @@ def run(given: argparse.Namespace) -> int:
     check_rule_names(given.ignore)
     opened = open_files(given.files)
     if isinstance(opened, Trace):
-        trace = judged(needing_every_rank(opened), given.ignore)
+        trace = judged(opened, given.ignore)
         report, title = trace.report, overview.title(trace)
     else:
         report = opened.validate().without(given.ignore)

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from ...errors import FormatError
 from .. import wording
 from ..buffers import Block, Buffer
-from ..findings import Finding, Gap, Places, Report
+from ..findings import Finding, Gap, GapKind, Places, Report
 from ..location import Location, Quote, Stack
 from ..nodes import HOLDER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
 from ..quotes import with_quotes
@@ -24,6 +24,15 @@ FORMAT = "cudagraph-inspector snapshot"
 VERSION = 1
 
 T = TypeVar("T")
+# Earlier releases saved these omissions as limits, so only their words tell their kind.
+_ONCE_LIMITS: dict[str, GapKind] = {
+    "torch.compile checks the inputs of its own graphs, so no rule ran": "unchecked-graph",
+    "A process was killed or is still running": "unfinished-process",
+    "To compare all, give `check` the files of the others": "uncompared-ranks",
+    "stops before a collective that another rank launched": "uncompared-ranks",
+    "so their ranks were not compared": "uncompared-ranks",
+    "The watch began after init_process_group": "uncompared-ranks",
+}
 
 
 def write_snapshot(snapshot: Snapshot) -> str:
@@ -185,7 +194,11 @@ def report_document(report: Report, snapshot: Snapshot | None = None) -> dict[st
 
 def gaps_of(skipped: list[str], omissions: tuple[schema.Gap, ...]) -> list[Gap]:
     kinds = {each.message: each.kind for each in omissions}
-    return [Gap(message, kinds.get(message, "limit")) for message in skipped]
+    return [Gap(message, kinds.get(message) or _kind_by_wording(message)) for message in skipped]
+
+
+def _kind_by_wording(message: str) -> GapKind:
+    return next((kind for words, kind in _ONCE_LIMITS.items() if words in message), "limit")
 
 
 def _snapshot(document: schema.Document) -> Snapshot:

@@ -110,7 +110,7 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
         ranks = ranks_json.logs_of(document.ranks)
     if parsed["version"] == 1:
-        _mark_unchecked(graphs, report)
+        _mark_unchecked(graphs)
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
     overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
     events, usage = list(map(_event_of, document.events)), list(document.usage)
@@ -124,10 +124,9 @@ def _event_of(saved: _Event) -> TracedEvent:
     return TracedEvent(saved.kind, saved.graph, origin, saved.count)
 
 
-def _mark_unchecked(graphs: list[TracedGraph], report: Report) -> None:
+def _mark_unchecked(graphs: list[TracedGraph]) -> None:
     """Version 1 says only in words that no rule ran on the compiler's graphs."""
     gap = Gap("torch.compile checks the inputs of its own graphs, so no rule ran on them.", "unchecked-graph")
-    report.gaps = [gap if each.message == gap.message else each for each in report.gaps]
     for graph in graphs:
         if graph.status.startswith("torch.compile") and graph.snapshot.report is not None:
             graph.snapshot.report.gaps.append(gap)

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Collection, Sequence
 
-from ...analysis.rank_order import worlds
 from ...errors import OptionError
 from ...model.findings import Report
 from ...model.formats.files import open_file
@@ -37,13 +36,6 @@ def judged(trace: Trace, ignored: Collection[str], lacks_gpu: bool = False) -> T
         new = nothing_checked.finding(lacks_gpu, is_explained=bool(Report(findings).faults))
         findings.append(next((each for each in trace.report if each.rule == rule), new))
     return dataclasses.replace(trace, report=Report(findings, trace.report.gaps).without(ignored))
-
-
-def needing_every_rank(trace: Trace) -> Trace:
-    """A machine's own `run` cannot have the other machines' ranks. Whoever checks the files can."""
-    missing = {gap for each in worlds(trace.ranks) if each for gap in rank_mismatch.missing_ranks(each)}
-    gaps = (each._replace(kind="unfollowed-process") if each in missing else each for each in trace.report.gaps)
-    return dataclasses.replace(trace, report=Report(trace.report, gaps))
 
 
 def fails(report: Report, strict: bool) -> bool:
