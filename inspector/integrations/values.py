@@ -82,20 +82,6 @@ def by_position(index: int) -> tuple[Hop, ...]:
     return (dict.values,), (list,), (list.__getitem__, index)
 
 
-class HostContents(NamedTuple):
-    """The elements of a small host array, which count as a plain value."""
-
-    data: bytes
-    dtype: str
-
-    def __repr__(self) -> str:
-        if self.dtype.startswith(("str", "bytes", "void")):
-            return f"<{len(self.data)} bytes>"
-        if self.dtype not in np.sctypeDict:
-            return self.data.hex()
-        return " ".join(str(np.frombuffer(self.data, self.dtype).squeeze()).split())
-
-
 class Mutable(NamedTuple):
     """Something that a run can change: how to read it, how to put a reading back, and whether two readings agree."""
 

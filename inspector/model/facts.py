@@ -1,7 +1,10 @@
 """What was observed about a live graph, as plain data, so that every rule runs with no GPU."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from .addresses import AddressRange
 from .findings import Gap
@@ -62,6 +65,37 @@ class Something(NamedTuple):
 
     def __repr__(self) -> str:
         return f"a {self.kind}"
+
+
+class HostContents(NamedTuple):
+    """The memory of a small host array, which counts as a plain value. It may be a secret, and is never shown."""
+
+    data: bytes
+    dtype: str
+    shape: tuple[int, ...] | None = None
+    # In bytes; None if the elements lie in order with no gaps.
+    strides: tuple[int, ...] | None = None
+
+    def __repr__(self) -> str:
+        return "a host array"
+
+    def first_changed_element(self, now: "HostContents") -> tuple[int, ...] | None:
+        """The index of the first element that differs, or None if the arrays have no elements in common."""
+        if self.shape is None or self[1:] != now[1:]:
+            return None
+        then, current = self._elements(self.shape), now._elements(self.shape)
+        changed = np.argwhere(then != current)
+        return tuple(map(int, changed[0])) if len(changed) else None
+
+    def _elements(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Each element as raw bytes, since NumPy lacks some of torch's dtypes."""
+        if self.strides is None:
+            return np.frombuffer(self.data, f"V{len(self.data) // math.prod(shape)}").reshape(shape)
+        # A broadcast axis may be of any length, and has only one element in memory.
+        shape = tuple(size if stride else 1 for size, stride in zip(shape, self.strides, strict=True))
+        reaches = [(size - 1) * stride for size, stride in zip(shape, self.strides, strict=True)]
+        itemsize, offset = len(self.data) - sum(map(abs, reaches)), -sum(reach for reach in reaches if reach < 0)
+        return np.ndarray(shape, f"V{itemsize}", self.data, offset, self.strides)
 
 
 class Divergence(NamedTuple):

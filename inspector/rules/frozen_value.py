@@ -6,7 +6,7 @@ This includes an optimiser's learning rate and parameter groups, a module's clas
 old value, the finding names that node.
 
 A value that the cell read only to print it is reported too. What a string or bytes hold is never shown, unless it was
-an operand of one of torch's own operators.
+an operand of one of torch's own operators. Of a host array, only the index of the first changed element is shown.
 
     lr = 0.01
     step.replay()   # still uses 0.1
@@ -21,7 +21,7 @@ import struct
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.facts import Facts, FrozenValue
+from ..model.facts import Facts, FrozenValue, HostContents
 from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes, variable_of
 from ..model.nodes import Node
@@ -73,19 +73,17 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 def _change(snapshot: Snapshot, value: FrozenValue) -> str:
     """A string may be a secret. It is shown only if an operator's recorded operands show it already."""
+    if isinstance(value.captured, HostContents) and isinstance(value.now, HostContents):
+        index = value.captured.first_changed_element(value.now)
+        return "has changed since the capture" + (f", first in element {list(index)}" if index else "")
     operands = {text for node in snapshot.nodes for text in (node.get("operands") or {}).values()}
     then, now = (
-        _kind_of_text(each) if _kind_of_text(each) and repr(each) not in operands else wording.clipped(repr(each), 40)
+        "a string" if type(each) is str and repr(each) not in operands else wording.clipped(repr(each), 40)
         for each in (value.captured, value.now)
     )
-    if now == _kind_of_text(value.now) == _kind_of_text(value.captured):
-        now = "another string" if type(value.now) is str else "other bytes"
+    if now == "a string" and type(value.captured) is str:
+        now = "another string"
     return f"was {then} at capture and is {now} now"
-
-
-def _kind_of_text(value: object) -> str:
-    is_bytes = re.fullmatch(r"u?int8|(bytes|str|void)\d*", getattr(value, "dtype", ""))
-    return "a string" if type(value) is str else "bytes" if is_bytes else ""
 
 
 def _module_of(snapshot: Snapshot, value: FrozenValue) -> tuple[str, list[int]]:

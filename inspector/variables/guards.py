@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .. import integrations
-from ..integrations.values import HostContents
+from ..model.facts import HostContents
 from ..model.roles import Role
 from . import scan
 from .holds import Hold

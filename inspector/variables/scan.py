@@ -12,8 +12,9 @@ import numpy as np
 from .. import integrations
 from ..driver import memory
 from ..integrations import generators, owners, values
-from ..integrations.values import Array, HostContents, Step
+from ..integrations.values import Array, Step
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
+from ..model.facts import HostContents
 from ..model.roles import Role
 from .files import is_users_file
 from .scope import MISSING, FrameVariables, Variables
@@ -213,7 +214,11 @@ def small_contents(array: Array | None) -> HostContents | None:
     """Memory that no array owns may be gone, and is never read."""
     if array and array.on_host and array.owner is not None and 0 < array.nbytes <= _SMALL_BYTES:
         dtype = array.dtype or ("uint8" if isinstance(array.owner, bytes) else None)
-        return HostContents(ctypes.string_at(array.address, array.nbytes), dtype) if dtype else None
+        return (
+            HostContents(ctypes.string_at(array.address, array.nbytes), dtype, array.shape, array.strides)
+            if dtype
+            else None
+        )
     return None
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...analysis.users import possible_writers
-from ...integrations.values import HostContents
 from ...model.buffers import INPUT, OUTPUT
-from ...model.facts import Change, FrozenValue, Something
+from ...model.facts import Change, FrozenValue, HostContents, Something
 from ...model.nodes import BACKWARD, WRITE, module_path
 from ...model.roles import Role
 from ...model.snapshot import Snapshot
