@@ -25,6 +25,7 @@ DATA = np.arange(12, dtype="f4").reshape(3, 4) - 3
         "xp.add.at(a, [0, 0, 2], 1) or a",
         "xp.full(2000, 1.001).cumprod()",
         "a.std(0)",
+        "xp.searchsorted(xp.arange(5.0), a)",
         "xp.asfortranarray(a)",
         "xp.sort(-a) + xp.argsort(-a, 0)",
         "xp.fft.ifft(a, axis=0)",
@@ -34,6 +35,13 @@ DATA = np.arange(12, dtype="f4").reshape(3, 4) - 3
 def test_products_indexing_and_transforms_give_numpys_values(cupy, code):
     found = eval(code, {"xp": cupy, "a": cupy.asarray(DATA)}).get()
     np.testing.assert_allclose(found, eval(code, {"xp": np, "a": DATA.copy()}), rtol=1e-4, atol=1e-5)
+
+
+def test_a_descending_sort_is_stable_and_leaves_nan_last(cupy):
+    pytest.importorskip("cupy", minversion="14.3")
+    values = cupy.asarray([[1, np.nan, 3, 1], [0, 2, 2, -1]])
+    assert cupy.argsort(values, descending=True).tolist() == [[2, 0, 3, 1], [1, 2, 0, 3]]
+    np.testing.assert_equal(cupy.sort(values, descending=True).get(), [[3, 1, 1, np.nan], [2, 2, 0, -1]])
 
 
 def test_an_elementwise_kernel_and_a_transform_read_their_arrays_on_each_replay(cupy):

@@ -37,7 +37,7 @@ def carry() -> None:
     for name in _TITLES:
         wrapt.register_post_import_hook(_start, name)
     wrapt.register_post_import_hook(_start_triton, "triton")
-    wrapt.register_post_import_hook(_start_runtime, "cuda.bindings.runtime")
+    wrapt.register_post_import_hook(_start_runtime, "cuda.bindings.cyruntime")
 
 
 def obstacle(library: str) -> str | None:
@@ -83,7 +83,7 @@ def _start(module: types.ModuleType) -> None:
 def _start_runtime(module: types.ModuleType) -> None:
     # Bindings for another CUDA would call the same names with other arguments.
     if not _machine_obstacle() and release_of(sys.modules["cuda.bindings"].__version__)[0] == _CUDA:
-        redirect_exports(importlib.import_module("cuda.bindings.cyruntime"))
+        redirect_exports(module)
 
 
 def _start_triton(module: types.ModuleType) -> None:

@@ -12,7 +12,7 @@
 #define __global__
 #define __constant__
 #define __forceinline__ inline
-#define CUPY_FOR(i, n) for (ptrdiff_t i = 0; i < (n); i++)
+#define CUPY_FOR(i, n) for (ptrdiff_t i; emulated::take_element(i, n);)
 
 namespace emulated {
 enum Outcome { DONE, FAULT, DIVIDED_BY_ZERO };
@@ -22,6 +22,13 @@ static Window windows[16];
 static unsigned windows_opened;
 static bool (*find_window)(uint64_t, Window *);
 static std::jmp_buf way_out;
+static ptrdiff_t next_element;
+
+static bool take_element(ptrdiff_t &i, ptrdiff_t count) {
+    i = next_element;
+    next_element = i < count ? i + 1 : 0;
+    return i < count;
+}
 
 static void *on_host(uint64_t address, size_t size) {
     for (Window &each : windows)
@@ -38,7 +45,10 @@ void call(void (*kernel)(Parameters...), void **arguments, std::index_sequence<a
 }
 
 template <class... Parameters> void call(void (*kernel)(Parameters...), void **arguments) {
-    call(kernel, arguments, std::index_sequence_for<Parameters...>());
+    /* On a GPU each element has a thread, so a `return` in the loop ends only that element. */
+    next_element = 0;
+    do call(kernel, arguments, std::index_sequence_for<Parameters...>());
+    while (next_element);
 }
 }
 
@@ -47,7 +57,8 @@ extern "C" __attribute__((visibility("hidden"))) void __ubsan_handle_divrem_over
     std::longjmp(emulated::way_out, emulated::DIVIDED_BY_ZERO);
 }
 
-template <class T, int N, bool is_contiguous = false, bool is_small = false> struct CArray {
+template <class T, int N, bool is_contiguous = false, bool is_small = false, int core_ndim = 0> struct CArray {
+    static_assert(core_ndim == 0, "an index would give a slice");
     static const int ndim = N;
     using index_t = std::conditional_t<is_small, int, ptrdiff_t>;
     uint64_t address;

@@ -21,7 +21,10 @@ from .cupy_host import compiled
 
 _SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\(([^)]*)\)')
 _OWN_NAME = re.compile(r"cupy_(\w+?)(?:__\w+)?")
-_PARAMETER = re.compile(r"(const )?(?:CArray<(.+?), (\d+), \d, \d>|(CIndexer)<[^>]*>|([\w <>:]+?)) (\w+)(?:, |$)")
+# From CuPy 14.3 on, a CArray also counts the core dimensions of a generalised ufunc.
+_PARAMETER = re.compile(
+    r"(const )?(?:CArray<(.+?), (\d+), \d, \d(?:, \d)?>|(CIndexer)<[^>]*>|([\w <>:]+?)) (\w+)(?:, |$)"
+)
 _TYPES = {
     "bool": "?",
     "signed char": "i1",
@@ -51,6 +54,7 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
 
 
 def install() -> None:
+    # Before 14.3, CuPy has the runtime linked in. Since then it calls that of cuda.bindings, which is redirected too.
     redirect(runtime)
     cupy_errors.install()
     cupy_precompiled.install()
@@ -75,6 +79,8 @@ def _with_numpy(symbol: str, signature: str, source: str) -> Computation | None:
         return None
     if name in cupy_scans.KERNELS:
         return _Scan(name, parameters, np.multiply if re.search(r"\] \*= |x \*= [asb]", source) else np.add)
+    if name == "mat_ptrs" and "(&base)" in source:
+        return _Addresses(name, int(parameters[0][2]))
     is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
     return _NumPyCall(name, parameters) if is_known else None
 
@@ -121,6 +127,19 @@ class _Scan(Computation):
         pairs = zip(self._parameters, launch.arguments, strict=True)
         arrays = [_array(raw, np.dtype(_dtype(each[1])), int(each[2])) for each, raw in pairs if each[1]]
         cupy_scans.KERNELS[self.name](self._operation, *arrays)
+
+
+class _Addresses(Computation):
+    """From CuPy 14.3 on, a batched product takes each matrix's address, which code built for the host cannot see."""
+
+    def __init__(self, name: str, ndim: int) -> None:
+        super().__init__(name)
+        self._ndim = ndim
+
+    def run(self, launch: Launch) -> None:
+        address, _, *layout = struct.unpack_from(f"<Q{1 + 2 * self._ndim}q", launch.arguments[0])
+        offsets = np.tensordot(layout[self._ndim :], np.indices(layout[: self._ndim]), 1)
+        _array(launch.arguments[1], np.dtype("u8"), self._ndim)[...] = address + offsets
 
 
 def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:

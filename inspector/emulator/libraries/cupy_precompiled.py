@@ -27,13 +27,27 @@ def _launch(pointers: list[int | bytes], action: Callable[[], None]) -> None:
         raise runtime.CUDARuntimeError(code)
 
 
-def _sort(dtype: Any, values: int, keys: int, shape: tuple[int, ...]) -> None:
-    _launch([values], lambda: _rows(values, dtype, shape).sort())
+def _order(rows: np.ndarray, descending: bool) -> np.ndarray:
+    """The sort is stable, and NaNs come last in either direction."""
+    if not descending:
+        return rows.argsort(kind="stable")
+    ranks = np.unique(rows, return_inverse=True)[1].reshape(rows.shape)
+    return np.lexsort((-ranks, rows != rows))
 
 
-def _argsort(dtype: Any, indices: int, values: int, keys: int, shape: tuple[int, ...]) -> None:
+def _sort(dtype: Any, values: int, keys: int, shape: tuple[int, ...], descending: bool = False) -> None:
+    def sort() -> None:
+        rows = _rows(values, dtype, shape)
+        rows[...] = np.take_along_axis(rows, _order(rows, descending), -1)
+
+    _launch([values], sort)
+
+
+def _argsort(
+    dtype: Any, indices: int, values: int, keys: int, shape: tuple[int, ...], descending: bool = False
+) -> None:
     def fill() -> None:
-        _rows(indices, np.intp, shape)[...] = _rows(values, dtype, shape).argsort(kind="stable")
+        _rows(indices, np.intp, shape)[...] = _order(_rows(values, dtype, shape), descending)
 
     _launch([indices, values], fill)
 
