@@ -1,10 +1,14 @@
+import contextlib
 import gc
 import signal
 import sys
 
 import pytest
+from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.driver.api import STICKY_CODES
+from cudagraph_inspector.emulator import capture, contexts, handles, streams
 from cudagraph_inspector.examples import toy
 from support import settings
 from support.notebook import Notebook
@@ -49,6 +53,31 @@ def pytest_collection_modifyitems(config, items):
 def nothing_would_crash_the_driver():
     yield
     assert cgi.emulator.take_crashes() == []
+
+
+@pytest.fixture(autouse=True)
+def device_still_works():
+    """A fault is sticky, and a capture that was left open refuses other work. Either would fail every later test."""
+    yield
+    if settings.on_gpu:
+        if int(error := cuda.cuCtxSynchronize()[0]) in STICKY_CODES:
+            pytest.exit(f"The last test left CUDA unusable ({error.name}). Run the rest in a new process.")
+        return
+    with handles.lock:
+        left = ["a capture open"] if capture.active else []
+        for unfinished in capture.active[:]:
+            with contextlib.suppress(handles.Failure):
+                unfinished.end()
+        for context in contexts.machine.primary.values():
+            streams.wait(streams.pending(context.all_streams))
+            if context.fault:
+                left.append(f"the sticky error {context.fault.name}")
+            context.fault = None
+    if left:
+        # The runtime keeps the error too, and torch would report it at its next launch.
+        if contexts.machine.runtime:
+            contexts.machine.runtime.cudaGetLastError()
+        pytest.fail(f"This test left {' and '.join(left)}.")
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,10 @@
 """Where the emulated device cannot carry a library, it says why and what to do, and toy arrays still work."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from support.notebook import run_python
@@ -89,3 +94,23 @@ def test_every_tool_works_on_the_oldest_drivers(version):
         device=False,
     )
     assert printed.split() == ["2", str(version), "1"]
+
+
+def test_a_test_that_spoils_the_device_fails_alone(tmp_path):
+    (tmp_path / "test_spoiling.py").write_text("""
+from cuda.bindings import driver as cuda
+from cudagraph_inspector.examples import toy
+
+def test_fault():
+    toy.launch("fill", cuda.CUdeviceptr(1 << 40), 1.0, 8)
+
+def test_open_capture():
+    toy.check(cuda.cuStreamBeginCapture(toy.new_stream(), cuda.CUstreamCaptureMode(0)))
+
+def test_innocent():
+    assert toy.Array(8, 2.0).numpy()[0] == 2
+""")
+    command = [sys.executable, "-m", "pytest", "-p", "conftest", "-q", "--tb=line"]
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    printed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+    assert "3 passed, 2 errors" in printed and "sticky error ILLEGAL_ADDRESS" in printed and "a capture open" in printed
