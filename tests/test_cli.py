@@ -63,7 +63,8 @@ def test_doctor_says_how_to_fix_what_is_missing():
     code = """
         import os
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        from cudagraph_inspector.frontends.cli import main
+        from cudagraph_inspector.frontends.cli import doctor, main
+        doctor.NAMES = ()
         assert main(["doctor", "--format", "json"]) == 0
     """
     checks = {check["name"]: check for check in json.loads(run_python(code, device=False))["checks"]}
@@ -141,6 +142,19 @@ def test_the_dumps_of_one_file_are_checked_drawn_and_compared(tmp_path, capsys):
     assert main(["show", f"{both}#1", "-o", str(both)]) == 2 and "would replace" in capsys.readouterr().err
 
 
+@pytest.mark.libraries
+@pytest.mark.emulator
+def test_doctor_tries_a_library_and_does_not_go_by_its_version(tmp_path):
+    pytest.importorskip("cupy")
+    code = "from cudagraph_inspector.frontends.cli import doctor; print(doctor._try_library('cupy', '14'))"
+    assert "status='ok'" in (printed := run_python(code, device=False)) and "can be emulated" in printed
+    (tmp_path / "sitecustomize.py").write_text(
+        "import wrapt\nwrapt.register_post_import_hook(lambda cupy: setattr(cupy, 'ones', None), 'cupy')"
+    )
+    printed = run_python(f"import os; os.environ['PYTHONPATH'] = {str(tmp_path)!r}\n{code}", device=False)
+    assert "status='broken'" in printed and "is not callable" in printed
+
+
 @pytest.mark.parametrize(
     ("version", "cuda", "words"),
     [("2.7.1", "'12.8'", "too old"), ("2.9.0", "None", "no build for CUDA"), ("2.9.0", "'12.8'", "cannot be emulated")],
@@ -152,6 +166,7 @@ def test_doctor_says_what_the_installed_torch_can_do(tmp_path, version, cuda, wo
     code = f"sys.path.insert(0, {str(tmp_path)!r}); from cudagraph_inspector.frontends import cli\n"
     # This torch is only a version, and test_private_names.py has the probing of a real one.
     code += "from cudagraph_inspector.frontends.cli import doctor; doctor._private_names = lambda *_: None\n"
+    code += "doctor.NAMES = ['torch']\n"
     code += "cli.main(['doctor', '--format', 'json'])"
     (check,) = (each for each in json.loads(run_python(code, device=False))["checks"] if each["name"] == "torch")
     assert check["found"].startswith(version) and words in check["found"] and "Install" in check["fix"]

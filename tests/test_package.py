@@ -27,7 +27,7 @@ assert y.sum() == 16
 # Each package may import those before it, and `errors` and `interrupts`.
 LAYERS = "model analysis rules render driver integrations variables capturing graphs debug watching frontends".split()  # noqa: SIM905
 ALLOWED = {name: set(LAYERS[:index]) for index, name in enumerate(LAYERS)}
-ALLOWED["frontends"] |= {"emulator", "widgets", "__version__"}
+ALLOWED["frontends"] |= {"emulator", "examples", "widgets", "__version__"}
 ALLOWED |= {"emulator": {"integrations"}, "widgets": set(LAYERS) - {"driver", "integrations"}}
 # Snapshot's methods are the public way to the layers above it, which they import only when they are called.
 REACHES_UP = {"model/snapshot.py": {"analysis", "rules", "render"}, "model/trace.py": {"render"}}

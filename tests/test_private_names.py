@@ -97,7 +97,8 @@ def test_doctor_names_what_is_missing(tmp_path, library, name):
     (tmp_path / "sitecustomize.py").write_text(
         f"import wrapt\nwrapt.register_post_import_hook(lambda {library}: exec('del {name}'), '{library}')"
     )
-    command = [sys.executable, "-m", "cudagraph_inspector", "doctor", "--format", "json"]
+    code = f"from cudagraph_inspector.frontends.cli import doctor, main; doctor.NAMES = [{library!r}]; exit(main())"
+    command = [sys.executable, "-c", code, "doctor", "--format", "json"]
     done = subprocess.run(command, env={**os.environ, "PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
     checks = {check["name"]: check for check in json.loads(done.stdout)["checks"]}
     assert done.returncode == 1 and name in checks[library]["found"]

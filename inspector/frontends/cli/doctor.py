@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ...emulator import libraries
 from ...integrations import NAMES, OLDEST, builds
 from ...integrations.library import release_of
 from ...render.layout import LayoutError, engine
+from .self_test import run_check
 
 OK, MISSING, BROKEN = "ok", "missing", "broken"
 _PROBE = """
@@ -35,7 +37,9 @@ class Check(NamedTuple):
 
 
 def run(given: argparse.Namespace) -> int:
-    checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *map(_library, NAMES), *_numba()]
+    with ThreadPoolExecutor() as pool:
+        tried = pool.map(_library, NAMES)
+        checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *tried, *_numba()]
     healthy = all(check.status != BROKEN for check in checks)
     if given.format == "json":
         print(json.dumps({"ok": healthy, "checks": [check._asdict() for check in checks]}, indent=2))
@@ -109,9 +113,22 @@ def _library(name: str) -> Check:
         return Check(name, MISSING, f"{title}: no build for CUDA, so it cannot be captured, watched or emulated", fix)
     if lacking := _private_names(name, title):
         return lacking
-    where = "once there is a GPU" if availability.obstacle() else "on the GPU"
+    return _try_library(name, title)
+
+
+def _try_library(name: str, title: str) -> Check:
+    """Capture and replay with it, on the GPU if there is one, and on the emulated device."""
+    check, has_gpu = f"{name.replace('.', '-')}-capture", not availability.obstacle()
+    fix = f"Upgrade cudagraph-inspector, or install another release of {name}."
+    if has_gpu and (failure := run_check(check, emulate=False).reason):
+        return Check(name, BROKEN, f"{title}: a trial capture failed on the GPU ({failure})", fix)
     obstacle = libraries.obstacle(name) or (None if shutil.which("cc") else "that needs a C compiler.")
-    found = f"{title}: can be captured and watched {where}, and {'cannot' if obstacle else 'can'} be emulated"
+    if not obstacle and (failure := run_check(check, emulate=True).reason):
+        if not has_gpu:
+            return Check(name, BROKEN, f"{title}: a trial capture failed on the emulated device ({failure})", fix)
+        obstacle = f"a trial capture failed ({failure}). {fix}"
+    on_gpu = "was captured on the GPU" if has_gpu else "not tried on a GPU"
+    found = f"{title}: {on_gpu}, and {'cannot' if obstacle else 'can'} be emulated"
     return Check(name, OK, found, f"The emulator cannot carry it: {obstacle}" if obstacle else "")
 
 
