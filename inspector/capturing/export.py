@@ -48,7 +48,7 @@ def as_program(program: Program, snapshot: Snapshot, options: Options, has_outpu
 def _body(program: Program, output: str | None) -> str:
     """`output` is the variable for the value of a cell's trailing expression."""
     if program.file is None:
-        text = "\n".join(line for number, line in program.source.items() if number > 1)
+        text = program.unmasked_body
         try:
             tree = ast.parse(textwrap.dedent(text))
         except SyntaxError:

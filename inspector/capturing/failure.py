@@ -1,7 +1,6 @@
 """Explain a capture that went wrong."""
 
 import itertools
-import linecache
 import re
 import traceback
 import types
@@ -127,7 +126,7 @@ def with_name(blocker: Blocker, scan: Scan) -> Blocker:
 
 def statement_of(stack: Stack) -> tuple[Location, str] | None:
     own = users_part(stack)
-    return (own[-1], linecache.getline(own[-1].file or "", own[-1].line).strip()) if own else None
+    return (own[-1], own[-1].quoted.text) if own else None
 
 
 def _first_to_last(error: BaseException | None) -> Iterator[BaseException]:

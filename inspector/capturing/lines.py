@@ -54,6 +54,7 @@ class LineTracker:
         # These launch nothing, and passing over them spares a one-line loop all counting.
         self._idle_lines = {number for number, text in scope.source.items() if _RANGE_LOOP.fullmatch(text)}
         self._line = scope.lines[0] if scope.lines else None
+        self.last_line_run = self._line or 0
         self._code = scope.codes[0] if scope.codes else None
         self._node_lines: list[int | None] = [None] * graphs.node_count(graph)
         self._stack: RawStack = ()
@@ -76,6 +77,7 @@ class LineTracker:
         elif frame.f_lineno != self._line and frame.f_lineno not in self._idle_lines:
             self.finish_line()
             self._line = frame.f_lineno
+            self.last_line_run = max(self.last_line_run, self._line or 0)
 
     def left(self, frame: types.FrameType) -> None:
         if not self._stacks.is_own(frame.f_code):

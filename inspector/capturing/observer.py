@@ -247,6 +247,7 @@ class CaptureObserver:
     def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope
         cell = cell_name(scope.file or next((code.co_filename for code in scope.codes), ""))
+        scope.drop_source_after(self._lines.last_line_run)
         if walk is None:
             return Snapshot(device=device, name=name, source=scope.source, file=scope.file, cell=cell)
         snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)

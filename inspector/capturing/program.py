@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import OptionError
+from ..model.source import lines_of
 from ..variables.scope import Scope, Variables
 
 
@@ -17,6 +18,8 @@ class Program(Scope):
     """A scope whose code the inspector can run: a notebook cell or a function."""
 
     run: Callable[[], Any]
+    # A cell's body as it was written, for Copy as code alone.
+    unmasked_body: str = ""
 
     @classmethod
     def from_function(cls, function: Callable[[], Any]) -> "Program":
@@ -30,7 +33,7 @@ class Program(Scope):
         source: dict[int, str] = {}
         with contextlib.suppress(OSError, SyntaxError):
             lines, first = inspect.getsourcelines(inner.__code__)
-            source = {number: line.rstrip() for number, line in enumerate(lines, first)}
+            source = lines_of(inner.__code__.co_filename, range(first, first + len(lines)))
         name = inner.__name__ if inner.__name__.isidentifier() else "graph"
         return cls(
             name=name,

@@ -1,19 +1,16 @@
 """A place in the code, and the call stacks that are made of them."""
 
 import functools
-import linecache
 import re
 import sys
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import NamedTuple
 
-from .wording import reads_as_a_name
+from .source import line_of
 
 # Colab's are /tmp/ipython-input-123.py.
 _is_cell = functools.lru_cache(maxsize=4096)(re.compile(r"ipykernel_\d+|[</]ipython-input").search)
-_STRING = re.compile(r"""(\[?)(["'])((?:\\.|(?!\2).)*)(\2|$)(\]?)""")
-_DEVICE = re.compile(r"cpu|cuda(:\d+)?")
 
 
 class Quote(NamedTuple):
@@ -46,7 +43,7 @@ class Location:
     def quoted(self) -> Quote:
         if self.quote is not None or self.file is None:
             return self.quote or Quote()
-        return Quote(self.cell, _STRING.sub(_masked, linecache.getline(self.file, self.line).strip()))
+        return Quote(self.cell, line_of(self.file, self.line))
 
     @property
     def short(self) -> str:
@@ -75,10 +72,3 @@ def cell_name(file: str) -> str:
     named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(file)
     number = re.search(r"In ?\[(\d+)\]", named[1]) if named else None
     return f"In [{number[1]}]" if number else ""
-
-
-def _masked(literal: re.Match[str]) -> str:
-    """A string in a quoted line may be a secret. Devices stay, and so do keys that read as names."""
-    opening, quote, text, end, closing = literal.groups()
-    is_harmless = not text or _DEVICE.fullmatch(text) or (opening and closing and reads_as_a_name(text))
-    return literal[0] if is_harmless else f"{opening}{quote}…{end}{closing}"

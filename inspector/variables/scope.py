@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..model.source import lines_of
+
 MISSING = object()
 _ENDS_A_CAPTURE = ("capture_end", "end_capture", "end_building", "cuStreamEndCapture", "cudaStreamEndCapture")
 
@@ -128,6 +130,7 @@ class Scope:
     name: str
     codes: tuple[types.CodeType, ...]
     variables: Variables
+    # Masked, since it is shown and saved.
     source: dict[int, str]
     # None for a `%%cudagraph` cell.
     file: str | None = None
@@ -135,6 +138,8 @@ class Scope:
     arguments: tuple[str, ...] = ()
     # For a frame that is already running: the lines of it that the capture covers.
     lines: range | None = None
+    # The end of `lines` is a guess, since a helper may end the capture sooner.
+    is_open_ended: bool = False
 
     @classmethod
     def of_frame(cls, frame: types.FrameType, name: str = "graph", one_statement: bool = False) -> "Scope":
@@ -143,28 +148,42 @@ class Scope:
         With `one_statement`, the capture is all inside the call that the frame is making.
         """
         code, text = frame.f_code, linecache.getlines(frame.f_code.co_filename, frame.f_globals)
-        first, last = _extent("".join(text), frame.f_lineno, one_statement)
+        first, last, is_open_ended = _extent("".join(text), frame.f_lineno, one_statement)
         lines = range(first, (last or max(line or 0 for _, _, line in code.co_lines())) + 1)
-        source = {number: line.rstrip() for number, line in enumerate(text[first - 1 : lines.stop - 1], first)}
+        source = lines_of(code.co_filename, lines)
         variables = FrameVariables(frame, any_call=True)
-        return Scope(name=name, codes=(code,), variables=variables, source=source, file=code.co_filename, lines=lines)
+        return Scope(
+            name=name,
+            codes=(code,),
+            variables=variables,
+            source=source,
+            file=code.co_filename,
+            lines=lines,
+            is_open_ended=is_open_ended,
+        )
+
+    def drop_source_after(self, last_line_run: int) -> None:
+        """Once the capture is over, leave out of `source` the rest of the script, which it did not cover."""
+        if self.lines and self.is_open_ended:
+            for line in range(last_line_run + 1, self.lines.stop):
+                self.source.pop(line, None)
 
 
 @functools.lru_cache(maxsize=64)
-def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | None]:
+def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | None, bool]:
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
         nodes = []
     around = [each for each in nodes if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)]
     if one_statement:
-        return (around[-1].lineno, around[-1].end_lineno) if around else (line, line)
+        return (around[-1].lineno, around[-1].end_lineno, False) if around else (line, line, False)
     for block in around:
         if isinstance(block, ast.With) and line <= (block.items[-1].context_expr.end_lineno or 0):
-            return block.lineno, block.end_lineno
+            return block.lineno, block.end_lineno, False
     mentions = (each for each in nodes if isinstance(each, ast.Attribute | ast.Name))
     ends = (each.lineno for each in mentions if getattr(each, "attr", getattr(each, "id", "")) in _ENDS_A_CAPTURE)
-    return line, min((each for each in ends if each >= line), default=None)
+    return line, min((each for each in ends if each >= line), default=None), True
 
 
 def block_heads(frame: types.FrameType, line: int) -> set[str]:

@@ -1,6 +1,5 @@
 """The record of a graph that was built node by node, or changed after its capture, read as it is instantiated."""
 
-import linecache
 import types
 from collections.abc import Callable, Mapping
 from typing import NoReturn
@@ -19,6 +18,7 @@ from ..integrations.observations import Observations
 from ..model.findings import Gap
 from ..model.location import Location, Stack, cell_name
 from ..model.snapshot import Snapshot
+from ..model.source import lines_of
 from ..variables.files import MOST_FRAMES, place_of, users_frames
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import FrameVariables
@@ -92,5 +92,4 @@ def _place_nodes(snapshot: Snapshot, site: Location, stacks: list[Stack]) -> Non
         elif holder and "frames" in holder:
             node["line"], node["frames"] = holder["line"], holder["frames"]
     lines = [site.line, *(node["line"] for node in snapshot.nodes if node["line"])]
-    text = linecache.getlines(site.file or "")[min(lines) - 1 : max(lines)]
-    snapshot.source = {number: line.rstrip() for number, line in enumerate(text, min(lines))}
+    snapshot.source = lines_of(site.file, sorted(lines))

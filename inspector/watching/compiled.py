@@ -1,7 +1,6 @@
 """The watcher's side of a compiler's hooks: the user's names for them, and the events that they report."""
 
 import functools
-import linecache
 import traceback
 import types
 from collections.abc import Callable, Container, Iterator, Sequence
@@ -15,6 +14,7 @@ from ..model.compiled import NO_GRAPH, REPLAYED, CompiledFunction, LostOutput, P
 from ..model.findings import MOST_FAULTS
 from ..model.location import Location
 from ..model.snapshot import Snapshot
+from ..model.source import lines_of
 from ..variables import files
 from ..variables.scan import follow, scan_variables
 from ..variables.scope import FrameVariables, locals_of
@@ -132,4 +132,4 @@ def show_as_users_code(snapshot: Snapshot, function: CompiledFunction, generated
         node["line"] = node["frames"][0].line
         node.pop("stack", None)
         lines.add(node["frames"][0].line)
-    snapshot.source = {line: linecache.getline(snapshot.file, line).rstrip() for line in sorted(lines)}
+    snapshot.source = lines_of(snapshot.file, sorted(lines))

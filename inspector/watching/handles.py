@@ -29,7 +29,7 @@ P = ParamSpec("P")
 _MOST_GRAPHS_BEING_BUILT = 1_000
 _CHANGED_NODES = Gap(
     "Some nodes were changed in an executable graph, where CUDA cannot read them, so their buffers were not checked.",
-    "skipped-check",
+    "limit",
 )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...capturing.program import Program
 from ...errors import OptionError
+from ...model.source import masked_lines
 from ...variables.scope import Variables
 
 # The cell magics that run their body once, as Python.
@@ -19,7 +20,8 @@ _INNER_MAGIC = re.compile(r"\s*%%(time|prun|capture)\b(.*)")
 def compile_cell(shell: Any, first_line: str, body: str, name: str) -> Program:
     if re.search(r"\A\s*%%cudagraph\b", body):
         raise OptionError("A %%cudagraph cannot be nested in another: remove the second one.")
-    lines = dict(enumerate([f"%%cudagraph {first_line}".strip(), *body.rstrip().split("\n")], 1))
+    written = body.rstrip()
+    lines = dict(enumerate(masked_lines(f"%%cudagraph {first_line.strip()}\n{written}"), 1))
     inner = _INNER_MAGIC.match(body)
     body = "\n" * inner[0].count("\n") + body[inner.end() :] if inner else body
     # IPython drops leading blank lines.
@@ -42,7 +44,9 @@ def compile_cell(shell: Any, first_line: str, body: str, name: str) -> Program:
         return [eval(code, shell.user_global_ns, shell.user_ns) for code in codes][-1]
 
     whole = functools.partial(_under_magic, shell, inner[1], inner[2].strip(), run) if inner else run
-    return Program(name=name, run=whole, codes=codes, variables=Variables(shell.user_ns), source=lines)
+    return Program(
+        name=name, run=whole, codes=codes, variables=Variables(shell.user_ns), source=lines, unmasked_body=written
+    )
 
 
 def _under_magic(shell: Any, magic: str, arguments: str, run: Callable[[], Any]) -> Any:

@@ -5,6 +5,7 @@ import types
 
 from ...errors import InspectorError
 from ...model.location import cell_name, short_file_name
+from ...model.source import line_of
 from ...variables.files import is_users_file
 
 
@@ -20,7 +21,8 @@ def without_our_frames(error: InspectorError) -> InspectorError:
     if cause := error.__cause__:
         frames = traceback.extract_tb(from_users_frame(cause.__traceback__))
         lines += [
-            f"{cell_name(frame.filename) or short_file_name(frame.filename)}, line {frame.lineno}:  {frame.line}"
+            f"{cell_name(frame.filename) or short_file_name(frame.filename)}, line {frame.lineno}:  "
+            + line_of(frame.filename, frame.lineno or 0)
             for frame in frames
             if is_users_file(frame.filename)
         ]
