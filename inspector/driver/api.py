@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 from ..errors import InspectorError
+from ..interrupts import raise_if_from_signal_handler
 
 try:
     from cuda.bindings import driver as cuda
@@ -48,7 +49,10 @@ def optional(name: str, *arguments: Any) -> Any:
     function = getattr(cuda, name, None)
     try:
         return check(function(*arguments)) if function else None
-    except (CudaError, RuntimeError):
+    except CudaError:
+        return None
+    except RuntimeError as error:
+        raise_if_from_signal_handler(error)
         return None
 
 

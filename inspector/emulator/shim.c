@@ -6,63 +6,93 @@ that would leave the device half changed, so signals wait until the call is over
 #include <unistd.h>
 
 int Py_IsInitialized(void), PyGILState_Ensure(void), Py_GetRecursionLimit(void), PyCallable_Check(void *);
-int PyDict_DelItem(void *, void *), PyErr_SetInterruptEx(int);
+int PyDict_DelItem(void *, void *), PyDict_Next(void *, long *, void **, void **);
+int Py_AddPendingCall(int (*)(void *), void *);
+long PyDict_Size(void *);
 void PyGILState_Release(int), PyErr_Fetch(void **, void **, void **), PyErr_Restore(void *, void *, void *);
-void Py_SetRecursionLimit(int), Py_DecRef(void *), PyErr_Clear(void);
-void *PyObject_CallFunction(void *, const char *, ...), *PyLong_FromLong(long), *PyDict_GetItem(void *, void *);
+void Py_SetRecursionLimit(int), Py_DecRef(void *);
+void *PyObject_CallFunctionObjArgs(void *, ...), *PyLong_FromLong(long), *PyEval_GetFrame(void);
 void *PyGILState_GetThisThreadState(void);
 unsigned long PyThread_get_thread_ident(void);
+extern char _Py_NoneStruct;
 
-enum { SPARE_FRAMES = 200, HELD_SIGNALS = 2, RESOLVE = 0 };
-static const int held_signals[HELD_SIGNALS] = {SIGINT, SIGALRM};
+enum { SPARE_FRAMES = 200, RESOLVE = 0 };
 
 static int (*targets[4096])(PARAMETERS);
 /* _signal.getsignal and _signal.signal; a dictionary, and its __setitem__ as a handler that runs no Python. */
 static void *get_handler, *set_handler, *arrived, *note_arrival;
 static unsigned long main_thread;
-static int depth_in_main_thread;
+static int depth_in_main_thread, is_delivery_due;
+/* By signal, the program's handler while ours is in its place. */
+static struct { void *number, *handler; struct sigaction action; } held[NSIG];
+/* What one of the program's handlers raised while they were being swapped. */
+static struct { void *type, *value, *traceback; } raised;
 
 void emulator_connect(int index, int (*target)(PARAMETERS)) { targets[index] = target; }
 
 void emulator_guard(void *get, void *set, void *dictionary, void *handler, unsigned long thread) {
     get_handler = get, set_handler = set, arrived = dictionary, note_arrival = handler, main_thread = thread;
+    for (int i = 1; i < NSIG; i++) held[i].number = PyLong_FromLong(i);
 }
 
-/* Returns the handler that was there. Setting one first runs those that are due, and any of them may raise. */
-static void *replace_handler(int number, void *handler, int *was_raised) {
-    void *previous = 0;
-    for (int tries = 0; !previous && tries < 100; tries++) {
-        previous = PyObject_CallFunction(set_handler, "iO", number, handler);
-        if (!previous) PyErr_Clear(), *was_raised = 1;
+static void *handler_of(void *number) { return PyObject_CallFunctionObjArgs(get_handler, number, NULL); }
+
+/* Returns the handler that was there, or null if setting one failed: that first runs the handlers that are due. */
+static void *replace_handler(void *number, void *handler) {
+    void *previous = PyObject_CallFunctionObjArgs(set_handler, number, handler, NULL);
+    if (!previous) {
+        Py_DecRef(raised.type), Py_DecRef(raised.value), Py_DecRef(raised.traceback);
+        PyErr_Fetch(&raised.type, &raised.value, &raised.traceback);
     }
     return previous;
 }
 
-static void hold_signals(void **handlers, int *was_raised) {
-    for (int i = 0; i < HELD_SIGNALS; i++) {
-        void *handler = PyObject_CallFunction(get_handler, "i", held_signals[i]);
-        if (handler && PyCallable_Check(handler)) {
-            handlers[i] = handler;
-            Py_DecRef(replace_handler(held_signals[i], note_arrival, was_raised));
-        } else {
-            Py_DecRef(handler);
+/* Python calls this once the program's own code runs again. A signal that was sent anew would wake asyncio twice. */
+static int deliver_signals(void *unused) {
+    is_delivery_due = 0;
+    if (depth_in_main_thread) return 0;
+    int status = raised.type ? -1 : 0;
+    if (status) PyErr_Restore(raised.type, raised.value, raised.traceback);
+    raised.type = raised.value = raised.traceback = 0;
+    void *number;
+    for (long start = 0; !status && PyDict_Next(arrived, &start, &number, NULL); start = 0) {
+        void *handler = handler_of(number), *frame = PyEval_GetFrame();
+        PyDict_DelItem(arrived, number);
+        if (PyCallable_Check(handler)) {
+            void *result = PyObject_CallFunctionObjArgs(handler, number, frame ? frame : &_Py_NoneStruct, NULL);
+            status = result ? 0 : -1;
+            Py_DecRef(result);
         }
+        Py_DecRef(handler);
+    }
+    if (PyDict_Size(arrived) && !is_delivery_due) is_delivery_due = !Py_AddPendingCall(deliver_signals, NULL);
+    return status;
+}
+
+static void hold_signals(void) {
+    for (int i = 1; i < NSIG; i++) {
+        void *handler = handler_of(held[i].number);
+        if (PyCallable_Check(handler)) {
+            /* Setting a handler also drops siginterrupt's flag, and any C handler that was put over Python's. */
+            sigaction(i, NULL, &held[i].action);
+            for (int tries = 0; !held[i].handler && tries < 100; tries++)
+                held[i].handler = replace_handler(held[i].number, note_arrival);
+        }
+        Py_DecRef(handler);
     }
 }
 
-static void release_signals(void **handlers, int was_raised) {
-    int has_arrived[HELD_SIGNALS] = {0}, first = -1;
-    for (int i = 0; i < HELD_SIGNALS; i++) {
-        if (!handlers[i]) continue;
-        Py_DecRef(replace_handler(held_signals[i], handlers[i], &was_raised));
-        Py_DecRef(handlers[i]);
-        void *key = PyLong_FromLong(held_signals[i]);
-        if (PyDict_GetItem(arrived, key)) has_arrived[i] = !PyDict_DelItem(arrived, key);
-        Py_DecRef(key);
-        first = first < 0 ? i : first;
+static void release_signals(void) {
+    for (int i = 1; i < NSIG; i++) {
+        if (!held[i].handler) continue;
+        void *ours = 0;
+        for (int tries = 0; !ours && tries < 100; tries++) ours = replace_handler(held[i].number, held[i].handler);
+        if (PyCallable_Check(held[i].handler)) sigaction(i, &held[i].action, NULL);
+        Py_DecRef(ours), Py_DecRef(held[i].handler);
+        held[i].handler = 0;
     }
-    for (int i = 0; i < HELD_SIGNALS; i++)
-        if (has_arrived[i] || (was_raised && i == first)) PyErr_SetInterruptEx(held_signals[i]);
+    if ((raised.type || PyDict_Size(arrived)) && !is_delivery_due)
+        is_delivery_due = !Py_AddPendingCall(deliver_signals, NULL);
 }
 
 /* A thread of C++, such as NCCL's watchdog in torch, aborts the process if it waits for the GIL as Python stops. */
@@ -75,13 +105,14 @@ void emulator_close(void) {
 
 static int call_python(int index, PARAMETERS) {
     /* torch's guards call the runtime while an exception is on its way up, and no Python can run beside one. */
-    void *type, *value, *traceback, *handlers[HELD_SIGNALS] = {0};
-    int state = PyGILState_Ensure(), was_raised = 0, is_main = PyThread_get_thread_ident() == main_thread;
+    void *type, *value, *traceback;
+    int state = PyGILState_Ensure(), is_main = PyThread_get_thread_ident() == main_thread;
     PyErr_Fetch(&type, &value, &traceback);
     Py_SetRecursionLimit(Py_GetRecursionLimit() + SPARE_FRAMES);
-    if (is_main && !depth_in_main_thread++) hold_signals(handlers, &was_raised);
+    if (is_main && !depth_in_main_thread++) hold_signals();
     int code = targets[index](ARGUMENTS);
-    if (is_main && !--depth_in_main_thread) release_signals(handlers, was_raised);
+    if (is_main && depth_in_main_thread == 1) release_signals();
+    depth_in_main_thread -= is_main;
     Py_SetRecursionLimit(Py_GetRecursionLimit() - SPARE_FRAMES);
     PyErr_Restore(type, value, traceback);
     PyGILState_Release(state);

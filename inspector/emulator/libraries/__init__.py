@@ -12,6 +12,7 @@ import wrapt
 
 from ...integrations import builds
 from ...integrations.library import release_of
+from ...interrupts import raise_if_from_signal_handler
 from .. import contexts, loader, nccl, runtime
 from ..runtime.redirect import redirect_exports
 
@@ -74,6 +75,7 @@ def _start(module: types.ModuleType) -> None:
         try:
             importlib.import_module(f".{library}_kernels", __name__).install()
         except Exception as error:
+            raise_if_from_signal_handler(error)
             reason = f"setting this version up failed ({type(error).__name__}: {error}). Try an earlier one."
     if reason:
         message = f"{_TITLES[library]} cannot run on the emulated device: {reason} cuda.bindings code still can."

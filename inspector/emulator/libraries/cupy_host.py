@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from ...errors import InspectorError
+from ...interrupts import raise_if_from_signal_handler
 from .. import loader, memory
 from ..computations import Computation, Launch
 
@@ -59,5 +60,6 @@ def compiled(name: str, parameters: str, source: str) -> Computation | None:
     try:
         library = loader.compiled("kernel.so", f"{threads}\n{header}\n{body}\nENTRY(emulated_kernel)", _COMPILE)
         return _OnHost(name, library, int(reduction[1]) if reduction else None)
-    except (InspectorError, OSError):
+    except (InspectorError, OSError) as error:
+        raise_if_from_signal_handler(error)
         return None

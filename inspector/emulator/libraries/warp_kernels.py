@@ -11,6 +11,7 @@ import wrapt
 from warp._src import build, codegen, context, types
 
 from ...errors import InspectorError
+from ...interrupts import raise_if_from_signal_handler
 from .. import capture, hardware, work
 from ..computations import Computation, Launch, Missing
 from ..contexts import Context
@@ -154,6 +155,7 @@ def _build_for_host(build_cpu: Callable[..., None], _: object, args: Any, kwargs
     try:
         build_cpu(*args, **kwargs)
     except Exception as error:
+        raise_if_from_signal_handler(error)
         raise _NotBuiltForHost(*error.args) from None
 
 
