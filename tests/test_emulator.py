@@ -343,3 +343,43 @@ def test_a_user_object_lasts_as_long_as_any_copy_or_launch_of_its_graph(nb, last
         assert not released.is_set()
         check(ends[name]())
     assert released.wait(60)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("name", ["SIGALRM", "SIGTERM", "SIGUSR1"])
+def test_a_signal_handlers_exception_arrives_as_it_is_and_once(name):
+    printed = run_python(f"""
+        import os, signal, threading
+        class Late(RuntimeError):
+            pass
+        def late(*_):
+            calls.append(1)
+            raise Late
+        calls, arrived, (wakeups, wake) = [], 0, os.pipe2(os.O_NONBLOCK)
+        signal.signal(signal.{name}, late), signal.set_wakeup_fd(wake)
+        for trial in range(100):
+            timer = threading.Timer(0.001 + trial * 1e-5, os.kill, (os.getpid(), signal.{name}))
+            go = threading.Lock()
+            go.acquire()
+            sender = threading.Thread(target=lambda: (go.acquire(), timer.run()))
+            sender.start()
+            try:
+                go.release()
+                for _ in range(20_000):
+                    x.fill(1.0), check(cuda.cuCtxSynchronize())
+            except Late:
+                arrived += 1
+            sender.join()
+        print(arrived, len(calls), len(os.read(wakeups, 1000)), signal.getsignal(signal.{name}) is late)
+    """)
+    assert printed.split() == ["100", "100", "100", "True"]
+
+
+@pytest.mark.emulator
+def test_a_kernel_that_computes_nothing_outside_a_graph_is_a_gap():
+    module = check(cuda.cuModuleLoadData(b".version 8.0 .entry mystery(.param .u32 n) {}\0"))
+    with cgi.watch() as watch:
+        toy.launch("mystery", 1, module=module)
+        check(cuda.cuCtxSynchronize())
+    (gap,) = watch.findings.omissions
+    assert gap.kind == "uncomputed-kernel" and "`mystery`" in gap.message

@@ -1,6 +1,7 @@
 """Triton's kernels and Inductor's give a GPU's values and errors. All but the marked tests run there too."""
 
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -64,6 +65,13 @@ def test_a_compiled_kernel_of_many_blocks_gives_the_eager_values(torch, rows):
 
     data = torch.randn(rows, 40, device="cuda")
     torch.testing.assert_close(torch.compile(step, dynamic=False)(data), step(data), rtol=1e-4, atol=1e-4)
+
+
+def test_a_kernel_that_is_compiled_in_a_worker_thread_computes(torch):
+    data = torch.linspace(-1, 1, 37, device="cuda")
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(torch.compile(lambda t: t.tanh() * 3), data).result()
+    torch.testing.assert_close(found, data.tanh() * 3)
 
 
 def test_a_compiled_output_that_was_overwritten_gives_torchs_own_error(torch):

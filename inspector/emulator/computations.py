@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..integrations.uncomputed import report_uncomputed
 from .contexts import Context
 from .memory import Fault
 
@@ -59,6 +60,9 @@ class Computation(abc.ABC):
             except (Fault, FailedAssertion):
                 raise
             except Exception as error:
+                if self.works:
+                    # A graph's kernel that never worked was named at its capture.
+                    report_uncomputed(self.name)
                 self._has_failed = True
                 _say_once(self.name[:120], str(error).partition("\n")[0])
         return None

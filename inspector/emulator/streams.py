@@ -10,7 +10,7 @@ from . import collector, contexts, waits
 from .contexts import Context
 from .graphs import Node
 from .handles import Handle, lock
-from .work import Work
+from .work import Kernel, Work
 
 if TYPE_CHECKING:
     from .capture import Capture
@@ -93,6 +93,8 @@ class Stream(Handle):
         while True:
             ticket = self.queue[0]
             wait(ticket.after)
+            if isinstance(ticket.work, Kernel):
+                ticket.work.report_if_uncomputed()
             ticket.work.perform(self.context)
             with lock:
                 ticket.finished_at, ticket.after = time.perf_counter(), []

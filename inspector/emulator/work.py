@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..integrations.uncomputed import report_uncomputed
 from . import abi, computations, memory, modules, waits
 from .abi import Attribute, Code, MemoryType, NodeType
 from .computations import Outstanding
@@ -125,6 +126,11 @@ class Kernel(Work):
     def computes(self) -> bool:
         computation = self.computation or self.function.computation
         return self.function.name in modules.implementations or bool(computation and computation.works)
+
+    def report_if_uncomputed(self) -> None:
+        """For a launch outside a graph, which no capture's gaps would name."""
+        if not self.computes:
+            report_uncomputed((self.computation or self.function).name)
 
     def run(self, context: Context) -> Outstanding | None:
         if implementation := modules.implementations.get(self.function.name):

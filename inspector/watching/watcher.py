@@ -17,6 +17,7 @@ from ..capturing.collectives import calls_in
 from ..errors import InspectorError
 from ..graphs.checker import Checker, refusal
 from ..graphs.graph_record import GraphRecord
+from ..integrations import uncomputed
 from ..integrations.events import ArrayAccess, Finished, Maker
 from ..model import events
 from ..model.addresses import AddressRange
@@ -471,3 +472,4 @@ class Watcher:
 
 
 WATCHER = Watcher()
+uncomputed.listeners.append(WATCHER.note_gap)

@@ -6,6 +6,14 @@ from typing import Any
 import torch
 import wrapt
 
+# Worker processes would have no device, and the static launcher hides which source a kernel has.
+_SETTINGS = {
+    "compile_threads": 1,
+    "use_static_cuda_launcher": False,
+    "triton.autotune_pointwise": False,
+    "dynamic_scale_rblock": False,
+}
+
 
 def install() -> None:
     for module, hook in {
@@ -18,9 +26,9 @@ def install() -> None:
 
 
 def _configure(config: Any) -> None:
-    # Worker processes would have no device, and the static launcher hides which source a kernel has.
-    config.compile_threads, config.use_static_cuda_launcher = 1, False
-    config.triton.autotune_pointwise = config.dynamic_scale_rblock = False
+    """An assignment would hold only in this thread, so each setting is forced as an environment variable would be."""
+    for name, value in _SETTINGS.items():
+        config._config[name].env_value_force = value
 
 
 def _take_first_algorithm(module: Any) -> None:
