@@ -12,6 +12,6 @@ listeners: list[Callable[[Gap], None]] = []
 
 def report_uncomputed(symbol: str) -> None:
     for listener in listeners:
-        name = wording.clipped(kernel_attributes(symbol)["name"], 40)
+        name = wording.clipped(kernel_attributes(symbol)["name"] or symbol, 40)
         message = f"The emulated device runs nothing for `{name}`, so what depends on that has no real value."
         listener(Gap(message, "uncomputed-kernel"))
