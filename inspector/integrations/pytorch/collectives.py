@@ -53,7 +53,7 @@ def _describe_group(process_group: Any) -> tuple[Group, list[int]] | None:
 def meeting_of(group: Group | None) -> Meeting | None:
     known = (each for each, found in _described.items() if found and found[0] == group)
     process_group = next(known, None) if group else dist.group.WORLD
-    return None if process_group is None else Meeting(process_group.get_group_store(), process_group.size())
+    return None if process_group is None else Meeting(private.store_of_group(process_group), process_group.size())
 
 
 def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:
@@ -74,7 +74,7 @@ def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:
 
 def _world_of(process_group: Any) -> str:
     """Where the ranks met, which is alike on every machine and needs no word between them."""
-    store = process_group.get_group_store()
+    store = private.store_of_group(process_group)
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
     place = getattr(store, "port", None) or getattr(store, "path", "")
@@ -96,7 +96,7 @@ def watching_ranks(events: WorkEvents) -> Iterator[None]:
     def set_default_group(method: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
         try:
-            if (world := dist.group.WORLD) is not None and hasattr(world, "get_group_store"):
+            if (world := dist.group.WORLD) is not None:
                 events.joined(_world_of(world), world.rank(), world.size())
         except Exception as error:
             events.failed(error)

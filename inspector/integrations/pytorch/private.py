@@ -110,7 +110,10 @@ for _name in {*GRAPHED_GRAPHS, GRAPHED_ARGUMENTS} - set(torch.cuda.make_graphed_
     NAMES.note_missing(f"make_graphed_callables.<{_name}>", CALLABLES)
 
 DEFAULT_GROUP_SETTER = "_update_default_pg"
-_find(f"torch.distributed.distributed_c10d:{DEFAULT_GROUP_SETTER}", RANKS if torch.distributed.is_available() else None)
+_RANKS_IF_BUILT = RANKS if torch.distributed.is_available() else None
+_find(f"torch.distributed.distributed_c10d:{DEFAULT_GROUP_SETTER}", _RANKS_IF_BUILT)
+# torch 2.8 has no public ProcessGroup.get_group_store.
+store_of_group = _find("torch.distributed.distributed_c10d:_get_process_group_store", _RANKS_IF_BUILT)
 
 memory_statistics = _find("torch._C:_cuda_memoryStats", _in_cuda_builds(SCRATCH))
 # The same from 2.9 on, without the figures for each private pool, which take time in proportion to the graphs alive.
