@@ -2,13 +2,16 @@
 
 import importlib
 import json
+import os
 import textwrap
 
 import pytest
 from test_watch import EMULATE, graphed, python
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector import rules
 from cudagraph_inspector.frontends.cli import main
+from cudagraph_inspector.watching import log
 from support import settings
 
 libraries = pytest.mark.libraries
@@ -165,3 +168,35 @@ def test_pytest_fails_for_a_fault_that_no_test_follows(tmp_path):
     (tmp_path / "test_it.py").write_text(f"{RIGHT}rebind_and_replay()")
     done = python("-m", "pytest", PLUGIN, cwd=tmp_path)
     assert done.returncode == 1 and "Outside any test" in done.stdout
+
+
+@libraries
+def test_a_graphs_own_gaps_reach_the_summary_also_once_the_graph_is_forgotten(torch, monkeypatch):
+    monkeypatch.setattr(rules, "MOST_PER_RULE", 0)
+    monkeypatch.setattr(log, "MOST_CLOSED_GRAPHS", 0)
+    x, calls = torch.ones(4).cuda(), []
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            calls.append(x.add_(1).numel())
+        living = watch.summary().gaps
+        graph.reset()
+    # One limit is known at the capture, and a check meets the other.
+    assert "Limit: In a watched capture" in repr(watch.summary()) and "stopped after 0" in repr(watch.summary())
+    assert not watch.graphs and watch.summary().gaps == living
+
+
+def test_pytest_passes_a_test_that_has_only_an_info_finding(tmp_path):
+    tests = """
+        from cuda.bindings import driver as cuda
+        from cudagraph_inspector.examples import toy
+        from support import driver
+        def test_falls_back_when_an_update_is_refused():
+            toy.start()
+            x = toy.Array(4)
+            one, two = (driver.raw_capture(lambda stream: [x.fill(1.0, stream) for _ in range(n)]) for n in (1, 2))
+            assert cuda.cuGraphExecUpdate(toy.check(cuda.cuGraphInstantiate(one, 0)), two)[0]
+            toy.check(cuda.cuGraphLaunch(toy.check(cuda.cuGraphInstantiate(two, 0)), 0))
+    """
+    (tmp_path / "test_it.py").write_text(textwrap.dedent(tests))
+    done = python("-m", "pytest", PLUGIN, cwd=tmp_path, PYTHONPATH=os.path.dirname(__file__))
+    assert done.returncode == 0 and "[update-refused]" in done.stdout, done.stdout

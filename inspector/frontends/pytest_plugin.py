@@ -52,9 +52,10 @@ class _Watching:
         return "cudagraph: watching" + (", on the emulated device" if self._config.option.cudagraph_emulate else "")
 
     def _take_findings(self) -> list[str]:
-        found = [f"{each.file}:{each.line}: {each}" if each.file else str(each) for each in self._recent.findings]
+        """Errors and warnings only. An `info` finding fails no test, and is left to the summary."""
+        faults = self._recent.findings.faults
         self._recent.clear()
-        return found
+        return [f"{fault.file}:{fault.line}: {fault}" if fault.file else str(fault) for fault in faults]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, pytest.TestReport, pytest.TestReport]:

@@ -63,7 +63,9 @@ class Checker:
         if (found := record.checked.get((reading, age, aliases, record.refilled_inputs()))) is None:
             if len(record.checked) > _MOST_READINGS:
                 record.checked.clear()
-            found = self.validate().faults
+            report = self.validate()
+            found = report.faults
+            record.gaps_met |= dict.fromkeys(report.gaps)
             record.checked[reading, age, aliases, record.refilled_inputs()] = found
         return found
 

@@ -72,6 +72,8 @@ class GraphRecord:
         self.replays = 0
         # What was wrong at its capture or at a replay.
         self.faults = Tally()
+        # What the checks at its capture and its replays have left out.
+        self.gaps_met: dict[Gap, None] = {}
         # Of a watched graph: the user's frames around its capture, from the innermost outward; the name that stands for
         # the callable that a library graphed; and whether some memory has been written since its last replay.
         self.callers: list[Location] = []
@@ -150,14 +152,14 @@ class GraphRecord:
 
     @property
     def gaps(self) -> list[Gap]:
-        """Those that hold for as long as the graph lives."""
+        """Those that hold for as long as the graph lives, and those that its checks have met."""
         if self.maker and self.maker.compiled:
             message = f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here."
             return [Gap(message, "limit")]
         if self.maker and self.maker.checks_memory:
             message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
             return [Gap(message, "unchecked-graph")]
-        return self.dependencies.gaps
+        return [*self.dependencies.gaps, *self.gaps_met]
 
     @property
     def status(self) -> str:

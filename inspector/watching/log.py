@@ -66,7 +66,6 @@ class Log:
             if self._totals.graphs.bit_count() == 1 and integrations.may_launch_unseen_kernels():
                 self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
-            self.gaps |= dict.fromkeys(Report((), graph.gaps).omissions)
         self.usage.see(event)
         if kind == REPLAY:
             self.graphs[graph] += count
@@ -76,6 +75,7 @@ class Log:
             if len(self._closed) > MOST_CLOSED_GRAPHS:
                 del self.graphs[oldest := self._closed.popleft()]
                 self.usage.forget(oldest.number)
+                self.gaps |= dict.fromkeys(oldest.gaps)
         last = self._events[-1] if self._events else None
         if last and (last.kind, last.graph, last.origin.stream) == (kind, graph.number, event.origin.stream):
             last.count += count
@@ -122,9 +122,10 @@ class Log:
         found = (
             each for each in self.faults if each.severity != INFO or (each.rule, each.file, each.line) not in grave
         )
-        return Report(
-            [*found, *self._of_compiled()], [*self.gaps, *full, *[_LATE_FOR_RANKS] * self.ranks.has_missed_some]
-        )
+        gaps = [*self.gaps, *(gap for graph in list(self.graphs) for gap in graph.gaps), *full]
+        if self.ranks.has_missed_some:
+            gaps.append(_LATE_FOR_RANKS)
+        return Report([*found, *self._of_compiled()], gaps)
 
     def announce_compiled(self) -> None:
         """These are judged by a function's calls as a whole, so there is no earlier moment for them."""
