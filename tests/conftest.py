@@ -11,6 +11,7 @@ from cudagraph_inspector.driver.api import STICKY_CODES
 from cudagraph_inspector.emulator import capture, contexts, handles, streams
 from cudagraph_inspector.examples import toy
 from support import settings
+from support.browser import browser, expect, page, url_for  # noqa: F401
 from support.notebook import Notebook
 
 

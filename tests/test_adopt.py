@@ -28,7 +28,7 @@ def test_the_magic_adopts_and_validity_speaks_of_the_notebooks_variables(nb):
     nb.run("raw = driver.raw_capture(lambda s: y.copy_(x, s)); item = x")
     nb.run("%cudagraph raw")
     graph = nb.panel.graph
-    assert "<b>raw</b>" in nb.panel.heading.value and "adopted from CUDA" in nb.panel.heading.value
+    assert nb.panel.listing().startswith("raw · ") and "adopted from CUDA" in nb.panel.parts()["heading"]["about"][1]
     nb.run("item = y")
     assert problems(graph) == [] and "frozen-value" in graph.validate().skipped[0]
     nb.run("x = Array(256)")

@@ -1,11 +1,9 @@
-"""A real browser against a real JupyterLab, and against the exported page. SCREENSHOTS=folder keeps pictures."""
+"""A real browser against a real JupyterLab, and against the exported page."""
 
 import dataclasses
 import itertools
 import json
-import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,88 +11,15 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.frontends.cli import main
 from support import settings
+from support.browser import banner, edit, keep, paper_of, press, set_theme
 from support.graphs import chain
-from support.lab import LabPage, first_cell, jupyter_lab
+from support.lab import LabPage, first_cell
 from support.notebook import SETUP
 from support.ranks import Rank, all_reduce
 from support.recordings import FOLDER, saved_llama
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<img src=x onerror=window.pwned=1></text></script>&lt;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def expect(browser):
-    from playwright.sync_api import expect
-
-    return expect
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1240, "height": 1150}) as context:
-        context.set_default_timeout(60_000)
-        yield context.new_page()
-
-
-@pytest.fixture(scope="module")
-def url_for(tmp_path_factory):
-    with jupyter_lab(tmp_path_factory.mktemp("lab")) as url_for:
-        yield url_for
-
-
-def keep(locator, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        locator.screenshot(path=f"{folder}/{name}.png")
-
-
-def press(panel, label):
-    """From its menu, if it is in one."""
-    item = panel.page.locator(".cgi-items > button").filter(has_text=re.compile(f"^{re.escape(label)}$"))
-    if (opener := panel.locator(".cgi-menu", has=item).locator(".cgi-opener")).count():
-        if opener.get_attribute("aria-expanded") == "false":
-            opener.click()
-        panel.locator(item).click()
-    else:
-        panel.get_by_role("button", name=label, exact=True).click()
-
-
-def banner(panel):
-    return panel.evaluate("panel => getComputedStyle(panel, '::before').content")
-
-
-def edit(page, index, text):
-    script = "([at, text]) => jupyterapp.shell.currentWidget.content.widgets[at].model.sharedModel.setSource(text)"
-    page.evaluate(script, [index, text])
-
-
-def set_theme(lab, expect, name):
-    lab.command("apputils:change-theme", theme=f"JupyterLab {name}")
-    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", str(name == "Light").lower())
-    expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
-
-
-def paper_of(image):
-    """How bright its corner is on screen."""
-    script = """async (png) => {
-        const bitmap = await createImageBitmap(new Blob([new Uint8Array(png)]));
-        const context = new OffscreenCanvas(8, 8).getContext("2d");
-        context.drawImage(bitmap, 0, 0);
-        return context.getImageData(4, 4, 1, 1).data[1];
-    }"""
-    return image.page.evaluate(script, list(image.screenshot()))
 
 
 STEP = """%%cudagraph step
@@ -285,13 +210,17 @@ def test_panels_stay_true_through_code_edits_a_busy_cell_a_fault_and_a_restart(p
 
     edit(page, 1, "%%cudagraph g\nx.zero()")
     press(one, "Verify")
-    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited, and Verify")
+    expect(one.locator(".cgi-said")).to_contain_text(
+        "Verify would use the code of In [2], and the cell has been edited"
+    )
     lab.command("docmanager:save")
     page.reload()
     lab.wait_for_kernel()
     expect(one.locator("[data-painted]")).to_be_visible()
     press(one, "Exec update")
-    expect(one.locator(".cgi-said")).to_contain_text("the cell has been edited, and Exec update")
+    expect(one.locator(".cgi-said")).to_contain_text(
+        "Exec update would use the code of In [2], and the cell has been edited"
+    )
 
     two.locator("input[type=number]").fill("100000000")
     press(two, "Replay")
@@ -330,7 +259,7 @@ def test_on_a_laptop_the_picture_comes_first_and_nothing_moves(page, url_for, ex
 
     before = places()
     assert before[-1][1] < 130 and panel.bounding_box()["height"] < 620
-    expect(panel.locator(".jupyter-button:visible")).to_have_text(["Replay", "Exec update", "Validity"])
+    expect(panel.locator(".cgi-button:visible")).to_have_text(["Replay", "Exec update", "Validity"])
     press(panel, "Validity")
     expect(panel.locator(".cgi-said.cgi-good")).to_be_visible()
     press(panel, "Deep")
@@ -359,22 +288,30 @@ def test_on_a_laptop_the_picture_comes_first_and_nothing_moves(page, url_for, ex
     keep(page, "laptop-dump")
 
 
-@pytest.mark.parametrize("width", [1000, 800, 560])
-def test_nothing_runs_off_or_covers_another_in_a_narrow_window(page, url_for, expect, width):
-    page.set_viewport_size({"width": width, "height": 1300})
+def test_nothing_runs_off_or_covers_another_in_a_narrow_window(page, url_for, expect):
     lab = LabPage(page, url_for([first_cell(SETUP + "gain, gate, bias = 2.0, Array(256), Array(256)"), STEP]))
     lab.run(0)
     panel = lab.panel(1)
     press(panel, "Profile")
     expect(panel.get_by_role("button", name="Time", exact=True)).to_be_visible()
-    keep(panel, f"narrow-{width}")
-    edge = panel.bounding_box()
-    boxes = [each.bounding_box() for each in panel.locator("button:visible, input:visible").all()]
-    assert all(edge["x"] <= box["x"] and box["x"] + box["width"] <= edge["x"] + edge["width"] for box in boxes)
-    for a, b in itertools.combinations(boxes, 2):
-        sides = (("x", "width"), ("y", "height"))
-        assert any(min(a[at] + a[size], b[at] + b[size]) - max(a[at], b[at]) < 1 for at, size in sides)
-    keep(panel, f"narrow-{width}")
+
+    def is_inside(box):
+        edge = panel.bounding_box()
+        return edge["x"] <= box["x"] + 1 and box["x"] + box["width"] <= edge["x"] + edge["width"] + 1
+
+    for width in (1000, 800, 700, 560):
+        page.set_viewport_size({"width": width, "height": 1300})
+        page.wait_for_function("document.querySelector('.cgi-panel').getBoundingClientRect().right < innerWidth")
+        for opener in panel.locator(".cgi-opener").all():
+            opener.click()
+            assert is_inside(panel.locator(".cgi-items:visible").bounding_box())
+            keep(panel, f"narrow-{width}-{opener.inner_text()}")
+            opener.click()
+        boxes = [each.bounding_box() for each in panel.locator("button:visible, input:visible").all()]
+        assert all(map(is_inside, boxes))
+        for a, b in itertools.combinations(boxes, 2):
+            sides = (("x", "width"), ("y", "height"))
+            assert any(min(a[at] + a[size], b[at] + b[size]) - max(a[at], b[at]) < 1 for at, size in sides)
 
 
 def explore_llama(page, panel, expect):
@@ -530,6 +467,7 @@ x = torch.randn(16, 32).cuda()"""
     page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     press(panel, "Copy as code")
     expect(panel.locator("pre")).to_contain_text("torch.cuda.graph(")
+    page.evaluate("async () => { while (!await navigator.clipboard.readText()) await new Promise(setTimeout); }")
     assert "loss.backward()" in page.evaluate("navigator.clipboard.readText()")
 
     lab.run(3)
@@ -550,7 +488,7 @@ def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
     kept = Path(__file__).parent / "snapshots" / "watch-version-1.json"
     cgi.load(kept).save(tmp_path / "watch.html")
     page.goto((tmp_path / "watch.html").as_uri())
-    for name, opened in (("watch-page", ".cgi-opened section"), ("watch-panel", ".cgi-panel .cgi-panel")):
+    for name, opened in (("watch-page", ".cgi-opened section"), ("watch-panel", ".cgi-panel .cgi-graph")):
         if name == "watch-panel":
             lab = LabPage(page, url_for([first_cell(SETUP), f"%cudagraph {kept}"]))
             lab.run(0, 1)
@@ -579,7 +517,7 @@ def test_the_serving_tour_draws_its_fault_and_keeps_it_when_reopened(page, url_f
     overview.scroll_into_view_if_needed()
     keep(page, "timeline")
     overview.locator(".cgi-finding").click()
-    opened = page.locator(".cgi-panel .cgi-panel")
+    opened = page.locator(".cgi-panel .cgi-graph")
     expect(opened.locator(".cgi-title")).to_contain_text(re.compile(r"graphs\[8\].*1 error"))
     expect(opened.locator("button", has_text="Close")).to_have_count(0)
     expect(page.locator(".cgi-finding")).to_have_count(1)

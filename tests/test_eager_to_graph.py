@@ -40,7 +40,7 @@ def test_deep_validity_finds_each_wrong_graph_and_no_right_one(nb, torch):
 def test_a_training_step_is_right_in_three_runs_and_its_code_gives_the_same_values(nb, torch):
     nb.run(TRAINING)
     assert isinstance(nb.attempt(f"%%cudagraph g\n{STEP}"), cgi.CaptureError)
-    nb.panel.blockers_button.click()
+    nb.panel.press("List all blockers")
     advice = [(each.line, each.help) for each in nb.panel.report]
     assert [line for line, _ in advice] == [5, 6, 8, 8, 10] and not nb["losses"] and not nb["opt"].state
     assert all(any(word in text for _, text in advice) for word in ("torch.where", "fused=True", "capturable=True"))
@@ -108,10 +108,10 @@ def test_the_panels_deep_check_finds_a_hidden_clock_and_draws_the_diff(nb, torch
     nb.run("import time")
     nb.run("%%cudagraph g --replay\nout = x * time.perf_counter()")
     assert not problems(nb["g"])
-    nb.panel.deep_button.click()
+    nb.panel.press("Deep")
     (found,) = nb.panel.report
     assert (found.rule, found.line, found.nodes) == ("diverges-from-cell", 2, (0,)) and "other = " in found.message
-    nb.panel.diff_button.click()
+    nb.panel.press("Show diff")
     assert nb.panel.snapshot.nodes[0]["change"] == "changed"
 
 

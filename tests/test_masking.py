@@ -1,6 +1,5 @@
 """Strings and comments in the user's source stay out of all that is printed and saved."""
 
-import ipywidgets
 import pytest
 
 import cudagraph_inspector as cgi
@@ -77,12 +76,9 @@ def test_the_script_after_a_helper_has_ended_the_capture_is_not_saved(torch, tmp
 def test_a_cell_is_masked_in_its_panel_and_copied_whole_as_code(nb, torch):
     nb.run(f"seen = []\ndef work():\n    {LAUNCH}")
     nb.run(f"%%cudagraph g\n{LAUNCH}")
-    nb.panel.validity_button.click()
-    pending, states = [nb.panel], []
-    while pending:
-        states.append(str((widget := pending.pop()).get_state()))
-        pending += [child for child in getattr(widget, "children", ()) if isinstance(child, ipywidgets.Widget)]
-    assert_masked([" ".join(states), str(nb["g"].validate()), str(cgi.capture(nb["work"]).snapshot.source)])
+    nb.panel.press("Validity")
+    sent = str(nb.panel.widget.get_state())
+    assert_masked([sent, str(nb["g"].validate()), str(cgi.capture(nb["work"]).snapshot.source)])
     assert LAUNCH in nb["g"].to_code()
 
 

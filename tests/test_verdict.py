@@ -121,8 +121,8 @@ def test_the_panel_opens_a_graph_with_the_findings_that_it_lists(nb, torch):
         second.replay(); first.replay(); b.cpu()
     """)
     nb.run("%cudagraph_watch --stop")
-    overview.choose(0)
-    assert overview.overview.data["graphs"][0]["verdict"] == "1 error" == overview.opened.verdict()[0]
+    overview.handle({"do": "choose", "chosen": [0]})
+    assert overview.overview["graphs"][0]["verdict"] == "1 error" == overview.opened.verdict()[0]
     assert not nb["w"].graphs[0].abilities.rerun and "needs the graph's code" in str(
         nb["w"].graphs[0].validate(deep=True).gaps
     )
@@ -133,11 +133,11 @@ def test_a_watch_that_verifies_gives_its_graphs_the_verify_and_deep_buttons(nb, 
     nb.run("%cudagraph_watch w --verify")
     overview = list(nb._screen._panels.values())[-1]
     nb.run("graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): doubled = x * 2")
-    overview.choose(0)
+    overview.handle({"do": "choose", "chosen": [0]})
     assert nb["w"].graphs[0].abilities.rerun
-    for button, says in ((overview.opened.verify_button, "equals"), (overview.opened.deep_button, "again")):
-        button.click()
-        assert says in overview.opened.message.value
+    for button, says in (("Verify", "equals"), ("Deep", "again")):
+        overview.opened.press(button)
+        assert says in overview.opened.result.sentence
     nb.run("%cudagraph_watch --stop")
 
 

@@ -1,50 +1,37 @@
-"""The picture with its search, details, tables and findings. Layout runs on a thread, never on the notebook's."""
+"""The picture with its search, details and tables. Layout runs on a thread, never on the notebook's."""
 
 import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-import traitlets
-
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
-from ..render import svg
 from ..render.explorer import Explorer
-from ..render.html import static_file, viewer_script
 from ..render.layout import engine
 from ..render.marks import Marks
-from .connected import Connected, own_file
-from .home import Home
+from .home import in_background
+
+_LAYING_OUT = {"busy": "Laying out…"}
 
 
-class Canvas(Connected):
-    """The widget that holds the picture, and passes the browser's requests to an `Explorer`."""
+class Canvas:
+    """Passes the browser's requests to an `Explorer`, and keeps in `parts` what static/viewer.js paints."""
 
-    _esm = viewer_script("\n".join(map(own_file, ("connection.js", "menus.js", "widget.js"))))
-    _css = svg.style() + static_file("viewer.css") + own_file("panel.css")
-
-    svg = traitlets.Unicode().tag(sync=True)
-    # `n12` for a node and `f3` for a fold. Setting it from Python opens the folds around it.
-    selected = traitlets.Unicode().tag(sync=True)
-    spotlight = traitlets.Dict().tag(sync=True)
-    tables = traitlets.Dict().tag(sync=True)
-    findings = traitlets.Dict().tag(sync=True)
-    # Summaries of a node's buffers, and whether there is a live graph to ask for them.
-    values = traitlets.Dict().tag(sync=True)
-    is_live = traitlets.Bool().tag(sync=True)
-    busy = traitlets.Unicode().tag(sync=True)
-    problem = traitlets.Unicode().tag(sync=True)
-
-    def __init__(self, home: Home, on_first_picture: Callable[[str], None]) -> None:
-        super().__init__(home)
-        self._on_first_picture = on_first_picture
+    def __init__(self) -> None:
+        self.parts: dict[str, Any] = {"svg": "", "spotlight": {}, "tables": {}, "notice": _LAYING_OUT}
+        # The graph's first picture, as a file of its own.
+        self.first_picture = ""
         self._explorer: Explorer | None = None
         self._drawn: object = None
-        self.on_values: Callable[[int, str | None], None] | None = None
         self._jobs: deque[Callable[[], None]] = deque()
         self._jobs_lock = threading.Lock()
         self._worker: threading.Thread | None = None
+
+    @property
+    def selected(self) -> str:
+        """`n12` for a node and `f3` for a fold."""
+        return self.parts["spotlight"].get("selected", "")
 
     def present(self, snapshot: Snapshot, report: Report) -> None:
         """A snapshot of the graph that is already shown keeps its open folds."""
@@ -54,8 +41,8 @@ class Canvas(Connected):
                 self._explorer.report = report
                 return
             self._explorer, self._drawn = Explorer(snapshot, report), None
-            self.tables = self._explorer.tables
-            self._on_first_picture(self._explorer.drawing(standalone=True))
+            if not (snapshot.is_diff and self.first_picture):
+                self.first_picture = self._explorer.drawing(standalone=True) if snapshot.nodes else ""
 
         self._submit(job)
 
@@ -64,22 +51,14 @@ class Canvas(Connected):
             if self._explorer:
                 self._explorer.marks = marks
                 self._explorer.show_tables(more_tables or {})
-                self.tables = self._explorer.tables
 
         self._submit(job)
 
     def request(self, request: dict[str, Any]) -> None:
-        if request.get("do") == "values" and self.on_values:
-            self.on_values(int(request["id"][1:]), request.get("dtype") or None)
-        elif request.get("do") != "cancel":
+        if request["do"] != "cancel":
             self._submit(lambda: self._explorer.handle(request) if self._explorer else None)
-        elif self.busy:
+        elif self.parts["notice"] == _LAYING_OUT:
             engine.cancel()
-
-    @traitlets.observe("selected")
-    def _follow_selection(self, change: Any) -> None:
-        if threading.current_thread() is not self._worker:
-            self.request({"do": "select", "id": change["new"]})
 
     def wait(self, seconds: float | None = None) -> None:
         """Until the picture has caught up with all requests so far."""
@@ -93,9 +72,7 @@ class Canvas(Connected):
     def _submit(self, job: Callable[[], None]) -> None:
         with self._jobs_lock:
             self._jobs.append(job)
-            if self._worker is None:
-                self._worker = threading.Thread(target=self._work, name="cudagraph canvas", daemon=True)
-                self._worker.start()
+            self._worker = self._worker or in_background(self._work, "canvas")
 
     def _work(self) -> None:
         while True:
@@ -110,23 +87,20 @@ class Canvas(Connected):
         explorer = self._explorer
         opened = dict(explorer.view.opened) if explorer else {}
         try:
-            self.busy = "" if explorer else "Laying out…"
             job()
             self._paint()
         except Exception as error:
             # The old picture is still on screen, so go back to what it shows.
             if explorer:
                 explorer.view.opened = opened
-            self.busy, self.problem = "", str(error) or type(error).__name__
+            self.parts["notice"] = {"problem": str(error) or type(error).__name__}
 
     def _paint(self) -> None:
         if (explorer := self._explorer) is None:
             return
-        drawing = self.svg
+        drawing = self.parts["svg"]
         wanted = dict(explorer.view.opened), explorer.report.worst_by_node(), bool(explorer.marks.microseconds)
         if wanted != self._drawn:
-            self.busy = "Laying out…"
+            self.parts["notice"] = _LAYING_OUT
             drawing, self._drawn = explorer.drawing(), wanted
-        with self.hold_sync():
-            self.svg, self.spotlight, self.selected = drawing, explorer.spotlight(), explorer.selected
-            self.busy = self.problem = ""
+        self.parts = {"svg": drawing, "spotlight": explorer.spotlight(), "tables": explorer.tables, "notice": {}}

@@ -1,13 +1,38 @@
-"""Run button callbacks where cells run.
+"""Run button callbacks where cells run, and know whether any panel still has work to do.
 
-Recent kernels call them on another thread, even while a cell is running, and CUDA's context, the libraries' streams and
-the capture mode all belong to a thread.
+Recent kernels handle widget messages on another thread, even while a cell is running, and CUDA's context, the
+libraries' streams and the capture mode all belong to a thread.
 """
 
 import asyncio
 import contextvars
+import threading
 import time
 from collections.abc import Callable
+
+# The callbacks and threads of all panels that have not finished. Browsers poll until there are none.
+_unfinished: set[object] = set()
+
+
+def has_work() -> bool:
+    return bool(_unfinished)
+
+
+def _counted(action: Callable[[], object]) -> Callable[[], None]:
+    def run() -> None:
+        try:
+            action()
+        finally:
+            _unfinished.discard(run)
+
+    _unfinished.add(run)
+    return run
+
+
+def in_background(action: Callable[[], object], name: str) -> threading.Thread:
+    thread = threading.Thread(target=_counted(action), name=f"cudagraph {name}", daemon=True)
+    thread.start()
+    return thread
 
 
 class Home:
@@ -18,8 +43,13 @@ class Home:
             self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
         except RuntimeError:
             self._loop = None
+        self._thread = threading.current_thread()
         # The kernel keeps the cell that output belongs to in a context variable.
         self._context = contextvars.copy_context()
+
+    @property
+    def is_here(self) -> bool:
+        return threading.current_thread() is self._thread
 
     @property
     def has_loop(self) -> bool:
@@ -27,14 +57,14 @@ class Home:
 
     def call(self, action: Callable[[], object]) -> None:
         if self._loop and self.has_loop:
-            self._loop.call_soon_threadsafe(action, context=self._context.copy())
+            self._loop.call_soon_threadsafe(_counted(action), context=self._context.copy())
         else:
             action()
 
-    def repeat(self, step: Callable[[], float | None]) -> None:
-        """Call `step` again after the pause that it returns, until that is None. The loop runs in between."""
+    def repeat(self, step: Callable[[], float | None], yields: bool) -> None:
+        """Call `step` again after the pause that it returns, until that is None. Cells run between if it `yields`."""
         while (pause := step()) is not None:
-            if self._loop and self.has_loop:
-                self._loop.call_later(pause, self.repeat, step)
+            if yields and self._loop and self.has_loop:
+                self._loop.call_later(pause, _counted(lambda: self.repeat(step, yields)))
                 return
             time.sleep(pause)

@@ -1,42 +1,38 @@
-"""Which code a button is about. A graph keeps the text that ran, and the cell above its panel may since say another."""
+"""Which code a button or a result is about. A graph keeps the text that ran, and the cell may since say another."""
 
-from ..frontends.api.graph import LiveGraph
-from .panel import Panel
+import textwrap
+from typing import NamedTuple
+
+from ..model.snapshot import Snapshot
 
 
-class OwnCode:
-    """The guard of every button that runs a graph's code. `cell` is its text, for a panel that stands under it."""
+class Code(NamedTuple):
+    """One capture's snapshot, and its `text` if a `%%cudagraph` cell made it. The snapshot's own source is masked."""
 
-    def __init__(self, panel: Panel, graph: LiveGraph, cell: str | None) -> None:
-        self._panel, self._graph, self._cell = panel, graph, cell
-        self._warned_of: str | None = None
+    snapshot: Snapshot
+    text: str = ""
 
     @property
-    def is_edited(self) -> bool:
-        return self._cell is not None and self._panel.canvas.cell_differs_from(self._cell)
+    def name(self) -> str:
+        return f"the code of {self.snapshot.cell}" if self.snapshot.cell else "the captured code"
 
-    def is_current(self, button: str) -> bool:
-        """If not, it says so."""
-        if self.is_edited:
-            refusal = f"Nothing ran: the cell has been edited, and {button} knows only the text that last ran."
-            advice = "Run the cell, with `--update` to keep the executable."
-            self._panel.message.say(f"{refusal} {advice}", "warning", self._panel.report)
-        return not self.is_edited
 
-    def may_run(self, button: str) -> bool:
-        """What cannot be rewound is named first, and takes a second click."""
-        if not self.is_current(button):
-            return False
-        warning = self._graph.debugger.warning_before(button)
-        is_confirmed, self._warned_of = warning in (None, self._warned_of), warning
-        if is_confirmed:
-            self._warned_of = None
-        else:
-            self._panel.say(f"{warning} Nothing has run. Press {button} again to go on.", "warning")
-        return is_confirmed
+class CellAbove:
+    """The `%%cudagraph` cell that a panel stands under: its whole `text` as it last ran, and its `body`."""
 
-    def which(self, cell: str) -> str:
-        """A sentence for the end of a result, since not every front end or panel can tell of an edit."""
-        return (
-            f" That was the code {f'of {cell} ' if cell else ''}as it last ran." if self._graph.abilities.rerun else ""
-        )
+    def __init__(self, text: str, body: str) -> None:
+        self._text, self.body = _statements(text), body
+        self.is_edited = False
+
+    def note_editor(self, text: str | None, is_marked_edited: bool) -> None:
+        """Only some front ends give the text, or mark an edited cell. The mark does not outlast a reload."""
+        self.is_edited = is_marked_edited if text is None else _statements(text)[1:] != self._text[1:]
+
+    def is_other_than(self, code: Code) -> bool:
+        """Whether the reader sees other code above the panel."""
+        return self.is_edited or _statements(code.text) != _statements(self.body)
+
+
+def _statements(text: str) -> list[str]:
+    """Its lines, without the empty ones and without the indentation that all of them have."""
+    return [line.rstrip() for line in textwrap.dedent(text).splitlines() if line.strip()]

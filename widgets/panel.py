@@ -1,85 +1,132 @@
-"""The panel for any graph: a heading, Export, a line for messages, and the canvas."""
+"""The panel for any graph: a heading, the buttons that it can offer, the last result, and the canvas."""
 
 import base64
 import html
-import threading
+import itertools
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import ipywidgets as widgets
-from IPython.display import DisplayHandle, display
-
 from ..errors import InspectorError
 from ..model import wording
-from ..model.snapshot import Snapshot
-from ..render import export, labels, tables, text
+from ..model.snapshot import EMULATED, Snapshot
+from ..render import labels, tables, text
+from ..render.html import quick_page
+from .buttons import BUTTONS, Button, Click, drawn_controls
 from .canvas import Canvas
-from .heading import heading
-from .home import Home
-from .parts import Message, markup, menu, styled
+from .output import Output
+from .own_code import CellAbove, Code
+from .results import Result
 
 # The first picture is worth a short wait: a notebook that is run without a browser saves only what is there by then.
 _FIRST_PICTURE_SECONDS = 10
-_EXPORTS = {
-    "html": ("Page (.html)", "Works offline, with search and details"),
-    "svg": ("Picture (.svg)", "The first picture"),
-    "dot": ("Graphviz (.dot)", "Every node and edge"),
-    "json": ("Snapshot (.json)", "Opens here again, with no GPU"),
-}
-_EXPORT_CONTENTS = "An export has source lines, variable names and kernel arguments, and no array contents."
+_TOKENS = itertools.count()
 
 
-class Panel(widgets.VBox):
+class Panel(Output):
     """The panel of a snapshot. `leads_with_findings` is false where they are listed above it already."""
 
-    def __init__(self, snapshot: Snapshot, leads_with_findings: bool = True) -> None:
-        super().__init__()
-        self.snapshot, self.home = snapshot, Home()
-        self._still = ""
-        self._still_output: Any = None
-        self._still_lock = threading.Lock()
+    # Whether it has room for buttons and their results above the picture.
+    has_bar = False
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        cell: CellAbove | None = None,
+        leads_with_findings: bool = True,
+        follows_cells: bool = True,
+    ) -> None:
+        super().__init__(follows_cells)
+        self.cell, self.canvas, self.result = cell, Canvas(), Result()
+        self.own_parts: dict[str, Any] = {"values": {}}
         # The identities of the faults that the reader has been shown.
         self._seen_faults = set() if leads_with_findings else {each.identity for each in snapshot.validate()}
-        self._times_opened = 0
-        self.heading, self.message = styled(widgets.HTML(), "cgi-heading"), Message()
-        self.notes = styled(widgets.HTML(), "cgi-notes")
-        self.canvas = Canvas(self.home, self._keep_still)
-        choices = [self.button(label, self._exporter(form), about) for form, (label, about) in _EXPORTS.items()]
-        (exports,) = menu("Export", [*choices, styled(widgets.HTML(_EXPORT_CONTENTS), "cgi-note")])
-        controls = self.controls()
-        buttons = styled(widgets.HBox([*(controls or [self.heading]), styled(exports, "cgi-right")]), "cgi-buttons")
-        if controls:
-            # The line for results is there from the start, so that nothing moves when one appears.
-            results = styled(widgets.HBox([self.message, *self.offers()]), "cgi-buttons", "cgi-results")
-            self.children = [self.heading, buttons, results, self.canvas, self.notes]
-        else:
-            self.children = [buttons, self.notes, self.canvas, self.message]
-        self.add_class("cgi-panel")
+        self._times_opened, self._token = 0, next(_TOKENS)
+        self._deliveries: list[dict[str, str]] = []
+        self._click = ""
+        self._warned_of: str | None = None
         self.present(snapshot)
 
-    def controls(self) -> list[widgets.Widget]:
-        return []
+    def abilities(self) -> set[str]:
+        """Those that the rows of `BUTTONS` ask for."""
+        return {"export"}
 
-    def offers(self) -> list[widgets.Widget]:
-        """The buttons beside a result, which come and go with it."""
-        return []
+    @property
+    def code(self) -> Code:
+        """Of the graph itself, also while a diff is shown."""
+        return Code(self.snapshot, self.cell.body if self.cell else "")
+
+    @property
+    def is_busy(self) -> bool:
+        return False
+
+    def warning_before(self, tool: str) -> str | None:
+        """What a tool that runs the code again could not rewind."""
+        return None
 
     def status(self) -> str:
         return "" if self.snapshot.broken_at is None else f"the capture broke at line {self.snapshot.broken_at}"
 
-    def before_cell(self) -> None:
-        """A cell is about to run."""
+    def verdict(self) -> tuple[str, str]:
+        """The badge's words and colour."""
+        return text.verdict(self.report), text.tone(self.report)
 
-    def after_cell(self) -> None:
-        """Another cell has run. Plain data never goes stale."""
+    def stale_findings(self) -> set[Hashable]:
+        """The identities of those that may no longer hold."""
+        return set()
 
-    def after_own_cell(self, has_run_more: bool) -> None:
-        """The cell that made it has ended, perhaps after more code."""
+    def parts(self) -> dict[str, Any]:
+        return {**self.own_parts, **self.canvas.parts}
 
-    def button(self, label: str, action: Callable[[], None], tooltip: str) -> widgets.Button:
-        button = widgets.Button(description=label, tooltip=tooltip)
-        button.on_click(lambda _: self.home.call(lambda: self.guarded(action)))
-        return button
+    def click(self) -> str:
+        return self._click
+
+    def take_deliveries(self) -> list[dict[str, str]]:
+        return [self._deliveries.pop(0) for _ in range(len(self._deliveries))]
+
+    def handle(self, request: dict[str, Any]) -> None:
+        if request["do"] == "press":
+            if self.cell:
+                self.cell.note_editor(request.get("text"), bool(request.get("edited")))
+            self.press(request["label"], **request["fields"])
+        elif request["do"] != "hidden":
+            self.canvas.request(request)
+
+    def press(self, label: str, **fields: Any) -> None:
+        button = next(each for each in BUTTONS if isinstance(each, Button) and each.label == label)
+        click = Click.of(self.canvas.selected, fields)
+        if button.interrupts:
+            # Not through the loop, which may be the very thing that is busy.
+            return button.action(self, click)
+
+        def act() -> None:
+            self._click = "running"
+            if self.guarded(lambda: self._may_go_on(button)):
+                self.guarded(lambda: button.action(self, click))
+            self._click = ""
+            self.draw()
+
+        self._click = "running" if self.home.is_here else "waiting"
+        return self.home.call(act)
+
+    def _may_go_on(self, button: Button) -> bool:
+        """The guard of every button. It says why if the answer is no."""
+        warned_of, self._warned_of = self._warned_of, None
+        if self.is_busy and button.needs != "export":
+            return False
+        if not button.is_offered(self):
+            refusal = f"Nothing ran: {button.label} is no longer possible with this graph."
+        elif button.code and self.cell and self.cell.is_other_than(code := button.code(self)):
+            why = "the cell has been edited" if self.cell.is_edited else "this cell says otherwise"
+            refusal = f"Nothing ran: {button.label} would use {code.name}, and {why}. {self.how_to_catch_up()}"
+        elif button.reruns and (warning := self.warning_before(button.label)) not in (None, warned_of):
+            refusal, self._warned_of = f"{warning} Nothing has run. Press {button.label} again to go on.", warning
+        else:
+            return True
+        self.show(Result(refusal, "warning"))
+        return False
+
+    def how_to_catch_up(self) -> str:
+        return "Run the cell."
 
     def guarded(self, action: Callable[[], Any]) -> Any:
         """No click may end in silence, or only in the log."""
@@ -91,84 +138,77 @@ class Panel(widgets.VBox):
             self.say(f"{type(error).__name__}: {error}", "error")
         return None
 
-    def say(self, sentence: str, tone: str = "plain") -> None:
-        self.message.say(sentence, tone, self.report)
+    def say(self, sentence: str, tone: str = "plain", **more: Any) -> None:
+        """A result about this panel's graph. `more` has further fields of `Result`."""
+        self.show(Result(sentence, tone, self.code, **more))
+
+    def show(self, result: Result) -> None:
+        self.result = result
+        self.own_parts["result"] = result.drawn(self.cell, self.report, self.code.snapshot.identity)
 
     def select(self, node: int | None) -> None:
-        if node is not None and self.canvas.selected != f"n{node}":
+        if node is not None:
             self.canvas.request({"do": "select", "id": f"n{node}"})
 
+    def copy_to_clipboard(self, content: str) -> None:
+        self._deliveries.append({"text": content})
+
     def download(self, suffix: str, content: str) -> None:
-        name, data = f"{self.snapshot.name.strip('_') or 'graph'}.{suffix}", content.encode(errors="backslashreplace")
-        self.canvas.send({"download": name}, [data])
-        self.say(f"Sent `{name}` ({wording.size(len(data))}) to your browser's downloads.", "good")
+        name = wording.printable(f"{self.snapshot.name.strip('_') or 'graph'}.{suffix}")
+        self._deliveries.append({"name": name, "text": content})
+        self.show(Result(f"Sent `{name}` ({wording.size(len(content))}) to your browser's downloads.", "good"))
 
     def present(self, snapshot: Snapshot) -> None:
         self.snapshot, self.report = snapshot, snapshot.validate()
         self.canvas.present(snapshot, self.report)
-        self.message.point_to(self.report)
         faults = {each.identity for each in self.report.faults}
-        self.show_verdict(opens_findings=not faults <= self._seen_faults)
+        self.draw(opens_findings=not faults <= self._seen_faults)
         self._seen_faults = self._seen_faults if snapshot.is_diff else faults
 
-    def verdict(self) -> tuple[str, str]:
-        """The badge's words and colour."""
-        return text.verdict(self.report), text.tone(self.report)
-
-    def stale_findings(self) -> set[Hashable]:
-        """The identities of those that may no longer hold."""
-        return set()
-
-    def show_verdict(self, opens_findings: bool = False) -> None:
+    def draw(self, opens_findings: bool = False) -> None:
+        """All but the canvas."""
         verdict, tone = self.verdict()
-        self.heading.value = heading(self.snapshot, self.report, self.status(), verdict, tone)
-        notes = text.leading_notes(self.snapshot)
-        self.notes.value = "".join(f'<div class="cgi-note">{markup(note)}</div>' for note in notes)
         self._times_opened += opens_findings
         table = tables.findings_table(self.snapshot, self.report, self.stale_findings())
-        self.canvas.findings = {**table, "verdict": verdict, "tone": tone, "opens": self._times_opened}
+        self.own_parts |= {
+            "heading": self._heading(verdict, tone),
+            "controls": drawn_controls(self),
+            "findings": {**table, "verdict": verdict, "tone": tone, "opens": self._times_opened},
+        }
+        self.show(self.result)
+
+    def _heading(self, verdict: str, tone: str) -> dict[str, Any]:
+        snapshot = self.snapshot
+        device, counts = labels.device_label(snapshot), labels.node_counts(snapshot)
+        return {
+            "name": wording.printable(snapshot.name),
+            "device": wording.printable(device),
+            "is_emulated": snapshot.device == EMULATED,
+            "about": [wording.printable(each) for each in (counts, self.status()) if each],
+            "badge": {"verdict": verdict, "tone": tone} if device and not snapshot.is_diff else None,
+            "caveats": list(map(wording.printable, text.caveats(snapshot, self.report))),
+            "notes": list(map(wording.printable, text.leading_notes(snapshot))),
+            "has_bar": self.has_bar,
+            "token": self._token,
+        }
 
     def display(self) -> None:
-        display(self)
         self.canvas.wait(_FIRST_PICTURE_SECONDS)
-        with self._still_lock:
-            self._still_output = DisplayHandle()
-            self._still_output.display(self._still_bundle(), raw=True)
+        super().display()
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, Any]:
-        return {**super()._repr_mimebundle_(**kwargs), "text/plain": text.listing(self.snapshot, self.status())}
+    def listing(self) -> str:
+        return text.listing(self.snapshot, self.status())
 
-    def _keep_still(self, svg: str) -> None:
-        with self._still_lock:
-            self._still = base64.b64encode(svg.encode()).decode() if self.snapshot.nodes else ""
-            if self._still_output:
-                self.home.call(lambda: self._still_output.update(self._still_bundle(), raw=True))
-
-    def _still_bundle(self) -> dict[str, str]:
+    def saved_copy(self) -> str:
+        if not self.canvas.first_picture:
+            return f"<pre>{html.escape(self.listing())}</pre>"
         about = html.escape(wording.printable(labels.summary(self.snapshot)))
-        image = f'<img alt="{about}" src="data:image/svg+xml;base64,{self._still}">'
-        return self.canvas.stand_in(image if self._still else "")
+        picture = base64.b64encode(self.canvas.first_picture.encode()).decode()
+        return f'<img alt="{about}" src="data:image/svg+xml;base64,{picture}">'
 
-    def _exporter(self, form: str) -> Callable[[], None]:
-        def progress(done: int, total: int) -> None:
-            if (percent := 100 * done // max(total, 1)) % 5 == 0:
-                self.say(f"Drawing the folds for the page: {percent}%", "busy")
-
-        def write() -> None:
-            self.download(form, export.export(self.snapshot, form, progress))
-
-        def start() -> None:
-            self.say("Exporting…", "busy")
-            threading.Thread(target=self.guarded, args=[write], name="cudagraph export", daemon=True).start()
-
-        return start
+    def offline_page(self) -> str:
+        return quick_page(self.snapshot)
 
     def dispose(self) -> None:
-        """Widgets live until they are closed, and would keep the graph with them."""
         self.canvas.release()
-        pending: list[Any] = [self]
-        while pending:
-            widget = pending.pop()
-            pending += getattr(widget, "children", ())
-            pending += [getattr(widget, key) for key in ("layout", "style") if widget.has_trait(key)]
-            widget.close()
+        super().dispose()

@@ -1,32 +1,24 @@
-"""Run long work a slice at a time on the notebook's loop, with progress and a Stop button."""
+"""Run long work a slice at a time on the notebook's loop, with progress, until it ends or is stopped."""
 
 import time
 from collections.abc import Callable, Generator
 from typing import Any
 
-import ipywidgets as widgets
-
 from .. import interrupts
 from ..errors import ReplayError
 from .panel import Panel
-from .parts import set_visible
 
 _SLICE_SECONDS, _PROGRESS_SECONDS, _SEEMS_HUNG_SECONDS = 0.02, 0.2, 5
 _STILL_RUNNING = "Stopping ends only the wait: if a kernel hangs on the GPU, restart the notebook kernel."
 
 
 class Runner:
-    """One job at a time. `buttons` are disabled while it runs, and `afterwards` is called however it ends."""
+    """One job at a time. `afterwards` is called however it ends."""
 
     def __init__(self, panel: Panel, afterwards: Callable[[], None]) -> None:
         self._panel, self._afterwards = panel, afterwards
         self._work: Generator[float, None, Any] | None = None
         self._stop_requested = False
-        self.buttons: list[widgets.Button] = []
-        self.stop_button = widgets.Button(description="Stop", button_style="danger", layout={"display": "none"})
-        self.stop_button.add_class("cgi-stop")
-        # Not through the loop, which may be the very thing that is busy.
-        self.stop_button.on_click(lambda _: self.stop())
 
     def stop(self) -> None:
         self._stop_requested = True
@@ -39,27 +31,26 @@ class Runner:
         self, work: Generator[float, None, Any], where: Callable[[bool], str], done: Callable[[Any], None]
     ) -> None:
         """`where` says how far the work has got, and is told whether it has stopped. `done` gets its result."""
-        if self._work:
-            return
+        panel = self._panel
         self._work, self._where, self._done, self._stop_requested = work, where, done, False
         self._began = self._told_at = time.perf_counter()
-        self._show_running(True)
-        self._panel.say("Running…", "busy")
+        panel.say("Running…", "busy")
+        panel.draw()
 
         def step() -> float | None:
-            pause = self._panel.guarded(self._advance) if self._work is work else None
+            pause = panel.guarded(self._advance) if self._work is work else None
             if pause is None and self._work is work:
                 self.end()
             return pause
 
-        self._panel.home.repeat(step)
+        # A cell that came unannounced would find the user's state in pieces.
+        panel.home.repeat(step, yields=panel.follows_cells)
 
     def end(self) -> None:
         """Closing the work lets it put back whatever it had changed."""
         if work := self._work:
             self._panel.guarded(interrupts.deferred()(work.close))
             self._work = None
-            self._show_running(False)
             self._panel.guarded(self._afterwards)
 
     @interrupts.deferred()
@@ -84,8 +75,3 @@ class Runner:
             time.sleep(pause)
         self._panel.say(f"Stopped {self._where(True)}. {_STILL_RUNNING}", "warning")
         return None
-
-    def _show_running(self, running: bool) -> None:
-        set_visible(self.stop_button, running)
-        for button in self.buttons:
-            button.disabled = running

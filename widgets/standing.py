@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from ..analysis.diff import Diff
 from ..debug.verify import Verification
 from ..frontends.api.graph import LiveGraph
+from ..graphs.update import UpdateResult
 from ..model.findings import ERROR, WARNING, Finding, Report
 from ..model.quotes import with_quotes
 from ..model.snapshot import Snapshot
+from .own_code import Code
 
 _ADVICE = "Deep looks for the line that differs."
 _DIFFERS = Finding("verify", ERROR, "Verify found that the graph and the eager code give different values.", _ADVICE)
@@ -21,7 +23,6 @@ _OF_GRAPH: "weakref.WeakKeyDictionary[LiveGraph, Standing]" = weakref.WeakKeyDic
 class _Result:
     report: Report
     identity: int
-    diff: Diff | None = None
     is_stale: bool = False
 
 
@@ -30,18 +31,22 @@ class Standing:
 
     def __init__(self) -> None:
         self._results: dict[str, _Result] = {}
+        # Deep's last diff, and the update that was the last at that time.
+        self._deep_diff: Diff | None = None
+        self._update_before_deep: UpdateResult | None = None
 
     @classmethod
     def of(cls, graph: LiveGraph) -> "Standing":
         return _OF_GRAPH.setdefault(graph, cls())
 
-    def keep_deep(self, report: Report, snapshot: Snapshot) -> None:
+    def keep_deep(self, report: Report, snapshot: Snapshot, last_update: UpdateResult | None) -> None:
         """`snapshot` has what Validity finds by itself."""
         plain = snapshot.validate()
         known = {each.identity for each in plain}
         found = (with_quotes(each, snapshot) for each in report if each.identity not in known)
         own = Report(found, (gap for gap in report.gaps if gap not in plain.gaps))
-        self._results["Deep"] = _Result(own, snapshot.identity, getattr(report, "diff", None))
+        self._results["Deep"] = _Result(own, snapshot.identity)
+        self._deep_diff, self._update_before_deep = getattr(report, "diff", None), last_update
 
     def keep_verification(self, result: Verification, snapshot: Snapshot) -> None:
         """A difference that Validity explains is listed already."""
@@ -55,9 +60,15 @@ class Standing:
         for result in self._results.values():
             result.is_stale = True
 
-    def diff(self, graph: LiveGraph) -> Diff | None:
-        deep = self._results.get("Deep")
-        return deep.diff if deep and deep.diff and graph.is_shown_by(deep.diff.before) else None
+    def last_diff(self, graph: LiveGraph) -> tuple[str, Diff] | None:
+        """That of Deep or of an update, whichever came last, after a sentence that says which."""
+        update = graph.last_update
+        if self._deep_diff and update is self._update_before_deep:
+            return f"Deep's new capture of {Code(self._deep_diff.after).name}, against the graph.", self._deep_diff
+        if update and update.diff:
+            outcome, old = ("accepted", "old graph") if update.ok else ("refused", "graph")
+            return f"The {outcome} update to {Code(update.diff.after).name}, against the {old}.", update.diff
+        return None
 
     def added_to(self, snapshot: Snapshot) -> tuple[Report, set[Hashable]]:
         """The graph's own report with these results in it, and the identities of the stale ones."""

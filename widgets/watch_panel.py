@@ -1,114 +1,120 @@
 """The panel of a watch: its overview, and under that the graph or the comparison that was chosen."""
 
 import html
-from collections.abc import Callable
 from typing import Any
 
-import ipywidgets as widgets
-import traitlets
-from IPython.display import DisplayHandle, display
-
-from ..analysis.diff import Diff
 from ..errors import InspectorError
+from ..frontends.api.graph import LiveGraph, listeners_to_all
 from ..frontends.api.watch import Watch
 from ..model.trace import Trace
 from ..render import overview
-from ..render.html import static_file
-from .connected import Connected, own_file
-from .home import Home
 from .live_panel import LivePanel
+from .output import Output
 from .panel import Panel
-from .parts import markup
 
 
-class Overview(Connected):
-    """The findings, the graphs by pool, and the timeline."""
-
-    _esm = "\n".join(
-        [
-            *map(static_file, ("elements.js", "findings.js", "timeline.js", "ranks.js", "usage.js", "overview.js")),
-            *map(own_file, ("connection.js", "watch.js")),
-        ]
-    )
-    _css = "".join(map(static_file, ("viewer.css", "overview.css", "ranks.css", "usage.css"))) + own_file("panel.css")
-
-    data = traitlets.Dict().tag(sync=True)
-
-    def __init__(self, home: Home, on_choice: Callable[[dict[str, Any]], None]) -> None:
-        super().__init__(home)
-        self._on_choice = on_choice
-
-    def request(self, request: dict[str, Any]) -> None:
-        self._home.call(lambda: self._on_choice(request))
-
-
-class WatchPanel(widgets.VBox):
-    """A watch that is on is drawn again after each cell."""
+class WatchPanel(Output):
+    """A watch that is on is drawn again after each cell, and after a button has used one of its graphs."""
 
     def __init__(self, source: Watch | Trace) -> None:
         super().__init__()
         self._source = source
         self.opened: Panel | None = None
-        self.overview = Overview(Home(), self._on_choice)
-        self._still_output: DisplayHandle | None = None
-        self.children = [self.overview]
-        self.add_class("cgi-panel")
-        self.after_cell()
+        # The identities of the graphs that are open, since their indices change when others are forgotten.
+        self._chosen: list[int] = []
+        self._problem = ""
+        self._is_behind = False
+        self._refresh()
+        listeners_to_all.append(self._follow)
+
+    def _refresh(self) -> None:
+        self._is_behind, source = False, self._source
+        self._trace, self._graphs = (source.trace, source.graphs) if isinstance(source, Watch) else (source, [])
+        self._index_of = {each.snapshot.identity: index for index, each in enumerate(self._trace.graphs)}
+        if not self._index_of.keys() >= set(self._chosen):
+            self._close_opened()
+        state = ("watching" if source.is_on else "stopped") if isinstance(source, Watch) else ""
+        self._data = {**overview.data(self._trace), "state": state}
+        self._draw()
+
+    def _draw(self) -> None:
+        chosen = [self._index_of[each] for each in self._chosen]
+        self.overview = {**self._data, "chosen": chosen, "problem": self._problem}
+
+    def _follow(self, changed: LiveGraph) -> None:
+        if not self._is_behind and isinstance(self._source, Watch):
+            self._is_behind = True
+            self.home.call(lambda: self._refresh() if self._is_behind else None)
+            self.wake_browser()
+
+    def parts(self) -> dict[str, Any]:
+        return {**(opened.parts() if (opened := self.opened) else {}), "overview": self.overview}
+
+    def click(self) -> str:
+        return opened.click() if (opened := self.opened) else ""
+
+    def take_deliveries(self) -> list[dict[str, str]]:
+        return opened.take_deliveries() if (opened := self.opened) else []
+
+    def handle(self, request: dict[str, Any]) -> None:
+        if request["do"] == "choose":
+            identities = [
+                each.snapshot.identity for at in request["chosen"] for each in self._trace.graphs[at : at + 1]
+            ]
+            self.home.call(lambda: self._open(identities, request.get("node")))
+        elif opened := self.opened:
+            opened.handle(request)
+
+    def _open(self, identities: list[int], node: int | None) -> None:
+        """One graph, or the diff of two. A cell may have run since the click."""
+        self._close_opened()
+        if identities and self._index_of.keys() >= set(identities):
+            self._chosen = identities
+            try:
+                self.opened = self._panel_of(*(self._index_of[each] for each in identities))
+                self.opened.select(node)
+            except InspectorError as error:
+                self._problem = str(error)
+        self._draw()
+
+    def _panel_of(self, index: int, other: int | None = None) -> Panel:
+        if other is not None:
+            return Panel(overview.diff_of(self._trace, index, other))
+        if index < len(self._graphs) and not self._graphs[index].closed:
+            return LivePanel(self._graphs[index], leads_with_findings=False)
+        return Panel(self._trace.graphs[index].snapshot, leads_with_findings=False)
+
+    def _close_opened(self) -> None:
+        if self.opened:
+            self.opened.dispose()
+        self.opened, self._chosen, self._problem = None, [], ""
+
+    def before_cell(self) -> None:
+        if self.opened:
+            self.opened.before_cell()
 
     def after_cell(self) -> None:
-        source = self._source
-        self._trace, self._graphs = (source.trace, source.graphs) if isinstance(source, Watch) else (source, [])
-        state = ("watching" if source.is_on else "stopped") if isinstance(source, Watch) else ""
-        data = {**overview.data(self._trace), "state": state}
-        is_new, self.overview.data = data != self.overview.data, data
-        if self._still_output and is_new:
-            self._still_output.update(self._still_bundle(), raw=True)
+        before = self._data
+        self._refresh()
+        if self._data != before:
+            self.update_stand_in()
         if self.opened:
             self.opened.after_cell()
 
     def after_own_cell(self, has_run_more: bool) -> None:
         self.after_cell()
 
-    def _on_choice(self, request: dict[str, Any]) -> None:
-        index, *others = request["chosen"]
-        self.choose(index, next(iter(others), None), request.get("node"))
+    def listing(self) -> str:
+        return overview.listing(self._trace)
 
-    def choose(self, index: int, other: int | None = None, node: int | None = None) -> None:
-        self._close_opened()
-        snapshot = self._trace.graphs[index].snapshot
-        try:
-            if other is not None:
-                self.opened = Panel(Diff(snapshot, self._trace.graphs[other].snapshot).snapshot)
-            elif index < len(self._graphs) and not self._graphs[index].closed:
-                self.opened = LivePanel(self._graphs[index], leads_with_findings=False)
-            else:
-                self.opened = Panel(snapshot, leads_with_findings=False)
-            self.opened.select(node)
-            self.children = [self.overview, self.opened]
-        except InspectorError as error:
-            self.children = [self.overview, widgets.HTML(markup(str(error)))]
+    def saved_copy(self) -> str:
+        return f"<pre>{html.escape(self.listing())}</pre>"
 
-    def before_cell(self) -> None:
-        if self.opened:
-            self.opened.before_cell()
-
-    def display(self) -> None:
-        display(self)
-        self._still_output = DisplayHandle()
-        self._still_output.display(self._still_bundle(), raw=True)
-
-    def _still_bundle(self) -> dict[str, str]:
-        return self.overview.stand_in(f"<pre>{html.escape(overview.listing(self._trace))}</pre>")
-
-    def _repr_mimebundle_(self, **kwargs: object) -> dict[str, object]:
-        return {**super()._repr_mimebundle_(**kwargs), "text/plain": overview.listing(self._trace)}
-
-    def _close_opened(self) -> None:
-        if self.opened:
-            self.opened.dispose()
-        self.opened = None
+    def offline_page(self) -> str:
+        return overview.to_html(self._trace, is_quick=True)
 
     def dispose(self) -> None:
+        listeners_to_all.remove(self._follow)
+        self._is_behind = False
         self._close_opened()
-        self.overview.close()
-        self.close()
+        super().dispose()

@@ -14,7 +14,7 @@ from ..variables import threads
 from ..variables.checkpoints.reach import Reach
 from ..variables.scope import MISSING
 from ..variables.usage import Usage
-from . import captures, releases
+from . import captures, failure, releases
 from .bound_stream import BoundStream
 from .contents import ContentCheck
 from .observer import Baseline, CaptureObserver, Observed
@@ -51,7 +51,8 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
             for each in detached
         ]
         return capture
-    except BaseException:
+    except BaseException as error:
+        vars(error)[failure.ENDED_A_CAPTURE] = True
         bound.release_later()
         releases.flush()
         raise
@@ -70,6 +71,7 @@ def _may_block(used: set[str]) -> bool:
 def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> list[str]:
     """Returns the variables from earlier runs that had to be detached."""
     __tracebackhide__ = True
+    failure.release_last_failure()
     detached = _detach_old_results(program, usage, bound)
     for _ in range(runs):
         bound.wait_until_idle()

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import traceback
 import types
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
 UNJOINED = 904
+ENDED_A_CAPTURE = "_cudagraph_ended_a_capture"
 # How the bindings, the runtime and torch word the error that breaks a capture. 901 only ever follows one of these.
 _CODES = {
     906: r"STREAM_?CAPTURE_?IMPLICIT|legacy stream depend|\b906\b",
@@ -117,6 +119,19 @@ def _calls_at(code: types.CodeType, line: int) -> Iterator[str]:
         each.name for each in mentions if each.line in range(line, last + 1) and each.kind not in ("constant", "local")
     )
     yield from filter(_DRIVER_FUNCTION.fullmatch, names)
+
+
+def release_last_failure() -> None:
+    """A notebook keeps the last exception for %debug, and with its frames the failed attempt's autograd graph.
+
+    The next backward pass would use that graph's AccumulateGrad nodes, on the failed capture's stream.
+    """
+    last = getattr(sys, "last_value", None)
+    for error in _first_to_last(last) if getattr(last, ENDED_A_CAPTURE, False) else ():
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            # Before Python 3.13, the copy of the locals that IPython asked for is renewed only when it is read.
+            frame.f_locals  # noqa: B018
 
 
 def with_name(blocker: Blocker, scan: Scan) -> Blocker:

@@ -18,7 +18,7 @@ class Program(Scope):
     """A scope whose code the inspector can run: a notebook cell or a function."""
 
     run: Callable[[], Any]
-    # A cell's body as it was written, for Copy as code alone.
+    # A cell's body as it was written, for Copy as code and to tell whether a cell still says it.
     unmasked_body: str = ""
 
     @classmethod

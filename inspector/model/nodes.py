@@ -102,6 +102,8 @@ class _Details(TypedDict, total=False):
     # From a dump: its own name for the node, and whether it leaves out the order of the node's dependencies.
     dump_id: str
     lacks_edge_order: bool
+    # What an incomplete dump lacks here: the graphs that this node holds, or the nodes numbered just before it.
+    missing: tuple[str, ...]
     # In a diff.
     change: str | None
     changes: tuple[str, ...] | None

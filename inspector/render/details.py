@@ -57,6 +57,8 @@ def fold_details(snapshot: Snapshot, fold: Fold) -> dict[str, Any]:
 def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     if change := node.get("change"):
         yield change, "\n".join(node.get("changes") or ()).replace("`", "")
+    if missing := node.get("missing"):
+        yield "not in the dump", "\n".join(missing)
     if node["line"] is not None:
         yield f"line {node['line']}", snapshot.source.get(node["line"], "").strip()
     if node.get("stack"):

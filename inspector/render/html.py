@@ -19,6 +19,10 @@ from ..model.snapshot import Snapshot
 from . import details, labels, search, svg, tables, text
 
 Progress = Callable[[int, int], None]
+OVERVIEW_SCRIPTS = ("timeline.js", "ranks.js", "usage.js", "overview.js")
+OVERVIEW_STYLES = ("overview.css", "ranks.css", "usage.css")
+# A page that nobody asked for may take a second or two, which is what so many nodes take to draw.
+QUICK_NODES = 3000
 
 
 def static_file(name: str) -> str:
@@ -52,6 +56,11 @@ def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
     )
 
 
+def quick_page(snapshot: Snapshot) -> str:
+    """Empty for a large graph."""
+    return to_html(snapshot) if len(snapshot.nodes) <= QUICK_NODES else ""
+
+
 def packed(data: object) -> str:
     return base64.b64encode(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), 6, mtime=0)).decode()
 
@@ -75,6 +84,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         nodes.append([*place, heading, *words, rows, more, flow.producers[number], flow.consumers[number]])
     side, lights = tables.for_browser(tables.side_tables(snapshot))
     return {
+        "name": snapshot.name,
         "root": labels.item_id(tree.root),
         "pages": pages,
         "folds": folds,

@@ -22,10 +22,19 @@ def item_id(item: Item) -> str:
 
 
 def device_label(snapshot: Snapshot) -> str:
-    return "emulated device" if snapshot.device == EMULATED else snapshot.device or "driver dump"
+    if snapshot.device is None:
+        return "" if _has_no_graph(snapshot) else "driver dump"
+    return "emulated device" if snapshot.device == EMULATED else snapshot.device
+
+
+def _has_no_graph(snapshot: Snapshot) -> bool:
+    """As after an eager run, whose notes say why."""
+    return not snapshot.nodes and bool(snapshot.notes)
 
 
 def node_counts(snapshot: Snapshot) -> str:
+    if _has_no_graph(snapshot):
+        return "no graph"
     if snapshot.is_diff:
         before, after = (sum(node["change"] != each for node in snapshot.nodes) for each in ("added", "removed"))
         return f"{before:,} → {wording.count(after, 'node')}"
@@ -36,7 +45,7 @@ def node_counts(snapshot: Snapshot) -> str:
 
 
 def summary(snapshot: Snapshot) -> str:
-    return f"{snapshot.name} · {device_label(snapshot)} · {node_counts(snapshot)}"
+    return " · ".join(filter(None, (snapshot.name, device_label(snapshot), node_counts(snapshot))))
 
 
 def line_title(snapshot: Snapshot, line: int) -> str:
@@ -64,6 +73,8 @@ def node_title(snapshot: Snapshot, picture: Picture, number: int) -> str:
 
 def node_note(snapshot: Snapshot, node: Node) -> str:
     """What tells this node from others of its name: the user's variables and its result's shape, or else its size."""
+    if missing := node.get("missing"):
+        return f"{', '.join(missing)} missing"
     if collectives := node.get("collectives"):
         return collectives[0].brief + (f" and {len(collectives) - 1:,} more" if collectives[1:] else "")
     inside = f"{node.get('module')}."

@@ -1,16 +1,29 @@
 """A watch as a whole: as data for the viewer, as text, and as a page that works offline."""
 
 import html
+import itertools
 import string
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ..analysis.diff import Diff
 from ..model import wording
+from ..model.collectives import ranks_text
 from ..model.findings import Finding, Report
+from ..model.snapshot import Snapshot
 from ..model.trace import Trace, TracedGraph
 from . import svg, tables, text
-from .html import Progress, offline_script, packed, page_data, static_file
+from .html import (
+    OVERVIEW_SCRIPTS,
+    OVERVIEW_STYLES,
+    QUICK_NODES,
+    Progress,
+    offline_script,
+    packed,
+    page_data,
+    static_file,
+)
 from .ranks import compared_pairs, rank_lanes
 from .timeline import timeline
 from .usage import usage_sections
@@ -109,21 +122,32 @@ def listing(trace: Trace) -> str:
     )
 
 
-def to_html(trace: Trace, progress: Progress | None = None) -> str:
-    """The graphs with findings get their pictures first, and then one of each family."""
+def diff_of(trace: Trace, one: int, other: int) -> Snapshot:
+    """Two graphs of one name are told apart by their ranks, or else by their place in the list."""
+    graphs = trace.graphs[one], trace.graphs[other]
+    snapshots = [each.snapshot for each in graphs]
+    if snapshots[0].name == snapshots[1].name:
+        are_of_ranks = all(each.ranks for each in graphs) and graphs[0].ranks != graphs[1].ranks
+        tags = [ranks_text(each.ranks) for each in graphs] if are_of_ranks else [f"#{one + 1}", f"#{other + 1}"]
+        snapshots = [replace(each, name=f"{each.name} ({tag})") for each, tag in zip(snapshots, tags, strict=True)]
+    return Diff(*snapshots).snapshot
+
+
+def to_html(trace: Trace, progress: Progress | None = None, is_quick: bool = False) -> str:
+    """The graphs with findings get their pictures first, and then one of each family. A quick page has fewer."""
     firsts = {members[0] for families in trace.families().values() for members in families}
     ranked = sorted(range(len(trace.graphs)), key=lambda at: (not trace.graphs[at].snapshot.report, at not in firsts))
+    if is_quick:
+        totals = itertools.accumulate(len(trace.graphs[index].snapshot.nodes) for index in ranked)
+        ranked = ranked[: sum(total <= QUICK_NODES for total in totals)]
     pages = {str(index): page_data(trace.graphs[index].snapshot, progress) for index in ranked[:_MOST_PICTURES]}
     for one, other in compared_pairs(trace):
-        diff = Diff(trace.graphs[one].snapshot, trace.graphs[other].snapshot)
-        pages[f"{one} {other}"] = page_data(diff.snapshot, progress)
+        pages[f"{one} {other}"] = page_data(diff_of(trace, one, other), progress)
     return string.Template(static_file("page.html")).substitute(
         title=html.escape(wording.printable(title(trace))),
         notes="",
-        style=svg.style()
-        + static_file("viewer.css")
-        + "".join(map(static_file, ("overview.css", "ranks.css", "usage.css"))),
+        style=svg.style() + "".join(map(static_file, ("viewer.css", *OVERVIEW_STYLES))),
         first_picture=f"<pre>{html.escape(listing(trace))}</pre>",
         data=packed({"overview": data(trace), "pages": pages}),
-        script=offline_script("timeline.js", "ranks.js", "usage.js", "overview.js", "overview_page.js"),
+        script=offline_script(*OVERVIEW_SCRIPTS, "overview_page.js"),
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import NamedTuple
 
-from ..analysis.fold import Fold, FoldTree, Item, layers_of
+from ..analysis.fold import Fold, FoldTree, Item, layers_of, nodes_in
 from ..analysis.scopes import PHASE
 from ..analysis.view import ALL, Picture, View
 from ..model import wording
@@ -186,6 +186,8 @@ def _box(snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severit
     else:
         node = snapshot.nodes[item]
         kinds = [(node["change"] or "same") if "change" in node else node["kind"]]
+    if any("missing" in snapshot.nodes[number] for number in nodes_in(item)):
+        kinds.append("incomplete")
     tooltip = html.escape(wording.clipped(f"{words.name}  {words.note}".strip(), 200))
     classes, text = " ".join(filter(None, ("node", *kinds, severity))), _written(area, words)
     return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{text}</g>'

@@ -52,12 +52,14 @@ def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]
 def verdict(report: Report) -> str:
     """`1 error, 2 warnings`, or that there are none."""
     counts = (sum(each.severity == severity for each in report) for severity in (ERROR, WARNING))
-    return wording.faults(*counts) or ("not checked" if report.is_unchecked else "no errors or warnings")
+    if faults := wording.faults(*counts):
+        return faults
+    return "not checked" if report.is_unchecked else "partly checked" if report.omissions else "no errors or warnings"
 
 
 def tone(report: Report) -> str:
     """The verdict's colour."""
-    return next((each.severity for each in report.faults), "plain" if report.is_unchecked else "good")
+    return next((each.severity for each in report.faults), "plain" if report.omissions else "good")
 
 
 def leading_notes(snapshot: Snapshot) -> list[str]:

@@ -36,6 +36,7 @@ __all__ = [
 
 MOST_PER_RULE = 100
 _ONLY_STRUCTURE = Gap("Only the structure was checked: the other rules need the live graph and its variables.", "limit")
+_INCOMPLETE = Gap("The dump lacks parts of its graph, so those could not be checked.", "skipped-check")
 _UNREAD_ARGUMENTS = Gap(
     "The arguments of some kernels could not be read, so their buffers are unknown.", "skipped-check"
 )
@@ -77,6 +78,8 @@ def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
         return Report(dead, [Gap("No other check ran, since the graph can no longer be launched.", "skipped-check")])
     report = _run(all_rules(), snapshot, known)
     report[:] = [finding for finding in report if not is_silenced(finding, snapshot)]
+    if any("missing" in node for node in snapshot.nodes):
+        report.gaps.append(_INCOMPLETE)
     report.gaps += [*known.gaps, *touches.unchecked(snapshot)]
     if facts is None:
         report.gaps.append(_ONLY_STRUCTURE)

@@ -78,6 +78,16 @@ class Notebook:
         self.shell.reset(new_session=False)
 
 
+def said_after(panel, label, **fields):
+    """Press that button, and give the result as it is drawn."""
+    panel.press(label, **fields)
+    return said(panel)
+
+
+def said(panel):
+    return panel.parts()["result"]["sentence"]
+
+
 def problems(graph):
     """The rules of a graph's errors and warnings."""
     return sorted(finding.rule for finding in graph.validate() if finding.severity != "info")

@@ -1,59 +1,121 @@
-// Tells the reader when clicks cannot be answered: the kernel is busy, or gone. Returns a function that undoes it.
-// The kernel answers a ping only when it is free to act on the click that follows.
+// The browser's side of widget.py: one for each model, however many views it has.
+// It sends requests, polls while the kernel has work to do, and fetches what is too large for one message.
 
-const PATIENCE_MS = 400;
+const PARTS = ["overview", "heading", "controls", "result", "svg", "spotlight", "tables", "findings", "values", "notice"];
+const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS, PATIENCE_MS] = [8, 250, 400];
 
-// Null where the editor is out of reach, or has drawn only a part of a long cell.
-function cellText(el) {
-  const editor = el.closest(".jp-Cell")?.querySelector(".jp-InputArea .cm-content");
-  if (!editor || editor.querySelector(".cm-gap, .cm-foldPlaceholder, .cm-widgetBuffer")) return null;
-  return [...editor.querySelectorAll(".cm-line")].map((line) => line.textContent).join("\n");
-}
-
-// Jupyter marks the widgets of a kernel that restarts, but not of one that is shut down or replaced.
-function watchKernel(model, onGone) {
-  const manager = model.widget_manager;
-  const id = manager?.kernel?.id;
-  const timer = id && setInterval(() => (manager.kernel?.id !== id || manager.kernel.status === "dead") && onGone(), PATIENCE_MS);
-  return () => clearInterval(timer);
-}
-
-function connect(model, el) {
-  const panel = () => el.closest(".cgi-panel");
-  const clicked = new Set();
-  let timer;
-
-  function onClick(event) {
-    const pressed = event.target.closest?.(".jupyter-button:not(.cgi-stop)");
-    if (!pressed || pressed.closest(".cgi-panel") !== panel()) return;
-    if (clicked.has(pressed) || panel().classList.contains("cgi-waiting")) return event.stopPropagation();
-    clicked.add(pressed);
-    timer ??= setTimeout(() => panel()?.classList.add("cgi-waiting"), PATIENCE_MS);
-    model.send({ do: "ping", text: cellText(el), edited: Boolean(el.closest(".jp-Cell.jp-mod-dirty")) });
+class Connection {
+  constructor(model) {
+    Object.assign(this, { model, parts: {}, views: new Set(), unanswered: new Map(), turn: 0, isPolling: false, isGone: false });
+    // The button that was pressed and is not done: its label, whether it is waiting or running, and whether it is slow.
+    this.click = null;
+    model.on("msg:custom", (message, buffers) => this.receive(message, buffers));
+    // The widget manager's word for a kernel that has restarted.
+    model.on("comm_live_update", () => this.setGone(true));
+    for (const name of PARTS) {
+      model.on(`change:${name}`, () => this.read(name));
+      this.read(name);
+    }
   }
 
-  function onMessage({ pong }) {
-    if (!pong) return;
-    timer = clearTimeout(timer);
-    clicked.clear();
-    panel()?.classList.remove("cgi-waiting");
+  setGone(isGone) {
+    if (isGone !== this.isGone) this.repaint();
+    this.isGone = isGone;
   }
 
-  const still = `.cgi-still-${model.get("token")}`;
-  const hider = element("style", {}, `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`);
-  el.append(hider);
-  el.dataset.cgiView = model.get("token");
-  const leaveKernel = watchKernel(model, () => panel()?.classList.add("jupyter-widgets-disconnected"));
-  document.addEventListener("click", onClick, true);
-  model.on("msg:custom", onMessage);
-  return () => {
-    hider.remove();
-    leaveKernel();
-    // A cell that is moved gets a new view at once. With none left, nobody could press Stop.
-    const view = `[data-cgi-view="${el.dataset.cgiView}"]`;
-    delete el.dataset.cgiView;
-    setTimeout(() => document.querySelector(view) || model.send({ do: "hidden" }), PATIENCE_MS);
-    document.removeEventListener("click", onClick, true);
-    model.off("msg:custom", onMessage);
-  };
+  receive(message, buffers) {
+    this.setGone(false);
+    if (message.wake && !this.isPolling) this.send({ do: "poll" });
+    this.unanswered.get(message.ticket)?.({ ...message, buffers });
+    this.unanswered.delete(message.ticket);
+  }
+
+  ask(request) {
+    const ticket = Math.random().toString(36).slice(2);
+    return new Promise((resolve) => {
+      this.unanswered.set(ticket, resolve);
+      this.model.send({ ...request, ticket });
+    });
+  }
+
+  // The latest request takes the polling over.
+  async send(request) {
+    const turn = ++this.turn;
+    this.isPolling = true;
+    for (let pause = FIRST_PAUSE_MS; turn === this.turn; pause = Math.min(1.3 * pause, LONGEST_PAUSE_MS)) {
+      const { has_work, click, deliveries } = await this.ask(request);
+      deliveries.forEach((each) => this.deliver(each));
+      if (turn !== this.turn) return;
+      if (this.click && this.click.stage !== click) this.setClick(click && Object.assign(this.click, { stage: click }));
+      if (!has_work) return void (this.isPolling = false);
+      await new Promise((resolve) => setTimeout(resolve, pause));
+      request = { do: "poll" };
+    }
+  }
+
+  press({ label, interrupts }, more) {
+    if (this.click && !interrupts) return;
+    if (!interrupts) {
+      const click = (this.click = { label, stage: "waiting", isSlow: false });
+      setTimeout(() => this.click === click && this.setClick(Object.assign(click, { isSlow: true })), PATIENCE_MS);
+    }
+    this.send({ do: "press", label, ...more });
+  }
+
+  setClick(click) {
+    this.click = click || null;
+    this.repaint();
+  }
+
+  // Null if the kernel has replaced it meanwhile.
+  async fetch({ large, bytes }) {
+    const pieces = [];
+    for (let at = 0; at < bytes; at += pieces.at(-1).byteLength) {
+      const [piece] = (await this.ask({ do: "piece", large, at })).buffers ?? [];
+      if (!piece?.byteLength) return null;
+      pieces.push(piece);
+    }
+    return new Blob(pieces);
+  }
+
+  async read(name) {
+    let part = this.model.get(name);
+    if (part?.large) {
+      const whole = await (await this.fetch(part))?.text();
+      if (!whole || this.model.get(name)?.large !== part.large) return;
+      part = JSON.parse(whole);
+    }
+    this.parts = { ...this.parts, [name]: part };
+    this.repaint();
+  }
+
+  async deliver({ name, ...large }) {
+    const blob = await this.fetch(large);
+    if (!blob) return;
+    // A browser may refuse, so the panel shows the text as well.
+    if (!name) return void navigator.clipboard?.writeText(await blob.text()).catch(() => {});
+    const link = element("a", { download: name, href: URL.createObjectURL(blob) });
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 10000);
+  }
+
+  // Parts that change together are painted together.
+  repaint() {
+    this.painting ??= Promise.resolve().then(() => {
+      this.painting = null;
+      this.views.forEach((paint) => paint());
+    });
+  }
+
+  // Returns what takes the view away again.
+  attach(paint) {
+    this.views.add(paint);
+    paint();
+    this.send({ do: "poll" });
+    return () => {
+      this.views.delete(paint);
+      // A cell that is moved gets a new view at once.
+      setTimeout(() => this.views.size || this.isClosed || this.isGone || this.send({ do: "hidden" }), PATIENCE_MS);
+    };
+  }
 }

@@ -1,43 +1,57 @@
-// Connects viewer.js, which is placed before this file with connection.js and menus.js, to the Canvas widget.
+// The widget's entry point, which is placed after all the other scripts.
 
-const TRAITS = ["svg", "spotlight", "tables", "findings", "values", "is_live", "busy", "problem"];
+const PANEL_PARTS = PARTS.filter((name) => name !== "overview");
 
-function receive({ download: name, copy }, [data] = []) {
-  // A browser may refuse, so the panel shows the text as well.
-  if (copy) return void navigator.clipboard?.writeText(copy).catch(() => {});
-  if (!name) return;
-  const link = element("a", { download: name, href: URL.createObjectURL(new Blob([data])) });
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 10000);
+function createView(el, connection) {
+  const [top, below] = [element("div"), element("div")];
+  let overview, panel, shown, hasChosen;
+
+  function choose(chosen, node) {
+    hasChosen = true;
+    connection.send({ do: "choose", chosen, node });
+  }
+
+  function paint() {
+    const { parts, click } = connection;
+    el.classList.toggle("cgi-gone", connection.isGone);
+    el.classList.toggle("cgi-waiting", Boolean(click?.isSlow && click.stage === "waiting"));
+    if (parts.overview && parts.overview !== shown) (overview ??= createOverview(top, choose)).paint((shown = parts.overview));
+    // Each graph that a watch opens starts with a fresh panel.
+    const isWhole = PANEL_PARTS.every((name) => (parts[name] ?? null) !== null);
+    if (panel && (!isWhole || panel.token !== parts.heading.token)) {
+      panel.destroy();
+      below.replaceChildren();
+      panel = null;
+    }
+    if (!isWhole) return;
+    const isNew = !panel;
+    panel ??= { ...createPanel(below.appendChild(element("div")), connection), token: parts.heading.token };
+    panel.paint(parts, click);
+    if (isNew && hasChosen) below.scrollIntoView({ block: "nearest" });
+  }
+
+  el.classList.add("cgi-panel");
+  el.append(top, below);
+  return { paint, destroy: () => panel?.destroy() };
 }
 
-export default {
-  // Once for the model, however many views it has.
-  initialize({ model }) {
-    model.on("msg:custom", receive);
-    return () => model.off("msg:custom", receive);
-  },
+export default () => {
+  let connection;
+  return {
+    initialize({ model }) {
+      connection = new Connection(model);
+      return () => (connection.isClosed = true);
+    },
 
-  render({ model, el }) {
-    const viewer = createViewer(el, (request) => model.send(request));
-    let waiting = false;
-    const paint = () => {
-      waiting = false;
-      viewer.paint(Object.fromEntries(TRAITS.map((name) => [name, model.get(name)])));
-    };
-    // Traits that change together are painted together.
-    const schedule = () => {
-      if (!waiting) queueMicrotask(paint);
-      waiting = true;
-    };
-    TRAITS.forEach((name) => model.on(`change:${name}`, schedule));
-    paint();
-    const [disconnect, leaveMenus] = [connect(model, el), watchMenus(el)];
-    return () => {
-      TRAITS.forEach((name) => model.off(`change:${name}`, schedule));
-      viewer.destroy();
-      disconnect();
-      leaveMenus();
-    };
-  },
+    render({ model, el }) {
+      const still = `.cgi-still-${model.get("token")}`;
+      el.replaceChildren(element("style", {}, `${still}, .jp-OutputArea-child:has(${still}) { display: none !important; }`));
+      const view = createView(el, connection);
+      const leave = [connection.attach(view.paint), watchMenus(el), watchKernel(model, () => connection.setGone(true))];
+      return () => {
+        [...leave, view.destroy].forEach((each) => each());
+        el.replaceChildren();
+      };
+    },
+  };
 };

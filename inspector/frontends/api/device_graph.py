@@ -195,6 +195,14 @@ class DeviceGraph(LiveGraph):
     def update_from_cell(self) -> UpdateResult:
         return self.update(*self._refused) if isinstance(self._refused[0], Program) else self.update()
 
+    @property
+    def cell_text(self) -> str:
+        return self._record.program.unmasked_body if self._record and self._record.program else ""
+
+    @property
+    def refused_cell_text(self) -> str:
+        return self._refused[0].unmasked_body if isinstance(self._refused[0], Program) else ""
+
     def reinstantiate(self) -> UpdateResult:
         __tracebackhide__ = True
         with interrupts.deferred():

@@ -52,6 +52,10 @@ class EagerGraph(LiveGraph):
             releases.flush()
 
     @property
+    def cell_text(self) -> str:
+        return self._program.unmasked_body
+
+    @property
     def replays(self) -> int:
         return self._replays
 

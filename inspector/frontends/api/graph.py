@@ -231,6 +231,16 @@ class LiveGraph(abc.ABC):
         """What the panel does: capture the cell as it last ran, also if that text was refused as an update."""
         return self.update()
 
+    @property
+    def cell_text(self) -> str:
+        """The body of the `%%cudagraph` cell that made it, if one did."""
+        return ""
+
+    @property
+    def refused_cell_text(self) -> str:
+        """That of a refused `--update`, which `update_from_cell` and `reinstantiate` would capture."""
+        return ""
+
     def reinstantiate(self) -> UpdateResult:
         """Replace the executable with the graph that the last update offered, whatever has changed."""
         raise InspectorError("There is no graph to instantiate.")

@@ -73,7 +73,7 @@ class CudaGraphMagics(Magics):
             raise UsageError(str(error)) from None
         except InspectorError as error:
             if isinstance(error, CaptureError) and error.snapshot and "--quiet" not in line:
-                self._screen.show_failure(error.snapshot, f"failure of {key}", lambda: self._blockers(line, cell))
+                self._screen.show_failure(error.snapshot, f"failure of {key}", cell, lambda: self._blockers(line, cell))
             raise without_our_frames(error)  # noqa: B904
         except BaseException as error:
             # The user's own exception, shown from their line on.
@@ -124,7 +124,7 @@ class CudaGraphMagics(Magics):
             raise
         finally:
             if not given.quiet:
-                self._screen.show(graph, key, outcome, cell if self._cell_id else None)
+                self._screen.show(graph, key, outcome, cell)
             elif not is_current or not isinstance(graph, DeviceGraph) and not options.eager:
                 print(updated or graph.snapshot.notes[0], file=sys.stderr)
         return _trailing_value(graph) if is_current and not cell.rstrip().endswith(";") else None

@@ -20,19 +20,19 @@ class Screen:
         self._is_terminal = any(kind.__name__ == "TerminalInteractiveShell" for kind in type(shell).__mro__)
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
-        # The running cell's key, and its last statement.
-        self._cell = self._last_line = ""
+        # The running cell's key and text.
+        self._cell = self._text = ""
 
     def add(self, thing: Snapshot | LiveGraph | Watch | Trace) -> None:
         """Beside any others that the running cell has shown."""
         self.show(thing, f"{self._cell}\0{len(self._new)}")
 
     def show(
-        self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, cell: str | None = None
+        self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, body: str | None = None
     ) -> None:
         """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's.
 
-        `cell` is the text that was captured, if that is this cell's.
+        `body` is the code that the magic was given.
         """
         if isinstance(thing, Watch | Trace):
             return self._show_watch(thing, key)
@@ -46,16 +46,24 @@ class Screen:
         from ...widgets.panel import Panel
 
         self.forget(key)
-        return self._add(key, LivePanel(thing, outcome, cell) if isinstance(thing, LiveGraph) else Panel(thing))
+        return self._add(
+            key, LivePanel(thing, outcome, self._above(body)) if isinstance(thing, LiveGraph) else Panel(thing)
+        )
 
-    def show_failure(self, snapshot: Snapshot, key: str, find_blockers: Callable[[], Snapshot]) -> None:
+    def show_failure(self, snapshot: Snapshot, key: str, body: str, find_blockers: Callable[[], Snapshot]) -> None:
         is_torch = any(library.capture_probe for library in integrations.loaded())
         if self._is_terminal or not is_torch:
             return self.show(snapshot, key) if snapshot.nodes else None
         from ...widgets.failure_panel import FailurePanel
 
         self.forget(key)
-        return self._add(key, FailurePanel(snapshot, find_blockers))
+        return self._add(key, FailurePanel(snapshot, self._above(body), find_blockers))
+
+    def _above(self, body: str | None) -> Any:
+        """None unless the running cell is the magic itself, and not code that calls it."""
+        from ...widgets.own_code import CellAbove
+
+        return CellAbove(self._text, body) if body and self._text.lstrip().startswith("%%cudagraph") else None
 
     def _show_watch(self, watch: Watch | Trace, key: str) -> None:
         if self._is_terminal:
@@ -79,7 +87,7 @@ class Screen:
 
     def before_cell(self, key: str | None, text: str) -> None:
         """Running a cell clears its output, so its panels go, whatever it now says. With no id it goes by its text."""
-        self._cell, self._last_line = key or text, text.rstrip().rpartition("\n")[2]
+        self._cell, self._text = key or text, text
         added = [each for each in self._panels if each.startswith(f"{self._cell}\0")]
         for each in (*added, *((key, f"failure of {key}") if key else ())):
             self.forget(each)
@@ -87,10 +95,15 @@ class Screen:
             panel.before_cell()
 
     def after_cell(self) -> None:
+        last_line = self._text.rstrip().rpartition("\n")[2]
         for key, panel in self._panels.items():
             if panel not in self._new:
                 panel.after_cell()
             else:
-                is_last = panel is self._new[-1] and self._last_line.startswith("%cudagraph ")
+                is_last = panel is self._new[-1] and last_line.startswith("%cudagraph ")
                 panel.after_own_cell(has_run_more="\0" in key and not is_last)
         self._new = []
+        if self._panels:
+            from ...widgets.widget import publish_all
+
+            publish_all()

@@ -1,5 +1,6 @@
 """The statements of a driver DOT dump: clusters, nodes and edges. `dump_labels` reads what is in a node."""
 
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -122,7 +123,9 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
         entry.node["parent"], entry.node["dump_id"] = parent, entry.id
         if branch:
             entry.node["branch"] = branch
-        missing += [f"graph_{body}" for body, _ in entry.bodies if body not in found.clusters]
+        if bodies := [f"graph_{body}" for body, _ in entry.bodies if body not in found.clusters]:
+            entry.node["missing"] = tuple(bodies)
+            missing += bodies
         for body, label in reversed(entry.bodies):
             pending += [(inner, len(nodes), label, depth + 1) for inner in reversed(found.clusters.get(body, []))]
         nodes.append(entry.node)
@@ -138,17 +141,24 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
         if place == _NO_PLACE and target in joined:
             nodes[numbers[target]]["lacks_edge_order"] = True
         joined.add(target)
-    return Snapshot(build_graph(nodes, edges), notes=_gaps(found, roots, missing))
+    notes = _gaps(found, roots, missing)
+    return Snapshot(build_graph(nodes, edges), notes=notes)
 
 
 def _gaps(found: _Statements, roots: list[str], missing: list[str]) -> list[str]:
-    """What shows that the dump, though well formed, is not the whole graph."""
+    """What shows that the dump, though well formed, is not the whole graph. A node after a gap is marked."""
     notes = []
+    with_gaps: dict[str, None] = {}
     if missing:
         notes.append(f"This dump is incomplete: it names {listed(missing)} and does not contain them.")
     if len(roots) > 1:
         notes.append(f"This dump has {len(roots)} graphs that no node holds. They are drawn side by side.")
     for cluster, entries in found.clusters.items():
-        if {entry.id.rpartition("_")[2] for entry in entries} != set(map(str, range(len(entries)))):
-            return [*notes, f"This dump is incomplete: the numbering of graph_{cluster} has gaps."]
+        by_number = {int(entry.id.rpartition("_")[2][:18]): entry.node for entry in entries}
+        for before, number in itertools.pairwise([-1, *sorted(by_number)]):
+            if number > before + 1:
+                by_number[number]["missing"] = (*by_number[number].get("missing", ()), "earlier nodes")
+                with_gaps[f"graph_{cluster}"] = None
+    if with_gaps:
+        notes.append(f"This dump is incomplete: the numbering of {listed(list(with_gaps))} has gaps.")
     return notes

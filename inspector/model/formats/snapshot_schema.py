@@ -84,7 +84,7 @@ _NODE_KEYS = {
     **dict.fromkeys(_NUMBERS.split(), Count | None),
     **dict.fromkeys(("library", "direction", "condition", "branch", "operator", "module", "phase"), str | None),
     **dict.fromkeys(("grid", "block"), Extent | None),
-    **dict.fromkeys(("stack", "changes", "labels"), tuple[str, ...] | None),
+    **dict.fromkeys(("stack", "changes", "labels", "missing"), tuple[str, ...] | None),
     "kind": str,
     "name": str,
     "dump_id": str,

@@ -1,11 +1,15 @@
 // The exported page keeps its place after the # of its address, so that Back and bookmarks work.
 
+// In a notebook's frame the page has no address of its own, and keeps its place here.
+const framed = location.protocol === "about:" ? { hash: "" } : null;
+
 function readAddress(key) {
-  return new URLSearchParams(location.hash.slice(1)).get(key) ?? "";
+  return new URLSearchParams((framed ?? location).hash.slice(1)).get(key) ?? "";
 }
 
 function writeAddress(values, isNewPlace) {
-  const kept = new URLSearchParams(location.hash.slice(1));
+  const kept = new URLSearchParams((framed ?? location).hash.slice(1));
   Object.entries(values).forEach(([key, value]) => (value ? kept.set(key, value) : kept.delete(key)));
-  if (String(kept) !== location.hash.slice(1)) history[isNewPlace ? "pushState" : "replaceState"](null, "", `#${kept}`);
+  if (framed) framed.hash = `#${kept}`;
+  else if (String(kept) !== location.hash.slice(1)) history[isNewPlace ? "pushState" : "replaceState"](null, "", `#${kept}`);
 }

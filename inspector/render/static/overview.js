@@ -50,6 +50,7 @@ function createOverview(root, choose) {
 
   function paint(next) {
     data = next;
+    chosen = data.chosen ?? chosen;
     paintTable();
     const note = (words) => element("p", { className: "cgi-note" }, withCode(words));
     const state = data.state && element("span", { className: `cgi-badge cgi-check cgi-${data.state === "stopped" ? "plain" : "info"}` }, data.state);
@@ -63,6 +64,7 @@ function createOverview(root, choose) {
       data.usage.map((each) => createUsage(each, pick, colour, opened)),
       data.graphs.length ? table : note(data.state === "watching" ? "No graph has been captured yet." : "No graph was captured."),
       data.notes.map(note),
+      data.problem && note(data.problem),
     ];
     root.replaceChildren(...parts.flat().filter(Boolean));
   }

@@ -12,10 +12,9 @@ function openGraphs() {
   viewers.forEach((viewer) => viewer.destroy());
   below.replaceChildren();
   list.mark(chosen);
-  const names = (key) => String(key).split(" ").map((index) => overview.graphs[index].name).join(" → ");
   viewers = (pages[chosen.join(" ")] ? [chosen.join(" ")] : chosen).flatMap((index) => {
     const root = element("div", {}, "This page has pictures of only some graphs. Save the watch as .json to open the others.");
-    const title = element("h2", {}, names(index));
+    const title = element("h2", {}, pages[index]?.name ?? overview.graphs[index].name);
     below.append(element("section", {}, pages[index] ? titleLine(title, pages[index]) : title, root));
     return pages[index] ? [showOffline(root, { ...pages[index], findings: { ...pages[index].findings, opens: false } }, `${String(index).replace(" ", "-")}.`)] : [];
   });

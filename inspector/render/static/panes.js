@@ -24,13 +24,13 @@ function foldControls(id, { fold, numbers }, send) {
   const show = (shown) => () => send({ do: "open", id, shown });
   if (!fold.open) return [button("Open", "Open this fold", show(undefined))];
   const at = fold.shown ?? 0;
-  const stepper = [
+  const stepper = () => [
     button("◀", "Previous repetition", show((at + fold.times - 1) % fold.times)),
     repetitionBox(fold, numbers, show),
     button("▶", "Next repetition", show(fold.shown === null ? 0 : (at + 1) % fold.times)),
   ];
   return [
-    ...(fold.times ? stepper : []),
+    ...(fold.times ? stepper() : []),
     fold.can_show_all && fold.shown !== null && button("Show all", "Show every repetition", show(-1)),
     button("Fold", "Close this fold", () => send({ do: "close", id })),
   ];
@@ -42,9 +42,8 @@ function histogram(counts) {
   return element("div", { className: "cgi-histogram" }, counts.map(bar));
 }
 
-function valuesPane(id, values, send) {
-  const ask = (dtype) => send({ do: "values", id, dtype });
-  if (values.id !== id) return button("Show values", "Summarise this node's buffers as they are now", () => ask(""));
+function valuesPane(values, send) {
+  const ask = (dtype) => send({ do: "press", label: "Show values", fields: { dtype } });
   const types = ["", "float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8"];
   const options = types.map((value) => element("option", { value, selected: value === values.dtype }, value || "choose a dtype"));
   const picker = element("select", { ariaLabel: "dtype", onchange: () => ask(picker.value) }, options);
@@ -61,11 +60,10 @@ function valuesPane(id, values, send) {
     ),
   );
   const rest = values.total - cards.length;
-  const controls = [button("Refresh values", "", () => ask(values.dtype)), values.buffers.some((each) => each.untyped) && picker];
-  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), element("div", { className: "cgi-controls" }, controls));
+  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), values.buffers.some((each) => each.untyped) && picker);
 }
 
-function detailsPane({ spotlight: { selected, details }, values, is_live }, send, memory) {
+function detailsPane({ spotlight: { selected, details }, values, node_controls = [] }, send, memory) {
   if (!details) {
     const help = [
       ["click", "a node for details, ▸ to open a fold, ▾ to close it"],
@@ -83,10 +81,9 @@ function detailsPane({ spotlight: { selected, details }, values, is_live }, send
   return [
     element("div", { className: "cgi-kind" }, details.kind),
     element("div", { className: "cgi-name" }, details.title),
-    details.fold && element("div", { className: "cgi-controls" }, foldControls(selected, details, send)),
-    hasValues && valuesPane(selected, values, send),
+    element("div", { className: "cgi-controls" }, details.fold ? foldControls(selected, details, send) : node_controls),
+    hasValues && valuesPane(values, send),
     rowList(details.rows),
-    is_live && !details.fold && !hasValues && valuesPane(selected, values, send),
     details.more.length > 0 && more,
   ];
 }

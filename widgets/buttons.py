@@ -1,0 +1,287 @@
+"""Every button and field of a panel, as the rows of `BUTTONS`. To add one, add its action and its row to this file.
+
+`Panel.press` runs an action on the cells' thread, after the one guard that reads the row. An action reports through the
+panel, or raises an `InspectorError`.
+"""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..debug.first_nan import NanSearch
+from ..errors import CaptureError, InspectorError, OptionError
+from ..graphs.replay import Replay
+from ..graphs.update import UpdateResult
+from ..model import wording
+from ..model.mentions import describe_nodes
+from ..render import export, text
+from .home import in_background
+from .own_code import Code
+from .results import Result
+
+if TYPE_CHECKING:
+    from .failure_panel import FailurePanel
+    from .live_panel import LivePanel
+    from .panel import Panel
+
+# Where a row appears: in the bar, beside the result, in the Details of a node, or in a menu of that name.
+BAR, RESULT, NODE = "bar", "result", "node"
+COMPARE, DEBUG, MORE, EXPORT = "Compare with eager", "Debug", "More", "Export"
+
+
+@dataclass(frozen=True)
+class Row:
+    """It is offered if the panel has the ability that it `needs`, and only `when` that holds. Alone it is a note."""
+
+    label: str
+    place: str
+    needs: str
+    about: str
+    _: dataclasses.KW_ONLY
+    when: Callable[[Any], object] = lambda panel: True
+
+    def is_offered(self, panel: "Panel") -> bool:
+        return self.needs in panel.abilities() and bool(self.when(panel))
+
+
+@dataclass(frozen=True)
+class Field(Row):
+    """A tick box, number or text, by the type of `default`. Each click brings its value under `key`."""
+
+    key: str
+    default: bool | int | str
+
+
+@dataclass(frozen=True)
+class Button(Row):
+    """`code` gives the code that the action would run or hand out, which must be that of the cell above the panel.
+
+    One that `reruns` the code first names what it cannot rewind. One that `interrupts` works while others are at work.
+    """
+
+    action: Callable[[Any, "Click"], None]
+    _: dataclasses.KW_ONLY
+    code: Callable[[Any], Code] | None = None
+    reruns: bool = False
+    interrupts: bool = False
+    look: str = ""
+
+
+class Click(NamedTuple):
+    """The selected node, and the fields' values."""
+
+    node: int | None
+    fields: dict[str, Any]
+
+    @classmethod
+    def of(cls, selected: str, fields: dict[str, Any]) -> "Click":
+        defaults = {each.key: each.default for each in BUTTONS if isinstance(each, Field)}
+        return cls(int(selected[1:]) if selected.startswith("n") else None, defaults | fields)
+
+
+def drawn_controls(panel: "Panel") -> list[dict[str, Any]]:
+    """The offered rows, for static/controls.js."""
+    controls = []
+    for row in (each for each in BUTTONS if each.is_offered(panel)):
+        control: dict[str, Any] = {"label": row.label, "place": row.place, "about": row.about}
+        if isinstance(row, Field):
+            control |= {"key": row.key, "value": row.default}
+        elif isinstance(row, Button):
+            is_disabled = panel.is_busy and not row.interrupts and row.needs != "export"
+            control |= {"look": row.look, "interrupts": row.interrupts, "is_disabled": is_disabled}
+        controls.append(control)
+    return controls
+
+
+def _replay(panel: "LivePanel", click: Click) -> None:
+    count = click.fields["count"] or 0
+    if count < 1 or count % 1:
+        raise OptionError(f"Nothing ran: the number of replays must be 1, 2, 3 and so on, not {count:g}.")
+    progress = Replay(int(count))
+
+    def whereabouts(has_stopped: bool) -> str:
+        nodes = [] if panel.graph.closed or progress.done else progress.running_nodes()
+        panel.select(next(iter(nodes), None))
+        inside = f", in {describe_nodes(panel.snapshot, nodes)}" if nodes else ""
+        count, state = (progress.launched, "launched") if has_stopped else (progress.done, "done")
+        return f"with {count:,} of {wording.count(progress.total, 'replay')} {state}{inside}"
+
+    _leave_diff(panel)
+    work = panel.graph.replay_in_slices(progress, marked=progress.total if click.fields["locate"] else 0)
+    panel.runner.start(work, whereabouts, lambda _: panel.report_outcome(progress))
+
+
+def _leave_diff(panel: "LivePanel") -> None:
+    """A diff numbers its nodes otherwise than the graph does."""
+    if panel.snapshot.is_diff:
+        panel.refresh()
+
+
+def _update(panel: "LivePanel", update: Callable[[], UpdateResult]) -> None:
+    try:
+        result = update()
+    except Exception as error:
+        if isinstance(error, InspectorError) and not isinstance(error, CaptureError):
+            raise
+        why = error if isinstance(error, CaptureError) else f"The cell raised {type(error).__name__}: {error}"
+        _leave_diff(panel)
+        return panel.show(Result(f"Exec update failed, and the old graph is unharmed. {why}", "error"))
+    panel.refresh()
+    return panel.report_outcome(result)
+
+
+def _validate(panel: "LivePanel", click: Click) -> None:
+    panel.refresh()
+    failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {each.rule for each in panel.report}
+    instantiates = " The graph instantiates." if panel.graph.device and not failed else ""
+    panel.draw(opens_findings=bool(panel.report))
+    verdict = f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(panel.report)}.{instantiates}"
+    panel.say(verdict, text.tone(panel.report))
+
+
+def _deep(panel: "LivePanel", click: Click) -> None:
+    panel.start_tool(panel.graph.validate_deeply_in_slices(), panel.report_outcome)
+
+
+def _verify(panel: "LivePanel", click: Click) -> None:
+    panel.start_tool(panel.graph.debugger.verify(), panel.report_outcome)
+
+
+def _step(panel: "LivePanel", click: Click, until: int | None = None) -> None:
+    panel.start_tool(panel.graph.debugger.step(until=until), lambda position: panel.say(repr(position)))
+
+
+def _run_to_selected(panel: "LivePanel", click: Click) -> None:
+    if click.node is None or panel.snapshot.is_diff:
+        raise InspectorError("Click the node to run to first.")
+    _step(panel, click, click.node)
+
+
+def _find_nan(panel: "LivePanel", click: Click) -> None:
+    def done(search: NanSearch) -> None:
+        is_whole = search.is_complete and not search.not_restored
+        tone = "error" if search.node is not None else "good" if is_whole else "warning"
+        panel.say(search.message, tone, nan_node=search.node)
+        panel.select(search.node)
+
+    _leave_diff(panel)
+    panel.start_tool(panel.graph.debugger.find_nan(), done)
+
+
+def _profile(panel: "LivePanel", click: Click) -> None:
+    panel.start_tool(panel.graph.debugger.profile(), lambda profile: panel.say(repr(profile)))
+
+
+def _show_values(panel: "LivePanel", click: Click) -> None:
+    if click.node is not None:
+        shown = panel.own_parts["values"]
+        earlier = shown["dtype"] if shown.get("id") == f"n{click.node}" else ""
+        panel.show_values(click.node, click.fields.get("dtype", earlier) or None)
+
+
+def _copy_code(panel: "LivePanel", click: Click) -> None:
+    program = panel.graph.to_code()
+    panel.copy_to_clipboard(program)
+    where = "It stands under the picture, and is in your clipboard if the browser allows."
+    panel.say(
+        f"This program makes the same graph without the inspector. {where}", "good", has_used_code=True, program=program
+    )
+
+
+def _close(panel: "LivePanel", click: Click) -> None:
+    panel.graph.close()
+    panel.refresh()
+    panel.show(Result("Closed. The inspector no longer holds this graph or any memory for it."))
+
+
+def _list_blockers(panel: "FailurePanel", click: Click) -> None:
+    found = panel.find_blockers()
+    panel.present(dataclasses.replace(panel.snapshot, report=found.report))
+    panel.draw(opens_findings=True)
+    panel.say(found.notes[0], "warning", has_used_code=True)
+
+
+def _export(form: str, panel: "Panel", click: Click) -> None:
+    def progress(done: int, total: int) -> None:
+        panel.show(Result(f"Drawing the folds for the page: {100 * done // max(total, 1)}%", "busy"))
+
+    def write() -> None:
+        panel.download(form, export.export(snapshot, form, progress))
+
+    snapshot = panel.snapshot
+    panel.show(Result("Exporting…", "busy"))
+    in_background(lambda: panel.guarded(write), "export")
+
+
+def _own_code(panel: "Panel") -> Code:
+    return panel.code
+
+
+def _code_to_update_to(panel: "LivePanel") -> Code:
+    return panel.code_to_update_to
+
+
+# fmt: off
+BUTTONS: list[Row] = [
+    Button("Replay", BAR, "replay", "Check the graph, then launch it", _replay, look="primary"),
+    Field("×", BAR, "replay", "How many times", "count", 1),
+    Button("Exec update", BAR, "update",
+           "Capture the same code again with today's variables, and update the graph in place",
+           lambda panel, _: _update(panel, panel.graph.update_from_cell), code=_code_to_update_to),
+    Button("Validity", BAR, "check", "Would a replay be right now? Checks memory and variables, and runs nothing",
+           _validate),
+    Button("List all blockers", BAR, "blockers",
+           "Run the cell once eagerly, list all that a capture would refuse, and undo the run",
+           _list_blockers, code=_own_code),
+
+    Button("Deep", COMPARE, "rerun", "Would the code still make this graph? Runs it again, and compares the work",
+           _deep, code=_own_code, reruns=True),
+    Button("Verify", COMPARE, "rerun", "Does the graph give the right values? Compares three replays with eager runs",
+           _verify, code=_own_code, reruns=True),
+
+    Button("Step", DEBUG, "step", "Run the next node", _step),
+    Button("Run to here", DEBUG, "step", "Run up to and including the selected node", _run_to_selected),
+    Button("First NaN", DEBUG, "step", "Find the node that first makes a NaN or Inf", _find_nan),
+    Button("Profile", DEBUG, "step", "Time each node", _profile, code=_own_code, reruns=True),
+    Button("Trace", DEBUG, "step", "Download the profile, for ui.perfetto.dev",
+           lambda panel, _: panel.download("trace.json", panel.graph.last_profile.trace()),
+           when=lambda panel: panel.graph.last_profile),
+    Field("Locate faults in each replay", DEBUG, "step",
+          "Launch with markers, so that a fault names its node. A first launch always does.", "locate", False),
+
+    Button("Copy as code", MORE, "export_code", "The cell as a plain torch or CuPy program",
+           _copy_code, code=_own_code),
+    Button("Close", MORE, "close", "Free the graph and the memory that it holds", _close),
+
+    Button("Page (.html)", EXPORT, "export", "Works offline, with search and details",
+           functools.partial(_export, "html")),
+    Button("Picture (.svg)", EXPORT, "export", "The first picture", functools.partial(_export, "svg")),
+    Button("Graphviz (.dot)", EXPORT, "export", "Every node and edge", functools.partial(_export, "dot")),
+    Button("Snapshot (.json)", EXPORT, "export", "Opens here again, with no GPU", functools.partial(_export, "json")),
+    Row("", EXPORT, "export",
+        "An export has source lines, variable names and kernel arguments, and no array contents."),
+
+    Button("Instantiate the new graph", RESULT, "update", "Replace the old graph",
+           lambda panel, _: _update(panel, panel.graph.reinstantiate),
+           when=lambda panel: panel.has_refused_update, code=_code_to_update_to),
+    Button("Show diff", RESULT, "check", "What Deep or the last update found changed",
+           lambda panel, _: panel.show_diff(),
+           when=lambda panel: not panel.snapshot.is_diff and panel.standing.last_diff(panel.graph)),
+    Button("Show graph", RESULT, "check", "Leave the diff", lambda panel, _: panel.refresh(),
+           when=lambda panel: panel.snapshot.is_diff),
+    Button("Show the values there", RESULT, "step",
+           "Really run the graph up to that node, and show what its buffers then hold",
+           lambda panel, click: _step(panel, click, panel.result.nan_node),
+           when=lambda panel: panel.result.nan_node is not None and not panel.result.is_stale),
+    Button("Next node", RESULT, "step", "Run the next node", _step,
+           when=lambda panel: panel.graph.position and panel.graph.position.next is not None),
+    Button("Stop", RESULT, "replay", "End the run, or the wait for it", lambda panel, _: panel.runner.stop(),
+           when=lambda panel: panel.is_busy, interrupts=True, look="danger"),
+
+    Button("Show values", NODE, "step", "Summarise this node's buffers as they are now", _show_values,
+           when=lambda panel: not panel.snapshot.is_diff),
+]
+# fmt: on
