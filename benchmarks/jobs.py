@@ -15,18 +15,17 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.model.collectives import Call, Collective, Group, RankLaunch, RankLog
 from cudagraph_inspector.model.location import Location
-from cudagraph_inspector.watching.jobs.folder import JobFolder, Settings
+from cudagraph_inspector.watching.jobs.channel import Listener, Settings
 from cudagraph_inspector.watching.jobs.startup import sitecustomize
 
 KEPT = Path(__file__).parents[1] / "tests" / "snapshots" / "watch-version-2.json"
 
 
 def start_of_a_child() -> None:
-    folder = JobFolder.create(Settings())
-    environments = dict(os.environ), os.environ | sitecustomize.environment(str(folder.path), os.environ)
+    job = Listener(Settings(), lambda pid: print).job
+    environments = dict(os.environ), os.environ | sitecustomize.environment(job, os.environ)
     command = [sys.executable, "-c", "import subprocess"]
     plain, followed = medians(*(lambda env=each: subprocess.run(command, env=env) for each in environments), rounds=41)
-    folder.remove()
     report("the delay of a child that uses no GPU / 20 ms", (followed - plain) / 0.02, at_most=1)
 
 

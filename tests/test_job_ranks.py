@@ -17,7 +17,7 @@ RUN = ["-m", "cudagraph_inspector", "run", "--emulate", "--devices", "2"]
 EXAMPLE = Path(__file__).parents[1] / "examples" / "two_rank_hang.py"
 # The ranks are forked from one process, which has paid for importing torch.
 JOB = """
-import os, sys, time, torch, torch.distributed as dist
+import ctypes, os, sys, torch, torch.distributed as dist
 import cudagraph_inspector as cgi
 def work(rank):
     torch.cuda.set_device(rank)
@@ -35,13 +35,14 @@ def work(rank):
 {}
 torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
 """
-# Where the emulated NCCL raises, a real one would wait.
+LAUNCH = JOB.splitlines()[-1]
+# Where the emulated NCCL raises, a real one would wait. A launch that waits for room in the queue keeps the GIL.
 PARTS_AND_WAITS = """
     try:
         graph.replay() if rank else dist.all_reduce(x[:3])
         torch.cuda.synchronize()
     finally:
-        time.sleep(200)
+        ctypes.PyDLL(None).sleep(200)
 """
 
 
@@ -57,10 +58,12 @@ def test_the_example_is_diagnosed_under_torchrun(tmp_path):
     assert lanes["pair"] and [each["columns"][1][0]["label"] for each in lanes["lanes"]] == ["graphs[64]", "graphs[8]"]
 
 
-def test_halt_ends_ranks_that_hang(tmp_path):
-    (tmp_path / "job.py").write_text(JOB.format(PARTS_AND_WAITS))
+@pytest.mark.parametrize("launch", [LAUNCH, "work(1 if os.fork() else 0)"], ids=["workers", "the script is a rank"])
+def test_halt_ends_ranks_that_hang(tmp_path, launch):
+    (tmp_path / "job.py").write_text(JOB.format(PARTS_AND_WAITS).replace(LAUNCH, launch))
     done = python(*RUN, "--halt", "job.py", cwd=tmp_path)
     assert done.returncode == 1 and done.stderr.count("error rank-mismatch: Rank 1 replays `graph`") == 2, done.stderr
+    assert "2 graphs checked" in done.stderr
 
 
 def test_a_hang_is_in_the_file_while_the_job_goes_on_hanging(tmp_path):

@@ -152,18 +152,19 @@ def test_a_group_keeps_its_ranks(ranks):
     assert ranks_text(ranks).startswith("ranks " if len(ranks) > 1 else "rank ")
 
 
-def test_a_journal_is_whole_at_every_moment_and_stays_small(tmp_path):
-    rank = engine(0)
-    journal = ranks_json.Journal(path := tmp_path / "0.ranks", rank.log)
-    journal.rewrite()
+def test_a_journal_gives_the_same_log_in_a_few_bytes_a_launch():
+    rank, other, writer, reader = engine(0), engine(1), ranks_json.JournalWriter(), ranks_json.JournalReader()
+    lines = [writer.entry(rank.log, None)]
     for step in range(3 * MOST_LAUNCHES):
-        journal.append(rank.replay("graphs[8]" if step % 3 else "graphs[64]").log.launches[-1])
-    path.write_text(path.read_text() + '{"how": "rep')
-    other = engine(1)
-    for step in range(3 * MOST_LAUNCHES):
-        other.replay("graphs[8]" if step % 3 else "graphs[64]")
-    report = compare([ranks_json.read_journal(path), other.end().log])
-    assert (report, report.gaps) == ([], []) and path.stat().st_size < 30_000
+        for each in (rank, other):
+            each.replay("graphs[8]" if step % 3 else "graphs[64]")
+        lines.append(writer.entry(rank.log, rank.log.launches[-1]))
+    for line in lines:
+        reader.read(line.encode())
+    (log,) = reader.logs.values()
+    report = compare([log, other.end().log])
+    assert (report, report.gaps, log.launches) == ([], [], rank.log.launches)
+    assert sum(map(len, lines)) < 4 * len(lines)
 
 
 def save_rank(folder, rank):

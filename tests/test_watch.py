@@ -232,7 +232,7 @@ def test_run_is_like_python(tmp_path, form, ending):
 
 
 @libraries
-def test_run_saves_the_jobs_file_before_a_crash(tmp_path):
+def test_run_saves_the_jobs_file_after_a_crash(tmp_path):
     forking = textwrap.dedent("""
         import multiprocessing, os, runpy
         def work(): runpy.run_path("faulty.py")
@@ -242,7 +242,7 @@ def test_run_saves_the_jobs_file_before_a_crash(tmp_path):
     (tmp_path / "faulty.py").write_text(FAULTY), (tmp_path / "forking.py").write_text(forking)
     done = python("-m", "cudagraph_inspector", "run", *EMULATE, "-o", "out.json", "forking.py", cwd=tmp_path, RANK="3")
     (saved,) = tmp_path.glob("out.*")
-    assert done.returncode == -9 and saved.name == "out.rank3.json"
+    assert done.returncode == 128 + 9 and saved.name == "out.rank3.json"
     assert [each.rule for each in cgi.load(saved).report] == ["freed-buffer"]
 
 

@@ -40,7 +40,7 @@ class Log:
     ) -> None:
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
         self.verifier, self.ranks = verifier, RankRecorder()
-        self.on_capture: Callable[[], object] = type(None)
+        self.on_event: Callable[[], object] = type(None)
         self.clear()
 
     def clear(self) -> None:
@@ -81,8 +81,7 @@ class Log:
             last.count += count
         elif count:
             self._events.append(TracedEvent(kind, graph.number, event.origin, count))
-        if kind == CAPTURE:
-            self.on_capture()
+        self.on_event()
 
     @property
     def progress(self) -> tuple[int, int]:

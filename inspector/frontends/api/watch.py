@@ -1,28 +1,21 @@
 """`cgi.watch`: observe the graphs that unchanged code captures and replays."""
 
 import os
-import sys
 from collections.abc import Callable, Collection
 from typing import Self
 
 from ...graphs.checker import Checker
 from ...model import wording
 from ...model.findings import Finding, Report
-from ...model.quotes import code_as_text
-from ...model.snapshot import EMULATED, Snapshot
+from ...model.snapshot import EMULATED
 from ...model.summary import Summary
 from ...model.trace import Trace
 from ...watching.log import Log
+from ...watching.terminal import print_finding
 from ...watching.watcher import WATCHER
 from .device_graph import DeviceGraph
 from .graph import LiveGraph
 from .verifying import verify_if_due
-
-
-def print_finding(finding: Finding, snapshot: Snapshot | None = None) -> None:
-    place = f"{finding.file}:{finding.line}: " if finding.file and os.path.exists(finding.file) else ""
-    lines = (f"{place}{finding.severity} {finding.rule}: {finding.told}", f"    {finding.help}")
-    print(*map(wording.printable, (*lines, *code_as_text(finding, snapshot))), sep="\n", file=sys.stderr, flush=True)
 
 
 def note_exception(error: BaseException) -> None:

@@ -21,12 +21,13 @@ from ...model.snapshot import Snapshot
 from ...model.trace import Trace
 from ...variables.scan import describe, holds_device_array
 from ...variables.scope import Variables
+from ...watching.terminal import print_finding
 from ..api.adopt import adopt_in
 from ..api.capture import capture_program
 from ..api.checks import blockers_of
 from ..api.device_graph import DeviceGraph
 from ..api.graph import LiveGraph
-from ..api.watch import Watch, print_finding
+from ..api.watch import Watch
 from . import arguments
 from .cell import compile_cell
 from .screen import Screen

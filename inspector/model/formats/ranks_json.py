@@ -1,9 +1,8 @@
-"""Ranks' logs as they are saved in a watch, and as a journal that a killed rank leaves whole."""
+"""Ranks' logs as they are saved in a watch, and as the journal that a rank sends to the parent of its job."""
 
 import collections
 import dataclasses
 import json
-from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -48,6 +47,9 @@ class _Table:
         self.indices: dict[RankLaunch, int] = {}
         self._by_id: dict[int, tuple[int, RankLaunch]] = {}
 
+    def __len__(self) -> int:
+        return len(self._by_id)
+
     def index_of(self, launch: RankLaunch) -> int:
         if id(launch) not in self._by_id:
             self._by_id[id(launch)] = self.indices.setdefault(launch, len(self.indices)), launch
@@ -75,7 +77,7 @@ def _launch_of(saved: _Launch) -> RankLaunch:
 
 
 def document_of(logs: list[RankLog], table: _Table | None = None) -> dict[str, Any]:
-    table = table or _Table()
+    table = _Table() if table is None else table
     saved = [
         {
             **vars(log),
@@ -105,36 +107,43 @@ def logs_of(document: Document) -> list[RankLog]:
     ]
 
 
-class Journal:
-    """A line with the whole log, and then one for each launch: its index, after the launch itself if that is new."""
+class JournalWriter:
+    """Each change to a rank's logs as one line: a whole log, or one more launch in the log that was last written.
 
-    def __init__(self, path: Path, log: RankLog) -> None:
-        self._path, self._log = path, log
-        self._table, self._lines = _Table(), 0
+    A launch is spelled out the first time, and is its index in the table after that.
+    """
 
-    def rewrite(self) -> None:
-        self._table, self._lines = _Table(), 0
-        scratch = self._path.with_suffix(".new")
-        scratch.write_text(json.dumps(document_of([self._log], self._table)) + "\n")
-        scratch.replace(self._path)
+    def __init__(self) -> None:
+        self._table = _Table()
 
-    def append(self, launch: RankLaunch) -> None:
-        """The log already has it."""
-        self._lines += 1
-        if self._lines > MOST_LAUNCHES:
-            return self.rewrite()
+    def entry(self, log: RankLog, launch: RankLaunch | None) -> str:
+        """The log already has the launch. With none, something else has changed."""
+        # Starting afresh keeps the table small.
+        if launch is None or len(self._table) > 2 * MOST_LAUNCHES:
+            self._table = _Table()
+            return json.dumps(document_of([log], self._table))
         known = len(self._table.indices)
         index = self._table.index_of(launch)
-        new = json.dumps(_launch_document(launch)) + "\n" if index == known else ""
-        with open(self._path, "ab", buffering=0) as file:
-            file.write(f"{new}{index}\n".encode())
-        return None
+        return json.dumps(_launch_document(launch)) if index == known else str(index)
 
 
-def read_journal(path: Path) -> RankLog:
-    # The last line may be half written.
-    first, *lines, _ = path.read_text().split("\n")
-    document = msgspec.convert(json.loads(first), Document)
-    document.launches += [msgspec.convert(json.loads(each), _Launch) for each in lines if not each.isdecimal()]
-    document.logs[0].launches += map(int, filter(str.isdecimal, lines))
-    return logs_of(document)[0]
+class JournalReader:
+    """Rebuilds one process's logs from a `JournalWriter`'s lines."""
+
+    def __init__(self) -> None:
+        self.logs: dict[tuple[str, float], RankLog] = {}
+        self._table: list[RankLaunch] = []
+        self._latest = ("", 0.0)
+
+    def read(self, line: bytes) -> None:
+        parsed = json.loads(line)
+        if isinstance(parsed, int):
+            self.logs[self._latest].add(self._table[parsed])
+        elif "how" in parsed:
+            self._table.append(_launch_of(msgspec.convert(parsed, _Launch)))
+            self.logs[self._latest].add(self._table[-1])
+        else:
+            document = msgspec.convert(parsed, Document)
+            (log,), self._table = logs_of(document), list(map(_launch_of, document.launches))
+            self._latest = log.world, log.began
+            self.logs[self._latest] = log

@@ -1,4 +1,4 @@
-"""Runs as each Python child of a `run` starts. The child gets the watch only once it imports a GPU library.
+"""Runs as each Python process of a `run` starts. The process gets the watch only once it imports a GPU library.
 
 Any Python may run this, also an old one without the inspector, and it imports nothing that costs time.
 """
@@ -29,16 +29,47 @@ def environment(job: str, base: Mapping[Any, Any]) -> dict[str, str]:
     return {VARIABLE: job, "PYTHONPATH": os.pathsep.join([_HERE, *paths])}
 
 
-def _note_unfollowed(job: str, sentence: str) -> None:
-    """Never with the command, which may hold a secret."""
+def connect(job: str) -> Any:
+    """A socket to the job's parent, whose end is `channel.Listener`. It raises OSError if the job is over."""
+    # gevent and pytest-socket replace the classes of `socket`.
+    import _socket
+
+    address, token, _ = job.split(" ", 2)
+    link = _socket.socket(_socket.AF_INET if address.isdecimal() else _socket.AF_UNIX)
+    try:
+        link.setblocking(True)
+        link.connect(("127.0.0.1", int(address)) if address.isdecimal() else f"\0{address}")
+        link.sendall(f"{token} {os.getpid()}\n".encode())
+    except OSError:
+        link.close()
+        raise
+    return link
+
+
+def send(link: Any, *lines: str) -> None:
+    """The first line break ends any line that an interrupt has cut off."""
+    import _socket
+
+    link.sendall("\n".join(["", *lines, ""]).encode(), getattr(_socket, "MSG_NOSIGNAL", 0))
+
+
+def _tell(job: str, *lines: str) -> bool:
+    """Whether the job's parent is still there."""
     import contextlib
 
-    with contextlib.suppress(OSError), open(os.path.join(job, "unfollowed"), "a") as file:
-        file.write(f"A Python process was not watched, because {sentence}.\n")
+    with contextlib.suppress(OSError), contextlib.closing(connect(job)) as link:
+        send(link, *lines)
+        return True
+    return False
+
+
+def _note_unfollowed(job: str, sentence: str) -> None:
+    """Never with the command, which may hold a secret."""
+    _tell(job, f"unfollowed A Python process was not watched, because {sentence}.")
 
 
 def _shell_script(words: list[str], folder: Any) -> str:
-    """The text of the script that a command runs, without its comment lines. Empty if it runs none."""
+    """The text of the script that a command runs, without comments. Of a Python script, only its #! line."""
     is_shell = os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh")
     name = next((each for each in words[is_shell:] if not each.startswith("-")), "")
     path = os.path.join(os.fsdecode(folder or ""), name)
@@ -46,13 +77,26 @@ def _shell_script(words: list[str], folder: Any) -> str:
         return ""
     with open(path, errors="replace") as file:
         first = file.readline(_MOST_SCRIPT_BYTES)
-        if not (is_shell or (first.startswith("#!") and "python" not in first)):
-            return ""
+        if not is_shell and (not first.startswith("#!") or "python" in first):
+            return first if first.startswith("#!") else ""
         lines = (first + file.read(_MOST_SCRIPT_BYTES - len(first))).splitlines()
     return "\n".join(each for each in lines if not each.lstrip().startswith("#"))
 
 
-def _starts_python(job: str, command: Any, folder: Any = None) -> bool:
+def _interpreter_options(words: list[str]) -> list[str]:
+    """Those before the script, the module or the code, whose own options may look alike."""
+    options, rest = [], iter(words)
+    for word in rest:
+        if word in ("-X", "-W"):
+            next(rest, None)
+        elif word.startswith("-") and word not in ("-c", "-m"):
+            options.append(word)
+        else:
+            break
+    return options
+
+
+def starts_python(job: str, command: Any, folder: Any = None) -> bool:
     """One that will be out of reach is noted."""
     import re
 
@@ -64,7 +108,7 @@ def _starts_python(job: str, command: Any, folder: Any = None) -> bool:
         heads.append(_shell_script(split, folder))
     if not any(re.search(_PYTHON, each) for each in heads):
         return False
-    options = [each for each in words[1:4] if each.startswith("-")] if words[1:2] != ["-c"] else []
+    options = _interpreter_options(words[1:])
     if any(re.search(_ISOLATED, each) for each in (" ".join(heads[:1] + options), *heads)):
         _note_unfollowed(job, "it was started with -I, -E or -S")
     elif any(re.search(_OWN_PATH, each) for each in heads):
@@ -72,8 +116,14 @@ def _starts_python(job: str, command: Any, folder: Any = None) -> bool:
     return True
 
 
-def follow_children(job: str, subprocess: Any) -> None:
-    """Mend the environment that a program gives to a Python child."""
+def _followed(job: str, given: Any, command: Any, folder: Any = None) -> dict[str, str]:
+    """What to add to the environment that a program gives to a command. A `run` inside this one has its own job."""
+    is_ours = os.environ.get(VARIABLE, job) == given.get(VARIABLE, job) == job
+    is_command = isinstance(command, (str, bytes, list, tuple, os.PathLike))
+    return environment(job, given) if is_ours and is_command and starts_python(job, command, folder) else {}
+
+
+def _follow_subprocess(job: str, subprocess: Any) -> None:
     import functools
 
     start = subprocess.Popen.__init__
@@ -81,26 +131,56 @@ def follow_children(job: str, subprocess: Any) -> None:
     @functools.wraps(start)
     def start_followed(self: Any, args: Any, *rest: Any, **options: Any) -> None:
         given = os.environ if options.get("env") is None else options["env"]
-        is_ours = os.environ.get(VARIABLE, job) == job and len(rest) < 10
-        is_command = isinstance(args, (str, bytes, list, tuple, os.PathLike))
-        if is_ours and is_command and _starts_python(job, args, options.get("cwd")):
-            options["env"] = {**given, **environment(job, given)}
+        if len(rest) < 10 and (added := _followed(job, given, args, options.get("cwd"))):
+            options["env"] = {**given, **added}
         start(self, args, *rest, **options)
 
     subprocess.Popen.__init__ = start_followed
 
 
-def follow_shell(job: str) -> None:
-    run = os.system
+def _follow_os(job: str, members: list[Any]) -> None:
+    """The ways to start a program or to end this one that pass by `subprocess` and `atexit`."""
+    real_system, real_exit, real_execv, real_execve = os.system, os._exit, os.execv, os.execve
 
     def system(command: Any) -> int:
-        _starts_python(job, command)
-        return run(command)
+        starts_python(job, command)
+        return real_system(command)
 
-    os.system = system
+    def _exit(status: int) -> Any:
+        try:
+            for member in members:
+                member.finish(is_done=not status)
+        finally:
+            real_exit(status)
+
+    def replace_process(path: Any, argv: Any, env: Any = None) -> Any:
+        # execvp tries every folder of PATH.
+        exists = isinstance(path, int) or os.path.exists(path)
+        given = os.environ if env is None else env
+        if exists and (added := _followed(job, given, [path, *argv[1:]])):
+            env = {**given, **added}
+        leaving = members if exists else []
+        try:
+            for member in leaving:
+                member.finish(is_done=False)
+            return real_execv(path, argv) if env is None else real_execve(path, argv, env)
+        finally:
+            for member in leaving:
+                member.resume()
+
+    def posix_spawn(real: Callable[..., int]) -> Callable[..., int]:
+        def spawn(path: Any, argv: Any, env: Any, **options: Any) -> int:
+            given = os.environ if env is None else env
+            return real(path, argv, {**given, **_followed(job, given, [path, *argv[1:]])}, **options)
+
+        return spawn
+
+    vars(os).update({name: posix_spawn(vars(os)[name]) for name in ("posix_spawn", "posix_spawnp") if name in vars(os)})
+    # The other forms of exec and spawn call these two.
+    vars(os).update(system=system, _exit=_exit, execv=replace_process, execve=replace_process)
 
 
-def follow_spawned(job: str, util: Any) -> None:
+def _follow_multiprocessing(job: str, util: Any) -> None:
     """multiprocessing passes on the process's own environment, which the program may have changed."""
     spawn = util.spawnv_passfds
 
@@ -154,9 +234,9 @@ def _begin(job: str) -> None:
         for each in _GPU_LIBRARIES:
             actions.pop(each, None)
         try:
-            members.append(
-                __import__("cudagraph_inspector.frontends.job_member", fromlist=["Member"]).Member.of_child(job)
-            )
+            # A process that a server starts long after the job has ended must not get its emulator.
+            if _tell(job):
+                members.append(__import__("cudagraph_inspector.frontends.job_member", fromlist=["join"]).join(job))
         except Exception as error:
             lacks_us = isinstance(error, (ImportError, SyntaxError))
             cause = "the inspector is not installed for it" if lacks_us else f"the watch raised {type(error).__name__}"
@@ -167,20 +247,20 @@ def _begin(job: str) -> None:
         return lambda name: follow(job, __import__(name, fromlist=["__name__"]))
 
     actions: dict[str, Callable[[str], object]] = dict.fromkeys(_GPU_LIBRARIES, join)
-    for name, follow in (("subprocess", follow_children), ("multiprocessing.util", follow_spawned)):
+    for name, follow in (("subprocess", _follow_subprocess), ("multiprocessing.util", _follow_multiprocessing)):
         if name in sys.modules:
             follow(job, sys.modules[name])
         else:
             actions[name] = after_import(follow)
-    follow_shell(job)
+    _follow_os(job, members)
     sys.meta_path.insert(0, _Finder(actions))
     # Registered before any handler of the program's, so it runs after them all.
-    atexit.register(lambda: [each.finish(int(hasattr(sys, "last_value"))) for each in members])
+    atexit.register(lambda: [member.finish(is_done=not hasattr(sys, "last_value")) for member in members])
 
 
 if __name__ == "sitecustomize":
     sys.path[:] = [each for each in sys.path if each != _HERE]
-    if os.path.isdir(os.environ.get(VARIABLE, "")):
+    if os.environ.get(VARIABLE):
         _begin(os.environ[VARIABLE])
     # The one that this hides still has its turn.
     _ours = sys.modules.pop(__name__)
