@@ -117,7 +117,7 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
         if is_finalizing():
             return 0
         try:
-            with lock, collector.paused:
+            with collector.paused, lock:
                 require(machine.initialized or not needs_init, Code.NOT_INITIALIZED)
                 around(lambda: function(*[read(value) for read, value in zip(readers, raw, strict=True)]))
         except Failure as failure:
