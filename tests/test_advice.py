@@ -188,7 +188,7 @@ def test_times_are_stated_only_on_a_gpu(torch, monkeypatch):
     assert (step_of_a_run().times is not None) == settings.on_gpu
     monkeypatch.setattr(WATCHER.steps, "times_emulated", True)
     times = (step := step_of_a_run()).times
-    assert times.steps >= 4 and min(times.in_graphs, times.in_eager, times.idle) > 0 and "idle" in step.sentences[1]
+    assert times.steps >= 4 and min(times.in_graphs, times.in_eager) > 0 and "idle" in step.sentences[1]
 
 
 @pytest.mark.parametrize(

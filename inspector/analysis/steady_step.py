@@ -111,5 +111,5 @@ def _times(stretches: list[Stretch], period: int) -> StepTimes | None:
     timed = [each for run in runs for each in run[: len(run) // period * period] if each]
     if not (steps := len(timed) // period):
         return None
-    in_graphs, in_eager, whole = (sum(each) / steps for each in zip(*timed, strict=True))
-    return StepTimes(steps, in_graphs, in_eager, max(whole - in_graphs - in_eager, 0))
+    in_graphs, between = (sum(each) / steps for each in zip(*timed, strict=True))
+    return StepTimes(steps, in_graphs, between)

@@ -34,8 +34,8 @@ class Stretch:
     lines: dict[Line, list[int]] = field(default_factory=dict)
     # Whether something was captured or warmed up in it.
     is_setup: bool = False
-    # If it was timed on a GPU: in the graph, in eager kernels, and in all.
-    seconds: tuple[float, float, float] | None = None
+    # If it was timed on a GPU: in the graph, and from there to the next replay.
+    seconds: tuple[float, float] | None = None
 
 
 class Allocation(NamedTuple):

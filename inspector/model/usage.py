@@ -51,8 +51,9 @@ class StepTimes:
 
     steps: int
     in_graphs: float
+    # The most that eager kernels can have taken. It includes the idle time, unless a saved watch gives that apart.
     in_eager: float
-    idle: float
+    idle: float = 0.0
 
 
 @dataclass
@@ -83,8 +84,8 @@ class Step:
         if self.lines:
             found[0] += f" Outside them: {wording.listed(list(map(str, self.lines)), _MOST_LINES + 1)}."
         if self.times:
-            spans = map(wording.duration, (self.times.in_graphs, self.times.in_eager, self.times.idle))
-            words = "In such a step the GPU spends {} in graphs and at most {} in eager kernels, and is idle for {}"
+            spans = map(wording.duration, (self.times.in_graphs, self.times.in_eager + self.times.idle))
+            words = "In such a step the GPU spends {} in graphs, and {} between them in eager kernels or idle"
             found.append(f"{words.format(*spans)} (measured under the watch, in {self.times.steps:,} of them).")
         return found
 

@@ -1,10 +1,8 @@
 """Counts the eager work between replays, by line, and follows what is copied into the graphs' inputs."""
 
 import bisect
-import contextlib
 import sys
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
@@ -66,12 +64,6 @@ class Steps:
         if not self._is_captured_work():
             frame = innermost_users_frame(sys._getframe(2))
             self.count(frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), kind)
-
-    def timed(self, call: Callable[[], Any], stream: int) -> Any:
-        __tracebackhide__ = True
-        stopwatch = None if self._is_captured_work() else self.stopwatch
-        with stopwatch.eager_kernel(stream) if stopwatch else contextlib.nullcontext():
-            return call()
 
     def written(self, address: int, nbytes: int) -> None:
         span = AddressRange(address, nbytes)

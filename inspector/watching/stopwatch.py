@@ -1,8 +1,10 @@
-"""Times a few steps on the GPU, with CUDA events around each replay and each eager kernel. It never waits."""
+"""Times a few steps on the GPU, with CUDA events around each replay. It never waits.
+
+Eager kernels are not timed one by one: two events add 6 µs, which is twice what a usual kernel takes.
+"""
 
 import contextlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ..capturing import captures
 from ..driver.api import CudaError
@@ -17,11 +19,10 @@ class _Lap:
     stretch: Stretch
     start: Event
     graph_done: Event | None = None
-    kernels: list[tuple[Event, Event]] = field(default_factory=list)
 
 
 class Stopwatch:
-    """It follows one stream, and gives up when work goes to another, since the times would then overlap."""
+    """It follows one stream, and gives up when a replay goes to another, since the times would then overlap."""
 
     def __init__(self, stream: int, graphs: int) -> None:
         self._stream, self._stretches = stream, max(2 * graphs, _FEWEST_STRETCHES)
@@ -53,14 +54,6 @@ class Stopwatch:
         if self._laps and not self._laps[-1].graph_done:
             self._laps[-1].graph_done = self._mark(self._stream)
 
-    @contextlib.contextmanager
-    def eager_kernel(self, stream: int) -> Iterator[None]:
-        """On a GPU that is idle, this also counts the time that the host takes to launch."""
-        before = self._mark(stream)
-        yield
-        if before and self._laps and (after := self._mark(stream)):
-            self._laps[-1].kernels.append((before, after))
-
     def read(self) -> bool:
         """Gives the stretches their times. False if it is too early for that."""
         if captures.in_progress():
@@ -70,9 +63,8 @@ class Stopwatch:
                 return False
             for lap, following in zip(self._laps, self._laps[1:], strict=False):
                 if lap.graph_done:
-                    eager = sum(after.seconds_since(before) for before, after in lap.kernels)
-                    in_graph, whole = (each.seconds_since(lap.start) for each in (lap.graph_done, following.start))
-                    lap.stretch.seconds = in_graph, eager, whole
+                    in_graph = lap.graph_done.seconds_since(lap.start)
+                    lap.stretch.seconds = in_graph, following.start.seconds_since(lap.graph_done)
         while self._events:
             self._events.pop().destroy()
         return True

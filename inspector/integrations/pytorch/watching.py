@@ -120,7 +120,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
                 _follow(operator, given, written, events)
             except Exception as error:
                 events.failed(error)
-        result = steps.timed(call, _current_stream()) if steps.stopwatch and kind is not None else call()
+        result = call()
         if on_gpu or schema.pins(given):
             kind = COPY if schema.converts and copies.changes_device(given["self"], result) else kind
             events.launched(*_new_memory(None if written else result), kind)
@@ -143,7 +143,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     def around_compiled_kernel(call: Callable[[], Any]) -> Any:
         __tracebackhide__ = True
         steps.kernel_launched()
-        return steps.timed(call, _current_stream()) if steps.stopwatch else call()
+        return call()
 
     def waiting(report: Callable[..., None]) -> Callable[..., None]:
         def waited(*args: Any) -> None:
