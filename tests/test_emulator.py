@@ -2,16 +2,18 @@
 
 import ctypes
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.driver import graphs
+from cudagraph_inspector.driver import graphs, kernels
 from cudagraph_inspector.driver.api import entry_point, optional
 from cudagraph_inspector.driver.availability import driver_version
 from cudagraph_inspector.driver.executable import Executable
+from cudagraph_inspector.driver.walk import Walk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 from support import driver, recordings, settings
@@ -43,6 +45,15 @@ def synchronize_captured_event(stream, x):
     return cuda.cuEventSynchronize(event)
 
 
+def finished_event():
+    return check(cuda.cuEventCreate(2))
+
+
+def in_thread_local_mode(call):
+    check(cuda.cuThreadExchangeStreamCaptureMode(MODES["THREAD_LOCAL"]))
+    return call()
+
+
 # Each call, and the code that it returns in global, thread-local and relaxed mode, on a blocking stream.
 CALLS = {
     "synchronize own stream": (lambda s, x: cuda.cuStreamSynchronize(s), (900, 900, 900)),
@@ -50,6 +61,22 @@ CALLS = {
     "synchronize another stream": (lambda s, x: cuda.cuStreamSynchronize(driver.side_stream()), (900, 900, 0)),
     "synchronize context": (lambda s, x: cuda.cuCtxSynchronize(), (900, 900, 900)),
     "synchronize captured event": (synchronize_captured_event, (907, 907, 907)),
+    "query an event": (lambda s, x: cuda.cuEventQuery(finished_event()), (900, 900, 0)),
+    "query an event in another thread": (
+        lambda s, x: in_another_thread(lambda: cuda.cuEventQuery(finished_event())),
+        (900, 0, 0),
+    ),
+    "wait for an event in another thread": (
+        lambda s, x: in_another_thread(lambda: cuda.cuEventSynchronize(finished_event())),
+        (900, 0, 0),
+    ),
+    "query an event as torch's watchdog does": (
+        lambda s, x: in_another_thread(lambda: in_thread_local_mode(lambda: cuda.cuEventQuery(finished_event()))),
+        (0, 0, 0),
+    ),
+    "ask for the stream's id": (lambda s, x: cuda.cuStreamGetId(s), (900, 900, 900)),
+    "ask for the stream's context": (lambda s, x: cuda.cuStreamGetCtx(s), (0, 0, 0)),
+    "ask for the stream's priority": (lambda s, x: cuda.cuStreamGetPriority(s), (0, 0, 0)),
     "allocate": (lambda s, x: cuda.cuMemAlloc(64), (900, 900, 0)),
     "allocate pinned": (lambda s, x: cuda.cuMemAllocHost(64), (900, 900, 0)),
     "allocate in another thread": (lambda s, x: in_another_thread(lambda: cuda.cuMemAlloc(64)), (900, 0, 0)),
@@ -383,3 +410,53 @@ def test_a_kernel_that_computes_nothing_outside_a_graph_is_a_gap():
         check(cuda.cuCtxSynchronize())
     (gap,) = watch.findings.omissions
     assert gap.kind == "uncomputed-kernel" and "`mystery`" in gap.message
+
+
+def test_the_inspectors_own_questions_leave_a_capture_whole():
+    printed = run_python("""
+        import threading
+        from cudagraph_inspector.driver import streams
+        event, found = streams.Event(), []
+        def ask(stream):
+            with streams.context_of(stream).current():
+                found.append(event.is_done())
+        def in_thread(stream):
+            (thread := threading.Thread(target=ask, args=[stream])).start()
+            thread.join()
+        driver.raw_capture(in_thread, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL, blocking=True)
+        print(found)
+    """)
+    assert printed == "[True]\n"
+
+
+def test_a_launch_blocks_once_the_queue_is_full():
+    x, stream, launched, may_go_on = Array(4), toy.new_stream(), [], threading.Event()
+    hold_up = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: may_go_on.wait(60))
+    assert not entry_point("cuLaunchHostFunc", 10000, 3)(int(stream), hold_up, None)
+    context = check(cuda.cuCtxGetCurrent())
+
+    def launch_many():
+        check(cuda.cuCtxSetCurrent(context))
+        for count in range(3000):
+            x.fill(1.0, stream)
+            launched.append(count)
+
+    (thread := threading.Thread(target=launch_many)).start()
+    before = -1
+    while before < (before := len(launched)) or before < 100:
+        thread.join(0.3)
+    may_go_on.set()
+    thread.join()
+    check(cuda.cuStreamSynchronize(stream))
+    assert before < len(launched) == 3000
+
+
+def test_code_is_not_taken_for_unloaded_in_a_thread_with_no_context():
+    x = Array(4)
+    graph = driver.raw_capture(lambda stream: x.fill(1.0, stream))
+    functions = Walk(int(graph)).functions
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(kernels.unloaded_among, functions).result() == set()
+        moved = {handle: function._replace(module=1) for handle, function in functions.items()}
+        assert pool.submit(kernels.unloaded_among, moved).result() == set(functions)
+        assert not int(pool.submit(cuda.cuCtxGetCurrent).result()[1])

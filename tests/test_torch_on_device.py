@@ -48,6 +48,41 @@ def test_efficient_attention_pads_its_log_sum_exp_with_infinity(torch):
     assert not sums[..., 3].any(), "a row that is masked throughout gets 0"
 
 
+@pytest.mark.emulator
+def test_first_nan_passes_over_the_padding_of_cudnns_log_sum_exp(torch, monkeypatch):
+    from cudagraph_inspector.emulator.libraries import torch_cuda_only
+
+    def padded(**given):
+        out, sums, *rest = torch_cuda_only._cudnn_attention(**given)
+        return out, sums.index_fill(-1, torch.tensor(15), torch.inf), *rest
+
+    monkeypatch.setitem(torch_cuda_only._REPLACEMENTS, "_scaled_dot_product_cudnn_attention", padded)
+    query, attend = torch.randn(1, 2, 16, 16).half().cuda(), torch.ops.aten._scaled_dot_product_cudnn_attention
+    with cgi.capture(lambda: attend(query, query, query, None, True)[:2], warmup=1, replay=1) as graph:
+        assert graph.output[1].isinf().any() and graph.find_nan() is None
+    with cgi.capture(lambda: attend(query, query, query, None, True)[1] * 0) as graph:
+        assert graph.find_nan() == len(graph.graph) - 1
+
+
+@pytest.mark.emulator
+def test_with_noise_only_sums_with_atomics_differ_from_run_to_run(torch):
+    values, index = torch.rand(256).cuda(), torch.arange(256).cuda() % 64
+    start = torch.rand(100).cuda()
+
+    def twice(function):
+        return function().cpu(), function().cpu()
+
+    assert torch.equal(*twice(lambda: start.index_add(0, index, values)))
+    try:
+        cgi.emulator.install(noise=True)
+        first, second = twice(lambda: start.index_add(0, index, values))
+        assert torch.equal(*twice(lambda: values.view(16, 16).sum(0)))
+    finally:
+        cgi.emulator.install(noise=False)
+    assert not torch.equal(first, second) and torch.equal(first[64:], start[64:].cpu())
+    torch.testing.assert_close(first, second, rtol=1e-6, atol=0)
+
+
 # In a new process, so that the libraries are cold. Each step has a thread, and keeps it, so that it gets new handles.
 COLD = """
     import threading, torch, torch.nn.functional as F

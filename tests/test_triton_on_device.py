@@ -46,6 +46,45 @@ def test_atomics_add_bfloat16_values(torch, kernels):
     assert totals.tolist() == [25, 33]
 
 
+@pytest.mark.emulator
+def test_with_noise_a_compiled_sum_with_atomics_differs_from_run_to_run(torch):
+    values, index = torch.rand(256).cuda(), torch.arange(256).cuda() % 64
+    add_up = torch.compile(lambda: values.new_zeros(64).index_add(0, index, values))
+    try:
+        cgi.emulator.install(noise=True)
+        first, second = add_up().cpu(), add_up().cpu()
+    finally:
+        cgi.emulator.install(noise=False)
+    assert not torch.equal(first, second) and torch.allclose(first, second, rtol=1e-6, atol=0)
+
+
+def test_a_capture_that_inductors_generated_code_calls_is_the_users_own(torch, monkeypatch):
+    utils = importlib.import_module("torch._inductor.utils")
+    if not hasattr(utils, "set_customized_partition_wrappers"):
+        pytest.skip("this torch has no partition wrappers")
+    graph, outputs = torch.cuda.CUDAGraph(), []
+
+    def wrap(partition, metadata):
+        def run(arguments):
+            if not outputs:
+                partition(list(arguments))
+                with torch.cuda.graph(graph):
+                    outputs.append(partition(arguments))
+            graph.replay()
+            return outputs[0]
+
+        return run
+
+    monkeypatch.setattr(utils._unstable_customized_partition_wrapper, "wrapper", wrap)
+    data = torch.ones(8, device="cuda")
+    compiled = torch.compile(lambda t: t.cos() * 5, options={"graph_partition": True})
+    with cgi.watch() as watch:
+        for _ in range(3):
+            torch.testing.assert_close(compiled(data), data.cos() * 5)
+    summary = watch.summary()
+    assert (summary.checked, summary.replays) == (1, 3) and not watch.findings.faults + watch.findings.omissions
+
+
 def test_a_reduction_with_a_function_of_its_own_may_branch(torch, kernels):
     values, out = torch.randn(4, 8), torch.zeros(2, 4, device="cuda")
     kernels.largest_magnitudes[1,](values.cuda(), out)

@@ -17,10 +17,15 @@ from .target import DebugTarget, Sliced
 
 # The bits of a quiet NaN. Its lowest six are free in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
-_FUSED_ATTENTION = {
-    f"aten.{form.format(kind)}"
-    for kind in ("efficient", "flash")
-    for form in ("_scaled_dot_product_{}_attention", "_{}_attention_forward")
+_EFFICIENT_ATTENTION = {"aten._scaled_dot_product_efficient_attention", "aten._efficient_attention_forward"}
+_HALF_PRECISION_ATTENTION = {
+    "aten._scaled_dot_product_flash_attention",
+    "aten._scaled_dot_product_cudnn_attention",
+    "aten._flash_attention_forward",
+    "aten._flash_attention_forward_no_dropout_inplace",
+    "aten._cudnn_attention_forward",
+    "torch_attn._varlen_attn",
+    "torch_attn._varlen_attn_out",
 }
 
 
@@ -135,8 +140,12 @@ class _Search:
 
 
 def _is_log_sum_exp(node: Node, array: Array) -> bool:
-    """Fused attention pads it with infinity, and gives that to masked rows. Its other outputs have four dimensions."""
-    return node.get("operator") in _FUSED_ATTENTION and array.dtype == "float32" and len(array.shape or ()) == 3
+    """Fused attention pads it with infinity, and gives that to masked rows. It is always in float32."""
+    if array.dtype != "float32":
+        return False
+    # Only efficient attention takes float32 inputs, and its result then has four dimensions.
+    operator = node.get("operator")
+    return operator in _HALF_PRECISION_ATTENTION or (operator in _EFFICIENT_ATTENTION and len(array.shape or ()) == 3)
 
 
 def _bits(array: Array, data: bytes | bytearray) -> np.ndarray:

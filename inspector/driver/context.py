@@ -23,8 +23,8 @@ class Context:
     def of(cls, handle: int) -> "Context":
         check(cuda.cuCtxPushCurrent(handle))
         try:
-            is_green = bool(int(optional("cuStreamGetGreenCtx", 0) or 0))
-            return cls(handle, int(check(cuda.cuCtxGetId(handle))), int(check(cuda.cuCtxGetDevice())), is_green)
+            number = int(check(cuda.cuCtxGetId(handle)))
+            return cls(handle, number, int(check(cuda.cuCtxGetDevice())), _is_green(number))
         finally:
             cuda.cuCtxPopCurrent()
 
@@ -63,14 +63,31 @@ class Context:
     @contextlib.contextmanager
     def relaxed_capture_mode(self) -> Iterator[None]:
         """Current, and with this thread's calls unable to break a global-mode capture elsewhere."""
-        relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        previous = optional("cuThreadExchangeStreamCaptureMode", relaxed)
-        try:
-            with self.current():
-                yield
-        finally:
-            if previous is not None:
-                cuda.cuThreadExchangeStreamCaptureMode(previous)
+        with relaxed_thread(), self.current():
+            yield
+
+
+@contextlib.contextmanager
+def relaxed_thread() -> Iterator[None]:
+    """In this block, even a query of an event or an allocation leaves a global-mode capture whole."""
+    previous = optional("cuThreadExchangeStreamCaptureMode", cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        if previous is not None:
+            cuda.cuThreadExchangeStreamCaptureMode(previous)
+
+
+@functools.cache
+def _is_green(context_id: int) -> bool:
+    """Of the current context. A new stream is asked, since the question could break a capture on any other."""
+    stream = optional("cuStreamCreate", int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    if stream is None:
+        return False
+    try:
+        return bool(int(optional("cuStreamGetGreenCtx", stream) or 0))
+    finally:
+        cuda.cuStreamDestroy(stream)
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """Reading kernel nodes and the functions that they launch."""
 
+import contextlib
 import ctypes
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ..model.kernel_names import kernel_attributes
@@ -11,6 +13,8 @@ from .api import check, cuda, entry_point, optional
 
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
 _NOT_FOUND = 500
+# An invalid value or handle, a function that is not found, and a destroyed context.
+_GONE = (1, 400, _NOT_FOUND, 709)
 
 
 class Function(NamedTuple):
@@ -19,24 +23,48 @@ class Function(NamedTuple):
     symbol: str | None
     module: int | None
     layout: tuple[tuple[int, int], ...] | None
+    context: int = 0
 
 
-def describe(function: int) -> Function:
-    symbol = optional("cuFuncGetName", function)
-    if symbol is None:
-        return Function(None, None, None)
-    module = optional("cuFuncGetModule", function)
-    # The driver tells the number of parameters only by failing past the last.
-    parameters = (optional("cuFuncGetParamInfo", function, index) for index in itertools.count())
-    layout = tuple(itertools.takewhile(bool, parameters))
-    return Function(symbol.decode(errors="replace"), None if module is None else int(module), layout)
+@contextlib.contextmanager
+def _with_some_context(context: int) -> Iterator[None]:
+    """Questions about a function may fail in a thread that has no context, so the function's own is lent to it."""
+    is_lent = context and not int(cuda.cuCtxGetCurrent()[1] or 0) and not cuda.cuCtxPushCurrent(context)[0]
+    try:
+        yield
+    finally:
+        if is_lent:
+            cuda.cuCtxPopCurrent()
 
 
-def is_still(handle: int, function: Function) -> bool:
-    symbol = optional("cuFuncGetName", handle)
-    if symbol is None or symbol.decode(errors="replace") != function.symbol:
+def describe(function: int, context: int) -> Function:
+    with _with_some_context(context):
+        symbol = optional("cuFuncGetName", function)
+        if symbol is None:
+            return Function(None, None, None)
+        module = optional("cuFuncGetModule", function)
+        # The driver tells the number of parameters only by failing past the last.
+        parameters = (optional("cuFuncGetParamInfo", function, index) for index in itertools.count())
+        layout = tuple(itertools.takewhile(bool, parameters))
+    return Function(symbol.decode(errors="replace"), None if module is None else int(module), layout, context)
+
+
+def _is_still(handle: int, function: Function) -> bool:
+    """False only if the driver says that the function is gone, or is another. Any other error tells nothing."""
+    error, symbol = cuda.cuFuncGetName(handle)
+    if error:
+        return int(error) not in _GONE
+    if symbol.decode(errors="replace") != function.symbol:
         return False
-    return function.module in (None, int(optional("cuFuncGetModule", handle) or 0))
+    if function.module is None:
+        return True
+    error, module = cuda.cuFuncGetModule(handle)
+    return int(error) not in _GONE if error else int(module) == function.module
+
+
+def unloaded_among(functions: dict[int, Function]) -> set[int]:
+    with _with_some_context(next((function.context for function in functions.values()), 0)):
+        return {handle for handle, then in functions.items() if then.symbol is None or not _is_still(handle, then)}
 
 
 def computing_nothing(snapshot: Snapshot) -> list[int]:
@@ -51,7 +79,7 @@ def read_kernel(node: Any, functions: dict[int, Function]) -> Node:
     params = check(cuda.cuGraphKernelNodeGetParams(node))
     handle = int(params.func) or int(optional("cuKernelGetFunction", params.kern) or 0)
     if handle not in functions:
-        functions[handle] = describe(handle)
+        functions[handle] = describe(handle, int(params.ctx))
     function = functions[handle]
     return new_node(
         "kernel",

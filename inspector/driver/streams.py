@@ -5,7 +5,7 @@ import ctypes
 from typing import NamedTuple
 
 from .api import NOT_READY, STICKY_CODES, CudaError, check, cuda, entry_point, optional
-from .context import Context
+from .context import Context, relaxed_thread
 
 DEFAULT_STREAMS = (0, 1, 2)
 _BLOCKING, _NON_BLOCKING, _TIMED, _UNTIMED = 0, 1, 0, 2
@@ -64,7 +64,8 @@ class Event:
         check(cuda.cuEventRecord(self._handle, stream))
 
     def is_done(self) -> bool:
-        code = int(cuda.cuEventQuery(self._handle)[0])
+        with relaxed_thread():
+            code = int(cuda.cuEventQuery(self._handle)[0])
         if code not in (0, NOT_READY):
             raise CudaError(code)
         return not code
@@ -72,9 +73,11 @@ class Event:
     def seconds_since(self, start: "Event") -> float:
         # Bindings 13 ask for the form of CUDA 12.8, which older drivers refuse.
         milliseconds = ctypes.c_float()
-        if code := entry_point("cuEventElapsedTime", 2000, 3)(
-            ctypes.byref(milliseconds), int(start._handle), int(self._handle)
-        ):
+        with relaxed_thread():
+            code = entry_point("cuEventElapsedTime", 2000, 3)(
+                ctypes.byref(milliseconds), int(start._handle), int(self._handle)
+            )
+        if code:
             raise CudaError(code)
         return milliseconds.value / 1000
 

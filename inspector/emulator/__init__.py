@@ -28,11 +28,12 @@ KernelT = TypeVar("KernelT", bound=Callable[..., object])
 _installed = False
 
 
-def install(devices: int | None = None, *, driver_version: int | None = None) -> None:
+def install(devices: int | None = None, *, driver_version: int | None = None, noise: bool | None = None) -> None:
     """Put the emulated device under cuda.bindings, and under torch, Triton, CuPy and Warp once they are imported.
 
     Call it before importing those and before the first driver call; again does no harm. torch counts the `devices`
-    only once. `driver_version` is as cuDriverGetVersion gives it, 12040 for CUDA 12.4.
+    only once. `driver_version` is as cuDriverGetVersion gives it, 12040 for CUDA 12.4. With `noise`, sums that a GPU
+    takes with atomics differ in their last bits from run to run.
     """
     global _installed
     machine = contexts.machine
@@ -51,6 +52,8 @@ def install(devices: int | None = None, *, driver_version: int | None = None) ->
         libraries.carry()
     if devices is not None:
         machine.device_count = devices
+    if noise is not None:
+        machine.is_noisy = noise
 
 
 def is_installed() -> bool:

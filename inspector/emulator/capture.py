@@ -87,7 +87,7 @@ def forbid_in(context: Context) -> None:
 
 def forbid_unless_relaxed() -> None:
     """For calls that a graph could not repeat, such as an allocation."""
-    mine, me = contexts.thread.capture_mode, threading.get_ident()
+    mine, me = contexts.capture_mode(), threading.get_ident()
     if mine == CaptureMode.RELAXED:
         return
     forbid(

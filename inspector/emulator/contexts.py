@@ -9,7 +9,7 @@ from .abi import CaptureMode, Code
 from .handles import Crash, Failure, Handle, require
 
 DEVICE_NAME = "emulated"
-NEWEST_DRIVER = 13000
+DEFAULT_DRIVER, NEWEST_DRIVER = 13000, 13050
 MOST_DEVICES = 64
 
 
@@ -64,7 +64,6 @@ class Context(Handle):
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.stack: list[Context] = []
-        self.capture_mode = CaptureMode.GLOBAL
         # While this is a list, it gets each launch with its stream, and its owner queues the uncaptured kernels.
         self.launches: list[Any] | None = None
 
@@ -73,7 +72,10 @@ class _Machine:
     def __init__(self) -> None:
         self.initialized = False
         self.device_count = 1
-        self.driver_version = NEWEST_DRIVER
+        self.driver_version = DEFAULT_DRIVER
+        self.is_noisy = False
+        # By the system's id of each thread whose mode is not global. Python forgets a C++ thread after each call.
+        self.capture_modes: dict[int, CaptureMode] = {}
         self.primary: dict[int, Context] = {}
         # The runtime's stand-in, once it is loaded. It keeps each thread's current device in C.
         self.runtime: Any = None
@@ -81,6 +83,18 @@ class _Machine:
 
 thread = _ThreadState()
 machine = _Machine()
+
+
+def capture_mode() -> CaptureMode:
+    return machine.capture_modes.get(threading.get_native_id(), CaptureMode.GLOBAL)
+
+
+def exchange_capture_mode(mode: int) -> CaptureMode:
+    """Set this thread's mode, and return the one that it had."""
+    previous = machine.capture_modes.pop(threading.get_native_id(), CaptureMode.GLOBAL)
+    if mode != CaptureMode.GLOBAL:
+        machine.capture_modes[threading.get_native_id()] = CaptureMode(mode)
+    return previous
 
 
 def check_device(device: int) -> int:

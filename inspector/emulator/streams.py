@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from .capture import Capture
 
 _DEFAULT_HANDLES = (0, 1, 2)
+# A driver takes about this many launches ahead of the GPU, and then blocks the next.
+QUEUE_LENGTH = 1024
 
 
 class Ticket:
@@ -77,6 +79,8 @@ class Stream(Handle):
         return [default] if default and not self.flags & 1 else []
 
     def enqueue(self, work: Work, after: Iterable[Ticket] = ()) -> Ticket:
+        if len(self.queue) >= QUEUE_LENGTH:
+            waits.until(lambda: len(self.queue) < QUEUE_LENGTH)
         self.context.check_healthy()
         ticket = Ticket(work, [*after, *pending(self.implicit_peers())])
         if self.queue:
@@ -102,7 +106,8 @@ class Stream(Handle):
                 lock.notify_all()
                 if not self.queue:
                     waits.stream_threads.discard(threading.get_ident())
-                    return collector.resume()
+                    break
+        collector.resume()
 
 
 class Event(Handle):

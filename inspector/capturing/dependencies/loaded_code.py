@@ -34,7 +34,6 @@ class LoadedCode:
 
     def unloaded(self) -> set[int]:
         # Asking about a dead handle has crashed the driver, so one seen dead is never asked about again.
-        for handle, then in self._functions.items():
-            if handle not in self._unloaded and (then.symbol is None or not kernels.is_still(handle, then)):
-                self._unloaded.add(handle)
+        living = {handle: then for handle, then in self._functions.items() if handle not in self._unloaded}
+        self._unloaded |= kernels.unloaded_among(living)
         return self._unloaded

@@ -48,7 +48,13 @@ def cuFuncGetName(out: Out, function: Function) -> None:
 
 
 @entry()
+def cuKernelGetLibrary(out: Out, function: Function) -> None:
+    out.set(function.module.handle)
+
+
+@entry()
 def cuFuncGetModule(out: Out, function: Function) -> None:
+    contexts.current()
     out.set(function.module.handle)
 
 

@@ -22,7 +22,6 @@ entry("cuLibraryLoadFromFile", around=_in_some_context)(launch.cuModuleLoad)
 entry("cuLibraryUnload")(launch.cuModuleUnload)
 entry("cuLibraryGetKernel")(launch.cuModuleGetFunction)
 entry("cuKernelGetName")(launch.cuFuncGetName)
-entry("cuKernelGetLibrary")(launch.cuFuncGetModule)
 entry("cuKernelGetParamInfo")(launch.cuFuncGetParamInfo)
 entry("cuKernelSetAttribute")(device.tuning_makes_no_difference)
 

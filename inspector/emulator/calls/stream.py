@@ -31,8 +31,27 @@ def cuGreenCtxStreamCreate(out: Out, green: contexts.Context, flags: Uint, prior
     out.set(Stream(green, flags, priority).give_to_caller())
 
 
+def _forbid_query(stream: Stream) -> None:
+    """A capturing stream tells its context, flags and priority. Other questions break the capture."""
+    capture.forbid([stream.capture])
+    capture.forbid_implicit(stream)
+
+
+@entry()
+def cuStreamGetDevice(stream: Stream, out: OutInt) -> None:
+    _forbid_query(stream)
+    out.set(stream.context.device)
+
+
+@entry()
+def cuStreamGetId(stream: Stream, out: Out) -> None:
+    _forbid_query(stream)
+    out.set(stream.handle)
+
+
 @entry()
 def cuStreamGetGreenCtx(stream: Stream, out: Out) -> None:
+    _forbid_query(stream)
     out.set(0 if stream.context.home is stream.context else stream.context.handle)
 
 
@@ -59,8 +78,7 @@ def cuStreamGetCtx(stream: Stream, out: Out) -> None:
 
 
 def _outstanding(stream: Stream) -> list[streams.Ticket]:
-    capture.forbid([stream.capture])
-    capture.forbid_implicit(stream)
+    _forbid_query(stream)
     capture.forbid_unless_relaxed()
     return streams.pending([stream, *stream.implicit_peers()] if stream.is_default else [stream])
 
@@ -115,6 +133,7 @@ def cuEventRecordWithFlags(event: Event, stream: Stream, flags: Uint) -> None:
 @entry()
 def cuEventSynchronize(event: Event) -> None:
     capture.forbid([event.capture], Code.CAPTURED_EVENT)
+    capture.forbid_unless_relaxed()
     streams.wait(event.tickets)
     event.context.check_after_wait()
 
@@ -122,6 +141,7 @@ def cuEventSynchronize(event: Event) -> None:
 @entry()
 def cuEventQuery(event: Event) -> None:
     capture.forbid([event.capture], Code.CAPTURED_EVENT)
+    capture.forbid_unless_relaxed()
     done = streams.all_done(event.tickets)
     event.context.check_healthy()
     require(done, Code.NOT_READY)
@@ -132,7 +152,9 @@ def cuEventElapsedTime(out: OutFloat, start: Event, end: Event) -> None:
     times = []
     for event in (start, end):
         require(event.timed and event.tickets, Code.INVALID_HANDLE)
-        cuEventQuery(event)
+        capture.forbid([event.capture], Code.CAPTURED_EVENT)
+        event.context.check_healthy()
+        require(streams.all_done(event.tickets), Code.NOT_READY)
         times.append(event.tickets[0].finished_at or 0.0)
     out.set((times[1] - times[0]) * 1000)
 
@@ -200,5 +222,4 @@ def update_dependencies(stream: Stream, nodes: int, data: int, count: int, repla
 
 @entry()
 def cuThreadExchangeStreamCaptureMode(mode: OutInt) -> None:
-    previous, contexts.thread.capture_mode = contexts.thread.capture_mode, CaptureMode(mode.get())
-    mode.set(previous)
+    mode.set(contexts.exchange_capture_mode(mode.get()))

@@ -14,6 +14,7 @@ from ..computations import Computation, FailedAssertion, Launch
 from ..work import Memcpy
 from . import torch_indices, torch_random
 from .torch_cuda_only import replacement
+from .torch_noise import with_noise
 
 _NARROW = (torch.float16, torch.bfloat16)
 # Their results depend on the exact type, or they only move values.
@@ -107,7 +108,7 @@ class OperatorCall(Computation):
         }
         if self.random_state:
             arguments["generator"] = self.random_state.generator()
-        results = self._compute(arguments)
+        results = with_noise(self.op, lambda: self._compute(arguments), arguments)
         for view, wide in widened:
             view.copy_(wide)
         for output, value in zip(self._outputs, tree_leaves(results), strict=False):

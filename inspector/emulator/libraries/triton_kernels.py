@@ -16,7 +16,7 @@ from triton.language import core  # noqa: F401
 from triton.language.extra import libdevice
 from triton.runtime import interpreter
 
-from .. import computations, memory
+from .. import computations, memory, noise
 from ..computations import Computation, FailedAssertion, Launch
 from ..modules import Function
 from . import triton_blocks, triton_floats, triton_logic, triton_reductions
@@ -187,6 +187,8 @@ class _DeviceMemory:
         self._real.store(_on_host(pointers, mask, values.itemsize), values, mask)
 
     def atomic_rmw(self, operation: Any, pointers: np.ndarray, values: np.ndarray, mask: np.ndarray, order: Any) -> Any:
+        if operation == self._real.RMW_OP.FADD:
+            noise.add_to(values := values.copy())
         return self._real.atomic_rmw(operation, _on_host(pointers, mask, values.itemsize), values, mask, order)
 
     def atomic_cas(self, pointers: np.ndarray, expected: np.ndarray, values: np.ndarray, order: Any) -> Any:

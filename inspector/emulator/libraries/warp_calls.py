@@ -206,8 +206,7 @@ def wp_cuda_event_elapsed_time(start: int, end: int) -> float:
 
 @native(failed=-1)
 def wp_cuda_thread_exchange_capture_mode(mode: int) -> int:
-    previous, contexts.thread.capture_mode = contexts.thread.capture_mode, abi.CaptureMode(mode)
-    return previous
+    return contexts.exchange_capture_mode(mode)
 
 
 @native()

@@ -63,7 +63,9 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaStreamDestroy": stream.cuStreamDestroy,
     "cudaStreamEndCapture": stream.cuStreamEndCapture,
     "cudaStreamGetCaptureInfo": stream.capture_info,
+    "cudaStreamGetDevice": stream.cuStreamGetDevice,
     "cudaStreamGetFlags": stream.cuStreamGetFlags,
+    "cudaStreamGetId": stream.cuStreamGetId,
     "cudaStreamGetPriority": stream.cuStreamGetPriority,
     "cudaStreamIsCapturing": stream.cuStreamIsCapturing,
     "cudaStreamQuery": stream.cuStreamQuery,
@@ -208,11 +210,6 @@ def cudaPointerGetAttributes(out: int, address: int) -> None:
     allocation = memory.allocations.at(address)
     OutInt(out).fill([allocation.type, allocation.context.device] if allocation else [0, -2])
     Out(out + 8).fill([address, address])
-
-
-@runtime_call()
-def cudaStreamGetDevice(on: Stream, out: OutInt) -> None:
-    out.set(on.context.device)
 
 
 @runtime_call()

@@ -145,6 +145,7 @@ COMPILER_PACKAGE, COMPILERS_SUBSTITUTES = "torch._inductor", "torch._dynamo.poly
 COMPILED_GRAPHS, TREES = "torch._inductor.output_code", "torch._inductor.cudagraph_trees"
 SCHEDULER, CODE_CACHE = "torch._inductor.scheduler", "torch._inductor.codecache"
 LAUNCHER, TUNERS = "torch._inductor.runtime.triton_heuristics", "._inductor.runtime."
+GENERATED_MODULES = "torch._inductor.runtime.compile_tasks."
 # Each of these imports the function by its name.
 LOG_SKIP, PLAIN_BACKEND = "log_cudagraph_skip_and_bump_counter", "torch._dynamo.backends.cudagraphs"
 SKIP_LOGGERS = (COMPILED_GRAPHS, TREES, "torch._inductor.compile_fx", PLAIN_BACKEND)

@@ -75,7 +75,11 @@ def watching_compiler(events: CompilerEvents) -> Iterator[None]:
 
 def maker_in(frame: types.FrameType, mode: str) -> Maker | None:
     """`frame` is Inductor's innermost, and is beginning a capture. None if that graph is not for the user's code."""
-    if frame.f_code.co_qualname == private.POOL_HOLDER or private.TUNERS in frame.f_globals["__name__"]:
+    module = frame.f_globals["__name__"]
+    if module.startswith(private.GENERATED_MODULES):
+        # Generated code captures nothing itself. It has called a partition wrapper or an operator of the user's.
+        return Maker("torch", mode)
+    if frame.f_code.co_qualname == private.POOL_HOLDER or private.TUNERS in module:
         return None
     if call := running.call:
         call.has_captured = True
