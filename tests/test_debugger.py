@@ -213,6 +213,14 @@ def test_cupti_records_find_their_nodes_by_launch_size():
     assert match_records(snapshot, records) == {1: 10, 0: 11, 2: 12} and match_records(snapshot, records[:2]) is None
 
 
+def test_node_ids_tell_two_runs_of_one_kernel_on_parallel_branches_apart():
+    snapshot, sizes = snapshot_of([kernel("a"), kernel("a")], []), ((1, 1, 1), (32, 1, 1))
+    records = [Record(7, start, 10.0 + start, "kernel", *sizes, "a", 5 << 32 | 1 - start) for start in range(2)]
+    assert match_records(snapshot, records) == match_records(snapshot, records, [None, None]) == {1: 10, 0: 11}
+    assert match_records(snapshot, records, [3 << 32 | 1, 3 << 32]) == {0: 10, 1: 11}
+    assert match_records(snapshot, [record._replace(node_id=0) for record in records]) == {0: 10, 1: 11}
+
+
 @pytest.mark.emulator
 @pytest.mark.parametrize("demangled", [True, False])
 def test_cupti_records_of_like_kernels_on_parallel_branches_are_told_apart_by_name(demangled):

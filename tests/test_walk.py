@@ -4,9 +4,11 @@ from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.emulator import work
 from cudagraph_inspector.examples.toy import Array, check
 from cudagraph_inspector.model.kernel_names import kernel_name
 from support import driver, recordings
+from support.notebook import run_python
 
 KINDS = {"GRAPH": "child_graph", "WAIT_EVENT": "event_wait"}
 
@@ -138,3 +140,58 @@ def test_short_names_tell_torchs_kernels_apart_and_name_libraries():
     }
     assert kernel_name("_Z40ncclDevKernel_AllReduce_Sum_f32_RING_LL_P11ncclDevComm").short == "AllReduce (NCCL)"
     assert kernel_name("_Znot a symbol").short == "_Znot a symbol"
+
+
+@pytest.mark.emulator
+def test_a_batched_copy_is_named_checked_stepped_and_saved(tmp_path):
+    if not hasattr(cuda, "CUDA_MEMCPY_BATCH_NODE_PARAMS"):
+        pytest.skip("needs cuda-bindings 13.5")
+    printed = run_python(
+        f"""
+        cgi.emulator.install(driver_version=13050)
+        from cuda.bindings import driver as cuda
+        from cudagraph_inspector.driver import graphs
+        from cudagraph_inspector.examples import toy
+        toy.start()
+        a, b, c, d = (toy.Array(8, value) for value in (1.0, 2.0, 0.0, 0.0))
+        def copy_both():
+            ends = ([cuda.CUdeviceptr(array.address) for array in pair] for pair in ((c, d), (a, b)))
+            toy.check(cuda.cuMemcpyBatchAsync(*ends, [32, 32], 2, [cuda.CUmemcpyAttributes()], [0], 1, cgi.stream()))
+        graph = cgi.capture(copy_both, retain=False)
+        graph.step()
+        graph.save({str(tmp_path / "graph.json")!r})
+        saved = cgi.load({str(tmp_path / "graph.json")!r})
+        (node,) = saved.nodes
+        print(node["kind"], d.numpy()[0], *(saved.buffers[use.buffer].name + ":" + use.access for use in node["uses"]))
+        assert node["copies"] == graph.graph.nodes[0]["copies"] and "batched copy" in saved.to_svg()
+        assert graph.verify().ok and graphs.tools_id(node["handle"]) >> 32 and not graph.validate().omissions
+        old, b = b, toy.Array(8, 3.0)
+        assert "source" in repr(graph.update()) and graph.replay() and d.numpy()[0] == 3
+        del b
+        print(*(finding.rule for finding in graph.validate().faults))
+        """,
+        device=False,
+    )
+    assert printed.split() == ["memcpy_batch", "2.0", "a:read", "c:write", "b:read", "d:write", "freed-buffer"]
+
+
+@pytest.mark.emulator
+def test_a_node_of_an_unknown_kind_is_a_gap(monkeypatch):
+    monkeypatch.setattr(work.Memset, "type", 18)
+    x = Array(4)
+    with cgi.capture(x.zero) as graph:
+        (gap,) = graph.validate().omissions
+        assert "unknown node" in gap.message
+
+
+def test_a_graph_with_a_device_updatable_kernel_is_instantiated_once_and_never_updated():
+    x = Array(256, 0.0)
+    with cgi.capture(lambda: driver.fill_with(x, 1.0, device_updatable=1), replay=1) as graph:
+        assert graph.graph.nodes[0]["attributes"]["device_updatable"] and x.numpy()[0] == 1
+        assert any("changed on the device" in message for message in graph.validate().skipped)
+        with pytest.raises(cgi.InspectorError, match="may change its arguments"):
+            graph.step()
+        refused = graph.update()
+        assert refused.result == "NOT_SUPPORTED" and "device-updatable" in refused.message
+        x.zero()
+        assert graph.reinstantiate().ok and graph.replay() and x.numpy()[0] == 1

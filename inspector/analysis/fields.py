@@ -65,6 +65,10 @@ def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[Fi
         was, now = attribute(old, key), attribute(new, key)
         if was != now and was and now:
             yield _moved(field, _target(a, old, was), _target(b, new, now))
+    for ours_copy, theirs_copy in zip(old.get("copies", ()), new.get("copies", ()), strict=False):
+        for field, was, now in zip(("source", "destination"), ours_copy[1:3], theirs_copy[1:3], strict=True):
+            if was != now:
+                yield _moved(field, _target(a, old, was), _target(b, new, now))
     has_operands = None not in (old.get("operands"), new.get("operands")) and old.get("operator") == new.get("operator")
     if has_operands:
         yield from _operand_changes(old["operands"], new["operands"])

@@ -6,7 +6,7 @@ topology before anything else. So the order in which branches were launched matt
 
 from typing import NamedTuple
 
-from ..model.nodes import Node
+from ..model.nodes import Node, is_device_updatable
 from ..model.snapshot import Snapshot
 from .siblings import siblings
 
@@ -19,6 +19,10 @@ class Prediction(NamedTuple):
 
 
 def predict_update(a: Snapshot, b: Snapshot) -> Prediction:
+    if any(map(is_device_updatable, (*a.nodes, *b.nodes))):
+        return Prediction(
+            "NOT_SUPPORTED", next((at for at, node in enumerate(b.nodes) if is_device_updatable(node)), None)
+        )
     inside_a, inside_b = siblings(a), siblings(b)
     pairs: list[tuple[int, int]] = []
     levels: list[tuple[int | None, int | None]] = [(None, None)]

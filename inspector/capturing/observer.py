@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from .. import integrations
 from ..analysis.uncomputed import Uncomputed
+from ..analysis.unread import unread_nodes
 from ..driver import availability, graphs, kernels, streams
 from ..driver.walk import Walk
 from ..errors import CaptureError
@@ -104,6 +105,7 @@ class Observed(NamedTuple):
         for note in Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes if walk.is_readable else ():
             snapshot.notes.append(note)
             dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
+        dependencies.gaps += unread_nodes(snapshot)
         return cls(snapshot, dependencies, evidence.seen.calls)
 
 

@@ -13,7 +13,7 @@ from ..driver import memory, single, streams
 from ..errors import InspectorError
 from ..integrations.values import Array
 from ..model.mentions import describe_nodes
-from ..model.nodes import KINDS, Node
+from ..model.nodes import KINDS, Node, is_device_updatable, is_unread
 from . import all_ranks
 from .target import DebugTarget, Sliced
 
@@ -42,8 +42,9 @@ def obstacle(target: DebugTarget) -> str | None:
     decidable = Conditions(target.snapshot).of
     for number, node in enumerate(target.snapshot.nodes):
         is_runnable = node["kind"] in (*single.RUNNABLE_KINDS, *_NOTHING_TO_RUN) or number in decidable
-        if not is_runnable or (node["kind"] == "kernel" and node.get("args") is None):
+        if not is_runnable or is_unread(node) or is_device_updatable(node):
             why = _WHY_NOT.get(node["kind"], f"a {KINDS[node['kind']]} cannot be copied out of its graph")
+            why = "another kernel may change its arguments on the device" if is_device_updatable(node) else why
             return f"This graph cannot run node by node, because of {describe_nodes(target.snapshot, [number])}: {why}."
     return None if target.snapshot.nodes else "This graph has no nodes to run."
 

@@ -5,13 +5,16 @@ import re
 import statistics
 import time
 from collections import Counter, deque
+from collections.abc import Sequence
 
 from ..capturing.program import Program
-from ..driver import streams
+from ..driver import graphs, streams
 from ..errors import InspectorError, ReplayError
 from ..graphs.replay import Replay
 from ..integrations import cupti
+from ..interrupts import raise_if_from_signal_handler
 from ..model.kernel_names import demangle
+from ..model.nodes import handle_of
 from ..model.snapshot import EMULATED, Snapshot
 from . import stepping
 from .profile import Profile, Times
@@ -87,21 +90,34 @@ def _from_cupti(target: DebugTarget, replays: int) -> Sliced[list[Times]]:
             yield from target.replay(Replay(replays))
     except ReplayError:
         raise
-    except Exception:
+    except Exception as error:
+        raise_if_from_signal_handler(error)
         # Not installed, not permitted, or taken by another profiler: the events will do.
         return []
     launches: dict[int, list[cupti.Record]] = {}
-    for record in sorted(records):
+    for record in sorted(records, key=lambda record: record.start_us):
         launches.setdefault(record.launch, []).append(record)
-    return [times for each in launches.values() if (times := match_records(target.snapshot, each))]
+    ids = [graphs.tools_id(handle_of(node)) for node in target.snapshot.nodes]
+    return [times for each in launches.values() if (times := match_records(target.snapshot, each, ids))]
 
 
-def match_records(snapshot: Snapshot, records: list[cupti.Record]) -> Times | None:
-    """One launch's records, in order of time, go to nodes of their launch size and name in the graph's order."""
+def match_records(snapshot: Snapshot, records: list[cupti.Record], ids: Sequence[int | None] = ()) -> Times | None:
+    """One launch's records, in order of time, go to nodes of their launch size and name in the graph's order.
+
+    Where the records have node ids, both sides go by those instead, which tells two runs of one kernel on parallel
+    branches apart. The `ids` may be a clone's, so only their order counts. A driver that gives none lists its nodes
+    in that order.
+    """
     waiting: dict[object, dict[str, deque[int]]] = {}
     timed = [number for number, node in enumerate(snapshot.nodes) if node["kind"] in _TIMED_KINDS]
     if len(timed) != len(records):
         return None
+    # The nodes of a child graph are numbered by themselves.
+    is_flat = all(node["parent"] is None for node in snapshot.nodes)
+    if is_flat and len({record.node_id for record in records} - {None}) == len(records):
+        records = sorted(records, key=lambda record: record.node_id or 0)
+        if ids and None not in ids:
+            timed.sort(key=lambda number: ids[number] or 0)
     for number in timed:
         node = snapshot.nodes[number]
         by_name = waiting.setdefault((node["grid"], node["block"]), {})

@@ -40,6 +40,11 @@ def twin_in(clone: int, node: int) -> int:
     return int(check(cuda.cuGraphNodeFindInClone(node, clone)))
 
 
+def tools_id(node: int) -> int | None:
+    """From CUDA 13.1 on. Its lower half is the one that profilers give, in every executable of the graph."""
+    return optional("cuGraphNodeGetToolsId", node)
+
+
 def node_count(graph: int) -> int:
     return check(cuda.cuGraphGetNodes(graph, 0))[1]
 

@@ -111,16 +111,18 @@ def _arguments(params: Any, layout: tuple[tuple[int, int], ...]) -> tuple[Argume
 
 def _attributes(node: Any) -> dict[str, Any]:
     keys = cuda.CUkernelNodeAttrID
-    cooperative, priority, cluster = (
+    cooperative, priority, cluster, updatable = (
         optional("cuGraphKernelNodeGetAttribute", node, key)
         for key in (
             keys.CU_LAUNCH_ATTRIBUTE_COOPERATIVE,
             keys.CU_LAUNCH_ATTRIBUTE_PRIORITY,
             keys.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+            keys.CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE,
         )
     )
     return {
         "cooperative": cooperative and bool(cooperative.cooperative),
         "priority": priority and priority.priority,
         "cluster": cluster and (cluster.clusterDim.x, cluster.clusterDim.y, cluster.clusterDim.z),
+        **({"device_updatable": True} if updatable and updatable.deviceUpdatableKernelNode.deviceUpdatable else {}),
     }

@@ -1,11 +1,12 @@
 """Reading one node's parameters, by kind. The driver API does it: the runtime's refuses other libraries' kernels."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
 from ..model.nodes import Node, copy_node, new_node
 from . import memory
-from .api import CudaError, check, cuda
+from .api import CudaError, check, cuda, entry_point
 from .kernels import Function, read_kernel
 
 # In the order of CUgraphNodeType.
@@ -24,17 +25,19 @@ _KINDS = [
     "mem_free",
     "batch_mem_op",
     "conditional",
+    "memcpy_batch",
 ]
 _HOST, _ARRAY, _UNIFIED = 1, 3, 4
+_NODE_PARAMS_WORDS = 32
 
 
 def read_node(handle: int, functions: dict[int, Function]) -> Node:
     node = cuda.CUgraphNode(handle)
-    try:
-        kind = _KINDS[int(check(cuda.cuGraphNodeGetType(node)))]
-    except (IndexError, ValueError):
-        # A kind newer than this table, or than the bindings' enum.
-        kind = "unknown"
+    # The bindings raise for a kind that is newer than their enum.
+    number = ctypes.c_int()
+    if code := entry_point("cuGraphNodeGetType", 12000, 2)(handle, ctypes.byref(number)):
+        raise CudaError(code)
+    kind = _KINDS[number.value] if number.value < len(_KINDS) else "unknown"
     try:
         if kind == "kernel":
             return read_kernel(node, functions)
@@ -50,12 +53,29 @@ def _copy_side(params: Any, end: str) -> tuple[str, int | None, int]:
         return "A", None, pitch
     address = int(getattr(params, f"{end}Host" if kind == _HOST else f"{end}Device"))
     row = getattr(params, f"{end}Z") * getattr(params, f"{end}Height") + getattr(params, f"{end}Y")
-    on_host = kind == _HOST
-    if kind == _UNIFIED:
-        allocation = memory.allocation_at(address)
-        # Freed device memory stays reserved. Freed host memory is either still readable or gone.
-        on_host = allocation.on_host if allocation else not memory.is_inaccessible(address)
-    return "H" if on_host else "D", address + row * pitch + getattr(params, f"{end}XInBytes"), pitch
+    letter = _letter_of(address) if kind == _UNIFIED else "H" if kind == _HOST else "D"
+    return letter, address + row * pitch + getattr(params, f"{end}XInBytes"), pitch
+
+
+def _letter_of(address: int) -> str:
+    allocation = memory.allocation_at(address)
+    # Freed device memory stays reserved. Freed host memory is either still readable or gone.
+    on_host = allocation.on_host if allocation else not memory.is_inaccessible(address)
+    return "H" if on_host else "D"
+
+
+def _memcpy_batch(node: Any) -> Node:
+    # Through the C function, since bindings older than the driver do not know this member of the union.
+    params = (ctypes.c_uint64 * _NODE_PARAMS_WORDS)()
+    if code := entry_point("cuGraphNodeGetParams", 13020, 2)(int(node), params):
+        raise CudaError(code)
+    count, *arrays = params[2:6]
+    targets, sources, sizes = ((ctypes.c_uint64 * count).from_address(address) for address in arrays)
+    copies = tuple(
+        (f"{_letter_of(src)}to{_letter_of(dst)}", src, dst, size)
+        for src, dst, size in zip(sources, targets, sizes, strict=True)
+    )
+    return new_node("memcpy_batch", copies=copies, count=count, nbytes=sum(sizes))
 
 
 def _memcpy(node: Any) -> Node:
@@ -101,6 +121,7 @@ def _allocation(node: Any) -> Node:
 
 _READERS: dict[str, Callable[[Any], Node]] = {
     "memcpy": _memcpy,
+    "memcpy_batch": _memcpy_batch,
     "memset": _memset,
     "host": _host,
     "mem_alloc": _allocation,

@@ -20,7 +20,7 @@ _GETTERS = {
     "event_wait": ("EventWait", "Event"),
     "batch_mem_op": ("BatchMemOp", "Params"),
 }
-RUNNABLE_KINDS = ("kernel", "memcpy", "memset", *_GETTERS)
+RUNNABLE_KINDS = ("kernel", "memcpy", "memcpy_batch", "memset", *_GETTERS)
 
 
 def instantiate_alone(node: Node, context: Context, relocate: Relocate) -> Executable:
@@ -40,6 +40,13 @@ def _add(graph: Any, node: Node, context: Context, relocate: Relocate) -> None:
         copy = check(cuda.cuGraphMemcpyNodeGetParams(original))
         copy.srcDevice, copy.dstDevice = relocate(int(copy.srcDevice)), relocate(int(copy.dstDevice))
         check(cuda.cuGraphAddMemcpyNode(graph, None, 0, copy, context.handle))
+    elif node["kind"] == "memcpy_batch":
+        for _, src, dst, size in node["copies"]:
+            copy = cuda.CUDA_MEMCPY3D()
+            copy.srcMemoryType = copy.dstMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+            copy.srcDevice, copy.dstDevice = relocate(src), relocate(dst)
+            copy.WidthInBytes, copy.Height, copy.Depth = size, 1, 1
+            check(cuda.cuGraphAddMemcpyNode(graph, None, 0, copy, context.handle))
     elif node["kind"] == "memset":
         fill = check(cuda.cuGraphMemsetNodeGetParams(original))
         fill.dst = relocate(int(fill.dst))

@@ -53,6 +53,7 @@ class NodeType(IntEnum):
     MEM_FREE = 11
     BATCH_MEM_OP = 12
     CONDITIONAL = 13
+    MEMCPY_BATCH = 14
 
 
 class MemoryType(IntEnum):
@@ -73,6 +74,7 @@ class Attribute(IntEnum):
     CLUSTER_DIMENSION = 4
     PROGRAMMATIC_STREAM_SERIALIZATION = 6
     PRIORITY = 8
+    DEVICE_UPDATABLE = 13
 
 
 class UpdateResult(IntEnum):
@@ -81,6 +83,7 @@ class UpdateResult(IntEnum):
     ERROR_TOPOLOGY_CHANGED = 2
     ERROR_NODE_TYPE_CHANGED = 3
     ERROR_PARAMETERS_CHANGED = 5
+    ERROR_NOT_SUPPORTED = 6
     ERROR_ATTRIBUTES_CHANGED = 8
 
 
@@ -151,6 +154,10 @@ class MemoryOperation(Structure):
 
 class BatchParams(Structure):
     _fields_ = [("context", c_uint64), ("count", c_uint), ("operations", c_uint64), ("flags", c_uint)]
+
+
+class MemcpyBatchParams(Structure):
+    _fields_ = _fields(c_uint64, "count targets sources sizes")
 
 
 class SemaphoreParams(Structure):

@@ -26,6 +26,8 @@ class Executable(Handle):
         require(node_on_cycle(graph) is None)
         allocates = any(isinstance(node.work, Allocate | Free) for node in graph.nodes)
         require(not (allocates and graph.executables), Code.NOT_SUPPORTED)
+        require(not (graph.was_instantiated and graph.is_device_updatable), Code.NOT_SUPPORTED)
+        graph.was_instantiated = True
         super().__init__()
         self.context = graph.context or context
         self.flags = flags
@@ -95,6 +97,8 @@ class GraphLaunch(Child):
 def _updated(old_graph: Graph, new_graph: Graph) -> tuple[Verdict, dict[Node, Node]]:
     """If the update is accepted, also each old node's successor in a copy of the new graph, top-level ones first."""
     _crash_on_unloaded_code(new_graph)
+    if old_graph.is_device_updatable or new_graph.is_device_updatable:
+        return Verdict(UpdateResult.ERROR_NOT_SUPPORTED), {}
     pairs: list[tuple[Node, Node]] = []
     verdict = _pair(old_graph, new_graph, pairs)
     if verdict.result != UpdateResult.SUCCESS:

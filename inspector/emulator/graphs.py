@@ -37,6 +37,7 @@ class Node(Handle):
     def __init__(self, graph: "Graph", work: Work) -> None:
         super().__init__()
         self.graph = graph
+        self.local_id = next(graph.local_ids)
         self.work = work
         self.dependencies: dict[Node, Edge] = {}
 
@@ -81,11 +82,12 @@ class Graph(Handle):
 
     def __init__(self, context: Context | None = None) -> None:
         super().__init__()
-        self.id = next(self._ids)
+        self.id, self.local_ids = next(self._ids), itertools.count()
         self.context = context or contexts.current_or_none()
         self.nodes: list[Node] = []
         self.clones: dict[int, Node] = {}
         self.executables = 0
+        self.was_instantiated = False
         self.user_objects: list[UserObject] = []
         # The conditions that each launch begins by setting, with their values.
         self.default_conditions: dict[Condition, int] = {}
@@ -129,6 +131,10 @@ class Graph(Handle):
             yield node
             for body in bodies_of(node.work):
                 yield from body.all_nodes()
+
+    @property
+    def is_device_updatable(self) -> bool:
+        return any(isinstance(node.work, Kernel) and node.work.is_device_updatable for node in self.all_nodes())
 
     def in_order(self, by_priority: bool = False) -> list[Node]:
         """Dependencies first. Nodes on or after a cycle are left out."""

@@ -123,6 +123,10 @@ class Kernel(Work):
         return self.attribute(Attribute.PRIORITY)
 
     @property
+    def is_device_updatable(self) -> bool:
+        return bool(self.attribute(Attribute.DEVICE_UPDATABLE))
+
+    @property
     def computes(self) -> bool:
         computation = self.computation or self.function.computation
         return self.function.name in modules.implementations or bool(computation and computation.works)
@@ -192,6 +196,27 @@ class Memcpy(Work):
     def _row(self, side: abi.CopySide, plane: int, row: int) -> np.ndarray:
         address = side_address(side) + ((side.z + plane) * side.height + side.y + row) * side.pitch + side.x
         return (memory.host_bytes if is_on_host(side) else memory.device_bytes)(address, self.params.width)
+
+
+@dataclass
+class MemcpyBatch(Work):
+    type = NodeType.MEMCPY_BATCH
+    # Their targets, their sources and their sizes.
+    columns: list[Any]
+
+    @classmethod
+    def from_caller(cls, count: int, *arrays: int) -> "MemcpyBatch":
+        require(count and all(arrays))
+        column = ctypes.c_uint64 * count
+        return cls([column.from_buffer_copy(column.from_address(address)) for address in arrays])
+
+    def __post_init__(self) -> None:
+        anywhere, rows = MemoryType.UNIFIED, zip(*self.columns, strict=True)
+        self.copies = [Memcpy.linear(target, anywhere, source, anywhere, size) for target, source, size in rows]
+
+    def run(self, context: Context) -> None:
+        for copy in self.copies:
+            copy.run(context)
 
 
 @dataclass

@@ -7,10 +7,13 @@ from ..analysis.diff import Diff
 from ..driver.executable import Verdict, instantiate
 from ..errors import InspectorError
 from ..model import wording
+from ..model.nodes import is_device_updatable
 from ..model.snapshot import EMULATED, Snapshot
 from ..rules.update_refused import describe_changes, describe_refusal
 from .graph_record import GraphRecord
 from .launcher import Launcher
+
+_STILL_REPLAYS = "The old graph still replays; reinstantiate() or the Instantiate button replaces it."
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
         _refuse_if_uninstantiable(new)
         executable.reinstantiate(new)
         return UpdateResult("SUCCESS", f"Instantiated the new graph: {describe_changes(diff)}", diff=diff)
+    if diff.update_result == "NOT_SUPPORTED":
+        why = "a graph with a device-updatable kernel takes no update"
+        return UpdateResult(diff.update_result, f"Exec update refused: {why}. {_STILL_REPLAYS}", diff=diff)
     holders, start = _changed_children(diff, new), time.perf_counter()
     by_child = bool(holders) and executable.update_children(new, holders)
     verdict = Verdict("SUCCESS", 0) if by_child else executable.update(new, _keeps_order(diff))
@@ -61,7 +67,8 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
 
 def _refuse_if_uninstantiable(new: GraphRecord) -> None:
     """Found out on the side, before the old executable is given up."""
-    if new.owners_launch:
+    # A trial would use up the one instantiation that a device-updatable kernel allows.
+    if new.owners_launch or any(map(is_device_updatable, new.snapshot.nodes)):
         return
     trial, error = instantiate(new.handle)
     if trial is None:
@@ -94,10 +101,7 @@ def _cluster_sizes(snapshot: Snapshot) -> list[object]:
 def _refusal(verdict: Verdict, diff: Diff) -> UpdateResult:
     nodes = diff.after.nodes
     node = diff.after.numbers_by_handle.get(verdict.node_handle)
-    message = (
-        f"{describe_refusal(verdict.result, node, diff)} "
-        "The old graph still replays; reinstantiate() or the Instantiate button replaces it."
-    )
+    message = f"{describe_refusal(verdict.result, node, diff)} {_STILL_REPLAYS}"
     # The driver names no node when the count changed, but the diff knows which one is new.
     located = node if node is not None else next(iter(diff.added), None)
     return UpdateResult(verdict.result, message, node, None if located is None else nodes[located]["line"], diff)

@@ -19,7 +19,7 @@ _BUFFER_BYTES = 8 << 20
 
 
 class Record(NamedTuple):
-    """One kernel, copy or memset that ran. Those of one graph launch have the same `launch`; none names its node."""
+    """One kernel, copy or memset that ran. Those of one graph launch have the same `launch`."""
 
     launch: int
     start_us: float
@@ -29,6 +29,8 @@ class Record(NamedTuple):
     block: tuple[int, ...] | None = None
     # A kernel's: demangled by torch, and as it is by CUPTI.
     name: str = ""
+    # Its node's id, with the executable's in the upper half or without. torch gives it from 2.14 on.
+    node_id: int | None = None
 
 
 def recording(records: list[Record]) -> contextlib.AbstractContextManager[None]:
@@ -56,7 +58,8 @@ def _through_torch(records: list[Record]) -> Iterator[None]:
     for event in (each for each in events if each.get("cat") in _TORCH_KINDS):
         about, kind = event["args"], _TORCH_KINDS[event["cat"]]
         grid, block = (tuple(about[key]) if kind == "kernel" else None for key in ("grid", "block"))
-        records.append(Record(about["correlation"], event["ts"], event["dur"], kind, grid, block, event["name"]))
+        timing = about["correlation"], event["ts"], event["dur"]
+        records.append(Record(*timing, kind, grid, block, event["name"], about.get("graph node id")))
 
 
 @contextlib.contextmanager
@@ -72,7 +75,7 @@ def _through_cupti(records: list[Record]) -> Iterator[None]:
             if record.kind == "kernel":
                 grid, block = (tuple(getattr(each, f"{key}_{axis}") for axis in "xyz") for key in ("grid", "block"))
                 record = record._replace(grid=grid, block=block, name=each.name)
-            records.append(record)
+            records.append(record._replace(node_id=getattr(each, "graph_node_id", None)))
 
     cupti.activity_register_callbacks(lambda: (_BUFFER_BYTES, 0), collect)
     with contextlib.ExitStack() as stack:

@@ -12,6 +12,7 @@ from .location import Stack
 KINDS = {
     "kernel": "kernel",
     "memcpy": "copy",
+    "memcpy_batch": "batched copy",
     "memset": "memset",
     "host": "host function",
     "child_graph": "child graph",
@@ -95,6 +96,8 @@ class _Details(TypedDict, total=False):
     pitch: int | None
     src_pitch: int | None
     dst_pitch: int | None
+    # A batch's copies, each as its direction, source, destination and size.
+    copies: tuple[tuple[str, int, int, int], ...]
     # The other kinds.
     event: int | None
     count: int | None
@@ -147,6 +150,8 @@ def copy_node(direction: str | None, **attributes: Any) -> Node:
 
 def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
     """What a copy or memset touches. A pitched one gives its whole extent, or with `by_row` each row."""
+    for direction, src, dst, size in node.get("copies", ()):
+        yield from accesses(copy_node(direction, src=src, dst=dst, nbytes=size))
     if node["kind"] == "memset":
         sides = [(node.get("dst"), node.get("pitch"), WRITE, False)]
     elif node["kind"] == "memcpy":
@@ -166,6 +171,17 @@ def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
             yield from (Access(address + row * pitch, row_bytes, mode, on_host) for row in range(rows))
         elif address:
             yield Access(address, (rows - 1) * (pitch or row_bytes) + row_bytes, mode, on_host)
+
+
+def is_device_updatable(node: Node) -> bool:
+    """Another kernel may change such a kernel's arguments. Its graph has one executable, and takes no update."""
+    return bool((node.get("attributes") or {}).get("device_updatable"))
+
+
+def is_unread(node: Node) -> bool:
+    """Whether the memory that it uses is unknown."""
+    needed = {"kernel": "args", "memcpy_batch": "copies"}.get(node["kind"])
+    return node["kind"] == "unknown" or (needed is not None and node.get(needed) is None)
 
 
 def handle_of(node: Node) -> int:

@@ -48,7 +48,7 @@ class TracedGraph:
     @property
     def launches(self) -> int:
         """The kernels, copies and memsets of one replay."""
-        return sum(node["kind"] in ("kernel", "memcpy", "memset") for node in self.snapshot.nodes)
+        return sum(node["kind"] in ("kernel", "memcpy", "memcpy_batch", "memset") for node in self.snapshot.nodes)
 
 
 @dataclass

@@ -25,7 +25,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         same_device = state.unreachable_on == facts.device_ordinal
         # An operator's kernel runs where its operands are, on a stream that was forked from the capture.
         users = [number for number in users if same_device or not snapshot.nodes[number].get("operator")]
-        if nodes := [number for number in users if snapshot.nodes[number]["kind"] != "memcpy"]:
+        if nodes := [number for number in users if not snapshot.nodes[number]["kind"].startswith("memcpy")]:
             home = f"{'in another context of' if same_device else 'on'} device {state.unreachable_on}"
             yield RULE.finding(
                 snapshot,

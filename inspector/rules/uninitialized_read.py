@@ -69,7 +69,7 @@ def _of_pool_memory(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         # With beta=0, addmm and its kin take a tensor for its shape alone.
         is_ignored = (node.get("operands") or {}).get("beta") in ("0", "0.0")
         if _only_reads(snapshot, first, index) and not is_ignored:
-            verb = "copies from" if node["kind"] == "memcpy" else "reads"
+            verb = "copies from" if node["kind"].startswith("memcpy") else "reads"
             message = f"{describe_nodes(snapshot, [first])} {verb} {buffer.mention}, which no earlier node writes."
             remedy = "If a kernel should have filled it, that ran on another stream: launch it on the capturing one."
             yield RULE.finding(snapshot, message, f"{remedy} Otherwise fill it first.", [first], subject=buffer.name)

@@ -72,7 +72,7 @@ def add_edge(graph, source, target):
 
 
 def fill_with(array, value, **attributes):
-    """toy's fill, launched with `cooperative`, `cluster` or `programmatic`."""
+    """toy's fill, launched with `cooperative`, `cluster`, `device_updatable` or `programmatic`."""
     config, made = cuda.CUlaunchConfig(), []
     config.gridDimX, config.blockDimX = 4, 64
     config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
@@ -83,6 +83,9 @@ def fill_with(array, value, **attributes):
         if key == "cluster":
             attribute.id = ids.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
             attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = setting, 1, 1
+        elif key == "device_updatable":
+            attribute.id = ids.CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE
+            attribute.value.deviceUpdatableKernelNode.deviceUpdatable = setting
         elif key == "cooperative":
             attribute.id, attribute.value.cooperative = ids.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, setting
         else:

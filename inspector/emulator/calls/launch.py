@@ -89,6 +89,7 @@ def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
         capture.forbid([stream.capture], failure.code)
         raise
     kernel.attributes = attributes
+    require(stream.capture or not kernel.is_device_updatable)
     capture.submit(stream, kernel)
 
 

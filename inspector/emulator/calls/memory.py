@@ -8,6 +8,7 @@ from ..contexts import Context
 from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..handles import Failure, require
 from ..streams import Stream
+from .node import BATCHED_COPY_NODES
 
 COPY_DIRECTIONS = {
     "": (MemoryType.UNIFIED, MemoryType.UNIFIED),
@@ -219,3 +220,14 @@ for _size in (1, 2, 4):
     _offer_memsets(_size)
 _offer_memory_operation("cuStreamWriteValue32", work.MemoryOperations.WRITE_32)
 _offer_memory_operation("cuStreamWaitValue32", work.MemoryOperations.WAIT_32)
+
+
+@entry(since=13000)
+def cuMemcpyBatchAsync(
+    targets: int, sources: int, sizes: int, count: int, attributes: int, firsts: int, kinds: int, stream: Stream
+) -> None:
+    if contexts.machine.driver_version < BATCHED_COPY_NODES:
+        capture.forbid([stream.capture])
+    batch = work.MemcpyBatch.from_caller(count, targets, sources, sizes)
+    if (ticket := capture.submit(stream, batch)) and any(copy.uses_pageable_memory for copy in batch.copies):
+        streams.wait([ticket])

@@ -16,6 +16,7 @@ WorkT = TypeVar("WorkT", bound=work.Work)
 _ATTRIBUTE_BYTES = 64
 _UNION_OFFSET = 16
 _ASSIGN_DEFAULT = 1
+BATCHED_COPY_NODES = 13050
 
 
 def _kernel(address: int) -> work.Work:
@@ -38,6 +39,12 @@ def _allocation(address: int) -> work.Work:
 def _memory_operations(address: int) -> work.Work:
     given = abi.BatchParams.from_address(address)
     return work.MemoryOperations.of(*(abi.MemoryOperation * given.count).from_address(given.operations))
+
+
+def _batched_copy(address: int) -> work.Work:
+    require(contexts.machine.driver_version >= BATCHED_COPY_NODES, Code.NOT_SUPPORTED)
+    given = abi.MemcpyBatchParams.from_address(address)
+    return work.MemcpyBatch.from_caller(given.count, given.targets, given.sources, given.sizes)
 
 
 def _conditional(address: int) -> work.Work:
@@ -77,6 +84,7 @@ _UNION_READERS: dict[int, Callable[[int], work.Work]] = {
     NodeType.MEM_ALLOC: _allocation,
     NodeType.MEM_FREE: lambda address: work.Free(Out(address).get()),
     NodeType.CONDITIONAL: _conditional,
+    NodeType.MEMCPY_BATCH: _batched_copy,
 }
 
 
@@ -173,7 +181,22 @@ def cuGraphKernelNodeSetAttribute(node: Node, key: Int, value: int) -> None:
 
 @entry()
 def cuGraphKernelNodeCopyAttributes(target: Node, source: Node) -> None:
+    require(not any(_work(node, work.Kernel).is_device_updatable for node in (target, source)))
     _work(target, work.Kernel).attributes = dict(_work(source, work.Kernel).attributes)
+
+
+@entry(since=13010)
+def cuGraphNodeGetToolsId(node: Node, out: Out) -> None:
+    out.set(node.graph.id << 32 | node.local_id)
+
+
+@entry(since=13020)
+def cuGraphNodeGetParams(node: Node, params: int) -> None:
+    """Only for the one kind that has no function of its own."""
+    require(isinstance(node.work, work.MemcpyBatch), Code.NOT_SUPPORTED)
+    columns = _work(node, work.MemcpyBatch).columns
+    ctypes.c_int.from_address(params).value = node.work.type
+    Out(params + _UNION_OFFSET).fill([len(columns[0]), *map(ctypes.addressof, columns)])
 
 
 @entry()

@@ -12,6 +12,7 @@ Bodies = list[tuple[str, str | None]]
 _KINDS = {
     "KERNEL": "kernel",
     "MEMCPY": "memcpy",
+    "MEMCPY_BATCH": "memcpy_batch",
     "MEMSET": "memset",
     "HOST": "host",
     "EMPTY": "empty",

@@ -90,6 +90,7 @@ _NODE_KEYS = {
     "dump_id": str,
     "lacks_edge_order": bool,
     "uses": tuple[tuple[Count, Count, str | None, Count | None, bool], ...],
+    "copies": tuple[tuple[Literal["HtoH", "HtoD", "DtoH", "DtoD"], Count, Count, Count], ...],
     "value": int | None,
     "args": tuple[tuple[Count, Annotated[str, Meta(pattern=r"\A(?:[0-9a-fA-F]{2})*+\Z")]], ...] | None,
     "attributes": dict[str, int | bool | str | tuple[Count, ...] | None] | None,
