@@ -1,4 +1,4 @@
-"""What following a job costs: a child's start, and merging and checking the files of many made-up ranks."""
+"""What following a job costs: a child's start, reporting to `run`, and merging the files of many made-up ranks."""
 
 import contextlib
 import dataclasses
@@ -19,6 +19,15 @@ from cudagraph_inspector.watching.jobs.channel import Listener, Settings
 from cudagraph_inspector.watching.jobs.startup import sitecustomize
 
 KEPT = Path(__file__).parents[1] / "tests" / "snapshots" / "watch-version-2.json"
+CAPTURES = """
+import sys, torch
+x, graphs = torch.ones(4, device="cuda"), [torch.cuda.CUDAGraph() for _ in range(int(sys.argv[1]))]
+for graph in graphs:
+    with torch.cuda.graph(graph):
+        for _ in range(100):
+            x += 1
+    graph.replay()
+"""
 
 
 def start_of_a_child() -> None:
@@ -27,6 +36,19 @@ def start_of_a_child() -> None:
     command = [sys.executable, "-c", "import subprocess"]
     plain, followed = medians(*(lambda env=each: subprocess.run(command, env=env) for each in environments), rounds=41)
     report("the delay of a child that uses no GPU / 20 ms", (followed - plain) / 0.02, at_most=1)
+
+
+def reporting_to_run(graphs: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "run.py").write_text(CAPTURES)
+        Path(folder, "own.py").write_text(
+            f"import cudagraph_inspector as cgi; cgi.emulator.install(); cgi.watch(){CAPTURES}"
+        )
+        ways = ["own.py"], ["-m", "cudagraph_inspector", "run", "--emulate", "run.py"]
+        commands = ([sys.executable, *way, str(graphs)] for way in ways)
+        options = {"cwd": folder, "check": True, "capture_output": True}
+        own, run = medians(*(lambda words=words: subprocess.run(words, **options) for words in commands), rounds=3)
+    report(f"a script of {graphs} graphs under run / under cgi.watch()", run / own, at_most=1.3)
 
 
 def save_ranks(folder: Path, size: int) -> list[str]:
@@ -58,4 +80,6 @@ def many_ranks() -> None:
 
 
 start_of_a_child()
+reporting_to_run(2)
+reporting_to_run(60)
 many_ranks()

@@ -28,7 +28,7 @@ _SHARE, _BURST_SECONDS = 0.05, 0.2
 class Member:
     """A finding and a collective are sent at once, since the launch that follows may crash or never return.
 
-    `supervisor.py` describes the messages. A forked child is a new member.
+    `Supervisor` receives the messages. A forked child is a new member.
     """
 
     def __init__(self, job: str, verifier: Callable[[GraphRecord], Report | None] | None) -> None:
