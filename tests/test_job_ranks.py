@@ -103,7 +103,7 @@ def test_a_collective_is_a_node_that_tools_run_only_on_all_ranks(tmp_path):
     except cgi.ReplayError:
         graph.reset()
         dist.destroy_process_group()
-        print("destroyed", flush=True)
+        os.write(1, b"destroyed\\n")
     """
     (tmp_path / "job.py").write_text(JOB.format(tools))
     done = python(*RUN, "--halt", "-o", "job.json", "job.py", cwd=tmp_path)
