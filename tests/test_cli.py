@@ -103,7 +103,7 @@ def test_the_systems_dot_is_the_fallback(tmp_path):
         from cudagraph_inspector.render.layout import engine
         print(cgi.load({DUMP!r}).to_svg().count('class="edge'), engine.used)
     """
-    assert run_python(code, device=False) == "8 the system's dot\n"
+    assert run_python(code, device=False) == "7 the system's dot\n"
 
 
 @pytest.mark.parametrize(

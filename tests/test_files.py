@@ -283,9 +283,11 @@ def test_other_dot_that_starts_with_a_cluster_is_not_called_cut_off(tmp_path):
         cgi.load(tmp_path / "a.dot")
 
 
-@pytest.mark.parametrize("path", [each for each in OUTSIDE_DUMPS if "memnodes-cpp" in each.name])
-def test_nine_branches_with_forks_of_their_own_are_parallel(path):
-    assert "×9 in parallel" in text.listing(cgi.load(path))
+@pytest.mark.parametrize("path", [each for each in OUTSIDE_DUMPS if "plain-memnodes" in each.name])
+def test_nine_branches_are_drawn_unfolded_with_their_memory_as_marks(path):
+    picture = cgi.load(path).to_svg()
+    counts = [picture.count(f'class="{each}"') for each in ("node kernel", "edge", "mark", "mark loose")]
+    assert counts == [40, 39, 41, 39]
 
 
 OTHER = gzip.decompress((recordings.FOLDER / "torch_streams.verbose.dot.gz").read_bytes()).decode()

@@ -4,81 +4,16 @@ import xml.etree.ElementTree as ElementTree
 
 import networkx as nx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.analysis.fold import Fold, FoldTree, descend, nodes_in
+from cudagraph_inspector.analysis.fold import Fold, descend, nodes_in
+from cudagraph_inspector.analysis.fold_tree import FoldTree
 from cudagraph_inspector.analysis.view import ALL, View
 from cudagraph_inspector.model.findings import Finding, Report
-from cudagraph_inspector.model.nodes import new_node
 from cudagraph_inspector.render import labels
 from cudagraph_inspector.render.explorer import Explorer
 from support.graphs import chain, kernel, snapshot_of
 from support.recordings import FOLDER, saved_llama
-
-# A kernel's name, or a sequence, repeat, fork or child graph of such programs.
-programs = st.recursive(
-    st.sampled_from("abcd"),
-    lambda inner: st.tuples(
-        st.sampled_from(["repeat", "fork", "child"]), st.integers(1, 5), st.lists(inner, min_size=1, max_size=4)
-    ),
-    max_leaves=8,
-)
-
-
-def build(program, nodes, edges, after, parent, line):
-    """Returns the nodes that the next one follows."""
-    if isinstance(program, str) or program[0] == "child":
-        number = len(nodes)
-        nodes.append(
-            (kernel(program) if isinstance(program, str) else new_node("child_graph"))
-            | {"parent": parent, "line": line}
-        )
-        edges += [(source, number) for source in after]
-        if not isinstance(program, str):
-            build(("repeat", *program[1:]), nodes, edges, [], number, line)
-        return [number]
-    form, times, parts = program
-    ends = []
-    for _ in range(times if len(nodes) < 600 else 1):
-        frontier = after if form == "fork" or not ends else ends
-        for part in parts:
-            frontier = build(part, nodes, edges, frontier, parent, line)
-        ends = (ends + frontier)[-6:] if form == "fork" else frontier
-    return ends
-
-
-def assert_arrows_are_edges(picture, edges):
-    """Each arrow stands for an edge from a node in the box or frame at its tail to one in that at its tip."""
-    for ends in (ends for ends, kind in picture.links.items() if kind != "holds"):
-        sources, targets = (
-            set(nodes_in((picture.boxes[box] if frame is None else picture.frames[frame]).item))
-            for box, frame in zip(ends, picture.on_frames.get(ends, (None, None)), strict=True)
-        )
-        assert any(a in sources and b in targets for a, b in edges)
-
-
-@settings(max_examples=120)
-@given(st.lists(programs, min_size=1, max_size=5), st.integers(1, 6), st.randoms(use_true_random=False))
-def test_nothing_is_lost_and_no_picture_is_too_big(lines, loops, chance):
-    nodes, edges, after = [], [], []
-    for line, program in list(enumerate(lines, 2)) * loops:
-        after = build(program, nodes, edges, after, None, line)
-    snapshot = snapshot_of(nodes, edges)
-    view = View(FoldTree(snapshot))
-    first = view.picture()
-    assert len(first.boxes) <= 25 and sorted([*first.box_of, *first.stand_in]) == list(snapshot.graph)
-    for node in chance.sample(range(len(nodes)), min(len(nodes), 4)):
-        view.reveal(node)
-        picture = view.picture()
-        assert picture.boxes[picture.box_of[node]].item == node and len(picture.boxes) <= 500
-        assert_arrows_are_edges(picture, edges)
-    view.opened = dict.fromkeys((each for each in descend(view.top) if isinstance(each, Fold)), ALL)
-    whole = view.picture()
-    items = [item for item, _ in whole.boxes]
-    assert sorted(items) == list(snapshot.graph)
-    assert {(items[a], items[b]) for (a, b), kind in whole.links.items() if kind != "holds"} == set(edges)
 
 
 def titles(snapshot):
@@ -174,19 +109,6 @@ def test_repetitions_follow_each_other_and_branches_do_not(seed):
         for one, other in itertools.pairwise(map(nodes_in, fold.items)):
             assert any(nx.has_path(snapshot.graph, a, b) for a in one for b in other) == (fold.kind == "repeat")
     assert folds
-
-
-@pytest.mark.parametrize("seed", range(30))
-def test_the_first_picture_keeps_every_order_and_draws_no_other(seed):
-    chance, count = random.Random(seed), 150
-    edges = {(n - 1 if chance.random() < 0.8 else chance.randrange(n), n) for n in range(1, count) for _ in "ab"}
-    snapshot = snapshot_of([kernel(chance.choice("aab")) for _ in range(count)], sorted(edges))
-    picture = View(FoldTree(snapshot)).picture()
-    assert_arrows_are_edges(picture, edges)
-    drawn, box = nx.DiGraph(list(picture.links)), {**picture.stand_in, **picture.box_of}
-    assert nx.is_directed_acyclic_graph(drawn) and set(picture.links) <= {(box[a], box[b]) for a, b in edges}
-    for ends in ((box[a], box[b]) for a, b in edges if {a, b} <= picture.box_of.keys()):
-        assert ends[0] == ends[1] or nx.has_path(drawn, *ends)
 
 
 def test_search_takes_a_demangled_name_and_keeps_its_place():

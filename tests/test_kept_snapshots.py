@@ -6,7 +6,7 @@ import re
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.analysis.fold import FoldTree
+from cudagraph_inspector.analysis.fold_tree import FoldTree
 from cudagraph_inspector.analysis.view import View
 from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
 from support import showcase

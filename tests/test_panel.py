@@ -1,7 +1,9 @@
 """The buttons, pressed from Python. test_browser.py presses them for real."""
 
 import asyncio
+import dataclasses
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -419,3 +421,12 @@ def test_a_failed_capture_leaves_no_autograd_graph_to_the_mended_one(nb, torch, 
     panel = nb.panel
     nb.run("x = x + 1")
     assert "Updated in place" in said_after(panel, "Exec update")
+
+
+def test_graphs_of_one_name_are_told_apart_in_their_diff():
+    trace = cgi.load(Path(__file__).parent / "snapshots" / "watch-version-1.json")
+    for graph in trace.graphs:
+        graph.snapshot.name = "g"
+    assert overview.diff_of(trace, 0, 1).name == "g (#1) → g (#2)"
+    trace.graphs[:2] = [dataclasses.replace(each, ranks=(rank,)) for rank, each in enumerate(trace.graphs[:2])]
+    assert overview.diff_of(trace, 0, 1).name == "g (rank 0) → g (rank 1)"

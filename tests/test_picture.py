@@ -1,7 +1,6 @@
 """What the picture says of a model, and how it is drawn."""
 
 import itertools
-import random
 import re
 import signal
 import threading
@@ -10,7 +9,8 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.analysis.fold import Fold, FoldTree
+from cudagraph_inspector.analysis.fold import Fold
+from cudagraph_inspector.analysis.fold_tree import FoldTree
 from cudagraph_inspector.analysis.numbering import numbering_of
 from cudagraph_inspector.analysis.view import View
 from cudagraph_inspector.model.findings import Report
@@ -50,7 +50,12 @@ def test_a_training_step_opens_on_its_phases_and_then_layer_by_layer(torch):
     view, title = explorer.view, "layers ×6 (LlamaDecoderLayer)"
     boxes, frames = folds(view)
     assert len(view.picture().boxes) <= 25 and {"forward", "backward"} <= {each.split()[0] for each in frames}
-    assert explorer.drawing().count(f">{title}<") == 2
+    assert (
+        explorer.drawing().count(f">{title}<") == 2
+        and int(ElementTree.fromstring(explorer.drawing()).get("height")) < 690
+    )
+    (row, *_) = found_by(graph.snapshot, "backward layer 4 gemm")["listed"]
+    assert row[2].startswith("gemm") and row[3].startswith("backward · model.model.layers[4].")
     assert numbering_of(graph.snapshot, boxes[title]) == ("layers", [5, 4, 3, 2, 1, 0])
     view.open(boxes[title])
     assert {"self_attn (LlamaAttention)", "mlp (LlamaMLP)"} <= next(folds(view)).keys()
@@ -121,9 +126,7 @@ def test_two_branches_stand_side_by_side():
 
 
 def test_a_graph_that_graphviz_cannot_lay_out_in_time_still_gets_a_picture(monkeypatch):
-    chance = random.Random(0)
-    edges = {(chance.randrange(n), n) for n in range(1, 2000) for _ in "abc"}
-    explorer = Explorer(snapshot_of([kernel(f"k{n}") for n in range(2000)], sorted(edges)), Report())
+    explorer = Explorer(chain(range(2000)), Report())
     assert "too long" not in explorer.drawing()
     for node in range(0, 2000, 100):
         explorer.select(f"n{node}")
@@ -267,3 +270,27 @@ def test_what_only_one_dump_tells_is_no_difference(other):
     dumps = [cgi.load(FOLDER / f"node_kinds.{form}.dot.gz") for form in ("plain", other)]
     for pair in (dumps, dumps[::-1], dumps[:1] * 2):
         assert (cgi.diff(*pair).summary(), cgi.diff(*pair).update_result) == ("no change", "SUCCESS")
+
+
+def test_several_words_are_each_found_and_a_result_says_its_phase_and_layer():
+    results = found_by(cgi.load(FOLDER / "llama_80_layers_train.verbose.dot.gz"), "layer 17 attention")
+    assert [row[3].rpartition(" · ")[0] for row in results["listed"]] == ["forward · layer 17", "backward · layer 17"]
+
+
+def test_a_resnets_stage_is_found_by_its_name_and_never_guessed():
+    assert found_by(cgi.load(FOLDER / "resnet50.verbose.dot.gz"), "layer1")["total"] == 0
+    snapshot = chain(range(4))
+    for node, module in zip(snapshot.nodes, ["layer1[0]", "layer2[1]", "layer10[0]", "layer1[1]"], strict=True):
+        node["module"] = f"net.{module}.conv"
+    assert [[row[0] for row in found_by(snapshot, text)["listed"]] for text in ("layer1", "layer 1")] == [[0, 3]] * 2
+
+
+@pytest.mark.parametrize("layer", [3, 17])
+def test_a_diff_finds_its_layers_and_colours_only_the_folds_that_differ(layer):
+    names = ["first", *"abcdefgh" * 32, "last"]
+    diff = cgi.diff(chain(names), chain([*names[: 4 + 8 * layer], "new", *names[4 + 8 * layer :]]))
+    numbers = [row[0] for row in found_by(diff.snapshot, "layer 17")["listed"]]
+    assert numbers == list(range(137 + (layer < 17), 146))
+    assert groups(diff.snapshot, "fold") and not [
+        each for each in groups(diff.snapshot, "changed") if each.get("data-id")
+    ]

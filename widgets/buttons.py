@@ -59,7 +59,8 @@ class Field(Row):
 class Button(Row):
     """`code` gives the code that the action would run or hand out, which must be that of the cell above the panel.
 
-    One that `reruns` the code first names what it cannot rewind. One that `interrupts` works while others are at work.
+    One that `reruns` the code first names what it cannot rewind. While work is under way, one that `interrupts` acts at
+    once, one that `queues` acts afterwards, and the others are disabled.
     """
 
     action: Callable[[Any, "Click"], None]
@@ -67,6 +68,7 @@ class Button(Row):
     code: Callable[[Any], Code] | None = None
     reruns: bool = False
     interrupts: bool = False
+    queues: bool = False
     look: str = ""
 
 
@@ -90,8 +92,13 @@ def drawn_controls(panel: "Panel") -> list[dict[str, Any]]:
         if isinstance(row, Field):
             control |= {"key": row.key, "value": row.default}
         elif isinstance(row, Button):
-            is_disabled = panel.is_busy and not row.interrupts and row.needs != "export"
-            control |= {"look": row.look, "interrupts": row.interrupts, "is_disabled": is_disabled}
+            is_disabled = panel.is_busy and not (row.interrupts or row.queues or row.needs == "export")
+            control |= {
+                "look": row.look,
+                "interrupts": row.interrupts,
+                "queues": row.queues,
+                "is_disabled": is_disabled,
+            }
         controls.append(control)
     return controls
 
@@ -112,6 +119,11 @@ def _replay(panel: "LivePanel", click: Click) -> None:
     _leave_diff(panel)
     work = panel.graph.replay_in_slices(progress, marked=progress.total if click.fields["locate"] else 0)
     panel.runner.start(work, whereabouts, lambda _: panel.report_outcome(progress))
+
+
+def _stop(panel: "LivePanel", click: Click) -> None:
+    panel.queued.clear()
+    panel.runner.stop()
 
 
 def _leave_diff(panel: "LivePanel") -> None:
@@ -264,6 +276,8 @@ BUTTONS: list[Row] = [
     Row("", EXPORT, "export",
         "An export has source lines, variable names and kernel arguments, and no array contents."),
 
+    Button("Stop", RESULT, "replay", "End the run, or the wait for it", _stop,
+           when=lambda panel: panel.is_busy, interrupts=True, look="danger"),
     Button("Instantiate the new graph", RESULT, "update", "Replace the old graph",
            lambda panel, _: _update(panel, panel.graph.reinstantiate),
            when=lambda panel: panel.has_refused_update, code=_code_to_update_to),
@@ -276,10 +290,8 @@ BUTTONS: list[Row] = [
            "Really run the graph up to that node, and show what its buffers then hold",
            lambda panel, click: _step(panel, click, panel.result.nan_node),
            when=lambda panel: panel.result.nan_node is not None and not panel.result.is_stale),
-    Button("Next node", RESULT, "step", "Run the next node", _step,
+    Button("Next node", RESULT, "step", "Run the next node", _step, queues=True,
            when=lambda panel: panel.graph.position and panel.graph.position.next is not None),
-    Button("Stop", RESULT, "replay", "End the run, or the wait for it", lambda panel, _: panel.runner.stop(),
-           when=lambda panel: panel.is_busy, interrupts=True, look="danger"),
 
     Button("Show values", NODE, "step", "Summarise this node's buffers as they are now", _show_values,
            when=lambda panel: not panel.snapshot.is_diff),

@@ -105,6 +105,9 @@ class LivePanel(Panel):
         self._is_debugging = False
         if not self._is_disposed:
             self.refresh()
+            queued, self.queued = self.queued, []
+            for act in queued:
+                self.home.call(act)
 
     def _mark_debuggers_place(self) -> None:
         """Where stepping has got to, or else the last profile."""
@@ -158,6 +161,7 @@ class LivePanel(Panel):
         # The debugger has the user's state in pieces, and would put it back over whatever the cell does.
         if self.runner.is_running and self._is_debugging:
             self.say("Stopped, because a cell was run.", "warning")
+            self.queued.clear()
             self.runner.end()
 
     def after_cell(self) -> None:

@@ -43,6 +43,8 @@ class Panel(Output):
         self._times_opened, self._token = 0, next(_TOKENS)
         self._deliveries: list[dict[str, str]] = []
         self._click = ""
+        # Clicks that wait for the work under way.
+        self.queued: list[Callable[[], None]] = []
         self._warned_of: str | None = None
         self.present(snapshot)
 
@@ -100,7 +102,9 @@ class Panel(Output):
 
         def act() -> None:
             self._click = "running"
-            if self.guarded(lambda: self._may_go_on(button)):
+            if self.is_busy and button.queues:
+                self.queued.append(act)
+            elif self.guarded(lambda: self._may_go_on(button)):
                 self.guarded(lambda: button.action(self, click))
             self._click = ""
             self.draw()

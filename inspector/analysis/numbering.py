@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from ..model.nodes import BACKWARD
 from ..model.snapshot import Snapshot
-from .fold import Fold, Item, layers_of, nodes_in
+from .fold import Fold, Item, layers_of, marks_in, nodes_in
+from .fold_tree import FoldTree
 
 _LAST_INDEX, _MEMBER = re.compile(r"(\w*)\[(\d{1,9})\]$"), re.compile(r"(\w+)\[(\d{1,9})\]\.")
 
@@ -15,6 +16,8 @@ def numbering_of(snapshot: Snapshot, fold: Fold) -> tuple[str, Sequence[int]]:
 
     Their modules tell, or else their weights. Failing both, the name is empty and they count from 0.
     """
+    if fold.kind == "parts":
+        return "", range(1, len(fold.items) + 1)
     if fold.numbering is None:
         fold.numbering = _by_modules(fold) or _by_weights(snapshot, fold) or ("", _counted(fold))
     return fold.numbering
@@ -52,3 +55,34 @@ def _counted(fold: Fold) -> range:
 def is_stack(fold: Fold, total: int) -> bool:
     """Whether a repeat looks like a model's layers, among that many nodes."""
     return fold.kind == "repeat" and fold.size >= max(4 * len(fold.items), total / 4)
+
+
+def layers_by_repeats(tree: FoldTree) -> dict[int, tuple[int, bool]]:
+    """For a graph with no modules: each node's layer, and whether that is only a guess."""
+    snapshot, total = tree.snapshot, tree.root.size
+    repeats = [] if any("module" in node for node in snapshot.nodes) else [f for f in tree.folds if f.kind == "repeat"]
+    stacks = [fold for fold in repeats if is_stack(fold, total // 2)]
+    stacks = stacks or [fold for fold in repeats if len(fold.items) < fold.size > total / 2]
+    # A loop around the model is no stack of layers.
+    loops = {repetition.parent for fold in stacks if (repetition := _repetition_around(fold))}
+    passes = {
+        fold: (_repetition_around(fold), *tree.inferred_phases[fold.first : fold.first + 1])
+        for fold in stacks
+        if fold not in loops
+    }
+    # Several stacks in one pass, like a ResNet's stages, would each count from 0.
+    can_guess = 2 * sum(fold.size for fold in passes) >= total and len(set(passes.values())) == len(passes)
+    layers: dict[int, tuple[int, bool]] = {}
+    for fold in passes:
+        name, numbers = numbering_of(snapshot, fold)
+        # The members of a ResNet's `layer3` are blocks.
+        if not name[-1].isdigit() if name else can_guess:
+            for item, index in zip(fold.items, numbers, strict=True):
+                layers |= dict.fromkeys([*nodes_in(item), *(mark.node for mark in marks_in(item))], (index, not name))
+    return layers
+
+
+def _repetition_around(fold: Fold) -> Fold | None:
+    while fold.parent and fold.parent.kind != "repeat":
+        fold = fold.parent
+    return fold if fold.parent else None

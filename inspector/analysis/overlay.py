@@ -6,6 +6,8 @@ from ..model.findings import Report
 from ..model.nodes import Node
 from ..model.snapshot import EMULATED, Snapshot, build_graph
 from .comparison import Comparison
+from .fold_tree import FoldTree
+from .numbering import layers_by_repeats
 from .siblings import siblings
 
 # A node of the overlay: its number before, and its number after.
@@ -38,6 +40,7 @@ def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
         ]
         pending += [(slot, len(nodes)) for slot in reversed(_interleaved(diff, *contents))]
         nodes.append({**node, "parent": parent})
+    _number_layers(nodes, (before, from_before), (after, from_after))
     lost, gained = set(diff.removed_edges), set(diff.added_edges)
     edges: list[tuple[int, int, dict[str, Any]]] = [
         (from_before[a], from_before[b], {**data, "change": "removed"})
@@ -59,6 +62,19 @@ def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
         cell=after.cell,
         report=Report(),
     )
+
+
+def _number_layers(nodes: list[Node], *graphs: tuple[Snapshot, dict[int, int]]) -> None:
+    """A change breaks the repeat that layers are counted by, so use the graph in which more of it is left."""
+    counted = (
+        {places[n]: layer for n, (layer, _) in layers_by_repeats(FoldTree(graph)).items()} for graph, places in graphs
+    )
+    layers = max(counted, key=len)
+    for number, node in enumerate(nodes):
+        if node["change"] in ("added", "removed") and number not in layers and number - 1 in layers:
+            layers[number] = layers[number - 1]
+        if number in layers:
+            node["layer"] = layers[number]
 
 
 def _interleaved(diff: Comparison, old: list[int], new: list[int]) -> list[Slot]:

@@ -1,22 +1,26 @@
-"""Which folds are open, and the boxes, frames and links that this leaves to draw."""
+"""Which folds are open, and the boxes, frames and links that this leaves to draw.
+
+Links lead from one box to another exactly if each node in the first comes before each node in the second.
+"""
 
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import networkx as nx
-
 from ..model.nodes import OPTIMIZER
-from .fold import SMALL_GRAPH, Fold, FoldTree, Item, descend, layers_of, nodes_in
+from .fitting import SMALL_GRAPH
+from .fold import Fold, Item, boxes_of, descend, layers_of, nodes_in
+from .fold_tree import LARGEST_TANGLE, FoldTree
 from .scopes import Grouping
+from .structure import Mark
 
 MAX_BOXES = 500
-# An open repeat shows one repetition, by index, or this.
+# An open fold with a stepper shows one of its items, by index, or this.
 ALL = -1
 # A frame's title takes about as much height as a box.
 _FIRST_PICTURE_ROWS = 30
-_FEW_BRANCHES, _FEW_REPETITIONS, _MOST_SHOWN_REPETITIONS = 3, 12, 400
+_FEW_BRANCHES, _FEW_REPETITIONS, _MOST_SHOWN_BOXES = 3, 12, 400
 
 
 class Placed(NamedTuple):
@@ -32,17 +36,26 @@ class Picture:
 
     boxes: list[Placed] = field(default_factory=list)
     frames: list[Placed] = field(default_factory=list)
-    # Between boxes, by index. The value is the edge's type or change, or "holds" for the way into a holder.
+    # Between boxes, by index. The value is the edge's type or change, "holds" for the way into a holder, or "indirect"
+    # for an order that runs through hidden repetitions.
     links: dict[tuple[int, int], str | None] = field(default_factory=dict)
-    # The links that stand for edges of hidden repetitions, with the frames that their tail and their tip are on.
+    # The links that hold for all repetitions, with the frames that their tail and their tip are on.
     on_frames: dict[tuple[int, int], tuple[int | None, int | None]] = field(default_factory=dict)
     box_of: dict[int, int] = field(default_factory=dict)
-    # Nodes of the repetitions that are not shown, with the box of their counterpart in the one that is.
-    stand_in: dict[int, int] = field(default_factory=dict)
-    # The same nodes, with the frame of the outermost repeat that hides them.
+    # The nodes of the repetitions that are not shown, with the frame that hides them.
     hidden_by: dict[int, int] = field(default_factory=dict)
     shown: dict[Fold, int] = field(default_factory=dict)
     own_scopes: dict[int, tuple[Grouping, ...]] = field(default_factory=dict)
+    # By the node that they are on.
+    marks: dict[int, list[Mark]] = field(default_factory=dict)
+
+    def frames_around(self, box: int) -> list[int]:
+        """Outermost first."""
+        frames, frame = [], self.boxes[box].frame
+        while frame is not None:
+            frames.append(frame)
+            frame = self.frames[frame].frame
+        return frames[::-1]
 
 
 class View:
@@ -55,24 +68,42 @@ class View:
         self.opened: dict[Fold, int] = {}
         self.reset()
 
+    def shown_of(self, fold: Fold) -> int | None:
+        """None if it is closed."""
+        return self.opened.get(fold, None if fold.can_close else 0 if fold.has_stepper else ALL)
+
     def reset(self) -> None:
         """Open what is most telling, for as long as the picture stays small."""
         self.opened.clear()
         total = self.top.size if isinstance(self.top, Fold) else 1
         has_change = isinstance(self.top, Fold) and self.top.has_change
         waiting = [(0, 0, 0, self.top)] if isinstance(self.top, Fold) else []
-        boxes, is_small = 1, len(self.tree.snapshot.graph) <= SMALL_GRAPH
+        boxes, is_small = boxes_of([self.top]), self.tree.is_small
+        # All the phases of a step must be in sight, so its stacks of layers stay closed.
+        has_phases = self.top is self.tree.root and self.tree.has_phases
         while waiting:
             fold = heapq.heappop(waiting)[-1]
-            shown = ALL if not fold.repeats or is_small or _fits_side_by_side(fold) else 0
-            contents = fold.items if shown == ALL else _spread(fold.items[shown])
-            grown = boxes + len(contents) - 1
+            shown = ALL if not fold.has_stepper or self._fits_side_by_side(fold) else _first_to_show(fold)
+            if has_phases and fold.repeats and fold.can_close and not is_small and boxes > 1:
+                continue
+            contents = _contents(fold, shown)
+            grown = boxes + boxes_of(contents) - boxes_of([fold])
             fits = grown <= SMALL_GRAPH and grown + len(self.opened) <= _FIRST_PICTURE_ROWS
-            if fits or is_small or boxes == 1:
+            is_the_graph = (
+                fold.kind in ("fork", "tangle", "parts") and 2 * fold.size > total and grown <= LARGEST_TANGLE
+            )
+            if fits or is_small or is_the_graph or boxes == 1 or not fold.can_close:
                 boxes, self.opened[fold] = grown, shown
                 for item in (each for each in contents if isinstance(each, Fold)):
-                    if item.has_change if has_change else is_small or _outlines(item, total):
+                    if not item.can_close or (item.has_change if has_change else is_small or _outlines(item, total)):
                         heapq.heappush(waiting, (_lateness(item), -item.size, item.id, item))
+
+    def _fits_side_by_side(self, fold: Fold) -> bool:
+        around = fold.parent
+        while around and not (around.kind == "parallel" and self.opened.get(around) == ALL):
+            around = around.parent
+        is_narrow = len(fold.items) <= _FEW_BRANCHES and boxes_of(fold.items) <= SMALL_GRAPH
+        return fold.kind == "parallel" and is_narrow and around is None
 
     def close_everything(self) -> None:
         self.opened = {fold: shown for fold, shown in self.opened.items() if fold is self.top or fold.kind == "line"}
@@ -82,22 +113,23 @@ class View:
             self.opened.pop(fold, None)
 
     def open(self, fold: Fold, shown: int | None = None) -> None:
-        if not fold.repeats:
+        if not fold.has_stepper:
             shown = ALL
         elif shown is None:
-            shown = ALL if fold.size == len(fold.items) <= _FEW_REPETITIONS or _fits_side_by_side(fold) else 0
+            shown = ALL if fold.size == len(fold.items) <= _FEW_REPETITIONS or self._fits_side_by_side(fold) else 0
         elif shown == ALL and not can_show_all(fold):
             shown = 0
         self._show(fold, shown)
         # A line, or a fold that is all there is, would otherwise take a second click to show anything.
-        contents = fold.items if shown == ALL else _spread(fold.items[shown])
+        contents = _contents(fold, shown)
         for item in (each for each in contents if isinstance(each, Fold) and each not in self.opened):
-            if not item.repeats and (not contents[1:] or (item.kind == "line" and shown != ALL)):
+            if not item.has_stepper and (not contents[1:] or (item.kind == "line" and shown != ALL)):
                 self.open(item)
         self._make_room(fold)
 
     def reveal(self, node: int) -> None:
         """Open the folds that hide the node."""
+        node = self.tree.structure.host_of.get(node, node)
         path: list[tuple[Fold, Item]] = []
         inner: Item = node
         fold: Fold | None = self.tree.home[node]
@@ -105,16 +137,21 @@ class View:
             path.append((fold, inner))
             inner, fold = fold, fold.parent
         for fold, inner in reversed(path):
-            one_of_many = fold.repeats and self.opened.get(fold) != ALL
+            one_of_many = fold.has_stepper and self.opened.get(fold) != ALL
             self._show(fold, fold.items.index(inner) if one_of_many else ALL)
         self._make_room(self.tree.home[node])
 
     def _show(self, fold: Fold, shown: int) -> None:
         previous = self.opened.pop(fold, ALL)
-        if ALL not in (previous, shown) and previous != shown:
+        if fold.repeats and ALL not in (previous, shown) and previous != shown:
             # Stepping keeps the same inner folds open, so that only the numbers and names change.
-            for old, new in zip(descend(fold.items[previous]), descend(fold.items[shown]), strict=True):
-                if isinstance(old, Fold) and isinstance(new, Fold) and old in self.opened:
+            for old, new in zip(descend(fold.items[previous]), descend(fold.items[shown]), strict=False):
+                if (
+                    isinstance(old, Fold)
+                    and isinstance(new, Fold)
+                    and old in self.opened
+                    and old.signature == new.signature
+                ):
                     self.opened[new] = self.opened.pop(old)
         self.opened[fold] = shown
 
@@ -127,7 +164,7 @@ class View:
         while oldest_first and self._box_count() > MAX_BOXES:
             del self.opened[oldest_first.pop(0)]
         for fold in kept:
-            if fold.repeats and self.opened.get(fold) == ALL and self._box_count() > MAX_BOXES:
+            if fold.has_stepper and self.opened.get(fold) == ALL and self._box_count() > MAX_BOXES:
                 self.opened[fold] = next((index for index, item in enumerate(fold.items) if item in kept), 0)
 
     def _box_count(self) -> int:
@@ -138,68 +175,106 @@ class View:
         pending = [Placed(self.top, None)]
         while pending:
             item, frame = placed = pending.pop()
-            if not isinstance(item, Fold) or item not in self.opened:
+            if not isinstance(item, Fold) or (shown := self.shown_of(item)) is None:
                 yield placed, False
                 continue
-            if item.kind != "root":
+            is_bare = item.kind == "root" or item.is_inline or (item.kind == "block" and not item.is_sealed)
+            if not is_bare or (item is self.top and item.kind != "root"):
                 yield placed, True
                 frame, frames = frames, frames + 1
-            contents = item.items if self.opened[item] == ALL else _spread(item.items[self.opened[item]])
-            pending += [Placed(each, frame) for each in reversed(contents)]
+            pending += [Placed(each, frame) for each in reversed(_contents(item, shown))]
 
     def picture(self) -> Picture:
-        picture = Picture(shown=dict(self.opened), own_scopes=self.tree.own_scopes)
+        marks = self.tree.structure.marks
+        picture = Picture(own_scopes=self.tree.own_scopes, marks=marks)
         for placed, is_frame in self._placements():
             if not is_frame:
                 picture.box_of.update(dict.fromkeys(nodes_in(placed.item), len(picture.boxes)))
             (picture.frames if is_frame else picture.boxes).append(placed)
-        members: dict[int | None, set[int]] = {None: set()}
-        for frame, (fold, _) in reversed(list(enumerate(picture.frames))):
-            if isinstance(fold, Fold) and self.opened[fold] != ALL:
-                everyone, shown = nodes_in(fold), nodes_in(fold.items[self.opened[fold]])
-                boxes = [picture.box_of[n] if n in picture.box_of else picture.stand_in[n] for n in shown]
-                members[frame], own = set(everyone), set(shown)
-                for index, number in enumerate(everyone):
-                    if number not in own:
-                        picture.stand_in[number], picture.hidden_by[number] = boxes[index % len(boxes)], frame
-        self._link(picture, members)
-        _drop_implied_links(picture)
+        for frame, (fold, _) in enumerate(picture.frames):
+            assert isinstance(fold, Fold)
+            shown = picture.shown[fold] = self.shown_of(fold) or 0
+            for item in (each for index, each in enumerate(fold.items) if shown not in (ALL, index)):
+                picture.hidden_by.update(dict.fromkeys(nodes_in(item), frame))
+        self._link(picture)
+        for places in (picture.box_of, picture.hidden_by) if marks else ():
+            places.update({mark.node: place for host, place in places.items() for mark in marks.get(host, ())})
         return picture
 
-    def _link(self, picture: Picture, members: dict[int | None, set[int]]) -> None:
-        graph, nodes = self.tree.snapshot.graph, self.tree.snapshot.nodes
-        box = {**picture.stand_in, **picture.box_of}
-        edges = [(a, b, edge.get("change") or edge["type"]) for a, b, edge in graph.edges(list(box), data=True)]
-        inner = (number for number in box if nodes[number]["parent"] in picture.box_of and not graph.in_degree(number))
-        edges += [(nodes[number]["parent"], number, "holds") for number in inner]
-        # One link for each pair of ends that can be seen.
-        framed: dict[Hashable, tuple[tuple[int, int], tuple[int | None, int | None], str | None]] = {}
-        for source, target, kind in edges:
-            tail, tip = frames = picture.hidden_by.get(source), picture.hidden_by.get(target)
-            # An edge from one repetition to the next would be drawn as a loop.
-            if target not in box or target in members[tail] or source in members[tip]:
+    def _link(self, picture: Picture) -> None:
+        """Sets of boxes are kept as the bits of an integer."""
+        structure, nodes, box_of = self.tree.structure, self.tree.snapshot.nodes, picture.box_of
+        # The boxes that lead to a hidden node, or to a box, through nothing but hidden nodes.
+        to_hidden: dict[int, int] = {}
+        to_box: dict[int, int] = {}
+        direct = set()
+        for number in structure.in_order([*box_of, *picture.hidden_by]):
+            box, holder, sources = box_of.get(number), nodes[number]["parent"], 0
+            if holder is not None and box is not None and box_of.get(holder) == box:
                 continue
-            ends = box[source], box[target]
-            if frames != (None, None):
-                seen = frames, ends[0] if tail is None else None, ends[1] if tip is None else None
-                framed[seen] = ends, frames, kind
-            elif ends[0] != ends[1] or source == target:
-                picture.links.setdefault(ends, kind)
-        for ends, frames, kind in framed.values():
-            if ends not in picture.links:
-                picture.links[ends], picture.on_frames[ends] = kind, frames
+            for source in structure.before[number]:
+                if source not in box_of:
+                    sources |= to_hidden.get(source, 0)
+                elif box_of[source] != box:
+                    sources |= 1 << box_of[source]
+                    direct.add((box_of[source], box))
+            if box is None:
+                to_hidden[number] = sources
+                continue
+            to_box[box] = to_box.get(box, 0) | sources
+            if holder is not None and holder in box_of and not structure.before[number]:
+                picture.links[box_of[holder], box] = "holds"
+        ancestors: dict[int, int] = {}
+        for box, sources in to_box.items():
+            implied = 0
+            for source in _bits(sources):
+                implied |= ancestors[source]
+            ancestors[box] = implied | sources
+            for source in _bits(sources & ~implied):
+                _add_link(picture, source, box, (source, box) in direct)
+        for source in structure.special_edges.keys() & box_of.keys():
+            for target, kind in structure.special_edges[source]:
+                if target in box_of and (box_of[source] != box_of[target] or source == target):
+                    picture.links[box_of[source], box_of[target]] = kind
+
+
+def _bits(bits: int) -> Iterator[int]:
+    while bits:
+        yield (lowest := bits & -bits).bit_length() - 1
+        bits ^= lowest
+
+
+def _add_link(picture: Picture, source: int, target: int, is_direct: bool) -> None:
+    """What waits for a repetition of a sealed fold waits for all of them, so that link is drawn from the frame."""
+
+    def frame_for(box: int, other: int) -> int | None:
+        for frame in (each for each in picture.frames_around(box) if each not in picture.frames_around(other)):
+            fold = picture.frames[frame].item
+            assert isinstance(fold, Fold)
+            if fold.is_sealed and picture.shown[fold] != ALL and (not is_direct or fold.kind == "parallel"):
+                return frame
+        return None
+
+    if (frames := (frame_for(source, target), frame_for(target, source))) != (None, None):
+        picture.on_frames[source, target] = frames
+    picture.links[source, target] = None if is_direct or frames != (None, None) else "indirect"
 
 
 def can_show_all(fold: Fold) -> bool:
-    return len(fold.items) <= _MOST_SHOWN_REPETITIONS
+    return boxes_of(fold.items) <= _MOST_SHOWN_BOXES
 
 
-def _fits_side_by_side(fold: Fold) -> bool:
-    return fold.kind == "parallel" and len(fold.items) <= _FEW_BRANCHES
+def _first_to_show(fold: Fold) -> int:
+    """In a diff, the first part with a change."""
+    changed = (index for index, item in enumerate(fold.items) if isinstance(item, Fold) and item.has_change)
+    return next(changed, 0) if fold.kind == "parts" else 0
 
 
-def _spread(repetition: Item) -> list[Item]:
-    """The repeat's own frame names the repetition."""
+def _contents(fold: Fold, shown: int) -> list[Item]:
+    """The stepper's own frame names the repetition."""
+    if shown == ALL:
+        return fold.items
+    repetition = fold.items[shown]
     if isinstance(repetition, Fold) and (repetition.kind == "block" or repetition.module):
         return repetition.items
     return [repetition]
@@ -222,20 +297,8 @@ def _outlines(fold: Fold, total: int) -> bool:
     """A graph opens as far as its large parts. A model's stack of layers stays one box, and so does `×80 add`."""
     if (fold.repeats and fold.size == len(fold.items)) or layers_of(fold):
         return False
-    if fold.scopes and fold.scopes[-1].name == OPTIMIZER:
+    if fold.kind == "block" or (fold.scopes and fold.scopes[-1].name == OPTIMIZER):
         return 2 * fold.size >= total
     if fold.kind == "range":
         return 4 * fold.largest_repeat >= total
-    return fold.kind in ("line", "holder", "branch", "parallel") or 8 * fold.size >= total
-
-
-def _drop_implied_links(picture: Picture) -> None:
-    """Folds of a tangled graph are all linked to each other. The order is the same without the short cuts."""
-    if len(picture.links) <= 2 * len(picture.boxes):
-        return
-    graph = nx.DiGraph([ends for ends in picture.links if ends not in picture.on_frames])
-    needed = nx.transitive_reduction(graph) if nx.is_directed_acyclic_graph(graph) else graph
-    for ends in graph.edges:
-        has_fold = any(isinstance(picture.boxes[end].item, Fold) for end in ends)
-        if has_fold and picture.links[ends] in (None, "default") and not needed.has_edge(*ends):
-            del picture.links[ends]
+    return fold.kind in ("line", "holder", "branch", "parallel", "fork") or 8 * fold.size >= total

@@ -140,7 +140,7 @@ class _Launches:
         where = describe_nodes(self._graph.snapshot, nodes[:1]) if len(nodes) == 1 else ""
         if len(nodes) > 1:
             where = f"one of {wording.listed([describe_nodes(self._graph.snapshot, [n]) for n in nodes])}"
-        hint = " To learn the node, replay the next graph with locate=True, or with the box beside Replay ticked."
+        hint = " To learn the node, replay the next graph with locate=True, or with Debug ▸ Locate faults ticked."
         meaning = meanings.explain(code, streams.still_works(self._stream, self._graph.context))
         message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{'' if could_locate else hint}"
         return ReplayError(message, code, nodes[0] if nodes else None)

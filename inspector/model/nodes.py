@@ -111,6 +111,7 @@ class _Details(TypedDict, total=False):
     change: str | None
     changes: tuple[str, ...] | None
     number: int
+    layer: int
 
 
 class Node(_Details):

@@ -6,8 +6,6 @@ import math
 from .shapes import Path, Point, Rectangle
 
 _HEAD_LENGTH, _HEAD_WIDTH = 5, 3
-# What is left under a title when the box comes right after it.
-_STUB = 16
 
 
 def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
@@ -15,14 +13,13 @@ def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
     for title in titles:
         if highest < title.y < lowest:
             pieces = [part for piece in pieces for part in _around(piece, title)]
-    pieces = pieces[:1] + [piece for piece in pieces[1:] if math.dist(piece[0], piece[-1]) > _STUB]
     *_, (x, y), (tip_x, tip_y) = pieces[-1]
     along_x, along_y = (
         (end - start) / (math.hypot(tip_x - x, tip_y - y) or 1) for start, end in ((x, tip_x), (y, tip_y))
     )
     x, y = tip_x - _HEAD_LENGTH * along_x, tip_y - _HEAD_LENGTH * along_y
     head = [(tip_x, tip_y), *((x + side * along_y, y - side * along_x) for side in (_HEAD_WIDTH, -_HEAD_WIDTH))]
-    css_class = f"edge {kind}" if kind in ("holds", "programmatic", "added", "removed") else "edge"
+    css_class = f"edge {kind}" if kind in ("holds", "indirect", "programmatic", "added", "removed") else "edge"
     line = "".join(f"M{_points(piece)}" for piece in pieces)
     return f'<g class="{css_class}"><path d="{line}"/><polygon points="{_points(head)}"/></g>'
 

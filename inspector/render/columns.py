@@ -5,7 +5,7 @@ import itertools
 
 from .shapes import Geometry, Path, Rectangle
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _READABLE_ZOOM = 720, 620, 0.7
+_PANEL_WIDTH, _PANEL_HEIGHT, _READABLE_ZOOM, _COMFORTABLE_ZOOM = 720, 520, 0.7, 0.8
 # One column reads best, so two must be this much larger on screen.
 _WORTH_IT = 1.12
 _GUTTER, _DETOUR = 28, 12
@@ -21,11 +21,17 @@ def in_columns(geometry: Geometry) -> Geometry:
     cuts = [y for y in heights if not any(each.y < y < each.bottom for each in areas) and _crossing(geometry, y) <= 1]
     choices = (each for count in (1, 2) for each in itertools.combinations(cuts, count))
     best = max((_cut(geometry, inner, each) for each in choices), key=zoom_to_fit, default=geometry)
-    return best if zoom_to_fit(best) >= max(_READABLE_ZOOM, _WORTH_IT * zoom_to_fit(geometry)) else geometry
+    enough = min(_WORTH_IT * zoom_to_fit(geometry), max(zoom_to_fit(geometry), _COMFORTABLE_ZOOM))
+    return best if zoom_to_fit(best) > max(_READABLE_ZOOM, enough) else geometry
+
+
+def larger(preferred: Geometry, other: Geometry) -> Geometry:
+    """The other one only if it is clearly larger on screen."""
+    return other if zoom_to_fit(other) >= _WORTH_IT * zoom_to_fit(preferred) else preferred
 
 
 def is_too_wide(geometry: Geometry) -> bool:
-    return geometry.width * _READABLE_ZOOM > _PANEL_WIDTH
+    return geometry.width * _COMFORTABLE_ZOOM > _PANEL_WIDTH
 
 
 def zoom_to_fit(geometry: Geometry) -> float:

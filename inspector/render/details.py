@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..analysis.dataflow import Dataflow
-from ..analysis.fold import Fold, nodes_in
+from ..analysis.fold import Fold, marks_in, nodes_in
 from ..analysis.numbering import numbering_of
 from ..model import wording
 from ..model.arguments import as_float, as_text
@@ -45,13 +45,19 @@ def node_details(snapshot: Snapshot, number: int, flow: Dataflow, inferred_phase
 
 
 def fold_details(snapshot: Snapshot, fold: Fold) -> dict[str, Any]:
-    names = Counter(snapshot.nodes[number]["name"] for number in nodes_in(fold))
+    names = Counter(snapshot.nodes[number]["name"] for number in (*nodes_in(fold), *(m.node for m in marks_in(fold))))
     rows = [(f"{times:,} ×", name) for name, times in names.most_common(_MOST_USES)]
     if rest := names.most_common()[_MOST_USES:]:
         rows.append((f"{sum(times for _, times in rest):,} ×", f"{wording.count(len(rest), 'other name')}, not listed"))
-    kind = f"fold · {wording.count(fold.size, 'node')}"
-    about = {"title": labels.fold_title(snapshot, fold), "kind": kind, "rows": rows, "more": []}
-    return {**about, "numbers": list(numbering_of(snapshot, fold)[1]) if fold.repeats else None}
+    kind = f"fold · {wording.count(names.total(), 'node')}"
+    about = {
+        "title": labels.fold_title(snapshot, fold),
+        "kind": kind,
+        "rows": rows,
+        "more": [],
+        "can_close": fold.can_close,
+    }
+    return {**about, "numbers": list(numbering_of(snapshot, fold)[1]) if fold.has_stepper else None}
 
 
 def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:

@@ -4,7 +4,8 @@ import functools
 from typing import Any
 
 from ..analysis.dataflow import Dataflow
-from ..analysis.fold import Fold, FoldTree, nodes_in
+from ..analysis.fold import Fold, nodes_in
+from ..analysis.fold_tree import FoldTree
 from ..analysis.view import ALL, Picture, View, can_show_all
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
@@ -31,6 +32,7 @@ class Explorer:
         # The last thing that was selected, which `n` and `p` go on from.
         self._place = ""
         self._picture: Picture | None = None
+        self._pictured: dict[Fold, int] = {}
 
     def show_tables(self, more: dict[str, Any]) -> None:
         """Beside the graph's own, and in place of those from the last call."""
@@ -43,6 +45,12 @@ class Explorer:
                 self.select(target)
             case "open":
                 self.view.open(self._fold(target), request.get("shown"))
+                self.selected = target
+            case "step":
+                fold = self._fold(target)
+                shown = self.view.shown_of(fold)
+                start = -(request["by"] > 0) if shown is None or shown == ALL else shown
+                self.view.open(fold, (start + request["by"]) % len(fold.items))
                 self.selected = target
             case "close":
                 self.view.close(self._fold(target))
@@ -73,8 +81,8 @@ class Explorer:
         place = self.selected or self._place
         if not place.startswith("f"):
             return int(place[1:]) if place else -(direction > 0)
-        shown = self.view.opened.get(fold := self._fold(place), ALL)
-        return nodes_in(fold if shown == ALL else fold.items[shown])[0] - (direction > 0)
+        shown = self.view.shown_of(fold := self._fold(place))
+        return nodes_in(fold if shown is None or shown == ALL else fold.items[shown])[0] - (direction > 0)
 
     def _search(self, query: str, direction: int) -> None:
         """The same query again goes to its next match. The changes of a diff go on from the selected one."""
@@ -101,8 +109,8 @@ class Explorer:
         return search.search_terms(self.view.tree)
 
     def picture(self) -> Picture:
-        if self._picture is None or self._picture.shown != self.view.opened:
-            self._picture = self.view.picture()
+        if self._picture is None or self._pictured != self.view.opened:
+            self._picture, self._pictured = self.view.picture(), dict(self.view.opened)
         return self._picture
 
     def drawing(self, standalone: bool = False) -> str:
@@ -124,7 +132,10 @@ class Explorer:
             "query": self._query,
             "matches": "" if self._query in (None, "?") else found,
             "results": {
-                "listed": [[n, *search.result_row(self.snapshot, n)] for n in self._matches[: search.MOST_RESULTS]],
+                "listed": [
+                    [n, *search.result_row(self.snapshot, n, self._terms[n])]
+                    for n in self._matches[: search.MOST_RESULTS]
+                ],
                 "total": len(self._matches),
                 "is_guessed": self._is_guessed,
             },
@@ -146,11 +157,11 @@ class Explorer:
             phases = self.view.tree.inferred_phases
             return details.node_details(self.snapshot, int(self.selected[1:]), self._flow, phases)
         fold = self._fold(self.selected)
-        shown = self.view.opened.get(fold)
+        shown = self.view.shown_of(fold)
         controls = {
             "open": shown is not None,
-            "times": len(fold.items) if fold.repeats else 0,
+            "times": len(fold.items) if fold.has_stepper else 0,
             "shown": None if shown == ALL else shown,
-            "can_show_all": fold.repeats and can_show_all(fold),
+            "can_show_all": fold.has_stepper and can_show_all(fold),
         }
         return {**details.fold_details(self.snapshot, fold), "fold": controls}

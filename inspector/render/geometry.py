@@ -13,34 +13,34 @@ import graphviz
 from ..analysis.fold import Fold
 from ..analysis.view import Picture
 from .arrows import from_frame
-from .columns import in_columns, is_too_wide, zoom_to_fit
+from .columns import in_columns, is_too_wide, larger
 from .layout import TooSlow, engine
 from .plain_layout import plain_layout
-from .shapes import BOX_HEIGHT, Geometry, Path, Point, Rectangle, Widths
+from .shapes import Geometry, Path, Point, Rectangle, Widths
 
 _POINTS_PER_INCH, _WIDTH_STEP, _TITLE_LETTER = 72, 16, 6.6
 # Above this, the best placement of long edges takes many seconds and looks little better.
 _MANY = 300
 _STEPS_IN_A_CURVE = 8
 # A larger picture will not fit however it is set.
-_MOST_TO_FIT = 60
+_MOST_TO_FIT = 64
 
 
-def lay_out(picture: Picture, needed: Widths, terse: Widths) -> Geometry:
-    """A picture that is too wide to read whole runs from left to right, or has `terse` boxes, if that helps."""
+def lay_out(picture: Picture, needed: Widths, wrapped: Widths) -> Geometry:
+    """A picture that is too wide to read whole runs from left to right, or has `wrapped` names, if that helps."""
     try:
         best = in_columns(_geometry(_shape(picture, _stepped(picture, needed), "TB")))
-        for widths, direction in ((needed, "LR"), (terse, "TB"), (terse, "LR")):
+        for widths, direction in ((needed, "LR"), (wrapped, "TB"), (wrapped, "LR")):
             if is_too_wide(best) and len(picture.boxes) <= _MOST_TO_FIT:
-                best = max(best, _geometry(_shape(picture, _stepped(picture, widths), direction)), key=zoom_to_fit)
+                best = larger(best, _geometry(_shape(picture, _stepped(picture, widths), direction)))
     except TooSlow:
         best = plain_layout(picture, _stepped(picture, needed))
     return _ended_on_frames(picture, best)
 
 
 def _stepped(picture: Picture, needed: Widths) -> Widths:
-    boxes, titles = ([math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in each] for each in needed)
-    return Widths(_evened(picture, boxes), titles)
+    boxes, titles = ([math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in each] for each in needed[:2])
+    return Widths(_evened(picture, boxes), titles, needed.box_height)
 
 
 def _ended_on_frames(picture: Picture, geometry: Geometry) -> Geometry:
@@ -67,10 +67,15 @@ def _evened(picture: Picture, widths: list[float]) -> list[float]:
 def _shape(picture: Picture, widths: Widths, direction: str) -> str:
     spacing = {"ranksep": "0.16", "nodesep": "0.2", "compound": "true", "newrank": "true"}
     if direction == "LR":
-        spacing.update(rankdir="LR", ranksep="0.35", nodesep="0.1")
+        spacing.update(rankdir="LR", ranksep="0.3", nodesep="0.2")
+    elif (
+        len(picture.links) > len({source for source, _ in picture.links} & {target for _, target in picture.links}) + 1
+    ):
+        # Slanting arrows need more room than those of a chain.
+        spacing.update(ranksep="0.3")
     if max(len(picture.boxes), len(picture.links)) > _MANY:
         spacing.update(nslimit="0", mclimit="0.2")
-    node = {"shape": "box", "fixedsize": "true", "label": "", "height": f"{BOX_HEIGHT / _POINTS_PER_INCH:.4f}"}
+    node = {"shape": "box", "fixedsize": "true", "label": "", "height": f"{widths.box_height / _POINTS_PER_INCH:.4f}"}
     font = {"fontname": "Courier", "fontsize": "11"}
     dot = graphviz.Digraph(graph_attr={**spacing, **font}, node_attr=node, edge_attr={"arrowhead": "none"})
     # The label reserves a strip for the title.
@@ -117,8 +122,8 @@ def _geometry(dot: str) -> Geometry:
     for each in laid_out.get("objects", []):
         if "pos" in each:
             x, y = point(each["pos"])
-            across = round(float(each["width"]) * _POINTS_PER_INCH)
-            box = Rectangle(x - across / 2, y - BOX_HEIGHT / 2, across, BOX_HEIGHT)
+            across, down = (round(float(each[side]) * _POINTS_PER_INCH) for side in ("width", "height"))
+            box = Rectangle(x - across / 2, y - down / 2, across, down)
             geometry.boxes[int(each["name"].removeprefix("b"))] = box
         elif "bb" in each:
             left, bottom, right, top = map(float, each["bb"].split(","))

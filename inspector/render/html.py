@@ -11,7 +11,8 @@ from importlib import resources
 from typing import Any
 
 from ..analysis.dataflow import Dataflow
-from ..analysis.fold import Fold, FoldTree, Item
+from ..analysis.fold import Fold, Item
+from ..analysis.fold_tree import FoldTree
 from ..analysis.view import ALL, View
 from ..model import wording
 from ..model.findings import Report
@@ -79,7 +80,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         about = details.node_details(snapshot, number, flow, tree.inferred_phases)
         rows, more = (interned(cell for row in about[part] for cell in row) for part in ("rows", "more"))
         heading = interned((about["title"], about["kind"], terms.symbol))
-        words = map(interned, (terms.names, terms.guesses, search.result_row(snapshot, number)))
+        words = map(interned, (terms.names, terms.guesses, search.result_row(snapshot, number, terms)))
         place = [homes[number], node["line"], node.get("number", number)]
         nodes.append([*place, heading, *words, rows, more, flow.producers[number], flow.consumers[number]])
     side, lights = tables.for_browser(tables.side_tables(snapshot))
@@ -118,7 +119,7 @@ def _pages(
         }
         for item, _ in (*picture.boxes, *picture.frames):
             if not isinstance(item, Fold):
-                homes[item] = page
+                homes |= dict.fromkeys([item, *(mark.node for mark in picture.marks.get(item, ()))], page)
                 continue
             name, about, shown = labels.item_id(item), details.fold_details(snapshot, item), picture.shown.get(item)
             folds[name] = {**about, "first": item.first}
@@ -126,8 +127,9 @@ def _pages(
             if shown is None:
                 pending.append((item, about["title"], {"parent": page}))
             elif shown != ALL:
-                about["repetitions"] = [page, *map(labels.item_id, item.items[1:])]
-                for index, repetition in list(enumerate(item.items))[1:]:
+                others = [(index, each) for index, each in enumerate(item.items) if index != shown]
+                about["repetitions"] = [page if at == shown else labels.item_id(e) for at, e in enumerate(item.items)]
+                for index, repetition in others:
                     title = labels.fold_title(snapshot, item, index)
                     pending.append((repetition, title, {"parent": page, "repeat": name}))
         if progress:

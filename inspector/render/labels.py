@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from ..analysis.fold import Fold, Item, layers_of, nodes_in, size_of
+from ..analysis.fold import Fold, Item, layers_of, marks_in, nodes_in, size_of
 from ..analysis.numbering import numbering_of
 from ..analysis.scopes import MODULE, Grouping
+from ..analysis.structure import Mark
 from ..analysis.telling import telling_names
 from ..analysis.view import ALL, Picture
 from ..model import wording
@@ -71,6 +72,14 @@ def node_title(snapshot: Snapshot, picture: Picture, number: int) -> str:
     return f"{own}: {name}" if own not in ("", name) else name
 
 
+def mark_title(snapshot: Snapshot, mark: Mark) -> str:
+    node = snapshot.nodes[mark.node]
+    words = f"{node_number(snapshot, mark.node)} {node['name']} {node_note(snapshot, node)}".strip()
+    if mark.is_loose:
+        return f"{words}, which waits for nothing" if mark.is_before else f"{words}, which nothing waits for"
+    return words
+
+
 def node_note(snapshot: Snapshot, node: Node) -> str:
     """What tells this node from others of its name: the user's variables and its result's shape, or else its size."""
     if missing := node.get("missing"):
@@ -117,9 +126,10 @@ def repetition_name(snapshot: Snapshot, fold: Fold, index: int) -> str:
 def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
     """`shown` is what an open fold shows; None for a closed one."""
     first, layers = snapshot.nodes[fold.first], layers_of(fold)
-    if fold.repeats:
+    if fold.has_stepper:
         which = "" if shown is None or shown == ALL else f" · showing {repetition_name(snapshot, fold, shown)}"
-        return f"{_repeat_title(snapshot, fold, layers)}{which}"
+        what = _repeat_title(snapshot, fold, layers) if fold.repeats else f"{len(fold.items):,} overlapping parts"
+        return f"{what}{which}"
     if fold.scopes and fold.scopes[0].kind == MODULE and (member := fold.scopes[0].name).endswith("]"):
         return _with_class(snapshot, _scope_names(fold.scopes[:1]), [member])
     are_alike = len({snapshot.module_classes.get(each) for each in layers}) == 1
@@ -135,7 +145,11 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
             return first["name"]
         case "branch":
             return first["branch"]
-        case "block" if fold.parent:
+        case "fork":
+            return f"in parallel: {_telling(snapshot, fold)}"
+        case "tangle":
+            return f"on several streams: {_telling(snapshot, fold)}"
+        case "block" if fold.parent and fold.parent.has_stepper:
             return (
                 f"{repetition_name(snapshot, fold.parent, fold.parent.items.index(fold))}: {_telling(snapshot, fold)}"
             )
@@ -143,14 +157,16 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
 
 
 def _repeat_title(snapshot: Snapshot, fold: Fold, layers: list[str]) -> str:
-    times, side_by_side = f"×{len(fold.items):,}", " in parallel" if fold.kind == "parallel" else ""
+    overlaps = not all(isinstance(each, int) or each.is_sealed for each in fold.items) or not fold.is_sealed
+    times = f"×{len(fold.items):,}"
+    side_by_side = " in parallel" if fold.kind == "parallel" else " on several streams" if overlaps else ""
     if layers:
         return _with_class(snapshot, f"{layers[0].rpartition('[')[0].rpartition('.')[2]} {times}{side_by_side}", layers)
     block = fold.items[0]
     if isinstance(block, int):
         return f"{times} {snapshot.nodes[block]['name']}{side_by_side}"
     what = re.sub(r"\d+", "#", _scope_names(block.scopes)) or _telling(snapshot, block)
-    return f"{times} in parallel: {what}" if side_by_side else f"{times} {what}"
+    return f"{times}{side_by_side}: {what}" if side_by_side else f"{times} {what}"
 
 
 def _telling(snapshot: Snapshot, fold: Fold) -> str:
@@ -167,9 +183,8 @@ def fold_note(snapshot: Snapshot, fold: Fold) -> str:
     inside = [snapshot.nodes[number] for number in nodes_in(fold.items[0] if fold.repeats else fold)]
     if fold.repeats and len(inside) == 1:
         return launch_size(inside[0])
-    count = (
-        wording.count(size_of(fold.items[0]), "node") + " each" if fold.repeats else wording.count(fold.size, "node")
-    )
+    counted = fold.items[0] if fold.repeats else fold
+    count = wording.count(size_of(counted) + len(marks_in(counted)), "node") + (" each" if fold.repeats else "")
     lines = [node["line"] for node in inside if node["line"] is not None]
     if lines and min(lines) != max(lines):
         return f"lines {min(lines)}–{max(lines)}, {count}"
@@ -181,5 +196,10 @@ def fold_note(snapshot: Snapshot, fold: Fold) -> str:
 
 def change_in(snapshot: Snapshot, fold: Fold) -> str | None:
     """In a diff: added or removed if those are the only changes inside it, and else changed."""
-    changes = {snapshot.nodes[number].get("change") for number in nodes_in(fold)} - {None} if fold.has_change else None
-    return None if changes is None else changes.pop() if len(changes) == 1 else "changed"
+    if not fold.has_change:
+        return None
+    inside = set(nodes_in(fold))
+    if changes := {snapshot.nodes[number].get("change") for number in inside} - {None}:
+        return changes.pop() if len(changes) == 1 else "changed"
+    edges = snapshot.graph.edges(inside, data="change")
+    return "changed" if any(change and target in inside for _, target, change in edges) else None

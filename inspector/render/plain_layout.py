@@ -9,7 +9,7 @@ _GAP, _INSET, _WIDEST_ARC = 12, 8, 240
 
 
 def plain_layout(picture: Picture, widths: Widths) -> Geometry:
-    nests = [_frames_around(picture, frame) for _, frame in picture.boxes]
+    nests = list(map(picture.frames_around, range(len(picture.boxes))))
     depth, inner = max(map(len, nests), default=0), max([*widths.boxes, *widths.titles], default=0)
     boxes, frames, tops, y = {}, {}, {}, 0.0
     for index, (nest, following) in enumerate(zip(nests, [*nests[1:], []], strict=True)):
@@ -27,10 +27,6 @@ def plain_layout(picture: Picture, widths: Widths) -> Geometry:
     }
     width = max([inner + 2 * depth * _INSET, *(x for path in links.values() for x, _ in path)])
     return Geometry(width, y, boxes, frames, links, is_plain=True)
-
-
-def _frames_around(picture: Picture, frame: int | None) -> list[int]:
-    return [] if frame is None else [*_frames_around(picture, picture.frames[frame].frame), frame]
 
 
 def _link(source: Rectangle, target: Rectangle, are_neighbours: bool) -> Path:

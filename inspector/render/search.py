@@ -2,10 +2,11 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ..analysis.fold import FoldTree, nodes_in
-from ..analysis.numbering import is_stack, numbering_of
+from ..analysis.fold_tree import FoldTree
+from ..analysis.numbering import layers_by_repeats
 from ..model import wording
 from ..model.kernel_names import demangle
 from ..model.snapshot import Snapshot
@@ -14,6 +15,7 @@ from . import labels
 MOST_RESULTS = 100
 # As in `layers[3]`, or in a ResNet's `layer3`.
 _ANY_LAYER, _INDEX = re.compile(r"\[\d+\]\."), re.compile(r"(?:\[|\blayer_?)(\d+)\b")
+_WORD = re.compile(r"\b(?:layers?|block|line|node)\s+\d+\b|\S+")
 _PRODUCTS = ("matmul", "linear", "mm")
 # What people call the work of a kernel whose own name is another.
 _EVERYDAY_NAMES = {
@@ -36,6 +38,8 @@ class Terms(NamedTuple):
     names: list[str]
     guesses: list[str]
     symbol: str
+    # The phase and the layer, for the list of results.
+    place: list[str]
 
 
 def for_all_layers(name: str) -> str:
@@ -48,14 +52,12 @@ def search_terms(tree: FoldTree) -> list[Terms]:
     terms = [_terms_of(snapshot, number) for number in snapshot.graph]
     for each, phase in zip(terms, tree.inferred_phases, strict=False):
         each.guesses.append(phase)
-    has_modules = any("module" in each for each in snapshot.nodes)
-    repeats = [] if has_modules else [each for each in tree.folds if each.kind == "repeat"]
-    stacks = [each for each in repeats if is_stack(each, len(terms) // 2)]
-    for fold in stacks or [each for each in repeats if len(each.items) < each.size > len(terms) / 2]:
-        name, numbers = numbering_of(snapshot, fold)
-        for item, index in zip(fold.items, numbers, strict=True):
-            for number in nodes_in(item):
-                (terms[number].names if name else terms[number].guesses).append(f"layer {index}")
+        each.place.insert(0, phase)
+    of_diff = {number: (node["layer"], True) for number, node in enumerate(snapshot.nodes) if "layer" in node}
+    for number, (index, is_guess) in (of_diff if snapshot.is_diff else layers_by_repeats(tree)).items():
+        if (layer := f"layer {index}") not in terms[number].names:
+            (terms[number].guesses if is_guess else terms[number].names).append(layer)
+            terms[number].place.append(layer)
     return terms
 
 
@@ -68,13 +70,15 @@ def _terms_of(snapshot: Snapshot, number: int) -> Terms:
     weights = (snapshot.buffers[use.buffer].name for use in node["uses"] if use.certain)
     owners = [node["module"]] if "module" in node else [each for each in weights if _ANY_LAYER.search(each)]
     layers = {index for each in owners for index in _INDEX.findall(each)[:1]}
-    names += [f"layer {index}" for index in layers if len(layers) == 1]
+    layer = [f"layer {layers.pop()}"] if len(layers) == 1 else []
+    names += layer
     given = [str(name).lower() for name in names if name]
     kernel = node["name"].partition(" (")[0]
     # Where the operator was seen, a clamp is known to be a clamp.
     guesses = () if node.get("operator") == f"aten.{kernel}" else _EVERYDAY_NAMES.get(kernel, ())
+    place = list(filter(None, [node.get("phase"), *([node["module"]] if "module" in node else layer)]))
     return Terms(
-        list(dict.fromkeys([*given, *map(for_all_layers, given)])), list(guesses), _symbol(node["symbol"] or "")
+        list(dict.fromkeys([*given, *map(for_all_layers, given)])), list(guesses), _symbol(node["symbol"] or ""), place
     )
 
 
@@ -85,28 +89,44 @@ def _symbol(symbol: str) -> str:
 
 
 def find(snapshot: Snapshot, terms: list[Terms], text: str) -> tuple[list[int], bool]:
-    """The nodes, and whether a guess found any of them."""
+    """The nodes, and whether a guess found any of them. Words that find nothing as a phrase must each be found."""
     text = text.strip().lower().replace("optimiser", "optimizer")
+    found, guessed = _find_phrase(snapshot, terms, text) if text else (set(), set())
+    if not found and len(words := _WORD.findall(text)) > 1:
+        results = [_find_phrase(snapshot, terms, word) for word in words]
+        found, guessed = set.intersection(*(each for each, _ in results)), set().union(*(each for _, each in results))
+    return sorted(found), bool(found & guessed)
+
+
+def _find_phrase(snapshot: Snapshot, terms: list[Terms], text: str) -> tuple[set[int], set[int]]:
+    """All the nodes, and those that only a guess found."""
+
+    def where(test: Callable[[Terms], object]) -> set[int]:
+        return {number for number, each in enumerate(terms) if test(each)}
+
     if line := re.fullmatch(r"line\s*(\d{1,9})", text):
-        return [number for number, node in enumerate(snapshot.nodes) if node["line"] == int(line[1])], False
+        return {number for number, node in enumerate(snapshot.nodes) if node["line"] == int(line[1])}, set()
     if node := re.fullmatch(r"(?:node\s*|#)?(\d{1,9})", text):
-        return [at for at, each in enumerate(snapshot.nodes) if each.get("number", at) == int(node[1])], False
-    if not text:
-        return [], False
-    text = re.sub(r"^(?:layers?|block)\s*(\d+)$", r"layer \1", text)
+        return {at for at, each in enumerate(snapshot.nodes) if each.get("number", at) == int(node[1])}, set()
+    if layer := re.fullmatch(r"(?:layers?|block)\s*(\d+)", text):
+        # A ResNet has a module called `layer1`.
+        module = re.compile(rf"\b{text}\b")
+        if " " not in text and (named := where(lambda each: any(map(module.search, each.names)))):
+            return named, set()
+        text = f"layer {layer[1]}"
     # torch prints `layers.17.mlp`.
     text = re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", text)
-    guessed = {number for number, each in enumerate(terms) if text in each.guesses}
     # `x` should find the variable, not every softmax.
-    found = [number for number, each in enumerate(terms) if text in each.names]
-    found = found or [number for number, each in enumerate(terms) if any(text in name for name in each.names)]
-    if not (found or guessed):
-        found = [number for number, each in enumerate(terms) if text.replace(" ", "") in each.symbol]
-    return sorted(guessed.union(found)), bool(guessed.difference(found))
+    found, guessed = where(lambda each: text in each.names), where(lambda each: text in each.guesses)
+    if not (found or layer):
+        found = where(lambda each: any(text in name for name in each.names))
+    if not (found or guessed or layer):
+        found = where(lambda each: text.replace(" ", "") in each.symbol)
+    return found | guessed, guessed - found
 
 
-def result_row(snapshot: Snapshot, number: int) -> list[str]:
+def result_row(snapshot: Snapshot, number: int, terms: Terms) -> list[str]:
     """How the list of results names a node."""
     node = snapshot.nodes[number]
-    note = node.get("module") or wording.clipped(labels.node_note(snapshot, node), 80)
-    return [labels.node_number(snapshot, number), node["name"], note]
+    note = "" if "module" in node else wording.clipped(labels.node_note(snapshot, node), 80)
+    return [labels.node_number(snapshot, number), node["name"], " · ".join(filter(None, [*terms.place, note]))]

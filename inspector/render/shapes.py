@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-BOX_HEIGHT, TITLE_HEIGHT = 24, 20
+BOX_HEIGHT, TALL_BOX_HEIGHT, TITLE_HEIGHT = 24, 36, 20
 
 Point = tuple[float, float]
 # The points of an arrow, from its tail to its tip.
@@ -31,6 +31,7 @@ class Widths(NamedTuple):
 
     boxes: list[float]
     titles: list[float]
+    box_height: int = BOX_HEIGHT
 
 
 class Geometry(NamedTuple):

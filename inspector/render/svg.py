@@ -1,14 +1,17 @@
 """Draw a picture as SVG. Every piece of text goes through `_text`, so users' text stays text."""
 
 import html
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from importlib import resources
 from typing import NamedTuple
 
-from ..analysis.fold import Fold, FoldTree, Item, layers_of, nodes_in
+from ..analysis.fold import Fold, Item, layers_of, marks_in, nodes_in
+from ..analysis.fold_tree import FoldTree
 from ..analysis.scopes import PHASE
+from ..analysis.structure import Mark
 from ..analysis.view import ALL, Picture, View
 from ..model import wording
 from ..model.findings import ERROR, INFO, Report
@@ -17,14 +20,16 @@ from ..model.snapshot import Snapshot
 from . import labels
 from .arrows import arrow
 from .geometry import lay_out
-from .shapes import BOX_HEIGHT, TITLE_HEIGHT, Point, Rectangle, Widths
+from .shapes import BOX_HEIGHT, TALL_BOX_HEIGHT, TITLE_HEIGHT, Point, Rectangle, Widths
 
 _MARGIN, _PADDING, _LINE_HEIGHT = 12, 8, 16
 _NAME_CHARACTER, _NOTE_CHARACTER = 7.25, 6.65
 _WIDEST_BOX, _LONGEST_TITLE, _LONGEST_CAPTION, _MOST_NOTE_LINES = 400, 62, 110, 24
 # What a fold hides shows at its corner, and parallel branches at both its sides.
 _BEHIND, _BESIDE = [(3, 3)], [(-6, 0), (6, 0), (-3, 0), (3, 0)]
-_STEP_WIDTH, _TERSE_NAME = 22, 16
+_STEP_WIDTH, _MARK_SIZE = 22, 11
+# A name of so many letters stays on one line, and no box has more than two.
+_SHORT_NAME, _LONGEST_WRAPPED_LINE = 12, 26
 _LONGEST_TIME = len("999.9 ms")
 _PLAIN = "Graphviz took too long, so the boxes are simply in order."
 
@@ -39,6 +44,19 @@ class _Words(NamedTuple):
         names = (len(self.number) + bool(self.number)) * _NOTE_CHARACTER + len(self.name) * _NAME_CHARACTER
         return min(names + (len(self.note) + 2 * bool(self.note)) * _NOTE_CHARACTER + 2 * _PADDING + 1, _WIDEST_BOX)
 
+    @property
+    def name_lines(self) -> list[str]:
+        """A long name breaks near its middle, between two words if it can."""
+        middle = len(self.name) / 2
+        breaks = [each.end() for each in re.finditer(r"[ _.:]", self.name) if abs(each.end() - middle) <= middle / 3]
+        at = min(breaks, key=lambda each: abs(each - middle), default=math.ceil(middle))
+        lines = [self.name] if len(self.name) <= _SHORT_NAME else [self.name[:at].rstrip(), self.name[at:]]
+        return [wording.clipped(each, _LONGEST_WRAPPED_LINE) for each in lines]
+
+    @property
+    def wrapped_width(self) -> float:
+        return _Words(self.number, max(self.name_lines, key=len), "").width
+
 
 def style(name: str = "picture.css") -> str:
     return resources.files(__package__).joinpath(name).read_text()
@@ -50,18 +68,23 @@ def first_picture(snapshot: Snapshot) -> str:
 
 def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool = False, is_timed: bool = False) -> str:
     """A standalone picture has its own style, background, caption and notes. A timed one has room for times."""
-    severities, hidden = _severities(picture.box_of, report), _severities(picture.hidden_by, report)
+    hosts = (item for item, _ in picture.boxes if isinstance(item, int))
+    marks = {mark.node: mark.node for host in hosts for mark in picture.marks.get(host, ())}
+    severities = _severities({node: box for node, box in picture.box_of.items() if node not in marks}, report)
+    hidden, of_marks = _severities(picture.hidden_by, report), _severities(marks, report)
     words = [_words_of(snapshot, picture, item, at in severities) for at, (item, _) in enumerate(picture.boxes)]
     words = [each._replace(note=each.note.rjust(_LONGEST_TIME)) for each in words] if is_timed else words
     folds = [fold for fold, _ in picture.frames if isinstance(fold, Fold)]
     titles = [labels.fold_title(snapshot, fold, picture.shown[fold]) for fold in folds]
-    titles = [f"▾ {'⚠ ' * (at in hidden)}{title}" for at, title in enumerate(titles)]
+    titles = [f"⚠ {title}" if at in hidden else title for at, title in enumerate(titles)]
+    titles = [f"▾ {title}" if fold.can_close else title for fold, title in zip(folds, titles, strict=True)]
     needed = [min(len(wording.printable(title)), _LONGEST_TITLE) * _NOTE_CHARACTER for title in titles]
     # A saved picture cannot be clicked, and has no steppers.
     steps = [None if standalone else _repetition_in(picture, fold) for fold in folds]
     needed = [width + 2 * _STEP_WIDTH * bool(step) for width, step in zip(needed, steps, strict=True)]
-    terse = words if is_timed else [each._replace(name=each.name[:_TERSE_NAME], note="") for each in words]
-    geometry = lay_out(picture, *(Widths([each.width for each in some], needed) for some in (words, terse)))
+    whole = Widths([each.width for each in words], needed)
+    wrapped = Widths([each.wrapped_width for each in words], needed, TALL_BOX_HEIGHT)
+    geometry = lay_out(picture, whole, whole if is_timed else wrapped)
     width, height = geometry.width, geometry.height
     parts, headings, strips = [], [], []
     for index, area in sorted(geometry.frames.items()):
@@ -74,14 +97,16 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
         strips.append(Rectangle(area.x + 2, area.y, len(title) * _NOTE_CHARACTER + _PADDING, TITLE_HEIGHT))
         text = _rect(strips[-1], "", 3) + _text("", area.x + _PADDING, area.y + 15, title)
         tone = f" {hidden[index]}" if index in hidden else ""
-        headings.append(f'<g class="heading{tone}" data-close="{name}">{text}</g>')
+        action = "data-close" if fold.can_close else "data-select"
+        headings.append(f'<g class="heading{tone}" {action}="{name}">{text}</g>')
         if step := steps[index]:
             strips.append(Rectangle(area.right - 2 * _STEP_WIDTH - 2, area.y, 2 * _STEP_WIDTH, TITLE_HEIGHT))
-            headings += _stepper(*step, strips[-1])
+            headings += _stepper(step, strips[-1])
     kinds = list(picture.links.values())
     parts += [*(arrow(path, kinds[index], strips) for index, path in geometry.links.items()), *headings]
     for index, (item, _) in enumerate(picture.boxes):
         parts.append(_box(snapshot, item, words[index], geometry.boxes[index], severities.get(index)))
+        parts += _marks(snapshot, picture, item, geometry.boxes[index], of_marks)
     if snapshot.broken_at is not None:
         broken = _Words("", wording.printable(f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"), "")
         area = Rectangle(max(width - broken.width, 0) / 2, height + _MARGIN, broken.width, BOX_HEIGHT)
@@ -108,18 +133,18 @@ def _fitted_title(title: str, room: int) -> str:
     return wording.clipped(what, rest) + dot + shown if dot and rest > 8 else wording.clipped(title, room)
 
 
-def _repetition_in(picture: Picture, frame: Fold) -> tuple[Fold, int] | None:
-    """The repeat that a frame shows one repetition of, and which. On the exported page that is a picture of its own."""
+def _repetition_in(picture: Picture, frame: Fold) -> Fold | None:
+    """The repeat that a frame shows one repetition of. On the exported page that is a picture of its own."""
     if picture.shown[frame] != ALL:
-        return frame, picture.shown[frame]
+        return frame
     around = frame.parent
-    return (around, around.items.index(frame)) if around and around.repeats and around not in picture.shown else None
+    return around if around and around.has_stepper and around not in picture.shown else None
 
 
-def _stepper(fold: Fold, shown: int, strip: Rectangle) -> Iterator[str]:
+def _stepper(fold: Fold, strip: Rectangle) -> Iterator[str]:
     for at, (by, sign, about) in enumerate(((-1, "◂", "Previous repetition"), (1, "▸", "Next repetition"))):
         area = Rectangle(strip.x + at * _STEP_WIDTH, strip.y + 3, _STEP_WIDTH - 3, TITLE_HEIGHT - 4)
-        target = f'data-open="{labels.item_id(fold)}" data-shown="{(shown + by) % len(fold.items)}"'
+        target = f'data-step="{labels.item_id(fold)}" data-by="{by}"'
         face = _face(area) + _text("", area.x + 6, area.y + 12, sign)
         yield f'<g class="stepper" {target}><title>{about}</title>{face}</g>'
 
@@ -193,12 +218,41 @@ def _box(snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severit
     return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{text}</g>'
 
 
+def _marks(
+    snapshot: Snapshot, picture: Picture, item: Item, box: Rectangle, severities: dict[int, str]
+) -> Iterator[str]:
+    """Allocations are on the top edge, and frees on the bottom. A closed fold shows only that it has loose ones."""
+    if isinstance(item, Fold):
+        marks = list({mark.is_before: mark for mark in marks_in(item) if mark.is_loose}.values())
+    else:
+        marks = picture.marks.get(item, [])
+    for is_before in (True, False):
+        side: list[Mark] = [mark for mark in marks if mark.is_before == is_before]
+        left = box.x + 4 if is_before else box.right - 2 - len(side) * (_MARK_SIZE + 2)
+        for at, mark in enumerate(side):
+            y = (box.y if is_before else box.bottom) - _MARK_SIZE / 2 - (1 if is_before else -1)
+            area = Rectangle(left + at * (_MARK_SIZE + 2), y, _MARK_SIZE, _MARK_SIZE)
+            classes = " ".join(filter(None, ("mark", "loose" if mark.is_loose else "", severities.get(mark.node))))
+            tooltip = html.escape(wording.clipped(wording.printable(labels.mark_title(snapshot, mark)), 200))
+            shapes = _rect(area, "backing", 6) + _rect(area, "face", 6)
+            sign = _text("sign", area.x + _MARK_SIZE / 2, area.y + 9, "+" if is_before else "−")
+            yield f'<g class="{classes}" data-id="n{mark.node}"><title>{tooltip}</title>{shapes}{sign}</g>'
+
+
+def _wrapped(area: Rectangle, words: _Words) -> str:
+    name_x = area.x + _PADDING + (len(words.number) + 1) * _NOTE_CHARACTER
+    lines = [words.name] if words._replace(note="").width <= area.width else words.name_lines
+    top = area.y + area.height / 2 + 4 - 6.5 * (len(lines) - 1)
+    names = (_text("name", name_x, top + 13 * at, line) for at, line in enumerate(lines))
+    return _text("number", area.x + _PADDING, top, words.number) + "".join(names)
+
+
 def _written(area: Rectangle, words: _Words) -> str:
+    if area.height > BOX_HEIGHT:
+        return _wrapped(area, words)
     number, name, note = words
     baseline, left, right = area.y + area.height / 2 + 4, area.x + _PADDING, area.right - _PADDING
     name_x = left + (len(number) + bool(number)) * _NOTE_CHARACTER
-    # A terse box has room for the name alone.
-    note = note if area.width >= words.width else ""
     room = right - name_x - min(len(note) + bool(note), 15) * _NOTE_CHARACTER
     name = wording.clipped(name, int(room / _NAME_CHARACTER))
     note = _fitted_note(note, int((right - name_x - len(name) * _NAME_CHARACTER) / _NOTE_CHARACTER))

@@ -1,7 +1,8 @@
 """A graph and its findings as plain text, for terminals."""
 
-from ..analysis.fold import Fold, FoldTree
-from ..analysis.view import View
+from ..analysis.fold import Fold
+from ..analysis.fold_tree import FoldTree
+from ..analysis.view import Picture, View
 from ..model import wording
 from ..model.findings import ERROR, WARNING, Report
 from ..model.quotes import code_as_text
@@ -13,32 +14,35 @@ def listing(snapshot: Snapshot, status: str = "") -> str:
     """The first picture as an outline, then the findings."""
     picture = View(FoldTree(snapshot)).picture()
     lines = [" · ".join(filter(None, (labels.summary(snapshot), status))), *snapshot.notes]
-    depths: dict[int | None, int] = {None: 0}
-    for index, (item, frame) in enumerate(picture.boxes):
-        entered = []
-        outer = frame
-        while outer is not None and outer not in depths:
-            entered.append(outer)
-            outer = picture.frames[outer].frame
-        for each in reversed(entered):
-            fold, outer = picture.frames[each]
-            assert isinstance(fold, Fold)
-            lines.append("  " * depths[outer] + labels.fold_title(snapshot, fold, picture.shown[fold]))
-            depths[each] = depths[outer] + 1
+    entered: set[int] = set()
+    for index, (item, _) in enumerate(picture.boxes):
+        frames = picture.frames_around(index)
+        for depth, frame in enumerate(frames):
+            if frame not in entered and isinstance(fold := picture.frames[frame].item, Fold):
+                lines.append("  " * depth + labels.fold_title(snapshot, fold, picture.shown[fold]))
+        entered.update(frames)
         if isinstance(item, Fold):
             words = f"▸ {labels.fold_title(snapshot, item)}  {labels.fold_note(snapshot, item)}"
         else:
-            node, sources = snapshot.nodes[item], sorted(snapshot.graph.predecessors(item))
-            follows_last = [picture.box_of.get(n, index - 1) for n in sources] in ([], [index - 1])
-            after = (
-                ""
-                if follows_last
-                else f"  (after {wording.listed([labels.node_number(snapshot, n) for n in sources])})"
-            )
             words = f"{labels.node_number(snapshot, item)} {labels.node_title(snapshot, picture, item)}"
-            words = f"{words}  {labels.node_note(snapshot, node)}".rstrip() + after
-        lines.append("  " * depths[frame] + wording.clipped(words, 110))
+            marks = [labels.mark_title(snapshot, mark) for mark in picture.marks.get(item, ())]
+            words = f"{words}  {labels.node_note(snapshot, snapshot.nodes[item])}"
+            words = words.rstrip() + (f"  [{'; '.join(marks)}]" if marks else "")
+        lines.append("  " * len(frames) + wording.clipped(words.rstrip(), 110) + _after(snapshot, picture, index))
     return "\n".join([*map(wording.printable, lines), *finding_lines(snapshot.validate(), snapshot)])
+
+
+def _after(snapshot: Snapshot, picture: Picture, box: int) -> str:
+    """Nothing for a box that simply follows the line above."""
+    sources = sorted(source for source, target in picture.links if target == box)
+    if sources == [box - 1] or not (sources or box):
+        return ""
+    items = (picture.boxes[source].item for source in sources)
+    names = [
+        f"▸ {labels.fold_title(snapshot, item)}" if isinstance(item, Fold) else labels.node_number(snapshot, item)
+        for item in items
+    ]
+    return f"  (after {wording.listed(names) or 'nothing'})"
 
 
 def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]:

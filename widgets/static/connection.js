@@ -53,8 +53,8 @@ class Connection {
     }
   }
 
-  press({ label, interrupts }, more) {
-    if (this.click && !interrupts) return;
+  press({ label, interrupts, queues }, more) {
+    if (this.click && !interrupts && (!queues || this.click.isSlow)) return;
     if (!interrupts) {
       const click = (this.click = { label, stage: "waiting", isSlow: false });
       setTimeout(() => this.click === click && this.setClick(Object.assign(click, { isSlow: true })), PATIENCE_MS);

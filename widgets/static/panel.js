@@ -26,17 +26,21 @@ function createPanel(root, connection) {
     painted.set(place, key);
   }
 
+  let beside = [];
+  const paintOffers = whenReleased(offers, () => fill(offers, beside, () => beside.map(draw)));
+
   function paint(parts, click) {
     const { heading, controls, notice } = parts;
     const isSlow = click?.isSlow && click.stage === "running";
     const { sentence, tone } = isSlow && parts.result.tone !== "busy" ? { sentence: `${click.label}…`, tone: "busy" } : parts.result;
     const at = (test) => controls.filter(({ place }) => test(place));
-    const [above, beside] = [at((place) => !["result", "node"].includes(place)), at((place) => place === "result")];
+    const above = at((place) => !["result", "node"].includes(place));
+    beside = at((place) => place === "result");
     root.className = heading.has_bar ? "cgi-graph" : "cgi-graph cgi-compact";
     fill(title, heading, () => headingLine(heading));
     fill(buttons, above.map(({ label }) => label), () => bar(above, draw));
     buttons.querySelectorAll(".cgi-button").forEach((each) => (each.disabled = above.find(({ label }) => label === each.textContent).is_disabled));
-    fill(offers, beside, () => beside.map(draw));
+    paintOffers();
     fill(message, [sentence, tone], () => [sentence && element("div", { className: `cgi-said cgi-${tone}`, role: "status", tabIndex: 0 }, element("span", {}, withCode(sentence)))]);
     fill(notes, heading.notes, () => heading.notes.map((note) => element("p", { className: "cgi-note" }, withCode(note))));
     fill(program, parts.result.program, () => [parts.result.program && element("pre", {}, parts.result.program)]);

@@ -78,7 +78,7 @@ class Edge(Struct, array_like=True):
 
 
 _NUMBERS = "line parent handle function shared_bytes src dst nbytes width height depth src_pitch dst_pitch pitch "
-_NUMBERS += "element_size address event user_data count number symbol frames"
+_NUMBERS += "element_size address event user_data count number layer symbol frames"
 # As model.nodes.Node, but `symbol` and `frames` are indices into tables, and the arguments are in hex.
 _NODE_KEYS = {
     **dict.fromkeys(_NUMBERS.split(), Count | None),

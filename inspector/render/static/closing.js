@@ -22,7 +22,7 @@ function closeFrame(picture, frame) {
   const holds = (x, y) => x >= area.x - ROUNDING && x <= area.right + ROUNDING && y >= area.y - ROUNDING && y <= area.bottom + ROUNDING;
   const isInside = ({ x, y, right, bottom }) => holds(x, y) && holds(right - 1, bottom - 1);
   const title = picture.querySelector(`[data-close="${frame.dataset.id}"] text`).textContent.replace("▾", "▸").replace(/ · showing .*/, "");
-  const groups = () => [...picture.querySelectorAll(".node, .cluster, .heading, .stepper, .broken")];
+  const groups = () => [...picture.querySelectorAll(".node, .mark, .cluster, .heading, .stepper, .broken")];
   const inside = groups().filter((each) => isInside(areaOf(each)));
   const severity = ["error", "warning"].find((name) => inside.some((each) => each.classList.contains(name))) ?? "";
   inside.forEach((each) => each.remove());

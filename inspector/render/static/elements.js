@@ -12,3 +12,17 @@ function button(label, title, onclick, className = "") {
 function withCode(sentence) {
   return sentence.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 }
+
+// A button that is replaced between its press and its release gets no click, so `paint` waits for the release.
+function whenReleased(root, paint) {
+  let [isPressed, isDue] = [false, false];
+  const wrapped = () => ((isDue = isPressed) ? undefined : paint());
+  root.addEventListener("pointerdown", () => {
+    isPressed = true;
+    const released = new AbortController();
+    const release = () => ((isPressed = false), released.abort(), setTimeout(() => isDue && wrapped()));
+    ["pointerup", "pointercancel"].forEach((name) => addEventListener(name, release, { capture: true, signal: released.signal }));
+    root.addEventListener("pointerleave", release, { signal: released.signal });
+  });
+  return wrapped;
+}

@@ -46,6 +46,7 @@ class OfflineExplorer {
     const actions = {
       select: () => this.select(id),
       open: () => this.open(id, request.shown),
+      step: () => this.step(id, by),
       close: () => this.close(id),
       page: () => Object.assign(this, { page: id, closed: [], selected: "" }),
       reset: () => this.reset(),
@@ -82,6 +83,11 @@ class OfflineExplorer {
     this.selected = id;
   }
 
+  step(id, by) {
+    const { repetitions } = this.data.folds[id];
+    this.open(id, (repetitions.indexOf(this.page) + by + repetitions.length) % repetitions.length);
+  }
+
   close(id) {
     // The first picture of a repeat is the one that leads to its other repetitions.
     if (this.data.pages[this.page].repeat === id) this.goTo(this.data.pages[this.page].parent);
@@ -107,18 +113,36 @@ class OfflineExplorer {
 
   // As `find` in render/search.py.
   typed(words) {
-    let text = words.trim().toLowerCase().replace("optimiser", "optimizer");
+    const text = words.trim().toLowerCase().replace("optimiser", "optimizer");
+    let [found, guessed] = text ? this.phrase(text) : [[], []];
+    const each = text.match(/\b(?:layers?|block|line|node)\s+\d+\b|\S+/g) ?? [];
+    if (!found.length && each.length > 1) {
+      const results = each.map((word) => this.phrase(word));
+      const sets = results.map(([nodes]) => new Set(nodes));
+      [found, guessed] = [results[0][0].filter((node) => sets.every((set) => set.has(node))), results.flatMap(([, nodes]) => nodes)];
+    }
+    const doubtful = new Set(guessed);
+    return [found.sort((a, b) => a - b), found.some((node) => doubtful.has(node))];
+  }
+
+  // As `_find_phrase` there.
+  phrase(text) {
     const where = (test) => this.nodes.flatMap((node, index) => (test(node) ? [index] : []));
-    const [line, number] = [/^line\s*(\d+)$/, /^(?:node\s*|#)?(\d+)$/].map((pattern) => pattern.exec(text)?.[1]);
-    if (line || number) return [where((node) => (line ? node.line : node.number) === Number(line ?? number)), false];
-    if (!text) return [[], false];
-    text = text.replace(/^(?:layers?|block)\s*(\d+)$/, "layer $1").replace(/\.(\d+)(?=\.|$)/g, "[$1]");
-    const guessed = where((node) => node.guesses.includes(text));
+    const [line, number, layer] = [/^line\s*(\d+)$/, /^(?:node\s*|#)?(\d+)$/, /^(?:layers?|block)\s*(\d+)$/].map((pattern) => pattern.exec(text)?.[1]);
+    if (line || number) return [where((node) => (line ? node.line : node.number) === Number(line ?? number)), []];
+    if (layer) {
+      const module = new RegExp(`\\b${text}\\b`);
+      const named = text.includes(" ") ? [] : where((node) => node.names.some((name) => module.test(name)));
+      if (named.length) return [named, []];
+      text = `layer ${layer}`;
+    }
+    text = text.replace(/\.(\d+)(?=\.|$)/g, "[$1]");
     let found = where((node) => node.names.includes(text));
-    if (!found.length) found = where((node) => node.names.some((name) => name.includes(text)));
-    if (!found.length && !guessed.length) found = where((node) => node.symbol.includes(text.replaceAll(" ", "")));
-    const all = [...new Set([...found, ...guessed])].sort((a, b) => a - b);
-    return [all, all.length > found.length];
+    if (!found.length && !layer) found = where((node) => node.names.some((name) => name.includes(text)));
+    const known = new Set(found);
+    const guessed = where((node) => node.guesses.includes(text)).filter((node) => !known.has(node));
+    if (!found.length && !guessed.length && !layer) found = where((node) => node.symbol.includes(text.replaceAll(" ", "")));
+    return [[...found, ...guessed], guessed];
   }
 
   // The pages from the first picture down to this one.

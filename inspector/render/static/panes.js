@@ -20,19 +20,19 @@ function repetitionBox({ shown }, numbers, show) {
   return element("span", { className: "cgi-step" }, input, ` of ${min}–${max}`);
 }
 
-function foldControls(id, { fold, numbers }, send) {
+function foldControls(id, { fold, numbers, can_close }, send) {
   const show = (shown) => () => send({ do: "open", id, shown });
   if (!fold.open) return [button("Open", "Open this fold", show(undefined))];
-  const at = fold.shown ?? 0;
+  const step = (by) => () => send({ do: "step", id, by });
   const stepper = () => [
-    button("◀", "Previous repetition", show((at + fold.times - 1) % fold.times)),
+    button("◀", "Previous repetition", step(-1)),
     repetitionBox(fold, numbers, show),
-    button("▶", "Next repetition", show(fold.shown === null ? 0 : (at + 1) % fold.times)),
+    button("▶", "Next repetition", step(1)),
   ];
   return [
     ...(fold.times ? stepper() : []),
     fold.can_show_all && fold.shown !== null && button("Show all", "Show every repetition", show(-1)),
-    button("Fold", "Close this fold", () => send({ do: "close", id })),
+    can_close && button("Fold", "Close this fold", () => send({ do: "close", id })),
   ];
 }
 

@@ -2,7 +2,7 @@
 
 const MIN_ZOOM = 0.02;
 const MAX_ZOOM = 4;
-const READABLE_ZOOM = 0.7;
+const READABLE_ZOOM = 0.62;
 const SMALLEST_LEGIBLE_ZOOM = 0.55;
 const DRAG_PIXELS = 4;
 
@@ -14,6 +14,7 @@ class Stage {
     Object.assign(this, { x: 0, y: 0, zoom: 1, width: 1, height: 1, placed: false });
     this.root.onpointerdown = (event) => this.press(event, onPick);
     this.root.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    this.root.onpointerleave = this.root.onkeyup = () => (this.stepper = null);
     this.watcher = new ResizeObserver(() => (this.placed && this.across === this.root.clientWidth) || this.home());
     this.watcher.observe(this.root);
   }
@@ -24,11 +25,15 @@ class Stage {
 
   // The anchor stays where it is on screen while the layout changes around it.
   show(svg, anchorId) {
-    const before = this.find(anchorId)?.getBoundingClientRect();
+    // A stepper that was just clicked stays under the pointer, for the next click.
+    const stepper = () => this.stepper && this.sheet.querySelector(this.stepper)?.getBoundingClientRect();
+    const [before, clicked] = [this.find(anchorId)?.getBoundingClientRect(), stepper()];
     this.sheet.innerHTML = svg;
     const picture = this.sheet.firstElementChild;
     this.width = picture?.width.baseVal.value ?? 1;
     this.height = picture?.height.baseVal.value ?? 1;
+    const moved = stepper();
+    if (clicked && moved) return this.move(this.x + clicked.left - moved.left, this.y + clicked.top - moved.top, this.zoom);
     const after = this.find(anchorId)?.getBoundingClientRect();
     if (!before || !after || this.height * this.zoom < this.root.clientHeight) return this.home();
     const shift = (after.left + after.right - before.left - before.right) / 2;
@@ -66,7 +71,7 @@ class Stage {
   bringIntoView(id) {
     const box = this.find(id)?.getBoundingClientRect();
     const view = this.root.getBoundingClientRect();
-    if (!box) return;
+    if (!box || this.stepper) return;
     // What is larger than the stage must show its top.
     const showsAcross = box.width > view.width ? box.right > view.left && box.left < view.right : box.left >= view.left && box.right <= view.right;
     if (showsAcross && box.top >= view.top && Math.min(box.bottom, box.top + 80) <= view.bottom) return;
@@ -90,7 +95,7 @@ class Stage {
   press(down, onPick) {
     if (down.button !== 0) return;
     // Found now: once the pointer is captured, later events no longer name the node.
-    const target = down.target.closest("[data-id], [data-close], [data-open]");
+    const target = down.target.closest("[data-id], [data-close], [data-select], [data-step]");
     const start = { x: this.x, y: this.y };
     let dragged = false;
     this.root.setPointerCapture(down.pointerId);
@@ -102,6 +107,7 @@ class Stage {
     this.root.onpointerup = this.root.onpointercancel = (event) => {
       this.root.onpointermove = this.root.onpointerup = this.root.onpointercancel = null;
       this.root.focus({ preventScroll: true });
+      this.stepper = target?.dataset.step && `[data-step="${target.dataset.step}"]`;
       if (!dragged && event.type === "pointerup") onPick(target);
     };
   }

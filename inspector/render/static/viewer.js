@@ -7,7 +7,8 @@ const AROUND_BODY = 270;
 const TYPING_PAUSE_MS = 150;
 
 function pickRequest(target) {
-  if (target?.dataset.open) return { do: "open", id: target.dataset.open, shown: Number(target.dataset.shown) };
+  if (target?.dataset.step) return { do: "step", id: target.dataset.step, by: Number(target.dataset.by) };
+  if (target?.dataset.select) return { do: "select", id: target.dataset.select };
   if (target?.dataset.close) return { do: "close", id: target.dataset.close };
   return { do: target?.classList.contains("fold") ? "open" : "select", id: target?.dataset.id ?? "" };
 }
@@ -97,7 +98,9 @@ function createViewer(root, answer) {
     return table.parts ? partsPane(table, spotlight, sendFromTab, kept, paintSide) : tablePane(table, spotlight.query, sendFromTab, kept, paintSide);
   }
 
-  function paintSide() {
+  const paintSide = whenReleased(pane.parentElement, paintTabs);
+
+  function paintTabs() {
     // A diff has changes where a graph has findings.
     const names = [...new Set([state.tables.changes ? "changes" : "findings", "details", ...Object.keys(state.tables)])];
     if (![...names, "results"].includes(memory.tab)) memory.tab = "details";
