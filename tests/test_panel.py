@@ -2,7 +2,9 @@
 
 import asyncio
 import dataclasses
+import gc
 import threading
+import weakref
 from pathlib import Path
 
 import pytest
@@ -430,3 +432,12 @@ def test_graphs_of_one_name_are_told_apart_in_their_diff():
     assert overview.diff_of(trace, 0, 1).name == "g (#1) → g (#2)"
     trace.graphs[:2] = [dataclasses.replace(each, ranks=(rank,)) for rank, each in enumerate(trace.graphs[:2])]
     assert overview.diff_of(trace, 0, 1).name == "g (rank 0) → g (rank 1)"
+
+
+def test_a_panel_in_marimo_does_not_keep_its_graph_alive(nb):
+    graph = cgi.capture(nb["x"].zero)
+    widget, is_alive = graph._display_(), weakref.ref(graph)
+    assert widget.heading["badge"]["verdict"].startswith("no errors or warnings at ")
+    del graph
+    gc.collect()
+    assert is_alive() is None and widget.comm is None

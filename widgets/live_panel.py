@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 import time
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -36,7 +37,9 @@ class LivePanel(Panel):
         leads_with_findings: bool = True,
         follows_cells: bool = True,
     ) -> None:
-        self.graph, self.standing, self.runner = graph, Standing.of(graph), Runner(self, self._after_work)
+        # Where nothing tells that the panel's cell has run again, the panel must not keep the graph alive.
+        self._graph, self._kept = weakref.ref(graph), graph if follows_cells else None
+        self.standing, self.runner = Standing.of(graph), Runner(self, self._after_work)
         self._is_behind = self._will_catch_up = self._is_disposed = self._is_debugging = False
         self._stale_since = ""
         self._shown_as_done: object = None
@@ -45,6 +48,14 @@ class LivePanel(Panel):
         self._mark_debuggers_place()
         self.report_outcome(outcome)
         self.draw()
+        if not follows_cells:
+            weakref.finalize(graph, self.dispose).atexit = False
+
+    @property
+    def graph(self) -> LiveGraph:
+        graph = self._graph()
+        assert graph is not None
+        return graph
 
     def abilities(self) -> set[str]:
         able = {} if self.graph.closed else self.graph.abilities._asdict()
@@ -174,6 +185,8 @@ class LivePanel(Panel):
             self.guarded(self.refresh)
 
     def dispose(self) -> None:
+        if self._is_disposed:
+            return
         self._is_disposed = True
         listeners_to_all.remove(self._follow)
         if self.runner.is_running:
@@ -183,7 +196,9 @@ class LivePanel(Panel):
 
     def _follow(self, changed: LiveGraph) -> None:
         """The drawing waits for the notebook's loop, so that a cell with many replays pays for one check."""
-        if changed is self.graph:
+        if self.is_abandoned:
+            self.dispose()
+        elif changed is self.graph:
             self._is_behind = not self.runner.is_running
         elif not changed.closed:
             self._stale_since = self._stale_since or f"`{changed.name}` has been used"

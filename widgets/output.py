@@ -1,15 +1,14 @@
 """A panel as a cell's output: its widget, and a second output that stands in where the widget does not appear."""
 
 import abc
-import html
 from typing import ClassVar
 
 from IPython.display import DisplayHandle, display
 
+from ..render.html import framed
 from .home import Home
 from .widget import Content, Widget, own_file
 
-_MOST_PAGE_BYTES = 4_000_000
 _SAVED = "This is a saved copy. Run the cell again for the live panel."
 _NO_WIDGET = "The live panel is not loaded. If it stays so, check that this notebook can load anywidget."
 
@@ -64,13 +63,17 @@ class Output(Content):
 
     def _stand_in_html(self) -> str:
         assert self.widget
-        page = "" if Output.widgets_load or not self.home.has_loop else html.escape(self.offline_page())
-        frame = f'<iframe sandbox="allow-scripts" title="Offline page" srcdoc="{page}"></iframe>'
+        frame = "" if Output.widgets_load or not self.home.has_loop else framed(self.offline_page())
         return (
             f'<div class="cgi-still cgi-still-{self.widget.token}"><style>{own_file("stand_in.css")}</style>'
             f"<p>{_SAVED if Output.widgets_load else _NO_WIDGET}</p>"
-            f"{frame if 0 < len(page) < _MOST_PAGE_BYTES else ''}<div>{self.saved_copy()}</div></div>"
+            f"{frame}<div>{self.saved_copy()}</div></div>"
         )
+
+    @property
+    def is_abandoned(self) -> bool:
+        """marimo closes the connection when the cell runs again, and tells nobody."""
+        return bool(self.widget and not self.follows_cells and getattr(self.widget.comm, "_closed", False))
 
     def wake_browser(self) -> None:
         """For a change that no cell's end will publish."""

@@ -85,6 +85,10 @@ class Diff(Comparison):
         heading = f"{self.before.name} → {self.after.name}: {self.summary()}"
         return "\n".join(map(wording.printable, [heading, *lines[:most_lines], *rest, self.verdict(), *self.notes]))
 
+    def _display_(self) -> Snapshot:
+        """For marimo."""
+        return self.snapshot
+
     def __repr__(self) -> str:
         return self.text(_MOST_LINES)
 

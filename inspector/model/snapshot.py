@@ -129,6 +129,12 @@ class Snapshot:
     def __repr__(self) -> str:
         return f"<Snapshot {self.name!r}: {len(self.graph):,} nodes, {self.device or 'from a dump'}>"
 
+    def _mime_(self) -> tuple[str, str]:
+        """For marimo."""
+        from ..render.export import as_output
+
+        return as_output(self)
+
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         from ..render.text import listing
 

@@ -212,6 +212,12 @@ class Trace:
     def validate(self) -> Report:
         return self.report
 
+    def _mime_(self) -> tuple[str, str]:
+        """For marimo."""
+        from ..render.export import as_output
+
+        return as_output(self)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write .json (or .json.gz) or .html, by suffix."""
         from ..render.export import save

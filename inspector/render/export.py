@@ -11,7 +11,7 @@ from ..model.snapshot import Snapshot
 from ..model.trace import Trace
 from . import overview
 from .dot import to_dot
-from .html import Progress, to_html
+from .html import Progress, framed, to_html
 from .svg import first_picture
 
 FORMS = ("html", "svg", "dot", "json")
@@ -35,6 +35,16 @@ def export(snapshot: Snapshot | Trace, form: str, progress: Progress | None = No
     if form == "html":
         return to_html(snapshot, progress)
     return {"svg": first_picture, "dot": to_dot, "json": write_snapshot}[form](snapshot)
+
+
+def as_output(snapshot: Snapshot | Trace) -> tuple[str, str]:
+    """The offline page, as the type and content that marimo takes from `_mime_`."""
+    frame = framed(export(snapshot, "html"))
+    return (
+        ("text/html", frame)
+        if frame
+        else ("text/plain", "The page is too large for an output. Use .save('page.html').")
+    )
 
 
 def save(snapshot: Snapshot | Trace, path: str | os.PathLike[str], progress: Progress | None = None) -> None:

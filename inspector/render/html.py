@@ -24,6 +24,7 @@ OVERVIEW_SCRIPTS = ("timeline.js", "ranks.js", "usage.js", "overview.js")
 OVERVIEW_STYLES = ("overview.css", "ranks.css", "usage.css")
 # A page that nobody asked for may take a second or two, which is what so many nodes take to draw.
 QUICK_NODES = 3000
+_MOST_OUTPUT_BYTES = 4_000_000
 
 
 def static_file(name: str) -> str:
@@ -60,6 +61,13 @@ def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
 def quick_page(snapshot: Snapshot) -> str:
     """Empty for a large graph."""
     return to_html(snapshot) if len(snapshot.nodes) <= QUICK_NODES else ""
+
+
+def framed(page: str) -> str:
+    """A page as a notebook's output. Empty if there is none, or if it is too large for one message."""
+    attributes = 'sandbox="allow-scripts" title="Offline page" width="100%" height="640" frameborder="0"'
+    frame = f'<iframe {attributes} srcdoc="{html.escape(page)}"></iframe>'
+    return frame if page and len(frame.encode()) < _MOST_OUTPUT_BYTES else ""
 
 
 def packed(data: object) -> str:

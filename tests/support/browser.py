@@ -9,7 +9,7 @@ import pytest
 from support.lab import jupyter_lab
 
 # JupyterLab's own complaint about each widget of a notebook that is reopened without its kernel.
-_FRONT_ENDS_OWN = re.compile(r"^Error: widget model not found")
+_FRONT_ENDS_OWN = "^Error: widget model not found"
 
 
 @pytest.fixture(scope="module")
@@ -32,14 +32,15 @@ def expect(browser):
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     with browser.new_context(viewport={"width": 1240, "height": 1150}) as context:
         context.set_default_timeout(60_000)
         page, errors = context.new_page(), []
         page.on("pageerror", lambda error: errors.append(error.stack or error.message))
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         yield page
-    if errors := [each for each in errors if not _FRONT_ENDS_OWN.search(each)]:
+    expected = "|".join([_FRONT_ENDS_OWN, *(each.args[0] for each in request.node.iter_markers("expects_errors"))])
+    if errors := [each for each in errors if not re.search(expected, each)]:
         pytest.fail("\n".join(["Errors in the page:", *errors]))
 
 

@@ -66,7 +66,7 @@ def jupyter_lab(folder):
         subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
     ):
         try:
-            while not _answers(f"{base}/api/status?token={token}"):
+            while not answers(f"{base}/api/status?token={token}"):
                 assert server.poll() is None, (folder / "server.log").read_text()
                 time.sleep(0.2)
             yield url_for
@@ -78,7 +78,7 @@ def jupyter_lab(folder):
                 server.kill()
 
 
-def _answers(url):
+def answers(url):
     try:
         return _NO_PROXY.open(url, timeout=5).status == 200
     except OSError:

@@ -265,6 +265,12 @@ class LiveGraph(abc.ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _display_(self) -> object:
+        """For marimo, which has no magics."""
+        from ...widgets.live_panel import LivePanel
+
+        return LivePanel(self, follows_cells=False).as_widget()
+
     def __repr__(self) -> str:
         return f"<LiveGraph {self.name!r}: {len(self.graph):,} nodes, {self.device or 'no device'}, {self.status}>"
 

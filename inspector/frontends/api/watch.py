@@ -93,6 +93,10 @@ class Watch:
         self.stop()
         self.log.announce_compiled()
 
+    def _display_(self) -> Trace:
+        """For marimo."""
+        return self.trace
+
     def __repr__(self) -> str:
         graphs = self.log.graphs
         device = ", emulated" if any(each.snapshot.device == EMULATED for each in graphs) else ""
