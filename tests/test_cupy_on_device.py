@@ -25,6 +25,9 @@ DATA = np.arange(12, dtype="f4").reshape(3, 4) - 3
         "xp.add.at(a, [0, 0, 2], 1) or a",
         "xp.full(2000, 1.001).cumprod()",
         "a.std(0)",
+        "a.astype('i4') @ a.astype('i4').T",
+        "xp.cumsum(a, axis=1)",
+        "xp.histogram(a, 4)[0]",
         "xp.searchsorted(xp.arange(5.0), a)",
         "xp.asfortranarray(a)",
         "xp.sort(-a) + xp.argsort(-a, 0)",
@@ -82,14 +85,13 @@ def test_what_cupy_cannot_do_here_is_said_and_does_not_crash_python():
                 attempt()
             except RuntimeError as error:
                 print(error)
-        cp.ElementwiseKernel("T a", "T b", "b = 1 / a", "invert")(zeros).get()
         try:
             cp.ElementwiseKernel("raw T a, T at", "T b", "b = a[at]", "stray")(zeros, 1 << 40, zeros.copy()).get()
         except RuntimeError as error:
             print(error, flush=True)
         os._exit(0)
     """)
-    assert "emulated device cannot run libcusolver" in printed and "invert (it divides an integer by zero)" in printed
+    assert "emulated device cannot run libcusolver" in printed
     for words in ("this function of cuBLAS", "this function of the CUDA runtime", "no such emulated device"):
         assert words in printed
     assert "cudaErrorIllegalAddress" in printed

@@ -177,10 +177,11 @@ def test_what_would_crash_the_driver_is_reported():
 
 
 @pytest.mark.emulator
-def test_a_kernel_without_a_function_does_nothing_and_the_graph_says_so():
-    with cgi.capture(lambda: driver.launch_struct(0)) as graph:
+def test_a_kernel_that_cannot_be_built_does_nothing_and_the_graph_says_so():
+    module = check(cuda.cuModuleLoadData(b".entry mystery(.param .u32 n) { call elsewhere; }\0"))
+    with cgi.capture(lambda: toy.launch("mystery", 1, module=module)) as graph:
         graph.replay()
-        assert "runs nothing for `takes_struct`" in graph.snapshot.notes[0]
+        assert "runs nothing for `mystery` (it calls `elsewhere`)" in graph.snapshot.notes[0]
 
 
 @pytest.mark.emulator
@@ -404,12 +405,12 @@ def test_a_signal_handlers_exception_arrives_as_it_is_and_once(name):
 
 @pytest.mark.emulator
 def test_a_kernel_that_computes_nothing_outside_a_graph_is_a_gap():
-    module = check(cuda.cuModuleLoadData(b".version 8.0 .entry mystery(.param .u32 n) {}\0"))
+    module = check(cuda.cuModuleLoadData(b".version 8.0 .entry mystery(.param .u32 n) { wgmma.fence.sync.aligned; }\0"))
     with cgi.watch() as watch:
         toy.launch("mystery", 1, module=module)
         check(cuda.cuCtxSynchronize())
     (gap,) = watch.findings.omissions
-    assert gap.kind == "uncomputed-kernel" and "`mystery`" in gap.message
+    assert gap.kind == "uncomputed-kernel" and "`mystery` (it uses the PTX instruction `wgmma.fence" in gap.message
 
 
 def test_the_inspectors_own_questions_leave_a_capture_whole():

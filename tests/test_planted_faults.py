@@ -149,8 +149,7 @@ def test_a_dropped_cupy_module(nb, cupy):
     [
         (
             """import cupy as cp; u = cp.ones(256, "f4")
-wild = cp.RawKernel('extern "C" __global__ void wild(float* p) { p[1LL << 38] = 1; }', "wild")
-cgi.emulator.kernel("wild")(lambda p: cgi.emulator.memory.device_bytes(u.data.ptr + (4 << 38), 4))""",
+wild = cp.RawKernel('extern "C" __global__ void wild(float* p) { p[1LL << 38] = 1; }', "wild")""",
             "u.__iadd__(1)",
             "wild((1,), (1,), (u,))",
             700,

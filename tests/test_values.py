@@ -271,7 +271,7 @@ def test_cupy_gives_numpys_values(cupy, code):
 
 @pytest.mark.emulator
 def test_nothing_is_claimed_of_a_kernel_that_computes_nothing(nb, cupy):
-    nb.run("halve = cp.ElementwiseKernel('T a', 'T b', 'b = __shfl_sync(~0u, a, 0) / 2', 'halve'); v = u * 2")
+    nb.run("halve = cp.ElementwiseKernel('T a', 'T b', 'b = a / __clusterSizeInBlocks()', 'halve'); v = u * 2")
     graph = nb.capture("good = u + 1\nbad = 1 / halve(v)")
     result = graph.verify()
     assert "`halve`" in graph.snapshot.notes[0] and "equals" not in repr(result) and "`halve`" in repr(result)

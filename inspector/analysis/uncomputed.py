@@ -11,8 +11,8 @@ from ..model.snapshot import Snapshot
 class Uncomputed:
     """The kernel nodes that compute nothing, and what depends on them. False if there are none."""
 
-    def __init__(self, snapshot: Snapshot, nodes: list[int]) -> None:
-        self._snapshot, self.nodes = snapshot, nodes
+    def __init__(self, snapshot: Snapshot, reasons: dict[int, str]) -> None:
+        self._snapshot, self._reasons, self.nodes = snapshot, reasons, list(reasons)
 
     def __bool__(self) -> bool:
         return bool(self.nodes)
@@ -23,7 +23,10 @@ class Uncomputed:
 
     @property
     def mention(self) -> str:
-        return wording.listed([f"`{wording.clipped(name, 40)}`" for name in self.kernels])
+        reasons = {self._snapshot.nodes[number]["name"]: reason for number, reason in self._reasons.items()}
+        return wording.listed(
+            [f"`{wording.clipped(name, 40)}`" + (f" ({reason})" if reason else "") for name, reason in reasons.items()]
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -67,11 +67,14 @@ def unloaded_among(functions: dict[int, Function]) -> set[int]:
         return {handle for handle, then in functions.items() if then.symbol is None or not _is_still(handle, then)}
 
 
-def computing_nothing(snapshot: Snapshot) -> list[int]:
-    """The kernel nodes of a live graph that the emulated device has no stand-in for. None on a GPU."""
-    nodes = enumerate(snapshot.nodes) if snapshot.device == EMULATED else ()
-    kernels = ((number, node["handle"]) for number, node in nodes if node["kind"] == "kernel")
-    return [number for number, handle in kernels if entry_point("emulatorNodeComputes", 0, 1)(handle) == _NOT_FOUND]
+def computing_nothing(snapshot: Snapshot) -> dict[int, str]:
+    """The kernel nodes of a live graph that the emulated device cannot run, each with any reason. None on a GPU."""
+    found, reason = {}, ctypes.c_char_p()
+    for number, node in enumerate(snapshot.nodes if snapshot.device == EMULATED else ()):
+        arguments = node.get("handle"), ctypes.addressof(reason)
+        if node["kind"] == "kernel" and entry_point("emulatorNodeComputes", 0, 2)(*arguments) == _NOT_FOUND:
+            found[number] = (reason.value or b"").decode()
+    return found
 
 
 def read_kernel(node: Any, functions: dict[int, Function]) -> Node:

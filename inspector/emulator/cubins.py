@@ -6,9 +6,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
-from .computations import Missing
-from .contexts import Context
-from .modules import Function, Module, Parameter
+from .modules import Parameter
 
 Layouts = dict[str, list[Parameter]]
 
@@ -16,7 +14,7 @@ _ELF, _ARCHITECTURE, _ZSTD = 2, 90, 0x8000
 _PARAMETER, _LARGE_PARAMETER, _SIZED = 0x17, 0x45, 4
 
 
-def _read(form: str, address: int) -> tuple[Any, ...]:
+def _read(form: str, address: int | bytes) -> tuple[Any, ...]:
     return struct.unpack(form, ctypes.string_at(address, struct.calcsize(form)))
 
 
@@ -37,14 +35,7 @@ def layouts_in_fatbin(wrapper: int) -> Layouts:
     return found
 
 
-def load(context: Context, address: int) -> Module:
-    module = Module(context)
-    for name, layout in layouts_in_cubin(_cubin_at(address)).items():
-        Function(module, name, layout).computation = Missing(name)
-    return module
-
-
-def _cubin_at(address: int) -> bytes:
+def cubin_at(address: int | bytes) -> bytes:
     """An ELF file ends with its table of sections or of segments."""
     segments, sections, segment_size, segment_count, section_size, section_count = _read("<32xQQ6x4H", address)
     return ctypes.string_at(

@@ -2,6 +2,7 @@
 
 import _signal  # type: ignore[import-not-found]
 import ctypes
+import functools
 import hashlib
 import os
 import platform
@@ -13,12 +14,12 @@ from pathlib import Path
 
 from ..errors import InspectorError
 from . import contexts, entry_points
+from .computations import held_signals
 
 DRIVER, RUNTIME = "libcuda.so.1", "libcudart-emulated.so"
 # The file of each library that has been loaded.
 paths: dict[str, Path] = {}
-_arrived: dict[int, object] = {}
-_note_arrival = _arrived.__setitem__
+_note_arrival = held_signals.__setitem__
 
 
 def load_driver() -> None:
@@ -34,7 +35,7 @@ def load_driver() -> None:
     for index, callback in enumerate(entry_points.callbacks):
         library.emulator_connect(index, callback)
         entry_points.relays.append(ctypes.cast(library[f"emulator_{index}"], ctypes.c_void_p).value or 0)
-    guards = (_signal.getsignal, _signal.signal, _arrived, _note_arrival)
+    guards = (_signal.getsignal, _signal.signal, held_signals, _note_arrival)
     library.emulator_guard(*map(ctypes.py_object, guards), ctypes.c_ulong(threading.main_thread().ident or 0))
 
 
@@ -66,7 +67,7 @@ def _load(soname: str, own_sources: list[str], mode: int, more_symbols: dict[str
 def compiled(soname: str, source: str, compiler: str = "cc -x c") -> Path:
     """A shared library in the cache. `compiler` is a command with its options, which the linking does not get."""
     digest = hashlib.sha256((source + compiler + platform.machine()).encode()).hexdigest()[:12]
-    library = _cache_folder() / f"emulator-{digest}" / soname
+    library = cache_folder() / f"emulator-{digest}" / soname
     if library.exists():
         return library
     library.parent.mkdir(exist_ok=True)
@@ -88,7 +89,8 @@ def compiled(soname: str, source: str, compiler: str = "cc -x c") -> Path:
     return library
 
 
-def _cache_folder() -> Path:
+@functools.cache
+def cache_folder() -> Path:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "cudagraph-inspector")
     try:
         folder.mkdir(parents=True, exist_ok=True)

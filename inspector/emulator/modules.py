@@ -1,7 +1,6 @@
 """Modules and their functions, and the NumPy functions that stand in for their kernels."""
 
 import ctypes
-import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +12,9 @@ from . import memory
 from .abi import Code
 from .computations import Computation
 from .contexts import Context
-from .handles import Handle, require
+from .handles import Failure, Handle
 
 implementations: dict[str, Callable[..., object]] = {}
-
-_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?")
-_PARAM = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([bsuf])(\d+)\b[^,\[]*(?:\[(\d+)\])?")
 
 
 class Condition(Handle):
@@ -83,6 +78,10 @@ class Module(Handle):
         self.context = context
         self.functions: dict[str, Function] = {}
 
+    def find_variable(self, name: str, context: Context) -> tuple[int, int]:
+        """The address and the size of a variable on the device."""
+        raise Failure(Code.NOT_FOUND)
+
     def destroy(self) -> None:
         for function in self.functions.values():
             function.unloaded = True
@@ -102,21 +101,3 @@ class Function(Handle):
         self.unloaded = False
         self.computation: Computation | None = None
         module.functions[name] = self
-
-
-def load_ptx(context: Context, text: str) -> Module:
-    require(".version" in text or ".entry" in text, Code.INVALID_IMAGE)
-    module = Module(context)
-    for name, declarations in _ENTRY.findall(_COMMENT.sub("", text)):
-        Function(module, name, _layout(declarations))
-    return module
-
-
-def _layout(declarations: str) -> list[Parameter]:
-    parameters, offset = [], 0
-    for align, kind, bits, count in _PARAM.findall(declarations):
-        element = int(bits) // 8
-        offset += -offset % int(align or element)
-        parameters.append(Parameter(offset, element * int(count or 1), "bytes" if count else kind))
-        offset += parameters[-1].size
-    return parameters

@@ -57,6 +57,8 @@ class Work:
             context.fault = self.fault_code
         except computations.FailedAssertion:
             context.fault = Code.ASSERT
+        except computations.KernelFault as fault:
+            context.fault = fault.code
         except Exception as error:
             report_crash(error)
             context.fault = Code.UNKNOWN
@@ -131,10 +133,15 @@ class Kernel(Work):
         computation = self.computation or self.function.computation
         return self.function.name in modules.implementations or bool(computation and computation.works)
 
+    @property
+    def obstacle(self) -> str | None:
+        computation = self.computation or self.function.computation
+        return computation.obstacle if computation else None
+
     def report_if_uncomputed(self) -> None:
         """For a launch outside a graph, which no capture's gaps would name."""
         if not self.computes:
-            report_uncomputed((self.computation or self.function).name)
+            report_uncomputed((self.computation or self.function).name, self.obstacle)
 
     def run(self, context: Context) -> Outstanding | None:
         if implementation := modules.implementations.get(self.function.name):
@@ -142,7 +149,8 @@ class Kernel(Work):
             with np.errstate(all="ignore"):
                 implementation(*(parameter.decode(raw, context) for parameter, raw in pairs))
         elif computation := self.computation or self.function.computation:
-            return computation.perform(computations.Launch(self.grid, self.arguments, context))
+            shape = self.block, self.shared_bytes, bool(self.attribute(Attribute.COOPERATIVE))
+            return computation.perform(computations.Launch(self.grid, self.arguments, context, *shape))
         return None
 
 

@@ -214,6 +214,11 @@ def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> It
             _set(kind, name, before[name]) if before[name] else delattr(kind, name)
 
 
+def wrap_for_good(kind: type | types.ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    """As `wrapped`, for the rest of the process."""
+    _set(kind, name, wrapt.FunctionWrapper(vars(kind)[name], wrapper))
+
+
 def _set(kind: type | types.ModuleType, name: str, value: object) -> None:
     if not isinstance(kind, type) or not kind.__flags__ & _IMMUTABLE_TYPE:
         return setattr(kind, name, value)

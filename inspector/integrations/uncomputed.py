@@ -10,8 +10,12 @@ from ..model.kernel_names import kernel_attributes
 listeners: list[Callable[[Gap], None]] = []
 
 
-def report_uncomputed(symbol: str) -> None:
+def short_name(symbol: str) -> str:
+    return wording.clipped(kernel_attributes(symbol)["name"] or symbol, 40)
+
+
+def report_uncomputed(symbol: str, reason: str | None = None) -> None:
     for listener in listeners:
-        name = wording.clipped(kernel_attributes(symbol)["name"] or symbol, 40)
-        message = f"The emulated device runs nothing for `{name}`, so what depends on that has no real value."
+        name, why = short_name(symbol), f" ({reason})" if reason else ""
+        message = f"The emulated device runs nothing for `{name}`{why}, so what depends on that has no real value."
         listener(Gap(message, "uncomputed-kernel"))

@@ -13,7 +13,7 @@ _SM_RESOURCE, _RESOURCE_UNION_OFFSET = 1, 96
 
 
 @functools.cache
-def _c_string(text: str) -> ctypes.Array[ctypes.c_char]:
+def c_string(text: str) -> ctypes.Array[ctypes.c_char]:
     return ctypes.create_string_buffer(text.encode())
 
 
@@ -38,12 +38,12 @@ def cuDriverGetVersion(out: OutInt) -> None:
 @entry()
 def cuGetErrorName(number: Int, out: Out) -> None:
     name = f"CUDA_ERROR_{_code(number).name}" if number else "CUDA_SUCCESS"
-    out.set(ctypes.addressof(_c_string(name)))
+    out.set(ctypes.addressof(c_string(name)))
 
 
 @entry()
 def cuGetErrorString(number: Int, out: Out) -> None:
-    out.set(ctypes.addressof(_c_string(_code(number).name.lower().replace("_", " "))))
+    out.set(ctypes.addressof(c_string(_code(number).name.lower().replace("_", " "))))
 
 
 @entry()

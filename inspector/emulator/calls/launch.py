@@ -4,24 +4,22 @@ import ctypes
 from pathlib import Path
 from typing import Any
 
-from .. import abi, capture, contexts, cubins, hardware, modules, work
+from .. import abi, capture, contexts, cuda_c, hardware, work
 from ..abi import Code
 from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..graphs import Node
 from ..handles import Failure, require
 from ..modules import Function, Module
 from ..streams import Stream
+from .device import c_string
 
 
 @entry("cuModuleLoadData", "cuModuleLoadDataEx")
 def cuModuleLoadData(out: Out, image: int) -> None:
     require(image)
-    context, text = contexts.current(), ctypes.string_at(image)
+    context = contexts.current()
     context.check_healthy()
-    if text.startswith(b"\x7fELF"):
-        out.set(cubins.load(context, image).give_to_caller())
-    else:
-        out.set(modules.load_ptx(context, text.decode(errors="replace")).give_to_caller())
+    out.set(cuda_c.load(context, image).give_to_caller())
 
 
 @entry()
@@ -40,6 +38,13 @@ def cuModuleUnload(module: Module) -> None:
 def cuModuleGetFunction(out: Out, module: Module, name: bytes) -> None:
     require(name.decode() in module.functions, Code.NOT_FOUND)
     out.set(module.functions[name.decode()].handle)
+
+
+@entry("cuModuleGetGlobal", "cuLibraryGetGlobal", "cuLibraryGetManaged")
+def _get_variable(address: Out, nbytes: Out, module: Module, name: bytes) -> None:
+    found = module.find_variable(name.decode(), contexts.current())
+    address.set(found[0])
+    nbytes.set(found[1])
 
 
 @entry()
@@ -76,9 +81,11 @@ def cuOccupancyMaxActiveBlocksPerMultiprocessor(out: OutInt) -> None:
 
 
 @entry()
-def emulatorNodeComputes(node: Node) -> None:
+def emulatorNodeComputes(node: Node, reason: Out) -> None:
     """Not in cuda.h. It lets the panel say which kernels do nothing here, without importing the emulator."""
-    require(not isinstance(node.work, work.Kernel) or node.work.computes, Code.NOT_FOUND)
+    if isinstance(node.work, work.Kernel) and not node.work.computes:
+        reason.set(ctypes.addressof(c_string(node.work.obstacle or "")))
+        raise Failure(Code.NOT_FOUND)
 
 
 def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
@@ -108,6 +115,23 @@ def cuLaunchKernel(
     extra: int,
 ) -> None:
     launch(stream, {}, function, (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes, params, extra)
+
+
+@entry()
+def cuLaunchCooperativeKernel(
+    function: Function,
+    grid_x: Uint,
+    grid_y: Uint,
+    grid_z: Uint,
+    block_x: Uint,
+    block_y: Uint,
+    block_z: Uint,
+    shared_bytes: Uint,
+    stream: Stream,
+    params: int,
+) -> None:
+    attributes: dict[int, bytes] = {abi.Attribute.COOPERATIVE: (1).to_bytes(4, "little")}
+    launch(stream, attributes, function, (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared_bytes, params, 0)
 
 
 @entry()

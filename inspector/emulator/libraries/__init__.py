@@ -14,6 +14,7 @@ from ...integrations import builds
 from ...integrations.library import release_of
 from ...interrupts import raise_if_from_signal_handler
 from .. import contexts, loader, nccl, runtime
+from ..cuda_c import nvrtc
 from ..runtime.redirect import redirect_exports
 
 __all__ = ["carry", "nccl", "obstacle", "runtime"]
@@ -37,6 +38,7 @@ def carry() -> None:
         loader.load_runtime(hides_real_one=not (importlib.util.find_spec("torch") and obstacle("torch")))
     for name in _TITLES:
         wrapt.register_post_import_hook(_start, name)
+    nvrtc.install()
     wrapt.register_post_import_hook(_start_triton, "triton")
     wrapt.register_post_import_hook(_start_runtime, "cuda.bindings.cyruntime")
 

@@ -1,4 +1,4 @@
-"""Give CuPy's kernels values. NumPy's function of the same name runs where there is one, and else cupy_host.py."""
+"""Give CuPy's kernels values. NumPy's function of the same name runs where there is one, and else their own code."""
 
 import functools
 import re
@@ -16,8 +16,7 @@ from .. import memory
 from ..computations import Computation, Launch
 from ..modules import Module
 from ..runtime.redirect import redirect
-from . import cupy_errors, cupy_precompiled, cupy_scans
-from .cupy_host import compiled
+from . import cupy_errors, cupy_precompiled
 
 _SIGNATURE = re.compile(r'extern "C" __global__ void (\w+)\(([^)]*)\)')
 _OWN_NAME = re.compile(r"cupy_(\w+?)(?:__\w+)?")
@@ -61,26 +60,24 @@ def install() -> None:
     # CUB has a runtime of its own built in.
     _accelerator.set_routine_accelerators([])
     _accelerator.set_reduction_accelerators([])
+    # CuPy then loads and caches PTX, which can be built for the host, in place of machine code.
+    compiler._use_ptx = True
     wrapt.wrap_function_wrapper(compiler, "_compile_module_with_cache", _compile)
 
 
 def _compile(wrapped: Callable[..., Any], instance: None, args: Any, kwargs: Any) -> Any:
     module = wrapped(*args, **kwargs)
-    if (found := _SIGNATURE.search(args[0])) and module.ptr:
-        function, parts = Module.from_handle(module.ptr).functions.get(found[1]), (found[1], found[2], args[0])
-        if function and (computation := _with_numpy(*parts) or compiled(*parts)):
+    if (found := _SIGNATURE.search(args[0])) and hasattr(module, "ptr") and module.ptr:
+        function = Module.from_handle(module.ptr).functions.get(found[1])
+        if function and (computation := _with_numpy(found[1], found[2])):
             function.computation = computation
     return module
 
 
-def _with_numpy(symbol: str, signature: str, source: str) -> Computation | None:
+def _with_numpy(symbol: str, signature: str) -> Computation | None:
     name, parameters = own[1] if (own := _OWN_NAME.fullmatch(symbol)) else "", _PARAMETER.findall(signature)
     if not all(indexer or _dtype(element or scalar) for _, element, _, indexer, scalar, _ in parameters):
         return None
-    if name in cupy_scans.KERNELS:
-        return _Scan(name, parameters, np.multiply if re.search(r"\] \*= |x \*= [asb]", source) else np.add)
-    if name == "mat_ptrs" and "(&base)" in source:
-        return _Addresses(name, int(parameters[0][2]))
     is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
     return _NumPyCall(name, parameters) if is_known else None
 
@@ -116,30 +113,6 @@ class _NumPyCall(Computation):
         )
         result = function(*inputs)
         return result if isinstance(result, tuple) else (result,)
-
-
-class _Scan(Computation):
-    def __init__(self, name: str, parameters: list[tuple[str, ...]], operation: np.ufunc) -> None:
-        super().__init__(name)
-        self._parameters, self._operation = parameters, operation
-
-    def run(self, launch: Launch) -> None:
-        pairs = zip(self._parameters, launch.arguments, strict=True)
-        arrays = [_array(raw, np.dtype(_dtype(each[1])), int(each[2])) for each, raw in pairs if each[1]]
-        cupy_scans.KERNELS[self.name](self._operation, *arrays)
-
-
-class _Addresses(Computation):
-    """From CuPy 14.3 on, a batched product takes each matrix's address, which code built for the host cannot see."""
-
-    def __init__(self, name: str, ndim: int) -> None:
-        super().__init__(name)
-        self._ndim = ndim
-
-    def run(self, launch: Launch) -> None:
-        address, _, *layout = struct.unpack_from(f"<Q{1 + 2 * self._ndim}q", launch.arguments[0])
-        offsets = np.tensordot(layout[self._ndim :], np.indices(layout[: self._ndim]), 1)
-        _array(launch.arguments[1], np.dtype("u8"), self._ndim)[...] = address + offsets
 
 
 def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:

@@ -1,0 +1,171 @@
+"""Translate a PTX kernel, with the functions that it calls, into one C function that scheduler.c can run.
+
+Registers become C variables. A thread that has to wait returns, and is later resumed through a `switch`, so the
+registers that it still needs then are kept in a frame of its own.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import networkx as nx
+
+from . import accesses, arithmetic, control, ptx
+from .ptx import Instruction, Label, Unsupported
+from .writer import RESERVED_SHARED_BYTES, Kernel, Writer, storage_type
+
+_MOST_STATIC_SHARED_BYTES = 48 << 10
+# What each thread gets for recursion. A GPU gives it one kilobyte, unless the program asks for more.
+_RECURSION_BYTES = 64 << 10
+_WRITERS: dict[str, Callable[[Writer], None]] = {
+    **dict.fromkeys(("addc", "subc", "madc"), arithmetic.compute_with_carry),
+    **dict.fromkeys(("dp4a", "dp2a"), arithmetic.dot_product),
+    **dict.fromkeys(("setp", "set"), arithmetic.compare),
+    "slct": arithmetic.select_by_sign,
+    "cvt": arithmetic.convert,
+    "mov": arithmetic.move,
+    **dict.fromkeys(("ld", "ldu", "st"), accesses.load_or_store),
+    **dict.fromkeys(("atom", "red"), accesses.atomic),
+    "cp": accesses.copy_asynchronously,
+    "cvta": accesses.convert_address,
+    "isspacep": accesses.test_space,
+    **dict.fromkeys(("membar", "fence", "nanosleep"), accesses.fence),
+    **dict.fromkeys(("prefetch", "prefetchu", "griddepcontrol", "pmevent"), lambda writer: None),
+    "bra": control.branch,
+    "brx": control.branch_by_table,
+    "call": control.call,
+    "ret": control.leave,
+    "exit": functools.partial(control.leave, is_exit=True),
+    **dict.fromkeys(("trap", "brkpt"), control.trap),
+    **dict.fromkeys(("bar", "barrier"), control.barrier),
+    "shfl": control.shuffle,
+    "vote": control.vote,
+    "match": control.match,
+    "redux": control.reduce_over_warp,
+    "activemask": control.active_mask,
+}
+_TEMPLATE = """
+{declarations}
+
+static void run(Launch *launch, Block *block, Warp *warp, u32 active_lanes) {{
+    Window *const sites = launch->sites;
+    char *const block_memory = block->memory, *frame;
+    const u64 parameters = launch->parameters, shared_bytes = launch->shared_bytes;
+    Thread *const threads = warp->threads, *thread;
+    s64 fuel = launch->fuel;
+    u32 lanes = active_lanes, lane;
+    {registers}
+next_lane:
+    if (!lanes) {{ launch->fuel = fuel; return; }}
+    lane = __builtin_ctz(lanes), lanes &= lanes - 1, thread = threads + lane;
+resume:
+    frame = thread->frame;
+    switch (thread->resume) {{ {cases} }}
+    {enter}
+{steps}
+}}
+
+const Kernel kernel = {{run, DYNAMIC_SHARED_START, LOCAL_BYTES, STACK_BYTES, {site_count}}};
+"""
+
+
+class Translation(NamedTuple):
+    source: str
+    # The module's variables whose addresses a launch must give, in this order.
+    variables: list[ptx.Variable]
+
+
+def translate(module: ptx.Module, entry: ptx.Function) -> Translation:
+    kernel = Kernel(module, [entry])
+    declarations, registers, steps = [], [], []
+    # The list grows as calls are found.
+    for number, _ in enumerate(kernel.functions):
+        writer = _write_function(kernel, number)
+        at_start, saved = _live_registers(writer)
+        fields = ""
+        steps.append(f"function_{number}:;")
+        for register, bit in writer.registers.items():
+            name, stored = writer.register_name(register), storage_type(register.type)
+            if saved >> bit & 1:
+                fields += f" {stored} saved_{bit};"
+                declarations.append(f"#define {name} (((struct frame_{number} *)frame)->saved_{bit})")
+            else:
+                registers.append(f"{stored} {name};")
+            if at_start >> bit & 1:
+                steps.append(f"{name} = 0;")
+        count = 0 if writer.function.is_kernel else len(writer.function.results + writer.function.parameters)
+        declarations.append(f"struct __attribute__((aligned(16))) frame_{number} {{")
+        declarations.append(f"    Frame start[{min(number, 1)}]; u64 arguments[{count}];{fields}\n}};")
+        declarations.append(f"#define LOCAL_BYTES_{number} {_rounded(ptx.offsets_of(writer.locals)[-1], 32)}")
+        steps += (step.code for step in writer.steps)
+    source = _TEMPLATE.format(
+        declarations="\n".join(declarations + _sizes(kernel)),
+        registers=" ".join(registers),
+        cases=" ".join(f"case {point}: goto resume_{point};" for point in range(1, kernel.resume_points + 1)),
+        enter="thread->frame = frame = thread->stack;" if kernel.resume_points else "",
+        steps="\n".join(steps),
+        site_count=kernel.site_count,
+    )
+    return Translation(source, kernel.variables)
+
+
+def _write_function(kernel: Kernel, number: int) -> Writer:
+    writer = Writer(kernel, number)
+    for statement in list(writer.function.statements()):
+        if isinstance(statement, Label):
+            writer.place(statement)
+        else:
+            _write_instruction(writer, statement)
+    control.leave(writer)
+    return writer
+
+
+def _write_instruction(writer: Writer, instruction: Instruction) -> None:
+    writer.instruction, skip = instruction, Label()
+    if instruction.guard:
+        writer.emit(f"if (!{writer.read(instruction.guard, 'pred')}) goto {writer.label_name(skip)};", skip)
+    default = arithmetic.compute_with_carry if "cc" in instruction.modifiers else arithmetic.compute
+    try:
+        _WRITERS.get(instruction.opcode, default)(writer)
+    except (ValueError, IndexError):
+        # Its operands or types are of a form that the writer does not know.
+        raise writer.refuse() from None
+    if instruction.guard:
+        writer.place(skip)
+
+
+def _live_registers(writer: Writer) -> tuple[int, int]:
+    """The registers that may be read before they are written: from the start, and from any point of suspension."""
+    steps = writer.steps
+    live, has_changed = [0] * (len(steps) + 1), True
+    while has_changed:
+        has_changed = False
+        for position in reversed(range(len(steps))):
+            step = steps[position]
+            after = live[position + 1] if step.falls_through else 0
+            for target in step.targets:
+                after |= live[writer.positions[target]]
+            before = after & ~step.writes | step.reads
+            has_changed |= before != live[position]
+            live[position] = before
+    saved = 0
+    for position, step in enumerate(steps):
+        if step.suspends:
+            saved |= live[position + 1]
+    return live[0], saved
+
+
+def _sizes(kernel: Kernel) -> list[str]:
+    if (static := ptx.offsets_of(kernel.shared)[-1]) > _MOST_STATIC_SHARED_BYTES:
+        raise Unsupported(f"it declares {static:,} bytes of shared memory, and a GPU allows 49,152")
+    spare = 0 if nx.is_directed_acyclic_graph(nx.DiGraph(list(kernel.calls))) else _RECURSION_BYTES
+    numbers = range(len(kernel.functions))
+    return [
+        f"#define DYNAMIC_SHARED_START {RESERVED_SHARED_BYTES + _rounded(static, 128)}",
+        f"#define LOCAL_BYTES ({' + '.join(f'LOCAL_BYTES_{number}' for number in numbers)} + {spare})",
+        f"#define STACK_BYTES ({' + '.join(f'sizeof(struct frame_{number})' for number in numbers)} + {spare})",
+    ]
+
+
+def _rounded(nbytes: int, unit: int) -> int:
+    return nbytes + -nbytes % unit
