@@ -277,7 +277,7 @@ def test_nothing_is_claimed_of_a_kernel_that_computes_nothing(nb, cupy):
     assert "`halve`" in graph.snapshot.notes[0] and "equals" not in repr(result) and "`halve`" in repr(result)
     assert (result.ok, result.uncomputed) == (False, ["halve"]) and "bad" in result.not_compared
     assert "good" in result.compared and result.differences == result.unstable == []
-    search = cgi.api.graph.finish(graph.debugger.find_nan())
+    search = cgi.frontends.api.graph.finish(graph.debugger.find_nan())
     assert search.node is None and "incomplete" in search.message and "`halve`" in search.message
 
 
