@@ -79,6 +79,10 @@ LAYERS = {
     "gru": ("nn.GRUCell(8, 8)", (3, 8)),
     "loss": ("lambda t: F.cross_entropy(t, t.detach().argmin(1), label_smoothing=0.1)", (6, 5)),
     "embedding": ("lambda t: F.embedding(t.detach().argmax(1), t) + F.logsigmoid(t)", (6, 5)),
+    "numbers that torch wraps on the device": (
+        "lambda t: t * torch.bucketize(0.5, t[0].sort()[0]) + torch.isin(1, t.long()[0])",
+        (6, 5),
+    ),
     "masks": ("lambda t: t.masked_fill(t < 0, -2.0).where(t < 1, 2 ** t)", (6, 5)),
     "sorting": ("lambda t: t.T.sort().values.cumsum(0).topk(2).values", (6, 5)),
     "indexing": ("lambda t: torch.cat([t[t.detach().argmax(0)], t.flip(0)[::2]]).tril()", (6, 5)),

@@ -12,10 +12,10 @@ FAULTS = ("wrong", "wrong in a replay", "bare error", "crashed")
 _VERDICTS = (*FAULTS, "right", "right, and not captured", "admitted", "no reference")
 
 
-def sweep(chosen, samples_each):
+def sweep(chosen, samples_each, module="support.operators", *options):
     """Each verdict, and a line about it. A crash or a fault ends its process, and a new one takes the rest."""
     while True:
-        command = [sys.executable, "-m", "support.operators", str(samples_each), *chosen]
+        command = [sys.executable, "-m", module, str(samples_each), *options, *chosen]
         names, current = [], None
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parents[1]) as worker:
             for kind, *rest in (line.rstrip("\n").split("\t") for line in worker.stdout):
@@ -23,7 +23,7 @@ def sweep(chosen, samples_each):
                     names = rest
                 elif kind == "begins":
                     (current,) = rest
-                elif kind in _VERDICTS:
+                elif kind in (*_VERDICTS, "outcome"):
                     yield kind, rest[0]
         if worker.returncode:
             yield "crashed", f"{current}: exit status {worker.returncode}"

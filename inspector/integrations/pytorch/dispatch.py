@@ -20,9 +20,19 @@ _prims.define("cudagraph_inspector_call() -> ()")
 for _reference in weakref.getweakrefs(_prims):
     if isinstance(_reference.__callback__, weakref.finalize):
         _reference.__callback__.atexit = False
-_NUMBERS = {int, float, bool, complex}
-# 2 ** x calls this with a number on the device, which torch cannot hand to Python.
+# The type of the tensor that torch wraps each in.
+_NUMBERS = {int: torch.int64, float: torch.float64, bool: torch.bool, complex: torch.complex128}
+_NUMBER_TYPES = frozenset(_NUMBERS)
+# Some operators wrap a number on the device, and torch asserts where it would hand such a tensor to Python. The number
+# of 2 ** x reaches only this operator, which is left alone.
 CANNOT_BE_HOOKED = "aten::pow.Tensor_Tensor_out"
+# The number of these goes on to copies and more, so they are given a plain tensor in its place. Each has the names of
+# its number and its tensor, and whether it converts the number to their common type.
+_WRAP_ON_DEVICE = {
+    "aten::isin": ("element", "test_elements", False),
+    "aten::bucketize": ("self", "boundaries", True),
+    "aten::searchsorted": ("self", "sorted_sequence", True),
+}
 # By operator and dispatch key. While a dispatch mode is on, torch calls the latest Python kernel of an operator in
 # place of any earlier one, so a hook that calls one of these through torch would call itself.
 EMULATORS_KERNELS: dict[tuple[str, str], Callable[..., Any]] = {}
@@ -91,6 +101,7 @@ class Schema:
         self.launches_nothing = self._name in _LAUNCH_NOTHING
         self.copies_into, self.converts = self._name in _COPY_INTO, self._name == "aten::_to_copy"
         self.launch_kind = None if self.launches_nothing else COPY if self._name in _COPIES else KERNEL
+        self._wraps = _WRAP_ON_DEVICE.get(self._name) if schema.overload_name.startswith("Scalar") else None
         self._is_factory = is_aten and "pin_memory" in self.names
         # A factory such as zeros_like takes only a shape and a type from its tensor, unless it is a conversion.
         shape_only = "self" if self._is_factory and "non_blocking" not in self.names else None
@@ -112,8 +123,10 @@ class Schema:
 
     def call(self, kernel: Callable[..., Any], keys: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         __tracebackhide__ = True
-        has_no_number = not kwargs and _NUMBERS.isdisjoint(map(type, args))
-        if has_no_number or _NUMBERS.isdisjoint(map(type, map(self.by_name(args, kwargs).get, self._tensors))):
+        if self._wraps and self.by_name(args, kwargs)[self._wraps[1]].is_cuda:
+            return self._call_with_plain_tensor(list(args), kwargs, *self._wraps)
+        has_no_number = not kwargs and _NUMBER_TYPES.isdisjoint(map(type, args))
+        if has_no_number or _NUMBER_TYPES.isdisjoint(map(type, map(self.by_name(args, kwargs).get, self._tensors))):
             return kernel(keys, *args, **kwargs)
         results: list[Any] = []
         try:
@@ -123,3 +136,15 @@ class Schema:
         finally:
             _pending.call = None
         return results.pop()
+
+    def _call_with_plain_tensor(
+        self, args: list[Any], kwargs: dict[str, Any], number_name: str, tensor_name: str, converts: bool
+    ) -> Any:
+        """The overload for two tensors launches the same kernels as this one would."""
+        __tracebackhide__ = True
+        position, tensor = self.names.index(number_name), args[self.names.index(tensor_name)]
+        with private.no_torch_function():
+            number = args[position]
+            plain = torch.scalar_tensor(number, dtype=_NUMBERS[type(number)], device=tensor.device)
+            args[position] = plain.to(torch.result_type(tensor, number)) if converts else plain
+            return getattr(torch.ops.aten, self._name.removeprefix("aten::"))(*args, **kwargs)
