@@ -2,6 +2,7 @@ import contextlib
 import gc
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 from cuda.bindings import driver as cuda
@@ -20,6 +21,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests of torch, CuPy and Triton")
     parser.addoption("--libraries", action="store_true", help="run those tests, as is the default")
     parser.addoption("--driver", type=int, help="the emulated driver's version, such as 12040; implies --quick")
+    parser.addoption("--resume", type=Path, help="leave out the tests that this file lists, and add each that begins")
 
 
 def pytest_configure(config):
@@ -37,7 +39,16 @@ def pytest_report_header(config):
     return f"device: {toy.start()}"
 
 
+def pytest_runtest_protocol(item):
+    if begun := item.config.getoption("--resume"):
+        with begun.open("a") as file:
+            print(item.nodeid, file=file)
+
+
 def pytest_collection_modifyitems(config, items):
+    if (begun := config.getoption("--resume")) and begun.exists():
+        done = set(begun.read_text().splitlines())
+        items[:] = [item for item in items if item.nodeid not in done]
     has_libraries = not config.getoption("--quick") and not settings.driver_version
     unmet = {
         "gpu": None if settings.on_gpu else "needs a GPU (--gpu)",

@@ -55,7 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     diff.add_argument("a", metavar="A")
     diff.add_argument("b", metavar="B")
     diff.add_argument("-o", "--output", metavar="OUT", help="also draw the diff, as .html or .svg")
-    command("doctor", "check the driver, bindings, GPUs, layout engine, widgets and GPU libraries", has_format=True)
+    doctor = command("doctor", "check the driver, bindings, GPUs, layout engine, widgets and GPU libraries", True)
+    doctor.add_argument("--self-test", action="store_true", help="try each feature on the GPU, in about a minute")
+    doctor.add_argument("--emulate", action="store_true", help="run the self-test on the emulated device")
+    doctor.add_argument("-o", "--output", metavar="FILE", help="save the self-test's report, as JSON")
     return parser
 
 

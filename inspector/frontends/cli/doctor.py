@@ -13,10 +13,11 @@ from typing import NamedTuple
 from ... import integrations
 from ...driver import availability
 from ...emulator import libraries
+from ...errors import OptionError
 from ...integrations import NAMES, OLDEST, builds
 from ...integrations.library import release_of
 from ...render.layout import LayoutError, engine
-from .self_test import run_check
+from . import self_test
 
 OK, MISSING, BROKEN = "ok", "missing", "broken"
 _PROBE = """
@@ -37,6 +38,10 @@ class Check(NamedTuple):
 
 
 def run(given: argparse.Namespace) -> int:
+    if given.self_test:
+        return self_test.run(given)
+    if given.emulate or given.output:
+        raise OptionError("--emulate and -o go with --self-test.")
     with ThreadPoolExecutor() as pool:
         tried = pool.map(_library, NAMES)
         checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *tried, *_numba()]
@@ -120,10 +125,10 @@ def _try_library(name: str, title: str) -> Check:
     """Capture and replay with it, on the GPU if there is one, and on the emulated device."""
     check, has_gpu = f"{name.replace('.', '-')}-capture", not availability.obstacle()
     fix = f"Upgrade cudagraph-inspector, or install another release of {name}."
-    if has_gpu and (failure := run_check(check, emulate=False).reason):
+    if has_gpu and (failure := self_test.run_check(check, emulate=False).reason):
         return Check(name, BROKEN, f"{title}: a trial capture failed on the GPU ({failure})", fix)
     obstacle = libraries.obstacle(name) or (None if shutil.which("cc") else "that needs a C compiler.")
-    if not obstacle and (failure := run_check(check, emulate=True).reason):
+    if not obstacle and (failure := self_test.run_check(check, emulate=True).reason):
         if not has_gpu:
             return Check(name, BROKEN, f"{title}: a trial capture failed on the emulated device ({failure})", fix)
         obstacle = f"a trial capture failed ({failure}). {fix}"
