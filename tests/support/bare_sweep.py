@@ -22,6 +22,8 @@ if __name__ == "__main__":
     outcomes, differing = differences(sys.argv[1:], 1)
     for call, then, now in differing:
         print(f"{call}\n    unwatched: {then}\n    watched:   {now}")
+    # With no kernel to fill them, some operators read sizes and pivots that are garbage.
+    print("Crashed without a watch too:", *(call for call, found in outcomes.items() if found.startswith("exit")))
     results = sum(outcome.startswith("[") for outcome in outcomes.values())
     print(f"{len(outcomes)} calls, of which {results} gave a result; {len(differing)} differ")
     sys.exit(bool(differing))

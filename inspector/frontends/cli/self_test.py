@@ -64,13 +64,13 @@ def run(given: argparse.Namespace) -> int:
     counts = {status: sum(outcome.status == status for outcome in outcomes) for status in (PASSED, FAILED, SKIPPED)}
     checks = [outcome._asdict() for outcome in outcomes]
     report = json.dumps({"ok": not counts[FAILED], **machine, "checks": checks}, indent=2)
-    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
-    print(f"{summary}, on the {machine['device']} device.", file=progress)
     if given.output:
         write_atomically(Path(given.output), report)
         print(f"{given.output} has the versions, and all that the failed checks printed.", file=progress)
     elif counts[FAILED]:
         print("Run it again with -o FILE for a report that has all that the failed checks printed.", file=progress)
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    print(f"{summary}, on the {machine['device']} device.", file=progress)
     if given.format == "json":
         print(report)
     return int(bool(counts[FAILED]))
