@@ -55,7 +55,7 @@ def test_a_step_is_counted_by_line_and_advised_on_after_ten(torch, steps, inside
         ("x.copy_(torch.empty_like(x))", 0, 1, 0),
     ]
     said = [each.message.partition(".")[0] for each in advice(watch, "outside-graphs")]
-    assert said == ["Each step launches 6 kernels outside graphs and 2 in them"] * is_advised
+    assert said == ["Each step has 7 launches outside graphs and 2 in them"] * is_advised
 
 
 @libraries
@@ -68,7 +68,7 @@ def test_advice_is_in_the_order_of_what_it_saves_and_fails_no_run(torch, tmp_pat
         for _ in range(10):
             graph.replay()
             kernels(y, 9)[0].item(), y[1].item(), y[2].item()
-    assert [each.message[:19] for each in watch.summary().advice][:2] == ["Each step launches ", "Each step waits for"]
+    assert [each.message[:15] for each in watch.summary().advice][:2] == ["Each step has 9", "Each step waits"]
     assert [each.rule for each in watch.summary().advice][2:] == ["pool-waste"] and not watch.findings
     watch.save(tmp_path / "watch.json")
     assert main(["check", "--strict", str(tmp_path / "watch.json")]) == 0 and "3 times" in capsys.readouterr().out
@@ -200,6 +200,9 @@ def test_times_are_stated_only_on_a_gpu(torch, monkeypatch):
         ("abc" * 10, "s" * 30, 1),
         ("aababbbaabaaabbabbaa", "s" * 20, 1),
         ("aaaab" * 10, "____s" * 10, 5),
+        # One graph twice, or twelve times, before an optimiser.
+        ("aa" * 10, "_s" * 10, 2),
+        ("a" * 48, ("_" * 11 + "s") * 4, 12),
         ("abcabcABCabcABCABCABCabcabc", "__s" * 9, 3),
     ],
 )
@@ -208,6 +211,69 @@ def test_the_step_is_found_from_the_order_of_the_replays(graphs, lines, replays)
     stretches = [Stretch(ord(graph), lines=work[line]) for graph, line in zip(graphs, lines, strict=True)]
     step = steady_step(stretches, dict.fromkeys(map(ord, graphs), 0), [1]).step
     assert (step.replays, step.count, step.eager.kernels) == (replays, len(graphs) // replays, int("s" in lines))
+
+
+@pytest.mark.parametrize("graphs", ["abcde", "abacb", "aabba", "abbacbcaabca"])
+def test_replays_that_do_not_repeat_are_no_step(graphs):
+    assert steady_step([Stretch(ord(each)) for each in graphs], dict.fromkeys(map(ord, graphs), 0), [1]) is None
+
+
+def test_a_log_line_now_and_then_does_not_lengthen_the_step():
+    stretches = [Stretch(0, lines={} if at % 50 else {("a.py", 1, "f"): [2, 1, 1]}) for at in range(400)]
+    assert steady_step(stretches, {0: 0}, [100]).step.replays == 1
+
+
+@libraries
+def test_two_replays_and_an_eager_optimiser_are_one_step(torch):
+    x = torch.ones(4, device="cuda")
+    with cgi.watch() as watch:
+        graph, y = captured(torch, lambda: kernels(x, 5))
+        for _ in range(10):
+            for _ in range(2):
+                graph.replay()
+            kernels(y, 12)
+    assert "10 of its 22 launches in graphs (45%), in 2 replays" in repr(watch.summary())
+    assert advice(watch, "outside-graphs")
+
+
+@libraries
+def test_copies_count_alike_inside_and_outside_a_graph(torch):
+    x, y = torch.ones(4, device="cuda"), torch.ones(4, device="cuda")
+
+    def work():
+        return x * 2, [y.copy_(x) for _ in range(10)]
+
+    with cgi.watch() as watch:
+        graph, _ = captured(torch, work)
+        for _ in range(10):
+            graph.replay()
+            work()
+    assert watch.summary().usage[0].step.share == 0.5
+
+
+@libraries
+@pytest.mark.parametrize("replays", [0, 2])
+def test_the_pools_of_dropped_graphs_are_not_counted(torch, replays):
+    with cgi.watch() as watch:
+        for _ in range(3):
+            kept = captured(torch, lambda: torch.ones(4 * MIB, device="cuda"))
+            for _ in range(replays):
+                kept[0].replay()
+    summary = watch.summary()
+    assert [each.reserved for each in summary.usage[0].pools] == [summary.pool_bytes] and summary.pool_bytes < 20 * MIB
+
+
+@libraries
+@pytest.mark.parametrize("captures_again", [True, False])
+def test_a_mended_cell_gets_its_own_step_and_advice(nb, torch, captures_again):
+    capture = "graph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph): out = x * 2\n"
+    loop = "for _ in range({}):\n    graph.replay()\n    for _ in range({}): out + 1"
+    nb.run("w = cgi.watch()")
+    with nb["w"] as watch:
+        nb.run(capture + loop.format(40, 9))
+        assert advice(watch, "outside-graphs")
+        nb.run(capture * captures_again + loop.format(4, 0))
+    assert watch.summary().usage[0].step.share == 1 and not advice(watch, "outside-graphs")
 
 
 @libraries

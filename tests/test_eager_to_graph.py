@@ -1,5 +1,7 @@
 """From eager code to a graph that is right: blockers, Deep Validity, and the way into production."""
 
+import re
+
 import pytest
 
 import cudagraph_inspector as cgi
@@ -144,3 +146,12 @@ def test_running_a_training_cell_again_gives_no_warning_about_streams(nb, torch,
     finally:
         torch.set_warn_always(False)
     assert [each for each in recwarn if "AccumulateGrad" in str(each.message)] == []
+
+
+def test_a_blocker_inside_a_library_is_given_its_place_there(nb, torch):
+    pytest.importorskip("transformers")
+    nb.run("from transformers import ForcedEOSTokenLogitsProcessor\nend = x[:1].long()")
+    nb.run("%%cudagraph --blockers\nforce = ForcedEOSTokenLogitsProcessor(8, end)")
+    (found,) = nb.panel.report
+    assert re.search(r"Inside the library it is `.+`, at logits_process.py:\d+", found.message)
+    assert "driver dump" not in nb.panel.listing() and nb.panel.parts()["heading"]["about"] == ["no graph"]

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import cudagraph_inspector as cgi
 from support import settings
 
 pytestmark = pytest.mark.libraries
@@ -36,6 +37,7 @@ def test_generate_with_reduce_overhead_prints_the_cpus_text(tmp_path):
         "cudagraph_inspector",
         "run",
         *["--emulate"] * (not settings.on_gpu),
+        "--output=watch.json",
         "generate.py",
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
@@ -44,4 +46,5 @@ def test_generate_with_reduce_overhead_prints_the_cpus_text(tmp_path):
     assert on_gpu == on_cpu and len(on_cpu.split()) > 8
     warm_ups, recordings = json.loads(done.stdout.splitlines()[-2])
     account = f"had 7 calls: {warm_ups} warmed up, {recordings} recorded and {7 - warm_ups - recordings} replayed"
-    assert "1 graph checked · 6 replays" in done.stderr and account in done.stderr, done.stderr
+    assert "1 graph checked · 6 replays" in done.stderr, done.stderr
+    assert account in repr(cgi.load(tmp_path / "watch.json").summary())

@@ -166,6 +166,8 @@ def test_an_example_notebook_runs(name, tmp_path):
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         errors = [output.ename for output in cell.outputs if output.output_type == "error"]
         assert errors == (["CaptureError"] if "raises-exception" in cell.metadata.get("tags", []) else [])
+        printed = "".join(output.get("text", "") for output in cell.outputs)
+        assert not re.search(r"\w+Warning: |torch/_inductor", printed), printed
         if re.match(r"%%cudagraph(?!.*--(quiet|blockers))", cell.source):
             assert any("data:image/svg+xml" in output.get("data", {}).get("text/html", "") for output in cell.outputs)
 

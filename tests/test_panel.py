@@ -441,3 +441,13 @@ def test_a_panel_in_marimo_does_not_keep_its_graph_alive(nb):
     del graph
     gc.collect()
     assert is_alive() is None and widget.comm is None
+
+
+def test_copy_as_code_is_offered_only_for_a_cell_that_can_be_written_out(nb):
+    nb.run("%%cudagraph g\nx.zero()")
+    assert "Copy as code" not in offered(nb.panel)
+
+
+def test_the_finding_that_says_what_to_change_comes_before_kept_alive(nb):
+    nb.run("%%cudagraph g\nx = toy.scale(x, 2.0)")
+    assert [rule for rule, _ in rules_listed(nb.panel)] == ["not-replayed", "kept-alive"]

@@ -61,7 +61,7 @@ def test_a_warning_fails_the_run_however_it_ends(tmp_path, ending):
 @libraries
 def test_a_right_run_passes_with_its_summary_and_events(tmp_path, capsys):
     done = run(tmp_path, RIGHT, "--strict", "-o", "out.json")
-    assert done.returncode == 0 and "no errors or warnings" in done.stderr and "`graph` had 1 replay" in done.stderr
+    assert done.returncode == 0 and "no errors or warnings" in done.stderr and "had 1 replay" not in done.stderr
     assert ("emulated device" in done.stderr) != settings.on_gpu
     capture, replay = (each.origin for each in cgi.load(tmp_path / "out.json").events)
     assert (capture.place.line, replay.place.line, replay.device, replay.stream) == (4, 10, 0, 0) and replay.process

@@ -1,5 +1,6 @@
 """The panel for a live graph, which follows that graph and shows what its tools found."""
 
+import contextlib
 import dataclasses
 import sys
 import time
@@ -43,6 +44,7 @@ class LivePanel(Panel):
         self._is_behind = self._will_catch_up = self._is_disposed = self._is_debugging = False
         self._stale_since = ""
         self._shown_as_done: object = None
+        self._written_out: tuple[int | None, bool] = None, False
         super().__init__(self._check(), cell, leads_with_findings, follows_cells)
         listeners_to_all.append(self._follow)
         self._mark_debuggers_place()
@@ -59,7 +61,16 @@ class LivePanel(Panel):
 
     def abilities(self) -> set[str]:
         able = {} if self.graph.closed else self.graph.abilities._asdict()
+        able["export_code"] = able.get("export_code") and self._can_be_written_out()
         return {"export", *(name for name, is_able in able.items() if is_able)}
+
+    def _can_be_written_out(self) -> bool:
+        """Only some cells can, so it is tried once for each capture."""
+        if self._written_out[0] != (identity := self.code.snapshot.identity):
+            self._written_out = identity, False
+            with contextlib.suppress(InspectorError):
+                self._written_out = identity, bool(self.graph.to_code())
+        return self._written_out[1]
 
     @property
     def code(self) -> Code:

@@ -5,13 +5,16 @@ import itertools
 import operator
 import statistics
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..model.location import Location
-from ..model.steps import Line, Stretch, UnchangedCopy
+from ..model.steps import KERNEL, Line, Stretch, UnchangedCopy
 from ..model.usage import EagerWork, Step, StepPart, StepTimes
 
-_REGULAR, _MOST_TRIED = 0.9, 8
+_REGULAR, _MOST_TRIED, _FEWEST_STEPS = 0.8, 8, 3
+# Eager kernels that come only every so often belong to the step if they are this share of it, or come this soon.
+_NOTABLE, _SOON = 0.05, 8
+T = TypeVar("T", bound=Hashable)
 
 
 class Steady(NamedTuple):
@@ -28,13 +31,13 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     run = max(reversed(runs), key=len, default=[])
     # The last stretch has no end, and holds whatever the program did after its loop.
     closed = run[:-1] if run and run[-1] is stretches[-1] else run
-    if not closed or not (period := _period(run, closed)) or len(closed) < period:
-        return None
-    steps = [closed[at : at + period] for at in range(0, len(closed) - period + 1, period)]
 
     def launches_of(stretch: Stretch) -> int:
         return launches[indices[stretch.graph]] if stretch.graph is not None and stretch.graph in indices else 0
 
+    if not (period := _period(run, closed, sum(map(launches_of, closed)))):
+        return None
+    steps = [closed[at : at + period] for at in range(0, len(closed) - period + 1, period)]
     totals = [_added(step) for step in steps]
     lines = _typical(totals)
     in_graphs = statistics.median_low(sum(map(launches_of, step)) for step in steps)
@@ -56,27 +59,44 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     return Steady(step, steps[example], [copy for copy, count in copies.items() if 2 * count > len(steps)])
 
 
-def _period(run: list[Stretch], closed: list[Stretch]) -> int | None:
-    """The replays in one step. No graph comes twice in a step, unless the whole order repeats."""
+def _period(run: list[Stretch], closed: list[Stretch], in_graphs: int) -> int | None:
+    """The replays in one step: the period of the whole sequence, of replays and of eager work alike."""
     graphs: list[Hashable] = [each.place if each.graph is None else each.graph for each in run]
+    work: list[Hashable] = [(each.place, frozenset(each.lines)) if each.lines else None for each in closed]
+    kernels = [sum(counts[KERNEL] for counts in each.lines.values()) for each in closed]
+    if 2 * len(set(graphs)) > len(run):
+        return None
+    sequences = (graphs, work, kernels, list(zip(graphs, work, kernels, strict=False)))
+    periods = sorted({1, *(each for sequence in sequences for each in _common_distances(sequence))})
+    best, best_left_out, is_best_by_graphs = None, 0, False
+    for period in (each for each in periods if len(run) >= _FEWEST_STEPS * each):
+        is_by_graphs, (usual_work, likeness) = _usual(graphs, period)[1] >= _REGULAR, _usual(work, period)
+        # Graphs that take turns amid the same eager work, as those of several batch sizes do, are a step each.
+        if not is_by_graphs and (likeness < _REGULAR or not any(usual_work)):
+            continue
+        usual_kernels = itertools.cycle(_usual(kernels, period)[0])
+        left_out = sum(abs(count - usual) for count, usual in zip(kernels, usual_kernels, strict=False))
+        matters = best and (period <= _SOON * best or best_left_out >= _NOTABLE * (in_graphs + sum(kernels)))
+        if best is None or (2 * left_out < best_left_out and (matters or not is_best_by_graphs)):
+            best, best_left_out, is_best_by_graphs = period, left_out, is_by_graphs
+    return best
+
+
+def _common_distances(items: Sequence[Hashable]) -> list[int]:
+    """From an item to the next equal one."""
     seen_at: dict[Hashable, int] = {}
     distances: collections.Counter[int] = collections.Counter()
-    for at, graph in enumerate(graphs):
-        if graph in seen_at:
-            distances[at - seen_at[graph]] += 1
-        seen_at[graph] = at
-    if not distances:
-        return None
-    common = [distance for distance, _ in distances.most_common(_MOST_TRIED)]
-    period = next((each for each in sorted(common) if _likeness(graphs, each) >= _REGULAR), common[0])
-    # Graphs that take turns at one place amid the same eager work, as those of several batch sizes do, are a step each.
-    work = [(each.place, frozenset(each.lines)) for each in closed]
-    is_alike = all(each.lines for each in closed) and _likeness(work, 1) >= _REGULAR
-    return 1 if is_alike and (_likeness(work, 1) == 1 or period < 1 / (1 - _REGULAR)) else period
+    for at, item in enumerate(items):
+        if item in seen_at:
+            distances[at - seen_at[item]] += 1
+        seen_at[item] = at
+    return [distance for distance, _ in distances.most_common(_MOST_TRIED)]
 
 
-def _likeness(items: Sequence[Hashable], shift: int) -> float:
-    return sum(map(operator.eq, items, items[shift:])) / max(len(items) - shift, 1)
+def _usual(items: Sequence[T], period: int) -> tuple[list[T], float]:
+    """The commonest item at each place in the period, and the share of the other items that equal it."""
+    commonest = [collections.Counter(items[at::period]).most_common(1)[0] for at in range(period)]
+    return [item for item, _ in commonest], sum(count - 1 for _, count in commonest) / (len(items) - period)
 
 
 def _added(step: list[Stretch]) -> dict[Line, list[int]]:

@@ -98,4 +98,4 @@ class _Watching:
         terminalreporter.section("CUDA graphs")
         for finding in dict.fromkeys(self._unclaimed):
             terminalreporter.line(printable(f"Outside any test, {finding}"), red=True)
-        terminalreporter.line(repr(sum(self._of_workers, self._whole.summary())))
+        terminalreporter.line("\n".join(sum(self._of_workers, self._whole.summary()).brief))

@@ -139,7 +139,9 @@ class Reason:
 
     @property
     def clause(self) -> str:
-        words = _WORDS[self.kind][0].format(self.subject) + (f" ({self.place.short})" if self.place else "")
+        words = _WORDS[self.kind][0]
+        words = f"{words}: {self.subject}" if self.subject and "{}" not in words else words.format(self.subject)
+        words += f" ({self.place.short})" if self.place else ""
         return f"{_WORDS[Why.RECORDING_LIMIT][0]}, as {words}" if self.has_reached_limit else words
 
     @property

@@ -96,6 +96,11 @@ class Summary:
         """The sentences under the headline."""
         return [*(self._of_processes() if self.usage else self.totals), *map(str, self.advice), *map(str, self.gaps)]
 
+    @property
+    def brief(self) -> list[str]:
+        """For a terminal, which leaves the tables to the page and the JSON."""
+        return list(map(wording.printable, [self.headline, *map(str, self.advice), *map(str, self.gaps)]))
+
     def _of_processes(self) -> list[str]:
         """The ranks of a job mostly say the same, which is said once."""
         groups: dict[tuple[str, ...], list[str]] = {}

@@ -188,7 +188,9 @@ class Trace:
             gaps=self.report.gaps,
             device=self.device,
             launches=sum(each.launches for each in shares),
-            pool_bytes=sum(pools.values()),
+            pool_bytes=sum(pool.reserved for each in self.usage for pool in each.pools)
+            if self.usage
+            else sum(pools.values()),
             busiest=busiest(shares),
             usage=self.usage,
             advice=[Advice.of(each) for each in self.report if each.severity == INFO and not self.is_of_dumps],

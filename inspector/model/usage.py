@@ -23,6 +23,11 @@ class EagerWork:
         return self.kernels + self.copies + self.waits
 
     @property
+    def launches(self) -> int:
+        """What a graph could hold. A copy that the host waits for, such as `.item()`, is left out."""
+        return self.kernels + max(self.copies - self.waits, 0)
+
+    @property
     def counts(self) -> str:
         counts = ((self.kernels, "kernel"), (self.copies, "copy"), (self.waits, "wait"))
         return wording.listed([wording.count(*each) for each in counts if each[0]])
@@ -73,13 +78,17 @@ class Step:
         return EagerWork(None, *(sum(getattr(e, key) for e in self.lines) for key in ("kernels", "copies", "waits")))
 
     @property
+    def outside_graphs(self) -> int:
+        return sum(each.launches for each in self.lines)
+
+    @property
     def share(self) -> float:
-        return self.in_graphs / max(self.in_graphs + self.eager.kernels, 1)
+        return self.in_graphs / max(self.in_graphs + self.outside_graphs, 1)
 
     @property
     def sentences(self) -> list[str]:
-        total, replays = self.in_graphs + self.eager.kernels, wording.count(self.replays, "replay")
-        found = [f"A steady step has {self.in_graphs:,} of its {wording.count(total, 'kernel')} in graphs"]
+        total, replays = self.in_graphs + self.outside_graphs, wording.count(self.replays, "replay")
+        found = [f"A steady step has {self.in_graphs:,} of its {wording.count(total, 'launch')} in graphs"]
         found[0] += f" ({self.share:.0%}), in {replays}."
         if self.lines:
             found[0] += f" Outside them: {wording.listed(list(map(str, self.lines)), _MOST_LINES + 1)}."
@@ -168,7 +177,7 @@ class Usage:
 
     @property
     def sentences(self) -> list[str]:
-        """Brief enough for a terminal."""
+        """Only the first few of each kind."""
         functions = sorted(self.functions, key=lambda each: -each.calls)
         alike: dict[str, list[str]] = {}
         for graph in sorted(self.graphs, key=lambda each: (each.replays > 0, -each.replays * each.launches)):

@@ -117,7 +117,7 @@ def listing(trace: Trace) -> str:
         [
             *map(wording.printable, lines),
             *text.finding_lines(Report(trace.report if trace.is_of_dumps else trace.report.faults)),
-            *map(wording.printable, trace.summary().details),
+            *trace.summary().brief[1:],
         ]
     )
 

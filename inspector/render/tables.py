@@ -8,7 +8,7 @@ from typing import Any
 
 from ..analysis.memory_use import WORKSPACES
 from ..model import wording
-from ..model.findings import Finding, Report
+from ..model.findings import SEVERITIES, Finding, Report
 from ..model.nodes import attribute
 from ..model.quotes import code_lines
 from ..model.snapshot import Snapshot
@@ -28,7 +28,9 @@ def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
 
 def findings_table(snapshot: Snapshot, report: Report, stale: Container[Hashable] = ()) -> dict[str, Any]:
     """`stale` has the identities of those that may no longer hold."""
-    rows = [{**finding_row(each, snapshot), "is_stale": each.identity in stale} for each in report[:MOST_ROWS]]
+    # A buffer that only the inspector holds mostly follows from another finding, which says what to change.
+    ordered = sorted(report, key=lambda each: (SEVERITIES.index(each.severity), each.rule == "kept-alive"))
+    rows = [{**finding_row(each, snapshot), "is_stale": each.identity in stale} for each in ordered[:MOST_ROWS]]
     return {"rows": rows, "total": len(report), "verdict": text.verdict(report), "tone": text.tone(report)}
 
 

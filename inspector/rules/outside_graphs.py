@@ -1,8 +1,8 @@
-"""Most of a step's kernels are launched eagerly, or the host waits for the GPU more than once a step.
+"""Most of a step's kernels and copies are launched eagerly, or the host waits for the GPU more than once a step.
 
 A graph saves only the launches that are in it. If a sampler or an optimiser outside it launches more, the step is
 hardly faster. Each wait empties the GPU's queue, so that the launches after it cannot run ahead. The advice gives the
-lines, with their kernels, copies and waits in one step. It needs ten steps, and at least five eager kernels.
+lines, with their kernels, copies and waits in one step. It needs ten steps, and at least five eager launches.
 
     graph.replay()
     token = sample(logits).item()
@@ -21,7 +21,7 @@ from .advice import Review, Saving
 from .rule import Rule
 
 RULE = Rule("outside-graphs", INFO)
-_FEWEST_KERNELS = 5
+_FEWEST_LAUNCHES = 5
 
 
 def advise(review: Review) -> Iterator[Saving]:
@@ -29,14 +29,14 @@ def advise(review: Review) -> Iterator[Saving]:
         return
     step = review.settled.step
     eager = step.eager
-    if eager.kernels > step.in_graphs and eager.kernels >= _FEWEST_KERNELS:
-        lines = sorted((each for each in step.lines if each.kernels), key=lambda each: -each.kernels)
+    if step.outside_graphs > step.in_graphs and step.outside_graphs >= _FEWEST_LAUNCHES:
+        lines = sorted((each for each in step.lines if each.launches), key=lambda each: -each.launches)
         message = (
-            f"Each step launches {wording.count(eager.kernels, 'kernel')} outside graphs and {step.in_graphs:,} in "
+            f"Each step has {wording.count(step.outside_graphs, 'launch')} outside graphs and {step.in_graphs:,} in "
             f"them. Those outside come from {wording.listed(list(map(str, lines)))}."
         )
         remedy = "Move that work into the capture, or into the compiled function."
-        yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="kernels"), eager.kernels)
+        yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="kernels"), step.outside_graphs)
     if eager.waits > 1:
         lines = sorted((each for each in step.lines if each.waits), key=lambda each: -each.waits)
         where = wording.listed(list(map(str, lines)))

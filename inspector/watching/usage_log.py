@@ -1,13 +1,15 @@
 """What one watch keeps of a run's steps, compiled calls and pools, from which it makes its `Usage` and its advice."""
 
 import collections
+import itertools
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ..analysis.compiled_calls import Accounts
 from ..analysis.pool_use import PooledGraph, pools_of
-from ..analysis.steady_step import steady_step
+from ..analysis.steady_step import Steady, steady_step
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
 from ..model import events
@@ -33,7 +35,9 @@ class UsageLog:
 
     def __init__(self) -> None:
         self.accounts = Accounts()
-        self._stretches: collections.deque[Stretch] = collections.deque(maxlen=_MOST_STRETCHES)
+        # Each with the number of the notebook cell that it began in.
+        self._stretches: collections.deque[tuple[int, Stretch]] = collections.deque(maxlen=_MOST_STRETCHES)
+        self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
         self._counts: dict[int, _Counts] = {}
         self._streams: dict[int, set[int | None]] = {}
         # A weight of each compiled model that has been recorded; and whether the program went on after the last died.
@@ -65,7 +69,7 @@ class UsageLog:
             self._has_outlived_its_weights, self._weights = True, []
 
     def add_stretch(self, stretch: Stretch) -> None:
-        self._stretches.append(stretch)
+        self._stretches.append((self._shell.execution_count if self._shell else 0, stretch))
         if stretch.copied_bytes and stretch.graph is not None:
             counts = self._counts.setdefault(stretch.graph, _Counts())
             counts.copied_bytes += stretch.copied_bytes
@@ -86,7 +90,9 @@ class UsageLog:
             self._use(index, record, each, sizes[each.family] > 1)
             for index, (record, each) in enumerate(graphs.items())
         ]
-        pooled = [self._pooled(use, *pair) for use, pair in zip(uses, graphs.items(), strict=True)]
+        # A program's graphs are all destroyed as its main function returns, and were then in use to the end.
+        has_ended = all(each.is_destroyed_by_owner for each in graphs)
+        pooled = [self._pooled(use, *pair, has_ended) for use, pair in zip(uses, graphs.items(), strict=True)]
         tree = [
             replace(each, graph=indices[number], parent=None if each.parent is None else indices.get(each.parent))
             for number, each in self.accounts.recordings.items()
@@ -95,10 +101,24 @@ class UsageLog:
         parents = {each.graph: each.parent for each in tree}
         # Where eager work goes unseen, every step would seem to be all in graphs.
         is_counted = sees_operators and all(each.maker and each.maker.library in COUNTED_LIBRARIES for each in graphs)
-        steady = steady_step(list(self._stretches), indices, [each.launches for each in uses]) if is_counted else None
-        pools = pools_of([each for each in pooled if each.reserved], parents)
+        steady = self._latest_step(indices, uses) if is_counted else None
+        in_use = {each.pool for each in pooled if each.is_in_use}
+        pools = pools_of([each for each in pooled if each.reserved and each.pool in in_use], parents)
         usage = Usage(self._process, self.accounts.copies(), tree, steady and steady.step, uses, pools)
         return Review(usage, steady, pooled, self._has_outlived_its_weights)
+
+    def _latest_step(self, indices: dict[int, int], uses: list[GraphUse]) -> Steady | None:
+        """In a notebook, that of the last cell with one, unless the run has gone on without its graphs."""
+        cells = [[each for _, each in group] for _, group in itertools.groupby(list(self._stretches), lambda e: e[0])]
+        launches = [each.launches for each in uses]
+        for stretches in reversed(cells):
+            if steady := steady_step(stretches, indices, launches):
+                is_past = any(each.graph is not None and self._was_outlived(each.graph) for each in steady.stretches)
+                return None if is_past and self._shell else steady
+        return None
+
+    def _was_outlived(self, graph: int) -> bool:
+        return self._counts.get(graph, _Counts()).destroyed_at not in (None, self._time)
 
     def _use(self, index: int, record: GraphRecord, traced: TracedGraph, has_siblings: bool) -> GraphUse:
         counts = self._counts.get(record.number, _Counts())
@@ -106,9 +126,8 @@ class UsageLog:
         copied = counts.copied_bytes // max(traced.replays, 1)
         return GraphUse(index, traced.snapshot.name, traced.replays, traced.launches, copied, padding)
 
-    def _pooled(self, use: GraphUse, record: GraphRecord, traced: TracedGraph) -> PooledGraph:
+    def _pooled(self, use: GraphUse, record: GraphRecord, traced: TracedGraph, has_ended: bool) -> PooledGraph:
         assert record.maker
-        destroyed_at = self._counts.get(record.number, _Counts()).destroyed_at
         return PooledGraph(
             use.graph,
             traced.snapshot.name,
@@ -119,8 +138,7 @@ class UsageLog:
             traced.replays,
             frozenset(self._streams.get(record.number, ())),
             record.context.device,
-            # A program's graphs are all destroyed as its main function returns.
-            is_in_use=destroyed_at in (None, self._time),
+            is_in_use=not record.is_destroyed_by_owner or (has_ended and not self._was_outlived(record.number)),
             is_compiled=record.maker.checks_memory,
             input_bytes=use.copied_bytes * record.maker.checks_memory,
         )

@@ -78,7 +78,7 @@ def _report(trace: Trace, output: str | None) -> None:
     # Once more, since a long log has buried them.
     for finding in trace.report.faults:
         print_finding(finding)
-    for line in repr(trace.summary()).splitlines():
+    for line in trace.summary().brief:
         _say(line)
     if output:
         trace.save(output)

@@ -12,6 +12,8 @@ from ...analysis.diff import Diff
 from ...capturing import current, releases
 from ...capturing.options import Options
 from ...capturing.program import Program
+from ...driver import availability
+from ...driver.context import Context
 from ...errors import CaptureError, InspectorError, OptionError, ReplayError
 from ...graphs.cut_short import note_error
 from ...graphs.update import UpdateResult
@@ -89,8 +91,9 @@ class CudaGraphMagics(Magics):
         given, options = arguments.parse(line, self.shell.user_ns)
         program = compile_cell(self.shell, line, cell, given.name or "blockers")
         report = blockers_of(program, options)
+        device = availability.device_name(Context.choose(options.device).device)
         notes = [f"One eager run, since undone, met {wording.count(len(report), 'blocker')}."]
-        return Snapshot(name=program.name, source=program.source, notes=notes, report=report)
+        return Snapshot(device=device, name=program.name, source=program.source, notes=notes, report=report)
 
     def _capture_cell(self, line: str, cell: str, key: str) -> Any:
         __tracebackhide__ = True

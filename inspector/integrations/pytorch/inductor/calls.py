@@ -205,7 +205,7 @@ _NO_WORD = Reason(Why.UNKNOWN, "nothing")
 
 def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation) -> _Compiled:
     own_file = function.file
-    code = GeneratedCode(graph, own_file)
+    code = GeneratedCode(graph, own_file, function.place)
     if "cuda" not in graph.device_types:
         return _Compiled(function, 0, (), Reason(Why.CPU_WORK, is_harmless=True))
     refusals = graph.cudagraph_info.cudagraph_fail_reasons if graph.cudagraph_info else ()

@@ -13,7 +13,7 @@ import torch
 
 from ....model.compiled import Piece, Reason, Why
 from ....model.location import Location
-from .sources import place_in, todays_place
+from .sources import only_line_with, place_in, todays_place
 
 # In the printed FX graph.
 _ORIGIN = re.compile(r"File: (?P<file>.+):(?P<line>\d+) in (?P<function>\S+), code: (?P<text>.*)")
@@ -36,7 +36,8 @@ class _Node(NamedTuple):
 class GeneratedCode:
     """`graph` is a CompiledFxGraph, which is not kept. `own_file` is that of the function that it was compiled from."""
 
-    def __init__(self, graph: Any, own_file: str | None) -> None:
+    def __init__(self, graph: Any, own_file: str | None, defined_at: Location | None = None) -> None:
+        self._defined_at = defined_at
         self._source, self._printed = graph.source_code, graph.inductor_post_grad_graph_str
         self._stacks, self._own_file = dict(graph.cache_linemap or ()), own_file
         self._is_split = graph.partition_maps is not None
@@ -71,6 +72,18 @@ class GeneratedCode:
         return {call.lineno: call for calls in self._functions.values() for call in calls if _is_launch(call)}
 
     @functools.cached_property
+    def _transfers(self) -> dict[ast.Call, _Node]:
+        """The scheduler reorders them, but their buffers are numbered in the order of the FX graph."""
+        calls = sorted(filter(_is_transfer, self._launches.values()), key=lambda c: (len(n := ast.unparse(c.func)), n))
+        nodes = [each for each in self._nodes.values() if ".device_put." in each.operator]
+        # The cache may serve another program's lines, so a lone copy goes by the function's own line for it.
+        for is_on_cpu, method in ((True, ".cpu("), (False, ".cuda(")):
+            alike = [at for at, each in enumerate(nodes) if each.is_on_cpu == is_on_cpu]
+            if len(alike) == 1 and (place := only_line_with(method, self._defined_at)):
+                nodes[alike[0]] = nodes[alike[0]]._replace(place=place)
+        return dict(zip(calls, nodes, strict=True)) if len(calls) == len(nodes) else {}
+
+    @functools.cached_property
     def _kernels(self) -> dict[str, list[str]]:
         return {name: _FRAGMENT_NODE.findall(fragment) for fragment, name in _KERNEL.findall(self._source)}
 
@@ -91,6 +104,8 @@ class GeneratedCode:
     def _nodes_of(self, call: ast.Call) -> list[_Node]:
         """Empty where they cannot be told for sure."""
         callee = ast.unparse(call.func)
+        if call in self._transfers:
+            return [self._transfers[call]]
         if (names := self._kernels.get(callee.removesuffix(".run"))) is not None:
             # One kernel serves all the layers that are alike, and is described only for the first.
             fused = [self._nodes[each] for each in names if each in self._nodes]
@@ -153,20 +168,30 @@ class GeneratedCode:
 
     def _reasons(self, stretch: list[ast.Call]) -> Iterator[Reason]:
         on_cpu = [each for each in stretch if _is_on_cpu(each) or any(n.is_on_cpu for n in self._nodes_of(each))]
+        first = next((self._transfers[each] for each in stretch if each in self._transfers), None)
+        moved, moved_at = (_what_is_moved(first), first.place) if first else ("", None)
         for call in stretch:
             callee, place = ast.unparse(call.func), self.place_of(call.lineno)
             if _is_transfer(call):
                 # The copies around work on the CPU are no reason of their own.
                 if all(map(_is_transfer, on_cpu)):
-                    yield Reason(Why.DEVICE_COPY, place=place)
+                    yield Reason(Why.DEVICE_COPY, moved, moved_at or place)
             elif call in on_cpu:
-                yield Reason(Why.CPU_WORK, place=place)
+                yield Reason(Why.CPU_WORK, moved, place or moved_at)
             elif callee.endswith(".item"):
                 yield Reason(Why.VALUE_DEPENDENT, "`item`", place)
             elif callee == "aten.index_put_":
                 yield Reason(Why.BOOLEAN_INDEX, place=place)
             elif callee.startswith(("torch.ops.", "aten.")) and (reason := _of_operator(callee, place)):
                 yield reason
+
+
+def _what_is_moved(transfer: _Node) -> str:
+    """In the words of the user's line, if that has only one such call."""
+    methods = "cpu|to" if transfer.is_on_cpu else "cuda|to"
+    text = transfer.place.quoted.text if transfer.place else ""
+    names = set(re.findall(rf"(?<![\w.)\]])([A-Za-z_][\w.]*)\.(?:{methods})\(", text))
+    return f"`{names.pop()}` is copied to the {'CPU' if transfer.is_on_cpu else 'GPU'}" if len(names) == 1 else ""
 
 
 def _of_operator(callee: str, place: Location | None) -> Reason | None:

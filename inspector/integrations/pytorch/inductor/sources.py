@@ -1,5 +1,6 @@
 """The user's lines in the stacks that the compiler keeps as text."""
 
+import inspect
 import linecache
 import re
 
@@ -25,3 +26,12 @@ def todays_place(file: str, line: str, function: str, text: str, own_file: str |
         if len(alike) == 1:
             return Location(each, alike[0], function)
     return None
+
+
+def only_line_with(text: str, function: Location | None) -> Location | None:
+    """The line of that function which has the text, if just one does."""
+    lines = linecache.getlines(function.file or "")[function.line - 1 :] if function else []
+    found = [at for at, code in enumerate(inspect.getblock(lines)) if text in code.partition("#")[0]]
+    return (
+        Location(function.file, function.line + found[0], function.function) if function and len(found) == 1 else None
+    )
