@@ -126,7 +126,8 @@ def test_conversions_round_and_saturate_as_cuda_says(evaluate):
     a = np.array([0.5, 1.5, -2.5, 3e9, -3e9, np.nan, 65519.9, 65520, 6e-8, 1e-30, *RANDOM.normal(0, 99, 54)], "f4")
     found = evaluate(
         ["(int)a", "__float2uint_ru(a)", "__saturatef(a)", "(float)(half)a", "(float)(__nv_bfloat16)a"]
-        + ["(float)__float2half_rd(a)", "(float)__float2half_ru(a)", "__fadd_rd(a, 1)", "__fadd_ru(a, 1)"],
+        + ["(float)__float2half_rd(a)", "(float)__float2half_ru(a)", "__fadd_rd(a, 1)", "__fadd_ru(a, 1)"]
+        + [f"__fmaf_{mode}(a, 1, 1) - __fadd_{mode}(a, 1)" for mode in ("rd", "ru", "rz")],
         "float",
         "f8",
         a,
@@ -144,6 +145,7 @@ def test_conversions_round_and_saturate_as_cuda_says(evaluate):
         for mode, is_past, towards in (("rd", half > a, -np.inf), ("ru", half < a, np.inf)):
             wanted = np.where(is_past, np.nextafter(half, np.float16(towards)), half)
             np.testing.assert_equal(found[f"(float)__float2half_{mode}(a)"], wanted)
+    assert not any(np.nan_to_num(values).any() for text, values in found.items() if "fmaf" in text)
     for value, low, high in zip(a.tolist(), found["__fadd_rd(a, 1)"], found["__fadd_ru(a, 1)"], strict=True):
         if not math.isnan(value):
             assert float(low) <= fractions.Fraction(value) + 1 <= float(high) <= np.nextafter(np.float32(low), np.inf)

@@ -164,10 +164,12 @@ def compute(writer: Writer) -> None:
     wide = f"{c_type(scalar)[0]}{2 * bits_of(scalar)}"
     result_type, *types = ({"T": ptx_type, "W": wide}.get(word, word) for word in signature.split())
     expression = template.format(T=c_type(scalar), W=wide, N=bits_of(scalar), F="f" if scalar == "f32" else "")
-    if direction:
-        expression = f"ROUNDED({direction}, {c_type(scalar)}, {expression})"
+    qualifier = ""
+    if direction and (instruction.opcode, scalar) == ("fma", "f32"):
+        expression = f"rounded_fma(a, b, c, {direction})"
+    elif direction:
+        expression, qualifier = f"ROUNDED({direction}, {c_type(scalar)}, {expression})", "volatile"
     columns = [halves(writer.read(source, kind), kind) for source, kind in zip(sources, types, strict=True)]
-    qualifier = "volatile" if direction else ""
     results = [with_operands(expression, list(row), types, qualifier) for row in zip(*columns, strict=True)]
     codes = [encoded(_limited(result, limit), result_type.removesuffix("x2")) for result in results]
     writer.emit(writer.write(target, result_type, packed(codes, result_type)))

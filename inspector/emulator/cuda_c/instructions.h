@@ -124,9 +124,22 @@ static u32 find_set_bit(u32 mask, u32 base, s32 count) {
 
 enum { rn = FE_TONEAREST, rz = FE_TOWARDZERO, rm = FE_DOWNWARD, rp = FE_UPWARD, rna = -1 };
 
-/* The operands `a`, `b` and `c` are volatile, which keeps the compiler from moving the work out of the mode. */
+/* The operands must be volatile, which keeps the compiler from moving the work out of the mode. */
 #define ROUNDED(mode, Result, expression) \
     ({ fesetround(mode); volatile Result result = expression; fesetround(rn); result; })
+
+/* Every `expf` has one of these, and changing the mode is slow. The error of the nearest result is found exactly. */
+static inline f32 rounded_fma(f32 a, f32 b, f32 c, int mode) {
+    f64 product = (f64)a * b, sum = product + c, part = sum - product;
+    f32 nearest = sum;
+    if (RARELY(!__builtin_isnormal(nearest))) {
+        volatile f32 held = a;
+        return ROUNDED(mode, f32, __builtin_fmaf(held, b, c));
+    }
+    f64 excess = (sum - nearest) + ((product - (sum - part)) + (c - part)), outward = sum > 0 ? excess : -excess;
+    int step = mode == (sum > 0 ? rp : rm) ? outward > 0 : -(outward < 0);
+    return REINTERPRET(u32, f32, REINTERPRET(f32, u32, nearest) + step);
+}
 
 INLINE f64 to_integral(f64 a, int mode) {
     if (mode == rn || mode == rna) return mode == rn ? __builtin_rint(a) : __builtin_round(a);
