@@ -58,7 +58,9 @@ def measure() -> None:
     module, device = cp.RawModule(code=SOURCE), cp.cuda.Device()
 
     def stencil_in_numpy() -> None:
-        expected[1:-1, 1:-1] = 0.2 * (host[1:-1, 1:-1] + host[1:-1, :-2] + host[1:-1, 2:] + host[:-2, 1:-1] + host[2:, 1:-1])
+        expected[1:-1, 1:-1] = 0.2 * (
+            host[1:-1, 1:-1] + host[1:-1, :-2] + host[1:-1, 2:] + host[:-2, 1:-1] + host[2:, 1:-1]
+        )
 
     def stencil() -> None:
         module.get_function("stencil")((SIDE // 32, SIDE // 8), (32, 8), (y, x, np.int32(SIDE)))

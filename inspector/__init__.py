@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import wrapt
+
 from .errors import CaptureError, FormatError, InspectorError, OptionError, ReplayError
 
 if TYPE_CHECKING:
@@ -127,6 +129,11 @@ if not TYPE_CHECKING:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+# A kernel's source can be seen only as it is compiled, which may be long before a capture. The hook loads with these.
+for _compiler in ("cuda.bindings.nvrtc", "cuda.core._program", "cupy.cuda.compiler"):
+    wrapt.register_post_import_hook(f"{__name__}.integrations.cuda_c.nvrtc:follow_sources", _compiler)
 
 
 def load_ipython_extension(shell: Any) -> None:

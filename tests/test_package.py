@@ -152,11 +152,12 @@ def test_the_wheel_runs_the_headless_demo_outside_the_checkout_with_no_system_gr
         "debugging",
         pytest.param("pytorch", marks=pytest.mark.libraries),
         pytest.param("serving", marks=pytest.mark.libraries),
+        pytest.param("cuda_c", marks=pytest.mark.libraries),
         pytest.param("cudnn", marks=pytest.mark.gpu),
     ],
 )
 def test_an_example_notebook_runs(name, tmp_path):
-    if needed := {"cudnn": "cudnn", "pytorch": "transformers", "serving": "torch"}.get(name):
+    if needed := {"cudnn": "cudnn", "pytorch": "transformers", "serving": "torch", "cuda_c": "cupy"}.get(name):
         pytest.importorskip(needed)
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", 4)

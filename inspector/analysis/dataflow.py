@@ -6,7 +6,7 @@ from typing import NamedTuple
 import networkx as nx
 
 from ..model.buffers import OUTPUT, TEMPORARY
-from ..model.nodes import READ, WRITE, Node, Use
+from ..model.nodes import READ, WRITE, Node, Use, parameter_of
 from ..model.snapshot import Snapshot
 from .ordering import Ordering
 
@@ -38,7 +38,7 @@ class Dataflow:
             # Beside an operator's known operands, what is left is a workspace that many nodes share.
             uses = [use for use in node["uses"] if use.access or "operator" not in node]
             for use in uses:
-                if (write := writes.get(use.buffer)) and (use.access != WRITE or _reads_in_place(node)):
+                if (write := writes.get(use.buffer)) and (use.access != WRITE or _reads_in_place(node, use)):
                     self._connect(write, number, use)
             for use in (each for each in uses if each.access != READ):
                 writes[use.buffer] = _Write(number, use, use.buffer not in writes)
@@ -63,6 +63,8 @@ class Dataflow:
         return Ordering(self._snapshot) if nx.is_directed_acyclic_graph(self._snapshot.graph) else None
 
 
-def _reads_in_place(node: Node) -> bool:
+def _reads_in_place(node: Node, use: Use) -> bool:
+    if parameter := parameter_of(node, use.argument):
+        return parameter.also_reads
     operator = (node.get("operator") or "").removeprefix("aten.")
     return operator.endswith("_") and operator not in _OVERWRITING

@@ -1,9 +1,39 @@
-"""Reading a kernel's argument bytes. The driver gives no types, so this is the likeliest reading."""
+"""Reading a kernel's argument bytes. The driver gives no types, so without a source this is the likeliest reading."""
 
 import math
 import struct
 
+import numpy as np
+
 LOWEST_ADDRESS, HIGHEST_ADDRESS = 1 << 32, 1 << 57
+# As on 64-bit Linux.
+_DTYPES = {
+    c_type: np.dtype(code)
+    for code, names in {
+        "?": "bool",
+        "i1": "char, signed char, int8_t",
+        "u1": "unsigned char, uint8_t",
+        "i2": "short, int16_t",
+        "u2": "unsigned short, uint16_t",
+        "i4": "int, int32_t",
+        "u4": "unsigned, unsigned int, uint32_t",
+        "i8": "long, long long, int64_t, ptrdiff_t",
+        "u8": "unsigned long, unsigned long long, uint64_t, size_t",
+        "f2": "half, __half",
+        "f4": "float",
+        "f8": "double",
+    }.items()
+    for c_type in names.split(", ")
+}
+
+
+def dtype_of(c_type: str) -> np.dtype | None:
+    """None for a pointer, a struct, or a type of the program's own."""
+    return _DTYPES.get(c_type)
+
+
+def is_pointer(c_type: str) -> bool:
+    return c_type.endswith("*")
 
 
 def as_float(data: bytes) -> float | None:

@@ -88,7 +88,7 @@ def demangle(symbol: str) -> str:
 @functools.lru_cache(maxsize=4096)
 def kernel_name(symbol: str) -> KernelName:
     full = demangle(symbol).replace("(anonymous namespace)::", "") if symbol.startswith("_Z") else symbol
-    qualified = symbol if full is symbol else _function_name(full)
+    qualified = symbol if full is symbol else qualified_name(full)
     base = qualified.rpartition("::")[2] or symbol
     if qualified.startswith("cutlass") and (wrapped := re.search(r"<(?:\w+::)*(\w+)", full)):
         base = wrapped[1]
@@ -98,7 +98,7 @@ def kernel_name(symbol: str) -> KernelName:
     return KernelName(_shortened(base, full, library) or base, library)
 
 
-def _function_name(signature: str) -> str:
+def qualified_name(signature: str) -> str:
     """The qualified name, without return type, template arguments or parameters."""
     depth, kept = 0, []
     for piece in re.split(r"([<>(])", signature):

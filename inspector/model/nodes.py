@@ -41,6 +41,18 @@ class Argument(NamedTuple):
     data: bytes
 
 
+class Parameter(NamedTuple):
+    """What a kernel's source says of one argument. A name or a type that is not known is empty."""
+
+    name: str
+    type: str
+    # A pointer to const is read, and one that the kernel assigns through is written.
+    access: str | None = None
+    also_reads: bool = False
+    # Whether the kernel is seen to use the very address that it is given, and not only some part beyond it.
+    from_start: bool = False
+
+
 class Use(NamedTuple):
     """A node's pointer into `Snapshot.buffers[buffer]`."""
 
@@ -80,6 +92,7 @@ class _Details(TypedDict, total=False):
     shared_bytes: int | None
     attributes: dict[str, Any] | None
     args: tuple[Argument, ...] | None
+    parameters: tuple[Parameter, ...]
     user_data: int | None
     collectives: tuple[Collective, ...]
     # Copies, memsets and allocations.
@@ -172,6 +185,11 @@ def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
             yield from (Access(address + row * pitch, row_bytes, mode, on_host) for row in range(rows))
         elif address:
             yield Access(address, (rows - 1) * (pitch or row_bytes) + row_bytes, mode, on_host)
+
+
+def parameter_of(node: Node, argument: int | None) -> Parameter | None:
+    parameters = node.get("parameters", ())
+    return parameters[argument] if argument is not None and argument < len(parameters) else None
 
 
 def is_device_updatable(node: Node) -> bool:

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ..analysis.dataflow import Dataflow
 from ..analysis.fold import Fold, marks_in, nodes_in
 from ..analysis.numbering import numbering_of
 from ..model import wording
-from ..model.arguments import as_float, as_text
+from ..model.arguments import as_float, as_text, dtype_of, is_pointer
 from ..model.kernel_names import demangle
-from ..model.nodes import KINDS, READ, WRITE, Node, attribute
+from ..model.nodes import KINDS, READ, WRITE, Node, Parameter, attribute, parameter_of
 from ..model.snapshot import Snapshot
 from . import labels
 
@@ -132,10 +134,15 @@ def _neighbours(snapshot: Snapshot, number: int) -> Iterator[Row]:
 def _arguments(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     pointers = {use.argument: snapshot.buffers[use.buffer].name for use in node["uses"]}
     for index, (_, data) in enumerate(node.get("args") or ()):
-        if len(data) == 8 and index in pointers:
-            yield f"argument {index}", f"{int.from_bytes(data, 'little'):#x} → {pointers[index]}"
+        parameter = parameter_of(node, index) or Parameter("", "")
+        declared, dtype = f"{parameter.type} {parameter.name}".strip(), dtype_of(parameter.type)
+        if len(data) == 8 and (index in pointers or is_pointer(parameter.type)):
+            value = f"{int.from_bytes(data, 'little'):#x}" + (f" → {pointers[index]}" if index in pointers else "")
+        elif dtype is not None and dtype.itemsize == len(data):
+            value = str(np.frombuffer(data, dtype)[0])
         else:
-            yield f"argument {index}", _readings(data)
+            value = _readings(data)
+        yield f"argument {index}", f"{declared} = {value}" if declared else value
 
 
 def _readings(data: bytes) -> str:

@@ -23,6 +23,7 @@ class Touch(NamedTuple):
     nbytes: int
     mode: str | None
     certain: bool = True
+    argument: int | None = None
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Traffic:
         found = []
         for number, node in enumerate(self._snapshot.nodes):
             if node["kind"] == "kernel":
-                found += [Touch(number, use.address, 1, use.access, use.certain) for use in node["uses"]]
+                found += [Touch(number, use.address, 1, use.access, use.certain, use.argument) for use in node["uses"]]
             else:
                 found += [Touch(number, *access[:3]) for access in accesses(node, by_row=True)]
         return found

@@ -2,7 +2,7 @@
 
 Either the graph allocates the memory and no earlier node touches it, as when the kernel that fills it strays onto the
 default stream, or it is the output of another graph that has never been replayed.
-Only known reads count: copies, and torch's operators.
+Only known reads count: copies, torch's operators, and pointers to `const` in CUDA C.
 
     scratch = cuMemAllocAsync(n, stream)
     cuMemcpyDtoDAsync(y, scratch, n, stream)

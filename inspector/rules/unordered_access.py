@@ -1,8 +1,9 @@
 """Two nodes use the same memory with no path between them, and one of them is known to write it.
 
-They may run in either order, or at once. Known writes are copies, memsets and the outputs of torch's operators. The
-driver does not say what other kernels do with a pointer, so two of those sharing one are no finding; and such a kernel
-counts as using only the address that it was given.
+They may run in either order, or at once. Known writes are copies, memsets, the outputs of torch's operators, and
+pointers that a kernel's CUDA C source assigns through; an atomic is not one. The driver does not say what other kernels
+do with a pointer, so two of those sharing one are no finding; and such a kernel counts as using only the address that
+it was given. Where an offset or a condition in a source may keep the two apart, the finding is only for information.
 
     cuMemsetD8Async(x, 0, n, side)
     launch(scale, x, stream=main)
@@ -15,9 +16,9 @@ from collections.abc import Iterator
 
 from ..analysis.ordering import Ordering
 from ..model.facts import Facts
-from ..model.findings import WARNING, Finding
+from ..model.findings import INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
-from ..model.nodes import READ, WRITE
+from ..model.nodes import READ, WRITE, parameter_of
 from ..model.snapshot import Snapshot
 from .rule import Rule
 from .touches import Touch, traffic_of
@@ -31,19 +32,30 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     traffic = traffic_of(snapshot)
     if not any(touch.mode == WRITE for touch in traffic.touches) or not traffic.ordering:
         return
+    races = _races([touch for touch in traffic.touches if touch.certain], traffic.ordering)
     reported = set()
-    for write, other in _races([touch for touch in traffic.touches if touch.certain], traffic.ordering):
+    # Two nodes get one finding, so a certain race goes first.
+    for write, other in sorted(races, key=lambda race: not _must_overlap(snapshot, *race)):
         if (pair := frozenset((write.node, other.node))) not in reported:
             reported.add(pair)
+            is_certain = _must_overlap(snapshot, write, other)
             yield RULE.finding(
                 snapshot,
                 f"{describe_nodes(snapshot, [write.node])} writes {traffic.buffer_at(write)} and "
                 f"{describe_nodes(snapshot, [other.node])} {_VERBS.get(other.mode, 'uses')} it, "
-                "with no path between them.",
+                "with no path between them." + ("" if is_certain else " They may use different parts of it."),
                 "Make one stream wait for the other (wait_stream, or an event), or give each branch its own buffer.",
                 sorted(pair),
+                severity=None if is_certain else INFO,
                 subject=traffic.buffer_at(write).strip("`"),
             )
+
+
+def _must_overlap(snapshot: Snapshot, *touches: Touch) -> bool:
+    """A copy's or an operator's write covers a known range. A kernel's source must show that it uses the address."""
+    parameters = [parameter_of(snapshot.nodes[touch.node], touch.argument) for touch in touches]
+    writers = [parameter for parameter, touch in zip(parameters, touches, strict=True) if touch.mode == WRITE]
+    return None in writers or all(parameter.from_start for parameter in parameters if parameter)
 
 
 def _races(touches: list[Touch], ordering: Ordering) -> Iterator[tuple[Touch, Touch]]:

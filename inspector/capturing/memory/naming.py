@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from ...integrations.cuda_c import add_parameters
 from ...integrations.observations import Operation
 from ...integrations.values import Array
 from ...model.buffers import BLAS_WORKSPACE, INPUT, TEMPORARY, UNNAMED, Buffer
@@ -31,7 +32,8 @@ class NamedBuffer(NamedTuple):
 
 
 def name_memory(snapshot: Snapshot, evidence: Evidence) -> list[NamedBuffer]:
-    """Fills in `snapshot.buffers`, and each node's `uses` and what it knows of its operator."""
+    """Fills in `snapshot.buffers`, and each node's `uses`, `parameters` and what it knows of its operator."""
+    add_parameters(snapshot.nodes)
     return _Namer(snapshot, evidence).run()
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from ...model.addresses import AddressRange
 from ...model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
-from ...model.nodes import Node, accesses
+from ...model.nodes import Node, accesses, parameter_of
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class PointerArgument(NamedTuple):
     argument: int | None = None
     # A word inside a struct, where it may be stale padding.
     in_struct: bool = False
-    # Known for copies and memsets only.
+    # Known for copies and memsets, and for kernels whose source was seen.
     access: str | None = None
     nbytes: int | None = None
     on_host: bool = False
@@ -31,12 +31,12 @@ def pointers_in(node: Node) -> Iterator[PointerArgument]:
     if node["kind"] in ("mem_alloc", "mem_free") and (address := node.get("address")):
         yield PointerArgument(address)
     for index, (offset, data) in enumerate(node.get("args") or ()):
-        start = -offset % 8
+        start, parameter = -offset % 8, parameter_of(node, index)
         if len(data) - start >= 8:
             words = memoryview(data)[start : start + (len(data) - start) // 8 * 8].cast("Q")
             for word in dict.fromkeys(words):
                 if LOWEST_ADDRESS <= word < HIGHEST_ADDRESS:
-                    yield PointerArgument(word, index, len(data) > 8)
+                    yield PointerArgument(word, index, len(data) > 8, parameter.access if parameter else None)
 
 
 def containing(addresses: list[int], ranges: Iterable[tuple[AddressRange, T]]) -> dict[int, list[T]]:

@@ -84,7 +84,7 @@ def call(writer: Writer) -> None:
     addresses = ", ".join(writer.read(variable.name, "u64") for variable in given)
     for callee in callees:
         number = position_in(writer.kernel.functions, callee)
-        writer.kernel.calls.add((writer.number, number))
+        writer.kernel.callees.setdefault(writer.number, set()).add(number)
         cases += f" case {module.address_of(callee.name)}: CALL({writer.number}, {number}, {point}, {addresses});"
     # The function may read what another thread writes.
     writer.note_poll()

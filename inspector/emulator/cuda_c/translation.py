@@ -5,10 +5,9 @@ registers that it still needs then are kept in a frame of its own.
 """
 
 import functools
+import graphlib
 from collections.abc import Callable
 from typing import NamedTuple
-
-import networkx as nx
 
 from . import accesses, arithmetic, control, ptx
 from .ptx import Instruction, Label, Unsupported
@@ -158,13 +157,21 @@ def _live_registers(writer: Writer) -> tuple[int, int]:
 def _sizes(kernel: Kernel) -> list[str]:
     if (static := ptx.offsets_of(kernel.shared)[-1]) > _MOST_STATIC_SHARED_BYTES:
         raise Unsupported(f"it declares {static:,} bytes of shared memory, and a GPU allows 49,152")
-    spare = 0 if nx.is_directed_acyclic_graph(nx.DiGraph(list(kernel.calls))) else _RECURSION_BYTES
+    spare = _RECURSION_BYTES if _is_recursive(kernel) else 0
     numbers = range(len(kernel.functions))
     return [
         f"#define DYNAMIC_SHARED_START {RESERVED_SHARED_BYTES + _rounded(static, 128)}",
         f"#define LOCAL_BYTES ({' + '.join(f'LOCAL_BYTES_{number}' for number in numbers)} + {spare})",
         f"#define STACK_BYTES ({' + '.join(f'sizeof(struct frame_{number})' for number in numbers)} + {spare})",
     ]
+
+
+def _is_recursive(kernel: Kernel) -> bool:
+    try:
+        graphlib.TopologicalSorter(kernel.callees).prepare()
+    except graphlib.CycleError:
+        return True
+    return False
 
 
 def _rounded(nbytes: int, unit: int) -> int:

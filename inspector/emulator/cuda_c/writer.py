@@ -86,7 +86,7 @@ class Kernel:
     module: ptx.Module
     # The kernel, and then each function that it is found to call.
     functions: list[ptx.Function]
-    calls: set[tuple[int, int]] = field(default_factory=set)
+    callees: dict[int, set[int]] = field(default_factory=dict)
     # The module's variables that it uses, in the order of `launch->variables`.
     variables: list[Variable] = field(default_factory=list)
     shared: list[Variable] = field(default_factory=list)

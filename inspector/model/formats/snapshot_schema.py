@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from ..collectives import Collective
 from ..findings import GapKind
+from ..nodes import Parameter
 
 Count = Annotated[int, Meta(ge=0)]
 Change = Literal["added", "removed", "changed"]
@@ -93,6 +94,7 @@ _NODE_KEYS = {
     "copies": tuple[tuple[Literal["HtoH", "HtoD", "DtoH", "DtoD"], Count, Count, Count], ...],
     "value": int | None,
     "args": tuple[tuple[Count, Annotated[str, Meta(pattern=r"\A(?:[0-9a-fA-F]{2})*+\Z")]], ...] | None,
+    "parameters": tuple[Parameter, ...],
     "attributes": dict[str, int | bool | str | tuple[Count, ...] | None] | None,
     "operands": dict[str, str] | None,
     "collectives": tuple[Collective, ...],

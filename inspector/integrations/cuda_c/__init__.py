@@ -1,0 +1,44 @@
+"""What a kernel's CUDA C source says of its parameters. The driver tells only their sizes, on any device."""
+
+from ...model.arguments import dtype_of, is_pointer
+from ...model.nodes import Node, Parameter
+from . import nvrtc
+from .signatures import Definition, definitions_in, function_name, parameters_of
+
+# By kernel name, the definitions in each source that has been read.
+_definitions: dict[str, dict[str, list[Definition]]] = {}
+
+
+def add_parameters(nodes: list[Node]) -> None:
+    """Fill in `parameters` for each kernel whose source was seen."""
+    while nvrtc.sources:
+        source = nvrtc.sources.pop()
+        for name, definitions in definitions_in(source).items():
+            _definitions.setdefault(name, {})[source] = definitions
+    known: dict[tuple[str, tuple[int, ...]], tuple[Parameter, ...] | None] = {}
+    for node in nodes if _definitions else ():
+        if node["symbol"] and (arguments := node.get("args")):
+            key = node["symbol"], tuple(len(argument.data) for argument in arguments)
+            if key not in known:
+                known[key] = _parameters(*key)
+            if parameters := known[key]:
+                node["parameters"] = parameters
+
+
+def _parameters(symbol: str, sizes: tuple[int, ...]) -> tuple[Parameter, ...] | None:
+    """A name may have several definitions, as after an edit in a notebook. Only what they agree on is kept."""
+    by_source = _definitions.get(function_name(symbol), {})
+    versions = [parameters_of(definition, symbol) for definitions in by_source.values() for definition in definitions]
+    fitting = [version for version in versions if len(version) == len(sizes) and all(map(_fits, version, sizes))]
+    return tuple(map(_agreed, zip(*fitting, strict=True))) or None
+
+
+def _fits(parameter: Parameter, nbytes: int) -> bool:
+    dtype = dtype_of(parameter.type)
+    return nbytes == 8 if is_pointer(parameter.type) else dtype is None or nbytes == dtype.itemsize
+
+
+def _agreed(versions: tuple[Parameter, ...]) -> Parameter:
+    names, types, accesses, also_reads, from_start = map(set, zip(*versions, strict=True))
+    name, c_type, access = (values.pop() if len(values) == 1 else None for values in (names, types, accesses))
+    return Parameter(name or "", c_type or "", access, any(also_reads), all(from_start))
