@@ -28,19 +28,11 @@ def start() -> str:
     """Make a context current, on the GPU if there is one, and say which device that is."""
     # Asked in another process: once this one has loaded a real driver, the emulator cannot take its place.
     if cgi.emulator.is_installed() or subprocess.run([sys.executable, "-c", _GPU_PROBE], check=False).returncode:
-        _emulate()
+        cgi.emulator.install()
     check(cuda.cuInit(0))
     check(cuda.cuCtxSetCurrent(check(cuda.cuDevicePrimaryCtxRetain(0))))
     _module()
     return check(cuda.cuDeviceGetName(256, 0)).partition(b"\0")[0].decode()
-
-
-def _emulate() -> None:
-    cgi.emulator.install()
-    cgi.emulator.kernel("fill")(lambda y, value, n: y.array(n).fill(value))
-    cgi.emulator.kernel("scale")(lambda y, x, factor, n: np.multiply(x.array(n), factor, out=y.array(n)))
-    cgi.emulator.kernel("add")(lambda y, a, b, n: np.add(a.array(n), b.array(n), out=y.array(n)))
-    cgi.emulator.kernel("relu")(lambda y, x, n: np.maximum(x.array(n), 0, out=y.array(n)))
 
 
 def ptx() -> bytes:
