@@ -7,6 +7,7 @@ import pytest
 
 import cudagraph_inspector as cgi
 from support.browser import edit, keep, press
+from support.graphs import tree_of_sums
 from support.lab import LabPage, first_cell
 from support.recordings import FOLDER
 
@@ -68,6 +69,16 @@ def test_results_diffs_and_programs_are_those_of_the_code_on_screen(page, url_fo
     lab.run(6)
     expect(panel).to_contain_text("No graph has been captured yet")
     expect(panel.locator(".cgi-graph")).to_have_count(0)
+
+
+def test_parallel_branches_are_all_in_sight_and_a_free_tells_what_it_waits_for(page, expect, tmp_path):
+    tree_of_sums(4, lambda at, node: at).save(tmp_path / "branches.html")
+    page.goto((tmp_path / "branches.html").as_uri())
+    expect(page.locator("[data-painted] .node")).to_have_count(40)
+    for box in page.locator(".node").all():
+        expect(box).to_be_in_viewport(ratio=0.99)
+    page.locator(".mark.loose").first.click()
+    expect(page.locator(".cgi-pane")).to_contain_text(re.compile(r"freeafternode \d+ and node \d+"))
 
 
 def test_a_fold_that_is_no_repeat_has_its_own_details(page, expect, tmp_path):

@@ -14,7 +14,7 @@ from cudagraph_inspector.analysis.view import ALL, View
 from cudagraph_inspector.model.nodes import new_node
 from cudagraph_inspector.render import labels
 from cudagraph_inspector.render.html import page_data
-from support.graphs import kernel, snapshot_of
+from support.graphs import kernel, snapshot_of, tree_of_sums
 
 
 class Maker:
@@ -160,26 +160,6 @@ def test_every_picture_shows_exactly_the_order_of_its_graph(seeds):
         for fold in (each for each in folds if each.kind in ("parallel", "fork")):
             for one, other in itertools.combinations(map(nodes_in, fold.items), 2):
                 assert not any(later[number].intersection(other) for number in one), seed
-
-
-def tree_of_sums(length, rank):
-    """Nine chains that join in threes, with an allocation for each result and a free after its last use."""
-    graph, names = nx.DiGraph(), itertools.count()
-
-    def result(name, inputs):
-        made, work = (("mem_alloc", next(names)), (name, next(names)))
-        graph.add_edges_from([(made, work), *((each, end) for each in inputs for end in (made, work))])
-        graph.add_edges_from((user, ("mem_free", each)) for each in inputs for user in (each, work))
-        return work
-
-    def chain_of(length):
-        return result("add", [chain_of(length - 1)] if length > 1 else [])
-
-    result("where", [result("where", [chain_of(length) for _ in range(3)]) for _ in range(3)])
-    ranks = {node: rank(at, node) for at, node in enumerate(graph)}
-    numbers = {node: at for at, node in enumerate(nx.lexicographical_topological_sort(graph, ranks.get))}
-    nodes = [new_node(kind) if kind.startswith("mem") else kernel(kind) for kind, _ in numbers]
-    return snapshot_of(nodes, [(numbers[a], numbers[b]) for a, b in graph.edges])
 
 
 @pytest.mark.parametrize("length", [4, 40])
