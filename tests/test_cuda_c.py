@@ -235,6 +235,18 @@ def test_volatile_shared_memory_keeps_a_warp_in_step(run):
     np.testing.assert_equal(run(source, (1,), (32,), x)[0], x.cumsum()[::-1])
 
 
+def test_a_warp_reads_shared_memory_before_any_lane_overwrites_it(run):
+    source = """KERNEL(int* x) {
+        __shared__ int s[32];
+        s[threadIdx.x] = x[threadIdx.x];
+        __syncthreads();
+        s[threadIdx.x] -= s[0];
+        __syncthreads();
+        x[threadIdx.x] = s[31 - threadIdx.x];
+    }"""
+    assert run(source, (1,), (32,), np.arange(5, 37, dtype="i4"))[0].tolist() == [*range(31, -1, -1)]
+
+
 def test_atomics_and_a_lock_lose_no_update(run):
     source = """KERNEL(int* whole, double* real, half* small) {
         int i = blockIdx.x * blockDim.x + threadIdx.x;

@@ -40,8 +40,11 @@ def load_or_store(writer: Writer) -> None:
     if not is_store and any(order in instruction.modifiers for order in _ORDERS):
         writer.note_poll()
     # Code that was written for warps in lockstep marks their shared data as volatile.
-    if "volatile" in instruction.modifiers:
+    # Much code also reuses shared memory with no barrier, and works since no thread gets far ahead of the others.
+    if "volatile" in instruction.modifiers or (space == "shared" and is_store and writer.has_read_shared):
         writer.stop("IN_STEP")
+    if space == "shared":
+        writer.has_read_shared = not is_store
     members, stored = elements(vector), storage_type(ptx_type)
     code = f"{stored} *at = ({stored} *){writer.pointer(address, space, len(members) * bits_of(ptx_type) // 8)};"
     for index, member in enumerate(members):

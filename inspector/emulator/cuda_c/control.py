@@ -117,6 +117,7 @@ def barrier(writer: Writer) -> None:
     if kind:
         before += f"{state()}.votes += {writer.read(instruction.operands[-1], 'pred')};"
     writer.stop(f"AT_BARRIER + {writer.read(number, 'u32')} % BARRIERS", before)
+    writer.has_read_shared = False
     if kind:
         counts = [f"{state()}.last_votes", f"{state()}.last_arrivals"]
         result = with_operands(_BARRIER_RESULTS[kind[0]], counts, ["u32"] * 2)

@@ -157,7 +157,8 @@ INLINE f64 power_of_two(int exponent) { return REINTERPRET(u64, f64, (u64)(expon
 #define FORMAT_e4m3 4, 3, 0x7e
 #define FORMAT_e5m2 5, 2, 0x7b
 
-static inline f64 widen(u32 code, int exponent_bits, int fraction_bits, u32 largest) {
+/* Inlining these two would nearly double the time to build a kernel that uses them. */
+static __attribute__((noinline)) f64 widen(u32 code, int exponent_bits, int fraction_bits, u32 largest) {
     u32 sign = 1 << (exponent_bits + fraction_bits), one = 1 << fraction_bits, magnitude = code & (sign - 1);
     int exponent = MAX(magnitude >> fraction_bits, 1), bias = (1 << (exponent_bits - 1)) - 1;
     f64 value = (s32)(magnitude - (exponent - 1) * one) * power_of_two(exponent - bias - fraction_bits);
@@ -165,7 +166,9 @@ static inline f64 widen(u32 code, int exponent_bits, int fraction_bits, u32 larg
     return REINTERPRET(u64, f64, REINTERPRET(f64, u64, value) | (u64)!!(code & sign) << 63);
 }
 
-static inline u32 narrow(f64 value, int exponent_bits, int fraction_bits, u32 largest, int mode, int saturates) {
+static __attribute__((noinline)) u32 narrow(
+    f64 value, int exponent_bits, int fraction_bits, u32 largest, int mode, int saturates
+) {
     u32 sign = 1 << (exponent_bits + fraction_bits);
     if (RARELY(value != value)) return sign - 1;
     u64 bits = REINTERPRET(f64, u64, value);

@@ -92,13 +92,14 @@ static u32 take_hindmost(Warp *warp) {
     return lanes;
 }
 
-static void run_warp(Run *run, Block *block, Warp *warp) {
-    for (u32 lanes = warp->ready;; lanes = 0) {
-        if (!lanes && warp->stopped[EXCHANGING]) lanes = complete_exchanges(warp);
-        if (!lanes && !(lanes = take_hindmost(warp))) break;
-        run->kernel->run(&run->launch, block, warp, lanes);
-    }
+/* Runs one group of the warp's lanes to their next stop. Returns whether the warp may be able to go further. */
+static int step_warp(Run *run, Block *block, Warp *warp) {
+    u32 lanes = warp->ready;
     warp->ready = 0;
+    if (!lanes && warp->stopped[EXCHANGING]) lanes = complete_exchanges(warp);
+    if (!lanes && !(lanes = take_hindmost(warp))) return 0;
+    run->kernel->run(&run->launch, block, warp, lanes);
+    return warp->stopped[EXCHANGING] || warp->stopped[IN_STEP];
 }
 
 /* Returns whether one opened. A barrier with no count waits for every thread that has not exited. */
@@ -127,9 +128,10 @@ static int open_barriers(Run *run, Block *block) {
 /* Runs a block until all that is left of it polls, or waits for what does. Returns whether it has finished. */
 static int take_turn(Run *run, Block *block) {
     Warp *end = block->warps + run->warps;
-    do
-        for (Warp *warp = block->warps; warp < end; warp++) run_warp(run, block, warp);
-    while (open_barriers(run, block));
+    for (int goes_on = 1; goes_on || open_barriers(run, block);) {
+        goes_on = 0;
+        for (Warp *warp = block->warps; warp < end; warp++) goes_on |= step_warp(run, block, warp);
+    }
     Thread *waiting = NULL;
     u32 polls = 0;
     for (Warp *warp = block->warps; warp < end; warp++) {

@@ -28,6 +28,8 @@ _SPECIAL_REGISTERS = {
     "%clock64": "(2 * nanoseconds())",
     "%globaltimer": "nanoseconds()",
     "%dynamic_smem_size": "launch->dynamic_shared_bytes",
+    # Where cooperative groups keep their scratch.
+    "%reserved_smem_offset_1": "64",
     "%envreg1": "(launch->workspace >> 32)",
     "%envreg2": "launch->workspace",
     "WARP_SZ": "32",
@@ -118,6 +120,8 @@ class Writer:
         self.carry = Register("u32")
         # The last step that may see what another thread does, as a volatile load would.
         self.last_poll = -1
+        # Since the last barrier or store to shared memory, in the order of the text.
+        self.has_read_shared = False
         self._labels: dict[Label, int] = {}
         self._reads = self._writes = 0
 

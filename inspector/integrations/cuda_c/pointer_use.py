@@ -5,6 +5,7 @@ arithmetic, whether the grid's first thread uses the array's start. Whatever it 
 """
 
 import ast
+import functools
 import operator
 import re
 from collections.abc import Iterator
@@ -30,6 +31,8 @@ _COMPARISONS = {
     ast.NotEq: operator.ne,
 }
 _CONTEXT = 80
+# Generated code may have thousands of subscripts, and each is followed back through the body.
+_MOST_FOLLOWED = 16
 
 
 class PointerUse(NamedTuple):
@@ -60,7 +63,8 @@ class Body:
     def __init__(self, text: str) -> None:
         self._text = text
         self._guards = list(self._find_guards())
-        self._locals: dict[tuple[str, int], int | None] = {}
+        self._assignments = functools.cache(self._find_assignments)
+        self._value = functools.cache(self._find_value)
 
     def use_of(self, name: str) -> PointerUse:
         mentions = [self._mention(found) for found in self._occurrences(name)]
@@ -69,20 +73,21 @@ class Body:
         casts = (_POINTER_CAST.search(self._before(mention.position)) for mention in mentions)
         return PointerUse(
             is_assigned=bool(stores),
-            is_used_otherwise=any(mention not in stores or mention.assignment != "=" for mention in mentions),
+            is_used_otherwise=any(mention.subscript is None or mention.assignment != "=" for mention in mentions),
             may_lose_const=any(cast and "const" not in cast[1].split() for cast in casts),
             first_thread_assigns_start=any(
-                self._starts(name, store) and self._runs(store.position) for store in stores
+                self._starts(name, store) and self._runs(store.position) for store in stores[:_MOST_FOLLOWED]
             ),
             # A stencil skips a fixed border, which its neighbours still read.
             is_indexed_from_start=any(
-                self._starts(name, mention) and self._runs(mention.position) is not None for mention in elements
+                self._starts(name, mention) and self._runs(mention.position) is not None
+                for mention in elements[:_MOST_FOLLOWED]
             ),
         )
 
-    def _occurrences(self, name: str, end: int | None = None) -> list[re.Match[str]]:
+    def _occurrences(self, name: str) -> list[re.Match[str]]:
         pattern = re.compile(rf"(?<![\w.])(?<!->){re.escape(name)}\b")
-        return list(pattern.finditer(self._text, 0, len(self._text) if end is None else end)) if name else []
+        return list(pattern.finditer(self._text)) if name else []
 
     def _before(self, position: int) -> str:
         return self._text[max(position - _CONTEXT, 0) : position]
@@ -132,22 +137,26 @@ class Body:
 
     def _variable(self, name: str, position: int, value: int | None = None) -> int | None:
         """Its value for the first thread in the first pass of each loop, after the assignments before the position."""
-        for found in self._occurrences(name, position):
-            mention, sign = self._mention(found), _ASSIGNMENT.match(self._text, found.end())
-            if mention.subscript is not None or not mention.assignment:
-                continue
-            end = end_of_expression(self._text, found.end())
-            is_step_of_loop = self._text[end : end + 1] == ")" and self._before(found.start()).rstrip()[-1:] in ";,+-"
-            if is_step_of_loop:
-                continue
-            if (name, found.start()) not in self._locals:
-                given = self._text[sign.end() : end] if sign and sign[1] else ""
-                self._locals[name, found.start()] = self._value(given, found.start())
-            new = self._locals[name, found.start()]
-            value = new if mention.assignment == "=" else value if mention.assignment == "+=" and new == 0 else None
+        for start, sign, given in self._assignments(name):
+            if start >= position:
+                break
+            new = self._value(given, start)
+            value = new if sign == "=" else value if sign == "+=" and new == 0 else None
         return value
 
-    def _value(self, expression: str, position: int, needed: bool = True) -> int | None:
+    def _find_assignments(self, name: str) -> list[tuple[int, str, str]]:
+        """Each one's position, sign and right side. The step of a `for` loop is left out."""
+        assignments = []
+        for found in self._occurrences(name):
+            mention, sign = self._mention(found), _ASSIGNMENT.match(self._text, found.end())
+            if mention.subscript is None and mention.assignment:
+                end = end_of_expression(self._text, found.end())
+                if self._text[end : end + 1] != ")" or self._before(found.start()).rstrip()[-1:] not in ";,+-":
+                    given = self._text[sign.end() : end] if sign and sign[1] else ""
+                    assignments.append((found.start(), mention.assignment, given))
+        return assignments
+
+    def _find_value(self, expression: str, position: int, needed: bool = True) -> int | None:
         """For the first thread. C's arithmetic is close enough to Python's for Python's parser."""
         text = " ".join(_NUMBER_SYNTAX.sub("", expression).replace("&&", " and ").replace("||", " or ").split())
         try:
