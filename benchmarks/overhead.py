@@ -101,28 +101,85 @@ def captures(count: int = 1000) -> None:
         report(f"watched capture {count:,} / capture {count // 10}, all alive, {where}", late / early, at_most=1.5)
 
 
-def replay() -> None:
-    """torch's own method does nothing here, so what is left is all that the watch adds to it."""
+def llama(layers: int, attention: str) -> Callable[[], object]:
     import transformers
 
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 32, "num_attention_heads": 4}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=64, **sizes)).cuda().eval()
-    ids, theirs, ours = torch.zeros(1, 8, dtype=torch.long).cuda(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
-    with torch.no_grad(), mock.patch.object(torch.cuda.CUDAGraph, "replay", lambda graph: None):
-        model(ids, use_cache=False)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": layers, "num_attention_heads": 4}
+    config = transformers.LlamaConfig(vocab_size=64, attn_implementation=attention, **sizes)
+    model, ids = transformers.LlamaForCausalLM(config).cuda().eval(), torch.zeros(1, 8, dtype=torch.long).cuda()
+    model.requires_grad_(False)
+    # With a mask of its own, the model copies nothing from the host.
+    mask = torch.zeros(1, 1, 8, 8).cuda()
+    model(ids, attention_mask=mask, use_cache=False)
+    return lambda: model(ids, attention_mask=mask, use_cache=False).logits
+
+
+def once(job: Callable[[], object]) -> float:
+    """This thread's CPU time for one call, on an idle device."""
+    torch.cuda.synchronize()
+    return least_time(job, times=1, rounds=1)
+
+
+def replay() -> None:
+    """The graph is really launched each time, which leaves the caches as cold as they are in a program."""
+    for attention in ("eager", "sdpa"):
+        forward, theirs = llama(32, attention), torch.cuda.CUDAGraph()
         with torch.cuda.graph(theirs, check_input_liveness=True):
-            model(ids, use_cache=False)
+            forward()
+        launch, taken = torch.cuda.CUDAGraph.replay, []
+
+        def timed_launch(graph: object, launch: Callable[[object], None] = launch, taken: list[float] = taken) -> None:
+            taken.append(least_time(lambda: launch(graph), times=1, rounds=1))
+
+        with mock.patch.object(torch.cuda.CUDAGraph, "replay", timed_launch), cgi.watch() as watch:
+            ours, logits = captured(forward)
+            added, liveness = [], []
+            for _ in range(25):
+                added.append(once(ours.replay) - taken[-1])
+                launch(ours)
+                liveness.append(once(lambda theirs=theirs: theirs._tracker.check_alive(theirs.pools())))
+        assert not watch.findings and watch.graphs[0].replays == 25 and logits.shape == (1, 8, 64)
+        what = (
+            f"what a watch adds to a replay / torch's check_input_liveness, 32-layer Llama with {attention} attention"
+        )
+        report(what, statistics.median(added) / statistics.median(liveness), at_most=5)
+
+
+def capture() -> None:
+    layers = torch.nn.Sequential(*(torch.nn.TransformerEncoderLayer(32, 4, 64) for _ in range(8))).cuda()
+    tokens = torch.ones(8, 1, 32).cuda()
+    layers(tokens)
+    for name, forward in (("Llama", llama(8, "sdpa")), ("torch.nn transformer", lambda: layers(tokens))):
+        bare = min(once(lambda forward=forward: captured(forward)) for _ in range(6))
         with cgi.watch() as watch:
-            with torch.cuda.graph(ours):
-                logits = model(ids, use_cache=False).logits
-            jobs = (lambda: theirs._tracker.check_alive(theirs.pools())), (lambda: ours.replay())
-            rounds = [[least_time(job, 20) for job in jobs] for _ in range(8)]
-    assert not watch.findings and watch.graphs[0].replays == 1600 and logits.shape == (1, 8, 64)
-    liveness, watching = map(min, zip(*rounds, strict=True))
-    report("all that a watch adds to a replay / torch's check_input_liveness", watching / liveness, at_most=5)
+            watched = min(once(lambda forward=forward: captured(forward)) for _ in range(6))
+        assert not watch.findings
+        report(f"a watched capture / a bare one, 8-layer {name}", watched / bare, at_most=3)
+
+
+def families(count: int = 400) -> None:
+    """A runner's helper makes the graphs twenty at a time, in a comprehension."""
+
+    class Runner:
+        def __init__(self) -> None:
+            self.x, self.pool, self.graphs = torch.ones(count, 4).cuda(), torch.cuda.graph_pool_handle(), {}
+
+        def capture(self, rows: int) -> object:
+            return captured(lambda: self.x[:rows] * 2 + 1, pool=self.pool)
+
+        def grow(self, first: int) -> None:
+            self.graphs |= {rows: self.capture(rows) for rows in range(first, first + 20)}
+
+    runner, ones, costs = Runner(), b"\1" * 20_000, []
+    with cgi.watch() as watch:
+        for first in range(1, count, 20):
+            costs.append(once(lambda first=first: runner.grow(first)) / least_time(lambda: all(map(abs, ones)), 1, 9))
+    assert len(watch.graphs) == count and not watch.findings
+    early, late = statistics.median(costs[:3]), statistics.median(costs[-3:])
+    report(f"watched capture {count} / capture 40, made by a helper in a comprehension", late / early, at_most=1.5)
 
 
 # The captures come last: torch 2.14's own liveness check crashes Python once a pool's number is above 256.
-for benchmark in (cpu, operator, replay, captures):
+for benchmark in (cpu, operator, replay, capture, families, captures):
     if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
         benchmark()

@@ -57,7 +57,7 @@ def memory(graph_count: int = 500, replays: int = 1_000_000) -> None:
 
     def blocks_after(count: int) -> int:
         for index in range(count):
-            WATCHER.replaying(graphs[index % graph_count], 0)
+            WATCHER.replays.launching(graphs[index % graph_count], 0)
         gc.collect()
         return sys.getallocatedblocks()
 

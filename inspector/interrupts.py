@@ -23,6 +23,11 @@ def _run_handler(handler: Callable[..., Any], number: int, frame: types.FrameTyp
     handler(number, frame)
 
 
+def is_in_signal_handler() -> bool:
+    """Only inside `noting_handlers` are the program's handlers known."""
+    return any(frame.f_code is _run_handler.__code__ for frame, _ in traceback.walk_stack(None))
+
+
 class _Gate:
     """Stands in for the program's own SIGINT handler."""
 

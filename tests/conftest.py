@@ -14,6 +14,7 @@ from cudagraph_inspector.examples import toy
 from support import settings
 from support.browser import browser, expect, page, url_for  # noqa: F401
 from support.notebook import Notebook
+from support.scripts import watched  # noqa: F401
 
 
 def pytest_addoption(parser):
@@ -105,9 +106,9 @@ def quick_collections(request):
 def no_earlier_graphs():
     """One that an earlier test left alive would still claim its addresses, which this test may be given."""
     if watcher := getattr(sys.modules.get("cudagraph_inspector.watching.watcher"), "WATCHER", None):
-        for record in watcher.records:
-            watcher.graph_reset(record.owner and record.owner.graph())
-        watcher.drop_destroyed_graphs()
+        for record in list(watcher.hub.graphs.values()):
+            watcher.captures.reset(record.owner and record.owner.graph())
+        watcher.hub.drop_destroyed_graphs()
 
 
 @pytest.fixture

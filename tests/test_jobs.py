@@ -18,7 +18,7 @@ def probe(name):
     before = "cudagraph_inspector" in sys.modules
     import cuda.bindings.driver
     watcher = sys.modules.get("cudagraph_inspector.watching.watcher")
-    print(name, before, bool(watcher and watcher.WATCHER._logs), flush=True)
+    print(name, before, bool(watcher and watcher.WATCHER.hub.logs), flush=True)
 if __name__ == "__main__":
     probe(sys.argv[1])
 """

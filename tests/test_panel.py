@@ -349,10 +349,10 @@ def test_a_finding_shows_its_code_here_in_a_terminal_and_after_saving(nb, tmp_pa
     panel = nb.panel
     nb.run("x = Array(256)")
     said_after(panel, "Validity")
-    assert ["at", where, "toy.add(x, y, out=y);"] in part(panel, "findings")["rows"][0]["code"]
+    assert ["read", where, "toy.add(x, y, out=y);"] in part(panel, "findings")["rows"][0]["code"]
     nb["g"].save(tmp_path / "g.json")
     for snapshot in (nb["g"].snapshot, cgi.load(tmp_path / "g.json")):
-        assert f"    at {where}:  toy.add(x, y, out=y);" in listing(snapshot)
+        assert f"    read at {where}:  toy.add(x, y, out=y);" in listing(snapshot)
 
 
 def test_a_saved_place_never_reads_a_file_of_this_machine(tmp_path):

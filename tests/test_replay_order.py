@@ -6,10 +6,9 @@ import random
 import networkx as nx
 import pytest
 
-from cudagraph_inspector.analysis.pool_ledger import PoolLedger
-from cudagraph_inspector.analysis.stream_order import StreamOrder
 from cudagraph_inspector.model import events as e
 from cudagraph_inspector.model.addresses import AddressRange, AddressSet
+from cudagraph_inspector.model.shadow import Shadow
 
 CELLS, STREAMS = range(1, 9), (0, 1, 2)
 
@@ -21,46 +20,40 @@ def spans(cells):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_read_is_spoiled_exactly_when_the_memory_holds_another_graphs_value(seed):
     """The brute force plays an allocator, and then writes the name of each writer into each cell."""
-    chance, ledger, free, values, graphs = random.Random(seed), PoolLedger(), set(CELLS), {}, []
+    chance, shadow, free, values, graphs = random.Random(seed), Shadow(), set(CELLS), {}, []
     memory, has_value, verdicts, numbers, anywhere = {}, set(), set(), itertools.count(), e.Origin()
 
     def capture():
         graph, own = e.GraphId(next(numbers), "g"), chance.sample(sorted(free), min(3, len(free)))
         reads = chance.sample(sorted(values), min(chance.randint(0, 2), len(values)))
-        value = e.PoolValue(own[0], str(own[0]), "", AddressRange(16 * own[0], 16))
-        ledger.see(
-            e.Captured(anywhere, graph, e.GraphMemory("pool", spans([]), spans([]), spans(own), [], [value], reads, []))
-        )
-        values[own[0]] = graph
+        history = e.GraphHistory(graph, e.GraphMemory(spans(own), spans(own), spans(own), [], [], []))
+        shadow.see(e.Captured(anywhere, graph, history))
+        values[own[0]] = e.PoolValue(str(own[0]), "", AddressRange(16 * own[0], 16), history)
         free.discard(own[0])
         graphs.append((graph, own, reads))
 
-    def access(cells, reads):
-        return e.OperatorRan(
-            anywhere, "op", [e.Access(AddressRange(16 * c, 16), reads, not reads, False, c) for c in cells]
-        )
-
-    def check(event, cells):
-        spoiled = {cell for cell in cells if cell in has_value and memory[cell] != values[cell]}
-        assert {each.value.number for each in ledger.see(event)} == spoiled
+    def check(cells):
+        spoiled = {cell for cell in cells if cell in has_value and memory[cell] != values[cell].producer.id}
+        assert {cell for cell in cells if shadow.overwriter_of(values[cell])} == spoiled
         verdicts.add(bool(spoiled))
 
     capture(), capture(), capture()
     for step in range(90):
         if step % 30 == 20:
             capture()
-            ledger.see(e.Destroyed(anywhere, graphs.pop(chance.randrange(len(graphs)))[0]))
+            shadow.see(e.Destroyed(anywhere, graphs.pop(chance.randrange(len(graphs)))[0]))
         graph, own, reads = chance.choice(graphs)
-        check(e.ReplayRequested(anywhere, graph), reads)
-        ledger.see(e.Replayed(anywhere, graph))
+        check(reads)
+        shadow.see(e.Replayed(anywhere, graph))
         memory |= dict.fromkeys(own, graph)
         has_value.add(own[0])
         if chance.random() < 0.2:
-            ledger.see(access([cell := chance.choice(sorted(values))], reads=False))
-            memory[cell] = values[cell]
+            cell = chance.choice(sorted(values))
+            shadow.see(e.OperatorRan(anywhere, "op", [e.Access(values[cell].range, False, True, False)]))
+            memory[cell] = values[cell].producer.id
             has_value.add(cell)
         if chance.random() < 0.5:
-            check(access(sorted(values), reads=True), sorted(values))
+            check(sorted(values))
     assert False in verdicts
 
 
@@ -75,11 +68,11 @@ def test_ranges_added_one_at_a_time_make_the_same_set():
 @pytest.mark.parametrize("seed", range(40))
 def test_work_races_exactly_when_no_path_of_waits_orders_it(seed):
     """The brute force keeps the whole graph of what happens before what."""
-    chance, order, before, steps = random.Random(seed), StreamOrder(), nx.DiGraph(), itertools.count()
+    chance, order, before, steps = random.Random(seed), Shadow(), nx.DiGraph(), itertools.count()
     kinds = [(chance.sample(CELLS, 2), chance.randint(0, 2), True) for _ in range(3)]
     for key, (used, count, _) in enumerate(kinds):
-        memory = e.GraphMemory("pool", spans(used), spans(used[:count]), spans([]), [], [], [], [])
-        order.see(e.Captured(e.Origin(), e.GraphId(key, str(key)), memory))
+        memory = e.GraphMemory(spans(used), spans(used[:count]), spans([]), [], [], [])
+        order.see(e.Captured(e.Origin(), graph := e.GraphId(key, str(key)), e.GraphHistory(graph, memory)))
     kinds += [([cell], chance.randint(0, 1), False) for cell in chance.sample(CELLS, 4)]
     last, events, done, verdicts = {}, {}, [], set()
 
@@ -110,9 +103,11 @@ def test_work_races_exactly_when_no_path_of_waits_orders_it(seed):
                 if {*used[:count]} & {*kinds[other][0]} or {*used} & {*kinds[other][0][: kinds[other][1]]}
             }
             access = e.Access(AddressRange(16 * used[0], 16), True, bool(count), True, None)
-            found = order.see(
+            launch = (
                 e.Replayed(origin, e.GraphId(key, str(key))) if is_replay else e.OperatorRan(origin, str(key), [access])
             )
+            found = order.clocks.races_of(launch)
+            order.see(launch)
             assert {(work.what.split("`")[1], work.origin.stream) for work, _ in found} == expected
             done.append((node, key, stream))
             verdicts.add(bool(found))

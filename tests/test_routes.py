@@ -5,7 +5,7 @@ import random
 import pytest
 
 from cudagraph_inspector.variables.routes import Route, Routes
-from cudagraph_inspector.variables.scope import MISSING, Variables
+from cudagraph_inspector.variables.scope import MISSING
 
 KEYS = ["weight", "a'b\"c", "x\n raise SystemExit", "at0", "c1", 7, (1, 2), "strays[0]"]
 
@@ -15,7 +15,7 @@ def tree(depth, routes, root, keys=()):
         return {key: tree(depth - 1, routes, root, (*keys, key)) for key in KEYS}
     by_value = len(routes) % 2 == 0
     leaf = 10**9 + len(routes) if by_value else object()
-    routes.append(Route(root, tuple((dict.__getitem__, key) for key in keys), leaf, by_value))
+    routes.append(Route(tuple((dict.__getitem__, key) for key in (root, *keys)), leaf, by_value))
     # An equal number, but another object.
     return leaf + 1 - 1 if by_value else leaf
 
@@ -25,8 +25,8 @@ def test_each_changed_cleared_or_deleted_name_is_told_and_no_other(seed):
     chance, routes = random.Random(seed), []
     namespace = {root: tree(3, routes, root) for root in ("model", "two words", "variable")}
     chance.shuffle(routes)
-    compiled, expected = Routes(routes), {}
-    assert compiled.strays(Variables(namespace)) == {}
+    compiled, expected = Routes(routes), set()
+    assert compiled.strays(namespace) == []
 
     for key, now in zip(chance.sample(KEYS, 3), ("other", None, MISSING), strict=True):
         root, depth = chance.choice(list(namespace)), 3 if now == "other" else chance.randint(1, 3)
@@ -38,6 +38,6 @@ def test_each_changed_cleared_or_deleted_name_is_told_and_no_other(seed):
         if now is MISSING:
             del holder[last]
         for index, route in enumerate(routes):
-            if route.root == root and [hop[1] for hop in route.hops[:depth]] == keys:
-                expected[index] = now
-        assert expected and compiled.strays(Variables(namespace)) == expected
+            if [hop[1] for hop in route.hops[: depth + 1]] == [root, *keys]:
+                expected.add(index)
+        assert expected and set(compiled.strays(namespace)) == expected

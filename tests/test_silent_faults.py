@@ -1,11 +1,9 @@
 """A fault is named wherever the capture is made, and its right twin is clean, with and without verifying."""
 
-import gc
 import itertools
 import pickle
 import re
 import runpy
-import sys
 import textwrap
 from pathlib import Path
 
@@ -17,23 +15,6 @@ pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The Accu
 
 FOLDER = Path(__file__).parent / "cases" / "silent"
 SCRIPTS = sorted(each.name for each in FOLDER.glob("*.py") if "# says:" in each.read_text())
-
-
-@pytest.fixture
-def watched(torch, monkeypatch, capsys):
-    def run(path, *arguments, verify=False, **names):
-        monkeypatch.setattr(sys, "argv", [str(path), *arguments])
-        monkeypatch.syspath_prepend(path.parent)
-        monkeypatch.setenv("GAIN", "")
-        torch.cuda.synchronize()
-        with cgi.watch(verify=verify) as watch:
-            runpy.run_path(str(path), names, "__main__")
-        for name in ("wrapper", "settings"):
-            sys.modules.pop(name, None)
-        gc.collect()
-        return capsys.readouterr().out, watch
-
-    return run
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -230,7 +230,7 @@ def test_only_an_access_that_can_go_wrong_is_looked_at(torch, work, races):
         graph, y = captured(torch, lambda x=x: x * 2)
         with torch.cuda.stream(torch.cuda.Stream()):
             graph.replay()
-        with mock.patch.object(WATCHER, "touching", wraps=WATCHER.touching) as touching:
+        with mock.patch.object(WATCHER.work, "touching", wraps=WATCHER.work.touching) as touching:
             eval(work, {"torch": torch, "x": x, "y": y, "whole": whole})
     torch.cuda.synchronize()
     assert rules(watch) == ["unordered-replay"] * races and touching.called == races

@@ -83,4 +83,4 @@ def test_tracking_and_watching_leave_torch_compile_alone(torch):
         layer(data)
         assert len(compiled_graphs) == 2 and len(graph.graph) == 1 and "frozen-value" not in problems(graph)
     seen_by_compiler = {ref().co_filename for ref in torch._dynamo.convert_frame.input_codes.seen if ref()}
-    assert __file__ in seen_by_compiler and not any("inspector/" in name for name in seen_by_compiler)
+    assert __file__ in seen_by_compiler and not [name for name in seen_by_compiler if "inspector/" in name]

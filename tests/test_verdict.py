@@ -174,10 +174,10 @@ def test_pytest_fails_for_a_fault_that_no_test_follows(tmp_path):
 def test_a_graphs_own_gaps_reach_the_summary_also_once_the_graph_is_forgotten(torch, monkeypatch):
     monkeypatch.setattr(rules, "MOST_PER_RULE", 0)
     monkeypatch.setattr(log, "MOST_CLOSED_GRAPHS", 0)
-    x, calls = torch.ones(4).cuda(), []
+    held = {"x": (kept := torch.ones(4).cuda())}
     with cgi.watch() as watch:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            calls.append(x.add_(1).numel())
+            held["x"] = held["x"] + kept
         living = watch.summary().gaps
         graph.reset()
     # One limit is known at the capture, and a check meets the other.

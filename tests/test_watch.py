@@ -135,7 +135,7 @@ def test_it_holds_nothing_changes_no_address_and_leaves_no_hook(torch, monkeypat
             assert offset == expected and not any(each() for each in references) and len(watch.graphs) == 2
     finally:
         gc.enable()
-    assert dict(vars(torch.cuda.CUDAGraph)) == before and not torch.cuda._gpu_trace.EventWaitCallbacks.callback_list
+    assert dict(vars(torch.cuda.CUDAGraph)) == before and type(vars(torch.cuda.Event)["wait"]).__name__ == "function"
     time.sleep(0.2), cgi.watch().stop()
     assert not torch._C._dispatch_has_kernel_for_dispatch_key("aten::mm", "BackendSelect")
 
@@ -211,7 +211,9 @@ def test_a_live_graphs_replay_warns_once_of_what_validity_would(nb):
 
 def test_a_comment_silences_its_own_rule_on_its_own_line(nb):
     nb.run("a = b = 0")
-    graph = nb.capture("a += 1  # cudagraph: ignore[not-replayed]\nb += 1  # cudagraph: ignore[kept-alive]\ny.zero()")
+    graph = nb.capture(
+        "a += 1  # cudagraph: ignore[not-replayed]\nb += 1  # cudagraph: ignore[kept-alive]\ny.fill(a + b)"
+    )
     assert [(each.rule, each.line) for each in graph.validate()] == [("not-replayed", 3)]
 
 

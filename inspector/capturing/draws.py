@@ -12,9 +12,14 @@ class HostDraws:
     def __init__(self, own: list[Any]) -> None:
         # Another thread may be drawing from the global ones.
         states = {} if threads.others() else generators.global_states()
-        states |= {f"a {type(each).__name__}": state for each in own if (state := generators.state_of(each))}
         self._unmoved = {name: (state, state.read()) for name, state in states.items() if state.is_on_host}
         self.found: dict[str, int | None] = {}
+        for generator in own:
+            self.add(generator)
+
+    def add(self, generator: Any) -> None:
+        if (state := generators.state_of(generator)) and state.is_on_host:
+            self._unmoved.setdefault(f"a {type(generator).__name__}", (state, state.read()))
 
     def check(self, line: int | None) -> None:
         for name, (state, before) in list(self._unmoved.items()):

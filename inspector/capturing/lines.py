@@ -14,10 +14,10 @@ from ..integrations.observations import Operation
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..variables import threads
-from ..variables.files import is_users_file
+from ..variables.files import is_followed_file, is_users_file
+from ..variables.reads.tracker import ReadTracker
 from ..variables.scan import scan_variables
 from ..variables.scope import Scope, Variables
-from .calls import CalledFunctions
 from .draws import HostDraws
 from .stacks import RawStack, Stacks, users_part
 
@@ -46,7 +46,7 @@ class LineTracker:
     """
 
     def __init__(
-        self, scope: Scope, stacks: Stacks, stream: int, graph: int, draws: HostDraws, called: CalledFunctions
+        self, scope: Scope, stacks: Stacks, stream: int, graph: int, draws: HostDraws, reads: ReadTracker
     ) -> None:
         self._draws, self._lines_finished = draws, 0
         self._scope, self._stacks, self._stream, self._graph = scope, stacks, stream, graph
@@ -60,7 +60,8 @@ class LineTracker:
         self._stack: RawStack = ()
         self._marks = [_Mark((), (), None)]
         self._function_lines = 0
-        self.entered = called.entered
+        self._reads = reads
+        reads.log.line = lambda: self._line
         self.broken = False
         self.broken_line: int | None = None
         # Where the code was when the capture broke; just the scope's frame if that was not inside a function.
@@ -69,19 +70,26 @@ class LineTracker:
         self.local_names: dict[int, str] = {}
 
     def wants(self, code: types.CodeType) -> bool:
-        return code.co_filename in self._own_files or is_users_file(code.co_filename)
+        return code.co_filename in self._own_files or is_followed_file(code.co_filename)
+
+    def entered(self, frame: types.FrameType) -> None:
+        self._reads.handle(self._reads.entered, frame)
 
     def moved(self, frame: types.FrameType) -> None:
         if not self._stacks.is_own(frame.f_code):
-            self._move_in_function(frame)
+            if is_users_file(frame.f_code.co_filename):
+                self._move_in_function(frame)
         elif frame.f_lineno != self._line and frame.f_lineno not in self._idle_lines:
             self.finish_line()
             self._line = frame.f_lineno
             self.last_line_run = max(self.last_line_run, self._line or 0)
+        self._reads.handle(self._reads.moved, frame)
 
-    def left(self, frame: types.FrameType) -> None:
+    def left(self, frame: types.FrameType, result: object) -> None:
+        self._reads.handle(self._reads.left, frame, result)
         if not self._stacks.is_own(frame.f_code):
-            self._move_in_function(frame.f_back)
+            if is_users_file(frame.f_code.co_filename):
+                self._move_in_function(frame.f_back)
         elif frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             names = frame.f_code.co_varnames + frame.f_code.co_cellvars
             found = scan_variables(Variables(dict(frame.f_locals)), names, only_first=True)

@@ -22,12 +22,10 @@ from ..model.findings import Gap
 from ..model.location import cell_name
 from ..model.snapshot import Snapshot
 from ..variables import threads
-from ..variables.holds import Hold
-from ..variables.scan import Path, Scan, scan_variables
-from ..variables.scope import Scope, Variables
+from ..variables.scan import Scan, scan_variables
+from ..variables.scope import Scope
 from ..variables.usage import Usage
 from . import captures, other_device, tracing
-from .calls import CalledFunctions
 from .collectives import note_collectives
 from .contents import ContentCheck
 from .dependencies.dependencies import Dependencies
@@ -38,7 +36,9 @@ from .lines import LineTracker
 from .memory.address_space import AddressSpace
 from .memory.blocks import note_blocks
 from .memory.evidence import Evidence
-from .stacks import RawStack, Stacks
+from .operator_trace import OperatorTrace
+from .reading import ReadCollector
+from .stacks import Stacks
 
 _ONLY_OPERATORS = Gap(
     "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch.", "limit"
@@ -56,30 +56,11 @@ class Baseline:
     usage: Usage
     scan: Scan
     contents: ContentCheck | None = None
-    # Those of the last capture by the same statement. What has grown since holds the other graphs and their outputs.
-    earlier_sizes: dict[Path, int] | None = None
 
     @classmethod
-    def of(cls, scope: Scope, earlier_sizes: dict[Path, int] | None = None) -> "Baseline":
+    def of(cls, scope: Scope) -> "Baseline":
         usage = Usage.of(scope)
-        return cls(
-            usage, scan_variables(scope.variables, usage.names, earlier_sizes=earlier_sizes), None, earlier_sizes
-        )
-
-    def add(self, variables: Variables, may_hold: bool, names: list[str]) -> None:
-        found = scan_variables(variables, names, only_first=True, earlier_sizes=self.earlier_sizes)
-        self.scan.extend(found if may_hold else _let_go(found))
-
-
-def _let_go(scan: Scan) -> Scan:
-    """So that an array which the code drops during the capture is freed, as it would be unobserved."""
-    for found in (scan.arrays, scan.addresses):
-        found[:] = [
-            (path, array if array.owner is None else array._replace(owner=Hold.on(array.owner, retain=False)))
-            for path, array in found
-        ]
-    scan.code_owners.clear()
-    return scan
+        return cls(usage, scan_variables(scope.variables, usage.names))
 
 
 class Observed(NamedTuple):
@@ -87,8 +68,7 @@ class Observed(NamedTuple):
 
     snapshot: Snapshot
     dependencies: Dependencies
-    # The operators that the code called, whether or not they launched anything.
-    calls: list[tuple[str, RawStack]]
+    trace: OperatorTrace | None
 
     @classmethod
     def of(
@@ -106,7 +86,7 @@ class Observed(NamedTuple):
             snapshot.notes.append(note)
             dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
         dependencies.gaps += unread_nodes(snapshot)
-        return cls(snapshot, dependencies, evidence.seen.calls)
+        return cls(snapshot, dependencies, OperatorTrace(evidence.seen.calls, snapshot))
 
 
 class CaptureObserver:
@@ -131,14 +111,9 @@ class CaptureObserver:
             raise CaptureError("Another thread broke the capture as it began. Pause that thread and try again.")
         self._stream, self._graph, self._scope = stream, state.graph, scope
         self._context = streams.context_of(stream)
-        self._baseline = baseline or Baseline.of(scope)
-        if not may_hold:
-            _let_go(self._baseline.scan)
-        self._draws = HostDraws(self._baseline.scan.generators)
+        # With no baseline, the scans have only what the code reads and stores, so that their cost stays with the code.
+        self._scans_all, self._baseline = baseline is not None, baseline or Baseline(Usage.of(scope), Scan())
         self._stacks = stacks = Stacks(scope)
-        add = functools.partial(self._baseline.add, scope.variables, may_hold)
-        self._called = CalledFunctions(scope, self._baseline.usage, add)
-        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws, self._called)
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
@@ -152,6 +127,11 @@ class CaptureObserver:
             may_hold,
             functools.partial(graphs.node_count, state.graph),
         )
+        self.reads = ReadCollector(scope, self._baseline.usage, self._baseline.scan, self.seen)
+        self._draws = self.reads.draws = HostDraws(self._baseline.scan.generators)
+        self._lines = LineTracker(scope, stacks, stream, state.graph, self._draws, self.reads.tracker)
+        for frame in self._running_frames():
+            self.reads.tracker.handle(self.reads.tracker.begin_inside, frame)
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as hooks:
@@ -166,6 +146,7 @@ class CaptureObserver:
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         self._hooks.close()
+        self.reads.end()
         self._lines.finish_line()
         self._draws.check(None)
         if state := streams.capture_state(self._stream):
@@ -205,16 +186,19 @@ class CaptureObserver:
 
     @property
     def codes_run(self) -> list[types.CodeType]:
-        return [*self._scope.codes, *self._called.codes]
+        return [*self._scope.codes, *self.reads.tracker.codes]
 
     def evidence(self, name: str, pools: Collection[PoolId], output: object = None) -> Evidence:
         """It keeps the user's arrays alive."""
-        usage = self._baseline.usage
-        after = scan_variables(
-            self._scope.variables, usage.names, {f"{name}.output": output}, earlier_sizes=self._baseline.earlier_sizes
-        )
+        usage, variables, extra = self._baseline.usage, self._scope.variables, {f"{name}.output": output}
+        after = self.reads.scan_afterwards(extra)
+        if self._scans_all:
+            read, after = after, scan_variables(variables, usage.names, extra)
+            after.add_missing(read)
         known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
-        return Evidence(*known, drawn=self._draws.found)
+        found = Evidence(*known, drawn=self._draws.found, variables=variables, has_scanned_all=self._scans_all)
+        found.slice_reads = self.reads.slice
+        return found
 
     def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> Observed:
         usage, after, variables = evidence.usage, evidence.after, self._scope.variables

@@ -1,4 +1,4 @@
-"""Hear about each line of the user's own code that runs, at as little cost to library code as Python allows."""
+"""Hear about each line of the code that a listener wants, at as little cost to other code as Python allows."""
 
 import contextlib
 import sys
@@ -19,10 +19,9 @@ class Listener(Protocol):
     """Hears of the calls, lines and returns of the code that it wants."""
 
     def wants(self, code: types.CodeType) -> bool: ...
-    @property
-    def entered(self) -> Callable[[types.FrameType], None]: ...
+    def entered(self, frame: types.FrameType) -> None: ...
     def moved(self, frame: types.FrameType) -> None: ...
-    def left(self, frame: types.FrameType) -> None: ...
+    def left(self, frame: types.FrameType, result: object) -> None: ...
 
 
 def listening(listener: Listener, running: list[types.FrameType]) -> contextlib.AbstractContextManager[None]:
@@ -78,7 +77,7 @@ class _FrameTracer:
             if event == "line":
                 listener.moved(frame)
             elif event == "return":
-                listener.left(frame)
+                listener.left(frame, argument)
         if self._theirs:
             self._theirs = self._theirs(frame, event, argument) or self._theirs
         return self
@@ -108,7 +107,7 @@ def _monitored(listener: Listener, running: list[types.FrameType], monitoring: A
 
     def on_return(code: types.CodeType, offset: int, value: object) -> None:
         if threading.get_ident() == thread:
-            listener.left(sys._getframe(1))
+            listener.left(sys._getframe(1), value)
 
     callbacks: dict[int, Callable[..., Any]] = {
         events.PY_START: on_start,

@@ -6,10 +6,12 @@ import time
 from collections.abc import Generator, Iterable
 
 from .. import integrations
+from ..driver import memory
 from ..errors import InspectorError
 from ..integrations.library import Meeting
 from ..model.collectives import Collective, Group
 from ..model.nodes import Node
+from ..model.snapshot import Snapshot
 
 PATIENCE_SECONDS = 15
 _POLL_SECONDS = 0.005
@@ -19,6 +21,18 @@ _rounds: dict[tuple[Group | None, str], int] = {}
 
 def has_collectives(nodes: Iterable[Node]) -> bool:
     return any(each.get("library") == "NCCL" or "collectives" in each for each in nodes)
+
+
+def reaches_other_processes(snapshot: Snapshot, device: int) -> bool:
+    """Whether it may wait for or write to another process, as a custom all-reduce over CUDA IPC does.
+
+    Such memory is on another device, and no array of this process owns it.
+    """
+    if any(node.get("operator", "").startswith(("symm_mem.", "_C_custom_ar.")) for node in snapshot.nodes):
+        return True
+    unowned = (buffer for buffer in snapshot.buffers if buffer.space == "device" and not buffer.dtype)
+    allocations = (memory.allocation_at(buffer.address) for buffer in unowned)
+    return any(allocation and not allocation.on_host and allocation.device != device for allocation in allocations)
 
 
 def meet_for(what: str, nodes: list[Node], *arguments: object) -> Generator[float, None, None]:

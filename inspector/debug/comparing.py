@@ -1,23 +1,24 @@
 """Pair the arrays of an eager run with those of a replay, and say how far apart they are."""
 
-import functools
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import integrations
 from ..analysis.users import possible_writers
+from ..capturing.operator_trace import OperatorTrace, align
 from ..capturing.program import Program
 from ..errors import OptionError
-from ..integrations.values import UNWRITTEN_BYTE, Array
+from ..integrations.values import Array
 from ..model import wording
-from ..model.addresses import AddressSet
-from ..model.buffers import OUTPUT
+from ..model.addresses import AddressRange, AddressSet
+from ..model.buffers import OUTPUT, TEMPORARY
+from ..model.nodes import BACKWARD
 from ..variables.checkpoints.contents import Contents
 from ..variables.scan import Scan, scan_variables
 from ..variables.usage import Usage
 from .numbers import as_numbers, storage_type
-from .saved_state import Checkpoint
+from .saved_state import Checkpoint, EagerRun
 from .target import DebugTarget
 
 # Relative and absolute, by dtype. Integers must be equal.
@@ -61,13 +62,24 @@ class Comparer:
         ]
         self.expected: list[Values] = []
         self.noise: dict[str, float] = {}
+        # By name and run, the elements that the code leaves unwritten.
+        self._unwritten: dict[tuple[str, int], np.ndarray] = {}
+        # The arrays of the eager run that nothing in the graph could be paired with.
+        self.unpaired: set[str] = set()
+        # Under autocast, wider arrays hold values that were rounded to the narrowest type on their way.
+        types = {buffer.dtype for buffer in target.snapshot.buffers}
+        self._narrowest = next((dtype for dtype in ("bfloat16", "float16") if dtype in types), None)
+        self._has_backward = any(node.get("phase") == BACKWARD for node in target.snapshot.nodes)
         # Each name, and where it was in the latest run.
         self.compared: dict[str, Array] = {}
 
     def replayed(self, run: int) -> Values:
-        return self.values(self._target.graph.output)
+        return self._named_values(self._target.graph.output)
 
-    def values(self, output: object) -> Values:
+    def values(self, run: EagerRun) -> Values:
+        return self._named_values(run.output)
+
+    def _named_values(self, output: object) -> Values:
         target, usage = self._target, self._target.dependencies.usage
         extra = {f"{target.snapshot.name}.output": output}
         # A function that only a later run calls has variables too.
@@ -82,7 +94,7 @@ class Comparer:
             if raw[name].address == array.address and array.range in self._saved.contents
         }
         arrays |= {
-            path.name: array for path, array in scan.arrays if path.root not in usage.reads or path.is_read(usage)
+            path.name: array for path, array in scan.arrays if path.root not in usage.reads or usage.may_read(path)
         }
         found: Values = {}
         for name, array in arrays.items():
@@ -91,18 +103,39 @@ class Comparer:
             found[name] = (array._replace(owner=None), start if start is not None and data == start else data)
         return found
 
+    def find_unwritten(self, values: Values, run: int) -> None:
+        """`values` are of a second eager run, whose new memory was zeros. What kept both fillings was not written."""
+        for name, first in self.expected[run - 1].items():
+            if name in values and len(values[name][1]) == len(first[1]) and first[1] != values[name][1]:
+                one, other = _as_words(first), _as_words((first[0], values[name][1]))
+                self._unwritten[name, run] = (one == np.iinfo(one.dtype).max) & (other == 0)
+
+    def _written_part(self, name: str, run: int, actual: Contents) -> Contents:
+        """With the first eager run's bytes wherever nothing is written."""
+        expected, unwritten = self.expected[run - 1][name], self._unwritten.get((name, run))
+        if unwritten is None or len(actual[1]) != len(expected[1]):
+            return actual
+        return actual[0], np.where(unwritten, _as_words(expected), _as_words((expected[0], actual[1]))).tobytes()
+
     def measure_noise(self, values: Values, run: int) -> None:
         """`values` are of a second eager run."""
         for name, (array, data) in self.expected[run - 1].items():
-            if array.dtype in _ROUNDING and name in values and (off := values_off((array, data), values[name], (0, 0))):
-                sizes = np.abs(as_numbers(array, data))
-                if off[1] <= _ROUNDING[array.dtype] * sizes.max(where=np.isfinite(sizes), initial=0):
+            second = self._written_part(name, run, values[name]) if name in values else (array, data)
+            if array.dtype in _ROUNDING and (off := values_off((array, data), second, (0, 0))):
+                is_rounding = off[1] <= _ROUNDING[self._narrowest or array.dtype] * _largest((array, data))
+                if is_rounding:
                     self.noise[name] = max(off[1], self.noise.get(name, 0))
 
-    def tolerances_for(self, name: str, dtype: str | None) -> tuple[float, float]:
-        pairs = zip(self._tolerances, _TOLERANCES.get(dtype or "", (0, 0)), strict=True)
-        rtol, atol = (default if given is None else given for given, default in pairs)
-        return rtol, max(atol, NOISE_MARGIN * self.noise.get(name, 0))
+    def tolerances_for(self, name: str, expected: Contents) -> tuple[float, float]:
+        dtype = expected[0].dtype or ""
+        rtol, atol = _TOLERANCES.get(dtype, (0, 0))
+        # Two eager runs may agree by chance, and a sum that cancels is off by a rounding of its largest term.
+        if self._narrowest and dtype in _TOLERANCES and (self._has_backward or self.noise):
+            rtol = _TOLERANCES[self._narrowest][0]
+            atol = max(atol, rtol * _largest(expected) / 2)
+        given_rtol, given_atol = self._tolerances
+        atol = atol if given_atol is None else given_atol
+        return rtol if given_rtol is None else given_rtol, max(atol, NOISE_MARGIN * self.noise.get(name, 0))
 
     def differences(self, values: Values, run: int, known: set[str]) -> list[Difference]:
         expected, found = self.expected[run - 1], []
@@ -113,8 +146,10 @@ class Comparer:
         for name in assigned_first:
             if self._could_differ(*values[name]) or self._could_differ(*expected[name]):
                 self.compared[name] = values[name][0]
-            tolerances = self.tolerances_for(name, expected[name][0].dtype)
-            if name not in known and (off := values_off(expected[name], values[name], tolerances)):
+            if name in known or expected[name][1] == values[name][1]:
+                continue
+            actual = self._written_part(name, run, values[name])
+            if off := values_off(expected[name], actual, self.tolerances_for(name, expected[name])):
                 found.append(Difference(name, run, *off))
         return found
 
@@ -126,25 +161,28 @@ class Comparer:
 
 
 class ComparerByMemory(Comparer):
-    """For other code than the graph's own cell. What it changes in place is compared where it lies, and each array
-    that it makes with the graph's result of that name, or else with the closest of the same size and type."""
+    """For other code than the graph's own cell. What it changes in place is compared where it lies.
+
+    Each array that it makes is compared with the graph's result of that name, or else with what the same operator made.
+    """
 
     def __init__(self, target: DebugTarget, saved: Checkpoint, tolerances: Tolerances, program: Program) -> None:
         super().__init__(target, saved, tolerances)
-        self._program, buffers = program, list(enumerate(target.snapshot.buffers))
-        self._named = {each.name: target.dependencies.arrays[index] for index, each in buffers if each.role == OUTPUT}
-        self._results = [*self._named.values(), *target.dependencies.results]
-        results = AddressSet(each.range for each in self._results)
+        self._program, dependencies, buffers = program, target.dependencies, target.snapshot.buffers
+        outputs = [dependencies.arrays[index] for index, buffer in enumerate(buffers) if buffer.role == OUTPUT]
+        self._results = [*outputs, *dependencies.results]
+        # Other graphs' outputs may lie in this one's temporaries, which an eager run has elsewhere.
+        own = AddressSet(buffer.range for buffer in buffers if buffer.role in (OUTPUT, TEMPORARY))
         # Memory of no known type is compared byte for byte, if the graph itself uses it under a name.
-        named = {each.range for _, each in buffers if each.is_named}
+        named = {buffer.range for buffer in buffers if buffer.is_named}
         self._in_place = {
-            each.name: each.array._replace(owner=None)
-            for each in saved.copies
-            if results.first_in(each.array.range) is None and (each.array.dtype or each.array.range in named)
+            copy.name: copy.array._replace(owner=None)
+            for copy in saved.copies
+            if not own.overlaps(*copy.array.range) and (copy.array.dtype or copy.array.range in named)
         }
         self._old = AddressSet(saved.contents)
-        # By name, where in its block an array of the eager run lay: its offset, and the block's size.
-        self._places: dict[str, tuple[int, int]] = {}
+        # By the name of an array of the eager run, its counterpart in the graph.
+        self._partners: dict[str, Array] = {}
 
     def _lasting(self) -> Values:
         found: Values = {}
@@ -154,60 +192,86 @@ class ComparerByMemory(Comparer):
                 found[name] = (array, start if data == start else data)
         return found
 
-    def values(self, output: object) -> Values:
-        if not isinstance(scan := output, Scan):
-            scan = scan_variables(
-                self._program.variables, Usage.of(self._program).names, {"result": output}, only_first=True
-            )
+    def values(self, run: EagerRun) -> Values:
+        if not isinstance(scan := run.output, Scan):
+            names = Usage.of(self._program).names
+            scan = scan_variables(self._program.variables, names, {"result": run.output}, only_first=True)
         made: dict[Array, str] = {}
-        for path, array in (each for each in scan.arrays if each[1].dtype and not self._old.holds(each[1].address)):
-            self._places[path.name] = _place_in_block(array)
-            if self._candidates(path.name, array):
-                made.setdefault(_flat(array), path.name)
-        return self._lasting() | {name: (array, self._target.read(array)) for array, name in made.items()}
+        for path, array in scan.arrays:
+            if array.dtype and not self._old.holds(array.address) and not self._saved.is_protected(array):
+                made.setdefault(array, path.name)
+        if not self.expected:
+            self._pair(made, run.trace)
+        found = {
+            name: (a._replace(owner=None), self._target.read(a)) for a, name in made.items() if name in self._partners
+        }
+        return self._lasting() | found
 
-    def _candidates(self, name: str, array: Array) -> list[Array]:
-        """A result may be a view of what an operator made, and is then compared with that part of the graph's."""
-        offset, whole = self._places[name]
-        results = [each for each in self._results if (each.dtype, each.on_host) == (array.dtype, array.on_host)]
-        alike = [each for each in results if each.nbytes == array.nbytes]
-        if self._named.get(name) in alike:
-            return [_flat(self._named[name])]
-        parts = (e._replace(address=e.address + offset, nbytes=array.nbytes) for e in results if e.nbytes == whole)
-        return list(dict.fromkeys(map(_flat, [*alike, *parts])))
+    def _pair(self, made: dict[Array, str], trace: OperatorTrace) -> None:
+        named, by_operator = self._target.dependencies.named_results, self._by_operator(trace)
+        for array, name in made.items():
+            block = _block_of(array)
+            if name in named:
+                self._partners[name] = named[name]
+            elif partner := by_operator.get(block.address):
+                # A result may be a view of what its operator made.
+                address = partner.address + array.address - block.address
+                self._partners[name] = array._replace(address=address, owner=None)
+        taken = {partner.address for partner in self._partners.values()}
+        # With no operators to go by, results of one size and type are paired in the order in which they were made.
+        order = {array.address: index for index, op in enumerate(trace.operators) for array in op.written}
+        ours: dict[object, dict[int, Array]] = {}
+        theirs: dict[object, list[tuple[Array, str]]] = {}
+        for result in (result for result in self._results if result.address not in taken):
+            ours.setdefault((result.dtype, result.nbytes, result.on_host), {}).setdefault(result.address, result)
+        for array, name in sorted(made.items(), key=lambda pair: order.get(_block_of(pair[0]).address, 0)):
+            if name not in self._partners and (_block_of(array).address in order or not order):
+                theirs.setdefault((array.dtype, array.nbytes, array.on_host), []).append((array, name))
+        for kind, arrays in theirs.items():
+            if len(results := ours.get(kind, {})) == len(arrays):
+                for (array, name), address in zip(arrays, results, strict=True):
+                    self._partners[name] = array._replace(address=address, owner=None)
+            elif results:
+                self.unpaired.update(name for _, name in arrays)
 
-    def replayed(self, run: int) -> Values:
-        found, read = self._lasting(), functools.cache(self._target.read)
-        for name, expected in self.expected[run - 1].items():
-            if name not in self._in_place or expected[0] != self._in_place[name]:
-                candidates = (
-                    (each, without_unwritten(expected, read(each))) for each in self._candidates(name, expected[0])
-                )
-                found[name] = min(candidates, key=lambda each: _distance(values_off(expected, each, (0, 0))))
+    def _by_operator(self, trace: OperatorTrace) -> dict[int, Array]:
+        """By the address of what an eager operator wrote last, what the same operator of the graph left alive."""
+        ours, theirs = self._target.graph.trace.operators if self._target.graph.trace else [], trace.operators
+        alive, found = {result.address for result in self._results}, dict[int, Array]()
+        last_writers = {array.address: index for index, operator in enumerate(ours) for array in operator.written}
+        for index, partner in align(ours, theirs):
+            for position, eager in enumerate(theirs[partner].written if partner is not None else ()):
+                found.pop(eager.address, None)
+                for array in ours[index].written[position : position + 1] if index is not None else ():
+                    if array.address in alive and last_writers[array.address] == index and array.nbytes == eager.nbytes:
+                        found[eager.address] = array
         return found
 
-
-def _distance(off: tuple[int, float] | None) -> float:
-    return 0 if off is None else np.inf if np.isnan(off[1]) else off[1]
-
-
-def _place_in_block(array: Array) -> tuple[int, int]:
-    span = next(filter(None, (each.whole_memory_of(array.owner) for each in integrations.loaded())), array.range)
-    return array.address - span.address, span.nbytes
+    def replayed(self, run: int) -> Values:
+        return self._lasting() | {name: (array, self._target.read(array)) for name, array in self._partners.items()}
 
 
-def _flat(array: Array) -> Array:
-    return array._replace(shape=None, strides=None, owner=None)
+def _block_of(array: Array) -> AddressRange:
+    return next(filter(None, (library.whole_memory_of(array.owner) for library in integrations.loaded())), array.range)
+
+
+def _largest(contents: Contents) -> float:
+    sizes = np.abs(as_numbers(*contents))
+    return float(sizes.max(where=np.isfinite(sizes), initial=0))
+
+
+def _as_words(contents: Contents) -> np.ndarray:
+    """Each element's bits, as an unsigned integer."""
+    try:
+        return np.frombuffer(contents[1], f"u{min(storage_type(contents[0].dtype or 'uint8').itemsize, 8)}")
+    except OptionError:
+        return np.frombuffer(contents[1], np.uint8)
 
 
 def without_unwritten(eager: Contents, data: bytes | bytearray) -> bytes:
-    """The graph's bytes, with the eager run's wherever that wrote nothing."""
-    try:
-        kind = np.dtype(f"u{min(storage_type(eager[0].dtype or 'uint8').itemsize, 8)}")
-    except OptionError:
-        return bytes(data)
-    theirs, unwritten = np.frombuffer(eager[1], kind), np.frombuffer(bytes([UNWRITTEN_BYTE]) * kind.itemsize, kind)[0]
-    return np.where(theirs == unwritten, theirs, np.frombuffer(data, kind)).tobytes()
+    """The graph's bytes, with the eager run's wherever those still have the filling of new memory."""
+    theirs = _as_words(eager)
+    return np.where(theirs == np.iinfo(theirs.dtype).max, theirs, _as_words((eager[0], data))).tobytes()
 
 
 def values_off(

@@ -1,26 +1,23 @@
 """Deep Validity: ask the cell whether it would still make its graph, now, next time and outside a capture."""
 
-import contextlib
 import dataclasses
-import itertools
-import sys
 
 from .. import integrations, rules
 from ..analysis.diff import Diff
 from ..analysis.divergence import Departure, first_difference
 from ..capturing import releases
+from ..capturing.operator_trace import OperatorTrace, align
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..capturing.stacks import RawStack, Stacks
 from ..graphs.graph_record import GraphRecord
 from ..graphs.making import capture_graph
-from ..integrations.observations import Observations
-from ..interrupts import deferred, interruptible
 from ..model.facts import Divergence, Facts
 from ..model.findings import Gap, Report
 from ..model.snapshot import Snapshot
 from ..variables.files import is_inspectors_file, is_users_file
 from .saved_state import Checkpoint
+from .side_effects import StoppedError
 from .target import DebugTarget, Sliced
 
 # Where one of these has spoken, the difference is no news.
@@ -53,11 +50,11 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
     yield from target.wait_for_all()
     saved, options = Checkpoint(target, runs_cell=True), dataclasses.replace(options, warmup=0)
     with saved.restored_afterwards():
-        found, other, calls = yield from _capture_twice(target, program, options)
-    if found is None and options.ops:
+        found, other, trace = yield from _capture_twice(target, saved, program, options)
+    if found is None and trace and options.ops:
         target.progress.doing = "the eager run"
         with saved.restored_afterwards():
-            found = _only_on_one_side(program, calls, (yield from _eager_calls(target, program)))
+            found = _only_on_one_side(program, trace, (yield from saved.run_eagerly(program)).trace)
     releases.flush()
     report.diff = Diff(target.snapshot, other) if other else None
     if found and not any(each.rule in _EXPLAINING for each in plain.faults):
@@ -68,27 +65,28 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
     return report
 
 
-Calls = list[tuple[str, RawStack]]
-
-
 def _capture_twice(
-    target: DebugTarget, program: Program, options: Options
-) -> Sliced[tuple[Divergence | None, Snapshot | None, Calls]]:
+    target: DebugTarget, saved: Checkpoint, program: Program, options: Options
+) -> Sliced[tuple[Divergence | None, Snapshot | None, OperatorTrace | None]]:
     """The second capture goes on from where the first left the Python state."""
     graphs: list[GraphRecord] = []
+
+    guarded = dataclasses.replace(program, run=saved.stopped_before_harm(program))
     try:
         for when in ("If it ran now", "If it ran twice more"):
             target.progress.doing = f"capture {len(graphs) + 1} of 2"
             yield 0
             try:
-                graphs.append(capture_graph(program, options, target.context).graph)
+                graphs.append(capture_graph(guarded, options, target.context).graph)
+            except StoppedError:
+                raise
             except Exception as error:
                 how = f"would fail ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
-                return Divergence(when, how, "Mend that, and check again.", ()), None, []
+                return Divergence(when, how, "Mend that, and check again.", ()), None, None
             if departure := first_difference(target.snapshot, graphs[-1].snapshot):
                 found = Divergence(when, departure.how, _remedy(departure), departure.stack, departure.nodes)
-                return found, graphs[-1].snapshot, []
-        return None, None, graphs[0].calls
+                return found, graphs[-1].snapshot, None
+        return None, None, graphs[0].trace
     finally:
         for graph in graphs:
             graph.release()
@@ -100,22 +98,6 @@ def _remedy(departure: Departure) -> str:
     return _SET_UP * (departure.kind == "drops") + _REMEDY
 
 
-def _eager_calls(target: DebugTarget, program: Program) -> Sliced[Calls]:
-    stacks = Stacks(program)
-    # With a frontier that never moves, every operator is heard and none is recorded.
-    seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False)
-
-    def observed_run() -> object:
-        with contextlib.ExitStack() as hooks:
-            for library in integrations.loaded():
-                hooks.enter_context(library.observing(seen, target.context.device))
-            return interruptible(program.run)
-
-    # The hooks go in and out whole, whenever an interrupt comes.
-    yield from target.run_eagerly(dataclasses.replace(program, run=deferred()(observed_run)))
-    return seen.calls
-
-
 def _is_users_call(stack: RawStack) -> bool:
     """A library may well take another way to the same result in a capture."""
     files = (code.co_filename for code, _ in reversed(stack) if not is_inspectors_file(code.co_filename))
@@ -123,13 +105,12 @@ def _is_users_call(stack: RawStack) -> bool:
     return is_users_file(next(callers, "<frozen>"))
 
 
-def _only_on_one_side(program: Program, captured: Calls, eager: Calls) -> Divergence | None:
-    ours, theirs = ([(name, at) for name, at in calls if _is_users_call(at)] for calls in (captured, eager))
-    for index, (one, other) in enumerate(itertools.zip_longest(ours, theirs)):
-        if one is None or other is None or (one[0], one[1][0]) != (other[0], other[1][0]):
-            is_missing = len(theirs) > len(ours) or one is None
-            name, raw = (theirs if is_missing else ours)[index]
-            how = "would also run `{}`, which the graph lacks" if is_missing else "would not run the graph's `{}`"
-            stack = Stacks(program).locations(raw)
-            return Divergence("Outside a capture", how.format(name.removeprefix("aten.")), _ONE_SIDED, stack)
+def _only_on_one_side(program: Program, captured: OperatorTrace, eager: OperatorTrace) -> Divergence | None:
+    ours, theirs = ([op for op in trace.operators if _is_users_call(op.stack)] for trace in (captured, eager))
+    for one, other in align(ours, theirs):
+        if one is None or other is None:
+            operator = ours[one] if one is not None else theirs[other or 0]
+            how = "would also run `{}`, which the graph lacks" if one is None else "would not run the graph's `{}`"
+            stack = Stacks(program).locations(operator.stack)
+            return Divergence("Outside a capture", how.format(operator.name.removeprefix("aten.")), _ONE_SIDED, stack)
     return None

@@ -1,43 +1,78 @@
 """Save the user's state around a debugging tool, and put it back whatever happens."""
 
 import contextlib
-import os
-import re
-from collections.abc import Iterator
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple, cast
+
+import psutil
 
 from .. import integrations
 from ..analysis.users import possible_writers
 from ..capturing.memory.address_space import AddressSpace
+from ..capturing.operator_trace import OperatorTrace, tracing_eagerly, written_by
+from ..capturing.program import Program
 from ..driver import memory, waiting
 from ..driver.api import CudaError
 from ..driver.context import Context
 from ..errors import InspectorError
-from ..integrations.values import Array
+from ..integrations.observations import Operation
+from ..integrations.values import UNWRITTEN_BYTE, Array
+from ..interrupts import deferred, interruptible
 from ..model import wording
+from ..model.addresses import AddressSet
 from ..variables.checkpoints import contents
 from ..variables.checkpoints.contents import ArrayCopy
 from ..variables.checkpoints.reach import Reach
 from ..variables.checkpoints.saved import Restoration, SavedState
 from ..variables.scan import scan_variables
-from .target import DebugTarget
+from .side_effects import FOLLOWED_FOR, StoppedError, run_until_harm
+from .target import DebugTarget, Sliced
 
 _PATIENCE_SECONDS = 10
+CGROUP = Path("/sys/fs/cgroup")
+# In versions 2 and 1: the limit, the memory in use, and the part of that which is only cached files.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+# Past this, arrays of at least a mebibyte that the graph does not write are protected instead of being copied.
+MOST_COPIED_BYTES, _LARGE_BYTES = 1 << 30, 1 << 20
+
+
+class EagerRun(NamedTuple):
+    """What the code returned, and its operators."""
+
+    output: object
+    trace: OperatorTrace
 
 
 def available_bytes() -> int:
-    with contextlib.suppress(OSError, TypeError):
-        return 1024 * int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1])  # type: ignore[index]
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 62
+    """In a container, its cgroup's limit counts before the machine's memory does."""
+    available = psutil.virtual_memory().available
+    for limit, usage, cache in _CGROUP_FILES:
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            statistics = dict(map(str.split, (CGROUP / limit).with_name("memory.stat").read_text().splitlines()))
+            used = int((CGROUP / usage).read_text()) - int(statistics[cache])
+            available = min(available, int((CGROUP / limit).read_text()) - used)
+    return available
+
+
+def _is_watched_code(target: DebugTarget) -> bool:
+    return bool(target.graph.rerun and target.program and target.program.source is target.graph.snapshot.source)
 
 
 def reach_of(target: DebugTarget) -> Reach:
     """With no code to go by, the generators among the variables are all that a launch can move in Python."""
     if target.program:
         whole = Reach.of(target.program)
-        if whole.unrewindable and target.graph.codes_run and target.program.source is target.graph.snapshot.source:
+        if whole.unrewindable and target.graph.rerun and _is_watched_code(target):
             # A server's other methods are full of counters and queues, which its captured code never meets.
-            whole.unrewindable = Reach.of(target.program, {*target.graph.codes_run, *target.program.codes}).unrewindable
+            whole.unrewindable = Reach.of(
+                target.program, {*target.graph.rerun.codes_run, *target.program.codes}
+            ).unrewindable
         return whole
     reach = Reach()
     for generator in scan_variables(target.variables, ()).generators:
@@ -47,9 +82,10 @@ def reach_of(target: DebugTarget) -> Reach:
 
 
 class Checkpoint:
-    """All that the graph or its cell can change. No memory is taken to be only read, since schemas hide writes.
+    """All that the graph or its cell can change. Even what is only read is copied, since schemas hide writes.
 
-    `copies` is how many copies of the arrays the tool will need, to refuse in time.
+    A large model's weights would not fit, so those are left out, and an eager run that would write one is stopped.
+    `copies` is how many copies of the written arrays the tool will need, to refuse in time.
     """
 
     def __init__(self, target: DebugTarget, runs_cell: bool, copies: int = 1) -> None:
@@ -67,11 +103,17 @@ class Checkpoint:
             arrays = {
                 span: each for span, each in distinct.items() if each.array.on_host or memory.is_reachable(span.address)
             }
-            refuse_unless_it_fits(copies * sum(span.nbytes for span in arrays))
+            distinct_here = set(arrays)
             written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]
             written += pools
+            changing = AddressSet(written)
+            constant = [span for span in arrays if span.nbytes >= _LARGE_BYTES and not changing.overlaps(*span)]
+            constant = [span for span in constant if not arrays[span].array.on_host]
+            is_too_much = sum(span.nbytes for span in constant) > min(MOST_COPIED_BYTES, available_bytes() // 4)
+            self._protected = {span: arrays.pop(span).name for span in constant if is_too_much}
+            refuse_unless_it_fits(sum(span.nbytes * (copies if changing.overlaps(*span) else 1) for span in arrays))
             unsaved = dict(self.reach.unrewindable) if runs_cell else {}
-            elsewhere = (each for each in found if each.source is not None and each.array.range not in arrays)
+            elsewhere = (each for each in found if each.source is not None and each.array.range not in distinct_here)
             unsaved |= {each.name: "it is on another device" for each in elsewhere}
             access = target.read, target.write, written, target.reading_together
             self._saved = SavedState(self.reach, arrays.values(), unsaved, *access)
@@ -81,6 +123,43 @@ class Checkpoint:
     @property
     def outcome(self) -> Restoration:
         return self._saved.outcome
+
+    def stopped_before_harm(self, program: Program) -> Callable[[], object]:
+        """What every tool calls in place of `program.run`."""
+        has_channels = any(issubclass(type(value), FOLLOWED_FOR) for value in self.reach.visited.values())
+        follows_code, is_strict = has_channels or self._saved.is_shared, _is_watched_code(self._target)
+        return functools.partial(run_until_harm, program, self._saved.own, follows_code, is_strict)
+
+    def run_eagerly(
+        self, program: Program, fill: int = UNWRITTEN_BYTE, hear: Callable[[Operation], None] | None = None
+    ) -> Sliced[EagerRun]:
+        """New memory is first filled with `fill`. `hear` is given each operator just after its launch."""
+        target = self._target
+
+        def note(operation: Operation) -> None:
+            self._saved.own.ranges += [array.range for array in written_by(operation)]
+            if hear:
+                hear(operation)
+
+        # The hooks go in and out whole, whenever an interrupt comes.
+        @deferred()
+        def run() -> EagerRun:
+            with contextlib.ExitStack() as hooks:
+                for library in integrations.loaded():
+                    hooks.enter_context(library.guarding_rerun(fill, self._protect if self._protected else None))
+                trace = hooks.enter_context(tracing_eagerly(program, target.context.device, note))
+                return EagerRun(interruptible(self.stopped_before_harm(program)), trace)
+
+        return cast(EagerRun, (yield from target.run_code(dataclasses.replace(program, run=run))))
+
+    def is_protected(self, array: Array) -> bool:
+        return any(span.overlaps(array.range) for span in self._protected)
+
+    def _protect(self, array: Array) -> None:
+        if name := next((name for span, name in self._protected.items() if span.overlaps(array.range)), None):
+            raise StoppedError(
+                f"Run eagerly, the code would write `{name}`, which the graph does not, so it was stopped."
+            )
 
     @contextlib.contextmanager
     def restored_afterwards(self) -> Iterator[None]:

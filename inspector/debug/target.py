@@ -14,11 +14,11 @@ from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
 from ..graphs.replay import Replay, Slices
 from ..integrations.values import Array
-from ..interrupts import interruptible
+from ..interrupts import interruptible, raise_if_from_signal_handler
 from ..model.addresses import AddressRange
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from ..variables.checkpoints.contents import Contents, read_host, write_host
+from ..variables.checkpoints.contents import Contents, read_array, write_host
 
 T = TypeVar("T")
 # torch keeps its small tensors in allocations of 2 MiB.
@@ -48,7 +48,7 @@ class DebugTarget:
         self.variables, self.program = graph.variables, graph.program
         self.why_no_program = "it was made elsewhere, and no watch with verify=True saw its capture"
         try:
-            self.program = graph.rerun() if graph.rerun else graph.program
+            self.program = graph.rerun.program() if graph.rerun else graph.program
         except InspectorError as error:
             self.why_no_program = str(error)
         self.checker = Checker(graph)
@@ -86,11 +86,15 @@ class DebugTarget:
             streams.hold_back(self.stream, self.context)
         yield from self.wait()
 
-    def run_eagerly(self, program: Program) -> Sliced[object]:
+    def run_code(self, program: Program) -> Sliced[object]:
+        """Eagerly, and with no hook that would slow it. `Checkpoint.run_eagerly` has those."""
         try:
             with self.graph.bound.running_cell():
                 output = interruptible(program.run)
+        except InspectorError:
+            raise
         except Exception as error:
+            raise_if_from_signal_handler(error)
             raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
         yield from self.wait_for_all()
         return output
@@ -132,10 +136,6 @@ class DebugTarget:
     def write(self, contents: list[Contents]) -> None:
         with self.on_device():
             write_arrays(self.stream, contents)
-
-
-def read_array(stream: int, array: Array) -> bytes | bytearray:
-    return read_host(array) if array.on_host else memory.read(array.address, array.nbytes, stream)
 
 
 def write_arrays(stream: int, contents: list[Contents]) -> None:

@@ -1,5 +1,6 @@
 """Each node's time: from CUPTI where it can be had, else from events around each node run alone."""
 
+import dataclasses
 import functools
 import re
 import statistics
@@ -39,7 +40,7 @@ def profile(target: DebugTarget, replays: int) -> Sliced[Profile]:
         for _ in range(min(replays, 5) if is_rough else 0):
             runs.append((yield from _from_events(target)))
     with saved.restored_afterwards():
-        eager = (yield from _eager_seconds(target, target.program)) if target.program else []
+        eager = (yield from _eager_seconds(target, saved, target.program)) if target.program else []
     node_us = {number: statistics.median(run.get(number, 0.0) for run in runs) for number in target.snapshot.graph}
     return Profile(
         target.snapshot.copy(),
@@ -51,14 +52,14 @@ def profile(target: DebugTarget, replays: int) -> Sliced[Profile]:
     )
 
 
-def _eager_seconds(target: DebugTarget, program: Program) -> Sliced[list[float]]:
+def _eager_seconds(target: DebugTarget, saved: Checkpoint, program: Program) -> Sliced[list[float]]:
     target.progress.doing = "timing the eager cell"
-    seconds = []
+    seconds, guarded = [], dataclasses.replace(program, run=saved.stopped_before_harm(program))
     for _ in range(3):
         yield 0
         start = time.perf_counter()
         try:
-            yield from target.run_eagerly(program)
+            yield from target.run_code(guarded)
         except ReplayError:
             raise
         except InspectorError:

@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import networkx as nx
+
+from ..capturing.operator_trace import OperatorTrace, TracedOperator
 from ..capturing.program import Program
 from ..errors import InspectorError, OptionError
 from ..graphs.replay import Replay
+from ..integrations.values import UNWRITTEN_BYTE
 from ..model import wording
 from ..model.buffers import INPUT
 from ..model.findings import Finding
 from ..model.mentions import variable_of
 from ..variables.checkpoints.saved import Restoration
 from ..variables.scan import scan_variables
-from .all_ranks import has_collectives
+from .all_ranks import has_collectives, reaches_other_processes
 from .comparing import NOISE_MARGIN, Comparer, ComparerByMemory, Difference, Tolerances, Values
 from .first_operator import first_that_differs
 from .saved_state import Checkpoint
@@ -33,8 +37,11 @@ class Verification:
     unstable: list[Difference] = field(default_factory=list)
     noise: dict[str, float] = field(default_factory=dict)
     finding: Finding | None = None
-    # Of a watched graph: the first operator whose result differs, and its last node.
+    # The first operator whose result differs, with its last node; and the module that it is in.
     first_operator: tuple[str, int] | None = None
+    first_module: str | None = None
+    # Whether the eager code called the same operators, with the same operands, as the graph has.
+    has_same_operators: bool = False
     # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
     uncomputed: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
@@ -46,7 +53,9 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return bool(self.compared) and not self.differences and not self.unstable and not self.uncomputed
+        return (
+            bool(self.compared) and not self.differences and not (self.unstable or self.uncomputed or self.not_compared)
+        )
 
     def __repr__(self) -> str:
         parts = []
@@ -54,7 +63,8 @@ class Verification:
             others = f" In all, {len(self.differences):,} arrays differ." if self.differences[1:] else ""
             cause = f" Likely cause, {self.finding.rule}: {self.finding.message}" if self.finding else ""
             if self.first_operator:
-                others += " The first operator that differs is `{}`, in node {}.".format(*self.first_operator)
+                others += " The first operator that differs is `{}`, in node {}".format(*self.first_operator)
+                others += f", in `{self.first_module}`." if self.first_module else "."
             parts.append(f"The graph's output differs from eager. {self.differences[0]}.{others}{cause}")
         if self.unstable:
             parts.append(f"The cell differs from itself between two eager runs: {self.unstable[0]}.")
@@ -73,6 +83,9 @@ class Verification:
             )
             left_out = f", and so gives no real value to {arrays}" if arrays else ""
             parts.append(f"The graph is not verified: the emulated device computes nothing for {kernels}{left_out}.")
+        elif self.not_compared:
+            arrays = wording.listed([f"`{name}`" for name in self.not_compared])
+            parts.append(f"The graph is not verified: it is not known which of its results {arrays} stand for.")
         elif not self.compared:
             parts.append("Nothing was verified: the cell's variables lead to no array that it could write.")
         return " ".join([*parts, str(self.restoration), "Files written and text printed stay."])
@@ -88,6 +101,12 @@ def verify(
         raise InspectorError(
             f"{'' if is_brief else 'There is no cell to compare this graph with: '}{target.why_no_program}.{advice}"
         )
+    with target.on_device():
+        if not has_collectives(target.snapshot.nodes) and reaches_other_processes(
+            target.snapshot, target.context.device
+        ):
+            why = "it points into another device's memory, so running it alone could hang or harm another rank."
+            raise InspectorError(why if is_brief else f"This graph cannot be verified: {why}")
     if any(each is not None and not each >= 0 for each in tolerances):
         raise OptionError("A tolerance must be a number from 0 up.")
     # The watch has just checked it.
@@ -100,10 +119,14 @@ def verify(
     comparer = Comparer(target, saved, tolerances) if is_own else ComparerByMemory(target, saved, tolerances, program)
     result = Verification(replays)
 
-    def side(name: str, take: Callable[[Values, int], object]) -> Sliced[None]:
+    def prepare() -> None:
+        if is_own:
+            _start_where_the_graph_starts(target, saved)
+
+    def side(name: str, take: Callable[[Values, int], object], fill: int = UNWRITTEN_BYTE) -> Sliced[None]:
         with saved.restored_afterwards():
-            if name != "graph" and is_own:
-                _start_where_the_graph_starts(target, saved)
+            if name != "graph":
+                prepare()
             for run in range(1, replays + 1):
                 target.progress.doing = f"{name} run {run} of {replays}"
                 yield 0
@@ -111,9 +134,14 @@ def verify(
                     yield from target.replay(Replay(1))
                     take(comparer.replayed(run), run)
                 else:
-                    take(comparer.values((yield from target.run_eagerly(program))), run)
+                    eager = yield from saved.run_eagerly(program, fill)
+                    if is_brief and not comparer.expected:
+                        result.has_same_operators = _has_same_operators(target, eager.trace)
+                    take(comparer.values(eager), run)
+                    del eager
 
     def note_unstable(values: Values, run: int) -> None:
+        comparer.find_unwritten(values, run)
         if tolerances == (None, None):
             comparer.measure_noise(values, run)
         result.unstable += comparer.differences(values, run, {each.name for each in result.unstable})
@@ -131,20 +159,24 @@ def verify(
         yield from side("graph", note_differences)
     if not is_brief or result.differences:
         result.differences.clear()
-        yield from side("second eager", note_unstable)
+        yield from side("second eager", note_unstable, fill=0)
         yield from side("graph", note_differences)
     # A rank that sees no difference would not come along.
     is_alone = not has_collectives(target.snapshot.nodes)
+    first = None
     if result.differences and result.differences[0].replay == 1 and not against and is_alone:
-        result.first_operator = yield from first_that_differs(target, program, saved, comparer)
+        first = yield from first_that_differs(target, program, saved, comparer, prepare)
+    if first:
+        result.first_operator = first.name, first.nodes[-1]
+        result.first_module = target.snapshot.nodes[first.nodes[-1]].get("module")
     result.restoration, uncomputed = saved.outcome, target.uncomputed()
     left_out = {name for name, array in comparer.compared.items() if uncomputed.overlaps(array.range)}
-    result.uncomputed, result.not_compared = uncomputed.kernels, sorted(left_out)
+    result.uncomputed, result.not_compared = uncomputed.kernels, sorted(left_out | comparer.unpaired)
     result.noise = {name: gap for name, gap in comparer.noise.items() if name not in left_out}
     result.compared = sorted(comparer.compared.keys() - left_out)
     for found in (result.differences, result.unstable):
         found[:] = [each for each in found if each.name not in left_out]
-    result.finding = _likely_cause(target, result.differences[0].name) if result.differences else None
+    result.finding = _likely_cause(target, result.differences[0].name, first) if result.differences else None
     return result
 
 
@@ -161,6 +193,22 @@ def _start_where_the_graph_starts(target: DebugTarget, saved: Checkpoint) -> Non
                 target.write([(current, old)])
 
 
-def _likely_cause(target: DebugTarget, name: str) -> Finding | None:
+def _has_same_operators(target: DebugTarget, eager: OperatorTrace) -> bool:
+    """False too if the graph has a kernel of which the trace knows nothing."""
+    ours = target.graph.trace.operators if target.graph.trace else []
+    is_whole = all("operator" in node for node in target.snapshot.nodes if node["kind"] == "kernel")
+    return is_whole and [op[:2] for op in ours] == [op[:2] for op in eager.operators]
+
+
+def _likely_cause(target: DebugTarget, name: str, first: TracedOperator | None) -> Finding | None:
+    """A finding about other nodes than the first operator that differs, and what feeds that, cannot be the cause."""
     findings = target.checker.validate().faults
-    return min(findings, key=lambda each: (each.rule == "kept-alive", each.subject != name), default=None)
+    own = set(first.nodes if first else ())
+    if first:
+        upstream = own.union(*(nx.ancestors(target.snapshot.graph, node) for node in own))
+        findings = [finding for finding in findings if not finding.nodes or upstream.intersection(finding.nodes)]
+
+    def doubt(finding: Finding) -> tuple[bool, ...]:
+        return finding.rule == "kept-alive", own.isdisjoint(finding.nodes), not finding.nodes, finding.subject != name
+
+    return min(findings, key=doubt, default=None)

@@ -1,39 +1,52 @@
 """Gather the facts about a graph for the rules, and refuse what they show to be unsafe."""
 
+import contextlib
+import functools
 import sys
-from collections.abc import Iterable
+import weakref
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
-from .. import rules
-from ..driver import streams
+from .. import integrations, rules
+from ..analysis.users import possible_writers
+from ..capturing import captures
+from ..driver import memory, streams
 from ..driver.api import label
 from ..errors import ReplayError
+from ..integrations.values import Array
 from ..model.facts import Facts
 from ..model.findings import Finding, Report
-from ..rules import Blocks
+from ..model.sampler import Sampler
+from ..rules import Blocks, aliased_output
 from ..rules.silencing import is_silenced
-from ..variables import bytecode
+from ..variables.checkpoints.contents import read_array
 from ..variables.files import MOST_FRAMES, is_users_file, place_of, users_frames
-from ..variables.guards import Reading
-from ..variables.scan import Scan, scan_frame
+from ..variables.reads.log import Read
+from ..variables.scan import Scan, describe, scan_frame, scan_variables
+from ..variables.scope import locals_of
 from ..variables.statements import the_one_that_changes
 from . import users_terms
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "cuda.core", "cudnn")
 _MOST_REASONS, _MOST_READINGS = 3, 64
+_UNGUARDED = Sampler(
+    "Memory that no array owns, such as a workspace, was checked after captures and resets, and else", 1
+)
+_SEARCHES = Sampler("Outputs kept gaining references that no variable explains. Names were looked for", 16)
 
 
 class Checker:
     """The rules, run on a graph as it is now. What they said is remembered for each reading of its guards.
 
-    `scan` is one of its variables that has just been made.
+    `scan` is one of its variables that has just been made, and `stream` the one that it is about to be replayed on.
     """
 
     _doubts = 0
 
-    def __init__(self, record: GraphRecord, scan: Scan | None = None) -> None:
-        self._record, self._scan = record, scan
+    def __init__(self, record: GraphRecord, scan: Scan | None = None, stream: int | None = None) -> None:
+        self._record, self._scan, self._stream = record, scan, stream
 
     @classmethod
     def doubt_unguarded_memory(cls) -> None:
@@ -54,47 +67,120 @@ class Checker:
 
     def faults(self) -> list[Finding]:
         """The errors and warnings now. It is quick if nothing has changed."""
-        record = self._record
-        if (record.maker and record.maker.checks_memory) or (reading := self._reading()) is None:
+        record, checks = self._record, self._record.checks
+        if (record.maker and record.maker.checks_memory) or not self._works():
             return []
-        # What no guard covers is checked with exponential back-off.
-        age = (record.replays.bit_length() // 3, self._doubts) if record.dependencies.has_unguarded_memory else None
-        aliases = tuple(each.buffer for each in record.dependencies.aliases.moved())
-        if (found := record.checked.get((reading, age, aliases, record.refilled_inputs()))) is None:
-            if len(record.checked) > _MOST_READINGS:
-                record.checked.clear()
+        changed, equal = self._changed
+        states = frozenset((read, now is None, read in equal) for read, now in changed.items())
+        reading = self._lost(), states, self._unguarded(), tuple(record.dependencies.references.collected)
+        if (found := checks.found.get(reading)) is None:
+            if len(checks.found) > _MOST_READINGS:
+                checks.found.clear()
             report = self.validate()
-            found = report.faults
-            record.gaps_met |= dict.fromkeys(report.gaps)
-            record.checked[reading, age, aliases, record.refilled_inputs()] = found
+            found = checks.found[reading] = report.faults
+            checks.gaps |= dict.fromkeys(report.gaps)
         return found
 
-    def note_replay(self) -> None:
-        """Just before the launch."""
-        record, refilled = self._record, self._record.refilled_inputs()
-        record.dependencies.bindings.note_replay()
-        record.refills = {index: count + 1 if index in refilled else 0 for index, count in record.refills.items()}
+    def faults_at_replay(self) -> list[Finding]:
+        """As `faults`, once for each replay, just before its launch."""
+        record, references = self._record, self._record.dependencies.references
+        has_changed, has_grown = references.count()
+        if has_changed:
+            self._note_variables()
+        if has_grown and not references.collected:
+            if _SEARCHES.is_due(references.times_grown):
+                references.find_collected(self._scans_for_outputs())
+            else:
+                record.checks.gaps[_SEARCHES.gap] = None
+        return self.faults()
 
-    def _let_memory_decide(self, facts: Facts) -> None:
-        """An input that is still refilled before each replay is not stale, whatever its old name leads to."""
-        record, aliases = self._record, self._record.dependencies.aliases
-        for alias in aliases.moved():
-            if record.was_written(alias.array.range):
-                aliases.drop(alias.buffer)
-            elif not (state := facts.buffers[alias.buffer]).rebound:
-                state.rebound, state.used_at = {alias.path.name: None}, alias.place
-        record.refills = {index: 0 for index, state in facts.buffers.items() if state.rebound} | record.refills
-        for index in record.refilled_inputs():
-            facts.buffers[index].rebound = {}
+    def faults_at_read(self) -> list[Finding]:
+        """When a replay's output is first read. What was kept since the last replay is seen only now."""
+        record, references = self._record, self._record.dependencies.references
+        if references.collected or not references.times_grown > record.checks.searched_at:
+            return []
+        record.checks.searched_at = references.times_grown
+        self._note_variables()
+        if _SEARCHES.is_due(references.times_grown):
+            references.find_collected(self._scans_for_outputs())
+        found = self.validate().faults if references.collected else []
+        return [finding for finding in found if finding.rule == aliased_output.RULE.name]
 
-    def _excuse_working_numbers(self, facts: Facts) -> None:
-        """A function that sets a number back and then replays would start the eager code from that value too."""
-        site = self._record.site
-        for frame in users_frames()[:1] if facts.set_back and site else ():
-            if site and frame.f_code.co_name not in (site.function, "<module>"):
-                stored = {each.name for each in bytecode.mentions(frame.f_code) if each.verb == "STORE"}
-                working = {name for name in facts.set_back if name.rpartition(".")[2] in stored}
-                facts.changes = [each for each in facts.changes if each.name not in working]
+    def _note_variables(self) -> None:
+        record = self._record
+        frames = users_frames()[:MOST_FRAMES] if record.maker else []
+        namespaces = [locals_of(frame, is_this_threads=True) or frame.f_globals for frame in frames]
+        record.dependencies.references.note_variables(namespaces or [record.variables.namespace], record.replays)
+
+    def _scans_for_outputs(self) -> Iterable[Scan]:
+        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.maker else [self._now]
+
+    @functools.cached_property
+    def _now(self) -> Scan:
+        return self._scan or scan_variables(self._record.variables, self._record.dependencies.usage.names)
+
+    def _unguarded(self) -> Hashable:
+        record, checks = self._record, self._record.checks
+        if record.dependencies.has_unguarded_memory:
+            if _UNGUARDED.is_due(record.replays) or checks.unguarded_seen_at != self._doubts:
+                states = self._facts(thorough=False).buffers.items()
+                checks.unguarded = tuple(index for index, state in states if state.freed or state.taken_by)
+                checks.unguarded_seen_at = self._doubts
+            elif record.maker:
+                checks.gaps[_UNGUARDED.gap] = None
+        return checks.unguarded
+
+    @functools.cached_property
+    def _changed(self) -> tuple[dict[Read, Any], set[Read]]:
+        """The failed guards, but for inputs that are still refilled; and those of them whose arrays are equal."""
+        record, guarded = self._record, self._record.dependencies.guarded
+        changed, equal = guarded.changed(), set()
+        for read in record.checks.suspects if record.checks.are_suspects_cleared else ():
+            if read not in guarded.counters and read not in guarded.outputs:
+                changed.pop(read, None)
+        for read, value in [pair for pair in changed.items() if pair[0] in guarded.inputs]:
+            indexes, now = guarded.inputs[read], describe(value)
+            if self._is_refilled(read, value):
+                del changed[read]
+            elif then := guarded.refill_names.get(read):
+                # Such a name has simply been used again, unless it now leads to a new array like the input.
+                is_alike = now and (now.shape, now.dtype, now.on_host) == (then.shape, then.dtype, then.on_host)
+                if not (now and is_alike) or record.checks.is_in_use(now.address):
+                    del changed[read]
+            if read in changed and now and type(read.then) is int and self._holds_the_same(indexes, read.then, now):
+                equal.add(read)
+        return changed, equal
+
+    def _is_refilled(self, read: Read, value: object) -> bool:
+        """Since the last replay; or before an earlier one, if the name's new array has not changed since then."""
+        record, known = self._record, self._record.checks.refilled_for
+        version = next((found for lib in integrations.loaded() if (found := lib.version_of(value)) is not None), None)
+        spans = (record.snapshot.buffers[index].range for index in record.dependencies.guarded.inputs[read])
+        if all(map(record.checks.is_refilled, spans)):
+            known.update({} if version is None else {read: (weakref.ref(value), version)})
+            return True
+        return read in known and known[read][0]() is value and known[read][1] == version
+
+    def _holds_the_same(self, indexes: list[int], old_address: int, now: Array) -> bool:
+        """Whether the graph only reads those buffers, and the new array has their bytes. This waits for the GPU."""
+        record = self._record
+        if captures.in_progress():
+            return False
+        libraries = (stream for library in integrations.loaded() for stream in library.streams_in_use()[:1])
+        stream = next(libraries, 0) if self._stream is None else self._stream
+        with record.context.relaxed_capture_mode():
+            for index in indexes:
+                old = record.dependencies.arrays[index]
+                new = old._replace(address=now.address + old.address - old_address)
+                is_alike = (old.dtype, old.on_host) == (now.dtype, now.on_host) and new.range.end <= now.range.end
+                is_alike &= old.nbytes != now.nbytes or (old.shape, old.strides) == (now.shape, now.strides)
+                if not is_alike or possible_writers(record.snapshot, index) or record.dependencies.is_freed(index):
+                    return False
+                if not now.on_host and not memory.is_reachable(now.address):
+                    return False
+                if read_array(stream, old) != read_array(stream, new):
+                    return False
+        return True
 
     def _find_what_moved_memory(self, facts: Facts) -> None:
         snapshot = self._record.snapshot
@@ -113,12 +199,15 @@ class Checker:
 
     def refuse_unsafe_launch(self, force: bool = False) -> None:
         __tracebackhide__ = True
-        if (reading := self._reading()) is not None and reading == self._record.safe_reading:
+        # A guarded name shows that its array has been resized.
+        guards = self._record.dependencies.guarded.guards
+        reading = (self._lost(), frozenset(guards.changed())) if self._works() else None
+        if reading is not None and reading == self._record.checks.safe_reading:
             return
         if findings := self.obstacles(Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
             raise refusal("Replay refused. ", findings)
         if not force and not self._record.dependencies.has_unguarded_memory:
-            self._record.safe_reading = reading
+            self._record.checks.safe_reading = reading
 
     def has_lost_context(self) -> bool:
         record = self._record
@@ -127,16 +216,20 @@ class Checker:
         with record.context.relaxed_capture_mode():
             return bool(streams.fault(record.stream))
 
-    def _reading(self) -> Reading | None:
-        """None unless the graph and its context work."""
+    def _works(self) -> bool:
         record = self._record
         if not record.has_stream:
             # Its owner is about to launch it, so its context works, and no time may be lost.
-            return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
+            return not record.is_destroyed_by_owner
         if record.instantiation_error or self.has_lost_context():
-            return None
+            return False
         with record.context.relaxed_capture_mode():
-            return None if record.is_destroyed_by_owner else record.dependencies.guards.read(record.variables)
+            return not record.is_destroyed_by_owner
+
+    def _lost(self) -> Hashable:
+        record = self._record
+        with record.context.relaxed_capture_mode() if record.has_stream else contextlib.nullcontext():
+            return record.dependencies.lost()
 
     def _facts(self, thorough: bool, level: Blocks | None = None) -> Facts:
         """In order of danger: each step is safe only if those before it found nothing.
@@ -164,21 +257,30 @@ class Checker:
             if level is Blocks.EVERYTHING:
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
-            name_of = users_terms.UsersNames(record).name_of if record.maker else lambda path, now: path.name
-            record.dependencies.gather(facts, record.variables, thorough, self._scan, name_of)
+            record.dependencies.gather(facts, lambda: self._now)
         self._find_what_moved_memory(facts)
-        if thorough and record.maker:
-            self._let_memory_decide(facts)
-            self._excuse_working_numbers(facts)
-            if record.dependencies.guards.output_is_kept and record.replays:
-                scans = map(scan_frame, users_frames()[:MOST_FRAMES])
-                record.dependencies.bindings.find_collected_by_callers(facts.buffers, scans)
+        if thorough:
+            self._add_changes(facts)
         for other in list(own_captures) if thorough else ():
             if other is not record and not other.replays:
                 record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
             if other is not record and record.program and other.variables.namespace is record.variables.namespace:
                 record.dependencies.note_taken_names(facts, record.snapshot, other.dependencies, record.variables)
         return facts
+
+    def _add_changes(self, facts: Facts) -> None:
+        record, references, (changed, equal) = self._record, self._record.dependencies.references, self._changed
+        if not record.maker and facts.replays:
+            # Nobody sees what reads the outputs of our own graphs, so their names alone must tell.
+            self._note_variables()
+            references.find_collected([self._now], must_have_grown=False)
+            references.collected |= references.bound_after_different_replays()
+        name_of = users_terms.UsersNames(record).name_of
+        record.dependencies.gather_changes(facts, self._now, changed, name_of)
+        inputs = record.dependencies.guarded.inputs
+        unequal = {index for read in changed.keys() - equal for index in inputs.get(read, ())}
+        for index in {index for read in equal for index in inputs[read]} - unequal:
+            facts.buffers[index].is_equal = True
 
 
 def refusal(opening: str, findings: list[Finding]) -> ReplayError:

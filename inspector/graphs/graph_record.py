@@ -4,8 +4,9 @@ import functools
 import itertools
 import types
 import weakref
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Protocol
 
 from ..capturing import releases
 from ..capturing.bound_stream import BoundStream
@@ -16,7 +17,6 @@ from ..driver import graphs
 from ..driver.context import Context
 from ..integrations.events import Maker
 from ..integrations.owners import Owner
-from ..integrations.values import Array
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
 from ..model.events import GraphId
@@ -24,22 +24,43 @@ from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
 from ..model.location import Location
 from ..model.steps import Allocation
-from ..variables.guards import Reading
+from ..variables.reads.log import Read
 from ..variables.scope import Variables
 
 _numbers = itertools.count()
 # The inspector's own captures, whose outputs certainly hold no value until it has launched them.
 own_captures: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
-# After this many, a name has moved on for good, and its buffer is refilled by another.
-_CONVINCING_REFILLS = 2
 
 
-class OperatorStep(NamedTuple):
-    """An operator of the captured code, the last of its nodes, and what it wrote."""
+@dataclass
+class CheckState:
+    """What the checks before a graph's replays remember. A watch fills in the two questions about other work."""
 
-    name: str
-    last_node: int
-    written: list[Array]
+    # By a reading of the guards, the faults then; and the last reading at which a launch was safe.
+    found: dict[Hashable, list[Finding]] = field(default_factory=dict)
+    safe_reading: Hashable = None
+    # When the memory that no guard covers was last looked at, and what had become of it.
+    unguarded_seen_at: Hashable = None
+    unguarded: Hashable = ()
+    # The growth in its outputs' references for which the variables were last searched.
+    searched_at: int = 0
+    # Under a watch that verifies: the changed values at the last comparison, and whether it showed them harmless.
+    suspects: dict[Read, object] = field(default_factory=dict)
+    are_suspects_cleared: bool = False
+    # For each moved name, the array that it led to when the old one was last refilled, with that array's version.
+    refilled_for: dict[Read, tuple[Callable[[], object], int]] = field(default_factory=dict)
+    # What the checks have left out.
+    gaps: dict[Gap, None] = field(default_factory=dict)
+    is_refilled: Callable[[AddressRange], bool] = lambda span: False
+    is_in_use: Callable[[int], bool] = lambda address: False
+
+
+class Rerunnable(Protocol):
+    """The code of a graph that a verifying watch saw being captured."""
+
+    codes_run: list[types.CodeType]
+
+    def program(self) -> Program: ...
 
 
 class GraphRecord:
@@ -64,7 +85,7 @@ class GraphRecord:
         maker: Maker | None = None,
         site: Location | None = None,
     ) -> None:
-        self.snapshot, self.dependencies, self.calls = observed
+        self.snapshot, self.dependencies, self.trace = observed
         self.context, self.variables, self.own_handle = context, variables, own_handle
         self.program, self.output, self.owner, self.maker, self.site = program, output, owner, maker, site
         self.number = next(_numbers)
@@ -72,19 +93,10 @@ class GraphRecord:
         self.replays = 0
         # What was wrong at its capture or at a replay.
         self.faults = Tally()
-        # What the checks at its capture and its replays have left out.
-        self.gaps_met: dict[Gap, None] = {}
-        # Of a watched graph: the user's frames around its capture, from the innermost outward; the name that stands for
-        # the callable that a library graphed; and whether some memory has been written since its last replay.
+        self.checks = CheckState()
+        # Of a watched graph: the user's frames around its capture, from the innermost outward.
         self.callers: list[Location] = []
-        self.stand_in_name: str | None = None
-        self.was_written: Callable[[AddressRange], bool] = lambda span: False
-        # The inputs whose names have moved, each with the replays in a row that it was refilled for all the same.
-        self.refills: dict[int, int] = {}
-        # Under a watch that verifies: what makes a program of its code, and that code's operators.
-        self.rerun: Callable[[], Program] | None = None
-        self.codes_run: list[types.CodeType] = []
-        self.operator_steps: list[OperatorStep] = []
+        self.rerun: Rerunnable | None = None
         self.frees_allocations = bool(maker and maker.frees_allocations)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
         self.unreadable_nodes: set[int] = set()
@@ -96,9 +108,6 @@ class GraphRecord:
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()
-        # By a reading of its guards, the faults then; and the last reading at which a launch was safe.
-        self.checked: dict[Reading, list[Finding]] = {}
-        self.safe_reading: Reading | None = None
         # What stands for a watched graph in the public API, once somebody has asked.
         self.public_handle: Callable[[], object] = type(None)
         self._bound = [bound] if bound else []
@@ -159,7 +168,7 @@ class GraphRecord:
         if self.maker and self.maker.checks_memory:
             message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
             return [Gap(message, "unchecked-graph")]
-        return [*self.dependencies.gaps, *self.gaps_met]
+        return [*self.dependencies.gaps, *self.checks.gaps]
 
     @property
     def status(self) -> str:
@@ -172,14 +181,6 @@ class GraphRecord:
             return f"adopted from {self.owner.library}" + (f" · {replayed} here" if self.replays else "")
         held = wording.size(self.snapshot.held_bytes) if self.snapshot.held_bytes else "no memory of its own"
         return f"{replayed if self.replays else 'not replayed yet'} · holds {held}"
-
-    def refilled_inputs(self) -> tuple[int, ...]:
-        """Those whose names have moved, and that are written before each replay all the same."""
-        return tuple(
-            index
-            for index, count in self.refills.items()
-            if count >= _CONVINCING_REFILLS or self.was_written(self.snapshot.buffers[index].range)
-        )
 
     def share(self) -> "GraphRecord":
         self._users += 1

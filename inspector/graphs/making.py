@@ -112,4 +112,6 @@ def _evidence(owner: Owner, variables: Variables) -> Evidence:
     # What lives in the graph's own pool was made by its capture.
     earlier = [each for each in found.arrays if not owner.pools or space.pool_at(each[1].address) not in owner.pools]
     usage, seen = UnknownUsage(reads=dict.fromkeys(variables.current())), Observations(lambda stream: None)
-    return Evidence(usage, dataclasses.replace(found, arrays=earlier), found, seen, space, owner.pools)
+    return Evidence(
+        usage, dataclasses.replace(found, arrays=earlier), found, seen, space, owner.pools, variables=variables
+    )

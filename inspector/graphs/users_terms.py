@@ -1,14 +1,15 @@
 """Put a watched graph's findings in the user's terms, when a helper or a library made the capture."""
 
 import functools
-import re
 from dataclasses import replace
 
 from ..model.findings import Finding
 from ..model.location import Location
 from ..model.roles import Role
 from ..variables.files import is_users_file, users_frames
-from ..variables.scan import Path, Scan, scan_frame
+from ..variables.paths import follow_steps
+from ..variables.reads.log import Read
+from ..variables.scan import Path, scan_frame
 from ..variables.statements import the_one_that_changes
 from .graph_record import GraphRecord
 
@@ -27,34 +28,31 @@ class UsersNames:
         scans = map(scan_frame, reversed(users_frames()))
         return {key: path for scan in scans for path, key in reversed(scan.ids.items())}
 
-    def name_of(self, path: Path, now: Scan) -> str:
+    def name_of(self, read: Read) -> str:
         """A helper's parameter, or a library's attribute, gives way to the user's name for the same object."""
-        record = self._record
+        path, root, record = read.path, read.root, self._record
         # A closure is only another way to the variable that it closes over.
-        for count, step in reversed(list(enumerate(path.steps, 1))):
-            if step.role is Role.CLOSURE and (name := step.text[2:-1]) in record.dependencies.usage.reads:
-                return Path(name, path.steps[count:]).name
-        is_own = is_users_file(record.snapshot.file or "") and path.root != record.stand_in_name
-        if is_own and (path.root == "self" or path.root in record.variables.namespace):
+        if closures := [count for count, step in enumerate(path.steps, 1) if step.role is Role.CLOSURE]:
+            return Path(path.steps[closures[-1] - 1].text[2:-1], path.steps[closures[-1] :]).name
+        is_global = root.home is not None and root.home[0] is record.variables.namespace
+        is_own = is_users_file(record.snapshot.file or "") and (root.name == "self" or is_global)
+        if not root.is_nameless and (is_own or not record.maker):
             return path.name
+        start = root.get()
         for count in reversed(range(len(path.steps))):
-            if holder := self._by_id.get(now.ids.get(Path(path.root, path.steps[:count]), 0)):
+            if holder := self._by_id.get(id(follow_steps(start, path.steps[:count]))):
                 return Path(holder.root, holder.steps + path.steps[count:]).name
-        return path.name
+        return root.users_name_of(path)
 
 
 def placed(finding: Finding, record: GraphRecord) -> Finding:
     """At the user's line that uses its subject, and with the statement that changed that."""
     own = [each for each in finding.stack if is_users_file(each.file or "")]
     place = finding.places.read
-    if finding.rule in _ABOUT_A_CHANGE and not place:
-        places, words = record.dependencies.usage.places, re.findall(r"[A-Za-z_]\w*", finding.subject or "")
-        last = next((places[each] for each in reversed(words) if each in places), None)
-        # A library reads the end of the path, as an optimiser does its learning rate, under one of the user's lines.
-        place = own[-1] if last and own and words[-1] not in places else last
-        # Many modules read a `weight`, and the node's own stack tells which.
-        if last and own and finding.nodes and words[-1] in re.findall(r"\w+", own[-1].quoted.text):
-            place = own[-1]
+    if place and not is_users_file(place.file or ""):
+        # A package read it, under one of the user's lines.
+        finding = replace(finding, file=place.file, stack=finding.stack or (place,))
+        place = None
     if not place and finding.file and (finding.rule == "differs-from-eager" or not is_users_file(finding.file)):
         place = own[-1] if own else next(iter(record.callers), None)
     if not place and not finding.line and finding.nodes:

@@ -1,6 +1,6 @@
 """What is particular to each GPU library. Nothing here is loaded until the user has imported that library.
 
-Triton needs no adapter, since it launches on torch's current stream, and none of its private names is used.
+Triton launches on torch's current stream, so torch's adapter puts in the hook of `triton.py`.
 """
 
 import contextlib
@@ -31,7 +31,8 @@ COUNTED_LIBRARIES = ("torch",)
 
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
-_USE_TRITON_THEMSELVES = ("torch.", "triton", "cudagraph_inspector")
+# The packages whose own code is not guarded. Their adapters say what they read instead.
+INSIDES = ("torch", "triton", "cupy", "cupyx", "cupy_backends", "warp", "cuda", "cudnn", "numba")
 
 
 def loaded() -> list[Library]:
@@ -46,12 +47,8 @@ def missing_names(thorough: bool = False) -> list[MissingName]:
     return [each for library in loaded() for each in library.private_names.missing]
 
 
-def may_launch_unseen_kernels() -> bool:
-    """Whether the program uses CuPy, or Triton. torch imports the latter for its compiler, which does not count."""
-    if "cupy" in sys.modules or not (triton := sys.modules.get("triton")):
-        return "cupy" in sys.modules
-    others = (each for name, each in list(sys.modules.items()) if not name.startswith(_USE_TRITON_THEMSELVES))
-    return any(type(each) is type(sys) and vars(each).get("triton") is triton for each in others)
+def has_unseen_reads() -> bool:
+    return "cupy" in sys.modules or "warp" in sys.modules
 
 
 def adapter_of(name: str) -> Library:

@@ -41,16 +41,16 @@ class _Calls:
     def begin_capture(self, call: Call, stream: Any, mode: Any) -> Any:
         if not (result := call())[0]:
             _capturing.add(_number(stream))
-            self._events.capture_began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_allocations=True))
+            self._events.captures.began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_allocations=True))
         return result
 
     def end_capture(self, call: Call, stream: Any) -> Any:
         if (handle := _number(stream)) not in _capturing:
             return call()
         _capturing.remove(handle)
-        self._events.capture_ending(handle)
+        self._events.captures.ending(handle)
         if (result := call())[0]:
-            self._events.capture_ended(handle, InspectorError(result[0].name))
+            self._events.captures.ended(handle, InspectorError(result[0].name))
         else:
             self._handles.captured(handle, int(result[1]))
         return result

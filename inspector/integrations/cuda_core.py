@@ -50,18 +50,18 @@ class _Methods:
         if not is_body:
             self._capturing.add(stream := int(builder.stream.handle))
             mode = next(iter((*args, *kwargs.values())), "relaxed")
-            self._events.capture_began(stream, Maker(_NAME, mode, frees_allocations=True))
+            self._events.captures.began(stream, Maker(_NAME, mode, frees_allocations=True))
         return result
 
     def end_building(self, method: Method, builder: Any, args: Any, kwargs: Any) -> Any:
         if (stream := self._stream_of(builder)) is None:
             return method(*args, **kwargs)
         self._capturing.remove(stream)
-        self._events.capture_ending(stream)
+        self._events.captures.ending(stream)
         try:
             result = method(*args, **kwargs)
         except BaseException as error:
-            self._events.capture_ended(stream, error)
+            self._events.captures.ended(stream, error)
             raise
         self._handles.captured(stream, _handle_of(builder), builder)
         return result

@@ -11,12 +11,12 @@ from cupy import cuda
 
 from ..model.addresses import AddressRange
 from . import OLDEST
-from .events import Finished, GraphEvents, Maker, wrapped
+from .events import Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
 from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .private_names import Loss, PrivateNames
 from .setup import CaptureSetup, PoolId
-from .values import Array, is_from_pool
+from .values import Array, describe, is_from_pool
 
 # The only private name of CuPy's that the inspector uses.
 _NAMES = PrivateNames(f"CuPy {cupy.__version__}")
@@ -39,21 +39,33 @@ class CuPy(Library):
     def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
         def begin_capture(method: Callable[..., None], stream: Any, args: Any, kwargs: Any) -> None:
             method(*args, **kwargs)
-            events.capture_began(stream.ptr, Maker("CuPy", "relaxed"))
+            events.captures.began(stream.ptr, Maker("CuPy", "relaxed"))
 
         def end_capture(method: Callable[..., Any], stream: Any, args: Any, kwargs: Any) -> Any:
-            events.capture_ending(stream.ptr)
+            events.captures.ending(stream.ptr)
             try:
                 graph = _ReportingGraph(method(*args, **kwargs), events)
             except BaseException as error:
-                events.capture_ended(stream.ptr, error)
+                events.captures.ended(stream.ptr, error)
                 raise
-            events.capture_ended(
+            events.captures.ended(
                 stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch(), handles=_handles_of)
             )
             return graph
 
         return wrapped(_BaseStream, begin_capture=begin_capture, end_capture=end_capture)
+
+    @contextlib.contextmanager
+    def watching_work(self, events: WorkEvents) -> Iterator[None]:
+        """Its kernels are launched from compiled code, so only the usual ways to refill an array are seen."""
+
+        def refill(function: Callable[..., Any], array: Any, args: Any, kwargs: Any) -> Any:
+            targets = [array] if array is not None else [*args[:1], kwargs.get("dst")]
+            report_refills(events, function.__name__, (describe(t) for t in targets if type(t) is cupy.ndarray))
+            return function(*args, **kwargs)
+
+        with wrapped(cupy.ndarray, __setitem__=refill, fill=refill, set=refill), wrapped(cupy, copyto=refill):
+            yield
 
     def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
         setups = (each for each in _setups if pools is None or each.pool in pools)
@@ -86,7 +98,7 @@ class _ReportingGraph(wrapt.ObjectProxy):
 
     def launch(self, *args: Any, **kwargs: Any) -> None:
         # CuPy does not report its waits, so the stream would only raise false alarms.
-        self._self_events.replaying(self, None)
+        self._self_events.replays.launching(self, None)
         self.__wrapped__.launch(*args, **kwargs)
 
 

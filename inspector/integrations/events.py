@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import gc
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import wrapt
@@ -138,36 +138,61 @@ class CompilerEvents(Protocol):
     ) -> None: ...
 
 
+class CaptureEvents(Protocol):
+    """None of these raises."""
+
+    def began(self, stream: int, maker: Maker) -> None: ...
+
+    def ending(self, stream: int) -> None: ...
+
+    def ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
+
+    def reset(self, graph: object, /) -> None: ...
+
+
+class ReplayEvents(Protocol):
+    """`launching` raises to refuse a replay. A backward pass is `continuing` the replay of its forward pass."""
+
+    def launching(self, graph: object, stream: int | None, /) -> None: ...
+
+    def latest(self, graph: object, /) -> Replayed | None: ...
+
+    def continuing(self, graph: object, forward: Replayed, /) -> None: ...
+
+
 class GraphEvents(Protocol):
-    """None of these raises, except `replaying` to refuse a replay."""
+    """All that a library's hooks report to."""
 
     @property
-    def tracks_host_memory(self) -> bool: ...
+    def captures(self) -> CaptureEvents: ...
+
+    @property
+    def replays(self) -> ReplayEvents: ...
+
     @property
     def handles(self) -> HandleEvents: ...
+
+    @property
+    def work(self) -> "WorkEvents": ...
+
     @property
     def steps(self) -> StepEvents: ...
+
     @property
     def compiler(self) -> CompilerEvents: ...
-    def capture_began(self, stream: int, maker: Maker) -> None: ...
-    def capture_ending(self, stream: int) -> None: ...
-    def capture_ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
-    def replaying(self, graph: object, stream: int | None) -> None: ...
-    def latest_replay(self, graph: object) -> Replayed | None: ...
-    def continuing(self, graph: object, forward: Replayed) -> None: ...
-    def graph_reset(self, graph: object) -> None: ...
-    def failed(self, error: Exception) -> object: ...
+
+    @property
+    def failed(self) -> Callable[[Exception], object]: ...
 
 
 class ArrayAccess(NamedTuple):
-    """An operator's use of an array."""
+    """A use of an array. `view` is the library's object, and `base` the one that it is a view of."""
 
     array: Array
     reads: bool
     writes: bool
-    # The ids of the library's object and of the one that it is a view of; and the replay that handed it out.
-    ids: tuple[int, ...] = ()
-    given_by: Replayed | None = None
+    view: object = None
+    base: object = None
 
 
 class WorkEvents(Protocol):
@@ -190,9 +215,21 @@ class WorkEvents(Protocol):
     def destroying_group(self, group: Group) -> None: ...
     def event_recorded(self, event: int, stream: int) -> None: ...
     def event_awaited(self, event: int, stream: int | None = None) -> None: ...
-    def event_deleted(self, event: int) -> None: ...
+    def handed_out(self, view: object, array: Array) -> None: ...
+
+    def broadcast_into(self, graph: object, given: tuple[int, ...], static: tuple[int, ...]) -> None: ...
     def synchronized(self, stream: int | None = None) -> None: ...
-    def failed(self, error: Exception) -> object: ...
+    @property
+    def failed(self) -> Callable[[Exception], object]: ...
+
+
+def report_refills(events: WorkEvents, name: str, arrays: Iterable[Array | None]) -> None:
+    """For a library that says only which arrays a call may write. It reports no waits, so no stream is given."""
+    try:
+        if written := [array for array in arrays if array and events.at_risk[True].overlaps(*array.range)]:
+            events.touching(name, None, [ArrayAccess(array, False, True) for array in written])
+    except Exception as error:
+        events.failed(error)
 
 
 @contextlib.contextmanager
@@ -211,7 +248,10 @@ def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> It
         # One that someone has wrapped in turn has to stay, and does nothing from now on.
         is_active = False
         for name in [name for name in ours if vars(kind).get(name) is ours[name]]:
-            _set(kind, name, before[name]) if before[name] else delattr(kind, name)
+            if before[name]:
+                _set(kind, name, before[name])
+            else:
+                delattr(kind, name)
 
 
 def wrap_for_good(kind: type | types.ModuleType, name: str, wrapper: Callable[..., Any]) -> None:

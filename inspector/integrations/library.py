@@ -2,8 +2,9 @@
 
 import contextlib
 import re
+import types
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..errors import OptionError
@@ -93,8 +94,10 @@ class Library:
         """What enters this thread's present modes again, such as autocast, to run eagerly what is now captured."""
         return contextlib.nullcontext
 
-    def hearing_results(self, hear: Callable[[str, list[Array]], None]) -> contextlib.AbstractContextManager[Any]:
-        """Tell of each operator on the GPU, with the arrays that it has written."""
+    def guarding_rerun(
+        self, fill: int, before_write: Callable[[Array], None] | None
+    ) -> contextlib.AbstractContextManager[Any]:
+        """Fill new memory with that byte, tell of each write to old memory, and audit the files that it writes."""
         return contextlib.nullcontext()
 
     def weakly(self, array: Any) -> Callable[[], Any]:
@@ -116,6 +119,34 @@ class Library:
         """What is inside one of the library's objects, under the names that a user would type; else None."""
         return None
 
+    def attribute(self, value: Any, name: str) -> tuple[Step, object] | None:
+        """An attribute of one of the library's objects that is not in its `__dict__`, such as a module's weight."""
+        return None
+
+    def items(self, value: Any) -> dict[str, Any] | None:
+        """The contents of one of the library's containers, by the names of the attributes that hold them."""
+        return None
+
+    def forward_of(self, value: object) -> str | None:
+        """The name of the method that runs when one of the library's modules is called; None for anything else."""
+        return None
+
+    def hooks_of(self, module: Any) -> Iterable[tuple[Step, object]]:
+        """What else calling that module reads."""
+        return ()
+
+    def passes_of(self, kind: type) -> tuple[str, ...]:
+        """The methods of a user's class that the library calls by itself, as it does an autograd function's."""
+        return ()
+
+    def is_constant(self, value: object) -> bool:
+        """Whether it is an immutable value that holds no memory, such as a dtype."""
+        return False
+
+    def is_rewritten(self, code: types.CodeType) -> bool:
+        """Whether its compiler made that code, which then no longer does what its source says."""
+        return False
+
     def hidden_state(self, value: Any) -> Mutable | None:
         """What a run may change about one of the library's objects, beyond its Python attributes and its contents."""
         return None
@@ -130,6 +161,10 @@ class Library:
     def holds_autograd_graph(self, array: Any) -> bool:
         return False
 
+    def version_of(self, value: object) -> int | None:
+        """For one of its arrays, a number that changes whenever the array is written."""
+        return None
+
     def address_of_owner(self, owner: object) -> int | None:
         """Where an `Array.owner` of this library has its memory now, if that can move."""
         return None
@@ -137,6 +172,14 @@ class Library:
     def views_of(self, owner: object) -> int:
         """How many arrays share an owner's memory without a Python reference to it."""
         return 0
+
+    def find_views(self, owner: object, known: Container[int], count: int | None) -> list[tuple[object, Array]]:
+        """The arrays on an owner's memory whose ids are not `known`. `count` is how many to expect, if it is known."""
+        return []
+
+    def find_borrowers(self, addresses: Container[int]) -> list[Array]:
+        """Its recent arrays that start at one of those addresses, and do not own their memory."""
+        return []
 
     def guards_its_memory(self, owner: object) -> bool:
         """Whether an owner's memory is certain to be there for as long as the owner lives and has not moved."""

@@ -75,6 +75,8 @@ class Observations:
     # Whether host arrays that die during the capture may be kept alive.
     may_hold: bool = True
     count_nodes: Callable[[], int] = int
+    # For a run that is not captured: it is given each operator just after its launch.
+    on_eager: Callable[[Operation], None] | None = None
     # Whether the code is in an optimiser's step now.
     is_stepping: bool = False
     allocations: list[BlockAllocation] = field(default_factory=list)
@@ -95,8 +97,8 @@ class Observations:
     survivors: list[Array] = field(default_factory=list)
     # What operators wrote on the host, each with the stack of the first.
     host_writes: dict[AddressRange, Any] = field(default_factory=dict)
-    # Each operator that the capturing thread called on the GPU, with its stack; and the last one, if that failed.
-    calls: list[tuple[str, Any]] = field(default_factory=list)
+    # Each operator that was called on the GPU, whether or not it launched anything; and the last one, if that failed.
+    calls: list[Operation] = field(default_factory=list)
     blocker: Blocker | None = None
     # The first error of the inspector's own, after which these observations are incomplete.
     failure: str | None = None

@@ -48,10 +48,14 @@ class Array(NamedTuple):
 Hop = tuple[Any, ...]
 
 
-def to_instance_dict(value: object) -> Hop:
-    """The first way is twice as quick, but would call a class's own `__getattribute__`."""
+def has_plain_dict(value: object) -> bool:
+    """Whether `value.__dict__` exists, and can be had without calling a class's own `__getattribute__`."""
     kind: Any = type(value)
-    return getattr if kind.__getattribute__ is object.__getattribute__ else object.__getattribute__, "__dict__"
+    return type(kind.__getattribute__) is types.WrapperDescriptorType and kind.__dictoffset__ != 0
+
+
+def to_instance_dict(value: object) -> Hop:
+    return getattr if has_plain_dict(value) else object.__getattribute__, "__dict__"
 
 
 class Step(NamedTuple):
@@ -73,7 +77,7 @@ class Step(NamedTuple):
 
 def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> Step:
     is_slot = any(slot == name for slot, _ in storage_of(value))
-    via = ((object.__getattribute__, name),) if is_slot else (to_instance_dict(value), (dict.get, name))
+    via = ((object.__getattribute__, name),) if is_slot else (to_instance_dict(value), (dict.__getitem__, name))
     return Step(f".{name}", name, loose, via, setting)
 
 
@@ -180,16 +184,27 @@ def describe(value: Any) -> Array | None:
         flat = np.frombuffer(value, np.uint8)
         borrowed = issubclass(kind, _CTYPES) and not value._b_needsfree_
         return Array(flat.ctypes.data, flat.nbytes, on_host=True, owner=None if borrowed else value)
-    if kind.__name__ == "Buffer" and kind.__module__.startswith("cuda.core"):
+    if _is_cuda_core_buffer(kind):
         address = int(value.handle)
         # One that was made from a bare handle frees nothing.
         resource = value.memory_resource if address else None
         on_host = bool(resource and resource.is_host_accessible and not resource.is_managed)
         return Array(address, value.size, on_host=on_host, owner=value if resource else None)
-    if defines(kind, "__cuda_array_interface__") or "__cuda_array_interface__" in attributes(value):
+    if may_be_array(value):
         owner = _root(value, kind) if kind.__module__.startswith("cupy") else value if _may_free(value) else None
         return _from_interface(value.__cuda_array_interface__, False, owner)
     return None
+
+
+def may_be_array(value: object) -> bool:
+    """By its type and attributes alone, since an object that is half made or closed may fail to describe itself."""
+    if issubclass(type(value), (np.ndarray, *_HOST_BUFFERS)) or _is_cuda_core_buffer(type(value)):
+        return True
+    return defines(type(value), "__cuda_array_interface__") or "__cuda_array_interface__" in attributes(value)
+
+
+def _is_cuda_core_buffer(kind: type) -> bool:
+    return kind.__name__ == "Buffer" and kind.__module__.startswith("cuda.core")
 
 
 def is_from_pool(owner: Any) -> bool:

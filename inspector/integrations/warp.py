@@ -3,16 +3,17 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import warp
 
 from . import OLDEST
-from .events import Finished, GraphEvents, Maker, wrapped
+from .events import Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
 from .imported_names import wrapped_everywhere
 from .library import Library, require_version
 from .private_names import PrivateNames
@@ -95,7 +96,7 @@ class Warp(Library):
             # An external capture is reported by whoever began it.
             if stream and not given.get("external"):
                 watched.add(stream)
-                events.capture_began(
+                events.captures.began(
                     stream, Maker("Warp", _MODES[given.get("capture_mode", 1)], frees_allocations=True)
                 )
 
@@ -104,13 +105,13 @@ class Warp(Library):
             if stream is None or stream not in watched:
                 return function(*args, **kwargs)
             watched.remove(stream)
-            events.capture_ending(stream)
+            events.captures.ending(stream)
             try:
                 graph = function(*args, **kwargs)
             except BaseException as error:
-                events.capture_ended(stream, error)
+                events.captures.ended(stream, error)
                 raise
-            events.capture_ended(stream, Finished(graph, launch, handles=_handles_of))
+            events.captures.ended(stream, Finished(graph, launch, handles=_handles_of))
             return graph
 
         def capture_launch(function: Function, _: object, args: Any, kwargs: Any) -> None:
@@ -118,12 +119,33 @@ class Warp(Library):
             graph = args[0] if args else kwargs.get("graph")
             # Warp does not report its waits, so the stream would only raise false alarms.
             if self.is_graph(graph) and graph.device.is_cuda:
-                events.replaying(graph, None)
+                events.replays.launching(graph, None)
             function(*args, **kwargs)
 
         return wrapped_everywhere(
             warp, **{each.__name__: each for each in (capture_begin, capture_end, capture_launch)}
         )
+
+    def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
+        """A kernel may write any array that it is given, and a copy writes its first."""
+
+        def writing(arrays_in: Callable[[Any, Any, Any], Iterable[Any]]) -> Function:
+            def call(function: Function, instance: Any, args: Any, kwargs: Any) -> Any:
+                arrays = (self.describe(value) for value in arrays_in(instance, args, kwargs) if self.is_array(value))
+                report_refills(events, function.__name__, arrays)
+                return function(*args, **kwargs)
+
+            return call
+
+        def of_launch(_: object, args: Any, kwargs: Any) -> Iterable[Any]:
+            return itertools.chain(*args[2:4], kwargs.get("inputs", ()), kwargs.get("outputs", ()))
+
+        itself = writing(lambda array, *_: [array])
+        copy = writing(lambda _, args, kwargs: [*args[:1], kwargs.get("dest")])
+        hooks = contextlib.ExitStack()
+        hooks.enter_context(wrapped_everywhere(warp, launch=writing(of_launch), copy=copy))
+        hooks.enter_context(wrapped(warp.array, assign=itself, fill_=itself, zero_=itself))
+        return hooks
 
     def set_up(self, device: int) -> CaptureSetup | None:
         if device >= warp.get_cuda_device_count():

@@ -34,13 +34,29 @@ class GraphId(NamedTuple):
     name: str
 
 
-class PoolValue(NamedTuple):
-    """An array that a graph leaves in its pool. It has a `number`, since one address may hold several in turn."""
+@dataclass(eq=False)
+class GraphHistory:
+    """A graph in the shadow memory. `generation` is that of its latest replay, or else of its capture."""
 
-    number: int
+    id: GraphId
+    # None if its operators were not seen.
+    memory: "GraphMemory | None" = None
+    generation: int = 0
+    last_replay: "Replayed | None" = None
+    # Where it was captured, and the groups of its collectives.
+    site: Location | None = None
+    groups: frozenset[Group] = frozenset()
+
+
+@dataclass(eq=False)
+class PoolValue:
+    """An array that a graph leaves in its pool. `owner` gives the object that owns its memory, while that lives."""
+
     name: str
     mention: str
     range: AddressRange
+    producer: GraphHistory
+    owner: Callable[[], object] = type(None)
 
 
 class WriteIndex(NamedTuple):
@@ -57,47 +73,57 @@ class WriteIndex(NamedTuple):
     operator: str
     wraps: bool
     stack: Stack
+    # The rows that it has been seen to hold.
+    rows_used: set[int]
 
 
 class GraphMemory(NamedTuple):
     """The memory that a graph uses. `own` is what it allocated in its pool and writes."""
 
-    pool: object
     used: AddressSet
     written: AddressSet
     own: AddressSet
     # Each named buffer's range, with its name.
     names: list[tuple[AddressRange, str]]
     leaves: list[PoolValue]
-    # The numbers of earlier graphs' values.
-    reads: list[int]
-    overwrites: list[int]
+    # The earlier graphs' values that it reads.
+    reads: list[PoolValue]
     indices: Sequence[WriteIndex] = ()
 
 
-class Access(NamedTuple):
-    """An operator's use of an array. `value` is its number, if a graph left it in a pool.
+class Kept(NamedTuple):
+    """The program expects an earlier replay's values: those of `replay`, where that is known.
 
-    It was `given_by` a replay if a library handed it out as that call's own result. `name` looks for the user's name.
+    It `is_certain` if a library handed the array out as that call's own result. `name` is the user's for it, where
+    that is what told.
     """
+
+    replay: "Replayed | None"
+    is_certain: bool
+    name: str | None = None
+
+
+class Access(NamedTuple):
+    """An operator's use of an array, which is `value` if a graph left it in a pool. `name` looks for its name."""
 
     range: AddressRange
     reads: bool
     writes: bool
     on_host: bool
-    value: int | None
-    given_by: "Replayed | None" = None
+    value: PoolValue | None = None
+    kept: Kept | None = None
     name: Callable[[], str | None] = type(None)
 
 
 class Repeat(NamedTuple):
-    """A pool's `value` that one operator was given several `times`.
+    """A pool's `value` that one operator was given several `times`, after some `replays` since it was last read.
 
     `names` looks for the ways to it on the user's line. With none, it gives None if a library called the operator.
     """
 
-    value: int
+    value: PoolValue
     times: int
+    replays: int
     names: Callable[[], list[str] | None]
 
 
@@ -121,9 +147,9 @@ class GraphEvent(Event):
 
 @dataclass(slots=True)
 class Captured(GraphEvent):
-    """`memory` is None if the graph's operators were not seen."""
+    """A capture has ended, or a graph that was built node by node has been instantiated."""
 
-    memory: GraphMemory | None = None
+    history: GraphHistory | None = None
     collectives: Sequence[Call] = ()
 
 
@@ -199,13 +225,6 @@ class EventRecorded(Event):
 @dataclass(slots=True)
 class EventAwaited(Event):
     """The origin's stream, or the host, waited for a CUDA event."""
-
-    handle: int
-
-
-@dataclass(slots=True)
-class EventDestroyed(Event):
-    """A CUDA event was destroyed, and its handle may be used again."""
 
     handle: int
 

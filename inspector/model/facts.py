@@ -25,6 +25,8 @@ class BufferState:
     only_held_by_inspector: bool = False
     # Names that the cell reads and that now lead elsewhere, each with the cell that did it if that is known.
     rebound: dict[str, str | None] = field(default_factory=dict)
+    # Whether they all lead to arrays with the same values, so that a replay now is still right.
+    is_equal: bool = False
     # Those of them that are Python numbers now.
     now_numbers: set[str] = field(default_factory=set)
     # Variables made since the capture that were given this memory.
@@ -40,7 +42,7 @@ class BufferState:
     # Its array lives, and has other memory now; with the method that did that, if it is known.
     has_moved: bool = False
     moved_by: str | None = None
-    # Where the user's code has the name that was rebound, if that is outside the captured code.
+    # Where the user's code has the name that was rebound.
     used_at: Location | None = None
     collected_as: list[str] = field(default_factory=list)
     unreachable_on: int | None = None
@@ -62,9 +64,11 @@ class Something(NamedTuple):
     """A value that is not plain, and is known only by its type."""
 
     kind: str
+    # Its name, if it is a function, a class or a constant.
+    name: str = ""
 
     def __repr__(self) -> str:
-        return f"a {self.kind}"
+        return self.name or f"a {self.kind}"
 
 
 class HostContents(NamedTuple):
@@ -116,6 +120,7 @@ class FrozenValue(NamedTuple):
     now: object
     line: int | None
     role: Role | None = None
+    read_at: Location | None = None
 
 
 class Blocker(NamedTuple):
@@ -187,8 +192,6 @@ class Facts:
     # The first line that is known to have launched outside the capture.
     stray_line: int | None = None
     other_device: OtherDevice | None = None
-    # The numbers among the changes that have their values from before the capture again.
-    set_back: set[str] = field(default_factory=set)
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)

@@ -9,10 +9,11 @@ class Role(enum.Enum):
     GRADIENT = enum.auto()
     # Whether an array takes part in the backward pass.
     TRAINABLE = enum.auto()
-    # Whether a module is training. Every module has it.
-    MODULE_MODE = enum.auto()
-    # The name of a module's class, where no array would show that the module was replaced.
-    MODULE_CLASS = enum.auto()
+    # The class of an object that was replaced by another kind.
+    CLASS = enum.auto()
+    # A container's length, and the elements of a small host array.
+    LENGTH = enum.auto()
+    CONTENTS = enum.auto()
     HOOK_COUNT = enum.auto()
     OPTIMIZER_SETTING = enum.auto()
     GROUP_COUNT = enum.auto()

@@ -1,8 +1,7 @@
 """Validity. Each module with a `RULE` is one rule, and its docstring is that rule's page in the manual.
 
-A rule's `check(snapshot, facts)` yields findings. For a dump the facts are empty, so only the structure speaks.
-A rule about a whole run has a `RunCheck` instead, which reads events. One about a compiled function has
-`judge(account)`, and one that advises has `advise(review)`.
+Its `RULE.kind` says which functions the module has: see `rule.Kind`. For a dump a graph's facts are empty, so only the
+structure speaks.
 """
 
 import functools
@@ -11,14 +10,17 @@ import itertools
 import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 from ..model.compiled import FunctionAccount
+from ..model.events import Event, GraphId
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding, Gap, Report
+from ..model.shadow import Shadow
 from ..model.snapshot import Snapshot
 from . import capture_invalidated, diverges_from_cell, escaped_work, touches, unjoined_stream
 from .advice import Review
-from .rule import Blocks, RunCheck
+from .rule import Blocks, Kind
 from .silencing import is_silenced
 
 __all__ = [
@@ -29,7 +31,7 @@ __all__ = [
     "judge_compiled",
     "obstacles",
     "ordered_advice",
-    "run_checks",
+    "check_event",
     "validate",
     "with_structural_findings",
 ]
@@ -48,16 +50,22 @@ def all_rules() -> list[ModuleType]:
     return [module for module in modules if hasattr(module, "RULE")]
 
 
-def run_checks() -> list[RunCheck]:
-    """A new check of each rule about a run."""
-    return [module.RunCheck() for module in all_rules() if hasattr(module, "RunCheck")]
+@functools.cache
+def _of_kind(kind: Kind, event: Any = None) -> list[ModuleType]:
+    return [module for module in all_rules() if kind in module.RULE.kind and event in (None, *module.RULE.events)]
+
+
+def check_event(event: Event, shadow: Shadow) -> list[tuple[Finding, GraphId]]:
+    """The faults that an event of a run completes, each with the graph that it belongs to."""
+    kind: Any = type(event)
+    return [found for module in _of_kind(Kind.RUN, kind) for found in module.check_event(event, shadow)]
 
 
 def judge_compiled(accounts: Iterable[FunctionAccount]) -> list[Finding]:
     """A backward pass mostly has its forward pass's fault, which is then given once."""
     found: dict[object, Finding] = {}
     for account in sorted(accounts, key=lambda each: each.function.is_backward):
-        findings = [each for rule in all_rules() if hasattr(rule, "judge") for each in rule.judge(account)]
+        findings = [each for rule in _of_kind(Kind.COMPILED) for each in rule.judge(account)]
         for each in findings:
             key = account.function[:2], each.rule, each.help
             if not account.function.is_backward or key not in found:
@@ -67,7 +75,7 @@ def judge_compiled(accounts: Iterable[FunctionAccount]) -> list[Finding]:
 
 def ordered_advice(review: Review) -> list[Finding]:
     """What would save most comes first, and launches and copies come before memory."""
-    savings = (each for rule in all_rules() if hasattr(rule, "advise") for each in rule.advise(review))
+    savings = (each for rule in _of_kind(Kind.ADVICE) for each in rule.advise(review))
     ordered = sorted(savings, key=lambda each: (-each.launches, -each.nbytes))
     return [each.finding for each in ordered if not is_silenced(each.finding)]
 
@@ -114,7 +122,7 @@ def explain_divergence(snapshot: Snapshot, facts: Facts) -> list[Finding]:
 
 def _run(rules: Iterable[ModuleType], snapshot: Snapshot, facts: Facts) -> Report:
     findings, gaps = [], []
-    for module in (each for each in rules if hasattr(each, "check")):
+    for module in (each for each in rules if Kind.GRAPH in each.RULE.kind):
         found = list(itertools.islice(module.check(snapshot, facts), MOST_PER_RULE + 1))
         findings += found[:MOST_PER_RULE]
         if found[MOST_PER_RULE:]:

@@ -10,20 +10,23 @@ Instead:
 
     results.append(y.clone())
 
-A watch also names an operator that is given two results which are one, as in `infer(a) - infer(b)` or `y - previous`.
+A watch also names an operator that is given two results which are one, as in `infer(a) - infer(b)` or `y - previous`,
+and one that reads a view or a `.detach()` which was kept from an earlier replay, as the best or the last result is. A
+name that is bound before the first replay, or is read after each one, is a static output and no fault.
 """
 
 from collections.abc import Iterator
 
 from ..analysis.users import possible_writers
 from ..model import wording
-from ..model.events import Captured, Destroyed, Event, GraphId, OperatorRan, PoolValue, Replayed
+from ..model.events import Event, GraphId, OperatorRan
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding, Places
+from ..model.shadow import Shadow
 from ..model.snapshot import Snapshot
-from .rule import Rule, buffer_states
+from .rule import Kind, Rule, buffer_states
 
-RULE = Rule("aliased-output", WARNING)
+RULE = Rule("aliased-output", WARNING, kind=Kind.GRAPH | Kind.RUN, events=(OperatorRan,))
 _REMEDY = "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy."
 
 
@@ -41,43 +44,38 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             )
 
 
-class RunCheck:
-    def __init__(self) -> None:
-        self._graph_of: dict[int, tuple[PoolValue, int]] = {}
-        self._latest: dict[int, Replayed] = {}
-        # By value, the replays that its graph had had when it was last used.
-        self._used_after: dict[int, int] = {}
-
-    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        if type(event) is Replayed:
-            self._latest[event.graph.number] = event
-        elif type(event) is OperatorRan:
-            yield from self._repeats_in(event) if event.repeats else ()
-            for access in event.accesses:
-                if access.value is not None and (replay := self._replay_of(access.value)):
-                    self._used_after[access.value] = replay.count
-        elif type(event) is Captured and event.memory:
-            self._graph_of |= {each.number: (each, event.graph.number) for each in event.memory.leaves}
-        elif type(event) is Destroyed:
-            self._latest.pop(event.graph.number, None)
-            for number in [key for key, each in self._graph_of.items() if each[1] == event.graph.number]:
-                del self._graph_of[number]
-                self._used_after.pop(number, None)
-
-    def _replay_of(self, value: int) -> Replayed | None:
-        return self._latest.get(self._graph_of[value][1]) if value in self._graph_of else None
-
-    def _repeats_in(self, event: OperatorRan) -> Iterator[tuple[Finding, GraphId]]:
-        """`y * y` is no fault. Two names are, and so are as many nameless results as there were replays."""
-        for number, times, find_names in event.repeats:
-            if not (replay := self._replay_of(number)) or replay.count < 2 or (names := find_names()) is None:
-                continue
-            if names[1:] or (not names and times == replay.count - self._used_after.get(number, 0)):
-                value, place = self._graph_of[number][0], event.origin.place
-                which = wording.listed([f"`{name}`" for name in names]) or f"the results of {times:,} replays"
-                message = (
-                    f"{which}, which {event.what} is given, are one tensor: the graph's own buffer {value.mention}, "
-                    f"with the values of the latest replay of `{replay.graph.name}`."
-                )
-                places = Places(changed=replay.origin.place, read=place)
-                yield RULE.finding_at(place, message, _REMEDY, subject=value.name, places=places), replay.graph
+def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    assert isinstance(event, OperatorRan)
+    place = event.origin.place
+    for access in event.accesses:
+        if (
+            access.value
+            and (kept := access.kept)
+            and not kept.is_certain
+            and (latest := access.value.producer.last_replay)
+        ):
+            name = kept.name or access.name()
+            which = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay"
+            message = (
+                f"{f'`{name}`' if name else 'A tensor'} was kept from {which} of `{latest.graph.name}`, but it is the "
+                f"graph's own buffer {access.value.mention}. "
+                f"{event.what} finds the values of replay {latest.count:,} there."
+            )
+            places = Places(kept.replay.origin.place if kept.replay else None, latest.origin.place, read=place)
+            yield (
+                RULE.finding_at(place, message, _REMEDY, subject=name or access.value.name, places=places),
+                latest.graph,
+            )
+            return
+    # `y * y` is no fault. Two names are, and so are as many nameless results as there were replays.
+    for value, times, replays, find_names in event.repeats:
+        if not (latest := value.producer.last_replay) or latest.count < 2 or (names := find_names()) is None:
+            continue
+        if names[1:] or (not names and times == replays):
+            which = wording.listed([f"`{name}`" for name in names]) or f"the results of {times:,} replays"
+            message = (
+                f"{which}, which {event.what} is given, are one tensor: the graph's own buffer {value.mention}, "
+                f"with the values of the latest replay of `{latest.graph.name}`."
+            )
+            places = Places(changed=latest.origin.place, read=place)
+            yield RULE.finding_at(place, message, _REMEDY, subject=value.name, places=places), latest.graph

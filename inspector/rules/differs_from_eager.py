@@ -13,9 +13,9 @@ from ..model.findings import ERROR, Finding
 from ..model.location import Location
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("differs-from-eager", ERROR)
+RULE = Rule("differs-from-eager", ERROR, kind=Kind.REPORTED)
 _REMEDY = "Look for a value or a branch that has changed since the capture. Keep it on the GPU, or capture again."
 
 
@@ -28,7 +28,8 @@ def finding(
     if first:
         operator, node = first
         where = describe_nodes(snapshot, [node])
-        message += f" The first operator that differs is `{operator.removeprefix('aten.')}`, in {where}."
+        message += f" The first operator that differs is `{operator.removeprefix('aten.')}`, in {where}"
+        message += f", in `{module}`." if (module := snapshot.nodes[node].get("module")) else "."
         stack = snapshot.nodes[node].get("frames", ())
     remedy = f"The likely cause is {cause.rule}: {cause.message}" if cause else _REMEDY
     line = None if first else min(snapshot.source, default=None)

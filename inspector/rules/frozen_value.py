@@ -1,12 +1,13 @@
 """A Python value that the cell read has changed since the capture.
 
-Numbers, strings and flags are baked into the graph: as kernel arguments, as sizes, or as the branch that was taken.
-This includes an optimiser's learning rate and parameter groups, a module's class, settings and hooks,
-`requires_grad`, a host array of up to 256 bytes, and a name that was None. Where a node's operands or bytes show the
-old value, the finding names that node.
+Numbers, strings and flags are baked into the graph: as kernel arguments, as sizes, or as the branch that was taken. So
+are enums, functions, methods, a list of layers, a key that was absent, the environment and context variables. This
+includes an optimiser's learning rate and parameter groups, a module's class, settings and hooks, `requires_grad`, and a
+host array of up to 256 bytes. Where a node's operands or bytes show the old value, the finding names that node.
 
-A value that the cell read only to print it is reported too. What a string or bytes hold is never shown, unless it was
-an operand of one of torch's own operators. Of a host array, only the index of the first changed element is shown.
+A value counts only if it can reach the GPU. One that the code only prints, logs, asserts on or counts with does not.
+What a string holds is never shown, unless it was an operand of one of torch's own operators. Of a host array, only the
+index of the first changed element is shown.
 
     lr = 0.01
     step.replay()   # still uses 0.1
@@ -19,6 +20,7 @@ import itertools
 import re
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..model import wording
 from ..model.facts import Facts, FrozenValue, HostContents
@@ -42,16 +44,16 @@ _LEARNING_RATE = (
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     # model.eval() changes one flag in every module.
     alike: dict[tuple[str, object, object], list[FrozenValue]] = {}
-    replaced = tuple(each.name.removesuffix("__class__") for each in facts.frozen if each.role is Role.MODULE_CLASS)
+    replaced = tuple(each.name.removesuffix("__class__") for each in facts.frozen if each.role is Role.CLASS)
     for value in facts.frozen:
         # That a module was replaced explains whatever else differs in it.
-        if value.role is Role.MODULE_CLASS or not value.name.startswith(replaced):
+        if value.role is Role.CLASS or not value.name.startswith(replaced):
             alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
         if value.role is Role.HOOK_COUNT:
             yield _hook_finding(snapshot, value, len(others))
             continue
-        if value.role is Role.MODULE_CLASS:
+        if value.role is Role.CLASS:
             yield _replacement_finding(snapshot, value, len(others))
             continue
         if value.role is Role.GROUP_COUNT:
@@ -66,9 +68,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
         is_rate = value.role is Role.OPTIMIZER_SETTING and value.name.endswith('["lr"]')
         remedy = _LEARNING_RATE if is_rate else f"{words_for(snapshot).update}. {_REMEDY}"
-        if type(value.captured) in (bool, str, type(None)):
+        if type(value.captured) not in (int, float, complex, HostContents) or value.role is Role.LENGTH:
             remedy = f"{words_for(snapshot).update}, or keep a graph for each setting."
-        yield RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=value.name)
+        found = RULE.finding(snapshot, message, remedy, nodes, None if nodes else value.line, subject=value.name)
+        yield replace(found, places=replace(found.places, read=value.read_at))
 
 
 def _change(snapshot: Snapshot, value: FrozenValue) -> str:
@@ -76,6 +79,8 @@ def _change(snapshot: Snapshot, value: FrozenValue) -> str:
     if isinstance(value.captured, HostContents) and isinstance(value.now, HostContents):
         index = value.captured.first_changed_element(value.now)
         return "has changed since the capture" + (f", first in element {list(index)}" if index else "")
+    if value.role is Role.LENGTH:
+        return f"had {wording.count(int(str(value.captured)), 'item')} at capture and has {value.now} now"
     operands = {text for node in snapshot.nodes for text in (node.get("operands") or {}).values()}
     then, now = (
         "a string" if type(each) is str and repr(each) not in operands else wording.clipped(repr(each), 40)

@@ -22,9 +22,9 @@ from ..model import wording
 from ..model.compiled import FunctionAccount, Tallied
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("graph-skipped", WARNING)
+RULE = Rule("graph-skipped", WARNING, kind=Kind.COMPILED)
 
 
 def judge(account: FunctionAccount) -> Iterator[Finding]:

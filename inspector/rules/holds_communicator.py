@@ -10,37 +10,22 @@ Instead, call `graph.reset()` or drop every reference to the graph first.
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.collectives import Group
-from ..model.events import Captured, Destroyed, Event, GraphId, GroupDestroyed, Replayed
+from ..model.events import Event, GraphId, GroupDestroyed
 from ..model.findings import ERROR, Finding, Places
-from ..model.location import Location
-from .rule import Rule
+from ..model.shadow import Shadow
+from .rule import Kind, Rule
 
-RULE = Rule("holds-communicator", ERROR)
+RULE = Rule("holds-communicator", ERROR, kind=Kind.RUN, events=(GroupDestroyed,))
 
 
-class RunCheck:
-    def __init__(self) -> None:
-        self._holders: dict[int, tuple[GraphId, Location | None, set[Group]]] = {}
-
-    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        if type(event) is Replayed and event.graph.number in self._holders:
-            # It may have got its name since the capture.
-            self._holders[event.graph.number] = event.graph, *self._holders[event.graph.number][1:]
-        elif type(event) is Captured and event.collectives:
-            # With one rank, NCCL puts nothing of its communicator into a graph.
-            groups = {each.collective.group for each in event.collectives if each.collective.group.size > 1}
-            self._holders[event.graph.number] = event.graph, event.origin.place, groups
-        elif type(event) is Destroyed:
-            self._holders.pop(event.graph.number, None)
-        elif type(event) is GroupDestroyed:
-            holders = [each for each in self._holders.values() if event.group in each[2]]
-            for graph, site, _ in holders[:1]:
-                names = wording.listed([*{f"`{each[0].name}`": None for each in holders}])
-                alive = f"the graph {names} is" if len(holders) == 1 else f"{len(holders):,} graphs ({names}) are"
-                message = (
-                    f"`destroy_process_group` would wait for ever: {alive} alive, with collectives of {event.group}."
-                )
-                remedy = "Call reset() on each such graph, or drop every reference to it, before destroying the group."
-                about = {"subject": graph.name, "places": Places(captured=site)}
-                yield RULE.finding_at(event.origin.place, message, remedy, **about), graph
+def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    assert isinstance(event, GroupDestroyed)
+    # With one rank, NCCL puts nothing of its communicator into a graph.
+    holders = [graph for graph in shadow.graphs.values() if event.group in graph.groups and event.group.size > 1]
+    for first in holders[:1]:
+        names = wording.listed([*{f"`{graph.id.name}`": None for graph in holders}])
+        alive = f"the graph {names} is" if len(holders) == 1 else f"{len(holders):,} graphs ({names}) are"
+        message = f"`destroy_process_group` would wait for ever: {alive} alive, with collectives of {event.group}."
+        remedy = "Call reset() on each such graph, or drop every reference to it, before destroying the group."
+        about = {"subject": first.id.name, "places": Places(captured=first.site)}
+        yield RULE.finding_at(event.origin.place, message, remedy, **about), first.id

@@ -17,9 +17,9 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.findings import INFO
 from .advice import BYTES_PER_LAUNCH, Review, Saving
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("needless-copy", INFO)
+RULE = Rule("needless-copy", INFO, kind=Kind.ADVICE)
 
 
 def advise(review: Review) -> Iterator[Saving]:

@@ -19,9 +19,9 @@ from ..model import wording
 from ..model.compiled import RECORDED, REPLAYED, FunctionAccount
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("never-replayed", WARNING)
+RULE = Rule("never-replayed", WARNING, kind=Kind.COMPILED)
 _FEWEST_CALLS = 5
 
 

@@ -9,9 +9,9 @@ Instead, add `--emulate` where there is no GPU, or accept such a run with `--ign
 """
 
 from ..model.findings import ERROR, Finding
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("nothing-checked", ERROR)
+RULE = Rule("nothing-checked", ERROR, kind=Kind.REPORTED)
 
 
 def finding(lacks_gpu: bool = False, is_explained: bool = False) -> Finding:

@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.findings import INFO
 from .advice import Review, Saving
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("outside-graphs", INFO)
+RULE = Rule("outside-graphs", INFO, kind=Kind.ADVICE)
 _FEWEST_LAUNCHES = 5
 
 

@@ -17,47 +17,84 @@ Instead, copy the value before the next replay, or give the graphs separate pool
     kept = out.clone()
 """
 
+import itertools
 from collections.abc import Iterator
 
-from ..analysis.pool_ledger import PoolLedger
-from ..model.events import Access, Event, GraphId, Launch, LostOutputRead, OperatorRan, Replayed
+from ..model.events import (
+    Access,
+    Event,
+    GraphId,
+    Launch,
+    LostOutputRead,
+    OperatorRan,
+    PoolValue,
+    Replayed,
+    ReplayRequested,
+)
 from ..model.findings import ERROR, Finding, Places
-from .rule import Rule, describe_launch
+from ..model.shadow import Shadow
+from .rule import Kind, Rule, describe_launch
 
-RULE = Rule("pool-overwrite", ERROR)
+RULE = Rule("pool-overwrite", ERROR, kind=Kind.RUN, events=(OperatorRan, ReplayRequested, LostOutputRead))
 _SHARED_POOL = (
     "The graphs share a pool. Use or clone the value before that replay, replay the graphs in the order of "
     "their capture, or give them separate pools."
 )
 
 
-class RunCheck:
-    def __init__(self) -> None:
-        self._ledger = PoolLedger()
+_SAVED = "what was saved for the backward pass"
 
-    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        if isinstance(event, LostOutputRead):
-            yield _of_compiled(event), event.graph
-        for value, writer, overwriter, read, given_by in self._ledger.see(event)[:1]:
-            assert isinstance(event, Launch)
-            name = read.name() if read else None
-            source = f"{describe_launch(given_by)} gave" if given_by else f"`{writer.name}` wrote"
-            by = (
-                f"its next replay at {overwriter.origin.place.short}"
-                if given_by and overwriter.origin.place
-                else describe_launch(overwriter)
-            )
-            if not given_by and writer.name == overwriter.graph.name:
-                source = "another graph of that name wrote"
-            message = (
-                f"{f'`{name}`' if name else value.mention}, which {source}, was overwritten by {by}, "
-                f"and is then read by {describe_launch(event)}."
-            )
-            graph = overwriter.graph if isinstance(event, OperatorRan) else event.graph
-            at, made = event.origin.place, given_by.origin.place if given_by else None
-            about = {"subject": name or value.name, "places": Places(made, overwriter.origin.place, read=at)}
-            course = writer.number, overwriter.graph.number, None if isinstance(event, OperatorRan) else graph.number
-            yield RULE.finding_at(at, message, _remedy(given_by, read), course=course, **about), graph
+
+def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    if isinstance(event, LostOutputRead):
+        yield _of_compiled(event), event.graph
+    elif isinstance(event, OperatorRan):
+        yield from itertools.islice(_read_by_operator(event, shadow), 1)
+    elif isinstance(event, ReplayRequested) and (graph := shadow.graphs.get(event.graph.number)) and graph.memory:
+        yield from itertools.islice(_read_by_replay(event, graph.memory.reads, shadow), 1)
+
+
+def _read_by_operator(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    for access in event.accesses:
+        if access.value and access.reads:
+            given_by = access.kept.replay if access.kept and access.kept.is_certain else None
+            producer = access.value.producer
+            if overwriter := producer.last_replay if given_by else shadow.overwriter_of(access.value):
+                name = (access.kept and access.kept.name) or access.name()
+                subject = (f"`{name}`", name) if name else (access.value.mention, access.value.name)
+                yield _finding(event, subject, producer.id, overwriter, given_by, access), overwriter.graph
+
+
+def _read_by_replay(
+    event: ReplayRequested, reads: list[PoolValue], shadow: Shadow
+) -> Iterator[tuple[Finding, GraphId]]:
+    for value in reads:
+        if overwriter := shadow.overwriter_of(value):
+            yield _finding(event, (value.mention, value.name), value.producer.id, overwriter), event.graph
+    forward = shadow.graphs.get(event.continues.graph.number) if event.continues else None
+    if forward and forward.last_replay and forward.last_replay is not event.continues:
+        yield _finding(event, (_SAVED, ""), forward.id, forward.last_replay, event.continues), event.graph
+
+
+def _finding(
+    event: Launch,
+    subject: tuple[str, str],
+    writer: GraphId,
+    overwriter: Replayed,
+    given_by: Replayed | None = None,
+    read: Access | None = None,
+) -> Finding:
+    """`subject` is the value as a sentence mentions it, and its name."""
+    source = f"{describe_launch(given_by)} gave" if given_by else f"`{writer.name}` wrote"
+    if not given_by and writer.name == overwriter.graph.name:
+        source = "another graph of that name wrote"
+    changed = overwriter.origin.place
+    by = f"its next replay at {changed.short}" if given_by and changed else describe_launch(overwriter)
+    message = f"{subject[0]}, which {source}, was overwritten by {by}, and is then read by {describe_launch(event)}."
+    at, made = event.origin.place, given_by.origin.place if given_by else None
+    course = writer.number, overwriter.graph.number, None if isinstance(event, OperatorRan) else event.graph.number
+    about = {"subject": subject[1], "places": Places(made, changed, read=at), "course": course}
+    return RULE.finding_at(at, message, _remedy(given_by, read), **about)
 
 
 def _of_compiled(read: LostOutputRead) -> Finding:

@@ -22,9 +22,9 @@ from ..analysis.pool_use import PooledGraph, by_pool
 from ..model import wording
 from ..model.findings import INFO
 from .advice import Review, Saving
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("pool-waste", INFO)
+RULE = Rule("pool-waste", INFO, kind=Kind.ADVICE)
 _SMALLEST, _TOLERANCE = 1 << 20, 0.1
 
 

@@ -14,10 +14,10 @@ from ..analysis.rank_order import Parting, Side, World, worlds
 from ..model import wording
 from ..model.collectives import Collective, RankLog, ranks_text
 from ..model.findings import ERROR, Finding, Gap, Places, Report
-from .rule import Rule
+from .rule import Kind, Rule
 from .silencing import is_silenced
 
-RULE = Rule("rank-mismatch", ERROR)
+RULE = Rule("rank-mismatch", ERROR, kind=Kind.REPORTED)
 _MOST_SIDES = 3
 _SAME_GRAPH = (
     "Choose the graph, or eager code, from a value that all ranks share, such as the all_reduce of their sizes."

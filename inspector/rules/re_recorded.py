@@ -22,9 +22,9 @@ from ..model import wording
 from ..model.compiled import RECORDED, WARMED_UP, FunctionAccount, Why
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("re-recorded", WARNING)
+RULE = Rule("re-recorded", WARNING, kind=Kind.COMPILED)
 
 
 def judge(account: FunctionAccount) -> Iterator[Finding]:

@@ -4,7 +4,8 @@ The graph recorded the old array's address, and never looks at the name again. T
 is replaced, a workspace is resized so that it moves, or a number is assigned over a learning rate that was a tensor.
 Likewise the graph goes on writing its results to the old place, after an attribute has been given another array or
 `zero_grad()` has set a gradient to None.
-Scratch that the graph fills and then reads is no fault, while you keep the old array.
+It is no fault while the old array is still refilled before each replay, or is only read and equals the new one. Nor is
+it for scratch that the graph fills and then reads, while you keep the old array.
 
     x = next_batch
     step.replay()
@@ -18,7 +19,7 @@ from collections.abc import Iterator
 
 from ..analysis.users import sure_users
 from ..model.facts import Facts
-from ..model.findings import WARNING, Finding
+from ..model.findings import INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states, one_for_each_variable
@@ -45,7 +46,10 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                     how = _REFILLS.get(state.package, "{0}.copy_(new) or {0}[...] = new").format(name)
                     refill = f"Next time refill it in place, as in {how}{' under torch.no_grad()' * state.is_trained}."
                     remedy = f"{words_for(snapshot).update}. {refill}"
-                yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state)
+                if state.is_equal:
+                    message += " The two hold the same values, so a replay is right for now."
+                severity = INFO if state.is_equal else WARNING
+                yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state, severity=severity)
         for name in state.abandoned:
             nodes = sure_users(snapshot, index)[-1:]
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"

@@ -4,11 +4,11 @@ import dataclasses
 import enum
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ..model import wording
 from ..model.buffers import AUTOCAST_COPY, BLAS_WORKSPACE, Buffer
-from ..model.events import Event, GraphId, Launch
+from ..model.events import Event, Launch
 from ..model.facts import BufferState, Facts
 from ..model.findings import Finding, Places
 from ..model.location import Location, Stack
@@ -31,13 +31,30 @@ class Blocks(enum.IntEnum):
     EVERYTHING = 3
 
 
+class Kind(enum.Flag):
+    """What a rule judges, and so which functions its module has."""
+
+    # A tool or the watch makes its findings itself.
+    REPORTED = 0
+    # `check(snapshot, facts)` judges one graph.
+    GRAPH = enum.auto()
+    # `check_event(event, shadow)` judges each of a run's `events` against the shadow memory.
+    RUN = enum.auto()
+    # `judge(account)` judges a compiled function.
+    COMPILED = enum.auto()
+    # `advise(review)` says what would save launches or memory.
+    ADVICE = enum.auto()
+
+
 @dataclass(frozen=True)
 class Rule:
-    """A rule's public name, its usual severity, and what its errors stop."""
+    """A rule's public name, its usual severity, what its errors stop, and what it judges."""
 
     name: str
     severity: str
     blocks: Blocks = Blocks.NOTHING
+    kind: Kind = Kind.GRAPH
+    events: tuple[type[Event], ...] = ()
 
     def finding(
         self,
@@ -68,13 +85,6 @@ class Rule:
         """For a fault that is outside any graph's own code."""
         where = (place.line, place.file, (place,)) if place else ()
         return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where, **about)
-
-
-class RunCheck(Protocol):
-    """A rule about a run has a class of this name. It keeps bounded state, and needs no live object."""
-
-    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        """The faults that this event completes, each with the graph that it belongs to."""
 
 
 def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:

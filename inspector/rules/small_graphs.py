@@ -20,9 +20,9 @@ from ..model import wording
 from ..model.findings import INFO
 from ..model.usage import StepPart
 from .advice import Review, Saving
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("small-graphs", INFO)
+RULE = Rule("small-graphs", INFO, kind=Kind.ADVICE)
 _FEWEST_IN_A_ROW, _TINY = 4, 8
 
 

@@ -2,7 +2,8 @@
 
 A replay returns at once. A graph of the same pool on another stream, an operator on the graph's buffers from another
 stream, and the CPU refilling a pinned input all race with it. The verdict comes from the streams and waits, so it is
-the same however the race turns out. It needs a watch that sees torch's operators; a write through NumPy is not seen.
+the same however the race turns out. It needs a watch that sees torch's operators. A write through NumPy is not seen,
+and neither is a wait that an extension makes in C++.
 
     with torch.cuda.stream(side):
         graph.replay()
@@ -15,32 +16,26 @@ Instead:
 
 from collections.abc import Iterator
 
-from ..analysis.stream_order import StreamOrder
-from ..model.events import Event, GraphEvent, GraphId, Launch
+from ..model.events import Event, GraphEvent, GraphId, Launch, OperatorRan, Replayed
 from ..model.findings import WARNING, Finding, Places
-from .rule import Rule, describe_launch
+from ..model.shadow import Shadow
+from .rule import Kind, Rule, describe_launch
 
-RULE = Rule("unordered-replay", WARNING)
+RULE = Rule("unordered-replay", WARNING, kind=Kind.RUN, events=(OperatorRan, Replayed))
 
 
-class RunCheck:
-    def __init__(self) -> None:
-        self._order = StreamOrder()
-
-    def see(self, event: Event) -> Iterator[tuple[Finding, GraphId]]:
-        for earlier, address in self._order.see(event)[:1]:
-            assert isinstance(event, Launch)
-            if event.origin.stream is None:
-                where, remedy = (
-                    "on the CPU",
-                    "Wait first: record an event after the replay, and call its synchronize().",
-                )
-            else:
-                where, remedy = "on another stream", "Make its stream wait first, as in later.wait_stream(earlier)."
-            replays = [each for each in (event, earlier) if isinstance(each, GraphEvent)]
-            name = self._order.name_at(address, [each.graph for each in replays])
-            memory = f"`{name}`" if name else "memory of their shared pool"
-            other = describe_launch(earlier)
-            message = f"{describe_launch(event)} uses {memory} {where}, while {other} may still be using it."
-            places = Places(changed=earlier.origin.place, read=event.origin.place)
-            yield RULE.finding_at(event.origin.place, message, remedy, subject=name, places=places), replays[0].graph
+def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    assert isinstance(event, Launch)
+    for earlier, address in shadow.clocks.races_of(event)[:1]:
+        where, remedy = "on another stream", "Make its stream wait first, as in later.wait_stream(earlier)."
+        if event.origin.stream is None:
+            where, remedy = "on the CPU", "Wait first: record an event after the replay, and call its synchronize()."
+        replays = [launch for launch in (event, earlier) if isinstance(launch, GraphEvent)]
+        memories = (shadow.graphs[replay.graph.number].memory for replay in replays)
+        name = next((name for used in memories if used for span, name in used.names if span.holds(address)), None)
+        memory = f"`{name}`" if name else "memory of their shared pool"
+        message = (
+            f"{describe_launch(event)} uses {memory} {where}, while {describe_launch(earlier)} may still be using it."
+        )
+        places = Places(changed=earlier.origin.place, read=event.origin.place)
+        yield RULE.finding_at(event.origin.place, message, remedy, subject=name, places=places), replays[0].graph

@@ -17,9 +17,9 @@ from ..analysis.diff import Diff
 from ..model.findings import INFO, WARNING, Finding
 from ..model.location import Location
 from ..model.mentions import describe_nodes
-from .rule import Rule
+from .rule import Kind, Rule
 
-RULE = Rule("update-refused", WARNING)
+RULE = Rule("update-refused", WARNING, kind=Kind.REPORTED)
 
 _REASONS = {
     "TOPOLOGY_CHANGED": "the nodes or the edges between them changed",

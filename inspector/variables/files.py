@@ -9,6 +9,7 @@ import threading
 import types
 from pathlib import Path
 
+from .. import integrations
 from ..model.location import Location
 
 # How many of the user's frames are searched for names.
@@ -27,11 +28,32 @@ _LIBRARY_FILES = re.compile(
     r"/site-packages/|\.p(yx|xd|xi)$|/torchinductor_|/c[a-z2-7]{51}\.py$|^<eval_with_key"
     r"|/bin/(pytest|cudagraph-inspector)$"
 )
+# These packages print, log, time or draw progress. Nothing that they are given reaches the GPU.
+REPORTING_PACKAGES = ("logging", "warnings", "time", "pprint", "tqdm", "loguru", "structlog", "rich", "nvtx", "IPython")
+_UNFOLLOWED = (
+    *integrations.INSIDES,
+    *REPORTING_PACKAGES,
+    "numpy",
+    "wrapt",
+    "ipykernel",
+    "_pytest",
+    "pluggy",
+    "coverage",
+)
+_IN_UNFOLLOWED = re.compile(rf"-packages/({'|'.join(_UNFOLLOWED)})/")
 
 
 @functools.lru_cache(maxsize=4096)
 def is_users_file(filename: str) -> bool:
     return not filename.startswith(_LIBRARY_FOLDERS) and not _LIBRARY_FILES.search(filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_followed_file(filename: str) -> bool:
+    """Whether its code is guarded. That is all code but the standard library and the GPU frameworks' insides."""
+    if is_users_file(filename):
+        return True
+    return "-packages/" in filename and not is_inspectors_file(filename) and not _IN_UNFOLLOWED.search(filename)
 
 
 def is_inspectors_file(filename: str) -> bool:

@@ -24,6 +24,7 @@ class Hold:
         self._owner = owner if retain else None
         self._dropped_at: list[Location | None] = []
         self.reference = _weak_reference(owner, None if retain else self._dropped_at)
+        self._libraries = integrations.loaded()
         self.address = _storage_address(owner)
         self.guards_its_memory = any(library.guards_its_memory(owner) for library in integrations.loaded())
 
@@ -58,8 +59,31 @@ class Hold:
             return False
         return not any(library.views_of(self._owner) for library in integrations.loaded())
 
+    def count_views(self) -> int:
+        """It grows by one for each view of the owner that the program makes and keeps."""
+        if (owner := self.owner) is None:
+            return 0
+        return sys.getrefcount(owner) + sum(library.views_of(owner) for library in self._libraries)
+
     def _references(self) -> int:
         return sys.getrefcount(self._owner)
+
+
+class Holds:
+    """Tells quickly which of many owners have died or moved. Those at the `guarded` addresses need only be alive."""
+
+    def __init__(self, holds: list[Hold], guarded: set[object]) -> None:
+        self._holds = list(dict.fromkeys(holds))
+        self._movable = [hold for hold in self._holds if hold.address is not None and hold.address not in guarded]
+        self._deaths_when_all_lived: int | None = None
+
+    def lost(self) -> tuple[int, ...]:
+        deaths = Hold.deaths
+        if deaths != self._deaths_when_all_lived and not any(hold.has_died for hold in self._holds):
+            self._deaths_when_all_lived = deaths
+        if deaths == self._deaths_when_all_lived and not any(hold.memory_is_gone for hold in self._movable):
+            return ()
+        return tuple(index for index, hold in enumerate(self._holds) if hold.memory_is_gone)
 
 
 def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:

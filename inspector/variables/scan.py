@@ -1,11 +1,14 @@
 """Look through the user's variables for arrays, addresses and plain values, within a budget."""
 
+import contextvars
 import ctypes
 import itertools
+import os
+import threading
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,39 +16,17 @@ from .. import integrations
 from ..driver import memory
 from ..integrations import generators, owners, values
 from ..integrations.values import Array, Step
+from ..interrupts import raise_if_from_signal_handler
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
-from ..model.roles import Role
 from .files import is_users_file
+from .paths import Path, follow_steps
 from .scope import MISSING, FrameVariables, Variables
-from .usage import Usage
 from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
-_SMALL_BYTES, _LONG, _ENDS = 256, 40, 8
-
-
-class Path(NamedTuple):
-    """The way from a variable to something inside it, as in `model[0].weight`."""
-
-    root: str
-    steps: tuple[Step, ...] = ()
-
-    @property
-    def name(self) -> str:
-        return self.root + "".join(step.text for step in self.steps)
-
-    @property
-    def holder(self) -> "Path":
-        return Path(self.root, self.steps[:-1])
-
-    @property
-    def role(self) -> Role | None:
-        return self.steps[-1].role if self.steps else None
-
-    def is_read(self, usage: Usage, strictly: bool = False) -> bool:
-        return usage.may_read(self.root, self.steps, strictly)
+_SMALL_BYTES = 256
 
 
 @dataclass
@@ -68,14 +49,20 @@ class Scan:
     autograd_holders: list[str] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
-    # The size of each long container, and those of which only the ends were looked at.
-    sizes: dict[Path, int] = field(default_factory=dict)
-    sampled: list[str] = field(default_factory=list)
+    # What could not be looked into, each with the type of the error.
+    failed: dict[str, str] = field(default_factory=dict)
 
-    def extend(self, other: "Scan") -> None:
+    def add_missing(self, other: "Scan") -> None:
+        """Take over what `other` has under paths that this one lacks."""
         for name, found in vars(other).items():
             mine = getattr(self, name)
-            mine.update(found) if isinstance(found, dict) else mine.extend(found)
+            if isinstance(found, dict):
+                mine.update(found | mine)
+            elif name in ("arrays", "addresses"):
+                known = {path for path, _ in mine}
+                mine.extend({path: (path, array) for path, array in found if path not in known}.values())
+            else:
+                mine.extend(found)
 
 
 def scan_variables(
@@ -83,14 +70,10 @@ def scan_variables(
     first: Iterable[str],
     extra: dict[str, object] | None = None,
     only_first: bool = False,
-    earlier_sizes: Mapping[Path, int] | None = None,
 ) -> Scan:
-    """All that the names in `first` lead to comes first.
-
-    Of a container that has outgrown its entry in `earlier_sizes`, only the ends are looked at.
-    """
+    """All that the names in `first` lead to comes first."""
     variables = variables.current()
-    scanner, preferred = _Scanner(variables.namespace.get("__name__"), earlier_sizes or {}), dict.fromkeys(first)
+    scanner, preferred = Scanner(variables.namespace.get("__name__")), dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
         scanner.opens_modules = names is preferred
@@ -103,12 +86,13 @@ def holds_device_array(value: object) -> bool:
     return any(not array.on_host for _, array in scan_variables(Variables({}), (), {"value": value}).arrays)
 
 
-class _Scanner(Walk[Path]):
-    def __init__(self, users_module: object, earlier_sizes: Mapping[Path, int]) -> None:
+class Scanner(Walk[Path]):
+    """Fills in `found`. `users_module` names the module whose classes are the user's own."""
+
+    def __init__(self, users_module: object) -> None:
         super().__init__()
         self.found = Scan()
         self._users_module, self._budget = users_module, MOST_VALUES
-        self._earlier_sizes = earlier_sizes
         self.opens_modules = False
         self._holder: object = None
 
@@ -117,6 +101,23 @@ class _Scanner(Walk[Path]):
         for path, value in roots:
             self.add(path, value)
         self.follow()
+
+    def visit_items(self, path: Path, sequence: object, first: int) -> None:
+        items = itertools.islice(contents_of(sequence) or (), first, None) if sequence_base(type(sequence)) else ()
+        self.visit_all((path + step, item) for step, item in items)
+
+    def let_go(self) -> None:
+        self.visited.clear()
+        self._holder = None
+
+    def note(self, path: Path, value: object) -> None:
+        """Take in one value, without what is inside it."""
+        self._holder = None
+        if self._note(path, value) and any(library.forward_of(value) for library in self._libraries):
+            self.found.names.setdefault(id(value), path.name)
+
+    def _failed(self, path: Path, error: Exception) -> None:
+        self.found.failed[path.name] = type(error).__name__
 
     def _note(self, path: Path, value: Any) -> bool:
         kind, holder = type(value), self._holder
@@ -166,13 +167,13 @@ class _Scanner(Walk[Path]):
         self._budget -= len(parts[:room])
         self._holder = value
         for step, part in parts[:room]:
-            self.add(Path(path.root, (*path.steps, step)), part)
+            self.add(path + step, part)
 
     def _parts(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
         kind = type(value)
         for library in self._libraries:
             if (parts := library.parts(value)) is not None:
-                self.found.names[id(value)] = path.name
+                self.found.names.setdefault(id(value), path.name)
                 yield from parts
                 return
         if issubclass(kind, types.ModuleType):
@@ -185,12 +186,7 @@ class _Scanner(Walk[Path]):
             return
         if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
-        size = dict.__len__(value) if issubclass(kind, dict) else self.found.lengths.get(path, 0)
-        if size > _LONG:
-            self.found.sizes[path] = size
-        if is_growing := size > self._earlier_sizes.get(path, size):
-            self.found.sampled.append(path.name)
-        if (contents := contents_of(value, _ENDS * is_growing)) is not None:
+        if (contents := contents_of(value)) is not None:
             yield from contents
         elif values.owns_code(value):
             self.found.code_owners.append((path, value, None))
@@ -223,20 +219,27 @@ def small_contents(array: Array | None) -> HostContents | None:
 
 
 def describe(value: Any) -> Array | None:
-    library = next((each for each in integrations.loaded() if each.is_array(value)), None)
-    return library.describe(value) if library else values.describe(value)
+    """None too for an array that fails to say where its memory is, as a closed or half-made one may."""
+    library = next((library for library in integrations.loaded() if library.is_array(value)), None)
+    try:
+        return library.describe(value) if library else values.describe(value)
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        return None
+
+
+def address_of(value: Any) -> int | None:
+    """The address of an array or of a raw pointer."""
+    if memory.is_pointer(value) or type(value) is int:
+        return int(value)
+    if type(value) is ctypes.c_void_p:
+        return value.value
+    return array.address if (array := describe(value)) else None
 
 
 def follow(variables: Variables, path: Path) -> object:
     """Where the path leads now; MISSING if nowhere."""
-    value = variables.current().get(path.root)
-    try:
-        for step in path.steps:
-            for function, *arguments in step.via:
-                value = function(value, *arguments)
-    except Exception:
-        return MISSING
-    return value if all(step.via for step in path.steps) else MISSING
+    return follow_steps(variables.current().get(path.root), path.steps)
 
 
 def scan_frame(frame: types.FrameType, variables: Variables | None = None) -> Scan:
@@ -246,15 +249,25 @@ def scan_frame(frame: types.FrameType, variables: Variables | None = None) -> Sc
     return scan_variables(variables or FrameVariables(frame), names, only_first=True)
 
 
-def assign(variables: Variables, path: Path, value: object) -> None:
-    """Raises TypeError where that cannot be done, as in a tuple."""
+def assign(variables: Variables, path: Path, value: object) -> bool:
+    """False where that cannot be done, as in a tuple. Assigning MISSING deletes."""
     if not path.steps:
-        return variables.set(path.root, value)
-    *hops, (last, key) = path.steps[-1].via
+        variables.set(path.root, value)
+        return True
+    *hops, (last, *key) = path.steps[-1].via
     holder: Any = follow(variables, Path(path.root, (*path.steps[:-1], Step("", via=(*hops, (_itself,))))))
-    if last is dict.get:
-        return dict.__delitem__(holder, key) if value is MISSING else dict.__setitem__(holder, key, value)
-    return list.__setitem__(holder, key, value) if isinstance(key, int) else object.__setattr__(holder, key, value)
+    if isinstance(holder, contextvars.ContextVar) and value is not MISSING:
+        holder.set(value)
+    elif not key or holder is MISSING or holder is None or isinstance(holder, tuple):
+        return False
+    elif isinstance(holder, dict) or holder is os.environ:
+        base: Any = dict if isinstance(holder, dict) else type(holder)
+        base.pop(holder, key[0], None) if value is MISSING else base.__setitem__(holder, key[0], value)
+    elif isinstance(holder, list):
+        list.__setitem__(holder, key[0], value)
+    elif value is not MISSING:
+        (setattr if isinstance(holder, type | threading.local) else object.__setattr__)(holder, key[0], value)
+    return True
 
 
 def _itself(value: object) -> object:

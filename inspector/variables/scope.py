@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.source import lines_of
+from .files import is_followed_file
+from .paths import MISSING, Root
 
-MISSING = object()
 _ENDS_A_CAPTURE = ("capture_end", "end_capture", "end_building", "cuStreamEndCapture", "cudaStreamEndCapture")
 
 
@@ -23,14 +24,16 @@ _ENDS_A_CAPTURE = ("capture_end", "end_capture", "end_building", "cuStreamEndCap
 class Variables:
     """A namespace of globals, and closure cells that hide globals of the same name.
 
-    `foreign` has the variables of other modules and frames that the code uses, each with its name there.
+    `foreign` has the variables of other modules and frames that the code uses, by the names that they are shown under.
     """
 
     namespace: dict[str, Any]
     cells: dict[str, types.CellType] = field(default_factory=dict)
-    foreign: "dict[str, tuple[Variables, str]]" = field(default_factory=dict)
+    foreign: dict[str, Root] = field(default_factory=dict)
 
     def get(self, name: str) -> Any:
+        if name in self.foreign and name not in self.cells:
+            return self.foreign[name].get()
         if name not in self.cells:
             return self.namespace.get(name, MISSING)
         try:
@@ -40,8 +43,9 @@ class Variables:
 
     def set(self, name: str, value: object) -> None:
         """Setting MISSING unbinds the name."""
-        if name in self.foreign:
-            self.foreign[name][0].set(self.foreign[name][1], value)
+        if name in self.foreign and name not in self.cells:
+            if home := self.foreign[name].home:
+                Variables(home[0]).set(home[1], value)
         elif name in self.cells:
             self.cells[name].cell_contents = value
             if value is MISSING:
@@ -53,16 +57,17 @@ class Variables:
 
     def current(self) -> "Variables":
         """As they are now, for one scan."""
-        return self._with(self.cells) if self.foreign else self
+        return self
 
-    def _with(self, cells: dict[str, types.CellType]) -> "Variables":
-        homes = {id(home): home for home, _ in self.foreign.values()}
-        now = {key: home.current() for key, home in homes.items()}
-        foreign = {root: types.CellType(now[id(home)].get(name)) for root, (home, name) in self.foreign.items()}
-        return Variables(self.namespace, cells | foreign)
+    def root(self, name: str) -> Root:
+        return self.foreign.get(name) or Root(name, [lambda: self.current().get(name)], None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*self.cells, *(name for name in list(self.namespace) if isinstance(name, str))]))
+        return iter(
+            dict.fromkeys(
+                [*self.cells, *self.foreign, *(name for name in list(self.namespace) if isinstance(name, str))]
+            )
+        )
 
 
 class FrameVariables(Variables):
@@ -100,7 +105,9 @@ class FrameVariables(Variables):
         # A method that is running for another object says nothing about this one.
         if not found or (outliving.get("self") is not None and found.get("self") is not outliving["self"]):
             found = {name: MISSING if value is None else value for name, value in outliving.items()}
-        return self._with({name: types.CellType(value) for name, value in found.items()})
+        # A local that the capture read knows better what it stands for now.
+        cells = {name: types.CellType(value) for name, value in found.items() if name not in self.foreign}
+        return Variables(self.namespace, cells, self.foreign)
 
     def set(self, name: str, value: object) -> None:
         """A running function's locals are never written."""
@@ -110,17 +117,6 @@ class FrameVariables(Variables):
             *self._code.co_freevars,
         ):
             super().set(name, value)
-
-
-class WeakVariable(Variables):
-    """One name for an object, for as long as that lives."""
-
-    def __init__(self, name: str, value: object) -> None:
-        super().__init__({})
-        self._name, self._reference = name, weakref.ref(value)
-
-    def current(self) -> Variables:
-        return Variables({} if (value := self._reference()) is None else {self._name: value})
 
 
 @dataclass(kw_only=True)
@@ -138,6 +134,8 @@ class Scope:
     arguments: tuple[str, ...] = ()
     # For a frame that is already running: the lines of it that the capture covers.
     lines: range | None = None
+    # Whether the capture is all inside one call that a library is making for that frame.
+    is_one_statement: bool = False
     # The end of `lines` is a guess, since a helper may end the capture sooner.
     is_open_ended: bool = False
 
@@ -160,6 +158,7 @@ class Scope:
             file=code.co_filename,
             lines=lines,
             is_open_ended=is_open_ended,
+            is_one_statement=one_statement,
         )
 
     def drop_source_after(self, last_line_run: int) -> None:
@@ -213,3 +212,25 @@ def locals_of(frame: types.FrameType, is_this_threads: bool) -> dict[str, Any]:
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
         view.clear()
     return found
+
+
+def local_of_running_call(code: types.CodeType, receiver_id: int, name: str) -> object:
+    """A local of the innermost running call of that function whose `self` has that id. MISSING if there is none."""
+    frame = sys._getframe(1).f_back
+    while frame:
+        if frame.f_code is code and id((found := locals_of(frame, True)).get("self", MISSING)) == receiver_id:
+            return found.get(name, MISSING)
+        frame = frame.f_back
+    return MISSING
+
+
+def running_variable(identity: int, kind: Callable[[], object]) -> object:
+    """Find an object that cannot be referred to weakly, by its id and class, among the running code's variables."""
+    frame = sys._getframe(1).f_back
+    while frame:
+        if is_followed_file(frame.f_code.co_filename):
+            for value in list((locals_of(frame, True) or frame.f_globals).values()):
+                if id(value) == identity and type(value) is kind():
+                    return value
+        frame = frame.f_back
+    return MISSING

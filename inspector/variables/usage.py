@@ -1,16 +1,11 @@
 """Which variables some code reads and assigns, from its bytecode."""
 
 import types
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from ..integrations.values import Step
-from ..model.location import Location
 from . import bytecode
+from .paths import Path
 from .scope import Scope
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -28,8 +23,6 @@ class Usage:
     # The first line that assigns each attribute.
     stores: dict[str, int | None] = field(default_factory=dict)
     imports: set[str] = field(default_factory=set)
-    # Where each word is first read, if that is in a function that the code calls; else None.
-    places: dict[str, Location | None] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
@@ -42,24 +35,18 @@ class Usage:
             usage._add_own(code, scope.lines)
         return usage
 
-    def may_read(self, root: str, steps: Iterable[Step], strictly: bool) -> bool:
+    def may_read(self, path: Path, strictly: bool = False) -> bool:
         """Whether the code may read that part of a variable; or, `strictly`, whether it spells the way out."""
-        return root in self.reads and all(
+        return path.root in self.reads and all(
             step.word is None or step.word in self.words or step.setting or (step.loose and not strictly)
-            for step in steps
+            for step in path.steps
         )
 
-    def names_to_follow(self, names: list[T], is_still_named: bool) -> list[T]:
-        """Of the names that led to one buffer, those whose rebinding is a fault."""
-        return names
-
-    def add_call(self, code: types.CodeType, roots: Mapping[tuple[bytecode.Kind, str], str]) -> None:
-        """A function of the user's that runs. `roots` has the scope's name for each kind and name of its variables."""
+    def add_call(self, code: types.CodeType) -> None:
+        """Take in the words of a function that ran."""
         self.words |= bytecode.words_of(code)
-        for each in bytecode.mentions(code):
-            if each.verb == "LOAD" and each.line and each.kind != "local":
-                self.places.setdefault(each.name, Location(code.co_filename, each.line, code.co_name))
-            self._note(each._replace(line=None), roots.get((each.kind, each.name)))
+        for mention in bytecode.mentions(code):
+            self._note(mention._replace(line=None), None)
 
     def _add_own(self, code: types.CodeType, lines: range | None) -> None:
         """With `lines`, the code is a frame that is already running, and its local variables count too."""
@@ -68,7 +55,6 @@ class Usage:
         for each in (each for each in bytecode.mentions(code) if not lines or each.line in lines):
             if lines:
                 self.words.add(each.name)
-            self.places.setdefault(each.name, None)
             self._note(each, each.name if each.kind in ("global", "free") or (each.kind == "local" and lines) else None)
 
     def _note(self, mention: bytecode.Mention, variable: str | None) -> None:
@@ -91,9 +77,5 @@ class UnknownUsage(Usage):
         """None is more likely than another."""
         return []
 
-    def may_read(self, root: str, steps: Iterable[Step], strictly: bool) -> bool:
+    def may_read(self, path: Path, strictly: bool = False) -> bool:
         return not strictly
-
-    def names_to_follow(self, names: list[T], is_still_named: bool) -> list[T]:
-        """With no code to say which name the graph was made from, one that remains is enough."""
-        return [] if is_still_named else names

@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import itertools
 import re
 import types
 from collections import deque
@@ -14,6 +13,7 @@ import numpy as np
 from .. import integrations
 from ..integrations import values
 from ..integrations.values import Step
+from ..interrupts import raise_if_from_signal_handler
 from ..model.roles import Role
 from ..model.wording import reads_as_a_name
 from .scope import Variables
@@ -51,17 +51,19 @@ class Walk(abc.ABC, Generic[Name]):
             if self._note(name, value) and id(value) not in self.visited:
                 self.visited[id(value)] = value
                 self._queue.append((name, value))
-        except Exception:
+        except Exception as error:
             # A user's object can fail in any way at all.
-            self._failed(name)
+            raise_if_from_signal_handler(error)
+            self._failed(name, error)
 
     def follow(self) -> None:
         while self._queue:
             name, value = self._queue.popleft()
             try:
                 self._open(name, value)
-            except Exception:
-                self._failed(name)
+            except Exception as error:
+                raise_if_from_signal_handler(error)
+                self._failed(name, error)
 
     @abc.abstractmethod
     def _note(self, name: Name, value: Any) -> bool:
@@ -71,21 +73,19 @@ class Walk(abc.ABC, Generic[Name]):
     def _open(self, name: Name, value: Any) -> None:
         """Adds the parts that matter."""
 
-    def _failed(self, name: Name) -> None:  # noqa: B027
-        """That value could not be looked into."""
+    @abc.abstractmethod
+    def _failed(self, name: Name, error: Exception) -> None:
+        """That value could not be looked into, which the result must say."""
 
 
-def contents_of(value: Any, ends: int = 0) -> Iterator[tuple[Step, object]] | None:
-    """What a container, a closure or a wrapped function holds. None for any other value.
-
-    With `ends`, only that many at either end of a dictionary or a sequence.
-    """
+def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
+    """What a container, a closure or a wrapped function holds. None for any other value."""
     kind = type(value)
     if issubclass(kind, dict):
-        return ((key_step(key, index), part) for index, (key, part) in _numbered(dict.items(value), ends))
+        return ((key_step(key, index), part) for index, (key, part) in enumerate(list(dict.items(value))))
     if base := sequence_base(kind):
         fields = getattr(kind, "_fields", None) if base is tuple else None
-        items = _numbered(base.__iter__(value), ends)
+        items = enumerate(list(base.__iter__(value)))
         return (
             (Step(f".{fields[at]}" if fields else f"[{at}]", via=((base.__getitem__, at),)), part) for at, part in items
         )
@@ -98,14 +98,6 @@ def contents_of(value: Any, ends: int = 0) -> Iterator[tuple[Step, object]] | No
     if kind in _WRAPPERS:
         return ((Step(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
     return None
-
-
-def _numbered(items: Iterable[Any], ends: int) -> Iterator[tuple[int, Any]]:
-    count = len(found := list(items))
-    return (
-        (at, found[at])
-        for at in (itertools.chain(range(ends), range(count - ends, count)) if 0 < 2 * ends < count else range(count))
-    )
 
 
 def sequence_base(kind: type) -> Any:

@@ -56,15 +56,19 @@ def record_of_built(
             found.arrays[:] = [(path, array._replace(owner=None)) for path, array in found.arrays]
         usage = UnknownUsage(reads=dict.fromkeys(variables.current()))
         evidence = Evidence(usage, found, found, Observations(lambda stream: None), AddressSpace())
+        evidence.variables = variables
         evidence.is_graph_allocation = is_graph_allocation
         observed = Observed.of(snapshot, walk, evidence, False, {}, [Gap(_NO_CODE, "limit")])
     record = GraphRecord(observed, context, variables, owner=owner, maker=maker, site=site)
-    record.rerun = _refuse_to_rerun
+    record.rerun = _NoCode()
     return record, release, found
 
 
-def _refuse_to_rerun() -> NoReturn:
-    raise InspectorError("it was built node by node, so it has no code to run eagerly")
+class _NoCode:
+    codes_run: list[types.CodeType] = []
+
+    def program(self) -> NoReturn:
+        raise InspectorError("it was built node by node, so it has no code to run eagerly")
 
 
 def _variables_around(frame: types.FrameType) -> FrameVariables:
@@ -76,7 +80,7 @@ def _variables_around(frame: types.FrameType) -> FrameVariables:
         theirs, code = FrameVariables(caller, any_call=True), caller.f_code
         theirs.remember_locals()
         names = {*code.co_varnames, *code.co_cellvars, *code.co_names}.intersection(theirs.current()) - known
-        variables.foreign.update({name: (theirs, name) for name in sorted(names)})
+        variables.foreign.update({name: theirs.root(name) for name in sorted(names)})
         known |= names
     return variables
 

@@ -12,7 +12,7 @@ from .. import integrations
 from ..capturing import releases
 from ..capturing.failure import UNJOINED
 from ..capturing.memory.evidence import Evidence
-from ..capturing.observer import Baseline, CaptureObserver
+from ..capturing.observer import CaptureObserver
 from ..driver import graphs, streams
 from ..driver.context import Context
 from ..driver.walk import Walk
@@ -22,11 +22,11 @@ from ..integrations.events import Finished, Maker
 from ..integrations.owners import Owner
 from ..model.addresses import AddressSet
 from ..model.location import Location
+from ..model.nodes import FORWARD
 from ..model.steps import Allocation
-from ..variables.files import is_inspectors_file, users_frame
-from ..variables.scope import FrameVariables, Scope, WeakVariable
+from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
+from ..variables.scope import FrameVariables, Scope
 from .compiled import show_as_users_code
-from .families import Families
 
 _PASSING_ON = tuple(f"{name}." for name in (*integrations.NAMES, "contextlib"))
 
@@ -67,7 +67,6 @@ class WatchedCapture:
         maker: Maker,
         frame: types.FrameType,
         operators: bool,
-        families: Families,
         until_closed: contextlib.ExitStack,
     ) -> None:
         self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
@@ -80,26 +79,12 @@ class WatchedCapture:
         self.context = streams.context_of(stream)
         self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
         with self.context.relaxed_capture_mode():
-            baseline = Baseline.of(self.scope, families.container_sizes.get(self.site))
-            self._stand_in_name = self._name_the_callable(baseline)
-            families.container_sizes[self.site] = baseline.scan.sizes
-            self.observer = CaptureObserver(stream, self.scope, baseline, operators=operators, may_hold=False)
+            self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
+            if maker.graphed and maker.graphed.phase == FORWARD:
+                tracker = self.observer.reads.tracker
+                tracker.handle(tracker.follow_callable, maker.graphed.function())
             self._observing.enter_context(self.observer)
         self._until_closed = until_closed.pop_all()
-
-    def _name_the_callable(self, baseline: Baseline) -> str | None:
-        """A module that is made in the statement that graphs it has no name yet, so that of its class stands in."""
-        function = self.maker.graphed and self.maker.graphed.function()
-        paths = (path for path, key in baseline.scan.ids.items() if key == id(function))
-        if function is None or any(path.root in baseline.usage.reads for path in paths) or inspect.isroutine(function):
-            return None
-        name = f"<{type(function).__name__}>"
-        self.scope.variables.foreign[name], baseline.usage.reads[name] = (
-            (WeakVariable(name, function), name),
-            self.site.line,
-        )
-        baseline.add(self.scope.variables, False, [name])
-        return name
 
     def _raised(self) -> BaseException | None:
         """A `with` block ends its capture while the exception that it raised is being handled."""
@@ -128,20 +113,12 @@ class WatchedCapture:
             # `model = make_graphed_callables(model)` gives the name back.
             evidence.usage.assigns.clear()
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
-        snapshot, dependencies, _ = observed
-        if self.maker.checks_memory:
-            dependencies.stop_following(set(dependencies.followed))
-        # A list that is filled once, at the capture, with the graph's own outputs.
-        filled = {name.rpartition("[")[0] for b in snapshot.buffers if b.is_named for name in (b.name, *b.aliases)}
-        dependencies.changes = [
-            each
-            for each in dependencies.changes
-            if each.kind != "length" or not any(f"{name}[".startswith(f"{each.name}[") for name in filled)
-        ]
+        snapshot = observed.snapshot
         record = GraphRecord(
             observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
         )
-        record.stand_in_name, seen = self._stand_in_name, evidence.seen
+        callers, site, seen = map(place_of, users_frames()), (self.site.file, self.site.function), evidence.seen
+        record.callers = [place for place in callers if (place.file, place.function) != site]
         record.allocations = [Allocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)]
         if self.maker.compiled:
             # The compiler gives cuBLAS's workspace, which has no address here, back after each recording.

@@ -3,10 +3,8 @@
 import functools
 import traceback
 import types
-from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Container, Iterator, Sequence
 
-from ..graphs.graph_record import GraphRecord
 from ..integrations.events import Named
 from ..model import events
 from ..model.addresses import AddressRange
@@ -18,26 +16,16 @@ from ..model.source import lines_of
 from ..variables import files
 from ..variables.scan import follow, scan_variables
 from ..variables.scope import FrameVariables, locals_of
-from . import outer_names
-from .steps import Steps
-
-
-class _Watcher(Protocol):
-    lock: Any
-    steps: Steps
-
-    @property
-    def failed(self) -> Callable[[Exception], object]: ...
-    def graph_of(self, owner: object) -> GraphRecord | None: ...
-    def graph_numbered(self, number: int | None) -> GraphRecord | None: ...
-    def happened(self, event: Callable[[events.Origin], events.Event], place: Location | None) -> None: ...
+from . import statement_names
+from .hub import Hub
+from .work import EagerWork
 
 
 class CompiledCalls:
     """It implements `CompilerEvents`."""
 
-    def __init__(self, watcher: _Watcher) -> None:
-        self._watcher, self.steps, self.failed = watcher, watcher.steps, watcher.failed
+    def __init__(self, hub: Hub, work: EagerWork) -> None:
+        self._hub, self._work, self.steps, self.failed = hub, work, hub.steps, hub.failed
         self._names: dict[tuple[Location | None, CompiledFunction], str | None] = {}
         # The outputs whose use torch will refuse, by the note that its error then ends with.
         self._refused: dict[str, LostOutput] = {}
@@ -58,11 +46,11 @@ class CompiledCalls:
             yield Named(path.name, follow(variables, path), ranges.get(path), holder)
 
     def number_of(self, graph: object) -> int | None:
-        record = self._watcher.graph_of(graph)
+        record = self._hub.graph_of(graph)
         return record.number if record else None
 
     def allocations_of(self, graph: int | None) -> list[AddressRange]:
-        record = self._watcher.graph_numbered(graph)
+        record = None if graph is None else self._hub.graphs.get(graph)
         return record.allocated.ranges if record else []
 
     def compiled_call(
@@ -78,7 +66,7 @@ class CompiledCalls:
             self.steps.setting_up()
         elif REPLAYED not in outcomes and launches:
             self.steps.ran_without_graph(place)
-        self._watcher.happened(lambda origin: events.CompiledCall(origin, function, runs, pieces, launches), place)
+        self._work.happened(lambda origin: events.CompiledCall(origin, function, runs, pieces, launches), place)
 
     def lost_output_read(
         self, lost: LostOutput, ids: tuple[int, ...], operator: str | None, place: Location | None
@@ -87,7 +75,7 @@ class CompiledCalls:
         if (key := (place, lost.given_by.function)) not in self._names:
             if len(self._names) >= MOST_FAULTS:
                 self._names.clear()
-            self._names[key] = outer_names.users_name_of(ids, outermost=operator is None)
+            self._names[key] = statement_names.users_name_of(ids, outermost=operator is None)
         if lost.torch_raises:
             self._refused = {note: each for note, each in self._refused.items() if each[1:] != lost[1:]}
         self._report_read(lost._replace(name=self._names[key]), operator, place)
@@ -108,10 +96,10 @@ class CompiledCalls:
 
     def _report_read(self, lost: LostOutput, operator: str | None, place: Location | None) -> None:
         operator = operator and events.plain_name(operator)
-        overwriter = self._watcher.graph_numbered(lost.overwritten_by.graph)
+        overwriter = self._hub.graphs.get(-1 if lost.overwritten_by.graph is None else lost.overwritten_by.graph)
         graph = overwriter.id if overwriter else events.GraphId(-1, lost.overwritten_by.function.label)
         read = functools.partial(events.LostOutputRead, output=lost, operator=operator, graph=graph)
-        self._watcher.happened(read, place)
+        self._work.happened(read, place)
 
     def forget(self) -> None:
         self._names.clear()

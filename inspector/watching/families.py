@@ -1,70 +1,191 @@
-"""Graphs that one statement captures, such as one for each batch size, and the names of watched graphs."""
+"""Graphs that one statement captures, such as one for each batch size: their names, and the names that choose one."""
 
-from collections.abc import Hashable
+import ast
+import sys
+import types
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 from ..graphs.graph_record import GraphRecord
-from ..variables.scan import Path, Scan
+from ..variables.files import is_followed_file, users_frames
+from ..variables.paths import MISSING, Path
+from ..variables.reads.log import Kind, Read
+from ..variables.reads.source import COMPREHENSIONS, body_of
+from ..variables.scan import Scan, scan_frame, scan_variables
+from ..variables.scope import Variables
 
-# A loop puts a graph into its container at most this many captures later.
-_LATEST = 4
+
+@dataclass
+class _Loop:
+    """One run of a loop that captures graphs. `varied` has the names that it gave different values for them."""
+
+    code: types.CodeType
+    lines: range
+    first: dict[Hashable, object] = field(default_factory=dict)
+    varied: set[Hashable] = field(default_factory=set)
+
+    def add(self, reads: list[Read]) -> None:
+        for read in reads:
+            value = read.value_id if read.kind in (Kind.OBJECT, Kind.CONTAINER) else read.then
+            for key in (read.path.name, (read.root.value_id, read.path.name)):
+                if (first := self.first.setdefault(key, value)) is not value and first != value:
+                    self.varied.add(key)
+
+    @property
+    def is_running(self) -> bool:
+        return any(frame.f_code is self.code and frame.f_lineno in self.lines for frame in _running_frames())
+
+
+@dataclass
+class _Member:
+    """What is known of how one graph came to be captured."""
+
+    codes: list[types.CodeType]
+    loop: _Loop | None
+    # The guards that are known not to be the graph's key or holder.
+    not_choosing: set[Read] = field(default_factory=set)
 
 
 class Families:
-    """A name that differs between the living graphs of a statement is what chooses among them, and so is not frozen."""
+    """A name belongs to one graph only if it chooses which graph is replayed. All else is guarded for every graph."""
 
     def __init__(self) -> None:
-        self._graphs: dict[Hashable, list[GraphRecord]] = {}
-        self._choosers: dict[Hashable, set[Path]] = {}
-        self._named: set[int] = set()
-        # By statement, as they were when its latest capture began.
-        self.container_sizes: dict[Hashable, dict[Path, int]] = {}
-        self.callers_sizes: dict[Hashable, dict[Path, int]] = {}
+        self._families: dict[Hashable, dict[GraphRecord, _Member]] = {}
+        self._open_loops: dict[Hashable, _Loop] = {}
+        self._unnamed: dict[GraphRecord, None] = {}
 
     def add(self, graph: GraphRecord, variables: Scan) -> None:
-        family, choosers = self._graphs.setdefault(graph.site, []), self._choosers.setdefault(graph.site, set())
-        last, now = family[-1].dependencies.followed if family else {}, graph.dependencies.followed
-        new = {path for path, value in now.items() if last.get(path, value) != value} - choosers
-        choosers |= new
-        family.append(graph)
-        for each in family if new else [graph]:
-            each.dependencies.stop_following(choosers)
-            each.checked.clear()
-        if graph.maker and graph.maker.graphed:
-            function = graph.maker.graphed.function()
-            graph.snapshot.name = (
-                f"{getattr(function, '__name__', type(function).__name__)}.{graph.maker.graphed.phase}"
-            )
-        elif graph.maker and graph.maker.manager:
-            graph.snapshot.name = (
-                f"{graph.maker.compiled.label if graph.maker.compiled else graph.maker.manager} #{len(family)}"
-            )
-            self._named.add(graph.number)
-        for each in family[-_LATEST:]:
-            self.name(each, variables)
-
-    def has_final_name(self, graph: GraphRecord) -> bool:
-        return graph.number in self._named
-
-    def name(self, graph: GraphRecord, variables: Scan) -> None:
-        """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
-        keys = (id(graph.owner.graph()), *reversed(graph.owner.own_handles())) if graph.owner else ()
-        paths = next(filter(None, map(variables.graphs.get, keys)), [])
-        if graph.maker and (graphed := graph.maker.graphed):
-            paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
-            paths = [each for each in paths if each.root != graph.stand_in_name]
-            if paths and not self.has_final_name(graph):
-                graph.snapshot.name = f"{paths[0].name}.{graphed.phase}"
-                self._named.add(graph.number)
-        elif paths and not self.has_final_name(graph):
-            has_siblings = len(self._graphs[graph.site]) > 1
-            path = next((each for each in paths if each.steps), paths[0]) if has_siblings else paths[0]
-            graph.snapshot.name = path.name
-            self._named.update([graph.number] if path.steps else [])
+        family, frames = self._families.setdefault(graph.site, {}), list(_running_frames())
+        loop, known = _loop_around(frames), self._open_loops.get(graph.site)
+        if loop:
+            is_same = known and known.code is loop.code and known.lines == loop.lines
+            loop = self._open_loops[graph.site] = known if known and is_same else loop
+            loop.add(graph.dependencies.guarded.guards.reads)
+        family[graph] = _Member([frame.f_code for frame in frames], loop)
+        graph.dependencies.guarded.chooses_graph = lambda read: self._chooses(graph, read)
+        maker = graph.maker
+        if maker and maker.graphed:
+            function = maker.graphed.function()
+            graph.snapshot.name = f"{getattr(function, '__name__', type(function).__name__)}.{maker.graphed.phase}"
+        elif maker and maker.manager:
+            graph.snapshot.name = f"{maker.compiled.label if maker.compiled else maker.manager} #{len(family)}"
+            return
+        self._unnamed[graph] = None
+        self._name(graph, variables)
+        # A search takes time in proportion to the family, so this keeps the cost of a capture flat.
+        if len(family).bit_count() == 1:
+            self.name_graphs()
 
     def remove(self, graph: GraphRecord) -> None:
-        self._named.discard(graph.number)
-        self._graphs[graph.site].remove(graph)
-        if not self._graphs[graph.site]:
-            del self._graphs[graph.site], self._choosers[graph.site]
-            self.container_sizes.pop(graph.site, None)
-            self.callers_sizes.pop(graph.site, None)
+        self._unnamed.pop(graph, None)
+        del self._families[graph.site][graph]
+        graph.dependencies.guarded.chooses_graph = lambda read: False
+        if not self._families[graph.site]:
+            del self._families[graph.site]
+            self._open_loops.pop(graph.site, None)
+
+    def replaying(self, graph: GraphRecord) -> None:
+        loop = self._open_loops.get(graph.site)
+        if loop and not loop.is_running:
+            del self._open_loops[graph.site]
+        if not graph.replays and graph in self._unnamed:
+            self.name_graphs()
+
+    def name_graphs(self) -> None:
+        """By the variables of the code that is running."""
+        for frame in users_frames()[:1] if self._unnamed else ():
+            variables = scan_frame(frame)
+            for graph in list(self._unnamed):
+                self._name(graph, variables)
+
+    def _name(self, graph: GraphRecord, variables: Scan) -> None:
+        """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
+        if graph.maker and (graphed := graph.maker.graphed):
+            paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
+            if paths := [path for path in paths if not path.root.startswith("<")]:
+                graph.snapshot.name = f"{paths[0].name}.{graphed.phase}"
+                del self._unnamed[graph]
+        elif paths := _paths_to(graph, variables):
+            has_siblings = len(self._families[graph.site]) > 1
+            path = next((path for path in paths if path.steps), paths[0]) if has_siblings else paths[0]
+            graph.snapshot.name = path.name
+            if path.steps:
+                del self._unnamed[graph]
+
+    def _chooses(self, graph: GraphRecord, read: Read) -> bool:
+        """If the name was of an object that lives on, the guards go on with that object."""
+        member, root = self._families[graph.site][graph], read.root
+        old, has_moved = root.old() if root.old else MISSING, id(root.get()) != root.value_id
+        key = read.path.name if has_moved or not read.path.steps else (root.value_id, read.path.name)
+        # The loop's own variables mean nothing once it is over.
+        chooses = bool(member.loop and key in member.loop.varied and not member.loop.is_running)
+        if not chooses and read not in member.not_choosing:
+            chooses = _is_key(graph, read, member.codes) or (
+                has_moved and (_holds(old, graph) or self._has_fed_another(graph, read))
+            )
+            member.not_choosing.update(() if chooses else [read])
+        if chooses and has_moved and old is not MISSING:
+            root.pin()
+        return chooses
+
+    def _has_fed_another(self, graph: GraphRecord, read: Read) -> bool:
+        """Whether the caller has since used its name to pass something else to the same helper."""
+        root, now = read.root, id(read.root.get())
+        others = (other.variables.foreign.get(root.name) for other in self._families[graph.site] if other is not graph)
+        return bool(root.fed_by) and any(other and other.fed_by and other.value_id == now for other in others)
+
+
+def _running_frames() -> Iterator[types.FrameType]:
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame:
+        if is_followed_file(frame.f_code.co_filename) and frame.f_code.co_name not in COMPREHENSIONS:
+            yield frame
+        frame = frame.f_back
+
+
+def _loop_around(frames: list[types.FrameType]) -> _Loop | None:
+    for frame in frames:
+        statement = next(reversed(body_of(frame.f_code).by_line.get(frame.f_lineno, [])), None)
+        while statement:
+            node = statement.node
+            is_simple = not hasattr(node, "body")
+            has_comprehension = is_simple and any(isinstance(part, ast.comprehension) for part in ast.walk(node))
+            if has_comprehension or isinstance(node, ast.For | ast.While):
+                return _Loop(frame.f_code, range(node.lineno, (node.end_lineno or node.lineno) + 1))
+            statement = statement.parent
+    return None
+
+
+def _paths_to(graph: GraphRecord, variables: Scan) -> list[Path]:
+    keys = (id(graph.owner.graph()), *reversed(graph.owner.own_handles())) if graph.owner else ()
+    return next(filter(None, map(variables.graphs.get, keys)), [])
+
+
+def _holds(holder: object, graph: GraphRecord) -> bool:
+    return holder is not MISSING and bool(_paths_to(graph, scan_variables(Variables({}), (), {"holder": holder})))
+
+
+def _is_key(graph: GraphRecord, read: Read, codes: list[types.CodeType]) -> bool:
+    """Whether the capturing code indexes with that name, and the graph is stored under its old value."""
+    word = read.path.steps[-1].word if read.path.steps else read.root.name
+    if read.kind not in (Kind.PLAIN, Kind.CONSTANT) or not any(word in _index_words(code) for code in codes):
+        return False
+    paths = (path for frame in users_frames() for path in _paths_to(graph, scan_frame(frame)))
+    keys = (hop[1] for path in paths for step in path.steps if step.text[0] == "[" for hop in step.via[-1:])
+    parts = (part for key in keys for part in (key if type(key) is tuple else [key]))
+    return any(type(part) is type(read.then) and part == read.then for part in parts)
+
+
+def _index_words(code: types.CodeType) -> set[str]:
+    """A key may be put together first, as in `key = (size, mode)`."""
+    nodes = [node for statement in body_of(code).nodes for node in ast.walk(statement)]
+    indexes = [node.slice for node in nodes if isinstance(node, ast.Subscript)]
+    words = _words_in(indexes)
+    assignments = (node for node in nodes if isinstance(node, ast.Assign) and isinstance(node.value, ast.Tuple))
+    return words | _words_in([node.value for node in assignments if getattr(node.targets[0], "id", None) in words])
+
+
+def _words_in(nodes: list[ast.expr]) -> set[str]:
+    """A slice cuts an array, and chooses nothing."""
+    parts = (part for node in nodes if not isinstance(node, ast.Slice) for part in ast.walk(node))
+    return {getattr(part, "id", None) or getattr(part, "attr", "") for part in parts}

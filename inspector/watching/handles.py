@@ -4,11 +4,10 @@ A graph may be instantiated many times, changed afterwards, and destroyed while 
 one state of a graph, and lasts for as long as the graph or an executable has that state.
 """
 
-import functools
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 from ..analysis.diff import Diff
 from ..driver import executable as executables
@@ -24,8 +23,10 @@ from ..rules import code_unloaded, update_refused
 from ..variables.files import place_of, users_frame, users_frames, users_place
 from .built import record_of_built
 from .capture import capturing_frame
+from .hub import Hub, shielded
+from .replays import Replays
+from .watched_captures import Captures
 
-P = ParamSpec("P")
 _MOST_GRAPHS_BEING_BUILT = 1_000
 _CHANGED_NODES = Gap(
     "Some nodes were changed in an executable graph, where CUDA cannot read them, so their buffers were not checked.",
@@ -65,23 +66,11 @@ def _contents(walk: Walk) -> object:
     return [dict(node) for _, node in walk.graph.nodes(data=True)], list(walk.graph.edges(data=True))
 
 
-def _shielded(method: Callable[Concatenate["Handles", P], None]) -> Callable[Concatenate["Handles", P], None]:
-    @functools.wraps(method)
-    def shielded(self: "Handles", /, *args: P.args, **kwargs: P.kwargs) -> None:
-        try:
-            with self.watcher.lock:
-                method(self, *args, **kwargs)
-        except Exception as error:
-            self.watcher.failed(error)
-
-    return shielded
-
-
 class Handles:
     """The `HandleEvents` of a watcher. Graphs and executables are both addresses in the driver, so they never clash."""
 
-    def __init__(self, watcher: Any) -> None:
-        self.watcher = watcher
+    def __init__(self, hub: Hub, captures: Captures, replays: Replays) -> None:
+        self.hub, self._captures, self._replays = hub, captures, replays
         self._entries: dict[int, _Entry] = {}
         # By graph and node, the user's frames that added it.
         self._stacks: dict[int, dict[int, Stack]] = {}
@@ -95,13 +84,13 @@ class Handles:
         self._allocated.clear()
 
     def record_of(self, handle: int) -> GraphRecord | None:
-        return self.watcher.graph_of(self._owner_of(handle))
+        return self.hub.graph_of(self._owner_of(handle))
 
     def _owner_of(self, handle: int) -> Any:
         """A graph that another library captured is that library's, by whichever handle it is used."""
         if handle in self._entries:
             return self._entries[handle].owner()
-        owners = (each.owner for each in self.watcher.records if each.owner)
+        owners = (each.owner for each in list(self.hub.graphs.values()) if each.owner)
         return next((each.graph() for each in owners if handle and handle in each.own_handles()), None)
 
     def _keep(self, handle: int, owner: Any, holder: object) -> _Entry:
@@ -125,23 +114,23 @@ class Handles:
         return Finished(state, self._launch, handles=GraphState.handles)
 
     def _launch(self, state: GraphState) -> None:
-        if not state.executables or (record := self.watcher.graph_of(state)) is None:
+        if not state.executables or (record := self.hub.graph_of(state)) is None:
             raise InspectorError("The program has no executable of this graph, so it cannot be replayed from here.")
         executables.launch(state.executables[-1], record.stream)
 
-    @_shielded
+    @shielded
     def captured(self, stream: int, graph: int, holder: object = None) -> None:
         self._stacks.pop(graph, None)
         self._keep(graph, state := GraphState(graph, Walk(graph)), holder)
-        self.watcher.capture_ended(stream, self._finished(state))
+        self._captures.ended(stream, self._finished(state))
 
-    @_shielded
+    @shielded
     def node_added(self, graph: int, node: int) -> None:
         if len(self._stacks) > _MOST_GRAPHS_BEING_BUILT:
             del self._stacks[next(iter(self._stacks))]
         self._stacks.setdefault(graph, {})[node] = tuple(map(place_of, reversed(users_frames())))
 
-    @_shielded
+    @shielded
     def cloned(self, graph: int, clone: int) -> None:
         stacks = self._stacks_of(graph)
         self._stacks[clone] = {
@@ -153,27 +142,27 @@ class Handles:
         captured = {node: record.snapshot.nodes[at].get("frames", ()) for node, at in numbers.items()} if record else {}
         return captured | self._stacks.get(graph, {})
 
-    @_shielded
+    @shielded
     def reading(self, graph: int, maker: Maker, holder: object = None) -> None:
         if not graphs.exists(graph) or (frame := capturing_frame(maker)) is None:
             return None
         owner = self._owner_of(graph)
-        record = self.watcher.graph_of(owner)
+        record = self.hub.graph_of(owner)
         walk = Walk(graph) if record is None or isinstance(owner, GraphState) else None
         if record and (walk is None or _is_unchanged(owner, walk)):
             # The call that follows would crash the process.
             unloaded = [each for each in Checker(record).faults() if each.rule == code_unloaded.RULE.name]
-            return self.watcher.report(unloaded, record, times=0)
+            return self.hub.report(unloaded, record, times=0)
         assert walk
         stacks = self._stacks_of(graph)
         if _has_conditionals(walk):
             stacks = {node: stack for each in self._stacks.values() for node, stack in each.items()} | stacks
         self._keep(graph, state := GraphState(graph, walk), holder)
         place = users_frame(frame) or frame
-        made = record_of_built(self._finished(state), maker, place, walk, stacks, self.watcher.is_graph_allocation)
-        return self.watcher.add_built(state, *made)
+        made = record_of_built(self._finished(state), maker, place, walk, stacks, self.hub.is_graph_allocation)
+        return self._captures.add_built(state, *made)
 
-    @_shielded
+    @shielded
     def instantiated(self, graph: int, executable: int, has_auto_free: bool, holder: object = None) -> None:
         self._forget(executable)
         if (owner := self._owner_of(graph)) is not None:
@@ -181,7 +170,7 @@ class Handles:
         if isinstance(owner, GraphState):
             owner.executables.append(executable)
 
-    @_shielded
+    @shielded
     def updated(self, executable: int, graph: int, is_accepted: bool) -> None:
         old, new, entry = self.record_of(executable), self.record_of(graph), self._entries.get(executable)
         if is_accepted:
@@ -195,10 +184,12 @@ class Handles:
                 verdict = executables.update(executable, graph)
             diff, numbers = Diff(old.snapshot, new.snapshot), getattr(self._owner_of(graph), "numbers", {})
             finding = update_refused.finding(verdict.result, numbers.get(verdict.node_handle), diff, users_place())
-            self.watcher.report_refused_update(finding, diff.snapshot, old)
+            for log in self.hub.logs:
+                log.add_refused_update(finding, diff.snapshot)
+            self.hub.report([finding], old)
             (entry or self._keep(executable, self._owner_of(executable), None)).refusal = finding
 
-    @_shielded
+    @shielded
     def node_changed(self, executable: int, node: int) -> None:
         if (record := self.record_of(executable)) is None:
             return
@@ -209,42 +200,42 @@ class Handles:
             changed.update([number] if each["parent"] in changed else [])
         if changed - record.unreadable_nodes:
             record.unreadable_nodes |= changed
-            record.checked.clear()
-            self.watcher.note_gap(_CHANGED_NODES)
+            record.checks.found.clear()
+            self.hub.note_gap(_CHANGED_NODES)
 
     def launching(self, executable: int) -> None:
         __tracebackhide__ = True
         self._before_launch(executable)
         # These libraries do not report their waits, so the stream would only raise false alarms.
-        self.watcher.replaying(self._owner_of(executable), None)
+        self._replays.launching(self._owner_of(executable), None)
 
-    @_shielded
+    @shielded
     def _before_launch(self, executable: int) -> None:
         if (entry := self._entries.get(executable)) is None or (record := self.record_of(executable)) is None:
             return
         if entry.refusal:
-            self.watcher.report([update_refused.launched_anyway(entry.refusal)], record, users_place())
+            self.hub.report([update_refused.launched_anyway(entry.refusal)], record, users_place())
         if isinstance(state := entry.owner(), GraphState):
             # Another graph or a later call may free an allocation, so only the next launch shows that none has.
             if state.allocates & self._allocated and not entry.has_auto_free:
                 record.frees_allocations = False
-                record.checked.clear()
+                record.checks.found.clear()
             self._allocated = (self._allocated | state.allocates) - state.frees
 
-    @_shielded
+    @shielded
     def destroyed(self, handle: int) -> None:
         self._forget(handle)
         self._stacks.pop(handle, None)
-        self.watcher.drop_destroyed_graphs()
+        self.hub.drop_destroyed_graphs()
 
-    @_shielded
+    @shielded
     def memory_freed(self, address: int) -> None:
         self._allocated.discard(address)
-        for record in self.watcher.records if address else ():
+        for record in list(self.hub.graphs.values()) if address else ():
             if not (record.maker and record.maker.keeps_operands) and record.dependencies.note_freed(
                 address, users_place
             ):
-                record.checked.clear()
+                record.checks.found.clear()
 
 
 def _is_unchanged(state: GraphState, walk: Walk) -> bool:

@@ -24,7 +24,9 @@ _LATE_FOR_RANKS = Gap(
     "The watch began after init_process_group, so these collectives cannot be compared with other ranks'.",
     "uncompared-ranks",
 )
-_UNSEEN_WRITES = Gap("What Triton's kernels and CuPy read and write outside a graph is not seen.", "limit")
+_UNSEEN_WRITES = Gap(
+    "Outside a graph, CuPy and Warp are seen to refill arrays, but not to read them or to wait.", "limit"
+)
 
 
 class Log:
@@ -62,8 +64,7 @@ class Log:
                 return
             self.graphs[graph] = 0
             self._totals.graphs += 1
-            # The search takes a while, and the imports are over by the first few graphs.
-            if self._totals.graphs.bit_count() == 1 and integrations.may_launch_unseen_kernels():
+            if integrations.has_unseen_reads():
                 self.gaps[_UNSEEN_WRITES] = None
             self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
         self.usage.see(event)

@@ -8,64 +8,66 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import integrations
-from ..analysis.frontiers import launched_between
 from ..capturing.memory.evidence import Evidence
 from ..capturing.program import Program
 from ..errors import InspectorError
-from ..graphs.graph_record import GraphRecord, OperatorStep
+from ..graphs.graph_record import GraphRecord
 from ..model.buffers import OUTPUT
-from ..model.nodes import FORWARD, WRITE
+from ..model.nodes import FORWARD
 from ..model.roles import Role
 from ..variables.blocks import block_of
-from ..variables.scan import Path, Scan, assign, describe, follow, scan_variables
-from ..variables.scope import MISSING, Scope, Variables
-from ..variables.walk import PLAIN
-
-# Gives a value from the capture, or MISSING once the program has let go of it.
-Kept = Callable[[], Any]
+from ..variables.guards import differs
+from ..variables.paths import MISSING, Path
+from ..variables.reads.log import Read
+from ..variables.scan import Scan, assign, follow, scan_variables
+from ..variables.scope import Scope, Variables
+from ..variables.weak_copies import keep_weakly
 
 
 class Rerun:
-    """It is made as the capture ends. It keeps functions alive, but no array and no object that a weak reference fits.
+    """It is made as the capture ends, and keeps no array or object of the program's alive.
 
     The code runs with today's variables, except for those whose change is no fault: the ones that choose a graph in its
     family, and the old names of scratch and of inputs that are still refilled. Those are pointed back for the run.
     """
 
-    def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
-        self._record, self._scope, self._usage = weakref.proxy(record), scope, evidence.usage
+    def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence, codes_run: list[types.CodeType]) -> None:
+        self._record, self._scope, self._usage, self.codes_run = weakref.proxy(record), scope, evidence.usage, codes_run
         self._modes = [library.modes_now() for library in integrations.loaded()]
-        variables = scope.variables.current()
-        roots = [Path(name) for name in self._usage.reads.keys() - self._usage.assigns.keys()]
-        values = {path: follow(variables, path) for path in (*roots, *record.dependencies.followed)}
-        self._kept = {path: _keep(value) for path, value in values.items()}
-        self._ids = {path: id(value) if type(value) in (tuple, list, dict) else None for path, value in values.items()}
-        results = {each.address for each in record.snapshot.buffers if each.role == OUTPUT}
+        variables, code = scope.variables.current(), scope.codes[0]
+        own = self._usage.reads.keys() & {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+        self._locals = {name: keep_weakly(variables.get(name)) for name in own}
+        roots = [read for read in evidence.reads.all if not read.path.steps]
+        self._kept = {read: keep_weakly(read.now()) for read in (*roots, *record.dependencies.guarded.guards.reads)}
+        results = {buffer.address for buffer in record.snapshot.buffers if buffer.role == OUTPUT}
         # The graph overwrites these, where eager code would add to them.
         self._gradients = [
-            p for p, array in evidence.after.arrays if p.role is Role.GRADIENT and array.address in results
+            path for path, array in evidence.after.arrays if path.role is Role.GRADIENT and array.address in results
         ]
-        for operation in evidence.seen.operations:
-            if nodes := list(launched_between(record.snapshot, operation.before, operation.after)):
-                written = dict.fromkeys(array for array, mode in operation.arrays if mode == WRITE)
-                record.operator_steps.append(OperatorStep(operation.name, max(nodes), list(written)))
 
     def program(self) -> Program:
         """Its run returns a scan of what it made. Raises InspectorError with the reason if there can be none."""
         record, scope = self._record, self._scope
         if record.maker.checks_memory:
             raise InspectorError(f"{record.maker.manager} captured it")
-        today, wanted = scope.variables.current(), self._to_point_back()
-        variables = Variables(today.namespace, {}, dict(scope.variables.foreign))
+        wanted = self._to_point_back()
+        variables = Variables(scope.variables.namespace, {}, dict(scope.variables.foreign))
         codes: tuple[types.CodeType, ...] = ()
         if record.maker.graphed:
             function = self._graphed_callable()
             variables.cells["<callable>"] = types.CellType(function)
         else:
-            code = block_of(scope)
+            code, today = block_of(scope), scope.variables.current()
+            # A closure that was passed in sees its variables as the run is to see them.
+            closed_over = {
+                read.path.name.rpartition("<")[2].removesuffix(">"): wanted.get(read.path, read.now())
+                for read in self._kept
+                if not read.path.steps and not read.root.home
+            }
             for name in code.co_freevars:
-                value = today.get(name) if name in today.cells else MISSING
-                value = self._kept.get(Path(name), _missing)() if value is MISSING else value
+                value = wanted.pop(Path(name), today.get(name) if name in (*today.cells, *today.foreign) else MISSING)
+                if value is MISSING and name in self._locals:
+                    value = self._locals[name](closed_over)
                 variables.cells[name] = types.CellType() if value is MISSING else types.CellType(value)
             closure = tuple(variables.cells[name] for name in code.co_freevars)
             function, codes = types.FunctionType(code, today.namespace, closure=closure), (code,)
@@ -84,14 +86,27 @@ class Rerun:
         return functools.partial(integrations.adapter_of(self._record.maker.library).ungraphed(function), *arguments)
 
     def _to_point_back(self) -> dict[Path, object]:
-        dependencies = self._record.dependencies
-        refilled = dependencies.names_of([*self._record.refilled_inputs(), *dependencies.bindings.scratch])
-        faults_if_changed = dependencies.followed.keys() - refilled
-        today = self._scope.variables.current()
-        # A container that is still there has today's contents.
-        moved = (path for path in self._kept.keys() - faults_if_changed if id(follow(today, path)) != self._ids[path])
-        kept = {path: self._kept[path]() for path in moved}
-        return {path: value for path, value in kept.items() if value is not MISSING} | dict.fromkeys(self._gradients)
+        guarded = self._record.dependencies.guarded
+        changed, wanted = guarded.changed(), dict.fromkeys(self._gradients)
+        for read, kept in self._kept.items():
+            now = read.now()
+            if (home := read.root.home) and not read.path.steps and home[0].get(home[1], MISSING) is not now:
+                # The guards go on with the old object, and so must the code.
+                wanted[read.path] = now
+            is_gone = (now is MISSING or now is None) and read.then is not MISSING and read.type is not type(None)
+            is_excused = read in guarded.given_up or (read in changed and self._is_still_filled(read))
+            if (is_excused and differs(read, now)) or (is_gone and read not in changed):
+                wanted.update({} if (then := kept({})) is MISSING else {read.path: then})
+        return wanted
+
+    def _is_still_filled(self, read: Read) -> bool:
+        record, dependencies = self._record, self._record.dependencies
+        indexes = dependencies.guarded.inputs.get(read, ())
+        is_filled = (
+            index in dependencies.bindings.scratch or record.checks.is_refilled(record.snapshot.buffers[index].range)
+            for index in indexes
+        )
+        return bool(indexes) and all(is_filled)
 
     def _run(self, function: Callable[[], object], variables: Variables, wanted: dict[Path, object]) -> Scan:
         with contextlib.ExitStack() as stack:
@@ -104,54 +119,12 @@ class Rerun:
 
 
 @contextlib.contextmanager
-def _pointing(variables: Variables, path: Path, then: object) -> Iterator[None]:
-    now = follow(variables, path)
-    is_same = now is then or (type(now) is type(then) and _is_alike(now, then))
-    if is_same and path.role is not Role.GRADIENT:
-        yield
-        return
-    assign(variables, path, then)
+def _pointing(variables: Variables, path: Path, then: Any) -> Iterator[None]:
+    root = variables.foreign.get(path.root)
+    now = root.home[0].get(root.home[1], MISSING) if root and root.home and not path.steps else follow(variables, path)
+    is_assigned = (now is not then or path.role is Role.GRADIENT) and assign(variables, path, then)
     try:
         yield
     finally:
-        assign(variables, path, now)
-
-
-def _is_alike(now: object, then: object) -> bool:
-    if type(now) in PLAIN:
-        return now == then
-    one, other = describe(now), describe(then)
-    return bool(one and other and one._replace(owner=None) == other._replace(owner=None))
-
-
-def _missing() -> object:
-    return MISSING
-
-
-def _keep(value: Any) -> Kept:
-    kind = type(value)
-    if kind in (tuple, list, dict):
-        parts = {key: _keep(part) for key, part in (value.items() if kind is dict else enumerate(value))}
-        return functools.partial(_rebuilt, kind, parts)
-    try:
-        library = next((each for each in integrations.loaded() if each.is_array(value)), None)
-        reference = (
-            library.weakly(value)
-            if library
-            else (weakref.WeakMethod if kind is types.MethodType else weakref.ref)(value)
-        )
-    except TypeError:
-        return lambda: value
-    if kind in (types.FunctionType, functools.partial):
-        return lambda: value
-    return functools.partial(_dereferenced, reference)
-
-
-def _dereferenced(reference: Callable[[], object]) -> object:
-    return MISSING if (value := reference()) is None else value
-
-
-def _rebuilt(kind: type, parts: dict[Any, Kept]) -> object:
-    """A dictionary does without what has died."""
-    alive = {key: value for key, keep in parts.items() if (value := keep()) is not MISSING}
-    return alive if kind is dict else kind(alive.values()) if len(alive) == len(parts) else MISSING
+        if is_assigned:
+            assign(variables, path, now)

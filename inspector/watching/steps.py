@@ -13,7 +13,7 @@ from ..model.location import Location
 from ..model.snapshot import EMULATED
 from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
 from ..variables.files import innermost_users_frame, users_place
-from . import outer_names
+from . import statement_names
 from .log import Log
 from .stopwatch import Stopwatch
 
@@ -79,7 +79,7 @@ class Steps:
         if earlier is None or (earlier.source, earlier.contents) != (copy.source, copy.contents):
             unchanged = None
         elif unchanged is None:
-            name = outer_names.users_name_of(copy.ids, outermost=True)
+            name = statement_names.users_name_of(copy.ids, outermost=True)
             unchanged = UnchangedCopy(f"`{name}`" if name else "a tensor", users_place(), copy.nbytes, copy.is_managed)
         # A graph may have written either side, which no operator shows.
         is_graphs = self._at_risk[True].overlaps(*copy.source) or self._at_risk[False].overlaps(*copy.target)

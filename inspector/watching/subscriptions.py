@@ -10,6 +10,7 @@ import wrapt
 
 from .. import integrations
 from ..errors import InspectorError
+from ..interrupts import raise_if_from_signal_handler
 from ..model.findings import Finding
 from ..rules import watch_failed
 from .log import Log
@@ -61,10 +62,16 @@ class Subscriptions:
     def _put_in(self, library: integrations.Library, kind: str) -> None:
         missing = (each.sentence for each in library.private_names.missing if each.loss.breaks_watch)
         self._hook_failures += [self.failed(InspectorError(each)) for each in missing if kind == "watching"]
-        library.hide_from_compiler(type(self._listener).touching, type(self._listener).launched)
-        self._hooks.enter_context(getattr(library, kind)(self._listener))
+        work = self._listener.work
+        library.hide_from_compiler(type(work).touching, type(work).launched)
+        self._hooks.enter_context(
+            library.watching(self._listener) if kind == "watching" else library.watching_work(work)
+        )
 
     def failed(self, error: Exception) -> Finding:
+        """Every shield ends here. An exception of the program's own signal handler is raised again."""
+        __tracebackhide__ = True
+        raise_if_from_signal_handler(error)
         cause = str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
         finding = watch_failed.finding(cause)
         for log in self.logs:

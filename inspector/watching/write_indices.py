@@ -16,7 +16,7 @@ from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
 from ..variables.files import is_users_file
 
-_FIRST_READINGS, _MOST_ENTRIES = 16, 1 << 16
+_MOST_ENTRIES = 1 << 16
 # torch's operators that write through an index, and whether they count a negative one from the end.
 _WRAPS = {
     **dict.fromkeys(("aten.index_put_", "aten._index_put_impl_", "aten.index_fill_"), True),
@@ -76,16 +76,12 @@ def _index(
     stack = next(_stacks(snapshot, operation.name, target), ())
     own = tuple(place for place in stack if is_users_file(place.file or "")) or stack
     operator = operation.name.removeprefix("aten.").replace("_index_put_impl_", "index_put_")
-    return WriteIndex(names[0], source.range, _length(source), names[1], rows, operator, wraps, own)
+    return WriteIndex(names[0], source.range, _length(source), names[1], rows, operator, wraps, own, set())
 
 
 def _stacks(snapshot: Snapshot, operator: str, target: Array) -> Iterator[Stack]:
     nodes = (each for each in snapshot.nodes if each.get("operator") == operator)
     return (each.get("frames", ()) for each in nodes if any(target.range.holds(use.address) for use in each["uses"]))
-
-
-def is_time_to_read(replays: int) -> bool:
-    return replays < _FIRST_READINGS or replays.bit_count() == 1
 
 
 def values_of(index: WriteIndex, stream: int) -> list[int]:

@@ -57,3 +57,10 @@ def logic(out):
 @triton.jit
 def tuned_double(source, target, SIZE: tl.constexpr):
     tl.store(target + tl.arange(0, SIZE), tl.load(source + tl.arange(0, SIZE)) * 2)
+
+
+@triton.jit
+def copy(source, target, SIZE: tl.constexpr):
+    offsets = tl.arange(0, SIZE)
+    places = target + offsets
+    tl.store(places, tl.load(source + offsets))

@@ -1,32 +1,33 @@
 """What a captured graph depends on, kept so that its state now can be compared with its state then."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 from ... import integrations
 from ...analysis.users import possible_writers
 from ...driver.kernels import Function
 from ...integrations.values import Array
 from ...model import wording
+from ...model.addresses import AddressRange, AddressSet
 from ...model.buffers import INPUT, OUTPUT
-from ...model.facts import Facts, OtherDevice
+from ...model.facts import BufferState, Facts, OtherDevice
 from ...model.findings import Gap
 from ...model.location import Location
 from ...model.snapshot import Snapshot
-from ...variables.guards import Expected, Guards
-from ...variables.scan import MOST_ITEMS, MOST_VALUES, Path, Scan, describe, scan_variables
+from ...variables.holds import Holds
+from ...variables.reads.log import Kind, Read
+from ...variables.scan import MOST_ITEMS, MOST_VALUES, Scan, describe
 from ...variables.scope import Variables
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..memory.naming import name_memory
 from ..memory.pointers import containing
-from . import changes
-from .aliases import Aliases
 from .bindings import Bindings
+from .guarded import GuardedState
 from .loaded_code import LoadedCode
+from .references import OutputReferences
 from .tracked import TrackedBuffer
-
-_MOST_OUTPUTS_GUARDED = 4
 
 
 class Dependencies:
@@ -50,23 +51,30 @@ class Dependencies:
             for index, each in enumerate(named)
             if not each.owned_by_graph or each.region.role == OUTPUT
         }
+        used = {path for buffer in named if buffer.region.array.on_host for path in buffer.region.paths}
+        evidence.reads = evidence.slice_reads(used)
         self.usage = evidence.usage
         # The layout of each of the snapshot's buffers.
         self.arrays = [each.region.array._replace(owner=None) for each in named]
         # What the capture made and left alive, named or not.
         self.results = [each._replace(owner=None) for each in evidence.seen.survivors]
+        outputs = AddressSet(buffer.range for buffer in snapshot.buffers if buffer.role == OUTPUT)
+        old = {(path, array.address) for path, array in evidence.before.arrays}
+        # The same by the names that the code gave them, each with the layout of that view.
+        self.named_results = {
+            path.name: array._replace(owner=None)
+            for path, array in evidence.after.arrays
+            if outputs.holds(array.address) and (path, array.address) not in old
+        }
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
-        self.aliases = Aliases()
-        self.changes = list(changes.changes_made(snapshot, evidence))
+        self.guarded = GuardedState(snapshot, self._entries, evidence)
+        self.references = OutputReferences(snapshot, self._entries, evidence)
         self.escaped = escaped
-        self.gaps = gaps + [
+        self._holds: tuple[list[Read], Holds] | None = None
+        self.gaps = [*gaps, *evidence.reads.gaps, *_gaps_in(evidence.after)] + [
             Gap(name.sentence, "skipped-check" if name.loss.breaks_watch else "limit")
             for name in integrations.missing_names()
-        ]
-        self.gaps += [
-            Gap(f"`{name}` grows with each capture, so only its first and last items were searched for names.", "limit")
-            for name in evidence.after.sampled
         ]
         # What went wrong with the inspector itself, so that a rule may have missed a fault.
         self.failures = [each.sentence for each in integrations.missing_names() if each.loss.breaks_watch]
@@ -74,45 +82,22 @@ class Dependencies:
         self._stray_line = next((line for _, line in evidence.seen.first_escape or ()), None)
         self.other_device: OtherDevice | None = None
         self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
-        self._values = changes.values_read(snapshot, evidence)
-        counted = {each.name for each in self.changes if each.kind == "number"}
-        self._counted_from = {
-            path: value for path, value in evidence.before.plain.items() if counted and path.name in counted
-        }
-        self._cut_short, self._sampled = evidence.after.cut_short, evidence.after.sampled
-        followed = {path for entry in self._entries.values() for path in (*entry.read_as, *entry.left_as)}
-        self._kinds = {path: evidence.after.kinds.get(path, object) for path in followed}
-        outputs = (each.region.paths[0] for each in named if each.region.role == OUTPUT and each.region.paths)
-        self._outputs = sorted(outputs, key=lambda path: len(path.steps))[:_MOST_OUTPUTS_GUARDED]
+        self._knows_all_arrays = evidence.has_scanned_all and not evidence.after.cut_short
         # A library never unloads the kernels of its own operators.
         self._may_lose_code = any(node["kind"] == "kernel" and "operator" not in node for node in snapshot.nodes)
 
-    @property
-    def followed(self) -> dict[Path, object]:
-        """The names whose change would be a fault, each with its value or address at the capture."""
-        entries = self._entries.values()
-        return {
-            **self._values,
-            **{path: each.buffer.address for each in entries for path in each.read_as + each.left_as},
-        }
-
-    def stop_following(self, paths: set[Path]) -> None:
-        self._values = {path: value for path, value in self._values.items() if path not in paths}
-        for entry in self._entries.values():
-            entry.read_as, entry.left_as = (
-                [p for p in each if p not in paths] for each in (entry.read_as, entry.left_as)
-            )
-        vars(self).pop("guards", None)
-
     @functools.cached_property
-    def guards(self) -> Guards:
-        """Unless it `has_unguarded_memory`, what `gather` finds changes only when their reading does."""
-        arrays = {path: (self._kinds[path], then) for path, then in self.followed.items() if path in self._kinds}
-        entries = self._entries.values()
-        probes: list[Callable[[], object]] = [each.is_lost for each in entries if each.needs_the_driver]
-        probes += [self.code.count_unloaded] if self._may_lose_code else []
-        holds = (hold for entry in entries for hold in entry.holds)
-        return Guards(Expected(self._values | self._counted_from, arrays, self._outputs), holds, probes)  # type: ignore[arg-type]
+    def _needing_the_driver(self) -> list[TrackedBuffer]:
+        return [entry for entry in self._entries.values() if entry.needs_the_driver]
+
+    def lost(self) -> Hashable:
+        """A quick reading of which memory and code is gone. It misses only what `has_unguarded_memory` stands for."""
+        if self._holds is None or self._holds[0] is not self.guarded.guards.reads:
+            # An owner that a guarded name leads to cannot move unnoticed, so it need only be alive.
+            reads, holds = self.guarded.guards.reads, [hold for entry in self._entries.values() for hold in entry.holds]
+            self._holds = reads, Holds(holds, {read.then for read in reads if read.kind is Kind.ARRAY})
+        unloaded = len(self.code.unloaded()) if self._may_lose_code else 0
+        return self._holds[1].lost(), tuple(entry.is_lost() for entry in self._needing_the_driver), unloaded
 
     @functools.cached_property
     def has_unguarded_memory(self) -> bool:
@@ -121,7 +106,7 @@ class Dependencies:
 
     @property
     def changed_names(self) -> set[str | None]:
-        return {name for change in self.changes for name in (change.name, change.other)}
+        return {name for change in self.guarded.changes for name in (change.name, change.other)}
 
     def inherit(self, earlier: "Dependencies") -> None:
         """Go on holding what the graph still uses, though no variable leads to it any more."""
@@ -138,11 +123,8 @@ class Dependencies:
         alive = {index: entry.buffer for index, entry in self._entries.items() if not entry.is_freed}
         return {index: self.arrays[index] for index, buffer in alive.items() if buffer.space != "host" or buffer.dtype}
 
-    def names_of(self, buffers: Iterable[int]) -> set[Path]:
-        return {path for index in buffers for path in self._entries[index].read_as}
-
-    def is_tracked(self, index: int) -> bool:
-        return index in self._entries
+    def inputs_in(self, span: AddressRange) -> list[int]:
+        return [i for i, entry in self._entries.items() if entry.buffer.role != OUTPUT and span.holds(entry.address)]
 
     def is_freed(self, index: int) -> bool:
         return index in self._entries and self._entries[index].state(AddressSpace()).freed
@@ -177,39 +159,44 @@ class Dependencies:
                 now = describe(variables.current().get(name))
                 facts.buffers[index].abandoned += [name] if now and now.address in theirs else []
 
-    def gather(
-        self, facts: Facts, variables: Variables, thorough: bool, now: Scan | None, name_of: Callable[[Path, Scan], str]
-    ) -> None:
-        """Add what is true now. Unless `thorough`, only what can refuse a replay, in time that grows with buffers."""
+    def gather(self, facts: Facts, scan: Callable[[], Scan]) -> None:
+        """Add what can refuse a replay, in time that grows with the buffers."""
         space = AddressSpace()
         facts.buffers = {index: entry.state(space) for index, entry in self._entries.items()}
         facts.unloaded_functions, facts.holds_library_plan = self.code.unloaded(), self.code.holds_library_plan
-        exposed = {i: each.scratch for i, each in self._entries.items() if each.scratch and not each.in_allocator_block}
-        freed = {index: [self._entries[index].address] for index, state in facts.buffers.items() if state.freed}
-        if not (thorough or exposed or freed):
-            return
-        now = now or scan_variables(variables, self.usage.names)
+        watched = {index: [self._entries[index].address] for index, state in facts.buffers.items() if state.freed}
         # An array that the capture's scan may simply have missed is no proof of anything.
-        self.bindings.find_reused_addresses(
-            facts.buffers, now, freed if self._cut_short or self._sampled else exposed | freed
+        for index, entry in self._entries.items() if self._knows_all_arrays else ():
+            if entry.scratch and not entry.in_allocator_block:
+                watched.setdefault(index, entry.scratch)
+        if watched:
+            self.bindings.find_reused_addresses(facts.buffers, scan(), watched)
+
+    def gather_changes(self, facts: Facts, now: Scan, changed: dict[Read, Any], name_of: Callable[[Read], str]) -> None:
+        """Add the rest. `changed` has the guards that have failed."""
+        guarded = self.guarded
+        self.bindings.compare(facts.buffers, now, guarded, changed, name_of)
+        for index, names in self.references.collected.items():
+            facts.buffers.setdefault(index, BufferState(owned_by_graph=True)).collected_as = names
+        facts.frozen = list(guarded.frozen(changed, name_of))
+        # A replay is right if the program has set the number back, as the eager code would need it to.
+        set_back = {name for read, name in guarded.counters.items() if read not in changed}
+        facts.changes = [change for change in guarded.changes if change.name not in set_back]
+        facts.escaped, facts.allocated_empty = self.escaped, self._allocated_empty
+        facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
+        facts.other_device = self.other_device
+        facts.gaps += [*self.gaps, *_gaps_in(now)]
+
+
+def _gaps_in(scan: Scan) -> list[Gap]:
+    gaps = []
+    if scan.cut_short:
+        message = (
+            f"The search for names stops at {MOST_VALUES:,} values, and at {MOST_ITEMS:,} in one container, "
+            f"so it saw only part of {wording.listed([f'`{name}`' for name in scan.cut_short])}."
         )
-        if thorough:
-            self.bindings.compare(facts.buffers, now, self.changed_names, name_of)
-            facts.changes, facts.escaped, facts.allocated_empty = self.changes, self.escaped, self._allocated_empty
-            facts.set_back = {p.name for p, then in self._counted_from.items() if now.plain.get(p) == then}
-            facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
-            facts.other_device = self.other_device
-            facts.frozen = changes.values_changed_since(self._values, now, self.usage, name_of)
-            facts.gaps += [
-                *self.gaps,
-                *(Gap(note, "limit") for note in _budget_notes(self._cut_short or now.cut_short)),
-            ]
-
-
-def _budget_notes(cut_short: list[str]) -> list[str]:
-    if not cut_short:
-        return []
-    return [
-        f"The search for names stops at {MOST_VALUES:,} values, and at {MOST_ITEMS:,} in one container, "
-        f"so it saw only part of {wording.listed([f'`{name}`' for name in cut_short])}."
-    ]
+        gaps.append(Gap(message, "limit"))
+    if scan.failed:
+        failures = wording.listed([f"`{name}` ({error})" for name, error in scan.failed.items()])
+        gaps.append(Gap(f"The search for names could not look into {failures}.", "limit"))
+    return gaps

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...analysis.users import possible_writers
 from ...driver import memory
 from ...driver.memory import Allocation
-from ...model.buffers import BLAS_WORKSPACE, INPUT, OUTPUT, UNNAMED, Buffer
+from ...model.buffers import BLAS_WORKSPACE, OUTPUT, UNNAMED, Buffer
 from ...model.facts import BufferState
 from ...model.location import Location
 from ...model.nodes import OPTIMIZER
@@ -27,7 +27,7 @@ class TrackedBuffer:
     address: int
     allocation: Allocation | None
     holds: list[Hold]
-    read_as: list[Path]
+    paths: list[Path]
     owned_by_graph: bool
     # Pointers into memory that belonged to no array at the capture, and so may be handed to one later.
     scratch: list[int]
@@ -55,7 +55,7 @@ class TrackedBuffer:
             named.address,
             allocation,
             holds=[] if named.owned_by_graph else [Hold.on(owner, retain) for owner in named.owners],
-            read_as=[path for path in stable if region.role == INPUT and path.is_read(usage)],
+            paths=region.paths,
             owned_by_graph=named.owned_by_graph,
             scratch=sorted({use.address for use in uses if use.buffer == index and use.certain}),
             in_allocator_block=is_ownerless

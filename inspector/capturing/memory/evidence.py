@@ -9,7 +9,9 @@ from ...integrations.setup import PoolId
 from ...model.addresses import AddressRange
 from ...model.location import Location
 from ...variables.scan import Path, Scan
+from ...variables.scope import Variables
 from ...variables.usage import Usage
+from ..reading import Reads
 from .address_space import AddressSpace
 
 
@@ -32,6 +34,12 @@ class Evidence:
     is_graph_allocation: Callable[[int], bool] = lambda address: False
     # The host's random generators that the run drew from, each with its line.
     drawn: dict[str, int | None] = field(default_factory=dict)
+    variables: Variables = field(default_factory=lambda: Variables({}))
+    # False if the scans have only what the code read and stored.
+    has_scanned_all: bool = True
+    # Given the paths to host memory that the graph uses, what the code read that matters; and that, once asked for.
+    slice_reads: Callable[[set[Path]], Reads] = lambda used: Reads()
+    reads: Reads = field(default_factory=Reads)
 
     @functools.cached_property
     def pool(self) -> list[AddressRange]:

@@ -88,7 +88,7 @@ class Regions:
                     region.array = (region.array if region.array.dtype else array)._replace(owner=owner)
                     # The last step's gradients linger as padding in an optimiser's kernels, long after zero_grad().
                     is_cleared = path.role is Role.GRADIENT and (path, array.address) not in evidence.arrays_afterwards
-                    region.is_read |= role == INPUT and path.is_read(evidence.usage) and not is_cleared
+                    region.is_read |= role == INPUT and evidence.usage.may_read(path) and not is_cleared
                     if path not in region.paths:
                         region.paths.append(path)
         for array in evidence.seen.inputs.values():
@@ -99,7 +99,7 @@ class Regions:
                 regions.setdefault((False, array.range), Region(array, UNNAMED, label=label))
         first_nodes = {node["line"]: number for number, node in reversed(list(enumerate(self._snapshot.nodes)))}
         for region in regions.values():
-            region.paths.sort(key=lambda path: not path.is_read(evidence.usage))
+            region.paths.sort(key=lambda path: not evidence.usage.may_read(path))
             if region.role == OUTPUT:
                 self._date(region, first_nodes)
         return list(regions.values())

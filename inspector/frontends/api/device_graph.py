@@ -72,7 +72,7 @@ class DeviceGraph(LiveGraph):
 
     @property
     def debugger(self) -> Debugger:
-        return Debugger(self._debug_target, self._in_turn, self._debugging, WATCHER.ran_from_here)
+        return Debugger(self._debug_target, self._in_turn, self._debugging, WATCHER.replays.ran_from_here)
 
     @property
     def position(self) -> Position | None:
@@ -138,7 +138,7 @@ class DeviceGraph(LiveGraph):
     def _warn_of_new_findings(self) -> None:
         refusing = {module.RULE.name for module in rules.all_rules() if module.RULE.blocks}
         record = None if captures.in_progress() else self._record
-        for finding in Checker(record).faults() if record else ():
+        for finding in Checker(record).faults_at_replay() if record else ():
             is_refused = finding.severity == ERROR and finding.rule in refusing
             if record and record.faults.add(finding, times=0) and not is_refused:
                 warnings.warn(finding.quoted, stacklevel=3)
@@ -154,7 +154,7 @@ class DeviceGraph(LiveGraph):
             yield from self._replay(progress, force, marked)
         finally:
             if record and progress.launched:
-                progress.overwritten = WATCHER.ran_from_here(record, progress.launched) or []
+                progress.overwritten = WATCHER.replays.ran_from_here(record, progress.launched) or []
             if progress.overwritten:
                 progress.notes.append(
                     f"It overwrote {wording.listed(progress.overwritten)}, in the pool that it shares."
@@ -171,7 +171,6 @@ class DeviceGraph(LiveGraph):
                 executable.instantiate()
         Checker(graph).refuse_unsafe_launch(force)
         self._debugging.forget()
-        graph.dependencies.bindings.note_replay()
 
         def check_again() -> None:
             # A button's replay shares the notebook with cells, which can free what it uses.

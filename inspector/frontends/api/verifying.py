@@ -11,21 +11,30 @@ from ...graphs.graph_record import GraphRecord
 from ...model import wording
 from ...model.findings import ERROR, Gap, Report
 from ...model.location import Location
+from ...model.sampler import Sampler
 from ...rules import differs_from_eager
 from ...rules.silencing import is_silenced
 from ...variables.files import is_users_file
+from ...variables.walk import PLAIN
 from .device_graph import DeviceGraph
 from .graph import finish
 
-_FIRST_REPLAYS = 4
+_COMPARISONS = Sampler("Unless a guard had failed, values were compared with eager code", 4)
 # Those that differed, or that could not be run again without harm.
 _done_with: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
 
 
 def verify_if_due(record: GraphRecord) -> Report | None:
-    """A graph's first replays are compared with its eager code, and later ones with exponential back-off."""
-    is_due = record.replays < _FIRST_REPLAYS or record.replays.bit_count() == 1
-    if not is_due or record in _done_with or any(each.severity == ERROR for each in Checker(record).faults()):
+    """Compare a replay with its eager code, at some replays and whenever a guard has newly failed."""
+    if record in _done_with or any(finding.severity == ERROR for finding in Checker(record).faults()):
+        return None
+    guarded = record.dependencies.guarded
+    changed = guarded.changed().items()
+    suspects = {read: now if type(now) in PLAIN else id(now) for read, now in changed if read not in guarded.inputs}
+    if suspects != record.checks.suspects:
+        record.checks.suspects, record.checks.are_suspects_cleared = suspects, False
+    elif not _COMPARISONS.is_due(record.replays):
+        record.checks.gaps[_COMPARISONS.gap] = None
         return None
     if has_collectives(record.snapshot.nodes):
         return _unverified(record, "it has collectives, which the other ranks would have to run too")
@@ -35,7 +44,8 @@ def verify_if_due(record: GraphRecord) -> Report | None:
     except InspectorError as error:
         # The text of the user's own exception may hold a secret.
         raised = error.__cause__ and f"run eagerly, it raised {type(error.__cause__).__name__}{_where(error.__cause__)}"
-        return _unverified(record, str(raised or error).removesuffix("."))
+        why = str(raised or error).removesuffix(".")
+        return _unverified(record, why[:1].lower() + why[1:])
     if result.not_restored:
         return _unverified(record, f"the comparison left a trace. {result.restoration.exceptions.removesuffix('.')}")
     if result.differences:
@@ -46,6 +56,10 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         )
         placed = users_terms.placed(finding, record)
         return Report([] if is_silenced(finding, record.snapshot) or is_silenced(placed) else [placed])
+    # What the trace proves overrules what the guards suspect.
+    record.checks.are_suspects_cleared = result.has_same_operators
+    if result.not_compared and not result.uncomputed:
+        return _unverified(record, f"it is not known which of its results `{result.not_compared[0]}` stands for")
     if result.uncomputed or not result.compared:
         return _unverified(
             record, "some of its kernels compute nothing here" if result.uncomputed else "it leaves nothing to compare"

@@ -54,7 +54,7 @@ class Watch:
     def trace(self) -> Trace:
         """All that it has seen, as plain data."""
         with WATCHER.lock:
-            WATCHER.drop_destroyed_graphs()
+            WATCHER.hub.drop_destroyed_graphs()
             WATCHER.steps.read_times()
             return self.log.trace(self.name)
 

@@ -3,7 +3,8 @@
 import contextlib
 import ctypes
 import importlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+import types
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from ..library import Library, Meeting, RangeApi, Segment, release_of, require_v
 from ..observations import Observations
 from ..setup import CaptureSetup, PoolId
 from ..values import Array, Mutable, Step
-from . import compiler, optimizers, private, rerun, state, values
+from . import compiler, optimizers, private, rerun, state, values, views
 from .setup import TorchSetup
 
 
@@ -75,8 +76,10 @@ class PyTorch(Library):
     def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         return rerun.modes_now()
 
-    def hearing_results(self, hear: Callable[[str, list[Array]], None]) -> contextlib.AbstractContextManager[Any]:
-        return rerun.hearing_results(hear)
+    def guarding_rerun(
+        self, fill: int, before_write: Callable[[Array], None] | None
+    ) -> contextlib.AbstractContextManager[Any]:
+        return rerun.guarding(fill, before_write)
 
     def weakly(self, array: Any) -> Callable[[], Any]:
         return values.weakly(array)
@@ -93,6 +96,27 @@ class PyTorch(Library):
     def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
         return values.parts(value)
 
+    def attribute(self, value: Any, name: str) -> tuple[Step, object] | None:
+        return values.attribute(value, name)
+
+    def items(self, value: Any) -> dict[str, Any] | None:
+        return values.items(value)
+
+    def forward_of(self, value: object) -> str | None:
+        return "forward" if values.is_module(value) else None
+
+    def hooks_of(self, module: Any) -> Iterable[tuple[Step, object]]:
+        return values.hooks_of(module) if values.is_module(module) else ()
+
+    def passes_of(self, kind: type) -> tuple[str, ...]:
+        return ("forward", "backward") if issubclass(kind, torch.autograd.Function) else ()
+
+    def is_constant(self, value: object) -> bool:
+        return type(value) in (torch.dtype, torch.device, torch.layout, torch.memory_format)
+
+    def is_rewritten(self, code: types.CodeType) -> bool:
+        return bool(private.original_code(code))
+
     def hidden_state(self, value: Any) -> Mutable | None:
         return state.hidden_state(value)
 
@@ -107,11 +131,24 @@ class PyTorch(Library):
     def holds_autograd_graph(self, array: Any) -> bool:
         return values.holds_autograd_graph(array)
 
+    def version_of(self, value: object) -> int | None:
+        with private.no_torch_function():
+            return private.version_of(value) if values.is_tensor(value) else None
+
     def address_of_owner(self, owner: Any) -> int | None:
         return owner.data_ptr() if type(owner) is torch.UntypedStorage else None
 
     def views_of(self, owner: Any) -> int:
         return private.views_of(owner) if type(owner) is torch.UntypedStorage else 0
+
+    def find_views(self, owner: Any, known: Container[int], count: int | None) -> list[tuple[object, Array]]:
+        found = (
+            views.tensors_on(private.id_of_storage(owner), known, count) if type(owner) is torch.UntypedStorage else []
+        )
+        return [(tensor, array) for tensor in found if (array := values.describe(tensor, with_owner=False))]
+
+    def find_borrowers(self, addresses: Container[int]) -> list[Array]:
+        return views.borrowers_at(addresses)
 
     def guards_its_memory(self, owner: Any) -> bool:
         # One that cannot be resized was made over someone else's memory.

@@ -14,7 +14,7 @@ from ...model.facts import Blocker
 from . import hooks, private
 from .hooks import Operator
 from .values import describe, flattened, is_tensor
-from .waits import reporting
+from .waits import reporting, waits_for_gpu
 
 _COPIES = ("aten._to_copy", "aten.copy_")
 
@@ -51,7 +51,6 @@ class _Finder:
         self._report, self._thread = report, threading.get_ident()
         # The streams that a capture would have reached, and the events that were recorded on them.
         self._streams, self._events = {stream}, set[int]()
-        self._has_waited: bool | None = None
 
     def _is_the_runs(self) -> bool:
         return threading.get_ident() == self._thread or private.is_in_backward()
@@ -60,28 +59,28 @@ class _Finder:
         __tracebackhide__ = True
         if not on_gpu or not self._is_the_runs() or operator.schema.launches_nothing:
             return call()
-        self._has_waited = False
+        inner: list[bool] = []
         try:
-            return call()
+            return hooks.call_hearing_inner_operators(call, lambda *heard: inner.append(waits_for_gpu(*heard[:2])))
         finally:
-            has_waited, self._has_waited = self._has_waited, None
             with private.no_torch_function():
-                if has_waited or _copies_pageable_memory(operator, given):
+                if any(inner) or waits_for_gpu(operator, given) or _copies_pageable_memory(operator, given):
                     self._report(cause(operator, given))
                 elif torch.cuda.current_stream().cuda_stream not in self._streams:
                     is_backward = private.is_in_backward()
                     self._report(Blocker("old autograd" if is_backward else "other stream", operator.name))
 
-    def waited(self, handle: int = 0) -> None:
-        if self._is_the_runs() and self._has_waited is None:
+    def waited(self) -> None:
+        if self._is_the_runs():
             self._report(Blocker("wait"))
-        elif self._is_the_runs():
-            self._has_waited = True
 
-    def recorded(self, event: int, stream: int) -> None:
+    def synchronized(self, stream: int | None = None) -> None:
+        pass
+
+    def event_recorded(self, event: int, stream: int) -> None:
         self._events.add(event) if stream in self._streams else self._events.discard(event)
 
-    def awaited(self, event: int, stream: int) -> None:
+    def event_awaited(self, event: int, stream: int | None = None) -> None:
         # The default stream can never join a capture.
         self._streams.update([stream] if stream and event in self._events else [])
 
@@ -107,12 +106,6 @@ def finding_blockers(stream: int, report: Callable[[Blocker], None]) -> Iterator
         hooks.listening(finder.around),
         register_optimizer_step_pre_hook(finder.stepping),
         mock.patch.object(torch.cuda.graphs, private.CAPTURE_PROBE, _as_if_capturing),
-        reporting(
-            EventRecord=finder.recorded,
-            EventWait=finder.awaited,
-            EventSynchronization=finder.waited,
-            StreamSynchronization=finder.waited,
-            DeviceSynchronization=finder.waited,
-        ),
+        reporting(finder, finder.waited),
     ):
         yield

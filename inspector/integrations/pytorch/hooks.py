@@ -48,6 +48,7 @@ class Operator:
         self.full_name, self.name, self.is_factory = full_name, name.replace("::", "."), is_factory
         self.handle = private.find_operator(name, overload)
         self.is_aten, self.tags = name.startswith("aten::"), set(private.find_overload(name, overload)[2])
+        self.has_waiting_tag = bool(self.tags & _WAITING_TAGS)
         self.is_collective = name.startswith("c10d::")
         arguments = self.handle.schema().arguments
         self.is_view = torch.Tag.inplace_view in self.tags or any(
@@ -61,11 +62,13 @@ class Operator:
 
 # Is given the operator, its arguments by name, the call to make and whether it uses the GPU. Returns its result.
 Listener = Callable[[Operator, dict[str, Any], Callable[[], Any], bool], Any]
+# Is given an operator that ran inside another, its arguments and its result.
+InnerListener = Callable[[Operator, dict[str, Any], Any], None]
 
 
 class _ThreadState(threading.local):
     is_inside_operator = False
-    on_inner_result: Callable[[Any], None] | None = None
+    on_inner: InnerListener | None = None
 
 
 class _Kernels:
@@ -194,15 +197,20 @@ def hear_host(is_needed: bool) -> None:
                 _everywhere.unregister()
 
 
-def call_hearing_inner_results(call: Callable[[], Any], on_result: Callable[[Any], None]) -> Any:
-    """For a listener that wants to know what the operators inside this one return."""
+def call_hearing_inner_operators(call: Callable[[], Any], on_inner: InnerListener) -> Any:
+    """For a listener that wants to hear of the operators inside this one."""
     __tracebackhide__ = True
-    outer = _thread.on_inner_result
+    outer = _thread.on_inner
     try:
-        _thread.on_inner_result = on_result
+        _thread.on_inner = on_inner if outer is None else functools.partial(_tell_both, outer, on_inner)
         return call()
     finally:
-        _thread.on_inner_result = outer
+        _thread.on_inner = outer
+
+
+def _tell_both(first: InnerListener, second: InnerListener, *heard: Any) -> None:
+    first(*heard)
+    second(*heard)
 
 
 def _may_be_in_use() -> bool:
@@ -238,7 +246,7 @@ def _gpu_kernels(operator: Operator, keys: list[str], is_composite: bool) -> dic
     A kernel that is called directly keeps the GIL, so one that may wait for the GPU has to be reached through the
     dispatcher. Only a composite one still can be, under a backend that nobody uses.
     """
-    may_wait = operator.tags & _WAITING_TAGS or operator.name.startswith(_MAY_WAIT)
+    may_wait = operator.has_waiting_tag or operator.name.startswith(_MAY_WAIT)
     if not operator.is_aten or operator.name == "aten._pin_memory" or (may_wait and not is_composite):
         return {}
     found = {}
@@ -329,8 +337,8 @@ def _dispatch(
             hear(operator, schema.by_name(args, kwargs))
     if _thread.is_inside_operator or not listeners:
         result = schema.call(kernel, keys, args, kwargs)
-        if _thread.on_inner_result:
-            _thread.on_inner_result(result)
+        if _thread.on_inner:
+            _thread.on_inner(operator, schema.by_name(args, kwargs), result)
         return result
     call, given = functools.partial(schema.call, kernel, keys, args, kwargs), schema.by_name(args, kwargs)
     outermost = listeners.pop()

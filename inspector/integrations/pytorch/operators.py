@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ...interrupts import raise_if_from_signal_handler
 from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
@@ -35,7 +36,7 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
     watch = OperatorWatch(seen, device)
     try:
         with (
-            hooks.listening(watch.around),
+            hooks.listening(watch.around, on_host=seen.on_eager is None),
             hooks.hearing_collectives(watch.note_collective),
             observing_generated_code(watch.around_compiled_kernel, watch.allocated),
         ):
@@ -59,6 +60,7 @@ class OperatorWatch:
         self._backward_module: int | None = None
         # The cudaMallocAsync backend gets its statistics from the driver's pool, which breaks a capture.
         self._may_count = torch.cuda.get_allocator_backend() == "native" and not private.NAMES.lacks(private.SCRATCH)
+        self._may_count &= seen.on_eager is None
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
 
@@ -73,6 +75,8 @@ class OperatorWatch:
         __tracebackhide__ = True
         if not on_gpu:
             return self._on_host(operator, given, call)
+        if self._seen.on_eager and threading.get_ident() != self._thread and not private.is_in_backward():
+            return call()
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
         devices = self._devices_of(given) if self._has_other_devices else []
         device = self._device if self._device in devices or not devices else devices[0]
@@ -80,11 +84,11 @@ class OperatorWatch:
         before = self._seen.frontier(stream)
         if before is None:
             return self._outside_the_capture(operator, given, call, stream, device)
-        if not operator.schema.launches_nothing and threading.get_ident() == self._thread:
-            self._seen.calls.append((operator.name, self._seen.stack()))
         counted, inner = self._allocator_counts(), dict[int, int]()
+        # A custom operator may take tensors from anywhere, so what its own operators use counts as its operands.
+        used: list[tuple[Array, str]] | None = None if operator.is_aten else []
         try:
-            result = hooks.call_hearing_inner_results(call, functools.partial(self._note_inner, inner))
+            result = hooks.call_hearing_inner_operators(call, functools.partial(self._note_inner, inner, used))
         except Exception:
             with self._noting():
                 self._seen.blocker = self._seen.blocker or cause(operator, given)
@@ -95,7 +99,7 @@ class OperatorWatch:
         self._seen.blocker = None
         with self._noting():
             if (after := self._seen.frontier(stream)) is not None:
-                self._note(operator, given, result, (before, after), counted, inner)
+                self._note(operator, given, result, (before, after), counted, inner, used or [])
         return result
 
     def note_collective(self, operator: Operator, given: dict[str, Any]) -> None:
@@ -154,14 +158,30 @@ class OperatorWatch:
             with private.no_torch_function():
                 yield
         except Exception as error:
+            raise_if_from_signal_handler(error)
             self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
 
     def _allocator_counts(self) -> dict[str, Any] | None:
         return private.memory_statistics(self._device) if self._may_count else None
 
-    def _note_inner(self, sizes: dict[int, int], result: Any) -> None:
+    def _note_inner(
+        self,
+        sizes: dict[int, int],
+        used: list[tuple[Array, str]] | None,
+        operator: Operator,
+        given: dict[str, Any],
+        result: Any,
+    ) -> None:
         with self._noting():
-            for storage, _ in (each for each in _arrays(result) if not each[1].on_host):
+            schema, written = operator.schema, operator.schema.written(given)
+            for key in schema.operands if used is not None and not schema.launches_nothing else ():
+                for storage, array in _arrays(given.get(key)):
+                    if used is not None and not array.on_host and storage.data_ptr() not in sizes:
+                        used.append((array, WRITE if key in written else READ))
+                        if storage.data_ptr() not in self._born:
+                            self._note_input(storage, array, is_read=key not in written or key in schema.updated)
+            operands = {storage.data_ptr() for storage, _ in _arrays([*given.values()])} if used is not None else ()
+            for storage in (s for s, array in _arrays(result) if not array.on_host and s.data_ptr() not in operands):
                 sizes[storage.data_ptr()] = max(storage.nbytes(), sizes.get(storage.data_ptr(), 0))
 
     def _note_scratch(self, counted: dict[str, Any], made: int, temporaries: list[int], before: Frontier) -> int:
@@ -200,8 +220,8 @@ class OperatorWatch:
         frontiers: tuple[Frontier, Frontier],
         counted: dict[str, Any] | None,
         inner: dict[int, int],
+        arrays: list[tuple[Array, str]],
     ) -> None:
-        arrays: list[tuple[Array, str]] = []
         schema, (before, after), made = operator.schema, frontiers, 0
         written, storages = schema.written(given), set()
         for key in schema.operands:
@@ -219,12 +239,15 @@ class OperatorWatch:
                 self._born.add(storage.data_ptr())
         temporaries = [AddressRange(*each) for each in inner.items() if each[0] not in storages]
         workspace = self._note_scratch(counted, made, [each.nbytes for each in temporaries], before) if counted else 0
-        if before != after:
-            module, phase = (None, None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
+        if before != after or not schema.launches_nothing:
+            is_placed = before != after and not private.NAMES.lacks(private.MODULES)
+            module, phase = self._whereabouts() if is_placed else (None, None)
             place = (module, operand_texts(operator, given), self._seen.stack(), phase)
-            self._seen.operations.append(
-                Operation(operator.name, before, after, arrays, *place, temporaries, workspace)
-            )
+            self._seen.calls.append(Operation(operator.name, before, after, arrays, *place, temporaries, workspace))
+            if before != after:
+                self._seen.operations.append(self._seen.calls[-1])
+            elif self._seen.on_eager:
+                self._seen.on_eager(self._seen.calls[-1])
 
     def _whereabouts(self) -> tuple[int | None, str | None]:
         """The module and the phase. A backward operator has the module of its forward."""

@@ -1,12 +1,9 @@
 """Every private name of torch that the inspector uses, with what is lost if a release drops it."""
 
 import contextlib
-import ctypes
 import functools
-import re
 import sys
 import types
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -64,27 +61,14 @@ FrameStrategy = _find("torch._C:_dynamo.eval_frame._FrameExecStrategy", OPERATOR
 SKIP_FRAME = _find("torch._C:_dynamo.eval_frame._FrameAction.SKIP", OPERATORS)
 set_frame_strategy = _find("torch._C:_dynamo.eval_frame.set_code_exec_strategy", OPERATORS)
 
-activate_gpu_trace = _find("torch._C:_activate_gpu_trace", WAITS)
-_find("torch._utils:CallbackRegistry.fire_callbacks", WAITS)
-_REPORTS = ("EventRecord", "EventWait", "EventDeletion", "MemoryDeallocation")
-_WAITS = ("EventSynchronization", "StreamSynchronization", "DeviceSynchronization")
-gpu_trace = {name: _find(f"torch.cuda._gpu_trace:{name}Callbacks", WAITS) for name in _REPORTS + _WAITS}
-# In C++: the variable that leads to the methods which make those reports, and the places of two in their table.
-trace_target, memory_report_slots, slot_count = None, [], 0
-if sys.platform == "linux" and torch.backends.cuda.is_built():
-    try:
-        _header = Path(torch.__file__).with_name("include") / "c10/core/impl/PyInterpreter.h"
-        # The destructor, which comes first, takes two places.
-        _slots = ["", *re.findall(r"^\s*virtual\s[^(]*?(\w+)\(", _header.read_text(), re.MULTILINE)]
-        memory_report_slots = [_slots.index(f"trace_gpu_memory_{each}") for each in ("allocation", "deallocation")]
-        slot_count, _symbol = len(_slots), "_ZN3c104impl8GPUTrace13gpuTraceStateE"
-        trace_target = ctypes.c_void_p.in_dll(ctypes.CDLL(torch._C.__file__), _symbol)
-    except (OSError, ValueError):
-        NAMES.note_missing("c10::impl::GPUTrace, or its headers", WAITS)
+BACKWARD_RUNNER, DEVICE_WAITS = "_engine_run_backward", ("_cuda_synchronize", "_accelerator_synchronizeDevice")
+_find(f"torch.autograd:{BACKWARD_RUNNER}", WAITS)
+_find(f"torch._C:{DEVICE_WAITS[0]}", _in_cuda_builds(WAITS))
 
 no_torch_function = _find("torch._C:DisableTorchFunction", VALUES, contextlib.nullcontext)
 no_torch_dispatch = _find("torch._C:_DisableTorchDispatch", VALUES, contextlib.nullcontext)
 _storage_uses = _find("torch._C:_storage_Use_Count", VALUES)
+storage_id_of = _find("torch._C:_storage_address", VALUES)
 _find("torch._C:StorageBase._cdata", VALUES)
 _find("torch._C:TensorBase._base", VALUES)
 COO_COMPONENTS = ("_indices", "_values")
@@ -106,7 +90,10 @@ next_autograd_number = _find("torch.autograd:_get_sequence_nr", MODULES)
 
 # The local variables in which make_graphed_callables has its graphs and its static arguments.
 GRAPHED_GRAPHS, GRAPHED_ARGUMENTS = ("fwd_graphs", "bwd_graphs"), "_sample_args"
-for _name in {*GRAPHED_GRAPHS, GRAPHED_ARGUMENTS} - set(torch.cuda.make_graphed_callables.__code__.co_varnames):
+GRAPHED_INPUTS = "static_input_surface"
+for _name in {*GRAPHED_GRAPHS, GRAPHED_ARGUMENTS, GRAPHED_INPUTS} - set(
+    torch.cuda.make_graphed_callables.__code__.co_varnames
+):
     NAMES.note_missing(f"make_graphed_callables.<{_name}>", CALLABLES)
 
 DEFAULT_GROUP_SETTER = "_update_default_pg"
@@ -127,6 +114,8 @@ tree_leaves = _find("torch.utils._pytree:tree_leaves", RERUNS, lambda value: [va
 tree_map = _find("torch.utils._pytree:tree_map", RERUNS, lambda function, value: function(value))
 _find("torch._C:TensorBase._version", RERUNS)
 set_versions = _find("torch._C:_autograd._unsafe_set_version_counter", RERUNS, _nothing)
+FILE_OPENER = "_open_zipfile_writer"
+_find(f"torch.serialization:{FILE_OPENER}", RERUNS)
 ScriptModule = _find("torch._C:ScriptModule", RERUNS)
 script_contents = _find("torch._C:_jit_debug_module_iterators", RERUNS)
 
@@ -212,6 +201,10 @@ def is_held(node: Any, index: int) -> bool:
 
 def users_of(storage_reference: Any) -> int:
     return int(_storage_uses(storage_reference.ref.cdata))
+
+
+def storage_behind(storage_reference: Any) -> int:
+    return int(storage_reference.ref.cdata)
 
 
 def id_of_storage(storage: Any) -> int:

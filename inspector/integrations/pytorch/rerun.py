@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import torch
 
 from ..events import wrapped
-from ..values import UNWRITTEN_BYTE, Array
+from ..values import Array
 from . import hooks, private
 from .hooks import Operator
 from .values import describe, flattened, is_module, is_tensor
@@ -25,7 +27,7 @@ def modes_now() -> Callable[[], contextlib.AbstractContextManager[None]]:
 
 @contextlib.contextmanager
 def _repeating(is_inferring: bool, has_gradients: bool, dtype: Any, is_casting: bool) -> Iterator[None]:
-    thread, marking = threading.get_ident(), hooks.listening(_marking_unwritten, on_host=False)
+    thread = threading.get_ident()
 
     def left_out(method: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         return None if threading.get_ident() == thread else method(*args, **kwargs)
@@ -36,30 +38,35 @@ def _repeating(is_inferring: bool, has_gradients: bool, dtype: Any, is_casting: 
         torch.autocast("cuda", dtype, is_casting, cache_enabled=False),
         wrapped(torch.cuda.graph, __enter__=left_out, __exit__=left_out),
         wrapped(torch.cuda.CUDAGraph, capture_begin=left_out, capture_end=left_out),
-        contextlib.nullcontext() if torch.cuda.is_current_stream_capturing() else marking,
     ):
         yield
 
 
-def _marking_unwritten(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
-    """What is never filled holds other garbage than it does in the graph."""
-    result = call()
-    if operator.name in _EMPTY and on_gpu and result.layout is torch.strided:
-        result.untyped_storage().fill_(UNWRITTEN_BYTE)
-    return result
+@contextlib.contextmanager
+def guarding(fill: int, before_write: Callable[[Array], None] | None) -> Iterator[None]:
+    thread = threading.get_ident()
 
-
-def hearing_results(hear: Callable[[str, list[Array]], None]) -> contextlib.AbstractContextManager[None]:
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
+        __tracebackhide__ = True
+        if not on_gpu or not (threading.get_ident() == thread or private.is_in_backward()):
+            return call()
+        written = flattened([given.get(key) for key in operator.schema.written(given)]) if before_write else ()
+        for array in filter(None, map(describe, filter(is_tensor, written))):
+            before_write(array)  # type: ignore[misc]
         result = call()
-        if on_gpu and not operator.schema.launches_nothing:
-            written = [given.get(key) for key in operator.schema.operands if key in operator.schema.written(given)]
-            with private.no_torch_function():
-                arrays = [describe(each, with_owner=False) for each in flattened([written, result]) if is_tensor(each)]
-            hear(operator.name, list(dict.fromkeys(filter(None, arrays))))
+        # What is never filled holds other garbage than it does in the graph.
+        if operator.name in _EMPTY and result.layout is torch.strided and not torch.cuda.is_current_stream_capturing():
+            result.untyped_storage().fill_(fill)
         return result
 
-    return hooks.listening(around)
+    def audit(open_file: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        """`torch.save` opens its file in C++."""
+        if isinstance(args[0], str | os.PathLike):
+            sys.audit("open", args[0], "w", os.O_WRONLY)
+        return open_file(*args, **kwargs)
+
+    with hooks.listening(around, on_host=False), wrapped(torch.serialization, **{private.FILE_OPENER: audit}):
+        yield
 
 
 def ungraphed(function: Any) -> Callable[..., Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...model.roles import Role
-from ..values import Array, Step, attribute_step, attributes, by_position, extent, to_instance_dict
+from ..values import Array, Hop, Step, attribute_step, attributes, by_position, extent, to_instance_dict
 from . import private
 
 GRADIENT = Step(".grad", via=((getattr, "grad"),), role=Role.GRADIENT, cleared_by="zero_grad")
@@ -95,25 +95,41 @@ def _tensor_parts(tensor: Any) -> Iterator[tuple[Step, object]]:
     yield from ((attribute_step(tensor, name, loose=True), part) for name, part in attributes(tensor).items())
 
 
-def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
-    for group in private.MODULE_PARTS:
-        for name, part in state.get(group, {}).items():
-            via = (to_instance_dict(module), (dict.get, group), (dict.get, name))
-            yield Step(f"[{name}]" if name.isdigit() else f".{name}", via=via), part
-    yield (
-        attribute_step(module, "training", loose=True, setting=True)._replace(role=Role.MODULE_MODE),
-        state.get("training"),
+def attribute(value: Any, name: str) -> tuple[Step, object] | None:
+    if is_tensor(value):
+        return (GRADIENT, dict(components(value)).get(GRADIENT.text)) if name == "grad" else None
+    state = value.__dict__ if is_module(value) else {}
+    group = next((group for group in private.MODULE_PARTS if name in state.get(group, ())), None)
+    return (
+        None
+        if group is None or name in state
+        else (_part_step(to_instance_dict(value), group, name), state[group][name])
     )
-    # make_graphed_callables replaces the outermost module's forward, around which hooks still run.
-    if "forward" not in state:
-        to_count = (to_instance_dict(module), (_count_hooks,))
-        yield Step("._hooks", "_hooks", True, to_count, True, Role.HOOK_COUNT), _count_hooks(state)
+
+
+@functools.lru_cache(maxsize=4096)
+def _part_step(to_state: Hop, group: str, name: str) -> Step:
+    via = (to_state, (dict.__getitem__, group), (dict.__getitem__, name))
+    return Step(f"[{name}]" if name.isdigit() else f".{name}", via=via)
+
+
+def items(value: Any) -> dict[str, Any] | None:
+    is_container = issubclass(type(value), torch.nn.ModuleList | torch.nn.Sequential | torch.nn.ModuleDict)
+    return value.__dict__[private.MODULE_PARTS[-1]] if is_container else None
+
+
+def hooks_of(module: Any) -> list[tuple[Step, object]]:
+    to_count = (to_instance_dict(module), (_count_hooks,))
+    return [(Step("._hooks", "_hooks", True, to_count, True, Role.HOOK_COUNT), _count_hooks(module.__dict__))]
+
+
+def _module_parts(module: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:
     kind: Any = type(module)
-    if not any(state.get(group) for group in private.MODULE_PARTS):
-        to_name = ((type,), (getattr, "__name__"))
-        yield Step(".__class__", "__class__", True, to_name, True, Role.MODULE_CLASS), kind.__name__
-    for name in (each for each in state if each not in private.MODULE_INTERNALS):
-        yield attribute_step(module, name, loose=True, setting=name in _settings_of(kind)), state[name]
+    to_state, settings = to_instance_dict(module), _settings_of(kind)
+    for group in private.MODULE_PARTS:
+        yield from ((_part_step(to_state, group, name), part) for name, part in state.get(group, {}).items())
+    for name in (name for name in state if name not in private.MODULE_INTERNALS or name == "training"):
+        yield Step(f".{name}", name, True, (to_state, (dict.__getitem__, name)), name in settings), state[name]
 
 
 def _count_hooks(state: dict[str, Any]) -> int:
@@ -122,9 +138,12 @@ def _count_hooks(state: dict[str, Any]) -> int:
 
 @functools.lru_cache(maxsize=1024)
 def _settings_of(kind: type) -> set[str]:
-    """The names that the forward methods of a module's classes mention."""
-    methods = (each for base in kind.__mro__ for name, each in vars(base).items() if name.endswith("forward"))
-    return {name for each in methods if inspect.isfunction(each) for name in inspect.unwrap(each).__code__.co_names}
+    """The names that the forward methods of torch's own classes mention. The user's methods are followed instead."""
+    bases = (base for base in kind.__mro__ if str(base.__module__).startswith("torch."))
+    methods = (method for base in bases for name, method in vars(base).items() if name.endswith("forward"))
+    return {
+        name for method in methods if inspect.isfunction(method) for name in inspect.unwrap(method).__code__.co_names
+    }
 
 
 def _optimizer_parts(optimizer: Any, state: dict[str, Any]) -> Iterator[tuple[Step, object]]:

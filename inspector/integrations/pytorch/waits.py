@@ -1,54 +1,182 @@
-"""Hear of the events and waits that torch makes, in C++ too."""
+"""Hear of the waits that a program makes through torch: from its Python calls, and from what operators are known to do.
 
-import builtins
+A wait that an extension makes in C++, or that the program makes through the driver, is not seen.
+"""
+
 import contextlib
-import ctypes
-import functools
 from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
+import torch
+
+from ..events import wrapped
 from . import private
 from .compiler import hide_from_compiler
+from .hooks import Operator
+from .values import flattened, is_tensor
+
+_COPIES = ("aten._to_copy", "aten.copy_")
+# These read a status or a size on the host, and have no tag that says so.
+_CHECK_ON_HOST = {
+    f"aten.{name}" for name in ("_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq")
+}
+_MAY_WAIT = {*_COPIES, *_CHECK_ON_HOST, "aten.index_put_", "aten.index_put", "aten._index_put_impl_"}
+# The events that stand for the work of a backward pass and of the collectives in flight.
+_BACKWARD, _COLLECTIVES = -1, -2
+
+
+class Waits(Protocol):
+    """Events go by their ids. A stream of None is the host where it waits, and every stream where it is waited for."""
+
+    def event_recorded(self, event: int, stream: int) -> None: ...
+
+    def event_awaited(self, event: int, stream: int | None = None) -> None: ...
+
+    def synchronized(self, stream: int | None = None) -> None: ...
+
+
+def current_stream() -> int:
+    return private.current_stream(private.current_device())
+
+
+def _handle(stream: Any) -> int | None:
+    """None for a stream of another kind of device."""
+    if stream is None or isinstance(stream, torch.cuda.Stream):
+        return current_stream() if stream is None else stream.cuda_stream
+    names = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
+    return torch.cuda.Stream(**names).cuda_stream if stream.device.type == "cuda" else None
+
+
+def waits_for_gpu(operator: Operator, given: dict[str, Any]) -> bool:
+    """Whether an operator on the GPU makes the host wait for its stream."""
+    if not (operator.has_waiting_tag or operator.name in _MAY_WAIT):
+        return False
+    with private.no_torch_function():
+        if operator.name in _COPIES:
+            source = given.get("src", given["self"])
+            target = given["self"].device if "src" in given else given.get("device") or source.device
+            is_between = is_tensor(source) and source.is_cuda != (target.type == "cuda")
+            return is_between and not given.get("non_blocking")
+        if type(indices := given.get("indices")) is list:
+            tensors = [index for index in flattened(indices) if is_tensor(index)]
+            fill: Any = given.get("values")
+            is_fill = len(tensors) == 1 and is_tensor(fill) and fill.is_cpu and not fill.dim()
+            has_mask = any(index.dtype in (torch.bool, torch.uint8) for index in tensors)
+            return (has_mask and not is_fill) or any(index.is_cpu and index.dim() for index in tensors)
+        if not any(is_tensor(value) and value.is_cuda for value in flattened([*given.values()])):
+            return False
+        return (operator.has_waiting_tag and given.get("output_size") is None) or operator.name in _CHECK_ON_HOST
 
 
 @contextlib.contextmanager
-def reporting(**callbacks: Callable[..., object]) -> Iterator[None]:
-    """By the names of torch's registries. Its reports cannot be switched off again, only left with no listener."""
-    _let_our_tuples_import()
-    private.activate_gpu_trace()
-    _stop_memory_reports()
-    with contextlib.ExitStack() as stack:
-        for name, callback in callbacks.items():
-            registry = private.gpu_trace[name]
-            hide_from_compiler(callback, registry.fire_callbacks)
-            registry.add_callback(callback)
-            stack.callback(registry.callback_list.remove, callback)
+def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
+    """`host_waited` hears of each call that blocks the host, apart from operators."""
+
+    def after(report: Callable[..., object], blocks: bool = False) -> Callable[..., Any]:
+        def wrapper(method: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            result = method(*args, **kwargs)
+            if torch.cuda.is_initialized():
+                if blocks:
+                    host_waited()
+                report(instance, result, *args, *kwargs.values())
+            return result
+
+        hide_from_compiler(wrapper)
+        return wrapper
+
+    def record(event: Any, stream: Any) -> None:
+        if (handle := _handle(stream)) is not None:
+            waits.event_recorded(id(event), handle)
+
+    def wait(event: Any, stream: Any) -> None:
+        if (handle := _handle(stream)) is not None:
+            waits.event_awaited(id(event), handle)
+
+    def follow(stream: Any, _: None, other: Any) -> None:
+        record(other, other)
+        wait(other, stream)
+
+    def finished(stream: Any) -> None:
+        if (handle := _handle(stream)) is not None:
+            waits.synchronized(handle)
+
+    of_events = {
+        "record": after(lambda event, _, stream=None: record(event, stream)),
+        "wait": after(lambda event, _, stream=None: wait(event, stream)),
+        "synchronize": after(lambda event, _: waits.event_awaited(id(event)), blocks=True),
+        "query": after(lambda event, is_done: waits.event_awaited(id(event)) if is_done else None),
+    }
+    of_streams = {
+        "synchronize": after(lambda stream, _: finished(stream), blocks=True),
+        "query": after(lambda stream, is_done: finished(stream) if is_done else None),
+    }
+    # torch.cuda.Stream makes these of its events' methods, and torch.Stream makes them in C++.
+    of_any_stream = {
+        "record_event": after(lambda stream, event, *_: record(event, stream)),
+        "wait_event": after(lambda stream, _, event: wait(event, stream)),
+        "wait_stream": after(follow),
+    }
+    of_device = after(lambda *_: waits.synchronized(), blocks=True)
+    devices = {name: of_device for name in private.DEVICE_WAITS if hasattr(private.EXTENSION, name)}
+    with (
+        wrapped(torch.cuda.Event, **of_events),
+        wrapped(torch.Event, **of_events),
+        wrapped(torch.cuda.Stream, **of_streams),
+        wrapped(torch.Stream, **of_streams, **of_any_stream),
+        wrapped(private.EXTENSION, **devices),
+    ):
         yield
 
 
-@functools.cache
-def _stop_memory_reports() -> None:
-    """torch calls Python for each block that it frees, also while an exception unwinds the stack, and that call loses
-    the exception: `(x * 2).view(7)` would raise SystemError. It has no switch for one kind of report, so it is given
-    a copy of its table of methods, in which those for memory do nothing. Its own sanitizer keeps them if it is on."""
-    target = private.trace_target
-    if target is None or not target.value or private.gpu_trace["MemoryDeallocation"].callback_list:
-        return
-    libc, word = ctypes.CDLL(None), ctypes.sizeof(ctypes.c_void_p)
-    libc.malloc.restype = ctypes.c_void_p
-    # An interpreter points to an object, which points to the table. Never freed, since torch reports to the last.
-    interpreter = libc.malloc(word * (2 + private.slot_count))
-    their_table = ctypes.cast(target, ctypes.POINTER(ctypes.POINTER(ctypes.POINTER(ctypes.c_size_t))))[0][0]
-    table = their_table[: private.slot_count]
-    for slot in private.memory_report_slots:
-        table[slot] = ctypes.cast(libc.abs, ctypes.c_void_p).value
-    words = [interpreter + word, interpreter + 2 * word, *table]
-    (ctypes.c_size_t * len(words)).from_address(interpreter)[:] = words
-    target.value = interpreter
+class ImpliedWaits:
+    """The waits that autograd and c10d are documented to make in C++."""
 
+    def __init__(self, waits: Waits) -> None:
+        self._waits = waits
+        self._backward_stream: int | None = None
+        self._collective_streams: set[int] = set()
 
-def _let_our_tuples_import() -> None:
-    """torch imports a module for each report. That fails, loudly, if a collection frees an event while a named tuple
-    is being made, because its constructor has no builtins. The inspector makes a great many."""
-    for kind in tuple.__subclasses__():
-        if kind.__module__.startswith(__name__.partition(".")[0]):
-            getattr(kind.__new__, "__globals__", {})["__builtins__"] = vars(builtins)
+    def before_backward_operator(self) -> None:
+        """A pass is taken as one chain, since autograd makes each operator wait for those that feed it."""
+        if (stream := current_stream()) != self._backward_stream:
+            self._move_backward_to(stream)
+
+    def _move_backward_to(self, stream: int) -> None:
+        if self._backward_stream is not None:
+            self._waits.event_recorded(_BACKWARD, self._backward_stream)
+            self._waits.event_awaited(_BACKWARD, stream)
+        self._backward_stream = stream
+
+    def collective_launched(self) -> None:
+        self._collective_streams.add(stream := current_stream())
+        self._waits.event_recorded(_COLLECTIVES - stream, stream)
+
+    def _backward(self, run: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        """The pass follows the caller's stream, which then waits for it."""
+        __tracebackhide__ = True
+        if not torch.cuda.is_initialized():
+            return run(*args, **kwargs)
+        self._backward_stream = current_stream()
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self.before_backward_operator()
+
+    def work_awaited(self, wait: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        """A collective follows the stream that it was called on, and `wait` makes the current one follow it."""
+        __tracebackhide__ = True
+        result = wait(*args, **kwargs)
+        for stream in list(self._collective_streams):
+            self._waits.event_awaited(_COLLECTIVES - stream, current_stream())
+        return result
+
+    @contextlib.contextmanager
+    def reporting(self) -> Iterator[None]:
+        hide_from_compiler(ImpliedWaits.work_awaited)
+        has_ranks = torch.distributed.is_available()
+        with (
+            wrapped(torch.autograd, **{private.BACKWARD_RUNNER: self._backward}),
+            wrapped(torch.distributed.Work, wait=self.work_awaited) if has_ranks else contextlib.nullcontext(),
+        ):
+            yield

@@ -13,6 +13,7 @@ import torch
 from ...model.addresses import AddressSet
 from ...model.compiled import RECORDED, REPLAYED
 from ...model.steps import COPY
+from .. import triton
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
 from . import copies, graphed_callables, hooks, private
 from .collectives import watching_ranks
@@ -24,14 +25,10 @@ from .inductor.hooking import once_imported
 from .inductor.outputs import OUTPUTS
 from .inductor.trees import running
 from .values import describe, flattened, is_tensor, pools_of
-from .waits import reporting
+from .waits import ImpliedWaits, current_stream, reporting, waits_for_gpu
 
 _SAVING = "torch.save"
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
-
-
-def _current_stream() -> int:
-    return private.current_stream(private.current_device())
 
 
 def _maker(mode: str, graph: object) -> Maker | None:
@@ -61,34 +58,34 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
 
     def capture_begin(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
-        streams[graph] = _current_stream()
+        streams[graph] = current_stream()
         if maker := _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph):
-            events.capture_began(streams[graph], maker)
+            events.captures.began(streams[graph], maker)
         else:
             compilers_own.add(graph)
 
     def capture_end(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
-        events.capture_ending(stream := streams.pop(graph, 0))
+        events.captures.ending(stream := streams.pop(graph, 0))
         try:
             method(*args, **kwargs)
         except BaseException as error:
-            events.capture_ended(stream, error)
+            events.captures.ended(stream, error)
             raise
-        events.capture_ended(stream, Finished(graph, launch, pools_of(graph), _handles_of))
+        events.captures.ended(stream, Finished(graph, launch, pools_of(graph), _handles_of))
 
     def replay(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         if compilers_own and graph in compilers_own:
             return method(*args, **kwargs)
         if running.call:
             running.call.replays += 1
-        events.replaying(graph, _current_stream())
-        hooks.hear_host(events.tracks_host_memory)
+        events.replays.launching(graph, current_stream())
+        hooks.hear_host(events.work.tracks_host_memory)
         method(*args, **kwargs)
         return events.steps.replayed()
 
     def reset(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
-        events.graph_reset(graph)
+        events.captures.reset(graph)
 
     hide_from_compiler(capture_begin, capture_end, replay, reset)
     methods = {each.__name__: each for each in (capture_begin, capture_end, replay, reset)}
@@ -102,18 +99,53 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
 
 @contextlib.contextmanager
 def watching_work(events: WorkEvents) -> Iterator[None]:
-    steps, stale = events.steps, OUTPUTS.stale
+    steps, stale, implied = events.steps, OUTPUTS.stale, ImpliedWaits(events)
+
+    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> None:
+        try:
+            if accesses := _accesses(operator.schema, given, written, events.at_risk):
+                events.touching(operator.name, current_stream() if on_gpu else None, accesses)
+        except Exception as error:
+            events.failed(error)
+
+    def report_wait(operator: Operator, given: dict[str, Any]) -> None:
+        try:
+            if waits_for_gpu(operator, given):
+                steps.waited()
+                events.synchronized(current_stream())
+        except Exception as error:
+            events.failed(error)
+
+    def inside_custom_operator(operator: Operator, given: dict[str, Any], result: Any) -> None:
+        if events.at_risk[True] and not operator.schema.launches_nothing:
+            report_accesses(operator, given, operator.schema.written(given), True)
+        report_wait(operator, given)
+
+    def triton_launching(name: str, arguments: list[tuple[Any, bool, bool]]) -> None:
+        try:
+            steps.kernel_launched()
+            used = (
+                _access(value, reads, writes, events.at_risk) for value, reads, writes in arguments if reads or writes
+            )
+            with private.no_torch_function():
+                accesses = list(filter(None, used))
+            if accesses:
+                events.touching(name, current_stream(), accesses)
+        except Exception as error:
+            events.failed(error)
 
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
         schema = operator.schema
         written = schema.written(given)
+        if on_gpu and private.is_in_backward():
+            implied.before_backward_operator()
         if not schema.launches_nothing and (on_gpu or events.tracks_host_memory) and events.at_risk[True]:
-            try:
-                if accesses := _accesses(schema, given, written, events.at_risk):
-                    events.touching(operator.name, _current_stream() if on_gpu else None, accesses)
-            except Exception as error:
-                events.failed(error)
+            report_accesses(operator, given, written, on_gpu)
+        if on_gpu and operator.is_collective:
+            implied.collective_launched()
+        elif on_gpu and not operator.is_aten:
+            call = functools.partial(hooks.call_hearing_inner_operators, call, inside_custom_operator)
         kind = schema.launch_kind if on_gpu else None
         if kind is not None and (stale or (written and (schema.copies_into or steps.follows_copies))):
             try:
@@ -124,6 +156,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         if on_gpu or schema.pins(given):
             kind = COPY if schema.converts and copies.changes_device(given["self"], result) else kind
             events.launched(*_new_memory(None if written else result), kind)
+        if on_gpu:
+            report_wait(operator, given)
         return result
 
     def pickled(method: Callable[..., Any], tensor: Any, args: Any, kwargs: Any) -> Any:
@@ -134,8 +168,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             given, schema = {"self": tensor}, _clone().schema
             with private.no_torch_function():
                 OUTPUTS.check_operands(_SAVING, schema, given, set())
-            if accesses := [each for each in _accesses(schema, given, set(), events.at_risk) if each.given_by]:
-                events.touching(_SAVING, _current_stream(), accesses)
+            if accesses := _accesses(schema, given, set(), events.at_risk):
+                events.touching(_SAVING, current_stream(), accesses)
         except Exception as error:
             events.failed(error)
         return method(*args, **kwargs)
@@ -145,38 +179,14 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         steps.kernel_launched()
         return call()
 
-    def waiting(report: Callable[..., None]) -> Callable[..., None]:
-        def waited(*args: Any) -> None:
-            steps.waited()
-            report(*args)
-
-        return waited
-
-    def stream_query(method: Callable[..., bool], stream: Any, args: Any, kwargs: Any) -> bool:
-        if is_done := method(*args, **kwargs):
-            events.synchronized(stream.cuda_stream)
-        return is_done
-
-    def event_query(method: Callable[..., bool], event: Any, args: Any, kwargs: Any) -> bool:
-        if is_done := method(*args, **kwargs):
-            events.event_awaited(event.cuda_event)
-        return is_done
-
     with (
         hooks.listening(around, on_host=False),
         watching_ranks(events),
         once_imported({private.LAUNCHER: lambda m: kernels.hearing_launches(m, around_compiled_kernel)}, events.failed),
         wrapped(torch.Tensor, __reduce_ex__=pickled),
-        wrapped(torch.cuda.Stream, query=stream_query),
-        wrapped(torch.cuda.Event, query=event_query),
-        reporting(
-            EventRecord=events.event_recorded,
-            EventWait=events.event_awaited,
-            EventSynchronization=waiting(events.event_awaited),
-            EventDeletion=events.event_deleted,
-            StreamSynchronization=waiting(events.synchronized),
-            DeviceSynchronization=waiting(events.synchronized),
-        ),
+        once_imported({"triton.runtime.jit": lambda m: triton.hearing_launches(m, triton_launching)}, events.failed),
+        reporting(events, steps.waited),
+        implied.reporting(),
     ):
         yield
 
@@ -209,26 +219,29 @@ def _new_memory(result: Any) -> tuple[int, int]:
 def _accesses(
     schema: Schema, given: dict[str, Any], written: set[str], at_risk: Sequence[AddressSet]
 ) -> list[ArrayAccess]:
-    """Every operator comes by here. Describing a tensor costs more than all the rest, so its bounds are tried first."""
     found = []
     with private.no_torch_function():
         for key in schema.operands:
             value: Any = given.get(key)
-            for each in flattened(value) if type(value) is list else (value,):
-                if type(each) not in _PLAIN and not _has_memory(each):
-                    continue
-                try:
-                    nbytes = each.nbytes if each.is_contiguous() else each.untyped_storage().nbytes()
-                    if not at_risk[writes := key in written].overlaps(each.data_ptr(), nbytes):
-                        continue
-                except RuntimeError:
-                    # It is made of other tensors, as a sparse one is.
-                    continue
-                if array := describe(each):
-                    ids = (id(each),) if (base := private.base_of(each)) is None else (id(each), id(base))
-                    given_by = graphed_callables.given_by(each, base, writes)
-                    found.append(ArrayAccess(array, not writes or key in schema.updated, writes, ids, given_by))
+            writes = key in written
+            for tensor in flattened(value) if type(value) is list else (value,):
+                if access := _access(tensor, not writes or key in schema.updated, writes, at_risk):
+                    found.append(access)
     return found
+
+
+def _access(tensor: Any, reads: bool, writes: bool, at_risk: Sequence[AddressSet]) -> ArrayAccess | None:
+    """Every operand comes by here. Describing a tensor costs more than all the rest, so its bounds are tried first."""
+    if type(tensor) not in _PLAIN and not _has_memory(tensor):
+        return None
+    try:
+        nbytes = tensor.nbytes if tensor.is_contiguous() else tensor.untyped_storage().nbytes()
+        if not at_risk[writes].overlaps(tensor.data_ptr(), nbytes):
+            return None
+    except RuntimeError:
+        # It is made of other tensors, as a sparse one is.
+        return None
+    return ArrayAccess(array, reads, writes, tensor, private.base_of(tensor)) if (array := describe(tensor)) else None
 
 
 def _has_memory(value: object) -> bool:

@@ -60,6 +60,10 @@ def read_host(array: Array) -> bytes:
     return ctypes.string_at(array.address, array.nbytes)
 
 
+def read_array(stream: int, array: Array) -> bytes | bytearray:
+    return read_host(array) if array.on_host else memory.read(array.address, array.nbytes, stream)
+
+
 def write_host(contents: Iterable[Contents]) -> None:
     """A shared mapping is never written: a file or another process would get the bytes too."""
     for array, data in contents:

@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+import wrapt
+
 from ... import integrations
 from ...driver import memory
 from ...integrations import generators, values
@@ -40,6 +42,8 @@ class Part(NamedTuple):
     holder: object
     state: Mutable
     key: str | None = None
+    # Whether it is state that a library keeps out of sight, such as a tensor's gradient.
+    is_hidden: bool = False
 
 
 class Reach(Walk[str]):
@@ -89,7 +93,7 @@ class Reach(Walk[str]):
             return False
         return kind not in _ATOMS and value is not MISSING
 
-    def _failed(self, name: str) -> None:
+    def _failed(self, name: str, error: Exception | None = None) -> None:
         self.cut_short.append(name)
 
     def add_code(self, code: types.CodeType, namespace: dict[str, Any], prefix: str = "") -> None:
@@ -117,6 +121,8 @@ class Reach(Walk[str]):
         kind = type(value)
         if len(self.visited) > MOST_OBJECTS:
             return self._failed(variable_of(name))
+        if issubclass(kind, wrapt.FunctionWrapper):
+            return self.add(name, value.__wrapped__)
         if kind in weakref.ProxyTypes:
             # It has every method, `__next__` too, and only a bound one tells what it stands for.
             with contextlib.suppress(ReferenceError, AttributeError):
@@ -142,7 +148,7 @@ class Reach(Walk[str]):
         kind = type(value)
         for library in self._libraries:
             if state := library.hidden_state(value):
-                self.parts.append(Part(name, value, state))
+                self.parts.append(Part(name, value, state, is_hidden=True))
             for text, part in library.hidden_parts(value):
                 self.add(name + text, part)
         is_dict = issubclass(kind, dict)

@@ -12,6 +12,7 @@ from ...model.addresses import AddressRange, AddressSet
 from . import contents
 from .contents import ArrayCopy, Contents
 from .others import OthersReach
+from .own_changes import OwnChanges
 from .python_state import USED_BY_OTHERS, PythonState
 from .reach import MOST_OBJECTS, Reach
 
@@ -56,6 +57,7 @@ class SavedState:
     ) -> None:
         self._reading_together = reading_together
         self._read, self._write, self._written = read, write, set(written)
+        self.own = OwnChanges()
         self._others = OthersReach()
         self._others.add_running()
         self._python = PythonState(reach)
@@ -66,6 +68,11 @@ class SavedState:
         self._unsaved = {**unsaved, **dict.fromkeys(reach.cut_short, limit)}
         self.outcome = Restoration()
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other threads or tasks are running that can reach anything."""
+        return bool(self._others.visited)
+
     def running(self) -> contextlib.AbstractContextManager[None]:
         """Around the cell's runs. A signal handler counts only once it has run, since it may reach everything."""
         return interrupts.noting_handlers(lambda handler: self._others.add("a signal handler", handler))
@@ -75,12 +82,13 @@ class SavedState:
         with interrupts.uninterruptible():
             problem = wait()
             self._others.add_running()
-            left = {**self._unsaved, **self._python.restore(self._others, keep_new_names_in)}
+            left = {**self._unsaved, **self._python.restore(self._others, self.own, keep_new_names_in)}
             objects = len(self._python) - len(left.keys() - self._unsaved.keys())
             copies = list(self.arrays.values())
             failed = [(each, problem) for each in copies] if problem else self._restore_arrays(copies)
             left |= {each.name: why for each, why in failed}
             self.outcome = Restoration(len(copies) - len(failed), objects, {**self.outcome.left, **left})
+            self.own.clear()
 
     def _restore_arrays(self, copies: list[ArrayCopy]) -> list[tuple[ArrayCopy, str]]:
         """Those that are not as before, each with the reason."""
@@ -101,5 +109,6 @@ class SavedState:
         if array.on_host and memory.is_shared_mapping(array.range):
             return "it is shared memory or a mapped file, which other processes may write"
         # By address, since they may hold another view of it.
-        is_theirs = array.range not in self._written and theirs.first_in(array.range) is not None
+        is_ours = array.range in self._written or any(span.overlaps(array.range) for span in self.own.ranges)
+        is_theirs = not is_ours and theirs.first_in(array.range) is not None
         return USED_BY_OTHERS if is_theirs else None

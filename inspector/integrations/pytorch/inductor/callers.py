@@ -15,14 +15,8 @@ from .. import private
 from ..values import is_module
 
 _MOST_FRAMES = 4
-FIRST_SEARCHES = 4
 # What Dynamo adds to the name of the function that goes on after a graph break, and what a class adds to a local one.
 _DECORATION = re.compile(rf"{private.RESUMED}|(?<=\w)_at_\d+(?=$|_at_)|^.*<locals>\.")
-
-
-def is_search_due(times: int) -> bool:
-    """A search of the user's variables is slow, so after the first few occasions it backs off exponentially."""
-    return times <= FIRST_SEARCHES or times.bit_count() == 1
 
 
 class Callers:

@@ -17,7 +17,8 @@ from ...events import CompilerEvents, wrapped
 from .. import private
 from ..dispatch import Schema
 from ..values import flattened, is_tensor
-from .callers import FIRST_SEARCHES, Callers, is_search_due
+from ..views import tensors_on
+from .callers import Callers
 
 
 @dataclasses.dataclass(eq=False)
@@ -39,8 +40,8 @@ class _Node:
         # By id, the tensors that torch does not keep for the next run. By index, those that it keeps and are stale.
         self.handed_out: dict[int, _Output] = {}
         self.stale: set[int] = set()
-        # For searching the variables: how often an output has outlived its step, and the most tensors on one.
-        self.times_alive = self.most_users = 0
+        # By index, how many of an output's users are torch's own, and so need no stamp.
+        self.own_users: dict[int, int] = {}
         self.backward_passes = 0
 
 
@@ -51,6 +52,10 @@ class Outputs:
         # By the id of a tensor from a step that has ended; and those of them that nothing has overwritten yet.
         self.stale: dict[int, _Output] = {}
         self._intact: dict[int, _Output] = {}
+        # By a storage's id, the ids of the tensors on it that are followed.
+        self._stamped: dict[int, set[int]] = {}
+        # By a gradient's address, its parameter.
+        self._leaves: dict[int, Callable[[], Any]] = {}
         self._nodes: weakref.WeakKeyDictionary[Any, _Node] = weakref.WeakKeyDictionary()
         self._latest: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
         self._backward_passes = 0
@@ -61,7 +66,7 @@ class Outputs:
         try:
             yield
         finally:
-            for each in (self.stale, self._intact, self._nodes, self._latest):
+            for each in (self.stale, self._intact, self._stamped, self._leaves, self._nodes, self._latest):
                 each.clear()
 
     def _forget(self, key: int) -> None:
@@ -69,7 +74,12 @@ class Outputs:
             each.pop(key, None)
 
     def _track(self, tensor: Any, span: AddressRange, node: _Node) -> _Output:
+        (stamped := self._stamped.setdefault(storage := private.storage_id_of(tensor), set())).add(id(tensor))
+
         def forget(_: object, key: int = id(tensor), handed_out: dict[int, _Output] = node.handed_out) -> None:
+            stamped.discard(key)
+            if not stamped and self._stamped.get(storage) is stamped:
+                del self._stamped[storage]
             handed_out.pop(key, None)
             self._forget(key)
 
@@ -77,11 +87,11 @@ class Outputs:
 
     def step_ended(self, manager: Any) -> None:
         if last := self._latest.pop(manager, type(None))():
-            self._expire(last, always_search=False)
+            self._expire(last)
 
-    def _expire(self, last: Any, always_search: bool) -> list[tuple[int, str, CallSite]]:
-        """Returns the id of each storage that a search came by, with a name for it and the call that gave it."""
-        to_search: list[tuple[AddressRange, _Node]] = []
+    def _expire(self, last: Any) -> dict[int, _Node]:
+        """Returns the node of each output that is still alive, by the id of its storage."""
+        storages: dict[int, _Node] = {}
         for node in private.path_to(last):
             if (known := self._nodes.get(node)) is None:
                 continue
@@ -94,32 +104,54 @@ class Outputs:
                     found[id(cached[at])] = self._track(cached[at], _memory_of(cached[at]), known)
             self.stale |= found
             self._intact |= found
-            # Views and detached tensors are made unseen, so they are looked for among the user's variables.
-            users = sum(private.users_of(node.outputs_weakrefs[at]) for at in alive)
-            known.times_alive += bool(alive)
-            is_due = is_search_due(known.times_alive)
-            if always_search or is_due or known.most_users < users <= FIRST_SEARCHES * len(node.outputs_weakrefs):
-                to_search += [(AddressRange(node.outputs_weakrefs[at].data_ptr(), 1), known) for at in alive]
-            known.most_users = max(known.most_users, users)
-        return self._search(to_search) if to_search else []
+            for at in alive:
+                storages[private.storage_behind(node.outputs_weakrefs[at])] = known
+                self._stamp_views(known, at, node.outputs_weakrefs[at], cached[at] if cached else None)
+        return storages
 
-    def _search(self, starts: list[tuple[AddressRange, _Node]]) -> list[tuple[int, str, CallSite]]:
-        nodes, names = {span.address: node for span, node in starts}, []
-        for each in self._callers.tensors():
-            storage = each.value.untyped_storage() if is_tensor(each.value) else None
-            if storage is not None and each.range and (node := nodes.get(storage.data_ptr())):
-                if id(each.value) not in self.stale:
-                    self.stale[id(each.value)] = self._intact[id(each.value)] = self._track(
-                        each.value, each.range, node
-                    )
-                names.append((private.id_of_storage(storage), each.name, self.stale[id(each.value)].given_by))
-        return names
+    def _stamp_views(self, node: _Node, index: int, reference: Any, cached: Any) -> None:
+        """Views and detached tensors are made unseen, so they are looked for when a storage has more users."""
+        storage = private.storage_behind(reference)
+        stamped = len(self._stamped.get(storage, ())) - (id(cached) in self._stamped.get(storage, ()))
+        users, own = private.users_of(reference) - stamped, node.own_users.get(index)
+        if own is None or users > own:
+            known = {*self._stamped.get(storage, ()), id(cached)}
+            found = (
+                self._gradients_on(reference.data_ptr(), known, may_search=own is None)
+                if node.site.function.is_backward
+                else []
+            )
+            count = None if own is None else users - own - len(found)
+            found += tensors_on(storage, known | set(map(id, found)), count) if count != 0 else []
+            for tensor in found:
+                self.stale[id(tensor)] = self._intact[id(tensor)] = self._track(tensor, _memory_of(tensor), node)
+            users -= len(found)
+        node.own_users[index] = users
+
+    def _gradients_on(self, address: int, known: set[int], may_search: bool) -> list[Any]:
+        """Autograd makes a `.grad` in C++, and only its parameter leads to it."""
+        if may_search and address not in self._leaves:
+            tensors = (named.value for named in self._callers.tensors() if is_tensor(named.value))
+            leaves = (tensor for tensor in tensors if tensor.is_leaf and tensor.grad is not None)
+            self._leaves |= {
+                _memory_of(leaf.grad).address: weakref.ref(leaf) for leaf in leaves if not leaf.grad.is_sparse
+            }
+        leaf = self._leaves.get(address, type(None))()
+        gradient = None if leaf is None else leaf.grad
+        is_new = gradient is not None and id(gradient) not in known and _memory_of(gradient).address == address
+        return [gradient] if is_new else []
+
+    def _names_of(self, storages: dict[int, _Node]) -> Iterator[tuple[int, str, CallSite]]:
+        for named in self._callers.tensors() if storages else ():
+            if is_tensor(named.value) and named.range and (storage := private.storage_id_of(named.value)) in storages:
+                output = self.stale.get(id(named.value))
+                yield storage, named.name, output.given_by if output else storages[storage].site
 
     def invalidating(self, manager: Any, site: CallSite) -> contextlib.AbstractContextManager[Any]:
         """After a warm-up or a recording, torch makes the last step's outputs raise. Our words go into its error."""
         known, notes = set(self.stale), dict[int, str]()
         self._latest.pop(manager, None)
-        for storage, name, given_by in self._expire(manager.current_node, always_search=True):
+        for storage, name, given_by in self._names_of(self._expire(manager.current_node)):
             if storage not in notes:
                 self._events.will_raise_for(lost := LostOutput(name, given_by, site, torch_raises=True))
                 notes[storage] = lost.note

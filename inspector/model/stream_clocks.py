@@ -1,16 +1,15 @@
 """Which work on different streams is ordered by waits, and which races. Each stream has a vector clock."""
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple
 
-from ..model import events
-from ..model.addresses import AddressSet
-from ..model.events import Event, GraphId, GraphMemory, Launch
+from . import events
+from .addresses import AddressSet
+from .events import Event, GraphHistory, Launch
 
 # For each stream, the time of its latest work that is known to come first.
 Clock = dict[int, int]
-_MOST_PENDING = 2048
 
 
 class Footprint(NamedTuple):
@@ -29,12 +28,12 @@ class _Pending(NamedTuple):
     launch: Launch
 
 
-class StreamOrder:
+class StreamClocks:
     """A stream of None is the host, which all later launches follow."""
 
-    def __init__(self) -> None:
+    def __init__(self, graphs: Mapping[int, GraphHistory]) -> None:
         self._times = itertools.count(1)
-        self._graphs: dict[int, GraphMemory] = {}
+        self._graphs = graphs
         self._host: Clock = {}
         self._clocks: dict[int, Clock] = {}
         self._events: dict[int, Clock] = {}
@@ -44,49 +43,44 @@ class StreamOrder:
     def _clock(self, stream: int | None) -> Clock:
         return self._host if stream is None else _join(self._clocks.setdefault(stream, {}), self._host)
 
-    def see(self, event: Event) -> list[tuple[Launch, int]]:
-        """The earlier work that it races with, each with an address at stake."""
+    def _footprints(self, event: Event) -> Iterator[tuple[Hashable, Footprint]]:
+        """Work of one key has one footprint."""
+        if type(event) is events.Replayed and (graph := self._graphs.get(event.graph.number)) and graph.memory:
+            yield event.graph.number, Footprint(graph.memory.used, graph.memory.written)
+        elif type(event) is events.OperatorRan:
+            for access in event.accesses:
+                # The CPU can only race for host memory.
+                if event.origin.stream is not None or access.on_host:
+                    yield (access.range, access.writes), _of(access)
+
+    def races_of(self, event: Launch) -> list[tuple[Launch, int]]:
+        """The earlier work that it would race with, each with an address at stake."""
+        stream, is_replay = event.origin.stream, isinstance(event, events.Replayed)
+        if all(other == stream or not pending for other, pending in self._pending.items()):
+            return []
+        clock = self._clock(stream)
+        return [race for key, used in self._footprints(event) for race in self._races(clock, key, used, is_replay)]
+
+    def see(self, event: Event) -> None:
         stream = event.origin.stream
         match event:
-            case events.Replayed() if memory := self._graphs.get(event.graph.number):
-                return self._add(event.graph.number, Footprint(memory.used, memory.written), event)
-            case events.OperatorRan():
-                # The CPU can only race for host memory.
-                accesses = (each for each in event.accesses if stream is not None or each.on_host)
-                return [race for each in accesses for race in self._add((each.range, each.writes), _of(each), event)]
+            case events.Replayed() | events.OperatorRan() if stream is not None:
+                time = self._clocks.setdefault(stream, {})[stream] = next(self._times)
+                pending = self._pending.setdefault(stream, {})
+                for key, footprint in self._footprints(event):
+                    pending.pop(key, None)
+                    pending[key] = _Pending(time, footprint, event)
             case events.EventRecorded():
                 self._events[event.handle] = dict(self._clock(stream))
             case events.EventAwaited():
                 _join(self._clock(stream), self._events.get(event.handle, {}))
-            case events.EventDestroyed():
-                self._events.pop(event.handle, None)
             case events.Synchronized():
-                for each in list(self._clocks) if stream is None else [stream]:
-                    _join(self._host, self._clocks.get(each, {}))
-            case events.Captured() if event.memory:
-                self._graphs[event.graph.number] = event.memory
+                for finished in list(self._clocks) if stream is None else [stream]:
+                    _join(self._host, self._clocks.get(finished, {}))
+                    self._pending.pop(finished, None)
             case events.Destroyed():
-                self._graphs.pop(event.graph.number, None)
                 for pending in self._pending.values():
                     pending.pop(event.graph.number, None)
-        return []
-
-    def name_at(self, address: int, graphs: list[GraphId]) -> str | None:
-        names = (each for graph in graphs for each in self._graphs[graph.number].names)
-        return next((name for span, name in names if span.holds(address)), None)
-
-    def _add(self, key: Hashable, footprint: Footprint, launch: Launch) -> list[tuple[Launch, int]]:
-        """Work of one `key` has one footprint."""
-        stream = launch.origin.stream
-        clock = self._clock(stream)
-        races = list(self._races(clock, key, footprint, isinstance(launch, events.Replayed)))
-        if stream is not None:
-            clock[stream], pending = next(self._times), self._pending.setdefault(stream, {})
-            pending.pop(key, None)
-            pending[key] = _Pending(clock[stream], footprint, launch)
-            if len(pending) > _MOST_PENDING:
-                del pending[next(iter(pending))]
-        return races
 
     def _races(
         self, clock: Clock, key: Hashable, footprint: Footprint, is_replay: bool

@@ -1,0 +1,184 @@
+"""Choose what to guard for a graph, and say what it means when a guard fails."""
+
+import enum
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...integrations.values import Array
+from ...model.addresses import AddressRange
+from ...model.buffers import INPUT, OUTPUT
+from ...model.facts import FrozenValue, HostContents, Something
+from ...model.location import Location
+from ...model.nodes import BACKWARD
+from ...model.roles import Role
+from ...model.snapshot import Snapshot
+from ...variables.files import is_users_file
+from ...variables.guards import Guards, differs
+from ...variables.paths import MISSING, Path, Root, follow_steps
+from ...variables.reads.log import Kind, Read
+from ...variables.usage import UnknownUsage
+from ...variables.walk import PLAIN
+from ..memory.evidence import Evidence
+from ..memory.pointers import containing
+from . import changes
+from .tracked import TrackedBuffer
+
+_OF_OPTIMIZERS = (Role.OPTIMIZER_SETTING, Role.GROUP_COUNT)
+
+
+class GuardedState:
+    """The guards on one graph's names and values.
+
+    `inputs` and `outputs` have the guards that stand for its buffers, each with their indexes. `counters` are the
+    numbers that the run itself changed, by their names, and `changes` all that it changed.
+    """
+
+    def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
+        self._variables, self._roots = evidence.variables, dict[str, Root]()
+        reads = [read for read in evidence.reads.relevant if _was_used(read, evidence)]
+        for read in (read for read in reads if read.path.role in _OF_OPTIMIZERS):
+            # `zero_grad()` may have been the first to be given the optimiser, but its step uses the settings.
+            for code, line in evidence.seen.stepped[read.holder_id] or ():
+                read.place = (
+                    Location(code.co_filename, line, code.co_name) if is_users_file(code.co_filename) else read.place
+                )
+        if isinstance(evidence.usage, UnknownUsage):
+            named = ((path, entry) for entry in entries.values() for path in entry.paths)
+            reads = [self._guard(path, Kind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
+        self.inputs = _buffers_by_read(reads, entries, evidence)
+        self.outputs = {self._guard(path, Kind.ARRAY): [index] for index, e in entries.items() for path in e.left_as}
+        self.changes = list(changes.unread_changes(snapshot, evidence))
+        # The names by which the program refills inputs, each with the array that it led to.
+        self.refill_names: dict[Read, Array] = {}
+        self.counters: dict[Read, str] = {}
+        kept = list(self._unchanged(reads, evidence))
+        for read in self.outputs:
+            read.is_tested = read.is_optional = True
+        kept = [read for read in kept if self._matters(read, snapshot)]
+        self.guards = Guards([*kept, *self.counters, *self.outputs, *self._for_backward(kept, snapshot, evidence)])
+        self.given_up: set[Read] = set()
+        # Whether a changed name only chooses which graph is replayed. Only a watch knows of other graphs.
+        self.chooses_graph: Callable[[Read], bool] = lambda read: False
+
+    def _guard(self, path: Path, kind: Kind) -> Read:
+        """For a path that the code did not read."""
+        root = self._roots.setdefault(path.root, self._variables.root(path.root))
+        return Read(root, path, root.follow(path), kind)
+
+    def _unchanged(self, reads: list[Read], evidence: Evidence) -> Iterator[Read]:
+        """Sort out what the run itself changed, which is a fault of another kind or none."""
+        inputs = {read.then: read for read in reversed(self.inputs)}
+        changed = {read: now for read in reads if differs(read, now := read.now())}
+        yield from (read for read in reads if read not in changed)
+        for read, now in _without_parts_of_arrays(changed).items():
+            if (change := changes.change_to(read, now, evidence, inputs)) and change[:2] not in (
+                known[:2] for known in self.changes
+            ):
+                self.changes.append(change)
+                self.counters.update({read: change.name} if change.kind == "number" else {})
+
+    def _matters(self, read: Read, snapshot: Snapshot) -> bool:
+        if read.kind is Kind.ARRAY and read not in self.inputs:
+            # The graph does not use its memory, so all that can matter is whether it is there.
+            read.kind = Kind.OBJECT
+        if read.path.role is Role.CONTENTS:
+            # The graph reads such memory anew at each replay.
+            return not any(known.path == read.path.holder for known in self.inputs)
+        return not read.is_loose or read in self.inputs
+
+    def _for_backward(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
+        """What autograd and the optimisers read, out of sight: which arrays are trained, and which had no gradient."""
+        usage, after = evidence.usage, evidence.after
+        if any(node.get("phase") == BACKWARD for node in snapshot.nodes):
+            arrays = {read.path for read in reads if read.kind is Kind.ARRAY}
+            trainable = (path for path in after.plain if path.role is Role.TRAINABLE and path.holder in arrays)
+            yield from (self._guard(path, Kind.PLAIN) for path in trainable)
+        paths = {array.address: path for path, array in reversed(after.arrays)} if evidence.seen.passed_over else {}
+        for address, step in evidence.seen.passed_over.items():
+            # Code that clears the gradients itself would not see one that came later.
+            if address in paths and step.cleared_by not in usage.words and step.text[1:] not in usage.stores:
+                yield self._guard(paths[address] + step, Kind.PLAIN)
+
+    def add_refill_name(self, read: Read, array: Array, buffers: list[int]) -> None:
+        if all(known.path != read.path for known in self.inputs):
+            self.inputs[read], self.refill_names[read] = buffers, array
+            self.guards.replace([*self.guards.reads, read])
+
+    def changed(self) -> dict[Read, Any]:
+        """The failed guards, each with the value now. A name that turns out to choose the graph is given up."""
+        changed = _without_parts_of_arrays(self.guards.changed())
+        if not changed:
+            return changed
+        # Deciding on one name may tie its root to the old object, and so mend the others.
+        choosers = {read for read in changed if differs(read, read.now()) and self.chooses_graph(read)}
+        if given_up := {read for read in choosers if differs(read, read.now())}:
+            self.given_up |= given_up
+            self.guards.replace(read for read in self.guards.reads if read not in given_up)
+        return _without_parts_of_arrays(self.guards.changed()) if choosers else changed
+
+    def frozen(self, changed: dict[Read, Any], name_of: Callable[[Read], str]) -> Iterator[FrozenValue]:
+        for read, now in changed.items():
+            is_array = read in self.inputs and now is not None and now is not MISSING
+            if is_array or read in self.outputs or read in self.counters:
+                continue
+            name, role, then = name_of(read), read.path.role, _shown(read.then)
+            holder = follow_steps(read.root.get(), read.path.steps[:-1])
+            if read.kind in (Kind.ARRAY, Kind.OBJECT, Kind.CONTAINER):
+                then = Something(read.type.__name__)
+            elif read.holder_class and read.kind is Kind.FUNCTION and type(holder).__name__ != read.holder_class:
+                name, role = f"{name.rpartition('.')[0]}.__class__", Role.CLASS
+                then, now = read.holder_class, type(holder).__name__
+            elif role in (Role.LENGTH, Role.CONTENTS):
+                name = name.removesuffix(read.path.steps[-1].text)
+            yield FrozenValue(name, then, _shown(now), read.line, role, read.place)
+
+
+def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
+    """That an array was replaced explains whatever else differs in it."""
+    arrays = {read.value_id for read in changed if read.kind is Kind.ARRAY}
+    return {read: now for read, now in changed.items() if read.holder_id not in arrays} if arrays else changed
+
+
+def _was_used(read: Read, evidence: Evidence) -> bool:
+    """An optimiser's settings count only if it took a step."""
+    return read.path.role not in _OF_OPTIMIZERS or read.holder_id in evidence.seen.stepped
+
+
+def _buffers_by_read(reads: list[Read], entries: dict[int, TrackedBuffer], evidence: Evidence) -> dict[Read, list[int]]:
+    by_address: dict[int, list[int]] = {}
+    for index, entry in entries.items():
+        if entry.buffer.role != OUTPUT:
+            by_address.setdefault(entry.address, []).append(index)
+    spans: dict[Path, AddressRange] = {path: array.range for path, array in evidence.before.arrays}
+    # A raw pointer stands for the buffer that it points into.
+    pointers = sorted({array.address for _, array in evidence.before.addresses})
+    ranges = (AddressRange(entry.buffer.address, entry.buffer.nbytes or 1) for entry in entries.values())
+    around = containing(pointers, ((span, span) for span in ranges))
+    spans |= {path: around[array.address][0] for path, array in evidence.before.addresses if array.address in around}
+    found: dict[Read, list[int]] = {}
+    located = ((spans[read.path], read) for read in reads if read.path in spans)
+    for address, holders in containing(sorted(by_address), located).items():
+        for read in holders:
+            found.setdefault(read, []).extend(by_address[address])
+    return {read: found[read] for read in reads if read in found}
+
+
+def _shown(value: Any) -> object:
+    """Only what is safe to print stays itself."""
+    if issubclass(type(value), np.number | np.bool_):
+        return value.item()
+    if type(value) in PLAIN or type(value) is HostContents or value is MISSING:
+        return value
+    if type(value) is bytes:
+        return HostContents(value, "uint8", None, None)
+    if issubclass(type(value), enum.Enum):
+        return Something(type(value).__name__, f"{type(value).__name__}.{value._name_}")
+    if type(value) in (types.FunctionType, types.CodeType):
+        return Something("function", f"`{getattr(value, '__code__', value).co_qualname.rpartition('<locals>.')[2]}`")
+    if issubclass(type(value), type | types.BuiltinFunctionType):
+        return Something("function", f"`{value.__name__}`")
+    is_librarys = type(value).__name__ in ("dtype", "device")
+    return Something(type(value).__name__, str(value) if is_librarys else "")

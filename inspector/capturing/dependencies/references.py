@@ -1,0 +1,111 @@
+"""Notice that the program keeps a graph's output, from the number of references to it.
+
+`results.append(y)` runs no operator, so nothing else shows it. The variables are searched only for the names, and only
+when outputs have more references than they ever had.
+"""
+
+import collections
+import functools
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ...analysis.users import possible_writers
+from ...model.addresses import AddressRange
+from ...model.snapshot import Snapshot
+from ...variables.holds import Hold
+from ...variables.paths import MISSING, Path, weak_reference
+from ...variables.scan import Scan, describe, follow
+from ..memory.evidence import Evidence
+from .tracked import TrackedBuffer
+
+
+class OutputReferences:
+    """`collected` has, by buffer, the names of a container's items that are all that one output."""
+
+    def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
+        self._then, variables = evidence.arrays_afterwards, evidence.variables.current()
+        # By address, each output's buffer and the owner of its memory. A library's own outputs have no names.
+        self._outputs: dict[int, tuple[int, Hold]] = {}
+        self._objects: dict[int, tuple[int, Callable[[], Any]]] = {}
+        latest = {buffer.address: index for index, buffer in enumerate(snapshot.buffers)}
+        for array in (array for array in evidence.seen.survivors if array.address in latest):
+            self._outputs[array.address] = latest[array.address], Hold(array.owner, retain=False)
+        for path, array in evidence.after.arrays:
+            index = latest.get(array.address)
+            if index in entries and array.owner is not None and not array.on_host and possible_writers(snapshot, index):
+                self._outputs[array.address] = index, Hold(array.owner, retain=False)
+                if (value := follow(variables, path)) is not MISSING and (reference := weak_reference(value)):
+                    self._objects[id(value)] = array.address, reference
+        self._most: int | None = None
+        self._latest = self.times_grown = 0
+        self.collected: dict[int, list[str]] = {}
+        self._counts: dict[tuple[int, Path, int], int] = {}
+        # The variables that are the very objects of outputs, each with its address and the replays before it was seen.
+        self._variables: dict[str, tuple[int, int]] = {}
+
+    def count(self) -> tuple[bool, bool]:
+        """Just before a replay: whether the references differ from last time, and are more than they ever were."""
+        count = sum(hold.count_views() for _, hold in self._outputs.values())
+        count += sum(sys.getrefcount(found) for _, get in self._objects.values() if (found := get()) is not MISSING)
+        has_changed, self._latest = count != self._latest, count
+        has_grown, self._most = self._most is not None and count > self._most, max(count, self._most or 0)
+        self.times_grown += has_grown
+        return has_changed, has_grown
+
+    def note_variables(self, namespaces: list[dict[str, Any]], replays: int) -> None:
+        if not replays:
+            self._learn_objects(namespaces)
+        found = {
+            name: self._objects[id(value)][0]
+            for namespace in namespaces
+            for name, value in list(namespace.items())
+            if id(value) in self._objects and self._objects[id(value)][1]() is value
+        }
+        self._variables = {name: self._variables.get(name, (address, replays)) for name, address in found.items()}
+
+    def _learn_objects(self, namespaces: list[dict[str, Any]]) -> None:
+        """An output that the capturing function returned gets its first name only afterwards."""
+        unnamed = self._outputs.keys() - {address for address, _ in self._objects.values()}
+        for value in [value for namespace in namespaces for value in list(namespace.values())] if unnamed else ():
+            array = describe(value)
+            if array and array.address in unnamed and (reference := weak_reference(value)):
+                self._objects[id(value)] = array.address, reference
+
+    def variables_holding(self, span: AddressRange) -> dict[str, int]:
+        """Each with the replays before it was seen. One from before the first replay is a static output."""
+        return {name: since for name, (address, since) in self._variables.items() if since and span.holds(address)}
+
+    def find_collected(self, scans: Iterable[Scan], must_have_grown: bool = True) -> None:
+        """Two different parts of one output are not the same result twice."""
+        owners = {id(hold.owner): index for index, hold in self._outputs.values() if hold.owner is not None}
+        groups: dict[tuple[int, Path, int], dict[str, None]] = collections.defaultdict(dict)
+        for path, array in (named for scan in scans for named in scan.arrays):
+            is_new = id(array.owner) in owners and (path, array.address) not in self._then
+            if is_new and (container := _container_of(path)):
+                groups[owners[id(array.owner)], container, array.address][path.name] = None
+        earlier, self._counts = self._counts, {key: len(names) for key, names in groups.items()}
+        for key, names in groups.items():
+            # A table of names for one output is made once. A comprehension's list is seen only when it is complete.
+            has_grown = len(names) > earlier[key] if key in earlier else 2 <= len(names) - 1 <= self.times_grown
+            if has_grown or (len(names) > 1 and not must_have_grown):
+                self.collected[key[0]] = list(names)
+        held = {key[0] for key, names in groups.items() if len(names) > 1}
+        self.collected = {index: names for index, names in self.collected.items() if index in held}
+
+    @functools.cached_property
+    def _indexes(self) -> dict[int, int]:
+        return {address: index for address, (index, _) in self._outputs.items()}
+
+    def bound_after_different_replays(self) -> dict[int, list[str]]:
+        """For a graph whose reads nobody sees. By buffer, the variables that were given it after different replays."""
+        by_buffer: dict[int, dict[str, int]] = collections.defaultdict(dict)
+        for name, (address, since) in self._variables.items():
+            by_buffer[self._indexes[address]].update({name: since} if since else {})
+        return {index: list(names) for index, names in by_buffer.items() if len(set(names.values())) > 1}
+
+
+def _container_of(path: Path) -> Path | None:
+    """The outermost one on the way."""
+    items = (index for index, step in enumerate(path.steps) if step.text.startswith("["))
+    return next((Path(path.root, path.steps[:index]) for index in items), None)

@@ -1,0 +1,116 @@
+"""Collect what a capture's code reads and stores, and make the scans that name its memory from that."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..integrations.observations import Observations
+from ..integrations.values import Array
+from ..model.findings import Gap
+from ..variables.holds import Hold
+from ..variables.paths import MISSING, Path
+from ..variables.reads.log import Kind, Read
+from ..variables.reads.tracker import MOST_STATEMENTS, ReadTracker
+from ..variables.scan import MOST_ITEMS, Scan, Scanner, holds_device_array
+from ..variables.scope import Scope
+from ..variables.usage import Usage
+from .draws import HostDraws
+
+
+@dataclass
+class Reads:
+    """What the code read that can reach the GPU. `all` has the rest too."""
+
+    relevant: list[Read] = field(default_factory=list)
+    all: list[Read] = field(default_factory=list)
+    # The scope's line under which each path was last stored to; and the lists that gained an array, with that line.
+    store_lines: dict[Path, int | None] = field(default_factory=dict)
+    collecting: dict[Path, int | None] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)
+
+
+class ReadCollector:
+    """Adds what the code reads to `before` and `usage`. Its cost grows with the code that runs, and nothing else."""
+
+    def __init__(self, scope: Scope, usage: Usage, before: Scan, seen: Observations) -> None:
+        self._scope, self._usage, self._before, self._seen = scope, usage, before, seen
+        self.tracker = ReadTracker(scope, self._on_read)
+        self._scanner = Scanner(scope.variables.namespace.get("__name__"))
+        # A library may reach all that is inside these.
+        self._whole: dict[Read, None] = {}
+        self.draws: HostDraws | None = None
+        self._born: set[int] = set()
+        self._allocations_seen = 0
+
+    def _on_read(self, read: Read, value: Any, is_whole: bool) -> None:
+        self._born.update(made.array.address for made in self._seen.allocations[self._allocations_seen :])
+        self._allocations_seen = len(self._seen.allocations)
+        if read.kind is Kind.ARRAY and (read.then in self._born or (read.root.is_nameless and not read.path.steps)):
+            return
+        scanner = self._scanner
+        counts = len(scanner.found.arrays), len(scanner.found.addresses)
+        if is_whole or read.kind is Kind.ARRAY:
+            self._whole[read] = None
+            scanner.visit_all([(read.path, value)])
+        else:
+            scanner.note(read.path, value)
+        scanner.let_go()
+        while scanner.found.generators and self.draws:
+            self.draws.add(scanner.found.generators.pop())
+        # An array that the code drops during the capture must be freed as it would be unobserved.
+        scanner.found.code_owners.clear()
+        for found, first in zip((scanner.found.arrays, scanner.found.addresses), counts, strict=True):
+            found[first:] = [(path, _held_weakly(array)) for path, array in found[first:]]
+
+    def end(self) -> None:
+        self.tracker.handle(self.tracker.finish)
+        self.tracker.log.close()
+        found = self._scanner.found
+        if self._seen.may_hold:
+            found.arrays = [(path, a._replace(owner=a.owner and a.owner.owner)) for path, a in found.arrays]  # type: ignore[attr-defined]
+        self._before.add_missing(found)
+        del self._scanner
+        self._seen.failure = self._seen.failure or self.tracker.failure
+
+    def scan_afterwards(self, extra: dict[str, object]) -> Scan:
+        """Returns where the paths that the code read or stored to lead now."""
+        tracker, usage = self.tracker, self._usage
+        after = Scanner(self._scope.variables.namespace.get("__name__"))
+        for code in tracker.codes:
+            usage.add_call(code)
+        for read in tracker.log.reads:
+            usage.reads.setdefault(read.root.name, None)
+            usage.words.update(step.word for step in read.path.steps[-1:] if step.word)
+            is_skipped = (
+                read in self._whole or read.kind is Kind.FUNCTION or (read.root.is_nameless and not read.path.steps)
+            )
+            if not is_skipped and (value := read.now()) is not MISSING:
+                after.note(read.path, value)
+        for path in (path for path in tracker.stored if not path.steps):
+            usage.assigns.setdefault(path.root, None)
+        after.visit_all((read.path, read.now()) for read in self._whole)
+        after.visit_all((path, now()) for path, now in tracker.stored.items())
+        for read, (length, _) in tracker.appended.items():
+            after.visit_items(read.path, read.now(), length)
+        after.visit_all((Path(name), value) for name, value in extra.items())
+        found = Scan()
+        found.add_missing(after.found)
+        return found
+
+    def slice(self, used: set[Path]) -> Reads:
+        """`used` are the paths to memory that the graph uses, which is relevant however the code got there."""
+        tracker = self.tracker
+        relevant = tracker.relevant_reads([read for read in tracker.log.reads if read.path in used])
+        found = Reads(relevant, tracker.log.reads, tracker.store_lines)
+        for read, (length, line) in tracker.appended.items():
+            if isinstance(items := read.now(), list) and holds_device_array(items[length:]):
+                found.collecting[read.path] = line
+        if tracker.is_cut_short:
+            message = f"What the code read after its first {MOST_STATEMENTS:,} statements is not guarded."
+            found.gaps.append(Gap(message, "skipped-check"))
+        for read in tracker.log.cut_short:
+            found.gaps.append(Gap(f"Only the first {MOST_ITEMS:,} items of `{read.path.name}` are guarded.", "limit"))
+        return found
+
+
+def _held_weakly(array: Array) -> Array:
+    return array if array.owner is None else array._replace(owner=Hold.on(array.owner, retain=False))

@@ -1,0 +1,58 @@
+"""Triton's launches outside graphs. Which arguments a kernel reads and writes is taken from its source."""
+
+import ast
+import contextlib
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .events import wrapped
+
+# Is given the kernel's name, and each argument with whether it is read and whether it is written.
+Hear = Callable[[str, list[tuple[Any, bool, bool]]], None]
+_accesses: "weakref.WeakKeyDictionary[Any, tuple[set[str], set[str]]]" = weakref.WeakKeyDictionary()
+
+
+def hearing_launches(module: Any, hear: Hear) -> contextlib.AbstractContextManager[None]:
+    """`module` is `triton.runtime.jit`."""
+
+    def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not kwargs.get("warmup"):
+            if kernel.fn not in _accesses:
+                _accesses[kernel.fn] = pointers_used(ast.parse(kernel.src), kernel.arg_names)
+            read, written = _accesses[kernel.fn]
+            given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+            hear(kernel.fn.__name__, [(value, name in read, name in written) for name, value in given.items()])
+        return method(*args, **kwargs)
+
+    return wrapped(module.JITFunction, run=run)
+
+
+def pointers_used(kernel: ast.AST, parameters: list[str]) -> tuple[set[str], set[str]]:
+    """The parameters that it certainly loads from, and those that it may store to, itself or through another kernel."""
+    sources = {name: {name} for name in parameters}
+
+    def pointers_in(node: ast.AST) -> set[str]:
+        """What is loaded from a pointer is not that pointer."""
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load":
+            return set()
+        found = sources.get(node.id, set()) if isinstance(node, ast.Name) else set()
+        return found.union(*map(pointers_in, ast.iter_child_nodes(node)))
+
+    assignments = [node for node in ast.walk(kernel) if isinstance(node, ast.Assign | ast.AugAssign)]
+    for node in sorted(assignments, key=lambda node: node.lineno):
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            for name in (part.id for part in ast.walk(target) if isinstance(part, ast.Name)):
+                sources[name] = sources.get(name, set()) | pointers_in(node.value)
+    read: set[str] = set()
+    written: set[str] = set()
+    for call in (node for node in ast.walk(kernel) if isinstance(node, ast.Call) and node.args):
+        function = getattr(call.func, "attr", "")
+        if function == "load" or function.startswith("atomic_"):
+            read |= pointers_in(call.args[0])
+        if function == "store" or function.startswith("atomic_"):
+            written |= pointers_in(call.args[0])
+        elif not function:
+            written = written.union(*map(pointers_in, call.args))
+    return read, written

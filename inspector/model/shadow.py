@@ -1,0 +1,141 @@
+"""Shadow memory: who last wrote each range of memory, after a run's events so far. The rules about a run query it."""
+
+import bisect
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from . import events
+from .addresses import AddressRange
+from .events import GraphHistory, Launch
+from .location import Location
+from .stream_clocks import StreamClocks
+
+# A place as a frame gives it, which is cheaper to make than a `Location`.
+RawPlace = tuple[str, int, str]
+
+
+class Write(NamedTuple):
+    """The latest write to some memory. `range` is all that it wrote, of which later writes may have covered a part.
+
+    `launch` is None for an allocation. `refilled` is the generation of the latest write that did not depend on the old
+    contents, as a copy does not and an optimiser's update does. `birth` has the size and place of the allocation.
+    """
+
+    generation: int
+    range: AddressRange
+    launch: Launch | None
+    refilled: int = 0
+    birth: tuple[int, RawPlace] | None = None
+
+
+class Shadow:
+    """Eager writes go into an interval map. A replay costs one generation for its graph, whatever that writes."""
+
+    def __init__(self) -> None:
+        self._generations = itertools.count(1)
+        # The map: where each interval starts, in order, and its last write. None is unknown.
+        self._starts: list[int] = [0]
+        self._writes: list[Write | None] = [None]
+        # Allocations come from any thread, without the watcher's lock.
+        self._lock = threading.RLock()
+        self.graphs: dict[int, GraphHistory] = {}
+        # Those that have been replayed, the latest last.
+        self._replayed: dict[int, GraphHistory] = {}
+        self.clocks = StreamClocks(self.graphs)
+
+    def see(self, event: events.Event) -> None:
+        """The rules are asked first, and so find the memory as it was before the event."""
+        self.clocks.see(event)
+        match event:
+            case events.Replayed() if graph := self.graphs.get(event.graph.number):
+                graph.id, graph.last_replay, graph.generation = event.graph, event, next(self._generations)
+                self._replayed.pop(event.graph.number, None)
+                self._replayed[event.graph.number] = graph
+            case events.OperatorRan():
+                for access in event.accesses:
+                    if access.writes:
+                        self._write(access.range, event, is_refill=not access.reads)
+            case events.Captured():
+                self.graphs[event.graph.number] = graph = event.history or GraphHistory(event.graph)
+                graph.generation, graph.site = next(self._generations), event.origin.place
+                graph.groups = frozenset(call.collective.group for call in event.collectives)
+            case events.Destroyed() if graph := self.graphs.pop(event.graph.number, None):
+                self._retire(graph)
+
+    def _retire(self, graph: GraphHistory) -> None:
+        """What a graph has overwritten stays overwritten when the graph is gone."""
+        for span in graph.memory.own.ranges if graph.memory and graph.last_replay else ():
+            for part, write in self.intervals_in(span):
+                if write is None or write.generation < graph.generation:
+                    self._set(part, Write(graph.generation, span, graph.last_replay, write.refilled if write else 0))
+        self._replayed.pop(graph.id.number, None)
+
+    def allocated(self, address: int, nbytes: int, place: RawPlace) -> None:
+        span = AddressRange(address, nbytes)
+        self._set(span, Write(next(self._generations), span, None, 0, (nbytes, place)))
+
+    def _write(self, span: AddressRange, launch: Launch, is_refill: bool) -> None:
+        generation, before = next(self._generations), self._at(span.address)
+        refilled = generation if is_refill else before.refilled if before else 0
+        self._set(span, Write(generation, span, launch, refilled, before.birth if before else None))
+
+    def _at(self, address: int) -> Write | None:
+        with self._lock:
+            return self._writes[bisect.bisect_right(self._starts, address) - 1]
+
+    def _set(self, span: AddressRange, write: Write) -> None:
+        start, end = span.address, span.address + span.nbytes
+        with self._lock:
+            first, stop = bisect.bisect_left(self._starts, start), bisect.bisect_right(self._starts, end)
+            if start < end:
+                after = self._writes[stop - 1]
+                self._starts[first:stop], self._writes[first:stop] = (start, end), (write, after)
+
+    def intervals_in(self, span: AddressRange) -> list[tuple[AddressRange, Write | None]]:
+        """The parts of that range, in order, each with its last eager write."""
+        with self._lock:
+            first, stop = (
+                bisect.bisect_right(self._starts, span.address) - 1,
+                bisect.bisect_left(self._starts, span.end),
+            )
+            bounds, writes = [span.address, *self._starts[first + 1 : stop], span.end], self._writes[first:stop]
+        pairs = zip(itertools.pairwise(bounds), writes, strict=False)
+        return [(AddressRange(start, end - start), write) for (start, end), write in pairs]
+
+    def replayed_since(self, generation: int) -> Iterator[GraphHistory]:
+        """The latest first."""
+        return itertools.takewhile(lambda graph: graph.generation > generation, reversed(self._replayed.values()))
+
+    def is_refilled(self, span: AddressRange, graph: int) -> bool:
+        """Whether it has been given new contents since that graph's last replay, or else since its capture."""
+        since = self.graphs[graph].generation if graph in self.graphs else 0
+        return any(write and write.refilled > since for _, write in self.intervals_in(span)) or any(
+            other.memory and other.memory.written.overlaps(*span) for other in self.replayed_since(since)
+        )
+
+    def overwriter_of(self, value: events.PoolValue) -> events.Replayed | None:
+        """The replay of another graph whose own memory is there, if that was the last to write it."""
+        producer = value.producer
+        writes = (write for _, write in self.intervals_in(value.range) if write and write.launch)
+        last = max(writes, key=lambda write: write.generation, default=None)
+        refilled = last.refilled if last else 0
+        # What nobody has written yet has no value to lose.
+        if producer.last_replay is None and refilled < producer.generation:
+            return None
+        for graph in self.replayed_since(max(last.generation if last else 0, producer.generation)):
+            if graph.memory and graph.memory.written.overlaps(*value.range):
+                return graph.last_replay if graph.memory.own.overlaps(*value.range) else None
+        # The overwriter may be gone by now.
+        is_retired = last and last.generation > producer.generation and isinstance(last.launch, events.Replayed)
+        return cast(events.Replayed, last.launch) if last and is_retired else None
+
+    def made_at(self, span: AddressRange) -> Location | None:
+        write = self._at(span.address)
+        return Location(*write.birth[1]) if write and write.birth and write.birth[0] == span.nbytes else None
+
+    def forget_writes(self) -> None:
+        """The hooks are going, so later writes will pass unseen."""
+        with self._lock:
+            self._starts[:], self._writes[:] = [0], [None]

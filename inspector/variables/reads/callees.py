@@ -1,0 +1,43 @@
+"""Sort the functions that captured code calls: those to follow, those that only report, and the rest."""
+
+import sys
+import types
+from typing import Any
+
+from ... import integrations
+from ..files import REPORTING_PACKAGES, is_followed_file
+
+
+def is_followed_function(value: object) -> bool:
+    return type(value) is types.FunctionType and is_followed_file(value.__code__.co_filename)
+
+
+def is_followed_module(module: object) -> bool:
+    """A module with no file and no spec is a notebook's, or was made by hand."""
+    about = vars(module) if module else {}
+    return is_followed_file(about["__file__"]) if about.get("__file__") else not about.get("__spec__")
+
+
+def is_followed_class(kind: type) -> bool:
+    module = str(kind.__module__)
+    return not is_standard(module) and is_followed_module(sys.modules.get(module))
+
+
+def module_of(callee: Any) -> str:
+    """The name of the module that defines a function, a class or a built-in method."""
+    if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
+        return str(callee.__objclass__.__module__)
+    if type(callee) is types.BuiltinFunctionType:
+        return callee.__module__ or str(type(callee.__self__).__module__)
+    is_definition = type(callee) is types.FunctionType or issubclass(type(callee), type)
+    return str((callee if is_definition else type(callee)).__module__)
+
+
+def is_standard(module: str) -> bool:
+    return module.partition(".")[0] in sys.stdlib_module_names
+
+
+def only_reports(callee: object) -> bool:
+    module = module_of(callee)
+    labelling = (api.module for library in integrations.loaded() for api in library.range_apis)
+    return callee is print or module.partition(".")[0] in REPORTING_PACKAGES or module in labelling

@@ -1,0 +1,302 @@
+"""Work out what a call will do with its arguments, without making it."""
+
+import ast
+import contextvars
+import functools
+import inspect
+import os
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ... import integrations
+from ...integrations import values
+from ...model.roles import Role
+from ..paths import MISSING
+from ..walk import PLAIN, contents_of
+from . import callees
+from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, Value, class_attribute, optional, tested
+
+# The `Peek` that is evaluating the statement.
+Peek = Any
+
+MOST_UNROLLED = 1_000
+# Asking an array for these launches nothing.
+ARRAY_METADATA = frozenset(
+    """shape size ndim dim numel nelement dtype device stride strides nbytes itemsize element_size is_cuda
+    is_contiguous requires_grad""".split()  # noqa: SIM905
+)
+_MUTATORS = frozenset(
+    """append appendleft extend insert add update setdefault pop popleft popitem remove discard clear sort reverse
+    rotate move_to_end fill""".split()  # noqa: SIM905
+)
+
+
+class Argument(NamedTuple):
+    """An argument's value, and what that depends on."""
+
+    given: Value
+    flow: Flow
+
+
+@dataclass
+class Arguments:
+    """`unplaced` is what the arguments depend on that go to unknown parameters, as after `*unknown`."""
+
+    positional: list[Argument] = field(default_factory=list)
+    keywords: dict[str, Argument] = field(default_factory=dict)
+    unplaced: Flow = field(default_factory=list)
+
+    @classmethod
+    def of(cls, *given: Value) -> "Arguments":
+        return cls([Argument(value, []) for value in given])
+
+    @property
+    def all(self) -> list[Argument]:
+        return [*self.positional, *self.keywords.values()]
+
+    def by_parameter(self, code: types.CodeType) -> dict[str, Argument]:
+        count = code.co_argcount
+        named = code.co_varnames[: count + code.co_kwonlyargcount]
+        found = dict(zip(named[:count], self.positional, strict=False))
+        found |= {name: given for name, given in self.keywords.items() if name in named}
+        starred = iter(code.co_varnames[len(named) :])
+        if code.co_flags & inspect.CO_VARARGS:
+            rest = self.positional[count:]
+            found[next(starred)] = Argument(Value(Items(part.given for part in rest)), [part.flow for part in rest])
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            rest = [given for name, given in self.keywords.items() if name not in named]
+            found[next(starred)] = Argument(UNKNOWN, [part.flow for part in rest])
+        return found
+
+
+class Call(NamedTuple):
+    """A call of a function whose code can be followed. `choice` is what chose the function, `result` what it gives."""
+
+    node: ast.AST | None
+    function: Value
+    arguments: Arguments
+    choice: Flow
+    result: Flow
+    # While the call waits to begin it holds no values, and this gives the function again.
+    revive: Callable[[], object] | None = None
+
+
+@dataclass
+class Super:
+    """What `super()` gives in a method of `kind`."""
+
+    kind: type
+    receiver: Value
+
+    def attribute(self, name: str) -> Value:
+        bases = type(self.receiver.value).__mro__
+        later = bases[bases.index(self.kind) + 1 :] if self.kind in bases else ()
+        found = next((vars(base)[name] for base in later if name in vars(base)), None)
+        return Value(Method(found, self.receiver, name)) if type(found) is types.FunctionType else SCALAR
+
+
+def peek_call(peek: Peek, node: ast.Call) -> Value:
+    arguments, could_launch = Arguments(), peek.effects.may_launch
+    with peek.apart() as choice:
+        callee = peek.value(node.func)
+    for part in node.args:
+        with peek.apart() as flow:
+            given = peek.value(part)
+        if not isinstance(part, ast.Starred):
+            arguments.positional.append(Argument(given, flow))
+        elif given is UNKNOWN:
+            arguments.unplaced.append(flow)
+        else:
+            arguments.positional += [Argument(item, flow) for item in given.value]
+    for keyword in node.keywords:
+        with peek.apart() as flow:
+            given = peek.value(keyword.value)
+            items = None if keyword.arg else peek.log.items(given, flow)
+        if keyword.arg:
+            arguments.keywords[keyword.arg] = Argument(given, flow)
+        elif items is not None and issubclass(type(given.value), dict):
+            arguments.keywords |= {key: Argument(item, flow) for key, item in zip(given.value, items, strict=False)}
+        else:
+            arguments.unplaced.append(flow)
+    if callee is not UNKNOWN and callees.only_reports(_function_of(callee.value)):
+        peek.effects.may_launch = could_launch
+        return SCALAR
+    return invoke(peek, callee, arguments, node, choice)
+
+
+def _function_of(callee: Any) -> Any:
+    return (
+        callee.function if type(callee) is Method else callee.__func__ if type(callee) is types.MethodType else callee
+    )
+
+
+def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None, choice: Flow | None = None) -> Value:
+    """Gives the result if that is known without making the call."""
+    choice = [] if choice is None else choice
+    function, receiver = _unwrap(peek, callee, arguments, choice)
+    if callees.is_followed_function(function.value):
+        if receiver:
+            arguments.positional.insert(0, Argument(receiver.receiver, choice))
+        peek.effects.calls.append(call := Call(node, function, arguments, choice, [choice]))
+        peek.flow.append(call.result)
+        return UNKNOWN
+    peek.flow += [choice, arguments.unplaced, *(argument.flow for argument in arguments.all)]
+    given = [argument.given for argument in arguments.positional]
+    taking_part = [function.value, receiver and receiver.receiver.value, *(part.given.value for part in arguments.all)]
+    peek.effects.unfollowed.append((receiver.name if receiver else "", taking_part))
+    if found := _method(peek, receiver, given) if receiver else _builtin(peek, function.value, given, node):
+        return found
+    # A class that can be followed is entered at `__init__`, and the standard library launches nothing by itself.
+    is_harmless = function is SCALAR or (
+        function is not UNKNOWN
+        and (
+            callees.is_standard(callees.module_of(function.value))
+            or (issubclass(type(function.value), type) and callees.is_followed_class(function.value))
+            or callees.module_of(function.value).startswith("numpy")
+        )
+    )
+    peek.effects.may_launch |= not is_harmless
+    for argument in arguments.all:
+        peek.escape(argument.given)
+        if is_harmless and argument.given is UNKNOWN:
+            peek.effects.may_launch = True
+    if receiver:
+        peek.escape(receiver.receiver)
+        _call_library_module(peek, receiver)
+    elif peek.log.kind_of(function.value) is not Kind.FUNCTION:
+        peek.escape(function)
+    return SCALAR if is_harmless and not peek.effects.may_launch else UNKNOWN
+
+
+def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tuple[Value, Method | None]:
+    """The function behind methods, partials, modules and libraries' decorators; and the method, if it is one."""
+    method = None
+    while callee is not UNKNOWN and callee is not SCALAR:
+        value, log = callee.value, peek.log
+        if type(value) is Method:
+            callee, method = log.located(value.function, choice), value
+        elif type(value) in (types.MethodType, functools.partial):
+            first, second, *rest = (log.part(callee, s, s.text, part, choice) for s, part in contents_of(value) or ())
+            if type(value) is types.MethodType:
+                callee, method = second, Method(second.value, first, getattr(second.value, "__name__", ""))
+            else:
+                arguments.positional[:0] = [Argument(item, choice) for item in log.items(second, choice)]
+                keywords = zip(value.keywords, log.items(rest[0], choice), strict=False)
+                arguments.keywords |= {name: Argument(item, choice) for name, item in keywords}
+                callee = first
+        elif log.kind_of(value) in (Kind.FUNCTION, Kind.OBJECT) and not callees.is_followed_function(value):
+            if (inner := _inner_callee(peek, callee, choice)) is None:
+                break
+            callee = inner
+        else:
+            break
+    return callee, method
+
+
+def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
+    value = callee.value
+    if type(value) is types.FunctionType:
+        # Only a decorated function of the user's is worth finding.
+        is_users = callees.is_followed_function(inspect.unwrap(value))
+        return peek.log.attribute(callee, "__wrapped__", choice) if is_users else None
+    if callees.is_followed_function(class_attribute(type(value), "__call__")):
+        return peek.log.attribute(callee, "__call__", choice)
+    return read_module_call(peek, callee, choice)
+
+
+def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
+    """Read what calling a library's module depends on, and give its forward method. None if it is no module."""
+    for library in integrations.loaded():
+        if forward := library.forward_of(module.value):
+            for step, part in library.hooks_of(module.value):
+                peek.log.part(module, step, step.text, part, flow)
+            return peek.log.attribute(module, forward, flow)
+    return None
+
+
+def _call_library_module(peek: Peek, method: Method) -> None:
+    """A built-in module reads its own settings, and may call all its children."""
+    module = method.receiver
+    if not any(library.forward_of(module.value) == method.name for library in integrations.loaded()):
+        return
+    peek.log.length(module, peek.flow)
+    for step, part in peek.log.library_parts(module.value):
+        if (step.setting and step.role is not Role.HOOK_COUNT) or step.word is None:
+            found = peek.log.part(module, step, step.word or step.text[1:], part, peek.flow)
+            if any(library.forward_of(part) for library in integrations.loaded()):
+                invoke(peek, found, Arguments(unplaced=peek.flow), None)
+            else:
+                peek.escape(tested(found))
+
+
+def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
+    """Evaluate a method of a container, a context variable or the environment."""
+    holder, name, log = method.receiver, method.name, peek.log
+    if type(holder.value) is contextvars.ContextVar and name == "get":
+        found = log.context_value(holder, peek.flow)
+        return (given[0] if given else UNKNOWN) if found.value is MISSING else found
+    if name in ("get", "setdefault", "pop") and given and (found := log.item(holder, given[0].value, peek.flow)):
+        if name != "get":
+            peek.store(holder, given[0].value)
+        default = [*given, Value(None)][1]
+        return default if optional(found, default).value is MISSING else found
+    if name in ("keys", "values", "items") and (items := log.items(holder, peek.flow)) is not None:
+        names = holder.value if issubclass(type(holder.value), dict) else log.library_items(holder.value) or ()
+        keys = list(map(Value, names))
+        pairs = (Value(Items(pair)) for pair in zip(keys, items, strict=False))
+        return Value(Items({"keys": keys, "values": items, "items": pairs}[name]))
+    is_container = log.kind_of(holder.value) is Kind.CONTAINER
+    if name in _MUTATORS or type(holder.value) is contextvars.ContextVar:
+        peek.store(holder, None)
+        if is_container:
+            # The length matters only if the code goes on to use it.
+            length = log.length(holder, [])
+            peek.effects.appended += [(holder, length.value)] if name in ("append", "extend") and length else []
+            if name.startswith("pop") or name == "setdefault":
+                return UNKNOWN if log.items(holder, peek.flow) else SCALAR
+            return Value(None)
+    return None
+
+
+def _builtin(peek: Peek, function: Any, given: list[Value], node: ast.AST | None) -> Value | None:
+    """Evaluate the built-in functions that read only a part of their argument, or only pass its items on."""
+    log, first = peek.log, given[0] if given else UNKNOWN
+    if function is super:
+        kind, receiver = peek.names.load("__class__", []), peek.names.receiver(peek.flow)
+        return Value(Super(kind.value, receiver)) if issubclass(type(kind.value), type) else SCALAR
+    if function is len:
+        return log.length(first, peek.flow) or SCALAR
+    if function is isinstance or function is callable or function is id or (function is type and len(given) == 1):
+        kind = SCALAR if first is UNKNOWN or first is SCALAR else log.class_of(tested(first), peek.flow)
+        return kind if function is type else SCALAR
+    if (function is getattr or function is hasattr) and given[1:] and type(given[1].value) is str:
+        found = optional(peek.attribute(first, given[1].value, node), *given[2:3])
+        if function is hasattr:
+            return SCALAR if found is UNKNOWN or found is SCALAR else Value(found.value is not MISSING)
+        return [*given, UNKNOWN][2] if found.value is MISSING else found
+    if function is setattr and given[1:] and type(given[1].value) is str:
+        peek.store(first, given[1].value, is_attribute=True)
+        return SCALAR
+    if function is os.getenv and given:
+        return _method(peek, Method(None, Value(os.environ), "get"), given)
+    if function is vars or callees.module_of(function) in ("copy", "dataclasses"):
+        for name in values.attributes(first.value) if log.kind_of(first.value) is Kind.OBJECT else ():
+            log.attribute(first, name, peek.flow)
+    if function is range:
+        is_known = 0 < len(given) < 3 and all(type(part.value) is int for part in given)
+        return Value(range(*(part.value for part in given))) if is_known else SCALAR
+    if function is str and len(given) == 1 and type(first.value) in PLAIN:
+        return Value(str(first.value))
+    if any(function is known for known in (zip, enumerate, reversed, list, tuple, iter)) and given:
+        columns = [peek.iterated(part) for part in (given if function is zip else given[:1])]
+        if any(column is None for column in columns):
+            return SCALAR if all(part is SCALAR for part in given) else UNKNOWN
+        if function is enumerate:
+            columns.insert(0, [SCALAR if given[1:] else Value(index) for index in range(len(columns[0]))])
+        rows = (
+            [Value(Items(row)) for row in zip(*columns, strict=False)] if function in (zip, enumerate) else columns[0]
+        )
+        return Value(Items(rows[::-1] if function is reversed else rows))
+    return None

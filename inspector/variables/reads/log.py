@@ -1,0 +1,458 @@
+"""The values that some code reads from the program's objects, each with the path that leads to it."""
+
+import collections
+import contextvars
+import ctypes
+import enum
+import functools
+import os
+import threading
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import integrations
+from ...driver import memory
+from ...integrations import values
+from ...integrations.values import Step
+from ...model.facts import HostContents
+from ...model.location import Location
+from ...model.roles import Role
+from ..paths import MISSING, Path, Root, follow_steps, weak_reference
+from ..scan import MOST_ITEMS, address_of, describe, small_contents
+from ..walk import MACHINERY, PLAIN, contents_of, key_step, sequence_base
+from . import callees
+
+# What a value depends on: reads, and further flows.
+Flow = list[Any]
+
+
+class Kind(enum.Enum):
+    """How a value is compared, and what may be inside it."""
+
+    # Numbers, strings and the like, by value.
+    PLAIN = enum.auto()
+    # Classes, enums, dtypes and built-in functions, by identity.
+    CONSTANT = enum.auto()
+    # By its code, since an equal lambda may be made anew.
+    FUNCTION = enum.auto()
+    # By its address.
+    ARRAY = enum.auto()
+    # These two are compared only by what the code reads from them.
+    CONTAINER = enum.auto()
+    OBJECT = enum.auto()
+    # Modules, loggers, locks and graphs, which are never guarded.
+    IGNORED = enum.auto()
+
+
+class Read:
+    """A value that the code read. `then` is what is compared: the value, a function's code or an array's address."""
+
+    # Whether the code asked if it is None; and whether it allows for its absence, with what it then uses instead.
+    is_tested = is_optional = False
+    default = MISSING
+    # Whether it is an attribute of a library's object, which that library may or may not have read.
+    is_loose = False
+
+    # The statement that read it, and the line of the captured code that led there.
+    place: Location | None = None
+    line: int | None = None
+    # The id of the object that it was read from, and the name of that one's class.
+    holder_id, holder_class = 0, ""
+
+    def __init__(self, root: Root, path: Path, value: Any, kind: Kind) -> None:
+        self.root, self.path, self.kind = root, path, kind
+        self.type, self.value_id, self.then = type(value), id(value), fingerprint(value, kind)
+        self.children: dict[str, Read] = {}
+
+    def now(self) -> Any:
+        return follow_steps(self.root.get(), self.path.steps)
+
+
+def fingerprint(value: Any, kind: Kind) -> object:
+    if kind is Kind.ARRAY:
+        return address_of(value)
+    if kind is Kind.FUNCTION:
+        return value.__code__
+    return value if kind in (Kind.PLAIN, Kind.CONSTANT) else None
+
+
+class Value(NamedTuple):
+    """What an expression gives, and the read that it comes straight from."""
+
+    value: Any
+    read: Read | None = None
+
+
+@dataclass
+class Method:
+    """A function that was looked up on `receiver`. The function is None if the receiver's class does not show it."""
+
+    function: Any
+    receiver: Value
+    name: str
+
+
+class Items(list[Value]):
+    """A sequence that a statement makes, such as a list display or a `zip`."""
+
+
+# An expression whose value is not known; and one that is only known to be no array.
+UNKNOWN, SCALAR = Value(object()), Value(object())
+LENGTH = Step(".__len__()", via=((len,),), role=Role.LENGTH)
+_CLASS = Step(".__class__", via=((type,),))
+_DEFINITIONS = (type, enum.Enum, types.BuiltinFunctionType, types.MethodDescriptorType, np.dtype, np.ufunc)
+_PLAIN_TYPES = (*PLAIN, bytes, range, slice, frozenset, HostContents)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    for base in kind.__mro__:
+        if name in (attributes := vars(base)):
+            return attributes[name]
+    return MISSING
+
+
+def own_or_class_attribute(holder: Any, name: str) -> Any:
+    """Python's attribute lookup, without calling any descriptor."""
+    own = values.attributes(holder).get(name, MISSING)
+    return class_attribute(type(holder), name) if own is MISSING else own
+
+
+def method_of(holder: Any, name: str) -> Any:
+    return holder.__dict__.get(name) or getattr(type(holder), name)
+
+
+# A model has thousands of these to check before each replay, so `routes` spells the call out.
+method_of.inline = "({0}.__dict__.get({1}) or getattr(type({0}), {1}))"  # type: ignore[attr-defined]
+
+
+def _environment_variable(environment: Any, name: str) -> Any:
+    return environment.get(name, MISSING)
+
+
+def _context_value(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+def _thread_attribute(local: threading.local, name: str) -> Any:
+    own = threading.local.__getattribute__(local, "__dict__").get(name, MISSING)
+    return class_attribute(type(local), name) if own is MISSING else own
+
+
+class ReadLog:
+    """Records reads, and holds nothing of the program's alive. Each method adds what it depends on to `flow`.
+
+    `on_read` hears of each new read with its value, and whether the code hands that value to a library whole.
+    """
+
+    def __init__(self, on_read: Callable[[Read, Any, bool], None] = lambda *_: None) -> None:
+        self.reads: list[Read] = []
+        self._place: Location | None = None
+        self.line: Callable[[], int | None] = lambda: None
+        # By a holder's id and a key, the statement that last stored there. The key None stands for any change to it.
+        self.stored: dict[tuple[int, object], Flow] = {}
+        # By an attribute's or a key's name, the statements and branches that may have decided its value.
+        self.decided: dict[str, Flow] = {}
+        # By key, the statements that stored an item. A library's object may hold that under a path of its own.
+        self.stored_items: dict[str, Flow] = {}
+        # The containers of which only the first items were read.
+        self.cut_short: dict[Read, None] = {}
+        self._on_read, self._libraries = on_read, integrations.loaded()
+        self._kinds: dict[type, Kind] = {type(MISSING): Kind.PLAIN}
+        self._roots: dict[tuple[int, str], Read] = {}
+        self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
+        self._escaped: dict[object, Flow] = {}
+
+    def close(self) -> None:
+        """The listeners hold the program's arrays, and a cycle through them would last until a collection."""
+        self._on_read, self.line = lambda *_: None, lambda: None
+
+    def at(self, frame: types.FrameType) -> None:
+        """The reads that follow are of that frame's present statement."""
+        self._place = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+    def kind_of(self, value: object) -> Kind:
+        if (kind := self._kinds.get(type(value))) is None:
+            kind = self._kinds[type(value)] = self._classify(value)
+        return kind
+
+    def _classify(self, value: Any) -> Kind:
+        kind = type(value)
+        if issubclass(kind, _DEFINITIONS) or any(library.is_constant(value) for library in self._libraries):
+            return Kind.CONSTANT
+        if kind in _PLAIN_TYPES or issubclass(kind, np.number | np.bool_):
+            return Kind.PLAIN
+        if kind is types.FunctionType:
+            return Kind.FUNCTION
+        if issubclass(kind, dict | set) or sequence_base(kind):
+            return Kind.CONTAINER
+        if issubclass(kind, threading.local):
+            return Kind.OBJECT
+        is_machinery = MACHINERY.match(str(kind.__module__)) or issubclass(kind, (types.ModuleType, *_LOCKS))
+        if is_machinery or any(library.is_graph(value) for library in self._libraries):
+            return Kind.IGNORED
+        if memory.is_pointer(value) or kind is ctypes.c_void_p:
+            return Kind.ARRAY
+        is_array = any(library.is_array(value) for library in self._libraries) or values.may_be_array(value)
+        return Kind.ARRAY if is_array else Kind.OBJECT
+
+    def root(self, home: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> Value:
+        """Read the variable `name` of a namespace or a frame."""
+        if stored := self.stored.get((id(home), name)):
+            flow.append(stored)
+            return self.located(value, flow)
+        if self.kind_of(value) is Kind.IGNORED:
+            return Value(value)
+        if (read := self._roots.get((id(home), name))) is None:
+            root = make()
+            read = self._roots[id(home), name] = self._record(root, Path(root.name), value)
+        return self._used(read, value, name, flow)
+
+    def located(self, value: Any, flow: Flow) -> Value:
+        """For a value that is in a local variable. An earlier read may have shown the path to it."""
+        read, reference = self._by_id.get(id(value), (None, None))
+        if read and reference and reference() is value:
+            flow.append(read)
+            return Value(value, read)
+        return Value(value)
+
+    def _anchored(self, holder: Value) -> Read | None:
+        """An object that no known name leads to is guarded for as long as it lives."""
+        value = holder.value
+        if holder.read or (reference := weak_reference(value)) is None:
+            return holder.read
+        name = value.__name__ if issubclass(type(value), type) else f"<{type(value).__name__}>"
+        read = self._record(Root(name, [], reference), Path(name), value)
+        self._by_id[id(value)] = read, reference
+        return read
+
+    def _record(self, root: Root, path: Path, value: Any) -> Read:
+        self.reads.append(read := Read(root, path, value, self.kind_of(value)))
+        read.place, read.line = self._place, self.line()
+        if not path.steps:
+            root.value_id = id(value)
+        self._on_read(read, value, False)
+        return read
+
+    def _used(self, read: Read, value: Any, word: str | None, flow: Flow) -> Value:
+        flow.append(read)
+        if word in self.decided:
+            flow.append(self.decided[word])
+        if read.kind is not Kind.PLAIN and self._by_id.get(id(value), (None,))[0] is not read:
+            self._by_id[id(value)] = read, weak_reference(value) or read.now
+        return Value(value, read)
+
+    def part(self, holder: Value, step: Step, key: object, value: Any, flow: Flow) -> Value:
+        """Read what `step` leads to from `holder`, unless the code itself has put it there."""
+        changed = self.stored.get((id(holder.value), None))
+        flow += [changed] if changed else []
+        if stored := self.stored.get((id(holder.value), key)):
+            flow.append(stored)
+            return self.located(value, flow)
+        if self.kind_of(value) is Kind.IGNORED or not step.via or (parent := self._anchored(holder)) is None:
+            return self.located(value, flow)
+        # Two keys may have one text, if neither can be shown.
+        if (read := parent.children.get(step.text)) is None or read.path.steps[-1].via != step.via:
+            length = parent.children.get(LENGTH.text)
+            if changed and not (type(key) is int and length and key < length.then):  # type: ignore[operator]
+                return self.located(value, flow)
+            read = parent.children[step.text] = self._record(parent.root, parent.path + step, value)
+            read.holder_id, read.holder_class = id(holder.value), type(holder.value).__name__
+        return self._used(read, value, step.word, flow)
+
+    def attribute(self, holder: Value, name: str, flow: Flow) -> Value:
+        """Gives MISSING if there is none, and a `Method` for a function or a property of the holder's class."""
+        value, kind = holder.value, type(holder.value)
+        if issubclass(kind, type):
+            found = class_attribute(value, name)
+            if callees.is_followed_class(value):
+                self.part(holder, Step(f".{name}", name, via=((class_attribute, name),)), name, found, flow)
+            return self._bound(holder, found, name, flow, is_class=True)
+        if issubclass(kind, threading.local):
+            step = Step(f".{name}", name, via=((_thread_attribute, name),))
+            return self.part(holder, step, name, _thread_attribute(value, name), flow)
+        for library in self._libraries:
+            if special := library.attribute(value, name):
+                return self.part(holder, special[0], name, special[1], flow)
+        inherited = class_attribute(kind, name)
+        if type(inherited) is not property and (own := values.attributes(value).get(name, MISSING)) is not MISSING:
+            return self.part(holder, values.attribute_step(value, name, loose=False), name, own, flow)
+        is_descriptor = class_attribute(type(inherited), "__get__") is not MISSING
+        if self.kind_of(value) is Kind.OBJECT and (not is_descriptor or type(inherited) is types.FunctionType):
+            is_quick = is_descriptor and values.has_plain_dict(value)
+            step = Step(f".{name}", name, via=((method_of if is_quick else own_or_class_attribute, name),))
+            found = self.part(holder, step, name, inherited, flow)
+            if not is_descriptor:
+                return found
+        return self._bound(holder, inherited, name, flow, is_class=False)
+
+    def _bound(self, holder: Value, found: Any, name: str, flow: Flow, is_class: bool) -> Value:
+        if type(found) is staticmethod:
+            return Value(found.__func__)
+        if type(found) is classmethod:
+            return Value(Method(found.__func__, holder if is_class else self.class_of(holder, flow), name))
+        if is_class and type(found) is types.ClassMethodDescriptorType:
+            return Value(Method(found, holder, name))
+        if is_class or class_attribute(type(found), "__get__") is MISSING:
+            return self.located(found, flow)
+        return Value(Method(found, holder, name))
+
+    def class_of(self, holder: Value, flow: Flow) -> Value:
+        if self.kind_of(holder.value) is Kind.OBJECT:
+            return self.part(holder, _CLASS, "__class__", type(holder.value), flow)
+        return Value(type(holder.value))
+
+    def item(self, holder: Value, key: Any, flow: Flow) -> Value | None:
+        """Gives MISSING for an absent key, and None if `holder` is no container or the key is not known."""
+        container, kind = holder.value, type(holder.value)
+        if container is os.environ and type(key) is str:
+            holder = self.root(os, "environ", container, lambda: Root("os.environ", [], lambda: os.environ), flow)
+            step = key_step(key, 0)._replace(via=((_environment_variable, key),))
+            return self.part(holder, step, key, os.environ.get(key, MISSING), flow)
+        if issubclass(kind, dict) and self._is_simple_key(key):
+            step = key_step(key, 0)._replace(via=((dict.get, key, MISSING),))
+            if step.text == "[key 0]" and dict.__contains__(container, key):
+                step = step._replace(text=f"[key {list(dict.keys(container)).index(key)}]")
+            return self.part(holder, step, key, dict.get(container, key, MISSING), flow)
+        if type(key) is int and kind is not Items and (base := sequence_base(kind)):
+            if key < 0:
+                self.length(holder, flow)
+                key += base.__len__(container)
+            if not 0 <= key < base.__len__(container):
+                return UNKNOWN
+            step = Step(f"[{key}]", via=((base.__getitem__, key),))
+            return self.part(holder, step, key, base.__getitem__(container, key), flow)
+        if (items := self.library_items(container)) is not None and type(key) in (int, str):
+            if type(key) is int and key < 0:
+                self.length(holder, flow)
+            name = list(items)[key] if type(key) is int and -len(items) <= key < len(items) else key
+            return self.attribute(holder, name, flow) if name in items else Value(MISSING)
+        return None
+
+    def _is_simple_key(self, key: Any) -> bool:
+        """Any other key may run the user's code when it is hashed, or hold memory."""
+        if type(key) is tuple:
+            return all(map(self._is_simple_key, key))
+        return key is not MISSING and type(key) is not slice and self.kind_of(key) in (Kind.PLAIN, Kind.CONSTANT)
+
+    def library_items(self, value: object) -> dict[str, Any] | None:
+        return next((items for library in self._libraries if (items := library.items(value)) is not None), None)
+
+    def context_value(self, variable: Value, flow: Flow) -> Value:
+        step = Step(".get()", via=((_context_value,),))
+        return optional(self.part(variable, step, "get", _context_value(variable.value), flow))
+
+    def length(self, holder: Value, flow: Flow) -> Value | None:
+        container, kind = holder.value, type(holder.value)
+        base = next((base for base in (dict, set, list, tuple, collections.deque) if issubclass(kind, base)), None)
+        if kind is Items or (base is None and self.library_items(container) is None):
+            return None
+        measure = base.__len__ if base else len
+        return self.part(holder, LENGTH._replace(via=((measure,),)), LENGTH.text, measure(container), flow)
+
+    def items(self, holder: Value, flow: Flow) -> list[Value] | None:
+        """Read a container's length and all its values. Gives None if `holder` is no container."""
+        if type(holder.value) is Items:
+            return list(holder.value)
+        if (length := self.length(holder, flow)) is None:
+            return None
+        if length.value > MOST_ITEMS and holder.read:
+            self.cut_short[holder.read] = None
+        if (names := self.library_items(holder.value)) is not None:
+            return [self.attribute(holder, name, flow) for name in list(names)[:MOST_ITEMS]]
+        keys = list(dict.keys(holder.value)) if issubclass(type(holder.value), dict) else range(length.value)
+        found = zip(keys[:MOST_ITEMS], contents_of(holder.value) or (), strict=False)
+        return [
+            self.part(holder, step, key if self._is_simple_key(key) else id(key), part, flow)
+            for key, (step, part) in found
+        ]
+
+    def escape(self, held: Value, flow: Flow, found: list[Value]) -> None:
+        """Read all that a library could read from a value that it is given. Its arrays and functions go in `found`."""
+        value, kind = held.value, self.kind_of(held.value)
+        if type(value) is Method:
+            found.append(held)
+        elif type(value) is Items:
+            for part in value:
+                self.escape(part, flow, found)
+        elif kind in (Kind.ARRAY, Kind.FUNCTION):
+            found.append(held)
+            if kind is Kind.ARRAY:
+                self._escape_array(held, flow)
+        elif (key := held.read or id(value)) in self._escaped:
+            flow.append(self._escaped[key])
+        elif kind in (Kind.CONTAINER, Kind.OBJECT) and type(value) is not object:
+            own = self._escaped[key] = []
+            flow.append(own)
+            for part in self._parts(held, kind, own):
+                self.escape(part, own, found)
+            # A container may change, and another value may be given its id.
+            if kind is Kind.CONTAINER or not held.read:
+                del self._escaped[key]
+        elif kind is Kind.CONSTANT and issubclass(type(value), type):
+            passes = (library.passes_of(value) for library in self._libraries)
+            found += [self.attribute(held, name, flow) for names in passes for name in names]
+
+    def _escape_array(self, held: Value, flow: Flow) -> None:
+        if changed := self.stored.get((id(held.value), None)):
+            flow.append(changed)
+        if held.read and (contents := small_contents(describe(held.value))):
+            self.part(held, CONTENTS, CONTENTS.text, contents, flow)
+
+    def _parts(self, held: Value, kind: Kind, flow: Flow) -> Iterator[Value]:
+        value = held.value
+        if kind is Kind.CONTAINER:
+            yield from self.items(held, flow) or ()
+        elif type(value) in (functools.partial, types.MethodType):
+            yield from (self.part(held, step, step.text, part, flow) for step, part in contents_of(value) or ())
+        elif (parts := self.library_parts(value)) is not None:
+            if held.read:
+                self._on_read(held.read, value, True)
+            # A module's settings count only once it is called.
+            is_module = any(library.forward_of(value) for library in self._libraries)
+            for step, part in parts:
+                if not is_module or self.kind_of(part) in (Kind.ARRAY, Kind.OBJECT):
+                    flow.append(self.stored_items.get(step.word or "", []))
+                    yield self.part(held, step, step.word or step.text[1:], part, flow)
+        elif not callees.is_followed_class(type(value)) and held.read:
+            # Which attributes of a library's own object matter is not known, so only its arrays are held to it.
+            self._on_read(held.read, value, True)
+            for name, part in values.attributes(value).items():
+                if self.kind_of(part) in (Kind.ARRAY, Kind.PLAIN) and not name.startswith("__"):
+                    is_new = f".{name}" not in held.read.children
+                    found = self.part(held, values.attribute_step(value, name, loose=True), name, part, flow)
+                    if found.read and is_new:
+                        found.read.is_loose = True
+                    yield found
+
+    def library_parts(self, value: object) -> Iterator[tuple[Step, object]] | None:
+        return next((parts for library in self._libraries if (parts := library.parts(value)) is not None), None)
+
+
+def _contents(value: object) -> object:
+    return small_contents(describe(value))
+
+
+CONTENTS = Step("[...]", via=((_contents,),), role=Role.CONTENTS)
+
+
+def tested(found: Value) -> Value:
+    """The code's path depends on whether the value is None."""
+    if found.read:
+        found.read.is_tested = True
+    return found
+
+
+def optional(found: Value, default: Value = UNKNOWN) -> Value:
+    """The code goes on without the value, so its going is a change too."""
+    if found.read:
+        found.read.is_optional = True
+        found.read.default = default.value if type(default.value) in PLAIN else MISSING
+    return found

@@ -1,0 +1,170 @@
+"""The variables that a statement sees: in a running frame, or in a function that ran where it could not be followed."""
+
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ...integrations.values import Step
+from ...model.roles import Role
+from .. import bytecode
+from ..files import is_users_file
+from ..paths import MISSING, Root, weak_reference
+from ..scope import Variables, local_of_running_call, locals_of, running_variable
+from .calls import Argument
+from .log import UNKNOWN, Flow, Kind, ReadLog, Value
+
+
+class Namespaces:
+    """Makes the roots of the paths. Each gets a name that stands for nothing else among `variables`."""
+
+    def __init__(self, log: ReadLog, variables: Variables, own_locals: set[str]) -> None:
+        self.log, self._variables, self._taken = log, variables, set(own_locals)
+        # The frames that were running when the capture began, from the innermost outward.
+        self.outer_frames: list[FrameNames] = []
+
+    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value:
+        value = namespace.get(name, MISSING)
+        if value is MISSING:
+            return Value(MISSING)
+
+        def make() -> Root:
+            is_own = namespace is self._variables.namespace and name not in self._taken
+            is_callers = any(frame.namespace is namespace and frame.is_users for frame in self.outer_frames)
+            module = str(namespace.get("__name__")).rpartition(".")[2]
+            shown = name if is_own else self._unique(name, f"{module}.{name}", is_callers)
+            root = Root(shown, [functools.partial(namespace.get, name, MISSING)], weak_reference(value))
+            root.home = namespace, name
+            return root if is_own else self._register(root)
+
+        return self.log.root(namespace, name, value, make, flow)
+
+    def load_local(self, frame: "FrameNames", name: str, value: object, flow: Flow) -> Value:
+        """Read a local variable that had its value before the capture began."""
+
+        def make() -> Root:
+            if frame.is_program:
+                return Root(name, [functools.partial(self._variables.get, name)], None)
+            is_own = frame is self.outer_frames[0]
+            root = Root(name if is_own else self._unique(name, f"{frame.code.co_name}.<{name}>", True), [], None)
+            root.old = weak_reference(value)
+            if root.old is None and self.log.kind_of(value) is Kind.OBJECT:
+                root.old = functools.partial(running_variable, id(value), weakref.ref(type(value)))
+            # A method that runs for another object says nothing about this one.
+            if name != "self":
+                root.sources.append(functools.partial(local_of_running_call, frame.code, frame.receiver_id, name))
+            given = frame.arguments.get(name)
+            if given and given.given.read and given.given.read.value_id == id(value) and name != "self":
+                root.fed_by = given.given.read.root, given.given.read.path
+            return self._register(root)
+
+        return self.log.root(frame, name, value, make, flow)
+
+    def _unique(self, name: str, qualified: str, may_be_bare: bool) -> str:
+        is_free = may_be_bare and name not in self._taken and name not in self._variables.namespace
+        shown = name if is_free else qualified
+        while shown in self._taken:
+            shown += "'"
+        self._taken.add(shown)
+        return shown
+
+    def _register(self, root: Root) -> Root:
+        self._variables.foreign[root.name] = root
+        return root
+
+
+class FunctionNames:
+    """The names of a function whose frame is not at hand. `values` has its locals, as far as they are known."""
+
+    def __init__(
+        self, namespaces: Namespaces, code: types.CodeType, namespace: dict[str, Any], function: Value
+    ) -> None:
+        self.namespaces, self.code, self.namespace, self.function = namespaces, code, namespace, function
+        self.load_global = namespaces.load_global
+        self.own = _own_names(code)
+        self.values: dict[str, Value] = {}
+        # What each local depends on, from its latest assignment or from its argument.
+        self.definitions: dict[str, Flow] = {}
+
+    def load(self, name: str, flow: Flow) -> Value:
+        if name in self.own:
+            flow.append(self.definition(name))
+            return self._local(name, flow)
+        if name in self.code.co_freevars:
+            return self._free(name, flow)
+        return self.load_global(self.namespace, name, flow)
+
+    def receiver(self, flow: Flow) -> Value:
+        return self.load(self.code.co_varnames[0], flow) if self.code.co_argcount else UNKNOWN
+
+    def definition(self, name: str) -> Flow:
+        return self.definitions.get(name, [])
+
+    def _local(self, name: str, flow: Flow) -> Value:
+        return self.values.get(name, UNKNOWN)
+
+    def _free(self, name: str, flow: Flow) -> Value:
+        function = self.function.value
+        if type(function) is not types.FunctionType or function.__code__ is not self.code:
+            return UNKNOWN
+        index = self.code.co_freevars.index(name)
+        cell = function.__closure__[index]  # type: ignore[index]
+        return self._in_closure(name, Variables({}, {name: cell}).get(name), flow)
+
+    def _in_closure(self, name: str, value: object, flow: Flow) -> Value:
+        """While the function that owns the variable is running, that one's name for it outlasts the closure."""
+        log = self.namespaces.log
+        if value is MISSING or name == "__class__":
+            return UNKNOWN if value is MISSING else Value(value)
+        for frame in self.namespaces.outer_frames:
+            if name in frame.code.co_cellvars and any(code is self.code for code in bytecode.with_nested(frame.code)):
+                return frame.load_as(name, value, flow)
+        if self.function.read is None:
+            return log.located(value, flow)
+        index = self.code.co_freevars.index(name)
+        via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
+        return log.part(self.function, Step(f".<{name}>", via=via, role=Role.CLOSURE), name, value, flow)
+
+
+class FrameNames(FunctionNames):
+    """The names of a running frame. `locals` is filled only while one of its statements is being looked at."""
+
+    def __init__(self, namespaces: Namespaces, frame: types.FrameType, function: Value = UNKNOWN) -> None:
+        super().__init__(namespaces, frame.f_code, frame.f_globals, function)
+        self.locals: dict[str, Any] = {}
+        self.is_users = is_users_file(frame.f_code.co_filename)
+        # Whether it began before the capture, or is the function that the inspector captures.
+        self.is_outer = self.is_program = False
+        self.arguments: dict[str, Argument] = {}
+        self.assigned: set[str] = set()
+        self.receiver_id = id(MISSING)
+
+    def look_at(self, frame: types.FrameType) -> Callable[[], None]:
+        """Returns what lets go of the frame's values again."""
+        self.locals = locals_of(frame, is_this_threads=True)
+        self.receiver_id = id(self.locals.get("self", MISSING))
+        return self.locals.clear
+
+    def _local(self, name: str, flow: Flow) -> Value:
+        return self.load_as(name, self.locals.get(name, MISSING), flow)
+
+    def load_as(self, name: str, value: object, flow: Flow) -> Value:
+        if value is MISSING:
+            return UNKNOWN
+        if self.is_outer and name not in self.assigned:
+            return self.namespaces.load_local(self, name, value, flow)
+        flow.append(self.definition(name))
+        return self.namespaces.log.located(value, flow)
+
+    def _free(self, name: str, flow: Flow) -> Value:
+        value = self.locals.get(name, MISSING)
+        if self.is_outer and name != "__class__":
+            return self.load_as(name, value, flow)
+        return self._in_closure(name, value, flow)
+
+
+@functools.lru_cache(maxsize=4096)
+def _own_names(code: types.CodeType) -> frozenset[str]:
+    return frozenset((*code.co_varnames, *code.co_cellvars) if code.co_flags & inspect.CO_OPTIMIZED else ())

@@ -1,0 +1,416 @@
+"""Evaluate a statement without running it, to learn what it will read, call and store."""
+
+import ast
+import builtins
+import contextlib
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from ..paths import MISSING
+from ..scan import describe
+from ..walk import PLAIN
+from . import callees, calls
+from .calls import Call
+from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, ReadLog, Value, class_attribute, optional, tested
+
+_ARITHMETIC: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.BitAnd: operator.and_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+}
+_BUILTINS = vars(builtins)
+
+
+class Names(Protocol):
+    """The variables that a statement sees."""
+
+    def load(self, name: str, flow: Flow) -> Value:
+        """Gives MISSING for a name that is neither local nor global."""
+
+    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value: ...
+
+    def receiver(self, flow: Flow) -> Value:
+        """The function's first argument."""
+
+    def definition(self, name: str) -> Flow:
+        """What a local variable's value depends on."""
+
+
+class Store(NamedTuple):
+    """A statement stores under `key` in `holder`. A key of None is any change to it; a holder of None is a variable."""
+
+    holder: Value | None
+    key: Any
+    is_attribute: bool = False
+
+
+@dataclass
+class Effects:
+    """What a statement will do."""
+
+    flow: Flow = field(default_factory=list)
+    # Whether it may give work to the GPU, or change how a library does.
+    may_launch: bool = False
+    stores: list[Store] = field(default_factory=list)
+    # The calls that can be followed, and the functions that a library is given and may call.
+    calls: list[Call] = field(default_factory=list)
+    callbacks: list[Value] = field(default_factory=list)
+    # The calls that cannot be followed, each with its name and all that takes part in it.
+    unfollowed: list[tuple[str, list[Any]]] = field(default_factory=list)
+    # The sequences that it appends to, each with its length until then.
+    appended: list[tuple[Value, int]] = field(default_factory=list)
+
+
+class Peek:
+    """`results` has what the statement's calls have returned so far, by their nodes."""
+
+    def __init__(self, log: ReadLog, names: Names, results: dict[ast.AST, Value] | None = None) -> None:
+        self.log, self.names, self.results, self.effects = log, names, results or {}, Effects()
+        self.flow = self.effects.flow
+        # The variables that the statement binds for itself, as a comprehension does.
+        self.bound: dict[str, Value] = {}
+
+    def statement(self, node: ast.stmt) -> Value:
+        """Gives what it assigns, returns or iterates over. Of a compound statement, only the header is looked at."""
+        match node:
+            case ast.Assert() | ast.Raise():
+                pass
+            case ast.Assign() | ast.AnnAssign() if node.value:
+                value = self.value(node.value)
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    self._assign(target)
+                return value
+            case ast.AugAssign():
+                updated = self.operand(node.target)
+                self.operand(node.value)
+                self._assign(node.target)
+                if self.log.kind_of(updated.value) in (Kind.CONTAINER, Kind.ARRAY):
+                    self.store(updated, None)
+                return SCALAR
+            case ast.For() | ast.AsyncFor():
+                items = self.iterated(self.value(node.iter))
+                self._assign(node.target)
+                return UNKNOWN if items is None else Value(items)
+            case ast.If() | ast.While():
+                self.truth(node.test)
+            case ast.With() | ast.AsyncWith():
+                for item in node.items:
+                    self.effects.unfollowed.append(("__enter__", [self.value(item.context_expr).value]))
+                    if item.optional_vars:
+                        self._assign(item.optional_vars)
+            case ast.Match():
+                self.escape(self.value(node.subject))
+                self.effects.may_launch = True
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._closure(node)
+                self.store(None, node.name)
+            case ast.Expr() | ast.Return() if node.value:
+                return self.value(node.value)
+            case ast.Delete():
+                for target in node.targets:
+                    self._assign(target)
+        return UNKNOWN
+
+    def store(self, holder: Value | None, key: Any, is_attribute: bool = False) -> None:
+        self.effects.stores.append(Store(holder, key if type(key) in PLAIN else None, is_attribute))
+
+    def _assign(self, target: ast.expr) -> None:
+        match target:
+            case ast.Name():
+                self.store(None, target.id)
+            case ast.Attribute():
+                self.store(self.value(target.value), target.attr, is_attribute=True)
+            case ast.Subscript():
+                holder, key = self.operand(target.value, is_indexed=True), self.value(target.slice).value
+                self.store(holder, None if self.log.kind_of(holder.value) is Kind.ARRAY else key)
+            case ast.Tuple() | ast.List():
+                for part in target.elts:
+                    self._assign(part)
+            case ast.Starred():
+                self._assign(target.value)
+
+    def value(self, node: ast.expr) -> Value:
+        if node in self.results:
+            return self.results[node]
+        if handler := getattr(self, f"_{type(node).__name__}", None):
+            return handler(node)
+        for child in ast.iter_child_nodes(node):
+            if isinstance(child, ast.expr):
+                self.value(child)
+        return UNKNOWN
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[Flow]:
+        """What is read in this block goes into a flow of its own."""
+        outer, self.flow = self.flow, []
+        try:
+            yield self.flow
+        finally:
+            self.flow = outer
+
+    def operand(self, node: ast.expr, is_indexed: bool = False) -> Value:
+        """An operator on a device array may launch, and so may one on a value that is not known."""
+        found = self.value(node)
+        kind = self.log.kind_of(found.value)
+        if kind is Kind.ARRAY or (kind is Kind.CONTAINER and not is_indexed):
+            self.escape(found)
+        elif found is UNKNOWN and not self.is_pending(node):
+            self.effects.may_launch = True
+        return found
+
+    def is_pending(self, node: ast.expr) -> bool:
+        """The statement is looked at again once that call has returned."""
+        return any(call.node is node for call in self.effects.calls)
+
+    def escape(self, held: Value) -> None:
+        found: list[Value] = []
+        self.log.escape(held, self.flow, found)
+        for part in found:
+            if self.log.kind_of(part.value) is Kind.ARRAY:
+                self.effects.may_launch |= not ((array := describe(part.value)) and array.on_host)
+            else:
+                self.effects.callbacks.append(part)
+
+    def iterated(self, held: Value) -> list[Value] | None:
+        """The items that a loop over it gets, if those are known."""
+        if type(held.value) is Items:
+            return list(held.value)
+        if type(held.value) is range:
+            return list(map(Value, held.value)) if len(held.value) <= calls.MOST_UNROLLED else None
+        if (items := self.log.items(held, self.flow)) is None:
+            self.escape(held)
+        return list(map(Value, dict.keys(held.value))) if issubclass(type(held.value), dict) else items
+
+    def truth(self, node: ast.expr) -> bool | None:
+        found = tested(self.value(node))
+        if length := self.log.length(found, self.flow):
+            return bool(length.value)
+        kind = self.log.kind_of(found.value)
+        if kind is Kind.ARRAY:
+            self.escape(found)
+        elif kind in (Kind.OBJECT, Kind.FUNCTION) and found.read:
+            hooks = (class_attribute(type(found.value), name) for name in ("__bool__", "__len__"))
+            return True if all(hook is MISSING for hook in hooks) else None
+        return bool(found.value) if type(found.value) in PLAIN else None
+
+    def attribute(self, holder: Value, name: str, node: ast.expr) -> Value:
+        """Gives MISSING if there is none."""
+        value, kind = holder.value, self.log.kind_of(holder.value)
+        if holder is UNKNOWN or holder is SCALAR or type(value) is Method:
+            return holder if holder is SCALAR else UNKNOWN
+        if type(value) is calls.Super:
+            return value.attribute(name)
+        if issubclass(type(value), types.ModuleType):
+            if callees.is_followed_module(value):
+                return self.names.load_global(vars(value), name, self.flow)
+            return Value(vars(value)[name]) if name in vars(value) else UNKNOWN
+        if name == "__class__":
+            return self.log.class_of(holder, self.flow)
+        if kind is Kind.ARRAY and name in calls.ARRAY_METADATA:
+            return SCALAR
+        found = self.log.attribute(holder, name, self.flow)
+        descriptor = found.value.function if type(found.value) is Method else None
+        if type(descriptor) in (property, functools.cached_property):
+            getter = getattr(descriptor, "fget", None) or descriptor.func  # type: ignore[union-attr]
+            if callees.is_followed_function(getter) or kind is Kind.OBJECT:
+                return calls.invoke(self, Value(Method(getter, holder, name)), calls.Arguments(), node)
+            return UNKNOWN
+        if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
+            return UNKNOWN
+        if type(descriptor).__name__ == "_tuplegetter":
+            return self.log.item(holder, value._fields.index(name), self.flow) or UNKNOWN
+        if found.value is MISSING and callees.is_followed_function(hook := class_attribute(type(value), "__getattr__")):
+            return calls.invoke(self, Value(Method(hook, holder, name)), calls.Arguments.of(Value(name)), node)
+        return found
+
+    def _closure(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+        """A function depends on the local variables that it mentions."""
+        for name in {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}:
+            self.flow.append(self.names.definition(name))
+
+    # Each of these evaluates the class of node that it is named after.
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        return Value(node.value)
+
+    def _Name(self, node: ast.Name) -> Value:
+        found = self.bound.get(node.id) or self.names.load(node.id, self.flow)
+        if found.value is MISSING:
+            return Value(_BUILTINS[node.id]) if node.id in _BUILTINS else UNKNOWN
+        return found
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        found = self.attribute(self.value(node.value), node.attr, node)
+        return UNKNOWN if found.value is MISSING else found
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        holder, key = self.operand(node.value, is_indexed=True), self.value(node.slice)
+        if holder is SCALAR or self.log.kind_of(holder.value) is Kind.PLAIN:
+            return SCALAR
+        if callees.is_followed_function(hook := class_attribute(type(holder.value), "__getitem__")):
+            return calls.invoke(self, Value(Method(hook, holder, "__getitem__")), calls.Arguments.of(key), node)
+        if type(holder.value) is Items and type(key.value) is int and abs(key.value + 0.5) < len(holder.value):
+            return holder.value[key.value]
+        if found := self.log.item(holder, key.value, self.flow):
+            return UNKNOWN if found.value is MISSING else found
+        items = list(holder.value) if type(holder.value) is Items else self.log.items(holder, self.flow)
+        if items is not None and type(key.value) is slice:
+            return Value(Items(items[key.value]))
+        self.escape(key)
+        return UNKNOWN
+
+    def _Slice(self, node: ast.Slice) -> Value:
+        bounds = [part and self.value(part).value for part in (node.lower, node.upper, node.step)]
+        return Value(slice(*bounds)) if all(bound is None or type(bound) is int for bound in bounds) else SCALAR
+
+    def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Value:
+        parts = [self.value(part) for part in node.elts]
+        if isinstance(node, ast.Tuple) and all(type(part.value) in PLAIN for part in parts):
+            return Value(tuple(part.value for part in parts))
+        return Value(Items(parts))
+
+    _List = _Set = _Tuple
+
+    def _Dict(self, node: ast.Dict) -> Value:
+        for key, part in zip(node.keys, node.values, strict=True):
+            found = self.value(part)
+            if key:
+                self.value(key)
+            else:
+                self.log.items(found, self.flow)
+        return SCALAR
+
+    def _Starred(self, node: ast.Starred) -> Value:
+        items = self.iterated(self.value(node.value))
+        return UNKNOWN if items is None else Value(Items(items))
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> Value:
+        parts = [self.value(part).value for part in node.values]
+        return Value("".join(parts)) if all(type(part) is str for part in parts) else SCALAR
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> Value:
+        found = self.value(node.value).value
+        is_known = type(found) in (int, str) and node.conversion < 0 and not node.format_spec
+        return Value(str(found)) if is_known else SCALAR
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        return self._computed(node.op, self.operand(node.left), self.operand(node.right))
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        if not isinstance(node.op, ast.Not):
+            return self._computed(node.op, self.operand(node.operand))
+        truth = self.truth(node.operand)
+        return SCALAR if truth is None else Value(not truth)
+
+    def _computed(self, operation: ast.AST, *operands: Value) -> Value:
+        """Only integers are worked out, since they may be keys."""
+        if type(operation) in _ARITHMETIC and all(type(operand.value) is int for operand in operands):
+            with contextlib.suppress(ArithmeticError):
+                return Value(_ARITHMETIC[type(operation)](*(operand.value for operand in operands)))
+        kinds = (Kind.PLAIN if operand is SCALAR else self.log.kind_of(operand.value) for operand in operands)
+        return SCALAR if all(kind in (Kind.PLAIN, Kind.CONTAINER) for kind in kinds) else UNKNOWN
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        test, nodes = type(node.ops[0]), (node.left, *node.comparators)
+        if test in (ast.In, ast.NotIn):
+            key, holder = (self.value(part) for part in nodes[:2])
+            found = (
+                None if issubclass(type(holder.value), list | tuple) else self.log.item(holder, key.value, self.flow)
+            )
+            if found is None:
+                self.log.items(holder, self.flow)
+                return SCALAR
+            return Value((optional(found).value is MISSING) == (test is ast.NotIn))
+        is_identity = test in (ast.Is, ast.IsNot)
+        sides = [tested(self.value(part)) if is_identity else self.operand(part) for part in nodes]
+        if len(sides) > 2 or any(side is UNKNOWN or side is SCALAR for side in sides):
+            return SCALAR
+        if is_identity or all(type(side.value) in PLAIN for side in sides):
+            with contextlib.suppress(TypeError):
+                return Value(_COMPARISONS[test](sides[0].value, sides[1].value))
+        return SCALAR
+
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        is_known = True
+        for index, part in enumerate(node.values[:-1]):
+            truth = self.truth(part)
+            is_known &= truth is not None
+            if is_known and truth == isinstance(node.op, ast.Or):
+                self._not_taken(*node.values[index + 1 :])
+                return self.value(part)
+        last = tested(self.value(node.values[-1]))
+        return last if is_known else UNKNOWN
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        if (truth := self.truth(node.test)) is None:
+            results = self.value(node.body), self.value(node.orelse)
+            return SCALAR if all(self.log.kind_of(result.value) is Kind.PLAIN for result in results) else UNKNOWN
+        self._not_taken(node.orelse if truth else node.body)
+        return self.value(node.body if truth else node.orelse)
+
+    def _not_taken(self, *nodes: ast.expr) -> None:
+        """The condition matters if the side that it rules out would have launched."""
+        other = Peek(self.log, self.names)
+        other.bound = self.bound
+        for node in nodes:
+            other.value(node)
+        self.effects.may_launch |= other.effects.may_launch or bool(other.effects.calls)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+        self._assign(node.target)
+        self.bound[node.target.id] = found = self.value(node.value)
+        return found
+
+    def _Lambda(self, node: ast.Lambda) -> Value:
+        self._closure(node)
+        return SCALAR
+
+    def _Call(self, node: ast.Call) -> Value:
+        return calls.peek_call(self, node)
+
+    def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+        """The loops are unrolled here, since Python versions differ in whether a comprehension has a frame."""
+        elements = (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,)
+        outer, made = dict(self.bound), Items()
+        self._unroll(node.generators, elements, made)
+        self.bound = outer
+        return SCALAR if isinstance(node, ast.DictComp) else Value(made)
+
+    def _unroll(self, loops: list[ast.comprehension], elements: tuple[ast.expr, ...], made: Items) -> None:
+        if not loops:
+            made.append([self.value(element) for element in elements][-1])
+            return
+        items = self.iterated(self.value(loops[0].iter))
+        for item in [UNKNOWN] if items is None else items:
+            self.bind(loops[0].target, item, self.bound)
+            if all(self.truth(test) is not False for test in loops[0].ifs) and len(made) < calls.MOST_UNROLLED:
+                self._unroll(loops[1:], elements, made)
+
+    _SetComp = _GeneratorExp = _DictComp = _ListComp
+
+    def bind(self, target: ast.expr, found: Value, names: dict[str, Value]) -> None:
+        if isinstance(target, ast.Name):
+            names[target.id] = found
+        elif isinstance(target, ast.Tuple | ast.List):
+            parts = self.iterated(found) or []
+            for index, part in enumerate(target.elts):
+                self.bind(part, parts[index] if len(parts) == len(target.elts) else UNKNOWN, names)

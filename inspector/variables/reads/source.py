@@ -1,0 +1,129 @@
+"""The statements on each line of running code, as syntax trees."""
+
+import ast
+import functools
+import linecache
+import types
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from .. import bytecode
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+
+
+@dataclass(eq=False)
+class Statement:
+    """A simple statement, or the header of a compound one. `parent` is the header that it stands under."""
+
+    node: ast.stmt
+    parent: "Statement | None" = None
+    # Set once a body under this header has been seen to hold GPU work.
+    may_launch: bool = False
+
+    def is_under(self, header: "Statement") -> bool:
+        return self.parent is not None and (self.parent is header or self.parent.is_under(header))
+
+
+@dataclass
+class Body:
+    """The statements of one function or module."""
+
+    nodes: list[ast.stmt]
+    by_line: dict[int, list[Statement]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._index(self.nodes, None)
+
+    def _index(self, nodes: list[ast.stmt], parent: Statement | None) -> None:
+        for node in nodes:
+            statement, inner = Statement(node, parent), list(statements_under(node))
+            is_definition = isinstance(node, (*_FUNCTIONS, ast.ClassDef))
+            last = max(node.lineno, inner[0].lineno - 1) if inner else node.end_lineno or node.lineno
+            for line in range(node.lineno, (node.lineno if is_definition else last) + 1):
+                self.by_line.setdefault(line, []).append(statement)
+            self._index(inner, statement)
+
+
+def statements_under(node: ast.stmt) -> Iterator[ast.stmt]:
+    """Yield the statements directly inside a compound statement. A definition's body is not run, and is left out."""
+    if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
+        return
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt):
+            yield child
+        elif isinstance(child, ast.ExceptHandler | ast.match_case):
+            yield from child.body
+
+
+def syntax_tree(filename: str) -> ast.Module:
+    """The tree is empty if the source is not at hand."""
+    return _parse("".join(linecache.getlines(filename)))[0]
+
+
+@functools.lru_cache(maxsize=128)
+def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]:
+    """Also index the functions by the name and first line that their code objects have."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        tree = ast.Module([], [])
+    functions: dict[tuple[str, int], list[ast.AST]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            functions.setdefault(("<lambda>", node.lineno), []).append(node)
+        elif isinstance(node, _FUNCTIONS):
+            functions[node.name, min(part.lineno for part in (node, *node.decorator_list))] = [node]
+    return tree, functions
+
+
+def body_of(code: types.CodeType) -> Body:
+    # Code objects compare equal whatever their files.
+    return _body_of(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def _body_of(code: types.CodeType, filename: str) -> Body:
+    tree, functions = _parse("".join(linecache.getlines(filename)))
+    if code.co_name == "<module>" and tree.body:
+        return _module_body(tree)
+    for node in functions.get((code.co_name, code.co_firstlineno), ()):
+        if isinstance(node, _FUNCTIONS):
+            return Body(node.body)
+        if isinstance(node, ast.Lambda) and _is_code_of(node, code):
+            return Body([ast.copy_location(ast.Return(node.body), node.body)])
+    return Body(list(_guessed_from_bytecode(code)))
+
+
+@functools.lru_cache(maxsize=128)
+def _module_body(tree: ast.Module) -> Body:
+    """A notebook compiles each statement of a cell apart, and they all share this."""
+    return Body(tree.body)
+
+
+def _is_code_of(node: ast.Lambda, code: types.CodeType) -> bool:
+    """One line may hold several lambdas."""
+    spans = {(line, column, end) for line, _, column, end in code.co_positions()}
+    parts = (part for part in ast.walk(node.body) if isinstance(part, ast.expr))
+    return any((part.lineno, part.col_offset, part.end_col_offset) in spans for part in parts)
+
+
+def _guessed_from_bytecode(code: types.CodeType) -> Iterator[ast.stmt]:
+    """For code with no source, each line becomes an unknown call that is given all the dotted names which it loads."""
+    loaded: dict[int, list[ast.expr]] = {}
+    stored: dict[int, list[ast.expr]] = {}
+    chain: list[ast.expr] = []
+    for kind, name, verb, line, _ in bytecode.mentions(code):
+        loads, stores = loaded.setdefault(line or 0, []), stored.setdefault(line or 0, [])
+        if kind in ("global", "free", "local"):
+            (loads if verb == "LOAD" else stores).append(ast.Name(name))
+            chain = loads if verb == "LOAD" else []
+        elif kind in ("attribute", "own attribute") and chain:
+            (chain if verb == "LOAD" else stores).append(ast.Attribute(chain.pop(), name))
+            chain = chain if verb == "LOAD" else []
+        else:
+            chain = []
+    for line in sorted(filter(None, loaded)):
+        call = ast.Call(ast.Name("<unknown>"), [ast.Call(name, [], []) for name in loaded[line]], [])
+        yield ast.Assign(stored[line], call, lineno=line, end_lineno=line, col_offset=0)

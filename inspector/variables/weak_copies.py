@@ -1,0 +1,80 @@
+"""Remember a value for a later rerun, without keeping any of the program's arrays or objects alive."""
+
+import functools
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from .. import integrations
+from ..integrations import values
+from .paths import MISSING, weak_reference
+from .scope import Variables
+
+# Gives the value, or one just like it, or MISSING. A function that is made anew takes its closure's variables from the
+# mapping, as far as that has them.
+Kept = Callable[[Mapping[str, object]], Any]
+_MOST_DEPTH = 6
+
+
+def keep_weakly(value: Any, depth: int = 0) -> Kept:
+    """What cannot be referred to weakly, or dies as soon as a helper returns, is remembered by its parts."""
+    kind, keep = type(value), functools.partial(keep_weakly, depth=depth + 1)
+    if depth > _MOST_DEPTH:
+        return lambda _: MISSING
+    if library := next((library for library in integrations.loaded() if library.is_array(value)), None):
+        array = library.weakly(value)
+        return lambda _: MISSING if (found := array()) is None else found
+    if kind is dict:
+        items = {key: keep(part) for key, part in value.items()}
+        return lambda names: {key: part for key, get in items.items() if (part := get(names)) is not MISSING}
+    if kind in (tuple, list):
+        return _built_from(lambda *parts: kind(parts), list(map(keep, value)))
+    if issubclass(kind, tuple):
+        return _built_from(lambda *parts: tuple.__new__(kind, parts), list(map(keep, value)))
+    if kind is types.MethodType:
+        return _built_from(kind, [keep(value.__func__), keep(value.__self__)])
+    if kind is functools.partial:
+        parts = [keep(value.func), keep(value.args), keep(value.keywords)]
+        return _built_from(lambda function, args, keywords: kind(function, *args, **keywords), parts)
+    if kind is types.FunctionType:
+        return _function(value, keep)
+    if reference := weak_reference(value):
+        return lambda _: reference()
+    if attributes := values.attributes(value):
+        return _built_from(functools.partial(_instance, kind), [keep(attributes)])
+    return lambda _: value
+
+
+def _built_from(build: Callable[..., object], parts: list[Kept]) -> Kept:
+    def get(names: Mapping[str, object]) -> object:
+        found = [part(names) for part in parts]
+        return MISSING if any(part is MISSING for part in found) else build(*found)
+
+    return get
+
+
+def _instance(kind: Any, attributes: dict[str, object]) -> object:
+    instance = kind.__new__(kind)
+    for name, part in attributes.items():
+        object.__setattr__(instance, name, part)
+    return instance
+
+
+def _function(function: types.FunctionType, keep: Callable[[Any], Kept]) -> Kept:
+    code, namespace, itself = function.__code__, function.__globals__, weak_reference(function)
+    cells = Variables({}, dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
+    closure = {name: keep(cells.get(name)) for name in code.co_freevars}
+    defaults, keywords = keep(function.__defaults__), keep(function.__kwdefaults__)
+
+    def get(names: Mapping[str, object]) -> object:
+        if itself and (alive := itself()) is not MISSING:
+            return alive
+        found = [kept(names) if (now := names.get(name, MISSING)) is MISSING else now for name, kept in closure.items()]
+        if (given := defaults(names)) is MISSING:
+            return MISSING
+        new_cells = tuple(types.CellType() if part is MISSING else types.CellType(part) for part in found)
+        made = types.FunctionType(code, namespace, None, given, new_cells)
+        made.__kwdefaults__ = keywords(names)
+        return made
+
+    return get

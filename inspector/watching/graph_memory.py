@@ -1,0 +1,115 @@
+"""The memory that watched graphs use, and the values that they leave in their pools."""
+
+import functools
+import weakref
+from collections.abc import Callable
+
+from ..capturing.memory.evidence import Evidence
+from ..integrations.values import Array
+from ..model.addresses import AddressRange, AddressSet
+from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
+from ..model.events import GraphHistory, GraphMemory, PoolValue
+from ..model.nodes import READ, WRITE
+from ..model.snapshot import Snapshot
+from ..variables.holds import Hold
+from .write_indices import write_indices
+
+
+class MemoryInUse:
+    """A value goes by the object that owns its memory, since one address may hold several in turn."""
+
+    def __init__(self) -> None:
+        # By the owner's id, with the reference that removes the entry.
+        self._by_owner: dict[int, tuple[PoolValue, object]] = {}
+        # By address, the latest value there. It stands for any view that owns nothing, as vLLM's weak references do.
+        self._by_address: dict[int, PoolValue] = {}
+        self._graphs: dict[int, tuple[GraphMemory, list[AddressRange]]] = {}
+        self._removed = 0
+        # From a read, and from a write. Reading what graphs only read, as their weights, cannot go wrong.
+        self.at_risk = [AddressSet(), AddressSet()]
+        # The graphs that use host memory, the only kind for which the CPU can race.
+        self.host_users: set[int] = set()
+
+    def value_of(self, array: Array) -> PoolValue | None:
+        owner = array.owner.owner if isinstance(array.owner, Hold) else array.owner
+        return self._by_owner.get(id(owner), (None,))[0]
+
+    def _note(self, owner: object, value: PoolValue) -> None:
+        self._by_owner.setdefault(
+            id(owner), (value, weakref.ref(owner, functools.partial(self._by_owner.pop, id(owner))))
+        )
+
+    def adopt_views(self, find: Callable[[set[int]], list[Array]]) -> None:
+        """Find non-owning views of freed outputs, before the pool gives their memory to another graph."""
+        if freed := {address: value for address, value in self._by_address.items() if value.owner() is None}:
+            for view in find(set(freed)):
+                self._note(view.owner, freed[view.address])
+            self._by_address = {address: value for address, value in self._by_address.items() if address not in freed}
+
+    def add(self, history: GraphHistory, snapshot: Snapshot, evidence: Evidence) -> GraphMemory:
+        seen, pool = evidence.seen, AddressSet(evidence.pool)
+        used, written = _buffers_used(snapshot)
+        inputs = [array for span, array in seen.inputs.items() if span not in seen.overwritten]
+        named = {buffer.address for buffer in used if buffer.role == INPUT} - {
+            span.address for span in seen.overwritten
+        }
+        inputs += [array for _, array in evidence.before.arrays if array.address in named]
+        reads = dict.fromkeys(filter(None, map(self.value_of, inputs)))
+
+        made = {buffer.address: buffer for buffer in written if pool.holds(buffer.address)}
+        before = {(path, array.address) for path, array in evidence.before.arrays}
+        results = [(made[a.address].name, made[a.address].mention, a) for a in seen.survivors if a.address in made]
+        for path, array in evidence.after.arrays:
+            if array.address in made and (path, array.address) not in before and type(array.owner).__weakrefoffset__:
+                results.append((path.name, f"`{path.name}`", array))
+        leaves = []
+        self._by_address.clear()
+        for name, mention, array in results:
+            if self.value_of(array) is None:
+                leaves.append(value := PoolValue(name, mention, array.range, history, weakref.ref(array.owner)))
+                self._by_address[array.address] = value
+                self._note(array.owner, value)
+
+        own = (buffer for buffer in written if buffer.role in (OUTPUT, TEMPORARY) and pool.holds(buffer.address))
+        spans = [AddressSet(buffer.range for buffer in buffers) for buffers in (used, written, own)]
+        names = [(buffer.range, buffer.name) for buffer in used if buffer.is_named]
+        memory = GraphMemory(
+            spans[0], spans[1], spans[2], names, leaves, list(reads), write_indices(snapshot, evidence)
+        )
+        lasting = [*(buffer.range for buffer in used if buffer.role != TEMPORARY), *(value.range for value in leaves)]
+        self._graphs[history.id.number] = memory, lasting
+        self._track(memory, lasting)
+        self.host_users.update(history.id.number for buffer in used if buffer.space != "device")
+        return memory
+
+    def remove(self, number: int) -> None:
+        self.host_users.discard(number)
+        self._removed += bool(self._graphs.pop(number, None))
+        # Tracking too much only costs time.
+        if self._removed > len(self._graphs):
+            self._removed, self.at_risk[:] = 0, (AddressSet(), AddressSet())
+            for memory, lasting in self._graphs.values():
+                self._track(memory, lasting)
+
+    def _track(self, memory: GraphMemory, lasting: list[AddressRange]) -> None:
+        from_reads, from_writes = self.at_risk
+        for span in lasting:
+            from_writes.add(span)
+            if memory.written.overlaps(*span):
+                from_reads.add(span)
+
+    def under_scratch_of(self, graph: GraphHistory) -> list[PoolValue]:
+        """Other graphs' living values, which a replay of that graph overwrites."""
+        others = (value for value, _ in list(self._by_owner.values()) if value.producer is not graph)
+        return [value for value in others if graph.memory and graph.memory.own.overlaps(*value.range)]
+
+
+def _buffers_used(snapshot: Snapshot) -> tuple[list[Buffer], list[Buffer]]:
+    """All, and those written. A kernel that does not say is taken to write only what the capture made."""
+    uses = [
+        (snapshot.buffers[use.buffer], use.access) for node in snapshot.nodes for use in node["uses"] if use.certain
+    ]
+    written = (
+        buffer for buffer, access in uses if access == WRITE or (access != READ and buffer.role in (OUTPUT, TEMPORARY))
+    )
+    return list(dict.fromkeys(buffer for buffer, _ in uses)), list(dict.fromkeys(written))

@@ -1,0 +1,147 @@
+"""What the watcher's parts share: the graphs, the shadow memory, and the way from an event to the logs."""
+
+import collections
+import dataclasses
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from .. import rules
+from ..capturing import current
+from ..graphs.checker import Checker
+from ..graphs.graph_record import GraphRecord
+from ..model import events
+from ..model.addresses import AddressRange
+from ..model.findings import Finding, Gap
+from ..model.location import Location
+from ..model.shadow import Shadow
+from ..rules.silencing import is_silenced
+from .families import Families
+from .graph_memory import MemoryInUse
+from .steps import Steps
+from .subscriptions import Subscriptions
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_OF_GRAPHS = (events.Captured, events.Replayed, events.Destroyed)
+_OF_RANKS = (*_OF_GRAPHS, events.Joined, events.CollectiveRan, events.GroupDestroyed)
+
+
+class _Part(Protocol):
+    hub: "Hub"
+
+
+Part = TypeVar("Part", bound=_Part)
+
+
+def shielded(method: Callable[Concatenate[Part, P], T]) -> Callable[Concatenate[Part, P], T | None]:
+    """Run a hook under the lock. A failure of ours becomes a finding, and never reaches the program."""
+
+    @functools.wraps(method)
+    def hook(part: Part, /, *args: P.args, **kwargs: P.kwargs) -> T | None:
+        try:
+            with part.hub.lock:
+                return method(part, *args, **kwargs)
+        except Exception as error:
+            part.hub.failed(error)
+            return None
+
+    return hook
+
+
+class Hub:
+    """Graphs stay known for as long as their owner's object lives."""
+
+    def __init__(self, subscriptions: Subscriptions) -> None:
+        self.lock, self.logs, self.failed = subscriptions.lock, subscriptions.logs, subscriptions.failed
+        self.shadow, self.memory, self.families = Shadow(), MemoryInUse(), Families()
+        self.steps = Steps(self.logs, self.memory.at_risk, self.is_captured_work)
+        self.rank: int | None = None
+        # The threads that are capturing or verifying, once for each reason.
+        self.busy_threads: list[int] = []
+        self.graphs: dict[int, GraphRecord] = {}
+        # By the id of the owner's object, each with what lets go of it.
+        self._by_owner: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
+        self._dead: collections.deque[tuple[int, int]] = collections.deque()
+        # By graph, what its nodes allocate.
+        self._allocations: dict[int, list[AddressRange]] = {}
+
+    def is_captured_work(self) -> bool:
+        """A backward pass has threads of its own. A cell of ours counts too, since no library reports its waits."""
+        if self.busy_threads:
+            thread = threading.current_thread()
+            if thread.ident in self.busy_threads or isinstance(thread, threading._DummyThread):
+                return True
+        return current.is_cell_running()
+
+    def origin(self, stream: int | None, device: int | None = None, place: Location | None = None) -> events.Origin:
+        return events.Origin(os.getpid(), self.rank, device, stream, place)
+
+    def emit(self, event: events.Event, count: int = 1) -> list[Finding]:
+        """Give it to the rules about a run, the shadow memory and the logs. Returns what the rules found."""
+        found = [pair for pair in rules.check_event(event, self.shadow) if not is_silenced(pair[0])]
+        self.shadow.see(event)
+        for finding, graph in found:
+            self.report([dataclasses.replace(finding, graph=graph.name)], self.graphs.get(graph.number))
+        for log in self.logs if isinstance(event, _OF_RANKS) else ():
+            log.ranks.see(event, count)
+            if isinstance(event, _OF_GRAPHS):
+                log.add_event(event, self.graphs[event.graph.number], count)
+        return [finding for finding, _ in found]
+
+    def report(
+        self, findings: list[Finding], graph: GraphRecord | None, replay: Location | None = None, times: int = 1
+    ) -> None:
+        for finding in findings:
+            if graph:
+                places = dataclasses.replace(finding.places, captured=graph.site, replayed=replay)
+                finding = dataclasses.replace(finding, places=places)
+                graph.faults.add(finding, times)
+            for log in self.logs:
+                log.add_fault(finding, times)
+
+    def note_gap(self, gap: Gap) -> None:
+        for log in self.logs:
+            log.gaps[gap] = None
+
+    def graph_of(self, owner: object) -> GraphRecord | None:
+        graph, _ = self._by_owner.get(id(owner), (None, None))
+        return graph if graph and graph.owner and graph.owner.graph() is owner else None
+
+    def keep(self, owner: Any, graph: GraphRecord, release: Callable[[], object]) -> None:
+        self._by_owner[id(owner)], self.graphs[graph.number] = (graph, release), graph
+        nodes = (node for node in graph.snapshot.nodes if node["kind"] == "mem_alloc")
+        if spans := [AddressRange(node.get("address") or 0, node.get("nbytes") or 0) for node in nodes]:
+            self._allocations[graph.number] = spans
+        graph.checks.is_in_use = lambda address: self.memory.at_risk[True].holds(address)
+        graph.checks.is_refilled = functools.partial(self.shadow.is_refilled, graph=graph.number)
+        # A finalizer may run anywhere, so it only queues.
+        weakref.finalize(owner, self._dead.append, (id(owner), graph.number)).atexit = False
+
+    def is_graph_allocation(self, address: int) -> bool:
+        return any(span.holds(address) for spans in self._allocations.values() for span in spans)
+
+    def drop(self, owner: object) -> None:
+        if graph := self.graph_of(owner):
+            self._dead.append((id(owner), graph.number))
+        self.drop_destroyed_graphs()
+
+    def drop_destroyed_graphs(self) -> None:
+        while self._dead:
+            key, number = self._dead.popleft()
+            if number not in self.graphs:
+                continue
+            graph, release = self._by_owner.pop(key)
+            release()
+            self.emit(events.Destroyed(self.origin(None, graph.context.device), graph.id))
+            del self.graphs[number]
+            self.memory.remove(number)
+            self.steps.remove_graph(number)
+            self._allocations.pop(number, None)
+            self.families.remove(graph)
+            graph.checks.found.clear()
+            graph.release()
+            Checker.doubt_unguarded_memory()

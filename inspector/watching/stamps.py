@@ -1,0 +1,121 @@
+"""Which replay each view of a graph's output was made after, and so whose values the program expects in it."""
+
+import dataclasses
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .. import integrations
+from ..model.addresses import AddressRange
+from ..model.events import GraphHistory, PoolValue, Replayed
+
+
+@dataclasses.dataclass(eq=False)
+class Stamp:
+    """`replay` is None for a view from before the first replay, which is a static output.
+
+    A library's result `is_handed_out` as that call's own. Any other view may be a static output too, if the program
+    reads it after each replay: `reads_seen` is how many replays' values had been read when this view last was.
+    """
+
+    reference: weakref.ref[Any]
+    value: PoolValue
+    range: AddressRange
+    replay: Replayed | None
+    is_handed_out: bool = False
+    reads_seen: int = 0
+
+
+@dataclasses.dataclass
+class _Views:
+    """The living views of one value."""
+
+    stamps: dict[int, Stamp] = dataclasses.field(default_factory=dict)
+    # How many views have no stamp and need none, such as autograd's own.
+    unstamped: int | None = None
+    # How many replays' values have been read, and the last of those replays.
+    reads: int = 0
+    read_after: Replayed | None = None
+    # By range, the latest replay after which a view of it was made; and by address, the earliest.
+    oldest: dict[int, int] = dataclasses.field(default_factory=dict)
+    newest: dict[AddressRange, int] = dataclasses.field(default_factory=dict)
+
+
+class Stamps:
+    """A view is stamped when an operator first meets it, or else just before the next replay overwrites it."""
+
+    def __init__(self) -> None:
+        self._views: weakref.WeakKeyDictionary[PoolValue, _Views] = weakref.WeakKeyDictionary()
+        self._handing_out: weakref.WeakSet[GraphHistory] = weakref.WeakSet()
+
+    def _views_of(self, value: PoolValue) -> _Views:
+        return self._views.get(value) or self._views.setdefault(value, _Views())
+
+    def stamp(self, view: Any, value: PoolValue, span: AddressRange, replay: Replayed | None) -> Stamp:
+        views = self._views_of(value)
+        forget: Callable[[object], object] = functools.partial(views.stamps.pop, id(view))
+        is_handed_out = value.producer in self._handing_out
+        views.stamps[id(view)] = stamp = Stamp(
+            weakref.ref(view, forget), value, span, replay, is_handed_out, views.reads
+        )
+        if replay:
+            views.newest[span] = max(replay.count, views.newest.get(span, 0))
+            views.oldest.setdefault(span.address, replay.count)
+        return stamp
+
+    def handed_out(self, view: Any, value: PoolValue, span: AddressRange) -> None:
+        self._handing_out.add(value.producer)
+        self.stamp(view, value, span, value.producer.last_replay)
+
+    def before_replay(self, graph: GraphHistory) -> None:
+        """Stamp the views that are about to be overwritten. Only a count is read, unless one has no stamp yet."""
+        for value in graph.memory.leaves if graph.memory else ():
+            if (owner := value.owner()) is None:
+                continue
+            views, libraries = self._views_of(value), integrations.loaded()
+            count = sum(library.views_of(owner) for library in libraries) - len(views.stamps)
+            missing = count - (0 if views.unstamped is None else views.unstamped)
+            if graph.last_replay is None or missing > 0:
+                for library in libraries:
+                    # Before the first replay, a view that is not found is simply counted among the static ones.
+                    wanted = missing if graph.last_replay else None
+                    for view, array in library.find_views(owner, views.stamps, wanted):
+                        self.stamp(view, value, array.range, graph.last_replay)
+                        count -= 1
+            views.unstamped = count
+
+    def stale_since(self, view: Any, base: Any, value: PoolValue, span: AddressRange, is_written: bool) -> Stamp | None:
+        """Note an operator's use of a view. Returns its stamp, if the program expects an earlier replay's values."""
+        views, latest = self._views_of(value), value.producer.last_replay
+        if views.read_after is not latest:
+            views.reads, views.read_after = views.reads + 1, latest
+        stamp = views.stamps.get(id(view))
+        if stamp is None:
+            inherited = views.stamps.get(id(base))
+            is_inherited = inherited and inherited.is_handed_out
+            stamp = self.stamp(view, value, span, inherited.replay if inherited and is_inherited else latest)
+            stamp.is_handed_out = stamp.is_handed_out and bool(is_inherited or inherited is None)
+        was_skipped, stamp.reads_seen = views.reads - stamp.reads_seen > 1, views.reads
+        if stamp.replay is None or stamp.replay is latest:
+            return None
+        # A static output is made once, and not for one replay among several.
+        made = stamp.replay.count
+        is_one_of_many = views.newest.get(stamp.range, 0) > made or views.oldest.get(stamp.range.address, made) < made
+        is_stale = stamp.is_handed_out or was_skipped or is_one_of_many
+        found = dataclasses.replace(stamp) if is_stale else None
+        if is_written:
+            # What the program writes there is its own.
+            stamp.replay = latest
+        return found
+
+    def make_static(self, view: Any, value: PoolValue, span: AddressRange) -> None:
+        self.stamp(view, value, span, None)
+
+    def handed_out_earlier(self, value: PoolValue) -> dict[int, Stamp]:
+        """By id, the living results of a library's earlier calls."""
+        stamps, latest = self._views_of(value).stamps, value.producer.last_replay
+        return {key: s for key, s in list(stamps.items()) if s.is_handed_out and s.replay and s.replay is not latest}
+
+    def stamp_of(self, view: Any, value: PoolValue) -> Stamp | None:
+        return self._views_of(value).stamps.get(id(view))

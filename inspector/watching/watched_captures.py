@@ -1,0 +1,114 @@
+"""Turn the captures that the libraries report into records."""
+
+import contextlib
+import threading
+from collections.abc import Callable
+
+from .. import integrations
+from ..capturing import captures, releases
+from ..capturing.collectives import calls_in
+from ..errors import InspectorError
+from ..graphs.checker import Checker
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import Finished, Maker
+from ..model import events
+from ..variables.scan import Scan, describe, follow
+from .capture import WatchedCapture, capturing_frame
+from .hub import Hub, shielded
+from .probes import one_sided_work
+from .rerun import Rerun
+from .stamps import Stamps
+
+
+class Captures:
+    """It implements `CaptureEvents`. `eager_lines` are the user's that have launched work outside a capture."""
+
+    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: set[tuple[str, int]]) -> None:
+        self.hub, self._stamps, self._eager_lines = hub, stamps, eager_lines
+        self.running: dict[int, WatchedCapture] = {}
+
+    @shielded
+    def began(self, stream: int, maker: Maker) -> None:
+        hub = self.hub
+        with contextlib.ExitStack() as until_closed:
+            # Observing makes many objects, and so would set off a collection that the program alone does not.
+            until_closed.enter_context(captures.no_garbage_collection())
+            # One library may begin its capture through another.
+            if stream in self.running or (frame := capturing_frame(maker)) is None:
+                return
+            hub.steps.setting_up()
+            self.adopt_views()
+            hub.busy_threads.append(thread := threading.get_ident())
+            until_closed.callback(hub.busy_threads.remove, thread)
+            operators = any(log.operators for log in hub.logs)
+            self.running[stream] = WatchedCapture(stream, maker, frame, operators, until_closed)
+
+    def adopt_views(self) -> None:
+        libraries = integrations.loaded()
+        self.hub.memory.adopt_views(lambda starts: [view for lib in libraries for view in lib.find_borrowers(starts)])
+
+    @shielded
+    def ending(self, stream: int) -> None:
+        if stream in self.running:
+            self.running[stream].stop()
+
+    @shielded
+    def ended(self, stream: int, outcome: Finished | BaseException) -> None:
+        if (capture := self.running.pop(stream, None)) is None:
+            return
+        capture.close()
+        if isinstance(outcome, Finished) and capture.walk:
+            self._add_graph(capture, outcome, stream)
+        elif error := capture.explanation(outcome if isinstance(outcome, BaseException) else None):
+            assert error.snapshot
+            for log in self.hub.logs:
+                log.add_broken(error.snapshot)
+            self.hub.report(error.findings, None)
+        releases.flush()
+
+    @shielded
+    def reset(self, owner: object) -> None:
+        self.hub.drop(owner)
+
+    def _add_graph(self, capture: WatchedCapture, finished: Finished, stream: int) -> None:
+        hub = self.hub
+        hub.drop(finished.graph)
+        with capture.context.relaxed_capture_mode():
+            evidence = capture.observer.evidence("graph", finished.pools)
+            evidence.made_at, evidence.is_graph_allocation = hub.shadow.made_at, hub.is_graph_allocation
+            graph, release = capture.record(finished, evidence)
+        Checker.doubt_unguarded_memory()
+        graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
+        hub.keep(finished.graph, graph, release)
+        if any(log.verifier for log in hub.logs):
+            graph.rerun = Rerun(graph, capture.scope, evidence, capture.observer.codes_run)
+        else:
+            graph.trace = None
+        hub.families.add(graph, evidence.after)
+        history = events.GraphHistory(graph.id)
+        if capture.observer.seen.watch_operators and not capture.maker.checks_memory:
+            history.memory = hub.memory.add(history, graph.snapshot, evidence)
+            for path, array in evidence.after.arrays:
+                if (value := hub.memory.value_of(array)) and value.producer is history:
+                    view = follow(graph.variables, path)
+                    if describe(view) == array:
+                        self._stamps.make_static(view, value, array.range)
+        hub.steps.add_graph(graph, evidence.seen.inputs)
+        if evidence.seen.failure:
+            hub.failed(InspectorError(evidence.seen.failure))
+        origin = hub.origin(stream, graph.context.device, graph.site)
+        hub.emit(events.Captured(origin, graph.id, history, calls_in(graph.snapshot)))
+        # Only a replay shows whether the program sets a number back.
+        counted = {("not-replayed", name) for name in graph.dependencies.guarded.counters.values()}
+        found = Checker(graph, evidence.after).faults()
+        hub.report([finding for finding in found if (finding.rule, finding.subject) not in counted], graph, times=0)
+
+    def add_built(self, owner: object, graph: GraphRecord, release: Callable[[], object], variables: Scan) -> None:
+        """A graph that no capture made."""
+        hub = self.hub
+        hub.drop_destroyed_graphs()
+        hub.keep(owner, graph, release)
+        hub.families.add(graph, variables)
+        origin = hub.origin(None, graph.context.device, graph.site)
+        hub.emit(events.Captured(origin, graph.id, None, calls_in(graph.snapshot)))
+        hub.report(Checker(graph, variables).faults(), graph, times=0)

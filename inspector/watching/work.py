@@ -1,0 +1,157 @@
+"""Turn the eager work around the graphs into events: operators, kernels, waits and collectives."""
+
+import functools
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..graphs.checker import refusal
+from ..graphs.graph_record import GraphRecord
+from ..integrations.events import ArrayAccess
+from ..integrations.values import Array
+from ..model import events
+from ..model.addresses import AddressRange
+from ..model.collectives import Collective, Group
+from ..model.findings import Finding
+from ..model.location import Location
+from ..rules import batch_mismatch
+from ..rules.silencing import is_silenced
+from ..variables.files import innermost_users_frame, users_place
+from ..variables.reads.log import Read
+from . import statement_names
+from .hub import Hub, shielded
+from .kept_outputs import KeptOutputs
+from .stamps import Stamps
+
+
+class EagerWork:
+    """It implements `WorkEvents`. `eager_lines` are the user's that have launched work outside a capture."""
+
+    def __init__(self, hub: Hub, stamps: Stamps) -> None:
+        self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
+        self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
+        self.eager_lines: set[tuple[str, int]] = set()
+        # The names by which the program refills inputs, in the order in which they were met, and how many of them
+        # each graph has taken. Each statement is looked into once for each address.
+        self._refill_names: list[tuple[Array, Read]] = []
+        self._names_taken: weakref.WeakKeyDictionary[GraphRecord, int] = weakref.WeakKeyDictionary()
+        self._refills_seen: set[tuple[Location | None, int]] = set()
+        # By place and value, the name that a finding gave it, so that a fault in a loop is looked into only once.
+        self._names: weakref.WeakKeyDictionary[events.PoolValue, dict[Any, str | None]] = weakref.WeakKeyDictionary()
+
+    @property
+    def tracks_host_memory(self) -> bool:
+        return bool(self.hub.memory.host_users)
+
+    def forget(self) -> None:
+        self._refill_names.clear()
+        self._refills_seen.clear()
+        self._names_taken.clear()
+
+    def before_replay(self, graph: GraphRecord, history: events.GraphHistory) -> None:
+        if history.memory is None:
+            return
+        self._stamps.before_replay(history)
+        self._kept.before_replay(graph)
+        if self._refill_names and (taken := self._names_taken.get(graph, 0)) < len(self._refill_names):
+            self._names_taken[graph] = len(self._refill_names)
+            for array, read in self._refill_names[taken:]:
+                if history.memory.used.overlaps(*array.range) and (
+                    buffers := graph.dependencies.inputs_in(array.range)
+                ):
+                    graph.dependencies.guarded.add_refill_name(read, array, buffers)
+
+    def launched(self, address: int, nbytes: int, kind: int | None) -> None:
+        """Every operator comes by here, so it takes no lock of the watcher's and makes few objects."""
+        if self.hub.is_captured_work():
+            return
+        if (frame := innermost_users_frame(sys._getframe(2))) is None:
+            self.steps.count(None, kind)
+            return
+        place = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+        self.steps.count(place, kind)
+        self.eager_lines.add(place[:2])
+        if address:
+            self.hub.shadow.allocated(address, nbytes, place)
+
+    @shielded
+    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
+        hub = self.hub
+        if hub.is_captured_work():
+            return
+        hub.drop_destroyed_graphs()
+        origin, accesses = hub.origin(stream, place=users_place()), []
+        for touch in touches:
+            value = hub.memory.value_of(touch.array) if touch.view is not None else None
+            kept = self._kept.judge(touch, value, origin.place) if value else None
+            name = functools.partial(self._name_of, origin.place, value, (id(touch.view), id(touch.base)))
+            span = touch.array.range
+            accesses.append(events.Access(span, touch.reads, touch.writes, touch.array.on_host, value, kept, name))
+            if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:
+                self._note_refill_names(origin.place, span)
+        repeats = self._kept.repeats_among(touches, accesses, origin.place) if touches[1:] else []
+        hub.emit(events.OperatorRan(origin, events.plain_name(operator), accesses, repeats))
+
+    def _name_of(self, place: Location | None, value: events.PoolValue | None, ids: tuple[int, int]) -> str | None:
+        known = self._names.setdefault(value, {}) if value else {}
+        if place not in known:
+            known[place] = statement_names.users_name_of(ids)
+        return known[place]
+
+    def _note_refill_names(self, place: Location | None, span: AddressRange) -> None:
+        """Rebinding the name by which an input is refilled is a fault too, though the captured code never saw it."""
+        self._refills_seen.add((place, span.address))
+        for frame in statement_names.refilling_frames(sys._getframe(1)):
+            self._refill_names += statement_names.names_covering(frame, span)
+
+    @shielded
+    def handed_out(self, view: object, array: Array) -> None:
+        if value := self.hub.memory.value_of(array):
+            self._stamps.handed_out(view, value, array.range)
+
+    @shielded
+    def broadcast_into(self, graph: object, given: tuple[int, ...], static: tuple[int, ...]) -> None:
+        if record := self.hub.graph_of(graph):
+            finding = batch_mismatch.finding(record.snapshot.name, given, static, users_place())
+            self.hub.report([] if is_silenced(finding) else [finding], record)
+
+    @shielded
+    def happened(self, event: Callable[[events.Origin], events.Event], place: Location | None) -> None:
+        if not self.hub.is_captured_work():
+            self.hub.emit(made := event(self.hub.origin(None, place=place)))
+            for log in self.hub.logs:
+                log.usage.see(made)
+
+    @shielded
+    def joined(self, world: str, rank: int, size: int) -> None:
+        self.hub.rank = rank
+        self.hub.emit(events.Joined(self.hub.origin(None), world, size))
+
+    @shielded
+    def collective_launching(self, collective: Collective, stream: int | None) -> None:
+        self.hub.emit(events.CollectiveRan(self.hub.origin(stream, place=users_place()), collective))
+
+    def destroying_group(self, group: Group) -> None:
+        __tracebackhide__ = True
+        if errors := self._check_destruction(group):
+            raise refusal("", errors)
+
+    @shielded
+    def _check_destruction(self, group: Group) -> list[Finding]:
+        hub = self.hub
+        hub.drop_destroyed_graphs()
+        found = hub.emit(events.GroupDestroyed(hub.origin(None, place=users_place()), group, not sys.exception()))
+        return [finding for finding in found if any(log.halts_for(finding) for log in hub.logs)]
+
+    @shielded
+    def event_recorded(self, event: int, stream: int) -> None:
+        self.hub.shadow.see(events.EventRecorded(self.hub.origin(stream), event))
+
+    @shielded
+    def event_awaited(self, event: int, stream: int | None = None) -> None:
+        self.hub.shadow.see(events.EventAwaited(self.hub.origin(stream), event))
+
+    @shielded
+    def synchronized(self, stream: int | None = None) -> None:
+        self.hub.shadow.see(events.Synchronized(self.hub.origin(stream)))
