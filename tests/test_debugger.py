@@ -122,7 +122,7 @@ def test_every_tool_checks_before_it_launches(nb):
             tool()
     with pytest.raises(cgi.InspectorError, match="freed"):
         graph.read("x")
-    with pytest.raises(cgi.InspectorError, match="The graph uses `x` and `y`"):
+    with pytest.raises(cgi.InspectorError, match="It has `x` and `y`"):
         graph.read("why")
 
 

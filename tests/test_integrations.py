@@ -53,7 +53,7 @@ def test_operators_give_nodes_their_names_modules_and_buffers(nb, torch):
     assert (gelu["operator"], gelu["module"], relu["name"]) == ("aten.gelu", "model[1]", "relu")
     assert mul["operands"] == {"self": "float32[16, 64]", "other": "0.5"}
     uses = [{(snapshot.buffers[use.buffer].name, use.access) for use in node["uses"]} for node in (gelu, ones)]
-    assert uses == [{("x", "read"), ("temporary from line 2", "write")}, {("z", "write")}]
+    assert uses == [{("x", "read"), ("temporary of gelu in model[1]", "write")}, {("z", "write")}]
 
 
 @pytest.mark.parametrize("ending", ["", "\nloss.item()"])

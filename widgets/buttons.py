@@ -163,7 +163,7 @@ def _verify(panel: "LivePanel", click: Click) -> None:
 
 
 def _step(panel: "LivePanel", click: Click, until: int | None = None) -> None:
-    panel.start_tool(panel.graph.debugger.step(until=until), lambda position: panel.say(repr(position)))
+    panel.start_tool(panel.graph.debugger.step(where=until), lambda position: panel.say(repr(position)))
 
 
 def _run_to_selected(panel: "LivePanel", click: Click) -> None:

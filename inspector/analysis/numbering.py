@@ -40,7 +40,8 @@ def _by_weights(snapshot: Snapshot, fold: Fold) -> tuple[str, list[int]] | None:
 
 def _members_used(snapshot: Snapshot, item: Item) -> set[tuple[str, ...]]:
     uses = (use for number in nodes_in(item) for use in snapshot.nodes[number]["uses"] if use.certain)
-    return {found.groups() for use in uses if (found := _MEMBER.search(snapshot.buffers[use.buffer].name))}
+    buffers = (snapshot.buffers[use.buffer] for use in uses)
+    return {found.groups() for buffer in buffers if buffer.is_named and (found := _MEMBER.search(buffer.name))}
 
 
 def _counted(fold: Fold) -> range:

@@ -140,7 +140,7 @@ class CaptureObserver:
                 hooks.enter_context(library.observing(self.seen, self._context.device))
             hooks.enter_context(ranges.listening(self._labels.opened, self._labels.closed))
             hooks.enter_context(_noting_new_threads(self._lines.threads))
-            hooks.enter_context(tracing.listening(self._lines, self._running_frames()))
+            hooks.enter_context(tracing.listening(self._lines, self._running_frames(), self.seen.on_module_return))
             self._hooks = hooks.pop_all()
         return self
 

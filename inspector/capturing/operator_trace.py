@@ -51,6 +51,10 @@ class OperatorTrace:
             for operation in self._operations
         ]
 
+    @functools.cached_property
+    def by_node(self) -> dict[int, TracedOperator]:
+        return {number: operator for operator in self.operators for number in operator.nodes}
+
 
 def written_by(operation: Operation) -> list[Array]:
     return list(dict.fromkeys(array for array, mode in operation.arrays if mode == WRITE))

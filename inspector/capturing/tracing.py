@@ -1,6 +1,7 @@
 """Hear about each line of the code that a listener wants, at as little cost to other code as Python allows."""
 
 import contextlib
+import functools
 import sys
 import threading
 import types
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from ..integrations import hide_from_compilers
+from ..integrations.observations import ReturnHook
 
 # The ids that CPython does not reserve for debuggers, coverage, profilers and optimisers.
 _TOOL_IDS = (3, 4)
@@ -24,26 +26,37 @@ class Listener(Protocol):
     def left(self, frame: types.FrameType, result: object) -> None: ...
 
 
-def listening(listener: Listener, running: list[types.FrameType]) -> contextlib.AbstractContextManager[None]:
+def listening(
+    listener: Listener, running: list[types.FrameType], hook: ReturnHook | None = None
+) -> contextlib.AbstractContextManager[None]:
     """Only this thread is heard: the functions that it calls from now on, and the `running` frames."""
     monitoring = getattr(sys, "monitoring", None)
     tool = monitoring and next((each for each in _TOOL_IDS if monitoring.get_tool(each) is None), None)
-    return _monitored(listener, running, monitoring, tool) if tool else _traced(listener, running)
+    return _monitored(listener, running, hook, monitoring, tool) if tool else _traced(listener, running, hook)
 
 
 @contextlib.contextmanager
-def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None]:
+def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook | None) -> Iterator[None]:
     """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
     wanted: dict[str, bool] = {}
     previous: Any = sys.gettrace()
     # Emptied at the end: `on_call` and the frames' tracers live on, and the listener has the user's arrays.
     listeners = [listener]
+    hooked = hook and hook.code
+
+    def until_return(theirs: Tracer | None, frame: types.FrameType, event: str, argument: Any) -> Tracer:
+        if event == "return" and hook:
+            hook.hear(frame, argument)
+        return functools.partial(until_return, theirs and (theirs(frame, event, argument) or theirs))
 
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
         theirs = previous(frame, event, argument) if previous else None
         if previous:
             # Coverage's puts itself back whenever it is called.
             sys.settrace(on_call)
+        if frame.f_code is hooked:
+            frame.f_trace_lines = theirs is not None
+            return functools.partial(until_return, theirs)
         # This runs for every call in every library, so the usual way out is one lookup.
         if wanted.get(frame.f_code.co_filename) is False or not listeners:
             return theirs
@@ -53,7 +66,7 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
         listeners[0].entered(frame)
         return _FrameTracer(listeners, on_call, theirs)
 
-    hide_from_compilers(on_call, _FrameTracer.__call__)
+    hide_from_compilers(on_call, until_return, _FrameTracer.__call__)
     while running:
         running[-1].f_trace = _FrameTracer(listeners, on_call, running[-1].f_trace)
         running.pop()
@@ -62,6 +75,7 @@ def _traced(listener: Listener, running: list[types.FrameType]) -> Iterator[None
         yield
     finally:
         listeners.clear()
+        hook = None
         # A breakpoint in the cell puts a debugger in, which stays.
         if sys.gettrace() is on_call:
             sys.settrace(previous)
@@ -84,7 +98,9 @@ class _FrameTracer:
 
 
 @contextlib.contextmanager
-def _monitored(listener: Listener, running: list[types.FrameType], monitoring: Any, tool: int) -> Iterator[None]:
+def _monitored(
+    listener: Listener, running: list[types.FrameType], hook: ReturnHook | None, monitoring: Any, tool: int
+) -> Iterator[None]:
     events, thread = monitoring.events, threading.get_ident()
     instrumented: list[types.CodeType] = []
 
@@ -107,7 +123,8 @@ def _monitored(listener: Listener, running: list[types.FrameType], monitoring: A
 
     def on_return(code: types.CodeType, offset: int, value: object) -> None:
         if threading.get_ident() == thread:
-            listener.left(sys._getframe(1), value)
+            hear = hook.hear if hook and code is hook.code else listener.left
+            hear(sys._getframe(1), value)
 
     callbacks: dict[int, Callable[..., Any]] = {
         events.PY_START: on_start,
@@ -122,6 +139,9 @@ def _monitored(listener: Listener, running: list[types.FrameType], monitoring: A
         # Code that an earlier capture did not want may be this one's program.
         monitoring.restart_events()
         monitoring.set_events(tool, events.PY_START)
+        if hook:
+            instrumented.append(hook.code)
+            monitoring.set_local_events(tool, hook.code, events.PY_RETURN)
         while running:
             instrument(running.pop().f_code)
         yield

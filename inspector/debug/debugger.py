@@ -12,9 +12,9 @@ from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
 from ..graphs.graph_record import GraphRecord
+from ..graphs.values import Where, find_value, last_node_of, overwriter_of
 from ..integrations.values import Array
-from ..model import wording
-from ..model.mentions import variable_of
+from ..model.mentions import describe_nodes, variable_of
 from ..variables.scan import scan_variables
 from . import all_ranks, deep, first_nan, numbers, timing, verify
 from .profile import Profile
@@ -99,25 +99,23 @@ class Debugger:
 
         return self._whole_run("Profile", run, replays)
 
-    def step(self, n: int = 1, until: int | None = None) -> Sliced[Position]:
-        """`n` nodes, or up to and including the node `until`. After the last node, it starts again.
+    def step(self, n: int = 1, where: Where | None = None) -> Sliced[Position]:
+        """`n` nodes, or up to and including the last node of `where`. After the last node, it starts again.
 
         It stops, and raises, where a branch that is not taken or a loop that ends rules that node out.
         """
-        return self._in_turn("the stepping", self._step(n, until))
+        return self._in_turn("the stepping", self._step(n, where))
 
-    def _step(self, n: int, until: int | None) -> Sliced[Position]:
+    def _step(self, n: int, where: Where | None) -> Sliced[Position]:
         check_count("n", n, 1)
         target = self._make_target(self.progress)
+        until = None if where is None else last_node_of(target.graph, where)
         target.checker.refuse_unsafe_launch()
         yield from all_ranks.meet_for("Step", target.snapshot.nodes)
         if self._state.stepper and self._state.stepper.next is None:
             self._state.forget()
         stepper = self._state.stepper = self._state.stepper or Stepper(target)
         if until is not None:
-            if isinstance(until, bool) or until not in target.snapshot.graph:
-                last = len(target.snapshot.nodes) - 1
-                raise OptionError(f"There is no node {until!r}: this graph has nodes 0 to {last}.")
             n = int(stepper.may_reach(until))
             if not n and stepper.done[-1] != until:
                 what = "has already run" if until in stepper.done else "is in a branch or a loop that was passed over"
@@ -132,11 +130,11 @@ class Debugger:
             raise InspectorError(f"Node {until} was not reached, as its condition was false. {stepper.position!r}")
         return stepper.position
 
-    def read(self, name: str, dtype: str | None = None) -> np.ndarray:
+    def read(self, where: Where, dtype: str | None = None) -> np.ndarray:
         target = self._make_target(self.progress)
-        array = self._readable(target, self._find(target, name), dtype)
+        array = self._readable(target, self._find(target, where), dtype)
         if array.dtype is None:
-            raise OptionError(f"The type of `{name}` is not known: give one, as in read({name!r}, dtype='float32').")
+            raise OptionError(f"The type of `{where}` is not known: give one, as in read({where!r}, dtype='float32').")
         return numbers.as_numbers(array, target.read(array)).copy()
 
     def summary(self, index: int, dtype: str | None = None) -> dict[str, Any]:
@@ -145,17 +143,26 @@ class Debugger:
         array = self._readable(target, index, None if target.dependencies.arrays[index].dtype else dtype)
         return {} if array.dtype is None else numbers.summarize(_chunks(target, array))
 
-    def _find(self, target: DebugTarget, name: str) -> int | Array:
-        """Where the cell rebinds a name, its last meaning. A variable that the graph does not use can be read too."""
-        buffers = target.snapshot.buffers
-        matches = [index for index, each in enumerate(buffers) if name in (each.name, *each.aliases)]
-        if matches:
-            return max(matches, key=lambda index: (buffers[index].role == "output", index))
-        for path, array in scan_variables(target.variables, [variable_of(str(name))]).arrays:
-            if path.name == name:
+    def _find(self, target: DebugTarget, where: Where) -> int | Array:
+        """A buffer's index, or else an array. A variable that the graph does not use can be read too."""
+        try:
+            value = find_value(target.graph, where)
+        except OptionError:
+            variables = scan_variables(target.variables, [variable_of(str(where))]).arrays
+            if array := next((array for path, array in variables if path.name == where), None):
                 return array
-        known = wording.listed([each.mention for each in buffers if each.is_named], 8)
-        raise OptionError(f"No array is called {name!r}." + (f" The graph uses {known}." if known else ""))
+            raise
+        position, nodes = self._state.position, target.snapshot.graph
+        has_run = position.done if position else list(nodes) if target.graph.replays or target.graph.owner else []
+        advice = f"run_to({where!r}) stops there, and probe({where!r}) keeps it in each replay."
+        if not value.is_lasting and not set(value.after).issubset(has_run):
+            raise InspectorError(f"`{value.name}` has no value yet, because node {value.node} has not run. {advice}")
+        if (later := overwriter_of(target.graph, value, has_run)) is not None:
+            raise InspectorError(
+                f"`{value.name}` has been overwritten by {describe_nodes(target.snapshot, [later])}. {advice}"
+            )
+        arrays = target.dependencies.arrays
+        return arrays.index(value.array) if value.array in arrays else value.array
 
     def _readable(self, target: DebugTarget, which: int | Array, dtype: Any) -> Array:
         array = target.dependencies.arrays[which] if isinstance(which, int) else which

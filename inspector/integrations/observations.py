@@ -1,5 +1,6 @@
 """What a library saw during a capture."""
 
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -53,6 +54,22 @@ class CapturedCollective(NamedTuple):
     operation: Operation
 
 
+class ModuleValue(NamedTuple):
+    """What a module returned, or the gradient of that, when its stream was at `frontier`."""
+
+    module_id: int
+    frontier: Frontier
+    array: Array
+    is_gradient: bool
+
+
+class ReturnHook(NamedTuple):
+    """`hear` is given the frame and the result of each call of that code."""
+
+    code: types.CodeType
+    hear: Callable[[types.FrameType, object], None]
+
+
 class Stray(NamedTuple):
     """An operator that ran outside the capture, on another device. `addresses` are its operands there."""
 
@@ -83,6 +100,8 @@ class Observations:
     # By the index of an allocation that was freed, how many there had been by then.
     frees: dict[int, int] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
+    module_values: list[ModuleValue] = field(default_factory=list)
+    on_module_return: ReturnHook | None = None
     collectives: list[CapturedCollective] = field(default_factory=list)
     # The launches of a compiler's own kernels, of which only the frontiers and the stack are known. And by each
     # generated file that ran, what gives the user's place for a line of it.

@@ -67,7 +67,11 @@ def _terms_of(snapshot: Snapshot, number: int) -> Terms:
     names = [node["name"], node["kind"], *map(node.get, ("library", "operator", "module", "phase", "dump_id"))]
     names += [*(node.get("labels") or ()), *(n for b in buffers if b.is_named for n in (b.name, *b.aliases))]
     # An optimiser's node is in no module, and is a layer's if it works on that layer's weights alone.
-    weights = (snapshot.buffers[use.buffer].name for use in node["uses"] if use.certain)
+    weights = (
+        snapshot.buffers[use.buffer].name
+        for use in node["uses"]
+        if use.certain and snapshot.buffers[use.buffer].is_named
+    )
     owners = [node["module"]] if "module" in node else [each for each in weights if _ANY_LAYER.search(each)]
     layers = {index for each in owners for index in _INDEX.findall(each)[:1]}
     layer = [f"layer {layers.pop()}"] if len(layers) == 1 else []

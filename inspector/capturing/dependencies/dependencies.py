@@ -19,6 +19,7 @@ from ...variables.holds import Holds
 from ...variables.reads.log import Kind, Read
 from ...variables.scan import MOST_ITEMS, MOST_VALUES, Scan, describe
 from ...variables.scope import Variables
+from ..intermediates import module_values
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..memory.naming import name_memory
@@ -66,6 +67,7 @@ class Dependencies:
             for path, array in evidence.after.arrays
             if outputs.holds(array.address) and (path, array.address) not in old
         }
+        self.module_values = list(module_values(snapshot, evidence.seen, evidence.after.names))
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
         self.guarded = GuardedState(snapshot, self._entries, evidence)

@@ -144,6 +144,17 @@ class _Namer:
         written = (array.range for each in operations for array, mode in each.arrays if mode == WRITE)
         return any(span.holds(region.array.address) for span in written)
 
+    def _after_operator(self, array: Array, number: int, line: int | None) -> str | None:
+        """`temporary of mul in model.mlp`, if that node's operator made it. A second result is `sort[1]`."""
+        operation, module = self._operations.get(number), self._snapshot.nodes[number].get("module")
+        written = [made.range for made, mode in operation.arrays if mode == WRITE] if operation else []
+        results = [span for span in written if span.address in self._regions.graphs_own]
+        if not operation or array.range not in results:
+            return None
+        index = results.index(array.range)
+        operator = operation.name.removeprefix("aten.") + (f"[{index}]" if index else "")
+        return f"temporary of {operator}" + (f" in {module}" if module else f" from line {line}" if line else "")
+
     def _buffer(self, region: Region, number: int, address: int) -> int:
         if region in self._buffer_numbers:
             return self._buffer_numbers[region]
@@ -153,6 +164,8 @@ class _Namer:
         line = None if region.role == INPUT else region.line or self._snapshot.nodes[number]["line"]
         preposition = "from" if region.role == TEMPORARY else "of"
         nameless = f"{region.label or 'temporary'} {preposition} line {line}" if line else region.label or "temporary"
+        if region.role == TEMPORARY and not region.label:
+            nameless = self._after_operator(array, number, line) or nameless
         space = "device" if not array.on_host else "pinned" if self._evidence.space.allocation_at(address) else "host"
         layout = (space, array.dtype, array.shape, line, tuple(names[1:]))
         known_size = None if region.is_raw_address and array.nbytes == 1 else array.nbytes or None

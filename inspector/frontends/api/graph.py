@@ -22,6 +22,7 @@ from ...debug.verify import Verification
 from ...errors import InspectorError
 from ...graphs.replay import Replay, Slices
 from ...graphs.update import UpdateResult
+from ...graphs.values import Where
 from ...model.findings import Report
 from ...model.snapshot import EMULATED, Snapshot
 
@@ -203,12 +204,12 @@ class LiveGraph(abc.ABC):
         """Run the next `n` nodes, one at a time."""
         return finish(self.debugger.step(n))
 
-    def run_to(self, node: int) -> Position:
-        """Step until `node` has run."""
-        return finish(self.debugger.step(until=node))
+    def run_to(self, node: Where) -> Position:
+        """Step until that node has run, or until that variable or module has its value."""
+        return finish(self.debugger.step(where=node))
 
-    def read(self, name: str, dtype: Any = None) -> np.ndarray:
-        """A copy of the buffer of that name, as it is now. bfloat16 comes as float32."""
+    def read(self, name: Where, dtype: Any = None) -> np.ndarray:
+        """A copy of a variable, or of a node's or a module's output, as it is now. bfloat16 comes as float32."""
         return self.debugger.read(name, dtype)
 
     def find_nan(self) -> int | None:

@@ -16,12 +16,13 @@ from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
-from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, Stray
+from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, ReturnHook, Stray
 from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
 from .inductor.kernels import note_running_code, observing_generated_code
+from .module_outputs import ModuleOutputs
 from .operands import operand_texts
 from .values import components, describe, flattened, is_tensor
 
@@ -63,8 +64,13 @@ class OperatorWatch:
         self._may_count &= seen.on_eager is None
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
+        self._modules = ModuleOutputs(seen, device, self._noting)
+        if not private.NAMES.lacks(private.MODULES):
+            seen.on_module_return = ReturnHook(private.module_call.__code__, self._modules.returned)
 
     def finish(self) -> None:
+        self._modules.finish()
+        self._seen.on_module_return = None
         for span, owner in self._owners.items():
             self._seen.inputs[span] = self._seen.inputs[span]._replace(owner=owner())
         self._seen.survivors += [array._replace(owner=owner()) for array, owner in self._made.values() if owner()]
