@@ -66,6 +66,7 @@ def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook
         listeners[0].entered(frame)
         return _FrameTracer(listeners, on_call, theirs)
 
+    on_call.may_pause = previous is None  # type: ignore[attr-defined]
     hide_from_compilers(on_call, until_return, _FrameTracer.__call__)
     while running:
         running[-1].f_trace = _FrameTracer(listeners, on_call, running[-1].f_trace)

@@ -58,7 +58,9 @@ class Captures:
             return
         capture.close()
         if isinstance(outcome, Finished) and capture.walk:
-            self._add_graph(capture, outcome, stream)
+            # Nearly all the objects that this makes will live on, so a collection would find nothing.
+            with captures.no_garbage_collection():
+                self._add_graph(capture, outcome, stream)
         elif error := capture.explanation(outcome if isinstance(outcome, BaseException) else None):
             assert error.snapshot
             for log in self.hub.logs:

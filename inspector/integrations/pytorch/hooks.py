@@ -344,8 +344,15 @@ def _dispatch(
     outermost = listeners.pop()
     for listener in listeners:
         call = functools.partial(listener, operator, given, call, on_gpu)
+    # Python 3.11 runs all code slowly while a trace function is set, and torch's own operators have no line to follow.
+    tracer = sys.gettrace()
+    is_paused = operator.is_aten and getattr(tracer, "may_pause", False)
     try:
         _thread.is_inside_operator = True
+        if is_paused:
+            sys.settrace(None)
         return outermost(operator, given, call, on_gpu)
     finally:
         _thread.is_inside_operator = False
+        if is_paused:
+            sys.settrace(tracer)

@@ -1,5 +1,6 @@
 """Sort the functions that captured code calls: those to follow, those that only report, and the rest."""
 
+import functools
 import sys
 import types
 from typing import Any
@@ -38,6 +39,10 @@ def is_standard(module: str) -> bool:
 
 
 def only_reports(callee: object) -> bool:
-    module = module_of(callee)
+    return callee is print or _only_reports(module_of(callee))
+
+
+@functools.lru_cache(maxsize=1024)
+def _only_reports(module: str) -> bool:
     labelling = (api.module for library in integrations.loaded() for api in library.range_apis)
-    return callee is print or module.partition(".")[0] in REPORTING_PACKAGES or module in labelling
+    return module.partition(".")[0] in REPORTING_PACKAGES or module in labelling

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ... import integrations
 from ...integrations import values
 from ...model.roles import Role
 from ..paths import MISSING
@@ -208,7 +207,7 @@ def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
 
 def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
     """Read what calling a library's module depends on, and give its forward method. None if it is no module."""
-    for library in integrations.loaded():
+    for library in peek.log.libraries:
         if forward := library.forward_of(module.value):
             for step, part in library.hooks_of(module.value):
                 peek.log.part(module, step, step.text, part, flow)
@@ -219,13 +218,13 @@ def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
 def _call_library_module(peek: Peek, method: Method) -> None:
     """A built-in module reads its own settings, and may call all its children."""
     module = method.receiver
-    if not any(library.forward_of(module.value) == method.name for library in integrations.loaded()):
+    if not any(library.forward_of(module.value) == method.name for library in peek.log.libraries):
         return
     peek.log.length(module, peek.flow)
     for step, part in peek.log.library_parts(module.value):
         if (step.setting and step.role is not Role.HOOK_COUNT) or step.word is None:
             found = peek.log.part(module, step, step.word or step.text[1:], part, peek.flow)
-            if any(library.forward_of(part) for library in integrations.loaded()):
+            if any(library.forward_of(part) for library in peek.log.libraries):
                 invoke(peek, found, Arguments(unplaced=peek.flow), None)
             else:
                 peek.escape(tested(found))

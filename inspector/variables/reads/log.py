@@ -164,7 +164,7 @@ class ReadLog:
         self.stored_items: dict[str, Flow] = {}
         # The containers of which only the first items were read.
         self.cut_short: dict[Read, None] = {}
-        self._on_read, self._libraries = on_read, integrations.loaded()
+        self._on_read, self.libraries = on_read, integrations.loaded()
         self._kinds: dict[type, Kind] = {type(MISSING): Kind.PLAIN}
         self._roots: dict[tuple[int, str], Read] = {}
         self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
@@ -185,7 +185,7 @@ class ReadLog:
 
     def _classify(self, value: Any) -> Kind:
         kind = type(value)
-        if issubclass(kind, _DEFINITIONS) or any(library.is_constant(value) for library in self._libraries):
+        if issubclass(kind, _DEFINITIONS) or any(library.is_constant(value) for library in self.libraries):
             return Kind.CONSTANT
         if kind in _PLAIN_TYPES or issubclass(kind, np.number | np.bool_):
             return Kind.PLAIN
@@ -196,11 +196,11 @@ class ReadLog:
         if issubclass(kind, threading.local):
             return Kind.OBJECT
         is_machinery = MACHINERY.match(str(kind.__module__)) or issubclass(kind, (types.ModuleType, *_LOCKS))
-        if is_machinery or any(library.is_graph(value) for library in self._libraries):
+        if is_machinery or any(library.is_graph(value) for library in self.libraries):
             return Kind.IGNORED
         if memory.is_pointer(value) or kind is ctypes.c_void_p:
             return Kind.ARRAY
-        is_array = any(library.is_array(value) for library in self._libraries) or values.may_be_array(value)
+        is_array = any(library.is_array(value) for library in self.libraries) or values.may_be_array(value)
         return Kind.ARRAY if is_array else Kind.OBJECT
 
     def root(self, home: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> Value:
@@ -278,7 +278,7 @@ class ReadLog:
         if issubclass(kind, threading.local):
             step = Step(f".{name}", name, via=((_thread_attribute, name),))
             return self.part(holder, step, name, _thread_attribute(value, name), flow)
-        for library in self._libraries:
+        for library in self.libraries:
             if special := library.attribute(value, name):
                 return self.part(holder, special[0], name, special[1], flow)
         inherited = class_attribute(kind, name)
@@ -343,7 +343,7 @@ class ReadLog:
         return key is not MISSING and type(key) is not slice and self.kind_of(key) in (Kind.PLAIN, Kind.CONSTANT)
 
     def library_items(self, value: object) -> dict[str, Any] | None:
-        return next((items for library in self._libraries if (items := library.items(value)) is not None), None)
+        return next((items for library in self.libraries if (items := library.items(value)) is not None), None)
 
     def context_value(self, variable: Value, flow: Flow) -> Value:
         step = Step(".get()", via=((_context_value,),))
@@ -397,7 +397,7 @@ class ReadLog:
             if kind is Kind.CONTAINER or not held.read:
                 del self._escaped[key]
         elif kind is Kind.CONSTANT and issubclass(type(value), type):
-            passes = (library.passes_of(value) for library in self._libraries)
+            passes = (library.passes_of(value) for library in self.libraries)
             found += [self.attribute(held, name, flow) for names in passes for name in names]
 
     def _escape_array(self, held: Value, flow: Flow) -> None:
@@ -416,7 +416,7 @@ class ReadLog:
             if held.read:
                 self._on_read(held.read, value, True)
             # A module's settings count only once it is called.
-            is_module = any(library.forward_of(value) for library in self._libraries)
+            is_module = any(library.forward_of(value) for library in self.libraries)
             for step, part in parts:
                 if not is_module or self.kind_of(part) in (Kind.ARRAY, Kind.OBJECT):
                     flow.append(self.stored_items.get(step.word or "", []))
@@ -433,7 +433,7 @@ class ReadLog:
                     yield found
 
     def library_parts(self, value: object) -> Iterator[tuple[Step, object]] | None:
-        return next((parts for library in self._libraries if (parts := library.parts(value)) is not None), None)
+        return next((parts for library in self.libraries if (parts := library.parts(value)) is not None), None)
 
 
 def _contents(value: object) -> object:

@@ -117,7 +117,7 @@ class ReadTracker:
         activation = next(iter(self._activations.values()))
         peek = Peek(self.log, activation.names)
         callee = self.log.located(function, peek.flow)
-        if forward := next(filter(None, (library.forward_of(function) for library in integrations.loaded())), None):
+        if forward := next(filter(None, (library.forward_of(function) for library in self.log.libraries)), None):
             # The library is about to put its own forward method there, around which the hooks still run.
             callee = Value(Method(getattr(type(function), forward), callee, forward))
         calls.invoke(peek, callee, Arguments(), None)
@@ -126,7 +126,7 @@ class ReadTracker:
         self._wait_for(activation, peek.effects)
 
     def _is_followed(self, code: types.CodeType) -> bool:
-        is_rewritten = any(library.is_rewritten(code) for library in integrations.loaded())
+        is_rewritten = any(library.is_rewritten(code) for library in self.log.libraries)
         return is_followed_file(code.co_filename) and code.co_name not in COMPREHENSIONS and not is_rewritten
 
     def handle(self, event: Callable[..., None], *arguments: object) -> None:
@@ -182,7 +182,7 @@ class ReadTracker:
             activation.context.append(caller.flow)
             caller.flow.append(activation.result)
             function = None
-            if any(library.forward_of(receiver.value) == code.co_name for library in integrations.loaded()):
+            if any(library.forward_of(receiver.value) == code.co_name for library in self.log.libraries):
                 calls.read_module_call(Peek(self.log, names), receiver, activation.context)
         if function and code.co_freevars:
             names.function = Value(code, function)
