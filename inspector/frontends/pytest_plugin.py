@@ -12,7 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--cudagraph", action="store_true", help="fail a test whose CUDA graphs have an error or a warning")
     group.addoption("--cudagraph-emulate", action="store_true", help="the same, on the emulated device")
     group.addoption("--cudagraph-devices", type=int, metavar="N", help="the same, on that many emulated devices")
-    about = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
+    about = "also run the captured code again, eagerly, and compare; what it prints is repeated"
     group.addoption("--cudagraph-verify", action="store_true", help=about)
 
 

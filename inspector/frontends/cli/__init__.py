@@ -11,7 +11,7 @@ from ... import __version__
 from ...errors import InspectorError
 from ...model.wording import printable
 
-_VERIFY = "also run the captured code again, eagerly, and compare; what it prints or writes to files is repeated"
+_VERIFY = "also run the captured code again, eagerly, and compare; what it prints is repeated"
 
 
 def _parser() -> argparse.ArgumentParser:
