@@ -80,6 +80,18 @@ for scale in (1, 2, 3):
 for graph, y in graphs:
     graph.replay()
 """),
+    "another view at the same address, where a shorter batch is only padded": ("frozen-value", "w", """
+w = x.view(2, 4)[:, :2]
+graph, y = capture(lambda: w * 2)
+w = w.t() if BAD else w[:1]
+graph.replay()
+"""),
+    "an object that `or` chooses": ("frozen-value", "given.scale", """
+given, default = types.SimpleNamespace(scale=2), types.SimpleNamespace(scale=1)
+graph, y = capture(lambda: x * (given or default).scale)
+(given if BAD else default).scale = 5
+graph.replay()
+"""),
     "a custom operator's tensor from a context": ("rebound-variable", "context.bias", """
 context, library = types.SimpleNamespace(bias=x * 2), torch.library.Library("guarded", "DEF")
 library.define("shift(Tensor t) -> Tensor")

@@ -32,6 +32,8 @@ HARM = [
     ("a, b = socket.socketpair()", "a.sendall(b'x')", "send", "not (a.close() or b.recv(1) or b.close())"),
     ("", "subprocess.run(['touch', 'ran'])", "start", "not os.path.exists('ran')"),
     ("ran = threading.Event()", "threading.Thread(target=ran.set).start()", "start", "not ran.is_set()"),
+    ("ids = iter(range(9))", "next(ids)", "use up a part of `ids`", "next(ids) == 0"),
+    ("ids = (i for i in range(9))", "[i for i in ids]", "use up a part of `ids`", "next(ids) == 0"),
     ("never = threading.Event()", "never.wait()", "wait for another", "True"),
     ("(slots := threading.Semaphore()).acquire()", "slots.acquire()", "lock that is held", "True"),
 ]  # fmt: skip
@@ -83,6 +85,20 @@ def test_what_the_rerun_assigned_is_put_back_beside_a_busy_thread_whose_own_work
     printed, watch = watched(program, verify=True)
     assert printed.split() == ["True", "1", "True"] and not watch.findings
     assert watch.summary().compared == 4, watch.summary()
+
+
+def test_a_queue_and_an_iterator_that_the_captured_code_never_meets_do_not_keep_it_from_being_compared(watched):
+    program = """
+        import itertools, queue
+        class Engine:
+            def __init__(self):
+                self.x, self.requests, self.ids = torch.ones(4).cuda(), queue.Queue(), itertools.count()
+                with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                    self.y = self.x * 2
+                graph.replay()
+        Engine()
+    """
+    assert watched(program, verify=True)[1].summary().compared == 1
 
 
 HIDDEN = """

@@ -69,10 +69,9 @@ def reach_of(target: DebugTarget) -> Reach:
     if target.program:
         whole = Reach.of(target.program)
         if whole.unrewindable and target.graph.rerun and _is_watched_code(target):
-            # A server's other methods are full of counters and queues, which its captured code never meets.
-            whole.unrewindable = Reach.of(
-                target.program, {*target.graph.rerun.codes_run, *target.program.codes}
-            ).unrewindable
+            # A server is full of counters and queues, which its captured code never meets. If it does, it is stopped.
+            met = {whole.unrewindable_by_id.get(id(read.now())) for read in target.graph.rerun.objects_read}
+            whole.unrewindable = {name: what for name, what in whole.unrewindable.items() if name in met}
         return whole
     reach = Reach()
     for generator in scan_variables(target.variables, ()).generators:
@@ -127,8 +126,10 @@ class Checkpoint:
     def stopped_before_harm(self, program: Program) -> Callable[[], object]:
         """What every tool calls in place of `program.run`."""
         has_channels = any(issubclass(type(value), FOLLOWED_FOR) for value in self.reach.visited.values())
-        follows_code, is_strict = has_channels or self._saved.is_shared, _is_watched_code(self._target)
-        return functools.partial(run_until_harm, program, self._saved.own, follows_code, is_strict)
+        is_strict = _is_watched_code(self._target)
+        unrewindable = self.reach.unrewindable_by_id if is_strict else {}
+        follows_code = has_channels or self._saved.is_shared or bool(unrewindable)
+        return functools.partial(run_until_harm, program, self._saved.own, follows_code, is_strict, unrewindable)
 
     def run_eagerly(
         self, program: Program, fill: int = UNWRITTEN_BYTE, hear: Callable[[Operation], None] | None = None

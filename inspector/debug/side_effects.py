@@ -71,7 +71,10 @@ class StoppedError(InspectorError):
     """A rerun was about to do something that cannot be undone."""
 
 
-def run_until_harm(program: Program, changes: OwnChanges, follows_code: bool, is_strict: bool) -> object:
+def run_until_harm(
+    program: Program, changes: OwnChanges, follows_code: bool, is_strict: bool, unrewindable: dict[int, str]
+) -> object:
+    """`unrewindable` has the names of iterators and the like, by their ids."""
     __tracebackhide__ = True
     thread = threading.get_ident()
     if is_strict:
@@ -81,7 +84,9 @@ def run_until_harm(program: Program, changes: OwnChanges, follows_code: bool, is
     try:
         with (
             wrapped(threading.Thread, start=_start_thread),
-            tracing.listening(_Follower(program, changes), []) if follows_code else contextlib.nullcontext(),
+            tracing.listening(_Follower(program, changes, unrewindable), [])
+            if follows_code
+            else contextlib.nullcontext(),
         ):
             return program.run()
     except _Stop as stop:
@@ -131,7 +136,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 class _Follower:
     """A `tracing.Listener` that looks at each statement before it runs."""
 
-    def __init__(self, scope: Scope, changes: OwnChanges) -> None:
+    def __init__(self, scope: Scope, changes: OwnChanges, unrewindable: dict[int, str]) -> None:
+        self._unrewindable = unrewindable
         own = Scope(name=scope.name, codes=(), variables=Variables(scope.variables.namespace), source={})
         self._files, self._changes = {code.co_filename for code in scope.codes}, changes
         self._tracker = ReadTracker(own, on_statement=self._check)
@@ -158,6 +164,8 @@ class _Follower:
                     _stop("wait for a lock that is held")
                 elif threading.get_ident() in _guarded_threads and (action := _harm(name, value)):
                     _stop(action)
+                elif id(value) in self._unrewindable:
+                    _stop(f"use up a part of `{self._unrewindable[id(value)]}`")
         if effects.stores and is_in_signal_handler():
             return
         for holder, key, is_attribute in effects.stores:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import types
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -58,7 +57,7 @@ class CheckState:
 class Rerunnable(Protocol):
     """The code of a graph that a verifying watch saw being captured."""
 
-    codes_run: list[types.CodeType]
+    objects_read: list[Read]
 
     def program(self) -> Program: ...
 

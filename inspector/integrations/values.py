@@ -4,6 +4,7 @@ import array
 import ctypes
 import datetime
 import functools
+import itertools
 import mmap
 import operator
 import types
@@ -42,6 +43,19 @@ class Array(NamedTuple):
     @property
     def range(self) -> AddressRange:
         return AddressRange(self.address, self.nbytes)
+
+    def is_corner_of(self, other: "Array") -> bool:
+        """Whether each element lies where the element of `other` with the same index does, if both start alike."""
+        if not self.nbytes or self.shape is None or other.shape is None:
+            return True
+        if self.dtype != other.dtype or len(self.shape) != len(other.shape):
+            return False
+        dimensions = zip(self.shape, other.shape, self._all_strides(), other._all_strides(), strict=True)
+        return all(size <= most and (size == 1 or ours == theirs) for size, most, ours, theirs in dimensions)
+
+    def _all_strides(self) -> tuple[int, ...]:
+        sizes = itertools.accumulate(self.shape or (), operator.mul)
+        return self.strides or tuple(self.nbytes // max(size, 1) for size in sizes)
 
 
 # A function, and what it takes after the value that it is applied to. None of them runs any of the user's code.

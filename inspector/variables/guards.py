@@ -13,7 +13,7 @@ from ..model.roles import Role
 from .paths import MISSING, Root, follow_steps
 from .reads.log import Kind, Read
 from .routes import Route, Routes
-from .scan import address_of
+from .scan import address_of, describe
 from .walk import PLAIN
 
 # These reads give a new object each time, of a type that is safe to compare.
@@ -50,6 +50,9 @@ class Guards:
         if read.kind is Kind.ARRAY:
             readers = (library.address_reader(read.type) for library in self._libraries)
             return Route((*hops, (next(filter(None, readers), address_of),)), read.then, by_value=True)
+        if read.kind is Kind.LAYOUT:
+            # Describing an array is slow, so that is done only for another object.
+            return Route((*hops, (id,)), read.value_id, by_value=True)
         if read.kind is Kind.FUNCTION:
             return Route((*hops, (getattr, "__code__")), read.then)
         if read.kind in (Kind.OBJECT, Kind.CONTAINER):
@@ -77,13 +80,17 @@ class Guards:
 
 def differs(read: Read, now: Any) -> bool:
     """A path that leads nowhere is no change, since the code would not get that far, unless the code asked."""
-    then = read.then
+    then: Any = read.then
     if now is MISSING:
         return read.is_optional and then is not MISSING and _has_holder(read) and not _is_equal(then, read.default)
     if now is None and read.kind is not Kind.PLAIN:
         return read.is_tested or read.kind in (Kind.CONSTANT, Kind.FUNCTION)
     if read.kind is Kind.ARRAY:
         return address_of(now) != then
+    if read.kind is Kind.LAYOUT:
+        array = describe(now)
+        # A corner of the captured array is a padded batch.
+        return bool(array and then and array.address == then.address and not array.is_corner_of(then))
     if read.kind is Kind.FUNCTION:
         return type(now) is not types.FunctionType or now.__code__ != then
     if read.kind is Kind.CONSTANT:

@@ -20,6 +20,7 @@ from ..model.location import Location, Stack, cell_name
 from ..model.snapshot import Snapshot
 from ..model.source import lines_of
 from ..variables.files import MOST_FRAMES, place_of, users_frames
+from ..variables.reads.log import Read
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import FrameVariables
 from ..variables.usage import UnknownUsage
@@ -65,7 +66,7 @@ def record_of_built(
 
 
 class _NoCode:
-    codes_run: list[types.CodeType] = []
+    objects_read: list[Read] = []
 
     def program(self) -> NoReturn:
         raise InspectorError("it was built node by node, so it has no code to run eagerly")

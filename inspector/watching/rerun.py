@@ -18,7 +18,7 @@ from ..model.roles import Role
 from ..variables.blocks import block_of
 from ..variables.guards import differs
 from ..variables.paths import MISSING, Path
-from ..variables.reads.log import Read
+from ..variables.reads.log import Kind, Read
 from ..variables.scan import Scan, assign, follow, scan_variables
 from ..variables.scope import Scope, Variables
 from ..variables.weak_copies import keep_weakly
@@ -31,8 +31,9 @@ class Rerun:
     family, and the old names of scratch and of inputs that are still refilled. Those are pointed back for the run.
     """
 
-    def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence, codes_run: list[types.CodeType]) -> None:
-        self._record, self._scope, self._usage, self.codes_run = weakref.proxy(record), scope, evidence.usage, codes_run
+    def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
+        self._record, self._scope, self._usage = weakref.proxy(record), scope, evidence.usage
+        self.objects_read = [read for read in evidence.reads.all if read.kind is Kind.OBJECT]
         self._modes = [library.modes_now() for library in integrations.loaded()]
         variables, code = scope.variables.current(), scope.codes[0]
         own = self._usage.reads.keys() & {*code.co_varnames, *code.co_cellvars, *code.co_freevars}

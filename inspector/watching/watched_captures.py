@@ -83,7 +83,7 @@ class Captures:
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
         hub.keep(finished.graph, graph, release)
         if any(log.verifier for log in hub.logs):
-            graph.rerun = Rerun(graph, capture.scope, evidence, capture.observer.codes_run)
+            graph.rerun = Rerun(graph, capture.scope, evidence)
         else:
             graph.trace = None
         hub.families.add(graph, evidence.after)

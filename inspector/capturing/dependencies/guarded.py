@@ -19,6 +19,7 @@ from ...variables.files import is_users_file
 from ...variables.guards import Guards, differs
 from ...variables.paths import MISSING, Path, Root, follow_steps
 from ...variables.reads.log import Kind, Read
+from ...variables.scan import describe
 from ...variables.usage import UnknownUsage
 from ...variables.walk import PLAIN
 from ..memory.evidence import Evidence
@@ -58,6 +59,7 @@ class GuardedState:
         for read in self.outputs:
             read.is_tested = read.is_optional = True
         kept = [read for read in kept if self._matters(read, snapshot)]
+        kept += [_layout_of(read) for read in kept if read.kind is Kind.ARRAY and not read.is_loose]
         self.guards = Guards([*kept, *self.counters, *self.outputs, *self._for_backward(kept, snapshot, evidence)])
         self.given_up: set[Read] = set()
         # Whether a changed name only chooses which graph is replayed. Only a watch knows of other graphs.
@@ -126,7 +128,9 @@ class GuardedState:
                 continue
             name, role, then = name_of(read), read.path.role, _shown(read.then)
             holder = follow_steps(read.root.get(), read.path.steps[:-1])
-            if read.kind in (Kind.ARRAY, Kind.OBJECT, Kind.CONTAINER):
+            if read.kind is Kind.LAYOUT:
+                then, now = _layout_text(read.then), _layout_text(describe(now))
+            elif read.kind in (Kind.ARRAY, Kind.OBJECT, Kind.CONTAINER):
                 then = Something(read.type.__name__)
             elif read.holder_class and read.kind is Kind.FUNCTION and type(holder).__name__ != read.holder_class:
                 name, role = f"{name.rpartition('.')[0]}.__class__", Role.CLASS
@@ -134,6 +138,17 @@ class GuardedState:
             elif role in (Role.LENGTH, Role.CONTENTS):
                 name = name.removesuffix(read.path.steps[-1].text)
             yield FrozenValue(name, then, _shown(now), read.line, role, read.place)
+
+
+def _layout_of(read: Read) -> Read:
+    layout = Read(read.root, read.path, read.now(), Kind.LAYOUT)
+    layout.place, layout.line = read.place, read.line
+    return layout
+
+
+def _layout_text(array: Any) -> Something:
+    strides = f" with strides of {list(array.strides)} bytes" if array.strides else ""
+    return Something("view", f"a {array.dtype} view of shape {list(array.shape)}{strides}")
 
 
 def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
@@ -170,7 +185,7 @@ def _shown(value: Any) -> object:
     """Only what is safe to print stays itself."""
     if issubclass(type(value), np.number | np.bool_):
         return value.item()
-    if type(value) in PLAIN or type(value) is HostContents or value is MISSING:
+    if type(value) in (*PLAIN, HostContents, Something) or value is MISSING:
         return value
     if type(value) is bytes:
         return HostContents(value, "uint8", None, None)

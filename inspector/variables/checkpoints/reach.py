@@ -7,7 +7,6 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Container
 from typing import Any, NamedTuple
 
 import wrapt
@@ -61,20 +60,18 @@ class Reach(Walk[str]):
         self.addresses: list[tuple[str, int]] = []
         # Each name, and what it is.
         self.unrewindable: dict[str, str] = {}
+        self.unrewindable_by_id: dict[int, str] = {}
         self.cut_short: list[str] = []
         self.words: set[str] = set()
         self.packages: set[str] = set()
         # The names of globals that it may use, by the id of their namespace.
         self.globals: dict[int, set[str]] = {}
         self._assigned: set[str] = set()
-        self._only: Container[types.CodeType] | None = None
         self._by_word: list[tuple[str, Any, set[str]]] = []
 
     @classmethod
-    def of(cls, scope: Scope, only: Container[types.CodeType] | None = None) -> "Reach":
-        """With `only`, no other function's globals are followed."""
+    def of(cls, scope: Scope) -> "Reach":
         reach = cls()
-        reach._only = only
         for name in scope.variables.cells:
             reach._add_place(name, scope.variables.cells[name], containers.variable(scope.variables, name), name)
         for code in scope.codes:
@@ -135,6 +132,7 @@ class Reach(Walk[str]):
         if state := generators.state_of(value):
             return self.parts.append(Part(name, value, state))
         if what := _cannot_be_rewound(value):
+            self.unrewindable_by_id[id(value)] = name
             return self.unrewindable.update({name: what})
         self.packages.update(str(base.__module__).partition(".")[0] for base in kind.__mro__)
         is_librarys = any(library.parts(value) is not None for library in self._libraries)
@@ -187,7 +185,7 @@ class Reach(Walk[str]):
         self.add(f"{name}.__defaults__", function.__defaults__)
         self.add(f"{name}.__kwdefaults__", function.__kwdefaults__)
         is_at_home = id(function.__globals__) in self.globals
-        if (is_at_home or is_users_file(code.co_filename)) and (self._only is None or code in self._only):
+        if is_at_home or is_users_file(code.co_filename):
             is_first = next(iter(self.globals), None) in (None, id(function.__globals__))
             self.add_code(code, function.__globals__, "" if is_first else f"{function.__module__}.")
 

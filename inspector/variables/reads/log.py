@@ -41,6 +41,8 @@ class Kind(enum.Enum):
     FUNCTION = enum.auto()
     # By its address.
     ARRAY = enum.auto()
+    # An array's type, shape and strides, for when a name moves to another view at the same address.
+    LAYOUT = enum.auto()
     # These two are compared only by what the code reads from them.
     CONTAINER = enum.auto()
     OBJECT = enum.auto()
@@ -75,6 +77,8 @@ class Read:
 def fingerprint(value: Any, kind: Kind) -> object:
     if kind is Kind.ARRAY:
         return address_of(value)
+    if kind is Kind.LAYOUT:
+        return (array := describe(value)) and array._replace(owner=None)
     if kind is Kind.FUNCTION:
         return value.__code__
     return value if kind in (Kind.PLAIN, Kind.CONSTANT) else None

@@ -197,6 +197,7 @@ class Peek:
         if type(held.value) is range:
             return list(map(Value, held.value)) if len(held.value) <= calls.MOST_UNROLLED else None
         if (items := self.log.items(held, self.flow)) is None:
+            self.effects.unfollowed.append(("__iter__", [held.value]))
             self.escape(held)
         return list(map(Value, dict.keys(held.value))) if issubclass(type(held.value), dict) else items
 
