@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from .frontends.api.checks import assert_safe, blockers
     from .frontends.api.graph import LiveGraph
     from .frontends.api.watch import Watch, watch
+    from .graphs.edits import Edit
+    from .graphs.probes import Probe
     from .graphs.replay import Replay
     from .graphs.update import UpdateResult
     from .model.buffers import Buffer
@@ -43,6 +45,7 @@ __all__ = [
     "CaptureOptions",
     "Diff",
     "Difference",
+    "Edit",
     "FieldChange",
     "Finding",
     "FormatError",
@@ -56,6 +59,7 @@ __all__ = [
     "OptionError",
     "Places",
     "Position",
+    "Probe",
     "Profile",
     "Replay",
     "ReplayError",
@@ -85,6 +89,7 @@ _HOMES = {
     "CaptureOptions": "capturing.options",
     "Diff": "analysis.diff",
     "Difference": "debug.comparing",
+    "Edit": "graphs.edits",
     "FieldChange": "analysis.fields",
     "Finding": "model.findings",
     "Gap": "model.findings",
@@ -96,6 +101,7 @@ _HOMES = {
     "Node": "model.nodes",
     "NodeChange": "analysis.comparison",
     "Position": "debug.stepping",
+    "Probe": "graphs.probes",
     "Profile": "debug.profile",
     "Replay": "graphs.replay",
     "Report": "model.findings",

@@ -7,8 +7,9 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.critical_path import schedule
-from cudagraph_inspector.debug import numbers, saved_state
+from cudagraph_inspector.debug import saved_state
 from cudagraph_inspector.debug.timing import match_records
+from cudagraph_inspector.graphs import numbers
 from cudagraph_inspector.integrations.cupti import Record
 from cudagraph_inspector.integrations.values import Array
 from cudagraph_inspector.model.nodes import new_node

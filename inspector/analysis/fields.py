@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..model import arguments, wording
 from ..model.buffers import OUTPUT
 from ..model.kernel_names import PADDED_KERNELS
-from ..model.nodes import Node, attribute
+from ..model.nodes import Node, attribute, parameter_of
 from ..model.snapshot import Snapshot
 
 # What a change is about. Only the first two count as a change of the graph's shape.
@@ -52,6 +52,8 @@ def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[Fi
         names = (node["name"] if old["name"] != new["name"] else node["symbol"] or "" for node in (old, new))
         one, other = (wording.clipped(name, 120) for name in names)
         yield FieldChange("kernel", one, other, KERNEL)
+    if old.get("disabled") != new.get("disabled"):
+        yield FieldChange("switched", *(("off", "on") if old.get("disabled") else ("on", "off")), VALUE)
     for ours, theirs in zip(old.get("collectives", ()), new.get("collectives", ()), strict=False):
         if ours != theirs:
             texts = (str(ours), str(theirs)) if ours.brief == theirs.brief else (ours.brief, theirs.brief)
@@ -106,16 +108,18 @@ def _shown(value: Any) -> str:
 
 def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]:
     for index, ((_, one), (_, other)) in enumerate(zip(old.get("args") or (), new.get("args") or (), strict=False)):
+        parameter = parameter_of(new, index)
+        name = f"argument `{parameter.name}`" if parameter and parameter.name else f"argument {index}"
         if len(one) <= 8 and one != other:
-            yield f"argument {index}", one, other
+            yield name, one, other
         for start in range(0, len(one), 8) if len(one) > 8 and one != other else ():
             words = one[start : start + 8], other[start : start + 8]
             halves = [at for at in (0, 4) if words[0][at : at + 4] != words[1][at : at + 4]]
             if len(halves) == 2 or (halves and all(_is_pointer(*each) for each in zip((old, new), words, strict=True))):
-                yield f"argument {index}{IN_STRUCT} {start}", *words
+                yield f"{name}{IN_STRUCT} {start}", *words
             elif halves:
                 at = halves[0]
-                yield f"argument {index}{IN_STRUCT} {start + at}", words[0][at : at + 4], words[1][at : at + 4]
+                yield f"{name}{IN_STRUCT} {start + at}", words[0][at : at + 4], words[1][at : at + 4]
 
 
 def _is_pointer(node: Node, word: bytes) -> bool:

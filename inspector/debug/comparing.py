@@ -9,6 +9,7 @@ from ..analysis.users import possible_writers
 from ..capturing.operator_trace import OperatorTrace, align
 from ..capturing.program import Program
 from ..errors import OptionError
+from ..graphs.numbers import as_numbers, storage_type
 from ..integrations.values import Array
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
@@ -17,7 +18,6 @@ from ..model.nodes import BACKWARD
 from ..variables.checkpoints.contents import Contents
 from ..variables.scan import Scan, scan_variables
 from ..variables.usage import Usage
-from .numbers import as_numbers, storage_type
 from .saved_state import Checkpoint, EagerRun
 from .target import DebugTarget
 

@@ -11,12 +11,13 @@ import numpy as np
 from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
+from ..graphs import numbers
 from ..graphs.graph_record import GraphRecord
 from ..graphs.values import Where, find_value, last_node_of, overwriter_of
 from ..integrations.values import Array
 from ..model.mentions import describe_nodes, variable_of
 from ..variables.scan import scan_variables
-from . import all_ranks, deep, first_nan, numbers, timing, verify
+from . import all_ranks, deep, first_nan, timing, verify
 from .profile import Profile
 from .saved_state import reach_of
 from .stepping import Position, Stepper

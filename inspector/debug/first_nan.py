@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..driver import memory
+from ..graphs.numbers import FLOATS, as_numbers, elements
 from ..integrations.values import Array
 from ..model import wording
 from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.mentions import describe_nodes
 from ..model.nodes import READ, Node
-from .numbers import FLOATS, as_numbers, elements
 from .saved_state import Checkpoint
 from .stepping import Stepper
 from .target import DebugTarget, Sliced

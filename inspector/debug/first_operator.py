@@ -48,7 +48,7 @@ def first_that_differs(
             if stepper.may_reach(operator.nodes[-1]):
                 yield from stepper.run_to(operator.nodes[-1])
             for array, expected in zip(operator.written, results[partner], strict=False):
-                data = target.read(array)
+                data = target.read(target.graph.edits.relocated(array))
                 # An operator that works in place may leave a part of new memory unwritten.
                 if operator.name.endswith("_") and array.nbytes == expected[0].nbytes:
                     data = without_unwritten(expected, data)

@@ -112,6 +112,8 @@ class Stepper:
                 is_set = any(target.read(self.relocated(Array(setter.address, setter.nbytes))))
                 self._values |= {each: is_set != is_negated for each, is_negated in setter.conditions.items()}
                 return False
+            if node.get("disabled"):
+                return False
             if node["kind"] not in single.RUNNABLE_KINDS:
                 self._keep_allocations(node)
                 self._pending += reversed(self._entered(number))

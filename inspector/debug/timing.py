@@ -110,7 +110,11 @@ def match_records(snapshot: Snapshot, records: list[cupti.Record], ids: Sequence
     in that order.
     """
     waiting: dict[object, dict[str, deque[int]]] = {}
-    timed = [number for number, node in enumerate(snapshot.nodes) if node["kind"] in _TIMED_KINDS]
+    timed = [
+        number
+        for number, node in enumerate(snapshot.nodes)
+        if node["kind"] in _TIMED_KINDS and not node.get("disabled")
+    ]
     if len(timed) != len(records):
         return None
     # The nodes of a child graph are numbered by themselves.

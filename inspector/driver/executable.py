@@ -56,6 +56,12 @@ class Executable:
     def set_child(self, original_node: int, child: int) -> bool:
         return not cuda.cuGraphExecChildGraphNodeSetParams(self._handle, original_node, child)[0]
 
+    def set_enabled(self, original_node: int, is_enabled: bool) -> None:
+        check(cuda.cuGraphNodeSetEnabled(self._handle, original_node, int(is_enabled)))
+
+    def __int__(self) -> int:
+        return int(self._handle)
+
     def destroy(self) -> None:
         cuda.cuGraphExecDestroy(self._handle)
 

@@ -99,6 +99,13 @@ def _edge_data(packed: int) -> dict[str, Any]:
     return {"type": _EDGE_TYPES.get(kind, f"type {kind}"), "from_port": from_port, "to_port": to_port}
 
 
+def add_edge(graph: int, source: int, target: int) -> None:
+    # The bindings' signature differs between 12 and 13; the C one does not.
+    ends = [ctypes.byref(ctypes.c_uint64(node)) for node in (source, target)]
+    if code := entry_point("cuGraphAddDependencies", 12030, 5)(graph, *ends, None, 1):
+        raise CudaError(code)
+
+
 def leaves(graph: int) -> set[int]:
     return set(nodes(graph)) - {source for source, _, _ in edges(graph)}
 

@@ -1,12 +1,13 @@
 """A copy of a graph that marks each finished node in pinned memory, which stays readable after a fault."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import networkx as nx
 
 from . import graphs
-from .api import CudaError, check, cuda, entry_point
+from .api import CudaError, check, cuda
 from .context import Context
 from .executable import Executable
 
@@ -16,7 +17,8 @@ _DEVICE_MAPPED = 2
 class MarkedCopy:
     """A clone with a marker after each node. Raises CudaError for a graph with allocation or conditional nodes."""
 
-    def __init__(self, handle: int, graph: nx.DiGraph, context: Context) -> None:
+    def __init__(self, handle: int, graph: nx.DiGraph, context: Context, extend: Callable[[int], None]) -> None:
+        """`extend` is given the clone first, and may add nodes to it."""
         self._graph, self._context = graph, context
         self._clone = int(check(cuda.cuGraphClone(handle)))
         self._address = 0
@@ -24,11 +26,15 @@ class MarkedCopy:
         try:
             self._address = int(check(cuda.cuMemHostAlloc(4 * len(graph), _DEVICE_MAPPED)))
             ctypes.memset(self._address, 0, 4 * len(graph))
+            extend(self._clone)
             self._add_markers()
             self.executable = Executable(self._clone)
         except CudaError:
             self._free()
             raise
+
+    def twin_of(self, node: int) -> int:
+        return graphs.twin_in(self._clone, node)
 
     def _add_markers(self) -> None:
         twins, holders = self._find_twins()
@@ -37,10 +43,10 @@ class MarkedCopy:
         for number, twin in twins.items():
             parent = self._graph.nodes[number]["parent"]
             if parent is None and not self._graph.in_degree(number):
-                _add_edge(self._clone, clear, twin)
+                graphs.add_edge(self._clone, clear, twin)
             marker = self._memset(holders[parent], [cuda.CUgraphNode(twin)], number, 1, value=1)
             for later in self._graph.successors(number):
-                _add_edge(holders[parent], marker, twins[later])
+                graphs.add_edge(holders[parent], marker, twins[later])
         self._marked = set(twins)
 
     def _find_twins(self) -> tuple[dict[int, int], dict[int | None, int]]:
@@ -87,10 +93,3 @@ class MarkedCopy:
         if self._address:
             cuda.cuMemFreeHost(self._address)
         self._address = 0
-
-
-def _add_edge(graph: int, source: int, target: int) -> None:
-    # The bindings' signature differs between 12 and 13; the C one does not.
-    ends = [ctypes.byref(ctypes.c_uint64(node)) for node in (source, target)]
-    if code := entry_point("cuGraphAddDependencies", 12030, 5)(graph, *ends, None, 1):
-        raise CudaError(code)

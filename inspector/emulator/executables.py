@@ -6,8 +6,10 @@ from typing import NamedTuple
 from . import memory
 from .abi import Attribute, Code, UpdateResult
 from .contexts import Context
+from .editing import refuse_partly_disabled_operators
 from .graphs import Child, Graph, Node, UserObject, bodies_of
 from .handles import Crash, Handle, lock, require
+from .streams import Ticket
 from .work import Allocate, Free, Kernel, Memset, Work
 
 AUTO_FREE_ON_LAUNCH, USE_NODE_PRIORITY = 1, 8
@@ -33,8 +35,9 @@ class Executable(Handle):
         self.flags = flags
         self.source = graph
         # The first launch pays for the upload, unless cuGraphUpload has.
-        self.is_uploaded = False
+        self.is_uploaded = self.has_switched_nodes = False
         self.graph = graph.copy()
+        self.last_launch: Ticket | None = None
         # The caller goes on naming nodes by their handles in the graph that was instantiated.
         self._twins = dict(self.graph.clones)
         graph.executables += 1
@@ -48,6 +51,9 @@ class Executable(Handle):
         super().destroy()
 
     def check_can_launch(self) -> None:
+        if self.has_switched_nodes:
+            refuse_partly_disabled_operators(self.graph)
+            self.has_switched_nodes = False
         works = [node.work for node in self.graph.nodes]
         freed = {work.address for work in works if isinstance(work, Free)}
         unfreed = {work.address for work in works if isinstance(work, Allocate)} - freed
@@ -61,13 +67,21 @@ class Executable(Handle):
             self.graph = next(iter(self._twins.values())).graph
         return verdict
 
+    def twin_to_change(self, original: Node) -> Node:
+        """A launch that is still queued keeps the graph as it was."""
+        if self.last_launch and self.last_launch.finished_at is None:
+            old, self.graph, self.last_launch = self.graph, self.graph.copy(), None
+            self._twins = {handle: self.graph.clones[node.handle] for handle, node in self._twins.items()}
+            old.destroy()
+        return self.twin_of(original)
+
     def twin_of(self, original: Node) -> Node:
         require(original.handle in self._twins)
         return self._twins[original.handle]
 
     def update_child(self, original: Node, child: Graph) -> None:
         require(isinstance(original.work, Child))
-        twin = self.twin_of(original)
+        twin = self.twin_to_change(original)
         verdict, successors = _updated(bodies_of(twin.work)[0], child)
         require(verdict.result == UpdateResult.SUCCESS)
         if successors:
@@ -109,6 +123,7 @@ def _updated(old_graph: Graph, new_graph: Graph) -> tuple[Verdict, dict[Node, No
     copies = dict(zip(new_graph.all_nodes(), new_graph.copy().all_nodes(), strict=True))
     for old, new in pairs:
         _keep_cluster_size(old.work, copies[new].work)
+        copies[new].is_enabled = old.is_enabled
     return verdict, {old: copies[new] for old, new in pairs}
 
 

@@ -6,7 +6,7 @@ import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Work:
     fault_code: ClassVar[Code] = Code.ILLEGAL_ADDRESS
     # Where it runs, if it was captured on another device than its graph's.
     context: Context | None = None
+    # Where it is one launch of an operator that computes as a whole.
+    part_of: "OperatorPart | None" = None
 
     @property
     def priority(self) -> int:
@@ -63,6 +65,17 @@ class Work:
             report_crash(error)
             context.fault = Code.UNKNOWN
         return None
+
+
+class OperatorPart(NamedTuple):
+    """`revise` is given each of the operator's launches as it was captured and as it is now.
+
+    It returns what its last kernel then computes, or raises NotImplementedError.
+    """
+
+    revise: Callable[[list[tuple[Work, Work]]], computations.Computation]
+    captured: Work
+    computes: bool
 
 
 @dataclass

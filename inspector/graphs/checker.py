@@ -16,7 +16,7 @@ from ..driver.api import label
 from ..errors import ReplayError
 from ..integrations.values import Array
 from ..model.facts import Facts
-from ..model.findings import Finding, Report
+from ..model.findings import Finding, Gap, Report
 from ..model.sampler import Sampler
 from ..rules import Blocks, aliased_output
 from ..rules.silencing import is_silenced
@@ -27,9 +27,11 @@ from ..variables.scan import Scan, describe, scan_frame, scan_variables
 from ..variables.scope import locals_of
 from ..variables.statements import the_one_that_changes
 from . import users_terms
+from .fixes import unmended
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "cuda.core", "cudnn")
+_EDITED = "Only Verify can tell whether the graph still does what its code does, since it has been edited:"
 _MOST_REASONS, _MOST_READINGS = 3, 64
 _UNGUARDED = Sampler(
     "Memory that no array owns, such as a workspace, was checked after captures and resets, and else", 1
@@ -59,6 +61,8 @@ class Checker:
             return Report(record.functions_faults, record.gaps)
         report = rules.validate(record.snapshot, self._facts(thorough=True))
         report[:] = self._placed(report)
+        if edits := record.snapshot.edits:
+            report.gaps.append(Gap(f"{_EDITED} {'; '.join(edits)}.", "limit"))
         if record.maker:
             moved = (users_terms.placed(each, record) for each in report)
             known = (each for each in moved if not (each.nodes and record.unreadable_nodes.issuperset(each.nodes)))
@@ -134,7 +138,7 @@ class Checker:
     def _changed(self) -> tuple[dict[Read, Any], set[Read]]:
         """The failed guards, but for inputs that are still refilled; and those of them whose arrays are equal."""
         record, guarded = self._record, self._record.dependencies.guarded
-        changed, equal = guarded.changed(), set()
+        changed, equal = unmended(record, guarded.changed()), set()
         for read in record.checks.suspects if record.checks.are_suspects_cleared else ():
             if read not in guarded.counters and read not in guarded.outputs:
                 changed.pop(read, None)
@@ -172,7 +176,8 @@ class Checker:
             for index in indexes:
                 old = record.dependencies.arrays[index]
                 new = old._replace(address=now.address + old.address - old_address)
-                is_alike = (old.dtype, old.on_host) == (now.dtype, now.on_host) and new.range.end <= now.range.end
+                is_alike = (old.dtype, old.on_host) == (now.dtype, now.on_host)
+                is_alike &= now.address <= new.address and new.range.end <= now.range.end
                 is_alike &= old.nbytes != now.nbytes or (old.shape, old.strides) == (now.shape, now.strides)
                 if not is_alike or possible_writers(record.snapshot, index) or record.dependencies.is_freed(index):
                     return False

@@ -5,7 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..capturing import releases
 from ..capturing.bound_stream import BoundStream
@@ -25,6 +25,7 @@ from ..model.location import Location
 from ..model.steps import Allocation
 from ..variables.reads.log import Read
 from ..variables.scope import Variables
+from .edits import Edits
 
 _numbers = itertools.count()
 # The inspector's own captures, whose outputs certainly hold no value until it has launched them.
@@ -48,6 +49,8 @@ class CheckState:
     are_suspects_cleared: bool = False
     # For each moved name, the array that it led to when the old one was last refilled, with that array's version.
     refilled_for: dict[Read, tuple[Callable[[], object], int]] = field(default_factory=dict)
+    # For each changed number of an edited graph, the arguments that it was given as.
+    arguments_of: dict[Read, list[Any]] = field(default_factory=dict)
     # What the checks have left out.
     gaps: dict[Gap, None] = field(default_factory=dict)
     is_refilled: Callable[[AddressRange], bool] = lambda span: False
@@ -92,7 +95,7 @@ class GraphRecord:
         self.replays = 0
         # What was wrong at its capture or at a replay.
         self.faults = Tally()
-        self.checks = CheckState()
+        self.checks, self.edits = CheckState(), Edits()
         # Of a watched graph: the user's frames around its capture, from the innermost outward.
         self.callers: list[Location] = []
         self.rerun: Rerunnable | None = None
@@ -150,7 +153,7 @@ class GraphRecord:
     @property
     def owners_launch(self) -> Callable[[], object] | None:
         """Where there is one it must be used, since only torch's own replay advances its generator."""
-        return self.owner.launch if self.owner else None
+        return self.owner.launch if self.owner and not self.edits.in_force else None
 
     @property
     def is_destroyed_by_owner(self) -> bool:
@@ -180,6 +183,10 @@ class GraphRecord:
             return f"adopted from {self.owner.library}" + (f" · {replayed} here" if self.replays else "")
         held = wording.size(self.snapshot.held_bytes) if self.snapshot.held_bytes else "no memory of its own"
         return f"{replayed if self.replays else 'not replayed yet'} · holds {held}"
+
+    @property
+    def is_shared(self) -> bool:
+        return self._users > 1
 
     def share(self) -> "GraphRecord":
         self._users += 1

@@ -1,5 +1,6 @@
 """The executable of a live graph."""
 
+import contextlib
 import dataclasses
 import functools
 import time
@@ -7,14 +8,15 @@ import weakref
 from collections.abc import Callable
 
 from ..capturing import releases
-from ..driver import executable, graphs
+from ..driver import executable, graphs, setters
 from ..driver.api import CudaError
 from ..driver.context import Context
 from ..driver.executable import Executable, Verdict
 from ..driver.markers import MarkedCopy
 from ..errors import InspectorError
-from ..model.nodes import handle_of
+from ..model.nodes import Node, handle_of
 from .graph_record import GraphRecord
+from .probes import Probes
 
 
 @dataclasses.dataclass
@@ -25,17 +27,19 @@ class _Handles:
     stream: int | None = None
     executable: Executable | None = None
     marked: MarkedCopy | None = None
+    probed: Executable | None = None
     # The driver knows a child graph by its node in the graph that was instantiated, so that graph is kept.
     instantiated_from: int | None = None
 
-    def release_marked(self) -> None:
-        if self.marked:
-            releases.release_later(self.context, self.stream, self.marked.destroy)
-        self.marked = None
+    def release_copies(self) -> None:
+        for copy in (self.marked, self.probed):
+            if copy:
+                releases.release_later(self.context, self.stream, copy.destroy)
+        self.marked = self.probed = None
 
     def release(self) -> None:
         """Safe in a finalizer: it only queues."""
-        self.release_marked()
+        self.release_copies()
         if self.executable:
             releases.release_later(self.context, self.stream, self.executable.destroy)
         if self.instantiated_from:
@@ -54,6 +58,11 @@ class Launcher:
         self.instantiation_seconds = 0.0
         self._handles = _Handles(graph.context, graph.stream if graph.has_stream else None)
         self._original_nodes: list[int] = []
+        self.probes = Probes()
+        # Whether the marked copy has the probes too.
+        self._marked_has_probes = False
+        # The driver knows an executable's nodes by the graph that was instantiated, which an update leaves behind.
+        self._is_updated = False
         weakref.finalize(self, self._handles.release).atexit = False
         # A borrowed graph that cannot be cloned has one executable at a time, which its owner may want.
         if graph.own_handle is not None:
@@ -74,13 +83,42 @@ class Launcher:
         handles.executable, graph.instantiation_error = executable.instantiate(
             handles.instantiated_from or graph.handle
         )
-        self.instantiation_seconds = time.perf_counter() - start
+        self.instantiation_seconds, self._is_updated = time.perf_counter() - start, False
+        if handles.executable:
+            clone = handles.instantiated_from
+            self._switch_off(handles.executable, functools.partial(graphs.twin_in, clone) if clone else int)
 
-    def launch_function(self) -> Callable[[], object]:
+    def _switch_off(self, made: Executable, twin_of: Callable[[int], int]) -> None:
+        for number in self.graph.edits.disabled:
+            made.set_enabled(twin_of(handle_of(self.graph.snapshot.nodes[number])), False)
+
+    def change_node(self, old: Node, new: Node) -> None:
+        """In the graph, and in the executable. One that cannot take the change is made anew at the next replay."""
+        handles, context = self._handles, self.graph.context
+        has_new_parameters = any(old.get(key) != new.get(key) for key in ("args", "src", "dst", "value", "nbytes"))
+        if has_new_parameters:
+            setters.set_parameters(new, context)
+        self.drop_copies()
+        with contextlib.suppress(CudaError):
+            if handles.executable and not self._is_updated and not handles.instantiated_from and new["parent"] is None:
+                if has_new_parameters:
+                    setters.set_parameters(new, context, int(handles.executable))
+                if old.get("disabled") != new.get("disabled"):
+                    handles.executable.set_enabled(handle_of(new), not new.get("disabled"))
+                return
+        handles.release()
+        # A graph with allocation nodes has one executable at a time.
+        releases.flush()
+
+    def drop_copies(self) -> None:
+        """After a change to the nodes or to the probes."""
+        self._handles.release_copies()
+
+    def launch_function(self, with_probes: bool) -> Callable[[], object]:
         """The executable is uploaded first, which keeps that cost out of its first launch's time."""
-        if launch := self.graph.owners_launch:
+        if (launch := self.graph.owners_launch) and not with_probes:
             return launch
-        own = self._own()
+        own = self._probed() if with_probes else self._own()
         own.upload(self.graph.stream)
         return functools.partial(own.launch, self.graph.stream)
 
@@ -89,14 +127,31 @@ class Launcher:
             raise InspectorError(f"The graph could not be instantiated ({self.graph.instantiation_error}).")
         return self._handles.executable
 
-    def marked_copy(self) -> MarkedCopy | None:
+    def _probed(self) -> Executable:
+        if self._handles.probed is None:
+            if (clone := graphs.clone(self.graph.handle)) is None:
+                raise InspectorError("The driver could not clone the graph for its probes. Remove them to replay it.")
+            try:
+                self.probes.add_to(self.graph, clone)
+                self._handles.probed = Executable(clone)
+                self._switch_off(self._handles.probed, functools.partial(graphs.twin_in, clone))
+            finally:
+                graphs.destroy(clone)
+        return self._handles.probed
+
+    def marked_copy(self, with_probes: bool) -> MarkedCopy | None:
         """None if the graph cannot be cloned."""
         graph = self.graph
+        if self._handles.marked and self._marked_has_probes != with_probes:
+            self.drop_copies()
         if self._handles.marked is None and graph.own_handle is not None:
+            extend = functools.partial(self.probes.add_to, graph) if with_probes else lambda clone: None
             try:
-                self._handles.marked = MarkedCopy(graph.own_handle, graph.snapshot.graph, graph.context)
+                marked = MarkedCopy(graph.own_handle, graph.snapshot.graph, graph.context, extend)
             except CudaError:
                 return None
+            self._handles.marked, self._marked_has_probes = marked, with_probes
+            self._switch_off(marked.executable, marked.twin_of)
         return self._handles.marked
 
     def update(self, new: GraphRecord, keeps_order: bool) -> Verdict:
@@ -127,10 +182,15 @@ class Launcher:
         self.instantiate()
 
     def _swap(self, new: GraphRecord) -> None:
-        self._handles.release_marked()
+        self.drop_copies()
+        # An update leaves a node switched off.
+        has_disabled = self.graph.edits.disabled or new.edits.disabled
         self.graph.release()
-        self.graph, self._handles.stream = new, new.stream
+        self.graph, self._handles.stream, self._is_updated = new, new.stream, True
+        if has_disabled and self.is_instantiated:
+            self.reinstantiate(new)
 
     def release(self) -> None:
         self._handles.release()
+        self.probes = Probes()
         self.graph.release()

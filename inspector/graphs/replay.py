@@ -1,5 +1,6 @@
 """A replay in short slices, so that its caller can show progress, be interrupted, or stop it."""
 
+import contextlib
 import functools
 import time
 from collections import deque
@@ -14,9 +15,11 @@ from ..model import wording
 from ..model.mentions import describe_nodes
 from ..model.snapshot import EMULATED
 from .launcher import Launcher
+from .probes import Probe, Probes
 
 # Launches go in batches of about this long, two at a time: the GPU never idles, and the driver's queue never blocks.
 _BATCH_SECONDS, _MOST_IN_BATCH, _BATCHES_IN_FLIGHT = 0.02, 128, 2
+_PATIENCE_SECONDS = 1
 
 # Yields how long to sleep before it is resumed.
 Slices = Generator[float, None, None]
@@ -38,17 +41,27 @@ class Replay:
     launched: int = 0
     # Other graphs' results that lay in this one's scratch memory.
     overwritten: list[str] = field(default_factory=list)
+    # The probe whose condition ended it.
+    stopped_by: Probe | None = None
 
     def __repr__(self) -> str:
         text = f"Replayed {'once' if self.done == 1 else f'{self.done:,} times'}"
-        if self.timed:
+        if probe := self.stopped_by:
+            cause = "its condition holds" if callable(probe.stop) else "it is not finite"
+            run = f"after {self.done:,} of {wording.count(self.total, 'replay')}, and launched no more"
+            text = f"{probe.mention} stopped replay {probe.stopped_at:,}, because {cause} ({probe.latest})"
+            text = f"The probe on {text}. The run ended {run}"
+        elif self.timed:
             text += f": {wording.duration(self.seconds / self.timed)}{' each' if self.done > 1 else ''}"
             text += " (emulated, so the time means nothing)" if self.is_emulated else ""
         return " ".join([f"{text}.", *self.notes])
 
 
 class _Launches:
-    def __init__(self, executable: Launcher, progress: Replay, check: Callable[[], None]) -> None:
+    def __init__(
+        self, executable: Launcher, progress: Replay, check: Callable[[], None], probes: Probes | None
+    ) -> None:
+        self._probes = probes
         self._executable, self._progress, self._check = executable, progress, check
         self._graph, self._stream = executable.graph, executable.graph.stream
         self._events: list[streams.Event] = []
@@ -61,7 +74,9 @@ class _Launches:
         wanted = marked_count or int(not self._graph.replays)
         try:
             with context.current():
-                marked = self._executable.marked_copy() if wanted and can_mark else None
+                if self._probes:
+                    self._probes.prepare(self._graph)
+                marked = self._executable.marked_copy(bool(self._probes)) if wanted and can_mark else None
                 streams.hold_back(self._stream, context)
                 if marked:
                     marked.executable.upload(self._stream)
@@ -75,9 +90,9 @@ class _Launches:
             elif marked_count and self._graph.snapshot.nodes:
                 why = "cannot be cloned" if can_mark else "is launched by its owner"
                 progress.notes.append(f"This graph {why}, so a fault in it could not be traced to its node.")
-            if count := progress.total - progress.done:
+            if not progress.stopped_by and (count := progress.total - progress.done):
                 with context.current():
-                    launch_once = self._executable.launch_function()
+                    launch_once = self._executable.launch_function(bool(self._probes))
                 progress.seconds += yield from self._launch(launch_once, count)
                 progress.timed += count
             elif marked_count:
@@ -93,15 +108,29 @@ class _Launches:
             if not context.is_destroyed:
                 for event in self._events:
                     event.destroy()
+                self._finish_probes()
+
+    def _finish_probes(self) -> None:
+        """A run that was interrupted has launches in flight, which are worth a short wait."""
+        if probes := self._probes:
+            context, is_whole = self._graph.context, self._progress.done == self._progress.launched
+            with contextlib.suppress(CudaError), context.current():
+                is_idle = is_whole or waiting.wait_until_idle(context, self._stream, _PATIENCE_SECONDS)
+                probes.collect()
+                if is_idle:
+                    probes.fetch_values(self._stream)
 
     def _event(self) -> streams.Event:
         self._events.append(streams.Event())
         return self._events[-1]
 
     def _launch(self, launch_once: Callable[[], object], count: int) -> Generator[float, None, float]:
-        context = self._graph.context
+        context, probes = self._graph.context, self._probes
+        # A condition is judged after each launch and before the next, so that the run never goes past it.
+        may_stop = bool(probes and probes.may_stop)
+        batches, most_in_batch = (1, 1) if may_stop else (_BATCHES_IN_FLIGHT, _MOST_IN_BATCH)
         with context.current():
-            start, spare = self._event(), [self._event() for _ in range(_BATCHES_IN_FLIGHT)]
+            start, spare = self._event(), [self._event() for _ in range(batches)]
             start.record(self._stream)
         in_flight: deque[tuple[streams.Event, int]] = deque()
         batch, began, done_before, last = 1, time.perf_counter(), self._progress.done, start
@@ -113,7 +142,11 @@ class _Launches:
                     spare.append(event)
                     self._progress.done += launches
                     each = (time.perf_counter() - began) / (self._progress.done - done_before)
-                    batch = max(1, min(int(_BATCH_SECONDS / each), 4 * batch, _MOST_IN_BATCH))
+                    batch = max(1, min(int(_BATCH_SECONDS / each), 4 * batch, most_in_batch))
+                    if probes:
+                        probes.collect()
+                    if probes and may_stop and (stopper := probes.stopper(self._stream)):
+                        self._progress.stopped_by, count = stopper, 0
                 if not count and not in_flight:
                     return last.seconds_since(start)
                 while count and spare:
@@ -133,6 +166,8 @@ class _Launches:
                 launch_once()
                 self._graph.replays += 1
                 self._progress.launched += 1
+                if self._probes:
+                    self._probes.launched += 1
 
     def _explained(self, code: int, marked: MarkedCopy | None, could_locate: bool) -> ReplayError:
         nodes = marked.unfinished() if marked and streams.fault(self._stream) else []
@@ -146,7 +181,10 @@ class _Launches:
         return ReplayError(message, code, nodes[0] if nodes else None)
 
 
-def launch(executable: Launcher, progress: Replay, marked_count: int, check: Callable[[], None]) -> Slices:
+def launch(
+    executable: Launcher, progress: Replay, marked_count: int, check: Callable[[], None], is_probed: bool
+) -> Slices:
     """The first `marked_count` launches carry fault markers, untimed. `check` runs after each pause, and may raise."""
     progress.is_emulated = executable.graph.snapshot.device == EMULATED
-    return _Launches(executable, progress, check).run(marked_count)
+    probes = executable.probes if is_probed and executable.probes.by_place else None
+    return _Launches(executable, progress, check, probes).run(marked_count)

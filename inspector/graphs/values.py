@@ -57,7 +57,7 @@ def operators_nodes(record: GraphRecord, number: int) -> list[int]:
 def written_by(record: GraphRecord, number: int) -> list[Array]:
     """What that node may write. An operator's operands are known exactly, and come before its results."""
     if operator := record.trace and record.trace.by_node.get(number):
-        return operator.written
+        return list(map(record.edits.relocated, operator.written))
     node = record.snapshot.nodes[number]
     uses = [] if node["kind"].startswith("mem_") else [use for use in node["uses"] if use.certain]
     return list({record.dependencies.arrays[use.buffer]: None for use in uses if use.access != READ})
@@ -122,7 +122,7 @@ def _module_values(record: GraphRecord, name: str) -> list[Value]:
         later = (value for value in known if variable.is_lasting and (value.node or 0) >= (variable.node or 0))
         outputs = {value.name + GRADIENT for value in later if value.array == variable.array}
         found = list({value[1:]: value._replace(name=name) for value in known if value.name in outputs}.values())
-    return found
+    return [value._replace(array=record.edits.relocated(value.array)) for value in found]
 
 
 def _unknown(record: GraphRecord, name: str) -> str:

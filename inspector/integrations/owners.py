@@ -2,16 +2,20 @@
 
 import functools
 import inspect
+import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import OptionError
+from ..model.arguments import LOWEST_ADDRESS
+from ..model.nodes import Node
 from .setup import PoolId
 
 _WRAPPERS = ("CUgraph", "cudaGraph_t")
 _EXECUTABLES = ("CUgraphExec", "cudaGraphExec_t", "Graph")
+_PHILOX_STATE = struct.Struct("<QQQB")
 _HANDLES = {*_WRAPPERS, *_EXECUTABLES, "GraphDefinition"}
 
 
@@ -31,10 +35,26 @@ class Owner:
     # The library's own graph and executable, where `handle` gives a clone.
     own_handles: Callable[[], tuple[int, ...]] = tuple
 
+    def advances_generator_for(self, nodes: Iterable[Node]) -> bool:
+        """Whether only its own launch gives those nodes new random numbers."""
+        return self.library == "torch" and any(map(_has_philox_state, nodes))
+
     @property
     def packages(self) -> set[str]:
         """What `launch` needs on our stream."""
         return {self.library.lower()}
+
+
+def _has_philox_state(node: Node) -> bool:
+    """Attention keeps it inside a struct: two pointers, a small offset, and the flag that it was captured."""
+    if "PhiloxCudaState" in (node["symbol"] or ""):
+        return True
+    for _, data in node.get("args") or () if "attention" in node["name"] else ():
+        for start in range(0, len(data) - _PHILOX_STATE.size + 1, 8):
+            seed, offset, within_graph, is_captured = _PHILOX_STATE.unpack_from(data, start)
+            if is_captured == 1 and within_graph < LOWEST_ADDRESS <= min(seed, offset):
+                return True
+    return False
 
 
 def handle_in(value: Any) -> int | None:

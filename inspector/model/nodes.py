@@ -78,6 +78,8 @@ class _Details(TypedDict, total=False):
 
     handle: int | None
     branch: str
+    # Switched off by an edit.
+    disabled: bool
     # Where it came from.
     stack: tuple[str, ...]
     frames: Stack

@@ -14,6 +14,7 @@ import networkx as nx
 from .buffers import Block, Buffer
 from .findings import Report
 from .nodes import Node
+from .probes import ProbePlot
 
 if TYPE_CHECKING:
     from ..analysis.memory_use import MemoryUse
@@ -49,6 +50,9 @@ class Snapshot:
     pool_bytes: int = 0
     # The notebook cell that `source` is of, such as `In [4]`.
     cell: str = ""
+    # The edits that are in force, in words, and what its probes have seen.
+    edits: list[str] = field(default_factory=list)
+    probes: list[ProbePlot] = field(default_factory=list)
 
     def copy(self, **changes: Any) -> "Snapshot":
         """One that shares nothing mutable with this one."""
@@ -60,7 +64,8 @@ class Snapshot:
         # By target, so that each node's predecessors keep their order.
         graph.add_edges_from(self.graph.in_edges(data=True))
         report = None if self.report is None else copy.deepcopy(self.report)
-        parts = {key: getattr(self, key).copy() for key in ("source", "buffers", "notes", "module_classes", "blocks")}
+        mutable = ("source", "buffers", "notes", "module_classes", "blocks", "edits", "probes")
+        parts = {key: getattr(self, key).copy() for key in mutable}
         return dataclasses.replace(self, **{"graph": graph, "report": report, **parts, **changes})
 
     @functools.cached_property

@@ -116,6 +116,11 @@ def traffic_of(snapshot: Snapshot) -> Traffic:
     return _traffic[snapshot]
 
 
+def forget_traffic(snapshot: Snapshot) -> None:
+    """For a snapshot whose nodes have been edited."""
+    _traffic.pop(snapshot, None)
+
+
 def unchecked(snapshot: Snapshot) -> Iterator[Gap]:
     if any(node["kind"] == "mem_alloc" and not node.get("address") for node in snapshot.nodes):
         yield Gap(

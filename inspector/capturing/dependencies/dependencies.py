@@ -120,6 +120,16 @@ class Dependencies:
                 entry.holds, entry.scratch = same[0].holds, []
         self.code.inherit(earlier.code)
 
+    def behind(self, index: int) -> tuple[Array, TrackedBuffer]:
+        return self.arrays[index], self._entries[index]
+
+    def put_behind(self, snapshot: Snapshot, index: int, array: Array, entry: TrackedBuffer) -> None:
+        """Make a buffer stand for other memory. One past the last adds a buffer."""
+        self.arrays[index : index + 1], snapshot.buffers[index : index + 1] = [array], [entry.buffer]
+        self._entries[index], self._holds = entry, None
+        for cached in ("_needing_the_driver", "has_unguarded_memory", "_by_allocation"):
+            vars(self).pop(cached, None)
+
     def lasting_arrays(self) -> dict[int, Array]:
         """The buffers whose contents outlive a launch, by index. Host memory of unknown owner is left alone."""
         alive = {index: entry.buffer for index, entry in self._entries.items() if not entry.is_freed}

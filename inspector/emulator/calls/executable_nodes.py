@@ -1,18 +1,19 @@
 """Changing one node of an executable graph."""
 
 from .. import work
+from ..editing import replace_work
 from ..entry_points import OutInt, Uint, entry
 from ..executables import Executable
 from ..graphs import Node
 from ..handles import require
-from .node import READERS, replace_work, work_in_union
+from .node import READERS, work_in_union
 
 
 def _offer_setting(kind: str) -> None:
     @entry(f"cuGraphExec{kind}NodeSetParams")
     def set_params(executable: Executable, node: Node, params: int) -> None:
         require(params)
-        replace_work(executable.twin_of(node), READERS[kind](params))
+        replace_work(executable.twin_to_change(node), READERS[kind](params))
 
 
 for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
@@ -21,13 +22,14 @@ for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
 
 @entry()
 def cuGraphExecNodeSetParams(executable: Executable, node: Node, params: int) -> None:
-    replace_work(executable.twin_of(node), work_in_union(params))
+    replace_work(executable.twin_to_change(node), work_in_union(params))
 
 
 @entry()
 def cuGraphNodeSetEnabled(executable: Executable, node: Node, is_enabled: Uint) -> None:
     require(isinstance(node.work, work.Kernel | work.Memcpy | work.Memset))
-    executable.twin_of(node).is_enabled = bool(is_enabled)
+    executable.twin_to_change(node).is_enabled = bool(is_enabled)
+    executable.has_switched_nodes = True
 
 
 @entry()

@@ -186,7 +186,7 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     serial_events = {each.serial_event for each in launch.user_objects} - {None}
     for event in serial_events:
         capture.wait_event(stream, event)
-    ticket = capture.submit(stream, launch)
+    ticket = executable.last_launch = capture.submit(stream, launch)
     for event in serial_events:
         event.tickets = [ticket]
     launch.retain_user_objects()

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from .. import abi, contexts, memory, work
 from ..abi import Code, ConditionalType, NodeType
+from ..editing import replace_work
 from ..entry_points import Int, Out, Uint, entry
 from ..graphs import Child, Condition, Conditional, Graph, Node
 from ..handles import Failure, require
@@ -98,13 +99,6 @@ def _offer_adding(kind: str, read: Callable[[int], work.Work]) -> None:
     def add(out: Out, graph: Graph, after: int, count: int, argument: int) -> None:
         require(argument or kind == "Empty")
         add_work(out, graph, read(argument), after, 0, count)
-
-
-def replace_work(node: Node, job: work.Work) -> None:
-    require(job.type == node.work.type)
-    if isinstance(job, work.Kernel) and isinstance(node.work, work.Kernel):
-        job.attributes = node.work.attributes
-    node.work = job
 
 
 def _offer_setting(kind: str) -> None:

@@ -1,5 +1,6 @@
 """One call of a torch operator, kept as its kernels keep it: addresses, layouts and scalars, and no tensor."""
 
+import copy
 import functools
 import re
 from collections.abc import Callable
@@ -47,11 +48,15 @@ class _Operand:
         self.shape, self.strides = tuple(tensor.shape), tensor.stride()
         self.is_conj, self.is_neg = tensor.is_conj(), tensor.is_neg()
 
+    @property
+    def nbytes(self) -> int:
+        count = 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
+        return count * self.dtype.itemsize
+
     def view(self) -> Any:
         if 0 in self.shape:
             return torch.empty(self.shape, dtype=self.dtype, device="cpu")
-        count = 1 + sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        raw = memory.device_bytes(self.address, count * self.dtype.itemsize)
+        raw = memory.device_bytes(self.address, self.nbytes)
         view = torch.frombuffer(raw, dtype=self.dtype).as_strided(self.shape, self.strides)
         view = view.conj() if self.is_conj else view
         return view._neg_view() if self.is_neg else view
@@ -78,6 +83,18 @@ def _frozen(value: Any) -> Any:
     )
 
 
+def _moved(value: Any, moves: dict[int, int]) -> Any:
+    """A kernel may be given a pointer to the middle of an operand."""
+    if isinstance(value, list):
+        return [_moved(item, moves) for item in value]
+    if not isinstance(value, _Operand):
+        return value
+    inside = [old for old in moves if value.address <= old < value.address + value.nbytes]
+    moved = copy.copy(value)
+    moved.address += moves[min(inside)] - min(inside) if inside else 0
+    return moved
+
+
 class OperatorCall(Computation):
     """The work of an operator's last kernel."""
 
@@ -98,6 +115,24 @@ class OperatorCall(Computation):
         has_cpu_form = torch._C._dispatch_has_computed_kernel_for_dispatch_key(self.op.name(), "CPU")
         return super().works and self._is_dense and (has_cpu_form or replacement(self.op) is not None)
 
+    @property
+    def scalars(self) -> dict[str, Any]:
+        """Its arguments, with a CPU scalar tensor as a number."""
+        given = self._arguments.items()
+        return {name: v.item() if isinstance(v, torch.Tensor) and not v.dim() else v for name, v in given}
+
+    @property
+    def result_dtype(self) -> str:
+        tensors = (value for value in tree_leaves((self._outputs, self._arguments)) if isinstance(value, _Operand))
+        return next((str(tensor.dtype).removeprefix("torch.") for tensor in tensors), "")
+
+    def changed(self, moves: dict[int, int], scalars: dict[str, Any], later_copies: list[Memcpy]) -> "OperatorCall":
+        """The same call with operands at other addresses, and with other scalars."""
+        call = copy.copy(self)
+        call._arguments = {name: _moved(value, moves) for name, value in self._arguments.items()} | scalars
+        call._outputs, call.later_copies = _moved(self._outputs, moves), later_copies
+        return call
+
     def run(self, launch: Launch) -> None:
         if not self._is_dense:
             raise NotImplementedError("it has a sparse, nested or quantised tensor")
@@ -116,11 +151,12 @@ class OperatorCall(Computation):
             view = output.view() if output and value is not None else None
             if view is not None and value.numel() == view.numel() and value.data_ptr() != view.data_ptr():
                 view.copy_(value.reshape(view.shape))
-        for copy in reversed(self.later_copies):
+        for later in reversed(self.later_copies):
             # It would overwrite the result with a temporary that no kernel filled.
-            if not any(copy.on_host):
+            if not any(later.on_host):
                 source, target = (
-                    memory.device_bytes(side.device, copy.params.width) for side in (copy.params.src, copy.params.dst)
+                    memory.device_bytes(side.device, later.params.width)
+                    for side in (later.params.src, later.params.dst)
                 )
                 source[:] = target
 

@@ -22,8 +22,8 @@ from .. import contexts
 from ..entry_points import uninterrupted
 from ..runtime import locks
 from ..streams import Stream
-from ..work import Kernel, Memcpy, Work
-from . import inductor, torch_cudnn, torch_jobs, torch_on_cpu, torch_random
+from ..work import Kernel, Memcpy, OperatorPart, Work
+from . import inductor, torch_cudnn, torch_edits, torch_jobs, torch_on_cpu, torch_random
 from .torch_calls import EarlierStep, OperatorCall, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
@@ -142,6 +142,9 @@ def _give_values(launches: list[tuple[Stream, Work]], call: OperatorCall, state:
     if stream.capture:
         call.random_state = torch_random.captured_state(call.op, [work for _, _, work in kernels])
         call.later_copies = [work for _, work in launches[position:] if isinstance(work, Memcpy)]
+        revise = functools.partial(torch_edits.revised, call)
+        for _, work in launches:
+            work.part_of = OperatorPart(revise, work, computes=work is last)
     else:
         call.random_state = state
         ticket = stream.enqueue(last)

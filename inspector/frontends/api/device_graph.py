@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 import warnings
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from ... import interrupts, rules
@@ -19,19 +21,26 @@ from ...debug.target import DebugTarget, Progress, Sliced, T
 from ...errors import InspectorError, ReplayError
 from ...graphs import replay, update
 from ...graphs.checker import Checker, refusal
+from ...graphs.editing import Editor, dropped_note
+from ...graphs.edits import Edit
 from ...graphs.graph_record import GraphRecord
 from ...graphs.launcher import Launcher
 from ...graphs.making import Candidate, adopt_graph, capture_graph, remake
+from ...graphs.probes import Probe, Stop
 from ...graphs.replay import Replay, Slices
 from ...graphs.turns import in_turn
 from ...graphs.update import UpdateResult
+from ...graphs.values import Where
 from ...integrations.owners import owner_of
 from ...model import wording
 from ...model.facts import Facts
 from ...model.findings import ERROR, Report
+from ...rules import Blocks
 from ...variables.scope import FrameVariables, Variables
 from ...watching.watcher import WATCHER
-from .graph import Abilities, LiveGraph
+from .graph import Abilities, LiveGraph, finish
+
+_NOT_CLONABLE = ("mem_alloc", "mem_free", "conditional")
 
 
 class DeviceGraph(LiveGraph):
@@ -68,7 +77,9 @@ class DeviceGraph(LiveGraph):
         is_ours, has_code = not record.maker, bool(record.program)
         replay, step = bool(record.handle or record.owners_launch), bool(record.handle)
         rerun = has_code or bool(record.rerun)
-        return Abilities(replay, is_ours, check=True, update=is_ours, step=step, rerun=rerun, export_code=has_code)
+        edit = is_ours and record.own_handle is not None
+        probe = edit and not any(node["kind"] in _NOT_CLONABLE for node in record.snapshot.nodes)
+        return Abilities(replay, is_ours, True, is_ours, step, rerun, export_code=has_code, edit=edit, probe=probe)
 
     @property
     def debugger(self) -> Debugger:
@@ -151,7 +162,7 @@ class DeviceGraph(LiveGraph):
         __tracebackhide__ = True
         record = self._record
         try:
-            yield from self._replay(progress, force, marked)
+            yield from self._replay(progress, force, marked, is_probed=True)
         finally:
             if record and progress.launched:
                 progress.overwritten = WATCHER.replays.ran_from_here(record, progress.launched) or []
@@ -160,7 +171,7 @@ class DeviceGraph(LiveGraph):
                     f"It overwrote {wording.listed(progress.overwritten)}, in the pool that it shares."
                 )
 
-    def _replay(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
+    def _replay(self, progress: Replay, force: bool = False, marked: int = 0, is_probed: bool = False) -> Slices:
         __tracebackhide__ = True
         if captures.in_progress():
             raise ReplayError("Replay refused: a capture is running, and a launch would break it. Replay after it.")
@@ -182,9 +193,76 @@ class DeviceGraph(LiveGraph):
                 Checker(self._usable("Replay refused. ").graph).refuse_unsafe_launch(force)
 
         try:
-            yield from replay.launch(executable, progress, marked, check_again)
+            yield from replay.launch(executable, progress, marked, check_again, is_probed)
         finally:
             releases.flush()
+
+    def _between_replays(self, what: str, change: Callable[[Launcher], T]) -> T:
+        """For a change to the executable that the inspector launches."""
+        __tracebackhide__ = True
+
+        def run() -> Sliced[T]:
+            if captures.in_progress():
+                raise InspectorError(f"A capture is running, so {what} must wait until it has ended.")
+            record = (launcher := self._usable("")).graph
+            if record.maker:
+                raise InspectorError(
+                    "A watched graph is launched by its own program, so it takes no edit, and only the probes of "
+                    "cgi.watch(probes=[...]). For the rest, capture its code with cgi.capture or %%cudagraph."
+                )
+            if record.own_handle is None:
+                raise InspectorError(
+                    "CUDA cannot clone a graph with allocation or conditional nodes, and this one is its owner's."
+                )
+            if record.owners_launch and record.owner and record.owner.advances_generator_for(record.snapshot.nodes):
+                raise InspectorError(
+                    "Only its owner's replay gives this graph new random numbers. Capture its code with cgi.capture "
+                    "or %%cudagraph, or watch it with cgi.watch(probes=[...])."
+                )
+            if record.dependencies.code.unloaded():
+                raise refusal("", Checker(record).obstacles(Blocks.LAUNCH))
+            yield from ()
+            with record.context.relaxed_capture_mode():
+                return change(launcher)
+
+        try:
+            return finish(self._in_turn(what, run()))
+        finally:
+            releases.flush()
+
+    def apply_edit(self, change: Callable[[Editor], Edit]) -> Edit:
+        __tracebackhide__ = True
+
+        def run(launcher: Launcher) -> Edit:
+            if launcher.graph.is_shared:
+                raise InspectorError("Another live graph has the same nodes since an update. Close that one first.")
+            edit, self._debugging.profile = change(Editor(launcher)), None
+            return edit
+
+        return self._between_replays("an edit", run)
+
+    @property
+    def edits(self) -> list[Edit]:
+        return list(self._record.edits.in_force.values()) if self._record else []
+
+    def probe(self, where: Where, *, keep: int = 8, stop: Stop = None) -> Probe:
+        __tracebackhide__ = True
+        probe = Probe(where, keep, stop, functools.partial(_remove_probe, weakref.ref(self)))
+
+        def add(launcher: Launcher) -> Probe:
+            if not self.abilities.probe:
+                raise InspectorError(
+                    "A probe needs a clone of the graph, and CUDA cannot clone allocation or conditional nodes."
+                )
+            launcher.probes.add(launcher.graph, probe)
+            launcher.drop_copies()
+            return probe
+
+        return self._between_replays("a new probe", add)
+
+    @property
+    def probes(self) -> dict[Where, Probe]:
+        return dict(self._launcher.probes.by_place) if self._launcher else {}
 
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
         __tracebackhide__ = True
@@ -218,8 +296,12 @@ class DeviceGraph(LiveGraph):
         # A button calls from the inspector's own code, whose variables are of no interest.
         is_at_home = caller.namespace is executable.graph.variables.namespace
         candidate = _candidate(executable.graph, other, options, caller if is_at_home else executable.graph.variables)
+        edits = self.edits
         try:
             with executable.graph.context.relaxed_capture_mode():
+                # An edit may have left the executable to be made anew.
+                if edits:
+                    executable.instantiate()
                 result = update.offer(executable, candidate.graph, afresh)
         finally:
             if executable.graph is not candidate.graph:
@@ -229,6 +311,9 @@ class DeviceGraph(LiveGraph):
             result = dataclasses.replace(result, message=f"{result.message} {left}".strip())
             self._refused = (other, dataclasses.replace(options, warmup=0))
         else:
+            with executable.graph.context.relaxed_capture_mode():
+                lost = [probe.mention for probe in executable.probes.move_to(executable.graph)]
+            result = dataclasses.replace(result, message=result.message + dropped_note(edits, lost))
             self._refused, self._debugging.profile = (None, None), None
             self._options, self.output = options, executable.graph.output
             self._model = dataclasses.replace(executable.graph.snapshot, name=self.name)
@@ -251,6 +336,15 @@ class DeviceGraph(LiveGraph):
         self._launcher, self._refused = None, (None, None)
         super().close()
         releases.flush()
+
+
+def _remove_probe(reference: Callable[[], DeviceGraph | None], probe: Probe) -> None:
+    def remove(launcher: Launcher) -> None:
+        launcher.probes.remove(probe)
+        launcher.drop_copies()
+
+    if (graph := reference()) and probe in graph.probes.values():
+        graph._between_replays("the removal of a probe", remove)
 
 
 def _candidate(graph: GraphRecord, other: Any, options: Options, variables: Variables) -> Candidate:

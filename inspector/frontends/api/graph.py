@@ -20,6 +20,9 @@ from ...debug.stepping import Position
 from ...debug.target import Sliced, T
 from ...debug.verify import Verification
 from ...errors import InspectorError
+from ...graphs.editing import Editor
+from ...graphs.edits import Edit
+from ...graphs.probes import Probe, Stop
 from ...graphs.replay import Replay, Slices
 from ...graphs.update import UpdateResult
 from ...graphs.values import Where
@@ -40,6 +43,8 @@ class Abilities(NamedTuple):
     step: bool = False
     rerun: bool = False
     export_code: bool = False
+    edit: bool = False
+    probe: bool = False
 
 
 class LiveGraph(abc.ABC):
@@ -81,7 +86,7 @@ class LiveGraph(abc.ABC):
     @property
     def snapshot(self) -> Snapshot:
         """The graph and its findings now, as plain data."""
-        return self._model.copy(report=self.validate())
+        return self._model.copy(report=self.validate(), probes=[probe.plot() for probe in self.probes.values()])
 
     def is_shown_by(self, snapshot: Snapshot) -> bool:
         """Whether that snapshot is of this graph as it is, and not from before an update."""
@@ -211,6 +216,44 @@ class LiveGraph(abc.ABC):
     def read(self, name: Where, dtype: Any = None) -> np.ndarray:
         """A copy of a variable, or of a node's or a module's output, as it is now. bfloat16 comes as float32."""
         return self.debugger.read(name, dtype)
+
+    def probe(self, where: Where, *, keep: int = 8, stop: Stop = None) -> Probe:
+        """Keep the last values there, and the statistics of each, from the next replay on.
+
+        A run of replays ends when `stop` holds: "nan" for a NaN or an Inf, or a function of the array.
+        """
+        raise InspectorError("There is no graph to probe, because the cell ran as ordinary code.")
+
+    @property
+    def probes(self) -> dict[Where, Probe]:
+        return {}
+
+    def edit(self, node: int, argument: int | str, value: float) -> Edit:
+        """Change a number in the executable. `argument` is its index or its name."""
+        return self.apply_edit(lambda editor: editor.edit(node, argument, value))
+
+    def rebind(self, name: str, array: object = None) -> Edit:
+        """Point every use of that input at the array, by default the one that the name has now."""
+        return self.apply_edit(lambda editor: editor.rebind(name, array))
+
+    def disable(self, where: Where | list[int]) -> Edit:
+        """Switch off a node, or all the nodes of a module. What they wrote stays as it is."""
+        return self.apply_edit(lambda editor: editor.switch(where, is_on=False))
+
+    def enable(self, where: Where | list[int]) -> Edit:
+        return self.apply_edit(lambda editor: editor.switch(where, is_on=True))
+
+    def undo(self) -> Edit:
+        """Take back the last edit, rebind, disable or enable, and return it."""
+        return self.apply_edit(Editor.undo)
+
+    @property
+    def edits(self) -> list[Edit]:
+        """The changes in force, oldest first."""
+        return []
+
+    def apply_edit(self, change: Callable[[Editor], Edit]) -> Edit:
+        raise InspectorError("There is no graph to edit, because the cell ran as ordinary code.")
 
     def find_nan(self) -> int | None:
         """The first node that makes a new NaN or Inf. The arrays are put back afterwards."""

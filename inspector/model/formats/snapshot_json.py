@@ -74,6 +74,8 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "blocks": snapshot.blocks,
         "pool_bytes": snapshot.pool_bytes,
         "cell": snapshot.cell,
+        "edits": snapshot.edits,
+        "probes": [vars(plot) for plot in snapshot.probes],
         **report_document(report, snapshot),
     }
 
@@ -225,4 +227,6 @@ def _snapshot(document: schema.Document) -> Snapshot:
         blocks=[_block(Block(*saved), document) for saved in document.blocks],
         pool_bytes=document.pool_bytes,
         cell=document.cell,
+        edits=list(document.edits),
+        probes=list(document.probes),
     )

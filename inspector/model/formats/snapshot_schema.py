@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from ..collectives import Collective
 from ..findings import GapKind
 from ..nodes import Parameter
+from ..probes import ProbePlot
 
 Count = Annotated[int, Meta(ge=0)]
 Change = Literal["added", "removed", "changed"]
@@ -90,6 +91,7 @@ _NODE_KEYS = {
     "name": str,
     "dump_id": str,
     "lacks_edge_order": bool,
+    "disabled": bool,
     "uses": tuple[tuple[Count, Count, str | None, Count | None, bool], ...],
     "copies": tuple[tuple[Literal["HtoH", "HtoD", "DtoH", "DtoD"], Count, Count, Count], ...],
     "value": int | None,
@@ -124,6 +126,8 @@ class Document(Struct):
     module_classes: dict[str, str] = {}
     blocks: tuple[tuple[Count, Count, Count, Count | None], ...] = ()
     pool_bytes: Count = 0
+    edits: tuple[str, ...] = ()
+    probes: tuple[ProbePlot, ...] = ()
     cell: str = ""
 
 

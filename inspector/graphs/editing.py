@@ -1,0 +1,171 @@
+"""Change a live graph's executable in place. The graph changes with it, so every tool sees what a replay runs."""
+
+from collections.abc import Hashable, Iterable
+from typing import cast
+
+from ..driver.api import CudaError
+from ..errors import InspectorError, OptionError
+from ..model import wording
+from ..model.mentions import describe_nodes
+from ..model.nodes import Node
+from ..model.snapshot import EMULATED, Snapshot
+from ..rules.touches import forget_traffic
+from .arguments import Editable, captured_node, editable_arguments, with_type_of
+from .edits import Disabling, Edit, Rebinding, ValueChange
+from .graph_record import GraphRecord
+from .launcher import Launcher
+from .rebinding import plan_rebinding
+from .values import Where, checked_node, nodes_of
+
+_SWITCHABLE = ("kernel", "memcpy", "memset")
+
+
+class Editor:
+    """Each method makes one change, which `undo` takes back whole. The graph's context must be current."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._record, self._edits = launcher, launcher.graph, launcher.graph.edits
+
+    def edit(self, node: int, argument: int | str, value: object) -> Edit:
+        found = self._argument(checked_node(self._record, node), argument)
+        return self.set_values([(with_type_of(value, found), value)])
+
+    def set_values(self, values: list[tuple[Editable, object]]) -> Edit:
+        wanted, changes = dict(self._edits.in_force), []
+        for argument, given in values:
+            value, node = argument.checked(given), describe_nodes(self._record.snapshot, argument.nodes)
+            description = f"`{argument.name}` of {node} is {value!r}, and was captured as {argument.captured!r}"
+            changes.append(ValueChange(description, argument.nodes, argument.name, value, argument.patches(value)))
+            wanted.pop(argument.key, None)
+            if value != argument.captured:
+                wanted[argument.key] = changes[-1]
+        nodes = tuple(number for change in changes for number in change.nodes)
+        others = f", as in {wording.count(len(changes) - 1, 'more place')}" if changes[1:] else ""
+        return self._commit(Edit(changes[0].description + others, nodes), wanted)
+
+    def _argument(self, number: int, which: int | str) -> Editable:
+        arguments = editable_arguments(self._record, number)
+        for argument in arguments:
+            if which == argument.name or (type(which) is int and which == argument.position):
+                return argument
+        node, names = self._record.snapshot.nodes[number], wording.listed([f"`{a.name}`" for a in arguments], 12)
+        is_operand = which in (node.get("operands") or {})
+        why = "its bytes cannot be found for certain" if is_operand else "it has no such number"
+        if type(which) is int and any(use.argument == which for use in node["uses"]):
+            why = "it points to an array, which rebind() changes"
+        raise OptionError(
+            f"Argument {which!r} of {describe_nodes(self._record.snapshot, [number])} cannot be edited, because {why}. "
+            + (f"It has {names}. " if names else "")
+            + "For any other change, change the code and use Exec update."
+        )
+
+    def rebind(self, name: str, array: object = None) -> Edit:
+        rebinding, wanted = plan_rebinding(self._record, name, array), dict(self._edits.in_force)
+        wanted.pop(rebinding.old.range, None)
+        if rebinding.new.address != rebinding.old.address:
+            wanted[rebinding.old.range] = rebinding
+        return self._commit(rebinding, wanted)
+
+    def switch(self, where: Where | list[int], is_on: bool) -> Edit:
+        """An operator's nodes go together. A list is of node numbers."""
+        record, snapshot = self._record, self._record.snapshot
+        places = where if isinstance(where, list) else [where]
+        chosen = sorted({number for place in places for number in nodes_of(record, place)})
+        nodes = [number for number in chosen if snapshot.nodes[number]["kind"] in _SWITCHABLE]
+        if not nodes or any(snapshot.nodes[number]["parent"] is not None for number in nodes):
+            raise OptionError("Only kernels, copies and memsets outside child graphs can be switched off and on.")
+        name, disabled = f"`{where}`" if isinstance(where, str) else None, set(self._edits.disabled)
+        changed = tuple(number for number in nodes if (number in disabled) == is_on)
+        described = name or describe_nodes(snapshot, changed or nodes)
+        if not changed:
+            raise OptionError(f"{wording.capitalized(described)} is switched {'on' if is_on else 'off'} already.")
+        wanted: dict[Hashable, Edit] = {}
+        for key, edit in self._edits.in_force.items():
+            if not isinstance(edit, Disabling) or set(changed).isdisjoint(edit.nodes):
+                wanted[key] = edit
+            elif rest := tuple(sorted(set(edit.nodes).difference(changed))):
+                wanted[rest] = Disabling(f"{describe_nodes(snapshot, rest)} is switched off", rest)
+        if not is_on:
+            wanted[changed] = Disabling(f"{described} is switched off", changed)
+        return self._commit(Edit(f"{described} is switched {'on' if is_on else 'off'}", changed), wanted)
+
+    def undo(self) -> Edit:
+        if not self._edits.history:
+            raise OptionError("There is no edit to undo.")
+        self._put_in_force(self._edits.history[-1][1])
+        return self._edits.history.pop()[0]
+
+    def _commit(self, change: Edit, wanted: dict[Hashable, Edit]) -> Edit:
+        before = self._edits.in_force
+        self._put_in_force(wanted)
+        self._edits.history.append((change, before))
+        return change
+
+    def _put_in_force(self, wanted: dict[Hashable, Edit]) -> None:
+        """Each node is worked out anew from the capture, so that the order of edits and undos does not matter."""
+        record, edits = self._record, self._edits
+        pairs = ((edits.in_force, wanted), (wanted, edits.in_force))
+        changed = [edit for ours, theirs in pairs for key, edit in ours.items() if theirs.get(key) is not edit]
+        nodes = {number: cast(Node, dict(captured_node(record, number))) for edit in changed for number in edit.nodes}
+        for edit in wanted.values():
+            for number in nodes.keys() & edit.nodes:
+                edit.apply(number, nodes[number])
+        self._tell_driver(nodes)
+        edits.in_force = wanted
+        replace_nodes(record, nodes)
+        for index in (index for edit in changed if isinstance(edit, Rebinding) for index in edit.buffers):
+            captured = edits.captured_buffers.setdefault(index, record.dependencies.behind(index))
+            now = next((edit.buffers[index] for edit in edits.rebindings if index in edit.buffers), captured)
+            record.dependencies.put_behind(record.snapshot, index, *now)
+        record.snapshot.edits[:] = [edit.description for edit in wanted.values()]
+
+    def _tell_driver(self, nodes: dict[int, Node]) -> None:
+        """All of the nodes change, or none."""
+        snapshot, done = self._record.snapshot, []
+        try:
+            for number, node in nodes.items():
+                self._launcher.change_node(snapshot.nodes[number], node)
+                done.append(number)
+        except CudaError as error:
+            for changed in done:
+                self._launcher.change_node(nodes[changed], snapshot.nodes[changed])
+            who = "The emulated device could not give its values, and" if snapshot.device == EMULATED else "The driver"
+            where = describe_nodes(snapshot, [number])
+            raise InspectorError(
+                f"{who} refused the edit of {where} ({error}). Nothing has changed. Use Exec update."
+            ) from None
+
+
+def replace_nodes(record: GraphRecord, nodes: dict[int, Node]) -> None:
+    """In the record's snapshot. What was concluded from the old ones is forgotten."""
+    for number, node in nodes.items():
+        own = record.snapshot.nodes[number]
+        record.edits.captured_nodes.setdefault(number, cast(Node, dict(own)))
+        _overwrite(own, node)
+    record.checks.found.clear()
+    record.checks.safe_reading = None
+    forget_traffic(record.snapshot)
+
+
+def as_captured(record: GraphRecord) -> Snapshot:
+    """A copy of the graph's snapshot without its edits."""
+    snapshot = record.snapshot.copy(edits=[])
+    for number, node in record.edits.captured_nodes.items():
+        _overwrite(snapshot.nodes[number], node)
+    for index, (_, tracked) in record.edits.captured_buffers.items():
+        snapshot.buffers[index] = tracked.buffer
+    return snapshot
+
+
+def _overwrite(node: Node, new: Node) -> None:
+    node.pop("disabled", None)
+    node.update(new)
+
+
+def dropped_note(edits: Iterable[Edit], lost_probes: list[str]) -> str:
+    """For the result of an update."""
+    dropped = [edit.description for edit in edits]
+    note = f" It dropped {wording.count(len(dropped), 'edit')}: {'; '.join(dropped)}." if dropped else ""
+    return note + (
+        f" The new graph has no place for the probe on {wording.listed(lost_probes)}." if lost_probes else ""
+    )

@@ -1,0 +1,114 @@
+"""Which edits stand for a change to the user's variables: to mend a finding, and to see that it is mended."""
+
+import contextlib
+import re
+import struct
+from typing import Any
+
+from ..integrations.scalar_operands import encode
+from ..model.nodes import Node
+from ..variables.reads.log import Read
+from ..variables.scan import address_of
+from .arguments import Editable, editable_arguments
+from .graph_record import GraphRecord
+
+_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+
+
+def unmended(record: GraphRecord, changed: dict[Read, Any]) -> dict[Read, Any]:
+    """The failed guards, less those whose new value the edits have given to the graph."""
+    if not record.edits.captured_nodes:
+        return changed
+    left = {read: now for read, now in changed.items() if not _is_number_set(record, read, now)}
+    for rebinding in record.edits.rebindings:
+        for read, indexes in record.dependencies.guarded.inputs.items():
+            if rebinding.buffers.keys() >= set(indexes) and read.then == rebinding.old.address:
+                left.pop(read, None)
+                if rebinding.follows_name and address_of(now := read.now()) != rebinding.new.address:
+                    left[read] = now
+    return left
+
+
+def _is_number_set(record: GraphRecord, read: Read, now: Any) -> bool:
+    if (
+        type(now) not in (int, float)
+        or type(read.then) not in (int, float)
+        or read in record.dependencies.guarded.inputs
+    ):
+        return False
+    if record.maker:
+        return _is_set_by_program(record, read.then, now)
+    if read not in record.checks.arguments_of:
+        record.checks.arguments_of[read] = arguments_holding(record, read)
+    arguments = record.checks.arguments_of[read]
+    return bool(arguments) and all(argument.now(record) == sign * now for argument, sign in arguments)
+
+
+def _is_set_by_program(record: GraphRecord, then: object, now: float) -> bool:
+    for number, captured in record.edits.captured_nodes.items():
+        node = record.snapshot.nodes[number]
+        pairs = {
+            (old.data, new.data) for old, new in zip(captured.get("args") or (), node.get("args") or (), strict=False)
+        }
+        for code in "fdiq":
+            with contextlib.suppress(struct.error, OverflowError):
+                if (struct.pack(code, then), struct.pack(code, now)) in pairs:
+                    return True
+        if any((captured.get(field), node.get(field)) == (then, now) for field in ("value", "nbytes", "width")):
+            return True
+    return False
+
+
+def arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
+    """The arguments that were given a number of the user's as it is, each with -1 if it was negated.
+
+    There are none unless these account for each line that is seen to mention it, which `lr * 2` does not, and unless
+    no other number of the same value is on their way.
+    """
+    snapshot, word, then = record.snapshot, _last_word(read), read.then
+    if not isinstance(then, int | float):
+        return []
+    places = {place for node in snapshot.nodes for place in node.get("frames", ())}
+    if read.place and read.place.quoted.text.strip() != snapshot.source.get(read.place.line, "").strip():
+        places.add(read.place)
+    texts = {(place.file, place.line): place.quoted.text for place in places}
+    texts |= {(snapshot.file, line): text for line, text in snapshot.source.items() if not text.startswith("%%")}
+    texts = {line: text.partition("#")[0] for line, text in texts.items()}
+    mention = re.compile(rf"(?<!\w){word}(?!\w|=[^=])")
+    # For each line that mentions it, the arguments that are launched under that line.
+    under: dict[object, set[object]] = {line: set() for line, text in texts.items() if mention.search(text)}
+    equal = (other for other in record.dependencies.guarded.guards.reads if type(other.then) in (int, float))
+    rivals = {_last_word(other) for other in equal if other.then == then and not other.root.fed_by} - {word}
+    found = {}
+    for number, node in enumerate(snapshot.nodes):
+        lines = {(place.file, place.line) for place in node.get("frames", ())}
+        if under.keys().isdisjoint(lines):
+            continue
+        code = "\n".join(texts[line] for line in lines)
+        sign = -1 if re.search(rf"[=(,]\s*-\s*[\w.]*{word}\b", code) else 1
+        for argument in editable_arguments(record, number):
+            if _is_given(node, argument, sign * then):
+                literals = map(float, _NUMBER.findall(code))
+                if abs(then) in literals or not rivals.isdisjoint(re.findall(r"\w+", code)):
+                    return []
+                found[argument.key] = argument, sign
+                for line in under.keys() & lines:
+                    under[line].add(argument.key)
+    is_whole = all(len(under[line]) >= len(mention.findall(text)) for line, text in texts.items() if line in under)
+    return list(found.values()) if is_whole else []
+
+
+def _last_word(read: Read) -> str:
+    return ["", *re.findall(r"[^\W\d]\w*", read.path.name)][-1]
+
+
+def _is_given(node: Node, argument: Editable, value: float) -> bool:
+    """A default operand was not given, and a launch size may have been worked out from a kernel's own integer."""
+    is_float = "float" in argument.dtype
+    if not (argument.name in node["operands"] if argument.position is None and "operands" in node else is_float):
+        return False
+    return (
+        encode(argument.captured, argument.dtype) == encode(value, argument.dtype)
+        if is_float
+        else argument.captured == value
+    )
