@@ -138,7 +138,7 @@ def __dir__() -> list[str]:
 
 
 # A kernel's source can be seen only as it is compiled, which may be long before a capture. The hook loads with these.
-for _compiler in ("cuda.bindings.nvrtc", "cuda.core._program", "cupy.cuda.compiler"):
+for _compiler in ("cuda.bindings.nvrtc", "cuda.bindings.driver", "cuda.core._program", "cupy.cuda.compiler"):
     wrapt.register_post_import_hook(f"{__name__}.integrations.cuda_c.nvrtc:follow_sources", _compiler)
 
 

@@ -1,10 +1,11 @@
-"""The values inside a graph that a person would ask for by a module's name."""
+"""The values inside a graph that a person would ask for by a module's name, or by a compiled kernel's node."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..integrations.observations import Observations
+from ..integrations.observations import Observations, Operation
 from ..integrations.values import Array
+from ..model.nodes import WRITE
 from ..model.snapshot import Snapshot
 
 GRADIENT = ".grad"
@@ -30,3 +31,12 @@ def module_values(snapshot: Snapshot, seen: Observations, names: dict[int, str])
         if module_id in names and all(handle in numbers for handle in frontier):
             name = names[module_id] + (GRADIENT if is_gradient else "")
             yield Value(name, array, tuple(numbers[handle] for handle in frontier))
+
+
+def kernel_values(snapshot: Snapshot, operations: Iterable[Operation]) -> Iterator[Value]:
+    """What each compiled kernel wrote, and each operator's first result, since attention pads its others with Inf."""
+    numbers = snapshot.numbers_by_handle
+    for operation in operations:
+        written = [array for array, mode in operation.arrays if mode == WRITE]
+        if len(operation.after) == 1 and (node := numbers.get(operation.after[0])) is not None:
+            yield from (Value(f"node {node}", array, (node,)) for array in (written[:1] if operation.name else written))

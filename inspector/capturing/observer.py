@@ -118,7 +118,7 @@ class CaptureObserver:
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
         self._partial: Walk | None = None
-        self._original_numbers: dict[int, int] = {}
+        self.original_numbers: dict[int, int] = {}
         self.seen = Observations(
             functools.partial(_frontier, state.graph),
             lambda: stacks.of_frame(sys._getframe(1)),
@@ -173,7 +173,7 @@ class CaptureObserver:
         clone = graphs.clone(self._graph)
         walk = Walk(clone or self._graph)
         top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
-        self._original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
+        self.original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
         return clone, walk
 
     @property
@@ -238,7 +238,7 @@ class CaptureObserver:
             return Snapshot(device=device, name=name, source=scope.source, file=scope.file, cell=cell)
         snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)
         # The frontiers are of the original's nodes.
-        snapshot.numbers_by_handle.update(self._original_numbers)
+        snapshot.numbers_by_handle.update(self.original_numbers)
         note_collectives(snapshot, self.seen)
         self._lines.annotate(snapshot, self.seen.operations + self.seen.compiled_kernels, self.seen.generated_code)
         self._labels.annotate(snapshot)

@@ -123,6 +123,13 @@ def begin_capture(stream: int, mode: str) -> None:
     )
 
 
+def add_capture_dependency(stream: int, node: int) -> None:
+    """Make the capturing stream's next work, and the end of its capture, follow a node that was added by hand."""
+    nodes, add = ctypes.byref(ctypes.c_uint64(node)), 0
+    if code := entry_point("cuStreamUpdateCaptureDependencies", 12030, 5)(stream, nodes, None, 1, add):
+        raise CudaError(code)
+
+
 def end_capture(stream: int) -> int:
     return int(check(cuda.cuStreamEndCapture(stream)))
 

@@ -22,6 +22,7 @@ from ..model.events import GraphId
 from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
 from ..model.location import Location
+from ..model.probes import ProbePlot
 from ..model.steps import Allocation
 from ..variables.reads.log import Read
 from ..variables.scope import Variables
@@ -110,6 +111,8 @@ class GraphRecord:
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()
+        # What a watch's probes have seen in it.
+        self.plots: Callable[[], list[ProbePlot]] = list
         # What stands for a watched graph in the public API, once somebody has asked.
         self.public_handle: Callable[[], object] = type(None)
         self._bound = [bound] if bound else []

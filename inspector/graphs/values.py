@@ -59,6 +59,10 @@ def written_by(record: GraphRecord, number: int) -> list[Array]:
     if operator := record.trace and record.trace.by_node.get(number):
         return list(map(record.edits.relocated, operator.written))
     node = record.snapshot.nodes[number]
+    if compiled := [
+        value.array for value in record.dependencies.kernel_values if "operator" not in node and value.node == number
+    ]:
+        return list(map(record.edits.relocated, compiled))
     uses = [] if node["kind"].startswith("mem_") else [use for use in node["uses"] if use.certain]
     return list({record.dependencies.arrays[use.buffer]: None for use in uses if use.access != READ})
 
@@ -75,6 +79,8 @@ def overwriter_of(record: GraphRecord, value: Value, has_run: list[int]) -> int 
 def _output_of(record: GraphRecord, number: int) -> Value:
     """An operator's output is its first result, which is whole only after its last node."""
     snapshot, nodes = record.snapshot, operators_nodes(record, number)
+    if len(compiled := [value for value in record.dependencies.kernel_values if value.node == number]) == 1:
+        return compiled[0]._replace(array=record.edits.relocated(compiled[0].array))
     uses = [use for member in nodes for use in snapshot.nodes[member]["uses"] if use.certain and use.access != READ]
     uses = [use for use in uses if use.access == WRITE] or uses
     buffers = {use.buffer: snapshot.buffers[use.buffer] for use in uses}

@@ -103,7 +103,7 @@ class Observations:
     module_values: list[ModuleValue] = field(default_factory=list)
     on_module_return: ReturnHook | None = None
     collectives: list[CapturedCollective] = field(default_factory=list)
-    # The launches of a compiler's own kernels, of which only the frontiers and the stack are known. And by each
+    # The launches of a compiler's own kernels, of which the frontiers, outputs and stack are known. And by each
     # generated file that ran, what gives the user's place for a line of it.
     compiled_kernels: list[Operation] = field(default_factory=list)
     generated_code: dict[str, Callable[[int], Location | None]] = field(default_factory=dict)

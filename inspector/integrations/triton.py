@@ -1,15 +1,21 @@
-"""Triton's launches outside graphs. Which arguments a kernel reads and writes is taken from its source."""
+"""Triton's launches and signatures. Which arguments a kernel reads and writes is taken from its source."""
 
 import ast
 import contextlib
+import re
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ..model.nodes import Parameter
+from .cuda_c import declare
 from .events import wrapped
 
 # Is given the kernel's name, and each argument with whether it is read and whether it is written.
 Hear = Callable[[str, list[tuple[Any, bool, bool]]], None]
+_TYPE_PREFIXES = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
+_MOST_SCRATCH_POINTERS = 2
 _accesses: "weakref.WeakKeyDictionary[Any, tuple[set[str], set[str]]]" = weakref.WeakKeyDictionary()
 
 
@@ -27,6 +33,34 @@ def hearing_launches(module: Any, hear: Hear) -> contextlib.AbstractContextManag
         return method(*args, **kwargs)
 
     return wrapped(module.JITFunction, run=run)
+
+
+def noting_signatures() -> contextlib.AbstractContextManager[None]:
+    """Of the kernels that a capture launches."""
+
+    def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        compiled = method(*args, **kwargs)
+        note_signature(getattr(compiled, "name", ""), getattr(getattr(compiled, "src", None), "signature", {}))
+        return compiled
+
+    module = sys.modules.get("triton.runtime.jit")
+    return wrapped(module.JITFunction, run=run) if module else contextlib.nullcontext()
+
+
+def note_signature(symbol: str, signature: dict[str, Any]) -> None:
+    """Constants are compiled in. Triton may add pointers to its own scratch memory after the rest."""
+    kinds = {name: kind for name, kind in signature.items() if kind != "constexpr"}
+    if kinds and all(type(kind) is str and not kind.startswith("tensordesc") for kind in kinds.values()):
+        own = tuple(Parameter(name, _type_name(kind)) for name, kind in kinds.items())
+        for scratch_count in range(_MOST_SCRATCH_POINTERS + 1):
+            declare(symbol, own + (Parameter("", "void*"),) * scratch_count)
+
+
+def _type_name(kind: str) -> str:
+    """`tl.float32*` for `*fp32`."""
+    name = re.sub(r"^(fp|bf|i|u)(?=\d)", lambda found: _TYPE_PREFIXES[found[1]], kind.lstrip("*k"))
+    return f"tl.{name}{'*' if kind.startswith('*') else ''}"
 
 
 def pointers_used(kernel: ast.AST, parameters: list[str]) -> tuple[set[str], set[str]]:

@@ -15,13 +15,13 @@ _DTYPES = {
         "u1": "unsigned char, uint8_t",
         "i2": "short, int16_t",
         "u2": "unsigned short, uint16_t",
-        "i4": "int, int32_t",
-        "u4": "unsigned, unsigned int, uint32_t",
-        "i8": "long, long long, int64_t, ptrdiff_t",
-        "u8": "unsigned long, unsigned long long, uint64_t, size_t",
+        "i4": "int, int32_t, tl.int32",
+        "u4": "unsigned, unsigned int, uint32_t, tl.uint32",
+        "i8": "long, long long, int64_t, ptrdiff_t, tl.int64",
+        "u8": "unsigned long, unsigned long long, uint64_t, size_t, tl.uint64",
         "f2": "half, __half",
-        "f4": "float",
-        "f8": "double",
+        "f4": "float, tl.float32",
+        "f8": "double, tl.float64",
     }.items()
     for c_type in names.split(", ")
 }

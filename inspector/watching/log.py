@@ -39,7 +39,9 @@ class Log:
         ignored: Collection[str],
         announce: Callable[[Finding], None],
         verifier: Callable[[GraphRecord], Report | None] | None = None,
+        probes: Collection[str] = (),
     ) -> None:
+        self.probes, self.unmatched_probes = probes, set(probes)
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
         self.verifier, self.ranks = verifier, RankRecorder()
         self.on_event: Callable[[], object] = type(None)
@@ -123,6 +125,8 @@ class Log:
             each for each in self.faults if each.severity != INFO or (each.rule, each.file, each.line) not in grave
         )
         gaps = [*self.gaps, *(gap for graph in list(self.graphs) for gap in graph.gaps), *full]
+        for pattern in sorted(self.unmatched_probes) if self.graphs else ():
+            gaps.append(Gap(f"The probe `{pattern}` matched no module or array of any graph.", "skipped-check"))
         if self.ranks.has_missed_some:
             gaps.append(_LATE_FOR_RANKS)
         return Report([*found, *self._of_compiled()], gaps)
@@ -155,6 +159,7 @@ class Log:
                     dataclasses.replace(
                         graph.snapshot,
                         report=Report([*graph.faults, *graph.functions_faults], graph.gaps).without(self.ignored),
+                        probes=graph.plots(),
                     ),
                     f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
                     families.setdefault((graph.site, graph.maker.compiled or operators), len(families)),

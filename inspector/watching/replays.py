@@ -15,6 +15,7 @@ from ..variables.scope import Variables
 from . import write_indices
 from .capture import calling_frame
 from .hub import Hub, shielded
+from .probing import Probing
 from .work import EagerWork
 
 _UNSEEN = Gap("A graph was replayed whose capture the watch did not see, so no rule ran on it.", "unchecked-graph")
@@ -25,7 +26,8 @@ _INDEX_READINGS = Sampler("stale-padding looked for negative indices", 16)
 class Replays:
     """It implements `ReplayEvents`."""
 
-    def __init__(self, hub: Hub, work: EagerWork, adopt_views: Callable[[], None]) -> None:
+    def __init__(self, hub: Hub, work: EagerWork, adopt_views: Callable[[], None], probing: Probing) -> None:
+        self._probing = probing
         self.hub, self._work, self._adopt_views = hub, work, adopt_views
         # By the graph of a backward pass that is about to be replayed, the replay of its forward pass.
         self._continued: dict[int, events.Replayed] = {}
@@ -67,7 +69,7 @@ class Replays:
                 hub.note_gap(_UNSEEN)
             return []
         origin = hub.origin(stream, graph.context.device, users_place())
-        found = self._judge(graph, origin, differences)
+        found = self._probing.before_replay(graph) + self._judge(graph, origin, differences)
         if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in hub.logs)]:
             return errors
         graph.replays += 1

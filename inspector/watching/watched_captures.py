@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import weakref
 from collections.abc import Callable
 
 from .. import integrations
@@ -15,7 +16,8 @@ from ..model import events
 from ..variables.scan import Scan, describe, follow
 from .capture import WatchedCapture, capturing_frame
 from .hub import Hub, shielded
-from .probes import one_sided_work
+from .one_sided import one_sided_work
+from .probing import Installed, Probing
 from .rerun import Rerun
 from .stamps import Stamps
 
@@ -23,7 +25,8 @@ from .stamps import Stamps
 class Captures:
     """It implements `CaptureEvents`. `eager_lines` are the user's that have launched work outside a capture."""
 
-    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: set[tuple[str, int]]) -> None:
+    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: set[tuple[str, int]], probing: Probing) -> None:
+        self._probing, self._probes = probing, dict[int, Installed | None]()
         self.hub, self._stamps, self._eager_lines = hub, stamps, eager_lines
         self.running: dict[int, WatchedCapture] = {}
 
@@ -51,16 +54,23 @@ class Captures:
     def ending(self, stream: int) -> None:
         if stream in self.running:
             self.running[stream].stop()
+            self._probes[stream] = self._probing.install(self.running[stream], stream)
 
     @shielded
     def ended(self, stream: int, outcome: Finished | BaseException) -> None:
         if (capture := self.running.pop(stream, None)) is None:
             return
         capture.close()
+        probes = self._probes.pop(stream, None)
         if isinstance(outcome, Finished) and capture.walk:
+            if probes:
+                # The graph writes their table for as long as its owner has it, also after the watch has stopped.
+                weakref.finalize(outcome.graph, id, probes.table).atexit = False
             # Nearly all the objects that this makes will live on, so a collection would find nothing.
             with captures.no_garbage_collection():
                 self._add_graph(capture, outcome, stream)
+            if probes and (graph := self.hub.graph_of(outcome.graph)):
+                self._probing.add(graph, probes)
         elif error := capture.explanation(outcome if isinstance(outcome, BaseException) else None):
             assert error.snapshot
             for log in self.hub.logs:

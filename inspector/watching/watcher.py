@@ -11,6 +11,7 @@ from .compiled import CompiledCalls
 from .handles import Handles
 from .hub import Hub
 from .log import Log
+from .probing import Probing
 from .replays import Replays
 from .stamps import Stamps
 from .subscriptions import Subscriptions
@@ -26,8 +27,9 @@ class Watcher:
         self.hub = hub = Hub(self._subscriptions)
         self.lock, self.failed, self.steps = hub.lock, hub.failed, hub.steps
         self.work = EagerWork(hub, stamps)
-        self.captures = Captures(hub, stamps, self.work.eager_lines)
-        self.replays = Replays(hub, self.work, self.captures.adopt_views)
+        self.probing = Probing(hub)
+        self.captures = Captures(hub, stamps, self.work.eager_lines, self.probing)
+        self.replays = Replays(hub, self.work, self.captures.adopt_views, self.probing)
         self.handles = Handles(hub, self.captures, self.replays)
         self.compiler = CompiledCalls(hub, self.work)
 
@@ -38,6 +40,7 @@ class Watcher:
     def unsubscribe(self, log: Log) -> None:
         with self.lock:
             self.hub.families.name_graphs()
+            self.probing.settle()
             if self.hub.logs == [log]:
                 while self.captures.running:
                     self.captures.running.popitem()[1].close()

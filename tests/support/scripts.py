@@ -14,7 +14,7 @@ import cudagraph_inspector as cgi
 def watched(torch, monkeypatch, capsys, tmp_path):
     """Takes a path, or a program's text. Gives what it printed, and the watch."""
 
-    def run(script, *arguments, verify=False, **names):
+    def run(script, *arguments, verify=False, probes=(), **names):
         if isinstance(path := script, str):
             path = tmp_path / f"script{len(list(tmp_path.glob('*.py')))}.py"
             path.write_text(f"import torch\n{textwrap.dedent(script)}")
@@ -24,7 +24,7 @@ def watched(torch, monkeypatch, capsys, tmp_path):
         for variable in ("GAIN", "KEEP"):
             monkeypatch.setenv(variable, "")
         torch.cuda.synchronize()
-        with cgi.watch(verify=verify) as watch:
+        with cgi.watch(verify=verify, probes=probes) as watch:
             runpy.run_path(str(path), names, "__main__")
         for name in ("wrapper", "settings"):
             sys.modules.pop(name, None)

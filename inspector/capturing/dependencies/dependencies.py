@@ -19,7 +19,7 @@ from ...variables.holds import Holds
 from ...variables.reads.log import Kind, Read
 from ...variables.scan import MOST_ITEMS, MOST_VALUES, Scan, describe
 from ...variables.scope import Variables
-from ..intermediates import module_values
+from ..intermediates import kernel_values, module_values
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
 from ..memory.naming import name_memory
@@ -68,6 +68,7 @@ class Dependencies:
             if outputs.holds(array.address) and (path, array.address) not in old
         }
         self.module_values = list(module_values(snapshot, evidence.seen, evidence.after.names))
+        self.kernel_values = list(kernel_values(snapshot, evidence.seen.compiled_kernels))
         self.code = LoadedCode(functions, evidence, retain)
         self.bindings = Bindings(self._entries, evidence)
         self.guarded = GuardedState(snapshot, self._entries, evidence)

@@ -35,6 +35,7 @@ from ...integrations.owners import owner_of
 from ...model import wording
 from ...model.facts import Facts
 from ...model.findings import ERROR, Report
+from ...model.probes import ProbePlot
 from ...rules import Blocks
 from ...variables.scope import FrameVariables, Variables
 from ...watching.watcher import WATCHER
@@ -263,6 +264,12 @@ class DeviceGraph(LiveGraph):
     @property
     def probes(self) -> dict[Where, Probe]:
         return dict(self._launcher.probes.by_place) if self._launcher else {}
+
+    def _plots(self) -> list[ProbePlot]:
+        if (record := self._record) and record.maker:
+            WATCHER.probing.settle(waits=False)
+            return record.plots()
+        return [probe.plot() for probe in self.probes.values()]
 
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
         __tracebackhide__ = True

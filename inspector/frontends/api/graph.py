@@ -27,6 +27,7 @@ from ...graphs.replay import Replay, Slices
 from ...graphs.update import UpdateResult
 from ...graphs.values import Where
 from ...model.findings import Report
+from ...model.probes import ProbePlot
 from ...model.snapshot import EMULATED, Snapshot
 
 # Like a graph's own `listeners`, but told of every graph.
@@ -86,7 +87,10 @@ class LiveGraph(abc.ABC):
     @property
     def snapshot(self) -> Snapshot:
         """The graph and its findings now, as plain data."""
-        return self._model.copy(report=self.validate(), probes=[probe.plot() for probe in self.probes.values()])
+        return self._model.copy(report=self.validate(), probes=self._plots())
+
+    def _plots(self) -> list[ProbePlot]:
+        return []
 
     def is_shown_by(self, snapshot: Snapshot) -> bool:
         """Whether that snapshot is of this graph as it is, and not from before an update."""

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection
 from typing import Self
 
+from ...errors import OptionError
 from ...graphs.checker import Checker
 from ...model import wording
 from ...model.findings import Finding, Report
@@ -32,12 +33,15 @@ class Watch:
         ops: bool = True,
         halt: bool = False,
         verify: bool = False,
+        probes: Collection[str] = (),
         name: str = "watch",
         ignore: Collection[str] = (),
         announce: Callable[[Finding], None] = print_finding,
     ) -> None:
+        if isinstance(probes, str) or not all(isinstance(pattern, str) for pattern in probes):
+            raise OptionError('`probes` is a list of patterns, such as ["*"] or ["model.layers[*].mlp", "loss"].')
         self.name, self.is_on = name, True
-        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None)
+        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None, tuple(probes))
         WATCHER.subscribe(self.log)
 
     @property
@@ -48,6 +52,7 @@ class Watch:
     @property
     def findings(self) -> Report:
         """What was found at a capture or a replay, each fault once."""
+        WATCHER.probing.settle()
         return self.log.report()
 
     @property
@@ -56,6 +61,7 @@ class Watch:
         with WATCHER.lock:
             WATCHER.hub.drop_destroyed_graphs()
             WATCHER.steps.read_times()
+            WATCHER.probing.settle()
             return self.log.trace(self.name)
 
     def validate(self) -> Report:
@@ -104,12 +110,13 @@ class Watch:
         return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
 
 
-def watch(*, ops: bool = True, halt: bool = False, verify: bool = False) -> Watch:
+def watch(*, ops: bool = True, halt: bool = False, verify: bool = False, probes: Collection[str] = ()) -> Watch:
     """Check every graph of torch, CuPy, Warp, cuda.core or cuda.bindings from now on, before each replay.
 
     Findings go to standard error. `ops` also watches torch's operators.
     With `halt`, a replay that has an error raises ReplayError instead.
     `verify` runs each graph's code again, eagerly, before some replays, and compares the values. All is put back
     afterwards, except for files written and text printed.
+    `probes` are patterns of the modules and variables whose statistics each replay keeps. `*` is every module.
     """
-    return Watch(ops=ops, halt=halt, verify=verify)
+    return Watch(ops=ops, halt=halt, verify=verify, probes=probes)

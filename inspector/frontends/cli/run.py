@@ -34,6 +34,7 @@ def run(given: argparse.Namespace) -> int:
         # It refuses here what it would refuse in each process, and builds its libraries once for them all.
         emulator.install(given.devices)
     settings = Settings(given.emulate, given.devices, given.halt, given.verify, not given.no_ops, given.ignore)
+    settings.probes = given.probe
     status, job = Supervisor(settings, output).run(command, is_own_python=not program)
     trace = verdict.judged(job, given.ignore, lacks_gpu=not job.totals.graphs and not given.emulate and _lacks_gpu())
     try:

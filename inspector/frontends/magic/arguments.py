@@ -45,6 +45,9 @@ watch_parser.add_argument("--stop", action="store_true", help="stop the watch th
 watch_parser.add_argument(
     "--verify", action="store_true", help="also run the captured code again, eagerly, and compare"
 )
+watch_parser.add_argument(
+    "--probe", action="append", default=[], metavar="PATTERN", help="keep statistics of these modules or variables"
+)
 watch_parser.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
 watch_parser.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
 

@@ -160,7 +160,7 @@ class CudaGraphMagics(Magics):
             self._watch.stop()
         if not given.stop:
             self._watch = self.shell.user_ns[given.name] = Watch(
-                ops=not given.no_ops, halt=given.halt, verify=given.verify, name=given.name
+                ops=not given.no_ops, halt=given.halt, verify=given.verify, probes=given.probe, name=given.name
             )
             self._screen.add(self._watch)
 

@@ -1,4 +1,6 @@
-"""What a kernel's CUDA C source says of its parameters. The driver tells only their sizes, on any device."""
+"""What a kernel's CUDA C source, signature or PTX says of its parameters. The driver tells only their sizes."""
+
+import re
 
 from ...model.arguments import dtype_of, is_pointer
 from ...model.nodes import Node, Parameter
@@ -7,6 +9,15 @@ from .signatures import Definition, definitions_in, function_name, parameters_of
 
 # By kernel name, the definitions in each source that has been read.
 _definitions: dict[str, dict[str, list[Definition]]] = {}
+# By symbol, the parameters that Triton or a module's PTX has declared. They serve where no source was seen.
+_declared: dict[str, set[tuple[Parameter, ...]]] = {}
+_PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+# PTX does not tell a pointer from a long, or whether an integer has a sign.
+_PTX_TYPES = {"f32": "float", "f64": "double", "u32": "int", "s32": "int"}
+
+
+def declare(symbol: str, parameters: tuple[Parameter, ...]) -> None:
+    _declared.setdefault(symbol, set()).add(parameters)
 
 
 def add_parameters(nodes: list[Node]) -> None:
@@ -15,8 +26,12 @@ def add_parameters(nodes: list[Node]) -> None:
         source = nvrtc.sources.pop()
         for name, definitions in definitions_in(source).items():
             _definitions.setdefault(name, {})[source] = definitions
+    while nvrtc.ptx_modules:
+        for symbol, text in _PTX_ENTRY.findall(nvrtc.ptx_modules.pop()):
+            kinds = re.findall(r"\.param\s+\.(\w+)", text)
+            declare(symbol, tuple(Parameter("", _PTX_TYPES.get(kind, "")) for kind in kinds))
     known: dict[tuple[str, tuple[int, ...]], tuple[Parameter, ...] | None] = {}
-    for node in nodes if _definitions else ():
+    for node in nodes if _definitions or _declared else ():
         if node["symbol"] and (arguments := node.get("args")):
             key = node["symbol"], tuple(len(argument.data) for argument in arguments)
             if key not in known:
@@ -29,6 +44,7 @@ def _parameters(symbol: str, sizes: tuple[int, ...]) -> tuple[Parameter, ...] | 
     """A name may have several definitions, as after an edit in a notebook. Only what they agree on is kept."""
     by_source = _definitions.get(function_name(symbol), {})
     versions = [parameters_of(definition, symbol) for definitions in by_source.values() for definition in definitions]
+    versions = versions or [list(declared) for declared in _declared.get(symbol, ())]
     fitting = [version for version in versions if len(version) == len(sizes) and all(map(_fits, version, sizes))]
     return tuple(map(_agreed, zip(*fitting, strict=True))) or None
 

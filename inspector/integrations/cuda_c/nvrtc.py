@@ -1,4 +1,7 @@
-"""Collect the source that CuPy, cuda.core and cuda.bindings give to NVRTC. The calls themselves are not changed."""
+"""Collect the source that CuPy, cuda.core and cuda.bindings give to NVRTC, and the PTX that the driver is given.
+
+The calls themselves are not changed.
+"""
 
 import types
 from collections.abc import Callable
@@ -13,16 +16,22 @@ _GIVEN_SOURCE = {
     "_program": "assert_type",
     # This is above CuPy's cache, so it sees a kernel that is not compiled again.
     "compiler": "_compile_module_with_cache",
+    "driver": "cuModuleLoadData",
 }
 # Those that define a kernel, and that have not been read yet.
 sources: list[str] = []
+ptx_modules: set[str] = set()
 
 
 def _note(source: object) -> None:
+    if isinstance(source, bytes) and source.startswith(b"\x7fELF"):
+        return
     text = source.decode(errors="replace") if isinstance(source, bytes | bytearray) else source
     # The loops that CuPy writes itself take their arrays in structs, of which the source says nothing useful.
     if isinstance(text, str) and "__global__" in text and "CIndexer<" not in text and text not in sources:
         sources.append(text)
+    elif isinstance(text, str) and ".entry" in text:
+        ptx_modules.add(text)
 
 
 def _noting_first_argument(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:

@@ -17,11 +17,12 @@ from ...model.buffers import AUTOCAST_COPY
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from ..library import release_of
 from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, ReturnHook, Stray
+from ..triton import noting_signatures
 from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
-from .inductor.kernels import note_running_code, observing_generated_code
+from .inductor.kernels import note_running_code, observing_generated_code, outputs_of
 from .module_outputs import ModuleOutputs
 from .operands import operand_texts
 from .values import components, describe, flattened, is_tensor
@@ -40,6 +41,7 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
             hooks.listening(watch.around, on_host=seen.on_eager is None),
             hooks.hearing_collectives(watch.note_collective),
             observing_generated_code(watch.around_compiled_kernel, watch.allocated),
+            noting_signatures(),
         ):
             yield
     finally:
@@ -131,14 +133,15 @@ class OperatorWatch:
             return [private.current_device() if index is None else index for index in found]
         return []
 
-    def around_compiled_kernel(self, call: Callable[[], Any]) -> Any:
+    def around_compiled_kernel(self, call: Callable[[], Any], tuner: Any, arguments: tuple[Any, ...]) -> Any:
         __tracebackhide__ = True
         before = self._seen.frontier(stream := private.current_stream(self._device))
         result = call()
         with self._noting():
             if before is not None and (after := self._seen.frontier(stream)) is not None:
                 note_running_code(self._seen.generated_code)
-                self._seen.compiled_kernels.append(Operation("", before, after, [], None, {}, self._seen.stack()))
+                written = [(array, WRITE) for _, array in _arrays(outputs_of(tuner, arguments))]
+                self._seen.compiled_kernels.append(Operation("", before, after, written, None, {}, self._seen.stack()))
         return result
 
     def allocated(self, tensor: Any) -> None:

@@ -174,7 +174,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             events.failed(error)
         return method(*args, **kwargs)
 
-    def around_compiled_kernel(call: Callable[[], Any]) -> Any:
+    def around_compiled_kernel(call: Callable[[], Any], *_: object) -> Any:
         __tracebackhide__ = True
         steps.kernel_launched()
         return call()

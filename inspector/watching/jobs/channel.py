@@ -30,6 +30,7 @@ class Settings(msgspec.Struct):
     verify: bool = False
     ops: bool = True
     ignore: list[str] = []
+    probes: list[str] = []
 
     @classmethod
     def of_job(cls, job: str) -> "Settings":

@@ -33,7 +33,7 @@ class Member:
 
     def __init__(self, job: str, verifier: Callable[[GraphRecord], Report | None] | None) -> None:
         settings, self._job = Settings.of_job(job), job
-        self._log = Log(settings.ops, settings.halt, settings.ignore, self._announce, verifier)
+        self._log = Log(settings.ops, settings.halt, settings.ignore, self._announce, verifier, settings.probes)
         self._log.on_event, self._log.ranks.on_change = self._send_trace_if_due, self._send_rank_change
         self._begin()
         WATCHER.subscribe(self._log)
@@ -60,6 +60,7 @@ class Member:
                 WATCHER.compiler.program_raised(error)
             if is_done:
                 self._log.ranks.end()
+            WATCHER.probing.settle()
             trace = self._log.trace("watch")
             has_usage = any(usage.sentences for usage in trace.usage)
             if self._link.is_used or trace.report or trace.report.gaps or has_usage:

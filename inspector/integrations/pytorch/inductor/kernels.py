@@ -1,6 +1,7 @@
 """Inductor's own launches and allocations, which pass by torch's dispatcher."""
 
 import contextlib
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -8,23 +9,32 @@ from typing import Any
 
 from ....model.location import Location
 from ...events import wrapped
+from ...triton import note_signature
 from .. import private
 from .generated import GeneratedCode
 from .trees import running
 
+# Is given the launch to make, Inductor's object for the kernel, and its arguments.
+Around = Callable[[Callable[[], Any], Any, tuple[Any, ...]], Any]
 
-def hearing_launches(module: Any, around: Callable[[Callable[[], Any]], Any]) -> contextlib.AbstractContextManager[Any]:
-    def launch(run: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+
+def outputs_of(tuner: Any, arguments: tuple[Any, ...]) -> list[Any]:
+    """Inductor names the pointers that its own kernels write. The kernel's signature is noted on the way."""
+    signature = (getattr(tuner, "triton_meta", None) or {}).get("signature", {})
+    note_signature(tuner.fn.__name__, signature)
+    return [value for name, value in zip(signature, arguments, strict=False) if re.fullmatch(r"(in_)?out_ptr\d+", name)]
+
+
+def hearing_launches(module: Any, around: Around) -> contextlib.AbstractContextManager[Any]:
+    def launch(run: Callable[..., Any], tuner: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
-        return around(lambda: run(*args, **kwargs))
+        return around(lambda: run(*args, **kwargs), tuner, args)
 
     return wrapped(module.CachingAutotuner, run=launch)
 
 
 @contextlib.contextmanager
-def observing_generated_code(
-    around_launch: Callable[[Callable[[], Any]], Any], on_allocation: Callable[[Any], None]
-) -> Iterator[None]:
+def observing_generated_code(around_launch: Around, on_allocation: Callable[[Any], None]) -> Iterator[None]:
     """For one capture. Code that is compiled during it cannot be captured, so what has been loaded is all."""
 
     def allocate(*args: Any) -> Any:
