@@ -15,7 +15,9 @@ def reserved_for(captures: Iterable[Sequence[Allocation]], keeps_outputs: bool) 
     heaps = _Heap(), _Heap()
     for allocations in captures:
         due: dict[int | None, list[tuple[_Heap, int, int]]] = {}
-        for at, (nbytes, freed_before) in enumerate(allocations):
+        for at, (nbytes, freed_before, recorded_at) in enumerate(allocations):
+            if recorded_at and freed_before is not None:
+                freed_before = len(allocations)
             for heap, *block in due.pop(at, ()):
                 heap.free(*block)
             heap = heaps[nbytes > _LARGEST_SMALL]
@@ -29,7 +31,7 @@ def reserved_for(captures: Iterable[Sequence[Allocation]], keeps_outputs: bool) 
 
 def peak_of(allocations: Sequence[Allocation]) -> int:
     freed, alive, peak = dict[int | None, int](), 0, 0
-    for at, (nbytes, freed_before) in enumerate(allocations):
+    for at, (nbytes, freed_before, _) in enumerate(allocations):
         alive += nbytes - freed.get(at, 0)
         freed[freed_before] = freed.get(freed_before, 0) + nbytes
         peak = max(peak, alive)

@@ -26,6 +26,8 @@ class PooledGraph(NamedTuple):
     is_compiled: bool
     # A compiler has its copies of the inputs in the pool too.
     input_bytes: int = 0
+    # Whether a graph was replayed between the capture before and this one.
+    follows_replay: bool = False
 
 
 def by_pool(graphs: Iterable[PooledGraph]) -> list[list[PooledGraph]]:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from .. import rules
 from ..driver.api import error_name
 from ..errors import CaptureError, DefaultStreamError, InspectorError
-from ..model.facts import Blocker, Facts, Failure, OtherDevice
+from ..model.facts import Blocker, Facts, Failure, Intruder, OtherDevice
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
 from ..variables import bytecode
-from ..variables.files import is_users_file
+from ..variables.files import is_inspectors_file, is_users_file
 from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
@@ -47,12 +47,13 @@ class BrokenCapture:
     autograd_holders: list[str]
     blocker: Blocker | None
     other_device: OtherDevice | None
+    intruder: Intruder | None
 
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
     ) -> BaseException:
         """The code's own exception if it has nothing to do with capturing; else a CaptureError that explains."""
-        snapshot, chain = self.snapshot, list(_first_to_last(error))
+        snapshot, chain = self.snapshot, list(first_to_last(error))
         texts = [f"{type(each).__name__}: {each}" for each in chain]
         was_refused = any(isinstance(each, DefaultStreamError) for each in chain)
         is_ours = self.is_invalidated or was_refused or not error or any(map(is_refusal, texts))
@@ -90,6 +91,8 @@ class BrokenCapture:
             blocker=self.blocker if chain else None,
             was_refused=was_refused and bool(chain),
             other_device=self.other_device if chain else None,
+            # Once the code has broken its own capture, other threads' calls are refused too.
+            intruder=None if code else self.intruder,
         )
         snapshot.report = rules.explain_failure(snapshot, Facts(failure=failure))
         raised = CaptureError(snapshot.report[0].quoted, line, snapshot.report, snapshot)
@@ -127,7 +130,7 @@ def release_last_failure() -> None:
     The next backward pass would use that graph's AccumulateGrad nodes, on the failed capture's stream.
     """
     last = getattr(sys, "last_value", None)
-    for error in _first_to_last(last) if getattr(last, ENDED_A_CAPTURE, False) else ():
+    for error in first_to_last(last) if getattr(last, ENDED_A_CAPTURE, False) else ():
         traceback.clear_frames(error.__traceback__)
         for frame, _ in traceback.walk_tb(error.__traceback__):
             # Before Python 3.13, the copy of the locals that IPython asked for is renewed only when it is read.
@@ -139,12 +142,19 @@ def with_name(blocker: Blocker, scan: Scan) -> Blocker:
     return blocker._replace(operand=next(names, None))
 
 
+def intruder_from(thread: str, call: str, frames: list[Location]) -> Intruder:
+    """Its stack starts at the user's innermost statement, or else at the library's."""
+    frames = [place for place in frames if not is_inspectors_file(place.file or "")]
+    own = [at for at, place in enumerate(frames) if is_users_file(place.file or "")]
+    return Intruder(thread, call, tuple(frames[own[-1] if own else -1 :]))
+
+
 def statement_of(stack: Stack) -> tuple[Location, str] | None:
     own = users_part(stack)
     return (own[-1], own[-1].quoted.text) if own else None
 
 
-def _first_to_last(error: BaseException | None) -> Iterator[BaseException]:
+def first_to_last(error: BaseException | None) -> Iterator[BaseException]:
     """Cleanup after the real error often raises again, with 901."""
     chain: list[BaseException] = []
     while error and error not in chain:

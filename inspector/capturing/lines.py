@@ -66,7 +66,7 @@ class LineTracker:
         self.broken_line: int | None = None
         # Where the code was when the capture broke; just the scope's frame if that was not inside a function.
         self.broken_stack: RawStack = ()
-        self.threads: set[str] = set()
+        self.threads: set[str] = {thread.name for thread in threads.others()}
         self.local_names: dict[int, str] = {}
 
     def wants(self, code: types.CodeType) -> bool:

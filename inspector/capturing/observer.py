@@ -30,7 +30,7 @@ from .collectives import note_collectives
 from .contents import ContentCheck
 from .dependencies.dependencies import Dependencies
 from .draws import HostDraws
-from .failure import BrokenCapture, with_name
+from .failure import BrokenCapture, intruder_from, with_name
 from .labels import LabelTracker
 from .lines import LineTracker
 from .memory.address_space import AddressSpace
@@ -41,7 +41,7 @@ from .reading import ReadCollector
 from .stacks import Stacks
 
 _ONLY_OPERATORS = Gap(
-    "In a watched capture, escaped-work sees torch's operators on other streams, but no raw launch.", "limit"
+    "In a watched capture, escaped-work sees torch's and Triton's kernels on other streams, but no raw launch.", "limit"
 )
 _OWN_NCCL = Gap(
     "Some of NCCL's kernels did not come through torch.distributed, so they are not compared between ranks.",
@@ -113,7 +113,7 @@ class CaptureObserver:
         self._context = streams.context_of(stream)
         # With no baseline, the scans have only what the code reads and stores, so that their cost stays with the code.
         self._scans_all, self._baseline = baseline is not None, baseline or Baseline(Usage.of(scope), Scan())
-        self._stacks = stacks = Stacks(scope)
+        self.stacks = stacks = Stacks(scope)
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
@@ -158,7 +158,7 @@ class CaptureObserver:
 
     def _running_frames(self) -> list[types.FrameType]:
         frame: types.FrameType | None = sys._getframe(1)
-        while frame and not self._stacks.is_own(frame.f_code):
+        while frame and not self.stacks.is_own(frame.f_code):
             frame = frame.f_back
         return [frame] if frame and self._scope.lines else []
 
@@ -218,6 +218,8 @@ class CaptureObserver:
             observed.dependencies.other_device = other_device.of_operator(stray, device, scan) or (
                 None if observed.snapshot.nodes else other_device.of_variables(device, scan, usage)
             )
+        launches = self.seen.escaped_kernels.items()
+        observed.dependencies.escaped_kernels = {name: self.stacks.written(stack) for name, stack in launches}
         observed.dependencies.bindings.note(variables, None)
         return observed
 
@@ -228,7 +230,8 @@ class CaptureObserver:
         snapshot = self._snapshot(self._partial, name)
         stray = self.seen.stray if self.seen.stray and self.seen.stray.has_failed else None
         causes = (holders, blocker, other_device.of_operator(stray, self._context.device, self._baseline.scan))
-        return BrokenCapture(snapshot, self._stacks, *place, self._unjoined, lines.threads, *causes)
+        intruder = intruder_from(*self.seen.intruder) if self.seen.intruder else None
+        return BrokenCapture(snapshot, self.stacks, *place, self._unjoined, lines.threads, *causes, intruder)
 
     def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope

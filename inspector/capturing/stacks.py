@@ -40,6 +40,11 @@ class Stacks:
         start = next((index for index, (code, _) in enumerate(frames) if self.is_own(code)), len(frames))
         return tuple(frames[start:])
 
+    def written(self, raw: RawStack) -> Stack:
+        """As far as the user's innermost statement."""
+        stack = self.locations(raw)
+        return (*stack[:1], *users_part(stack))
+
     def _locations(self, raw: RawStack) -> Stack:
         return tuple(
             Location(self._scope.file if self.is_own(code) else code.co_filename, line or 0, code.co_name)

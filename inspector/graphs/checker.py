@@ -15,6 +15,7 @@ from ..driver import memory, streams
 from ..driver.api import label
 from ..errors import ReplayError
 from ..integrations.values import Array
+from ..model.buffers import BLAS_WORKSPACE
 from ..model.facts import Facts
 from ..model.findings import Finding, Gap, Report
 from ..model.sampler import Sampler
@@ -264,6 +265,9 @@ class Checker:
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
             record.dependencies.gather(facts, lambda: self._now)
         self._find_what_moved_memory(facts)
+        for index, state in facts.buffers.items() if record.checks.next_reset else ():
+            if state.freed and record.snapshot.buffers[index].name.startswith(BLAS_WORKSPACE):
+                state.freed_with, state.dropped_at = record.checks.next_reset[0]
         if thorough:
             self._add_changes(facts)
         for other in list(own_captures) if thorough else ():

@@ -12,7 +12,7 @@ import wrapt
 from ..model.addresses import AddressRange, AddressSet
 from ..model.collectives import Collective, Group
 from ..model.compiled import CompiledFunction, LostOutput, Piece, Run
-from ..model.events import Replayed
+from ..model.events import PoolValue, Replayed
 from ..model.location import Location
 from .setup import PoolId
 from .values import Array
@@ -198,7 +198,8 @@ class ArrayAccess(NamedTuple):
 class WorkEvents(Protocol):
     """A stream of None is the host.
 
-    `at_risk` has the memory for which `touching` is to hear of a read, and then of a write.
+    `at_risk` has the memory for which `touching` is to hear of a read, and then of a write. `touching` returns
+    a graph's output that is read though it has no value yet.
     `launched` is given the memory of an operator's new result, or zeros; and KERNEL or COPY if it launched one.
     """
 
@@ -208,7 +209,8 @@ class WorkEvents(Protocol):
     def at_risk(self) -> Sequence[AddressSet]: ...
     @property
     def steps(self) -> StepEvents: ...
-    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None: ...
+    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> PoolValue | None: ...
+    def unset_value_read(self, value: PoolValue, operator: str) -> None: ...
     def launched(self, address: int, nbytes: int, kind: int | None) -> None: ...
     def joined(self, world: str, rank: int, size: int) -> None: ...
     def collective_launching(self, collective: Collective, stream: int | None) -> None: ...

@@ -99,6 +99,8 @@ class Observations:
     allocations: list[BlockAllocation] = field(default_factory=list)
     # By the index of an allocation that was freed, how many there had been by then.
     frees: dict[int, int] = field(default_factory=dict)
+    # By the index of an allocation that `record_stream` keeps from being used again, the stack of that call.
+    recorded: dict[int, Any] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     module_values: list[ModuleValue] = field(default_factory=list)
     on_module_return: ReturnHook | None = None
@@ -128,6 +130,10 @@ class Observations:
     # What operators wrote on streams outside the capture, and the stack of the first.
     escaped: list[Array] = field(default_factory=list)
     first_escape: Any = None
+    # The stack of each Triton kernel that was launched there, by its name.
+    escaped_kernels: dict[str, Any] = field(default_factory=dict)
+    # The first call of another thread's that CUDA refused: the thread, the call, and its frames from the outermost.
+    intruder: tuple[str, str, list[Location]] | None = None
     # The first that went to another device, or the one that failed there.
     stray: Stray | None = None
     # Each optimiser that made state in the capture, with the parameters that it is for.

@@ -12,6 +12,7 @@ from ..model.nodes import Parameter
 from .cuda_c import declare
 from .events import wrapped
 
+JIT = "triton.runtime.jit"
 # Is given the kernel's name, and each argument with whether it is read and whether it is written.
 Hear = Callable[[str, list[tuple[Any, bool, bool]]], None]
 _TYPE_PREFIXES = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
@@ -20,7 +21,7 @@ _accesses: "weakref.WeakKeyDictionary[Any, tuple[set[str], set[str]]]" = weakref
 
 
 def hearing_launches(module: Any, hear: Hear) -> contextlib.AbstractContextManager[None]:
-    """`module` is `triton.runtime.jit`."""
+    """`module` is the one that `JIT` names."""
 
     def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True

@@ -11,6 +11,9 @@ from .findings import Gap
 from .location import Location, Stack
 from .roles import Role
 
+# The one call of another thread's that breaks a capture in every mode.
+DEVICE_WAIT = "torch.cuda.synchronize"
+
 
 @dataclass
 class BufferState:
@@ -39,6 +42,8 @@ class BufferState:
     package: str = ""
     made_at: Location | None = None
     dropped_at: Location | None = None
+    # For a library's workspace: the graph that took it along when that was reset.
+    freed_with: str | None = None
     # Its array lives, and has other memory now; with the method that did that, if it is known.
     has_moved: bool = False
     moved_by: str | None = None
@@ -141,6 +146,14 @@ class OtherDevice(NamedTuple):
     names: tuple[str, ...] = ()
 
 
+class Intruder(NamedTuple):
+    """Another thread's call that CUDA refused, and that broke a capture. `stack` is that thread's own."""
+
+    thread: str
+    call: str
+    stack: Stack
+
+
 class Failure(NamedTuple):
     """Why a capture failed. `errors` are the cell's exceptions, first one first.
 
@@ -164,6 +177,7 @@ class Failure(NamedTuple):
     # Whether the inspector refused an operator that would have run on the default stream.
     was_refused: bool = False
     other_device: OtherDevice | None = None
+    intruder: Intruder | None = None
 
 
 @dataclass
@@ -189,6 +203,8 @@ class Facts:
     allocated_empty: list[int] = field(default_factory=list)
     unloaded_functions: set[int] = field(default_factory=set)
     escaped: dict[str, int | None] = field(default_factory=dict)
+    # By its name, the stack of each kernel that was launched outside the capture.
+    escaped_kernels: dict[str, Stack] = field(default_factory=dict)
     # The first line that is known to have launched outside the capture.
     stray_line: int | None = None
     other_device: OtherDevice | None = None

@@ -131,6 +131,17 @@ class Shadow:
         is_retired = last and last.generation > producer.generation and isinstance(last.launch, events.Replayed)
         return cast(events.Replayed, last.launch) if last and is_retired else None
 
+    def has_no_value(self, value: events.PoolValue) -> bool:
+        """Whether nothing has written it since its graph was captured."""
+        since = value.producer.generation
+        return (
+            value.producer.last_replay is None
+            and not any(write and write.generation > since for _, write in self.intervals_in(value.range))
+            and all(
+                graph.memory and not graph.memory.written.overlaps(*value.range) for graph in self.replayed_since(since)
+            )
+        )
+
     def made_at(self, span: AddressRange) -> Location | None:
         write = self._at(span.address)
         return Location(*write.birth[1]) if write and write.birth and write.birth[0] == span.nbytes else None

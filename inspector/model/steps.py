@@ -39,7 +39,11 @@ class Stretch:
 
 
 class Allocation(NamedTuple):
-    """A block that a capture took from its pool. It was given back before allocation `freed_before`, if at all."""
+    """A block that a capture took from its pool. It was given back before allocation `freed_before`, if at all.
+
+    A `record_stream` call at `recorded_at` keeps the block from being used again until the capture ends.
+    """
 
     nbytes: int
     freed_before: int | None
+    recorded_at: Location | None = None

@@ -70,6 +70,8 @@ class Summary:
     def verdict(self) -> str:
         if faults := wording.faults(self.errors, self.warnings):
             return faults
+        if any(gap.kind == "unfinished-process" for gap in self.gaps):
+            return "did not finish"
         if self.checked < self.graphs or not self.graphs:
             return "no errors or warnings in those checked" if self.checked else "not checked"
         return "no errors or warnings"

@@ -6,6 +6,7 @@ refusal (`.cpu()`, an optimiser that is not `capturable`, CuPy's `@`) is reporte
 
 The line is certain. For torch, the cause comes from the operator that failed, its operands and the stack; for raw
 driver calls, from CUDA's error and the function called. `--blockers` lists all such statements of a cell at once.
+Where another thread's call through torch broke the capture, the finding is at that call, and names the thread.
 
     if loss.item() > 1:
         loss = loss / 2
@@ -17,10 +18,11 @@ Instead, keep the choice on the GPU, or read the value after Replay:
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import PurePath
 
 from ..model import wording
-from ..model.facts import Blocker, Facts, Failure
+from ..model.facts import DEVICE_WAIT, Blocker, Facts, Failure, Intruder
 from ..model.findings import ERROR, Finding
 from ..model.location import Stack
 from ..model.mentions import describe_line
@@ -79,6 +81,14 @@ _BLOCKERS = {
     "inner wait": (
         "calls `{operator}`, which waits for the GPU inside",
         "If that is set-up on first use, {words.warm_up}. Otherwise use another operator, or leave it out.",
+    ),
+    "status": (
+        "calls `torch.{operator}`, which waits for the GPU to learn whether it succeeded",
+        "Call torch.{operator}_ex, which returns that status beside its result, and check it after {words.replay}.",
+    ),
+    "solver": (
+        "calls `torch.{operator}`, which waits for the GPU to learn whether it succeeded",
+        "It has no form that does not wait, so call it outside {words.capture}.",
     ),
     "wait": (
         "waits for the GPU, which a capture cannot do",
@@ -159,9 +169,24 @@ def aftermath(snapshot: Snapshot, failure: Failure) -> str:
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     failure = facts.failure
-    if failure and failure.unjoined_nodes is None and not (is_default_stream_work(failure) or failure.other_device):
+    if failure and failure.intruder:
+        yield _intruder_finding(snapshot, failure, failure.intruder)
+    elif failure and failure.unjoined_nodes is None and not (is_default_stream_work(failure) or failure.other_device):
         does, remedy = _cause(failure)
         yield failure_finding(RULE, snapshot, failure, does, remedy)
+
+
+def _intruder_finding(snapshot: Snapshot, failure: Failure, intruder: Intruder) -> Finding:
+    place = intruder.stack[0]
+    message = (
+        f"The thread `{intruder.thread}` called `{intruder.call}` at {place.short} while "
+        f"{describe_line(snapshot, failure.line)} was being captured. CUDA refused the call, and broke the capture."
+    )
+    remedy = "Keep that thread off the GPU during the capture"
+    if intruder.call != DEVICE_WAIT:
+        remedy += ', or capture with capture_error_mode="thread_local"' if snapshot.file else ", or leave --mode out"
+    found = RULE.finding(snapshot, message, f"{remedy}. {aftermath(snapshot, failure)}", line=place.line)
+    return replace(found, file=place.file, stack=intruder.stack)
 
 
 def failure_finding(rule: Rule, snapshot: Snapshot, failure: Failure, does: str, remedy: str) -> Finding:
@@ -192,9 +217,8 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
         if known := next((cause for end, cause in _READS_IN_TORCH.items() if innermost.endswith(end)), None):
             return known
     does, remedy = _BLOCKERS[blocker.kind]
-    return does.format(
-        operator=blocker.operator, operand=f"`{blocker.operand}`" if blocker.operand else "a tensor"
-    ), remedy
+    operand = f"`{blocker.operand}`" if blocker.operand else "a tensor"
+    return does.format(operator=blocker.operator, operand=operand), remedy.replace("{operator}", blocker.operator)
 
 
 def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding:
@@ -250,7 +274,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return _BLOCKERS["wait"]
     if failure.code == _IMPLICIT or (_was_in(failure, _SYNCHRONOUS_COPY) and failure.code != _INVALID_VALUE):
         return "waits for the GPU in a synchronous copy or memset, which a capture cannot do", (
-            "Read values after {words.replay}. To copy inside the graph, use the Async form on cgi.stream()."
+            "Read values after {words.replay}. To copy inside the graph, use the Async form on {words.stream}."
         )
     if failure.mode != "relaxed" and _was_in(failure, _ALLOCATES):
         return f"allocates or frees memory, which --mode {failure.mode} forbids", f"{_MOVE_OUT} Or leave --mode out."
@@ -265,7 +289,7 @@ def _unclear_cause(failure: Failure) -> tuple[str, str]:
         return "makes a call that CUDA does not permit in a capture, as when it waits for the GPU", (
             "If it is first-use set-up, {words.warm_up}. Otherwise take that call out." + strict
         )
-    usual = "a launch on the default stream instead of cgi.stream(), a wait, a synchronous copy or a bad launch size"
+    usual = "a launch on the default stream, a wait, a synchronous copy or a bad launch size"
     if failure.other_threads:
         threads = wording.listed(failure.other_threads)
         return f"is where the capture broke, but it raised no error of its own, and another thread ran: {threads}", (

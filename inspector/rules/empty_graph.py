@@ -19,6 +19,7 @@ from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .escaped_work import on_other_device
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("empty-graph", ERROR)
 
@@ -36,9 +37,11 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         message = f"Nothing was recorded: {describe_line(snapshot, other.line)} {does}."
         yield RULE.finding(snapshot, message, remedy, line=other.line, subject=next(iter(other.names), None))
     elif not snapshot.nodes:
-        advice = [_ADVICE[library] for library in facts.libraries if library in _ADVICE]
+        advice = [_ADVICE[library] for library in facts.libraries if library in _ADVICE and not snapshot.file]
         why = "the code did only CPU work, or launched on a stream that was not being captured"
         if facts.stray_line:
             why = f"{describe_line(snapshot, facts.stray_line)} launched on a stream that was not being captured"
-        remedy = " ".join(["Launch on cgi.stream(), and check that the arrays are on the GPU.", *advice])
+        remedy = " ".join(
+            [f"Launch on {words_for(snapshot).stream}, and check that the arrays are on the GPU.", *advice]
+        )
         yield RULE.finding(snapshot, f"Nothing was recorded: {why}.", remedy, line=facts.stray_line)

@@ -4,8 +4,8 @@ It runs once, during the capture, and is missing from every replay. A torch oper
 capture on its own line, and so does any launch there while the capture stream is a blocking one. Other work shows as an
 array that changed, because capturing changes no device memory.
 
-What torch's operators write there is always seen, if a variable leads to it. For other work, only arrays that the cell
-reads are compared, up to 64 MiB in all, and a write of the same values is not seen.
+A Triton kernel there is always seen, and so is what torch's operators write if a variable leads to it. For other work,
+only arrays that the cell reads are compared, up to 64 MiB in all, and a write of the same values is not seen.
 
     with torch.cuda.stream(other):
         x.add_(1)
@@ -26,6 +26,7 @@ from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .capture_invalidated import failure_finding, is_default_stream_work
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("escaped-work", ERROR)
 
@@ -51,14 +52,23 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield failure_finding(RULE, snapshot, failure, *on_other_device(snapshot, failure.other_device))
     elif failure and failure.unjoined_nodes is None and is_default_stream_work(failure):
         does = "sends work to the default stream, which a capture cannot record"
-        yield failure_finding(
-            RULE, snapshot, failure, does, "Launch it on cgi.stream(), in its Async form if it is a copy."
+        remedy = "Launch it on {words.stream}, in its Async form if it is a copy."
+        yield failure_finding(RULE, snapshot, failure, does, remedy)
+    remedy = f"Launch it on {words_for(snapshot).stream}, or make its stream wait for that first and join it after."
+    for kernel, stack in facts.escaped_kernels.items() if snapshot.nodes else ():
+        place = f" at {stack[-1].short}" if stack else ""
+        message = (
+            f"The kernel `{kernel}` was launched{place} on a stream that is not being captured. It ran once, and is "
+            "missing from the graph."
+        )
+        yield RULE.finding(
+            snapshot, message, remedy, line=stack[0].line if stack else None, stack=stack, subject=kernel
         )
     for name, line in facts.escaped.items():
         yield RULE.finding(
             snapshot,
             f"`{name}` changed during the capture: work on another stream ran once, and is missing from the graph.",
-            "Launch that work on cgi.stream(), or make its stream wait for the capture stream first and join it after.",
+            remedy,
             line=line,
             subject=name,
         )

@@ -10,17 +10,18 @@ An argument that was already dead when the capture ended might be a plain intege
     cuMemFree(x)
     step.replay()
 
-Instead, keep the buffer for as long as the graph, or capture again.
+Instead, keep the buffer for as long as the graph and copy new values into it, or capture again.
 """
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import possible_writers, sure_users
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
+from .rebound_variable import how_to_refill
 from .rule import Blocks, Rule, buffer_states, history, library_remedy, one_for_each_variable
 from .words import words_for
 
@@ -30,6 +31,15 @@ RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     freed = (each for each in buffer_states(snapshot, facts) if each[2].freed and each[1].space == "device")
     return one_for_each_variable(_finding(snapshot, *each) for each in freed)
+
+
+def _lasting_remedy(snapshot: Snapshot, index: int, state: BufferState) -> str:
+    """An input that is only kept alive would give its old values, and nothing would tell."""
+    if name := next(iter(state.rebound), None):
+        return f"Do not replace `{name}`: {how_to_refill(name, state)}."
+    if possible_writers(snapshot, index) == snapshot.users[index]:
+        return "Keep it for as long as the graph."
+    return "Allocate it once, for as long as the graph lives, and copy any new values into it before a replay."
 
 
 def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState) -> Finding:
@@ -53,10 +63,16 @@ def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState)
         remedy = (
             f"Give it its final size before the first capture, by warming up every shape first. Then {words.update}."
         )
+    elif state.freed_with:
+        place = f" at {state.dropped_at.short}" if state.dropped_at else ""
+        message = (
+            f"was freed with the graph `{state.freed_with}`, which was dropped{place}. It is still used by {where}."
+        )
+        remedy = ""
     else:
         tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
         message = f"has been freed, and is still used by {where}.{tenant}{history(state)}"
-        remedy = f"Keep it alive for as long as the graph. To go on, make it again and {words.update}."
+        remedy = f"{_lasting_remedy(snapshot, index, state)} To go on, make it again and {words.update}."
     remedy = (sure and library_remedy(buffer)) or remedy
     message = f"{buffer.mention} {message}"
     return RULE.finding(snapshot, message, remedy, nodes, severity=severity, subject=buffer.name, state=state)

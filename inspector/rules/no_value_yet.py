@@ -2,6 +2,10 @@
 
 Capturing records work and does not run it. What the cell allocated has whatever bytes were there before.
 
+Under a watch this becomes a warning in two cases. One is eager work on an array that the graph's own nodes allocate, as
+Warp's do, since that has no memory before the first launch. The other is such a tensor, or one that was computed from
+it, being read on the host. A warm-up that drops its result is no fault.
+
     %%cudagraph
     y = model(x)
 
@@ -11,12 +15,14 @@ Instead, press Replay before reading `y`, or write:
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..analysis.users import possible_writers
 from ..model import wording
 from ..model.buffers import OUTPUT
 from ..model.facts import Facts
-from ..model.findings import INFO, Finding
+from ..model.findings import INFO, WARNING, Finding, Places
+from ..model.location import Location
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states
 from .words import words_for
@@ -38,3 +44,23 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             f"Capturing records the work and does not run it. {remedy}",
             dict.fromkeys(snapshot.users[index][-1] for index in outputs),
         )
+
+
+def early_use(
+    snapshot: Snapshot, address: int, operator: str, place: Location | None, is_allocation: bool
+) -> Iterator[Finding]:
+    """For an eager operator that used the graph's output at that address before the first launch."""
+    outputs = [n for n, buffer in enumerate(snapshot.buffers) if buffer.role == OUTPUT and buffer.range.holds(address)]
+    for index in outputs[-1:]:
+        buffer, first = snapshot.buffers[index], snapshot.nodes[snapshot.users[index][0]]
+        made = next((at for at in reversed(first.get("frames", ())) if str(at) in first.get("stack", ())), None)
+        made = made or next(iter(first.get("frames", ())), None)
+        origin = f"the capture of `{snapshot.name}` made{f' at {made.short}' if made else ''}"
+        if is_allocation:
+            message = f"`{operator}` uses {buffer.mention}, which {origin}. It has no memory until that is launched."
+            remedy = "Allocate it before the capture, or launch the graph first."
+        else:
+            message = f"`{operator}` reads values from {buffer.mention}, which {origin} and no replay had filled."
+            remedy = "Capturing records the work and does not run it. Replay the graph before you use its outputs."
+        about = {"subject": buffer.name, "graph": snapshot.name, "places": Places(made, read=place)}
+        yield replace(RULE.finding_at(place, message, remedy, **about), severity=WARNING)

@@ -2,7 +2,8 @@
 
 A pool never gives memory back while one of its graphs lives, and a block fits only into a segment that is large enough.
 The advice names graphs that were captured from small to large, graphs with a pool each that never run at the same time,
-graphs that are never replayed, and the pool of a compiled model that has been dropped.
+graphs that are never replayed, blocks that `record_stream` keeps from being used again, and the pool of a compiled
+model that has been dropped.
 
 The bytes come from playing the captures' allocations through a model of torch's allocator. Nothing is promised unless
 that model also gives what the pools really hold, which it does not with `expandable_segments`.
@@ -48,7 +49,12 @@ class _Pool:
 def advise(review: Review) -> Iterator[Saving]:
     in_use = [each for each in by_pool(review.graphs) if any(graph.is_in_use and graph.reserved for graph in each)]
     pools = [_Pool(each) for each in in_use if not each[0].is_compiled]
-    found = [*map(_order, pools), *_sharing(pools), *map(_dropped, in_use if review.has_dropped_models else ())]
+    found = [
+        *map(_order, pools),
+        *map(_recording, pools),
+        *_sharing(pools),
+        *map(_dropped, in_use if review.has_dropped_models else ()),
+    ]
     if any(each.replays for each in review.graphs):
         found.append(_idle(pools))
     yield from (each for each in found if each and each.nbytes >= _SMALLEST)
@@ -84,6 +90,23 @@ def _order(pool: _Pool) -> Saving | None:
         "and so did not fit into the memory which that had freed."
     )
     return _saving(family[0], "order", message, "Capture the largest first, {}.", pool.saved_by(order))
+
+
+def _recording(pool: _Pool) -> Saving | None:
+    recorded = [(graph, block) for graph in pool.graphs for block in graph.allocations if block.recorded_at]
+    if not recorded:
+        return None
+    graph, largest = max(recorded, key=lambda pair: pair[1].nbytes)
+    without = [
+        each._replace(allocations=[block._replace(recorded_at=None) for block in each.allocations])
+        for each in pool.graphs
+    ]
+    message = (
+        f"`record_stream` was called on {wording.count(len(recorded), 'block')} of a pool of "
+        f"{wording.size(pool.reserved)}. A capture never uses such a block again."
+    )
+    remedy = "Leave it out, and keep each tensor until its own stream has waited for the other, {}."
+    return _saving(graph._replace(site=largest.recorded_at), "record_stream", message, remedy, pool.saved_by(without))
 
 
 def _sharing(pools: list[_Pool]) -> Iterator[Saving]:

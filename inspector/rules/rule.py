@@ -18,7 +18,10 @@ from ..model.snapshot import Snapshot
 _MOST_ALIKE = 2
 _LIBRARY_REMEDIES = {
     AUTOCAST_COPY: "Autocast frees its cache when its block ends, and never refreshes it. Give it cache_enabled=False.",
-    BLAS_WORKSPACE: "torch frees a stream's workspace with any graph that was captured on it. Drop old graphs first.",
+    BLAS_WORKSPACE: (
+        "A stream's workspace is freed with any graph that was captured on it. Drop all such graphs together, "
+        "before the next capture."
+    ),
 }
 
 

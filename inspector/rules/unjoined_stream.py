@@ -19,6 +19,7 @@ from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .capture_invalidated import aftermath
 from .rule import Rule
+from .words import words_for
 
 RULE = Rule("unjoined-stream", ERROR)
 
@@ -30,7 +31,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield RULE.finding(
             snapshot,
             f"{describe_line(snapshot, failure.line)} {work} a side stream that the capture never waits for.",
-            "Make the capture stream wait for it before the capture ends: main.wait_stream(side) in torch, or "
-            f"cuEventRecord on it and cuStreamWaitEvent on cgi.stream(). {aftermath(snapshot, failure)}",
+            f"Make {words_for(snapshot).stream} wait for it before the capture ends: main.wait_stream(side) in torch, "
+            f"or cuEventRecord and cuStreamWaitEvent. {aftermath(snapshot, failure)}",
             reversed(failure.unjoined_nodes),
         )

@@ -13,10 +13,13 @@ class Words(NamedTuple):
     update: str
     warm_up: str
     replay: str
+    stream: str
 
 
-_IN_A_CELL = Words("the cell", "the cell", "press Exec update", "add --warmup 1", "Replay")
-_IN_A_SCRIPT = Words("the code", "the capture", "capture it again", "warm up by running it once", "a replay")
+_IN_A_CELL = Words("the cell", "the cell", "press Exec update", "add --warmup 1", "Replay", "cgi.stream()")
+_IN_A_SCRIPT = Words(
+    "the code", "the capture", "capture it again", "warm up by running it once", "a replay", "the capturing stream"
+)
 
 
 def words_for(snapshot: Snapshot) -> Words:

@@ -120,6 +120,9 @@ class WatchedCapture:
         callers, site, seen = map(place_of, users_frames()), (self.site.file, self.site.function), evidence.seen
         record.callers = [place for place in callers if (place.file, place.function) != site]
         record.allocations = [Allocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)]
+        for at, stack in seen.recorded.items():
+            place = self.observer.stacks.written(stack)[-1] if stack else self.site
+            record.allocations[at] = record.allocations[at]._replace(recorded_at=place)
         if self.maker.compiled:
             # The compiler gives cuBLAS's workspace, which has no address here, back after each recording.
             for at in (

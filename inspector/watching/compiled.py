@@ -1,7 +1,6 @@
 """The watcher's side of a compiler's hooks: the user's names for them, and the events that they report."""
 
 import functools
-import traceback
 import types
 from collections.abc import Container, Iterator, Sequence
 
@@ -85,14 +84,11 @@ class CompiledCalls:
         if len(self._refused) > MOST_FAULTS:
             del self._refused[next(iter(self._refused))]
 
-    def program_raised(self, error: BaseException) -> None:
+    def program_raised(self, error: BaseException, place: Location | None) -> None:
         """torch refuses a view or a `print` before any operator is heard of, so only its error tells of that."""
         text = error.args[0] if isinstance(error, RuntimeError) and error.args else None
         if type(text) is str and (note := next((each for each in self._refused if each in text), None)):
-            entries = traceback.walk_tb(error.__traceback__)
-            places = [Location(f.f_code.co_filename, line, f.f_code.co_name) for f, line in entries]
-            users = [each for each in places if files.is_users_file(each.file or "")]
-            self._report_read(self._refused.pop(note), "", users[-1] if users else None)
+            self._report_read(self._refused.pop(note), "", place)
 
     def _report_read(self, lost: LostOutput, operator: str | None, place: Location | None) -> None:
         operator = operator and events.plain_name(operator)

@@ -19,6 +19,7 @@ from ..model.findings import Finding, Gap
 from ..model.location import Location
 from ..model.shadow import Shadow
 from ..rules.silencing import is_silenced
+from ..variables.files import users_place
 from .families import Families
 from .graph_memory import MemoryInUse
 from .steps import Steps
@@ -65,8 +66,11 @@ class Hub:
         self.graphs: dict[int, GraphRecord] = {}
         # By the id of the owner's object, each with what lets go of it.
         self._by_owner: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
-        self._dead: collections.deque[tuple[int, int]] = collections.deque()
-        # By graph, what its nodes allocate.
+        self._dead: collections.deque[tuple[int, int, Location | None]] = collections.deque()
+        # By capture stream, the `next_reset` that its graphs share. torch frees a stream's workspace with any of them.
+        self._next_resets: dict[int | None, list[tuple[str, Location | None]]] = {}
+        # By graph, the stream that it was captured on, and what its nodes allocate.
+        self._streams: dict[int, int | None] = {}
         self._allocations: dict[int, list[AddressRange]] = {}
 
     def is_captured_work(self) -> bool:
@@ -111,31 +115,45 @@ class Hub:
         graph, _ = self._by_owner.get(id(owner), (None, None))
         return graph if graph and graph.owner and graph.owner.graph() is owner else None
 
-    def keep(self, owner: Any, graph: GraphRecord, release: Callable[[], object]) -> None:
+    def keep(self, owner: Any, graph: GraphRecord, release: Callable[[], object], stream: int | None = None) -> None:
         self._by_owner[id(owner)], self.graphs[graph.number] = (graph, release), graph
         nodes = (node for node in graph.snapshot.nodes if node["kind"] == "mem_alloc")
         if spans := [AddressRange(node.get("address") or 0, node.get("nbytes") or 0) for node in nodes]:
             self._allocations[graph.number] = spans
         graph.checks.is_in_use = lambda address: self.memory.at_risk[True].holds(address)
         graph.checks.is_refilled = functools.partial(self.shadow.is_refilled, graph=graph.number)
-        # A finalizer may run anywhere, so it only queues.
-        weakref.finalize(owner, self._dead.append, (id(owner), graph.number)).atexit = False
+        self._streams[graph.number], graph.checks.next_reset = stream, self._next_resets.setdefault(stream, [])
+        weakref.finalize(owner, self._note_death, id(owner), graph.number).atexit = False
+
+    def _note_death(self, key: int, number: int) -> None:
+        """A finalizer may run anywhere, so it only queues."""
+        self._dead.append((key, number, users_place()))
 
     def is_graph_allocation(self, address: int) -> bool:
         return any(span.holds(address) for spans in self._allocations.values() for span in spans)
 
+    @property
+    def has_graph_allocations(self) -> bool:
+        return bool(self._allocations)
+
+    def unlaunched_allocator_of(self, address: int) -> GraphRecord | None:
+        """A graph's allocation has no memory until that graph is launched. Graphs may share an address."""
+        graphs = [self.graphs[n] for n, spans in self._allocations.items() if any(s.holds(address) for s in spans)]
+        return graphs[-1] if graphs and not any(graph.replays for graph in graphs) else None
+
     def drop(self, owner: object) -> None:
         if graph := self.graph_of(owner):
-            self._dead.append((id(owner), graph.number))
+            self._note_death(id(owner), graph.number)
         self.drop_destroyed_graphs()
 
     def drop_destroyed_graphs(self) -> None:
         while self._dead:
-            key, number = self._dead.popleft()
+            key, number, place = self._dead.popleft()
             if number not in self.graphs:
                 continue
             graph, release = self._by_owner.pop(key)
             release()
+            self._next_resets.pop(self._streams.pop(number), []).append((graph.snapshot.name, place))
             self.emit(events.Destroyed(self.origin(None, graph.context.device), graph.id))
             del self.graphs[number]
             self.memory.remove(number)

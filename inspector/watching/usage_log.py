@@ -28,6 +28,7 @@ class _Counts:
     filled: float = 0
     # The number of captures and replays that it outlived.
     destroyed_at: int | None = None
+    follows_replay: bool = False
 
 
 class UsageLog:
@@ -42,18 +43,19 @@ class UsageLog:
         self._streams: dict[int, set[int | None]] = {}
         # A weight of each compiled model that has been recorded; and whether the program went on after the last died.
         self._weights: list[Callable[[], object]] = []
-        self._has_outlived_its_weights = False
+        self._has_outlived_its_weights = self._is_replaying = False
         self._time, self._process = 0, f"process {os.getpid()}"
 
     def see(self, event: events.Event) -> None:
         if isinstance(event, events.Replayed):
-            self._time += 1
+            self._time, self._is_replaying = self._time + 1, True
             self._streams.setdefault(event.graph.number, set()).add(event.origin.stream)
         elif isinstance(event, events.CompiledCall):
             self.accounts.see(event)
             self._note_weights(event)
         elif isinstance(event, events.Captured):
-            self._time += 1
+            self._counts[event.graph.number] = _Counts(follows_replay=self._is_replaying)
+            self._time, self._is_replaying = self._time + 1, False
             self._process = self._process if event.origin.rank is None else f"rank {event.origin.rank}"
         elif isinstance(event, events.Destroyed):
             self._counts.setdefault(event.graph.number, _Counts()).destroyed_at = self._time
@@ -141,4 +143,5 @@ class UsageLog:
             is_in_use=not record.is_destroyed_by_owner or (has_ended and not self._was_outlived(record.number)),
             is_compiled=record.maker.checks_memory,
             input_bytes=use.copied_bytes * record.maker.checks_memory,
+            follows_replay=self._counts.get(record.number, _Counts()).follows_replay,
         )

@@ -16,16 +16,16 @@ from ..model import events
 from ..variables.scan import Scan, describe, follow
 from .capture import WatchedCapture, capturing_frame
 from .hub import Hub, shielded
-from .one_sided import one_sided_work
+from .one_sided import EagerLines, one_sided_work
 from .probing import Installed, Probing
 from .rerun import Rerun
 from .stamps import Stamps
 
 
 class Captures:
-    """It implements `CaptureEvents`. `eager_lines` are the user's that have launched work outside a capture."""
+    """It implements `CaptureEvents`."""
 
-    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: set[tuple[str, int]], probing: Probing) -> None:
+    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: EagerLines, probing: Probing) -> None:
         self._probing, self._probes = probing, dict[int, Installed | None]()
         self.hub, self._stamps, self._eager_lines = hub, stamps, eager_lines
         self.running: dict[int, WatchedCapture] = {}
@@ -91,7 +91,7 @@ class Captures:
             graph, release = capture.record(finished, evidence)
         Checker.doubt_unguarded_memory()
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
-        hub.keep(finished.graph, graph, release)
+        hub.keep(finished.graph, graph, release, stream)
         if any(log.verifier for log in hub.logs):
             graph.rerun = Rerun(graph, capture.scope, evidence)
         else:

@@ -2,14 +2,24 @@
 
 import functools
 import os
+import traceback
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ..capturing.failure import first_to_last
+from ..driver import streams
+from ..driver.api import label
 from ..integrations import uncomputed
+from ..model.events import Replayed
+from ..model.findings import ERROR, Finding
+from ..model.location import Location
+from ..rules import cuda_error
+from ..rules.silencing import is_silenced
+from ..variables.files import is_users_file
 from .compiled import CompiledCalls
 from .handles import Handles
-from .hub import Hub
+from .hub import Hub, shielded
 from .log import Log
 from .probing import Probing
 from .replays import Replays
@@ -53,6 +63,35 @@ class Watcher:
                 # Waits go unseen from here on.
                 self.work.synchronized()
             self._subscriptions.remove(log)
+
+    @shielded
+    def program_raised(self, error: BaseException) -> None:
+        """For an exception that ends the watched code."""
+        entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+        own = [
+            Location(code.co_filename, line, code.co_name) for code, line in entries if is_users_file(code.co_filename)
+        ]
+        place = own[-1] if own else None
+        self.compiler.program_raised(error, place)
+        # Its causes count too, since a framework may wrap CUDA's error in its own.
+        texts = (text for cause in first_to_last(error) for text in traceback.format_exception_only(cause))
+        self._report_unexplained(cuda_error.of_exception("".join(texts), place, self._last_replay()))
+
+    @shielded
+    def process_ending(self) -> None:
+        contexts = {graph.context for log in self.hub.logs for graph in log.graphs}
+        for context in (context for context in contexts if not context.is_destroyed):
+            with context.relaxed_capture_mode():
+                if code := streams.fault(0):
+                    self._report_unexplained(cuda_error.of_poisoned_context(label(code), self._last_replay()))
+
+    def _last_replay(self) -> Replayed | None:
+        return next((graph.last_replay for graph in self.hub.shadow.replayed_since(0)), None)
+
+    def _report_unexplained(self, finding: Finding | None) -> None:
+        for log in self.hub.logs:
+            if finding and not is_silenced(finding) and not any(fault.severity == ERROR for fault in log.faults):
+                log.add_fault(finding)
 
     def _follow_reset(self, owner: Any) -> None:
         """The hooks are gone, and a reset must still release our clone."""

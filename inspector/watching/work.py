@@ -15,23 +15,24 @@ from ..model.addresses import AddressRange
 from ..model.collectives import Collective, Group
 from ..model.findings import Finding
 from ..model.location import Location
-from ..rules import batch_mismatch
+from ..rules import batch_mismatch, no_value_yet
 from ..rules.silencing import is_silenced
 from ..variables.files import innermost_users_frame, users_place
 from ..variables.reads.log import Read
 from . import statement_names
 from .hub import Hub, shielded
 from .kept_outputs import KeptOutputs
+from .one_sided import EagerLines
 from .stamps import Stamps
 
 
 class EagerWork:
-    """It implements `WorkEvents`. `eager_lines` are the user's that have launched work outside a capture."""
+    """It implements `WorkEvents`."""
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
         self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
-        self.eager_lines: set[tuple[str, int]] = set()
+        self.eager_lines = EagerLines()
         # The names by which the program refills inputs, in the order in which they were met, and how many of them
         # each graph has taken. Each statement is looked into once for each address.
         self._refill_names: list[tuple[Array, Read]] = []
@@ -71,15 +72,15 @@ class EagerWork:
             return
         place = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
         self.steps.count(place, kind)
-        self.eager_lines.add(place[:2])
+        self.eager_lines.launched.add(place[:2])
         if address:
             self.hub.shadow.allocated(address, nbytes, place)
 
     @shielded
-    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> None:
+    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> events.PoolValue | None:
         hub = self.hub
         if hub.is_captured_work():
-            return
+            return None
         hub.drop_destroyed_graphs()
         origin, accesses = hub.origin(stream, place=users_place()), []
         for touch in touches:
@@ -91,7 +92,25 @@ class EagerWork:
             if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:
                 self._note_refill_names(origin.place, span)
         repeats = self._kept.repeats_among(touches, accesses, origin.place) if touches[1:] else []
+        values = (access.value for access in accesses if access.reads and access.value)
+        unset = next((value for value in values if hub.shadow.has_no_value(value)), None)
+        for touch in touches if hub.has_graph_allocations else ():
+            if graph := hub.unlaunched_allocator_of(touch.array.address):
+                self._report_early_use(graph, touch.array.address, operator, is_allocation=True)
         hub.emit(events.OperatorRan(origin, events.plain_name(operator), accesses, repeats))
+        return unset
+
+    @shielded
+    def unset_value_read(self, value: events.PoolValue, operator: str) -> None:
+        if graph := self.hub.graphs.get(value.producer.id.number):
+            self._report_early_use(graph, value.range.address, operator, is_allocation=False)
+
+    def _report_early_use(self, graph: GraphRecord, address: int, operator: str, is_allocation: bool) -> None:
+        self.hub.families.name_graphs()
+        found = no_value_yet.early_use(
+            graph.snapshot, address, events.plain_name(operator), users_place(), is_allocation
+        )
+        self.hub.report([finding for finding in found if not is_silenced(finding)], graph)
 
     def _name_of(self, place: Location | None, value: events.PoolValue | None, ids: tuple[int, int]) -> str | None:
         known = self._names.setdefault(value, {}) if value else {}
@@ -155,3 +174,5 @@ class EagerWork:
     @shielded
     def synchronized(self, stream: int | None = None) -> None:
         self.hub.shadow.see(events.Synchronized(self.hub.origin(stream)))
+        if place := users_place():
+            self.eager_lines.waited.add((place.file or "", place.line))

@@ -13,7 +13,7 @@ from ...model.addresses import AddressRange, AddressSet
 from ...model.buffers import INPUT, OUTPUT
 from ...model.facts import BufferState, Facts, OtherDevice
 from ...model.findings import Gap
-from ...model.location import Location
+from ...model.location import Location, Stack
 from ...model.snapshot import Snapshot
 from ...variables.holds import Holds
 from ...variables.reads.log import Kind, Read
@@ -74,6 +74,7 @@ class Dependencies:
         self.guarded = GuardedState(snapshot, self._entries, evidence)
         self.references = OutputReferences(snapshot, self._entries, evidence)
         self.escaped = escaped
+        self.escaped_kernels: dict[str, Stack] = {}
         self._holds: tuple[list[Read], Holds] | None = None
         self.gaps = [*gaps, *evidence.reads.gaps, *_gaps_in(evidence.after)] + [
             Gap(name.sentence, "skipped-check" if name.loss.breaks_watch else "limit")
@@ -195,7 +196,9 @@ class Dependencies:
         # A replay is right if the program has set the number back, as the eager code would need it to.
         set_back = {name for read, name in guarded.counters.items() if read not in changed}
         facts.changes = [change for change in guarded.changes if change.name not in set_back]
-        facts.escaped, facts.allocated_empty = self.escaped, self._allocated_empty
+        facts.escaped, facts.escaped_kernels = self.escaped, self.escaped_kernels
+        # A kernel that escaped explains why nothing fills its output.
+        facts.allocated_empty = [] if self.escaped_kernels else self._allocated_empty
         facts.stray_line = self._stray_line or next(filter(None, self.escaped.values()), None)
         facts.other_device = self.other_device
         facts.gaps += [*self.gaps, *_gaps_in(now)]

@@ -20,6 +20,7 @@ from .scratch import Scratch
 
 # An aligned argument this close to real allocations is a pointer too, though the driver no longer knows it.
 _NEARBY_BYTES, _ALLOCATION_ALIGNMENT = 1 << 30, 256
+_SMALLEST_WORKSPACE = 1 << 20
 
 
 class NamedBuffer(NamedTuple):
@@ -89,9 +90,16 @@ class _Namer:
         # Padding seldom points at the very start of a workspace; but an operator has already named its operands.
         is_start = not operation and region.role != INPUT and address == region.array.address
         is_start &= not (is_padded and region.role == UNNAMED)
+        is_start |= self._is_workspace_start(region, address)
         certain = not pointer.in_struct or bool(modes) or region.is_read or is_start
         access = pointer.access or (WRITE if WRITE in modes else READ if modes else None)
         return Use(self._buffer(region, number, address), address, access, pointer.argument, certain)
+
+    def _is_workspace_start(self, region: Region, address: int) -> bool:
+        """cuBLAS's kernels are given the start of its workspace, which is a large block that no operator made."""
+        span = region.array.range
+        is_start = region.label == BLAS_WORKSPACE and address == span.address and span.nbytes >= _SMALLEST_WORKSPACE
+        return is_start and self._evidence.made_at(span) is None
 
     def _scratch_region(self, number: int, address: int, operation: Operation, may_be_padding: bool) -> Region | None:
         span, label = self._scratch.temporary_at(address, operation), None

@@ -23,7 +23,7 @@ from ..entry_points import uninterrupted
 from ..runtime import locks
 from ..streams import Stream
 from ..work import Kernel, Memcpy, OperatorPart, Work
-from . import inductor, torch_cudnn, torch_edits, torch_jobs, torch_on_cpu, torch_random
+from . import inductor, torch_cudnn, torch_edits, torch_jobs, torch_on_cpu, torch_random, torch_solvers
 from .torch_calls import EarlierStep, OperatorCall, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
@@ -114,6 +114,8 @@ def _on_dense(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any
     __tracebackhide__ = True
     if torch_on_cpu.is_needed_for(op) and not torch._C._cuda_isCurrentStreamCapturing():
         return torch_on_cpu.run(op, args, kwargs, True)
+    if torch_on_cpu.is_needed_for(op) and torch_solvers.stands_in_for(op):
+        launch = functools.partial(torch_solvers.launch, op, args, kwargs)
     is_transfer = op is torch.ops.aten.copy_.default and not _is_copy_on_device(*args[:2])
     if is_transfer or contexts.thread.launches is not None:
         return launch()

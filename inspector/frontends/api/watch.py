@@ -19,11 +19,6 @@ from .graph import LiveGraph
 from .verifying import verify_if_due
 
 
-def note_exception(error: BaseException) -> None:
-    """For one that ends the watched code. It may be torch's refusal of an overwritten output."""
-    WATCHER.compiler.program_raised(error)
-
-
 class Watch:
     """The graphs that were captured or replayed while it was on. It starts at once, and is a context manager."""
 
@@ -95,7 +90,7 @@ class Watch:
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, *rest: object) -> None:
         if error:
-            note_exception(error)
+            WATCHER.program_raised(error)
         self.stop()
         self.log.announce_compiled()
 

@@ -14,7 +14,7 @@ from ...model.facts import Blocker
 from . import hooks, private
 from .hooks import Operator
 from .values import describe, flattened, is_tensor
-from .waits import reporting, waits_for_gpu
+from .waits import CHECK_ON_HOST, reporting, waits_for_gpu
 
 _COPIES = ("aten._to_copy", "aten.copy_")
 
@@ -24,6 +24,10 @@ def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
     tensors = flattened([*given.values()])
     tensors, name = [each for each in tensors if is_tensor(each)], operator.name.removeprefix("aten.")
     on_host, masks = [each for each in tensors if each.is_cpu], [each for each in tensors if each.dtype is torch.bool]
+    if operator.name in CHECK_ON_HOST:
+        # The check of a status is told which function it is for.
+        name = str(given.get("api_name") or name).removeprefix("torch.").lstrip("_").replace("linalg_", "linalg.")
+        return Blocker("status" if hasattr(torch.linalg, f"{name.removeprefix('linalg.')}_ex") else "solver", name)
     if torch.Tag.data_dependent_output in operator.tags:
         kind, operands = "anomaly check" if masks and _is_engine_checking_for_nans() else "read", tensors
     elif operator.name in _COPIES:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,7 +15,10 @@ import torch
 from ...interrupts import raise_if_from_signal_handler
 from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
+from ...model.events import plain_name
+from ...model.location import Location
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
+from .. import triton
 from ..library import release_of
 from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, ReturnHook, Stray
 from ..triton import noting_signatures
@@ -22,13 +26,16 @@ from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
+from .inductor.hooking import once_imported
 from .inductor.kernels import note_running_code, observing_generated_code, outputs_of
 from .module_outputs import ModuleOutputs
 from .operands import operand_texts
 from .values import components, describe, flattened, is_tensor
+from .waits import hearing_refused_waits
 
 # A large block may be up to 1 MiB more than was asked for, which is no workspace.
 _BLOCK_UNIT, _SMALLEST_WORKSPACE = 512, 1 << 20
+_REFUSED_IN_CAPTURE = "not permitted when stream is capturing"
 # From then on, pinned memory that is allocated in a capture stays that graph's.
 _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
@@ -42,6 +49,8 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
             hooks.hearing_collectives(watch.note_collective),
             observing_generated_code(watch.around_compiled_kernel, watch.allocated),
             noting_signatures(),
+            once_imported({triton.JIT: lambda m: triton.hearing_launches(m, watch.triton_launching)}, watch.failed),
+            hearing_refused_waits(watch.note_refusal),
         ):
             yield
     finally:
@@ -58,6 +67,8 @@ class OperatorWatch:
         # Weakly, since compiled code's temporaries are among them, and holding those would change the graph's memory.
         self._owners: dict[AddressRange, weakref.ref[Any]] = {}
         self._made: dict[int, tuple[Array, weakref.ref[Any]]] = {}
+        # By address, the index of the latest allocation there.
+        self._latest: dict[int, int] = {}
         # The number that autograd had reached at each forward operator, and the module that it was in.
         self._forward: list[tuple[int, int | None]] = []
         self._backward_module: int | None = None
@@ -81,9 +92,37 @@ class OperatorWatch:
 
     def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
+        try:
+            return self._around(operator, given, call, on_gpu)
+        except Exception as error:
+            self.note_refusal(plain_name(operator.name), error)
+            raise
+
+    def _is_captured_code(self) -> bool:
+        """The backward pass has threads of its own."""
+        return threading.get_ident() == self._thread or private.is_in_backward()
+
+    def note_refusal(self, call: str, error: Exception) -> None:
+        with self._noting():
+            if not self._is_captured_code() and not self._seen.intruder and _REFUSED_IN_CAPTURE in str(error):
+                frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
+                places = [Location(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
+                self._seen.intruder = threading.current_thread().name, call, places
+
+    def triton_launching(self, name: str, arguments: list[tuple[Any, bool, bool]]) -> None:
+        __tracebackhide__ = True
+        stream = private.current_stream(private.current_device())
+        if self._is_captured_code() and self._seen.frontier(stream) is None:
+            self._seen.before_stray(stream)
+            with self._noting():
+                self._seen.first_escape = self._seen.first_escape or self._seen.stack()
+                self._seen.escaped_kernels.setdefault(name, self._seen.stack())
+
+    def _around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
+        __tracebackhide__ = True
         if not on_gpu:
             return self._on_host(operator, given, call)
-        if self._seen.on_eager and threading.get_ident() != self._thread and not private.is_in_backward():
+        if self._seen.on_eager and not self._is_captured_code():
             return call()
         # Compiled and Triton kernels pass unseen, so the frontier before counts as much as the one after.
         devices = self._devices_of(given) if self._has_other_devices else []
@@ -155,6 +194,7 @@ class OperatorWatch:
     def _note_birth(self, storage: Any, array: Array, frontier: Frontier, is_empty: bool) -> int:
         """Returns the size of its block."""
         self._born.add(storage.data_ptr())
+        self._latest[storage.data_ptr()] = len(self._seen.allocations)
         on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
         self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
         self._seen.allocations.append(BlockAllocation(array, frontier, _block_size(storage.nbytes()), is_empty))
@@ -167,8 +207,11 @@ class OperatorWatch:
             with private.no_torch_function():
                 yield
         except Exception as error:
-            raise_if_from_signal_handler(error)
-            self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
+            self.failed(error)
+
+    def failed(self, error: Exception) -> None:
+        raise_if_from_signal_handler(error)
+        self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
 
     def _allocator_counts(self) -> dict[str, Any] | None:
         return private.memory_statistics(self._device) if self._may_count else None
@@ -246,6 +289,9 @@ class OperatorWatch:
                 made += self._note_birth(storage, array, before, is_empty=before == after)
             elif _KEEPS_PINNED_MEMORY and schema.pins(given):
                 self._born.add(storage.data_ptr())
+        if operator.name == "aten.record_stream":
+            for address in storages & self._latest.keys():
+                self._seen.recorded.setdefault(self._latest[address], self._seen.stack())
         temporaries = [AddressRange(*each) for each in inner.items() if each[0] not in storages]
         workspace = self._note_scratch(counted, made, [each.nbytes for each in temporaries], before) if counted else 0
         if before != after or not schema.launches_nothing:
@@ -285,10 +331,9 @@ class OperatorWatch:
     def _outside_the_capture(
         self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int, device: int
     ) -> Any:
-        """Another thread's work is its own business. The backward pass has threads too, and those are the cell's."""
+        """Another thread's work is its own business."""
         __tracebackhide__ = True
-        is_cells = threading.get_ident() == self._thread or private.is_in_backward()
-        if not is_cells or operator.schema.launches_nothing:
+        if not self._is_captured_code() or operator.schema.launches_nothing:
             return call()
         inputs = {storage.data_ptr(): array for value in given.values() for storage, array in _arrays(value)}
         stray, own = None, private.current_stream(self._device)

@@ -4,11 +4,13 @@ A wait that an extension makes in C++, or that the program makes through the dri
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 
+from ...model.facts import DEVICE_WAIT
 from ..events import wrapped
 from . import private
 from .compiler import hide_from_compiler
@@ -17,10 +19,10 @@ from .values import flattened, is_tensor
 
 _COPIES = ("aten._to_copy", "aten.copy_")
 # These read a status or a size on the host, and have no tag that says so.
-_CHECK_ON_HOST = {
+CHECK_ON_HOST = {
     f"aten.{name}" for name in ("_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq")
 }
-_MAY_WAIT = {*_COPIES, *_CHECK_ON_HOST, "aten.index_put_", "aten.index_put", "aten._index_put_impl_"}
+_MAY_WAIT = {*_COPIES, *CHECK_ON_HOST, "aten.index_put_", "aten.index_put", "aten._index_put_impl_"}
 # The events that stand for the work of a backward pass and of the collectives in flight.
 _BACKWARD, _COLLECTIVES = -1, -2
 
@@ -65,7 +67,7 @@ def waits_for_gpu(operator: Operator, given: dict[str, Any]) -> bool:
             return (has_mask and not is_fill) or any(index.is_cpu and index.dim() for index in tensors)
         if not any(is_tensor(value) and value.is_cuda for value in flattened([*given.values()])):
             return False
-        return (operator.has_waiting_tag and given.get("output_size") is None) or operator.name in _CHECK_ON_HOST
+        return (operator.has_waiting_tag and given.get("output_size") is None) or operator.name in CHECK_ON_HOST
 
 
 @contextlib.contextmanager
@@ -126,6 +128,28 @@ def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
         wrapped(torch.Stream, **of_streams, **of_any_stream),
         wrapped(private.EXTENSION, **devices),
     ):
+        yield
+
+
+@contextlib.contextmanager
+def hearing_refused_waits(hear: Callable[[str, Exception], None]) -> Iterator[None]:
+    """`hear` is given the name and the error of each wait or query that raises, in any thread."""
+
+    def wrapper(name: str, method: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            hear(name, error)
+            raise
+
+    hide_from_compiler(wrapper)
+    with contextlib.ExitStack() as stack:
+        for kind in (torch.cuda.Event, torch.Event, torch.cuda.Stream, torch.Stream):
+            methods = {name: functools.partial(wrapper, f"{kind.__name__}.{name}") for name in ("synchronize", "query")}
+            stack.enter_context(wrapped(kind, **methods))
+        for name in (name for name in private.DEVICE_WAITS if hasattr(private.EXTENSION, name)):
+            stack.enter_context(wrapped(private.EXTENSION, **{name: functools.partial(wrapper, DEVICE_WAIT)}))
         yield
 
 

@@ -12,6 +12,7 @@ import torch
 
 from ...model.addresses import AddressSet
 from ...model.compiled import RECORDED, REPLAYED
+from ...model.events import PoolValue
 from ...model.steps import COPY
 from .. import triton
 from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
@@ -21,9 +22,10 @@ from .compiler import hide_from_compiler
 from .dispatch import Schema
 from .hooks import Operator
 from .inductor import calls, kernels
-from .inductor.hooking import once_imported
+from .inductor.hooking import once_imported, safely
 from .inductor.outputs import OUTPUTS
 from .inductor.trees import running
+from .unset_values import UnsetValues
 from .values import describe, flattened, is_tensor, pools_of
 from .waits import ImpliedWaits, current_stream, reporting, waits_for_gpu
 
@@ -100,13 +102,15 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
 @contextlib.contextmanager
 def watching_work(events: WorkEvents) -> Iterator[None]:
     steps, stale, implied = events.steps, OUTPUTS.stale, ImpliedWaits(events)
+    unset = UnsetValues(events)
 
-    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> None:
+    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> PoolValue | None:
         try:
             if accesses := _accesses(operator.schema, given, written, events.at_risk):
-                events.touching(operator.name, current_stream() if on_gpu else None, accesses)
+                return events.touching(operator.name, current_stream() if on_gpu else None, accesses)
         except Exception as error:
             events.failed(error)
+        return None
 
     def report_wait(operator: Operator, given: dict[str, Any]) -> None:
         try:
@@ -137,11 +141,11 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
         schema = operator.schema
-        written = schema.written(given)
+        written, source = schema.written(given), None
         if on_gpu and private.is_in_backward():
             implied.before_backward_operator()
         if not schema.launches_nothing and (on_gpu or events.tracks_host_memory) and events.at_risk[True]:
-            report_accesses(operator, given, written, on_gpu)
+            source = report_accesses(operator, given, written, on_gpu)
         if on_gpu and operator.is_collective:
             implied.collective_launched()
         elif on_gpu and not operator.is_aten:
@@ -153,6 +157,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             except Exception as error:
                 events.failed(error)
         result = call()
+        if kind is not None and (source or unset.sources):
+            safely(events.failed, unset.follow, operator, given, result, source)
         if on_gpu or schema.pins(given):
             kind = COPY if schema.converts and copies.changes_device(given["self"], result) else kind
             events.launched(*_new_memory(None if written else result), kind)
@@ -184,7 +190,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         watching_ranks(events),
         once_imported({private.LAUNCHER: lambda m: kernels.hearing_launches(m, around_compiled_kernel)}, events.failed),
         wrapped(torch.Tensor, __reduce_ex__=pickled),
-        once_imported({"triton.runtime.jit": lambda m: triton.hearing_launches(m, triton_launching)}, events.failed),
+        once_imported({triton.JIT: lambda m: triton.hearing_launches(m, triton_launching)}, events.failed),
         reporting(events, steps.waited),
         implied.reporting(),
     ):

@@ -55,9 +55,9 @@ class Member:
     def finish(self, is_done: bool) -> None:
         """Send all, as the process exits or calls exec. It `is_done` if it exits without a failure."""
         with _watcher_at_rest(), _shielded():
-            # The exception that ended the program may be torch's refusal of an overwritten output.
             if error := getattr(sys, "last_value", None):
-                WATCHER.compiler.program_raised(error)
+                WATCHER.program_raised(error)
+            WATCHER.process_ending()
             if is_done:
                 self._log.ranks.end()
             WATCHER.probing.settle()

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from ...errors import OptionError
-from ...model.findings import Report
+from ...model.findings import ERROR, Report
 from ...model.formats.files import open_file
 from ...model.snapshot import Snapshot
 from ...model.trace import Trace
-from ...rules import nothing_checked, rank_mismatch
+from ...rules import cuda_error, nothing_checked, rank_mismatch
 
 
 def merged(traces: Sequence[Trace]) -> Trace:
@@ -32,6 +32,9 @@ def judged(trace: Trace, ignored: Collection[str], lacks_gpu: bool = False) -> T
     """With the findings that decide its verdict."""
     rule = nothing_checked.RULE.name
     findings = [each for each in trace.report if each.rule != rule]
+    # A parent raises its child's CUDA error again, which the child may have explained.
+    if any(each.severity == ERROR and each.rule != cuda_error.RULE.name for each in findings):
+        findings = [each for each in findings if each.rule != cuda_error.RULE.name]
     if not trace.totals.graphs:
         new = nothing_checked.finding(lacks_gpu, is_explained=bool(Report(findings).faults))
         findings.append(next((each for each in trace.report if each.rule == rule), new))
