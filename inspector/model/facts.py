@@ -63,6 +63,8 @@ class Change(NamedTuple):
     other: str | None = None
     # The names of the classes of the objects that it is inside.
     holders: tuple[str, ...] = ()
+    # For an array that was rebound, the package of the new one.
+    package: str = ""
 
 
 class Something(NamedTuple):

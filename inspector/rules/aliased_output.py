@@ -27,7 +27,7 @@ from ..model.snapshot import Snapshot
 from .rule import Kind, Rule, buffer_states
 
 RULE = Rule("aliased-output", WARNING, kind=Kind.GRAPH | Kind.RUN, events=(OperatorRan,))
-_REMEDY = "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy."
+_REMEDY = "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy, wp.clone() in Warp."
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:

@@ -163,7 +163,7 @@ def _was_in(failure: Failure, pattern: str) -> bool:
 def aftermath(snapshot: Snapshot, failure: Failure) -> str:
     """What was recorded, whether CUDA survived, and CUDA's own name for the error."""
     recorded = f"{wording.count(len(snapshot.nodes), 'node')} had been" if snapshot.nodes else "Nothing had been"
-    cuda = "CUDA still works" if failure.cuda_works else "CUDA no longer works: restart the notebook kernel"
+    cuda = "CUDA still works" if failure.cuda_works else f"CUDA no longer works: {words_for(snapshot).restart}"
     return f"{recorded} recorded; {cuda}." + (f" ({failure.code_name}, {failure.code})" if failure.code else "")
 
 
@@ -253,7 +253,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
     if _STALE_AUTOGRAD in errors or (failure.code == _IMPLICIT and _was_in(failure, _AUTOGRAD)):
         holders = wording.listed([f"`{name}`" for name in failure.autograd_holders]) or "a tensor from an earlier run"
         return f"waits for the default stream, because {holders} still holds an autograd graph from there", (
-            "Delete it or rebind it to its .detach(), and clear outputs that show it (%reset -f out)."
+            "Delete it or rebind it to its .detach(). In a notebook, also clear outputs that show it (%reset -f out)."
         )
     if is_compiled:
         return "runs compiled code that makes CUDA graphs of its own, which a capture cannot record", (
@@ -277,7 +277,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
             "Read values after {words.replay}. To copy inside the graph, use the Async form on {words.stream}."
         )
     if failure.mode != "relaxed" and _was_in(failure, _ALLOCATES):
-        return f"allocates or frees memory, which --mode {failure.mode} forbids", f"{_MOVE_OUT} Or leave --mode out."
+        return f"allocates or frees memory, which {failure.mode} mode forbids", _MOVE_OUT + " Or {words.relax}."
     if failure.code == _INVALID_VALUE:
         return "made a call with a value that the driver rejects", "Check the grid and block: 1,024 threads at most."
     return _unclear_cause(failure)
@@ -285,7 +285,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
 
 def _unclear_cause(failure: Failure) -> tuple[str, str]:
     if failure.code == _UNSUPPORTED:
-        strict = "" if failure.mode == "relaxed" else f" --mode {failure.mode} also forbids allocating; try without it."
+        strict = "" if failure.mode == "relaxed" else " If it allocates memory, {words.relax}."
         return "makes a call that CUDA does not permit in a capture, as when it waits for the GPU", (
             "If it is first-use set-up, {words.warm_up}. Otherwise take that call out." + strict
         )

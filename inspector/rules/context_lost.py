@@ -15,6 +15,7 @@ from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
 from ..model.snapshot import Snapshot
 from .rule import Blocks, Rule
+from .words import words_for
 
 RULE = Rule("context-lost", ERROR, Blocks.EVERYTHING)
 
@@ -25,5 +26,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield RULE.finding(snapshot, "The context that this graph was captured in has been destroyed.", remedy)
     elif facts.context_fault:
         message = f"An earlier GPU fault ({facts.context_fault}) has ended CUDA for this process."
-        remedy = "Restart the notebook kernel. The picture and Export work until you do."
+        remedy = f"{words_for(snapshot).restart}. The picture and Export work until you do."
         yield RULE.finding(snapshot, message, remedy, facts.faulted_nodes)

@@ -31,7 +31,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 snapshot,
                 f"{buffer.mention} is {home}, out of reach for {describe_nodes(snapshot, nodes)}, "
                 f"which runs on device {facts.device_ordinal}.",
-                "Allocate it where the graph runs, capture where it is (--device), or enable peer access.",
+                "Allocate it where the graph runs, capture on its own device, or enable peer access.",
                 nodes,
                 subject=buffer.name,
             )

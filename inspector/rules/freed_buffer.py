@@ -15,15 +15,14 @@ Instead, keep the buffer for as long as the graph and copy new values into it, o
 
 from collections.abc import Iterator
 
-from ..analysis.users import possible_writers, sure_users
+from ..analysis.users import sure_users
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rebound_variable import how_to_refill
 from .rule import Blocks, Rule, buffer_states, history, library_remedy, one_for_each_variable
-from .words import words_for
+from .words import how_to_keep, how_to_refill, words_for
 
 RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 
@@ -31,15 +30,6 @@ RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     freed = (each for each in buffer_states(snapshot, facts) if each[2].freed and each[1].space == "device")
     return one_for_each_variable(_finding(snapshot, *each) for each in freed)
-
-
-def _lasting_remedy(snapshot: Snapshot, index: int, state: BufferState) -> str:
-    """An input that is only kept alive would give its old values, and nothing would tell."""
-    if name := next(iter(state.rebound), None):
-        return f"Do not replace `{name}`: {how_to_refill(name, state)}."
-    if possible_writers(snapshot, index) == snapshot.users[index]:
-        return "Keep it for as long as the graph."
-    return "Allocate it once, for as long as the graph lives, and copy any new values into it before a replay."
 
 
 def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState) -> Finding:
@@ -72,7 +62,10 @@ def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState)
     else:
         tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
         message = f"has been freed, and is still used by {where}.{tenant}{history(state)}"
-        remedy = f"{_lasting_remedy(snapshot, index, state)} To go on, make it again and {words.update}."
+        remedy = how_to_keep(snapshot, index)
+        if name := next(iter(state.rebound), None):
+            remedy = f"Do not replace `{name}`: {how_to_refill(name, state.package, state.is_trained)}."
+        remedy += f" To go on, make it again and {words.update}."
     remedy = (sure and library_remedy(buffer)) or remedy
     message = f"{buffer.mention} {message}"
     return RULE.finding(snapshot, message, remedy, nodes, severity=severity, subject=buffer.name, state=state)

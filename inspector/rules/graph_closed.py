@@ -24,4 +24,5 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         message = f"The {facts.closed_by} graph behind `{snapshot.name}` has been reset or destroyed by its owner."
         yield RULE.finding(snapshot, message, "Make it again, and adopt the new one.")
     elif facts.closed:
-        yield RULE.finding(snapshot, f"This graph (`{snapshot.name}`) has been closed.", "Run its cell again.")
+        remedy = "Capture it again." if snapshot.file else "Run its cell again."
+        yield RULE.finding(snapshot, f"This graph (`{snapshot.name}`) has been closed.", remedy)

@@ -6,7 +6,7 @@ have a dangling pointer. With `--no-retain` nothing is held, and this becomes `f
     del x
     step.replay()
 
-Instead, keep a reference for as long as the graph lives.
+Instead, keep it for as long as the graph lives, and copy any new values into it.
 """
 
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states, library_remedy, one_for_each_variable
+from .words import how_to_keep
 
 RULE = Rule("kept-alive", WARNING)
 
@@ -33,5 +34,5 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             was = f"the array that was {buffer.mention}" if buffer.is_named else buffer.mention
             message = f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}."
             remedy = "A replay works here, and would use freed memory in your own program."
-            remedy += f" {library_remedy(buffer) or 'Keep a reference to it.'}"
+            remedy += f" {library_remedy(buffer) or how_to_keep(snapshot, index)}"
             yield RULE.finding(snapshot, message, remedy, nodes, subject=buffer.name)

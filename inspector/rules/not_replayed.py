@@ -19,14 +19,14 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
-from .words import words_for
+from .words import how_to_refill, words_for
 
 RULE = Rule("not-replayed", WARNING)
 
 _WORDING = {
     "rebound": (
         "rebinds `{name}`, but a replay repeats GPU work only: each one starts from the old `{name}`.",
-        "Write the result in place, as in {name}.copy_(...) or {name}[...] = ....",
+        "Keep `{name}`, and {refill}.",
     ),
     "grown": (
         "replaces `{name}` with a larger array, but a replay repeats GPU work only: each one starts from the old size.",
@@ -77,6 +77,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         message, remedy = _WORDING[change.kind]
         remedy = next((_LIBRARY_REMEDIES[each] for each in change.holders if each in _LIBRARY_REMEDIES), remedy)
         parts = {"name": change.name, "other": change.other, "words": words_for(snapshot)}
+        parts["refill"] = how_to_refill(change.name, change.package)
         message = f"{describe_line(snapshot, change.line)} {message.format(**parts)}"
         nodes = snapshot.users.get(inputs.get(change.name, -1), ())
         yield RULE.finding(snapshot, message, remedy.format(**parts), nodes, change.line, subject=change.name)

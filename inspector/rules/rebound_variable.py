@@ -18,23 +18,14 @@ Instead, refill the old array, or press Exec update:
 from collections.abc import Iterator
 
 from ..analysis.users import sure_users
-from ..model.facts import BufferState, Facts
+from ..model.facts import Facts
 from ..model.findings import INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
 from .rule import Rule, buffer_states, one_for_each_variable
-from .words import words_for
+from .words import how_to_refill, words_for
 
 RULE = Rule("rebound-variable", WARNING)
-_REFILLS = {"torch": "{}.copy_(new)", "cupy": "{}[...] = new", "numpy": "{}[...] = new", "warp": "{}.assign(new)"}
-
-
-def how_to_refill(name: str, state: BufferState) -> str:
-    """Part of a sentence. A raw pointer, or an array of an unknown library, has no method that we could name."""
-    if state.package not in _REFILLS:
-        return "copy the new values to the old address, as cuMemcpyAsync does"
-    mode = " under torch.no_grad()" if state.is_trained else ""
-    return f"refill it in place, as in {_REFILLS[state.package].format(name)}{mode}"
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
@@ -51,7 +42,8 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                     remedy = f"Keep the array, and set it in place, as in {name}.fill_(value) or {name}[...] = value."
                 else:
                     message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
-                    remedy = f"{words_for(snapshot).update}. Next time {how_to_refill(name, state)}."
+                    refill = how_to_refill(name, state.package, state.is_trained)
+                    remedy = f"{words_for(snapshot).update}. Next time {refill}."
                 if state.is_equal:
                     message += " The two hold the same values, so a replay is right for now."
                 severity = INFO if state.is_equal else WARNING

@@ -1,7 +1,8 @@
-"""The advice that differs between a `%%cudagraph` cell, which has buttons and flags, and a script."""
+"""Advice that several rules give. Some differs between a `%%cudagraph` cell, which has buttons, and a script."""
 
 from typing import NamedTuple
 
+from ..analysis.users import possible_writers
 from ..model.snapshot import Snapshot
 
 
@@ -14,13 +15,48 @@ class Words(NamedTuple):
     warm_up: str
     replay: str
     stream: str
+    restart: str
+    relax: str
 
 
-_IN_A_CELL = Words("the cell", "the cell", "press Exec update", "add --warmup 1", "Replay", "cgi.stream()")
-_IN_A_SCRIPT = Words(
-    "the code", "the capture", "capture it again", "warm up by running it once", "a replay", "the capturing stream"
+_IN_A_CELL = Words(
+    code="the cell",
+    capture="the cell",
+    update="press Exec update",
+    warm_up="add --warmup 1",
+    replay="Replay",
+    stream="cgi.stream()",
+    restart="restart the notebook kernel",
+    relax="leave --mode out",
 )
+_IN_A_SCRIPT = Words(
+    code="the code",
+    capture="the capture",
+    update="capture it again",
+    warm_up="warm up by running it once",
+    replay="a replay",
+    stream="the capturing stream",
+    restart="restart the process",
+    relax="capture in relaxed mode",
+)
+# By the package of an array.
+_REFILLS = {"torch": "{}.copy_(new)", "cupy": "{}[...] = new", "numpy": "{}[...] = new", "warp": "{}.assign(new)"}
 
 
 def words_for(snapshot: Snapshot) -> Words:
     return _IN_A_SCRIPT if snapshot.file else _IN_A_CELL
+
+
+def how_to_refill(name: str, package: str, is_trained: bool = False) -> str:
+    """Part of a sentence. A raw pointer, or an array of an unknown library, has no method that we could name."""
+    if package not in _REFILLS:
+        return "copy the new values to the old address, as cuMemcpyAsync does"
+    mode = " under torch.no_grad()" if is_trained else ""
+    return f"refill it in place, as in {_REFILLS[package].format(name)}{mode}"
+
+
+def how_to_keep(snapshot: Snapshot, buffer: int) -> str:
+    """An input that is only kept alive would give its old values for ever, and nothing would tell."""
+    if possible_writers(snapshot, buffer) == snapshot.users[buffer]:
+        return "Keep it for as long as the graph."
+    return "Allocate it once, for as long as the graph lives, and copy any new values into it before a replay."

@@ -228,6 +228,12 @@ def describe(value: Any) -> Array | None:
         return None
 
 
+def package_of(value: object) -> str:
+    """That of its most basic class, since the user's own may be a subclass."""
+    modules = (str(kind.__module__) for kind in type(value).__mro__[-2::-1] if kind.__module__ != "typing")
+    return next(modules, "").partition(".")[0]
+
+
 def address_of(value: Any) -> int | None:
     """The address of an array or of a raw pointer."""
     if memory.is_pointer(value) or type(value) is int:

@@ -9,7 +9,7 @@ from ...model.facts import BufferState
 from ...model.nodes import READ
 from ...model.roles import Role
 from ...variables.reads.log import Kind, Read
-from ...variables.scan import Path, Scan, address_of, scan_variables
+from ...variables.scan import Path, Scan, address_of, package_of, scan_variables
 from ...variables.scope import Variables
 from ...variables.usage import UnknownUsage
 from ..memory.evidence import Evidence
@@ -86,15 +86,10 @@ class Bindings:
 
     def _note_rebound(self, state: BufferState, read: Read, value: object, name: str) -> None:
         state.rebound[name], state.used_at = self._bound.get(read.path.root, (0, None))[1], read.place
-        state.package = next(iter(_packages(type(value))), "")
+        state.package = package_of(value)
         inside = scan_variables(Variables({}), (), {name: value}).plain
         state.is_trained = any(path.role is Role.TRAINABLE and flag for path, flag in inside.items())
         state.now_numbers.update([name] if read.kind is Kind.ARRAY and type(value) in (int, float) else [])
-
-
-def _packages(kind: type) -> list[str]:
-    """That of its most basic class comes first, since the user's own may be a subclass."""
-    return [str(each.__module__).partition(".")[0] for each in kind.__mro__[-2::-1] if each.__module__ != "typing"]
 
 
 def _scratch_among(entries: dict[int, TrackedBuffer], evidence: Evidence) -> set[int]:

@@ -11,7 +11,7 @@ from ...model.roles import Role
 from ...model.snapshot import Snapshot
 from ...variables.paths import Path
 from ...variables.reads.log import Kind, Read
-from ...variables.scan import Scan, address_of
+from ...variables.scan import Scan, address_of, package_of
 from ..memory.evidence import Evidence
 
 
@@ -27,7 +27,9 @@ def change_to(read: Read, now: Any, evidence: Evidence, inputs: dict[object, Rea
         if (other := inputs.get(address)) is None:
             sizes = {array.address: array.nbytes for _, array in (*evidence.before.arrays, *evidence.after.arrays)}
             has_grown = sizes.get(address, 0) > sizes.get(then, 0) > 0  # type: ignore[call-overload]
-            return _change(evidence.after, "grown" if has_grown else "rebound", path, line)
+            return _change(evidence.after, "grown" if has_grown else "rebound", path, line)._replace(
+                package=package_of(now)
+            )
         is_first = address_of(other.now()) != then or path.name < other.path.name
         return Change("swapped", path.name, line, other.path.name) if is_first else None
     if read.path.role is Role.CONTENTS:

@@ -26,7 +26,6 @@ from ..values import Array
 from . import collectives, hooks, private
 from .blockers import cause
 from .hooks import Operator
-from .inductor.hooking import once_imported
 from .inductor.kernels import note_running_code, observing_generated_code, outputs_of
 from .module_outputs import ModuleOutputs
 from .operands import operand_texts
@@ -42,14 +41,14 @@ _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
 @contextlib.contextmanager
 def observing_operators(seen: Observations, device: int) -> Iterator[None]:
-    watch = OperatorWatch(seen, device)
+    watch, jit = OperatorWatch(seen, device), sys.modules.get(triton.JIT)
     try:
         with (
             hooks.listening(watch.around, on_host=seen.on_eager is None),
             hooks.hearing_collectives(watch.note_collective),
             observing_generated_code(watch.around_compiled_kernel, watch.allocated),
             noting_signatures(),
-            once_imported({triton.JIT: lambda m: triton.hearing_launches(m, watch.triton_launching)}, watch.failed),
+            triton.hearing_launches(jit, watch.triton_launching) if jit else contextlib.nullcontext(),
             hearing_refused_waits(watch.note_refusal),
         ):
             yield
@@ -207,11 +206,8 @@ class OperatorWatch:
             with private.no_torch_function():
                 yield
         except Exception as error:
-            self.failed(error)
-
-    def failed(self, error: Exception) -> None:
-        raise_if_from_signal_handler(error)
-        self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
+            raise_if_from_signal_handler(error)
+            self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
 
     def _allocator_counts(self) -> dict[str, Any] | None:
         return private.memory_statistics(self._device) if self._may_count else None
