@@ -29,6 +29,13 @@ ELSEWHERE = {
 WITHOUT_REMEDY = {"watch-failed", "not-finite"}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def hooks_stay():
+    """Putting the hooks in would take longer than most cases."""
+    with cgi.watch():
+        yield
+
+
 def findings_of(nb, case, **names):
     nb.run(PRELUDE)
     nb.shell.user_ns.update(names, g=None, right=None)

@@ -68,6 +68,9 @@ class LineTracker:
         self.broken_stack: RawStack = ()
         self.threads: set[str] = {thread.name for thread in threads.others()}
         self.local_names: dict[int, str] = {}
+        # Where the code first allocated in a conditional node's body; and how many nodes of each body have been seen.
+        self.body_allocation: RawStack = ()
+        self._body_sizes: dict[int, int] = {}
 
     def wants(self, code: types.CodeType) -> bool:
         return code.co_filename in self._own_files or is_followed_file(code.co_filename)
@@ -119,7 +122,14 @@ class LineTracker:
             self.finish_line()
         elif state.frontier != self._marks[-1].frontier:
             self._marks.append(_Mark(state.frontier, self._stack, self._line))
+            if state.graph != self._graph and not self.body_allocation:
+                self._look_for_allocation(state.graph)
         self._stack = self._stacks.of_frame(frame)
+
+    def _look_for_allocation(self, body: int) -> None:
+        new = graphs.nodes(body)[self._body_sizes.get(body, 0) :]
+        self._body_sizes[body] = self._body_sizes.get(body, 0) + len(new)
+        self.body_allocation = self._stack if any(map(graphs.is_allocation, new)) else ()
 
     def _stack_of_line(self, line: int | None) -> RawStack:
         return ((self._code, line),) if self._code and line else ()

@@ -18,6 +18,7 @@ from ..errors import CaptureError
 from ..integrations import ranges
 from ..integrations.observations import Frontier, Observations
 from ..integrations.setup import PoolId
+from ..model.facts import Blocker
 from ..model.findings import Gap
 from ..model.location import cell_name
 from ..model.snapshot import Snapshot
@@ -227,6 +228,8 @@ class CaptureObserver:
         lines, holders = self._lines, self._baseline.scan.autograd_holders
         place = (lines.broken, lines.broken_line, lines.broken_stack)
         blocker = self.seen.blocker and with_name(self.seen.blocker, self._baseline.scan)
+        if lines.body_allocation and not lines.broken:
+            place, blocker = (True, lines.body_allocation[0][1], lines.body_allocation), Blocker("body allocation")
         snapshot = self._snapshot(self._partial, name)
         stray = self.seen.stray if self.seen.stray and self.seen.stray.has_failed else None
         causes = (holders, blocker, other_device.of_operator(stray, self._context.device, self._baseline.scan))

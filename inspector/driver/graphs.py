@@ -114,6 +114,10 @@ def is_conditional(node: int) -> bool:
     return check(cuda.cuGraphNodeGetType(node)) == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
 
 
+def is_allocation(node: int) -> bool:
+    return check(cuda.cuGraphNodeGetType(node)) == cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_MEM_ALLOC
+
+
 def child_graph(node: int) -> int:
     return int(check(cuda.cuGraphChildGraphNodeGetGraph(node)))
 

@@ -82,6 +82,10 @@ _BLOCKERS = {
         "calls `{operator}`, which waits for the GPU inside",
         "If that is set-up on first use, {words.warm_up}. Otherwise use another operator, or leave it out.",
     ),
+    "body allocation": (
+        "allocates memory in the body of a conditional node, which CUDA does not allow",
+        "Allocate it beforehand, and use it again in each pass.",
+    ),
     "status": (
         "calls `torch.{operator}`, which waits for the GPU to learn whether it succeeded",
         "Call torch.{operator}_ex, which returns that status beside its result, and check it after {words.replay}.",
@@ -139,6 +143,7 @@ _STALE_AUTOGRAD = "has a stale reference to the default stream"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
 # Among a failure's calls.
 _SYNCHRONOUS_COPY = r"[mM]em(cpy([HD]to[HD])?|set(D\d+)?)$"
+_WARP_READS = r"/warp/.*:numpy$"
 _WAITS = r"[sS]ynchronize\w*$|(Stream|Event|stream|event)Query$"
 _ALLOCATES = r"^cu(da)?(MemAlloc|MemFree|Malloc|Free|MemHostAlloc)(Host|Managed)?$"
 _AUTOGRAD = r"autograd.*:\w*(backward|grad)$"
@@ -152,7 +157,7 @@ def is_refusal(error: str) -> bool:
 
 
 def is_default_stream_work(failure: Failure) -> bool:
-    is_launch = not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WAITS}|{_AUTOGRAD}")
+    is_launch = not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WARP_READS}|{_WAITS}|{_AUTOGRAD}")
     return failure.was_refused or (failure.code == _IMPLICIT and is_launch)
 
 
@@ -242,6 +247,10 @@ def _cause(failure: Failure) -> tuple[str, str]:
         return (
             "makes CuPy read a value into host memory, as .get(), float() or a mask does, which a capture forbids",
             _READ_LATER.replace("torch.", "cupy."),
+        )
+    if _was_in(failure, _WARP_READS):
+        return "reads a Warp array on the host, which waits for the GPU", (
+            "Read values after {words.replay}, or keep the choice on the GPU with wp.capture_if."
         )
     is_set_up = re.search(_SET_UP, errors) or _was_in(failure, _SET_UP)
     is_compiled = _was_in(failure, "cudagraph_trees")

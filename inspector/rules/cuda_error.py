@@ -40,12 +40,14 @@ def _after(last: Replayed | None) -> str:
     return f" The last replay was of `{last.graph.name}`, at {place.short}." if last and place else ""
 
 
-def of_exception(text: str, place: Location | None, last: Replayed | None) -> Finding | None:
+def of_exception(text: str, place: Location | None, last: Replayed | None, is_sticky: bool) -> Finding | None:
     """For the text of an exception that was raised at `place`. None unless that is CUDA's."""
     if not (match := _ERROR.search(text)):
         return None
-    message = f"The program died of this error: {wording.clipped(match[0], 120)}.{_after(last)}"
-    remedy = _LOCATE
+    message = f"The program died of this error: {wording.clipped(match[0], 120)}.{_after(last if is_sticky else None)}"
+    remedy = (
+        _LOCATE if is_sticky else "The traceback shows the call that failed. The rest of the program was not checked."
+    )
     if "out of memory" in match[0].lower().replace("_", " "):
         remedy = "A graph keeps its pool for as long as it lives. Drop the graphs that you no longer need, or use less."
     return RULE.finding_at(place, message, remedy)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from ..capturing import captures
 from ..capturing.failure import first_to_last
 from ..driver import streams
 from ..driver.api import label
@@ -75,15 +76,22 @@ class Watcher:
         self.compiler.program_raised(error, place)
         # Its causes count too, since a framework may wrap CUDA's error in its own.
         texts = (text for cause in first_to_last(error) for text in traceback.format_exception_only(cause))
-        self._report_unexplained(cuda_error.of_exception("".join(texts), place, self._last_replay()))
+        found = cuda_error.of_exception("".join(texts), place, self._last_replay(), bool(self._sticky_error()))
+        self._report_unexplained(found)
 
     @shielded
     def process_ending(self) -> None:
+        if code := self._sticky_error():
+            self._report_unexplained(cuda_error.of_poisoned_context(label(code), self._last_replay()))
+
+    def _sticky_error(self) -> int | None:
         contexts = {graph.context for log in self.hub.logs for graph in log.graphs}
         for context in (context for context in contexts if not context.is_destroyed):
             with context.relaxed_capture_mode():
-                if code := streams.fault(0):
-                    self._report_unexplained(cuda_error.of_poisoned_context(label(code), self._last_replay()))
+                # Asking the default stream would break a capture that is still running.
+                if not captures.in_progress() and (code := streams.fault(0)):
+                    return code
+        return None
 
     def _last_replay(self) -> Replayed | None:
         return next((graph.last_replay for graph in self.hub.shadow.replayed_since(0)), None)

@@ -25,7 +25,8 @@ def launch(op: Any, args: Any, kwargs: Any) -> Any:
     device = operands[0].device
     stream = torch.cuda.current_stream(device)
     if op.overloadpacket.__name__ in _WAITING or kwargs.get("check_errors"):
-        stream.synchronize()
+        # Through the base class, so that the stack shows the operator's wait as torch's C++ would.
+        torch._C._CudaStreamBase.synchronize(stream)
     given = [kwargs[argument.name] for argument in op._schema.arguments if argument.is_out]
     meta_args, meta_kwargs = tree_map_only(
         torch.Tensor, lambda tensor: torch.empty_like(tensor, device="meta"), (args, kwargs)

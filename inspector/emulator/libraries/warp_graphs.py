@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Container
 
 from .. import capture, memory, work
 from ..abi import CaptureMode, Code, ConditionalType, NodeType
@@ -15,9 +16,14 @@ from ..handles import require
 from ..modules import Function, Parameter
 from ..runtime.kernels import built_in_module
 from ..streams import Stream
-from .warp_calls import captures, destroy_graph, enter, native, offer, release, run_deferred, stream_of
+from .warp_calls import captures, destroy_graph, enter, last_error, native, offer, release, run_deferred, stream_of
 
 _IN_A_BODY = (NodeType.KERNEL, NodeType.MEMCPY, NodeType.MEMSET, NodeType.GRAPH, NodeType.EMPTY, NodeType.CONDITIONAL)
+_OPERATIONS = {
+    NodeType.MEM_ALLOC: "memory allocation",
+    NodeType.MEM_FREE: "memory deallocation",
+    NodeType.CONDITIONAL: "conditional node",
+}
 # The streams whose capture someone else began.
 _external: set[int] = set()
 
@@ -144,11 +150,20 @@ def wp_cuda_graph_set_condition(context: int, handle: int, arch: int, is_ptx: in
     _set_conditions(stream_of(context, handle), {True: which}, address)
 
 
-@native()
-def wp_cuda_graph_check_conditional_body(graph: int) -> None:
-    require(all(node.work.type in _IN_A_BODY for node in Graph.from_handle(graph).all_nodes()), Code.NOT_SUPPORTED)
+def _has_only(kinds: Container[NodeType], graph: int, what: str) -> bool:
+    """If not, Warp's own words for that become its last error."""
+    for kind in (node.work.type for node in Graph.from_handle(graph).all_nodes() if node.work.type not in kinds):
+        operation = _OPERATIONS.get(kind, kind.name.lower().replace("_", " "))
+        last_error[0] = f"Warp error: {what} graph contains an unsupported operation ({operation})"
+        return False
+    return True
+
+
+offer("wp_cuda_graph_check_conditional_body", lambda graph: _has_only(_IN_A_BODY, graph, "Conditional body"))
 
 
 @native()
-def wp_cuda_graph_insert_child_graph(context: int, handle: int, child: int) -> None:
-    capture.submit(stream_of(context, handle), Child(Graph.from_handle(child).clone()))
+def wp_cuda_graph_insert_child_graph(context: int, handle: int, child: int) -> bool:
+    if is_allowed := _has_only(set(NodeType) - _OPERATIONS.keys(), child, "Child"):
+        capture.submit(stream_of(context, handle), Child(Graph.from_handle(child).clone()))
+    return is_allowed

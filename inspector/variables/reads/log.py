@@ -5,6 +5,7 @@ import contextvars
 import ctypes
 import enum
 import functools
+import inspect
 import os
 import threading
 import types
@@ -132,6 +133,13 @@ def method_of(holder: Any, name: str) -> Any:
 
 # A model has thousands of these to check before each replay, so `routes` spells the call out.
 method_of.inline = "({0}.__dict__.get({1}) or getattr(type({0}), {1}))"  # type: ignore[attr-defined]
+
+
+def _wraps_method(own: Any, inherited: Any) -> bool:
+    """Whether a library has put its wrapper of a method on the instance, as a scheduler does to an optimiser's step."""
+    if type(own) is not types.FunctionType or type(inherited) is not types.FunctionType:
+        return False
+    return not callees.is_followed_function(own) and inspect.unwrap(own) is inspect.unwrap(inherited)
 
 
 def _environment_variable(environment: Any, name: str) -> Any:
@@ -287,7 +295,8 @@ class ReadLog:
                 return self.part(holder, special[0], name, special[1], flow)
         inherited = class_attribute(kind, name)
         if type(inherited) is not property and (own := values.attributes(value).get(name, MISSING)) is not MISSING:
-            return self.part(holder, values.attribute_step(value, name, loose=False), name, own, flow)
+            found = self.part(holder, values.attribute_step(value, name, loose=False), name, own, flow)
+            return Value(Method(own, holder, name)) if _wraps_method(own, inherited) else found
         is_descriptor = class_attribute(type(inherited), "__get__") is not MISSING
         if self.kind_of(value) is Kind.OBJECT and (not is_descriptor or type(inherited) is types.FunctionType):
             is_quick = is_descriptor and values.has_plain_dict(value)
