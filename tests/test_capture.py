@@ -56,7 +56,7 @@ def test_bad_arguments(function, options, cause):
         ("check(cuda.cuStreamSynchronize(cgi.stream()))", "capture-invalidated", "waits for the GPU", ""),
         ("cuda.cuCtxSynchronize()", "capture-invalidated", "waits for the GPU", ""),
         ("print(x)", "capture-invalidated", "synchronous copy", ""),
-        ("cuda.cuMemAlloc(64)", "capture-invalidated", "--mode global forbids", "--mode global"),
+        ("cuda.cuMemAlloc(64)", "capture-invalidated", "global mode forbids", "--mode global"),
         ("cuda.cuMemsetD8Async(x.address, 0, 4, 0)", "capture-invalidated", "default stream", ""),
         ("toy.launch('fill', x, 1.0, 0)", "capture-invalidated", "grid and block", ""),
         ("x.zero(stream=0)", "escaped-work", "default stream", ""),

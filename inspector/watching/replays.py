@@ -69,7 +69,7 @@ class Replays:
                 hub.note_gap(_UNSEEN)
             return []
         origin = hub.origin(stream, graph.context.device, users_place())
-        found = self._probing.before_replay(graph) + self._judge(graph, origin, differences)
+        found = self._probing.before_replay(graph) + (self._judge(graph, origin, differences) or [])
         if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in hub.logs)]:
             return errors
         graph.replays += 1
@@ -77,6 +77,7 @@ class Replays:
         hub.steps.replaying(graph, origin.place, stream)
         return []
 
+    @shielded
     def _judge(self, graph: GraphRecord, origin: events.Origin, differences: list[Finding]) -> list[Finding]:
         hub, history = self.hub, self.hub.shadow.graphs[graph.number]
         if not graph.replays:

@@ -8,8 +8,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ..runtime import stand_ins
 
 # These leave their status on the GPU, so a graph can hold them.
-_CAPTURABLE = ("linalg_inv_ex", "linalg_cholesky_ex", "linalg_lu_factor_ex", "linalg_lu_solve", "_linalg_solve_ex")
-_CAPTURABLE += ("linalg_solve_triangular",)
+_CAPTURABLE = (
+    "linalg_inv_ex",
+    "linalg_cholesky_ex",
+    "linalg_lu_factor_ex",
+    "linalg_lu_solve",
+    "_linalg_solve_ex",
+    "linalg_solve_triangular",
+)
 # These read it on the host.
 _WAITING = ("_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq", "cholesky")
 
