@@ -59,7 +59,7 @@ def test_a_training_step_is_right_in_three_runs_and_its_code_gives_the_same_valu
     nb.run("schedule.step(); g.replay()")
     assert not [each for each in graph.validate(deep=True) if each.severity != "info"] and graph.verify().ok
     expected, code = nb["model"][0].weight.cpu(), graph.to_code()
-    nb.run(f"{afresh}\n{code}\nschedule.step(); g.replay()")
+    nb.run(f"{afresh}\n{code}\nrun_g(); run_g(); schedule.step(); g.replay()")
     assert isinstance(nb["g"], torch.cuda.CUDAGraph) and torch.equal(nb["model"][0].weight.cpu(), expected)
     assert "cgi" not in code and "in place, as in x.copy_(new): x, labels" in code
 
@@ -121,6 +121,44 @@ def test_the_code_of_a_cupy_cell_gives_the_same_values(nb, cupy):
     code = nb.capture("v = (u + 1) * 3", "--warmup 1").to_code()
     nb.run(f"{code}\nu.fill(4); g.launch(capture_stream); capture_stream.synchronize()")
     assert isinstance(nb["g"], cupy.cuda.Graph) and nb["v"].get()[0] == 15
+
+
+def test_the_code_undoes_its_warm_up_refills_its_inputs_and_returns_copies(nb, torch):
+    start = "token, norm = torch.ones(2, 4).cuda(), torch.nn.BatchNorm1d(4).cuda(); torch.manual_seed(0)"
+    step = "noise = norm(torch.rand_like(token)).detach()\ntoken += noise + x[0]"
+    nb.run(start)
+    code = nb.capture(step).to_code()
+    nb.run(f"{start}\n{step}\nfirst = token.clone()\nx += 1\n{step}\nsecond, mean = token.clone(), norm.running_mean")
+    nb.run(f"x -= 1\n{start}\n{code}\nresults = run_g(), run_g(x=x + 1)")
+    assert [result["token"].tolist() for result in nb["results"]] == [nb["first"].tolist(), nb["second"].tolist()]
+    assert torch.equal(nb["norm"].running_mean, nb["mean"]) and code.startswith("import torch")
+
+
+def test_the_code_is_headed_by_what_is_wrong(nb, torch):
+    graph = nb.capture("x = x * 2")
+    graph.edit(0, "other", 3)
+    graph.verify()
+    heading = graph.to_code().partition("import torch")[0]
+    assert all(words in heading for words in ("warning not-replayed", "Verify failed", "edit is not in the program"))
+
+
+def test_deep_keeps_an_exceptions_text_out_of_its_finding(nb, torch):
+    nb.run("def check(calls=[]):\n    calls.append(1)\n    assert len(calls) < 2, 'hunter' + '2'")
+    (found,) = nb.capture("y = x * 2\ncheck()").validate(deep=True).faults
+    assert "AssertionError" in found.message and found.line == 3 and "hunter" not in repr(found)
+
+
+def test_first_nan_passes_over_an_infinity_that_the_code_asks_for(nb, torch):
+    mask = "mask = torch.where(x > 0, -torch.inf, 0.0) + x.masked_fill(x > 0, -torch.inf)"
+    graph = nb.capture(f"{mask}\ny = (x * 100).exp()")
+    assert graph.find_nan() == len(graph.graph) - 1
+
+
+def test_verify_says_how_far_each_module_is_from_eager(nb, torch):
+    nb.run("model = torch.nn.Sequential(torch.nn.Tanh(), torch.nn.LeakyReLU(0.5), torch.nn.ReLU())\nx[0] = -2")
+    graph = nb.capture("y = model[:2](x)\nz = model[2](y)")
+    nb.run("model[1].negative_slope = 0.25")
+    assert graph.verify().by_module == {"model[0]": 0, "model[1]": pytest.approx(0.3164, 1e-3), "model[2]": 0}
 
 
 def test_assert_safe(torch):

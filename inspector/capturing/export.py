@@ -1,48 +1,140 @@
 """A cell as a plain program, with the help that the inspector gave it spelled out."""
 
 import ast
+import re
 import string
 import textwrap
+from collections.abc import Iterable
 from importlib import resources
 
 from .. import integrations
+from ..analysis.users import possible_writers
 from ..errors import InspectorError
 from ..model import wording
 from ..model.buffers import INPUT, OUTPUT
 from ..model.mentions import variable_of
+from ..model.nodes import OPTIMIZER
 from ..model.snapshot import Snapshot
 from ..variables.checkpoints.reach import Reach
 from ..variables.usage import Usage
 from .options import Options
 from .program import Program
 
+_COMMENT_WIDTH = 116
+# A name may be no code, as when a key that could be a secret is masked in it.
+_EXPRESSION = re.compile(r"""\w+(\.\w+|\[(-?\d+|"[\w ./:-]*")\])*""")
+# Each entry of their state begins at zero, so zeroing it takes back the steps that made it.
+_STARTING_AT_ZERO = {"Adam", "AdamW", "Adamax", "Adadelta", "RAdam", "RMSprop", "SGD"}
 
-def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool) -> str:
+
+def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool, problems: list[str]) -> str:
+    """`problems` are what is known to be wrong with the graph. They head the program."""
     usage, packages = Usage.of(program), Reach.of(program).packages
     library = next((name for name in ("torch", "cupy") if name in packages | usage.imports), None)
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
-    name = snapshot.name.strip("_") if program.file is None else "graph"
-    template = resources.files(integrations).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
-    is_taken = program.file is None and "output" in usage.assigns.keys() | usage.reads.keys()
-    output = f"{name}_output" if is_taken else "output"
-    body = _body(program, output if has_output else None)
-    results = sorted(usage.assigns.keys() - usage.reads.keys()) if program.file is None else []
-    results += [output] * has_output
-    forget = (
-        " = ".join([*results, "None"]) + "  # They may hold an autograd graph from another stream." if results else ""
+    is_cell, name = program.file is None, snapshot.name.strip("_") if program.file is None else "graph"
+    is_taken = is_cell and "output" in usage.assigns.keys() | usage.reads.keys()
+    output = [f"{name}_output" if is_taken else "output"] if has_output else []
+    assigned, state = sorted(usage.assigns) if is_cell else [], _State(program, snapshot)
+    moved = [variable for variable in assigned if variable in usage.reads]
+    new = [*(variable for variable in assigned if variable not in moved), *output]
+    results = {variable_of(buffer.name) for buffer in snapshot.buffers if buffer.role == OUTPUT}.intersection(assigned)
+    returned = dict.fromkeys([*sorted(results), *filter(str.isidentifier, state.written), *output])
+    body = [f"global {', '.join([*assigned, *output])}"] if assigned or output else []
+    body += (
+        [f"{' = '.join(new)} = None  # They may hold an autograd graph from another stream."]
+        if new and library == "torch"
+        else []
     )
-    return string.Template(template).substitute(
+    body.append(_body(program, next(iter(output), None)))
+    kept = (variable_of(buffer.name) for buffer in snapshot.buffers if buffer.role == INPUT)
+    template = resources.files(integrations).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
+    code = string.Template(template).substitute(
+        heading=_heading([*problems, *state.caveats]),
         name=name,
         mode=options.mode,
         warmup=max(1, options.warmup),
-        warm_up_body=textwrap.indent("\n".join(filter(None, (forget, body))), " " * 8),
-        forget=forget,
-        body=textwrap.indent(body, " " * 4),
-        deep_body=textwrap.indent(body, " " * 8),
-        inputs=_names(snapshot, INPUT, output),
-        outputs=_names(snapshot, OUTPUT, output),
+        body=textwrap.indent("\n".join(body), " " * 8),
+        inputs=_as_dict(state.inputs),
+        outputs=_as_dict(returned),
+        written=_as_list(state.written),
+        zeroed=_as_list(state.zeroed),
+        moved=repr(moved),
+        kept=wording.listed(list(dict.fromkeys([*state.inputs, *kept])), 12) or "none",
     )
+    try:
+        compile(code, "export", "exec")
+    except SyntaxError as error:
+        raise InspectorError(f"The cell cannot be written as a function: {error.msg}.") from None
+    return code
+
+
+class _State:
+    """Code for the arrays from before the capture: the `inputs` that are variables, and those that are `written`.
+
+    Of the latter, those that are `zeroed` start at zero if the warm-up has to make them.
+    """
+
+    def __init__(self, program: Program, snapshot: Snapshot) -> None:
+        self.inputs: list[str] = []
+        self.written: dict[str, None] = {}
+        self.zeroed: dict[str, None] = {}
+        self._program, self._lost = program, dict[str, None]()
+        for index, buffer in enumerate(snapshot.buffers):
+            root = variable_of(buffer.name)
+            is_global = program.variables.get(root) is program.variables.namespace.get(root, self)
+            if buffer.role == INPUT and buffer.dtype and is_global and buffer.name == root:
+                self.inputs.append(root)
+            writers = possible_writers(snapshot, index) if buffer.role == INPUT else []
+            if writers and is_global and buffer.dtype:
+                self._add_written(buffer.name, root, snapshot.nodes[writers[-1]].get("phase") == OPTIMIZER)
+            elif writers:
+                self._lost[root] = None
+
+    def _add_written(self, name: str, root: str, is_trained: bool) -> None:
+        value, is_gradient = self._program.variables.get(root), name.endswith(".grad")
+        is_in_module = any(library.forward_of(value) for library in integrations.loaded())
+        starts_at_zero = is_gradient
+        if optimizer := re.match(r"(.+)\.state\[param ", name):
+            name = f"*(value for state in {optimizer[1]}.state.values() for value in state.values())"
+            if not (starts_at_zero := type(value).__name__ in _STARTING_AT_ZERO):
+                self._lost[f"any state that it makes for {optimizer[1]}"] = None
+        elif is_in_module and is_gradient:
+            name = f"*(parameter.grad for parameter in {root}.parameters())"
+        elif is_in_module and is_trained:
+            name = f"*{root}.parameters()"
+        elif not _EXPRESSION.fullmatch(name):
+            self._lost[name] = None
+            return
+        self.written[name] = None
+        if starts_at_zero:
+            self.zeroed[name] = None
+
+    @property
+    def caveats(self) -> list[str]:
+        return (
+            [f"The warm-up is a real run, and does not put back {wording.listed(list(self._lost))}."]
+            if self._lost
+            else []
+        )
+
+
+def _heading(problems: list[str]) -> str:
+    lines = ["Mend these first. This program has them too:"] if problems else []
+    for problem in problems:
+        lines += textwrap.wrap(wording.printable(problem), _COMMENT_WIDTH, initial_indent="- ", subsequent_indent="  ")
+    return "".join(f"# {line}\n" for line in lines)
+
+
+def _as_dict(names: Iterable[str]) -> str:
+    return "{" + ", ".join(f'"{name}": {name}' for name in names) + "}"
+
+
+def _as_list(items: Iterable[str]) -> str:
+    if len(line := f"[{', '.join(items)}]") < _COMMENT_WIDTH // 2:
+        return line
+    return "[\n" + "".join(f"{' ' * 12}{item},\n" for item in items) + " " * 8 + "]"
 
 
 def _body(program: Program, output: str | None) -> str:
@@ -66,12 +158,3 @@ def _body(program: Program, output: str | None) -> str:
     if not program.codes or program.codes[0].co_name != getattr(program.run, "__name__", "") or program.name == "graph":
         raise InspectorError("The code can call only a function with a name and no arguments: capture one of those.")
     return f"output = {program.codes[0].co_name}()"
-
-
-def _names(snapshot: Snapshot, role: str, output: str) -> str:
-    """By variable, and those that are arrays themselves first."""
-    found = sorted(
-        (each.name for each in snapshot.buffers if each.role == role), key=lambda name: not name.isidentifier()
-    )
-    names = dict.fromkeys(output if variable_of(name) == snapshot.name else variable_of(name) for name in found)
-    return wording.listed(list(names), 12) or "none"

@@ -122,7 +122,7 @@ class Comparer:
         for name, (array, data) in self.expected[run - 1].items():
             second = self._written_part(name, run, values[name]) if name in values else (array, data)
             if array.dtype in _ROUNDING and (off := values_off((array, data), second, (0, 0))):
-                is_rounding = off[1] <= _ROUNDING[self._narrowest or array.dtype] * _largest((array, data))
+                is_rounding = off[1] <= _ROUNDING[self._narrowest or array.dtype] * largest((array, data))
                 if is_rounding:
                     self.noise[name] = max(off[1], self.noise.get(name, 0))
 
@@ -132,7 +132,7 @@ class Comparer:
         # Two eager runs may agree by chance, and a sum that cancels is off by a rounding of its largest term.
         if self._narrowest and dtype in _TOLERANCES and (self._has_backward or self.noise):
             rtol = _TOLERANCES[self._narrowest][0]
-            atol = max(atol, rtol * _largest(expected) / 2)
+            atol = max(atol, rtol * largest(expected) / 2)
         given_rtol, given_atol = self._tolerances
         atol = atol if given_atol is None else given_atol
         return rtol if given_rtol is None else given_rtol, max(atol, NOISE_MARGIN * self.noise.get(name, 0))
@@ -255,7 +255,7 @@ def _block_of(array: Array) -> AddressRange:
     return next(filter(None, (library.whole_memory_of(array.owner) for library in integrations.loaded())), array.range)
 
 
-def _largest(contents: Contents) -> float:
+def largest(contents: Contents) -> float:
     sizes = np.abs(as_numbers(*contents))
     return float(sizes.max(where=np.isfinite(sizes), initial=0))
 

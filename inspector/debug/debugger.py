@@ -34,6 +34,12 @@ class DebugState:
     stepper: Stepper | None = None
     progress: Progress = field(default_factory=Progress)
     profile: Profile | None = None
+    # The last results of the tools that judge the graph, until it is updated or edited.
+    verification: verify.Verification | None = None
+    deep_report: deep.DeepReport | None = None
+
+    def forget_results(self) -> None:
+        self.profile = self.verification = self.deep_report = None
 
     @property
     def position(self) -> Position | None:
@@ -81,12 +87,20 @@ class Debugger:
         is_brief: bool = False,
     ) -> Sliced[verify.Verification]:
         check_count("replays", replays, 1)
-        return self._whole_run(
-            "Verify", lambda target: verify.verify(target, replays, (rtol, atol), against, is_brief), replays
-        )
+
+        def run(target: DebugTarget) -> Sliced[verify.Verification]:
+            result = yield from verify.verify(target, replays, (rtol, atol), against, is_brief)
+            self._state.verification, self._state.profile = result, None if result.by_node else self._state.profile
+            return result
+
+        return self._whole_run("Verify", run, replays)
 
     def validate_deeply(self, options: Options) -> Sliced[deep.DeepReport]:
-        return self._whole_run("Deep Validity", lambda target: deep.validate_deeply(target, options))
+        def run(target: DebugTarget) -> Sliced[deep.DeepReport]:
+            self._state.deep_report = report = yield from deep.validate_deeply(target, options)
+            return report
+
+        return self._whole_run("Deep Validity", run)
 
     def find_nan(self) -> Sliced[first_nan.NanSearch]:
         return self._whole_run("First NaN", first_nan.find_nan)

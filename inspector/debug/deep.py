@@ -1,6 +1,8 @@
 """Deep Validity: ask the cell whether it would still make its graph, now, next time and outside a capture."""
 
 import dataclasses
+import itertools
+import traceback
 
 from .. import integrations, rules
 from ..analysis.diff import Diff
@@ -10,6 +12,7 @@ from ..capturing.operator_trace import OperatorTrace, align
 from ..capturing.options import Options
 from ..capturing.program import Program
 from ..capturing.stacks import RawStack, Stacks
+from ..errors import CaptureError
 from ..graphs.graph_record import GraphRecord
 from ..graphs.making import capture_graph
 from ..model.facts import Divergence, Facts
@@ -81,8 +84,7 @@ def _capture_twice(
             except StoppedError:
                 raise
             except Exception as error:
-                how = f"would fail ({type(error).__name__}: {str(error).partition(chr(10))[0]})"
-                return Divergence(when, how, "Mend that, and check again.", ()), None, None
+                return _failure(when, error, program), None, None
             if departure := first_difference(target.snapshot, graphs[-1].snapshot):
                 found = Divergence(when, departure.how, _remedy(departure), departure.stack, departure.nodes)
                 return found, graphs[-1].snapshot, None
@@ -90,6 +92,18 @@ def _capture_twice(
     finally:
         for graph in graphs:
             graph.release()
+
+
+def _failure(when: str, error: Exception, program: Program) -> Divergence:
+    """The text of the user's exception may hold a secret, so only its type and its place are given."""
+    causes = error.findings if isinstance(error, CaptureError) else []
+    how = f"would break the capture ({causes[0].rule})" if causes else f"would raise {type(error).__name__}"
+    raised_at = tuple((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))
+    stacks = Stacks(program)
+    own = tuple(itertools.dropwhile(lambda entry: not stacks.is_own(entry[0]), raised_at))
+    return Divergence(
+        when, how, "Run it to see the error, and mend that.", causes[0].stack if causes else stacks.locations(own)
+    )
 
 
 def _remedy(departure: Departure) -> str:

@@ -17,6 +17,8 @@ from .target import DebugTarget, Sliced
 
 # The bits of a quiet NaN. Its lowest six are free in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
+# What torch calls the number that an operator fills with, as masked_fill, full and scalar_tensor do.
+_FILL_VALUES = ("value", "fill_value", "s")
 _EFFICIENT_ATTENTION = {"aten._scaled_dot_product_efficient_attention", "aten._efficient_attention_forward"}
 _HALF_PRECISION_ATTENTION = {
     "aten._scaled_dot_product_flash_attention",
@@ -134,7 +136,9 @@ class _Search:
         return wording.count(new, "Inf") if new else None
 
     def _is_given(self, number: int, index: int, infinity: float) -> bool:
-        """Adding an attention mask hands its -inf on, which is no news."""
+        """Filling an attention mask with -inf is deliberate, and so is adding that mask."""
+        if str(infinity) in map(self._target.snapshot.nodes[number].get("operands", {}).get, _FILL_VALUES):
+            return True
         others = (self._array(other) for other in self.buffers_of(number, written=False) if other != index)
         return any((as_numbers(each, self._target.read(each)) == infinity).any() for each in others)
 

@@ -1,29 +1,52 @@
-"""Find the first operator whose result in a graph is not what it is in the eager code."""
+"""Compare each operator's result in a graph with the eager code's, to find where the two part."""
 
 import contextlib
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from ..capturing.operator_trace import TracedOperator, align, written_by
 from ..capturing.program import Program
 from ..driver import waiting
+from ..errors import OptionError
 from ..integrations.observations import Operation
+from ..integrations.values import Array
 from ..variables.checkpoints.contents import Contents
 from . import stepping
-from .comparing import Comparer, values_off, without_unwritten
+from .comparing import Comparer, largest, values_off, without_unwritten
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
 
 _MOST_BYTES = 1 << 30
 
 
-def first_that_differs(
-    target: DebugTarget, program: Program, saved: Checkpoint, comparer: Comparer, prepare: Callable[[], None]
-) -> Sliced[TracedOperator | None]:
-    """None if the graph cannot be stepped, or no operator is to blame. `prepare` is called before the eager run."""
+@dataclass
+class Departures:
+    """`first` is the first operator whose result differs from eager. The rest give how far each result is from eager.
+
+    That is the largest gap as a share of the largest eager value, or 0 within the tolerance.
+    """
+
+    first: TracedOperator | None = None
+    by_node: dict[int, float] = field(default_factory=dict)
+    by_module: dict[str, float] = field(default_factory=dict)
+
+
+def compare_operators(
+    target: DebugTarget,
+    program: Program,
+    saved: Checkpoint,
+    comparer: Comparer,
+    prepare: Callable[[], None],
+    only_first: bool,
+) -> Sliced[Departures]:
+    """It is empty if the graph cannot be stepped. `prepare` is called before the eager run."""
+    found = Departures()
     ours = target.graph.trace.operators if target.graph.trace else []
     # Eager code has the operators of one branch only, and those of a loop many times.
     if not ours or stepping.obstacle(target) or any(node["kind"] == "conditional" for node in target.snapshot.nodes):
-        return None
+        return found
+    distances: dict[int, dict[Array, float]] = {}
     results: list[list[Contents]] = []
     room = _MOST_BYTES
 
@@ -43,15 +66,37 @@ def first_that_differs(
         for index, partner in align(ours, theirs):
             if index is None or not (operator := ours[index]).nodes:
                 continue
-            if partner is None:
-                return operator
-            if stepper.may_reach(operator.nodes[-1]):
+            if partner is not None and stepper.may_reach(operator.nodes[-1]):
                 yield from stepper.run_to(operator.nodes[-1])
-            for array, expected in zip(operator.written, results[partner], strict=False):
-                data = target.read(target.graph.edits.relocated(array))
-                # An operator that works in place may leave a part of new memory unwritten.
-                if operator.name.endswith("_") and array.nbytes == expected[0].nbytes:
-                    data = without_unwritten(expected, data)
-                if values_off(expected, (array, data), comparer.tolerances_for("", expected)):
-                    return operator
-    return None
+            pairs = zip(operator.written, () if partner is None else results[partner], strict=False)
+            measured = {array: _distance(target, comparer, operator, array, expected) for array, expected in pairs}
+            if partner is None or any(measured.values()):
+                found.first = found.first or operator
+            if measured:
+                found.by_node |= dict.fromkeys(operator.nodes, max(measured.values()))
+                distances[operator.nodes[-1]] = measured
+            if found.first and only_first:
+                break
+    last_measured = max(distances, default=-1)
+    for value in target.dependencies.module_values:
+        earlier = (distances.get(number, {}) for number in range(value.node or 0, -1, -1))
+        writes = (
+            gap for measured in earlier for array, gap in measured.items() if array.range.overlaps(value.array.range)
+        )
+        if (value.node or 0) <= last_measured and (distance := next(writes, None)) is not None:
+            found.by_module[value.name] = max(distance, found.by_module.get(value.name, 0))
+    return found
+
+
+def _distance(
+    target: DebugTarget, comparer: Comparer, operator: TracedOperator, array: Array, eager: Contents
+) -> float:
+    data = target.read(target.graph.edits.relocated(array))
+    # An operator that works in place may leave a part of new memory unwritten.
+    if operator.name.endswith("_") and array.nbytes == eager[0].nbytes:
+        data = without_unwritten(eager, data)
+    if not (off := values_off(eager, (array, data), comparer.tolerances_for("", eager))):
+        return 0.0
+    with contextlib.suppress(OptionError):
+        return off[1] / (largest(eager) or off[1]) if math.isfinite(off[1]) else math.inf
+    return math.inf

@@ -95,7 +95,7 @@ class DebugTarget:
             raise
         except Exception as error:
             raise_if_from_signal_handler(error)
-            raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}: {error}") from error
+            raise InspectorError(f"Run eagerly, the cell raised {type(error).__name__}.") from error
         yield from self.wait_for_all()
         return output
 

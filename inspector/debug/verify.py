@@ -18,7 +18,7 @@ from ..variables.checkpoints.saved import Restoration
 from ..variables.scan import scan_variables
 from .all_ranks import has_collectives, reaches_other_processes
 from .comparing import NOISE_MARGIN, Comparer, ComparerByMemory, Difference, Tolerances, Values
-from .first_operator import first_that_differs
+from .first_operator import compare_operators
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
 
@@ -40,6 +40,10 @@ class Verification:
     # The first operator whose result differs, with its last node; and the module that it is in.
     first_operator: tuple[str, int] | None = None
     first_module: str | None = None
+    # If the first run differs: how far each output is from eager, as a share of its largest value.
+    by_node: dict[int, float] = field(default_factory=dict)
+    by_module: dict[str, float] = field(default_factory=dict)
+    edits: list[str] = field(default_factory=list)
     # Whether the eager code called the same operators, with the same operands, as the graph has.
     has_same_operators: bool = False
     # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
@@ -62,6 +66,7 @@ class Verification:
         if self.differences:
             others = f" In all, {len(self.differences):,} arrays differ." if self.differences[1:] else ""
             cause = f" Likely cause, {self.finding.rule}: {self.finding.message}" if self.finding else ""
+            cause += f" The graph has been edited: {'; '.join(self.edits)}." if self.edits else ""
             if self.first_operator:
                 others += " The first operator that differs is `{}`, in node {}".format(*self.first_operator)
                 others += f", in `{self.first_module}`." if self.first_module else "."
@@ -117,7 +122,7 @@ def verify(
     if is_brief and saved.reach.unrewindable:
         raise InspectorError(f"it uses {saved.reach.listed_unrewindable}, which cannot be rewound")
     comparer = Comparer(target, saved, tolerances) if is_own else ComparerByMemory(target, saved, tolerances, program)
-    result = Verification(replays)
+    result = Verification(replays, edits=target.snapshot.edits[:])
 
     def prepare() -> None:
         if is_own:
@@ -165,7 +170,8 @@ def verify(
     is_alone = not has_collectives(target.snapshot.nodes)
     first = None
     if result.differences and result.differences[0].replay == 1 and not against and is_alone:
-        first = yield from first_that_differs(target, program, saved, comparer, prepare)
+        departures = yield from compare_operators(target, program, saved, comparer, prepare, only_first=is_brief)
+        first, result.by_node, result.by_module = departures.first, departures.by_node, departures.by_module
     if first:
         result.first_operator = first.name, first.nodes[-1]
         result.first_module = target.snapshot.nodes[first.nodes[-1]].get("module")

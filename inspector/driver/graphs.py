@@ -31,6 +31,10 @@ def number_of(graph: int) -> int | None:
     return int(found[1]) if found else 0
 
 
+def create() -> int:
+    return int(check(cuda.cuGraphCreate(0)))
+
+
 def clone(graph: int) -> int | None:
     """None for a graph with allocation or conditional nodes."""
     return int(optional("cuGraphClone", graph) or 0) or None

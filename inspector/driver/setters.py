@@ -16,7 +16,9 @@ def set_parameters(node: Node, context: Context, executable: int | None = None) 
     if node["kind"] == "kernel":
         arguments = [ctypes.create_string_buffer(data) for _, data in node["args"] or ()]
         table = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-        params.kernelParams, params.extra = ctypes.addressof(table), 0
+        params.kernelParams, params.extra, params.sharedMemBytes = ctypes.addressof(table), 0, node["shared_bytes"]
+        params.gridDimX, params.gridDimY, params.gridDimZ = node["grid"] or (1, 1, 1)
+        params.blockDimX, params.blockDimY, params.blockDimZ = node["block"] or (1, 1, 1)
     elif node["kind"] == "memset":
         params.dst, params.value = node["dst"], node["value"]
         params.width = (node["nbytes"] or 0) // params.elementSize if is_linear else params.width

@@ -62,7 +62,7 @@ class Checker:
             return Report(record.functions_faults, record.gaps)
         report = rules.validate(record.snapshot, self._facts(thorough=True))
         report[:] = self._placed(report)
-        if edits := record.snapshot.edits:
+        if (edits := record.snapshot.edits) and not record.maker:
             report.gaps.append(Gap(f"{_EDITED} {'; '.join(edits)}.", "limit"))
         if record.maker:
             moved = (users_terms.placed(each, record) for each in report)
@@ -191,7 +191,9 @@ class Checker:
     def _find_what_moved_memory(self, facts: Facts) -> None:
         snapshot = self._record.snapshot
         for index, state in (each for each in facts.buffers.items() if each[1].has_moved):
-            places = (place for number in snapshot.users[index] for place in snapshot.nodes[number].get("frames", ()))
+            places = (
+                place for number in snapshot.users.get(index, ()) for place in snapshot.nodes[number].get("frames", ())
+            )
             files = filter(is_users_file, (each.file or "" for each in (*places, *map(place_of, users_frames()))))
             if statement := the_one_that_changes(snapshot.buffers[index].name, files, (), moves=True):
                 state.moved_by, state.dropped_at = statement.method, statement.place
@@ -275,6 +277,8 @@ class Checker:
                 record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
             if other is not record and record.program and other.variables.namespace is record.variables.namespace:
                 record.dependencies.note_taken_names(facts, record.snapshot, other.dependencies, record.variables)
+        if record.edits.captured_nodes:
+            facts.buffers = {index: state for index, state in facts.buffers.items() if index in record.snapshot.users}
         return facts
 
     def _add_changes(self, facts: Facts) -> None:

@@ -102,6 +102,8 @@ class Edits:
         # The nodes and buffers that have ever been changed, as they were captured.
         self.captured_nodes: dict[int, Node] = {}
         self.captured_buffers: dict[int, tuple[Array, TrackedBuffer]] = {}
+        # The buffers that a watched program's own changes have brought in.
+        self.added_buffers: set[int] = set()
 
     @property
     def rebindings(self) -> Iterator[Rebinding]:

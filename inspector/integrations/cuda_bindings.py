@@ -17,6 +17,7 @@ from .private_names import PrivateNames
 
 _NAME = "cuda.bindings"
 _OURS = re.compile(rf"{__name__.partition('.')[0]}\.(?!examples)")
+_TYPED_SETTER = re.compile(r"(\w+)GraphExec(Kernel|Memcpy|Memset)NodeSetParams(\w*)")
 _MODES = ("global", "thread_local", "relaxed")
 _AUTO_FREE_ON_LAUNCH, _UPDATE_REFUSED = 1, 910
 # The streams whose capture was begun through either module.
@@ -83,6 +84,22 @@ class _Calls:
             self._handles.node_changed(_number(executable), _number(node))
         return result
 
+    def set_node(self, add: Callable[..., Any], call: Call, executable: Any, node: Any, *parameters: Any) -> Any:
+        """`add` is the function that adds a node of that kind, and takes the same parameters."""
+
+        def add_to(graph: int) -> int:
+            error, added = add(graph, None, 0, *parameters)
+            return 0 if error else int(added)
+
+        if not (result := call())[0]:
+            self._handles.node_changed(_number(executable), _number(node), add_to)
+        return result
+
+    def set_enabled(self, call: Call, executable: Any, node: Any, is_enabled: Any) -> Any:
+        if not (result := call())[0]:
+            self._handles.node_changed(_number(executable), _number(node), bool(is_enabled))
+        return result
+
     def launch(self, call: Call, executable: Any, stream: Any) -> Any:
         self._handles.launching(_number(executable))
         return call()
@@ -106,7 +123,8 @@ _REPORTED: dict[str, Callable[..., Any]] = {
     "GraphClone": _Calls.clone,
     r"GraphInstantiate\w*": _Calls.instantiate,
     "GraphExecUpdate": _Calls.update,
-    r"GraphExec\w*NodeSet\w+|GraphNodeSetEnabled": _Calls.change_node,
+    r"GraphExec\w*NodeSet\w+": _Calls.change_node,
+    "GraphNodeSetEnabled": _Calls.set_enabled,
     "GraphLaunch": _Calls.launch,
     "Graph(Exec)?Destroy": _Calls.destroy,
     "(Mem)?Free(Async|Host)?": _Calls.free,
@@ -148,6 +166,9 @@ class Bindings(Library):
             for name in filter(re.compile(f"{self._prefix}({pattern})").fullmatch, vars(module))
             if inspect.isroutine(vars(module)[name])
         }
+        for setter in filter(None, map(_TYPED_SETTER.fullmatch, list(wrappers))):
+            if add := vars(module).get(setter.expand(r"\1GraphAdd\2Node\3")):
+                wrappers[setter[0]] = functools.partial(_reporting, functools.partial(calls.set_node, add))
         return wrapped_everywhere(module, **wrappers)
 
 

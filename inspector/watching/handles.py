@@ -16,7 +16,7 @@ from ..driver.walk import Walk
 from ..errors import InspectorError
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
-from ..integrations.events import Finished, Maker
+from ..integrations.events import Finished, Maker, NodeChange
 from ..model.findings import Finding, Gap
 from ..model.location import Stack
 from ..rules import code_unloaded, update_refused
@@ -24,6 +24,7 @@ from ..variables.files import place_of, users_frame, users_frames, users_place
 from .built import record_of_built
 from .capture import capturing_frame
 from .hub import Hub, shielded
+from .node_changes import follow_change
 from .replays import Replays
 from .watched_captures import Captures
 
@@ -190,10 +191,18 @@ class Handles:
             (entry or self._keep(executable, self._owner_of(executable), None)).refusal = finding
 
     @shielded
-    def node_changed(self, executable: int, node: int) -> None:
+    def node_changed(self, executable: int, node: int, change: NodeChange | None = None) -> None:
         if (record := self.record_of(executable)) is None:
             return
         numbers = getattr(self._owner_of(executable), "numbers", record.snapshot.numbers_by_handle)
+        state = self._owner_of(executable)
+        # A record stands for all the executables of its graph, so it can follow only a lone one.
+        if change is not None and node in numbers and isinstance(state, GraphState) and len(state.executables) == 1:
+            with record.context.relaxed_capture_mode():
+                if follow_change(record, numbers[node], change):
+                    # The next executable of that graph gets a record of its own.
+                    state.contents = None
+                    return
         # After an update, the driver still knows a node by its handle in the graph that was instantiated.
         changed = {numbers[node]} if node in numbers else set(record.snapshot.graph)
         for number, each in enumerate(record.snapshot.nodes):

@@ -18,6 +18,7 @@ from ...debug.debugger import Debugger, DebugState
 from ...debug.profile import Profile
 from ...debug.stepping import Position
 from ...debug.target import DebugTarget, Progress, Sliced, T
+from ...debug.verify import Verification
 from ...errors import InspectorError, ReplayError
 from ...graphs import replay, update
 from ...graphs.checker import Checker, refusal
@@ -95,6 +96,10 @@ class DeviceGraph(LiveGraph):
         return self._debugging.profile
 
     @property
+    def last_verification(self) -> Verification | None:
+        return self._debugging.verification
+
+    @property
     def has_lost_context(self) -> bool:
         return bool(self._record and Checker(self._record).has_lost_context())
 
@@ -126,9 +131,17 @@ class DeviceGraph(LiveGraph):
         return record.faults.joined(Checker(record).validate()) if record.maker else Checker(record).validate()
 
     def to_code(self) -> str:
-        program = self._usable("").graph.program
-        has_output = self.output is not None
-        return as_program(program, self._model, self._options, has_output) if program else super().to_code()
+        if (program := self._usable("").graph.program) is None:
+            return super().to_code()
+        state = self._debugging
+        findings = {
+            finding.identity: finding for finding in (*self._check().faults, *(state.deep_report or Report()).faults)
+        }
+        problems = list(map(str, findings.values()))
+        if state.verification and (state.verification.differences or state.verification.unstable):
+            problems.append(f"Verify failed: {(state.verification.differences or state.verification.unstable)[0]}.")
+        problems += [f"This edit is not in the program: {edit}." for edit in self.edits]
+        return as_program(program, self._model, self._options, self.output is not None, problems)
 
     def _usable(self, opening: str) -> Launcher:
         """Raises if the graph is closed or its context lost."""
@@ -237,7 +250,8 @@ class DeviceGraph(LiveGraph):
         def run(launcher: Launcher) -> Edit:
             if launcher.graph.is_shared:
                 raise InspectorError("Another live graph has the same nodes since an update. Close that one first.")
-            edit, self._debugging.profile = change(Editor(launcher)), None
+            edit = change(Editor(launcher))
+            self._debugging.forget_results()
             return edit
 
         return self._between_replays("an edit", run)
@@ -321,7 +335,8 @@ class DeviceGraph(LiveGraph):
             with executable.graph.context.relaxed_capture_mode():
                 lost = [probe.mention for probe in executable.probes.move_to(executable.graph)]
             result = dataclasses.replace(result, message=result.message + dropped_note(edits, lost))
-            self._refused, self._debugging.profile = (None, None), None
+            self._refused = (None, None)
+            self._debugging.forget_results()
             self._options, self.output = options, executable.graph.output
             self._model = dataclasses.replace(executable.graph.snapshot, name=self.name)
         self.last_update = result

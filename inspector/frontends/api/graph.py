@@ -190,6 +190,11 @@ class LiveGraph(abc.ABC):
         return None
 
     @property
+    def last_verification(self) -> Verification | None:
+        """None unless the graph has been verified since its last update or edit."""
+        return None
+
+    @property
     def has_lost_context(self) -> bool:
         """Whether a fault, in this graph or elsewhere, has ended its context."""
         return False
