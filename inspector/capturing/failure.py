@@ -101,8 +101,12 @@ class BrokenCapture:
 
     def _stack_of(self, errors: list[BaseException]) -> RawStack:
         """An error that a library caught and wrapped has none of the scope's frames, but its wrapper has."""
-        stacks = (self.stacks.of_traceback(traceback.walk_tb(error.__traceback__)) for error in errors)
-        return next(filter(None, stacks), ())
+        entries = [list(traceback.walk_tb(error.__traceback__)) for error in errors]
+        if found := next(filter(None, map(self.stacks.of_traceback, entries)), ()):
+            return found
+        # A library that ends the capture itself does so before the error has reached the scope's frame.
+        outer = self.stacks.of_frame(entries[0][0][0].f_back) if entries and entries[0] else ()
+        return (*outer, *((frame.f_code, line) for frame, line in entries[0])) if outer else ()
 
     def _blamed(self, raised_at: RawStack) -> Stack:
         """The statement that broke the capture, and the library's frames under it. A helper may raise for it later."""

@@ -198,6 +198,19 @@ class Checker:
             if statement := the_one_that_changes(snapshot.buffers[index].name, files, (), moves=True):
                 state.moved_by, state.dropped_at = statement.method, statement.place
 
+    def _add_who_took_memory(self, facts: Facts) -> None:
+        checks, buffers = self._record.checks, self._record.snapshot.buffers
+        for index, state in facts.buffers.items() if checks.next_reset else ():
+            if state.freed and buffers[index].name.startswith(BLAS_WORKSPACE):
+                state.freed_with, state.dropped_at = checks.next_reset[0]
+        frames = users_frames()[:MOST_FRAMES] if checks.tenants else []
+        named = [(path.name, array.address) for frame in frames for path, array in scan_frame(frame).arrays]
+        for block in checks.tenants:
+            name = next((name for name, address in named if block.holds(address)), "another array")
+            for index in self._record.dependencies.unowned:
+                if block.overlaps(buffers[index].range):
+                    facts.buffers[index].taken_by[name] = block
+
     def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
         """By default, what keeps the graph from being used at all."""
         return self._placed(rules.obstacles(self._record.snapshot, self._facts(False, level), level))
@@ -267,9 +280,7 @@ class Checker:
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
             record.dependencies.gather(facts, lambda: self._now)
         self._find_what_moved_memory(facts)
-        for index, state in facts.buffers.items() if record.checks.next_reset else ():
-            if state.freed and record.snapshot.buffers[index].name.startswith(BLAS_WORKSPACE):
-                state.freed_with, state.dropped_at = record.checks.next_reset[0]
+        self._add_who_took_memory(facts)
         if thorough:
             self._add_changes(facts)
         for other in list(own_captures) if thorough else ():

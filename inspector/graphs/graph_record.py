@@ -54,6 +54,8 @@ class CheckState:
     arguments_of: dict[Read, list[Any]] = field(default_factory=dict)
     # What the checks have left out.
     gaps: dict[Gap, None] = field(default_factory=dict)
+    # The living blocks that an allocator has handed out since the capture, in memory that the graph uses.
+    tenants: set[AddressRange] = field(default_factory=set)
     # It gets the name and the place of the next graph of the same capture stream to be reset.
     next_reset: list[tuple[str, Location | None]] = field(default_factory=list)
     is_refilled: Callable[[AddressRange], bool] = lambda span: False

@@ -11,7 +11,7 @@ from cupy import cuda
 
 from ..model.addresses import AddressRange
 from . import OLDEST
-from .events import Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
+from .events import BlockEvents, Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
 from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .private_names import Loss, PrivateNames
@@ -64,7 +64,11 @@ class CuPy(Library):
             report_refills(events, function.__name__, (describe(t) for t in targets if type(t) is cupy.ndarray))
             return function(*args, **kwargs)
 
-        with wrapped(cupy.ndarray, __setitem__=refill, fill=refill, set=refill), wrapped(cupy, copyto=refill):
+        with (
+            wrapped(cupy.ndarray, __setitem__=refill, fill=refill, set=refill),
+            wrapped(cupy, copyto=refill),
+            _BlockHook(events.tenants),
+        ):
             yield
 
     def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
@@ -118,6 +122,28 @@ class _AllocationHook(cuda.MemoryHook):
     def free_postprocess(self, *, mem_ptr: int, **_: Any) -> None:
         if mem_ptr in self._indexes:
             self._seen.note_free(self._indexes.pop(mem_ptr))
+
+
+class _BlockHook(cuda.MemoryHook):
+    """CuPy calls a hook only in the thread that entered it, and a watch may be stopped from another."""
+
+    name = "cudagraph-inspector watch"
+
+    def __init__(self, events: BlockEvents) -> None:
+        self._events = events
+
+    def __enter__(self) -> None:
+        self._hooks = cuda.memory_hook.get_memory_hooks()
+        self._hooks[self.name] = self
+
+    def __exit__(self, *_: object) -> None:
+        del self._hooks[self.name]
+
+    def malloc_postprocess(self, *, mem_size: int, mem_ptr: int, **_: Any) -> None:
+        self._events.block_taken(AddressRange(mem_ptr, mem_size))
+
+    def free_postprocess(self, *, mem_size: int, mem_ptr: int, **_: Any) -> None:
+        self._events.block_freed(AddressRange(mem_ptr, mem_size))
 
 
 class _StreamProtocol:

@@ -1,5 +1,6 @@
 """What Validity reports: findings, and the gaps in what it checked."""
 
+import re
 from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -62,7 +63,7 @@ class Finding:
     @property
     def identity(self) -> Hashable:
         """The same for one mistake in each graph that a statement captures, and whatever value it has now."""
-        return self.rule, self.severity, self.file, self.line, (self.subject or "").partition("[")[0]
+        return self.rule, self.severity, self.file, self.line, re.sub(r"\[.*?]", "", self.subject or "")
 
 
 GapKind = Literal[

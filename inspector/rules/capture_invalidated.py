@@ -116,6 +116,10 @@ _IN_LIBRARIES = {
     ),
     ("graphs.py", "__enter__"): ("begins a capture inside this one", "Take the inner capture out, and keep its body."),
     ("graphs.py", "capture_begin"): ("begins a capture inside this one", "Take the inner capture out."),
+    ("graphs.py", "new_fwd"): (
+        "calls a module that is graphed already, and so launches another graph, which a capture cannot record",
+        "Give the module its own forward method back first, with `del module.forward`.",
+    ),
     ("graphs.py", "replay"): (
         "launches another graph, which a capture cannot record",
         "Put that graph's own code here.",

@@ -61,6 +61,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             continue
         also = f" (as with {len(others):,} more)" if others else ""
         nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
+        # A length decides which nodes there are, and is no argument of one.
+        nodes = [] if value.role is Role.LENGTH else nodes
         lines = snapshot.lines_mentioning(variable_of(value.name))
         # Another line's 0.1 is most likely a different one.
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes

@@ -1,7 +1,8 @@
 """A variable made after the capture was given memory that the graph uses as scratch.
 
 A caching allocator does not know that a graph still uses a temporary that the cell dropped, and hands that memory out
-again. torch and CuPy get a private pool, so this concerns other allocators. Replay refuses.
+again. torch has a private pool for each graph, and a cell gives CuPy one. This concerns other allocators, and a
+program's own CuPy capture. Replay refuses.
 
     backup = pool.empty(n)   # gets the cell's old temporary
     step.replay()

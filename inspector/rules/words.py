@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from ..analysis.users import possible_writers
+from ..model.buffers import OUTPUT
+from ..model.nodes import WRITE
 from ..model.snapshot import Snapshot
 
 
@@ -57,6 +58,7 @@ def how_to_refill(name: str, package: str, is_trained: bool = False) -> str:
 
 def how_to_keep(snapshot: Snapshot, buffer: int) -> str:
     """An input that is only kept alive would give its old values for ever, and nothing would tell."""
-    if possible_writers(snapshot, buffer) == snapshot.users[buffer]:
+    uses = (use for number in snapshot.users[buffer] for use in snapshot.nodes[number]["uses"] if use.buffer == buffer)
+    if snapshot.buffers[buffer].role == OUTPUT or all(use.access == WRITE for use in uses):
         return "Keep it for as long as the graph."
     return "Allocate it once, for as long as the graph lives, and copy any new values into it before a replay."

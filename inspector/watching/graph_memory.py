@@ -90,6 +90,10 @@ class MemoryInUse:
             self._removed, self.at_risk[:] = 0, (AddressSet(), AddressSet())
             for memory, lasting in self._graphs.values():
                 self._track(memory, lasting)
+            # The outputs that were kept may outlive their graph.
+            for value, _ in list(self._by_owner.values()):
+                for spans in self.at_risk:
+                    spans.add(value.range)
 
     def _track(self, memory: GraphMemory, lasting: list[AddressRange]) -> None:
         from_reads, from_writes = self.at_risk

@@ -38,11 +38,11 @@ class KeptOutputs:
         latest, graph = value.producer.last_replay, self._hub.graphs.get(value.producer.id.number)
         is_new = self._stamps.stamp_of(touch.view, value) is None
         stamp = self._stamps.stale_since(touch.view, touch.base, value, touch.array.range, touch.writes)
-        if latest is None or graph is None or not touch.reads:
+        if latest is None or not touch.reads:
             return None
         earlier, last = self._read_after.get(value, (0, 0))
         self._read_after[value] = (earlier, last) if last == latest.count else (last, latest.count)
-        if last != latest.count and latest.count > 1:
+        if graph and last != latest.count and latest.count > 1:
             self._hub.report(Checker(graph).faults_at_read(), graph, latest.origin.place)
         if stamp is None and is_new and (handed_out := self._stamps.handed_out_earlier(value)):
             # `kept.detach().cpu()` makes a view out of sight, but its statement shows where that came from.
@@ -51,7 +51,7 @@ class KeptOutputs:
                     return Kept(source.replay, True, found.read.path.name)
         if stamp and stamp.replay:
             return Kept(stamp.replay, stamp.is_handed_out)
-        return self._through_variable(graph, value, latest, place)
+        return self._through_variable(graph, value, latest, place) if graph else None
 
     def _through_variable(
         self, graph: GraphRecord, value: PoolValue, latest: Replayed, place: Location | None

@@ -16,18 +16,19 @@ from ..model import events
 from ..variables.scan import Scan, describe, follow
 from .capture import WatchedCapture, capturing_frame
 from .hub import Hub, shielded
-from .one_sided import EagerLines, one_sided_work
+from .one_sided import one_sided_work
 from .probing import Installed, Probing
 from .rerun import Rerun
 from .stamps import Stamps
+from .work import EagerWork
 
 
 class Captures:
     """It implements `CaptureEvents`."""
 
-    def __init__(self, hub: Hub, stamps: Stamps, eager_lines: EagerLines, probing: Probing) -> None:
+    def __init__(self, hub: Hub, stamps: Stamps, work: EagerWork, probing: Probing) -> None:
         self._probing, self._probes = probing, dict[int, Installed | None]()
-        self.hub, self._stamps, self._eager_lines = hub, stamps, eager_lines
+        self.hub, self._stamps, self._work = hub, stamps, work
         self.running: dict[int, WatchedCapture] = {}
 
     @shielded
@@ -90,8 +91,9 @@ class Captures:
             evidence.made_at, evidence.is_graph_allocation = hub.shadow.made_at, hub.is_graph_allocation
             graph, release = capture.record(finished, evidence)
         Checker.doubt_unguarded_memory()
-        graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._eager_lines)
+        graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._work.eager_lines)
         hub.keep(finished.graph, graph, release, stream)
+        self._work.tenants.add(graph)
         if any(log.verifier for log in hub.logs):
             graph.rerun = Rerun(graph, capture.scope, evidence)
         else:

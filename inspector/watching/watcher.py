@@ -39,7 +39,7 @@ class Watcher:
         self.lock, self.failed, self.steps = hub.lock, hub.failed, hub.steps
         self.work = EagerWork(hub, stamps)
         self.probing = Probing(hub)
-        self.captures = Captures(hub, stamps, self.work.eager_lines, self.probing)
+        self.captures = Captures(hub, stamps, self.work, self.probing)
         self.replays = Replays(hub, self.work, self.captures.adopt_views, self.probing)
         self.handles = Handles(hub, self.captures, self.replays)
         self.compiler = CompiledCalls(hub, self.work)

@@ -24,6 +24,7 @@ from .hub import Hub, shielded
 from .kept_outputs import KeptOutputs
 from .one_sided import EagerLines
 from .stamps import Stamps
+from .tenants import Tenants
 
 
 class EagerWork:
@@ -32,7 +33,7 @@ class EagerWork:
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
         self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
-        self.eager_lines = EagerLines()
+        self.eager_lines, self.tenants = EagerLines(), Tenants(hub)
         # The names by which the program refills inputs, in the order in which they were met, and how many of them
         # each graph has taken. Each statement is looked into once for each address.
         self._refill_names: list[tuple[Array, Read]] = []

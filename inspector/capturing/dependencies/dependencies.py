@@ -10,7 +10,7 @@ from ...driver.kernels import Function
 from ...integrations.values import Array
 from ...model import wording
 from ...model.addresses import AddressRange, AddressSet
-from ...model.buffers import INPUT, OUTPUT
+from ...model.buffers import INPUT, OUTPUT, TEMPORARY
 from ...model.facts import BufferState, Facts, OtherDevice
 from ...model.findings import Gap
 from ...model.location import Location, Stack
@@ -155,6 +155,19 @@ class Dependencies:
         for entry in self._entries.values():
             found.setdefault(entry.allocation.address if entry.allocation else 0, []).append(entry)
         return found
+
+    @functools.cached_property
+    def unowned(self) -> list[int]:
+        """The buffers on the device that neither an array nor the graph's own pool is known to keep."""
+        entries = self._entries.items()
+        return [
+            n for n, entry in entries if not (entry.holds or entry.owned_by_graph) and entry.buffer.space == "device"
+        ]
+
+    def note_reused(self, block: AddressRange) -> None:
+        """An allocator has handed that block out again. Only a temporary has lost nothing by that."""
+        for entry in (self._entries[index] for index in self.unowned):
+            entry.is_freed |= entry.buffer.role != TEMPORARY and block.holds(entry.address)
 
     def note_unwritten(self, facts: Facts, other: "Dependencies", other_name: str) -> None:
         """Mark our inputs that are outputs of `other`, a graph that has never been launched."""

@@ -64,12 +64,14 @@ def _value_at(address: int, attribute: int) -> Out:
 
 @entry()
 def cuMemPoolGetAttribute(pool: Pool, attribute: Int, out: int) -> None:
+    capture.forbid_unless_relaxed()
     pool.count_bytes()
     _value_at(out, attribute).set(pool.attributes.get(attribute, 0))
 
 
 @entry()
 def cuMemPoolSetAttribute(pool: Pool, attribute: Int, value: int) -> None:
+    capture.forbid_unless_relaxed()
     pool.attributes[attribute] = _value_at(value, attribute).get()
 
 
