@@ -1,4 +1,5 @@
-// The source of kernels.ptx. After `nvcc -ptx -arch=sm_75 kernels.cu`, set its .version to 7.0 for older drivers.
+// The source of kernels.ptx. After `nvcc -ptx -arch=sm_75 kernels.cu`, set its .version to 7.0 for older drivers,
+// and give its parameters the names that they have here.
 #define EACH(i, n) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
 
 extern "C" __global__ void fill(float* y, float value, int n) { EACH(i, n) y[i] = value; }

@@ -168,7 +168,7 @@ def test_the_debuggers_buttons_and_the_diff(page, url_for, expect):
     expect(panel.locator(".node.selected.added")).to_be_visible()
     keep(panel, "changes")
     panel.locator(".node.changed").click()
-    expect(panel.locator(".cgi-pane")).to_contain_text("argument 2: inf → 0.5")
+    expect(panel.locator(".cgi-pane")).to_contain_text("argument factor: inf → 0.5")
     keep(panel, "diff")
     press(panel, "Instantiate the new graph")
     expect(panel.locator(".cgi-title")).to_contain_text("4 nodes")

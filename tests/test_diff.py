@@ -29,8 +29,8 @@ def test_changes_are_in_the_users_terms(nb):
         captured(nb, "y.zero()\ntoy.scale(x, 0.1, out=y)"), nb.capture("y.zero()\ntoy.scale(x_new, 0.01, out=y)")
     )
     assert diff.lines() == [
-        "~ node 1 (scale), line 3, argument 1: `x` → `x_new`",
-        "~ node 1 (scale), line 3, argument 2: 0.1 → 0.01",
+        "~ node 1 (scale), line 3, argument `x`: `x` → `x_new`",
+        "~ node 1 (scale), line 3, argument `factor`: 0.1 → 0.01",
     ]
     assert (diff.update_result, diff.shape_changed, diff.added, diff.removed) == ("SUCCESS", False, [], [])
 
@@ -175,7 +175,7 @@ def test_a_launch_size_fails_the_command_and_a_value_does_not(nb, tmp_path, caps
     assert (
         main(["diff", str(tmp_path / "a.json"), str(tmp_path / "value.json"), "-o", str(tmp_path / "diff.html")]) == 0
     )
-    assert "argument 1: 1.0 → 2.0" in capsys.readouterr().out and (tmp_path / "diff.html").exists()
+    assert "argument `value`: 1.0 → 2.0" in capsys.readouterr().out and (tmp_path / "diff.html").exists()
     assert main(["diff", str(tmp_path / "a.json"), str(tmp_path / "size.json"), "--format", "json"]) == 1
     assert json.loads(capsys.readouterr().out)["changed"][0]["fields"][0] == {
         "field": "grid",

@@ -28,7 +28,7 @@ def test_edits_are_listed_followed_and_undone(nb, tmp_path):
     graph.save(tmp_path / "edited.json")
     saved = cgi.load(tmp_path / "edited.json")
     assert [line.split(", ")[-1] for line in cgi.diff(before, saved).lines()] == [
-        "argument 2: 0.5 → 4.0",
+        "argument `factor`: 0.5 → 4.0",
         "switched: on → off",
     ]
     assert saved.edits == list(map(repr, graph.edits))

@@ -49,7 +49,7 @@ class Diff(Comparison):
         return ", ".join(parts) or "no change"
 
     def lines(self) -> list[str]:
-        """One for each difference, such as `~ node 3 (scale), line 3, argument 2: 0.1 → 0.01`."""
+        """One for each difference, such as `~ node 3 (scale), line 3, argument `factor`: 0.1 → 0.01`."""
         before, after = functools.partial(_mention, self.before), functools.partial(_mention, self.after)
         lines = [
             *(f"- {before(number)}" for number in self.removed),

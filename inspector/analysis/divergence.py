@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ..model import arguments, wording
 from ..model.buffers import INPUT, UNNAMED, Buffer
 from ..model.location import Location, Stack
-from ..model.nodes import Node
+from ..model.nodes import Node, argument_title
 from ..model.snapshot import Snapshot
 
 
@@ -64,13 +64,13 @@ def _other_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
     return Departure("adds", f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
 
 
-def _values(node: Node) -> dict[str, object]:
+def _values(node: Node, pair: tuple[Node, Node]) -> dict[str, object]:
     if "operator" in node:
         return dict(node.get("operands") or {})
     # A struct may have padding, and an address is compared as an input.
     given = enumerate(data for _, data in node.get("args") or ())
     scalars = {
-        f"argument {index}": arguments.as_text(data)
+        argument_title(index, *pair): arguments.as_text(data)
         for index, data in given
         if len(data) <= 8 and not arguments.may_be_address(data)
     }
@@ -78,7 +78,7 @@ def _values(node: Node) -> dict[str, object]:
 
 
 def _other_values(old: Node, new: Node) -> str | None:
-    then, now = _values(old), _values(new)
+    then, now = (_values(node, (new, old)) for node in (old, new))
     key = next((key for key in then | now if then.get(key) != now.get(key)), None)
     return key and f"{key} = {now.get(key)}, where the graph has {then.get(key)}"
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ..model import arguments, wording
 from ..model.buffers import OUTPUT
 from ..model.kernel_names import PADDED_KERNELS
-from ..model.nodes import Node, attribute, parameter_of
+from ..model.nodes import Node, argument_title, attribute
 from ..model.snapshot import Snapshot
 
 # What a change is about. Only the first two count as a change of the graph's shape.
@@ -108,8 +108,7 @@ def _shown(value: Any) -> str:
 
 def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]:
     for index, ((_, one), (_, other)) in enumerate(zip(old.get("args") or (), new.get("args") or (), strict=False)):
-        parameter = parameter_of(new, index)
-        name = f"argument `{parameter.name}`" if parameter and parameter.name else f"argument {index}"
+        name = argument_title(index, new, old)
         if len(one) <= 8 and one != other:
             yield name, one, other
         for start in range(0, len(one), 8) if len(one) > 8 and one != other else ():

@@ -194,6 +194,12 @@ def parameter_of(node: Node, argument: int | None) -> Parameter | None:
     return parameters[argument] if argument is not None and argument < len(parameters) else None
 
 
+def argument_title(index: int, *versions: Node) -> str:
+    """An argument goes by its name if any of these versions of its node knows it, and else by its index."""
+    parameters = filter(None, (parameter_of(node, index) for node in versions))
+    return next((f"argument `{parameter.name}`" for parameter in parameters if parameter.name), f"argument {index}")
+
+
 def is_device_updatable(node: Node) -> bool:
     """Another kernel may change such a kernel's arguments. Its graph has one executable, and takes no update."""
     return bool((node.get("attributes") or {}).get("device_updatable"))

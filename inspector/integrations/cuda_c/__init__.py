@@ -12,6 +12,7 @@ _definitions: dict[str, dict[str, list[Definition]]] = {}
 # By symbol, the parameters that Triton or a module's PTX has declared. They serve where no source was seen.
 _declared: dict[str, set[tuple[Parameter, ...]]] = {}
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
+_PTX_PARAMETER = re.compile(r"\.param\s+\.(\w+)[^,]*?([\w$]+)\s*(?:\[\d*\])?\s*(?:,|$)")
 # PTX does not tell a pointer from a long, or whether an integer has a sign.
 _PTX_TYPES = {"f32": "float", "f64": "double", "u32": "int", "s32": "int"}
 
@@ -28,8 +29,7 @@ def add_parameters(nodes: list[Node]) -> None:
             _definitions.setdefault(name, {})[source] = definitions
     while nvrtc.ptx_modules:
         for symbol, text in _PTX_ENTRY.findall(nvrtc.ptx_modules.pop()):
-            kinds = re.findall(r"\.param\s+\.(\w+)", text)
-            declare(symbol, tuple(Parameter("", _PTX_TYPES.get(kind, "")) for kind in kinds))
+            declare(symbol, tuple(map(_ptx_parameter, _PTX_PARAMETER.findall(text))))
     known: dict[tuple[str, tuple[int, ...]], tuple[Parameter, ...] | None] = {}
     for node in nodes if _definitions or _declared else ():
         if node["symbol"] and (arguments := node.get("args")):
@@ -38,6 +38,12 @@ def add_parameters(nodes: list[Node]) -> None:
                 known[key] = _parameters(*key)
             if parameters := known[key]:
                 node["parameters"] = parameters
+
+
+def _ptx_parameter(declaration: tuple[str, str]) -> Parameter:
+    """A compiler only numbers the parameters, as in `scale_param_2`. PTX that was written by hand names them."""
+    kind, name = declaration
+    return Parameter("" if re.search(r"param_\d+$", name) else name, _PTX_TYPES.get(kind, ""))
 
 
 def _parameters(symbol: str, sizes: tuple[int, ...]) -> tuple[Parameter, ...] | None:
