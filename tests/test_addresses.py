@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.graphs.numbers import heat_map
 
 MODEL = """
 class Block(torch.nn.Module):
@@ -93,3 +94,12 @@ def test_a_kernel_whose_output_is_not_known_lists_its_buffers(nb):
         graph.read(0)
     graph.step()
     assert not graph.read(1).any()
+
+
+def test_a_heat_map_shows_the_slice_with_a_nan_and_keeps_it_in_a_block():
+    values = np.zeros((3, 100, 100), np.float32)
+    values[1, 99, 0], values[1, 0, 99], values[1, 0, 0] = np.nan, np.inf, 5
+    drawn = heat_map(values.ravel(), values.shape)
+    assert drawn["caption"].startswith("[1, :, :], in blocks")
+    assert (drawn["cells"][-1][0], drawn["cells"][0][-1], drawn["cells"][0][:2]) == ("nan", "inf", [100, 0])
+    assert heat_map(values.ravel()[:250], values.shape)["caption"].startswith("all of its first 200 values")

@@ -132,7 +132,7 @@ def test_a_refused_update_shows_its_diff_and_one_more_click_instantiates(nb):
 def test_values_of_unknown_type_wait_for_the_user_to_pick_one(nb):
     nb.run("p = check(cuda.cuMemAlloc(1024))")
     nb.run("%%cudagraph g --replay\ntoy.launch('fill', p, 2.5, 256)")
-    assert values_of(nb.panel, 0) == [{"name": "p", "layout": "", "untyped": True}]
+    assert values_of(nb.panel, 0) == [{"name": "p", "layout": "", "untyped": True, "is_output": False}]
     assert values_of(nb.panel, 0, dtype="float32")[0]["mean"] == "2.5" == values_of(nb.panel, 0)[0]["mean"]
 
 

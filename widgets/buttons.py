@@ -4,6 +4,7 @@
 panel, or raises an `InspectorError`.
 """
 
+import contextlib
 import dataclasses
 import functools
 import time
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..debug.first_nan import NanSearch
 from ..errors import CaptureError, InspectorError, OptionError
+from ..frontends.api.graph import LiveGraph
 from ..graphs.replay import Replay
 from ..graphs.update import UpdateResult
 from ..model import wording
@@ -21,6 +23,7 @@ from ..render import export, text
 from .home import in_background
 from .own_code import Code
 from .results import Result
+from .selection import Exceeds
 
 if TYPE_CHECKING:
     from .failure_panel import FailurePanel
@@ -28,7 +31,8 @@ if TYPE_CHECKING:
     from .panel import Panel
 
 # Where a row appears: in the bar, beside the result, in the Details of a node, or in a menu of that name.
-BAR, RESULT, NODE = "bar", "result", "node"
+# The side panel's own scripts draw those of PANE, and say what each click is about in its fields.
+BAR, RESULT, NODE, PANE = "bar", "result", "node", "pane"
 COMPARE, DEBUG, MORE, EXPORT = "Compare with eager", "Debug", "More", "Export"
 
 
@@ -87,7 +91,7 @@ class Click(NamedTuple):
 def drawn_controls(panel: "Panel") -> list[dict[str, Any]]:
     """The offered rows, for static/controls.js."""
     controls = []
-    for row in (each for each in BUTTONS if each.is_offered(panel)):
+    for row in (each for each in BUTTONS if each.place != PANE and each.is_offered(panel)):
         control: dict[str, Any] = {"label": row.label, "place": row.place, "about": row.about}
         if isinstance(row, Field):
             control |= {"key": row.key, "value": row.default}
@@ -194,6 +198,51 @@ def _show_values(panel: "LivePanel", click: Click) -> None:
         panel.show_values(click.node, click.fields.get("dtype", earlier) or None)
 
 
+def _probe(panel: "LivePanel", click: Click) -> None:
+    probe = panel.graph.probe(click.fields["where"])
+    panel.refresh()
+    panel.open_probes()
+    panel.say(f"Each replay now keeps {probe.mention} and its statistics. Press Replay.")
+
+
+def _remove_probe(panel: "LivePanel", click: Click) -> None:
+    (probe := panel.graph.probes[click.fields["where"]]).remove()
+    panel.refresh()
+    panel.say(f"Removed the probe on {probe.mention}.")
+
+
+def _stop_when(panel: "LivePanel", click: Click) -> None:
+    probe, stop = panel.graph.probes[click.fields["where"]], click.fields["stop"]
+    probe.stop = Exceeds(_number(click.fields["limit"])) if stop == "limit" else stop or None
+    panel.refresh()
+    panel.say(f"The probe on {probe.mention} {'may now stop a' if stop else 'stops no'} run of replays.")
+
+
+def _number(text: str) -> float:
+    for parse in (functools.partial(int, base=0), float):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    raise OptionError(f"Nothing changed: {text!r} is not a number.")
+
+
+def _editing(change: Callable[[LiveGraph, Click], str]) -> Callable[["LivePanel", Click], None]:
+    """`change` returns what to say."""
+
+    def action(panel: "LivePanel", click: Click) -> None:
+        sentence = change(panel.graph, click)
+        panel.standing.grow_stale("the graph was edited")
+        panel.refresh()
+        panel.say(wording.capitalized(sentence))
+
+    return action
+
+
+def _edit(graph: LiveGraph, click: Click) -> str:
+    if click.node is None:
+        raise InspectorError("Click the node to edit first.")
+    return f"{graph.edit(click.node, click.fields['argument'], _number(click.fields['text']))}."
+
+
 def _copy_code(panel: "LivePanel", click: Click) -> None:
     program = panel.graph.to_code()
     panel.copy_to_clipboard(program)
@@ -284,6 +333,10 @@ BUTTONS: list[Row] = [
     Button("Show diff", RESULT, "check", "What Deep or the last update found changed",
            lambda panel, _: panel.show_diff(),
            when=lambda panel: not panel.snapshot.is_diff and panel.standing.last_diff(panel.graph)),
+    Button("Undo", RESULT, "edit", "Take back the last edit", _editing(lambda graph, _: f"Undone: {graph.undo()}."),
+           when=lambda panel: panel.graph.record.edits.history),
+    Button("Show edits", RESULT, "edit", "As a diff against the captured graph", lambda panel, _: panel.show_edits(),
+           when=lambda panel: panel.graph.edits and not panel.snapshot.is_diff),
     Button("Show graph", RESULT, "check", "Leave the diff", lambda panel, _: panel.refresh(),
            when=lambda panel: panel.snapshot.is_diff),
     Button("Show the values there", RESULT, "step",
@@ -295,5 +348,13 @@ BUTTONS: list[Row] = [
 
     Button("Show values", NODE, "step", "Summarise this node's buffers as they are now", _show_values,
            when=lambda panel: not panel.snapshot.is_diff),
+
+    Button("Probe", PANE, "probe", "", _probe),
+    Button("Remove probe", PANE, "probe", "", _remove_probe),
+    Button("Stop when", PANE, "probe", "", _stop_when),
+    Button("Edit", PANE, "edit", "", _editing(_edit)),
+    Button("Switch off", PANE, "edit", "", _editing(lambda graph, click: f"{graph.disable(click.fields['where'])}.")),
+    Button("Switch on", PANE, "edit", "", _editing(lambda graph, click: f"{graph.enable(click.fields['where'])}.")),
+    Button("Fix", PANE, "edit", "", _editing(lambda graph, click: f"{graph.fix(click.fields['subject'])}.")),
 ]
 # fmt: on

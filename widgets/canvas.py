@@ -24,6 +24,8 @@ class Canvas:
         self.first_picture = ""
         self._explorer: Explorer | None = None
         self._drawn: object = None
+        # As `Explorer.offers`.
+        self.offers: Callable[[list[int], str | None, bool], dict[str, Any]] = lambda *selection: {}
         self._jobs: deque[Callable[[], None]] = deque()
         self._jobs_lock = threading.Lock()
         self._worker: threading.Thread | None = None
@@ -38,9 +40,10 @@ class Canvas:
 
         def job() -> None:
             if self._explorer and self._explorer.snapshot.identity == snapshot.identity:
-                self._explorer.report = report
+                self._explorer.follow(snapshot, report)
                 return
             self._explorer, self._drawn = Explorer(snapshot, report), None
+            self._explorer.offers = lambda *selection: self.offers(*selection)
             if not (snapshot.is_diff and self.first_picture):
                 self.first_picture = self._explorer.drawing(standalone=True) if snapshot.nodes else ""
 
@@ -99,7 +102,8 @@ class Canvas:
         if (explorer := self._explorer) is None:
             return
         drawing = self.parts["svg"]
-        wanted = dict(explorer.view.opened), explorer.report.worst_by_node(), bool(explorer.marks.microseconds)
+        debugged = explorer.snapshot.edits, [plot.node for plot in explorer.snapshot.probes], explorer.marks.has_notes
+        wanted = dict(explorer.view.opened), explorer.report.worst_by_node(), debugged
         if wanted != self._drawn:
             self.parts["notice"] = _LAYING_OUT
             drawing, self._drawn = explorer.drawing(), wanted

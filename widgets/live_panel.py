@@ -8,10 +8,13 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from ..analysis.diff import Diff
 from ..debug.target import Sliced
 from ..debug.verify import Verification
 from ..errors import InspectorError, ReplayError
 from ..frontends.api.graph import LiveGraph, listeners_to_all
+from ..graphs.editing import as_captured
+from ..graphs.replay import Replay
 from ..graphs.update import UpdateResult
 from ..model.findings import Report
 from ..model.snapshot import Snapshot
@@ -21,6 +24,7 @@ from .own_code import CellAbove, Code
 from .panel import Panel
 from .results import Result
 from .runner import Runner
+from .selection import offers_for, probe_controls
 from .standing import Standing
 from .values import values_of
 
@@ -43,9 +47,11 @@ class LivePanel(Panel):
         self.standing, self.runner = Standing.of(graph), Runner(self, self._after_work)
         self._is_behind = self._will_catch_up = self._is_disposed = self._is_debugging = False
         self._stale_since = ""
+        self._fixable: set[Hashable] = set()
         self._shown_as_done: object = None
         self._written_out: tuple[int | None, bool] = None, False
         super().__init__(self._check(), cell, leads_with_findings, follows_cells)
+        self.canvas.offers = self._offers_for
         listeners_to_all.append(self._follow)
         self._mark_debuggers_place()
         self.report_outcome(outcome)
@@ -120,8 +126,19 @@ class LivePanel(Panel):
         snapshot.report, self._stale_results = (
             (Report(), set()) if self.graph.closed else self.standing.added_to(snapshot)
         )
+        self._fixable = {(f.rule, f.subject) for f in snapshot.report.faults if self.graph.can_fix(f)}
         self._code, self._checked_at = Code(snapshot, self.graph.cell_text), time.strftime("%H:%M:%S")
         return snapshot
+
+    def _offers_for(self, nodes: list[int], module: str | None, is_fold: bool) -> dict[str, Any]:
+        return offers_for(graph, nodes, module, is_fold) if (graph := self._graph()) and nodes else {}
+
+    def fixable_findings(self) -> set[Hashable]:
+        return set() if self.snapshot.is_diff else self._fixable
+
+    def open_probes(self) -> None:
+        probing = self.own_parts["probing"]
+        self.own_parts["probing"] = {**probing, "opens": probing.get("opens", 0) + 1}
 
     def _after_work(self) -> None:
         self._is_debugging = False
@@ -132,14 +149,18 @@ class LivePanel(Panel):
                 self.home.call(act)
 
     def _mark_debuggers_place(self) -> None:
-        """Where stepping has got to, or else the last profile."""
+        """Where stepping has got to, or else the last profile, or where Verify saw the graph part from eager."""
         position, profile = self.graph.position, self.graph.last_profile
         self.own_parts["values"] = {}
+        controls = {probe.name: probe_controls(probe) for probe in self.graph.probes.values()}
+        self.own_parts["probing"] = {**self.own_parts["probing"], "controls": controls}
         if position:
             self.canvas.mark(Marks(done=set(position.done), next=position.next))
         elif profile:
             marks = Marks(microseconds=profile.node_us, critical=set(profile.critical_path))
             self.canvas.mark(marks, {"time": tables.time_tables(self.snapshot, profile.node_us)})
+        elif verified := self.graph.last_verification:
+            self.canvas.mark(Marks(node_distances=verified.by_node, module_distances=verified.by_module))
         else:
             self.canvas.mark(Marks())
         if position and position.done != self._shown_as_done and not self.graph.has_lost_context:
@@ -159,6 +180,12 @@ class LivePanel(Panel):
             self.select(
                 next((n for n, node in nodes if node["number"] == blamed and node["change"] != "removed"), None)
             )
+
+    def show_edits(self) -> None:
+        """As a diff against the graph as it was captured."""
+        assert self.graph.record
+        diff = Diff(as_captured(self.graph.record), self.graph.snapshot).snapshot
+        self.present(dataclasses.replace(diff, notes=["The edits, against the graph as it was captured."]))
 
     def status(self) -> str:
         return self.graph.status
@@ -248,6 +275,10 @@ class LivePanel(Panel):
             self._report_verification(outcome)
         elif isinstance(outcome, Report):
             self._report_deep_check(outcome)
+        elif isinstance(outcome, Replay) and outcome.stopped_by:
+            self.say(repr(outcome), "warning")
+            self.select(outcome.stopped_by.node)
+            self.open_probes()
         elif outcome is not None:
             self.say(repr(outcome), "good")
         if isinstance(outcome, ReplayError):

@@ -37,7 +37,7 @@ class Panel(Output):
     ) -> None:
         super().__init__(follows_cells)
         self.cell, self.canvas, self.result = cell, Canvas(), Result()
-        self.own_parts: dict[str, Any] = {"values": {}}
+        self.own_parts: dict[str, Any] = {"values": {}, "probing": {}}
         # The identities of the faults that the reader has been shown.
         self._seen_faults = set() if leads_with_findings else {each.identity for each in snapshot.validate()}
         self._times_opened, self._token = 0, next(_TOKENS)
@@ -74,6 +74,10 @@ class Panel(Output):
 
     def stale_findings(self) -> set[Hashable]:
         """The identities of those that may no longer hold."""
+        return set()
+
+    def fixable_findings(self) -> set[Hashable]:
+        """The rules and subjects of those that an edit would mend."""
         return set()
 
     def parts(self) -> dict[str, Any]:
@@ -173,7 +177,7 @@ class Panel(Output):
         """All but the canvas."""
         verdict, tone = self.verdict()
         self._times_opened += opens_findings
-        table = tables.findings_table(self.snapshot, self.report, self.stale_findings())
+        table = tables.findings_table(self.snapshot, self.report, self.stale_findings(), self.fixable_findings())
         self.own_parts |= {
             "heading": self._heading(verdict, tone),
             "controls": drawn_controls(self),

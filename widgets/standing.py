@@ -31,6 +31,7 @@ class Standing:
 
     def __init__(self) -> None:
         self._results: dict[str, _Result] = {}
+        self._since = ""
         # Deep's last diff, and the update that was the last at that time.
         self._deep_diff: Diff | None = None
         self._update_before_deep: UpdateResult | None = None
@@ -56,7 +57,8 @@ class Standing:
         found = [_DIFFERS] * bool(result.differences and not is_explained) + [_UNSTABLE] * bool(result.unstable)
         self._results["Verify"] = _Result(Report(found), snapshot.identity)
 
-    def grow_stale(self) -> None:
+    def grow_stale(self, since: str = "a cell has run") -> None:
+        self._since = since
         for result in self._results.values():
             result.is_stale = True
 
@@ -79,7 +81,7 @@ class Standing:
             gaps += result.report.gaps if is_same_graph else []
             for finding in result.report:
                 if result.is_stale or not is_same_graph:
-                    since = "a cell has run" if is_same_graph else "the graph was updated"
+                    since = self._since if is_same_graph else "the graph was updated"
                     advice = f"{finding.help} Since then {since}: press {tool} to see whether it is mended."
                     finding = replace(finding, help=advice, nodes=finding.nodes if is_same_graph else ())
                     stale.add(finding.identity)

@@ -22,7 +22,19 @@ from . import home
 
 # Databricks refuses a message above 5 MB, and one message may hold every part. Larger parts go in pieces.
 PIECE_BYTES = 400_000
-_PARTS = ("overview", "heading", "controls", "result", "svg", "spotlight", "tables", "findings", "values", "notice")
+_PARTS = (
+    "overview",
+    "heading",
+    "controls",
+    "result",
+    "svg",
+    "spotlight",
+    "tables",
+    "findings",
+    "values",
+    "probing",
+    "notice",
+)
 _OPEN: "weakref.WeakSet[Widget]" = weakref.WeakSet()
 _publishing = threading.Lock()
 

@@ -23,6 +23,18 @@ def possible_writers(snapshot: Snapshot, buffer: int) -> list[int]:
     ]
 
 
+def affected_by_disabled(snapshot: Snapshot) -> set[int]:
+    """The nodes that use what a switched-off node would have written, directly or through others."""
+    affected, tainted = set(), set[int]()
+    for number, node in enumerate(snapshot.nodes if snapshot.edits else ()):
+        # Beside an operator's known operands, what is left is a workspace that many nodes share.
+        uses = [use for use in node["uses"] if use.certain and (use.access or "operator" not in node)]
+        if node.get("disabled") or any(use.buffer in tainted for use in uses):
+            affected.add(number)
+            tainted.update(use.buffer for use in uses if use.access != READ)
+    return affected
+
+
 def reused_by(snapshot: Snapshot, index: int, run: list[int]) -> int | None:
     """Of the nodes that have `run`, in order, the one that last put another array where this one of the pool lies."""
     buffer = snapshot.buffers[index]

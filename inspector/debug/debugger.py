@@ -156,7 +156,11 @@ class Debugger:
         """Of `snapshot.buffers[index]` as it is now. `dtype` is for a buffer whose own is not known."""
         target = self._make_target(self.progress)
         array = self._readable(target, index, None if target.dependencies.arrays[index].dtype else dtype)
-        return {} if array.dtype is None else numbers.summarize(_chunks(target, array))
+        if array.dtype is None:
+            return {}
+        first = next(chunks := _chunks(target, array), np.empty(0))
+        drawn = numbers.heat_map(first, array.shape or first.shape)
+        return {**numbers.summarize(itertools.chain([first], chunks)), "slice": drawn}
 
     def _find(self, target: DebugTarget, where: Where) -> int | Array:
         """A buffer's index, or else an array. A variable that the graph does not use can be read too."""

@@ -1,6 +1,6 @@
 """Change a live graph's executable in place. The graph changes with it, so every tool sees what a replay runs."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import cast
 
 from ..driver.api import CudaError
@@ -12,12 +12,13 @@ from ..model.snapshot import EMULATED, Snapshot
 from ..rules.touches import forget_traffic
 from .arguments import Editable, captured_node, editable_arguments, with_type_of
 from .edits import Disabling, Edit, Rebinding, ValueChange
+from .fixes import values_to_set
 from .graph_record import GraphRecord
 from .launcher import Launcher
 from .rebinding import plan_rebinding
 from .values import Where, checked_node, nodes_of
 
-_SWITCHABLE = ("kernel", "memcpy", "memset")
+SWITCHABLE = ("kernel", "memcpy", "memset")
 
 
 class Editor:
@@ -30,7 +31,7 @@ class Editor:
         found = self._argument(checked_node(self._record, node), argument)
         return self.set_values([(with_type_of(value, found), value)])
 
-    def set_values(self, values: list[tuple[Editable, object]]) -> Edit:
+    def set_values(self, values: Sequence[tuple[Editable, object]]) -> Edit:
         wanted, changes = dict(self._edits.in_force), []
         for argument, given in values:
             value, node = argument.checked(given), describe_nodes(self._record.snapshot, argument.nodes)
@@ -71,7 +72,7 @@ class Editor:
         record, snapshot = self._record, self._record.snapshot
         places = where if isinstance(where, list) else [where]
         chosen = sorted({number for place in places for number in nodes_of(record, place)})
-        nodes = [number for number in chosen if snapshot.nodes[number]["kind"] in _SWITCHABLE]
+        nodes = [number for number in chosen if snapshot.nodes[number]["kind"] in SWITCHABLE]
         if not nodes or any(snapshot.nodes[number]["parent"] is not None for number in nodes):
             raise OptionError("Only kernels, copies and memsets outside child graphs can be switched off and on.")
         name, disabled = f"`{where}`" if isinstance(where, str) else None, set(self._edits.disabled)
@@ -88,6 +89,29 @@ class Editor:
         if not is_on:
             wanted[changed] = Disabling(f"{described} is switched off", changed)
         return self._commit(Edit(f"{described} is switched {'on' if is_on else 'off'}", changed), wanted)
+
+    def fix(self, subject: str) -> Edit:
+        """Give the graph what the variable of a rebound-variable or frozen-value finding has now."""
+        if values := values_to_set(self._record, subject):
+            edit = self.set_values(values)
+            own = f"{subject} = torch.tensor({subject}, device='cuda')" if self._uses_torch(edit) else None
+            advice = (
+                f"write `{own}` before the capture, and then `{subject}.fill_(new)`"
+                if own
+                else "keep it in a GPU array"
+            )
+            advice += ". Verify tells whether anything else is worked out from it"
+        else:
+            edit = self.rebind(subject)
+            advice = (
+                f"write `{subject}.copy_(new)`"
+                if self._uses_torch(edit)
+                else f"refill it in place, as in `{subject}[...] = new`"
+            )
+        return Edit(f"{edit}. In your own code, {advice}", edit.nodes)
+
+    def _uses_torch(self, edit: Edit) -> bool:
+        return any("operator" in self._record.snapshot.nodes[number] for number in edit.nodes)
 
     def undo(self) -> Edit:
         if not self._edits.history:

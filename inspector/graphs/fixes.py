@@ -5,12 +5,16 @@ import re
 import struct
 from typing import Any
 
+from ..errors import OptionError
 from ..integrations.scalar_operands import encode
+from ..model.findings import Finding
 from ..model.nodes import Node
+from ..rules import frozen_value, rebound_variable
 from ..variables.reads.log import Read
 from ..variables.scan import address_of
 from .arguments import Editable, editable_arguments
 from .graph_record import GraphRecord
+from .rebinding import plan_rebinding
 
 _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
@@ -29,18 +33,42 @@ def unmended(record: GraphRecord, changed: dict[Read, Any]) -> dict[Read, Any]:
     return left
 
 
+def can_fix(record: GraphRecord, finding: Finding) -> bool:
+    """The graph's context must be current."""
+    with contextlib.suppress(OptionError):
+        if finding.rule == rebound_variable.RULE.name and finding.subject:
+            return bool(plan_rebinding(record, finding.subject))
+        if finding.rule == frozen_value.RULE.name and finding.subject:
+            return bool([argument.checked(value) for argument, value in values_to_set(record, finding.subject)])
+    return False
+
+
+def values_to_set(record: GraphRecord, name: str) -> list[tuple[Editable, float]]:
+    """For a number that has changed since the capture: each argument that holds it, with its new value."""
+    for read, now in record.dependencies.guarded.changed().items():
+        if read.path.name == name and _are_numbers(record, read, now):
+            return [(argument, sign * now) for argument, sign in _arguments_of(record, read)]
+    return []
+
+
+def _are_numbers(record: GraphRecord, read: Read, now: object) -> bool:
+    return (
+        type(now) in (int, float) and type(read.then) in (int, float) and read not in record.dependencies.guarded.inputs
+    )
+
+
+def _arguments_of(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
+    if read not in record.checks.arguments_of:
+        record.checks.arguments_of[read] = _arguments_holding(record, read)
+    return record.checks.arguments_of[read]
+
+
 def _is_number_set(record: GraphRecord, read: Read, now: Any) -> bool:
-    if (
-        type(now) not in (int, float)
-        or type(read.then) not in (int, float)
-        or read in record.dependencies.guarded.inputs
-    ):
+    if not _are_numbers(record, read, now):
         return False
     if record.maker:
         return _is_set_by_program(record, read.then, now)
-    if read not in record.checks.arguments_of:
-        record.checks.arguments_of[read] = arguments_holding(record, read)
-    arguments = record.checks.arguments_of[read]
+    arguments = _arguments_of(record, read)
     return bool(arguments) and all(argument.now(record) == sign * now for argument, sign in arguments)
 
 
@@ -59,7 +87,7 @@ def _is_set_by_program(record: GraphRecord, then: object, now: float) -> bool:
     return False
 
 
-def arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
+def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
     """The arguments that were given a number of the user's as it is, each with -1 if it was negated.
 
     There are none unless these account for each line that is seen to mention it, which `lr * 2` does not, and unless

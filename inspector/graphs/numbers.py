@@ -1,5 +1,6 @@
 """Bytes as numbers, and a summary of them that is small enough to send to a browser."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from ..errors import OptionError
 from ..integrations.values import Array
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
+_MOST_CELLS = (24, 48)
 _BINS, _FIRST_VALUES, _SAMPLE_PER_CHUNK = 24, 8, 100_000
 
 
@@ -36,6 +38,41 @@ def as_numbers(array: Array, data: bytes | bytearray) -> np.ndarray:
     """bfloat16 widens to float32."""
     values = elements(array, data)
     return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if array.dtype == "bfloat16" else values
+
+
+def _in_shape(start: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The start of a large array is cut to the whole matrices or rows that it has."""
+    if start.size == math.prod(shape):
+        return start.reshape(shape)
+    inner = next(dims for dims in (shape[-2:], shape[-1:], ()) if math.prod(dims) <= start.size)
+    return start[: start.size - start.size % math.prod(inner)].reshape(-1, *inner)
+
+
+def heat_map(start: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any] | None:
+    """Draw the last two dimensions of an array, or of its `start`. A slice with a NaN is preferred to the first.
+
+    A large slice is drawn in blocks, each by its highest value. One NaN marks its whole block.
+    """
+    if start.size < 2 or start.dtype.kind == "c":
+        return None
+    values = _in_shape(start, shape)
+    leading = values.shape[:-2]
+    index = np.unravel_index(np.isnan(values).any(axis=(-2, -1)).argmax(), leading) if leading else ()
+    matrix = np.atleast_2d(values[index]).astype(np.float64)
+
+    def pooled(cells: np.ndarray) -> np.ndarray:
+        for axis, most in enumerate(_MOST_CELLS):
+            cells = np.fmax.reduceat(cells, np.arange(0, cells.shape[axis], -(-cells.shape[axis] // most)), axis)
+        return cells
+
+    highest = pooled(np.where(np.isfinite(matrix), matrix / 2, np.nan))
+    low, high = np.fmin.reduce(highest, None), np.fmax.reduce(highest, None)
+    cells = np.nan_to_num((highest - low) / ((high - low) or 1) * 100).astype(int).astype(object)
+    cells[pooled(np.isinf(matrix))], cells[pooled(np.isnan(matrix))] = "inf", "nan"
+    where = f"[{', '.join(map(str, index))}, :, :]" if leading else "all"
+    where = where if values.shape == shape else f"{where} of its first {values.size:,} values"
+    blocks = ", in blocks" if cells.shape != matrix.shape else ""
+    return {"cells": cells.tolist(), "caption": f"{where}{blocks} · darker is higher, NaN red, Inf amber"}
 
 
 def summarize(chunks: Iterable[np.ndarray]) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Replay:
         text = f"Replayed {'once' if self.done == 1 else f'{self.done:,} times'}"
         if probe := self.stopped_by:
             cause = "its condition holds" if callable(probe.stop) else "it is not finite"
-            run = f"after {self.done:,} of {wording.count(self.total, 'replay')}, and launched no more"
+            run = f"there, after {self.done:,} of its {wording.count(self.total, 'replay')}"
             text = f"{probe.mention} stopped replay {probe.stopped_at:,}, because {cause} ({probe.latest})"
             text = f"The probe on {text}. The run ended {run}"
         elif self.timed:

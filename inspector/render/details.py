@@ -65,6 +65,8 @@ def fold_details(snapshot: Snapshot, fold: Fold) -> dict[str, Any]:
 def _origin(snapshot: Snapshot, node: Node) -> Iterator[Row]:
     if change := node.get("change"):
         yield change, "\n".join(node.get("changes") or ()).replace("`", "")
+    if node.get("disabled"):
+        yield "edited", "switched off"
     if missing := node.get("missing"):
         yield "not in the dump", "\n".join(missing)
     if node["line"] is not None:

@@ -1,6 +1,7 @@
 """What a person is looking at, and how each click or key changes it. It knows nothing of widgets."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from ..analysis.dataflow import Dataflow
@@ -22,7 +23,7 @@ class Explorer:
         self.selected = ""
         self.marks = Marks()
         self._own_tables = tables.side_tables(snapshot)
-        self.tables, self._lights = tables.for_browser(self._own_tables)
+        self.show_tables({})
         # `?` and what was typed, or the id of a table's row.
         self._query: str | None = None
         self._matches: list[int] = []
@@ -33,10 +34,18 @@ class Explorer:
         self._place = ""
         self._picture: Picture | None = None
         self._pictured: dict[Fold, int] = {}
+        # For a live graph. It is given the selection's nodes, its module, and whether it is a fold.
+        self.offers: Callable[[list[int], str | None, bool], dict[str, Any]] = lambda *selection: {}
+
+    def follow(self, snapshot: Snapshot, report: Report) -> None:
+        """The same graph at a later moment, perhaps with other edits and probes. Open folds stay open."""
+        if snapshot.edits != self.snapshot.edits:
+            self._own_tables = tables.side_tables(snapshot)
+        self.snapshot, self.report = snapshot, report
 
     def show_tables(self, more: dict[str, Any]) -> None:
         """Beside the graph's own, and in place of those from the last call."""
-        self.tables, self._lights = tables.for_browser({**self._own_tables, **more})
+        self.tables, self._lights = tables.for_browser(self._own_tables | tables.debugging_tables(self.snapshot) | more)
 
     def handle(self, request: dict[str, Any]) -> None:
         target = str(request.get("id", ""))
@@ -115,7 +124,7 @@ class Explorer:
 
     def drawing(self, standalone: bool = False) -> str:
         """This runs Graphviz, and may take a while."""
-        return svg.draw(self.snapshot, self.picture(), self.report, standalone, bool(self.marks.microseconds))
+        return svg.draw(self.snapshot, self.picture(), self.report, standalone, self.marks.has_notes)
 
     def spotlight(self) -> dict[str, Any]:
         picture, position = self.picture(), self._position()
@@ -125,6 +134,7 @@ class Explorer:
         return {
             "selected": self.selected,
             "details": self._details(),
+            "offers": self._offers(),
             "lit": self._boxes(self._matches) + [labels.item_id(picture.frames[each].item) for each in frames],
             "producers": [] if node is None else self._boxes(self._flow.producers[node]),
             "consumers": [] if node is None else self._boxes(self._flow.consumers[node]),
@@ -140,6 +150,15 @@ class Explorer:
                 "is_guessed": self._is_guessed,
             },
         }
+
+    def _offers(self) -> dict[str, Any]:
+        if not self.selected or self.snapshot.is_diff:
+            return {}
+        if self.selected.startswith("f"):
+            fold = self._fold(self.selected)
+            return self.offers(nodes_in(fold), fold.module, True)
+        number = int(self.selected[1:])
+        return self.offers([number], self.snapshot.nodes[number].get("module"), False)
 
     def _boxes(self, nodes: list[int]) -> list[str]:
         box_of = self.picture().box_of

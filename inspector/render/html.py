@@ -34,7 +34,22 @@ def static_file(name: str) -> str:
 def viewer_script(backend: str) -> str:
     """One module, with no build step: the viewer's files in order, then `backend`, which answers its requests."""
     return "\n".join(
-        [*map(static_file, ("elements.js", "findings.js", "stage.js", "plot.js", "panes.js", "viewer.js")), backend]
+        [
+            *map(
+                static_file,
+                (
+                    "elements.js",
+                    "findings.js",
+                    "stage.js",
+                    "plot.js",
+                    "probes.js",
+                    "editing.js",
+                    "panes.js",
+                    "viewer.js",
+                ),
+            ),
+            backend,
+        ]
     )
 
 
@@ -91,7 +106,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         words = map(interned, (terms.names, terms.guesses, search.result_row(snapshot, number, terms)))
         place = [homes[number], node["line"], node.get("number", number)]
         nodes.append([*place, heading, *words, rows, more, flow.producers[number], flow.consumers[number]])
-    side, lights = tables.for_browser(tables.side_tables(snapshot))
+    side, lights = tables.for_browser(tables.side_tables(snapshot) | tables.debugging_tables(snapshot))
     return {
         "name": snapshot.name,
         "root": labels.item_id(tree.root),

@@ -12,6 +12,7 @@ from ..analysis.fold import Fold, Item, layers_of, marks_in, nodes_in
 from ..analysis.fold_tree import FoldTree
 from ..analysis.scopes import PHASE
 from ..analysis.structure import Mark
+from ..analysis.users import affected_by_disabled
 from ..analysis.view import ALL, Picture, View
 from ..model import wording
 from ..model.findings import ERROR, INFO, Report
@@ -104,8 +105,14 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
             headings += _stepper(step, strips[-1])
     kinds = list(picture.links.values())
     parts += [*(arrow(path, kinds[index], strips) for index, path in geometry.links.items()), *headings]
+    affected = {picture.box_of.get(number) for number in affected_by_disabled(snapshot)}
+    probed = {picture.box_of.get(plot.node) for plot in snapshot.probes if plot.node is not None}
     for index, (item, _) in enumerate(picture.boxes):
-        parts.append(_box(snapshot, item, words[index], geometry.boxes[index], severities.get(index)))
+        area = geometry.boxes[index]
+        parts.append(_box(snapshot, item, words[index], area, severities.get(index), index in affected))
+        if index in probed:
+            centre = f'cx="{area.right - 1:.1f}" cy="{area.y + 1:.1f}"'
+            parts.append(f'<circle class="probe" {centre} r="5"><title>Probed</title></circle>')
         parts += _marks(snapshot, picture, item, geometry.boxes[index], of_marks)
     if snapshot.broken_at is not None:
         broken = _Words("", wording.printable(f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"), "")
@@ -203,7 +210,9 @@ def _words_of(snapshot: Snapshot, picture: Picture, item: Item, is_at_fault: boo
     return _Words(number, wording.printable(f"⚠ {name}" if is_at_fault else name), wording.printable(note))
 
 
-def _box(snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severity: str | None) -> str:
+def _box(
+    snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severity: str | None, is_affected: bool
+) -> str:
     shapes = _face(area)
     if isinstance(item, Fold):
         kinds = ["fold", labels.change_in(snapshot, item), "named" if item.scopes or layers_of(item) else None]
@@ -213,6 +222,10 @@ def _box(snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severit
         kinds = [(node["change"] or "same") if "change" in node else node["kind"]]
     if any("missing" in snapshot.nodes[number] for number in nodes_in(item)):
         kinds.append("incomplete")
+    if is_affected:
+        kinds.append(
+            "disabled" if all(snapshot.nodes[number].get("disabled") for number in nodes_in(item)) else "affected"
+        )
     tooltip = html.escape(wording.clipped(f"{words.name}  {words.note}".strip(), 200))
     classes, text = " ".join(filter(None, ("node", *kinds, severity))), _written(area, words)
     return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{text}</g>'

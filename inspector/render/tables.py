@@ -26,11 +26,20 @@ def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
     return {**words, "node": next(iter(finding.nodes), None), "code": list(map(list, code_lines(finding, snapshot)))}
 
 
-def findings_table(snapshot: Snapshot, report: Report, stale: Container[Hashable] = ()) -> dict[str, Any]:
-    """`stale` has the identities of those that may no longer hold."""
+def findings_table(
+    snapshot: Snapshot, report: Report, stale: Container[Hashable] = (), fixable: Container[Hashable] = ()
+) -> dict[str, Any]:
+    """`stale` has the identities of those that may no longer hold, and `fixable` the rules and subjects with a Fix."""
     # A buffer that only the inspector holds mostly follows from another finding, which says what to change.
     ordered = sorted(report, key=lambda each: (SEVERITIES.index(each.severity), each.rule == "kept-alive"))
-    rows = [{**finding_row(each, snapshot), "is_stale": each.identity in stale} for each in ordered[:MOST_ROWS]]
+    rows = [
+        {
+            **finding_row(each, snapshot),
+            "is_stale": each.identity in stale,
+            "fix": each.subject if (each.rule, each.subject) in fixable else None,
+        }
+        for each in ordered[:MOST_ROWS]
+    ]
     return {"rows": rows, "total": len(report), "verdict": text.verdict(report), "tone": text.tone(report)}
 
 
@@ -151,6 +160,17 @@ def side_tables(snapshot: Snapshot) -> dict[str, Any]:
     if snapshot.is_diff:
         return {CHANGES: changes_table(snapshot), **common}
     return {**common, "memory": memory_tables(snapshot)}
+
+
+def debugging_tables(snapshot: Snapshot) -> dict[str, Any]:
+    """The tabs that only a probed or an edited graph has. Past the limit, probes that saw a NaN come first."""
+    tabs: dict[str, Any] = {"edits": {"edits": list(map(wording.printable, snapshot.edits))}} if snapshot.edits else {}
+    if plots := snapshot.probes:
+        shown = (
+            sorted(plots, key=lambda plot: not any(point[2] for point in plot.points)) if plots[MOST_ROWS:] else plots
+        )
+        tabs["probes"] = {"plots": [vars(plot) for plot in shown[:MOST_ROWS]], "total": len(plots)}
+    return tabs
 
 
 def for_browser(tabs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[int]]]:

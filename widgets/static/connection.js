@@ -1,7 +1,7 @@
 // The browser's side of widget.py: one for each model, however many views it has.
 // It sends requests, polls while the kernel has work to do, and fetches what is too large for one message.
 
-const PARTS = ["overview", "heading", "controls", "result", "svg", "spotlight", "tables", "findings", "values", "notice"];
+const PARTS = ["overview", "heading", "controls", "result", "svg", "spotlight", "tables", "findings", "values", "probing", "notice"];
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS, PATIENCE_MS] = [8, 250, 400];
 
 class Connection {

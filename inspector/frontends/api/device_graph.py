@@ -20,7 +20,7 @@ from ...debug.stepping import Position
 from ...debug.target import DebugTarget, Progress, Sliced, T
 from ...debug.verify import Verification
 from ...errors import InspectorError, ReplayError
-from ...graphs import replay, update
+from ...graphs import fixes, replay, update
 from ...graphs.checker import Checker, refusal
 from ...graphs.editing import Editor, dropped_note
 from ...graphs.edits import Edit
@@ -35,7 +35,7 @@ from ...graphs.values import Where
 from ...integrations.owners import owner_of
 from ...model import wording
 from ...model.facts import Facts
-from ...model.findings import ERROR, Report
+from ...model.findings import ERROR, Finding, Report
 from ...model.probes import ProbePlot
 from ...rules import Blocks
 from ...variables.scope import FrameVariables, Variables
@@ -67,6 +67,8 @@ class DeviceGraph(LiveGraph):
     @property
     def _record(self) -> GraphRecord | None:
         return self._launcher.graph if self._launcher else None
+
+    record = _record
 
     @property
     def closed(self) -> bool:
@@ -255,6 +257,12 @@ class DeviceGraph(LiveGraph):
             return edit
 
         return self._between_replays("an edit", run)
+
+    def can_fix(self, finding: Finding) -> bool:
+        if (record := self._record) is None or not self.abilities.edit or self.has_lost_context:
+            return False
+        with record.context.relaxed_capture_mode():
+            return fixes.can_fix(record, finding)
 
     @property
     def edits(self) -> list[Edit]:

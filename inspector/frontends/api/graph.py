@@ -22,11 +22,12 @@ from ...debug.verify import Verification
 from ...errors import InspectorError
 from ...graphs.editing import Editor
 from ...graphs.edits import Edit
+from ...graphs.graph_record import GraphRecord
 from ...graphs.probes import Probe, Stop
 from ...graphs.replay import Replay, Slices
 from ...graphs.update import UpdateResult
 from ...graphs.values import Where
-from ...model.findings import Report
+from ...model.findings import Finding, Report
 from ...model.probes import ProbePlot
 from ...model.snapshot import EMULATED, Snapshot
 
@@ -74,6 +75,11 @@ class LiveGraph(abc.ABC):
     @property
     def device(self) -> str | None:
         return self._model.device
+
+    @property
+    def record(self) -> GraphRecord | None:
+        """For the panel. None once it is closed, and for an eager run."""
+        return None
 
     @property
     def abilities(self) -> Abilities:
@@ -251,6 +257,14 @@ class LiveGraph(abc.ABC):
 
     def enable(self, where: Where | list[int]) -> Edit:
         return self.apply_edit(lambda editor: editor.switch(where, is_on=True))
+
+    def can_fix(self, finding: Finding) -> bool:
+        """Whether `fix(finding.subject)` would mend it."""
+        return False
+
+    def fix(self, name: str) -> Edit:
+        """Give the graph the array or the number that this variable has now, as a finding's Fix button does."""
+        return self.apply_edit(lambda editor: editor.fix(name))
 
     def undo(self) -> Edit:
         """Take back the last edit, rebind, disable or enable, and return it."""

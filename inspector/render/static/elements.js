@@ -5,6 +5,13 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+function shape(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
+  made.append(...children.flat().filter(Boolean));
+  return made;
+}
+
 function button(label, title, onclick, className = "") {
   return element("button", { type: "button", title, onclick, className }, label);
 }

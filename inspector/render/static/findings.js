@@ -1,7 +1,7 @@
 // A finding with its code, and the fold of what was not checked. A graph's viewer and a watch's overview share them.
 
 // `onChoice` is left out for a finding that leads nowhere.
-function findingCard({ severity, rule, message, help, code, is_stale }, onChoice) {
+function findingCard({ severity, rule, message, help, code, is_stale, fix }, onChoice, onFix) {
   const line = ([role, where, text]) => element("div", { className: "cgi-code" }, element("span", {}, `${role === "at" ? "" : `${role} at `}${where}`), text && element("samp", {}, text));
   const card = element(
     "div",
@@ -10,11 +10,12 @@ function findingCard({ severity, rule, message, help, code, is_stale }, onChoice
     element("div", {}, withCode(message)),
     code.map(line),
     element("div", { className: "cgi-advice" }, withCode(help)),
+    fix && onFix && button("Fix", "Edit the executable to match, with no capture", (event) => (event.stopPropagation(), onFix(fix))),
   );
   if (onChoice) {
     // Selecting some of its text is no click.
     Object.assign(card, { tabIndex: 0, title: "Show it in the graph", onclick: () => (getSelection().isCollapsed || !card.contains(getSelection().anchorNode)) && onChoice() });
-    card.onkeydown = (event) => event.key === "Enter" && onChoice();
+    card.onkeydown = (event) => event.key === "Enter" && event.target === card && onChoice();
   }
   return card;
 }

@@ -42,6 +42,21 @@ function histogram(counts) {
   return element("div", { className: "cgi-histogram" }, counts.map(bar));
 }
 
+// A cell is a level from 0 to 100, or "nan" or "inf".
+function heatMap({ cells, caption }) {
+  const [width, height] = [cells[0].length, cells.length];
+  const size = Math.min(Math.floor(288 / width), Math.floor(120 / height), 16);
+  const canvas = element("canvas", { className: "cgi-heat-map", width, height, style: `width: ${width * size}px; height: ${height * size}px` });
+  const context = canvas.getContext("2d");
+  cells.forEach((row, y) =>
+    row.forEach((cell, x) => {
+      context.fillStyle = { nan: "#e0403f", inf: "#d98a00" }[cell] ?? `hsl(215 70% ${92 - 0.65 * cell}%)`;
+      context.fillRect(x, y, 1, 1);
+    }),
+  );
+  return [canvas, element("div", { className: "cgi-advice" }, caption)];
+}
+
 function valuesPane(values, send) {
   const ask = (dtype) => send({ do: "press", label: "Show values", fields: { dtype } });
   const types = ["", "float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8"];
@@ -53,17 +68,19 @@ function valuesPane(values, send) {
       { className: `cgi-values${each.nan || each.inf ? " cgi-error" : ""}` },
       element("b", {}, each.name),
       ` ${each.layout}`,
+      each.is_output && element("span", { className: "cgi-badge cgi-info" }, "output"),
       each.problem && element("div", {}, each.problem),
       each.first && element("div", {}, `${each.min ? `min ${each.min} · max ${each.max} · mean ${each.mean} · ` : ""}${each.nan} NaN · ${each.inf} Inf`),
       each.first && element("div", { className: "cgi-advice" }, each.first.join("  ")),
       each.histogram?.length > 0 && histogram(each.histogram),
+      each.slice && heatMap(each.slice),
     ),
   );
   const rest = values.total - cards.length;
   return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), values.buffers.some((each) => each.untyped) && picker);
 }
 
-function detailsPane({ spotlight: { selected, details }, values, node_controls = [] }, send, memory) {
+function detailsPane({ spotlight: { selected, details, offers }, values, node_controls = [] }, send, memory) {
   if (!details) {
     const help = [
       ["click", "a node for details, ▸ to open a fold, ▾ to close it"],
@@ -82,6 +99,7 @@ function detailsPane({ spotlight: { selected, details }, values, node_controls =
     element("div", { className: "cgi-kind" }, details.kind),
     element("div", { className: "cgi-name" }, details.title),
     element("div", { className: "cgi-controls" }, details.fold ? foldControls(selected, details, send) : node_controls),
+    ...(offers?.switches ? selectionControls(offers, selected, send, (memory.drafts ??= {})) : []),
     hasValues && valuesPane(values, send),
     rowList(details.rows),
     details.more.length > 0 && more,
@@ -134,7 +152,7 @@ function partsPane({ about, plot, parts }, { query, selected }, send, kept, repa
 }
 
 function findingsPane({ rows = [], total = 0, verdict = "" }, send) {
-  const cards = rows.map((each) => findingCard(each, each.node === null ? null : () => send({ do: "select", id: `n${each.node}` })));
+  const cards = rows.map((each) => findingCard(each, each.node === null ? null : () => send({ do: "select", id: `n${each.node}` }), (subject) => send({ do: "press", label: "Fix", fields: { subject } })));
   const note = rows.length ? total > rows.length && `${total - rows.length} more findings are not listed.` : `Nothing to list: ${verdict}.`;
   return [...cards, note && element("div", { className: "cgi-help" }, note)];
 }

@@ -113,16 +113,16 @@ class Stage {
   }
 }
 
-// The debugger's marks: what has run, and heat with its time in place of each box's note.
+// The debugger's marks: what has run, and heat with its time or distance in place of each box's note.
 function applyMarks(stage, marks = {}) {
   for (const box of stage.sheet.querySelectorAll(".node")) {
-    const { classes = [], heat = 0, time } = marks[box.dataset.id] ?? {};
-    ["done", "next", "critical", "timed"].forEach((name) => box.classList.toggle(name, classes.includes(name)));
+    const { classes = [], heat = 0, note: text } = marks[box.dataset.id] ?? {};
+    ["done", "next", "critical", "timed", "equal", "apart"].forEach((name) => box.classList.toggle(name, classes.includes(name)));
     box.style.setProperty("--cgi-heat", heat);
     const note = box.querySelector(".note");
-    if (note && (time || note.dataset.own)) {
+    if (note && (text || note.dataset.own)) {
       note.dataset.own ??= note.textContent;
-      note.textContent = time ?? note.dataset.own;
+      note.textContent = text ?? note.dataset.own;
     }
   }
 }

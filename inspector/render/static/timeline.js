@@ -4,13 +4,6 @@ const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS] = [30, 14, 70, 20];
 const SQUARE_MARKS = ["replay", "kernels", "copies", "waits"];
 const FAULT_STEPS = ["write", "overwrite", "read"];
 
-function shape(tag, attributes, ...children) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => made.setAttribute(name, value));
-  made.append(...children.filter(Boolean));
-  return made;
-}
-
 // `open` gets a graph's index, and `colour` gives a graph's.
 function createTimeline({ lanes, marks, faults, from_start: fromStart }, open, colour) {
   const gap = marks.length > FEW_MARKS ? 10 : 26;

@@ -94,6 +94,8 @@ function createViewer(root, answer) {
     if (name === "findings") return findingsPane(findings, sendFromTab);
     if (name === "results") return spotlight.matches ? nodesPane(spotlight.results, "result", spotlight.selected, sendFromTab, stepThrough(spotlight.query)) : [];
     if (!table) return detailsPane(state, send, memory);
+    if (table.plots) return probesPane(table, state.probing?.controls, sendFromTab);
+    if (table.edits) return editsPane(table);
     if (table.listed) return nodesPane(table, "change", spotlight.selected, sendFromTab, stepThrough(table.id));
     return table.parts ? partsPane(table, spotlight, sendFromTab, kept, paintSide) : tablePane(table, spotlight.query, sendFromTab, kept, paintSide);
   }
@@ -123,9 +125,13 @@ function createViewer(root, answer) {
     if (root.classList.contains("cgi-no-graph")) return "findings";
     if (tables.changes && !previous.tables?.changes) return "changes";
     if (findings.opens && findings.opens !== previous.findings?.opens) return "findings";
+    if (tables.probes && state.probing?.opens !== memory.probesOpened) {
+      memory.probesOpened = state.probing.opens;
+      return "probes";
+    }
     if (tables.time && !previous.tables?.time) return "time";
     if (values?.id && values !== previous.values) return "details";
-    const isListed = memory.tab === "findings" ? findings.rows?.some(({ node }) => `n${node}` === spotlight.selected) : ["changes", "results"].includes(memory.tab);
+    const isListed = memory.tab === "findings" ? findings.rows?.some(({ node }) => `n${node}` === spotlight.selected) : ["changes", "results", "probes"].includes(memory.tab);
     return hasMoved && spotlight.selected && !memory.picked && !isListed ? "details" : memory.tab;
   }
 
