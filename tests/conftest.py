@@ -102,15 +102,6 @@ def quick_collections(request):
         gc.freeze()
 
 
-@pytest.fixture(autouse=True)
-def no_earlier_graphs():
-    """One that an earlier test left alive would still claim its addresses, which this test may be given."""
-    if watcher := getattr(sys.modules.get("cudagraph_inspector.watching.watcher"), "WATCHER", None):
-        for record in list(watcher.hub.graphs.values()):
-            watcher.captures.reset(record.owner and record.owner.graph())
-        watcher.hub.drop_destroyed_graphs()
-
-
 @pytest.fixture
 def nb():
     """An IPython shell with the extension loaded, and arrays x (ones) and y (zeros)."""

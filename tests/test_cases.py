@@ -1,28 +1,23 @@
-"""The cells in cases/, each of which once went wrong. A case holds when its last cell passes.
+"""The notebooks in cases/notebooks, each of which once went wrong. A case holds when its last cell passes.
 
-`## name` starts a case and `--` a cell. An earlier cell may fail, and `error` is then its exception.
+An earlier cell may fail, and `error` is then its exception.
 """
-
-from pathlib import Path
 
 import pytest
 
+from support import cases
+
 pytestmark = pytest.mark.libraries
 
-FOLDER = Path(__file__).parent / "cases"
-CASES = {
-    f"{path.stem}: {case.partition(chr(10))[0]}": case.partition("\n")[2]
-    for path in sorted(FOLDER.glob("*.cells"))
-    for case in f"\n{path.read_text()}".split("\n## ")[1:]
-}
+NOTEBOOKS = cases.by_title("notebooks")
 
 
 @pytest.mark.filterwarnings("ignore:.*cannot rewind", "ignore:It overwrote")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", NOTEBOOKS)
 def test_a_case_holds(nb, torch, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for library in ("transformers", "cupy"):
-        if library in CASES[name]:
+        if library in NOTEBOOKS[name].read_text():
             pytest.importorskip(library)
     if "cuBLAS workspace" in name and torch.__version__ < "2.14":
         pytest.skip("older releases do not free a workspace with its graph")
@@ -32,8 +27,7 @@ def test_a_case_holds(nb, torch, name, tmp_path, monkeypatch):
         pytest.skip("this torch has no TorchScript")
     # Freeing this plain array, by assigning to its name, would break a capture.
     nb.run("del y")
-    nb.run((FOLDER / "prelude.txt").read_text())
-    *earlier, last = f"\n{CASES[name]}".split("\n--\n")
+    *earlier, last = cases.cells(NOTEBOOKS[name])
     for cell in earlier:
         nb.shell.user_ns["error"] = nb.attempt(cell)
     nb.run(last)

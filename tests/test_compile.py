@@ -1,21 +1,20 @@
 """torch.compile under a watch: each reason is named, its remedy works, and the counts are torch's own."""
 
 import contextlib
+import functools
 import gc
-import re
 import runpy
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
 import cudagraph_inspector as cgi
+from support import cases
 
 pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:Unable to hit fast path")]
 
-PRELUDE, *CASES = (Path(__file__).parent / "cases" / "compiled.txt").read_text().split("\n## ")
-SCRIPTS = {case.partition("\n")[0]: f"{PRELUDE}\n{case.partition(chr(10))[2]}" for case in CASES}
-FAULTS = [name for name in SCRIPTS if not name.startswith("right: ")]
+SCRIPTS = cases.by_title("compiled")
+FAULTS = [name for name, path in SCRIPTS.items() if cases.marks(path)]
 # torch 2.11 has none of these reasons.
 NEWER = (
     "given other memory",
@@ -74,12 +73,8 @@ def torch():
 
 
 @pytest.fixture
-def run(torch, tmp_path):
-    def run(script, **options):
-        (path := tmp_path / "script.py").write_text(script)
-        return Outcome(torch, path, **options)
-
-    yield run
+def run(torch):
+    yield functools.partial(Outcome, torch)
     torch.compiler.reset()
     gc.collect()
 
@@ -91,11 +86,7 @@ def pool_bytes(torch):
 
 
 def assert_named(script, findings):
-    ((line, (rule, *words)),) = [
-        (number, text.partition("# <- ")[2].split())
-        for number, text in enumerate(script.splitlines(), 1)
-        if re.search(r"\S +# <- ", text) and not text.startswith("#")
-    ]
+    ((line, rule, words),) = cases.marks(script)
     assert [(each.rule, each.line) for each in findings] == [(rule, line)], findings
     assert [each for each in words if each not in f"{findings[0].message} {findings[0].help}"] == [], findings
 
@@ -118,7 +109,7 @@ def test_a_reason_is_named_at_its_line_and_its_remedy_works(torch, run, name):
     assert not any(each.pieces or each.stuck for each in mended.usage.functions)
 
 
-@pytest.mark.parametrize("name", [name for name in SCRIPTS if name not in FAULTS])
+@pytest.mark.parametrize("name", [name for name in SCRIPTS if name.startswith("right: ")])
 def test_a_right_program_is_clean_and_has_the_recordings_that_it_has_unwatched(run, name):
     watched, plain = run(SCRIPTS[name]), run(SCRIPTS[name], is_watched=False)
     assert (watched.error, watched.watch.findings, watched.watch.findings.omissions) == (None, [], [])
@@ -153,16 +144,7 @@ def test_the_tree_has_the_reason_on_each_branch_and_survives_saving_and_merging(
 
 
 def test_kernels_have_the_users_lines_and_the_memory_is_torchs_peak(torch, run):
-    script = f"""{PRELUDE}
-@graphed
-def layers(t, first, second):
-    t = t @ first
-    t = t.sin()
-    t = t @ second
-    return t.cumsum(0)
-arguments = torch.ones(64, 4, device="cuda"), torch.ones(4, 64, device="cuda"), torch.ones(64, 32, device="cuda")
-repeat(layers, *arguments)
-"""
+    script = SCRIPTS["layers on lines of their own"]
     (graph,) = run(script).watch.trace.graphs
     snapshot = graph.snapshot
     lines = [snapshot.source[each["line"]].strip() for each in snapshot.nodes]
@@ -172,17 +154,7 @@ repeat(layers, *arguments)
 
 
 def test_an_unchanged_input_and_a_dropped_model_get_advice_whose_bytes_are_real(torch, run):
-    script = f"""{PRELUDE}
-table = torch.ones(1 << 16, device="cuda")
-if not BAD:
-    torch._dynamo.mark_static_address(table)
-with settings(force_disable_caches=not BAD and torch.__version__ < "2.14"):
-    repeat(graphed(lambda rows: rows[:4] * 2), table, times=13)
-repeat(graphed(Shift()), x)
-del table
-import gc; gc.collect()
-x + 1
-"""
+    script = SCRIPTS["an unchanged input and a dropped model"]
     faulty = run(script, BAD=True)
     advice = {each.rule: each for each in faulty.watch.summary().advice}
     assert "`table`" in advice["needless-copy"].message and "256 KiB a step" in advice["needless-copy"].message

@@ -1,21 +1,20 @@
 """Each rule's remedy is applied, and must give a clean program with the right values.
 
-In cases/remedies.txt, `## rule: words` starts a case whose finding has those words in its help, and `--` a cell.
-`A if BAD else B` is the mistake and the remedy. `typed(new)` runs the very code that the help gave after "as in".
+A notebook in cases/remedies has the title `rule: words`, and its finding has those words in its help.
+`typed(new)` runs the very code that the help gave after "as in".
 """
 
 import re
-from pathlib import Path
 
 import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector import rules
+from support import cases
 
 pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore")]
 
-PRELUDE, *TEXTS = (Path(__file__).parent / "cases" / "remedies.txt").read_text().split("\n## ")
-CASES = dict(text.split("\n", 1) for text in TEXTS)
+CASES = cases.by_title("remedies")
 # The tests of these need a compiler, ranks or a process of their own, and apply the remedy too.
 ELSEWHERE = {
     "test_compile.py": {"graph-skipped", "never-replayed", "re-recorded"},
@@ -37,11 +36,10 @@ def hooks_stay():
 
 
 def findings_of(nb, case, **names):
-    nb.run(PRELUDE)
     nb.shell.user_ns.update(names, g=None, right=None)
     found, errors = [], []
-    with cgi.watch(verify="# verify" in case) as watch:
-        for cell in case.split("\n--\n"):
+    with cgi.watch(verify="# verify" in case.read_text()) as watch:
+        for cell in cases.cells(case):
             errors.append(error := nb.attempt(cell))
             found += getattr(error, "findings", [])
             found += nb["g"].validate() if isinstance(nb["g"], cgi.LiveGraph) and not error and names["BAD"] else []
@@ -51,7 +49,7 @@ def findings_of(nb, case, **names):
 @pytest.mark.parametrize("title", CASES)
 def test_a_remedy_mends_the_program(nb, torch, title):
     rule, words = title.split(": ", 1)
-    for library in {"cupy", "warp"}.intersection(CASES[title].split()):
+    for library in {"cupy", "warp"}.intersection(CASES[title].read_text().split()):
         pytest.importorskip(library)
     found, errors = findings_of(nb, CASES[title], BAD=True)
     helps = [finding.help for finding in found if finding.rule == rule and words in finding.help]

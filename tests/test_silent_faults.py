@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
+from support import cases
 
 pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The AccumulateGrad")]
 
@@ -125,22 +126,16 @@ def test_a_fault_is_found_through_every_way_of_capturing(watched, tmp_path, capt
     assert "RIGHT" in printed and not watch.findings and watch.summary().compared == 2, watch.summary()
 
 
-TEXT = (FOLDER.parent / "relatives.txt").read_text()
-PRELUDE, *CASES = TEXT.split("\n## ")
-RELATIVES = {case.partition("\n")[0]: f"{PRELUDE}\n{case.partition(chr(10))[2]}" for case in CASES}
+RELATIVES = cases.by_title("relatives")
 
 
 @pytest.mark.parametrize("name", RELATIVES)
-def test_a_relative_is_named_and_its_twin_is_clean(watched, tmp_path, name):
-    """`A if BAD else B` is the mistake and its remedy, and `# <- rule words` marks the line to be named."""
+def test_a_relative_is_named_and_its_twin_is_clean(watched, name):
     if "tensordict" in name:
         pytest.importorskip("tensordict")
-    (path := tmp_path / "script.py").write_text(text := RELATIVES[name])
-    marked = [
-        (n, found[1].split()) for n, line in enumerate(text.splitlines(), 1) if (found := re.search("# <- (.*)", line))
-    ]
+    marked = cases.marks(path := RELATIVES[name])
     findings = watched(path, BAD=True)[1].findings if marked else []
-    for line, (rule, *words) in marked:
+    for line, rule, words in marked:
         assert [f for f in findings if (f.rule, f.line) == (rule, line) and all(w in f.message for w in words)], (
             findings
         )

@@ -1,14 +1,11 @@
 """The watch on the graphs of cuda.bindings, cuda.core and Warp.
 
-In each script of cases/sources.txt, `BAD` chooses between a mistake and its remedy. `# <- rule words` marks the line to
-be named and what the finding must say, and `right` says whether the program did what it was meant to.
+Each script in cases/sources sets `right`, which says whether the program did what it was meant to.
 """
 
-import contextlib
 import gc
 import re
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,63 +14,45 @@ from cuda.bindings.driver import cuGraphLaunch as launch_imported_early
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.capturing.captures import no_garbage_collection
-from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
-from support import driver, settings
+from support import cases, driver, settings
 from support.notebook import run_python
 
-PRELUDE, *CASES = (Path(__file__).parent / "cases" / "sources.txt").read_text().split("\n## ")
-SCRIPTS = {case.partition("\n")[0]: f"{PRELUDE}\n{case.partition(chr(10))[2]}" for case in CASES}
+SCRIPTS = cases.by_title("sources")
 
 
-def cases(are_right):
+def titles(are_right):
     names = (name for name in SCRIPTS if name.startswith("right: ") == are_right)
     return [pytest.param(name, marks=[] if "driver: " in name else [pytest.mark.libraries]) for name in names]
 
 
-def names_for(case):
-    if "warp: " in case:
-        return {"wp": pytest.importorskip("warp"), "k": pytest.importorskip("support.warp_kernels")}
-    if "core: " in case:
-        core = pytest.importorskip("cuda.core")
-        (device := core.Device()).set_current()
-        kernels, one_block = core.ObjectCode.from_ptx(toy.ptx()), core.LaunchConfig(grid=1, block=16)
-        return {
-            "core": core,
-            "device": device,
-            "on": device.create_stream(),
-            "kernels": kernels,
-            "one_block": one_block,
-        }
-    return {}
-
-
-def watched(case, tmp_path, **names):
-    (path := tmp_path / "script.py").write_text(SCRIPTS[case])
-    names |= names_for(case) | {"cgi": cgi, "contextlib": contextlib}
+def watched(title, **names):
+    if "warp: " in title:
+        pytest.importorskip("warp")
+    if "core: " in title:
+        pytest.importorskip("cuda.core")
     # An earlier script's arrays must not be freed in this one's capture.
     with cgi.watch() as watch, no_garbage_collection():
-        variables = runpy.run_path(str(path), names)
+        variables = runpy.run_path(str(SCRIPTS[title]), names)
         check(cuda.cuCtxSynchronize())
     assert watch.summary().graphs and not watch.findings.omissions
     return variables["right"], watch.findings.faults
 
 
-@pytest.mark.parametrize("name", cases(are_right=False))
-def test_a_fault_is_named_at_its_line_and_its_remedy_is_clean(name, tmp_path):
+@pytest.mark.parametrize("name", titles(are_right=False))
+def test_a_fault_is_named_at_its_line_and_its_remedy_is_clean(name):
     if settings.on_gpu and re.search("unloaded|dropped|gone|temporary", name):
         pytest.skip("the faulty form may crash a real driver")
-    lines = enumerate(SCRIPTS[name].splitlines(), 1)
-    ((line, rule, words),) = [(n, *each) for n, text in lines for each in re.findall(r"<- (\S+) ?(.*)", text)]
-    is_right, faults = watched(name, tmp_path, BAD=True)
-    assert any((each.rule, each.line) == (rule, line) and words in each.message for each in faults), faults
-    assert not is_right and {each.file for each in faults} == {str(tmp_path / "script.py")}
-    assert watched(name, tmp_path, BAD=False) == (True, [])
+    ((line, rule, words),) = cases.marks(SCRIPTS[name])
+    is_right, faults = watched(name, BAD=True)
+    assert any((each.rule, each.line) == (rule, line) and " ".join(words) in each.message for each in faults), faults
+    assert not is_right and {each.file for each in faults} == {str(SCRIPTS[name])}
+    assert watched(name, BAD=False) == (True, [])
 
 
-@pytest.mark.parametrize("name", cases(are_right=True))
-def test_a_right_program_is_clean(name, tmp_path):
-    assert watched(name, tmp_path) == (True, [])
+@pytest.mark.parametrize("name", titles(are_right=True))
+def test_a_right_program_is_clean(name):
+    assert watched(name) == (True, [])
 
 
 def filling(array, times=1):

@@ -1,5 +1,7 @@
 """A watch that verifies harms nothing, and compares the right values."""
 
+import gc
+
 import pytest
 
 import cudagraph_inspector as cgi
@@ -196,3 +198,18 @@ def test_float32_gradients_may_differ_by_a_rounding_of_the_narrowest_type(torch)
     assert graph.verify().ok
     hidden[0] = 16
     assert not graph.verify().ok
+
+
+def test_verifying_leaves_no_view_for_the_collector_to_free(torch):
+    x = torch.ones(4).cuda()
+    with cgi.watch(verify=True) as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = x * 2
+        storage = y.untyped_storage()._cdata
+        gc.collect(), gc.disable()
+        try:
+            before = torch._C._storage_Use_Count(storage)
+            graph.replay()
+            assert torch._C._storage_Use_Count(storage) == before and watch.summary().compared
+        finally:
+            gc.enable()

@@ -95,6 +95,14 @@ class MemoryInUse:
                 for spans in self.at_risk:
                     spans.add(value.range)
 
+    def is_used(self, address: int) -> bool:
+        """`at_risk` may still hold the ranges of destroyed graphs, so it only filters."""
+        spans = (span for _, lasting in self._graphs.values() for span in lasting)
+        return self.at_risk[True].holds(address) and any(span.holds(address) for span in spans)
+
+    def of_graph(self, number: int) -> GraphMemory | None:
+        return self._graphs[number][0] if number in self._graphs else None
+
     def _track(self, memory: GraphMemory, lasting: list[AddressRange]) -> None:
         from_reads, from_writes = self.at_risk
         for span in lasting:

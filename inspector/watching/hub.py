@@ -59,7 +59,7 @@ class Hub:
     def __init__(self, subscriptions: Subscriptions) -> None:
         self.lock, self.logs, self.failed = subscriptions.lock, subscriptions.logs, subscriptions.failed
         self.shadow, self.memory, self.families = Shadow(), MemoryInUse(), Families()
-        self.steps = Steps(self.logs, self.memory.at_risk, self.is_captured_work)
+        self.steps = Steps(self.logs, self.memory, self.is_captured_work)
         self.rank: int | None = None
         # The threads that are capturing or verifying, once for each reason.
         self.busy_threads: list[int] = []
@@ -120,7 +120,7 @@ class Hub:
         nodes = (node for node in graph.snapshot.nodes if node["kind"] == "mem_alloc")
         if spans := [AddressRange(node.get("address") or 0, node.get("nbytes") or 0) for node in nodes]:
             self._allocations[graph.number] = spans
-        graph.checks.is_in_use = lambda address: self.memory.at_risk[True].holds(address)
+        graph.checks.is_in_use = self.memory.is_used
         graph.checks.is_refilled = functools.partial(self.shadow.is_refilled, graph=graph.number)
         self._streams[graph.number], graph.checks.next_reset = stream, self._next_resets.setdefault(stream, [])
         weakref.finalize(owner, self._note_death, id(owner), graph.number).atexit = False

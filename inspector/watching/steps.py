@@ -2,18 +2,20 @@
 
 import bisect
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
 from ..integrations.events import Copy
-from ..model.addresses import AddressRange, AddressSet
+from ..model.addresses import AddressRange
 from ..model.buffers import INPUT
+from ..model.events import GraphMemory
 from ..model.location import Location
 from ..model.snapshot import EMULATED
 from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
 from ..variables.files import innermost_users_frame, users_place
 from . import statement_names
+from .graph_memory import MemoryInUse
 from .log import Log
 from .stopwatch import Stopwatch
 
@@ -25,8 +27,8 @@ _FIRST_TIMED = 16
 class Steps:
     """Every operator comes by `count`, so nothing here takes a lock. A count that two threads race for may be lost."""
 
-    def __init__(self, logs: list[Log], at_risk: Sequence[AddressSet], is_captured_work: Callable[[], bool]) -> None:
-        self._logs, self._at_risk, self._is_captured_work = logs, at_risk, is_captured_work
+    def __init__(self, logs: list[Log], memory: MemoryInUse, is_captured_work: Callable[[], bool]) -> None:
+        self._logs, self._memory, self._is_captured_work = logs, memory, is_captured_work
         self._stretch, self._replays = Stretch(None), 0
         # By graph: its inputs in order of address, and the lines of its latest stretch, which the next may share.
         self._inputs: dict[int, list[AddressRange]] = {}
@@ -81,10 +83,8 @@ class Steps:
         elif unchanged is None:
             name = statement_names.users_name_of(copy.ids, outermost=True)
             unchanged = UnchangedCopy(f"`{name}`" if name else "a tensor", users_place(), copy.nbytes, copy.is_managed)
-        # A graph may have written either side, which no operator shows.
-        is_graphs = self._at_risk[True].overlaps(*copy.source) or self._at_risk[False].overlaps(*copy.target)
         is_followed = copy.contents and copy.nbytes >= _SMALLEST_FOLLOWED and len(self._latest) < _MOST_FOLLOWED
-        if is_followed and not is_graphs:
+        if is_followed:
             self._latest[copy.target] = copy, unchanged
         self._pending[copy.target] = copy, unchanged
         if len(self._pending) > _MOST_PENDING:
@@ -117,6 +117,8 @@ class Steps:
         stretch = Stretch(graph.number, place)
         if self._pending:
             self._take_copies(stretch, self._inputs.get(graph.number, []))
+        if self._latest and (memory := self._memory.of_graph(graph.number)):
+            self._forget_copies_touched_by(memory)
         self._begin(stretch)
         self._replays += 1
         if self._replays >= _FIRST_TIMED and self._replays.bit_count() == 1 and stream is not None:
@@ -127,6 +129,12 @@ class Steps:
                 self.stopwatch = Stopwatch(stream, len(self._lines))
         if self.stopwatch and not self.stopwatch.replaying(stretch, stream):
             self.stopwatch, self._unread = None, self.stopwatch
+
+    def _forget_copies_touched_by(self, memory: GraphMemory) -> None:
+        """A replay may write either side of a copy, which no operator shows."""
+        for target, (copy, _) in list(self._latest.items()):
+            if memory.used.overlaps(*copy.source) or memory.written.overlaps(*target):
+                self._latest.pop(target, None)
 
     def replayed(self) -> None:
         if self.stopwatch:

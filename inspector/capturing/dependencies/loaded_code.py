@@ -29,9 +29,6 @@ class LoadedCode:
         if self._functions.keys() & earlier._functions.keys():
             self._owners = list({id(each): each for each in self._owners + earlier._owners}.values())
 
-    def count_unloaded(self) -> int:
-        return len(self.unloaded())
-
     def unloaded(self) -> set[int]:
         # Asking about a dead handle has crashed the driver, so one seen dead is never asked about again.
         living = {handle: then for handle, then in self._functions.items() if handle not in self._unloaded}

@@ -56,6 +56,17 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
         watch.finish()
 
 
+@contextlib.contextmanager
+def _keeping_failures(seen: Observations) -> Iterator[None]:
+    """Record a failure of ours in the observations, so that it never reaches the program."""
+    try:
+        with private.no_torch_function():
+            yield
+    except Exception as error:
+        raise_if_from_signal_handler(error)
+        seen.failure = seen.failure or f"{type(error).__name__}: {error}"
+
+
 class OperatorWatch:
     """Fills in the observations of one capture."""
 
@@ -76,6 +87,8 @@ class OperatorWatch:
         self._may_count &= seen.on_eager is None
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
+        # A bound method would form a cycle, which would keep the program's tensors alive until a collection.
+        self._noting = functools.partial(_keeping_failures, seen)
         self._modules = ModuleOutputs(seen, device, self._noting)
         if not private.NAMES.lacks(private.MODULES):
             seen.on_module_return = ReturnHook(private.module_call.__code__, self._modules.returned)
@@ -198,16 +211,6 @@ class OperatorWatch:
         self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
         self._seen.allocations.append(BlockAllocation(array, frontier, _block_size(storage.nbytes()), is_empty))
         return self._seen.allocations[-1].nbytes
-
-    @contextlib.contextmanager
-    def _noting(self) -> Iterator[None]:
-        """No failure of ours may reach the program."""
-        try:
-            with private.no_torch_function():
-                yield
-        except Exception as error:
-            raise_if_from_signal_handler(error)
-            self._seen.failure = self._seen.failure or f"{type(error).__name__}: {error}"
 
     def _allocator_counts(self) -> dict[str, Any] | None:
         return private.memory_statistics(self._device) if self._may_count else None

@@ -57,11 +57,6 @@ def statements_under(node: ast.stmt) -> Iterator[ast.stmt]:
             yield from child.body
 
 
-def syntax_tree(filename: str) -> ast.Module:
-    """The tree is empty if the source is not at hand."""
-    return _parse("".join(linecache.getlines(filename)))[0]
-
-
 @functools.lru_cache(maxsize=128)
 def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]:
     """Also index the functions by the name and first line that their code objects have."""

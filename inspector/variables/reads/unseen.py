@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Iterable
 
-from . import calls
-from .calls import Arguments, Call
+from .calls import Call
 from .log import UNKNOWN, Flow, Value
 from .names import FunctionNames, Namespaces
 from .peek import Names, Peek, Store
@@ -40,12 +39,6 @@ class UnseenCode:
                 if isinstance(node, ast.For) and item:
                     peek.bind(node.target, item, bound)
                 self.read_statements(statements_under(node), names, bound)
-
-    def read_callback(self, callback: Value, names: Names) -> None:
-        peek = Peek(self._namespaces.log, names)
-        calls.invoke(peek, callback, Arguments(), None)
-        peek.effects.callbacks.clear()
-        self._take(peek)
 
     def _take(self, peek: Peek) -> None:
         self.flow.append(peek.effects.flow)

@@ -1,6 +1,9 @@
 # says: died assert graph
 # Positions run past the end of a table in a later replay. The error surfaces at a line that has nothing to do with it.
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
 
 table, position = torch.ones(8 if FIXED else 4, 2, device="cuda"), torch.zeros(1, dtype=torch.long, device="cuda")

@@ -1,0 +1,24 @@
+"""a distribution checks a sample"""
+
+import torch
+from torch.distributions import Normal
+
+from cases.notebooks.helpers import names, said
+
+x = torch.randn(8, 16).cuda()
+policy = Normal(x, x.exp(), validate_args=True)
+
+# %%
+# %%cudagraph g --quiet --warmup 1
+y = policy.log_prob(x)
+
+# %%
+refusal = said(error)
+
+# %%
+# %%cudagraph g --quiet --warmup 1
+y = Normal(x, x.exp(), validate_args=False).log_prob(x)
+
+# %%
+names(refusal, "validate_args=False")
+assert not error and not said(g) and g.verify().ok, error or said(g)

@@ -1,0 +1,11 @@
+"""a TorchScript module can be debugged"""
+
+import torch
+from torch import nn
+
+import cudagraph_inspector as cgi
+
+x = torch.randn(8, 16).cuda()
+model = torch.jit.script(nn.Linear(16, 4).cuda())
+g = cgi.capture(lambda: model(x))
+g.verify(), g.find_nan(), g.profile(2)
