@@ -2,14 +2,20 @@
 # needs: warp cupy
 # lucky
 # A Warp array is made from a CuPy array's pointer, and the CuPy array is collected while the graph still reads it.
-import sys, cupy, warp as wp
+import sys
+
+import cupy
+import warp as wp
+
 FIXED = "fixed" in sys.argv
+
 
 def as_warp(values):
     source = cupy.asarray(values, dtype="f4")
     view = wp.array(ptr=source.data.ptr, dtype=float, shape=source.shape)  # <-
     view.source = source
     return view
+
 
 with wp.ScopedDevice("cuda:0"):
     mass, out = as_warp([1, 2, 3, 4]), wp.zeros(4)

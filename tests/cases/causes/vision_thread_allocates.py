@@ -1,8 +1,14 @@
 # says: thread vision
 # The vision encoder runs in its own thread, and needs new memory while the language model is being captured.
-import queue, sys, threading, torch
+import queue
+import sys
+import threading
+
+import torch
+
 FIXED = "fixed" in sys.argv
 requests, answers = queue.Queue(), queue.Queue()
+
 
 def encode():
     stream, pixels = torch.cuda.Stream(), torch.ones(4, device="cuda")
@@ -13,6 +19,7 @@ def encode():
             answers.put(pixels.repeat(1 << 22).sum().item())  # <-
     except RuntimeError as error:
         answers.put(error)
+
 
 x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
 threading.Thread(target=encode, name="vision").start()
