@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import threading
-import time
 
 import pytest
 
@@ -88,9 +87,19 @@ def test_doctor_says_that_numba_is_not_supported(tmp_path, monkeypatch):
 
 def test_a_layout_can_be_cancelled_and_the_next_one_works():
     edges = " ".join(f"n{a} -> n{(a * 37 + b * 101) % 1500};" for a in range(1500) for b in range(3))
-    threading.Thread(target=lambda: (time.sleep(1), layout.engine.cancel())).start()
-    with pytest.raises(layout.LayoutError, match="cancelled"):
-        layout.engine.run(f"digraph {{ {edges} }}")
+    has_ended = threading.Event()
+
+    def cancel_until_it_ends():
+        while not has_ended.wait(0.05):
+            layout.engine.cancel()
+
+    (canceller := threading.Thread(target=cancel_until_it_ends)).start()
+    try:
+        with pytest.raises(layout.LayoutError, match="cancelled"):
+            layout.engine.run(f"digraph {{ {edges} }}")
+    finally:
+        has_ended.set()
+        canceller.join()
     assert len(json.loads(layout.engine.run("digraph { a -> b }"))["objects"]) == 2
 
 

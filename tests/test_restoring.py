@@ -215,7 +215,10 @@ def test_what_another_thread_changes_is_left_alone():
     def step():
         stats["steps"] += 1
         toy.scale(x, 2.0, out=y)
-        time.sleep(0.02)
+        # The other thread must write while this runs.
+        seen = len(ticks)
+        while len(ticks) == seen:
+            time.sleep(0.001)
 
     (thread := threading.Thread(target=tick)).start()
     try:

@@ -262,7 +262,7 @@ def test_the_pytest_plugin_loads_nothing_without_its_flag(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import sys\ndef test(): print([m for m in sys.modules if 'cudagraph' in m and 'editable' not in m])"
     )
-    loaded = [f"cudagraph_inspector{each}" for each in (".errors", "", ".frontends", ".frontends.pytest_plugin")]
+    loaded = [f"cudagraph_inspector{each}" for each in ("", ".frontends", ".frontends.pytest_plugin")]
     assert str(loaded) in python("-m", "pytest", "-s", cwd=tmp_path).stdout
 
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from cachetools import FIFOCache
+
 from ..analysis.uncomputed import Uncomputed
 from ..capturing.program import Program
 from ..driver import kernels, meanings, memory, streams, waiting
@@ -52,7 +54,7 @@ class DebugTarget:
         except InspectorError as error:
             self.why_no_program = str(error)
         self.checker = Checker(graph)
-        self._copies: dict[AddressRange, bytearray] | None = None
+        self._copies: FIFOCache[AddressRange, bytearray] | None = None
 
     def prepare_launch(self) -> None:
         """What the libraries do before a replay, for a run that goes node by node."""
@@ -108,7 +110,7 @@ class DebugTarget:
     def reading_together(self) -> Iterator[None]:
         """While nothing runs or is written. Small arrays share allocations, and one copy of each serves them all."""
         try:
-            self._copies = {}
+            self._copies = FIFOCache(_MOST_COPIES)
             yield
         finally:
             self._copies = None
@@ -127,8 +129,6 @@ class DebugTarget:
             with self.on_device():
                 if not (allocation := memory.allocation_at(array.address)) or allocation.nbytes > _SHARED_BYTES:
                     return None
-                if len(self._copies) == _MOST_COPIES:
-                    del self._copies[next(iter(self._copies))]
                 self._copies[span := allocation.range] = memory.read(*allocation.range, self.stream)
         start = array.address - span.address
         return (self._copies[span], slice(start, start + array.nbytes)) if array.range.end <= span.end else None

@@ -1,11 +1,12 @@
 """What the inspector asks of a GPU library: about its values and memory, to observe a capture, and to set one up."""
 
 import contextlib
-import re
 import types
 import weakref
 from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from typing import Any, NamedTuple
+
+from packaging.version import Version
 
 from ..errors import OptionError
 from ..model.addresses import AddressRange
@@ -225,7 +226,7 @@ class Library:
 
 def release_of(version: str) -> tuple[int, ...]:
     """The major and minor number. A preview such as 2.12.0a0 already behaves as its release."""
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+    return Version(version).release[:2]
 
 
 def require_version(library: str, found: str, needed: tuple[int, int]) -> None:

@@ -4,6 +4,8 @@ import functools
 import types
 from collections.abc import Container, Iterator, Sequence
 
+from cachetools import FIFOCache
+
 from ..integrations.events import Named
 from ..model import events
 from ..model.addresses import AddressRange
@@ -25,9 +27,9 @@ class CompiledCalls:
 
     def __init__(self, hub: Hub, work: EagerWork) -> None:
         self._hub, self._work, self.steps, self.failed = hub, work, hub.steps, hub.failed
-        self._names: dict[tuple[Location | None, CompiledFunction], str | None] = {}
+        self._names: FIFOCache[tuple[Location | None, CompiledFunction], str | None] = FIFOCache(MOST_FAULTS)
         # The outputs whose use torch will refuse, by the note that its error then ends with.
-        self._refused: dict[str, LostOutput] = {}
+        self._refused: FIFOCache[str, LostOutput] = FIFOCache(MOST_FAULTS)
 
     def users_frames(self) -> list[types.FrameType]:
         return files.users_frames()
@@ -72,17 +74,14 @@ class CompiledCalls:
     ) -> None:
         """A fault in a loop is looked into only once."""
         if (key := (place, lost.given_by.function)) not in self._names:
-            if len(self._names) >= MOST_FAULTS:
-                self._names.clear()
             self._names[key] = statement_names.users_name_of(ids, outermost=operator is None)
         if lost.torch_raises:
-            self._refused = {note: each for note, each in self._refused.items() if each[1:] != lost[1:]}
+            for note in [note for note, refused in self._refused.items() if refused[1:] == lost[1:]]:
+                del self._refused[note]
         self._report_read(lost._replace(name=self._names[key]), operator, place)
 
     def will_raise_for(self, lost: LostOutput) -> None:
         self._refused[lost.note] = lost
-        if len(self._refused) > MOST_FAULTS:
-            del self._refused[next(iter(self._refused))]
 
     def program_raised(self, error: BaseException, place: Location | None) -> None:
         """torch refuses a view or a `print` before any operator is heard of, so only its error tells of that."""

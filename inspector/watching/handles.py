@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from cachetools import FIFOCache
+
 from ..analysis.diff import Diff
 from ..driver import executable as executables
 from ..driver import graphs
@@ -74,7 +76,7 @@ class Handles:
         self.hub, self._captures, self._replays = hub, captures, replays
         self._entries: dict[int, _Entry] = {}
         # By graph and node, the user's frames that added it.
-        self._stacks: dict[int, dict[int, Stack]] = {}
+        self._stacks: FIFOCache[int, dict[int, Stack]] = FIFOCache(_MOST_GRAPHS_BEING_BUILT)
         # What launches have allocated, and nothing has freed since.
         self._allocated: set[int] = set()
 
@@ -127,8 +129,6 @@ class Handles:
 
     @shielded
     def node_added(self, graph: int, node: int) -> None:
-        if len(self._stacks) > _MOST_GRAPHS_BEING_BUILT:
-            del self._stacks[next(iter(self._stacks))]
         self._stacks.setdefault(graph, {})[node] = tuple(map(place_of, reversed(users_frames())))
 
     @shielded

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from cachetools import FIFOCache
+
 from ..model.findings import Finding
 from ..model.trace import REPLAY, TracedEvent, TracedOverwrite
 
@@ -12,14 +14,12 @@ class Overwrites:
     """The first time for each mistake and its graphs. Graphs go by their numbers until `traced`."""
 
     def __init__(self) -> None:
-        self._seen: dict[Hashable, tuple[str, list[TracedEvent | None], int | None]] = {}
+        self._seen: FIFOCache[Hashable, tuple[str, list[TracedEvent | None], int | None]] = FIFOCache(_MOST_KEPT)
 
     def add(self, finding: Finding, events: Sequence[TracedEvent]) -> None:
         if finding.course and events and (key := (finding.identity, finding.course)) not in self._seen:
             replays = {each.graph: each for each in events if each.kind == REPLAY}
             self._seen[key] = finding.message, [*map(replays.get, finding.course[:2]), events[-1]], finding.course[2]
-            if len(self._seen) > _MOST_KEPT:
-                del self._seen[next(iter(self._seen))]
 
     def traced(self, events: Sequence[TracedEvent], indices: dict[int, int]) -> list[TracedOverwrite]:
         """Those whose events and graphs are still kept."""

@@ -87,6 +87,7 @@ class Steps:
         if is_followed:
             self._latest[copy.target] = copy, unchanged
         self._pending[copy.target] = copy, unchanged
+        # Every copy passes here, and a plain dictionary is several times faster than a cachetools cache.
         if len(self._pending) > _MOST_PENDING:
             del self._pending[next(iter(self._pending))]
 

@@ -1,5 +1,7 @@
 """Helpers for the notebooks that once went wrong."""
 
+import time
+
 import torch
 from torch import nn
 
@@ -12,6 +14,13 @@ def said(thing, **how):
 
 def names(text, *words):
     assert text and all(word in text for word in words), text or "nothing was found"
+
+
+def wait_for(condition):
+    """The driver runs a user object's destructor on a thread of its own, at a time of its choosing."""
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def mlp():

@@ -1,13 +1,12 @@
 """a real unjoined stream beside a dangling event node is named, and its clone is released"""
 
 import ctypes
-import time
 
 import torch
 from cuda.bindings import driver as cu
 
 import cudagraph_inspector as cgi
-from cases.notebooks.helpers import names, said
+from cases.notebooks.helpers import names, said, wait_for
 from support import driver
 
 side = driver.side_stream()
@@ -26,6 +25,6 @@ with cgi.watch() as watch:
             cu.cuGraphAddEventRecordNode(handle, None, 0, event)
     except RuntimeError:
         pass
-time.sleep(0.5)
+wait_for(lambda: released)
 names(said(watch), "unjoined-stream")
 assert released and [len(each.nodes) for each in watch.findings] == [1]

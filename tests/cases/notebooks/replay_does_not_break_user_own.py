@@ -1,5 +1,6 @@
 """a replay does not break the user's own capture"""
 
+import pytest
 import torch
 
 import cudagraph_inspector as cgi
@@ -9,8 +10,7 @@ g = cgi.capture(lambda: x * 2)
 own = torch.cuda.CUDAGraph()
 with torch.cuda.graph(own):
     y = x + 1
-    try:
+    with pytest.raises(cgi.ReplayError, match="capture"):
         g.replay()
-    except cgi.ReplayError:
-        pass
 own.replay()
+assert torch.equal(y, x + 1)

@@ -10,3 +10,4 @@ other = torch.compile(lambda t: t.sin() * 2, mode="reduce-overhead")
 for _ in range(3):
     other(x)
 g.replay()
+assert torch.allclose(g.output, x @ x.T) and not g.validate().faults

@@ -1,12 +1,12 @@
 """what a watched graph retains is released by a reset after the watch"""
 
 import ctypes
-import time
 
 import torch
 from cuda.bindings import driver as cu
 
 import cudagraph_inspector as cgi
+from cases.notebooks.helpers import wait_for
 
 x = torch.randn(8, 16).cuda()
 released, graph = [], torch.cuda.CUDAGraph()
@@ -16,5 +16,6 @@ with cgi.watch() as watch, torch.cuda.graph(graph):
     cu.cuGraphRetainUserObject(cu.cuStreamGetCaptureInfo(torch.cuda.current_stream().cuda_stream)[3], held, 1, 1)
     x.add_(1)
 watch.graphs[0].replay(), watch.graphs[0].step()
-graph.reset(), time.sleep(0.5)
+graph.reset()
+wait_for(lambda: released)
 assert released and watch.graphs[0].closed

@@ -1,12 +1,12 @@
 """what a watched graph retains is released when the graph is"""
 
 import ctypes
-import time
 
 import torch
 from cuda.bindings import driver as cu
 
 import cudagraph_inspector as cgi
+from cases.notebooks.helpers import wait_for
 
 x = torch.randn(8, 16).cuda()
 released = []
@@ -19,5 +19,6 @@ with cgi.watch():
             cu.cuGraphRetainUserObject(cu.cuStreamGetCaptureInfo(torch.cuda.current_stream().cuda_stream)[3], held, 1, 1)
             x.add_(1)
         graph.replay(), torch.cuda.synchronize()
-        exec(end), time.sleep(0.5)
+        exec(end)
+        wait_for(lambda: len(released) == count)
         assert len(released) == count, end
