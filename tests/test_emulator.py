@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -461,3 +462,64 @@ def test_code_is_not_taken_for_unloaded_in_a_thread_with_no_context():
         moved = {handle: function._replace(module=1) for handle, function in functions.items()}
         assert pool.submit(kernels.unloaded_among, moved).result() == set(functions)
         assert not int(pool.submit(cuda.cuCtxGetCurrent).result()[1])
+
+
+def test_a_graphs_event_nodes_order_other_work_and_are_timed():
+    x, y, may_go_on = Array(4, 0.0), Array(4, 0.0), threading.Event()
+    hold_up = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: may_go_on.wait(60))
+    start, ready = (check(cuda.cuEventCreate(0)) for _ in range(2))
+
+    def produce(stream):
+        check(cuda.cuEventRecordWithFlags(start, stream, 1))
+        assert not entry_point("cuLaunchHostFunc", 10000, 3)(int(stream), hold_up, None)
+        x.fill(3.0, stream)
+        check(cuda.cuEventRecordWithFlags(ready, stream, 1))
+
+    def consume(stream):
+        check(cuda.cuStreamWaitEvent(stream, ready, 1))
+        y.copy_(x, stream)
+
+    executables = [check(cuda.cuGraphInstantiate(driver.raw_capture(body), 0)) for body in (produce, consume)]
+    streams = toy.new_stream(), toy.new_stream()
+    for executable, stream in zip(executables, streams, strict=True):
+        check(cuda.cuGraphLaunch(executable, stream))
+    time.sleep(0.05)
+    pending = [int(cuda.cuEventQuery(ready)[0]), int(cuda.cuStreamQuery(streams[1])[0])]
+    may_go_on.set()
+    check(cuda.cuStreamSynchronize(streams[1]))
+    assert pending == [600, 600] and y.numpy()[0] == 3 and check(cuda.cuEventElapsedTime(start, ready)) > 0
+
+
+def test_an_empty_allocation_is_no_node_and_a_graphs_memory_is_counted_until_it_is_trimmed():
+    def reserved():
+        attribute = cuda.CUgraphMem_attribute.CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT
+        return int(check(cuda.cuDeviceGetGraphMemAttribute(0, attribute)))
+
+    def body(stream):
+        for nbytes in (0, 64 << 20):
+            check(cuda.cuMemFreeAsync(check(cuda.cuMemAllocAsync(nbytes, stream)), stream))
+
+    check(cuda.cuDeviceGraphMemTrim(0))
+    before, graph = reserved(), driver.raw_capture(body)
+    assert len(Walk(int(graph)).graph) == 2
+    check(cuda.cuGraphLaunch(check(cuda.cuGraphInstantiate(graph, 0)), driver.side_stream()))
+    check(cuda.cuStreamSynchronize(driver.side_stream()))
+    assert reserved() >= before + (64 << 20)
+    check(cuda.cuDeviceGraphMemTrim(0))
+    assert reserved() == before
+
+
+@pytest.mark.parametrize(("is_own", "bodies", "code"), [(True, 1, 0), (False, 1, 1), (True, 0, 1), (True, 2, 1)])
+def test_a_loop_needs_one_body_and_a_handle_of_its_own_graph(is_own, bodies, code):
+    graph, other = (check(cuda.cuGraphCreate(0)) for _ in range(2))
+    params, context = cuda.CUgraphNodeParams(), check(cuda.cuCtxGetCurrent())
+    params.type = cuda.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+    params.conditional.handle = check(cuda.cuGraphConditionalHandleCreate(graph if is_own else other, context, 0, 0))
+    params.conditional.type = cuda.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
+    params.conditional.size, params.conditional.ctx = bodies, context
+    node = ctypes.c_uint64()
+    assert entry_point("cuGraphAddNode", 12030, 6)(ctypes.addressof(node), int(graph), 0, 0, 0, params.getPtr()) == code
+
+
+def test_a_module_file_that_is_missing_has_its_own_code(tmp_path):
+    assert cuda.cuModuleLoad(bytes(tmp_path / "missing.ptx"))[0] == cuda.CUresult.CUDA_ERROR_FILE_NOT_FOUND

@@ -90,6 +90,9 @@ def test_the_emulators_dump_reads_like_the_gpus_and_says_that_it_is_emulated(loa
         node | unlike for node in real.nodes
     ] and emulated.device == "emulated"
     assert [node["handle"] for node in emulated.nodes] == [each for _, each in Walk(handle).graph.nodes(data="handle")]
+    # Programs test how a dump begins, so the label is inside. Earlier releases put it above.
+    first, label, rest = graphs.dump(handle).split("\n", 2)
+    assert first == "digraph dot {" and load(f"{label}\n{first}\n{rest}").device == "emulated"
 
 
 @pytest.mark.parametrize("form", ["plain", "verbose"])

@@ -138,3 +138,8 @@ def test_what_the_emulated_device_cannot_do_is_said_and_a_stray_write_is_a_fault
 
 def test_warp_joins_no_stream_of_a_cell_that_does_not_use_it(nb, wp):
     assert nb.fail_capture("toy.wait(side, cgi.stream()); x.zero(side)").findings[0].rule == "unjoined-stream"
+
+
+def test_an_array_that_is_dropped_after_a_conditional_is_freed_in_the_graph(nb, wp):
+    cell = "scratch = wp.zeros(4)\nwp.capture_if(left, on_true=lambda: a.fill_(7.0))\ndel scratch"
+    assert "mem_free" in [node["kind"] for node in nb.capture(cell).snapshot.nodes]

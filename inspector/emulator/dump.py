@@ -9,7 +9,7 @@ _SIDE_FIELDS = "MemoryType | Array | Host | Device | XInBytes | Y | Z | Pitch | 
 
 def dot_text(graph: Graph, verbose: bool) -> str:
     # The comment is the one departure from the driver's form: emulated output says that it is.
-    return "// device: emulated\ndigraph dot {\n" + _cluster(graph, verbose) + "}\n"
+    return "digraph dot {\n// device: emulated\n" + _cluster(graph, verbose) + "}\n"
 
 
 def _cluster(graph: Graph, verbose: bool) -> str:

@@ -7,10 +7,11 @@ from . import memory
 from .abi import Attribute, Code, UpdateResult
 from .contexts import Context
 from .editing import refuse_partly_disabled_operators
+from .event_nodes import EventNodes
 from .graphs import Child, Graph, Node, UserObject, bodies_of
 from .handles import Crash, Handle, lock, require
 from .streams import Ticket
-from .work import Allocate, Free, Kernel, Memset, Work
+from .work import Allocate, Free, Kernel, Memset, Work, reach_event_node
 
 AUTO_FREE_ON_LAUNCH, USE_NODE_PRIORITY = 1, 8
 
@@ -92,6 +93,8 @@ class Executable(Handle):
 class GraphLaunch(Child):
     """It keeps the graph's user objects until it has run, even if the executable is destroyed first."""
 
+    event_nodes: EventNodes
+
     @functools.cached_property
     def user_objects(self) -> list[UserObject]:
         bodies = (body for node in self.graph.all_nodes() for body in bodies_of(node.work))
@@ -102,7 +105,9 @@ class GraphLaunch(Child):
             each.add_references(1)
 
     def perform(self, context: Context) -> None:
+        reach_event_node.set(self.event_nodes.reach)
         super().perform(context)
+        self.event_nodes.finish()
         with lock:
             for each in self.user_objects:
                 each.add_references(-1)

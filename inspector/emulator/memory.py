@@ -5,7 +5,7 @@ import ctypes
 import functools
 import itertools
 import mmap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
@@ -90,6 +90,17 @@ class Allocation:
     managed: bool = False
     reservation: Reservation | None = None
     id: int = field(default_factory=itertools.count(1).__next__)
+    is_from_graph: bool = False
+
+
+@dataclass
+class GraphUsage:
+    """The bytes that a device's allocation nodes hold. Freed ones stay reserved until they are trimmed."""
+
+    live: int = 0
+    reserved: int = 0
+    most_used: int = 0
+    most_reserved: int = 0
 
 
 allocations: _SpanMap[Allocation] = _SpanMap()
@@ -101,6 +112,7 @@ _reserved: list[range] = []
 _next_address = 0x7200_0000_0000
 # By device.
 _bytes_in_use: Counter[int] = Counter()
+graph_usage: defaultdict[int, GraphUsage] = defaultdict(GraphUsage)
 
 
 def _rounded(nbytes: int) -> int:
@@ -185,6 +197,15 @@ def allocate(context: Context, nbytes: int, address: int | None = None) -> int:
     return address
 
 
+def allocate_for_graph(context: Context, nbytes: int, address: int) -> None:
+    allocations.spans[allocate(context, nbytes, address)].is_from_graph = True
+    usage = graph_usage[context.device]
+    usage.live += _rounded(nbytes)
+    usage.reserved = max(usage.reserved, usage.live)
+    usage.most_used = max(usage.most_used, usage.reserved)
+    usage.most_reserved = max(usage.most_reserved, usage.reserved)
+
+
 def allocate_on_host(context: Context, nbytes: int, managed: bool = False) -> int:
     require(nbytes > 0)
     require(nbytes <= CAPACITY_BYTES, Code.OUT_OF_MEMORY)
@@ -211,6 +232,8 @@ def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
         _segments.remove(_segments.spans[address])
     if not on_host:
         _bytes_in_use[allocation.context.device] -= size
+        if allocation.is_from_graph:
+            graph_usage[allocation.context.device].live -= size
         if reuse:
             _spare_addresses.setdefault((allocation.context, size), []).append(address)
 

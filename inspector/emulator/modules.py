@@ -19,6 +19,8 @@ implementations: dict[str, Callable[..., object]] = {}
 
 class Condition(Handle):
     value = 0
+    # The handle of the graph that it was made for. Only that graph and those inside it may use it.
+    graph = 0
 
 
 class Pointer(int):

@@ -28,6 +28,11 @@ class Ticket:
         self.after = after
         self.finished_at: float | None = None
 
+    def finish(self) -> None:
+        with lock:
+            self.finished_at, self.after = time.perf_counter(), []
+            lock.notify_all()
+
 
 def all_done(tickets: Iterable[Ticket]) -> bool:
     return all(ticket.finished_at is not None for ticket in tickets)
@@ -101,9 +106,8 @@ class Stream(Handle):
                 ticket.work.report_if_uncomputed()
             ticket.work.perform(self.context)
             with lock:
-                ticket.finished_at, ticket.after = time.perf_counter(), []
                 self.queue.popleft()
-                lock.notify_all()
+                ticket.finish()
                 if not self.queue:
                     waits.stream_threads.discard(threading.get_ident())
                     break

@@ -5,6 +5,7 @@ import itertools
 import time
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -23,6 +24,8 @@ _MAX_BLOCK_THREADS = 1024
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
 # Kernels by the address of the arguments that `export` gave out, which is how a caller copies one to another graph.
 _exporters: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
+# What an event node does depends on the launch that its stream's thread is running.
+reach_event_node: ContextVar[Callable[["Work"], Outstanding | None]] = ContextVar("reach_event_node")
 
 
 class Work:
@@ -269,15 +272,19 @@ class HostCall(Work):
 
 
 @dataclass
-class EventRecord(Work):
+class _EventWork(Work):
+    event: int
+
+    def run(self, context: Context) -> Outstanding | None:
+        return reach_event_node.get()(self)
+
+
+class EventRecord(_EventWork):
     type = NodeType.EVENT_RECORD
-    event: int
 
 
-@dataclass
-class EventWait(Work):
+class EventWait(_EventWork):
     type = NodeType.WAIT_EVENT
-    event: int
 
 
 @dataclass
@@ -297,11 +304,13 @@ class Allocate(Work):
     type = NodeType.MEM_ALLOC
     address: int
     nbytes: int
+    # The CUmemPoolProps that the node was added with.
+    pool_properties: bytes = b""
 
     def run(self, context: Context) -> None:
         with lock:
             if self.address not in memory.allocations.spans:
-                memory.allocate(context, self.nbytes, self.address)
+                memory.allocate_for_graph(context, self.nbytes, self.address)
 
 
 @dataclass

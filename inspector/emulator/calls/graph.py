@@ -7,9 +7,10 @@ from pathlib import Path
 from .. import abi, capture, contexts, dump
 from ..abi import Code, UpdateResult
 from ..entry_points import Out, OutInt, Uint, entry
+from ..event_nodes import EventNodes
 from ..executables import USE_NODE_PRIORITY, Executable, GraphLaunch, node_on_cycle
 from ..graphs import Edge, Graph, Node, UserObject
-from ..handles import require
+from ..handles import Failure, require
 from ..streams import Stream
 from ..work import HostCall
 
@@ -186,7 +187,12 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     serial_events = {each.serial_event for each in launch.user_objects} - {None}
     for event in serial_events:
         capture.wait_event(stream, event)
-    ticket = executable.last_launch = capture.submit(stream, launch)
+    launch.event_nodes = EventNodes(executable.graph, serial_events)
+    try:
+        ticket = executable.last_launch = capture.submit(stream, launch)
+    except Failure:
+        launch.event_nodes.finish()
+        raise
     for event in serial_events:
         event.tickets = [ticket]
     launch.retain_user_objects()

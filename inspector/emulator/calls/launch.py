@@ -24,7 +24,7 @@ def cuModuleLoadData(out: Out, image: int) -> None:
 
 @entry()
 def cuModuleLoad(out: Out, path: bytes) -> None:
-    require(Path(path.decode()).is_file(), Code.NOT_FOUND)
+    require(Path(path.decode()).is_file(), Code.FILE_NOT_FOUND)
     image = ctypes.create_string_buffer(Path(path.decode()).read_bytes())
     cuModuleLoadData(out, ctypes.addressof(image))
 

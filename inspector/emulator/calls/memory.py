@@ -72,7 +72,9 @@ def cuMemHostGetDevicePointer(out: Out, address: int, flags: Uint) -> None:
 
 @entry()
 def cuMemAllocAsync(out: Out, nbytes: int, stream: Stream) -> None:
-    if capture.capture_of(stream):
+    if not nbytes:
+        out.set(0)
+    elif capture.capture_of(stream):
         out.set(address := memory.reserve(nbytes))
         capture.submit(stream, work.Allocate(address, nbytes))
     else:
@@ -82,6 +84,8 @@ def cuMemAllocAsync(out: Out, nbytes: int, stream: Stream) -> None:
 
 @entry()
 def cuMemFreeAsync(address: int, stream: Stream) -> None:
+    if not address:
+        return
     if capture.capture_of(stream):
         capture.submit(stream, work.Free(address))
     else:

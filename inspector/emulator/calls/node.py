@@ -8,7 +8,7 @@ from .. import abi, contexts, memory, work
 from ..abi import Code, ConditionalType, NodeType
 from ..editing import replace_work
 from ..entry_points import Int, Out, Uint, entry
-from ..graphs import Child, Condition, Conditional, Graph, Node
+from ..graphs import Child, Condition, Conditional, Graph, Node, bodies_of
 from ..handles import Failure, require
 from ..modules import Function
 from .graph import edges_at, nodes_at
@@ -17,6 +17,7 @@ WorkT = TypeVar("WorkT", bound=work.Work)
 _ATTRIBUTE_BYTES = 64
 _UNION_OFFSET = 16
 _ASSIGN_DEFAULT = 1
+_MOST_BODIES = {ConditionalType.IF: 2, ConditionalType.WHILE: 1}
 BATCHED_COPY_NODES = 13050
 
 
@@ -33,8 +34,9 @@ def _host_call(address: int) -> work.Work:
 
 def _allocation(address: int) -> work.Work:
     given = abi.AllocParams.from_address(address)
+    require(given.nbytes)
     given.address = memory.reserve(given.nbytes)
-    return work.Allocate(given.address, given.nbytes)
+    return work.Allocate(given.address, given.nbytes, bytes(given.pool_properties))
 
 
 def _memory_operations(address: int) -> work.Work:
@@ -50,6 +52,7 @@ def _batched_copy(address: int) -> work.Work:
 
 def _conditional(address: int) -> work.Work:
     given = abi.ConditionalParams.from_address(address)
+    require(0 < given.size <= _MOST_BODIES.get(given.type, given.size))
     bodies = [Graph() for _ in range(given.size)]
     conditional = Conditional(Condition.from_handle(given.handle), ConditionalType(given.type), bodies)
     given.bodies = ctypes.addressof(conditional.body_handles)
@@ -90,6 +93,9 @@ _UNION_READERS: dict[int, Callable[[int], work.Work]] = {
 
 
 def add_work(out: Out, graph: Graph, job: work.Work, after: int, data: int, count: int) -> None:
+    if isinstance(job, Conditional) and job.condition.graph != graph.handle:
+        owner = Graph.from_handle(job.condition.graph)
+        require(any(graph in bodies_of(node.work) for node in owner.all_nodes()))
     graph.context = graph.context or contexts.current_or_none()
     out.set(graph.add(job, zip(nodes_at(after, count), edges_at(data, count), strict=True)).handle)
 
@@ -138,6 +144,7 @@ def cuGraphAddNode(out: Out, graph: Graph, after: int, count: int, params: int) 
 @entry()
 def cuGraphConditionalHandleCreate(out: Out, graph: Graph, context: int, default: Uint, flags: Uint) -> None:
     out.set((condition := Condition()).give_to_caller())
+    condition.graph = graph.handle
     if flags & _ASSIGN_DEFAULT:
         graph.default_conditions[condition] = default
 
@@ -228,6 +235,7 @@ def cuGraphEventWaitNodeGetEvent(node: Node, out: Out) -> None:
 def cuGraphMemAllocNodeGetParams(node: Node, out: abi.AllocParams) -> None:
     allocation = _work(node, work.Allocate)
     _copy_out(out, abi.AllocParams(nbytes=allocation.nbytes, address=allocation.address))
+    ctypes.memmove(out.pool_properties, allocation.pool_properties, len(allocation.pool_properties))
 
 
 @entry()

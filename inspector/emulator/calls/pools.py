@@ -12,6 +12,8 @@ from .memory import cuMemAllocAsync
 _ON_DEVICE, _MANAGED, _READ_AND_WRITE = 1, 2, 3
 # The attributes from the release threshold on have 64 bits.
 _RELEASE_THRESHOLD, _RESERVED_NOW, _RESERVED_MOST, _USED_NOW, _USED_MOST = range(4, 9)
+# The field of `GraphUsage` for each CUgraphMem_attribute. The driver counts freed memory as used until it is trimmed.
+_GRAPH_ATTRIBUTES = {0: "reserved", 1: "most_used", 2: "reserved", 3: "most_reserved"}
 
 
 class Pool(Handle):
@@ -96,6 +98,25 @@ def cuMemAllocFromPoolAsync(out: Out, nbytes: int, pool: Pool, stream: Stream) -
     pool.count_bytes()
 
 
-@entry("cuMemPoolTrimTo", "cuDeviceGraphMemTrim", "cuMemPrefetchAsync", "cuMemAdvise")
+@entry()
+def cuDeviceGetGraphMemAttribute(device: Int, attribute: Int, out: Out) -> None:
+    require(attribute in _GRAPH_ATTRIBUTES)
+    out.set(getattr(memory.graph_usage[contexts.check_device(device)], _GRAPH_ATTRIBUTES[attribute]))
+
+
+@entry()
+def cuDeviceSetGraphMemAttribute(device: Int, attribute: Int, value: Out) -> None:
+    """Only a high watermark can be set, and only to zero."""
+    require(_GRAPH_ATTRIBUTES.get(attribute, "reserved") != "reserved" and not value.get())
+    setattr(memory.graph_usage[contexts.check_device(device)], _GRAPH_ATTRIBUTES[attribute], 0)
+
+
+@entry()
+def cuDeviceGraphMemTrim(device: Int) -> None:
+    usage = memory.graph_usage[contexts.check_device(device)]
+    usage.reserved = usage.live
+
+
+@entry("cuMemPoolTrimTo", "cuMemPrefetchAsync", "cuMemAdvise")
 def _placement_makes_no_difference(first: int, second: Uint) -> None:
     pass

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import abi, capture, contexts, hardware, memory, streams, work
 from ..abi import Code, MemoryType
-from ..calls import device, stream
+from ..calls import device, pools, stream
 from ..calls.memory import submit_copy
 from ..contexts import Context
 from ..entry_points import Out, OutFloat, uninterrupted
@@ -29,9 +29,10 @@ last_error = [""]
 _HOST, _DEVICE, _UNIFIED = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
 _UNKNOWN_MEMORY, _PINNED_MEMORY, _DEVICE_MEMORY, _MANAGED_MEMORY = 0, 2, 3, 5
 _current_streams: dict[Context, int] = {}
-_deferred: list[Callable[[], object]] = []
-# What graphs allocate: by address, the capture and its node. Those in `_dropped` have no array any more.
-_graph_allocations: dict[int, tuple[capture.Capture, Node]] = {}
+# Releases that wait for the captures to end, each with its context if that is known.
+_deferred: list[tuple[int, Callable[[], object]]] = []
+# What graphs allocate: by address, the graph and its node. Those in `_dropped` have no array any more.
+_graph_allocations: dict[int, tuple[Graph, Node]] = {}
 _dropped: set[int] = set()
 
 
@@ -77,15 +78,15 @@ def stream_of(context: int, handle: int = CURRENT_STREAM) -> Stream:
     return Stream.from_handle(_current_streams.get(current, 0) if handle == CURRENT_STREAM else handle)
 
 
-def release(action: Callable[[], object]) -> None:
+def release(action: Callable[[], object], context: int = 0) -> None:
     """Warp frees nothing while it is capturing."""
-    _deferred.append(action)
+    _deferred.append((context, action))
     run_deferred()
 
 
 def run_deferred() -> None:
     while _deferred and not captures:
-        _deferred.pop(0)()
+        _deferred.pop(0)[1]()
 
 
 def _initialize(version: bytes) -> int:
@@ -120,8 +121,10 @@ functions.update(
     wp_cuda_device_get_count=lambda: contexts.machine.device_count,
     wp_cuda_device_get_pci_bus_id=lambda ordinal: ordinal,
     wp_cuda_device_get_mempool_used_mem_current=memory.bytes_in_use,
+    wp_cuda_device_get_graph_mem_current=lambda ordinal: memory.graph_usage[ordinal].reserved,
     wp_cuda_context_get_current=lambda: contexts.thread.stack[-1].handle if contexts.thread.stack else None,
 )
+offer("wp_cuda_device_graph_mem_trim", pools.cuDeviceGraphMemTrim)
 offer("wp_cuda_context_set_current", device.cuCtxSetCurrent)
 offer("wp_cuda_context_push_current", lambda handle: device.cuCtxPushCurrent(Context.from_handle(handle)))
 offer("wp_cuda_context_pop_current", lambda: device.cuCtxPopCurrent(Out(0)))
@@ -131,7 +134,7 @@ offer("wp_cuda_context_is_primary", lambda handle: Context.from_handle(handle) i
 offer("wp_cuda_stream_destroy", lambda context, handle: stream.cuStreamDestroy(Stream.from_handle(handle)))
 offer("wp_cuda_stream_synchronize", lambda handle: stream.cuStreamSynchronize(Stream.from_handle(handle)))
 offer("wp_cuda_stream_is_capturing", lambda handle: bool(handle and Stream.from_handle(handle).capture))
-offer("wp_cuda_stream_is_blocking", lambda handle: not Stream.from_handle(handle).flags & 1)
+offer("wp_cuda_stream_is_blocking", lambda handle: not (handle and Stream.from_handle(handle).flags & 1))
 offer("wp_cuda_stream_get_priority", lambda handle: Stream.from_handle(handle).priority)
 offer("wp_cuda_stream_get_capture_id", lambda handle: getattr(Stream.from_handle(handle).capture, "id", 0))
 offer("wp_cuda_event_create", lambda context, flags: Event(Context.from_handle(context), flags).give_to_caller(), None)
@@ -149,6 +152,22 @@ def _status(query: Callable[[Any], None], kind: Any, handle: int) -> int:
 
 offer("wp_cuda_stream_query", functools.partial(_status, stream.cuStreamQuery, Stream))
 offer("wp_cuda_event_query", functools.partial(_status, stream.cuEventQuery, Event))
+
+
+@native(failed=None)
+def wp_cuda_context_create(ordinal: int) -> int:
+    device.cuCtxCreate(Out(0), 0, ordinal)
+    return contexts.current().handle
+
+
+@native()
+def wp_cuda_context_destroy(handle: int) -> None:
+    """What waits to be released goes first, since it may be that context's."""
+    _current_streams.pop(context := Context.from_handle(handle), None)
+    for owner, action in [entry for entry in _deferred if entry[0] == handle]:
+        _deferred.remove((owner, action))
+        action()
+    device.cuCtxDestroy(context)
 
 
 @native(failed=None)
@@ -246,7 +265,7 @@ def wp_alloc_device_async(context: int, nbytes: int, handle: int, *tag: int) -> 
     if (current := capture.capture_of(on)) is None:
         return memory.allocate(on.context, nbytes)
     capture.submit(on, work.Allocate(address := memory.reserve(nbytes), nbytes))
-    _graph_allocations[address] = current, on.frontier[0]
+    _graph_allocations[address] = current.graph, on.frontier[0]
     return address
 
 
@@ -256,25 +275,28 @@ def _free_now(address: int) -> None:
         memory.free(address, allocation.type)
 
 
-def _free(address: int) -> None:
-    release(functools.partial(_free_now, address))
+def _free(address: int, context: int = 0) -> None:
+    release(functools.partial(_free_now, address), context)
 
 
 offer("wp_free_pinned", _free)
-offer("wp_free_device_default", lambda context, address: _free(address))
+offer("wp_free_device_default", lambda context, address: _free(address, context))
 
 
 @native()
-def wp_free_device_async(context: int, address: int, *node: int) -> None:
+def wp_free_device_async(context: int, address: int, node_out: int = 0) -> None:
     if address not in _graph_allocations:
-        return _free(address)
-    made_in, allocation = _graph_allocations[address]
-    if made_in not in capture.active or made_in.invalidated:
+        return _free(address, context)
+    graph, allocation = _graph_allocations[address]
+    # A conditional ends the capture of its graph, and another capture goes on with that graph after the body.
+    made_in = next((current for current in capture.active if current.graph is graph), None)
+    if made_in is None or made_in.invalidated:
         return _dropped.add(address)
     # The free follows all that follows the allocation, on whichever streams that is.
     del _graph_allocations[address]
     last = [leaf for leaf in made_in.graph.leaves() if allocation in with_ancestors([leaf])]
     free = made_in.graph.add(work.Free(address), [(leaf, Edge()) for leaf in last])
+    Out(node_out).set(free.handle)
     for each in made_in.streams:
         if not set(last).isdisjoint(each.frontier):
             made_in.set_frontier(each, [free, *(node for node in each.frontier if node not in last)])
@@ -284,7 +306,7 @@ def wp_free_device_async(context: int, address: int, *node: int) -> None:
 def destroy_graph(handle: int) -> None:
     """With what it allocated, unless an array still has that."""
     graph = Graph.from_handle(handle)
-    for address in [address for address, (made_in, _) in _graph_allocations.items() if made_in.graph is graph]:
+    for address in [address for address, (owner, _) in _graph_allocations.items() if owner is graph]:
         del _graph_allocations[address]
         if address in _dropped:
             _dropped.remove(address)

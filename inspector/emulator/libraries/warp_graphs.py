@@ -87,8 +87,8 @@ def wp_capture_debug_dot_print(graph: int, path: int, flags: int) -> None:
     graph_calls.cuGraphDebugDotPrint(Graph.from_handle(graph), ctypes.string_at(path), flags)
 
 
-offer("wp_cuda_graph_destroy", lambda context, graph: release(functools.partial(destroy_graph, graph)))
-offer("wp_cuda_graph_exec_destroy", lambda context, handle: release(Executable.from_handle(handle).destroy))
+offer("wp_cuda_graph_destroy", lambda context, graph: release(functools.partial(destroy_graph, graph), context))
+offer("wp_cuda_graph_exec_destroy", lambda context, handle: release(Executable.from_handle(handle).destroy, context))
 
 
 class _SetConditions(Computation):

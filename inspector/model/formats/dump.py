@@ -21,6 +21,7 @@ _STATEMENT = re.compile(
             |(?P<node>{_ATTRIBUTES}))
         |subgraph\s++cluster_(?P<cluster>\d+)\s*+\{{
         |label\s*+=\s*+{_STRING}
+        |//[^\n]*+
         |graph\s*+{_ATTRIBUTES}
         |(?P<close>\}})
     )\s*+;?""",
@@ -59,7 +60,9 @@ def read_dump(text: str) -> Snapshot:
     snapshot = _assemble(_parse(text, start.end()), text)
     if unknown := sum(node["kind"] == "unknown" for node in snapshot.nodes):
         snapshot.notes.append(f"The kind of {count(unknown, 'node')} could not be read, so no rule could check those.")
-    snapshot.device = EMULATED if f"// device: {EMULATED}" in text[: start.start()] else None
+    # The label opens the graph's body. Earlier releases put it above the graph.
+    heading = text[: text.find("subgraph", start.end())]
+    snapshot.device = EMULATED if f"// device: {EMULATED}" in heading else None
     return snapshot
 
 

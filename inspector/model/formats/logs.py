@@ -35,8 +35,9 @@ def _rank(line: str) -> str | None:
 def _split(text: str, starts: list[int]) -> list[Excerpt]:
     excerpts, lines_above, counted = [], 0, 0
     for previous, start, stop in zip([0, *starts], starts, [*starts[1:], len(text)], strict=False):
-        # The emulated device names itself above its dump.
-        label = text.rfind("// device: ", previous, start)
+        # The emulated device once named itself on the line above its dump.
+        line_above = text.rfind("\n", 0, max(text.rfind("\n", 0, start), 0)) + 1
+        label = text.rfind("// device: ", max(previous, line_above), start)
         start = start if label < 0 else text.rfind("\n", 0, label) + 1
         lines_above, counted = lines_above + text.count("\n", counted, start), start
         plain = _without_prefix(text[start:stop])

@@ -1,0 +1,52 @@
+"""A graph's event nodes. A launch records its events at once, as pending, and takes what its waits are for."""
+
+from collections.abc import Iterator
+
+from . import streams
+from .computations import Outstanding
+from .graphs import Child, Graph, Node
+from .handles import Failure
+from .streams import Event, Ticket
+from .work import EventRecord, EventWait, Work
+
+
+class EventNodes:
+    """The state of one launch's event nodes."""
+
+    def __init__(self, graph: Graph, ordered_elsewhere: set[Event]) -> None:
+        # Both are by the id of a node's work.
+        self._records: dict[int, Ticket] = {}
+        self._waits: dict[int, list[Ticket]] = {}
+        for node in _event_nodes(graph):
+            assert isinstance(node.work, EventRecord | EventWait)
+            try:
+                event = Event.from_handle(node.work.event)
+            except Failure:
+                continue
+            if event in ordered_elsewhere:
+                continue
+            if isinstance(node.work, EventWait):
+                self._waits[id(node.work)] = event.tickets
+            else:
+                self._records[id(node.work)] = ticket = Ticket(Work(), [])
+                event.capture, event.tickets = None, [ticket]
+
+    def reach(self, work: Work) -> Outstanding | None:
+        if ticket := self._records.pop(id(work), None):
+            ticket.finish()
+        awaited = self._waits.get(id(work), [])
+        return None if streams.all_done(awaited) else Outstanding(lambda: streams.all_done(awaited), lambda: None)
+
+    def finish(self) -> None:
+        """A fault skips the remaining nodes, and nothing may wait for them for ever."""
+        while self._records:
+            self._records.popitem()[1].finish()
+
+
+def _event_nodes(graph: Graph) -> Iterator[Node]:
+    if not graph.inert and any(isinstance(node.work, EventRecord | EventWait | Child) for node in graph.nodes):
+        for node in graph.in_order():
+            if isinstance(node.work, Child):
+                yield from _event_nodes(node.work.graph)
+            elif isinstance(node.work, EventRecord | EventWait):
+                yield node
