@@ -77,7 +77,8 @@ class Checker:
             return []
         changed, equal = self._changed
         states = frozenset((read, now is None, read in equal) for read, now in changed.items())
-        reading = self._lost(), states, self._unguarded(), tuple(record.dependencies.references.collected)
+        memory_state = self._lost(), self._unguarded(), self._rebound_and_refilled()
+        reading = memory_state, states, tuple(record.dependencies.references.collected)
         if (found := checks.found.get(reading)) is None:
             if len(checks.found) > _MOST_READINGS:
                 checks.found.clear()
@@ -85,6 +86,12 @@ class Checker:
             found = checks.found[reading] = report.faults
             checks.gaps |= dict.fromkeys(report.gaps)
         return found
+
+    def _rebound_and_refilled(self) -> frozenset[str]:
+        """`x = f(x)` in a capture is no fault while the old `x` gets new values before each replay."""
+        record = self._record
+        rebound = record.dependencies.guarded.rebound_by_run.items()
+        return frozenset(name for name, spans in rebound if all(map(record.checks.is_refilled, spans)))
 
     def faults_at_replay(self) -> list[Finding]:
         """As `faults`, once for each replay, just before its launch."""
@@ -279,6 +286,9 @@ class Checker:
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
             record.dependencies.gather(facts, lambda: self._now)
+        for index, state in facts.buffers.items():
+            # The other graph goes on writing its output there, whether or not a tensor still owns it.
+            state.freed = state.freed and not record.checks.is_pooled(record.snapshot.buffers[index].address)
         self._find_what_moved_memory(facts)
         self._add_who_took_memory(facts)
         if thorough:
@@ -301,6 +311,8 @@ class Checker:
             references.collected |= references.bound_after_different_replays()
         name_of = users_terms.UsersNames(record).name_of
         record.dependencies.gather_changes(facts, self._now, changed, name_of)
+        refilled = self._rebound_and_refilled()
+        facts.changes = [change for change in facts.changes if change.name not in refilled]
         inputs = record.dependencies.guarded.inputs
         unequal = {index for read in changed.keys() - equal for index in inputs.get(read, ())}
         for index in {index for read in equal for index in inputs[read]} - unequal:

@@ -59,6 +59,8 @@ class CheckState:
     # It gets the name and the place of the next graph of the same capture stream to be reset.
     next_reset: list[tuple[str, Location | None]] = field(default_factory=list)
     is_refilled: Callable[[AddressRange], bool] = lambda span: False
+    # Whether an earlier graph, which still lives, keeps an output at that address in its pool.
+    is_pooled: Callable[[int], bool] = lambda address: False
     is_in_use: Callable[[int], bool] = lambda address: False
 
 

@@ -27,7 +27,7 @@ _setups: "weakref.WeakSet[CuPySetup]" = weakref.WeakSet()
 class CuPy(Library):
     """The adapter for CuPy."""
 
-    private_names = _NAMES
+    private_names, host_function_launchers = _NAMES, ("launch_host_func",)
     range_apis = (RangeApi("cupy.cuda.nvtx", None, ("RangePush", "RangePushC"), "RangePop"),)
 
     def is_graph(self, value: object) -> bool:
@@ -64,7 +64,14 @@ class CuPy(Library):
             report_refills(events, function.__name__, (describe(t) for t in targets if type(t) is cupy.ndarray))
             return function(*args, **kwargs)
 
+        def allocate_pinned(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+            """The pinned pool has no hooks."""
+            block = function(*args, **kwargs)
+            events.tenants.block_taken(AddressRange(block.ptr, block.size()))
+            return block
+
         with (
+            wrapped(cuda, alloc_pinned_memory=allocate_pinned),
             wrapped(cupy.ndarray, __setitem__=refill, fill=refill, set=refill),
             wrapped(cupy, copyto=refill),
             _BlockHook(events.tenants),

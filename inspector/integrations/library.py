@@ -57,6 +57,8 @@ class Library:
     intrusive_package: str | None = None
     # The function with which code asks whether it is being captured.
     capture_probe: str | None = None
+    # The names of its methods that queue a Python function, which each replay then runs anew.
+    host_function_launchers: tuple[str, ...] = ()
     private_names: PrivateNames
     # Its functions that name ranges for profilers.
     range_apis: tuple[RangeApi, ...] = ()

@@ -46,6 +46,9 @@ class GraphHistory:
     # Where it was captured, and the groups of its collectives.
     site: Location | None = None
     groups: frozenset[Group] = frozenset()
+    # The handles of the events that its nodes wait for, and of those that they record.
+    awaited: Sequence[int] = ()
+    recorded: Sequence[int] = ()
 
 
 @dataclass(eq=False)

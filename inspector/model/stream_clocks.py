@@ -43,6 +43,15 @@ class StreamClocks:
     def _clock(self, stream: int | None) -> Clock:
         return self._host if stream is None else _join(self._clocks.setdefault(stream, {}), self._host)
 
+    def _graph_of(self, event: Event) -> GraphHistory | None:
+        return self._graphs.get(event.graph.number) if type(event) is events.Replayed else None
+
+    def _after_waits(self, clock: Clock, graph: GraphHistory) -> Clock:
+        """A graph's wait nodes count as coming before all its work, and its record nodes as coming after it."""
+        for handle in graph.awaited:
+            _join(clock, self._events.get(handle, {}))
+        return clock
+
     def _footprints(self, event: Event) -> Iterator[tuple[Hashable, Footprint]]:
         """Work of one key has one footprint."""
         if type(event) is events.Replayed and (graph := self._graphs.get(event.graph.number)) and graph.memory:
@@ -59,6 +68,8 @@ class StreamClocks:
         if all(other == stream or not pending for other, pending in self._pending.items()):
             return []
         clock = self._clock(stream)
+        if (graph := self._graph_of(event)) and graph.awaited:
+            clock = self._after_waits(dict(clock), graph)
         return [race for key, used in self._footprints(event) for race in self._races(clock, key, used, is_replay)]
 
     def see(self, event: Event) -> None:
@@ -70,6 +81,10 @@ class StreamClocks:
                 for key, footprint in self._footprints(event):
                     pending.pop(key, None)
                     pending[key] = _Pending(time, footprint, event)
+                if graph := self._graph_of(event):
+                    self._after_waits(self._clocks[stream], graph)
+                    for handle in graph.recorded:
+                        self._events[handle] = dict(self._clock(stream))
             case events.EventRecorded():
                 self._events[event.handle] = dict(self._clock(stream))
             case events.EventAwaited():

@@ -308,6 +308,6 @@ def _unclear_cause(failure: Failure) -> tuple[str, str]:
         return f"is where the capture broke, but it raised no error of its own, and another thread ran: {threads}", (
             f"Keep that thread off the GPU during the capture. If it is not the cause, look on this line for {usual}."
         )
-    return "broke the capture, and the error that the driver returned was not raised", (
+    return "broke the capture, and the program went on: the error was caught or never raised", (
         f"Check the result of each call there. The usual causes are {usual}."
     )

@@ -3,7 +3,7 @@
 A replay returns at once. A graph of the same pool on another stream, an operator on the graph's buffers from another
 stream, and the CPU refilling a pinned input all race with it. The verdict comes from the streams and waits, so it is
 the same however the race turns out. It needs a watch that sees torch's operators. A write through NumPy is not seen,
-and neither is a wait that an extension makes in C++.
+and neither is a wait that an extension makes in C++. A graph's event nodes count as ordering the whole replay.
 
     with torch.cuda.stream(side):
         graph.replay()

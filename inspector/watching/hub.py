@@ -72,6 +72,8 @@ class Hub:
         # By graph, the stream that it was captured on, and what its nodes allocate.
         self._streams: dict[int, int | None] = {}
         self._allocations: dict[int, list[AddressRange]] = {}
+        # By graph, the later ones whose verdicts hold only while its pool lives.
+        self._pool_readers: dict[int, set[int]] = collections.defaultdict(set)
 
     def is_captured_work(self) -> bool:
         """A backward pass has threads of its own. A cell of ours counts too, since no library reports its waits."""
@@ -122,8 +124,16 @@ class Hub:
             self._allocations[graph.number] = spans
         graph.checks.is_in_use = self.memory.is_used
         graph.checks.is_refilled = functools.partial(self.shadow.is_refilled, graph=graph.number)
+        graph.checks.is_pooled = functools.partial(self._is_pooled, graph.number)
         self._streams[graph.number], graph.checks.next_reset = stream, self._next_resets.setdefault(stream, [])
         weakref.finalize(owner, self._note_death, id(owner), graph.number).atexit = False
+
+    def _is_pooled(self, reader: int, address: int) -> bool:
+        for number, history in self.shadow.graphs.items():
+            if number < reader and history.memory and history.memory.own.holds(address):
+                self._pool_readers[number].add(reader)
+                return True
+        return False
 
     def _note_death(self, key: int, number: int) -> None:
         """A finalizer may run anywhere, so it only queues."""
@@ -161,5 +171,7 @@ class Hub:
             self._allocations.pop(number, None)
             self.families.remove(graph)
             graph.checks.found.clear()
+            for reader in self._pool_readers.pop(number, set()) & self.graphs.keys():
+                self.graphs[reader].checks.found.clear()
             graph.release()
             Checker.doubt_unguarded_memory()

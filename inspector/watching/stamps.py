@@ -71,24 +71,26 @@ class Stamps:
     def before_replay(self, graph: GraphHistory) -> None:
         """Stamp the views that are about to be overwritten. Only a count is read, unless one has no stamp yet."""
         for value in graph.memory.leaves if graph.memory else ():
-            if (owner := value.owner()) is None:
-                continue
-            views, libraries = self._views_of(value), integrations.loaded()
-            count = sum(library.views_of(owner) for library in libraries) - len(views.stamps)
-            missing = count - (0 if views.unstamped is None else views.unstamped)
-            if graph.last_replay is None or missing > 0:
-                for library in libraries:
-                    # Before the first replay, a view that is not found is simply counted among the static ones.
-                    wanted = missing if graph.last_replay else None
-                    for view, array in library.find_views(owner, views.stamps, wanted):
-                        self.stamp(view, value, array.range, graph.last_replay)
-                        count -= 1
-            views.unstamped = count
+            self._stamp_new_views(value, graph.last_replay)
+
+    def _stamp_new_views(self, value: PoolValue, replay: Replayed | None) -> None:
+        if (owner := value.owner()) is None:
+            return
+        views, libraries = self._views_of(value), integrations.loaded()
+        count = sum(library.views_of(owner) for library in libraries) - len(views.stamps)
+        missing = count - (0 if views.unstamped is None else views.unstamped)
+        if replay is None or missing > 0:
+            for library in libraries:
+                # Before the first replay, a view that is not found is simply counted among the static ones.
+                for view, array in library.find_views(owner, views.stamps, missing if replay else None):
+                    self.stamp(view, value, array.range, replay)
+                    count -= 1
+        views.unstamped = count
 
     def stale_since(self, view: Any, base: Any, value: PoolValue, span: AddressRange, is_written: bool) -> Stamp | None:
         """Note an operator's use of a view. Returns its stamp, if the program expects an earlier replay's values."""
         views, latest = self._views_of(value), value.producer.last_replay
-        if views.read_after is not latest:
+        if is_first_read := views.read_after is not latest:
             views.reads, views.read_after = views.reads + 1, latest
         stamp = views.stamps.get(id(view))
         if stamp is None:
@@ -99,6 +101,9 @@ class Stamps:
         was_skipped, stamp.reads_seen = views.reads - stamp.reads_seen > 1, views.reads
         if stamp.replay is None or stamp.replay is latest:
             return None
+        # No operator may have met the latest replay's own view yet, as in `first - second`.
+        if is_first_read and not stamp.is_handed_out:
+            self._stamp_new_views(value, latest)
         # A static output is made once, and not for one replay among several.
         made = stamp.replay.count
         is_one_of_many = views.newest.get(stamp.range, 0) > made or views.oldest.get(stamp.range.address, made) < made

@@ -100,6 +100,10 @@ class Captures:
             graph.trace = None
         hub.families.add(graph, evidence.after)
         history = events.GraphHistory(graph.id)
+        history.awaited, history.recorded = (
+            [handle for node in graph.snapshot.nodes if node["kind"] == kind and (handle := node.get("event"))]
+            for kind in ("event_wait", "event_record")
+        )
         if capture.observer.seen.watch_operators and not capture.maker.checks_memory:
             history.memory = hub.memory.add(history, graph.snapshot, evidence)
             for path, array in evidence.after.arrays:
@@ -112,8 +116,11 @@ class Captures:
             hub.failed(InspectorError(evidence.seen.failure))
         origin = hub.origin(stream, graph.context.device, graph.site)
         hub.emit(events.Captured(origin, graph.id, history, calls_in(graph.snapshot)))
-        # Only a replay shows whether the program sets a number back.
-        counted = {("not-replayed", name) for name in graph.dependencies.guarded.counters.values()}
+        # Only a replay shows whether the program sets a number back, or another graph refills an input.
+        guarded = graph.dependencies.guarded
+        rebound = guarded.rebound_by_run.items()
+        fed = [name for name, spans in rebound if all(graph.checks.is_pooled(span.address) for span in spans)]
+        counted = {("not-replayed", name) for name in (*guarded.counters.values(), *fed)}
         found = Checker(graph, evidence.after).faults()
         hub.report([finding for finding in found if (finding.rule, finding.subject) not in counted], graph, times=0)
 

@@ -158,11 +158,9 @@ class Dependencies:
 
     @functools.cached_property
     def unowned(self) -> list[int]:
-        """The buffers on the device that neither an array nor the graph's own pool is known to keep."""
-        entries = self._entries.items()
-        return [
-            n for n, entry in entries if not (entry.holds or entry.owned_by_graph) and entry.buffer.space == "device"
-        ]
+        """The device's and pinned buffers that neither an array nor the graph's own pool is known to keep."""
+        entries = (item for item in self._entries.items() if item[1].buffer.space in ("device", "pinned"))
+        return [index for index, entry in entries if not (entry.holds or entry.owned_by_graph)]
 
     def note_reused(self, block: AddressRange) -> None:
         """An allocator has handed that block out again. Only a temporary has lost nothing by that."""

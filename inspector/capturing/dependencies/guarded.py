@@ -51,11 +51,13 @@ class GuardedState:
             reads = [self._guard(path, Kind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
         self.inputs = _buffers_by_read(reads, entries, evidence)
         self.outputs = {self._guard(path, Kind.ARRAY): [index] for index, e in entries.items() for path in e.left_as}
+        # By name, the memory of each input whose name the run itself gave to another array.
+        self.rebound_by_run: dict[str, list[AddressRange]] = {}
         self.changes = list(changes.unread_changes(snapshot, evidence))
         # The names by which the program refills inputs, each with the array that it led to.
         self.refill_names: dict[Read, Array] = {}
         self.counters: dict[Read, str] = {}
-        kept = list(self._unchanged(reads, evidence))
+        kept = list(self._unchanged(reads, snapshot, evidence))
         for read in self.outputs:
             read.is_tested = read.is_optional = True
         kept = [read for read in kept if self._matters(read, snapshot)]
@@ -70,7 +72,7 @@ class GuardedState:
         root = self._roots.setdefault(path.root, self._variables.root(path.root))
         return Read(root, path, root.follow(path), kind)
 
-    def _unchanged(self, reads: list[Read], evidence: Evidence) -> Iterator[Read]:
+    def _unchanged(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
         """Sort out what the run itself changed, which is a fault of another kind or none."""
         inputs = {read.then: read for read in reversed(self.inputs)}
         changed = {read: now for read in reads if differs(read, now := read.now())}
@@ -81,6 +83,9 @@ class GuardedState:
             ):
                 self.changes.append(change)
                 self.counters.update({read: change.name} if change.kind == "number" else {})
+                if change.kind == "rebound":
+                    indexes = self.inputs[inputs[read.then]]
+                    self.rebound_by_run[change.name] = [snapshot.buffers[index].range for index in indexes]
 
     def _matters(self, read: Read, snapshot: Snapshot) -> bool:
         if read.kind is Kind.ARRAY and read not in self.inputs:

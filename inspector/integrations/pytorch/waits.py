@@ -28,7 +28,7 @@ _BACKWARD, _COLLECTIVES = -1, -2
 
 
 class Waits(Protocol):
-    """Events go by their ids. A stream of None is the host where it waits, and every stream where it is waited for."""
+    """Events go by handle. A stream of None is the host where it waits, and every stream where it is waited for."""
 
     def event_recorded(self, event: int, stream: int) -> None: ...
 
@@ -47,6 +47,11 @@ def _handle(stream: Any) -> int | None:
         return current_stream() if stream is None else stream.cuda_stream
     names = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
     return torch.cuda.Stream(**names).cuda_stream if stream.device.type == "cuda" else None
+
+
+def _key_of(event: Any) -> int:
+    """The driver's handle, by which a graph's nodes know the event. An event gets one when it is first recorded."""
+    return getattr(event, "cuda_event", None) or getattr(event, "event_id", None) or id(event)
 
 
 def waits_for_gpu(operator: Operator, given: dict[str, Any]) -> bool:
@@ -89,11 +94,11 @@ def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
 
     def record(event: Any, stream: Any) -> None:
         if (handle := _handle(stream)) is not None:
-            waits.event_recorded(id(event), handle)
+            waits.event_recorded(_key_of(event), handle)
 
     def wait(event: Any, stream: Any) -> None:
         if (handle := _handle(stream)) is not None:
-            waits.event_awaited(id(event), handle)
+            waits.event_awaited(_key_of(event), handle)
 
     def follow(stream: Any, _: None, other: Any) -> None:
         record(other, other)
@@ -106,8 +111,8 @@ def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
     of_events = {
         "record": after(lambda event, _, stream=None: record(event, stream)),
         "wait": after(lambda event, _, stream=None: wait(event, stream)),
-        "synchronize": after(lambda event, _: waits.event_awaited(id(event)), blocks=True),
-        "query": after(lambda event, is_done: waits.event_awaited(id(event)) if is_done else None),
+        "synchronize": after(lambda event, _: waits.event_awaited(_key_of(event)), blocks=True),
+        "query": after(lambda event, is_done: waits.event_awaited(_key_of(event)) if is_done else None),
     }
     of_streams = {
         "synchronize": after(lambda stream, _: finished(stream), blocks=True),

@@ -38,6 +38,10 @@ def is_standard(module: str) -> bool:
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
+def launches_host_function(method: str) -> bool:
+    return any(method in library.host_function_launchers for library in integrations.loaded())
+
+
 def only_reports(callee: object) -> bool:
     return callee is print or _only_reports(module_of(callee))
 

@@ -142,6 +142,10 @@ def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None
         peek.flow.append(call.result)
         return UNKNOWN
     peek.flow += [choice, arguments.unplaced, *(argument.flow for argument in arguments.all)]
+    if receiver and callees.launches_host_function(receiver.name):
+        # Each replay runs the function, so nothing that it reads is frozen.
+        peek.effects.may_launch = True
+        return SCALAR
     given = [argument.given for argument in arguments.positional]
     taking_part = [function.value, receiver and receiver.receiver.value, *(part.given.value for part in arguments.all)]
     peek.effects.unfollowed.append((receiver.name if receiver else "", taking_part))
