@@ -23,6 +23,21 @@ graph, y = capture(lambda: x * current().scale)
 context = types.SimpleNamespace(scale=3 if BAD else 2, step=1)
 graph.replay()
 """),
+    "a branch with a recursion on lists that it builds": ("frozen-value", "nested", """
+def leaves(items):
+    for item in items:
+        if isinstance(item, tuple):
+            leaves([item[0]])
+def forward():
+    if nested:
+        leaves([1])
+        return x * 2
+    return x * 3
+nested = False
+graph, y = capture(forward)
+nested = BAD
+graph.replay()
+"""),
     "an argument that is only logged, beside one that is not": ("frozen-value", "gain", """
 def forward(t, gain, step):
     print("step", step)

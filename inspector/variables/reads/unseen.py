@@ -22,6 +22,7 @@ class UnseenCode:
         self.stores: list[Store] = []
         self._namespaces, self._stops_early = namespaces, stops_early
         self._entered: set[tuple[object, int]] = set()
+        self._open_calls: list[object] = []
 
     def read_statements(self, nodes: Iterable[ast.stmt], names: Names, bound: dict[str, Value]) -> None:
         for node in nodes:
@@ -51,14 +52,19 @@ class UnseenCode:
         function = call.function.value
         arguments = call.arguments.by_parameter(function.__code__)
         self.flow += [call.choice, call.arguments.unplaced, *(argument.flow for argument in arguments.values())]
-        first = call.arguments.positional[0].given.value if call.arguments.positional else None
-        if (key := (function.__code__, id(first))) in self._entered or (self._stops_early and self.may_launch):
+        first = call.arguments.positional[0].given if call.arguments.positional else UNKNOWN
+        # A recursion on a list that the function builds itself has a new first argument at each depth, and no end.
+        if first.read is None and function.__code__ in self._open_calls:
+            first = UNKNOWN
+        if (key := (function.__code__, id(first.value))) in self._entered or (self._stops_early and self.may_launch):
             return
         self._entered.add(key)
         names = FunctionNames(self._namespaces, function.__code__, function.__globals__, call.function)
         names.values = {name: argument.given for name, argument in arguments.items()}
         leaves_early, count = self.leaves_early, len(self.stores)
+        self._open_calls.append(function.__code__)
         self.read_statements(body_of(function.__code__).nodes, names, {})
+        self._open_calls.pop()
         # The callee's returns and local variables are its own.
         self.leaves_early = leaves_early
         self.stores[count:] = [store for store in self.stores[count:] if store.holder]
