@@ -213,3 +213,16 @@ def test_verifying_leaves_no_view_for_the_collector_to_free(torch):
             assert torch._C._storage_Use_Count(storage) == before and watch.summary().compared
         finally:
             gc.enable()
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize(("cell", "first"), [("y = x * 2 + mask", 2), ("z = x + mask\ny = z * 2", 3)])
+def test_verify_blames_a_captures_own_way_to_a_result_only_if_that_differs(nb, torch, cell, first):
+    nb.run("capturing, shift = torch.cuda.is_current_stream_capturing, torch.zeros_like(x)")
+    detour = "mask = shift.neg().sinh() if capturing() else torch.zeros_like(x)\n"
+    graph = nb.capture(detour + cell)
+    graph.edit(first, "other", 3)
+    assert graph.verify().first_operator == ("aten.mul", first)
+    graph.undo()
+    nb.run("shift += 1")
+    assert graph.verify().first_operator == ("aten.neg", 0)

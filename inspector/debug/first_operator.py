@@ -11,6 +11,7 @@ from ..driver import waiting
 from ..errors import OptionError
 from ..integrations.observations import Operation
 from ..integrations.values import Array
+from ..model.addresses import AddressRange
 from ..variables.checkpoints.contents import Contents
 from . import stepping
 from .comparing import Comparer, largest, values_off, without_unwritten
@@ -30,6 +31,29 @@ class Departures:
     first: TracedOperator | None = None
     by_node: dict[int, float] = field(default_factory=dict)
     by_module: dict[str, float] = field(default_factory=dict)
+
+
+class _Detour:
+    """Operators that only the graph has. A library may take another way to the same result in a capture.
+
+    They are blamed only if the first operator that differs uses their results, or if no other differs.
+    """
+
+    def __init__(self) -> None:
+        self.start: TracedOperator | None = None
+        self._written: set[AddressRange] = set()
+
+    def add(self, operator: TracedOperator) -> None:
+        self.start = self.start or operator
+        self._written.update(array.range for array in operator.written)
+
+    def feeds(self, operator: TracedOperator) -> bool:
+        in_place = operator.written if operator.name.endswith("_") else []
+        return any(array.range.overlaps(span) for array in (*operator.read, *in_place) for span in self._written)
+
+    def forget(self, operator: TracedOperator) -> None:
+        """The pool may give their memory to another operator's result."""
+        self._written -= {span for span in self._written for array in operator.written if array.range.overlaps(span)}
 
 
 def compare_operators(
@@ -60,7 +84,7 @@ def compare_operators(
     with saved.restored_afterwards():
         prepare()
         theirs = (yield from saved.run_eagerly(program, hear=keep_results)).trace.operators
-    stepper = stepping.Stepper(target)
+    stepper, detour = stepping.Stepper(target), _Detour()
     with contextlib.ExitStack() as afterwards, saved.restored_afterwards():
         afterwards.callback(stepper.release)
         for index, partner in align(ours, theirs):
@@ -70,13 +94,20 @@ def compare_operators(
                 yield from stepper.run_to(operator.nodes[-1])
             pairs = zip(operator.written, () if partner is None else results[partner], strict=False)
             measured = {array: _distance(target, comparer, operator, array, expected) for array, expected in pairs}
-            if partner is None or any(measured.values()):
-                found.first = found.first or operator
+            if partner is None:
+                detour.add(operator)
+            elif any(measured.values()):
+                found.first = found.first or (detour.start if detour.feeds(operator) else operator)
+            elif measured and detour.feeds(operator):
+                detour = _Detour()
+            else:
+                detour.forget(operator)
             if measured:
                 found.by_node |= dict.fromkeys(operator.nodes, max(measured.values()))
                 distances[operator.nodes[-1]] = measured
             if found.first and only_first:
                 break
+    found.first = found.first or detour.start
     last_measured = max(distances, default=-1)
     for value in target.dependencies.module_values:
         earlier = (distances.get(number, {}) for number in range(value.node or 0, -1, -1))
