@@ -103,3 +103,12 @@ def test_a_heat_map_shows_the_slice_with_a_nan_and_keeps_it_in_a_block():
     assert drawn["caption"].startswith("[1, :, :], in blocks")
     assert (drawn["cells"][-1][0], drawn["cells"][0][-1], drawn["cells"][0][:2]) == ("nan", "inf", [100, 0])
     assert heat_map(values.ravel()[:250], values.shape)["caption"].startswith("all of its first 200 values")
+
+
+@pytest.mark.libraries
+def test_a_module_has_torchs_spelling_too_and_one_with_no_node_cannot_be_switched_off(nb, torch):
+    nb.run("model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Tanh(), torch.nn.Dropout()), torch.nn.ReLU())")
+    graph = nb.capture("y = model.eval()(x)")
+    assert (graph.probe("model.0.0").name, graph.disable("model.1").nodes) == ("model[0][0]", (1,))
+    with pytest.raises(cgi.OptionError, match="no node of its own"):
+        graph.disable("model[0][1]")

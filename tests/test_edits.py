@@ -25,6 +25,7 @@ def test_edits_are_listed_followed_and_undone(nb, tmp_path):
     graph.disable(2)
     assert replayed(graph)[0] == 4 and graph.step(3) and nb.value("y") == 4 and not graph.verify().ok
     assert [edit.nodes for edit in graph.edits] == [(1,), (2,)] and "switched off" in graph.validate().skipped[-1]
+    assert "has been edited: `factor` of node 1" in graph.validate(deep=True).faults[0].help
     graph.save(tmp_path / "edited.json")
     saved = cgi.load(tmp_path / "edited.json")
     assert [line.split(", ")[-1] for line in cgi.diff(before, saved).lines()] == [
@@ -50,6 +51,7 @@ def test_a_copys_size_and_a_memsets_value(nb):
     for argument, value, complaint in [
         ("nbytes", 1028, "to 1,024"),
         ("nbytes", "8", "takes a number"),
+        ("nbytes", 10**400, "too large"),
         ("size", 8, "It has `nbytes`"),
     ]:
         with pytest.raises(cgi.OptionError, match=complaint):
@@ -100,6 +102,10 @@ def test_an_edit_to_a_variables_new_value_mends_frozen_value(nb):
     assert problems(graph) == ["frozen-value"]
     graph.edit(1, 2, 3.0)
     assert problems(graph) == []
+    with pytest.raises(cgi.OptionError, match="No edit mends `n`"):
+        graph.fix("n")
+    with pytest.raises(cgi.OptionError, match="points to an array"):
+        graph.edit(0, "y", 0)
 
 
 SCALARS = [
@@ -259,3 +265,19 @@ def test_any_series_of_edits_and_undos_equals_a_fresh_capture(torch, seed):
                 with cgi.capture(lambda: steps.run(), replay=1) as fresh:
                     assert torch.equal(graph.output, fresh.output)
             assert torch.equal(graph.output, steps.run())
+
+
+@pytest.mark.libraries
+def test_a_fix_gives_a_line_that_can_be_captured(nb, torch):
+    nb.run("""
+        gain, weight = 0.5, torch.nn.Parameter(torch.ones_like(x))
+        weight.grad, sgd = torch.ones_like(x), torch.optim.SGD([weight], lr=0.25)
+    """)
+    graph, rate = nb.capture("y = x * gain\nsgd.step()"), 'sgd.param_groups[0]["lr"]'
+    nb.run(f"gain, {rate} = 2.0, 4.0")
+    (_, making, _, refill, _), advice = str(graph.fix("gain")).split("`")[2:], str(graph.fix(rate))
+    assert (replayed(graph)[0], nb["weight"][0], problems(graph)) == (2, -3, []) and "fused=True" in advice
+    nb.run(f"{making}\nsgd = torch.optim.SGD([weight], lr=torch.tensor(0.25, device='cuda'), fused=True)")
+    graph = nb.capture("y = x * gain\nsgd.step()")
+    nb.run(f"new = 8\n{refill}\n{rate}.fill_(new)")
+    assert (replayed(graph)[0], nb["weight"][0], problems(graph)) == (8, -11, [])

@@ -131,3 +131,12 @@ def test_on_random_graphs_each_probe_equals_the_eager_intermediate(torch, seed):
             graph.replay()
             for probe, expected in zip(probes, steps.intermediates(), strict=True):
                 assert np.array_equal(probe.values[-1], expected)
+
+
+@pytest.mark.libraries
+def test_a_kernel_with_no_source_has_the_buffer_that_it_is_first_to_use_as_its_output(nb, cupy):
+    nb.run("x = cp.ones(4, 'f4')")
+    graph = nb.capture("y = x * 2\nz = y + x", "--warmup 1")
+    probes = [graph.probe(0), graph.probe(1)]
+    graph.replay()
+    assert [probe.values[0][0] for probe in probes] == [2, 3]

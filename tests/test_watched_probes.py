@@ -65,6 +65,12 @@ def test_replays_that_a_verifying_watch_takes_back_do_not_count(watched):
     assert "`y` is the first probed place with a NaN, in replay 30" in watch.findings.faults[0].message
 
 
+def test_a_pattern_may_spell_a_path_as_torch_does(watched):
+    program = MODEL + "model = torch.nn.Sequential(model, torch.nn.Tanh())" + PLAIN + "step()"
+    _, watch = watched(program, probes=["model.*.root", "model[1]"])
+    assert [plot.name for plot in watch.trace.graphs[0].snapshot.probes] == ["model[0].root", "model[1]"]
+
+
 def test_a_nan_is_not_missed_when_the_program_runs_far_ahead(watched, monkeypatch):
     monkeypatch.setattr("cudagraph_inspector.watching.probing._MOST_ROWS", 4)
     ahead = "torch.cuda._sleep(2 * 10**9)\nfor number in range(1, 21):\n    x.fill_(abs(number - 3) - 0.5)\n    step()"

@@ -60,6 +60,11 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
             found = _only_on_one_side(program, trace, (yield from saved.run_eagerly(program)).trace)
     releases.flush()
     report.diff = Diff(target.snapshot, other) if other else None
+    if found and (edits := target.graph.edits.in_force.values()):
+        blamed = [str(edit) for edit in edits if not set(edit.nodes).isdisjoint(found.nodes)]
+        if blamed:
+            remedy = f"The graph has been edited: {'; '.join(blamed)}. Undo that, or change the code to match."
+            found = found._replace(remedy=remedy)
     if found and not any(each.rule in _EXPLAINING for each in plain.faults):
         report[:] = Report([*report, *rules.explain_divergence(target.snapshot, Facts(divergences=[found]))])
     if saved.outcome.exceptions:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import numbers
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ class Editable(NamedTuple):
         """The value as the argument's type has it."""
         if not issubclass(type(value), numbers.Real | np.bool_):
             raise OptionError(f"`{self.name}` takes a number, not a value of type {type(value).__name__}.")
+        if type(value) is int and abs(value) > sys.float_info.max:
+            raise OptionError(f"`{self.name}` is a {self.dtype}, for which that number is too large.")
         if "float" in self.dtype:
             stored = encode(float(value), self.dtype)
             if math.isfinite(value) and stored in (encode(math.inf, self.dtype), encode(-math.inf, self.dtype)):

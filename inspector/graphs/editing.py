@@ -7,7 +7,7 @@ from ..driver.api import CudaError
 from ..errors import InspectorError, OptionError
 from ..model import wording
 from ..model.mentions import describe_nodes
-from ..model.nodes import Node
+from ..model.nodes import OPTIMIZER, Node, parameter_of
 from ..model.snapshot import EMULATED, Snapshot
 from ..rules.touches import forget_traffic
 from .arguments import Editable, captured_node, editable_arguments, with_type_of
@@ -19,6 +19,7 @@ from .rebinding import plan_rebinding
 from .values import Where, checked_node, nodes_of
 
 SWITCHABLE = ("kernel", "memcpy", "memset")
+_TAKE_TENSORS = {"self", "other", "scalar"}
 
 
 class Editor:
@@ -52,7 +53,8 @@ class Editor:
         node, names = self._record.snapshot.nodes[number], wording.listed([f"`{a.name}`" for a in arguments], 12)
         is_operand = which in (node.get("operands") or {})
         why = "its bytes cannot be found for certain" if is_operand else "it has no such number"
-        if type(which) is int and any(use.argument == which for use in node["uses"]):
+        pointers = {use.argument: parameter_of(node, use.argument) for use in node["uses"]}
+        if any(which in (index, parameter and parameter.name) for index, parameter in pointers.items()):
             why = "it points to an array, which rebind() changes"
         raise OptionError(
             f"Argument {which!r} of {describe_nodes(self._record.snapshot, [number])} cannot be edited, because {why}. "
@@ -94,13 +96,13 @@ class Editor:
         """Give the graph what the variable of a rebound-variable or frozen-value finding has now."""
         if values := values_to_set(self._record, subject):
             edit = self.set_values(values)
-            own = f"{subject} = torch.tensor({subject}, device='cuda')" if self._uses_torch(edit) else None
-            advice = (
-                f"write `{own}` before the capture, and then `{subject}.fill_(new)`"
-                if own
-                else "keep it in a GPU array"
-            )
+            advice = self._advice_for_number(subject, [argument for argument, _ in values], edit)
             advice += ". Verify tells whether anything else is worked out from it"
+        elif not any(subject in (buffer.name, *buffer.aliases) for buffer in self._record.snapshot.buffers):
+            raise OptionError(
+                f"No edit mends `{subject}`. It is no input of the graph, nor a changed number that is known to be an "
+                "argument as it stands. Use Exec update."
+            )
         else:
             edit = self.rebind(subject)
             advice = (
@@ -109,6 +111,18 @@ class Editor:
                 else f"refill it in place, as in `{subject}[...] = new`"
             )
         return Edit(f"{edit}. In your own code, {advice}", edit.nodes)
+
+    def _advice_for_number(self, name: str, arguments: list[Editable], edit: Edit) -> str:
+        """torch reads a tensor on the host where it wants a plain number, as for `alpha`, and that breaks a capture."""
+        if not self._uses_torch(edit):
+            return "keep it in a GPU array"
+        refill = f"`{name}.fill_(new)`"
+        if any(self._record.snapshot.nodes[number].get("phase") == OPTIMIZER for number in edit.nodes):
+            return f"give the optimiser `fused=True` and a GPU tensor for it, if it takes one, and then write {refill}"
+        tensor = f"write `{name} = torch.tensor({name}, device='cuda')` before the capture, and then {refill}"
+        if plain := sorted({argument.name for argument in arguments} - _TAKE_TENSORS):
+            return f"{tensor}. `{plain[0]}` cannot take that tensor, so write the operation out with `*` or torch.where"
+        return tensor
 
     def _uses_torch(self, edit: Edit) -> bool:
         return any("operator" in self._record.snapshot.nodes[number] for number in edit.nodes)

@@ -48,9 +48,10 @@ class Replay:
         text = f"Replayed {'once' if self.done == 1 else f'{self.done:,} times'}"
         if probe := self.stopped_by:
             cause = "its condition holds" if callable(probe.stop) else "it is not finite"
-            run = f"there, after {self.done:,} of its {wording.count(self.total, 'replay')}"
             text = f"{probe.mention} stopped replay {probe.stopped_at:,}, because {cause} ({probe.latest})"
-            text = f"The probe on {text}. The run ended {run}"
+            text = f"The probe on {text}"
+            if self.done < self.total:
+                text += f". The run ended there, after {self.done:,} of its {self.total:,} replays"
         elif self.timed:
             text += f": {wording.duration(self.seconds / self.timed)}{' each' if self.done > 1 else ''}"
             text += " (emulated, so the time means nothing)" if self.is_emulated else ""

@@ -1,6 +1,7 @@
 """Find the value that a *where* stands for: a node's number, a variable's name, or a module's path."""
 
 import difflib
+import re
 
 from ..analysis.users import possible_writers
 from ..capturing.intermediates import GRADIENT, Value
@@ -19,13 +20,22 @@ def find_value(record: GraphRecord, where: Where) -> Value:
     """Raises if it means nothing, or several things."""
     if not isinstance(where, str):
         return _output_of(record, checked_node(record, where))
-    found = _buffers_called(record, where) or _module_values(record, where)
+    found = _values_called(record, where) or _values_called(record, with_brackets(where))
     if not found:
         raise OptionError(_unknown(record, where))
     if found[1:]:
         nodes = wording.listed([str(value.node) for value in found], 12)
         raise OptionError(f"`{where}` could mean {len(found):,} values, made by nodes {nodes}. Give a node's number.")
     return found[0]
+
+
+def with_brackets(path: str) -> str:
+    """`model.layers[3].mlp` for `model.layers.3.mlp`, which is how torch's `named_modules` spells it."""
+    return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", path)
+
+
+def _values_called(record: GraphRecord, name: str) -> list[Value]:
+    return _buffers_called(record, name) or _module_values(record, name)
 
 
 def checked_node(record: GraphRecord, number: object) -> int:
@@ -36,9 +46,14 @@ def checked_node(record: GraphRecord, number: object) -> int:
 
 def nodes_of(record: GraphRecord, where: Where) -> list[int]:
     """All of a module's nodes, or those of the operator that launched a node or made a value."""
-    modules = (module_path(node.get("module") or "") for node in record.snapshot.nodes)
-    if isinstance(where, str) and (inside := [number for number, path in enumerate(modules) if where in path]):
-        return inside
+    if isinstance(where, str):
+        names = {where, with_brackets(where)}
+        paths = (module_path(node.get("module") or "") for node in record.snapshot.nodes)
+        if inside := [number for number, path in enumerate(paths) if not names.isdisjoint(path)]:
+            return inside
+        is_module = any(value.name in names for value in record.dependencies.module_values)
+        if is_module and not where.endswith(GRADIENT):
+            raise OptionError(f"`{where}` has no node of its own in this graph. It only hands on another's result.")
     return operators_nodes(record, last_node_of(record, where))
 
 
@@ -90,6 +105,10 @@ def _output_of(record: GraphRecord, number: int) -> Value:
     is_in_place = (snapshot.nodes[number].get("operator") or "").endswith("_")
     if len(arrays) == 1 or (results and not is_in_place):
         return Value(f"node {number}", (results or arrays)[0], (nodes[-1],))
+    # A kernel that is the first to use a buffer of the graph's own has that buffer as its result.
+    made = [index for index in buffers if snapshot.buffers[index].range in new and snapshot.users[index][0] == number]
+    if len(made) == 1 and "operator" not in snapshot.nodes[number]:
+        return Value(f"node {number}", record.dependencies.arrays[made[0]], (number,))
     node = wording.capitalized(describe_nodes(snapshot, [number]))
     if not arrays:
         raise OptionError(f"{node} writes no memory that is known.")
@@ -137,6 +156,7 @@ def _unknown(record: GraphRecord, name: str) -> str:
     known = [*(buffer.name for buffer in snapshot.buffers if buffer.is_named), *modules]
     if name.endswith(GRADIENT) and name.removesuffix(GRADIENT) in known:
         return f"The graph has no `{name}`. After a backward pass, leaves and modules' outputs have gradients."
-    close = difflib.get_close_matches(name, known, 4) or known
+    endings = [other for other in known if other.endswith(f".{with_brackets(name)}")]
+    close = endings or difflib.get_close_matches(name, known, 4) or known
     hint = f" It has {wording.listed([f'`{other}`' for other in close], 8)}." if close else ""
     return f"No array or module of this graph is called {name!r}.{hint}"

@@ -30,7 +30,12 @@ class Chosen(NamedTuple):
 def _matching(patterns: Collection[str], name: str) -> list[str]:
     """Only `*` is special, since names have brackets. A gradient must be asked for, as loss scaling overflows it."""
     asked = (pattern for pattern in patterns if pattern.endswith(GRADIENT) == name.endswith(GRADIENT))
-    return [pattern for pattern in asked if re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name)]
+    spellings = {name, re.sub(r"\[(\d+)\]", r".\1", name)}
+    return [
+        pattern
+        for pattern in asked
+        if any(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), spelling) for spelling in spellings)
+    ]
 
 
 def choose_values(
