@@ -119,6 +119,61 @@ def step_first_nan_and_profile() -> None:
         assert graph.read("y")[0] == graph.read("x")[0]
 
 
+@check()
+def probes() -> None:
+    toy = start_toy()
+    x, y = toy.Array(4096, 1.0), toy.Array(4096, 0.0)
+    with cgi.capture(lambda: (toy.scale(x, 2.0, out=x), y.copy_(x), y.zero())) as graph:
+        # The next node overwrites this value, so the probe must run between the two.
+        probe = graph.probe(1, keep=2, stop="nan")
+        assert graph.replay(1000).stopped_by is probe and probe.replays == [127, 128]
+        assert (probe.values[0] == 2.0**127).all() and (probe.stats[2].mean, probe.stats[-1].infs) == (8, 4096)
+
+
+@check()
+def edits() -> None:
+    toy = start_toy()
+    x, y, other = toy.Array(1024, 1.0), toy.Array(1024, 0.0), toy.Array(1024, 3.0)
+    with cgi.capture(lambda: (toy.scale(x, 2.0, out=y), toy.add(y, x, out=y)), replay=1) as graph:
+        for change, expected in [
+            (lambda: graph.edit(0, "factor", 4.0), 5),
+            (lambda: graph.rebind("x", other), 15),
+            (lambda: graph.disable(1), 12),
+            (graph.undo, 15),
+        ]:
+            change()
+            graph.replay()
+            assert y.numpy()[0] == expected
+
+
+@check("torch")
+def torch_edits() -> None:
+    import torch
+
+    x, weight = torch.ones(8, 8, device="cuda"), torch.eye(8, device="cuda")
+    with cgi.capture(lambda: (x * 0.375) @ weight.t(), warmup=1) as graph:
+        weight = weight * 3
+        graph.edit(0, "other", 2.0)
+        graph.rebind("weight")
+        graph.replay()
+        assert graph.output.tolist() == [[6] * 8] * 8
+
+
+@check("torch")
+def torch_watch_probes() -> None:
+    import torch
+
+    model, x = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Softmax(0)), torch.ones(64, device="cuda")
+    with cgi.watch(probes=["*"]) as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = model(x)
+        for value in (1, 2, torch.nan):
+            x.fill_(value)
+            graph.replay()
+    assert y.isnan().all() and faults_in(watch.findings) == ["not-finite"]
+    assert "`model[0]` is the first probed place with a NaN, in replay 3" in watch.findings.faults[0].message
+
+
 @check("torch")
 def torch_capture() -> None:
     import torch
