@@ -216,6 +216,17 @@ def test_verifying_leaves_no_view_for_the_collector_to_free(torch):
 
 
 @pytest.mark.libraries
+def test_verify_finds_the_layer_where_a_language_model_parts_from_eager(torch):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(vocab_size=32, n_embd=32, n_layer=2, n_head=2, bos_token_id=0, eos_token_id=0)
+    model, ids = transformers.GPT2Model(config).cuda().eval().requires_grad_(False), torch.arange(4)[None].cuda()
+    with cgi.capture(lambda: model(ids, use_cache=False)[0], warmup=1) as graph:
+        (node,) = graph.disable("model.h[1].mlp.c_fc").nodes
+        result = graph.verify(replays=1)
+    assert result.first_module == "model.h[1].mlp.c_fc" and min(n for n, gap in result.by_node.items() if gap) == node
+
+
+@pytest.mark.libraries
 @pytest.mark.parametrize(("cell", "first"), [("y = x * 2 + mask", 2), ("z = x + mask\ny = z * 2", 3)])
 def test_verify_blames_a_captures_own_way_to_a_result_only_if_that_differs(nb, torch, cell, first):
     nb.run("capturing, shift = torch.cuda.is_current_stream_capturing, torch.zeros_like(x)")

@@ -90,9 +90,12 @@ def compare_operators(
         for index, partner in align(ours, theirs):
             if index is None or not (operator := ours[index]).nodes:
                 continue
+            # An operator of the same name whose results have other shapes is doing another job.
+            if partner is not None and _shapes(operator) != _shapes(theirs[partner]):
+                partner = None
             if partner is not None and stepper.may_reach(operator.nodes[-1]):
                 yield from stepper.run_to(operator.nodes[-1])
-            pairs = zip(operator.written, () if partner is None else results[partner], strict=False)
+            pairs = zip(_results(operator), () if partner is None else results[partner], strict=False)
             measured = {array: _distance(target, comparer, operator, array, expected) for array, expected in pairs}
             if partner is None:
                 detour.add(operator)
@@ -117,6 +120,17 @@ def compare_operators(
         if (value.node or 0) <= last_measured and (distance := next(writes, None)) is not None:
             found.by_module[value.name] = max(distance, found.by_module.get(value.name, 0))
     return found
+
+
+def _results(operator: TracedOperator) -> list[Array]:
+    """Attention also returns padding and its generator's state, which a capture keeps in another form."""
+    return (
+        operator.written[:1] if "attention" in operator.name and "backward" not in operator.name else operator.written
+    )
+
+
+def _shapes(operator: TracedOperator) -> list[object]:
+    return [array.shape for array in _results(operator)]
 
 
 def _distance(

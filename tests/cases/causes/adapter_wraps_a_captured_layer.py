@@ -1,21 +1,29 @@
 # says: project
 # Loading a LoRA wraps a layer of a model that was already captured, and the pictures stay the same (stable-fast#143).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
+
 
 class Adapted(torch.nn.Module):
     def __init__(self, base):
         super().__init__()
         self.base, self.adapter = base, torch.nn.Linear(4, 4).cuda()
+
     def forward(self, x):
         return self.base(x) + self.adapter(x)
+
 
 class Denoiser(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.project = torch.nn.Linear(4, 4)
+
     def forward(self, x):
         return self.project(x).relu() + 1  # <-
+
 
 @torch.no_grad()
 def capture():
@@ -23,6 +31,7 @@ def capture():
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         y = model(x)
     return graph, y
+
 
 model, x = Denoiser().cuda(), torch.randn(16, 4, device="cuda")
 graph, y = capture()

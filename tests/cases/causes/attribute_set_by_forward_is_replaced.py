@@ -1,12 +1,17 @@
 # says: hidden
 # forward stores an activation on the module. The program replaces it, and expects a replay to set it (pytorch#114844).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
+
 
 class Net(torch.nn.Module):
     def forward(self, x):
         self.hidden = x * 2  # <-
         return self.hidden + 1
+
 
 net, x, graph = Net(), torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
 with torch.cuda.graph(graph):

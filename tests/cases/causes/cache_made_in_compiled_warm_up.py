@@ -1,15 +1,21 @@
 # says: overwr
 # A compiled model makes its cache in the first call, so the cache lies in the graphs' pool (pytorch#177854).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
+
 
 class Decoder(torch.nn.Module):
     cache = None
+
     def forward(self, x):
         if self.cache is None:
             self.cache = torch.ones_like(x)  # <-
         self.cache += x  # <-
         return self.cache * 2
+
 
 model, x = Decoder(), torch.ones(4, device="cuda")
 if FIXED:

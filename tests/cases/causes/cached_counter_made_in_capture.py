@@ -1,11 +1,17 @@
 # says: overwrit
 # A cached counter is first made in a capture, in a block that an earlier graph of the pool still writes (ROCm/aiter#5393).
-import functools, sys, torch
+import functools
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
+
 
 @functools.lru_cache
 def arrivals():
     return torch.zeros(64, device="cuda")  # <-
+
 
 def split_sum(x):
     counter = arrivals()
@@ -13,6 +19,7 @@ def split_sum(x):
     result = torch.where(counter == 1, x * 2, 0)
     counter.zero_()
     return result
+
 
 if FIXED:
     arrivals()

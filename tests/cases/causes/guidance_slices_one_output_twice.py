@@ -1,10 +1,15 @@
 # says: noise kept
 # Both passes of guidance use one graph, and the first prediction is only a slice of its output (TensorRT-LLM#16095).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
+
 
 class Runner:
     graphs = {}
+
     def __call__(self, text):
         if text.shape not in self.graphs:
             static, graph = text.clone(), torch.cuda.CUDAGraph()
@@ -15,6 +20,7 @@ class Runner:
         static.copy_(text)
         graph.replay()  # <-
         return outputs
+
 
 transformer, prompt, negative = Runner(), torch.ones(1, 8, device="cuda"), torch.zeros(1, 8, device="cuda")
 noise = transformer(prompt)[0][:, :4]

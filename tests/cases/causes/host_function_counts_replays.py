@@ -3,8 +3,11 @@
 import cupy
 
 counts = {"replays": 0}
+
+
 def count(step):
     counts["replays"] += step
+
 
 with cupy.cuda.Stream(non_blocking=True) as stream:
     stream.begin_capture()

@@ -1,7 +1,10 @@
 # says: lengths
 # lucky
 # The host rewrites pinned lengths that the last replay may still read. Only a stream waits for that replay (rtp-llm#1360).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
 
 lengths, total = torch.zeros(4).pin_memory(), torch.zeros(4, device="cuda")

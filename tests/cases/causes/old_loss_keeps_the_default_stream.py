@@ -1,6 +1,9 @@
 # says: loss
 # The warm-up's loss keeps autograd nodes that belong to the default stream, and backward then waits on it (pytorch#180090).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
 
 model, x, graph = torch.nn.Linear(8, 8).cuda(), torch.ones(4, 8, device="cuda"), torch.cuda.CUDAGraph()

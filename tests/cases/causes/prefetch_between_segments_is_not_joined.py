@@ -1,7 +1,10 @@
 # says: stream
 # lucky
 # An eager break between two graphs prefetches on a side stream, and the next graph does not wait for it (vllm#57785).
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
 
 table, rows = torch.arange(4.0).pin_memory(), torch.zeros(4, device="cuda")

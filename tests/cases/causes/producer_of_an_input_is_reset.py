@@ -1,7 +1,10 @@
 # says: freed
 # lucky
 # A graph's input has no tensor any more, and the graph whose pool kept it is reset.
-import sys, torch
+import sys
+
+import torch
+
 FIXED = "fixed" in sys.argv
 
 x, first, second = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()

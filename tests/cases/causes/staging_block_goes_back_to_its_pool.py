@@ -1,10 +1,15 @@
 # says: host
 # needs: cupy
 # A captured upload's pinned block goes back to its pool, and a prefill between replays takes it (onnxruntime#32121).
-import sys, cupy, cupyx
+import sys
+
+import cupy
+import cupyx
 from cupy.cuda import runtime
+
 FIXED = "fixed" in sys.argv
 kept = []
+
 
 def upload(target, numbers, stream):
     staging = cupyx.empty_pinned(4, "i8")
@@ -12,6 +17,7 @@ def upload(target, numbers, stream):
     runtime.memcpyAsync(target.data.ptr, staging.ctypes.data, staging.nbytes, runtime.memcpyHostToDevice, stream.ptr)  # <-
     if FIXED:
         kept.append(staging)
+
 
 stream, offsets, other = cupy.cuda.Stream(non_blocking=True), cupy.zeros(4, "i8"), cupy.zeros(4, "i8")
 cupy.cuda.Device().synchronize()

@@ -1,7 +1,10 @@
 # says: least
 # needs: cupy
 # Two captures each assign a reduction's result to one name, so the first graph writes where nobody looks (cupy#8318).
-import sys, cupy
+import sys
+
+import cupy
+
 FIXED = "fixed" in sys.argv
 
 minimum = cupy.ReductionKernel("T x", "T y", "x", "min(a, b)", "y = a", "1e30", "minimum")
