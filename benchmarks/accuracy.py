@@ -26,8 +26,9 @@ for seed in range(given.first_seed, given.first_seed + given.count):
     verdicts.append(verdict := judge(seed, given.verify))
     if verdict.is_mistaken:
         print(verdict, flush=True)
-    elif len(verdicts) % 100 == 0:
-        print(f"{len(verdicts)} of {given.count}", file=sys.stderr, flush=True)
+    if len(verdicts) % 100 == 0:
+        wrong = sum(verdict.is_wrong for verdict in verdicts)
+        print(f"{len(verdicts)} of {given.count} programs, {wrong} of them wrong", file=sys.stderr, flush=True)
 
 targets = {False: 1 if given.verify else 2, True: 2 if given.verify else 5}
 for is_wrong, title in ((False, "Right programs that fail"), (True, "Wrong programs that pass")):

@@ -27,7 +27,7 @@ class _Loop:
     def add(self, reads: list[Read]) -> None:
         for read in reads:
             value = read.value_id if read.kind in (Kind.OBJECT, Kind.CONTAINER) else read.then
-            for key in (read.path.name, (read.root.value_id, read.path.name)):
+            for key in (_key_of(read, by_root=False), _key_of(read, by_root=True)):
                 if (first := self.first.setdefault(key, value)) is not value and first != value:
                     self.varied.add(key)
 
@@ -116,7 +116,7 @@ class Families:
         """If the name was of an object that lives on, the guards go on with that object."""
         member, root = self._families[graph.site][graph], read.root
         old, has_moved = root.old() if root.old else MISSING, id(root.get()) != root.value_id
-        key = read.path.name if has_moved or not read.path.steps else (root.value_id, read.path.name)
+        key = _key_of(read, by_root=bool(read.path.steps) and not has_moved)
         # The loop's own variables mean nothing once it is over.
         chooses = bool(member.loop and key in member.loop.varied and not member.loop.is_running)
         if not chooses and read not in member.not_choosing:
@@ -133,6 +133,11 @@ class Families:
         root, now = read.root, id(read.root.get())
         others = (other.variables.foreign.get(root.name) for other in self._families[graph.site] if other is not graph)
         return bool(root.fed_by) and any(other and other.fed_by and other.value_id == now for other in others)
+
+
+def _key_of(read: Read, by_root: bool) -> Hashable:
+    """An array's address and its layout are two reads of one path, and their values must not be compared."""
+    return read.root.value_id if by_root else None, read.path.name, read.kind is Kind.LAYOUT
 
 
 def _running_frames() -> Iterator[types.FrameType]:
