@@ -121,6 +121,8 @@ def stop_if_interrupted(symbol: str) -> None:
     # A single alarm is a time limit. One that repeats is a profiler's or a scheduler's.
     is_time_limit = signal.SIGALRM in held_signals and not signal.getitimer(signal.ITIMER_REAL)[1]
     if not (is_time_limit or signal.SIGINT in held_signals or signal.SIGTERM in held_signals):
+        # The program has dealt with the last signal, so the next one gets a moment of its own.
+        _interruption[:] = 0.0, 0.0
         return
     now, (first, last) = time.monotonic(), _interruption
     _interruption[:] = first if now - last < _GRACE_SECONDS else now, now

@@ -32,7 +32,7 @@ def reason_in(message: str, own_file: str | None) -> Reason:
         return chosen(setting)
     if "mutated inputs" in words:
         return Reason(Why.MUTATED_INPUT, "tensor", place)
-    if operator := re.search(r"incompatible op (\S+)", words):
+    if operator := re.search(r"incompatible op \(?([^\s()]+)", words):
         return Reason(Why.UNCAPTURABLE, f"`{operator[1]}`", place)
     return unknown(words, place)
 
