@@ -10,6 +10,22 @@ from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..handles import Failure, require
 
 _SM_RESOURCE, _RESOURCE_UNION_OFFSET = 1, 96
+# Programs search errors for these words of CUDA's. The other codes are spelt out from their names.
+_ERROR_STRINGS = {
+    Code.SUCCESS: "no error",
+    Code.INVALID_VALUE: "invalid argument",
+    Code.INVALID_DEVICE: "invalid device ordinal",
+    Code.INVALID_CONTEXT: "invalid device context",
+    Code.INVALID_HANDLE: "invalid resource handle",
+    Code.NOT_FOUND: "named symbol not found",
+    Code.ILLEGAL_ADDRESS: "an illegal memory access was encountered",
+    Code.ASSERT: "device-side assert triggered",
+    Code.LAUNCH_FAILED: "unspecified launch failure",
+    Code.NOT_SUPPORTED: "operation not supported",
+    Code.STREAM_CAPTURE_UNSUPPORTED: "operation not permitted when stream is capturing",
+    Code.STREAM_CAPTURE_INVALIDATED: "operation failed due to a previous error during capture",
+    Code.STREAM_CAPTURE_UNJOINED: "capturing stream has unjoined work",
+}
 
 
 @functools.cache
@@ -43,7 +59,8 @@ def cuGetErrorName(number: Int, out: Out) -> None:
 
 @entry()
 def cuGetErrorString(number: Int, out: Out) -> None:
-    out.set(ctypes.addressof(c_string(_code(number).name.lower().replace("_", " "))))
+    code = _code(number)
+    out.set(ctypes.addressof(c_string(_ERROR_STRINGS.get(code) or code.name.lower().replace("_", " "))))
 
 
 @entry()

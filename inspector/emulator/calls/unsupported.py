@@ -1,4 +1,4 @@
-"""Functions that cuda.core insists on finding, and that the emulated device does not carry out."""
+"""Functions that libraries insist on finding, and that the emulated device does not carry out."""
 
 import logging
 
@@ -14,7 +14,7 @@ _FUNCTIONS = {
         "cuMemPoolImportFromShareableHandle",
         "cuMemPoolImportPointer",
     ),
-    "the driver's linker": ("cuLinkDestroy",),
+    "the driver's linker": ("cuLinkCreate", "cuLinkDestroy"),
     "graphics resources": ("cuGraphicsUnmapResources", "cuGraphicsUnregisterResource"),
     "textures, surfaces and their arrays": (
         "cuArray3DCreate",
