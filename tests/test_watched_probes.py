@@ -71,6 +71,20 @@ def test_a_pattern_may_spell_a_path_as_torch_does(watched):
     assert [plot.name for plot in watch.trace.graphs[0].snapshot.probes] == ["model[0].root", "model[1]"]
 
 
+def test_a_module_in_a_branch_is_not_given_another_values_statistics(watched):
+    pytest.importorskip("torch._higher_order_ops.cudagraph_conditional_nodes")
+    program = """
+        from torch._higher_order_ops.cudagraph_conditional_nodes import if_else_node
+        inner, last, x = torch.nn.Tanh(), torch.nn.ReLU(), torch.ones(4, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = last(if_else_node(x.sum() > 0, lambda t: (inner(t),), lambda t: (t + 1,), (x,))[0])
+        graph.replay()
+    """
+    _, watch = watched(program, probes=["*"])
+    assert [plot.name for plot in watch.trace.graphs[0].snapshot.probes] == ["last"]
+    assert any("inside a conditional node" in gap for gap in watch.findings.skipped)
+
+
 def test_a_nan_is_not_missed_when_the_program_runs_far_ahead(watched, monkeypatch):
     monkeypatch.setattr("cudagraph_inspector.watching.probing._MOST_ROWS", 4)
     ahead = "torch.cuda._sleep(2 * 10**9)\nfor number in range(1, 21):\n    x.fill_(abs(number - 3) - 0.5)\n    step()"

@@ -35,6 +35,7 @@ _WITH_BARE_HANDLES = ("cuda.bindings", "cuda.core")
 _BARE = Gap(
     "Graphs of cuda.bindings and cuda.core are not probed by a watch. Adopt one, and use probe().", "skipped-check"
 )
+_NESTED = Gap("What is made inside a conditional node was not probed.", "limit")
 _OVERRUN = Gap(
     "The program ran far ahead of the GPU, so the probes' plots lack some replays. No NaN was missed.", "limit"
 )
@@ -142,6 +143,11 @@ class Probing:
         with context.relaxed_capture_mode():
             after = observer.reads.scan_afterwards({})
             chosen = choose_values(patterns, snapshot, observer.seen, after, capture.maker.compiled)
+            if any(node["kind"] == "conditional" for node in snapshot.nodes):
+                # A value that is made in a body follows no node of the graph itself, so its probe would run too early.
+                wanted, chosen = chosen, [choice for choice in chosen if choice.value.is_lasting or choice.value.after]
+                if len(chosen) < len(wanted):
+                    self.hub.note_gap(_NESTED)
             if not chosen or (state := streams.capture_state(stream)) is None:
                 return None
             table = ProbeTable(context, len(chosen), min(max(_TABLE_SIZE // len(chosen), _FEWEST_ROWS), _MOST_ROWS))
