@@ -281,3 +281,32 @@ def test_a_fix_gives_a_line_that_can_be_captured(nb, torch):
     graph = nb.capture("y = x * gain\nsgd.step()")
     nb.run(f"new = 8\n{refill}\n{rate}.fill_(new)")
     assert (replayed(graph)[0], nb["weight"][0], problems(graph)) == (8, -11, [])
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize(
+    ("cell", "is_mended"),
+    [
+        ("y = x * gain + shift - 3", True),
+        ("y = scaled(x, gain)", True),
+        ("y = x * gain\nz = y + half()", False),
+        ("y = scaled_and_shifted(x, gain)", False),
+        ("y = x * gain if gain < 1 else x", False),
+    ],
+)
+def test_a_fix_is_refused_if_the_number_also_feeds_something_else(nb, torch, cell, is_mended):
+    nb.run("""
+        gain, shift = 0.25, 7.0
+        def half():
+            return gain / 2
+        def scaled(t, factor):
+            return t * factor
+        def scaled_and_shifted(t, factor):
+            offset = factor + 1
+            return t * factor + offset
+    """)
+    graph = nb.capture(cell)
+    nb.run("gain = 4.0")
+    assert graph.can_fix(graph.validate().faults[0]) == is_mended
+    graph.edit(0, "other", 4.0)
+    assert (not problems(graph)) == is_mended == graph.verify().ok

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import struct
-from typing import Any
+from typing import Any, cast
 
 from ..errors import OptionError
 from ..integrations.scalar_operands import encode
@@ -90,23 +90,25 @@ def _is_set_by_program(record: GraphRecord, then: object, now: float) -> bool:
 def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
     """The arguments that were given a number of the user's as it is, each with -1 if it was negated.
 
-    There are none unless these account for each line that is seen to mention it, which `lr * 2` does not, and unless
-    no other number of the same value is on their way.
+    There are none unless these account for each line that is seen to mention it, which `lr * 2` does not. Those
+    lines must also launch no number of unknown origin, and no other number of the same value.
     """
     snapshot, word, then = record.snapshot, _last_word(read), read.then
     if not isinstance(then, int | float):
         return []
     places = {place for node in snapshot.nodes for place in node.get("frames", ())}
-    if read.place and read.place.quoted.text.strip() != snapshot.source.get(read.place.line, "").strip():
-        places.add(read.place)
+    for place in filter(None, (read.place, *read.places)):
+        if place.quoted.text.strip() != snapshot.source.get(place.line, "").strip():
+            places.add(place)
     texts = {(place.file, place.line): place.quoted.text for place in places}
     texts |= {(snapshot.file, line): text for line, text in snapshot.source.items() if not text.startswith("%%")}
     texts = {line: text.partition("#")[0] for line, text in texts.items()}
     mention = re.compile(rf"(?<!\w){word}(?!\w|=[^=])")
     # For each line that mentions it, the arguments that are launched under that line.
     under: dict[object, set[object]] = {line: set() for line, text in texts.items() if mention.search(text)}
-    equal = (other for other in record.dependencies.guarded.guards.reads if type(other.then) in (int, float))
-    rivals = {_last_word(other) for other in equal if other.then == then and not other.root.fed_by} - {word}
+    numbers = [other for other in record.dependencies.guarded.guards.reads if type(other.then) in (int, float)]
+    rivals = {_last_word(other) for other in numbers if other.then == then and not other.root.fed_by} - {word}
+    known = {cast(float, other.then) for other in numbers}
     found = {}
     for number, node in enumerate(snapshot.nodes):
         lines = {(place.file, place.line) for place in node.get("frames", ())}
@@ -114,14 +116,19 @@ def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, 
             continue
         code = "\n".join(texts[line] for line in lines)
         sign = -1 if re.search(rf"[=(,]\s*-\s*[\w.]*{word}\b", code) else 1
+        literals = set(map(float, _NUMBER.findall(code)))
         for argument in editable_arguments(record, number):
             if _is_given(node, argument, sign * then):
-                literals = map(float, _NUMBER.findall(code))
                 if abs(then) in literals or not rivals.isdisjoint(re.findall(r"\w+", code)):
                     return []
                 found[argument.key] = argument, sign
                 for line in under.keys() & lines:
                     under[line].add(argument.key)
+            elif _is_given(node, argument, argument.captured) and not any(
+                _is_given(node, argument, factor * value) for value in literals | known for factor in (1, -1)
+            ):
+                # A function that was handed the number may have worked this one out from it.
+                return []
     is_whole = all(len(under[line]) >= len(mention.findall(text)) for line, text in texts.items() if line in under)
     return list(found.values()) if is_whole else []
 

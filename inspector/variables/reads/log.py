@@ -63,6 +63,8 @@ class Read:
     # The statement that read it, and the line of the captured code that led there.
     place: Location | None = None
     line: int | None = None
+    # For a number, every statement that read it.
+    places: frozenset[Location] = frozenset()
     # The id of the object that it was read from, and the name of that one's class.
     holder_id, holder_class = 0, ""
 
@@ -255,6 +257,8 @@ class ReadLog:
 
     def _used(self, read: Read, value: Any, word: str | None, flow: Flow) -> Value:
         flow.append(read)
+        if read.type in (int, float) and self._place and self._place not in read.places:
+            read.places |= {self._place}
         if word in self.decided:
             flow.append(self.decided[word])
         if read.kind is not Kind.PLAIN and self._by_id.get(id(value), (None,))[0] is not read:
