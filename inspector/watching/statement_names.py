@@ -66,19 +66,30 @@ def users_name_of(ids: Container[int], outermost: bool = False) -> str | None:
 def is_assigned_since(frame: types.FrameType, name: str, replay_line: int) -> bool | None:
     """Whether the frame has certainly assigned that variable between a replay and its present line.
 
-    None if it has no assignment to it, or assigns it only on its way to the replay.
+    None if it has no assignment to it, or assigns it only just before the replay, as a static output's name may be.
     """
     statements = {statement for line in body_of(frame.f_code).by_line.values() for statement in line}
     assignments = [statement for statement in statements if _assigns(statement.node, name)]
-    here, is_conditional = frame.f_lineno, False
+    here, may_be_older = frame.f_lineno, False
     for assignment in assignments:
         line, last = assignment.node.lineno, assignment.node.end_lineno or 0
         is_after, is_before = last >= replay_line, line <= here
         if (is_after and is_before) if here >= replay_line else (is_after or is_before):
             if not _may_be_skipped(assignment, (replay_line, here)):
                 return True
-            is_conditional = True
-    return False if is_conditional else None
+            may_be_older = True
+        elif line > here >= replay_line and _is_repeated_after(assignment, here):
+            # In `use(previous); previous = out`, the name has the value of the loop's last pass.
+            may_be_older = True
+    return False if may_be_older else None
+
+
+def _is_repeated_after(statement: Statement, line: int) -> bool:
+    """Tell whether a loop runs the statement each time that it has run that line."""
+    header = statement.parent
+    while header and not (isinstance(header.node, ast.For | ast.While) and header.node.lineno < line):
+        header = header.parent
+    return header is not None and not _may_be_skipped(statement, (line, line))
 
 
 def _assigns(node: ast.stmt, name: str) -> bool:
