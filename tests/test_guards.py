@@ -16,6 +16,20 @@ def capture(function, *arguments):
 """
 # By what it is about: the rule, the subject, and the program.
 PROGRAMS = {
+    "a module that leads back to itself, given to a library": ("rebound-variable", "model.weight", """
+model = torch.nn.Linear(8, 8).cuda()
+vars(model)["parent"] = model
+graph, y = capture(lambda: model.eval()(x))
+old, model.weight = model.weight, torch.nn.Parameter(model.weight + 1) if BAD else model.weight
+graph.replay()
+"""),
+    "a function with no source, in a branch that is not taken": ("frozen-value", "gain", """
+gain = 2
+exec(compile("def read():\\n    print(end='')\\n    return gain", "generated.py", "exec"))
+graph, y = capture(lambda: x * (read() if x.is_cuda else 0) + (read() if x.is_meta else 0))
+gain = 3 if BAD else 2
+graph.replay()
+"""),
     "a context that a function hands out": ("frozen-value", "context.scale", """
 context = types.SimpleNamespace(scale=2, step=0)
 def current(): return context

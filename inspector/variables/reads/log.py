@@ -391,28 +391,31 @@ class ReadLog:
             for key, (step, part) in found
         ]
 
-    def escape(self, held: Value, flow: Flow, found: list[Value]) -> None:
-        """Read all that a library could read from a value that it is given. Its arrays and functions go in `found`."""
+    def escape(self, held: Value, flow: Flow, found: list[Value], opened: dict[int, Flow]) -> None:
+        """Read all that a library could read from a value that it is given. Its arrays and functions go in `found`.
+
+        `opened` has the objects that this walk has been into, by id, since one may lead back to another.
+        """
         value, kind = held.value, self.kind_of(held.value)
         if type(value) is Method:
             found.append(held)
         elif type(value) is Items:
             for part in value:
-                self.escape(part, flow, found)
+                self.escape(part, flow, found, opened)
         elif kind in (Kind.ARRAY, Kind.FUNCTION):
             found.append(held)
             if kind is Kind.ARRAY:
                 self._escape_array(held, flow)
-        elif (key := held.read or id(value)) in self._escaped:
-            flow.append(self._escaped[key])
+        elif held.read in self._escaped or id(value) in opened:
+            flow.append(self._escaped[held.read] if held.read in self._escaped else opened[id(value)])
         elif kind in (Kind.CONTAINER, Kind.OBJECT) and type(value) is not object:
-            own = self._escaped[key] = []
+            own = opened[id(value)] = []
             flow.append(own)
             for part in self._parts(held, kind, own):
-                self.escape(part, own, found)
-            # A container may change, and another value may be given its id.
-            if kind is Kind.CONTAINER or not held.read:
-                del self._escaped[key]
+                self.escape(part, own, found, opened)
+            # A container may have changed by the time that it is given to a library again.
+            if kind is Kind.OBJECT and held.read:
+                self._escaped[held.read] = own
         elif kind is Kind.CONSTANT and issubclass(type(value), type):
             passes = (library.passes_of(value) for library in self.libraries)
             found += [self.attribute(held, name, flow) for names in passes for name in names]

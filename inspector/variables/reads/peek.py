@@ -183,7 +183,7 @@ class Peek:
 
     def escape(self, held: Value) -> None:
         found: list[Value] = []
-        self.log.escape(held, self.flow, found)
+        self.log.escape(held, self.flow, found, {})
         for part in found:
             if self.log.kind_of(part.value) is Kind.ARRAY:
                 self.effects.may_launch |= not ((array := describe(part.value)) and array.on_host)

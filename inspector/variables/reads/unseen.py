@@ -34,7 +34,8 @@ class UnseenCode:
             self.leaves_early |= isinstance(node, ast.Return | ast.Break | ast.Continue)
             bound.update({store.key: UNKNOWN for store in peek.effects.stores if store.holder is None})
             if isinstance(node, ast.Assign | ast.AugAssign):
-                peek.bind(node.targets[0] if isinstance(node, ast.Assign) else node.target, found, bound)
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    peek.bind(target, found, bound)
             self._take(peek)
             for item in found.value if isinstance(node, ast.For) and found is not UNKNOWN else [None]:
                 if isinstance(node, ast.For) and item:
