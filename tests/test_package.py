@@ -59,7 +59,8 @@ def test_imports_flow_one_way(part):
     files = list(folder_of(part).rglob("*.py"))
     assert {name for path in files for name in imports_of(part, path)} <= {part, "errors", "interrupts", *ALLOWED[part]}
     uses_bindings = any(re.search(r"^\s*(from|import) cuda\b", path.read_text(), re.MULTILINE) for path in files)
-    assert uses_bindings == (part == "driver")
+    # The emulator takes the names of the driver's functions from them.
+    assert uses_bindings == (part in ("driver", "emulator"))
 
 
 def test_no_two_modules_import_each_other():

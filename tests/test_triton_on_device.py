@@ -140,3 +140,17 @@ def test_tuning_compiles_and_launches_each_kernel_once(torch, kernels, monkeypat
     launches.clear()
     kernels.tuned_double[1,](a, out := torch.zeros_like(a))
     assert torch.equal(out[0, :8], a[0, :8] * 2) and len(launches) == 3, "each configuration once, and then the first"
+
+
+@pytest.mark.parametrize("is_cooperative", [True, False])
+def test_programs_meet_at_a_barrier_across_the_grid(torch, kernels, is_cooperative):
+    values, arrived = torch.zeros(6, dtype=torch.int32, device="cuda"), torch.zeros(1, dtype=torch.int32, device="cuda")
+    kernels.add_neighbour[3,](values, arrived, launch_cooperative_grid=is_cooperative)
+    assert values.tolist() == [1, 2, 3, 2, 3, 1]
+
+
+@pytest.mark.parametrize("stop", [4, 1 << 40])
+def test_a_loops_variable_is_a_tensor_as_wide_as_its_bounds(torch, kernels, stop):
+    out = torch.zeros(3, dtype=torch.int64, device="cuda")
+    kernels.count_down[1,](out, stop + 2, stop)
+    assert out.tolist() == [2 * stop + 2, 2 * stop + 4, -1]

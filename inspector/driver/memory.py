@@ -53,6 +53,14 @@ def allocation_at(address: int) -> Allocation | None:
     return Allocation(start, nbytes, buffer_id, kind == _HOST, device)
 
 
+def is_mapping(address: int) -> bool:
+    """Whether cuMemMap put the memory there, at an address that the program has reserved."""
+    handle = optional("cuMemRetainAllocationHandle", address)
+    if handle is not None:
+        cuda.cuMemRelease(handle)
+    return handle is not None
+
+
 def is_reachable(address: int) -> bool:
     """Whether kernels of the current context can use the address."""
     key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER

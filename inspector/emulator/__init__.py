@@ -1,6 +1,7 @@
 """An emulated GPU that sits under the real cuda.bindings. It models the driver; its times mean nothing."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -17,12 +18,24 @@ from . import (
     loader,
     memory,
     modules,
+    nvml,
     recordings,
     streams,
 )
 from .modules import Pointer
 
-__all__ = ["Pointer", "calls", "install", "is_installed", "kernel", "rebuild", "resources", "take_crashes"]
+__all__ = [
+    "Pointer",
+    "calls",
+    "install",
+    "is_installed",
+    "kernel",
+    "nvml",
+    "operator",
+    "rebuild",
+    "resources",
+    "take_crashes",
+]
 
 KernelT = TypeVar("KernelT", bound=Callable[..., object])
 _installed = False
@@ -69,6 +82,22 @@ def kernel(name: str) -> Callable[[KernelT], KernelT]:
 
     def register(function: KernelT) -> KernelT:
         modules.implementations[name] = function
+        return function
+
+    return register
+
+
+def operator(name: str) -> Callable[[KernelT], KernelT]:
+    """Register the torch function that gives the compiled operator `namespace::name` its values.
+
+    The operator still launches its own kernels. When those run, the function gets the operator's arguments, with each
+    tensor as a CPU view of the device's memory, and writes or returns what the operator would.
+    """
+    if not isinstance(name, str) or not re.fullmatch(r"\w+::\w+", name):
+        raise OptionError(f'Name the operator as in @operator("_C::rms_norm"), with no overload, not as {name!r}.')
+
+    def register(function: KernelT) -> KernelT:
+        modules.operators[name] = function
         return function
 
     return register

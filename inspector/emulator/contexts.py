@@ -66,6 +66,8 @@ class _ThreadState(threading.local):
         self.stack: list[Context] = []
         # While this is a list, it gets each launch with its stream, and its owner queues the uncaptured kernels.
         self.launches: list[Any] | None = None
+        # The extension's operator that is being called, if nothing is registered for it.
+        self.unregistered_operator: str | None = None
 
 
 class _Machine:

@@ -72,7 +72,12 @@ def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callab
 
 
 def is_driver_function(name: str) -> bool:
-    return not name.startswith(("cuda", "__cuda", "cublas", "cufft", "curand", "nccl"))
+    return not name.startswith(("cuda", "__cuda", "cublas", "cufft", "curand", "nccl", "nvml"))
+
+
+def index_of(name: str) -> int:
+    """That of the callback of the function's first form."""
+    return _forms[name][min(_forms[name])]
 
 
 def resolve(name: bytes, version: int) -> int | None:
@@ -83,8 +88,8 @@ def resolve(name: bytes, version: int) -> int | None:
 
 
 def linkable() -> dict[str, int]:
-    """Each symbol for libraries that link to functions, and the index of its callback: the function's first form."""
-    plain = {name: forms[min(forms)] for name, forms in _forms.items()}
+    """Each symbol for libraries that link to functions, and the index of its callback."""
+    plain = {name: index_of(name) for name in _forms}
     # The headers turn many plain names into their _v2.
     return {f"{name}_v2": index for name, index in plain.items() if name != "cuGetProcAddress"} | plain
 

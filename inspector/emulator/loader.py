@@ -10,13 +10,16 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InspectorError
 from . import contexts, entry_points
 from .computations import held_signals
 
-DRIVER, RUNTIME = "libcuda.so.1", "libcudart-emulated.so"
+DRIVER, RUNTIME, NVML = "libcuda.so.1", "libcudart-emulated.so", "libnvidia-ml.so.1"
+# cuda.h turns a function's name into one of these symbols: a version, and a form for the per-thread default stream.
+_SUFFIXES = [version + stream for version in ("", "_v2", "_v3", "_v4") for stream in ("", "_ptds", "_ptsz")]
 # The file of each library that has been loaded.
 paths: dict[str, Path] = {}
 _note_arrival = held_signals.__setitem__
@@ -31,18 +34,29 @@ def load_driver() -> None:
             "cgi.emulator.install() before anything uses CUDA."
         )
     indices = range(len(entry_points.callbacks))
-    library = _load(DRIVER, ["shim.c"], ctypes.RTLD_GLOBAL, {f"emulator_{index}": index for index in indices})
+    relays = [f"RELAY(emulator_{index}, {index})" for index in indices]
+    library = _load(DRIVER, ["shim.c"], ctypes.RTLD_GLOBAL, [*relays, *_lacking_functions()])
     for index, callback in enumerate(entry_points.callbacks):
         library.emulator_connect(index, callback)
         entry_points.relays.append(ctypes.cast(library[f"emulator_{index}"], ctypes.c_void_p).value or 0)
     guards = (_signal.getsignal, _signal.signal, held_signals, _note_arrival)
     library.emulator_guard(*map(ctypes.py_object, guards), ctypes.c_ulong(threading.main_thread().ident or 0))
+    _load(NVML, ["nvml.c"], ctypes.RTLD_LOCAL)
+
+
+def _lacking_functions() -> list[str]:
+    """An extension cannot be loaded unless every function that it links to is there, even one that it never calls."""
+    from cuda.bindings import cydriver
+
+    symbols = {name + suffix for name in cydriver.__pyx_capi__ for suffix in _SUFFIXES}
+    lacking = symbols - entry_points.linkable().keys() - {"cuGetProcAddress_v2"}
+    return [f"LACKING({name}, {entry_points.index_of('emulatorLacks')})" for name in sorted(lacking)]
 
 
 def load_runtime(hides_real_one: bool) -> None:
     """Loaded globally, its functions are the ones that every library imported later links to."""
-    sources = ["runtime/locks.c", "runtime/device.c", "runtime/rand.c", "nccl/calls.c"]
-    _load(RUNTIME, sources, ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL, {})
+    sources = ["runtime/locks.c", "runtime/device.c", "runtime/kernels.c", "runtime/rand.c", "nccl/calls.c"]
+    _load(RUNTIME, sources, ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL)
     # These calls are too short to give the GIL up for.
     contexts.machine.runtime = ctypes.PyDLL(RUNTIME)
 
@@ -55,12 +69,15 @@ def _driver_is_loaded() -> bool:
     return True
 
 
-def _load(soname: str, own_sources: list[str], mode: int, more_symbols: dict[str, int]) -> ctypes.CDLL:
-    linkable = entry_points.linkable().items()
-    symbols = {name: index for name, index in linkable if entry_points.is_driver_function(name) == (soname == DRIVER)}
+def _library_of(function: str) -> str:
+    return DRIVER if entry_points.is_driver_function(function) else NVML if function.startswith("nvml") else RUNTIME
+
+
+def _load(soname: str, own_sources: list[str], mode: int, more_lines: Sequence[str] = ()) -> ctypes.CDLL:
+    symbols = {name: index for name, index in entry_points.linkable().items() if _library_of(name) == soname}
     parts = [Path(__file__).parent.joinpath(name).read_text() for name in ("relay.c", *own_sources)]
-    parts += [f"RELAY({name}, {index})" for name, index in (symbols | more_symbols).items()]
-    paths[soname] = compiled(soname, "\n".join(parts))
+    parts += [f"RELAY({name}, {index})" for name, index in symbols.items()]
+    paths[soname] = compiled(soname, "\n".join([*parts, *more_lines]))
     return ctypes.CDLL(str(paths[soname]), mode=mode)
 
 

@@ -14,7 +14,9 @@ from .computations import Computation
 from .contexts import Context
 from .handles import Failure, Handle
 
+# What the program has registered: NumPy functions by kernel, and torch functions by operator.
 implementations: dict[str, Callable[..., object]] = {}
+operators: dict[str, Callable[..., object]] = {}
 
 
 class Condition(Handle):

@@ -128,5 +128,11 @@ int emulator_relay(int index, PARAMETERS) {
     return code;
 }
 
+/* A function of the driver that the emulated device does not have. Python is told its name, and refuses. */
+static int lacks(int index, const char *name) {
+    return emulator_relay(index, (word)name, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+}
+#define LACKING(name, index) int name(void) { return lacks(index, #name); }
+
 /* cuda.bindings finds every driver function through this one symbol. */
 RELAY(cuGetProcAddress_v2, RESOLVE)

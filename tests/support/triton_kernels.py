@@ -64,3 +64,22 @@ def copy(source, target, SIZE: tl.constexpr):
     offsets = tl.arange(0, SIZE)
     places = target + offsets
     tl.store(places, tl.load(source + offsets))
+
+
+@triton.jit
+def add_neighbour(values, arrived):
+    """Each program reads what the next one wrote, after a barrier across the grid."""
+    own, count = tl.program_id(0), tl.num_programs(0)
+    tl.store(values + own, own + 1)
+    tl.atomic_add(arrived, 1)
+    while tl.atomic_add(arrived, 0) < count:
+        pass
+    tl.store(values + count + tl.program_id(0), tl.load(values + (own + 1) % count))
+
+
+@triton.jit
+def count_down(out, start, stop):
+    for index in tl.range(start, stop, step=-1):
+        tl.store(out + (index - stop - 1), index.to(tl.int64) * 2)
+    for place in tl.static_range(1):
+        tl.store(out + 2 + tl.arange(place, 1), -1)

@@ -84,7 +84,12 @@ class TrackedBuffer:
         if self.buffer.space == "host":
             return not memory.is_host_mapped(self.buffer.address, self.buffer.nbytes or 1)
         now = memory.allocation_at(self.address)
-        return now is None or self.allocation is None or now.id != self.allocation.id
+        if now is None or self.allocation is None:
+            return True
+        # An engine's sleep mode unmaps its memory, and maps new memory at the same address, so that graphs stay valid.
+        if now.id != self.allocation.id and now.range == self.allocation.range and memory.is_mapping(self.address):
+            self.allocation = now
+        return now.id != self.allocation.id
 
     def state(self, space: AddressSpace) -> BufferState:
         state = BufferState(owned_by_graph=self.owned_by_graph, has_owner=bool(self.holds))
@@ -103,13 +108,15 @@ class TrackedBuffer:
             state.freed_during_capture = not self._is_guarded
             state.freed |= state.freed_during_capture
         else:
-            state.freed |= self.is_lost()
             # What is freed inside a private pool stays there, until the pool goes.
             is_exposed = self.in_allocator_block and space.pool_at(self.address) is None
             state.freed |= is_exposed and space.block_at(self.address, then) != buffer.range
+        self.is_freed = state.freed
+        if buffer.space != "host" and then is not None:
+            # The driver is asked each time, since what is unmapped may be mapped again.
+            state.freed |= self.is_lost()
             if not state.freed and not then.on_host and not memory.is_reachable(self.address):
                 state.unreachable_on = then.device
-        self.is_freed = state.freed
         return state
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import abi, capture, contexts, cuda_c, hardware, work
 from ..abi import Code
+from ..computations import Missing
 from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..graphs import Node
 from ..handles import Failure, require
@@ -96,6 +97,9 @@ def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
         capture.forbid([stream.capture], failure.code)
         raise
     kernel.attributes = attributes
+    if (operator := contexts.thread.unregistered_operator) and not kernel.computes:
+        reason = f'it is a kernel of `{operator}`: register a torch function with @cgi.emulator.operator("{operator}")'
+        kernel.computation = Missing(kernel.function.name, reason)
     require(stream.capture or not kernel.is_device_updatable)
     capture.submit(stream, kernel)
 

@@ -1,5 +1,6 @@
 """Functions that libraries insist on finding, and that the emulated device does not carry out."""
 
+import functools
 import logging
 
 from ..abi import Code
@@ -30,12 +31,16 @@ _FUNCTIONS = {
 }
 
 
-def _offer_refusal(what: str, names: tuple[str, ...]) -> None:
-    @entry(*names)
-    def refuse() -> None:
-        _log.warning("The emulated device lacks %s. That part of the program needs a GPU.", what)
-        raise Failure(Code.NOT_SUPPORTED)
+def _refuse(what: str) -> None:
+    _log.warning("The emulated device lacks %s. That part of the program needs a GPU.", what)
+    raise Failure(Code.NOT_SUPPORTED)
+
+
+@entry()
+def emulatorLacks(name: bytes) -> None:
+    """Every symbol of the driver that has no entry point leads here."""
+    _refuse(name.decode())
 
 
 for _what, _names in _FUNCTIONS.items():
-    _offer_refusal(_what, _names)
+    entry(*_names)(functools.partial(_refuse, _what))

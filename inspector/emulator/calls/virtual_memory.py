@@ -35,6 +35,13 @@ def cuMemCreate(out: Out, nbytes: int, properties: int, flags: int) -> None:
 
 
 @entry()
+def cuMemRetainAllocationHandle(out: Out, address: int) -> None:
+    allocation = memory.allocations.at(address)
+    require(allocation and allocation.reservation)
+    out.set(PhysicalMemory().give_to_caller())
+
+
+@entry()
 def cuMemRelease(physical: PhysicalMemory) -> None:
     physical.destroy()
 

@@ -1,5 +1,6 @@
 """Carry torch, Triton, CuPy, Warp and the bindings' runtime on the emulated device, each from its import on."""
 
+import ctypes
 import importlib
 import importlib.util
 import os
@@ -15,7 +16,7 @@ from ...integrations.library import release_of
 from ...interrupts import raise_if_from_signal_handler
 from .. import contexts, loader, nccl, runtime
 from ..cuda_c import nvrtc
-from ..runtime.redirect import redirect_exports
+from ..runtime.redirect import redirect_exports, redirect_opened
 
 __all__ = ["carry", "nccl", "obstacle", "runtime"]
 
@@ -35,7 +36,10 @@ def carry() -> None:
     _too_early.update(name for name in _TITLES if sys.modules.get(name))
     if not _machine_obstacle():
         # A torch for another CUDA would call the same names with other arguments.
-        loader.load_runtime(hides_real_one=not (importlib.util.find_spec("torch") and obstacle("torch")))
+        hides_real_one = not (importlib.util.find_spec("torch") and obstacle("torch"))
+        loader.load_runtime(hides_real_one)
+        if hides_real_one:
+            wrapt.wrap_function_wrapper(ctypes.CDLL, "__init__", redirect_opened)
     for name in _TITLES:
         wrapt.register_post_import_hook(_start, name)
     nvrtc.install()

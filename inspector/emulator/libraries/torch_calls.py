@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ...integrations.pytorch.dispatch import Schema
-from .. import memory
+from .. import memory, modules
 from ..computations import Computation, FailedAssertion, Launch
 from ..work import Memcpy
 from . import torch_indices, torch_random
@@ -32,10 +33,15 @@ def schema_of(op: Any) -> Schema:
     return Schema(op._schema)
 
 
+def has_cpu_kernel(op: Any) -> bool:
+    return torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU")
+
+
 @functools.cache
 def on_cpu(op: Any) -> Callable[..., Any]:
-    if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU"):
-        raise NotImplementedError("torch has it only for CUDA")
+    if not has_cpu_kernel(op):
+        name = op._schema.name
+        raise NotImplementedError(f'torch has it only for CUDA: register it with @cgi.emulator.operator("{name}")')
     kernel = torch.library.get_kernel(op, "CPU")
     return lambda *args, **kwargs: schema_of(op).call(kernel.call_boxed, _CPU, args, kwargs)
 
@@ -112,8 +118,7 @@ class OperatorCall(Computation):
 
     @property
     def works(self) -> bool:
-        has_cpu_form = torch._C._dispatch_has_computed_kernel_for_dispatch_key(self.op.name(), "CPU")
-        return super().works and self._is_dense and (has_cpu_form or replacement(self.op) is not None)
+        return super().works and self._is_dense and bool(has_cpu_kernel(self.op) or replacement(self.op))
 
     @property
     def scalars(self) -> dict[str, Any]:
@@ -170,19 +175,45 @@ class OperatorCall(Computation):
                 raise FailedAssertion from error
             raise
 
+    def _widens(self) -> bool:
+        return _widens(self.op)
+
     def _thawed(self, value: Any, widened: list[tuple[Any, Any]]) -> Any:
         """Half precision is computed in float32, as on a GPU. `widened` gets each view with its wider copy."""
         if isinstance(value, list):
             return [self._thawed(each, widened) for each in value]
-        if isinstance(value, torch.dtype) and value in _NARROW and _widens(self.op):
+        if isinstance(value, torch.dtype) and value in _NARROW and self._widens():
             return torch.float32
         if not isinstance(value, _Operand):
             return value
         view = value.view()
-        if view.dtype in _NARROW and _widens(self.op):
+        if view.dtype in _NARROW and self._widens():
             widened.append((view, view.float()))
             return widened[-1][1]
         return view
+
+
+class RegisteredCall(OperatorCall):
+    """The same for an operator that the program has registered a function for. That gets the real types."""
+
+    @property
+    def works(self) -> bool:
+        return self.obstacle is None and self._is_dense
+
+    def _widens(self) -> bool:
+        return False
+
+    def _compute(self, arguments: dict[str, Any]) -> Any:
+        schema = self.op._schema
+        # The dispatcher leaves out the arguments that have their default values.
+        given = {argument.name: arguments.get(argument.name, argument.default_value) for argument in schema.arguments}
+        by_position = [given.pop(argument.name) for argument in schema.arguments if not argument.kwarg_only]
+        results = modules.operators[schema.name](*by_position, **given)
+        shapes = [getattr(result, "shape", None) for result in tree_leaves(results)]
+        for output, shape in itertools.zip_longest(self._outputs, shapes):
+            if output and shape != output.shape:
+                raise ValueError(f"its registered function does not return the tensor of shape {list(output.shape)}")
+        return results
 
 
 class EarlierStep(Computation):

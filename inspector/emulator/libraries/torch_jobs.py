@@ -20,7 +20,7 @@ def install() -> None:
 
 
 def _refuse_symmetric_memory(module: Any) -> None:
-    """torch would ask NVML, which is not there, and crash."""
+    """It needs memory that processes share, and torch would crash on the way there."""
 
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("The emulated device has no symmetric memory. Use NCCL's collectives, or a GPU.")

@@ -6,10 +6,11 @@ The hook is each operator's CUDA kernel, so it serves every thread, and CPU code
 """
 
 import functools
+import importlib
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,13 @@ import wrapt
 
 from ...integrations.pytorch.compiler import hide_from_compiler
 from ...integrations.pytorch.dispatch import CANNOT_BE_HOOKED, EMULATORS_KERNELS
-from .. import contexts
+from .. import contexts, modules
 from ..entry_points import uninterrupted
 from ..runtime import locks
 from ..streams import Stream
 from ..work import Kernel, Memcpy, OperatorPart, Work
 from . import inductor, torch_cudnn, torch_edits, torch_jobs, torch_on_cpu, torch_random, torch_solvers
-from .torch_calls import EarlierStep, OperatorCall, schema_of
+from .torch_calls import EarlierStep, OperatorCall, RegisteredCall, has_cpu_kernel, schema_of
 
 # Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
@@ -35,7 +36,14 @@ _NO_STAND_IN = re.compile(
     "CUSOLVER_STATUS|when calling `cusparse|CUDNN_STATUS_NOT_INITIALIZED"
     "|CUBLAS_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)(?!.*cublasCreate)"
 )
+# In the dispatcher's dump: the operator has been defined, and C++ registered its CUDA kernel.
+_IS_COMPILED = re.compile(r"(?ms)^debug: .*^CUDA: registered at [^\n]*?\.(cpp|cc|cxx|cu|h|hpp|cuh):\d")
+# An operator, a dispatch key, and what its calls go to.
+_Hook = tuple[Any, str, Callable[..., Any]]
+_registered_for = torch._C._dispatch_get_registrations_for_dispatch_key
 _libraries: list[Any] = []
+# The operators with a CUDA kernel that have been met, whether or not they were hooked.
+_known: set[str] = set()
 
 
 def install() -> None:
@@ -44,15 +52,32 @@ def install() -> None:
     torch_cudnn.install()
     inductor.install()
     torch_jobs.install()
-    # Sharing them between processes would ask NVML, which is not there.
+    # The emulated device cannot share them between processes.
     os.environ.setdefault("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
-    _hook_operators("aten", _COMPOSITES)
-    wrapt.register_post_import_hook(lambda module: _hook_operators("torchvision"), "torchvision")
+    _hook("aten", _torchs_operators())
+    hide_from_compiler(_call, _hook_extension)
+    _known.update(_registered_for("CUDA"))
+    wrapt.wrap_function_wrapper(torch._ops._OpNamespace, "__getattr__", _hook_extension)
+    wrapt.register_post_import_hook(lambda module: importlib.import_module(".vllm_operators", __package__), "vllm")
 
 
-def _operators(namespace: str, key: str, also: tuple[str, ...] = ()) -> Iterator[Any]:
-    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
-    for full_name in dict.fromkeys([*names, *(f"{namespace}::{name}" for name in also)]):
+def _hook_extension(find: Callable[..., Any], namespace: Any, args: Any, kwargs: Any) -> Any:
+    """An extension may be loaded in many ways, but Python looks one of its operators up before it calls any."""
+    __tracebackhide__ = True
+    packet = find(*args, **kwargs)
+    if namespace.name not in ("aten", "prims"):
+        new = [
+            name for name in _registered_for("CUDA") if name.startswith(f"{namespace.name}::") and name not in _known
+        ]
+        _known.update(new)
+        # One that is written in Python gets its values from the operators and Triton kernels that it calls.
+        if compiled := [name for name in new if _IS_COMPILED.search(torch._C._dispatch_dump(name))]:
+            _hook(namespace.name, [(op, "CUDA", _of_extension) for op in _operators(namespace.name, compiled)])
+    return packet
+
+
+def _operators(namespace: str, names: list[str]) -> Iterator[Any]:
+    for full_name in dict.fromkeys(names):
         prefix, _, rest = full_name.partition("::")
         name, _, overload = rest.partition(".")
         if prefix == namespace and name not in _PASSED_OVER and full_name != CANNOT_BE_HOOKED:
@@ -61,25 +86,25 @@ def _operators(namespace: str, key: str, also: tuple[str, ...] = ()) -> Iterator
                 yield op
 
 
-def _hook_operators(namespace: str, also: tuple[str, ...] = ()) -> None:
+def _torchs_operators() -> Iterator[_Hook]:
+    for key in torch_on_cpu.OTHER_LAYOUTS:
+        operators = filter(torch_on_cpu.computes_on_other_layout, _operators("aten", _registered_for(key)))
+        yield from ((op, key, _on_other_layout) for op in operators)
+    for op in _operators("aten", [*_registered_for("CUDA"), *(f"aten::{name}" for name in _COMPOSITES)]):
+        if torch_on_cpu.changes_layout(op):
+            yield op, "CUDA", _on_other_layout
+        else:
+            yield op, "CUDA", _in_place_of_cudnn if op.name() in torch_cudnn.TAKES else _on_dense
+
+
+def _hook(namespace: str, hooks: Iterable[_Hook]) -> None:
     _libraries.append(library := torch.library.Library(namespace, "IMPL"))
-
-    def hook(op: Any, key: str, dispatch: Callable[..., Any]) -> None:
-        kernel = torch_cudnn.KERNELS.get(op.name()) or torch.library.get_kernel(op, key).call_boxed
-        EMULATORS_KERNELS[op.name(), key] = ours = functools.partial(_call, dispatch, op, kernel)
-        library.impl(op, ours, key, with_keyset=True, allow_override=True)
-
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for key in torch_on_cpu.OTHER_LAYOUTS:
-            for op in filter(torch_on_cpu.computes_on_other_layout, _operators(namespace, key)):
-                hook(op, key, _on_other_layout)
-        for op in _operators(namespace, "CUDA", also):
-            if torch_on_cpu.changes_layout(op):
-                hook(op, "CUDA", _on_other_layout)
-            else:
-                hook(op, "CUDA", _in_place_of_cudnn if op.name() in torch_cudnn.TAKES else _on_dense)
-    hide_from_compiler(_call)
+        for op, key, dispatch in hooks:
+            kernel = torch_cudnn.KERNELS.get(op.name()) or torch.library.get_kernel(op, key).call_boxed
+            EMULATORS_KERNELS[op.name(), key] = ours = functools.partial(_call, dispatch, op, kernel)
+            library.impl(op, ours, key, with_keyset=True, allow_override=True)
 
 
 def _call(dispatch: Callable[..., Any], op: Any, kernel: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -110,9 +135,23 @@ def _in_place_of_cudnn(op: Any, launch: Callable[[], Any], args: Any, kwargs: An
         return _on_dense(op, launch, args, kwargs)
 
 
+def _of_extension(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    """With no function to run in its place, torch's operators inside it still compute, and its own kernels name it."""
+    __tracebackhide__ = True
+    if op._schema.name in modules.operators or has_cpu_kernel(op):
+        return _on_dense(op, launch, args, kwargs)
+    outer = contexts.thread.unregistered_operator
+    try:
+        contexts.thread.unregistered_operator = op._schema.name
+        return launch()
+    finally:
+        contexts.thread.unregistered_operator = outer
+
+
 def _on_dense(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if torch_on_cpu.is_needed_for(op) and not torch._C._cuda_isCurrentStreamCapturing():
+    is_registered = bool(modules.operators) and op._schema.name in modules.operators
+    if not is_registered and torch_on_cpu.is_needed_for(op) and not torch._C._cuda_isCurrentStreamCapturing():
         return torch_on_cpu.run(op, args, kwargs, True)
     if torch_on_cpu.is_needed_for(op) and torch_solvers.stands_in_for(op):
         launch = functools.partial(torch_solvers.launch, op, args, kwargs)
@@ -127,7 +166,8 @@ def _on_dense(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any
     finally:
         contexts.thread.launches = None
     if any(isinstance(work, Kernel) for _, work in launches):
-        uninterrupted(functools.partial(_give_values, launches, OperatorCall(op, args, kwargs, result), state))
+        call = (RegisteredCall if is_registered else OperatorCall)(op, args, kwargs, result)
+        uninterrupted(functools.partial(_give_values, launches, call, state))
     return result
 
 

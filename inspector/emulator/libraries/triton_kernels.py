@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,6 +19,7 @@ from .. import computations, memory, noise
 from ..computations import Computation, FailedAssertion, Launch
 from ..modules import Function
 from . import triton_blocks, triton_floats, triton_logic, triton_reductions
+from .triton_programs import Programs
 
 # libdevice's functions that torch has under another name.
 _TORCH_NAMES = {
@@ -82,14 +82,11 @@ class _Interpreted(Computation):
         self._source = source
 
     def run(self, launch: Launch) -> None:
-        function, builder = _rewritten(self._source.fn.fn), interpreter.interpreter_builder
+        function = _rewritten(self._source.fn.fn)
         with _interpreting():
             arguments = dict(self._arguments(launch.arguments))
             grid = triton_blocks.merge(self.name, self._source.fn.src, arguments, launch.grid[0]), *launch.grid[1:]
-            builder.set_grid_dim(*grid)
-            for index in itertools.product(*map(range, grid)):
-                builder.set_grid_idx(*index)
-                function(**arguments)
+            Programs(self.name, functools.partial(function, **arguments), grid, launch.is_cooperative).run()
 
     def _arguments(self, given: list[bytes]) -> Iterator[tuple[str, Any]]:
         """The compiler has taken the constants out of the kernel's parameters."""

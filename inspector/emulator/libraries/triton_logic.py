@@ -1,11 +1,17 @@
-"""`not`, `and` and `or` work on each element of a block in Triton. Its interpreter would take any block for true."""
+"""Where Triton's interpreter follows Python, and its compiler does not.
+
+`not`, `and` and `or` work on each element of a block, a loop's variable is a tensor, and programs run side by side.
+"""
 
 import ast
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import triton.language as tl
 from triton.runtime import interpreter
+
+from .triton_programs import Programs
 
 _semantic = interpreter.interpreter_semantic
 
@@ -28,13 +34,36 @@ def _combine(is_and: bool, *operands: Callable[[], Any]) -> Any:
     return value if combined is None else combined
 
 
+def _loop(make_range: Callable[..., range], *bounds: Any, **options: Any) -> Iterator[Any]:
+    """The variable has the widest of the bounds' types."""
+    given = (*bounds, options.get("step", 1))
+    dtype = functools.reduce(_semantic.integer_promote_impl, (_semantic.to_tensor(bound).dtype for bound in given))
+    return (_semantic.scalar_constant(index, dtype) for index in make_range(*bounds, **options))
+
+
 # What a rewritten function needs among its globals.
-HELPERS = {"emulated_not": _not, "emulated_combine": _combine}
+HELPERS = {
+    "emulated_not": _not,
+    "emulated_combine": _combine,
+    "emulated_loop": _loop,
+    "emulated_end_pass": lambda: Programs.running.end_pass(),
+}
 
 
 class Transformer(interpreter.ASTTransformer):
     def visit_Assign(self, node: ast.Assign) -> Any:
         return super().visit_Assign(self.generic_visit(node))
+
+    def visit_For(self, node: ast.For) -> ast.For:
+        self.generic_visit(node)
+        if isinstance(call := node.iter, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "range":
+            node.iter = ast.Call(ast.Name("emulated_loop", ast.Load()), [call.func, *call.args], call.keywords)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.While:
+        self.generic_visit(node)
+        node.body.append(ast.Expr(_call("emulated_end_pass")))
+        return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)

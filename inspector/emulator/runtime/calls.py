@@ -47,6 +47,7 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaGraphRetainUserObject": graph.cuGraphRetainUserObject,
     "cudaGraphUpload": graph.cuGraphUpload,
     "cudaHostAlloc": memory_calls.cuMemAllocHost,
+    "cudaHostGetDevicePointer": memory_calls.cuMemHostGetDevicePointer,
     "cudaHostRegister": memory_calls.cuMemHostRegister,
     "cudaHostUnregister": memory_calls.cuMemFreeHost,
     "cudaLaunchHostFunc": launch.cuLaunchHostFunc,

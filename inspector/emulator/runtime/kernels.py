@@ -1,5 +1,6 @@
 """Launching the kernels that are compiled into a library, as torch's are."""
 
+import ctypes
 import functools
 import threading
 import time
@@ -16,8 +17,6 @@ from ..streams import Stream
 from .calls import runtime_call
 
 _CYCLES_PER_SECOND = 2e9
-# For the address of each kernel's stub on the host: its fat binary, and its name.
-_registered: dict[int, tuple[int, bytes]] = {}
 _thread: Any = threading.local()
 
 
@@ -28,9 +27,17 @@ def built_in_module() -> Module:
     return module
 
 
+class _Registration(ctypes.Structure):
+    """The start of the struct in kernels.c."""
+
+    _fields_ = [("fatbin", ctypes.c_void_p), ("name", ctypes.c_char_p)]
+
+
 @functools.cache
 def _function(stub: int) -> Function:
-    fatbin, name = _registered[stub]
+    find = ctypes.PYFUNCTYPE(ctypes.POINTER(_Registration), ctypes.c_void_p)
+    registration = find(("emulator_registration_of", contexts.machine.runtime))(stub).contents
+    fatbin, name = registration.fatbin, registration.name
     function = Function(built_in_module(), name.decode(), cubins.layouts_in_fatbin(fatbin)[name.decode()])
     kind = next((kind for part, kind in _OUTSIDE_OPERATORS.items() if part in function.name), Missing)
     function.computation = kind(function.name)
@@ -60,11 +67,6 @@ _OUTSIDE_OPERATORS: dict[str, Callable[[str], Computation]] = {
     "spin_kernel": _Spin,
     "set_conditional_handle_kernel": _SetCondition,
 }
-
-
-@entry("__cudaRegisterFunction")
-def _register(fatbin: Out, stub: int, device_function: int, name: bytes) -> None:
-    _registered[stub] = fatbin.get(), name
 
 
 @entry("__cudaGetKernel")
