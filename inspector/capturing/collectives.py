@@ -6,7 +6,7 @@ from ..analysis.frontiers import launched_between
 from ..integrations.observations import Observations
 from ..model.collectives import Call
 from ..model.snapshot import Snapshot
-from ..variables.files import is_users_file
+from ..variables.files import is_source_file
 
 
 def note_collectives(snapshot: Snapshot, seen: Observations) -> None:
@@ -33,6 +33,6 @@ def calls_in(snapshot: Snapshot) -> list[Call]:
     calls = []
     for node in (each for each in snapshot.nodes if "collectives" in each):
         frames = node.get("frames", ())
-        place = next((each for each in reversed(frames) if is_users_file(each.file or "")), next(iter(frames), None))
+        place = next((each for each in reversed(frames) if is_source_file(each.file or "")), next(iter(frames), None))
         calls += [Call(each, place) for each in node["collectives"]]
     return calls

@@ -16,7 +16,7 @@ from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
 from ..variables import bytecode
-from ..variables.files import is_inspectors_file, is_users_file
+from ..variables.files import is_inspectors_file, is_source_file, is_users_file
 from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
@@ -149,7 +149,7 @@ def with_name(blocker: Blocker, scan: Scan) -> Blocker:
 def intruder_from(thread: str, call: str, frames: list[Location]) -> Intruder:
     """Its stack starts at the user's innermost statement, or else at the library's."""
     frames = [place for place in frames if not is_inspectors_file(place.file or "")]
-    own = [at for at, place in enumerate(frames) if is_users_file(place.file or "")]
+    own = [at for at, place in enumerate(frames) if is_source_file(place.file or "")]
     return Intruder(thread, call, tuple(frames[own[-1] if own else -1 :]))
 
 

@@ -14,7 +14,7 @@ from ..integrations.observations import Operation
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..variables import threads
-from ..variables.files import is_followed_file, is_users_file
+from ..variables.files import is_followed_file, is_source_file
 from ..variables.reads.tracker import ReadTracker
 from ..variables.scan import scan_variables
 from ..variables.scope import Scope, Variables
@@ -80,7 +80,7 @@ class LineTracker:
 
     def moved(self, frame: types.FrameType) -> None:
         if not self._stacks.is_own(frame.f_code):
-            if is_users_file(frame.f_code.co_filename):
+            if is_source_file(frame.f_code.co_filename):
                 self._move_in_function(frame)
         elif frame.f_lineno != self._line and frame.f_lineno not in self._idle_lines:
             self.finish_line()
@@ -91,7 +91,7 @@ class LineTracker:
     def left(self, frame: types.FrameType, result: object) -> None:
         self._reads.handle(self._reads.left, frame, result)
         if not self._stacks.is_own(frame.f_code):
-            if is_users_file(frame.f_code.co_filename):
+            if is_source_file(frame.f_code.co_filename):
                 self._move_in_function(frame.f_back)
         elif frame.f_code.co_flags & inspect.CO_OPTIMIZED:
             names = frame.f_code.co_varnames + frame.f_code.co_cellvars

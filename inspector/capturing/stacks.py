@@ -5,7 +5,7 @@ import types
 from collections.abc import Iterable
 
 from ..model.location import Location, Stack
-from ..variables.files import is_inspectors_file, is_users_file
+from ..variables.files import is_inspectors_file, is_source_file
 from ..variables.scope import Scope
 
 # Each frame's code and line, from the scope's own frame inward.
@@ -55,4 +55,4 @@ class Stacks:
 
 def users_part(stack: Stack) -> Stack:
     """The user's own frames under the first."""
-    return tuple(place for place in stack[1:] if place.file is None or is_users_file(place.file))
+    return tuple(place for place in stack[1:] if place.file is None or is_source_file(place.file))

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -23,13 +22,12 @@ from ..interrupts import interruptible
 from ..model import wording
 from ..model.facts import Blocker, Failure
 from ..model.findings import Finding, Gap, Report
-from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import blocker_finding, observed_cause
 from ..variables.checkpoints import contents
 from ..variables.checkpoints.reach import Reach
 from ..variables.checkpoints.saved import SavedState
-from ..variables.files import is_users_file
+from ..variables.files import place_in_library
 from ..variables.scan import scan_variables
 from ..variables.usage import Usage
 from .saved_state import refuse_unless_it_fits, restoring
@@ -81,21 +79,13 @@ def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iter
     alike = collections.defaultdict(list)
     for each in failures:
         remedy = (observed_cause(each.blocker, each.stack) or ("", ""))[1]
-        alike[each.line, users_part(each.stack), _place_in_library(each.stack), remedy].append(each)
+        alike[each.line, users_part(each.stack), place_in_library(each.stack), remedy].append(each)
     for (_, _, place, _), group in alike.items():
         finding = blocker_finding(snapshot, group[0], len(group))
         if place:
             statement = f"`{wording.clipped(place.quoted.text, 80)}`, " if place.quoted.text else ""
             finding = replace(finding, message=f"{finding.message} Inside the library it is {statement}at {place}.")
         yield finding
-
-
-def _place_in_library(stack: Stack) -> Location | None:
-    """The innermost under the user's last frame. A GPU framework's insides say nothing that the message does not."""
-    under = list(itertools.takewhile(lambda place: place.file and not is_users_file(place.file), reversed(stack)))
-    frameworks = [f"/{name.replace('.', '/')}/" for name in integrations.NAMES]
-    others = [place for place in under if not any(folder in str(place.file) for folder in frameworks)]
-    return next((place for place in others if "-packages/" in str(place.file)), None)
 
 
 def _saved_state(program: Program, bound: BoundStream) -> SavedState:

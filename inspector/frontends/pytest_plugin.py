@@ -14,6 +14,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--cudagraph-devices", type=int, metavar="N", help="the same, on that many emulated devices")
     about = "also run the captured code again, eagerly, and compare; what it prints is repeated"
     group.addoption("--cudagraph-verify", action="store_true", help=about)
+    about = "watch, and give lines and names inside this installed package"
+    group.addoption("--cudagraph-source", action="append", default=[], metavar="PACKAGE", help=about)
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -29,7 +31,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.option.cudagraph_emulate |= bool(config.option.cudagraph_devices)
-    if config.option.cudagraph or config.option.cudagraph_emulate or config.option.cudagraph_verify:
+    given = config.option
+    if given.cudagraph or given.cudagraph_emulate or given.cudagraph_verify or given.cudagraph_source:
         config.pluginmanager.register(_Watching(config))
 
 
@@ -37,12 +40,17 @@ class _Watching:
     """One watch for the whole run, since a test may replay a graph that an earlier test's fixture captured."""
 
     def __init__(self, config: pytest.Config) -> None:
+        from ..errors import OptionError
         from .api.watch import Watch
 
-        # The second has only what no test has answered for yet.
-        self._whole, self._recent = (
-            Watch(announce=lambda finding: None, verify=config.option.cudagraph_verify) for _ in range(2)
-        )
+        verify, source = config.option.cudagraph_verify, config.option.cudagraph_source
+        try:
+            # The second has only what no test has answered for yet.
+            self._whole, self._recent = (
+                Watch(announce=lambda finding: None, verify=verify, source=source) for _ in range(2)
+            )
+        except OptionError as error:
+            raise pytest.UsageError(str(error)) from None
         self._config, self._of_workers = config, list[Any]()
         self._unclaimed: list[str] = []
         for watch in (self._whole, self._recent):

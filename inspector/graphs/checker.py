@@ -20,7 +20,6 @@ from ..model.facts import Facts
 from ..model.findings import Finding, Gap, Report
 from ..model.sampler import Sampler
 from ..rules import Blocks, aliased_output
-from ..rules.silencing import is_silenced
 from ..variables.checkpoints.contents import read_array
 from ..variables.files import MOST_FRAMES, is_users_file, place_of, users_frames
 from ..variables.reads.log import Read
@@ -65,9 +64,9 @@ class Checker:
         if (edits := record.snapshot.edits) and not record.maker:
             report.gaps.append(Gap(f"{_EDITED} {'; '.join(edits)}.", "limit"))
         if record.maker:
-            moved = (users_terms.placed(each, record) for each in report)
-            known = (each for each in moved if not (each.nodes and record.unreadable_nodes.issuperset(each.nodes)))
-            report[:] = [each for each in known if not is_silenced(each)]
+            moved = filter(None, (users_terms.placed(finding, record) for finding in report))
+            known = [each for each in moved if not (each.nodes and record.unreadable_nodes.issuperset(each.nodes))]
+            report[:] = known
         return report
 
     def faults(self) -> list[Finding]:

@@ -1,12 +1,14 @@
 """Put a watched graph's findings in the user's terms, when a helper or a library made the capture."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..model.findings import Finding
 from ..model.location import Location
 from ..model.roles import Role
-from ..variables.files import is_users_file, users_frames
+from ..rules.silencing import is_silenced
+from ..variables.files import is_source_file, is_users_file, place_in_library, source_frames
 from ..variables.paths import follow_steps
 from ..variables.reads.log import Read
 from ..variables.scan import Path, scan_frame
@@ -25,7 +27,7 @@ class UsersNames:
 
     @functools.cached_property
     def _by_id(self) -> dict[int, Path]:
-        scans = map(scan_frame, reversed(users_frames()))
+        scans = map(scan_frame, reversed(source_frames()))
         return {key: path for scan in scans for path, key in reversed(scan.ids.items())}
 
     def name_of(self, read: Read) -> str:
@@ -35,7 +37,7 @@ class UsersNames:
         if closures := [count for count, step in enumerate(path.steps, 1) if step.role is Role.CLOSURE]:
             return Path(path.steps[closures[-1] - 1].text[2:-1], path.steps[closures[-1] :]).name
         is_global = root.home is not None and root.home[0] is record.variables.namespace
-        is_own = is_users_file(record.snapshot.file or "") and (root.name == "self" or is_global)
+        is_own = is_source_file(record.snapshot.file or "") and (root.name == "self" or is_global)
         if not root.is_nameless and (is_own or not record.maker):
             return path.name
         start = root.get()
@@ -45,11 +47,20 @@ class UsersNames:
         return root.users_name_of(path)
 
 
-def placed(finding: Finding, record: GraphRecord) -> Finding:
-    """At the user's line that uses its subject, and with the statement that changed that."""
-    own = [each for each in finding.stack if is_users_file(each.file or "")]
+def placed(finding: Finding, record: GraphRecord) -> Finding | None:
+    """At the user's line that uses its subject, with the statement that changed that. None if a comment silences it."""
+    moved = _moved(finding, record, is_source_file)
+    if is_silenced(moved) or is_silenced(_moved(finding, record, is_users_file)):
+        return None
+    inner = place_in_library(finding.stack) or place_in_library(filter(None, [finding.places.read]))
+    moved = replace(moved, places=replace(moved.places, inner=inner))
+    return _with_change(moved, record, [place for place in finding.stack if is_source_file(place.file or "")])
+
+
+def _moved(finding: Finding, record: GraphRecord, is_own: Callable[[str], bool]) -> Finding:
+    own = [place for place in finding.stack if is_own(place.file or "")]
     place = finding.places.read
-    if place and not is_users_file(place.file or ""):
+    if place and not is_own(place.file or ""):
         # A package read it, under one of the user's lines.
         finding = replace(finding, file=place.file, stack=finding.stack or (place,))
         place = None
@@ -63,7 +74,7 @@ def placed(finding: Finding, record: GraphRecord) -> Finding:
         finding = replace(
             finding, file=place.file, line=place.line, stack=inward, places=replace(finding.places, read=place)
         )
-    return _with_change(finding, record, own)
+    return finding
 
 
 def _with_change(finding: Finding, record: GraphRecord, own: list[Location]) -> Finding:
@@ -71,7 +82,7 @@ def _with_change(finding: Finding, record: GraphRecord, own: list[Location]) -> 
         return finding
     files = [
         *(each.file or "" for each in (*own, *record.callers)),
-        *(each.f_code.co_filename for each in users_frames()),
+        *(each.f_code.co_filename for each in source_frames()),
     ]
     end_of_capture = replace(record.site, line=max(record.snapshot.source, default=record.site.line))
     statement = the_one_that_changes(finding.subject, files, [*record.callers, end_of_capture])

@@ -22,6 +22,8 @@ class Places:
     captured: Location | None = None
     replayed: Location | None = None
     read: Location | None = None
+    # The innermost line of an installed package, when the finding stands at the user's line above it.
+    inner: Location | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from .snapshot import Snapshot
 
 _LONGEST_LINE = 200
 _IN_ORDER = ("made", "captured", "changed", "replayed", "read")
+_PREPOSITIONS = ("at", "inside")
 
 
 class CodeLine(NamedTuple):
@@ -38,14 +39,14 @@ def code_lines(finding: Finding, snapshot: Snapshot | None = None) -> list[CodeL
     finding = with_quotes(finding, snapshot)
     roles: dict[tuple[str, str], list[str]] = {}
     places = ((role, getattr(finding.places, role)) for role in _IN_ORDER)
-    for role, place in (*places, *(("at", each) for each in finding.stack[:1])):
+    for role, place in (*places, *(("at", each) for each in finding.stack[:1]), ("inside", finding.places.inner)):
         if place and (place.file, place.line) != (None, 1):
             known = roles.setdefault((place.short, place.quoted.text), [])
-            known += [] if known and role == "at" else [role]
+            known += [] if known and role in _PREPOSITIONS else [role]
     return [CodeLine(", ".join(names), *place) for place, names in roles.items()]
 
 
 def code_as_text(finding: Finding, snapshot: Snapshot | None = None) -> list[str]:
     """Indented, to stand under the finding in a terminal."""
     lines = (each for each in code_lines(finding, snapshot) if each.text)
-    return [f"    {role if role == 'at' else f'{role} at'} {where}:  {text}" for role, where, text in lines]
+    return [f"    {role if role in _PREPOSITIONS else f'{role} at'} {where}:  {text}" for role, where, text in lines]

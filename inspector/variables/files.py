@@ -1,15 +1,21 @@
 """Which source files are the user's own, and which are a library's."""
 
+import contextlib
 import functools
+import importlib.util
+import itertools
 import re
 import site
 import sys
 import sysconfig
 import threading
+import traceback
 import types
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from .. import integrations
+from ..errors import OptionError
 from ..model.location import Location
 
 # How many of the user's frames are searched for names.
@@ -42,6 +48,9 @@ _UNFOLLOWED = (
 )
 _IN_UNFOLLOWED = re.compile(rf"-packages/({'|'.join(_UNFOLLOWED)})/")
 
+# The packages that `--source` names, once for each watch or magic that asks.
+_source_packages: list[str] = []
+
 
 @functools.lru_cache(maxsize=4096)
 def is_users_file(filename: str) -> bool:
@@ -54,6 +63,35 @@ def is_followed_file(filename: str) -> bool:
     if is_users_file(filename):
         return True
     return "-packages/" in filename and not is_inspectors_file(filename) and not _IN_UNFOLLOWED.search(filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_source_file(filename: str) -> bool:
+    """Whether lines and names are given in this file. A verdict must go by `is_users_file`, which no option changes."""
+    starts = (f"-packages/{package.replace('.', '/')}{end}" for package in _source_packages for end in ("/", ".py"))
+    return is_users_file(filename) or (any(start in filename for start in starts) and not is_inspectors_file(filename))
+
+
+@contextlib.contextmanager
+def counting_as_source(packages: Collection[str]) -> Iterator[None]:
+    _source_packages.extend(packages)
+    is_source_file.cache_clear()
+    try:
+        yield
+    finally:
+        for package in packages:
+            _source_packages.remove(package)
+        is_source_file.cache_clear()
+
+
+def check_source_packages(packages: Collection[str]) -> None:
+    """Refuse a misspelt name, without importing the package."""
+    if isinstance(packages, str) or not all(isinstance(package, str) for package in packages):
+        raise OptionError('`source` is a list of packages, such as ["vllm"].')
+    for package in packages:
+        top, is_name = package.partition(".")[0], all(map(str.isidentifier, package.split(".")))
+        if not is_name or not (top in sys.modules or importlib.util.find_spec(top)):
+            raise OptionError(f"No package called {package!r} is installed. --source takes the name that you import.")
 
 
 def is_inspectors_file(filename: str) -> bool:
@@ -81,10 +119,36 @@ def users_frames() -> list[types.FrameType]:
     return found
 
 
+def source_frame(frame: types.FrameType | None) -> types.FrameType | None:
+    """As `innermost_users_frame`, but the packages that `--source` names count too."""
+    while frame and not is_source_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame or _waiting_for_backward()
+
+
+def source_frames() -> list[types.FrameType]:
+    """As `users_frames`, with the innermost few frames of the packages that `--source` names."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    in_source = [frame for frame in frames if is_source_file(frame.f_code.co_filename)]
+    packaged = [frame for frame in in_source if not is_users_file(frame.f_code.co_filename)]
+    return [frame for frame in in_source if frame not in packaged[MOST_FRAMES:]] if packaged else users_frames()
+
+
 def users_place() -> Location | None:
-    """Where the user's own code is."""
-    frame = innermost_users_frame(sys._getframe(1))
+    """The line that a finding gives for what is happening now."""
+    frame = source_frame(sys._getframe(1))
     return place_of(frame) if frame else None
+
+
+def place_in_library(stack: Iterable[Location]) -> Location | None:
+    """The innermost line of an installed package under the user's last frame. GPU frameworks are passed over."""
+    under = itertools.takewhile(lambda place: place.file and not is_source_file(place.file), list(stack)[::-1])
+    return next((place for place in under if is_followed_file(place.file or "")), None)
+
+
+def running_stack() -> list[Location]:
+    """From the outermost frame inward."""
+    return [place_of(frame) for frame, _ in traceback.walk_stack(sys._getframe(1))][::-1]
 
 
 def place_of(frame: types.FrameType) -> Location:

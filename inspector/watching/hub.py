@@ -19,7 +19,7 @@ from ..model.findings import Finding, Gap
 from ..model.location import Location
 from ..model.shadow import Shadow
 from ..rules.silencing import is_silenced
-from ..variables.files import users_place
+from ..variables.files import place_in_library, running_stack, users_frames, users_place
 from .families import Families
 from .graph_memory import MemoryInUse
 from .steps import Steps
@@ -51,6 +51,20 @@ def shielded(method: Callable[Concatenate[Part, P], T]) -> Callable[Concatenate[
             return None
 
     return hook
+
+
+def _placed(finding: Finding, now: Location | None) -> Finding | None:
+    """Add the library's line to a finding about the running statement. None if a comment silences it."""
+    if is_silenced(finding):
+        return None
+    if now is None or finding.stack[:1] != (now,):
+        return finding
+    # A comment on the user's own line still counts when `--source` has moved the finding into a package.
+    for frame in users_frames()[:1]:
+        if is_silenced(dataclasses.replace(finding, file=frame.f_code.co_filename, line=frame.f_lineno)):
+            return None
+    places = dataclasses.replace(finding.places, inner=place_in_library(running_stack()))
+    return dataclasses.replace(finding, places=places)
 
 
 class Hub:
@@ -88,7 +102,8 @@ class Hub:
 
     def emit(self, event: events.Event, count: int = 1) -> list[Finding]:
         """Give it to the rules about a run, the shadow memory and the logs. Returns what the rules found."""
-        found = [pair for pair in rules.check_event(event, self.shadow) if not is_silenced(pair[0])]
+        judged = rules.check_event(event, self.shadow)
+        found = [(placed, graph) for finding, graph in judged if (placed := _placed(finding, event.origin.place))]
         self.shadow.see(event)
         for finding, graph in found:
             self.report([dataclasses.replace(finding, graph=graph.name)], self.graphs.get(graph.number))

@@ -40,7 +40,9 @@ class Log:
         announce: Callable[[Finding], None],
         verifier: Callable[[GraphRecord], Report | None] | None = None,
         probes: Collection[str] = (),
+        source: Collection[str] = (),
     ) -> None:
+        self.source = source
         self.probes, self.unmatched_probes = probes, set(probes)
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
         self.verifier, self.ranks = verifier, RankRecorder()

@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from ..integrations.values import Array
 from ..model.addresses import AddressRange
-from ..variables.files import MOST_FRAMES, is_followed_file, users_frames
+from ..variables.files import MOST_FRAMES, is_followed_file, source_frames, users_frames
 from ..variables.reads.log import Kind, Read, ReadLog, Value
 from ..variables.reads.names import FrameNames, Namespaces
 from ..variables.reads.peek import Peek
@@ -55,7 +55,7 @@ def names_covering(frame: types.FrameType, span: AddressRange) -> list[tuple[Arr
 
 def users_name_of(ids: Container[int], outermost: bool = False) -> str | None:
     """In the innermost of the user's frames that has one, or the `outermost` where the inner ones are wrappers."""
-    frames = users_frames()[:MOST_FRAMES][:: -1 if outermost else 1]
+    frames = source_frames()[:MOST_FRAMES][:: -1 if outermost else 1]
     for frame in frames[:1]:
         if read := next((found.read for found in arrays_named_in(frame) if id(found.value) in ids), None):
             return read.path.name

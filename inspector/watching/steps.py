@@ -13,7 +13,7 @@ from ..model.events import GraphMemory
 from ..model.location import Location
 from ..model.snapshot import EMULATED
 from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
-from ..variables.files import innermost_users_frame, users_place
+from ..variables.files import source_frame, users_place
 from . import statement_names
 from .graph_memory import MemoryInUse
 from .log import Log
@@ -64,7 +64,7 @@ class Steps:
 
     def _count_here(self, kind: int) -> None:
         if not self._is_captured_work():
-            frame = innermost_users_frame(sys._getframe(2))
+            frame = source_frame(sys._getframe(2))
             self.count(frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), kind)
 
     def written(self, address: int, nbytes: int) -> None:

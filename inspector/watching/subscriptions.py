@@ -13,6 +13,7 @@ from ..errors import InspectorError
 from ..interrupts import raise_if_from_signal_handler
 from ..model.findings import Finding
 from ..rules import watch_failed
+from ..variables.files import counting_as_source
 from .log import Log
 
 
@@ -23,7 +24,7 @@ class Subscriptions:
         self.lock = threading.RLock()
         self.logs: list[Log] = []
         self._listener = listener
-        self._hooks = contextlib.ExitStack()
+        self._hooks, self._source = contextlib.ExitStack(), contextlib.ExitStack()
         self._hooked: set[tuple[str, str]] = set()
         self._awaited: set[str] = set()
         # A watch that begins later must hear of them too.
@@ -32,6 +33,7 @@ class Subscriptions:
     def add(self, log: Log) -> None:
         with self.lock:
             self.logs.append(log)
+            self._count_source()
             for finding in self._hook_failures:
                 log.add_fault(finding)
             for name, module in integrations.WATCHED.items():
@@ -44,10 +46,15 @@ class Subscriptions:
     def remove(self, log: Log) -> None:
         with self.lock:
             self.logs[:] = [each for each in self.logs if each is not log]
+            self._count_source()
             if not self.logs:
                 self._hooks.close()
                 self._hooked.clear()
                 self._hook_failures.clear()
+
+    def _count_source(self) -> None:
+        self._source.close()
+        self._source.enter_context(counting_as_source([package for log in self.logs for package in log.source]))
 
     def _hook(self, name: str, module: object = None) -> None:
         with self.lock:

@@ -17,7 +17,7 @@ from ..model.findings import ERROR, Finding
 from ..model.location import Location
 from ..rules import cuda_error
 from ..rules.silencing import is_silenced
-from ..variables.files import is_users_file
+from ..variables.files import is_source_file
 from .compiled import CompiledCalls
 from .handles import Handles
 from .hub import Hub, shielded
@@ -70,7 +70,7 @@ class Watcher:
         """For an exception that ends the watched code."""
         entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         own = [
-            Location(code.co_filename, line, code.co_name) for code, line in entries if is_users_file(code.co_filename)
+            Location(code.co_filename, line, code.co_name) for code, line in entries if is_source_file(code.co_filename)
         ]
         place = own[-1] if own else None
         self.compiler.program_raised(error, place)

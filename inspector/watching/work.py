@@ -17,7 +17,7 @@ from ..model.findings import Finding
 from ..model.location import Location
 from ..rules import batch_mismatch, no_value_yet
 from ..rules.silencing import is_silenced
-from ..variables.files import innermost_users_frame, users_place
+from ..variables.files import innermost_users_frame, source_frame, users_place
 from ..variables.reads.log import Read
 from . import statement_names
 from .hub import Hub, shielded
@@ -68,12 +68,13 @@ class EagerWork:
         """Every operator comes by here, so it takes no lock of the watcher's and makes few objects."""
         if self.hub.is_captured_work():
             return
-        if (frame := innermost_users_frame(sys._getframe(2))) is None:
+        if (frame := source_frame(sys._getframe(2))) is None:
             self.steps.count(None, kind)
             return
         place = frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
         self.steps.count(place, kind)
-        self.eager_lines.launched.add(place[:2])
+        if own := innermost_users_frame(frame):
+            self.eager_lines.launched.add((own.f_code.co_filename, own.f_lineno))
         if address:
             self.hub.shadow.allocated(address, nbytes, place)
 
@@ -175,5 +176,5 @@ class EagerWork:
     @shielded
     def synchronized(self, stream: int | None = None) -> None:
         self.hub.shadow.see(events.Synchronized(self.hub.origin(stream)))
-        if place := users_place():
-            self.eager_lines.waited.add((place.file or "", place.line))
+        if own := innermost_users_frame(sys._getframe(1)):
+            self.eager_lines.waited.add((own.f_code.co_filename, own.f_lineno))

@@ -14,7 +14,7 @@ from ..model.events import WriteIndex
 from ..model.location import Stack
 from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
-from ..variables.files import is_users_file
+from ..variables.files import is_source_file
 
 _MOST_ENTRIES = 1 << 16
 # torch's operators that write through an index, and whether they count a negative one from the end.
@@ -74,7 +74,7 @@ def _index(
         for array in (source, target)
     ]
     stack = next(_stacks(snapshot, operation.name, target), ())
-    own = tuple(place for place in stack if is_users_file(place.file or "")) or stack
+    own = tuple(place for place in stack if is_source_file(place.file or "")) or stack
     operator = operation.name.removeprefix("aten.").replace("_index_put_impl_", "index_put_")
     return WriteIndex(names[0], source.range, _length(source), names[1], rows, operator, wraps, own, set())
 

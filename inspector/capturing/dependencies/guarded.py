@@ -15,7 +15,7 @@ from ...model.location import Location
 from ...model.nodes import BACKWARD
 from ...model.roles import Role
 from ...model.snapshot import Snapshot
-from ...variables.files import is_users_file
+from ...variables.files import is_source_file
 from ...variables.guards import Guards, differs
 from ...variables.paths import MISSING, Path, Root, follow_steps
 from ...variables.reads.log import Kind, Read
@@ -44,7 +44,7 @@ class GuardedState:
             # `zero_grad()` may have been the first to be given the optimiser, but its step uses the settings.
             for code, line in evidence.seen.stepped[read.holder_id] or ():
                 read.place = (
-                    Location(code.co_filename, line, code.co_name) if is_users_file(code.co_filename) else read.place
+                    Location(code.co_filename, line, code.co_name) if is_source_file(code.co_filename) else read.place
                 )
         if isinstance(evidence.usage, UnknownUsage):
             named = ((path, entry) for entry in entries.values() for path in entry.paths)

@@ -14,7 +14,7 @@ from ...model.location import Location
 from ...model.sampler import Sampler
 from ...rules import differs_from_eager
 from ...rules.silencing import is_silenced
-from ...variables.files import is_users_file
+from ...variables.files import is_source_file
 from ...variables.walk import PLAIN
 from .device_graph import DeviceGraph
 from .graph import finish
@@ -55,7 +55,7 @@ def verify_if_due(record: GraphRecord) -> Report | None:
             record.snapshot, record.replays + 1, worst.name, worst.how, result.first_operator, result.finding
         )
         placed = users_terms.placed(finding, record)
-        return Report([] if is_silenced(finding, record.snapshot) or is_silenced(placed) else [placed])
+        return Report([placed] if placed and not is_silenced(finding, record.snapshot) else [])
     # What the trace proves overrules what the guards suspect.
     record.checks.are_suspects_cleared = result.has_same_operators
     if result.not_compared and not result.uncomputed:
@@ -73,7 +73,7 @@ def verify_if_due(record: GraphRecord) -> Report | None:
 
 
 def _where(error: BaseException) -> str:
-    entries = [each for each in traceback.extract_tb(error.__traceback__) if is_users_file(each.filename)]
+    entries = [each for each in traceback.extract_tb(error.__traceback__) if is_source_file(each.filename)]
     return "".join(f" at {Location(each.filename, each.lineno or 0, each.name).short}" for each in entries[-1:])
 
 

@@ -11,6 +11,7 @@ from ...model.findings import Finding, Report
 from ...model.snapshot import EMULATED
 from ...model.summary import Summary
 from ...model.trace import Trace
+from ...variables.files import check_source_packages
 from ...watching.log import Log
 from ...watching.terminal import print_finding
 from ...watching.watcher import WATCHER
@@ -29,14 +30,16 @@ class Watch:
         halt: bool = False,
         verify: bool = False,
         probes: Collection[str] = (),
+        source: Collection[str] = (),
         name: str = "watch",
         ignore: Collection[str] = (),
         announce: Callable[[Finding], None] = print_finding,
     ) -> None:
         if isinstance(probes, str) or not all(isinstance(pattern, str) for pattern in probes):
             raise OptionError('`probes` is a list of patterns, such as ["*"] or ["model.layers[*].mlp", "loss"].')
+        check_source_packages(source)
         self.name, self.is_on = name, True
-        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None, tuple(probes))
+        self.log = Log(ops, halt, ignore, announce, verify_if_due if verify else None, tuple(probes), tuple(source))
         WATCHER.subscribe(self.log)
 
     @property
@@ -105,7 +108,14 @@ class Watch:
         return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
 
 
-def watch(*, ops: bool = True, halt: bool = False, verify: bool = False, probes: Collection[str] = ()) -> Watch:
+def watch(
+    *,
+    ops: bool = True,
+    halt: bool = False,
+    verify: bool = False,
+    probes: Collection[str] = (),
+    source: Collection[str] = (),
+) -> Watch:
     """Check every graph of torch, CuPy, Warp, cuda.core or cuda.bindings from now on, before each replay.
 
     Findings go to standard error. `ops` also watches torch's operators.
@@ -113,5 +123,6 @@ def watch(*, ops: bool = True, halt: bool = False, verify: bool = False, probes:
     `verify` runs each graph's code again, eagerly, before some replays, and compares the values. All is put back
     afterwards, except for files written and text printed.
     `probes` are patterns of the modules and variables whose statistics each replay keeps. `*` is every module.
+    `source` names installed packages inside which lines and names are given, as in your own code.
     """
-    return Watch(ops=ops, halt=halt, verify=verify, probes=probes)
+    return Watch(ops=ops, halt=halt, verify=verify, probes=probes, source=source)

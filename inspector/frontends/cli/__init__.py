@@ -12,6 +12,7 @@ from ...errors import InspectorError
 from ...model.wording import printable
 
 _PROBE = "keep statistics of the matching modules and variables in each replay, and report NaNs; '*' is every module"
+_SOURCE = "give lines and names inside this installed package, as if it were your own code"
 _VERIFY = "also run the captured code again, eagerly, and compare; what it prints is repeated"
 
 
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--halt", action="store_true", help="refuse a replay that has an error, and end ranks that part")
     run.add_argument("--verify", action="store_true", help=_VERIFY)
     run.add_argument("--probe", action="append", default=[], metavar="PATTERN", help=_PROBE)
+    run.add_argument("--source", action="append", default=[], metavar="PACKAGE", help=_SOURCE)
     run.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="MODULE [ARGS]: run a module instead")
     run.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT_OR_COMMAND [ARGS]")

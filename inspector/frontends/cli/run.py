@@ -11,6 +11,7 @@ from ...errors import InspectorError, OptionError
 from ...model import wording
 from ...model.trace import Trace
 from ...render import export
+from ...variables.files import check_source_packages
 from ...watching.jobs import verdict
 from ...watching.jobs.channel import Settings
 from ...watching.jobs.supervisor import Supervisor
@@ -27,6 +28,8 @@ def run(given: argparse.Namespace) -> int:
         raise OptionError("--devices is the number of emulated devices, from 1 up, and needs --emulate.")
     program = None if given.module else _command(words[0])
     command = [program, *words[1:]] if program else [*_own_python(), *(["-m"] if given.module else []), *words]
+    # A command may bring an environment of its own.
+    check_source_packages(() if program else given.source)
     output = str(_output_file(given.output)) if given.output else None
     if given.emulate:
         from ... import emulator
@@ -34,7 +37,7 @@ def run(given: argparse.Namespace) -> int:
         # It refuses here what it would refuse in each process, and builds its libraries once for them all.
         emulator.install(given.devices)
     settings = Settings(given.emulate, given.devices, given.halt, given.verify, not given.no_ops, given.ignore)
-    settings.probes = given.probe
+    settings.probes, settings.source = given.probe, given.source
     status, job = Supervisor(settings, output).run(command, is_own_python=not program)
     trace = verdict.judged(job, given.ignore, lacks_gpu=not job.totals.graphs and not given.emulate and _lacks_gpu())
     try:

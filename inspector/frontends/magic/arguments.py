@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from ...capturing.options import MODES, Options
 from ...errors import OptionError
+from ...variables.files import check_source_packages
 
 DEFAULT_NAME = "_cudagraph"
 
@@ -51,6 +52,11 @@ watch_parser.add_argument(
 watch_parser.add_argument("--halt", action="store_true", help="raise instead of launching a replay that has an error")
 watch_parser.add_argument("--no-ops", action="store_true", help="do not watch torch's operators")
 
+for _parser in (parser, watch_parser):
+    _parser.add_argument(
+        "--source", action="append", default=[], metavar="PACKAGE", help="give lines inside this installed package"
+    )
+
 
 def _words(line: str, reader: _Parser) -> list[str]:
     try:
@@ -67,6 +73,7 @@ def _check_name(name: str | None, what: str) -> None:
 def parse_watch(line: str) -> argparse.Namespace:
     given = watch_parser.parse_args(_words(line, watch_parser))
     _check_name(given.name, "watch")
+    check_source_packages(given.source)
     return given
 
 
@@ -79,6 +86,7 @@ def parse(line: str, namespace: dict[str, Any]) -> tuple[argparse.Namespace, Opt
     ]
     given = parser.parse_args(words)
     _check_name(given.name, "graph")
+    check_source_packages(given.source)
     if given.stream is not None and namespace.get(given.stream) is None:
         found = "is None" if given.stream in namespace else "is not defined"
         raise OptionError(f"--stream needs a variable that holds a CUDA stream, and `{given.stream}` {found}.")

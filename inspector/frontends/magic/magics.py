@@ -21,6 +21,7 @@ from ...model import wording
 from ...model.formats.files import file_and_choice, load
 from ...model.snapshot import Snapshot
 from ...model.trace import Trace
+from ...variables.files import counting_as_source
 from ...variables.scan import describe, holds_device_array
 from ...variables.scope import Variables
 from ...watching.terminal import print_finding
@@ -71,7 +72,8 @@ class CudaGraphMagics(Magics):
         __tracebackhide__ = True
         key = self._cell_id or f"{line}\n{cell}"
         try:
-            return self._capture_cell(line, cell, key)
+            with counting_as_source(arguments.parse(line, self.shell.user_ns)[0].source):
+                return self._capture_cell(line, cell, key)
         except OptionError as error:
             raise UsageError(str(error)) from None
         except InspectorError as error:
@@ -90,7 +92,8 @@ class CudaGraphMagics(Magics):
         __tracebackhide__ = True
         given, options = arguments.parse(line, self.shell.user_ns)
         program = compile_cell(self.shell, line, cell, given.name or "blockers")
-        report = blockers_of(program, options)
+        with counting_as_source(given.source):
+            report = blockers_of(program, options)
         device = availability.device_name(Context.choose(options.device).device)
         notes = [f"One eager run, since undone, met {wording.count(len(report), 'blocker')}."]
         return Snapshot(device=device, name=program.name, source=program.source, notes=notes, report=report)
@@ -160,7 +163,12 @@ class CudaGraphMagics(Magics):
             self._watch.stop()
         if not given.stop:
             self._watch = self.shell.user_ns[given.name] = Watch(
-                ops=not given.no_ops, halt=given.halt, verify=given.verify, probes=given.probe, name=given.name
+                ops=not given.no_ops,
+                halt=given.halt,
+                verify=given.verify,
+                probes=given.probe,
+                source=given.source,
+                name=given.name,
             )
             self._screen.add(self._watch)
 

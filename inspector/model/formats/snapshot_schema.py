@@ -59,7 +59,7 @@ class Finding(Struct):
     subject: str | None = None
     graph: str | None = None
     ranks: tuple[Count, ...] = ()
-    places: dict[Literal["made", "changed", "captured", "replayed", "read"], Place | None] = {}
+    places: dict[Literal["made", "changed", "captured", "replayed", "read", "inner"], Place | None] = {}
 
 
 class EdgeData(TypedDict):

@@ -31,6 +31,7 @@ class Settings(msgspec.Struct):
     ops: bool = True
     ignore: list[str] = []
     probes: list[str] = []
+    source: list[str] = []
 
     @classmethod
     def of_job(cls, job: str) -> "Settings":

@@ -33,7 +33,9 @@ class Member:
 
     def __init__(self, job: str, verifier: Callable[[GraphRecord], Report | None] | None) -> None:
         settings, self._job = Settings.of_job(job), job
-        self._log = Log(settings.ops, settings.halt, settings.ignore, self._announce, verifier, settings.probes)
+        self._log = Log(
+            settings.ops, settings.halt, settings.ignore, self._announce, verifier, settings.probes, settings.source
+        )
         self._log.on_event, self._log.ranks.on_change = self._send_trace_if_due, self._send_rank_change
         self._begin()
         WATCHER.subscribe(self._log)
