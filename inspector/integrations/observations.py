@@ -38,7 +38,8 @@ class Operation(NamedTuple):
     before: Frontier
     after: Frontier
     arrays: list[tuple[Array, str]]
-    module_id: int | None
+    # The ids of the modules that were being called, the innermost first.
+    modules: tuple[int, ...]
     operands: dict[str, str]
     stack: object
     phase: str | None = None

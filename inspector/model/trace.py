@@ -155,6 +155,7 @@ class Trace:
                 whole.events += [replace(each, graph=indices[each.graph]) for each in trace.events]
         for index, graph in enumerate(whole.graphs):
             graph.ranks = tuple(sorted(set(ranks_of[index])))
+        make_names_distinct(whole.graphs)
         whole.report = _joined_report(traces, is_job)
         whole.totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
         cut = [f"The timeline has only the first {_MOST_TIMELINES} ranks that differ."] * (
@@ -230,6 +231,18 @@ class Trace:
         from ..render.overview import listing
 
         return listing(self)
+
+
+def make_names_distinct(graphs: list[TracedGraph]) -> None:
+    """Add the ranks to a name that several graphs have, or else a number in the order of their capture."""
+    alike: dict[str, list[TracedGraph]] = {}
+    for graph in graphs:
+        alike.setdefault(graph.snapshot.name, []).append(graph)
+    for name, group in alike.items():
+        is_by_rank = len({graph.ranks for graph in group if graph.ranks}) == len(group)
+        for number, graph in enumerate(group, 1) if len(group) > 1 else ():
+            suffix = f"of {ranks_text(graph.ranks)}" if is_by_rank else f"#{number}"
+            graph.snapshot = replace(graph.snapshot, name=f"{name} {suffix}")
 
 
 def _joined_report(traces: list[Trace], is_job: bool) -> Report:

@@ -1,6 +1,7 @@
 """The way from a variable to something inside it, and the variables that such ways begin at."""
 
 import functools
+import re
 import types
 import weakref
 from collections.abc import Callable, Iterable
@@ -41,6 +42,16 @@ class Path:
     @property
     def role(self) -> Role | None:
         return self.steps[-1].role if self.steps else None
+
+
+def is_roundabout(name: str) -> bool:
+    """Whether the path goes through a closure, a bound method, a caller's frame or an object with no name."""
+    return bool(re.search(r"(^|\.)<\w+>|\.__(self|func|wrapped)__", name))
+
+
+def without_closures(name: str) -> str:
+    """`inputs["ids"]` for `forward.<inputs>["ids"]`, which is how the code itself spells it."""
+    return re.sub(r"^.*\.<(\w+)>'*", r"\1", name)
 
 
 def follow_steps(value: Any, steps: Iterable[Step]) -> Any:

@@ -20,7 +20,7 @@ from ..interrupts import raise_if_from_signal_handler
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
 from .files import is_users_file
-from .paths import Path, follow_steps
+from .paths import Path, follow_steps, is_roundabout
 from .scope import MISSING, FrameVariables, Variables
 from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
@@ -114,7 +114,12 @@ class Scanner(Walk[Path]):
         """Take in one value, without what is inside it."""
         self._holder = None
         if self._note(path, value) and any(library.forward_of(value) for library in self._libraries):
-            self.found.names.setdefault(id(value), path.name)
+            self._name_module(path, value)
+
+    def _name_module(self, path: Path, module: object) -> None:
+        known = self.found.names.setdefault(id(module), path.name)
+        if known != path.name and is_roundabout(known) and not is_roundabout(path.name):
+            self.found.names[id(module)] = path.name
 
     def _failed(self, path: Path, error: Exception) -> None:
         self.found.failed[path.name] = type(error).__name__
@@ -173,7 +178,7 @@ class Scanner(Walk[Path]):
         kind = type(value)
         for library in self._libraries:
             if (parts := library.parts(value)) is not None:
-                self.found.names.setdefault(id(value), path.name)
+                self._name_module(path, value)
                 yield from parts
                 return
         if issubclass(kind, types.ModuleType):

@@ -1,6 +1,7 @@
 """The one walk over the user's objects. It serves naming, guards, and saving and restoring, and runs no user code."""
 
 import abc
+import enum
 import functools
 import re
 import types
@@ -82,7 +83,7 @@ def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
     """What a container, a closure or a wrapped function holds. None for any other value."""
     kind = type(value)
     if issubclass(kind, dict):
-        return ((key_step(key, index), part) for index, (key, part) in enumerate(list(dict.items(value))))
+        return _items_of(list(dict.items(value)))
     if base := sequence_base(kind):
         fields = getattr(kind, "_fields", None) if base is tuple else None
         items = enumerate(list(base.__iter__(value)))
@@ -98,6 +99,41 @@ def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
     if kind in _WRAPPERS:
         return ((Step(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
     return None
+
+
+def _items_of(items: list[tuple[object, object]]) -> Iterator[tuple[Step, object]]:
+    labels = _labels_of([key for key, _ in items]) if items and _fields_of(items[0][0]) else None
+    for index, (key, part) in enumerate(items):
+        step = key_step(key, index)
+        yield step._replace(text=f"[{labels[index]}]") if labels else step, part
+
+
+def _labels_of(keys: list[object]) -> list[str] | None:
+    """`num_tokens=4` for each key that is a record: its first number, and the fields that tell it from the rest."""
+    records = list(map(_fields_of, keys))
+    names = sorted(records[0], key=lambda name: not records[0][name].isdecimal())
+    labels: list[str] = []
+    for name in names:
+        texts = [f"{name}={record.get(name)}" for record in records]
+        longer = [", ".join(pair) for pair in zip(labels, texts, strict=True)] if labels else texts
+        if len(set(longer)) > len(set(labels)):
+            labels = longer
+    return labels if all(records) and len(set(labels)) == len(keys) else None
+
+
+def _fields_of(key: Any) -> dict[str, str]:
+    """The fields of a dataclass or a named tuple that are safe to show, as text."""
+    kind = type(key)
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        fields = dict(zip(kind._fields, tuple.__iter__(key), strict=False))
+    else:
+        fields = values.attributes(key) if hasattr(kind, "__dataclass_fields__") else {}
+    texts = {name: part._name_ if issubclass(type(part), enum.Enum) else part for name, part in fields.items()}
+    return {
+        name: str(text)
+        for name, text in texts.items()
+        if type(text) in (int, bool, type(None)) or (type(text) is str and reads_as_a_name(text))
+    }
 
 
 def sequence_base(kind: type) -> Any:

@@ -26,6 +26,7 @@ from ..model.nodes import FORWARD
 from ..model.steps import Allocation
 from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scope import FrameVariables, Scope
+from .buffer_names import give_everyday_names
 from .compiled import show_as_users_code
 
 _PASSING_ON = tuple(f"{name}." for name in (*integrations.NAMES, "contextlib"))
@@ -114,6 +115,8 @@ class WatchedCapture:
             evidence.usage.assigns.clear()
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
         snapshot = observed.snapshot
+        if not self.maker.compiled:
+            give_everyday_names(snapshot, has_compiled_code=bool(evidence.seen.generated_code))
         record = GraphRecord(
             observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
         )

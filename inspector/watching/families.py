@@ -7,12 +7,14 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from ..graphs.graph_record import GraphRecord
+from ..integrations.values import attributes
 from ..variables.files import is_followed_file, users_frames
-from ..variables.paths import MISSING, Path
+from ..variables.paths import MISSING, Path, without_closures
 from ..variables.reads.log import Kind, Read
 from ..variables.reads.source import COMPREHENSIONS, body_of
 from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
+from ..variables.walk import contents_of
 
 
 @dataclass
@@ -92,11 +94,19 @@ class Families:
             self.name_graphs()
 
     def name_graphs(self) -> None:
-        """By the variables of the code that is running."""
+        """By the variables of the user's running code, or else by the object whose method made the capture."""
         for frame in users_frames()[:1] if self._unnamed else ():
             variables = scan_frame(frame)
             for graph in list(self._unnamed):
                 self._name(graph, variables)
+        stored: dict[int, dict[int, str]] = {}
+        for graph in list(self._unnamed):
+            holder, owner = graph.variables.current().get("self"), graph.owner and graph.owner.graph()
+            if id(holder) not in stored:
+                stored[id(holder)] = dict(_stored_in(holder))
+            if name := stored[id(holder)].get(id(owner)):
+                graph.snapshot.name = name
+                del self._unnamed[graph]
 
     def _name(self, graph: GraphRecord, variables: Scan) -> None:
         """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
@@ -108,7 +118,7 @@ class Families:
         elif paths := _paths_to(graph, variables):
             has_siblings = len(self._families[graph.site]) > 1
             path = next((path for path in paths if path.steps), paths[0]) if has_siblings else paths[0]
-            graph.snapshot.name = path.name
+            graph.snapshot.name = without_closures(path.name)
             if path.steps:
                 del self._unnamed[graph]
 
@@ -164,6 +174,14 @@ def _loop_around(frames: list[types.FrameType]) -> _Loop | None:
 def _paths_to(graph: GraphRecord, variables: Scan) -> list[Path]:
     keys = (id(graph.owner.graph()), *reversed(graph.owner.own_handles())) if graph.owner else ()
     return next(filter(None, map(variables.graphs.get, keys)), [])
+
+
+def _stored_in(holder: object) -> Iterator[tuple[int, str]]:
+    """The id and name of each item in the holder's containers. An item's parts, such as `entry.graph`, go by it too."""
+    for attribute, container in attributes(holder).items():
+        for step, item in (contents_of(container) or ()) if issubclass(type(container), dict | list) else ():
+            parts = item if type(item) in (tuple, list) else attributes(item).values()
+            yield from ((id(part), attribute + step.text) for part in (item, *parts) if part is not None)
 
 
 def _holds(holder: object, graph: GraphRecord) -> bool:

@@ -10,7 +10,7 @@ from ..model import events
 from ..model.findings import INFO, MOST_FAULTS, Finding, Gap, Report, Tally, with_history
 from ..model.location import Location
 from ..model.snapshot import Snapshot
-from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph
+from ..model.trace import CAPTURE, REPLAY, RESET, Totals, Trace, TracedEvent, TracedGraph, make_names_distinct
 from .overwrites import Overwrites
 from .ranks import RankRecorder
 from .usage_log import UsageLog
@@ -171,6 +171,7 @@ class Log:
                     " · ".join(filter(None, (graph.maker.manager, "destroyed" * graph.is_destroyed_by_owner))),
                 )
             )
+        make_names_distinct(graphs)
         review = self.usage.review(dict(zip(self.graphs, graphs, strict=True)), self.operators)
         for family, snapshot in enumerate(self._broken, len(families)):
             site = Location(snapshot.file, snapshot.broken_at or min(snapshot.source, default=0), "").short

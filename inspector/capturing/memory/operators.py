@@ -1,10 +1,14 @@
 """Tie the operators that a library ran to the nodes that they launched."""
 
+import functools
+import itertools
+
 from ...analysis.frontiers import launched_between
 from ...integrations.observations import Operation
 from ...model.kernel_names import name_after_operator
 from ...model.nodes import module_path
 from ...model.snapshot import Snapshot
+from ...variables.paths import is_roundabout
 from .evidence import Evidence
 from .pointers import PointerArgument, containing
 
@@ -14,11 +18,11 @@ def attribute_operators(
 ) -> dict[int, Operation]:
     """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
     found = {}
-    names = set(evidence.after.names.values())
-    classes = {path.name: kind.__name__ for path, kind in evidence.after.kinds.items() if path.name in names}
+    after, modules = evidence.after, _module_names(evidence)
+    classes = {path.name: kind.__name__ for path, kind in after.kinds.items() if after.ids[path] in after.names}
     for operation in evidence.seen.operations:
         launched = launched_between(snapshot, operation.before, operation.after)
-        module = evidence.after.names.get(operation.module_id or 0)
+        module = modules[operation.modules]
         for number in launched:
             found[number] = operation
             node = snapshot.nodes[number]
@@ -35,6 +39,28 @@ def attribute_operators(
     used = {node["module"] for node in snapshot.nodes if "module" in node}
     snapshot.module_classes = {name: classes[name] for each in used for name in module_path(each) if name in classes}
     return found
+
+
+def _module_names(evidence: Evidence) -> dict[tuple[int, ...], str | None]:
+    """The name for each stack of modules. A module that several others call is shown inside its caller each time."""
+    names, stacks = evidence.after.names, {operation.modules for operation in evidence.seen.operations}
+    callers: dict[int, set[int]] = {}
+    for module, caller in (pair for stack in stacks for pair in itertools.pairwise(stack)):
+        callers.setdefault(module, set()).add(caller)
+    paths: dict[int, list[str]] = {}
+    for path, module in evidence.after.ids.items():
+        if module in callers:
+            paths.setdefault(module, []).append(path.name)
+
+    @functools.cache
+    def name_of(stack: tuple[int, ...]) -> str | None:
+        is_shared = any(len(callers.get(module, ())) > 1 for module in stack)
+        if not is_shared or (caller := name_of(stack[1:])) is None:
+            return names.get(stack[0]) if stack else None
+        inside = (name for name in paths.get(stack[0], ()) if caller in module_path(name) and not is_roundabout(name))
+        return min(inside, key=len, default=caller)
+
+    return {stack: name_of(stack) for stack in stacks}
 
 
 def _unseen_operands(operation: Operation, pointers: list[PointerArgument]) -> list[PointerArgument]:

@@ -80,8 +80,8 @@ class OperatorWatch:
         # By address, the index of the latest allocation there.
         self._latest: dict[int, int] = {}
         # The number that autograd had reached at each forward operator, and the module that it was in.
-        self._forward: list[tuple[int, int | None]] = []
-        self._backward_module: int | None = None
+        self._forward: list[tuple[int, tuple[int, ...]]] = []
+        self._backward_module: tuple[int, ...] = ()
         # The cudaMallocAsync backend gets its statistics from the driver's pool, which breaks a capture.
         self._may_count = torch.cuda.get_allocator_backend() == "native" and not private.NAMES.lacks(private.SCRATCH)
         self._may_count &= seen.on_eager is None
@@ -171,7 +171,7 @@ class OperatorWatch:
                         arrays.append((array, WRITE if key in written else READ))
                         if storage.data_ptr() not in self._born:
                             self._note_input(storage, array, key not in written or key in operator.schema.updated)
-                module, phase = (None, None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
+                module, phase = ((), None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
                 place = (module, operand_texts(operator, given), self._seen.stack(), phase)
                 operation = Operation(operator.name, (), (), arrays, *place)
                 self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
@@ -192,7 +192,7 @@ class OperatorWatch:
             if before is not None and (after := self._seen.frontier(stream)) is not None:
                 note_running_code(self._seen.generated_code)
                 written = [(array, WRITE) for _, array in _arrays(outputs_of(tuner, arguments))]
-                self._seen.compiled_kernels.append(Operation("", before, after, written, None, {}, self._seen.stack()))
+                self._seen.compiled_kernels.append(Operation("", before, after, written, (), {}, self._seen.stack()))
         return result
 
     def allocated(self, tensor: Any) -> None:
@@ -295,7 +295,7 @@ class OperatorWatch:
         workspace = self._note_scratch(counted, made, [each.nbytes for each in temporaries], before) if counted else 0
         if before != after or not schema.launches_nothing:
             is_placed = before != after and not private.NAMES.lacks(private.MODULES)
-            module, phase = self._whereabouts() if is_placed else (None, None)
+            module, phase = self._whereabouts() if is_placed else ((), None)
             place = (module, operand_texts(operator, given), self._seen.stack(), phase)
             self._seen.calls.append(Operation(operator.name, before, after, arrays, *place, temporaries, workspace))
             if before != after:
@@ -303,14 +303,14 @@ class OperatorWatch:
             elif self._seen.on_eager:
                 self._seen.on_eager(self._seen.calls[-1])
 
-    def _whereabouts(self) -> tuple[int | None, str | None]:
+    def _whereabouts(self) -> tuple[tuple[int, ...], str | None]:
         """The module and the phase. A backward operator has the module of its forward."""
-        module = _calling_module()
+        module = _calling_modules()
         if node := private.current_autograd_node():
             index = bisect.bisect_right(self._forward, private.autograd_number(node), key=lambda each: each[0])
             # A gradient is added up as soon as it has been made.
             if node.name() != "torch::autograd::AccumulateGrad":
-                self._backward_module = self._forward[index][1] if index < len(self._forward) else None
+                self._backward_module = self._forward[index][1] if index < len(self._forward) else ()
             return module or self._backward_module, BACKWARD
         self._forward.append((private.next_autograd_number(), module))
         return module, OPTIMIZER if self._seen.is_stepping else FORWARD if module else None
@@ -372,9 +372,11 @@ def _arrays(value: Any) -> Iterator[tuple[Any, Array]]:
             yield from _arrays([part for text, part in components(each) if text != ".grad"])
 
 
-def _calling_module() -> int | None:
+def _calling_modules() -> tuple[int, ...]:
     """Found on the stack, because module hooks make torch leave its fast paths."""
-    frame = sys._getframe(2).f_back
-    while frame and frame.f_code is not private.module_call.__code__:
+    frame, modules = sys._getframe(2).f_back, []
+    while frame:
+        if frame.f_code is private.module_call.__code__:
+            modules.append(id(frame.f_locals["self"]))
         frame = frame.f_back
-    return id(frame.f_locals["self"]) if frame else None
+    return tuple(modules)
