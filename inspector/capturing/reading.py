@@ -35,6 +35,7 @@ class ReadCollector:
         self._scope, self._usage, self._before, self._seen = scope, usage, before, seen
         self.tracker = ReadTracker(scope, self._on_read)
         self._scanner = Scanner(scope.variables.namespace.get("__name__"))
+        self._scanner.stays_with_libraries = True
         # A library may reach all that is inside these.
         self._whole: dict[Read, None] = {}
         self.draws: HostDraws | None = None
@@ -87,7 +88,9 @@ class ReadCollector:
                 after.note(read.path, value)
         for path in (path for path in tracker.stored if not path.steps):
             usage.assigns.setdefault(path.root, None)
+        after.stays_with_libraries = True
         after.visit_all((read.path, read.now()) for read in self._whole)
+        after.stays_with_libraries = False
         after.visit_all((path, now()) for path, now in tracker.stored.items())
         for read, (length, _) in tracker.appended.items():
             after.visit_items(read.path, read.now(), length)

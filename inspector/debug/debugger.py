@@ -12,12 +12,13 @@ from ..capturing.options import Options, check_count
 from ..driver import memory, waiting
 from ..errors import InspectorError, OptionError
 from ..graphs import numbers
-from ..graphs.graph_record import GraphRecord
+from ..graphs.graph_record import GraphRecord, StaleRows
 from ..graphs.values import Where, find_value, last_node_of, overwriter_of
 from ..integrations.values import Array
+from ..model.events import PaddingLeak
 from ..model.mentions import describe_nodes, variable_of
 from ..variables.scan import scan_variables
-from . import all_ranks, deep, first_nan, timing, verify
+from . import all_ranks, deep, first_nan, padding, timing, verify
 from .profile import Profile
 from .saved_state import reach_of
 from .stepping import Position, Stepper
@@ -94,6 +95,9 @@ class Debugger:
             return result
 
         return self._whole_run("Verify", run, replays)
+
+    def find_padding_leak(self, stale: list[StaleRows]) -> Sliced[list[PaddingLeak]]:
+        return self._whole_run("Verify", lambda target: padding.find_leak(target, stale))
 
     def validate_deeply(self, options: Options) -> Sliced[deep.DeepReport]:
         def run(target: DebugTarget) -> Sliced[deep.DeepReport]:

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..capturing import releases
 from ..capturing.bound_stream import BoundStream
@@ -18,9 +18,10 @@ from ..integrations.events import Maker
 from ..integrations.owners import Owner
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
-from ..model.events import GraphId
+from ..model.events import GraphId, PaddingLeak
 from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
+from ..model.inputs import InputUse
 from ..model.location import Location
 from ..model.probes import ProbePlot
 from ..model.steps import Allocation
@@ -33,9 +34,21 @@ _numbers = itertools.count()
 own_captures: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
 
 
+class StaleRows(NamedTuple):
+    """A buffer of which the graph uses `total` rows, in `range`. The first `real` are new, and the `tails` are old."""
+
+    buffer: int
+    range: AddressRange
+    row_bytes: int
+    real: int
+    total: int
+    tails: list[AddressRange]
+    refilled_at: Location | None
+
+
 @dataclass
 class CheckState:
-    """What the checks before a graph's replays remember. A watch fills in the two questions about other work."""
+    """What the checks before a graph's replays remember. A watch fills in the questions about other work."""
 
     # By a reading of the guards, the faults then; and the last reading at which a launch was safe.
     found: dict[Hashable, list[Finding]] = field(default_factory=dict)
@@ -62,6 +75,10 @@ class CheckState:
     # Whether an earlier graph, which still lives, keeps an output at that address in its pool.
     is_pooled: Callable[[int], bool] = lambda address: False
     is_in_use: Callable[[int], bool] = lambda address: False
+    stale_rows: Callable[[], list[StaleRows]] = list
+    # Under a watch that verifies: the replays that had stale rows, and what those reach in the one about to run.
+    padded_replays: int = 0
+    leaks: Sequence[PaddingLeak] = ()
 
 
 class Rerunnable(Protocol):
@@ -105,6 +122,7 @@ class GraphRecord:
         self.checks, self.edits = CheckState(), Edits()
         # Of a watched graph: the user's frames around its capture, from the innermost outward.
         self.callers: list[Location] = []
+        self.inputs: list[InputUse] = []
         self.rerun: Rerunnable | None = None
         self.frees_allocations = bool(maker and maker.frees_allocations)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.

@@ -52,6 +52,10 @@ class AddressSet:
         index = bisect.bisect_right(self._bounds, address)
         return index % 2 == 1 or (index < len(self._bounds) and self._bounds[index] < address + nbytes)
 
+    def covers(self, span: AddressRange) -> bool:
+        index = bisect.bisect_right(self._bounds, span.address)
+        return index % 2 == 1 and span.end <= self._bounds[index]
+
     def first_in(self, span: AddressRange) -> int | None:
         index = bisect.bisect_right(self._bounds, span.address)
         if index % 2:

@@ -8,6 +8,7 @@ from .addresses import AddressRange, AddressSet
 from .collectives import Call, Collective, Group
 from .compiled import CompiledFunction, LostOutput, Piece, Run
 from .location import Location, Stack
+from .snapshot import Snapshot
 
 _PLAIN_NAMES = {"aten._local_scalar_dense": "item", "aten._to_copy": "to"}
 
@@ -49,6 +50,24 @@ class GraphHistory:
     # The handles of the events that its nodes wait for, and of those that they record.
     awaited: Sequence[int] = ()
     recorded: Sequence[int] = ()
+    # What its latest replay wrote that depends on stale padding, where `--verify` has looked.
+    leaks: Sequence["PaddingLeak"] = ()
+
+
+class PaddingLeak(NamedTuple):
+    """The stale `rows` of an input reach the bytes in `spans` of a snapshot's `buffer`, first through `node`.
+
+    `how` says why that is a fault. With None it is one only if the program reads those bytes.
+    """
+
+    name: str
+    rows: range
+    refilled_at: Location | None
+    snapshot: Snapshot
+    node: int
+    buffer: int
+    spans: AddressSet
+    how: str | None
 
 
 @dataclass(eq=False)
@@ -116,6 +135,8 @@ class Access(NamedTuple):
     value: PoolValue | None = None
     kept: Kept | None = None
     name: Callable[[], str | None] = type(None)
+    # False if the elements have gaps between them, which the range includes.
+    is_dense: bool = True
 
 
 class Repeat(NamedTuple):
@@ -193,6 +214,8 @@ class OperatorRan(Event):
     name: str
     accesses: list[Access]
     repeats: Sequence[Repeat] = ()
+    # False for a kernel that is given whole arrays, and may touch any part of them.
+    has_exact_ranges: bool = True
 
     @property
     def what(self) -> str:

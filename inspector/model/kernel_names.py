@@ -125,6 +125,8 @@ def _shortened(base: str, full: str, library: str | None) -> str:
             return f"{name} backward" if base.endswith("backward") else name
         case "Triton":
             base = re.sub(r"^triton_(\w{3}_)?(fused_+)?|_\d+$", "", base) or base
+            # Inductor gives only a number to a kernel that combines several.
+            base = f"fused kernel {base}" if base.isdecimal() else base
         case "NCCL":
             base = re.sub(r"^nccl(Dev)?Kernel_", "", base).partition("_")[0]
         case None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from . import events
-from .addresses import AddressRange
+from .addresses import AddressRange, AddressSet
 from .events import GraphHistory, Launch
 from .location import Location
 from .stream_clocks import StreamClocks
@@ -29,6 +29,11 @@ class Write(NamedTuple):
     refilled: int = 0
     birth: tuple[int, RawPlace] | None = None
 
+    def is_batch_in(self, span: AddressRange) -> bool:
+        """A batch is copied in from the head of an input. Padding is filled in, or written behind the batch."""
+        is_copy = isinstance(self.launch, events.OperatorRan) and self.launch.name not in ("fill_", "zero_")
+        return is_copy and self.refilled == self.generation and self.range.address <= span.address
+
 
 class Shadow:
     """Eager writes go into an interval map. A replay costs one generation for its graph, whatever that writes."""
@@ -43,6 +48,8 @@ class Shadow:
         self.graphs: dict[int, GraphHistory] = {}
         # Those that have been replayed, the latest last.
         self._replayed: dict[int, GraphHistory] = {}
+        # All that eager code has written, and how often that has grown.
+        self.ever_written, self.first_writes = AddressSet(), 0
         self.clocks = StreamClocks(self.graphs)
 
     def see(self, event: events.Event) -> None:
@@ -78,6 +85,9 @@ class Shadow:
 
     def _write(self, span: AddressRange, launch: Launch, is_refill: bool) -> None:
         generation, before = next(self._generations), self._at(span.address)
+        if not self.ever_written.covers(span):
+            self.ever_written.add(span)
+            self.first_writes += 1
         refilled = generation if is_refill else before.refilled if before else 0
         self._set(span, Write(generation, span, launch, refilled, before.birth if before else None))
 
@@ -114,6 +124,19 @@ class Shadow:
         return any(write and write.refilled > since for _, write in self.intervals_in(span)) or any(
             other.memory and other.memory.written.overlaps(*span) for other in self.replayed_since(since)
         )
+
+    def stale_tails(self, span: AddressRange) -> tuple[Write, list[AddressRange]] | None:
+        """A batch at the head that no replay has used yet, and the parts behind it that hold batches which one has."""
+
+        def was_replayed(write: Write) -> bool:
+            graphs = self.replayed_since(write.generation)
+            return any(graph.memory and graph.memory.used.holds(span.address) for graph in graphs)
+
+        batches = [(part, write) for part, write in self.intervals_in(span) if write and write.is_batch_in(span)]
+        if not batches[1:] or batches[0][0].address != span.address or was_replayed(head := batches[0][1]):
+            return None
+        tails = [part for part, write in batches[1:] if was_replayed(write)]
+        return (head, tails) if tails else None
 
     def overwriter_of(self, value: events.PoolValue) -> events.Replayed | None:
         """The replay of another graph whose own memory is there, if that was the last to write it."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from . import wording
 from .compiled import FunctionAccount, Recording
+from .inputs import InputUse, inputs_sentence
 from .location import Location
 
 _MOST_LINES, _MOST_SENTENCES = 3, 6
@@ -109,6 +110,7 @@ class GraphUse:
     launches: int
     copied_bytes: int = 0
     padding: float | None = None
+    inputs: list[InputUse] = field(default_factory=list)
 
     @property
     def account(self) -> str:
@@ -186,10 +188,13 @@ class Usage:
             f"{wording.listed(names)} {'each had' if names[1:] else 'had'} {had}." for had, names in alike.items()
         ]
         pools = sorted(self.pools, key=lambda each: -each.reserved)
+        refilled = [graph for graph in self.graphs if any(use.refills for use in graph.inputs)]
+        busiest = max(refilled, key=lambda graph: graph.replays * graph.launches, default=None)
         return [
             *_first([each.sentence for each in functions], _MOST_SENTENCES, "compiled function"),
             *(self.step.sentences if self.step else ()),
             *_first(graphs, _MOST_SENTENCES, "graph"),
+            *([inputs_sentence(busiest.name, busiest.inputs)] if busiest else ()),
             *_first([each.sentence for each in pools], _MOST_LINES, "pool"),
         ]
 

@@ -7,6 +7,10 @@ This follows torch's own operators that write through an index, such as `cache[s
 kernel of your own may skip its padding, and is not judged. Negative padding is reported once its row has also been seen
 in real use. For that the index is read before the first 16 replays, and then with exponential back-off.
 
+With `--verify`, any kernel is judged. The first padded replays are also run with a real row copied over the stale ones.
+It is a fault if that changes a real row of an output, the place where the graph writes, or bytes that the program then
+reads. Not detected: stale rows in an input that a Triton or custom kernel refills, since its extent is unknown.
+
     slots[:n] = batch_slots
     graph.replay()
 
@@ -15,49 +19,48 @@ Instead, point the padding at a spare row before each replay:
     slots[n:] = spare_row
 """
 
+import dataclasses
+import re
 from collections.abc import Iterator
 
-from ..model.events import Event, GraphId, IndexRead, OperatorRan, ReplayRequested, WriteIndex
+from ..model.addresses import AddressRange
+from ..model.events import Event, GraphId, IndexRead, OperatorRan, PaddingLeak, ReplayRequested, WriteIndex
 from ..model.findings import WARNING, Finding, Places
 from ..model.location import Location
+from ..model.mentions import describe_nodes
 from ..model.shadow import Shadow, Write
 from .rule import Kind, Rule
 
-RULE = Rule("stale-padding", WARNING, kind=Kind.RUN, events=(ReplayRequested, IndexRead))
-
-
-_FILLS = ("fill_", "zero_")
+RULE = Rule("stale-padding", WARNING, kind=Kind.RUN, events=(ReplayRequested, IndexRead, OperatorRan))
+# These read only the rows that an index picks.
+_PICKS_ROWS = re.compile("index|gather|embedding|take|select")
 
 
 def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
     if isinstance(event, IndexRead):
         yield from ((finding, event.graph) for finding in _wrapped(event.index, event.values, shadow))
+    elif isinstance(event, OperatorRan):
+        yield from _leaks_read(event, shadow)
     elif isinstance(event, ReplayRequested) and (graph := shadow.graphs.get(event.graph.number)) and graph.memory:
         for index in graph.memory.indices:
             yield from ((finding, event.graph) for finding in _left_over(index, shadow))
 
 
-def _last_writes(index: WriteIndex, shadow: Shadow) -> Iterator[tuple[range, Write, bool]]:
-    """Each stretch of entries, with its last write and whether that was a batch, which is copied in from the head."""
+def _entries(index: WriteIndex, span: AddressRange) -> range:
     itemsize = index.range.nbytes // index.length
+    return range(*((address - index.range.address) // itemsize for address in (span.address, span.end)))
+
+
+def _last_writes(index: WriteIndex, shadow: Shadow) -> Iterator[tuple[range, Write, bool]]:
+    """Each stretch of entries, with its last write and whether that was a batch."""
     for span, write in shadow.intervals_in(index.range):
         if write and isinstance(write.launch, OperatorRan):
-            is_copy = write.refilled == write.generation and write.launch.name not in _FILLS
-            first, stop = ((address - index.range.address) // itemsize for address in (span.address, span.end))
-            yield range(first, stop), write, is_copy and write.range.address <= index.range.address
+            yield _entries(index, span), write, write.is_batch_in(index.range)
 
 
 def _left_over(index: WriteIndex, shadow: Shadow) -> Iterator[Finding]:
-    """The head is newer than the last replay that used the index, and an earlier batch's tail is not."""
-
-    def was_replayed(write: Write) -> bool:
-        graphs = shadow.replayed_since(write.generation)
-        return any(graph.memory and graph.memory.used.holds(index.range.address) for graph in graphs)
-
-    batches = [(entries, write) for entries, write, is_batch in _last_writes(index, shadow) if is_batch]
-    if not batches[1:] or batches[0][0].start or was_replayed(head := batches[0][1]):
-        return
-    if stale := [entry for entries, write in batches[1:] if was_replayed(write) for entry in entries]:
+    head, tails = shadow.stale_tails(index.range) or (None, [])
+    if head and (stale := [entry for span in tails for entry in _entries(index, span)]):
         filled_at = head.launch.origin.place if head.launch else None
         message = (
             f"`{index.name}` was refilled only at its head{f', at {filled_at.short}' if filled_at else ''}, so "
@@ -85,6 +88,36 @@ def _wrapped(index: WriteIndex, values: list[int], shadow: Shadow) -> Iterator[F
             )
             yield _finding(index, message, write.launch.origin.place)
             return
+
+
+def _leaks_read(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    graph = next(shadow.replayed_since(0), None)
+    if not (graph and graph.leaks and event.has_exact_ranges) or _PICKS_ROWS.search(event.name):
+        return
+    for leak in graph.leaks:
+        whole = leak.snapshot.buffers[leak.buffer].range
+        for span in (access.range for access in event.accesses if access.reads and access.is_dense):
+            # A program may copy a whole buffer, spare row and all, and then use only the rest.
+            is_meant = span.nbytes < whole.nbytes or leak.spans.covers(whole)
+            is_unchanged = all(
+                not write or write.generation < graph.generation for _, write in shadow.intervals_in(span)
+            )
+            if leak.spans.overlaps(*span) and is_meant and is_unchanged:
+                yield leak_finding(leak, event.origin.place), graph.id
+
+
+def leak_finding(leak: PaddingLeak, read_at: Location | None = None) -> Finding:
+    """The finding stands at the line of the first node that lets the padding through."""
+    snapshot, rows = leak.snapshot, leak.rows
+    stale = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
+    message = (
+        f"`{leak.name}` still has an earlier batch in {stale}. That padding {leak.how or 'changes'} "
+        f"{snapshot.buffers[leak.buffer].mention}{f', which is read at {read_at.short}' if read_at else ''}. "
+        f"It first gets through in {describe_nodes(snapshot, [leak.node])}."
+    )
+    remedy = f"Reset the padding of `{leak.name}` before each replay, to values that have no effect, or mask it."
+    finding = RULE.finding(snapshot, message, remedy, [leak.node], subject=leak.name)
+    return dataclasses.replace(finding, places=Places(changed=leak.refilled_at))
 
 
 def _listed(entries: list[int]) -> str:

@@ -21,6 +21,7 @@ from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
 from .files import is_users_file
 from .paths import Path, follow_steps, is_roundabout
+from .reads.callees import is_followed_class
 from .scope import MISSING, FrameVariables, Variables
 from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
 
@@ -87,13 +88,17 @@ def holds_device_array(value: object) -> bool:
 
 
 class Scanner(Walk[Path]):
-    """Fills in `found`. `users_module` names the module whose classes are the user's own."""
+    """Fills in `found`. `users_module` names the module whose classes are the user's own.
+
+    While it `stays_with_libraries`, it opens only what a library's code could use by itself. Followed code reports
+    its own reads of the rest. One config object would otherwise lead to a whole engine.
+    """
 
     def __init__(self, users_module: object) -> None:
         super().__init__()
         self.found = Scan()
         self._users_module, self._budget = users_module, MOST_VALUES
-        self.opens_modules = False
+        self.opens_modules = self.stays_with_libraries = False
         self._holder: object = None
 
     def visit_all(self, roots: Iterable[tuple[Path, object]]) -> None:
@@ -161,7 +166,16 @@ class Scanner(Walk[Path]):
                 self.found.plain[path] = contents
         return bool(library) or not array
 
+    def _is_for_followed_code(self, value: object) -> bool:
+        if type(value) in (types.FunctionType, types.MethodType):
+            return True
+        is_container = issubclass(type(value), dict) or sequence_base(type(value))
+        is_librarys = any(library.parts(value) is not None for library in self._libraries)
+        return not is_container and not is_librarys and is_followed_class(type(value))
+
     def _open(self, path: Path, value: Any) -> None:
+        if self.stays_with_libraries and self._is_for_followed_code(value):
+            return
         room = min(MOST_ITEMS, self._budget) if len(path.steps) < MOST_DEPTH else 0
         parts = list(itertools.islice(self._parts(path, value), room + 1))
         # A long list of numbers hides no arrays.

@@ -38,11 +38,23 @@ def keep_weakly(value: Any, depth: int = 0) -> Kept:
         return _built_from(lambda function, args, keywords: kind(function, *args, **keywords), parts)
     if kind is types.FunctionType:
         return _function(value, keep)
-    if reference := weak_reference(value):
+    if (reference := weak_reference(value)) and _is_record_of_arrays(value):
+        copy = _built_from(functools.partial(_instance, kind), [keep(values.attributes(value))])
+        return lambda names: copy(names) if (alive := reference()) is MISSING else alive
+    if reference:
         return lambda _: reference()
     if attributes := values.attributes(value):
         return _built_from(functools.partial(_instance, kind), [keep(attributes)])
     return lambda _: value
+
+
+def _is_record_of_arrays(value: object) -> bool:
+    """An engine makes such a record of its static buffers for one capture, and drops it afterwards."""
+    if not hasattr(type(value), "__dataclass_fields__") or values.has_finalizer(value):
+        return False
+    return any(
+        library.is_array(part) for part in values.attributes(value).values() for library in integrations.loaded()
+    )
 
 
 def _built_from(build: Callable[..., object], parts: list[Kept]) -> Kept:

@@ -55,6 +55,7 @@ class Families:
         self._families: dict[Hashable, dict[GraphRecord, _Member]] = {}
         self._open_loops: dict[Hashable, _Loop] = {}
         self._unnamed: dict[GraphRecord, None] = {}
+        self._has_new_graphs = False
 
     def add(self, graph: GraphRecord, variables: Scan) -> None:
         family, frames = self._families.setdefault(graph.site, {}), list(_running_frames())
@@ -72,7 +73,7 @@ class Families:
         elif maker and maker.manager:
             graph.snapshot.name = f"{maker.compiled.label if maker.compiled else maker.manager} #{len(family)}"
             return
-        self._unnamed[graph] = None
+        self._unnamed[graph], self._has_new_graphs = None, True
         self._name(graph, variables)
         # A search takes time in proportion to the family, so this keeps the cost of a capture flat.
         if len(family).bit_count() == 1:
@@ -90,7 +91,8 @@ class Families:
         loop = self._open_loops.get(graph.site)
         if loop and not loop.is_running:
             del self._open_loops[graph.site]
-        if not graph.replays and graph in self._unnamed:
+        if not graph.replays and (graph in self._unnamed or self._has_new_graphs):
+            self._has_new_graphs = False
             self.name_graphs()
 
     def name_graphs(self) -> None:

@@ -22,6 +22,7 @@ from ..rules.silencing import is_silenced
 from ..variables.files import place_in_library, running_stack, users_frames, users_place
 from .families import Families
 from .graph_memory import MemoryInUse
+from .inputs import InputAccount
 from .steps import Steps
 from .subscriptions import Subscriptions
 
@@ -78,6 +79,7 @@ class Hub:
         # The threads that are capturing or verifying, once for each reason.
         self.busy_threads: list[int] = []
         self.graphs: dict[int, GraphRecord] = {}
+        self.inputs: dict[int, InputAccount] = {}
         # By the id of the owner's object, each with what lets go of it.
         self._by_owner: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
         self._dead: collections.deque[tuple[int, int, Location | None]] = collections.deque()
@@ -184,6 +186,8 @@ class Hub:
             self.memory.remove(number)
             self.steps.remove_graph(number)
             self._allocations.pop(number, None)
+            self.inputs.pop(number, None)
+            graph.checks.stale_rows = list
             self.families.remove(graph)
             graph.checks.found.clear()
             for reader in self._pool_readers.pop(number, set()) & self.graphs.keys():

@@ -72,10 +72,17 @@ class Replays:
         found = self._probing.before_replay(graph) + (self._judge(graph, origin, differences) or [])
         if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in hub.logs)]:
             return errors
+        if graph.number in hub.inputs:
+            self._count_refills(graph, stream)
+        hub.shadow.graphs[graph.number].leaks, graph.checks.leaks = graph.checks.leaks, ()
         graph.replays += 1
         hub.emit(events.Replayed(origin, graph.id, graph.replays))
         hub.steps.replaying(graph, origin.place, stream)
         return []
+
+    @shielded
+    def _count_refills(self, graph: GraphRecord, stream: int | None) -> None:
+        self.hub.inputs[graph.number].before_replay(stream, written_by_graphs=self.hub.memory.at_risk[False])
 
     @shielded
     def _judge(self, graph: GraphRecord, origin: events.Origin, differences: list[Finding]) -> list[Finding]:

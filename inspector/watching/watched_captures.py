@@ -16,6 +16,7 @@ from ..model import events
 from ..variables.scan import Scan, describe, follow
 from .capture import WatchedCapture, capturing_frame
 from .hub import Hub, shielded
+from .inputs import InputAccount
 from .one_sided import one_sided_work
 from .probing import Installed, Probing
 from .rerun import Rerun
@@ -106,6 +107,8 @@ class Captures:
         )
         if capture.observer.seen.watch_operators and not capture.maker.checks_memory:
             history.memory = hub.memory.add(history, graph.snapshot, evidence)
+            hub.inputs[graph.number] = account = InputAccount(graph, evidence, hub.shadow)
+            graph.checks.stale_rows = account.stale_rows
             for path, array in evidence.after.arrays:
                 if (value := hub.memory.value_of(array)) and value.producer is history:
                     view = follow(graph.variables, path)

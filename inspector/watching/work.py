@@ -90,7 +90,8 @@ class EagerWork:
             kept = self._kept.judge(touch, value, origin.place) if value else None
             name = functools.partial(self._name_of, origin.place, value, (id(touch.view), id(touch.base)))
             span = touch.array.range
-            accesses.append(events.Access(span, touch.reads, touch.writes, touch.array.on_host, value, kept, name))
+            about = value, kept, name, not touch.array.strides
+            accesses.append(events.Access(span, touch.reads, touch.writes, touch.array.on_host, *about))
             if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:
                 self._note_refill_names(origin.place, span)
         repeats = self._kept.repeats_among(touches, accesses, origin.place) if touches[1:] else []
@@ -99,7 +100,9 @@ class EagerWork:
         for touch in touches if hub.has_graph_allocations else ():
             if graph := hub.unlaunched_allocator_of(touch.array.address):
                 self._report_early_use(graph, touch.array.address, operator, is_allocation=True)
-        hub.emit(events.OperatorRan(origin, events.plain_name(operator), accesses, repeats))
+        hub.emit(
+            events.OperatorRan(origin, events.plain_name(operator), accesses, repeats, operator.startswith("aten."))
+        )
         return unset
 
     @shielded

@@ -29,28 +29,29 @@ def write_indices(snapshot: Snapshot, evidence: Evidence) -> list[WriteIndex]:
     operations, found = evidence.seen.operations, dict[AddressRange, WriteIndex]()
     if not any(each.name in _WRAPS for each in operations):
         return []
-    sources = {span: array for span, array in evidence.seen.inputs.items() if _is_index(array)}
+    # By each array of integers, the inputs that it was worked out from.
+    sources = {span: [array] for span, array in evidence.seen.inputs.items() if _is_index(array)}
     makers: dict[AddressRange, str] = {}
     for operation in operations:
         reads = [array for array, mode in operation.arrays if mode == READ]
         writes = [array for array, mode in operation.arrays if mode == WRITE]
         if operation.name in _WRAPS and writes and writes[0].range in evidence.seen.inputs:
             # The values come last, and may be integers too.
-            indices = reads[: max(len(reads) - 1, 1)]
-            for array in (each for each in indices if each.range in sources):
-                source, shape = sources[array.range], writes[0].shape or (1,)
+            indices, shape = reads[: max(len(reads) - 1, 1)], writes[0].shape or (1,)
+            for array, source in ((index, source) for index in indices for source in sources.get(index.range, ())):
                 # With Python's division, `cache[slots // size, slots % size]` is `cache.flatten(0, 1)[slots]`.
-                steps = [makers.get(each.range) for each in indices if sources.get(each.range) is source]
+                steps = [makers.get(index.range) for index in indices if source in sources.get(index.range, ())]
                 is_split = steps == ["aten.floor_divide", "aten.remainder"] and len(indices) == 2
                 wraps = _WRAPS[operation.name] and (is_split or source.range == array.range) and array is reads[0]
                 rows = math.prod(shape[: 1 + is_split])
                 found.setdefault(source.range, _index(snapshot, operation, source, writes[0], rows, wraps))
         else:
-            origin = next((sources[each.range] for each in reads if each.range in sources), None)
-            for array in (each for each in writes if each.range not in evidence.seen.inputs):
-                sources.pop(array.range, None)
-                if origin and _is_index(array) and array.shape == origin.shape:
-                    sources[array.range], makers[array.range] = origin, operation.name
+            origins = dict.fromkeys(source for array in reads for source in sources.get(array.range, ()))
+            for array in (array for array in writes if array.range not in evidence.seen.inputs):
+                sources[array.range] = [
+                    source for source in origins if _is_index(array) and array.shape == source.shape
+                ]
+                makers[array.range] = operation.name
     return list(found.values())
 
 

@@ -49,7 +49,9 @@ class Regions:
         variables = [each for each in self._variables.get(address, ()) if each.start <= number]
         if (reborn := self._births.get(address)) and reborn[0].start <= number:
             # An array from before has died, or its memory could not have been handed out.
-            variables = [each for each in variables if each.role not in (INPUT, UNNAMED) or each.is_raw_address]
+            # An allocation node gets the same address at each capture, but an old integer is not a pool's new block.
+            keeps_address = not any(span.holds(address) for span in self._evidence.pool)
+            variables = [r for r in variables if r.role not in (INPUT, UNNAMED) or (r.is_raw_address and keeps_address)]
         if not pointer.nbytes and not self._evidence.space.allocation_at(address) and address not in self.graphs_own:
             # Kernels cannot use pageable memory, and an integer argument is not a buffer.
             variables = [each for each in variables if not (each.array.on_host or each.is_raw_address)]

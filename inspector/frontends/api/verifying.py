@@ -7,12 +7,12 @@ from ...debug.all_ranks import has_collectives
 from ...errors import InspectorError
 from ...graphs import users_terms
 from ...graphs.checker import Checker
-from ...graphs.graph_record import GraphRecord
+from ...graphs.graph_record import GraphRecord, StaleRows
 from ...model import wording
 from ...model.findings import ERROR, Gap, Report
 from ...model.location import Location
 from ...model.sampler import Sampler
-from ...rules import differs_from_eager
+from ...rules import differs_from_eager, stale_padding
 from ...rules.silencing import is_silenced
 from ...variables.files import is_source_file
 from ...variables.walk import PLAIN
@@ -20,6 +20,7 @@ from .device_graph import DeviceGraph
 from .graph import finish
 
 _COMPARISONS = Sampler("Unless a guard had failed, values were compared with eager code", 4)
+_PADDING_TESTS = Sampler("Counting only replays with stale rows, other values were tried in those rows", 4)
 # Those that differed, or that could not be run again without harm.
 _done_with: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
 
@@ -28,12 +29,12 @@ def verify_if_due(record: GraphRecord) -> Report | None:
     """Compare a replay with its eager code, at some replays and whenever a guard has newly failed."""
     if record in _done_with or any(finding.severity == ERROR for finding in Checker(record).faults()):
         return None
-    guarded = record.dependencies.guarded
+    guarded, stale = record.dependencies.guarded, _stale_rows_if_due(record)
     changed = guarded.changed().items()
     suspects = {read: now if type(now) in PLAIN else id(now) for read, now in changed if read not in guarded.inputs}
     if suspects != record.checks.suspects:
         record.checks.suspects, record.checks.are_suspects_cleared = suspects, False
-    elif not _COMPARISONS.is_due(record.replays):
+    elif not _COMPARISONS.is_due(record.replays) and not stale:
         record.checks.gaps[_COMPARISONS.gap] = None
         return None
     if has_collectives(record.snapshot.nodes):
@@ -41,6 +42,7 @@ def verify_if_due(record: GraphRecord) -> Report | None:
     try:
         debugger = DeviceGraph.of_watched(record).debugger
         result = finish(debugger.verify(replays=1, is_brief=True))
+        leaks = finish(debugger.find_padding_leak(stale)) if stale and not result.uncomputed else []
     except InspectorError as error:
         # The text of the user's own exception may hold a secret.
         raised = error.__cause__ and f"run eagerly, it raised {type(error.__cause__).__name__}{_where(error.__cause__)}"
@@ -56,6 +58,10 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         )
         placed = users_terms.placed(finding, record)
         return Report([placed] if placed and not is_silenced(finding, record.snapshot) else [])
+    record.checks.leaks = [leak for leak in leaks if not leak.how]
+    if certain := [stale_padding.leak_finding(leak) for leak in leaks if leak.how]:
+        _done_with.add(record)
+        return Report(filter(None, (users_terms.placed(finding, record) for finding in certain)))
     # What the trace proves overrules what the guards suspect.
     record.checks.are_suspects_cleared = result.has_same_operators
     if result.not_compared and not result.uncomputed:
@@ -70,6 +76,15 @@ def verify_if_due(record: GraphRecord) -> Report | None:
             [Gap(f"Two eager runs of `{record.snapshot.name}` differ in {unstable}, which was not compared.", "limit")],
         )
     return Report()
+
+
+def _stale_rows_if_due(record: GraphRecord) -> list[StaleRows]:
+    if stale := record.checks.stale_rows():
+        record.checks.padded_replays += 1
+        if not _PADDING_TESTS.is_due(record.checks.padded_replays - 1):
+            record.checks.gaps[_PADDING_TESTS.gap] = None
+            return []
+    return stale
 
 
 def _where(error: BaseException) -> str:

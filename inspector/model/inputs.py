@@ -1,0 +1,59 @@
+"""How a program treats each input of a graph between replays."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from . import wording
+from .location import Location
+
+When = Literal["each", "sometimes", "graph", "unseen", "never"]
+TITLES: dict[When, str] = {
+    "each": "before each replay",
+    "sometimes": "now and then",
+    "graph": "by another graph",
+    "unseen": "where the watch cannot see",
+    "never": "never",
+}
+
+
+@dataclass(slots=True)
+class InputUse:
+    """One input, which was written before `refills` replays. The last of those was `last_refill`, at `place`.
+
+    `fewest_rows` and `most_rows` bound the refills whose extent is known. A Triton kernel's extent is not.
+    """
+
+    name: str
+    layout: str
+    when: When = "never"
+    rows: int | None = None
+    refills: int = 0
+    last_refill: int = 0
+    place: Location | None = None
+    fewest_rows: int | None = None
+    most_rows: int | None = None
+    # The program was expected to refill it, did not, and its contents stood still.
+    is_stale: bool = False
+
+    @property
+    def rows_refilled(self) -> str:
+        if self.most_rows is None or self.rows is None:
+            return ""
+        if self.fewest_rows == self.rows:
+            return f"all {self.rows:,} rows" if self.rows > 1 else "1 row"
+        fewest = "" if self.fewest_rows == self.most_rows else f"{self.fewest_rows:,} to "
+        return f"{fewest}{self.most_rows:,} of {self.rows:,} rows"
+
+    def __str__(self) -> str:
+        about = ", ".join(filter(None, (self.place and self.place.short, self.rows_refilled)))
+        return f"`{self.name}` ({about})" if about else f"`{self.name}`"
+
+
+def inputs_sentence(graph: str, inputs: list[InputUse]) -> str:
+    parts = []
+    for when in ("each", "sometimes"):
+        if group := [str(use) for use in inputs if use.when == when]:
+            parts.append(f"{TITLES[when]}, {wording.listed(group, 4 if when == 'each' else 2)}")
+    if never := sum(use.when == "never" for use in inputs):
+        parts.append(f"no write was seen to {wording.count(never, 'other')}")
+    return f"The inputs of `{graph}` are refilled: {'; '.join(parts)}."

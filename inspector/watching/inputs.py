@@ -1,0 +1,152 @@
+"""Keep the account of a graph's inputs: which the program refills before each replay, where, and how many rows."""
+
+import bisect
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..capturing import captures
+from ..capturing.memory.evidence import Evidence
+from ..driver import memory
+from ..graphs.graph_record import GraphRecord, StaleRows
+from ..model.addresses import AddressRange, AddressSet
+from ..model.buffers import INPUT, UNNAMED, Buffer
+from ..model.events import OperatorRan
+from ..model.inputs import InputUse
+from ..model.nodes import WRITE
+from ..model.roles import Role
+from ..model.shadow import Shadow
+
+# A habit is this many refills in a row, and it has ended after as many replays without one.
+_HABIT = 3
+_MOST_READ_BYTES = 1 << 20
+# A placeholder is all zeros, or all -1.
+_BLANK_BYTES = ({0}, {0xFF})
+
+
+@dataclass(slots=True)
+class _Input:
+    """`range` is the part of the buffer that the graph uses. `checksum` is of its contents, once it is a suspect."""
+
+    index: int
+    range: AddressRange
+    row_bytes: int
+    is_weight: bool
+    use: InputUse
+    checksum: int | None = None
+    is_cleared: bool = False
+
+
+class InputAccount:
+    """A replay costs time only for the inputs that eager code has written, and so none for a served model's weights."""
+
+    def __init__(self, graph: GraphRecord, evidence: Evidence, shadow: Shadow) -> None:
+        self._graph, self._shadow = graph, shadow
+        self._inputs = list(_inputs_of(graph, evidence))
+        self._written: list[_Input] = []
+        self._written_at: int | None = None
+        self._replays = 0
+        graph.inputs = [tracked.use for tracked in self._inputs]
+
+    def _ever_written(self) -> list[_Input]:
+        if self._written_at != self._shadow.first_writes:
+            self._written_at, ever = self._shadow.first_writes, self._shadow.ever_written
+            self._written = [tracked for tracked in self._inputs if ever.overlaps(*tracked.range)]
+        return self._written
+
+    def before_replay(self, stream: int | None, written_by_graphs: AddressSet) -> None:
+        self._replays += 1
+        since = self._shadow.graphs[self._graph.number].generation
+        for tracked in self._inputs if self._replays == 1 else ():
+            if written_by_graphs.overlaps(*tracked.range):
+                tracked.use.when = "graph"
+            elif self._graph.snapshot.buffers[tracked.index].space != "device":
+                tracked.use.when = "unseen"
+        for tracked in self._ever_written():
+            self._count_refill(tracked, since)
+        batch_sizes = {tracked.use.rows for tracked in self._written if tracked.use.when == "each"}
+        if batch_sizes and stream is not None and not captures.in_progress():
+            for tracked in self._suspects(batch_sizes):
+                self._read_suspect(tracked, stream)
+
+    def _count_refill(self, tracked: _Input, since: int) -> None:
+        use, intervals = tracked.use, self._shadow.intervals_in(tracked.range)
+        fresh = [(span, write.launch) for span, write in intervals if write and write.generation > since]
+        span, launch = next((pair for pair in fresh if isinstance(pair[1], OperatorRan)), (None, None))
+        if span is None or not isinstance(launch, OperatorRan):
+            use.when = "sometimes" if use.refills else use.when
+            return
+        use.refills, use.last_refill, use.place = use.refills + 1, self._replays, launch.origin.place
+        # The first replay may use what the capture was given.
+        is_habit = use.when == "each" or (use.refills == 1 and self._replays <= 2)
+        use.when, use.is_stale, tracked.checksum = "each" if is_habit else "sometimes", False, None
+        if launch.has_exact_ranges and span.address == tracked.range.address:
+            rows = -(-span.nbytes // tracked.row_bytes)
+            use.fewest_rows, use.most_rows = min(rows, use.fewest_rows or rows), max(rows, use.most_rows or 0)
+
+    def _suspects(self, batch_sizes: set[int | None]) -> Iterator[_Input]:
+        """Each is given at two replays in a row: an input whose refills have ended, or a placeholder with none."""
+        for tracked in self._written:
+            use = tracked.use
+            was_habit = use.refills >= max(_HABIT, use.last_refill - 1)
+            if was_habit and self._replays - use.last_refill in (_HABIT - 1, _HABIT):
+                yield tracked
+        for tracked in self._inputs if self._replays in (_HABIT - 1, _HABIT) else ():
+            use = tracked.use
+            if use.when == "never" and not tracked.is_weight and use.rows in batch_sizes and (use.rows or 0) > 1:
+                yield tracked
+
+    def _read_suspect(self, tracked: _Input, stream: int) -> None:
+        """A kernel may write through a pointer that no hook sees, so only the contents can show that nothing did."""
+        is_large = tracked.range.nbytes > _MOST_READ_BYTES
+        if tracked.is_cleared or is_large or self._graph.dependencies.is_freed(tracked.index):
+            return
+        use, contents = tracked.use, memory.read(*tracked.range, stream)
+        earlier, tracked.checksum = tracked.checksum, zlib.crc32(contents)
+        if earlier not in (None, tracked.checksum):
+            use.when, tracked.is_cleared = "unseen", True
+        elif not use.refills and set(contents) not in _BLANK_BYTES:
+            tracked.is_cleared = True
+        else:
+            use.is_stale = earlier is not None
+
+    def stale_rows(self) -> list[StaleRows]:
+        """The inputs that have been refilled only at their head, while the rest still holds an earlier batch."""
+        found = []
+        for tracked in self._ever_written():
+            head, tails = self._shadow.stale_tails(tracked.range) or (None, [])
+            real, part = divmod(head.range.end - tracked.range.address, tracked.row_bytes) if head else (0, 0)
+            if head and head.launch and real and not part and tracked.use.rows:
+                sizes = tracked.row_bytes, real, tracked.use.rows
+                found.append(StaleRows(tracked.index, tracked.range, *sizes, tails, head.launch.origin.place))
+        return found
+
+
+def _inputs_of(graph: GraphRecord, evidence: Evidence) -> Iterator[_Input]:
+    """The buffers from before the capture that no node is known to write."""
+    snapshot, before = graph.snapshot, evidence.before
+    uses = [use for node in snapshot.nodes for use in node["uses"] if use.certain]
+    read = {use.buffer for use in uses} - {use.buffer for use in uses if use.access == WRITE}
+    parameters = {path.holder for path in before.plain if path.role is Role.TRAINABLE}
+    weights = {
+        array.address
+        for path, array in before.arrays
+        if path in parameters or (path.steps and before.ids.get(path.holder) in before.names)
+    }
+    operands = sorted(evidence.seen.inputs)
+    for index in sorted(read):
+        buffer = snapshot.buffers[index]
+        if buffer.nbytes and (buffer.role == INPUT or (buffer.role == UNNAMED and buffer.dtype)):
+            strides, span = graph.dependencies.arrays[index].strides, _used_part(buffer, operands)
+            row_bytes = (strides and strides[0]) or buffer.nbytes // (buffer.shape or (1,))[0] or buffer.nbytes
+            rows = -(-span.nbytes // row_bytes) if buffer.shape else None
+            yield _Input(
+                index, span, row_bytes, buffer.address in weights, InputUse(buffer.name, buffer.layout, rows=rows)
+            )
+
+
+def _used_part(buffer: Buffer, operands: list[AddressRange]) -> AddressRange:
+    """The graphs of a family use more or fewer rows of one buffer, as in `ids[:size]`."""
+    first, stop = (bisect.bisect_left(operands, (address,)) for address in (buffer.address, buffer.range.end))
+    end = max((operand.end for operand in operands[first:stop]), default=buffer.range.end)
+    return AddressRange(buffer.address, min(end, buffer.range.end) - buffer.address)
