@@ -20,7 +20,8 @@ ELSEWHERE = {
     "test_compile.py": {"graph-skipped", "never-replayed", "re-recorded"},
     "test_job_ranks.py": {"holds-communicator", "rank-mismatch"},
     "test_causes.py": {"cuda-error", "pool-waste", "recaptured"},
-    "test_scripts.py": {"batch-mismatch", "stale-padding", "stale-input"},
+    "test_scripts.py": {"batch-mismatch", "stale-padding"},
+    "test_serving.py": {"stale-input"},
     "test_watched_faults.py": {"diverges-from-cell", "pool-overwrite", "unordered-replay"},
     "test_verdict.py": {"nothing-checked"},
 }

@@ -1,4 +1,4 @@
-"""The scripts in cases/harm and cases/watch. Each shows its fault with no argument, and is mended when given `fixed`.
+"""The scripts in cases/harm, watch and serving. Each shows its fault with no argument, and is mended by `fixed`.
 
 `# says:` has words of the finding, `# <-` marks the lines that it may stand at, and `# run:` has flags for the watch.
 """
@@ -10,7 +10,11 @@ import pytest
 
 pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The AccumulateGrad")]
 
-SCRIPTS = [path for folder in ("harm", "watch") for path in sorted(Path(__file__).parent.glob(f"cases/{folder}/*.py"))]
+SCRIPTS = [
+    path
+    for folder in ("harm", "watch", "serving")
+    for path in sorted(Path(__file__).parent.glob(f"cases/{folder}/*.py"))
+]
 
 
 @pytest.mark.parametrize("path", SCRIPTS, ids=lambda path: path.stem)

@@ -198,6 +198,9 @@ class ComparerByMemory(Comparer):
             scan = scan_variables(self._program.variables, names, {"result": run.output}, only_first=True)
         made: dict[Array, str] = {}
         for path, array in scan.arrays:
+            # A NumPy array that the code has made is no result of a graph's.
+            if isinstance(array.owner, np.ndarray):
+                continue
             if array.dtype and not self._old.holds(array.address) and not self._saved.is_protected(array):
                 made.setdefault(array, path.name)
         if not self.expected:

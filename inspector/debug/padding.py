@@ -4,6 +4,7 @@ The other values are copies of a real row, so an index stays in range and the ke
 """
 
 import contextlib
+import math
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -90,7 +91,7 @@ class _Experiment:
             # Sums with atomics differ between any two replays.
             if not np.array_equal(plain[index], again[index]):
                 continue
-            changed, real = plain[index] != other[index], self._without_padding(array)
+            changed, real = _whole_elements(plain[index] != other[index], array), self._without_padding(array)
             has_rows = self._target.snapshot.buffers[index].role == OUTPUT and self._is_batch(array)
             is_steady = np.array_equal(plain_next[index], again_next[index])
             if has_rows and (changed & real).any():
@@ -187,3 +188,11 @@ class _Experiment:
                 found[number] = [arrays[index] for index in sorted(written - inputs) if arrays[index].nbytes]
                 needed |= {use.buffer for use in node["uses"] if use.certain}
         return found
+
+
+def _whole_elements(changed: np.ndarray, array: Array) -> np.ndarray:
+    """Widen a mask of bytes to the elements that they are in."""
+    if array.shape is None or array.strides:
+        return changed
+    by_element = changed.reshape(math.prod(array.shape), -1)
+    return np.repeat(by_element.any(axis=1), by_element.shape[1])

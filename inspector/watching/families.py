@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ..graphs.graph_record import GraphRecord
 from ..integrations.values import attributes
-from ..variables.files import is_followed_file, users_frames
+from ..variables.files import is_followed_file, is_users_file, users_frames
 from ..variables.paths import MISSING, Path, without_closures
 from ..variables.reads.log import Kind, Read
 from ..variables.reads.source import COMPREHENSIONS, body_of
@@ -97,12 +97,16 @@ class Families:
 
     def name_graphs(self) -> None:
         """By the variables of the user's running code, or else by the object whose method made the capture."""
+        self._name_by_holder([graph for graph in self._unnamed if not is_users_file(graph.snapshot.file or "")])
         for frame in users_frames()[:1] if self._unnamed else ():
             variables = scan_frame(frame)
             for graph in list(self._unnamed):
                 self._name(graph, variables)
+        self._name_by_holder(list(self._unnamed))
+
+    def _name_by_holder(self, graphs: list[GraphRecord]) -> None:
         stored: dict[int, dict[int, str]] = {}
-        for graph in list(self._unnamed):
+        for graph in graphs:
             holder, owner = graph.variables.current().get("self"), graph.owner and graph.owner.graph()
             if id(holder) not in stored:
                 stored[id(holder)] = dict(_stored_in(holder))

@@ -105,10 +105,8 @@ class InputAccount:
         earlier, tracked.checksum = tracked.checksum, zlib.crc32(contents)
         if earlier not in (None, tracked.checksum):
             use.when, tracked.is_cleared = "unseen", True
-        elif not use.refills and set(contents) not in _BLANK_BYTES:
-            tracked.is_cleared = True
-        else:
-            use.is_stale = earlier is not None
+        elif earlier is not None:
+            use.is_stale = bool(use.refills) or set(contents) in _BLANK_BYTES
 
     def stale_rows(self) -> list[StaleRows]:
         """The inputs that have been refilled only at their head, while the rest still holds an earlier batch."""

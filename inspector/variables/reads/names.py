@@ -121,7 +121,8 @@ class FunctionNames:
         for frame in self.namespaces.outer_frames:
             if name in frame.code.co_cellvars and any(code is self.code for code in bytecode.with_nested(frame.code)):
                 return frame.load_as(name, value, flow)
-        if self.function.read is None:
+        # A closure often dies after its capture, and the object whose method made it lives on.
+        if self.function.read is None or name == "self":
             return log.located(value, flow)
         index = self.code.co_freevars.index(name)
         via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
