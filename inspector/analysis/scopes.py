@@ -4,10 +4,11 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 from ..model.nodes import Node, module_path
 
+T = TypeVar("T")
 LABEL, PHASE, FUNCTION, MODULE = KINDS = ("label", "phase", "function", "module")
 # A module's name says more than these.
 _METHODS = ("forward", "backward", "__call__")
@@ -54,8 +55,8 @@ def nests_of(nodes: list[Node], with_modules: bool, inferred_phases: list[str]) 
     return list(zip(labels, phases, functions, modules, strict=True))
 
 
-def shared(one: Nest, other: Nest) -> Nest:
-    return cast(Nest, os.path.commonprefix(cast(Sequence[list[str]], [one, other])))
+def shared(one: tuple[T, ...], other: tuple[T, ...]) -> tuple[T, ...]:
+    return cast(tuple[T, ...], os.path.commonprefix(cast(Sequence[list[str]], [one, other])))
 
 
 @functools.lru_cache(maxsize=16384)

@@ -20,7 +20,7 @@ from ..interrupts import raise_if_from_signal_handler
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
 from .files import is_users_file
-from .paths import Path, follow_steps, is_roundabout
+from .paths import Path, follow_steps, is_roundabout, without_closures
 from .reads.callees import is_followed_class
 from .scope import MISSING, FrameVariables, Variables
 from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
@@ -122,9 +122,10 @@ class Scanner(Walk[Path]):
             self._name_module(path, value)
 
     def _name_module(self, path: Path, module: object) -> None:
-        known = self.found.names.setdefault(id(module), path.name)
-        if known != path.name and is_roundabout(known) and not is_roundabout(path.name):
-            self.found.names[id(module)] = path.name
+        name = without_closures(path.name)
+        known = self.found.names.setdefault(id(module), name)
+        if known != name and is_roundabout(known) and not is_roundabout(name):
+            self.found.names[id(module)] = name
 
     def _failed(self, path: Path, error: Exception) -> None:
         self.found.failed[path.name] = type(error).__name__

@@ -127,7 +127,7 @@ def _fields_of(key: Any) -> dict[str, str]:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         fields = dict(zip(kind._fields, tuple.__iter__(key), strict=False))
     else:
-        fields = values.attributes(key) if hasattr(kind, "__dataclass_fields__") else {}
+        fields = {name: values.attributes(key).get(name) for name in getattr(kind, "__dataclass_fields__", ())}
     texts = {name: part._name_ if issubclass(type(part), enum.Enum) else part for name, part in fields.items()}
     return {
         name: str(text)

@@ -5,7 +5,7 @@ around the capture have the model and the batch under their everyday names.
 """
 
 import dataclasses
-import os
+import itertools
 import re
 import sys
 import traceback
@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .. import integrations
+from ..analysis.scopes import shared
 from ..integrations.values import Array
 from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.nodes import module_path
@@ -121,20 +122,23 @@ def _outermost_model(variables: list[tuple[str, object]]) -> _Model | None:
 def _place_in_modules(snapshot: Snapshot, model: _Model) -> None:
     """Compiled code calls no module. A node goes with the tensors that it uses, or else with the nodes around it."""
     tensors = [model.tensor_at(buffer.address) if buffer.role == INPUT else None for buffer in snapshot.buffers]
-    earlier, between = None, []
-    for node in snapshot.nodes:
-        owners = [tensor.owner for use in node["uses"] if (tensor := tensors[use.buffer]) and tensor.owner]
-        if not owners:
-            between.append(node)
-            continue
+    owners = {}
+    for number, node in enumerate(snapshot.nodes):
         # A kernel that is fused across modules ends in the last of them.
-        owner = owners[-1]
-        around = os.path.commonprefix([module_path(earlier or ""), module_path(owner)])
-        for placed, module in [*((unowned, around[-1]) for unowned in between if around), (node, owner)]:
-            if placed.get("module", module) in module_path(module):
-                placed["module"] = module
-                snapshot.module_classes |= {n: model.classes[n] for n in module_path(module) if n in model.classes}
-        earlier, between = owner, []
+        for tensor in (tensors[use.buffer] for use in node["uses"]):
+            if tensor and tensor.owner:
+                owners[number] = module_path(tensor.owner)
+    numbers = list(owners)
+    for before, number, after in zip(numbers, numbers[1:], numbers[2:], strict=False):
+        # A table that all layers use may be fused into one of them, which must not split that layer.
+        if owners[number][: len(around := shared(owners[before], owners[after]))] != around:
+            owners[number] = around
+    for before, after in itertools.pairwise(numbers):
+        owners |= dict.fromkeys(range(before + 1, after), shared(owners[before], owners[after]))
+    for number, path in owners.items():
+        if path and snapshot.nodes[number].get("module", path[0]) in path:
+            snapshot.nodes[number]["module"] = path[-1]
+            snapshot.module_classes |= {name: model.classes[name] for name in path if name in model.classes}
 
 
 def _shown(path: Path) -> str:

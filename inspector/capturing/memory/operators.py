@@ -8,7 +8,7 @@ from ...integrations.observations import Operation
 from ...model.kernel_names import name_after_operator
 from ...model.nodes import module_path
 from ...model.snapshot import Snapshot
-from ...variables.paths import is_roundabout
+from ...variables.paths import is_roundabout, without_closures
 from .evidence import Evidence
 from .pointers import PointerArgument, containing
 
@@ -19,7 +19,11 @@ def attribute_operators(
     """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
     found = {}
     after, modules = evidence.after, _module_names(evidence)
-    classes = {path.name: kind.__name__ for path, kind in after.kinds.items() if after.ids[path] in after.names}
+    classes = {
+        without_closures(path.name): kind.__name__
+        for path, kind in after.kinds.items()
+        if after.ids[path] in after.names
+    }
     for operation in evidence.seen.operations:
         launched = launched_between(snapshot, operation.before, operation.after)
         module = modules[operation.modules]
@@ -50,7 +54,7 @@ def _module_names(evidence: Evidence) -> dict[tuple[int, ...], str | None]:
     paths: dict[int, list[str]] = {}
     for path, module in evidence.after.ids.items():
         if module in callers:
-            paths.setdefault(module, []).append(path.name)
+            paths.setdefault(module, []).append(without_closures(path.name))
 
     @functools.cache
     def name_of(stack: tuple[int, ...]) -> str | None:
