@@ -8,6 +8,7 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.model.formats.files import open_file
 from cudagraph_inspector.model.quotes import code_as_text
+from cudagraph_inspector.render import tables
 
 pytestmark = pytest.mark.libraries
 
@@ -143,6 +144,8 @@ def test_the_account_says_which_inputs_are_refilled_and_survives_saving(watched,
     inputs = {use.name: use for use in summary.usage[0].graphs[0].inputs}
     when = {"ids": "each", "slots": "each", "mask": "sometimes", "offsets": "never", "table": "unseen"}
     assert {name: use.when for name, use in inputs.items()} == when and not summary.advice
+    row = tables.debugging_tables(open_file(f"{tmp_path}/watch.json#1"))["inputs"]["rows"][0]
+    assert row["cells"] == ["ids", "before each replay, at script0.py:8, 2 to 4 of 4 rows"] and row["nodes"] == [0]
     assert "before each replay, `ids` (script0.py:8, 2 to 4 of 4 rows) and `slots`" in repr(summary)
 
 

@@ -21,7 +21,6 @@ from ..model.addresses import AddressRange, AddressSet
 from ..model.events import GraphId, PaddingLeak
 from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
-from ..model.inputs import InputUse
 from ..model.location import Location
 from ..model.probes import ProbePlot
 from ..model.steps import Allocation
@@ -122,7 +121,6 @@ class GraphRecord:
         self.checks, self.edits = CheckState(), Edits()
         # Of a watched graph: the user's frames around its capture, from the innermost outward.
         self.callers: list[Location] = []
-        self.inputs: list[InputUse] = []
         self.rerun: Rerunnable | None = None
         self.frees_allocations = bool(maker and maker.frees_allocations)
         # Those that the program has changed in an executable, so that the snapshot no longer says what they use.

@@ -12,19 +12,19 @@ TITLES: dict[When, str] = {
     "sometimes": "now and then",
     "graph": "by another graph",
     "unseen": "where the watch cannot see",
-    "never": "never",
+    "never": "no write seen",
 }
 
 
 @dataclass(slots=True)
 class InputUse:
-    """One input, which was written before `refills` replays. The last of those was `last_refill`, at `place`.
+    """A snapshot's `buffer`, which was written before `refills` replays. The last was `last_refill`, at `place`.
 
     `fewest_rows` and `most_rows` bound the refills whose extent is known. A Triton kernel's extent is not.
     """
 
     name: str
-    layout: str
+    buffer: int
     when: When = "never"
     rows: int | None = None
     refills: int = 0
@@ -44,8 +44,18 @@ class InputUse:
         fewest = "" if self.fewest_rows == self.most_rows else f"{self.fewest_rows:,} to "
         return f"{fewest}{self.most_rows:,} of {self.rows:,} rows"
 
+    @property
+    def account(self) -> str:
+        when = f"not since replay {self.last_refill:,}" if self.is_stale and self.refills else TITLES[self.when]
+        parts = (
+            f"stale: {when}" if self.is_stale else when,
+            f"at {self.place.short}" if self.place else "",
+            self.rows_refilled,
+        )
+        return ", ".join(filter(None, parts))
+
     def __str__(self) -> str:
-        about = ", ".join(filter(None, (self.place and self.place.short, self.rows_refilled)))
+        about = ", ".join(filter(None, (self.place.short if self.place else "", self.rows_refilled)))
         return f"`{self.name}` ({about})" if about else f"`{self.name}`"
 
 

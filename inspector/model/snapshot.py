@@ -13,6 +13,7 @@ import networkx as nx
 
 from .buffers import Block, Buffer
 from .findings import Report
+from .inputs import InputUse
 from .nodes import Node
 from .probes import ProbePlot
 
@@ -53,6 +54,8 @@ class Snapshot:
     # The edits that are in force, in words, and what its probes have seen.
     edits: list[str] = field(default_factory=list)
     probes: list[ProbePlot] = field(default_factory=list)
+    # How the program refills each input, if a watch saw its replays.
+    inputs: list[InputUse] = field(default_factory=list)
 
     def copy(self, **changes: Any) -> "Snapshot":
         """One that shares nothing mutable with this one."""
@@ -64,7 +67,7 @@ class Snapshot:
         # By target, so that each node's predecessors keep their order.
         graph.add_edges_from(self.graph.in_edges(data=True))
         report = None if self.report is None else copy.deepcopy(self.report)
-        mutable = ("source", "buffers", "notes", "module_classes", "blocks", "edits", "probes")
+        mutable = ("source", "buffers", "notes", "module_classes", "blocks", "edits", "probes", "inputs")
         parts = {key: getattr(self, key).copy() for key in mutable}
         return dataclasses.replace(self, **{"graph": graph, "report": report, **parts, **changes})
 

@@ -9,6 +9,7 @@ from typing import Any
 from ..analysis.memory_use import WORKSPACES
 from ..model import wording
 from ..model.findings import SEVERITIES, Finding, Report
+from ..model.inputs import TITLES
 from ..model.nodes import attribute
 from ..model.quotes import code_lines
 from ..model.snapshot import Snapshot
@@ -54,6 +55,16 @@ def buffers_table(snapshot: Snapshot) -> dict[str, Any]:
         for index, buffer in named_first[:MOST_ROWS]
     ]
     return {"columns": ["buffer", "type", "size", "nodes"], "rows": rows, "total": len(named_first)}
+
+
+def inputs_table(snapshot: Snapshot) -> dict[str, Any]:
+    """Stale inputs come first, and those that are never written, such as weights, last."""
+    ordered = sorted(snapshot.inputs, key=lambda use: (not use.is_stale, list(TITLES).index(use.when)))
+    rows = [
+        {"nodes": snapshot.users.get(use.buffer, []), "cells": [use.name, use.account], "shown": {}}
+        for use in ordered[:MOST_ROWS]
+    ]
+    return {"columns": ["input", "refilled"], "rows": rows, "total": len(ordered)}
 
 
 def kernels_table(snapshot: Snapshot) -> dict[str, Any]:
@@ -163,8 +174,10 @@ def side_tables(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def debugging_tables(snapshot: Snapshot) -> dict[str, Any]:
-    """The tabs that only a probed or an edited graph has. Past the limit, probes that saw a NaN come first."""
+    """The tabs that only a probed, edited or watched graph has. Past the limit, probes that saw a NaN come first."""
     tabs: dict[str, Any] = {"edits": {"edits": list(map(wording.printable, snapshot.edits))}} if snapshot.edits else {}
+    if snapshot.inputs:
+        tabs["inputs"] = inputs_table(snapshot)
     if plots := snapshot.probes:
         shown = (
             sorted(plots, key=lambda plot: not any(point[2] for point in plot.points)) if plots[MOST_ROWS:] else plots

@@ -5,6 +5,7 @@ import sys
 import types
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..graphs.graph_record import GraphRecord
 from ..integrations.values import attributes
@@ -186,7 +187,7 @@ def _stored_in(holder: object) -> Iterator[tuple[int, str]]:
     """The id and name of each item in the holder's containers. An item's parts, such as `entry.graph`, go by it too."""
     for attribute, container in attributes(holder).items():
         for step, item in (contents_of(container) or ()) if issubclass(type(container), dict | list) else ():
-            parts = item if type(item) in (tuple, list) else attributes(item).values()
+            parts: Any = item if type(item) in (tuple, list) else attributes(item).values()
             yield from ((id(part), attribute + step.text) for part in (item, *parts) if part is not None)
 
 

@@ -46,7 +46,6 @@ class InputAccount:
         self._written: list[_Input] = []
         self._written_at: int | None = None
         self._replays = 0
-        graph.inputs = [tracked.use for tracked in self._inputs]
 
     def _ever_written(self) -> list[_Input]:
         if self._written_at != self._shadow.first_writes:
@@ -56,6 +55,8 @@ class InputAccount:
 
     def before_replay(self, stream: int | None, written_by_graphs: AddressSet) -> None:
         self._replays += 1
+        if self._replays == 1:
+            self._graph.snapshot.inputs[:] = [tracked.use for tracked in self._inputs]
         since = self._shadow.graphs[self._graph.number].generation
         for tracked in self._inputs if self._replays == 1 else ():
             if written_by_graphs.overlaps(*tracked.range):
@@ -138,9 +139,7 @@ def _inputs_of(graph: GraphRecord, evidence: Evidence) -> Iterator[_Input]:
             strides, span = graph.dependencies.arrays[index].strides, _used_part(buffer, operands)
             row_bytes = (strides and strides[0]) or buffer.nbytes // (buffer.shape or (1,))[0] or buffer.nbytes
             rows = -(-span.nbytes // row_bytes) if buffer.shape else None
-            yield _Input(
-                index, span, row_bytes, buffer.address in weights, InputUse(buffer.name, buffer.layout, rows=rows)
-            )
+            yield _Input(index, span, row_bytes, buffer.address in weights, InputUse(buffer.name, index, rows=rows))
 
 
 def _used_part(buffer: Buffer, operands: list[AddressRange]) -> AddressRange:

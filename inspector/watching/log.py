@@ -1,6 +1,7 @@
 """What one watch has seen, within bounds: its graphs, their events in order, and each fault once, with a count."""
 
 import collections
+import copy
 import dataclasses
 from collections.abc import Callable, Collection
 
@@ -162,6 +163,7 @@ class Log:
                         graph.snapshot,
                         report=Report([*graph.faults, *graph.functions_faults], graph.gaps).without(self.ignored),
                         probes=graph.plots(),
+                        inputs=list(map(copy.copy, graph.snapshot.inputs)),
                     ),
                     f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
                     families.setdefault((graph.site, graph.maker.compiled or operators), len(families)),

@@ -1,7 +1,6 @@
 """What one watch keeps of a run's steps, compiled calls and pools, from which it makes its `Usage` and its advice."""
 
 import collections
-import copy
 import itertools
 import os
 import sys
@@ -127,7 +126,7 @@ class UsageLog:
         counts = self._counts.get(record.number, _Counts())
         padding = 1 - counts.filled / counts.refills if counts.refills and has_siblings else None
         copied = counts.copied_bytes // max(traced.replays, 1)
-        inputs = list(map(copy.copy, record.inputs)) if traced.replays else []
+        inputs = traced.snapshot.inputs
         return GraphUse(index, traced.snapshot.name, traced.replays, traced.launches, copied, padding, inputs)
 
     def _pooled(self, use: GraphUse, record: GraphRecord, traced: TracedGraph, has_ended: bool) -> PooledGraph:

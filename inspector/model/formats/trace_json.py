@@ -106,6 +106,8 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
             snapshot_json.entry(graphs, each.reader or 0, "graph")
         for index in (index for usage in document.usage for index in usage.indices):
             snapshot_json.entry(graphs, abs(index), "graph")
+        for use in (use for usage in reversed(document.usage) for use in usage.graphs):
+            graphs[use.graph].snapshot.inputs = use.inputs
         gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
         ranks = ranks_json.logs_of(document.ranks)
