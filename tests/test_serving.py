@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.integrations.triton import pointers_used
 from cudagraph_inspector.model.formats.files import open_file
 from cudagraph_inspector.model.quotes import code_as_text
 from cudagraph_inspector.render import tables
@@ -106,7 +107,7 @@ def test_graphs_buffers_and_shared_modules_have_everyday_names(watched, engine):
         "graphs[num_tokens=2]",
     ]
     snapshot = trace.graphs[0].snapshot
-    assert {'inputs["hidden"]', "model[1].proj.weight"} <= {buffer.name for buffer in snapshot.buffers}
+    assert {"self.hidden", "model[1].proj.weight"} <= {buffer.name for buffer in snapshot.buffers}
     relus = [node["module"] for node in snapshot.nodes if node.get("operator") == "aten.relu"]
     assert relus == [f"model[{layer}].activation" for layer in range(3)]
 
@@ -152,7 +153,8 @@ def test_the_account_says_which_inputs_are_refilled_and_survives_saving(watched,
 @pytest.mark.parametrize(
     ("statement", "said"),
     [
-        ("fresh = slots + step", "`slots` has not been written since the capture"),
+        ("fresh = slots + step", "`slots` has not been written since the first replay"),
+        ("step or slots.fill_(-1)", "`slots` has not been written since the first replay"),
         ("step < 4 and slots.fill_(step)", "`slots` was last refilled before replay 4 of 8"),
         ("(step < 3 or step > 6) and slots.fill_(step)", None),
     ],
@@ -205,3 +207,8 @@ def test_verify_finds_where_stale_padding_gets_through(watched, captured, paddin
     assert [finding.rule for finding in watch.findings.faults] == (["stale-padding"] if said else []), watch.findings
     assert all(words in watch.findings[0].message for words in said or ()), watch.findings
     assert not watch.findings.omissions
+
+
+def test_a_pointer_that_a_triton_helper_only_reads_is_no_refill(torch):
+    kernels = pytest.importorskip("support.triton_kernels")
+    assert pointers_used(kernels.copy_through_helper)[1] == {"target"}

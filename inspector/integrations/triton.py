@@ -1,6 +1,7 @@
 """Triton's launches and signatures. Which arguments a kernel reads and writes is taken from its source."""
 
 import ast
+import builtins
 import contextlib
 import re
 import sys
@@ -26,9 +27,7 @@ def hearing_launches(module: Any, hear: Hear) -> contextlib.AbstractContextManag
     def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         if not kwargs.get("warmup"):
-            if kernel.fn not in _accesses:
-                _accesses[kernel.fn] = pointers_used(ast.parse(kernel.src), kernel.arg_names)
-            read, written = _accesses[kernel.fn]
+            read, written = pointers_used(kernel)
             given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
             hear(kernel.fn.__name__, [(value, name in read, name in written) for name, value in given.items()])
         return method(*args, **kwargs)
@@ -64,8 +63,16 @@ def _type_name(kind: str) -> str:
     return f"tl.{name}{'*' if kind.startswith('*') else ''}"
 
 
-def pointers_used(kernel: ast.AST, parameters: list[str]) -> tuple[set[str], set[str]]:
+def pointers_used(kernel: Any) -> tuple[set[str], set[str]]:
     """The parameters that it certainly loads from, and those that it may store to, itself or through another kernel."""
+    if kernel.fn not in _accesses:
+        # A function that calls itself meets this guess.
+        _accesses[kernel.fn] = set(), set(kernel.arg_names)
+        _accesses[kernel.fn] = _pointers_used(ast.parse(kernel.src), kernel.arg_names, kernel.fn.__globals__)
+    return _accesses[kernel.fn]
+
+
+def _pointers_used(kernel: ast.AST, parameters: list[str], namespace: dict[str, Any]) -> tuple[set[str], set[str]]:
     sources = {name: {name} for name in parameters}
 
     def pointers_in(node: ast.AST) -> set[str]:
@@ -88,6 +95,11 @@ def pointers_used(kernel: ast.AST, parameters: list[str]) -> tuple[set[str], set
             read |= pointers_in(call.args[0])
         if function == "store" or function.startswith("atomic_"):
             written |= pointers_in(call.args[0])
-        elif not function:
+        elif isinstance(callee := namespace.get(getattr(call.func, "id", "")), sys.modules[JIT].JITFunction):
+            given = dict(zip(callee.arg_names, call.args, strict=False)) | {
+                word.arg: word.value for word in call.keywords
+            }
+            written = written.union(*(pointers_in(given[name]) for name in pointers_used(callee)[1] & given.keys()))
+        elif not function and getattr(call.func, "id", "") not in vars(builtins):
             written = written.union(*map(pointers_in, call.args))
     return read, written

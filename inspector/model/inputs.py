@@ -47,6 +47,7 @@ class InputUse:
     @property
     def account(self) -> str:
         when = f"not since replay {self.last_refill:,}" if self.is_stale and self.refills else TITLES[self.when]
+        when = "seen only before the first replay" if self.when == "never" and self.refills else when
         parts = (
             f"stale: {when}" if self.is_stale else when,
             f"at {self.place.short}" if self.place else "",
@@ -65,5 +66,5 @@ def inputs_sentence(graph: str, inputs: list[InputUse]) -> str:
         if group := [str(use) for use in inputs if use.when == when]:
             parts.append(f"{TITLES[when]}, {wording.listed(group, 4 if when == 'each' else 2)}")
     if never := sum(use.when == "never" for use in inputs):
-        parts.append(f"no write was seen to {wording.count(never, 'other')}")
+        parts.append(f"no refill was seen of {wording.count(never, 'other')}")
     return f"The inputs of `{graph}` are refilled: {'; '.join(parts)}."

@@ -4,9 +4,9 @@ The graph reads that input's old contents at every replay. The usual cause is co
 tensor, which the graph knows nothing of.
 
 An input has stopped if it was refilled before each of at least three replays, and then before none of the next three.
-One that was never written counts only if it looks like a placeholder: it has the batch's number of rows, belongs to no
-module, and holds only zeros or only -1. Its contents are read before two replays, and must not change between them.
-Inputs of more than 1 MiB are not judged.
+One that is not written after the first replay counts only if it looks like a placeholder: it has the batch's number of
+rows, belongs to no module, and holds only zeros or only -1. Either kind is read before two replays, which waits for the
+GPU, and must not change between them. Inputs of more than 1 MiB are not judged.
 
     static_ids.copy_(ids)
     slots = compute_slots(ids)   # the graph reads static_slots
@@ -37,10 +37,10 @@ def advise(review: Review) -> Iterator[Saving]:
             if not use.is_stale or (use.name, place) in told:
                 continue
             told.add((use.name, place))
-            if use.refills:
+            if use.last_refill > 1:
                 fault = f"`{use.name}` was last refilled before replay {use.last_refill:,} of {graph.replays:,}"
             else:
-                fault = f"`{use.name}` has not been written since the capture, and is still blank"
+                fault = f"`{use.name}` has not been written since the first replay, and is still blank"
             message = f"{fault}. `{graph.name}` reads it, and the program refills {refilled} before each replay."
             remedy = f"If `{use.name}` should follow the batch, write into it in place before each replay."
             finding = RULE.finding_at(

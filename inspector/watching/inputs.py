@@ -75,11 +75,13 @@ class InputAccount:
         fresh = [(span, write.launch) for span, write in intervals if write and write.generation > since]
         span, launch = next((pair for pair in fresh if isinstance(pair[1], OperatorRan)), (None, None))
         if span is None or not isinstance(launch, OperatorRan):
-            use.when = "sometimes" if use.refills else use.when
+            if use.when == "each":
+                # A warm-up may write a placeholder once, after the capture.
+                use.when = "sometimes" if use.last_refill > 1 else "never"
             return
         use.refills, use.last_refill, use.place = use.refills + 1, self._replays, launch.origin.place
         # The first replay may use what the capture was given.
-        is_habit = use.when == "each" or (use.refills == 1 and self._replays <= 2)
+        is_habit = use.when == "each" or self._replays <= 2
         use.when, use.is_stale, tracked.checksum = "each" if is_habit else "sometimes", False, None
         if launch.has_exact_ranges and span.address == tracked.range.address:
             rows = -(-span.nbytes // tracked.row_bytes)
@@ -107,7 +109,7 @@ class InputAccount:
         if earlier not in (None, tracked.checksum):
             use.when, tracked.is_cleared = "unseen", True
         elif earlier is not None:
-            use.is_stale = bool(use.refills) or set(contents) in _BLANK_BYTES
+            use.is_stale = use.last_refill > 1 or set(contents) in _BLANK_BYTES
 
     def stale_rows(self) -> list[StaleRows]:
         """The inputs that have been refilled only at their head, while the rest still holds an earlier batch."""

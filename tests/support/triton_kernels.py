@@ -83,3 +83,13 @@ def count_down(out, start, stop):
         tl.store(out + (index - stop - 1), index.to(tl.int64) * 2)
     for place in tl.static_range(1):
         tl.store(out + 2 + tl.arange(place, 1), -1)
+
+
+@triton.jit
+def _put(target, source):
+    tl.store(target, tl.load(source))
+
+
+@triton.jit
+def copy_through_helper(source, target):
+    _put(target, source=source)
