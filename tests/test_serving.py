@@ -194,6 +194,7 @@ for step, rows in enumerate((4, 3, 2)):
         ("store[4,](cache, slots, x * 2)", "slots[rows:] = -1", "cache.cpu()", None),
         ("store[4,](cache, slots, x * 2)", "slots[rows:] = 16", "cache[:16].cpu(), cache.cpu()", None),
         ("y = x.exp() - x.sum()", "pass", "pass", ("`x`", "real rows of `y`", "node 1 (sum")),
+        ("cache[:4].copy_(x - x.sum())", "pass", "cache[:rows].cpu()", ("`x`", "changes `cache`, which is read")),
         ("y = x * 2", "pass", "y.cpu(), y[:rows].cpu()", None),
         ("mean.add_(x.mean())", "pass", "mean.item()", ("`x`", "changes `mean`, which is read at", "(mean")),
         ("mean.add_(x.mean())", "pass", "pass", None),

@@ -92,7 +92,7 @@ class _Experiment:
             if not np.array_equal(plain[index], again[index]):
                 continue
             changed, real = _whole_elements(plain[index] != other[index], array), self._without_padding(array)
-            has_rows = self._target.snapshot.buffers[index].role == OUTPUT and self._is_batch(array)
+            has_rows = self._is_batch_output(index)
             is_steady = np.array_equal(plain_next[index], again_next[index])
             if has_rows and (changed & real).any():
                 found.append(_Difference(index, changed & real, "changes the real rows of"))
@@ -142,8 +142,13 @@ class _Experiment:
             marked = yield from self._replay_with([*replaced, (array, np.where(spared, plain, before).tobytes())])
         return bool((marked[index] == plain)[spared].all())
 
-    def _is_batch(self, array: Array) -> bool:
-        return array.shape is not None and array.shape.count(self._rows) == 1 and self._leading(array) == self._rows
+    def _is_batch_output(self, index: int) -> bool:
+        """A result of the graph's that has a row for each of the batch, or a static buffer that one is copied to."""
+        snapshot, array = self._target.snapshot, self._written[index]
+        if (array.shape or ()).count(self._rows) != 1 or self._leading(array) != self._rows:
+            return False
+        writers = (snapshot.nodes[number].get("operator") for number in possible_writers(snapshot, index))
+        return snapshot.buffers[index].role == OUTPUT or set(writers) == {"aten.copy_"}
 
     def _leading(self, array: Array) -> int:
         """The size of the first dimension that may be the batch's."""

@@ -50,6 +50,10 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         return _unverified(record, why[:1].lower() + why[1:])
     if result.not_restored:
         return _unverified(record, f"the comparison left a trace. {result.restoration.exceptions.removesuffix('.')}")
+    record.checks.leaks = [leak for leak in leaks if not leak.how]
+    if certain := [stale_padding.leak_finding(leak) for leak in leaks if leak.how]:
+        _done_with.add(record)
+        return Report(filter(None, (users_terms.placed(finding, record) for finding in certain)))
     if result.differences:
         _done_with.add(record)
         worst = result.differences[0]
@@ -58,10 +62,6 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         )
         placed = users_terms.placed(finding, record)
         return Report([placed] if placed and not is_silenced(finding, record.snapshot) else [])
-    record.checks.leaks = [leak for leak in leaks if not leak.how]
-    if certain := [stale_padding.leak_finding(leak) for leak in leaks if leak.how]:
-        _done_with.add(record)
-        return Report(filter(None, (users_terms.placed(finding, record) for finding in certain)))
     # What the trace proves overrules what the guards suspect.
     record.checks.are_suspects_cleared = result.has_same_operators
     if result.not_compared and not result.uncomputed:

@@ -1,6 +1,6 @@
 """Stock vLLM on a random two-layer Llama. It prints RIGHT if its tokens are those of transformers on the CPU.
 
-Usage: serve.py full|default|two-ranks [FAULT], where FAULT is a function of faults.py.
+Usage: serve.py full|default|two-ranks [FAULT...], where each FAULT is a function of faults.py.
 """
 
 import os
@@ -18,11 +18,11 @@ from tiny_llama import save_model  # noqa: E402
 from vllm import LLM, SamplingParams  # noqa: E402
 
 
-def main(mode, fault=None):
+def main(mode, *planted):
     expected, compilation = save_model("tiny"), dict(ENGINE["compilation_config"])
     if mode != "default":
         compilation.update(mode=0, cudagraph_mode="FULL_DECODE_ONLY")
-    if fault:
+    for fault in planted:
         getattr(faults, fault)()
     options = ENGINE | {"compilation_config": compilation, "tensor_parallel_size": 2 if mode == "two-ranks" else 1}
     llm = LLM("tiny", skip_tokenizer_init=True, disable_custom_all_reduce=True, **options)

@@ -63,22 +63,27 @@ def test_the_right_engine_is_clean(folder, mode, flags):
         assert trace.totals.compared >= sum(graph.replays > 0 for graph in trace.graphs) == 6
 
 
-@pytest.mark.parametrize(
-    ("fault", "rule", "subject"),
-    [
-        ("slots_go_to_a_new_tensor", "stale-input", "slot_mapping"),
-        ("padding_keeps_old_slots", "stale-padding", "slot_mapping"),
-        ("metadata_is_cloned", "freed-buffer", "seq_lens"),
-        ("workspace_grows", "freed-buffer", "softmax_segm_output"),
-        ("positions_are_reallocated", "rebound-variable", "positions"),
-        ("weight_is_replaced", "freed-buffer", "down_proj.weight"),
-        ("scale_is_set_late", "frozen-value", "scale"),
-        ("attention_waits_for_the_gpu", "capture-invalidated", ".item()"),
-    ],
-)
-def test_a_planted_fault_is_named(folder, fault, rule, subject):
-    trace = run(folder, *(["--verify"] if rule == "stale-padding" else []), SERVE, "full", fault)[2]
-    assert any(finding.rule == rule and subject in finding.message for finding in trace.report), trace.report
+# A run takes a minute, so faults that do not hide each other share one. Each has its rule and its subject.
+FAULTS = [
+    {
+        "slots_go_to_a_new_tensor": ("stale-input", "slot_mapping"),
+        "workspace_grows": ("freed-buffer", "softmax_segm_output"),
+        "positions_are_reallocated": ("rebound-variable", "positions"),
+        "weight_is_replaced": ("freed-buffer", "down_proj.weight"),
+        "scale_is_set_late": ("frozen-value", "scale"),
+    },
+    {"padding_keeps_old_slots": ("stale-padding", "slot_mapping")},
+    {"metadata_is_cloned": ("freed-buffer", "seq_lens")},
+    {"attention_waits_for_the_gpu": ("capture-invalidated", ".item()")},
+]
+
+
+@pytest.mark.parametrize("faults", FAULTS, ids=lambda faults: next(iter(faults)))
+def test_planted_faults_are_named(folder, faults):
+    flags = ["--verify"] if "padding_keeps_old_slots" in faults else []
+    report = run(folder, *flags, SERVE, "full", *faults)[2].report
+    for rule, subject in faults.values():
+        assert any(finding.rule == rule and subject in finding.message for finding in report), (rule, subject)
 
 
 def complete(port, server):
