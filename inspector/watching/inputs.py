@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..capturing import captures
 from ..capturing.memory.evidence import Evidence
 from ..driver import memory
+from ..driver.api import CudaError
 from ..graphs.graph_record import GraphRecord, StaleRows
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, UNNAMED, Buffer
@@ -104,7 +105,11 @@ class InputAccount:
         is_large = tracked.range.nbytes > _MOST_READ_BYTES
         if tracked.is_cleared or is_large or self._graph.dependencies.is_freed(tracked.index):
             return
-        use, contents = tracked.use, memory.read(*tracked.range, stream)
+        try:
+            use, contents = tracked.use, memory.read(*tracked.range, stream)
+        except CudaError:
+            # An earlier launch has faulted, and the program's own next call reports that.
+            return
         earlier, tracked.checksum = tracked.checksum, zlib.crc32(contents)
         if earlier not in (None, tracked.checksum):
             use.when, tracked.is_cleared = "unseen", True

@@ -67,13 +67,15 @@ def test_the_right_engine_is_clean(folder, mode, flags):
 FAULTS = [
     {
         "slots_go_to_a_new_tensor": ("stale-input", "slot_mapping"),
-        "workspace_grows": ("freed-buffer", "softmax_segm_output"),
         "positions_are_reallocated": ("rebound-variable", "positions"),
-        "weight_is_replaced": ("freed-buffer", "down_proj.weight"),
-        "scale_is_set_late": ("frozen-value", "scale"),
+        "scale_is_set_late": ("frozen-value", "scaling"),
     },
     {"padding_keeps_old_slots": ("stale-padding", "slot_mapping")},
-    {"metadata_is_cloned": ("freed-buffer", "seq_lens")},
+    {
+        "metadata_is_cloned": ("freed-buffer", "seq_lens"),
+        "workspace_grows": ("freed-buffer", "softmax_segm_output"),
+        "weight_is_replaced": ("freed-buffer", "down_proj.weight"),
+    },
     {"attention_waits_for_the_gpu": ("capture-invalidated", ".item()")},
 ]
 
@@ -82,6 +84,7 @@ FAULTS = [
 def test_planted_faults_are_named(folder, faults):
     flags = ["--verify"] if "padding_keeps_old_slots" in faults else []
     report = run(folder, *flags, SERVE, "full", *faults)[2].report
+    assert all(finding.rule != "watch-failed" for finding in report)
     for rule, subject in faults.values():
         assert any(finding.rule == rule and subject in finding.message for finding in report), (rule, subject)
 
