@@ -32,7 +32,7 @@ def test_the_magic_adopts_and_validity_speaks_of_the_notebooks_variables(nb):
     nb.run("item = y")
     assert problems(graph) == [] and "frozen-value" in graph.validate().skipped[0]
     nb.run("x = Array(256)")
-    assert any("`x` has named another" in each.message for each in graph.validate())
+    assert any("`x` was replaced by another" in each.message for each in graph.validate())
     nb.run("check(cuda.cuGraphDestroy(raw))")
     assert "destroyed by its owner" in finding(graph, "graph-closed").message
 

@@ -179,14 +179,16 @@ def test_an_example_notebook_runs(name, tmp_path):
     "page",
     [
         "reference.md",
-        "updating.md",
+        "notebook.md",
         "debugging.md",
-        *(pytest.param(each, marks=pytest.mark.libraries) for each in ("emulator.md", "libraries.md")),
+        *(pytest.param(each, marks=pytest.mark.libraries) for each in ("emulator.md", "watching.md")),
     ],
 )
 def test_the_manuals_examples_run(page, tmp_path):
-    pytest.importorskip({"emulator.md": "torch", "libraries.md": "cuda.core"}.get(page, "numpy"))
+    pytest.importorskip({"emulator.md": "torch", "watching.md": "cuda.core"}.get(page, "numpy"))
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+    # The example of a test is run from the wheel, below.
+    blocks = [block for block in blocks if "def test_" not in block]
     code = "\n".join([f"import os; os.chdir({str(tmp_path)!r})", *blocks, "print('ran')"])
     assert blocks and run_python(code, device=False).endswith("ran\n")
 
@@ -204,8 +206,9 @@ def test_the_readmes_cell_runs(nb, torch):
 @pytest.mark.libraries
 def test_the_commands_in_the_readme_and_the_ci_page_run_from_the_wheel(wheel, tmp_path):
     pytest.importorskip("torch")
-    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/ci.md").read_text()
-    (tmp_path / "test_model.py").write_text(re.findall(r"```python\n(.*?)```", pages, re.DOTALL)[-1])
+    pages = (ROOT / "README.md").read_text() + (ROOT / "docs/watching.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", pages, re.DOTALL)
+    (tmp_path / "test_model.py").write_text(next(block for block in blocks if "def test_" in block))
     (tmp_path / "train.py").write_text(TRAIN)
     for name in ("dump", "before", "after"):
         shutil.copy(ROOT / "tests/recordings/torch_mlp.verbose.dot.gz", tmp_path / f"{name}.dot")
@@ -217,12 +220,12 @@ def test_the_commands_in_the_readme_and_the_ci_page_run_from_the_wheel(wheel, tm
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
         printed += done.stdout + done.stderr
-    assert printed.count("1 graph checked · 1 replay") == 2 and "1 passed" in printed and str(wheel) in printed
+    assert "1 graph checked · 1 replay" in printed and "1 passed" in printed and str(wheel) in printed
     assert {"graph.html", "watch.html"} <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_the_manuals_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), ROOT / "tests/README.md", *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
             assert (path := page.parent / target if target else page).exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else ()

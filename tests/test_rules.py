@@ -90,7 +90,7 @@ FAULTS = [
         2,
     ),
     ("freed-buffer", "", "y.copy_(toy.scale(x, 2.0))", "", "gone before the capture ended", 2),
-    ("rebound-variable", "", "y.copy_(x)", "x = Array(256, 2.0)", "`x` has named another array since In [", 2),
+    ("rebound-variable", "", "y.copy_(x)", "x = Array(256, 2.0)", "`x` was replaced by another array in In [", 2),
     ("rebound-variable", MODEL, "y.copy_(model.weight)", "model.weight = Array(256, 7.0)", "`model.weight`", 2),
     ("rebound-variable", "def work(): y.copy_(x)", "work()", "x = Array(256, 2.0)", "`x`", 2),
     ("rebound-variable", RAW, "toy.launch('fill', p, 1.0, 256)", "old = p\n" + RAW, "`p`", 2),

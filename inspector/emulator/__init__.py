@@ -1,4 +1,20 @@
-"""An emulated GPU that sits under the real cuda.bindings. It models the driver; its times mean nothing."""
+"""An emulated GPU under the real cuda.bindings. Start reading at `install`, and then `calls`, which has the driver API.
+
+A stand-in for libcuda.so.1 hands Python functions to the bindings, and a second one hides the CUDA runtime, cuBLAS,
+cuFFT, cuRAND and NCCL from the libraries. Each busy stream has a thread. A signal's Python handler waits until the
+current driver call has returned, as it does with a real driver. Where this disagrees with a GPU, it is wrong.
+
+It keeps the driver's awkward habits:
+- Freed addresses, and the handles of graphs and functions, come back.
+- A freed buffer of up to 2 MiB can be used in silence. A larger one faults for good, as does an index out of range.
+- Where the driver would crash the process, `take_crashes` has a note, which fails a test.
+- A launch blocks while its stream has 1,024 others waiting.
+- Asking a capturing stream for its device or id breaks the capture, as does another thread's query in global mode.
+- Few products point into cuBLAS's workspace. Here that is one with at least 4,096 terms and at most 256 results.
+
+Its update verdicts are written apart from `analysis/prediction.py`, so that testing one against the other means
+something. Both are held to verdicts that were recorded on a GPU, and `rebuild` makes a graph from such a recording.
+"""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The attributes of a node in `Snapshot.graph`. docs/reference.md lists them by kind."""
+"""The attributes of a node in `Snapshot.graph`. `Node` has those of every node, and `_Details` the others."""
 
 import functools
 import re
@@ -80,20 +80,26 @@ class _Details(TypedDict, total=False):
     branch: str
     # Switched off by an edit.
     disabled: bool
-    # Where it came from.
+    # The call stack that made the node: the user's own functions as text, and all frames.
     stack: tuple[str, ...]
     frames: Stack
+    # The torch operator, and for each operand its value or a tensor's type, as text.
     operator: str
     operands: dict[str, str]
+    # A backward node has the module of its forward.
     module: str
+    # "forward", "backward" or "optimizer".
     phase: str | None
+    # The record_function and NVTX ranges around the node, outermost first.
     labels: tuple[str, ...]
     # Kernels and host functions.
     library: str | None
     function: int | None
     shared_bytes: int | None
+    # `cooperative`, `priority`, `cluster`, and `device_updatable` where it is set.
     attributes: dict[str, Any] | None
     args: tuple[Argument, ...] | None
+    # Known only if the kernel's source or signature was seen.
     parameters: tuple[Parameter, ...]
     user_data: int | None
     collectives: tuple[Collective, ...]

@@ -41,7 +41,9 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                     message = f"`{name}` has been a Python number since {since}. Its array is still used by {users}."
                     remedy = f"Keep the array, and set it in place, as in {name}.fill_(value) or {name}[...] = value."
                 else:
-                    message = f"`{name}` has named another array since {since}. The old one is still used by {users}."
+                    when = f"in {cell}" if cell else "after the capture"
+                    message = f"`{name}` was replaced by another array {when}. "
+                    message += f"The graph still uses the old one, in {users}."
                     refill = how_to_refill(name, state.package, state.is_trained)
                     remedy = f"{words_for(snapshot).update}. Next time {refill}."
                 if state.is_equal:

@@ -8,7 +8,7 @@ from support.recordings import saved_llama
 from support.workloads import GPU_SNAPSHOTS
 
 ROOT = Path(__file__).parents[2]
-TOUR, PICTURE = ROOT / "examples/recordings/llama_32_layers.json.gz", ROOT / "docs/llama.svg"
+TOUR, PICTURE = ROOT / "examples/recordings/llama_32_layers.json.gz", ROOT / "docs/pictures/llama.svg"
 
 
 def best_llama():

@@ -1,4 +1,29 @@
-"""The snapshot format. docs/files.md describes it."""
+"""Read and write the snapshot format. `snapshot_schema` has its types, and tests/snapshots has examples.
+
+A snapshot is one JSON object, gzipped if its name ends in `.gz`. Every later release must open it, and a release
+refuses versions newer than its own. Addresses are 64-bit integers. The keys are:
+
+format, version     "cudagraph-inspector snapshot" and 1.
+name, device        The graph's name; the GPU's name, "emulated" or null.
+source, file, cell  [line, text] pairs; their file, or null for a cell; their notebook cell, such as "In [4]".
+symbols             Kernel symbols, each once.
+places, stacks      A place is a file, line and function. A stack is a list of indices into `places`.
+nodes               Each node's attributes, as in `model.nodes`. `symbol` is an index into `symbols`, and `frames` one
+                    into `stacks`. `args` are [offset, hex], and `uses` [buffer, address, access, argument, certain].
+edges               [from, to], with a third item {type, from_port, to_port} unless the edge is a default one. The
+                    edges into a node keep the driver's order.
+buffers             Each has a `space` (device, pinned or host) and a `role` (input, output, temporary or unnamed).
+module_classes      The class of each torch module, by its name.
+blocks, pool_bytes  Each allocation as [nbytes, first node, last node, buffer], and what the pool reserves.
+findings, skipped   What Validity said and what it could not check. Opening a file adds what today's rules see in it.
+omissions           The entries of `skipped` that left something out altogether, each with its `kind`.
+notes               Sentences that are shown with what was not checked.
+broken_at           The line that broke the capture, or null.
+edits, probes       The edits in force, and each probe's statistics.
+
+A saved diff is a snapshot of both graphs. Its nodes also have `number`, `change`, `changes` and perhaps an inferred
+`layer`, and an edge that differs has `change`.
+"""
 
 import contextlib
 import dataclasses

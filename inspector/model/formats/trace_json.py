@@ -1,4 +1,19 @@
-"""The format of a saved watch. docs/files.md describes it."""
+"""Read and write a saved watch. Every later release must open one, and tests/snapshots has examples.
+
+format, version  "cudagraph-inspector watch" and 2. Version 1 has no `totals` or `summary`.
+graphs           Each has a whole `snapshot`. In a job, it has the `ranks` that have one like it, and their replays.
+events           [kind, graph, stream, count, process, rank, device, place], in order.
+ranks            `launches` has each capture, replay and eager collective once. Each of `logs` is a rank's: its latest
+                 `launches` as indices, digests of the `earlier` ones, the groups it `destroyed`, and if it `ended`.
+overwrites       For the timeline. `written`, `overwritten` and `read_after` are indices into `events`, and `reader` is
+                 an index into `graphs`, or null for eager code.
+emulated         True if `run` used the emulated device, which a run with no graph shows in no other way.
+totals           [graphs, checked graphs, replays, compared replays], with the graphs that are no longer kept.
+usage            For each process, its compiled `functions`, their `tree`, its steady `step`, `graphs` and `pools`.
+summary          The summary, for other programs to read.
+
+`name`, `findings`, `skipped`, `omissions` and `notes` are as in a snapshot.
+"""
 
 import dataclasses
 import json
