@@ -122,6 +122,29 @@ def test_no_two_graphs_of_a_report_share_a_name(watched):
     assert [graph.snapshot.name for graph in watched(program)[1].trace.graphs] == ["graph #1", "graph #2"]
 
 
+def test_a_layer_that_is_reached_through_a_passing_context_stays_guarded(watched):
+    program = """
+    import dataclasses
+    @dataclasses.dataclass
+    class Context:
+        layers: dict
+    def attend(context, x):
+        return x * context.layers["first"].scale
+    def forward(x):
+        return attend(make_context(), x)
+    layer, x = torch.nn.Identity(), torch.ones(4).cuda()
+    layer.scale, make_context = 2.0, eval("lambda: Context({'first': layer})")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = forward(x)
+    graph.replay()
+    layer.scale = {}
+    graph.replay()
+    """
+    assert not watched(program.replace("{}", "2.0"))[1].findings
+    (finding,) = watched(program.replace("{}", "3.0"))[1].findings
+    assert (finding.rule, finding.subject) == ("frozen-value", "layer.scale")
+
+
 REFILLS = """
 ids, slots, mask, table = (torch.zeros(4, dtype=torch.long).cuda() for _ in range(4))
 offsets, graph = torch.arange(4).cuda(), torch.cuda.CUDAGraph()

@@ -190,7 +190,8 @@ class Checker:
                     return False
                 if not now.on_host and not memory.is_reachable(now.address):
                     return False
-                if read_array(stream, old) != read_array(stream, new):
+                # After an illegal access nothing can be read, and the program's own next call reports that.
+                if streams.fault(stream) or read_array(stream, old) != read_array(stream, new):
                     return False
         return True
 

@@ -182,6 +182,7 @@ class ReadLog:
         self._kinds: dict[type, Kind] = {type(MISSING): Kind.PLAIN}
         self._roots: dict[tuple[int, str], Read] = {}
         self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
+        self._modules: dict[Read, Read] = {}
         self._escaped: dict[object, Flow] = {}
 
     def close(self) -> None:
@@ -239,9 +240,15 @@ class ReadLog:
 
     def _anchored(self, holder: Value) -> Read | None:
         """An object that no known name leads to is guarded for as long as it lives."""
-        value = holder.value
-        if holder.read or (reference := weak_reference(value)) is None:
-            return holder.read
+        value, way = holder.value, holder.read
+        if way and way.root.is_nameless and way.path.steps and any(lib.forward_of(value) for lib in self.libraries):
+            # An engine's context lasts for one call, and the layers that it leads to outlive it.
+            if way not in self._modules:
+                root = Root(way.path.name, [way.now], weak_reference(value))
+                self._modules[way] = self._record(root, Path(root.name), value)
+            return self._modules[way]
+        if way or (reference := weak_reference(value)) is None:
+            return way
         name = value.__name__ if issubclass(type(value), type) else f"<{type(value).__name__}>"
         read = self._record(Root(name, [], reference), Path(name), value)
         self._by_id[id(value)] = read, reference

@@ -82,7 +82,7 @@ def scale_is_set_late():
     """A scale is calibrated on the first request, after its placeholder has been captured."""
 
     def calibrate(runner):
-        first_layer(runner).self_attn.scaling *= 2
+        first_layer(runner).self_attn.attn.impl.scale *= 2
 
     after_capture(calibrate)
 

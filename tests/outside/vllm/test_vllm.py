@@ -68,7 +68,7 @@ FAULTS = [
     {
         "slots_go_to_a_new_tensor": ("stale-input", "slot_mapping"),
         "positions_are_reallocated": ("rebound-variable", "positions"),
-        "scale_is_set_late": ("frozen-value", "scaling"),
+        "scale_is_set_late": ("frozen-value", "impl.scale"),
     },
     {"padding_keeps_old_slots": ("stale-padding", "slot_mapping")},
     {
