@@ -29,8 +29,8 @@ STAGES = ("self-test", "workloads", "tests", "benchmarks")
 # Without one of these, tests are skipped that the proof cannot do without.
 NEEDED = ("nbclient", "ipykernel", "torch", "torchvision", "triton", "transformers", "cupy", "cudnn")
 OPTIONAL = ("warp", "tensordict", "expecttest", "mypy")
-WORKLOADS = ("tests/test_workloads.py", "tests/test_cudnn.py")
-KEPT_TESTS, FEWEST_SNAPSHOTS = "tests/test_kept_snapshots.py", 6
+WORKLOADS = ("tests/capturing/test_workloads.py", "tests/integrations/test_cudnn.py")
+KEPT_TESTS, FEWEST_SNAPSHOTS = "tests/model/test_kept_snapshots.py", 6
 # The leak test reads the GPU's free memory and the benchmarks its clock, so they run with nothing beside them.
 LEAK_TEST = "test_running_one_cell_200_times_leaks_nothing"
 SELF_TEST_SECONDS, SHOWCASE_SECONDS, BENCHMARK_SECONDS, SECONDS_TO_STOP = 150, 30, 120, 10
@@ -122,7 +122,7 @@ class Proof:
 
 def files_to_test(stages, chosen):
     """The workloads and then the longest files go first, so that none of those is the last to begin."""
-    every_file = sorted(ROOT.glob("tests/test_*.py"), key=lambda path: -path.stat().st_size)
+    every_file = sorted(ROOT.glob("tests/*/test_*.py"), key=lambda path: -path.stat().st_size)
     others = [name for path in every_file if (name := str(path.relative_to(ROOT))) not in (*WORKLOADS, KEPT_TESTS)]
     return [*(WORKLOADS if "workloads" in stages else ()), *((chosen or others) if "tests" in stages else ())]
 
@@ -147,7 +147,7 @@ def run_stages(proof, stages, chosen, jobs, deadline):
             proof.run("showcase", ["-m", "support.showcase"], deadline)
         proof.test(KEPT_TESTS, deadline)
     if "benchmarks" in stages:
-        proof.test("tests/test_capture.py", deadline, LEAK_TEST, "leaks")
+        proof.test("tests/capturing/test_capture.py", deadline, LEAK_TEST, "leaks")
         for name in ("live",) if proof.emulate else ("resnet", "live"):
             proof.run(f"benchmark-{name}", [f"benchmarks/{name}.py"], deadline)
 

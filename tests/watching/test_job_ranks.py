@@ -6,15 +6,15 @@ import time
 from pathlib import Path
 
 import pytest
-from test_watch import python
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.render import overview
+from support.programs import python
 
 pytestmark = [pytest.mark.libraries, pytest.mark.emulator]
 
 RUN = ["-m", "cudagraph_inspector", "run", "--emulate", "--devices", "2"]
-EXAMPLE = Path(__file__).parents[1] / "examples" / "two_rank_hang.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "two_rank_hang.py"
 # The ranks are forked from one process, which has paid for importing torch.
 JOB = """
 import ctypes, os, sys, torch, torch.distributed as dist

@@ -52,7 +52,7 @@ def vscode(page, url_for, scripts):
         page.goto(re.sub(r"/tree/.*\?", "?", url_for([])))
         page.wait_for_function("window.jupyterapp")
         page.evaluate("async () => { await jupyterapp.restored; }")
-        host = (Path(__file__).parent / "support/vscode_host.js").read_text()
+        host = (Path(__file__).parents[1] / "support/vscode_host.js").read_text()
         page.evaluate(host, {"canLoadAnywidget": can_load_anywidget})
         run(first_cell(SETUP))
         return run

@@ -6,27 +6,16 @@ import os
 import textwrap
 
 import pytest
-from test_watch import EMULATE, graphed, python
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector import rules
 from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.watching import log
 from support import settings
+from support.programs import EMULATE, RIGHT, graphed, python
 
 libraries = pytest.mark.libraries
 PLUGIN = "--cudagraph" if settings.on_gpu else "--cudagraph-emulate"
-RIGHT = """
-import atexit, os, torch
-x, graph = torch.ones(4, device="cuda"), torch.cuda.CUDAGraph()
-with torch.cuda.graph(graph):
-    y = x * 2
-def rebind_and_replay(old=x):
-    global x
-    x = x * 7
-    graph.replay()
-graph.replay()
-"""
 
 
 def run(folder, source, *flags):
@@ -198,5 +187,5 @@ def test_pytest_passes_a_test_that_has_only_an_info_finding(tmp_path):
             toy.check(cuda.cuGraphLaunch(toy.check(cuda.cuGraphInstantiate(two, 0)), 0))
     """
     (tmp_path / "test_it.py").write_text(textwrap.dedent(tests))
-    done = python("-m", "pytest", PLUGIN, cwd=tmp_path, PYTHONPATH=os.path.dirname(__file__))
+    done = python("-m", "pytest", PLUGIN, cwd=tmp_path, PYTHONPATH=os.path.dirname(os.path.dirname(__file__)))
     assert done.returncode == 0 and "[update-refused]" in done.stdout, done.stdout

@@ -12,7 +12,7 @@ from support import forked_scripts
 
 pytestmark = pytest.mark.libraries
 
-SCRIPTS = sorted(Path(__file__).parent.glob("cases/causes/*.py"))
+SCRIPTS = sorted(Path(__file__).parents[1].glob("cases/causes/*.py"))
 
 
 @pytest.fixture(scope="module")

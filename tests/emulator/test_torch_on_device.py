@@ -270,7 +270,7 @@ def test_what_is_out_of_reach_names_the_emulated_device(torch):
 
 @pytest.mark.emulator
 def test_the_manuals_stand_in_for_an_extension_is_captured(nb, torch):
-    manual = (Path(__file__).parents[1] / "docs" / "emulator.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "emulator.md").read_text()
     with mock.patch.dict(sys.modules):
         nb.run(next(block for block in manual.split("```") if "flash_attn_func" in block).removeprefix("python"))
         nb.run("from flash_attn import flash_attn_func\nq = torch.zeros(1, 8, 2, 16, device='cuda').half()")

@@ -13,7 +13,7 @@ pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The Accu
 SCRIPTS = [
     path
     for folder in ("harm", "watch", "serving")
-    for path in sorted(Path(__file__).parent.glob(f"cases/{folder}/*.py"))
+    for path in sorted(Path(__file__).parents[1].glob(f"cases/{folder}/*.py"))
 ]
 
 

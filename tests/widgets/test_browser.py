@@ -495,7 +495,7 @@ x = torch.randn(16, 32).cuda()"""
 
 
 def test_a_watch_opens_and_compares_its_graphs(page, url_for, expect, tmp_path):
-    kept = Path(__file__).parent / "snapshots" / "watch-version-1.json"
+    kept = Path(__file__).parents[1] / "snapshots" / "watch-version-1.json"
     cgi.load(kept).save(tmp_path / "watch.html")
     page.goto((tmp_path / "watch.html").as_uri())
     for name, opened in (("watch-page", ".cgi-opened section"), ("watch-panel", ".cgi-panel .cgi-graph")):
@@ -538,7 +538,7 @@ def test_the_serving_tour_draws_its_fault_and_keeps_it_when_reopened(page, url_f
 
 
 def run_tour(page, url_for, name):
-    cells = json.loads((Path(__file__).parents[1] / "examples" / f"{name}.ipynb").read_text())["cells"]
+    cells = json.loads((Path(__file__).parents[2] / "examples" / f"{name}.ipynb").read_text())["cells"]
     lab = LabPage(page, url_for(["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]))
     lab.command("notebook:run-all-cells")
     return lab
@@ -566,7 +566,7 @@ def test_after_run_all_the_tour_shows_the_warnings_that_it_promises(page, url_fo
 def test_a_jobs_page_marks_where_its_ranks_part_and_diffs_their_graphs(page, expect, tmp_path):
     names, files = ("self.graphs[8]", "self.graphs[4]"), []
     for number in range(4):
-        rank, trace = Rank(number, 4), cgi.load(Path(__file__).parent / "snapshots" / "watch-version-1.json")
+        rank, trace = Rank(number, 4), cgi.load(Path(__file__).parents[1] / "snapshots" / "watch-version-1.json")
         for size, name in enumerate(names, 1):
             rank.capture(name, all_reduce(size, range(4)))
         trace.ranks = [rank.replay(names[0], 5).replay(names[number == 2]).log]

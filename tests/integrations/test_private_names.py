@@ -11,7 +11,7 @@ import pytest
 
 from support.notebook import run_python
 
-INTEGRATIONS = Path(__file__).parents[1] / "inspector" / "integrations"
+INTEGRATIONS = Path(__file__).parents[2] / "inspector" / "integrations"
 PROGRAM = """
 model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()).cuda(), torch.ones(2, 4).cuda()
 optimizer, side = torch.optim.SGD(model.parameters(), lr=0), torch.cuda.Stream()

@@ -16,7 +16,7 @@ from cudagraph_inspector.render import overview
 from cudagraph_inspector.rules.rank_mismatch import compare
 from support.ranks import Rank, all_reduce
 
-KEPT = Path(__file__).parent / "snapshots" / "watch-version-2.json"
+KEPT = Path(__file__).parents[1] / "snapshots" / "watch-version-2.json"
 
 
 def engine(rank, size=2, **options):

@@ -58,9 +58,9 @@ def test_options_that_cannot_work_are_refused_at_once(tmp_path, capsys):
 @pytest.mark.emulator
 def test_the_proof_goes_on_after_a_crash_and_keeps_its_logs(tmp_path):
     (tmp_path / "test_planted.py").write_text("import os\ndef test_crash(): os.abort()\ndef test_next(): pass")
-    (tmp_path / "conftest.py").write_text((Path(__file__).with_name("conftest.py")).read_text())
+    (tmp_path / "conftest.py").write_text((Path(__file__).parents[1] / "conftest.py").read_text())
     (tmp_path / "pytest.ini").touch()
-    proof = [sys.executable, Path(__file__).with_name("gpu_proof.py"), "--emulate", "--out", tmp_path / "out"]
+    proof = [sys.executable, Path(__file__).parents[1] / "gpu_proof.py", "--emulate", "--out", tmp_path / "out"]
     done = subprocess.run([*proof, tmp_path / "test_planted.py"], capture_output=True, text=True)
     assert done.returncode == 1 and "0 of 1 parts passed" in done.stdout, done.stdout + done.stderr
     (archive,) = (tmp_path / "out").iterdir()

@@ -12,7 +12,7 @@ from support.lab import LabPage
 
 pytestmark = [pytest.mark.libraries, pytest.mark.emulator]
 
-PAGE = (Path(__file__).parents[1] / "docs/getting-started.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/getting-started.md").read_text()
 *CELLS, SCRIPT = re.findall(r"```python\n(.*?)\n```", PAGE, re.DOTALL)
 
 

@@ -3,10 +3,9 @@
 import sys
 
 import pytest
-from test_verdict import RIGHT
-from test_watch import EMULATE, python
 
 import cudagraph_inspector as cgi
+from support.programs import EMULATE, RIGHT, python
 
 RUN = ["-m", "cudagraph_inspector", "run", *EMULATE]
 ANYWAY = [*RUN, "--strict", "--ignore", "nothing-checked"]

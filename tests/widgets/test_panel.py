@@ -426,7 +426,7 @@ def test_a_failed_capture_leaves_no_autograd_graph_to_the_mended_one(nb, torch, 
 
 
 def test_graphs_of_one_name_are_told_apart_in_their_diff():
-    trace = cgi.load(Path(__file__).parent / "snapshots" / "watch-version-1.json")
+    trace = cgi.load(Path(__file__).parents[1] / "snapshots" / "watch-version-1.json")
     for graph in trace.graphs:
         graph.snapshot.name = "g"
     assert overview.diff_of(trace, 0, 1).name == "g (#1) → g (#2)"

@@ -24,9 +24,9 @@ from support.graphs import chain, is_contained
 
 DUMPS = sorted(recordings.FOLDER.glob("*.dot.gz"))
 # Other people's dumps, which are read where they lie.
-OUTSIDE_DUMPS = sorted(Path(__file__).parents[2].glob("shared/dot-dumps/*.dot"))
+OUTSIDE_DUMPS = sorted(Path(__file__).parents[3].glob("shared/dot-dumps/*.dot"))
 SAMPLE = gzip.decompress((recordings.FOLDER / "node_kinds.verbose.dot.gz").read_bytes()).decode()
-VERSION_1 = Path(__file__).with_name("snapshots") / "version-1.json"
+VERSION_1 = Path(__file__).parents[1] / "snapshots" / "version-1.json"
 
 
 def line_of(fragment):

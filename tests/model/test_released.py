@@ -15,7 +15,7 @@ from cudagraph_inspector.frontends.magic import arguments
 from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
 from support.graphs import is_contained
 
-FOLDER = Path(__file__).parent / "snapshots/released"
+FOLDER = Path(__file__).parents[1] / "snapshots/released"
 SURFACE = json.loads((FOLDER / "surface.json").read_text())
 
 

@@ -14,7 +14,7 @@ from support import cases
 
 pytestmark = [pytest.mark.libraries, pytest.mark.filterwarnings("ignore:The AccumulateGrad")]
 
-FOLDER = Path(__file__).parent / "cases" / "silent"
+FOLDER = Path(__file__).parents[1] / "cases" / "silent"
 SCRIPTS = sorted(each.name for each in FOLDER.glob("*.py") if "# says:" in each.read_text())
 
 

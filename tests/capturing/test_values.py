@@ -13,7 +13,7 @@ from support.notebook import problems, run_python
 
 pytestmark = pytest.mark.libraries
 
-README = (Path(__file__).parents[1] / "README.md").read_text()
+README = (Path(__file__).parents[2] / "README.md").read_text()
 
 
 def test_the_readmes_step_gives_the_cpus_losses(nb, torch):

@@ -14,7 +14,7 @@ import pytest
 
 from support.notebook import run_python
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TRAIN = """
 import cudagraph_inspector, torch
 print(cudagraph_inspector.__file__)

@@ -111,6 +111,6 @@ def test_innocent():
     assert toy.Array(8, 2.0).numpy()[0] == 2
 """)
     command = [sys.executable, "-m", "pytest", "-p", "conftest", "-q", "--tb=line"]
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
     printed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
     assert "3 passed, 2 errors" in printed and "sticky error ILLEGAL_ADDRESS" in printed and "a capture open" in printed

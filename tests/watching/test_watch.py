@@ -3,9 +3,6 @@
 import contextlib
 import gc
 import json
-import os
-import subprocess
-import sys
 import textwrap
 import threading
 import time
@@ -21,9 +18,9 @@ from cudagraph_inspector.graphs.checker import Checker
 from cudagraph_inspector.watching import log
 from support import settings
 from support.graphs import is_contained
+from support.programs import EMULATE, graphed, python
 
-KEPT = Path(__file__).parent / "snapshots" / "watch-version-1.json"
-EMULATE = [] if settings.on_gpu else ["--emulate"]
+KEPT = Path(__file__).parents[1] / "snapshots" / "watch-version-1.json"
 libraries = pytest.mark.libraries
 
 FAULTY = """
@@ -42,19 +39,6 @@ for _ in range(3): step.replay()
 def watch():
     with cgi.watch() as started:
         yield started
-
-
-def graphed(torch, function, **options):
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), **options):
-        output = function()
-    return graph, output
-
-
-def python(*arguments, cwd, **environment):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(
-        command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, timeout=200, check=False
-    )
 
 
 @libraries

@@ -9,12 +9,12 @@ import time
 
 import psutil
 import pytest
-from test_watch import EMULATE, python
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.watching.jobs import channel
 from cudagraph_inspector.watching.jobs.startup import sitecustomize as startup
+from support.programs import EMULATE, python
 
 RUN = ["-m", "cudagraph_inspector", "run", *EMULATE, "--strict", "-o", "out.json"]
 # It needs no torch, and so starts quickly.

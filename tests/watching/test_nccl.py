@@ -1,9 +1,9 @@
 """A watch beside the real NCCL, with one rank. Each test has a process of its own, since a failure may be a hang."""
 
 import pytest
-from test_watch import python
 
 from support import settings
+from support.programs import python
 
 pytestmark = pytest.mark.libraries
 

@@ -334,7 +334,7 @@ def test_recorded_torch_and_cupy_graphs_are_clean(name):
 
 
 def test_the_rules_page_is_the_docstrings():
-    assert (Path(__file__).parents[1] / "docs/rules.md").read_text() == rules_page(), (
+    assert (Path(__file__).parents[2] / "docs/rules.md").read_text() == rules_page(), (
         "run python -m cudagraph_inspector.rules.manual"
     )
 
