@@ -34,6 +34,14 @@ class MemoryInUse:
         owner = array.owner.owner if isinstance(array.owner, Hold) else array.owner
         return self._by_owner.get(id(owner), (None,))[0]
 
+    def _value_read(self, array: Array) -> PoolValue | None:
+        """A capture may drop the last name of an input. The latest graph to leave a value there has then made it."""
+        owner = array.owner.owner if isinstance(array.owner, Hold) else array.owner
+        if owner is not None or not self.at_risk[False].holds(array.address):
+            return self.value_of(array)
+        leaves = (value for memory, _ in reversed(self._graphs.values()) for value in memory.leaves)
+        return next((value for value in leaves if value.range.holds(array.address)), None)
+
     def _note(self, owner: object, value: PoolValue) -> None:
         self._by_owner.setdefault(
             id(owner), (value, weakref.ref(owner, functools.partial(self._by_owner.pop, id(owner))))
@@ -54,7 +62,7 @@ class MemoryInUse:
             span.address for span in seen.overwritten
         }
         inputs += [array for _, array in evidence.before.arrays if array.address in named]
-        reads = dict.fromkeys(filter(None, map(self.value_of, inputs)))
+        reads = dict.fromkeys(filter(None, map(self._value_read, inputs)))
 
         made = {buffer.address: buffer for buffer in written if pool.holds(buffer.address)}
         before = {(path, array.address) for path, array in evidence.before.arrays}
