@@ -1,1 +1,5 @@
-"""The only code that imports cuda.bindings. Handles cross its border as plain integers."""
+"""Wrappers around the CUDA driver API. This is the only package that imports cuda.bindings.
+
+Handles go in and out as plain integers. Start with api.py, which checks each call, and then walk.py, which reads a
+CUgraph into the model.
+"""

@@ -1,4 +1,4 @@
-"""Whether there is a GPU to capture on, and if not, why."""
+"""Checks that there is a GPU to capture on, and explains why if there is none."""
 
 import sys
 from typing import NamedTuple
@@ -11,13 +11,14 @@ _NO_DEVICE = 100
 
 
 class Obstacle(NamedTuple):
-    """Why nothing can be captured, and what to do about it."""
+    """A reason why nothing can be captured, and its fix."""
 
     reason: str
     fix: str
 
 
 def obstacle() -> Obstacle | None:
+    """Initialize CUDA. Return what prevents a capture on this machine, or None if nothing does."""
     if cuda is None:
         if sys.platform == "darwin":
             return Obstacle("macOS has no CUDA", "Capture on a machine with an NVIDIA GPU; saved graphs open here.")

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from .api import check, cuda, optional
 
+_INVALID_CONTEXT = 201
+_CONTEXT_DESTROYED = 709
+
 
 @dataclass(frozen=True)
 class Context:
     """A CUDA context."""
 
     handle: int
-    # Handles are reused and ids are not, so the id is what tells a destroyed context from its successor.
+    # The driver reuses handles but not ids, so the id tells a destroyed context from its successor.
     id: int
     device: int
     # A green context has some of the device's multiprocessors, and the primary context's memory.
@@ -30,7 +33,7 @@ class Context:
 
     @classmethod
     def choose(cls, device: int | None) -> "Context":
-        """The thread's current context if it is on that device, else the device's primary one."""
+        """Return the thread's current context if it is on `device`, or else the device's primary context."""
         if handle := int(check(cuda.cuCtxGetCurrent())):
             current = cls.of(handle)
             if device in (None, current.device):
@@ -43,14 +46,14 @@ class Context:
 
     @property
     def shares_primary_memory(self) -> bool:
-        """Only there can torch and CuPy work."""
+        """Tell whether this is the primary context or a green one. torch and CuPy work in no other."""
         _, active = check(cuda.cuDevicePrimaryCtxGetState(self.device))
         return self.is_green or (bool(active) and _primary_handle(self.device) == self.handle)
 
     @property
     def is_destroyed(self) -> bool:
         error, found = cuda.cuCtxGetId(self.handle)
-        return int(error) in (201, 709) or (not error and int(found) != self.id)
+        return int(error) in (_INVALID_CONTEXT, _CONTEXT_DESTROYED) or (not error and int(found) != self.id)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -62,14 +65,14 @@ class Context:
 
     @contextlib.contextmanager
     def relaxed_capture_mode(self) -> Iterator[None]:
-        """Current, and with this thread's calls unable to break a global-mode capture elsewhere."""
+        """Make the context current, and keep this thread's calls from invalidating a global-mode capture."""
         with relaxed_thread(), self.current():
             yield
 
 
 @contextlib.contextmanager
 def relaxed_thread() -> Iterator[None]:
-    """In this block, even a query of an event or an allocation leaves a global-mode capture whole."""
+    """Put the thread in relaxed capture mode, so that event queries and allocations do not invalidate a capture."""
     previous = optional("cuThreadExchangeStreamCaptureMode", cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
     try:
         yield
@@ -80,7 +83,10 @@ def relaxed_thread() -> Iterator[None]:
 
 @functools.cache
 def _is_green(context_id: int) -> bool:
-    """Of the current context. A new stream is asked, since the question could break a capture on any other."""
+    """Tell whether the current context is a green context. `context_id` is only the cache key.
+
+    The query uses a new stream, because on an existing stream it could invalidate a capture.
+    """
     stream = optional("cuStreamCreate", int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
     if stream is None:
         return False
@@ -92,7 +98,7 @@ def _is_green(context_id: int) -> bool:
 
 @functools.cache
 def _retain_primary(device: int) -> None:
-    """Held for the life of the process, as the runtime API holds it."""
+    """Retain the device's primary context for the life of the process, as the runtime API does."""
     check(cuda.cuDevicePrimaryCtxRetain(device))
 
 

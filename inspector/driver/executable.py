@@ -1,16 +1,16 @@
-"""An instantiated graph."""
+"""Instantiates, launches and updates executable graphs."""
 
 import ctypes
 from typing import NamedTuple
 
 from .api import CudaError, check, cuda, entry_point, label
 
-# Without it, the second launch of a graph that allocates and never frees fails. torch sets it too.
+# Without this flag, the second launch of a graph that allocates and never frees fails. torch sets it too.
 _AUTO_FREE_ON_LAUNCH = 1
-# Without it, the priorities of the streams that were captured are ignored. torch sets this one as well.
+# Without this flag, the priorities of the captured streams are ignored. torch sets it too.
 _USE_NODE_PRIORITY = 8
 _UPDATE_REFUSED = 910
-# In the order of CUgraphExecUpdateResult.
+# The names are in the order of CUgraphExecUpdateResult.
 _UPDATE_RESULTS = [
     "SUCCESS",
     "ERROR",
@@ -29,7 +29,7 @@ class _UpdateInfo(ctypes.Structure):
 
 
 class Verdict(NamedTuple):
-    """The driver's answer to an update, and the node that it blames."""
+    """The result of cuGraphExecUpdate, and the node that caused a refusal."""
 
     result: str
     node_handle: int
@@ -54,6 +54,7 @@ class Executable:
         return update(int(self._handle), graph)
 
     def set_child(self, original_node: int, child: int) -> bool:
+        """Give a child-graph node the parameters of `child`. Return False if the driver refuses."""
         return not cuda.cuGraphExecChildGraphNodeSetParams(self._handle, original_node, child)[0]
 
     def set_enabled(self, original_node: int, is_enabled: bool) -> None:
@@ -81,7 +82,7 @@ def update(executable: int, graph: int) -> Verdict:
 
 
 def instantiate(graph: int) -> tuple[Executable | None, str | None]:
-    """The executable, or CUDA's name and number for why there is none."""
+    """Return the executable and None, or None and the name and number of CUDA's error."""
     try:
         return Executable(graph), None
     except CudaError as error:

@@ -1,4 +1,4 @@
-"""The structure of a graph: its nodes, edges and dump."""
+"""Reads and edits the structure of a CUgraph: its nodes, its edges and its DOT dump."""
 
 import ctypes
 import re
@@ -17,12 +17,18 @@ _runtime_works = True
 
 
 def exists(graph: int) -> bool:
-    """The driver recognises a destroyed graph, though a made-up handle can crash it."""
+    """Tell whether the graph is still alive.
+
+    The driver recognises a destroyed graph, but a made-up handle can crash it.
+    """
     return bool(graph) and optional("cuGraphGetNodes", graph, 0) is not None
 
 
 def number_of(graph: int) -> int | None:
-    """A destroyed graph's handle goes to a later one, and its number never does. Before 13.1 only a dump shows it."""
+    """Return the graph's unique id, or None if the graph is destroyed.
+
+    The driver reuses the handle of a destroyed graph, but never its id. Before CUDA 13.1 only a dump shows the id.
+    """
     if not exists(graph):
         return None
     if (number := optional("cuGraphGetId", graph)) is not None:
@@ -36,7 +42,7 @@ def create() -> int:
 
 
 def clone(graph: int) -> int | None:
-    """None for a graph with allocation or conditional nodes."""
+    """Return a clone, or None if the driver refuses, as it does for a graph with allocation or conditional nodes."""
     return int(optional("cuGraphClone", graph) or 0) or None
 
 
@@ -45,7 +51,10 @@ def twin_in(clone: int, node: int) -> int:
 
 
 def tools_id(node: int) -> int | None:
-    """From CUDA 13.1 on. Its lower half is the one that profilers give, in every executable of the graph."""
+    """Return the node's tools id, or None before CUDA 13.1.
+
+    Profilers report the lower half of this id, and that half is the same in every executable of the graph.
+    """
     return optional("cuGraphNodeGetToolsId", node)
 
 
@@ -54,7 +63,10 @@ def node_count(graph: int) -> int:
 
 
 def nodes(graph: int) -> list[int]:
-    """In creation order on every driver seen so far, though CUDA does not promise it."""
+    """Return the node handles.
+
+    Every driver seen so far gives them in creation order, though CUDA does not promise it.
+    """
     global _runtime_works
     if _runtime_works:
         from cuda.bindings import runtime
@@ -62,14 +74,19 @@ def nodes(graph: int) -> list[int]:
         error, _, count = runtime.cudaGraphGetNodes(graph, 0)
         if not error:
             return [int(node) for node in check(runtime.cudaGraphGetNodes(graph, count))[0]] if count else []
-        # The runtime refuses a driver older than itself, and the emulated one. Other errors may be stale ones.
+        # The runtime refuses a driver older than itself, and the emulated driver. Any other error may be left over from
+        # an earlier call, so the runtime is tried again next time.
         _runtime_works = int(error) != _INSUFFICIENT_DRIVER
     count = node_count(graph)
     return [int(node) for node in check(cuda.cuGraphGetNodes(graph, count))[0]] if count else []
 
 
 def edges(graph: int) -> list[tuple[int, int, dict[str, Any]]]:
-    """Those into one node are in the order of its dependencies, which decides whether an update is accepted."""
+    """Return the edges as (source, target, edge data).
+
+    The edges into a node are in the order of its dependencies, because that order decides whether cuGraphExecUpdate
+    accepts an update.
+    """
     # Bindings before 12.9.11 and 13.3 return the edge data from memory that they have freed.
     get_edges = entry_point("cuGraphGetEdges", 12030, 5)
     count = ctypes.c_size_t()
@@ -79,14 +96,14 @@ def edges(graph: int) -> list[tuple[int, int, dict[str, Any]]]:
         code = get_edges(graph, sources, targets, data, ctypes.addressof(count))
     if code:
         raise CudaError(code)
-    places = {
-        (source, target): place
+    positions = {
+        (source, target): position
         for target, fan_in in Counter(targets).items()
         if fan_in > 1
-        for place, source in enumerate(_dependencies(target, fan_in))
+        for position, source in enumerate(_dependencies(target, fan_in))
     }
     found = zip(sources, targets, map(_edge_data, data), strict=True)
-    return sorted(found, key=lambda edge: places.get(edge[:2], 0))
+    return sorted(found, key=lambda edge: positions.get(edge[:2], 0))
 
 
 def _dependencies(node: int, fan_in: int) -> list[int]:

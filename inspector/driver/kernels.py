@@ -1,4 +1,4 @@
-"""Reading kernel nodes and the functions that they launch."""
+"""Reads kernel nodes and the functions that they launch."""
 
 import contextlib
 import ctypes
@@ -13,12 +13,15 @@ from .api import check, cuda, entry_point, optional
 
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
 _NOT_FOUND = 500
-# An invalid value or handle, a function that is not found, and a destroyed context.
+# These errors mean an invalid value, an invalid handle, a function that is not found, and a destroyed context.
 _GONE = (1, 400, _NOT_FOUND, 709)
 
 
 class Function(NamedTuple):
-    """A CUfunction. Handles of unloaded code are soon reused, so it is the same one only if all of this is."""
+    """The description of a CUfunction.
+
+    The driver soon reuses the handles of unloaded code, so a handle alone does not identify a function.
+    """
 
     symbol: str | None
     module: int | None
@@ -28,16 +31,17 @@ class Function(NamedTuple):
 
 @contextlib.contextmanager
 def _with_some_context(context: int) -> Iterator[None]:
-    """Questions about a function may fail in a thread that has no context, so the function's own is lent to it."""
-    is_lent = context and not int(cuda.cuCtxGetCurrent()[1] or 0) and not cuda.cuCtxPushCurrent(context)[0]
+    """Push `context` if the thread has none, because queries about a function may fail without a current context."""
+    is_pushed = context and not int(cuda.cuCtxGetCurrent()[1] or 0) and not cuda.cuCtxPushCurrent(context)[0]
     try:
         yield
     finally:
-        if is_lent:
+        if is_pushed:
             cuda.cuCtxPopCurrent()
 
 
 def describe(function: int, context: int) -> Function:
+    """Return the function's symbol, module and (offset, size) of each parameter."""
     with _with_some_context(context):
         symbol = optional("cuFuncGetName", function)
         if symbol is None:
@@ -50,7 +54,7 @@ def describe(function: int, context: int) -> Function:
 
 
 def _is_still(handle: int, function: Function) -> bool:
-    """False only if the driver says that the function is gone, or is another. Any other error tells nothing."""
+    """Return False if the driver says that the function is gone or was replaced. Any other error counts as True."""
     error, symbol = cuda.cuFuncGetName(handle)
     if error:
         return int(error) not in _GONE
@@ -63,22 +67,35 @@ def _is_still(handle: int, function: Function) -> bool:
 
 
 def unloaded_among(functions: dict[int, Function]) -> set[int]:
-    with _with_some_context(next((function.context for function in functions.values()), 0)):
-        return {handle for handle, then in functions.items() if then.symbol is None or not _is_still(handle, then)}
+    """Return the handles whose functions are no longer loaded."""
+    context = next(iter(functions.values())).context if functions else 0
+    with _with_some_context(context):
+        return {
+            handle
+            for handle, function in functions.items()
+            if function.symbol is None or not _is_still(handle, function)
+        }
 
 
 def computing_nothing(snapshot: Snapshot) -> dict[int, str]:
-    """The kernel nodes of a live graph that the emulated device cannot run, each with any reason. None on a GPU."""
-    found, reason = {}, ctypes.c_char_p()
-    for number, node in enumerate(snapshot.nodes if snapshot.device == EMULATED else ()):
-        arguments = node.get("handle"), ctypes.addressof(reason)
-        if node["kind"] == "kernel" and entry_point("emulatorNodeComputes", 0, 2)(*arguments) == _NOT_FOUND:
-            found[number] = (reason.value or b"").decode()
-    return found
+    """Map each kernel node of a live graph that the emulator cannot run to the reason, which may be empty.
+
+    On a real GPU the result is empty.
+    """
+    if snapshot.device != EMULATED:
+        return {}
+    reasons = {}
+    reason = ctypes.c_char_p()
+    for number, node in enumerate(snapshot.nodes):
+        if node["kind"] != "kernel":
+            continue
+        if entry_point("emulatorNodeComputes", 0, 2)(node.get("handle"), ctypes.addressof(reason)) == _NOT_FOUND:
+            reasons[number] = (reason.value or b"").decode()
+    return reasons
 
 
 def read_kernel(node: Any, functions: dict[int, Function]) -> Node:
-    """`functions` remembers what is already known about each function."""
+    """Read a kernel node's parameters. `functions` caches the description of each function by handle."""
     params = check(cuda.cuGraphKernelNodeGetParams(node))
     handle = int(params.func) or int(optional("cuKernelGetFunction", params.kern) or 0)
     if handle not in functions:
@@ -97,6 +114,7 @@ def read_kernel(node: Any, functions: dict[int, Function]) -> Node:
 
 
 def _arguments(params: Any, layout: tuple[tuple[int, int], ...]) -> tuple[Argument, ...] | None:
+    """Copy the kernel's arguments from `kernelParams` or from the `extra` buffer. Return None if neither has them."""
     if not layout:
         return ()
     if table := int(params.kernelParams):
@@ -105,6 +123,7 @@ def _arguments(params: Any, layout: tuple[tuple[int, int], ...]) -> tuple[Argume
     if not int(params.extra):
         return None
     words = ctypes.cast(int(params.extra), ctypes.POINTER(ctypes.c_uint64))
+    # `extra` is a list of key and value pairs that ends with a zero key.
     extra = {words[at]: words[at + 1] for at in itertools.takewhile(words.__getitem__, itertools.count(0, 2))}
     if _EXTRA_POINTER not in extra or _EXTRA_SIZE not in extra:
         return None

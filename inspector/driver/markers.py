@@ -1,4 +1,4 @@
-"""A copy of a graph that marks each finished node in pinned memory, which stays readable after a fault."""
+"""Locates a fault: a clone of the graph marks each finished node in pinned memory, which stays readable afterwards."""
 
 import ctypes
 from collections.abc import Callable
@@ -15,10 +15,13 @@ _DEVICE_MAPPED = 2
 
 
 class MarkedCopy:
-    """A clone with a marker after each node. Raises CudaError for a graph with allocation or conditional nodes."""
+    """A clone of a graph with a marker (a memset node) after each node.
+
+    The constructor raises CudaError for a graph with allocation or conditional nodes, which cannot be cloned.
+    """
 
     def __init__(self, handle: int, graph: nx.DiGraph, context: Context, extend: Callable[[int], None]) -> None:
-        """`extend` is given the clone first, and may add nodes to it."""
+        """Clone and instantiate the graph. `extend` may add nodes to the clone before the markers are added."""
         self._graph, self._context = graph, context
         self._clone = int(check(cuda.cuGraphClone(handle)))
         self._address = 0
@@ -37,33 +40,33 @@ class MarkedCopy:
         return graphs.twin_in(self._clone, node)
 
     def _add_markers(self) -> None:
-        twins, holders = self._find_twins()
-        # Each launch clears the marks first, so that a fault in a later one is placed as well.
+        cloned_nodes, graph_by_parent = self._find_twins()
+        # Each launch clears the marks first, so that a fault in a later launch is located too.
         clear = self._memset(self._clone, [], 0, len(self._graph), value=0)
-        for number, twin in twins.items():
+        for number, cloned in cloned_nodes.items():
             parent = self._graph.nodes[number]["parent"]
             if parent is None and not self._graph.in_degree(number):
-                graphs.add_edge(self._clone, clear, twin)
-            marker = self._memset(holders[parent], [cuda.CUgraphNode(twin)], number, 1, value=1)
-            for later in self._graph.successors(number):
-                graphs.add_edge(holders[parent], marker, twins[later])
-        self._marked = set(twins)
+                graphs.add_edge(self._clone, clear, cloned)
+            marker = self._memset(graph_by_parent[parent], [cuda.CUgraphNode(cloned)], number, 1, value=1)
+            for successor in self._graph.successors(number):
+                graphs.add_edge(graph_by_parent[parent], marker, cloned_nodes[successor])
+        self._marked = set(cloned_nodes)
 
     def _find_twins(self) -> tuple[dict[int, int], dict[int | None, int]]:
-        """Each node's counterpart in the clone, and the graph inside each child-graph node of the clone."""
-        twins: dict[int, int] = {}
-        holders: dict[int | None, int] = {None: self._clone}
+        """Return each node's counterpart in the clone, and the graph inside each child-graph node of the clone."""
+        cloned_nodes: dict[int, int] = {}
+        graph_by_parent: dict[int | None, int] = {None: self._clone}
         for number, node in self._graph.nodes(data=True):
-            holder = holders.get(node["parent"])
-            error, twin = cuda.cuGraphNodeFindInClone(node["handle"], holder) if holder else (1, 0)
+            parent_graph = graph_by_parent.get(node["parent"])
+            error, cloned = cuda.cuGraphNodeFindInClone(node["handle"], parent_graph) if parent_graph else (1, 0)
             if error and node["parent"] is None:
                 raise CudaError(int(error))
-            # Where the driver does not trace nested nodes, their holder's marker stands for them.
+            # If the driver cannot find a nested node in the clone, the marker of its child-graph node covers it.
             if not error:
-                twins[number] = int(twin)
+                cloned_nodes[number] = int(cloned)
                 if node["kind"] == "child_graph":
-                    holders[number] = graphs.child_graph(int(twin))
-        return twins, holders
+                    graph_by_parent[number] = graphs.child_graph(int(cloned))
+        return cloned_nodes, graph_by_parent
 
     def _memset(self, graph: int, after: list[Any], first: int, count: int, value: int) -> int:
         params = cuda.CUDA_MEMSET_NODE_PARAMS()
@@ -72,17 +75,17 @@ class MarkedCopy:
         return int(check(cuda.cuGraphAddMemsetNode(graph, after or None, len(after), params, self._context.handle)))
 
     def unfinished(self) -> list[int]:
-        """The innermost nodes that could start and have not finished: one, unless branches run side by side."""
+        """Return the innermost nodes that could start and did not finish. Only parallel branches give more than one."""
         if not self._address:
             return []
         done = list((ctypes.c_uint32 * len(self._graph)).from_address(self._address))
         started: set[int | None] = {None}
         for number, parent in self._graph.nodes(data="parent"):
-            could_start = parent in started and all(done[before] for before in self._graph.predecessors(number))
+            could_start = parent in started and all(done[predecessor] for predecessor in self._graph.predecessors(number))
             if could_start and number in self._marked and not done[number]:
                 started.add(number)
-        holders = {self._graph.nodes[number]["parent"] for number in started if number is not None}
-        return sorted(number for number in started - holders if number is not None)
+        parents = {self._graph.nodes[number]["parent"] for number in started if number is not None}
+        return sorted(number for number in started - parents if number is not None)
 
     def destroy(self) -> None:
         self.executable.destroy()

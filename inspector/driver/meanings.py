@@ -1,4 +1,4 @@
-"""What the errors of a replay mean, and what to do about each."""
+"""Explains the CUDA errors of a replay, and says what to do about each."""
 
 from .api import cuda, error_name, label, optional
 
@@ -21,13 +21,14 @@ _MEANINGS = {
 
 
 def explain(code: int, still_works: bool) -> str:
+    """Return the message for an error code. `still_works` says whether the context survived the error."""
     text = optional("cuGetErrorString", getattr(cuda.CUresult, error_name(code)))
     fallback = f"The driver says: {text.decode()}." if text else "The driver gave no reason."
     meaning, advice = _MEANINGS.get(code, (fallback, "Press Validity, and capture the cell again."))
     if still_works:
         aftermath = " CUDA still works; there is no need to restart."
+    elif code == _CONTEXT_DESTROYED:
+        aftermath = ""
     else:
-        aftermath = (
-            "" if code == _CONTEXT_DESTROYED else " CUDA is unusable in this process now: restart the notebook kernel."
-        )
+        aftermath = " CUDA is unusable in this process now: restart the notebook kernel."
     return f"{meaning} ({label(code)}) {advice}{aftermath}"

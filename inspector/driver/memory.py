@@ -1,4 +1,4 @@
-"""What the driver and the operating system know about an address."""
+"""Asks the driver and the operating system about addresses, and copies memory to and from the device."""
 
 import ctypes
 import functools
@@ -18,15 +18,15 @@ _SHARED_MAPPING = re.compile(rb"^(\w+)-(\w+) ...s \S+ \S+ \S+ *(.*)", re.MULTILI
 
 
 class Allocation(NamedTuple):
-    """Memory as the driver handed it out. A caching allocator cuts one into many arrays."""
+    """A block of memory as the driver allocated it. A caching allocator splits one block into many arrays."""
 
     address: int
     nbytes: int
-    # Changes when the address is handed out again.
+    # The buffer id changes when the address is allocated again.
     id: int
     on_host: bool
     device: int
-    # Where it is one mapping among several, as in torch's expandable segments: the start of their reservation.
+    # The start of the reserved address range, if the block is one of several mappings (torch's expandable segments).
     reservation: int | None = None
 
     @property
@@ -41,12 +41,13 @@ def _queried_attributes() -> list[object]:
 
 
 def allocation_at(address: int) -> Allocation | None:
+    """Return the allocation that contains the address, or None if the driver knows of none."""
     attributes = _queried_attributes()
     values = optional("cuPointerGetAttributes", len(attributes), attributes, address)
     if not values or not int(values[3]):
         return None
     start, nbytes, buffer_id, kind, device = map(int, values)
-    # For mapped memory those attributes give the whole reservation, most of which has nothing behind it.
+    # For mapped memory the attributes describe the whole reserved range, most of which is not backed by memory.
     mapping = None if kind == _HOST else optional("cuMemGetAddressRange", address)
     if mapping and int(mapping[1]) < nbytes:
         return Allocation(int(mapping[0]), int(mapping[1]), buffer_id, False, device, reservation=start)
@@ -54,7 +55,7 @@ def allocation_at(address: int) -> Allocation | None:
 
 
 def is_mapping(address: int) -> bool:
-    """Whether cuMemMap put the memory there, at an address that the program has reserved."""
+    """Tell whether the memory was mapped with cuMemMap into an address range that the program reserved."""
     handle = optional("cuMemRetainAllocationHandle", address)
     if handle is not None:
         cuda.cuMemRelease(handle)
@@ -62,7 +63,7 @@ def is_mapping(address: int) -> bool:
 
 
 def is_reachable(address: int) -> bool:
-    """Whether kernels of the current context can use the address."""
+    """Tell whether kernels of the current context can use the address."""
     key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_POINTER
     return optional("cuPointerGetAttribute", key, address) is not None
 
@@ -81,7 +82,7 @@ def _libc() -> ctypes.CDLL:
 
 
 def is_host_mapped(address: int, nbytes: int) -> bool:
-    """False only when it is certain that the pages are gone."""
+    """Tell whether the host pages are mapped. The answer is False only when they are certainly gone."""
     if sys.platform != "linux":
         return True
     start = address - address % mmap.PAGESIZE
@@ -90,7 +91,7 @@ def is_host_mapped(address: int, nbytes: int) -> bool:
 
 
 def is_shared_mapping(span: AddressRange) -> bool:
-    """Whether writes to that host memory reach a file or other processes."""
+    """Tell whether writes to the host memory reach a file or other processes."""
     if sys.platform != "linux":
         return False
     for start, end, path in _SHARED_MAPPING.findall(Path("/proc/self/maps").read_bytes()):
@@ -103,10 +104,10 @@ def is_shared_mapping(span: AddressRange) -> bool:
 
 
 def is_inaccessible(address: int) -> bool:
-    """Whether the page is mapped but may not be read, as the addresses that the driver reserves for a device are."""
+    """Tell whether the page is mapped but unreadable, as the addresses that the driver reserves for a device are."""
     if sys.platform != "linux" or not is_host_mapped(address, 1):
         return False
-    # The kernel reads the byte, and answers with an error where we would crash.
+    # The operating system reads the byte for write(), and returns an error where a direct read would crash.
     reading, writing = os.pipe()
     try:
         return _libc().write(writing, ctypes.c_void_p(address), 1) != 1
@@ -116,7 +117,7 @@ def is_inaccessible(address: int) -> bool:
 
 
 def read(address: int, nbytes: int, stream: int) -> bytearray:
-    """A copy of device memory. `stream` must be idle, or this waits for it."""
+    """Copy device memory to the host. The call waits for any work on `stream`."""
     data = bytearray(nbytes)
     check(cuda.cuMemcpyDtoHAsync(data, address, nbytes, stream))
     check(cuda.cuStreamSynchronize(stream))
@@ -124,7 +125,7 @@ def read(address: int, nbytes: int, stream: int) -> bytearray:
 
 
 def write(pieces: Sequence[tuple[int, bytes | bytearray]], stream: int) -> None:
-    """Each to its address, with one wait for them all."""
+    """Copy each (address, data) pair to the device, and synchronize once at the end."""
     for address, data in pieces:
         check(cuda.cuMemcpyHtoDAsync(address, data, len(data), stream))
     if pieces:

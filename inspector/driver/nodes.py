@@ -1,4 +1,7 @@
-"""Reading one node's parameters, by kind. The driver API does it: the runtime's refuses other libraries' kernels."""
+"""Reads the parameters of each kind of node.
+
+This uses the driver API, because the runtime API refuses the kernels of other libraries.
+"""
 
 import ctypes
 from collections.abc import Callable
@@ -9,7 +12,7 @@ from . import memory
 from .api import CudaError, check, cuda, entry_point
 from .kernels import Function, read_kernel
 
-# In the order of CUgraphNodeType.
+# The names are in the order of CUgraphNodeType.
 _KINDS = [
     "kernel",
     "memcpy",
@@ -32,6 +35,7 @@ _NODE_PARAMS_WORDS = 32
 
 
 def read_node(handle: int, functions: dict[int, Function]) -> Node:
+    """Read one node. If the driver refuses its parameters, the result has only the kind."""
     node = cuda.CUgraphNode(handle)
     # The bindings raise for a kind that is newer than their enum.
     number = ctypes.c_int()
@@ -47,17 +51,21 @@ def read_node(handle: int, functions: dict[int, Function]) -> Node:
 
 
 def _copy_side(params: Any, end: str) -> tuple[str, int | None, int]:
-    """The side's letter in the direction, the address of its first byte, and its pitch."""
+    """Return the memory kind (H, D or A), the first byte's address and the pitch of a copy's "src" or "dst" end."""
     kind, pitch = int(getattr(params, f"{end}MemoryType")), getattr(params, f"{end}Pitch")
     if kind == _ARRAY:
         return "A", None, pitch
     address = int(getattr(params, f"{end}Host" if kind == _HOST else f"{end}Device"))
     row = getattr(params, f"{end}Z") * getattr(params, f"{end}Height") + getattr(params, f"{end}Y")
-    letter = _letter_of(address) if kind == _UNIFIED else "H" if kind == _HOST else "D"
+    if kind == _UNIFIED:
+        letter = _letter_of(address)
+    else:
+        letter = "H" if kind == _HOST else "D"
     return letter, address + row * pitch + getattr(params, f"{end}XInBytes"), pitch
 
 
 def _letter_of(address: int) -> str:
+    """Return "H" for a host address and "D" for a device address."""
     allocation = memory.allocation_at(address)
     # Freed device memory stays reserved. Freed host memory is either still readable or gone.
     on_host = allocation.on_host if allocation else not memory.is_inaccessible(address)
@@ -65,7 +73,7 @@ def _letter_of(address: int) -> str:
 
 
 def _memcpy_batch(node: Any) -> Node:
-    # Through the C function, since bindings older than the driver do not know this member of the union.
+    # The C function is called directly, because bindings older than the driver lack this member of the union.
     params = (ctypes.c_uint64 * _NODE_PARAMS_WORDS)()
     if code := entry_point("cuGraphNodeGetParams", 13020, 2)(int(node), params):
         raise CudaError(code)
@@ -80,7 +88,8 @@ def _memcpy_batch(node: Any) -> Node:
 
 def _memcpy(node: Any) -> Node:
     params = check(cuda.cuGraphMemcpyNodeGetParams(node))
-    (source, src, src_pitch), (target, dst, dst_pitch) = _copy_side(params, "src"), _copy_side(params, "dst")
+    source, src, src_pitch = _copy_side(params, "src")
+    target, dst, dst_pitch = _copy_side(params, "dst")
     width, height, depth = params.WidthInBytes, params.Height, params.Depth
     return copy_node(
         f"{source}to{target}",

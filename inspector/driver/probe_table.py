@@ -1,4 +1,4 @@
-"""Kernel nodes that reduce arrays to statistics inside a graph, and the pinned memory where each replay leaves them."""
+"""Probes: kernel nodes that reduce arrays to statistics inside a graph, and write them to pinned memory."""
 
 import ctypes
 import functools
@@ -14,7 +14,7 @@ from . import graphs, memory
 from .api import check, cuda
 from .context import Context
 
-# The structs and the enum of probe_kernels.cu.
+# These definitions mirror the structs and the enum of probe_kernels.cu.
 _STATS = np.dtype(
     [("low", "u8"), ("high", "u8"), ("sum", "f8")]
     + [(name, "u4") for name in ("nans", "positive_infs", "negative_infs", "replay", "first_nan", "first_positive_inf")]
@@ -22,7 +22,7 @@ _STATS = np.dtype(
 MOST_DIMENSIONS = 6
 _ARRAY = struct.Struct(f"<Qq{2 * MOST_DIMENSIONS}q4iQ")
 _FLOAT, _BFLOAT, _SIGNED, _UNSIGNED = range(4)
-# By dtype, its kind and its size.
+# The kind and item size of each supported dtype.
 TYPES = {
     "bool": (_UNSIGNED, 1),
     "bfloat16": (_BFLOAT, 2),
@@ -36,9 +36,11 @@ _WARP, _MOST_THREADS, _MOST_BLOCKS, _ELEMENTS_PER_THREAD = 32, 256, 512, 16
 
 
 class Site(NamedTuple):
-    """An array to reduce after the nodes of `after`, and before their successors. With None, it is after all nodes.
+    """An array to probe, and the point in the graph at which to probe it.
 
-    `address` is its lowest. With a `keep`, each replay also copies it into one of that many slots at `kept`.
+    The probe runs after the nodes in `after` and before their successors, or after all nodes if `after` is None.
+    `address` is the array's lowest address. If `keep` is not 0, each replay also copies the array into one of `keep`
+    slots that start at the address `kept`.
     """
 
     address: int
@@ -69,22 +71,25 @@ class ProbeTable:
         self.free = functools.partial(_free, self._pinned, self._running)
         ctypes.memset(self._pinned, 0, nbytes)
         pinned = np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(self._pinned))
-        # The number of the last replay that has finished. It may be set while none is running.
+        # The number of the last finished replay. The host may set it while no replay is running.
         self.done = ctypes.c_uint32.from_address(self._pinned)
         self._rows = pinned[_HEADER_BYTES:].view(_STATS).reshape(row_count, count)
 
     def row(self, replay: int) -> np.ndarray:
-        """A view, which a later replay overwrites."""
+        """Return a view of one replay's statistics. A later replay overwrites it."""
         return self._rows[(replay - 1) % self.row_count]
 
     def rows(self, first: int, last: int) -> np.ndarray:
-        """A copy for those replays, less the ones that later replays have overwritten."""
+        """Return a copy of the statistics of replays `first` to `last`, without the rows that were overwritten."""
         replays = np.arange(max(first, last - self.row_count + 1), last + 1)
         rows = self._rows[(replays - 1) % self.row_count]
         return rows[(rows["replay"] == replays[:, None]).all(axis=1)]
 
     def add_to(self, graph: int, sites: Sequence[Site]) -> int:
-        """Returns the last of the new nodes. Whatever reuses a site's memory must follow one of its successors."""
+        """Add the probe nodes to the graph, and return the last one, which publishes the statistics.
+
+        Any node that reuses a site's memory must run after one of the site's successors.
+        """
         position = {node: index for index, node in enumerate(graphs.nodes(graph))}
         successors: dict[int, list[int]] = {node: [] for node in position}
         roots = set(position)
@@ -93,16 +98,18 @@ class ProbeTable:
             roots.discard(target)
         leaves = [node for node, later in successors.items() if not later]
         table = [struct.pack("<Q", self._running), struct.pack("<i", self._count), struct.pack("<Q", self._pinned)]
-        begin, probes = self._add(graph, "begin", [], table, self._count), []
+        begin = self._add(graph, "begin", [], table, self._count)
+        probes = []
         for index, site in enumerate(sites):
             after = leaves if site.after is None else site.after
             arguments = [struct.pack("<Q", self._running + index * _STATS.itemsize), _packed(site)]
             threads = -(-math.prod(site.shape) // _ELEMENTS_PER_THREAD)
             probes.append(self._add(graph, "probe", [begin, *after], arguments, threads, _MOST_BLOCKS))
-            # Of several nodes, one may follow a successor of another, and that successor must not wait.
-            newest = max(map(position.__getitem__, after)) if after[1:] else -1
+            # One node of `after` may depend on a successor of another. Making that successor wait would form a cycle.
+            newest = max(position[node] for node in after) if len(after) > 1 else -1
             later = {node for source in after for node in successors[source] if position[node] > newest}
-            for node in later if after else roots:
+            waiting = later if after else roots
+            for node in waiting:
                 graphs.add_edge(graph, probes[-1], node)
         rows = [struct.pack("<Q", self._pinned + _HEADER_BYTES), struct.pack("<I", self.row_count)]
         return self._add(graph, "publish", probes, [*table, *rows], self._count)
@@ -110,9 +117,11 @@ class ProbeTable:
     def _add(
         self, graph: int, name: str, after: list[int], arguments: list[bytes], threads: int, blocks: int = 1
     ) -> int:
-        """A block is one thread, or whole warps."""
-        params, block = cuda.CUDA_KERNEL_NODE_PARAMS(), min(-(-threads // _WARP) * _WARP, _MOST_THREADS)
-        params.func, params.blockDimX = self._kernels[name], block if threads > _WARP // 8 else 1
+        """Add a node that launches the named probe kernel. Its block is either one thread or whole warps."""
+        block = min(-(-threads // _WARP) * _WARP, _MOST_THREADS)
+        params = cuda.CUDA_KERNEL_NODE_PARAMS()
+        params.func = self._kernels[name]
+        params.blockDimX = block if threads > _WARP // 8 else 1
         params.gridDimX = min(-(-threads // block), blocks)
         params.gridDimY = params.gridDimZ = params.blockDimY = params.blockDimZ = 1
         buffers = [ctypes.create_string_buffer(argument) for argument in arguments]
@@ -128,7 +137,9 @@ def _free(pinned: int, device: int) -> None:
 
 
 def _packed(site: Site) -> bytes:
-    (kind, itemsize), count = TYPES[site.dtype], math.prod(site.shape)
+    """Return the site as the bytes of the `Array` struct of probe_kernels.cu."""
+    kind, itemsize = TYPES[site.dtype]
+    count = math.prod(site.shape)
     shape, strides = (site.shape[::-1], site.strides[::-1]) if site.strides else ((count,), (itemsize,))
     first = site.address - sum((size - 1) * step for size, step in zip(shape, strides, strict=True) if step < 0)
     unused = (0,) * (MOST_DIMENSIONS - len(shape))
@@ -137,7 +148,7 @@ def _packed(site: Site) -> bytes:
 
 
 def extremes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The lowest and the highest finite values, or NaN where there was none."""
+    """Decode the lowest and the highest finite values of each row. Both are NaN where no value was finite."""
     top = np.uint64(1 << 63)
     low, high = (np.where(keys & top, keys ^ top, ~keys).view("f8") for keys in (rows["low"], rows["high"]))
     return -low, high

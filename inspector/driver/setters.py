@@ -1,4 +1,4 @@
-"""Giving a node new parameters, in its graph or in an executable."""
+"""Sets a node's parameters, in its graph or in an executable graph."""
 
 import ctypes
 
@@ -8,7 +8,10 @@ from .context import Context
 
 
 def set_parameters(node: Node, context: Context, executable: int | None = None) -> None:
-    """Make the driver's kernel, copy or memset node what `node` says. Only a 1-D copy or memset changes size."""
+    """Write the parameters in `node` to the driver's kernel, memcpy or memset node.
+
+    Only a 1-D memcpy or memset can change size.
+    """
     handle = cuda.CUgraphNode(node["handle"])
     kind = node["kind"].capitalize()
     params = check(getattr(cuda, f"cuGraph{kind}NodeGetParams")(handle))
@@ -16,7 +19,9 @@ def set_parameters(node: Node, context: Context, executable: int | None = None) 
     if node["kind"] == "kernel":
         arguments = [ctypes.create_string_buffer(data) for _, data in node["args"] or ()]
         table = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
-        params.kernelParams, params.extra, params.sharedMemBytes = ctypes.addressof(table), 0, node["shared_bytes"]
+        params.kernelParams = ctypes.addressof(table)
+        params.extra = 0
+        params.sharedMemBytes = node["shared_bytes"]
         params.gridDimX, params.gridDimY, params.gridDimZ = node["grid"] or (1, 1, 1)
         params.blockDimX, params.blockDimY, params.blockDimZ = node["block"] or (1, 1, 1)
     elif node["kind"] == "memset":
@@ -28,13 +33,14 @@ def set_parameters(node: Node, context: Context, executable: int | None = None) 
         params.WidthInBytes = node["nbytes"] if is_linear else params.WidthInBytes
     if executable is None:
         check(getattr(cuda, f"cuGraph{kind}NodeSetParams")(handle, params))
+    elif node["kind"] == "kernel":
+        check(cuda.cuGraphExecKernelNodeSetParams(executable, handle, params))
     else:
-        rest = () if node["kind"] == "kernel" else (context.handle,)
-        check(getattr(cuda, f"cuGraphExec{kind}NodeSetParams")(executable, handle, params, *rest))
+        check(getattr(cuda, f"cuGraphExec{kind}NodeSetParams")(executable, handle, params, context.handle))
 
 
 def _move_copy(params: object, side: str, first_byte: int | None) -> None:
-    """A side that is a CUDA array has no address."""
+    """Point the "src" or "dst" side of a memcpy at `first_byte`, which is None for a CUDA array."""
     if first_byte is not None:
         kind, x, y, z, height, pitch = (
             int(getattr(params, side + field)) for field in ("MemoryType", "XInBytes", "Y", "Z", "Height", "Pitch")

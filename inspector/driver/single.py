@@ -1,4 +1,4 @@
-"""Running one node by itself, as a graph of its own."""
+"""Runs one node alone, as a graph of its own."""
 
 import ctypes
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from .api import check, cuda
 from .context import Context
 from .executable import Executable
 
-# Maps an address in a graph allocation to where that memory really is while stepping.
+# A function that maps an address in a graph allocation to the memory that replaces it while stepping.
 Relocate = Callable[[int], int]
 
-# What each simple kind is called in the driver's functions, and how its parameter is read.
+# For each simple kind of node: its name in the driver's functions, and the suffix of its getter.
 _GETTERS = {
     "host": ("Host", "Params"),
     "event_record": ("EventRecord", "Event"),
@@ -67,6 +67,7 @@ def _add_kernel(graph: Any, original: Any, node: Node, relocate: Relocate) -> No
 
 
 def _patched(data: bytes, offset: int, moved: dict[int, int]) -> bytes:
+    """Return a kernel argument with each aligned 8-byte pointer in `moved` replaced by its new address."""
     patched = bytearray(data)
     for start in range(-offset % 8, len(data) - 7, 8):
         word = int.from_bytes(data[start : start + 8], "little")

@@ -14,7 +14,7 @@ _CAPTURE_IMPLICIT = 906
 
 
 def handle_of(stream: object) -> int | None:
-    """The handle inside a stream of cuda.bindings, torch, CuPy or any library with `__cuda_stream__`."""
+    """Return the handle of a stream of cuda.bindings, torch, CuPy or any library with `__cuda_stream__`."""
     if type(stream).__name__ in ("CUstream", "cudaStream_t") and hasattr(stream, "__int__"):
         return int(stream.__int__())
     if protocol := getattr(stream, "__cuda_stream__", None):
@@ -26,7 +26,7 @@ def handle_of(stream: object) -> int | None:
 
 
 def create(blocking: bool) -> int:
-    """While a blocking one is captured, work that strays onto the default stream fails instead of going missing."""
+    """Create a stream. While a blocking stream is captured, work on the default stream fails instead of escaping."""
     return int(check(cuda.cuStreamCreate(_BLOCKING if blocking else _NON_BLOCKING)))
 
 
@@ -35,18 +35,18 @@ def context_of(stream: int) -> Context:
 
 
 def status(stream: int) -> int:
-    """0 when idle, NOT_READY when busy, or the error that stops it. It never waits."""
+    """Return 0 if the stream is idle, NOT_READY if it is busy, or else its error. The call never waits."""
     return int(cuda.cuStreamQuery(stream)[0])
 
 
 def fault(stream: int) -> int | None:
-    """The error that has poisoned the stream's context, if one has."""
+    """Return the sticky error of the stream's context, or None if there is none."""
     code = 0 if is_capturing(stream) else status(stream)
     return code if code in STICKY_CODES else None
 
 
 def still_works(stream: int, context: Context) -> bool:
-    """Whether the driver still answers for the stream without an error, whatever the last one was."""
+    """Tell whether the stream can still be queried without an error, whatever the last error was."""
     if context.is_destroyed:
         return False
     with contextlib.suppress(CudaError), context.relaxed_capture_mode():
@@ -55,7 +55,7 @@ def still_works(stream: int, context: Context) -> bool:
 
 
 class Event:
-    """A timed event."""
+    """A CUDA event with timing enabled."""
 
     def __init__(self) -> None:
         self._handle = check(cuda.cuEventCreate(_TIMED))
@@ -71,7 +71,7 @@ class Event:
         return not code
 
     def seconds_since(self, start: "Event") -> float:
-        # Bindings 13 ask for the form of CUDA 12.8, which older drivers refuse.
+        # cuda-bindings 13 asks for the CUDA 12.8 version of this function, which older drivers refuse.
         milliseconds = ctypes.c_float()
         with relaxed_thread():
             code = entry_point("cuEventElapsedTime", 2000, 3)(
@@ -86,7 +86,7 @@ class Event:
 
 
 def hold_back(stream: int, context: Context) -> None:
-    """Order `stream` after all work so far in the context, without waiting where the driver (12.5) can."""
+    """Order `stream` after all work so far in the context. Drivers before CUDA 12.5 need a synchronize for this."""
     # A green context's own event would leave out the primary context's work; the primary's covers both.
     whole = context.primary if context.is_green else context
     with whole.current():
@@ -111,21 +111,21 @@ def follow(stream: int, other: int) -> None:
 
 
 class CaptureState(NamedTuple):
-    """The graph that a stream is capturing into, and the stream's frontier in it."""
+    """The graph that a stream is capturing into, and the frontier: the nodes that its next node will depend on."""
 
     graph: int
     frontier: tuple[int, ...]
 
 
 def begin_capture(stream: int, mode: str) -> None:
-    check(
-        cuda.cuStreamBeginCapture(stream, getattr(cuda.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}"))
-    )
+    capture_mode = getattr(cuda.CUstreamCaptureMode, f"CU_STREAM_CAPTURE_MODE_{mode.upper()}")
+    check(cuda.cuStreamBeginCapture(stream, capture_mode))
 
 
 def add_capture_dependency(stream: int, node: int) -> None:
     """Make the capturing stream's next work, and the end of its capture, follow a node that was added by hand."""
-    nodes, add = ctypes.byref(ctypes.c_uint64(node)), 0
+    nodes = ctypes.byref(ctypes.c_uint64(node))
+    add = 0  # CU_STREAM_ADD_CAPTURE_DEPENDENCIES
     if code := entry_point("cuStreamUpdateCaptureDependencies", 12030, 5)(stream, nodes, None, 1, add):
         raise CudaError(code)
 
@@ -140,25 +140,30 @@ def _capture_status(stream: int) -> int:
 
 
 def is_capturing(stream: int) -> bool:
-    """True for a broken capture too, until it is ended."""
+    """Tell whether the stream is capturing. An invalidated capture counts until it is ended."""
     return _capture_status(stream) != 0
 
 
 def is_any_blocking_stream_capturing() -> bool:
-    """In the current context. Asking about the default stream then fails, and harms nothing."""
+    """Tell whether a blocking stream of the current context is capturing.
+
+    A query of the default stream then fails, without invalidating the capture.
+    """
     return int(cuda.cuStreamIsCapturing(0)[0]) == _CAPTURE_IMPLICIT
 
 
 def is_recording(stream: int) -> bool:
+    """Tell whether the stream has a capture that is still valid."""
     return _capture_status(stream) == _ACTIVE
 
 
 def is_broken(stream: int) -> bool:
+    """Tell whether the stream's capture was invalidated."""
     return _capture_status(stream) == _INVALIDATED
 
 
 def capture_state(stream: int) -> CaptureState | None:
-    """The graph being recorded and the nodes that the stream's next one will follow; None unless it is recording."""
+    """Return the stream's capture graph and frontier, or None unless it has a valid capture."""
     error, found, _, graph, frontier, *_ = cuda.cuStreamGetCaptureInfo(stream)
     if error or int(found) != _ACTIVE:
         return None

@@ -1,4 +1,4 @@
-"""Waiting for a stream by polling, which unlike a synchronize can be interrupted."""
+"""Waits for a stream by polling, which unlike a synchronize can be interrupted."""
 
 import math
 import time
@@ -11,12 +11,12 @@ from .context import Context
 
 
 def pause_after(waited: float) -> float:
-    """How long to sleep between polls: too little to show in a timing, and never so long that Stop feels slow."""
+    """Return the seconds to sleep between polls: too few to skew a timing or to make Stop feel slow."""
     return min(waited / 200, 0.02) if waited > 0.002 else 0.0
 
 
 def pauses_until_idle(context: Context, stream: int) -> Iterator[float]:
-    """How long to sleep before each next look at the stream. Raises CudaError if its work failed."""
+    """Poll the stream until it is idle, and yield each time to sleep. Raise CudaError if its work failed."""
     start = time.perf_counter()
     while True:
         with context.current():
@@ -29,7 +29,7 @@ def pauses_until_idle(context: Context, stream: int) -> Iterator[float]:
 
 
 def wait_until_idle(context: Context, stream: int, limit: float = math.inf) -> bool:
-    """Wait up to `limit` seconds for all work so far in the context."""
+    """Wait up to `limit` seconds for all work so far in the context. Return False on a timeout."""
     deadline = time.perf_counter() + limit
     streams.hold_back(stream, context)
     for pause in pauses_until_idle(context, stream):

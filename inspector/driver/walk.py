@@ -1,4 +1,4 @@
-"""Walk a graph into the model."""
+"""Reads a CUgraph, with its child graphs and conditional bodies, into the model's networkx graph."""
 
 import functools
 import itertools
@@ -18,9 +18,9 @@ from .nodes import read_node
 
 
 class Walk:
-    """A reading of a graph's nodes and edges, as `graph`. `functions` describes what its kernels launch."""
+    """The nodes and edges read from a CUgraph, as `graph`. `functions` describes what its kernels launch."""
 
-    # Whether the driver can still be asked about its nodes.
+    # This is True if the driver can still be asked about the nodes.
     is_readable = True
 
     def __init__(self, handle: int) -> None:
@@ -42,6 +42,7 @@ class Walk:
         self.graph = build_graph(self._nodes, [(number[a], number[b], data) for a, b, data in self._edges])
 
     def _contents(self, node: Node, handle: int) -> list[tuple[int, str | None]]:
+        """Return the handle and branch label of each node nested in `node`, and record the edges among them."""
         if node["kind"] == "child_graph":
             child = graphs.child_graph(handle)
             self._edges += graphs.edges(child)
@@ -49,20 +50,24 @@ class Walk:
         return self._conditional_bodies(node) if node["kind"] == "conditional" else []
 
     def _conditional_bodies(self, node: Node) -> list[tuple[int, str | None]]:
-        """No call gives the bodies before CUDA 13.2, but the dump has their nodes' handles, and those can be read."""
+        """Return the nodes in a conditional node's bodies, and fill in its name and condition.
+
+        No driver call gives the bodies before CUDA 13.2, but the DOT dump has the handles of their nodes.
+        """
         dump, numbers, contents = self._dump
         number = numbers.get(node["handle"])
         if number is None:
             return []
         node["name"], node["condition"] = dump.nodes[number]["name"], dump.nodes[number]["condition"]
         inside = {inner: dump.nodes[inner] for inner in contents.get(number, [])}
-        if not all(each.get("handle") for each in inside.values()):
+        if not all(body_node.get("handle") for body_node in inside.values()):
             return []
         self._edges += [(inside[a]["handle"], inside[b]["handle"], UNREAD_EDGE) for a, b in dump.edges(list(inside))]
-        return [(each["handle"], each["branch"]) for each in inside.values()]
+        return [(body_node["handle"], body_node["branch"]) for body_node in inside.values()]
 
     @functools.cached_property
     def _dump(self) -> tuple[nx.DiGraph, dict[Any, int], dict[int, list[int]]]:
+        """Return the parsed DOT dump, its node numbers by handle, and its nested nodes by parent."""
         try:
             dump = read_dump(graphs.dump(self._handle)).graph
         except InspectorError:
@@ -74,7 +79,7 @@ class Walk:
 
 
 def context_of(graph: nx.DiGraph) -> Context | None:
-    """The context of a walked graph's first kernel, or else of the first device memory that it writes."""
+    """Return the context of the graph's first kernel, or else of the first device memory that the graph writes."""
     nodes = [node for _, node in graph.nodes(data=True)]
     kernels = (optional("cuGraphKernelNodeGetParams", node["handle"]) for node in nodes if node["kind"] == "kernel")
     key = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
