@@ -7,7 +7,7 @@ import tracemalloc
 from common import medians, report
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.graphs.checker import Checker
 from cudagraph_inspector.rules import touches
@@ -57,7 +57,7 @@ def main() -> None:
     arrays = [toy.Array(256, 0.0) for _ in range(BUFFERS)]
     small, large, sparse = (forked_graph(*each) for each in ((1000, arrays[:100]), (10_000, arrays), (2000, arrays)))
     gc.freeze()
-    walks = medians(*(lambda graph=graph: Walk(graph._record.handle) for graph in (small, large)))
+    walks = medians(*(lambda graph=graph: GraphWalk(graph._record.handle) for graph in (small, large)))
     report("walk, 10,000 / 1,000 nodes", walks[1] / walks[0], at_most=12)
     checks = medians(lambda: first_validate(small), lambda: first_validate(large))
     report("validate / walk, at 10,000 nodes and 1,000 buffers", checks[1] / walks[1], at_most=1)

@@ -13,7 +13,7 @@ from .. import integrations
 from ..analysis.uncomputed import Uncomputed
 from ..analysis.unread import unread_nodes
 from ..driver import availability, graphs, kernels, streams
-from ..driver.walk import Walk
+from ..driver.walk import GraphWalk
 from ..errors import CaptureError
 from ..integrations import ranges
 from ..integrations.observations import Frontier, Observations
@@ -75,7 +75,7 @@ class Observed(NamedTuple):
     def of(
         cls,
         snapshot: Snapshot,
-        walk: Walk,
+        walk: GraphWalk,
         evidence: Evidence,
         retain: bool,
         escaped: dict[str, int | None],
@@ -83,7 +83,7 @@ class Observed(NamedTuple):
     ) -> "Observed":
         dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, gaps)
         note_blocks(snapshot, evidence)
-        for note in Uncomputed(snapshot, kernels.computing_nothing(snapshot)).notes if walk.is_readable else ():
+        for note in Uncomputed(snapshot, kernels.uncomputed_kernels(snapshot)).notes if walk.is_readable else ():
             snapshot.notes.append(note)
             dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
         dependencies.gaps += unread_nodes(snapshot)
@@ -118,7 +118,7 @@ class CaptureObserver:
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
         self._unjoined: set[int] = set()
-        self._partial: Walk | None = None
+        self._partial: GraphWalk | None = None
         self.original_numbers: dict[int, int] = {}
         self.seen = Observations(
             functools.partial(_frontier, state.graph),
@@ -155,7 +155,7 @@ class CaptureObserver:
         # Ending a failed capture destroys its graph, so this is the last chance to read it.
         may_fail = self._unjoined or self.is_invalidated or kind
         if may_fail and streams.is_capturing(self._stream) and kind is not KeyboardInterrupt:
-            self._partial = Walk(self._graph)
+            self._partial = GraphWalk(self._graph)
 
     def _running_frames(self) -> list[types.FrameType]:
         frame: types.FrameType | None = sys._getframe(1)
@@ -167,12 +167,12 @@ class CaptureObserver:
         self, graph: int, name: str, *, pools: Collection[PoolId] = (), output: object = None, retain: bool = False
     ) -> Observed:
         """`graph` is what ending the capture gave. With `retain`, the owners of what it uses are kept alive."""
-        return self.describe(Walk(graph), name, self.evidence(name, pools, output), retain)
+        return self.describe(GraphWalk(graph), name, self.evidence(name, pools, output), retain)
 
-    def read_before_the_end(self) -> tuple[int | None, Walk]:
+    def read_before_the_end(self) -> tuple[int | None, GraphWalk]:
         """For a graph that its owner may destroy as it ends the capture: a clone, if it can have one, and its walk."""
         clone = graphs.clone(self._graph)
-        walk = Walk(clone or self._graph)
+        walk = GraphWalk(clone or self._graph)
         top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
         self.original_numbers = dict(zip(graphs.nodes(self._graph), top, strict=True))
         return clone, walk
@@ -201,7 +201,7 @@ class CaptureObserver:
         found.slice_reads = self.reads.slice
         return found
 
-    def describe(self, walk: Walk, name: str, evidence: Evidence, retain: bool) -> Observed:
+    def describe(self, walk: GraphWalk, name: str, evidence: Evidence, retain: bool) -> Observed:
         usage, after, variables = evidence.usage, evidence.after, self._scope.variables
         contents, written = self._baseline.contents, {array.range for array in self.seen.escaped}
         with self._context.relaxed_capture_mode():
@@ -236,7 +236,7 @@ class CaptureObserver:
         intruder = intruder_from(*self.seen.intruder) if self.seen.intruder else None
         return BrokenCapture(snapshot, self.stacks, *place, self._unjoined, lines.threads, *causes, intruder)
 
-    def _snapshot(self, walk: Walk | None, name: str) -> Snapshot:
+    def _snapshot(self, walk: GraphWalk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope
         cell = cell_name(scope.file or next((code.co_filename for code in scope.codes), ""))
         scope.drop_source_after(self._lines.last_line_run)

@@ -9,7 +9,7 @@ from ..analysis.conditions import Conditions
 from ..analysis.ordering import launch_order
 from ..analysis.siblings import siblings
 from ..capturing import releases
-from ..driver import memory, single, streams
+from ..driver import memory, single_node, streams
 from ..errors import InspectorError
 from ..integrations.values import Array
 from ..model.mentions import describe_nodes
@@ -41,7 +41,7 @@ def obstacle(target: DebugTarget) -> str | None:
     """Why the graph's nodes cannot be run one by one, if they cannot."""
     decidable = Conditions(target.snapshot).of
     for number, node in enumerate(target.snapshot.nodes):
-        is_runnable = node["kind"] in (*single.RUNNABLE_KINDS, *_NOTHING_TO_RUN) or number in decidable
+        is_runnable = node["kind"] in (*single_node.RUNNABLE_KINDS, *_NOTHING_TO_RUN) or number in decidable
         if not is_runnable or is_unread(node) or is_device_updatable(node):
             why = _WHY_NOT.get(node["kind"], f"a {KINDS[node['kind']]} cannot be copied out of its graph")
             why = "another kernel may change its arguments on the device" if is_device_updatable(node) else why
@@ -95,7 +95,7 @@ class Stepper:
     def relocated(self, array: Array) -> Array:
         return array._replace(address=self.relocate(array.address))
 
-    def run_next(self, events: tuple[streams.Event, ...] = ()) -> Sliced[bool]:
+    def run_next(self, events: tuple[streams.TimedEvent, ...] = ()) -> Sliced[bool]:
         """True if the node did any work. `events` are recorded on either side of it."""
         target, number = self._target, self._pending[-1]
         node = target.snapshot.nodes[number]
@@ -114,11 +114,11 @@ class Stepper:
                 return False
             if node.get("disabled"):
                 return False
-            if node["kind"] not in single.RUNNABLE_KINDS:
+            if node["kind"] not in single_node.RUNNABLE_KINDS:
                 self._keep_allocations(node)
                 self._pending += reversed(self._entered(number))
                 return False
-            executable = single.instantiate_alone(node, target.context, self.relocate)
+            executable = single_node.instantiate_alone(node, target.context, self.relocate)
             try:
                 for event in events[:1]:
                     executable.upload(target.stream)

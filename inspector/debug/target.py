@@ -9,7 +9,7 @@ from cachetools import FIFOCache
 
 from ..analysis.uncomputed import Uncomputed
 from ..capturing.program import Program
-from ..driver import kernels, meanings, memory, streams, waiting
+from ..driver import error_messages, kernels, memory, streams, waiting
 from ..driver.api import CudaError
 from ..errors import InspectorError, ReplayError
 from ..graphs.checker import Checker
@@ -75,7 +75,7 @@ class DebugTarget:
             if node is not None and streams.fault(self.stream):
                 self.graph.faulted_nodes = (node,)
             where = "" if node is None else f" in {describe_nodes(self.snapshot, [node])}"
-            meaning = meanings.explain(error.code, streams.still_works(self.stream, self.context))
+            meaning = error_messages.explain(error.code, streams.still_works(self.stream, self.context))
             raise ReplayError(f"The run failed{where}. {meaning}", error.code, node) from None
 
     def wait(self, node: int | None = None) -> Sliced[None]:
@@ -85,7 +85,7 @@ class DebugTarget:
 
     def wait_for_all(self) -> Sliced[None]:
         with self.on_device():
-            streams.hold_back(self.stream, self.context)
+            streams.wait_for_context(self.stream, self.context)
         yield from self.wait()
 
     def run_code(self, program: Program) -> Sliced[object]:
@@ -104,7 +104,7 @@ class DebugTarget:
     def uncomputed(self) -> Uncomputed:
         """Ask after running the graph: only then does the emulator know all that it cannot do."""
         with self.on_device():
-            return Uncomputed(self.snapshot, kernels.computing_nothing(self.snapshot))
+            return Uncomputed(self.snapshot, kernels.uncomputed_kernels(self.snapshot))
 
     @contextlib.contextmanager
     def reading_together(self) -> Iterator[None]:

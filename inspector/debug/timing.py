@@ -72,7 +72,7 @@ def _eager_seconds(target: DebugTarget, saved: Checkpoint, program: Program) -> 
 def _from_events(target: DebugTarget) -> Sliced[Times]:
     stepper, times = stepping.Stepper(target), dict[int, float]()
     with target.on_device():
-        start, end = streams.Event(), streams.Event()
+        start, end = streams.TimedEvent(), streams.TimedEvent()
     try:
         while (number := stepper.next) is not None:
             if (yield from stepper.run_next((start, end))):

@@ -24,7 +24,7 @@ def exists(graph: int) -> bool:
     return bool(graph) and optional("cuGraphGetNodes", graph, 0) is not None
 
 
-def number_of(graph: int) -> int | None:
+def id_of(graph: int) -> int | None:
     """Return the graph's unique id, or None if the graph is destroyed.
 
     The driver reuses the handle of a destroyed graph, but never its id. Before CUDA 13.1 only a dump shows the id.
@@ -46,7 +46,7 @@ def clone(graph: int) -> int | None:
     return int(optional("cuGraphClone", graph) or 0) or None
 
 
-def twin_in(clone: int, node: int) -> int:
+def find_in_clone(clone: int, node: int) -> int:
     return int(check(cuda.cuGraphNodeFindInClone(node, clone)))
 
 

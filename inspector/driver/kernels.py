@@ -53,7 +53,7 @@ def describe(function: int, context: int) -> Function:
     return Function(symbol.decode(errors="replace"), None if module is None else int(module), layout, context)
 
 
-def _is_still(handle: int, function: Function) -> bool:
+def _is_still_loaded(handle: int, function: Function) -> bool:
     """Return False if the driver says that the function is gone or was replaced. Any other error counts as True."""
     error, symbol = cuda.cuFuncGetName(handle)
     if error:
@@ -73,11 +73,11 @@ def unloaded_among(functions: dict[int, Function]) -> set[int]:
         return {
             handle
             for handle, function in functions.items()
-            if function.symbol is None or not _is_still(handle, function)
+            if function.symbol is None or not _is_still_loaded(handle, function)
         }
 
 
-def computing_nothing(snapshot: Snapshot) -> dict[int, str]:
+def uncomputed_kernels(snapshot: Snapshot) -> dict[int, str]:
     """Map each kernel node of a live graph that the emulator cannot run to the reason, which may be empty.
 
     On a real GPU the result is empty.

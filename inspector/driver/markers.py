@@ -36,11 +36,11 @@ class MarkedCopy:
             self._free()
             raise
 
-    def twin_of(self, node: int) -> int:
-        return graphs.twin_in(self._clone, node)
+    def find_in_clone(self, node: int) -> int:
+        return graphs.find_in_clone(self._clone, node)
 
     def _add_markers(self) -> None:
-        cloned_nodes, graph_by_parent = self._find_twins()
+        cloned_nodes, graph_by_parent = self._find_cloned_nodes()
         # Each launch clears the marks first, so that a fault in a later launch is located too.
         clear = self._memset(self._clone, [], 0, len(self._graph), value=0)
         for number, cloned in cloned_nodes.items():
@@ -52,7 +52,7 @@ class MarkedCopy:
                 graphs.add_edge(graph_by_parent[parent], marker, cloned_nodes[successor])
         self._marked = set(cloned_nodes)
 
-    def _find_twins(self) -> tuple[dict[int, int], dict[int | None, int]]:
+    def _find_cloned_nodes(self) -> tuple[dict[int, int], dict[int | None, int]]:
         """Return each node's counterpart in the clone, and the graph inside each child-graph node of the clone."""
         cloned_nodes: dict[int, int] = {}
         graph_by_parent: dict[int | None, int] = {None: self._clone}
@@ -75,13 +75,15 @@ class MarkedCopy:
         return int(check(cuda.cuGraphAddMemsetNode(graph, after or None, len(after), params, self._context.handle)))
 
     def unfinished(self) -> list[int]:
-        """Return the innermost nodes that could start and did not finish. Only parallel branches give more than one."""
+        """Return the innermost nodes that could start and did not finish. Parallel branches can give several."""
         if not self._address:
             return []
         done = list((ctypes.c_uint32 * len(self._graph)).from_address(self._address))
         started: set[int | None] = {None}
         for number, parent in self._graph.nodes(data="parent"):
-            could_start = parent in started and all(done[predecessor] for predecessor in self._graph.predecessors(number))
+            could_start = parent in started and all(
+                done[predecessor] for predecessor in self._graph.predecessors(number)
+            )
             if could_start and number in self._marked and not done[number]:
                 started.add(number)
         parents = {self._graph.nodes[number]["parent"] for number in started if number is not None}

@@ -57,10 +57,8 @@ def _copy_side(params: Any, end: str) -> tuple[str, int | None, int]:
         return "A", None, pitch
     address = int(getattr(params, f"{end}Host" if kind == _HOST else f"{end}Device"))
     row = getattr(params, f"{end}Z") * getattr(params, f"{end}Height") + getattr(params, f"{end}Y")
-    if kind == _UNIFIED:
-        letter = _letter_of(address)
-    else:
-        letter = "H" if kind == _HOST else "D"
+    declared = "H" if kind == _HOST else "D"
+    letter = _letter_of(address) if kind == _UNIFIED else declared
     return letter, address + row * pitch + getattr(params, f"{end}XInBytes"), pitch
 
 

@@ -54,7 +54,7 @@ def still_works(stream: int, context: Context) -> bool:
     return False
 
 
-class Event:
+class TimedEvent:
     """A CUDA event with timing enabled."""
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Event:
             raise CudaError(code)
         return not code
 
-    def seconds_since(self, start: "Event") -> float:
+    def seconds_since(self, start: "TimedEvent") -> float:
         # cuda-bindings 13 asks for the CUDA 12.8 version of this function, which older drivers refuse.
         milliseconds = ctypes.c_float()
         with relaxed_thread():
@@ -85,7 +85,7 @@ class Event:
         cuda.cuEventDestroy(self._handle)
 
 
-def hold_back(stream: int, context: Context) -> None:
+def wait_for_context(stream: int, context: Context) -> None:
     """Order `stream` after all work so far in the context. Drivers before CUDA 12.5 need a synchronize for this."""
     # A green context's own event would leave out the primary context's work; the primary's covers both.
     whole = context.primary if context.is_green else context

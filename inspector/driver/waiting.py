@@ -31,7 +31,7 @@ def pauses_until_idle(context: Context, stream: int) -> Iterator[float]:
 def wait_until_idle(context: Context, stream: int, limit: float = math.inf) -> bool:
     """Wait up to `limit` seconds for all work so far in the context. Return False on a timeout."""
     deadline = time.perf_counter() + limit
-    streams.hold_back(stream, context)
+    streams.wait_for_context(stream, context)
     for pause in pauses_until_idle(context, stream):
         if time.perf_counter() > deadline:
             return False

@@ -17,7 +17,7 @@ from .kernels import Function
 from .nodes import read_node
 
 
-class Walk:
+class GraphWalk:
     """The nodes and edges read from a CUgraph, as `graph`. `functions` describes what its kernels launch."""
 
     # This is True if the driver can still be asked about the nodes.

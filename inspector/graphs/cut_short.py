@@ -24,10 +24,10 @@ def note_error(error: BaseException | None) -> None:
         for name in block_heads(frame, line) if is_users_file(frame.f_code.co_filename) else ():
             graph = frame.f_locals.get(name, frame.f_globals.get(name))
             with contextlib.suppress(OptionError, TypeError):
-                _graphs[graph] = graphs.number_of(owner_of(graph).handle()), str(error).partition("\n")[0]
+                _graphs[graph] = graphs.id_of(owner_of(graph).handle()), str(error).partition("\n")[0]
 
 
 def refuse_if_cut_short(graph: Any) -> None:
     for known, (number, error) in list(_graphs.items()):
-        if known is graph and graphs.number_of(owner_of(graph).handle()) == number:
+        if known is graph and graphs.id_of(owner_of(graph).handle()) == number:
             raise OptionError(f"This graph is incomplete, because its capture raised: {error} Mend that first.")

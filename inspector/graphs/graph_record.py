@@ -138,7 +138,7 @@ class GraphRecord:
         # What stands for a watched graph in the public API, once somebody has asked.
         self.public_handle: Callable[[], object] = type(None)
         self._bound = [bound] if bound else []
-        self._owners_number = graphs.number_of(owner.handle()) if owner and not maker else None
+        self._owners_number = graphs.id_of(owner.handle()) if owner and not maker else None
         # After `a.update(b)`, two live graphs rest on one record.
         self._users = 1
         self._release = weakref.finalize(
@@ -184,7 +184,7 @@ class GraphRecord:
     def is_destroyed_by_owner(self) -> bool:
         if self.owner is None or self.maker:
             return bool(self.owner and self.owner.graph() is None)
-        return graphs.number_of(self.owner.handle()) != self._owners_number
+        return graphs.id_of(self.owner.handle()) != self._owners_number
 
     @property
     def gaps(self) -> list[Gap]:

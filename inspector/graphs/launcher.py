@@ -86,7 +86,7 @@ class Launcher:
         self.instantiation_seconds, self._is_updated = time.perf_counter() - start, False
         if handles.executable:
             clone = handles.instantiated_from
-            self._switch_off(handles.executable, functools.partial(graphs.twin_in, clone) if clone else int)
+            self._switch_off(handles.executable, functools.partial(graphs.find_in_clone, clone) if clone else int)
 
     def _switch_off(self, made: Executable, twin_of: Callable[[int], int]) -> None:
         for number in self.graph.edits.disabled:
@@ -134,7 +134,7 @@ class Launcher:
             try:
                 self.probes.add_to(self.graph, clone)
                 self._handles.probed = Executable(clone)
-                self._switch_off(self._handles.probed, functools.partial(graphs.twin_in, clone))
+                self._switch_off(self._handles.probed, functools.partial(graphs.find_in_clone, clone))
             finally:
                 graphs.destroy(clone)
         return self._handles.probed
@@ -151,7 +151,7 @@ class Launcher:
             except CudaError:
                 return None
             self._handles.marked, self._marked_has_probes = marked, with_probes
-            self._switch_off(marked.executable, marked.twin_of)
+            self._switch_off(marked.executable, marked.find_in_clone)
         return self._handles.marked
 
     def update(self, new: GraphRecord, keeps_order: bool) -> Verdict:

@@ -16,7 +16,7 @@ from ..capturing.options import Options
 from ..capturing.program import Program
 from ..driver import availability, graphs
 from ..driver.context import Context
-from ..driver.walk import Walk, context_of
+from ..driver.walk import GraphWalk, context_of
 from ..errors import InspectorError, OptionError
 from ..integrations.observations import Observations
 from ..integrations.owners import Owner
@@ -85,7 +85,7 @@ def adopt_graph(
     with context.relaxed_capture_mode():
         if not graphs.exists(owner.handle()):
             raise OptionError(f"This {owner.library} graph has been destroyed, or was never captured.")
-        walk = Walk(owner.handle())
+        walk = GraphWalk(owner.handle())
         context = context_of(walk.graph) or context
     bound = BoundStream(options, owner.packages, context)
     with context.relaxed_capture_mode(), contextlib.ExitStack() as on_failure:
@@ -94,7 +94,7 @@ def adopt_graph(
         clone = graphs.clone(owner.handle()) if all(each.symbol for each in walk.functions.values()) else None
         if clone is not None:
             on_failure.callback(graphs.destroy, clone)
-            walk = Walk(clone)
+            walk = GraphWalk(clone)
         snapshot = Snapshot(walk.graph, bound.device_name, options.name or "graph")
         observed = Observed.of(
             snapshot, walk, _evidence(owner, variables), options.retain, {}, [Gap(_UNWATCHED, "limit")]

@@ -193,7 +193,7 @@ class Probes:
         for probe in self.by_place.values():
             value = find_value(record, probe.where)
             nodes = () if value.is_lasting else (record.snapshot.nodes[number] for number in value.after)
-            site = site_of(value, [graphs.twin_in(clone, handle_of(node)) for node in nodes])
+            site = site_of(value, [graphs.find_in_clone(clone, handle_of(node)) for node in nodes])
             sites.append(site._replace(keep=probe.keep, kept=self._slots[probe].first.address))
         self.prepare(record).add_to(clone, sites)
 

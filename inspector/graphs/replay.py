@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
-from ..driver import meanings, streams, waiting
+from ..driver import error_messages, streams, waiting
 from ..driver.api import CudaError
 from ..driver.markers import MarkedCopy
 from ..errors import ReplayError
@@ -65,7 +65,7 @@ class _Launches:
         self._probes = probes
         self._executable, self._progress, self._check = executable, progress, check
         self._graph, self._stream = executable.graph, executable.graph.stream
-        self._events: list[streams.Event] = []
+        self._events: list[streams.TimedEvent] = []
 
     def run(self, marked_count: int) -> Slices:
         progress, context = self._progress, self._graph.context
@@ -78,7 +78,7 @@ class _Launches:
                 if self._probes:
                     self._probes.prepare(self._graph)
                 marked = self._executable.marked_copy(bool(self._probes)) if wanted and can_mark else None
-                streams.hold_back(self._stream, context)
+                streams.wait_for_context(self._stream, context)
                 if marked:
                     marked.executable.upload(self._stream)
             if marked:
@@ -121,8 +121,8 @@ class _Launches:
                 if is_idle:
                     probes.fetch_values(self._stream)
 
-    def _event(self) -> streams.Event:
-        self._events.append(streams.Event())
+    def _event(self) -> streams.TimedEvent:
+        self._events.append(streams.TimedEvent())
         return self._events[-1]
 
     def _launch(self, launch_once: Callable[[], object], count: int) -> Generator[float, None, float]:
@@ -133,7 +133,7 @@ class _Launches:
         with context.current():
             start, spare = self._event(), [self._event() for _ in range(batches)]
             start.record(self._stream)
-        in_flight: deque[tuple[streams.Event, int]] = deque()
+        in_flight: deque[tuple[streams.TimedEvent, int]] = deque()
         batch, began, done_before, last = 1, time.perf_counter(), self._progress.done, start
         each = float("inf")
         while True:
@@ -177,7 +177,7 @@ class _Launches:
         if len(nodes) > 1:
             where = f"one of {wording.listed([describe_nodes(self._graph.snapshot, [n]) for n in nodes])}"
         hint = " To learn the node, replay the next graph with locate=True, or with Debug ▸ Locate faults ticked."
-        meaning = meanings.explain(code, streams.still_works(self._stream, self._graph.context))
+        meaning = error_messages.explain(code, streams.still_works(self._stream, self._graph.context))
         message = f"The replay failed{f' in {where}' if where else ''}. {meaning}{'' if could_locate else hint}"
         return ReplayError(message, code, nodes[0] if nodes else None)
 

@@ -10,7 +10,7 @@ from ..capturing.observer import Observed
 from ..capturing.stacks import users_part
 from ..driver import availability, graphs
 from ..driver.context import Context
-from ..driver.walk import Walk, context_of
+from ..driver.walk import GraphWalk, context_of
 from ..errors import InspectorError
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import Finished, Maker
@@ -33,7 +33,7 @@ def record_of_built(
     finished: Finished,
     maker: Maker,
     frame: types.FrameType,
-    walk: Walk,
+    walk: GraphWalk,
     stacks: Mapping[int, Stack],
     is_graph_allocation: Callable[[int], bool],
 ) -> tuple[GraphRecord, Callable[[], object], Scan]:
@@ -48,7 +48,7 @@ def record_of_built(
         # Cloning unloaded code would crash the process.
         clone = graphs.clone(handle) if all(each.symbol for each in walk.functions.values()) else None
         owner, release = watched_owner(finished, maker, context, clone)
-        walk = Walk(clone) if clone else walk
+        walk = GraphWalk(clone) if clone else walk
         snapshot = Snapshot(walk.graph, availability.device_name(context.device), "graph", file=site.file)
         _place_nodes(snapshot, site, node_stacks)
         variables = _variables_around(frame)

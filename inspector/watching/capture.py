@@ -15,7 +15,7 @@ from ..capturing.memory.evidence import Evidence
 from ..capturing.observer import CaptureObserver
 from ..driver import graphs, streams
 from ..driver.context import Context
-from ..driver.walk import Walk
+from ..driver.walk import GraphWalk
 from ..errors import CaptureError
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import Finished, Maker
@@ -73,7 +73,7 @@ class WatchedCapture:
         self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
         self.site = maker.compiled.place if maker.compiled and maker.compiled.place else self.site
         self.clone: int | None = None
-        self.walk: Walk | None = None
+        self.walk: GraphWalk | None = None
         self._handled_before = id(sys.exception())
         self._observing = contextlib.ExitStack()
         until_closed.enter_context(self._observing)

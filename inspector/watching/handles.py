@@ -14,7 +14,7 @@ from cachetools import FIFOCache
 from ..analysis.diff import Diff
 from ..driver import executable as executables
 from ..driver import graphs
-from ..driver.walk import Walk
+from ..driver.walk import GraphWalk
 from ..errors import InspectorError
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
@@ -40,7 +40,7 @@ _CHANGED_NODES = Gap(
 class GraphState:
     """Stands for the graph object that a library would have. Its record is destroyed when it is."""
 
-    def __init__(self, handle: int, walk: Walk) -> None:
+    def __init__(self, handle: int, walk: GraphWalk) -> None:
         self.graph, self.executables = handle, list[int]()
         self.contents = _contents(walk)
         self.allocates, self.frees = (
@@ -65,7 +65,7 @@ class _Entry:
     refusal: Finding | None = None
 
 
-def _contents(walk: Walk) -> object:
+def _contents(walk: GraphWalk) -> object:
     return [dict(node) for _, node in walk.graph.nodes(data=True)], list(walk.graph.edges(data=True))
 
 
@@ -124,7 +124,7 @@ class Handles:
     @shielded
     def captured(self, stream: int, graph: int, holder: object = None) -> None:
         self._stacks.pop(graph, None)
-        self._keep(graph, state := GraphState(graph, Walk(graph)), holder)
+        self._keep(graph, state := GraphState(graph, GraphWalk(graph)), holder)
         self._captures.ended(stream, self._finished(state))
 
     @shielded
@@ -135,7 +135,7 @@ class Handles:
     def cloned(self, graph: int, clone: int) -> None:
         stacks = self._stacks_of(graph)
         self._stacks[clone] = {
-            graphs.twin_in(clone, node): stacks[node] for node in graphs.nodes(graph) if node in stacks
+            graphs.find_in_clone(clone, node): stacks[node] for node in graphs.nodes(graph) if node in stacks
         }
 
     def _stacks_of(self, graph: int) -> dict[int, Stack]:
@@ -149,7 +149,7 @@ class Handles:
             return None
         owner = self._owner_of(graph)
         record = self.hub.graph_of(owner)
-        walk = Walk(graph) if record is None or isinstance(owner, GraphState) else None
+        walk = GraphWalk(graph) if record is None or isinstance(owner, GraphState) else None
         if record and (walk is None or _is_unchanged(owner, walk)):
             # The call that follows would crash the process.
             unloaded = [each for each in Checker(record).faults() if each.rule == code_unloaded.RULE.name]
@@ -247,13 +247,13 @@ class Handles:
                 record.checks.found.clear()
 
 
-def _is_unchanged(state: GraphState, walk: Walk) -> bool:
+def _is_unchanged(state: GraphState, walk: GraphWalk) -> bool:
     """A kernel whose code is gone cannot be read, and is taken to be as it was."""
     if not all(each.symbol for each in walk.functions.values()):
         return state.numbers.keys() == {handle for _, handle in walk.graph.nodes(data="handle")}
     return state.contents == _contents(walk)
 
 
-def _has_conditionals(walk: Walk) -> bool:
+def _has_conditionals(walk: GraphWalk) -> bool:
     """Their bodies are graphs with handles of their own."""
     return any(kind == "conditional" for _, kind in walk.graph.nodes(data="kind"))

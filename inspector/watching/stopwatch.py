@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..capturing import captures
 from ..driver.api import CudaError
-from ..driver.streams import Event
+from ..driver.streams import TimedEvent
 from ..model.steps import Stretch
 
 _FEWEST_STRETCHES, _MOST_EVENTS = 4, 16_384
@@ -17,8 +17,8 @@ _FEWEST_STRETCHES, _MOST_EVENTS = 4, 16_384
 @dataclass
 class _Lap:
     stretch: Stretch
-    start: Event
-    graph_done: Event | None = None
+    start: TimedEvent
+    graph_done: TimedEvent | None = None
 
 
 class Stopwatch:
@@ -26,18 +26,18 @@ class Stopwatch:
 
     def __init__(self, stream: int, graphs: int) -> None:
         self._stream, self._stretches = stream, max(2 * graphs, _FEWEST_STRETCHES)
-        self._events: list[Event] = []
+        self._events: list[TimedEvent] = []
         self._laps: list[_Lap] = []
         self._is_abandoned = False
 
     def abandon(self) -> None:
         self._is_abandoned = True
 
-    def _mark(self, stream: int | None) -> Event | None:
+    def _mark(self, stream: int | None) -> TimedEvent | None:
         self._is_abandoned |= stream != self._stream or len(self._events) > _MOST_EVENTS or captures.in_progress()
         if not self._is_abandoned:
             try:
-                self._events.append(event := Event())
+                self._events.append(event := TimedEvent())
                 event.record(self._stream)
                 return event
             except CudaError:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 from cudagraph_inspector.frontends.cli import main
@@ -91,7 +91,7 @@ def verdicts(read):
 @pytest.mark.emulator
 def test_the_gpus_248_verdicts_are_predicted_from_saved_snapshots():
     def read(pair, side):
-        return read_snapshot(write_snapshot(cgi.Snapshot(Walk(cgi.emulator.rebuild(pair[side])).graph)))
+        return read_snapshot(write_snapshot(cgi.Snapshot(GraphWalk(cgi.emulator.rebuild(pair[side])).graph)))
 
     results = [(expected, diff.update_result) for _, expected, diff in verdicts(read)]
     assert all((expected == "SUCCESS") == (predicted == "SUCCESS") for expected, predicted in results)

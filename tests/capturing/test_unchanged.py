@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.examples import toy
 from support.notebook import run_python
 
@@ -49,7 +49,7 @@ def test_operators_make_the_same_graph_watched_unwatched_and_under_torch(torch):
                 continue
             with torch.cuda.graph(own := torch.cuda.CUDAGraph(keep_graph=True)):
                 function()
-            assert outcome(lambda: Walk(own.raw_cuda_graph()).graph) == plain, code  # noqa: B023
+            assert outcome(lambda: GraphWalk(own.raw_cuda_graph()).graph) == plain, code  # noqa: B023
     assert 8 <= len(refused) <= 16, refused
     script = f"""
         import os, torch, torch.nn.functional as F

@@ -58,12 +58,12 @@ def test_another_contexts_memory_has_no_device_pointer():
 def test_a_captured_and_a_cloned_node_tell_their_cluster_size():
     printed = run_python("""
         from cudagraph_inspector.driver import graphs
-        from cudagraph_inspector.driver.walk import Walk
+        from cudagraph_inspector.driver.walk import GraphWalk
         def body():
             driver.fill_with(x, 1.0, cluster=2)
             x.fill(2.0)
         with cgi.capture(body) as graph:
-            for nodes in (graph.graph, Walk(graphs.clone(driver.handle_of(graph))).graph):
+            for nodes in (graph.graph, GraphWalk(graphs.clone(driver.handle_of(graph))).graph):
                 sizes = [attributes["cluster"] for _, attributes in nodes.nodes(data="attributes")]
                 print(*(max(size) > 1 and size for size in sizes))
     """)

@@ -3,7 +3,7 @@ import pytest
 from cuda.bindings import driver as cuda
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.emulator import work
 from cudagraph_inspector.examples.toy import Array, check
 from cudagraph_inspector.model.kernel_names import kernel_name
@@ -58,7 +58,7 @@ def test_a_recording_walks_to_what_the_gpu_reported_and_draws(name):
 @pytest.mark.emulator
 def test_semaphore_nodes_have_their_kinds():
     nodes = [{"type": kind, "count": 1} for kind in ("EXT_SEMAS_SIGNAL", "EXT_SEMAS_WAIT")]
-    graph = Walk(cgi.emulator.rebuild({"nodes": nodes, "edges": []})).graph
+    graph = GraphWalk(cgi.emulator.rebuild({"nodes": nodes, "edges": []})).graph
     assert [kind for _, kind in graph.nodes(data="kind")] == ["semaphore_signal", "semaphore_wait"]
 
 

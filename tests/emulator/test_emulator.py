@@ -14,7 +14,7 @@ from cudagraph_inspector.driver import graphs, kernels
 from cudagraph_inspector.driver.api import entry_point, optional
 from cudagraph_inspector.driver.availability import driver_version
 from cudagraph_inspector.driver.executable import Executable
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 from support import driver, recordings, settings
@@ -418,7 +418,7 @@ def test_the_inspectors_own_questions_leave_a_capture_whole():
     printed = run_python("""
         import threading
         from cudagraph_inspector.driver import streams
-        event, found = streams.Event(), []
+        event, found = streams.TimedEvent(), []
         def ask(stream):
             with streams.context_of(stream).current():
                 found.append(event.is_done())
@@ -456,7 +456,7 @@ def test_a_launch_blocks_once_the_queue_is_full():
 def test_code_is_not_taken_for_unloaded_in_a_thread_with_no_context():
     x = Array(4)
     graph = driver.raw_capture(lambda stream: x.fill(1.0, stream))
-    functions = Walk(int(graph)).functions
+    functions = GraphWalk(int(graph)).functions
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(kernels.unloaded_among, functions).result() == set()
         moved = {handle: function._replace(module=1) for handle, function in functions.items()}
@@ -501,7 +501,7 @@ def test_an_empty_allocation_is_no_node_and_a_graphs_memory_is_counted_until_it_
 
     check(cuda.cuDeviceGraphMemTrim(0))
     before, graph = reserved(), driver.raw_capture(body)
-    assert len(Walk(int(graph)).graph) == 2
+    assert len(GraphWalk(int(graph)).graph) == 2
     check(cuda.cuGraphLaunch(check(cuda.cuGraphInstantiate(graph, 0)), driver.side_stream()))
     check(cuda.cuStreamSynchronize(driver.side_stream()))
     assert reserved() >= before + (64 << 20)

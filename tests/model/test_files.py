@@ -13,7 +13,7 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.driver import graphs
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.model.formats import limits
 from cudagraph_inspector.model.formats.dump import read_dump
 from cudagraph_inspector.model.formats.snapshot_json import write_snapshot
@@ -89,7 +89,9 @@ def test_the_emulators_dump_reads_like_the_gpus_and_says_that_it_is_emulated(loa
     assert [node | unlike for node in emulated.nodes] == [
         node | unlike for node in real.nodes
     ] and emulated.device == "emulated"
-    assert [node["handle"] for node in emulated.nodes] == [each for _, each in Walk(handle).graph.nodes(data="handle")]
+    assert [node["handle"] for node in emulated.nodes] == [
+        each for _, each in GraphWalk(handle).graph.nodes(data="handle")
+    ]
     # Programs test how a dump begins, so the label is inside. Earlier releases put it above.
     first, label, rest = graphs.dump(handle).split("\n", 2)
     assert first == "digraph dot {" and load(f"{label}\n{first}\n{rest}").device == "emulated"

@@ -11,7 +11,7 @@ from cudagraph_inspector.capturing.memory.address_space import AddressSpace
 from cudagraph_inspector.capturing.memory.evidence import Evidence
 from cudagraph_inspector.capturing.memory.naming import name_memory
 from cudagraph_inspector.driver.memory import Allocation
-from cudagraph_inspector.driver.walk import Walk
+from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.integrations.library import Segment
 from cudagraph_inspector.integrations.observations import Observations
 from cudagraph_inspector.integrations.values import Array, Step
@@ -40,7 +40,7 @@ def flattened(graph):
 
 
 def walked(name):
-    return Walk(cgi.emulator.rebuild(recorded(name)["graph"])).graph
+    return GraphWalk(cgi.emulator.rebuild(recorded(name)["graph"])).graph
 
 
 def named_snapshot(name):
