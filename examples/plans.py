@@ -8,7 +8,7 @@ from .toy import check
 
 
 def as_child(populate: Any) -> tuple[Any, Any]:
-    """A new graph whose one node is a child that `populate` has filled; and that child, to update later."""
+    """Return a new graph with one child graph that `populate` has filled, and that child for later updates."""
     top, child = check(cuda.cuGraphCreate(0)), check(cuda.cuGraphCreate(0))
     populate(child)
     node = check(cuda.cuGraphAddChildGraphNode(top, None, 0, child))
@@ -17,10 +17,10 @@ def as_child(populate: Any) -> tuple[Any, Any]:
 
 
 class ScaledMatmul:
-    """`out = 0.5 * a @ b + bias`, for half-precision torch tensors. Dropping it unloads its kernel."""
+    """A cuDNN plan for `out = 0.5 * a @ b + bias` on half tensors. Dropping the plan unloads its kernel."""
 
     def __init__(self, a: Any, b: Any, runtime_compiled: bool = True) -> None:
-        """Without `runtime_compiled` it is a plain `a @ b`, for which cuDNN has kernels built in."""
+        """Build the plan. Without `runtime_compiled` it is a plain `a @ b`, for which cuDNN has built-in kernels."""
         import cudnn
         import torch
 

@@ -31,7 +31,7 @@ def check(*needs: str) -> Callable[[Callable[[], None]], None]:
 
 
 def start_toy() -> Any:
-    """The small array library, which needs only cuda.bindings."""
+    """Start and return the toy array library, which needs only cuda.bindings."""
     from cudagraph_inspector.examples import toy
 
     assert (toy.start() == "emulated") == ("--emulate" in sys.argv)
@@ -213,7 +213,7 @@ def torch_watch() -> None:
             y = x * 2
         graph.replay()
         assert y.tolist() == [0, 2, 4, 6] and not faults_in(watch.findings) and watch.summary().compared
-        # torch hands these their numbers in ways that a hook can break.
+        # torch passes these operators their scalars in ways that a dispatch hook can break.
         assert (2**x).tolist() == [1, 2, 4, 8] and torch.bucketize(1.5, x) == 2 and torch.isin(3, x)
         x = torch.zeros(4).cuda()
         graph.replay()

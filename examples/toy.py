@@ -25,8 +25,8 @@ def check(result: tuple[Any, ...]) -> Any:
 
 @functools.cache
 def start() -> str:
-    """Make a context current, on the GPU if there is one, and say which device that is."""
-    # Asked in another process: once this one has loaded a real driver, the emulator cannot take its place.
+    """Make a context current, on the GPU if there is one, and return the device's name."""
+    # Probe in a subprocess: once this process has loaded a real driver, the emulator cannot replace it.
     if cgi.emulator.is_installed() or subprocess.run([sys.executable, "-c", _GPU_PROBE], check=False).returncode:
         cgi.emulator.install()
     check(cuda.cuInit(0))
@@ -40,7 +40,7 @@ def ptx() -> bytes:
 
 
 def recording(name: str) -> "cgi.Snapshot":
-    """A graph that was recorded on a GPU."""
+    """Load a graph that was recorded on a GPU."""
     with resources.as_file(resources.files(__package__).joinpath("recordings", f"{name}.json.gz")) as path:
         return cgi.load(path)
 
@@ -51,11 +51,12 @@ def _module() -> Any:
 
 
 def launch(name: str, *arguments: Any, stream: Any = None, module: Any = None) -> None:
-    """Arrays and CUdeviceptrs go as pointers, floats as floats and ints as ints. The last is the element count."""
+    """Launch a kernel. Arrays and CUdeviceptrs are passed as pointers, and the last argument is the size."""
     values = tuple(a.address if isinstance(a, Array) else a if isinstance(a, float) else int(a) for a in arguments)
     kinds = tuple({float: ctypes.c_float, int: ctypes.c_int}.get(type(a), ctypes.c_void_p) for a in arguments)
     function = check(cuda.cuModuleGetFunction(module or _module(), name.encode()))
-    blocks, stream = -(-values[-1] // _BLOCK), cgi.stream() if stream is None else stream
+    blocks = -(-values[-1] // _BLOCK)
+    stream = cgi.stream() if stream is None else stream
     check(cuda.cuLaunchKernel(function, blocks, 1, 1, _BLOCK, 1, 1, 0, stream, (values, kinds), 0))
 
 

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 SIZES = (64, 8)
-# The tokens that each of the two ranks has, step by step.
+# Each request gives the number of tokens on rank 0 and on rank 1 in one step.
 REQUESTS = ((5, 7), (40, 33), (50, 1))
 
 

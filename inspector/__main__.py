@@ -1,4 +1,4 @@
-"""`python -m cudagraph_inspector`, which is how `torchrun -m` starts it."""
+"""The entry point of `python -m cudagraph_inspector`, which `torchrun -m` also uses."""
 
 import sys
 

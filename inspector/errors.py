@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 
 class InspectorError(Exception):
-    """The message says what happened, where, and what to do next."""
+    """The base of the inspector's errors. Its message says what happened, where, and what to do next."""
 
 
 class OptionError(InspectorError, ValueError):
@@ -53,4 +53,4 @@ class ReplayError(InspectorError):
 
 
 class DefaultStreamError(RuntimeError):
-    """Raised in place of an operator that would stray from a capture. The capture turns it into a CaptureError."""
+    """An operator was about to run on the default stream during a capture. The capture makes it a CaptureError."""

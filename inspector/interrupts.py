@@ -1,4 +1,4 @@
-"""Ctrl-C waits while the user's state is in pieces, and gets through while their code runs or we sleep."""
+"""Defer Ctrl-C while the user's state is half changed, and allow it while their code runs or we sleep."""
 
 import contextlib
 import functools
@@ -14,26 +14,29 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-_hearers: list[Callable[[object], None]] = []
+_listeners: list[Callable[[object], None]] = []
 
 
 def _run_handler(handler: Callable[..., Any], number: int, frame: types.FrameType | None) -> None:
-    for hear in _hearers:
-        hear(handler)
+    for listener in _listeners:
+        listener(handler)
     handler(number, frame)
 
 
 def is_in_signal_handler() -> bool:
-    """Only inside `noting_handlers` are the program's handlers known."""
+    """Tell whether a signal handler is running. Only handlers wrapped by this module are seen."""
     return any(frame.f_code is _run_handler.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 class _Gate:
-    """Stands in for the program's own SIGINT handler."""
+    """A replacement SIGINT handler, which forwards the signal when open and otherwise keeps it pending."""
 
     def __init__(self, handler: Callable[..., Any]) -> None:
-        self.handler, self.is_open, self.is_pending = handler, False, False
-        self.has_raised = self.is_locked = False
+        self.handler = handler
+        self.is_open = False
+        self.is_pending = False
+        self.has_raised = False
+        self.is_locked = False
 
     def __call__(self, number: int, frame: types.FrameType | None) -> None:
         self.is_pending = not self.is_open
@@ -51,13 +54,13 @@ class _Gate:
 
 
 def _handler() -> Any:
-    """Only the main thread is ever interrupted."""
+    """Return the SIGINT handler, or None off the main thread, which is the only one that is interrupted."""
     return signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
 
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """An interrupt in this block is raised when the block ends, or in its next `interruptible` call."""
+    """Defer Ctrl-C until the block ends, or until its next `interruptible` call."""
     handler = _handler()
     if not callable(handler) or (isinstance(handler, _Gate) and not handler.is_open):
         yield
@@ -66,7 +69,7 @@ def deferred() -> Iterator[None]:
     try:
         yield
     finally:
-        # The user's code may have put a handler of its own in.
+        # The user's code may have installed its own handler, which must stay.
         if _handler() is gate:
             signal.signal(signal.SIGINT, handler)
         gate.deliver()
@@ -74,7 +77,7 @@ def deferred() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterruptible() -> Iterator[None]:
-    """As `deferred`, but not even an `interruptible` call lets an interrupt in."""
+    """Defer Ctrl-C until the block ends, even across `interruptible` calls."""
     with deferred(), contextlib.ExitStack() as stack:
         if isinstance(gate := _handler(), _Gate):
             stack.callback(setattr, gate, "is_locked", gate.is_locked)
@@ -83,23 +86,25 @@ def uninterruptible() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def noting_handlers(hear: Callable[[object], None]) -> Iterator[None]:
-    """`hear` is given each of the program's signal handlers just before it runs."""
+def noting_handlers(listener: Callable[[object], None]) -> Iterator[None]:
+    """Call `listener` with each of the program's signal handlers just before that handler runs."""
     numbers = signal.valid_signals() - {signal.SIGINT} if _handler() is not None else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     stand_ins = {number: functools.partial(_run_handler, handler) for number, handler in handlers.items()}
     for number, stand_in in stand_ins.items():
         signal.signal(number, stand_in)
-    _hearers.append(hear)
+    _listeners.append(listener)
     try:
         yield
     finally:
-        _hearers.remove(hear)
-        for number in (each for each in stand_ins if signal.getsignal(each) is stand_ins[each]):
-            signal.signal(number, handlers[number])
+        _listeners.remove(listener)
+        for number, stand_in in stand_ins.items():
+            if signal.getsignal(number) is stand_in:
+                signal.signal(number, handlers[number])
 
 
 def interruptible(function: Callable[..., T], *arguments: Any) -> T:
+    """Call `function` with Ctrl-C allowed, even inside a `deferred` block."""
     __tracebackhide__ = True
     gate = _handler()
     if not isinstance(gate, _Gate) or gate.is_open or gate.is_locked:

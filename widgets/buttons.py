@@ -1,7 +1,7 @@
 """Every button and field of a panel, as the rows of `BUTTONS`. To add one, add its action and its row to this file.
 
-`Panel.press` runs an action on the cells' thread, after the one guard that reads the row. An action reports through the
-panel, or raises an `InspectorError`.
+`Panel.press` checks that the row is allowed, and then runs its action on the thread that runs cells. An action reports
+through the panel, or raises an `InspectorError`.
 """
 
 import contextlib
@@ -20,8 +20,8 @@ from ..graphs.update import UpdateResult
 from ..model import wording
 from ..model.mentions import describe_nodes
 from ..render import export, text
-from .home import in_background
-from .own_code import Code
+from .event_loop import in_background
+from .own_code import CapturedCode
 from .results import Result
 from .selection import Exceeds
 
@@ -30,15 +30,15 @@ if TYPE_CHECKING:
     from .live_panel import LivePanel
     from .panel import Panel
 
-# Where a row appears: in the bar, beside the result, in the Details of a node, or in a menu of that name.
-# The side panel's own scripts draw those of PANE, and say what each click is about in its fields.
+# A row appears in the bar, beside the result, in a node's Details, or in the menu of that name. The side pane's own
+# scripts draw the PANE rows, and put the subject of each click in its fields.
 BAR, RESULT, NODE, PANE = "bar", "result", "node", "pane"
 COMPARE, DEBUG, MORE, EXPORT = "Compare with eager", "Debug", "More", "Export"
 
 
 @dataclass(frozen=True)
 class Row:
-    """It is offered if the panel has the ability that it `needs`, and only `when` that holds. Alone it is a note."""
+    """A row that is offered if the panel has the ability `needs` and `when(panel)` is true. A plain Row is a note."""
 
     label: str
     place: str
@@ -53,7 +53,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Field(Row):
-    """A tick box, number or text, by the type of `default`. Each click brings its value under `key`."""
+    """A checkbox, number or text input, by the type of `default`. Every click carries its value under `key`."""
 
     key: str
     default: bool | int | str
@@ -61,15 +61,16 @@ class Field(Row):
 
 @dataclass(frozen=True)
 class Button(Row):
-    """`code` gives the code that the action would run or hand out, which must be that of the cell above the panel.
+    """A button that calls `action(panel, click)`.
 
-    One that `reruns` the code first names what it cannot rewind. While work is under way, one that `interrupts` acts at
-    once, one that `queues` acts afterwards, and the others are disabled.
+    `code` returns the code that the action would run or export, which must match the cell above the panel. A button
+    that `reruns` the code first warns of side effects that cannot be undone. While work is running, a button that
+    `interrupts` acts at once, one that `queues` acts afterwards, and all others but exports are disabled.
     """
 
     action: Callable[[Any, "Click"], None]
     _: dataclasses.KW_ONLY
-    code: Callable[[Any], Code] | None = None
+    code: Callable[[Any], CapturedCode] | None = None
     reruns: bool = False
     interrupts: bool = False
     queues: bool = False
@@ -77,21 +78,23 @@ class Button(Row):
 
 
 class Click(NamedTuple):
-    """The selected node, and the fields' values."""
+    """The selected node and the fields' values at the time of a click."""
 
     node: int | None
     fields: dict[str, Any]
 
     @classmethod
     def of(cls, selected: str, fields: dict[str, Any]) -> "Click":
-        defaults = {each.key: each.default for each in BUTTONS if isinstance(each, Field)}
+        defaults = {row.key: row.default for row in BUTTONS if isinstance(row, Field)}
         return cls(int(selected[1:]) if selected.startswith("n") else None, defaults | fields)
 
 
 def drawn_controls(panel: "Panel") -> list[dict[str, Any]]:
-    """The offered rows, for static/controls.js."""
+    """Return the offered rows as data for static/controls.js."""
     controls = []
-    for row in (each for each in BUTTONS if each.place != PANE and each.is_offered(panel)):
+    for row in BUTTONS:
+        if row.place == PANE or not row.is_offered(panel):
+            continue
         control: dict[str, Any] = {"label": row.label, "place": row.place, "about": row.about}
         if isinstance(row, Field):
             control |= {"key": row.key, "value": row.default}
@@ -113,16 +116,16 @@ def _replay(panel: "LivePanel", click: Click) -> None:
         raise OptionError(f"Nothing ran: the number of replays must be 1, 2, 3 and so on, not {count:g}.")
     progress = Replay(int(count))
 
-    def whereabouts(has_stopped: bool) -> str:
+    def describe_progress(has_stopped: bool) -> str:
         nodes = [] if panel.graph.closed or progress.done else progress.running_nodes()
-        panel.select(next(iter(nodes), None))
+        panel.select(nodes[0] if nodes else None)
         inside = f", in {describe_nodes(panel.snapshot, nodes)}" if nodes else ""
         count, state = (progress.launched, "launched") if has_stopped else (progress.done, "done")
         return f"with {count:,} of {wording.count(progress.total, 'replay')} {state}{inside}"
 
     _leave_diff(panel)
     work = panel.graph.replay_in_slices(progress, marked=progress.total if click.fields["locate"] else 0)
-    panel.runner.start(work, whereabouts, lambda _: panel.report_outcome(progress))
+    panel.runner.start(work, describe_progress, lambda _: panel.report_outcome(progress))
 
 
 def _stop(panel: "LivePanel", click: Click) -> None:
@@ -131,7 +134,7 @@ def _stop(panel: "LivePanel", click: Click) -> None:
 
 
 def _leave_diff(panel: "LivePanel") -> None:
-    """A diff numbers its nodes otherwise than the graph does."""
+    """Show the graph again if a diff is shown, since a diff numbers its nodes differently."""
     if panel.snapshot.is_diff:
         panel.refresh()
 
@@ -151,7 +154,7 @@ def _update(panel: "LivePanel", update: Callable[[], UpdateResult]) -> None:
 
 def _validate(panel: "LivePanel", click: Click) -> None:
     panel.refresh()
-    failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {each.rule for each in panel.report}
+    failed = {"cannot-instantiate", "code-unloaded", "context-lost"} & {finding.rule for finding in panel.report}
     instantiates = " The graph instantiates." if panel.graph.device and not failed else ""
     panel.draw(opens_findings=bool(panel.report))
     verdict = f"Validity at {time.strftime('%H:%M:%S')}: {text.verdict(panel.report)}.{instantiates}"
@@ -226,11 +229,11 @@ def _number(text: str) -> float:
 
 
 def _editing(change: Callable[[LiveGraph, Click], str]) -> Callable[["LivePanel", Click], None]:
-    """`change` returns what to say."""
+    """Make a button's action from `change`, which edits the graph and returns the sentence to show."""
 
     def action(panel: "LivePanel", click: Click) -> None:
         sentence = change(panel.graph, click)
-        panel.standing.grow_stale("the graph was edited")
+        panel.tool_results.mark_stale("the graph was edited")
         panel.refresh()
         panel.say(wording.capitalized(sentence))
 
@@ -277,11 +280,11 @@ def _export(form: str, panel: "Panel", click: Click) -> None:
     in_background(lambda: panel.guarded(write), "export")
 
 
-def _own_code(panel: "Panel") -> Code:
+def _own_code(panel: "Panel") -> CapturedCode:
     return panel.code
 
 
-def _code_to_update_to(panel: "LivePanel") -> Code:
+def _code_to_update_to(panel: "LivePanel") -> CapturedCode:
     return panel.code_to_update_to
 
 
@@ -332,7 +335,7 @@ BUTTONS: list[Row] = [
            when=lambda panel: panel.has_refused_update, code=_code_to_update_to),
     Button("Show diff", RESULT, "check", "What Deep or the last update found changed",
            lambda panel, _: panel.show_diff(),
-           when=lambda panel: not panel.snapshot.is_diff and panel.standing.last_diff(panel.graph)),
+           when=lambda panel: not panel.snapshot.is_diff and panel.tool_results.last_diff(panel.graph)),
     Button("Undo", RESULT, "edit", "Take back the last edit", _editing(lambda graph, _: f"Undone: {graph.undo()}."),
            when=lambda panel: panel.graph.record.edits.history),
     Button("Show edits", RESULT, "edit", "As a diff against the captured graph", lambda panel, _: panel.show_edits(),

@@ -10,7 +10,7 @@ from ..model.snapshot import Snapshot
 from ..render.explorer import Explorer
 from ..render.layout import engine
 from ..render.marks import Marks
-from .home import in_background
+from .event_loop import in_background
 
 _LAYING_OUT = {"busy": "Laying out…"}
 
@@ -20,11 +20,11 @@ class Canvas:
 
     def __init__(self) -> None:
         self.parts: dict[str, Any] = {"svg": "", "spotlight": {}, "tables": {}, "notice": _LAYING_OUT}
-        # The graph's first picture, as a file of its own.
+        # This is the graph's first picture, as a standalone SVG.
         self.first_picture = ""
         self._explorer: Explorer | None = None
         self._drawn: object = None
-        # As `Explorer.offers`.
+        # The panel sets this callback, which is passed on as `Explorer.offers`.
         self.offers: Callable[[list[int], str | None, bool], dict[str, Any]] = lambda *selection: {}
         self._jobs: deque[Callable[[], None]] = deque()
         self._jobs_lock = threading.Lock()
@@ -32,11 +32,11 @@ class Canvas:
 
     @property
     def selected(self) -> str:
-        """`n12` for a node and `f3` for a fold."""
+        """Return the selected item's id, such as `n12` for a node or `f3` for a fold."""
         return self.parts["spotlight"].get("selected", "")
 
     def present(self, snapshot: Snapshot, report: Report) -> None:
-        """A snapshot of the graph that is already shown keeps its open folds."""
+        """Show a snapshot. If it is of the graph already shown, the open folds stay open."""
 
         def job() -> None:
             if self._explorer and self._explorer.snapshot.identity == snapshot.identity:
@@ -64,7 +64,7 @@ class Canvas:
             engine.cancel()
 
     def wait(self, seconds: float | None = None) -> None:
-        """Until the picture has caught up with all requests so far."""
+        """Wait until the picture has caught up with all requests so far."""
         if worker := self._worker:
             worker.join(seconds)
 

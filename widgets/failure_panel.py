@@ -8,7 +8,7 @@ from .panel import Panel
 
 
 class FailurePanel(Panel):
-    """It shows the nodes that were recorded before the capture broke."""
+    """A panel that shows the nodes recorded before a capture broke."""
 
     has_bar = True
 

@@ -20,17 +20,17 @@ from ..model.findings import Report
 from ..model.snapshot import Snapshot
 from ..render import tables, text
 from ..render.marks import Marks
-from .own_code import CellAbove, Code
+from .own_code import CapturedCode, CellAbove
 from .panel import Panel
 from .results import Result
 from .runner import Runner
 from .selection import offers_for, probe_controls
-from .standing import Standing
+from .tool_results import ToolResults
 from .values import values_of
 
 
 class LivePanel(Panel):
-    """It keeps none of the graph's state, and draws itself again after any change, whoever made it."""
+    """A live graph's panel. The panel keeps none of the graph's state, and redraws after any change to it."""
 
     has_bar = True
 
@@ -42,18 +42,20 @@ class LivePanel(Panel):
         leads_with_findings: bool = True,
         follows_cells: bool = True,
     ) -> None:
-        # Where nothing tells that the panel's cell has run again, the panel must not keep the graph alive.
-        self._graph, self._kept = weakref.ref(graph), graph if follows_cells else None
-        self.standing, self.runner = Standing.of(graph), Runner(self, self._after_work)
+        # If the notebook does not report cell runs, the panel must not keep the graph alive.
+        self._graph = weakref.ref(graph)
+        self._kept = graph if follows_cells else None
+        self.tool_results = ToolResults.of(graph)
+        self.runner = Runner(self, self._after_work)
         self._is_behind = self._will_catch_up = self._is_disposed = self._is_debugging = False
         self._stale_since = ""
         self._fixable: set[Hashable] = set()
         self._shown_as_done: object = None
-        self._written_out: tuple[int | None, bool] = None, False
+        self._exportable: tuple[int | None, bool] = None, False
         super().__init__(self._check(), cell, leads_with_findings, follows_cells)
         self.canvas.offers = self._offers_for
         listeners_to_all.append(self._follow)
-        self._mark_debuggers_place()
+        self._mark_debug_state()
         self.report_outcome(outcome)
         self.draw()
         if not follows_cells:
@@ -67,19 +69,19 @@ class LivePanel(Panel):
 
     def abilities(self) -> set[str]:
         able = {} if self.graph.closed else self.graph.abilities._asdict()
-        able["export_code"] = able.get("export_code") and self._can_be_written_out()
+        able["export_code"] = able.get("export_code") and self._can_export_code()
         return {"export", *(name for name, is_able in able.items() if is_able)}
 
-    def _can_be_written_out(self) -> bool:
-        """Only some cells can, so it is tried once for each capture."""
-        if self._written_out[0] != (identity := self.code.snapshot.identity):
-            self._written_out = identity, False
+    def _can_export_code(self) -> bool:
+        """Tell whether Copy as code works for this cell, by trying it once for each capture."""
+        if self._exportable[0] != (identity := self.code.snapshot.identity):
+            self._exportable = identity, False
             with contextlib.suppress(InspectorError):
-                self._written_out = identity, bool(self.graph.to_code())
-        return self._written_out[1]
+                self._exportable = identity, bool(self.graph.to_code())
+        return self._exportable[1]
 
     @property
-    def code(self) -> Code:
+    def code(self) -> CapturedCode:
         return self._code
 
     @property
@@ -87,10 +89,10 @@ class LivePanel(Panel):
         return bool(self.graph.last_update and not self.graph.last_update.ok)
 
     @property
-    def code_to_update_to(self) -> Code:
-        """After a refused `--update`, that is the refused cell."""
+    def code_to_update_to(self) -> CapturedCode:
+        """Return the code that an update would capture. After a refused `--update`, that is the refused cell."""
         update, text = self.graph.last_update, self.graph.refused_cell_text
-        return Code(update.diff.after, text) if update and update.diff and text else self.code
+        return CapturedCode(update.diff.after, text) if update and update.diff and text else self.code
 
     @property
     def is_busy(self) -> bool:
@@ -100,7 +102,7 @@ class LivePanel(Panel):
         return self.graph.debugger.warning_before(tool)
 
     def how_to_catch_up(self) -> str:
-        if self.cell and self.has_refused_update and not self.cell.is_other_than(self.code_to_update_to):
+        if self.cell and self.has_refused_update and not self.cell.differs_from(self.code_to_update_to):
             return "Press Instantiate the new graph first."
         return "Run the cell, with `--update` to keep the executable."
 
@@ -118,16 +120,17 @@ class LivePanel(Panel):
         self._is_behind, self._stale_since = False, ""
         self.present(self._check())
         if not self.runner.is_running:
-            self._mark_debuggers_place()
+            self._mark_debug_state()
 
     def _check(self) -> Snapshot:
         snapshot = self.graph.snapshot
-        # Having been closed is no fault.
-        snapshot.report, self._stale_results = (
-            (Report(), set()) if self.graph.closed else self.standing.added_to(snapshot)
-        )
-        self._fixable = {(f.rule, f.subject) for f in snapshot.report.faults if self.graph.can_fix(f)}
-        self._code, self._checked_at = Code(snapshot, self.graph.cell_text), time.strftime("%H:%M:%S")
+        # A closed graph is not faulty, so it shows no findings.
+        if self.graph.closed:
+            snapshot.report, self._stale_results = Report(), set()
+        else:
+            snapshot.report, self._stale_results = self.tool_results.added_to(snapshot)
+        self._fixable = {(fault.rule, fault.subject) for fault in snapshot.report.faults if self.graph.can_fix(fault)}
+        self._code, self._checked_at = CapturedCode(snapshot, self.graph.cell_text), time.strftime("%H:%M:%S")
         return snapshot
 
     def _offers_for(self, nodes: list[int], module: str | None, is_fold: bool) -> dict[str, Any]:
@@ -146,10 +149,10 @@ class LivePanel(Panel):
             self.refresh()
             queued, self.queued = self.queued, []
             for act in queued:
-                self.home.call(act)
+                self.dispatcher.call(act)
 
-    def _mark_debuggers_place(self) -> None:
-        """Where stepping has got to, or else the last profile, or where Verify saw the graph part from eager."""
+    def _mark_debug_state(self) -> None:
+        """Mark the stepping position in the picture, or else the last profile, or else Verify's mismatches."""
         position, profile = self.graph.position, self.graph.last_profile
         self.own_parts["values"] = {}
         controls = {probe.name: probe_controls(probe) for probe in self.graph.probes.values()}
@@ -172,17 +175,18 @@ class LivePanel(Panel):
         self.own_parts["values"] = values_of(self.graph, self.snapshot, node, dtype)
 
     def show_diff(self, blamed: int | None = None) -> None:
-        """`blamed` is a node of the new graph."""
-        if found := self.standing.last_diff(self.graph):
-            origin, (verdict, *notes) = found[0], found[1].snapshot.notes
-            self.present(dataclasses.replace(found[1].snapshot, notes=[f"{origin} {verdict}", *notes]))
+        """Show the last diff, and select `blamed`, which is a node number in the new graph."""
+        if found := self.tool_results.last_diff(self.graph):
+            origin, diff = found
+            verdict, *notes = diff.snapshot.notes
+            self.present(dataclasses.replace(diff.snapshot, notes=[f"{origin} {verdict}", *notes]))
             nodes = enumerate(self.snapshot.nodes if self.snapshot.is_diff else ())
             self.select(
                 next((n for n, node in nodes if node["number"] == blamed and node["change"] != "removed"), None)
             )
 
     def show_edits(self) -> None:
-        """As a diff against the graph as it was captured."""
+        """Show the edits as a diff against the graph as it was captured."""
         assert self.graph.record
         diff = Diff(as_captured(self.graph.record), self.graph.snapshot).snapshot
         self.present(dataclasses.replace(diff, notes=["The edits, against the graph as it was captured."]))
@@ -196,18 +200,18 @@ class LivePanel(Panel):
         verdict, tone = super().verdict()
         if self._stale_since and not self._shows_lost_context:
             return f"{verdict + ', ' if self.report.faults else ''}stale: {self._stale_since} since", "stale"
-        if self.report.faults and all(each.identity in self._stale_results for each in self.report.faults):
+        if self.report.faults and all(fault.identity in self._stale_results for fault in self.report.faults):
             return f"{verdict}, stale", "stale"
-        if tone == "good" and self.cell and self.cell.is_other_than(self.code):
+        if tone == "good" and self.cell and self.cell.differs_from(self.code):
             return "stale: the cell has been edited" if self.cell.is_edited else "stale: not this cell's code", "stale"
         return verdict if self.follows_cells else f"{verdict} at {self._checked_at}", tone
 
     def stale_findings(self) -> set[Hashable]:
         is_stale = self._stale_since and not self._shows_lost_context
-        return {each.identity for each in self.report} if is_stale else self._stale_results
+        return {finding.identity for finding in self.report} if is_stale else self._stale_results
 
     def before_cell(self) -> None:
-        # The debugger has the user's state in pieces, and would put it back over whatever the cell does.
+        # A running tool has changed the user's state, and restoring it later would overwrite what the cell does.
         if self.runner.is_running and self._is_debugging:
             self.say("Stopped, because a cell was run.", "warning")
             self.queued.clear()
@@ -215,7 +219,7 @@ class LivePanel(Panel):
 
     def after_cell(self) -> None:
         self._stale_since = self._stale_since or "a cell has run"
-        self.standing.grow_stale()
+        self.tool_results.mark_stale()
         self._catch_up()
 
     def after_own_cell(self, has_run_more: bool) -> None:
@@ -233,7 +237,7 @@ class LivePanel(Panel):
         super().dispose()
 
     def _follow(self, changed: LiveGraph) -> None:
-        """The drawing waits for the notebook's loop, so that a cell with many replays pays for one check."""
+        """Schedule a redraw on the notebook's loop, so that a cell with many replays pays for one check."""
         if self.is_abandoned:
             self.dispose()
         elif changed is self.graph:
@@ -242,14 +246,14 @@ class LivePanel(Panel):
             self._stale_since = self._stale_since or f"`{changed.name}` has been used"
         if not self._will_catch_up:
             self._will_catch_up = True
-            self.home.call(self._catch_up)
+            self.dispatcher.call(self._catch_up)
             self.wake_browser()
 
     def _catch_up(self) -> None:
         self._will_catch_up = False
         if self._is_disposed:
             return
-        # Its own work ends with a fresh check, and with its own words about a fault.
+        # The panel's own work ends with a fresh check and reports its own fault, so skip it here.
         missed_fault = not self.runner.is_running and not self._shows_lost_context and self.graph.has_lost_context
         if not (self._is_behind or missed_fault or self._stale_since):
             return
@@ -258,15 +262,15 @@ class LivePanel(Panel):
             self.guarded(self.refresh)
         else:
             if not self.runner.is_running and not self.snapshot.is_diff:
-                self._mark_debuggers_place()
+                self._mark_debug_state()
             self.draw()
 
     @property
     def _shows_lost_context(self) -> bool:
-        return any(each.rule == "context-lost" for each in self.report)
+        return any(finding.rule == "context-lost" for finding in self.report)
 
     def report_outcome(self, outcome: object) -> None:
-        """Of a button, or of an option of the magic."""
+        """Show the outcome of a button, or of an option of the magic."""
         if isinstance(outcome, InspectorError):
             self.say(str(outcome), "error")
         elif isinstance(outcome, UpdateResult):
@@ -285,14 +289,14 @@ class LivePanel(Panel):
             self.select(outcome.node)
 
     def _report_update(self, update: UpdateResult) -> None:
-        """A refusal shows its diff at once; an accepted update keeps it one click away."""
+        """Show an update's result. A refused update also opens its diff."""
         tone = "good" if update.ok else "warning"
         self.show(Result(update.message, tone, self.code_to_update_to, self.graph.abilities.rerun))
         if update.diff and not update.ok:
             self.show_diff(update.node)
 
     def _report_deep_check(self, report: Report) -> None:
-        self.standing.keep_deep(report, self.graph.snapshot, self.graph.last_update)
+        self.tool_results.keep_deep(report, self.graph.snapshot, self.graph.last_update)
         self._tell_all_panels()
         if getattr(report, "has_run_code", False):
             verdict = f"Deep Validity ran the cell again, and put its state back: {text.verdict(report)}."
@@ -301,14 +305,14 @@ class LivePanel(Panel):
             self.say("Deep Validity did not run, because this graph has no cell to run again.", "warning")
 
     def _report_verification(self, result: Verification) -> None:
-        self.standing.keep_verification(result, self.graph.snapshot)
+        self.tool_results.keep_verification(result, self.graph.snapshot)
         self._tell_all_panels()
         tone = "good" if result.ok and not result.not_restored else "error" if result.differences else "warning"
         self.say(repr(result), tone, has_used_code=True)
         self.select(next(iter(result.finding.nodes), None) if result.finding else None)
 
     def _tell_all_panels(self) -> None:
-        """Of a result that stands."""
-        for listener in [each for each in listeners_to_all if each != self._follow]:
+        """Refresh every panel after a Deep or Verify result was stored."""
+        for listener in [listener for listener in listeners_to_all if listener != self._follow]:
             listener(self.graph)
         self.refresh()

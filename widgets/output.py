@@ -6,7 +6,7 @@ from typing import ClassVar
 from IPython.display import DisplayHandle, display
 
 from ..render.html import framed
-from .home import Home
+from .event_loop import LoopDispatcher
 from .widget import Content, Widget, own_file
 
 _SAVED = "This is a saved copy. Run the cell again for the live panel."
@@ -14,33 +14,33 @@ _NO_WIDGET = "The live panel is not loaded. If it stays so, check that this note
 
 
 class Output(Content):
-    """`follows_cells` is false in a notebook that tells nobody when its cells run."""
+    """A widget with its stand-in. `follows_cells` is false in a notebook that does not report cell runs."""
 
     # Once a widget has answered, this notebook is known to load them, and needs no offline pages.
     widgets_load: ClassVar[bool] = False
 
     def __init__(self, follows_cells: bool = True) -> None:
-        self.home, self.follows_cells = Home(), follows_cells
+        self.dispatcher, self.follows_cells = LoopDispatcher(), follows_cells
         self.widget: Widget | None = None
         self._stand_in: DisplayHandle | None = None
         self._shown_in_stand_in = ""
 
     @abc.abstractmethod
     def saved_copy(self) -> str:
-        """HTML with no script, which a reopened notebook shows even if it is not trusted."""
+        """Return HTML with no script, which a reopened notebook shows even if it is not trusted."""
 
     @abc.abstractmethod
     def offline_page(self) -> str:
-        """Empty if it would take too long to draw."""
+        """Return the offline page, or an empty string if drawing it would take too long."""
 
     def before_cell(self) -> None:  # noqa: B027
-        """A cell is about to run."""
+        """React to a cell that is about to run."""
 
     def after_cell(self) -> None:  # noqa: B027
-        """Another cell has run. Plain data never goes stale."""
+        """React to the end of another cell. A panel of plain data never goes stale, so it does nothing."""
 
     def after_own_cell(self, has_run_more: bool) -> None:  # noqa: B027
-        """The cell that made it has ended, perhaps after more code."""
+        """React to the end of the cell that made this output, which may have run more code since."""
 
     def as_widget(self) -> Widget:
         self.widget = Widget(self)
@@ -63,7 +63,7 @@ class Output(Content):
 
     def _stand_in_html(self) -> str:
         assert self.widget
-        frame = "" if Output.widgets_load or not self.home.has_loop else framed(self.offline_page())
+        frame = "" if Output.widgets_load or not self.dispatcher.has_loop else framed(self.offline_page())
         return (
             f'<div class="cgi-still cgi-still-{self.widget.token}"><style>{own_file("stand_in.css")}</style>'
             f"<p>{_SAVED if Output.widgets_load else _NO_WIDGET}</p>"
@@ -72,16 +72,16 @@ class Output(Content):
 
     @property
     def is_abandoned(self) -> bool:
-        """marimo closes the connection when the cell runs again, and tells nobody."""
+        """Tell whether the frontend closed the comm, as marimo does silently when the cell runs again."""
         return bool(self.widget and not self.follows_cells and getattr(self.widget.comm, "_closed", False))
 
     def wake_browser(self) -> None:
-        """For a change that no cell's end will publish."""
-        if self.widget and not (self.follows_cells and self.home.is_here):
+        """Ask the browser to poll, if no end of a cell will publish the change."""
+        if self.widget and not (self.follows_cells and self.dispatcher.is_here):
             self.widget.wake()
 
     def dispose(self) -> None:
-        """Widgets live until they are closed, and would keep the graph with them."""
+        """Close the widget, which would otherwise live on and keep the graph alive."""
         if self.widget:
             self.widget.close()
         self.widget = self._stand_in = None

@@ -1,4 +1,4 @@
-"""Which code a button or a result is about. A graph keeps the text that ran, and the cell may since say another."""
+"""Track which code a button or result is about, since a cell can be edited after its graph was captured."""
 
 import textwrap
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..model.snapshot import Snapshot
 
 
-class Code(NamedTuple):
+class CapturedCode(NamedTuple):
     """One capture's snapshot, and its `text` if a `%%cudagraph` cell made it. The snapshot's own source is masked."""
 
     snapshot: Snapshot
@@ -25,14 +25,17 @@ class CellAbove:
         self.is_edited = False
 
     def note_editor(self, text: str | None, is_marked_edited: bool) -> None:
-        """Only some front ends give the text, or mark an edited cell. The mark does not outlast a reload."""
+        """Note whether the cell was edited.
+
+        Only some frontends send its text or mark it as edited, and the mark is lost on a reload.
+        """
         self.is_edited = is_marked_edited if text is None else _statements(text)[1:] != self._text[1:]
 
-    def is_other_than(self, code: Code) -> bool:
-        """Whether the reader sees other code above the panel."""
+    def differs_from(self, code: CapturedCode) -> bool:
+        """Tell whether the cell above the panel differs from `code`."""
         return self.is_edited or _statements(code.text) != _statements(self.body)
 
 
 def _statements(text: str) -> list[str]:
-    """Its lines, without the empty ones and without the indentation that all of them have."""
+    """Return the text's non-empty lines, dedented."""
     return [line.rstrip() for line in textwrap.dedent(text).splitlines() if line.strip()]

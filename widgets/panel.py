@@ -14,7 +14,7 @@ from ..render.html import quick_page
 from .buttons import BUTTONS, Button, Click, drawn_controls
 from .canvas import Canvas
 from .output import Output
-from .own_code import CellAbove, Code
+from .own_code import CapturedCode, CellAbove
 from .results import Result
 
 # The first picture is worth a short wait: a notebook that is run without a browser saves only what is there by then.
@@ -25,7 +25,7 @@ _TOKENS = itertools.count()
 class Panel(Output):
     """The panel of a snapshot. `leads_with_findings` is false where they are listed above it already."""
 
-    # Whether it has room for buttons and their results above the picture.
+    # A panel with a bar has room for buttons and their results above the picture.
     has_bar = False
 
     def __init__(
@@ -36,48 +36,50 @@ class Panel(Output):
         follows_cells: bool = True,
     ) -> None:
         super().__init__(follows_cells)
-        self.cell, self.canvas, self.result = cell, Canvas(), Result()
+        self.cell = cell
+        self.canvas = Canvas()
+        self.result = Result()
         self.own_parts: dict[str, Any] = {"values": {}, "probing": {}}
-        # The identities of the faults that the reader has been shown.
-        self._seen_faults = set() if leads_with_findings else {each.identity for each in snapshot.validate()}
+        # The Findings tab opens by itself only for a fault whose identity is not in this set.
+        self._seen_faults = set() if leads_with_findings else {finding.identity for finding in snapshot.validate()}
         self._times_opened, self._token = 0, next(_TOKENS)
         self._deliveries: list[dict[str, str]] = []
         self._click = ""
-        # Clicks that wait for the work under way.
+        # These clicks wait for the running work to end.
         self.queued: list[Callable[[], None]] = []
         self._warned_of: str | None = None
         self.present(snapshot)
 
     def abilities(self) -> set[str]:
-        """Those that the rows of `BUTTONS` ask for."""
+        """Return the abilities that this panel has, which the rows of `BUTTONS` name in `needs`."""
         return {"export"}
 
     @property
-    def code(self) -> Code:
-        """Of the graph itself, also while a diff is shown."""
-        return Code(self.snapshot, self.cell.body if self.cell else "")
+    def code(self) -> CapturedCode:
+        """Return the graph's own code, even while a diff is shown."""
+        return CapturedCode(self.snapshot, self.cell.body if self.cell else "")
 
     @property
     def is_busy(self) -> bool:
         return False
 
     def warning_before(self, tool: str) -> str | None:
-        """What a tool that runs the code again could not rewind."""
+        """Return a warning about side effects that `tool` could not undo after running the code again."""
         return None
 
     def status(self) -> str:
         return "" if self.snapshot.broken_at is None else f"the capture broke at line {self.snapshot.broken_at}"
 
     def verdict(self) -> tuple[str, str]:
-        """The badge's words and colour."""
+        """Return the badge's text and tone."""
         return text.verdict(self.report), text.tone(self.report)
 
     def stale_findings(self) -> set[Hashable]:
-        """The identities of those that may no longer hold."""
+        """Return the identities of the findings that may no longer hold."""
         return set()
 
     def fixable_findings(self) -> set[Hashable]:
-        """The rules and subjects of those that an edit would mend."""
+        """Return the rule and subject of each finding that an edit would mend."""
         return set()
 
     def parts(self) -> dict[str, Any]:
@@ -98,32 +100,32 @@ class Panel(Output):
             self.canvas.request(request)
 
     def press(self, label: str, **fields: Any) -> None:
-        button = next(each for each in BUTTONS if isinstance(each, Button) and each.label == label)
+        button = next(row for row in BUTTONS if isinstance(row, Button) and row.label == label)
         click = Click.of(self.canvas.selected, fields)
         if button.interrupts:
-            # Not through the loop, which may be the very thing that is busy.
+            # Call the action directly, since the loop may be what is busy.
             return button.action(self, click)
 
         def act() -> None:
             self._click = "running"
             if self.is_busy and button.queues:
                 self.queued.append(act)
-            elif self.guarded(lambda: self._may_go_on(button)):
+            elif self.guarded(lambda: self._allows(button)):
                 self.guarded(lambda: button.action(self, click))
             self._click = ""
             self.draw()
 
-        self._click = "running" if self.home.is_here else "waiting"
-        return self.home.call(act)
+        self._click = "running" if self.dispatcher.is_here else "waiting"
+        return self.dispatcher.call(act)
 
-    def _may_go_on(self, button: Button) -> bool:
-        """The guard of every button. It says why if the answer is no."""
+    def _allows(self, button: Button) -> bool:
+        """Tell whether a button may act now, and show the reason for a refusal."""
         warned_of, self._warned_of = self._warned_of, None
         if self.is_busy and button.needs != "export":
             return False
         if not button.is_offered(self):
             refusal = f"Nothing ran: {button.label} is no longer possible with this graph."
-        elif button.code and self.cell and self.cell.is_other_than(code := button.code(self)):
+        elif button.code and self.cell and self.cell.differs_from(code := button.code(self)):
             why = "the cell has been edited" if self.cell.is_edited else "this cell says otherwise"
             refusal = f"Nothing ran: {button.label} would use {code.name}, and {why}. {self.how_to_catch_up()}"
         elif button.reruns and (warning := self.warning_before(button.label)) not in (None, warned_of):
@@ -137,7 +139,7 @@ class Panel(Output):
         return "Run the cell."
 
     def guarded(self, action: Callable[[], Any]) -> Any:
-        """No click may end in silence, or only in the log."""
+        """Run an action and show any error in the panel, so that no click fails silently."""
         try:
             return action()
         except InspectorError as error:
@@ -147,7 +149,7 @@ class Panel(Output):
         return None
 
     def say(self, sentence: str, tone: str = "plain", **more: Any) -> None:
-        """A result about this panel's graph. `more` has further fields of `Result`."""
+        """Show a result about this panel's graph. `more` has further fields of `Result`."""
         self.show(Result(sentence, tone, self.code, **more))
 
     def show(self, result: Result) -> None:
@@ -169,12 +171,12 @@ class Panel(Output):
     def present(self, snapshot: Snapshot) -> None:
         self.snapshot, self.report = snapshot, snapshot.validate()
         self.canvas.present(snapshot, self.report)
-        faults = {each.identity for each in self.report.faults}
+        faults = {fault.identity for fault in self.report.faults}
         self.draw(opens_findings=not faults <= self._seen_faults)
         self._seen_faults = self._seen_faults if snapshot.is_diff else faults
 
     def draw(self, opens_findings: bool = False) -> None:
-        """All but the canvas."""
+        """Redraw everything except the canvas."""
         verdict, tone = self.verdict()
         self._times_opened += opens_findings
         table = tables.findings_table(self.snapshot, self.report, self.stale_findings(), self.fixable_findings())
@@ -192,7 +194,7 @@ class Panel(Output):
             "name": wording.printable(snapshot.name),
             "device": wording.printable(device),
             "is_emulated": snapshot.device == EMULATED,
-            "about": [wording.printable(each) for each in (counts, self.status()) if each],
+            "about": [wording.printable(phrase) for phrase in (counts, self.status()) if phrase],
             "badge": {"verdict": verdict, "tone": tone} if device and not snapshot.is_diff else None,
             "caveats": list(map(wording.printable, text.caveats(snapshot, self.report))),
             "notes": list(map(wording.printable, text.leading_notes(snapshot))),

@@ -5,30 +5,33 @@ from typing import Any
 
 from ..model import wording
 from ..model.findings import Report
-from .own_code import CellAbove, Code
+from .own_code import CapturedCode, CellAbove
 
 
 @dataclass(frozen=True)
 class Result:
-    """`has_used_code` is for a result that ran or gave `code`, and not only the graph that was made from it."""
+    """A sentence to show in a panel. `has_used_code` means that the action ran or exported `code` itself."""
 
     sentence: str = ""
     tone: str = "plain"
-    code: Code | None = None
+    code: CapturedCode | None = None
     has_used_code: bool = False
-    # From Copy as code.
+    # Copy as code sets the program.
     program: str = ""
-    # From First NaN.
+    # First NaN sets the node that it found.
     nan_node: int | None = None
-    # Something has happened since.
+    # A result is stale once a cell has run or a graph has been used.
     is_stale: bool = False
 
     def drawn(self, cell: CellAbove | None, listed: Report, graph: int) -> dict[str, Any]:
-        """Under that cell, beside those findings, in the panel of the graph with that identity."""
+        """Return the result as data for the browser. Success shows as a warning if the cell was edited.
+
+        `listed` has the findings that the panel shows, and `graph` is the identity of the panel's graph.
+        """
         sentence, tone = _pointing_to(listed, self.sentence), self.tone
         if self.code and self.has_used_code:
             sentence += f" That was {self.code.name} as it last ran."
-        if self.code and cell and tone != "busy" and cell.is_other_than(self.code):
+        if self.code and cell and tone != "busy" and cell.differs_from(self.code):
             edited = ", which has been edited" if cell.is_edited else ""
             sentence = f"This is about {self.code.name}, not the cell above{edited}. {sentence}"
             tone = "error" if tone == "error" else "warning"
@@ -39,7 +42,7 @@ class Result:
 
 
 def _pointing_to(listed: Report, sentence: str) -> str:
-    """A finding that is listed is not said again."""
+    """Replace the text of any listed finding in `sentence` with a pointer to the Findings tab."""
     for finding in listed:
         pointer = f"See `{finding.rule}` under Findings."
         sentence = sentence.replace(finding.quoted, "" if pointer in sentence else pointer)

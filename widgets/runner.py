@@ -8,12 +8,14 @@ from .. import interrupts
 from ..errors import ReplayError
 from .panel import Panel
 
-_SLICE_SECONDS, _PROGRESS_SECONDS, _SEEMS_HUNG_SECONDS = 0.02, 0.2, 5
+_SLICE_SECONDS = 0.02
+_PROGRESS_SECONDS = 0.2
+_SEEMS_HUNG_SECONDS = 5
 _STILL_RUNNING = "Stopping ends only the wait: if a kernel hangs on the GPU, restart the notebook kernel."
 
 
 class Runner:
-    """One job at a time. `afterwards` is called however it ends."""
+    """Runs one job at a time for a panel, and calls `afterwards` however the job ends."""
 
     def __init__(self, panel: Panel, afterwards: Callable[[], None]) -> None:
         self._panel, self._afterwards = panel, afterwards
@@ -30,9 +32,12 @@ class Runner:
     def start(
         self, work: Generator[float, None, Any], where: Callable[[bool], str], done: Callable[[Any], None]
     ) -> None:
-        """`where` says how far the work has got, and is told whether it has stopped. `done` gets its result."""
+        """Start a job. `where(has_stopped)` describes its progress, and `done` receives its result."""
         panel = self._panel
-        self._work, self._where, self._done, self._stop_requested = work, where, done, False
+        self._work = work
+        self._where = where
+        self._done = done
+        self._stop_requested = False
         self._began = self._told_at = time.perf_counter()
         panel.say("Running…", "busy")
         panel.draw()
@@ -43,11 +48,11 @@ class Runner:
                 self.end()
             return pause
 
-        # A cell that came unannounced would find the user's state in pieces.
-        panel.home.repeat(step, yields=panel.follows_cells)
+        # Yield only if cell runs are reported: an unreported cell would see the user's state half changed.
+        panel.dispatcher.repeat(step, yields=panel.follows_cells)
 
     def end(self) -> None:
-        """Closing the work lets it put back whatever it had changed."""
+        """End the job by closing its generator, which lets it restore what it changed."""
         if work := self._work:
             self._panel.guarded(interrupts.deferred()(work.close))
             self._work = None
@@ -68,7 +73,8 @@ class Runner:
                 raise
             now = time.perf_counter()
             if now - self._told_at > _PROGRESS_SECONDS:
-                self._told_at, hung = now, f" {_STILL_RUNNING}" if now - self._began > _SEEMS_HUNG_SECONDS else ""
+                self._told_at = now
+                hung = f" {_STILL_RUNNING}" if now - self._began > _SEEMS_HUNG_SECONDS else ""
                 self._panel.say(f"Running for {now - self._began:.0f} s, {self._where(False)}.{hung}", "busy")
             if now + pause > slice_ends:
                 return pause

@@ -15,12 +15,14 @@ from ..graphs.probes import Probe, obstacle
 from ..graphs.values import Where, find_value, nodes_of
 from ..model import wording
 
-_MOST_VARIABLES, _REPLAYS_SHOWN, _VALUES_SHOWN = 6, 3, 3
+_MOST_VARIABLES = 6
+_REPLAYS_SHOWN = 3
+_VALUES_SHOWN = 3
 _NUMBER = re.compile(r"-?(\d[\d.e+-]*|inf)")
 
 
 def offers_for(graph: LiveGraph, nodes: list[int], module: str | None, is_fold: bool) -> dict[str, Any]:
-    """It runs on the canvas's thread, and so asks the driver nothing."""
+    """Return the controls for a selection. This runs on the canvas's thread, so it makes no driver call."""
     if (record := graph.record) is None or record.maker or record.own_handle is None:
         return {}
     snapshot = record.snapshot
@@ -31,16 +33,17 @@ def offers_for(graph: LiveGraph, nodes: list[int], module: str | None, is_fold: 
         switched = module if is_fold and module and nodes_of(record, module) == sorted(nodes) else switchable
     places: dict[Where, str] = {module: module} if module else {}
     places[max(nodes)] = "its last output" if is_fold else "output"
-    buffers = (
-        snapshot.buffers[use.buffer] for use in (() if is_fold else snapshot.nodes[nodes[0]]["uses"]) if use.certain
-    )
-    places |= {buffer.name: buffer.name for buffer in [b for b in buffers if b.is_named][:_MOST_VARIABLES]}
+    if not is_fold:
+        buffers = [snapshot.buffers[use.buffer] for use in snapshot.nodes[nodes[0]]["uses"] if use.certain]
+        names = [buffer.name for buffer in buffers if buffer.is_named]
+        places |= {name: name for name in names[:_MOST_VARIABLES]}
+    if not graph.abilities.probe:
+        places.clear()
     probes = []
-    for where, name in places.items() if graph.abilities.probe else ():
+    for where, name in places.items():
         with contextlib.suppress(OptionError):
-            if not obstacle(value := find_value(record, where)) and (
-                value.is_lasting or where != module or value.node in nodes
-            ):
+            value = find_value(record, where)
+            if not obstacle(value) and (value.is_lasting or where != module or value.node in nodes):
                 probes.append({"where": where, "name": name, "is_probed": where in graph.probes})
     editable = [] if is_fold else editable_arguments(record, nodes[0])
     arguments = [
@@ -64,7 +67,7 @@ def offers_for(graph: LiveGraph, nodes: list[int], module: str | None, is_fold: 
 
 @dataclass(frozen=True)
 class Exceeds:
-    """The panel's own condition for a probe."""
+    """A probe's stop condition that holds when any value's magnitude exceeds `limit`."""
 
     limit: float
 
@@ -73,9 +76,12 @@ class Exceeds:
 
 
 def probe_controls(probe: Probe) -> dict[str, Any]:
-    """For static/probes.js."""
+    """Return a probe's stop condition and latest values, for static/probes.js."""
     limit = probe.stop.limit if isinstance(probe.stop, Exceeds) else None
-    stop = "limit" if limit is not None else "function" if callable(probe.stop) else probe.stop or ""
+    if limit is not None:
+        stop = "limit"
+    else:
+        stop = "function" if callable(probe.stop) else probe.stop or ""
     latest = []
     for replay, values in list(zip(probe.replays, probe.values, strict=True))[-_REPLAYS_SHOWN:]:
         first = "  ".join(f"{value:.4g}" for value in values.flat[:_VALUES_SHOWN].tolist())

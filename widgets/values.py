@@ -14,8 +14,12 @@ _MOST_BUFFERS = 8
 
 
 def values_of(graph: LiveGraph, snapshot: Snapshot, node: int, dtype: str | None) -> dict[str, Any]:
-    has_run = graph.position.done if graph.position else list(snapshot.graph) if graph.replays else []
-    used, entries = list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"])), []
+    if graph.position:
+        has_run = graph.position.done
+    else:
+        has_run = list(snapshot.graph) if graph.replays else []
+    used = list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"]))
+    entries = []
     outputs = [use.buffer for use in snapshot.nodes[node]["uses"] if use.access == WRITE]
     with contextlib.suppress(InspectorError):
         made = find_value(graph.record, node).array.range if graph.record else None

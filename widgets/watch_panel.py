@@ -14,13 +14,13 @@ from .panel import Panel
 
 
 class WatchPanel(Output):
-    """A watch that is on is drawn again after each cell, and after a button has used one of its graphs."""
+    """A watch's panel, which redraws after each cell and after a button has used one of its graphs."""
 
     def __init__(self, source: Watch | Trace) -> None:
         super().__init__()
         self._source = source
         self.opened: Panel | None = None
-        # The identities of the graphs that are open, since their indices change when others are forgotten.
+        # Open graphs are kept by identity, since their indices change when others are forgotten.
         self._chosen: list[int] = []
         self._problem = ""
         self._is_behind = False
@@ -30,7 +30,7 @@ class WatchPanel(Output):
     def _refresh(self) -> None:
         self._is_behind, source = False, self._source
         self._trace, self._graphs = (source.trace, source.graphs) if isinstance(source, Watch) else (source, [])
-        self._index_of = {each.snapshot.identity: index for index, each in enumerate(self._trace.graphs)}
+        self._index_of = {graph.snapshot.identity: index for index, graph in enumerate(self._trace.graphs)}
         if not self._index_of.keys() >= set(self._chosen):
             self._close_opened()
         state = ("watching" if source.is_on else "stopped") if isinstance(source, Watch) else ""
@@ -38,13 +38,13 @@ class WatchPanel(Output):
         self._draw()
 
     def _draw(self) -> None:
-        chosen = [self._index_of[each] for each in self._chosen]
+        chosen = [self._index_of[identity] for identity in self._chosen]
         self.overview = {**self._data, "chosen": chosen, "problem": self._problem}
 
     def _follow(self, changed: LiveGraph) -> None:
         if not self._is_behind and isinstance(self._source, Watch):
             self._is_behind = True
-            self.home.call(lambda: self._refresh() if self._is_behind else None)
+            self.dispatcher.call(lambda: self._refresh() if self._is_behind else None)
             self.wake_browser()
 
     def parts(self) -> dict[str, Any]:
@@ -59,19 +59,19 @@ class WatchPanel(Output):
     def handle(self, request: dict[str, Any]) -> None:
         if request["do"] == "choose":
             identities = [
-                each.snapshot.identity for at in request["chosen"] for each in self._trace.graphs[at : at + 1]
+                graph.snapshot.identity for at in request["chosen"] for graph in self._trace.graphs[at : at + 1]
             ]
-            self.home.call(lambda: self._open(identities, request.get("node")))
+            self.dispatcher.call(lambda: self._open(identities, request.get("node")))
         elif opened := self.opened:
             opened.handle(request)
 
     def _open(self, identities: list[int], node: int | None) -> None:
-        """One graph, or the diff of two. A cell may have run since the click."""
+        """Open one graph, or the diff of two. A cell may have removed them since the click."""
         self._close_opened()
         if identities and self._index_of.keys() >= set(identities):
             self._chosen = identities
             try:
-                self.opened = self._panel_of(*(self._index_of[each] for each in identities))
+                self.opened = self._panel_of(*(self._index_of[identity] for identity in identities))
                 self.opened.select(node)
             except InspectorError as error:
                 self._problem = str(error)

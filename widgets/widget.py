@@ -18,7 +18,7 @@ import traitlets
 
 from ..render import svg
 from ..render.html import OVERVIEW_SCRIPTS, OVERVIEW_STYLES, static_file, viewer_script
-from . import home
+from . import event_loop
 
 # Databricks refuses a message above 5 MB, and one message may hold every part. Larger parts go in pieces.
 PIECE_BYTES = 400_000
@@ -48,27 +48,27 @@ class Content(abc.ABC):
 
     @abc.abstractmethod
     def parts(self) -> dict[str, Any]:
-        """Plain data, by the names in `_PARTS`."""
+        """Return the panel's plain data, keyed by the names in `_PARTS`."""
 
     @abc.abstractmethod
     def handle(self, request: dict[str, Any]) -> None:
-        """A click or a key in the browser."""
+        """Handle a click or a key press from the browser."""
 
     @abc.abstractmethod
     def click(self) -> str:
-        """How far the last button has got: `waiting` for a cell to end, `running`, or nothing once it is over."""
+        """Return the last click's state: `waiting` for a cell to end, `running`, or empty when it is over."""
 
     @abc.abstractmethod
     def take_deliveries(self) -> list[dict[str, str]]:
-        """Each has a `text` for the clipboard, or for a file if it has a `name`."""
+        """Return and clear the pending deliveries: a `text` for the clipboard, or for a file with a `name`."""
 
     @abc.abstractmethod
     def listing(self) -> str:
-        """As plain text."""
+        """Return the content as plain text."""
 
 
 class Widget(anywidget.AnyWidget):
-    """`token` tells the browser which output is this widget's stand-in."""
+    """The anywidget that shows a `Content`. `token` tells the browser which output is its stand-in."""
 
     _esm = viewer_script(
         "\n".join(
@@ -101,10 +101,10 @@ class Widget(anywidget.AnyWidget):
                 self._published[name] = part
                 self._large.pop(self._key_of_part.get(name, ""), None)
                 is_large = len(encoded := json.dumps(part).encode()) > PIECE_BYTES
-                changed[name] = self._shelved(encoded, name) if is_large else part
+                changed[name] = self._store_in_pieces(encoded, name) if is_large else part
         return changed
 
-    def _shelved(self, data: bytes, part: str = "") -> dict[str, object]:
+    def _store_in_pieces(self, data: bytes, part: str = "") -> dict[str, object]:
         key = self._key_of_part[part] = f"{part}#{next(self._numbers)}"
         self._large[key] = data
         return {"large": key, "bytes": len(data)}
@@ -115,7 +115,7 @@ class Widget(anywidget.AnyWidget):
                 setattr(self, name, part)
 
     def wake(self) -> None:
-        """Have the browser poll."""
+        """Ask the browser to poll."""
         self.send({"wake": True})
 
     def _answer(self, request: dict[str, Any], buffers: object) -> None:
@@ -129,11 +129,11 @@ class Widget(anywidget.AnyWidget):
             return self.send({"ticket": request["ticket"]}, [piece])
         if request["do"] != "poll":
             self._content.handle(request)
-        # These are read first, so that work which ends meanwhile is published by the next poll.
-        status = {"has_work": home.has_work(), "click": self._content.click()}
+        # Read the status before publishing, so that work which ends meanwhile is published by the next poll.
+        status = {"has_work": event_loop.has_work(), "click": self._content.click()}
         deliveries = [
-            {"name": each.get("name"), **self._shelved(each["text"].encode(errors="backslashreplace"))}
-            for each in self._content.take_deliveries()
+            {"name": delivery.get("name"), **self._store_in_pieces(delivery["text"].encode(errors="backslashreplace"))}
+            for delivery in self._content.take_deliveries()
         ]
         for widget in list(_OPEN):
             widget.publish()
@@ -151,8 +151,8 @@ class Widget(anywidget.AnyWidget):
 
 
 def publish_all() -> None:
-    """For the end of a cell."""
+    """Send every open widget's changes to the browser, at the end of a cell."""
     for widget in list(_OPEN):
         widget.publish()
-        if home.has_work():
+        if event_loop.has_work():
             widget.wake()

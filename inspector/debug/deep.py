@@ -13,8 +13,8 @@ from ..capturing.options import Options
 from ..capturing.program import Program
 from ..capturing.stacks import RawStack, Stacks
 from ..errors import CaptureError
+from ..graphs.creation import capture_graph
 from ..graphs.graph_record import GraphRecord
-from ..graphs.making import capture_graph
 from ..model.facts import Divergence, Facts
 from ..model.findings import Gap, Report
 from ..model.snapshot import Snapshot

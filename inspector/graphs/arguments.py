@@ -1,4 +1,4 @@
-"""The arguments of a node that can be edited, with their names and types."""
+"""Find the arguments of a node that can be edited, with their names and types."""
 
 import ast
 import contextlib
@@ -17,16 +17,17 @@ from ..model.arguments import as_float, dtype_of, is_pointer, may_be_address
 from ..model.nodes import Node, Parameter, is_unread, parameter_of
 from .edits import Patch, ValueChange
 from .graph_record import GraphRecord
-from .values import operators_nodes, written_by
+from .values import operator_nodes, written_by
 
 # Triton compiles a kernel anew for an integer that is not a multiple of this.
 _TRITON_DIVISOR = 16
 
 
 class Editable(NamedTuple):
-    """An argument of the operator or node that has those `nodes`. `captured` is its value at the capture.
+    """An editable scalar argument of the node, or of the operator, that `nodes` lists.
 
-    Unless it `is_typed`, its `dtype` is the likeliest reading of its bytes. `patches` gives a kernel's new bytes.
+    `captured` is its value at the capture. If `is_typed` is false, `dtype` is a guess from the bytes. `patches` maps a
+    new value to the new argument bytes of each kernel.
     """
 
     name: str
@@ -47,7 +48,7 @@ class Editable(NamedTuple):
         return edit.value if isinstance(edit, ValueChange) else self.captured
 
     def checked(self, value: Any) -> float:
-        """The value as the argument's type has it."""
+        """Return the value as a Python int or float, or raise if it does not fit the argument's type."""
         if not issubclass(type(value), numbers.Real | np.bool_):
             raise OptionError(f"`{self.name}` takes a number, not a value of type {type(value).__name__}.")
         if type(value) is int and abs(value) > sys.float_info.max:
@@ -75,12 +76,15 @@ def editable_arguments(record: GraphRecord, number: int) -> list[Editable]:
         return list(_fields(record, number, node))
     if node["kind"] != "kernel" or is_unread(node):
         return []
-    is_torchs = node.get("operator", "").startswith("aten.")
-    return list(_operands(record, number, node) if is_torchs else _kernel_arguments(number, node))
+    is_aten = node.get("operator", "").startswith("aten.")
+    return list(_operands(record, number, node) if is_aten else _kernel_arguments(number, node))
 
 
 def with_type_of(value: object, argument: Editable) -> Editable:
-    """Bytes of unknown type take that of a NumPy scalar. Zero reads as any type, so there a Python float decides."""
+    """Give an untyped argument the dtype of `value`, if that is a NumPy scalar of the same size.
+
+    Zero bytes could be any type, so for those a Python float also decides.
+    """
     if argument.is_typed or argument.position is None:
         return argument
     size, dtype = np.dtype(argument.dtype).itemsize, argument.dtype
@@ -103,28 +107,26 @@ def _fields(record: GraphRecord, number: int, node: Node) -> Iterator[Editable]:
 
 
 def _operands(record: GraphRecord, number: int, node: Node) -> Iterator[Editable]:
-    """An operator may launch its kernel several times, and each launch must get the new value."""
+    """Yield the scalar operands of a torch operator.
+
+    An operator may launch its kernel several times, and every launch must get the new value.
+    """
     operands: dict[str, object] = dict(node["operands"])
     for name, text in node["operands"].items():
         with contextlib.suppress(ValueError, SyntaxError):
             operands[name] = float(text) if text.lstrip("-") == "inf" else ast.literal_eval(text)
-    members = tuple(operators_nodes(record, number))
+    members = tuple(operator_nodes(record, number))
     dtypes = {array.dtype or "" for array in written_by(record, number)}
+    if len(dtypes) != 1:
+        return
+    (dtype,) = dtypes
     kernels = {member: captured_node(record, member) for member in members}
     kernels = {member: kernel for member, kernel in kernels.items() if kernel["symbol"] == node["symbol"]}
-    places = {
-        member: {
-            place.operand: place
-            for place in scalar_places(
-                node["operator"],
-                operands,
-                min(dtypes),
-                node["symbol"] or "",
-                [data for _, data in kernel["args"] or ()],
-            )
-        }
-        for member, kernel in (kernels.items() if len(dtypes) == 1 else ())
-    }
+    places = {}
+    for member, kernel in kernels.items():
+        argument_bytes = [data for _, data in kernel["args"] or ()]
+        found = scalar_places(node["operator"], operands, dtype, node["symbol"] or "", argument_bytes)
+        places[member] = {place.operand: place for place in found}
 
     def patches(name: str, value: float) -> dict[int, Patch]:
         if math.isnan(value) and "clamp" in node["operator"]:
@@ -138,7 +140,7 @@ def _operands(record: GraphRecord, number: int, node: Node) -> Iterator[Editable
 
 
 def _kernel_arguments(number: int, node: Node) -> Iterator[Editable]:
-    """Pointers and structs are left out."""
+    """Yield a kernel's scalar arguments, leaving out pointers and structs."""
     pointers = {use.argument for use in node["uses"]}
     for index, (_, data) in enumerate(node["args"] or ()):
         parameter = parameter_of(node, index) or Parameter("", "")
@@ -160,6 +162,6 @@ def _kernel_arguments(number: int, node: Node) -> Iterator[Editable]:
 
 def _whole_argument(number: int, index: int, name: str, data: bytes, dtype: str) -> Editable:
     stored = np.frombuffer(data, dtype)[0]
-    # As NumPy prints it, a float32 of 0.1 stays 0.1.
+    # Going through NumPy's text keeps a float32 of 0.1 from showing as 0.10000000149.
     value = float(str(stored)) if "float" in dtype else int(stored)
     return Editable(name, dtype, value, (number,), lambda new: {number: Patch(index, 0, encode(new, dtype))}, index)

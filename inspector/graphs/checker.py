@@ -26,13 +26,14 @@ from ..variables.reads.log import Read
 from ..variables.scan import Scan, describe, scan_frame, scan_variables
 from ..variables.scope import locals_of
 from ..variables.statements import the_one_that_changes
-from . import users_terms
-from .fixes import unmended
+from . import user_code
+from .fixes import without_fixed
 from .graph_record import GraphRecord, own_captures
 
 _LIBRARIES_TO_ADVISE_ON = ("jax", "numba", "cuda.core", "cudnn")
 _EDITED = "Only Verify can tell whether the graph still does what its code does, since it has been edited:"
-_MOST_REASONS, _MOST_READINGS = 3, 64
+_MOST_REASONS = 3
+_MOST_CACHED_RESULTS = 64
 _UNGUARDED = Sampler(
     "Memory that no array owns, such as a workspace, was checked after captures and resets, and else", 1
 )
@@ -40,20 +41,23 @@ _SEARCHES = Sampler("Outputs kept gaining references that no variable explains. 
 
 
 class Checker:
-    """The rules, run on a graph as it is now. What they said is remembered for each reading of its guards.
+    """A run of the rules on a graph's current state. The record caches the findings for each state of the guards.
 
-    `scan` is one of its variables that has just been made, and `stream` the one that it is about to be replayed on.
+    `scan` is a fresh scan of the graph's variables, if the caller has one. `stream` is the stream of the coming replay.
     """
 
-    _doubts = 0
+    _cache_generation = 0
 
     def __init__(self, record: GraphRecord, scan: Scan | None = None, stream: int | None = None) -> None:
         self._record, self._scan, self._stream = record, scan, stream
 
     @classmethod
-    def doubt_unguarded_memory(cls) -> None:
-        """A graph may take another's workspace with it, and the next capture gives that memory back to the driver."""
-        cls._doubts += 1
+    def invalidate_cache(cls) -> None:
+        """Make every graph check its unguarded memory again at its next replay.
+
+        Resetting a graph can free another graph's workspace, and the next capture returns that memory to the driver.
+        """
+        cls._cache_generation += 1
 
     def validate(self) -> Report:
         record = self._record
@@ -64,36 +68,39 @@ class Checker:
         if (edits := record.snapshot.edits) and not record.maker:
             report.gaps.append(Gap(f"{_EDITED} {'; '.join(edits)}.", "limit"))
         if record.maker:
-            moved = filter(None, (users_terms.placed(finding, record) for finding in report))
-            known = [each for each in moved if not (each.nodes and record.unreadable_nodes.issuperset(each.nodes))]
-            report[:] = known
+            placed = filter(None, (user_code.at_users_line(finding, record) for finding in report))
+            unreadable = record.unreadable_nodes
+            report[:] = [finding for finding in placed if not (finding.nodes and unreadable.issuperset(finding.nodes))]
         return report
 
     def faults(self) -> list[Finding]:
-        """The errors and warnings now. It is quick if nothing has changed."""
+        """Return the current errors and warnings, from the cache if nothing has changed."""
         record, checks = self._record, self._record.checks
-        if (record.maker and record.maker.checks_memory) or not self._works():
+        if (record.maker and record.maker.checks_memory) or not self._is_usable():
             return []
-        changed, equal = self._changed
+        changed, equal = self._failed_guards
         states = frozenset((read, now is None, read in equal) for read, now in changed.items())
-        memory_state = self._lost(), self._unguarded(), self._rebound_and_refilled()
-        reading = memory_state, states, tuple(record.dependencies.references.collected)
-        if (found := checks.found.get(reading)) is None:
-            if len(checks.found) > _MOST_READINGS:
+        memory_state = self._lost_memory(), self._lost_unguarded_buffers(), self._rebound_and_refilled()
+        cache_key = memory_state, states, tuple(record.dependencies.references.collected)
+        if (found := checks.found.get(cache_key)) is None:
+            if len(checks.found) > _MOST_CACHED_RESULTS:
                 checks.found.clear()
             report = self.validate()
-            found = checks.found[reading] = report.faults
+            found = checks.found[cache_key] = report.faults
             checks.gaps |= dict.fromkeys(report.gaps)
         return found
 
     def _rebound_and_refilled(self) -> frozenset[str]:
-        """`x = f(x)` in a capture is no fault while the old `x` gets new values before each replay."""
+        """Return the names that the captured code reassigned, and whose old arrays were refilled.
+
+        `x = f(x)` in a capture is correct as long as the old `x` gets new values before each replay.
+        """
         record = self._record
         rebound = record.dependencies.guarded.rebound_by_run.items()
         return frozenset(name for name, spans in rebound if all(map(record.checks.is_refilled, spans)))
 
     def faults_at_replay(self) -> list[Finding]:
-        """As `faults`, once for each replay, just before its launch."""
+        """Return `faults()`, after looking for outputs that the program kept. Call this once before each launch."""
         record, references = self._record, self._record.dependencies.references
         has_changed, has_grown = references.count()
         if has_changed:
@@ -106,9 +113,12 @@ class Checker:
         return self.faults()
 
     def faults_at_read(self) -> list[Finding]:
-        """When a replay's output is first read. What was kept since the last replay is seen only now."""
+        """Return the aliased-output findings when a replay's output is first read.
+
+        A reference that the program took after the last replay cannot be seen any earlier.
+        """
         record, references = self._record, self._record.dependencies.references
-        if references.collected or not references.times_grown > record.checks.searched_at:
+        if references.collected or references.times_grown <= record.checks.searched_at:
             return []
         record.checks.searched_at = references.times_grown
         self._note_variables()
@@ -124,56 +134,65 @@ class Checker:
         record.dependencies.references.note_variables(namespaces or [record.variables.namespace], record.replays)
 
     def _scans_for_outputs(self) -> Iterable[Scan]:
-        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.maker else [self._now]
+        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.maker else [self._current_scan]
 
     @functools.cached_property
-    def _now(self) -> Scan:
+    def _current_scan(self) -> Scan:
         return self._scan or scan_variables(self._record.variables, self._record.dependencies.usage.names)
 
-    def _unguarded(self) -> Hashable:
+    def _lost_unguarded_buffers(self) -> Hashable:
         record, checks = self._record, self._record.checks
         if record.dependencies.has_unguarded_memory:
-            if _UNGUARDED.is_due(record.replays) or checks.unguarded_seen_at != self._doubts:
+            if _UNGUARDED.is_due(record.replays) or checks.unguarded_seen_at != self._cache_generation:
                 states = self._facts(thorough=False).buffers.items()
                 checks.unguarded = tuple(index for index, state in states if state.freed or state.taken_by)
-                checks.unguarded_seen_at = self._doubts
+                checks.unguarded_seen_at = self._cache_generation
             elif record.maker:
                 checks.gaps[_UNGUARDED.gap] = None
         return checks.unguarded
 
     @functools.cached_property
-    def _changed(self) -> tuple[dict[Read, Any], set[Read]]:
-        """The failed guards, but for inputs that are still refilled; and those of them whose arrays are equal."""
+    def _failed_guards(self) -> tuple[dict[Read, Any], set[Read]]:
+        """Return the failed guards with their new values, and the subset whose new array equals the old one.
+
+        Inputs that are still being refilled are left out.
+        """
         record, guarded = self._record, self._record.dependencies.guarded
-        changed, equal = unmended(record, guarded.changed()), set()
-        for read in record.checks.suspects if record.checks.are_suspects_cleared else ():
-            if read not in guarded.counters and read not in guarded.outputs:
-                changed.pop(read, None)
+        changed = without_fixed(record, guarded.changed())
+        equal = set()
+        if record.checks.are_suspects_cleared:
+            for read in record.checks.suspects:
+                if read not in guarded.counters and read not in guarded.outputs:
+                    changed.pop(read, None)
         for read, value in [pair for pair in changed.items() if pair[0] in guarded.inputs]:
             indexes, now = guarded.inputs[read], describe(value)
             if self._is_refilled(read, value):
                 del changed[read]
             elif then := guarded.refill_names.get(read):
-                # Such a name has simply been used again, unless it now leads to a new array like the input.
+                # A name that only fed a refill may be reused, unless it now holds a new array like the input.
                 is_alike = now and (now.shape, now.dtype, now.on_host) == (then.shape, then.dtype, then.on_host)
                 if not (now and is_alike) or record.checks.is_in_use(now.address):
                     del changed[read]
-            if read in changed and now and type(read.then) is int and self._holds_the_same(indexes, read.then, now):
+            if read in changed and now and type(read.then) is int and self._has_equal_bytes(indexes, read.then, now):
                 equal.add(read)
         return changed, equal
 
     def _is_refilled(self, read: Read, value: object) -> bool:
-        """Since the last replay; or before an earlier one, if the name's new array has not changed since then."""
+        """Tell whether a reassigned input's old buffers were refilled since the last replay.
+
+        An earlier refill also counts, if the name's new array has not changed since.
+        """
         record, known = self._record, self._record.checks.refilled_for
         version = next((found for lib in integrations.loaded() if (found := lib.version_of(value)) is not None), None)
         spans = (record.snapshot.buffers[index].range for index in record.dependencies.guarded.inputs[read])
         if all(map(record.checks.is_refilled, spans)):
-            known.update({} if version is None else {read: (weakref.ref(value), version)})
+            if version is not None:
+                known[read] = weakref.ref(value), version
             return True
         return read in known and known[read][0]() is value and known[read][1] == version
 
-    def _holds_the_same(self, indexes: list[int], old_address: int, now: Array) -> bool:
-        """Whether the graph only reads those buffers, and the new array has their bytes. This waits for the GPU."""
+    def _has_equal_bytes(self, indexes: list[int], old_address: int, now: Array) -> bool:
+        """Tell whether the graph only reads these buffers and the new array has equal bytes. This syncs."""
         record = self._record
         if captures.in_progress():
             return False
@@ -195,21 +214,25 @@ class Checker:
                     return False
         return True
 
-    def _find_what_moved_memory(self, facts: Facts) -> None:
+    def _add_move_causes(self, facts: Facts) -> None:
         snapshot = self._record.snapshot
-        for index, state in (each for each in facts.buffers.items() if each[1].has_moved):
-            places = (
+        for index, state in facts.buffers.items():
+            if not state.has_moved:
+                continue
+            places = [
                 place for number in snapshot.users.get(index, ()) for place in snapshot.nodes[number].get("frames", ())
-            )
-            files = filter(is_users_file, (each.file or "" for each in (*places, *map(place_of, users_frames()))))
+            ]
+            places += map(place_of, users_frames())
+            files = filter(is_users_file, (place.file or "" for place in places))
             if statement := the_one_that_changes(snapshot.buffers[index].name, files, (), moves=True):
                 state.moved_by, state.dropped_at = statement.method, statement.place
 
-    def _add_who_took_memory(self, facts: Facts) -> None:
+    def _add_memory_reuse(self, facts: Facts) -> None:
         checks, buffers = self._record.checks, self._record.snapshot.buffers
-        for index, state in facts.buffers.items() if checks.next_reset else ():
-            if state.freed and buffers[index].name.startswith(BLAS_WORKSPACE):
-                state.freed_with, state.dropped_at = checks.next_reset[0]
+        if checks.next_reset:
+            for index, state in facts.buffers.items():
+                if state.freed and buffers[index].name.startswith(BLAS_WORKSPACE):
+                    state.freed_with, state.dropped_at = checks.next_reset[0]
         frames = users_frames()[:MOST_FRAMES] if checks.tenants else []
         named = [(path.name, array.address) for frame in frames for path, array in scan_frame(frame).arrays]
         for block in checks.tenants:
@@ -219,23 +242,23 @@ class Checker:
                     facts.buffers[index].taken_by[name] = block
 
     def obstacles(self, level: Blocks = Blocks.EVERYTHING) -> list[Finding]:
-        """By default, what keeps the graph from being used at all."""
+        """Return the findings that block at `level`. By default these make the graph unusable."""
         return self._placed(rules.obstacles(self._record.snapshot, self._facts(False, level), level))
 
     def _placed(self, findings: Iterable[Finding]) -> list[Finding]:
-        return [replace(each, places=replace(each.places, captured=self._record.site)) for each in findings]
+        return [replace(finding, places=replace(finding.places, captured=self._record.site)) for finding in findings]
 
     def refuse_unsafe_launch(self, force: bool = False) -> None:
         __tracebackhide__ = True
-        # A guarded name shows that its array has been resized.
+        # The guards are part of the key, because a failed guard can mean that an array was resized.
         guards = self._record.dependencies.guarded.guards
-        reading = (self._lost(), frozenset(guards.changed())) if self._works() else None
-        if reading is not None and reading == self._record.checks.safe_reading:
+        cache_key = (self._lost_memory(), frozenset(guards.changed())) if self._is_usable() else None
+        if cache_key is not None and cache_key == self._record.checks.safe_state:
             return
         if findings := self.obstacles(Blocks.LAUNCH if force else Blocks.UNLESS_FORCED):
             raise refusal("Replay refused. ", findings)
         if not force and not self._record.dependencies.has_unguarded_memory:
-            self._record.checks.safe_reading = reading
+            self._record.checks.safe_state = cache_key
 
     def has_lost_context(self) -> bool:
         record = self._record
@@ -244,25 +267,25 @@ class Checker:
         with record.context.relaxed_capture_mode():
             return bool(streams.fault(record.stream))
 
-    def _works(self) -> bool:
+    def _is_usable(self) -> bool:
         record = self._record
         if not record.has_stream:
-            # Its owner is about to launch it, so its context works, and no time may be lost.
+            # The owner is about to launch the graph, so its context works. Skip the slow driver call.
             return not record.is_destroyed_by_owner
         if record.instantiation_error or self.has_lost_context():
             return False
         with record.context.relaxed_capture_mode():
             return not record.is_destroyed_by_owner
 
-    def _lost(self) -> Hashable:
+    def _lost_memory(self) -> Hashable:
         record = self._record
         with record.context.relaxed_capture_mode() if record.has_stream else contextlib.nullcontext():
             return record.dependencies.lost()
 
     def _facts(self, thorough: bool, level: Blocks | None = None) -> Facts:
-        """In order of danger: each step is safe only if those before it found nothing.
+        """Gather the facts in order of danger: each step is safe only if the earlier ones found nothing.
 
-        With a `level`, only the rules that block that much will read them.
+        If `level` is given, gather only what the rules that block at that level need.
         """
         record = self._record
         # The owner of an adopted graph may have replayed it.
@@ -271,7 +294,7 @@ class Checker:
         facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
         facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
         facts.frees_allocations = record.frees_allocations
-        # A watch tells of them itself, once for all its graphs.
+        # A watch reports the inspector's own failures itself, once for all its graphs.
         facts.inspectors_failures = [] if record.maker else record.dependencies.failures
         if facts.context_destroyed:
             return facts
@@ -285,32 +308,35 @@ class Checker:
             if level is Blocks.EVERYTHING:
                 return facts
             facts.instantiation_error = None if record.owners_launch else record.instantiation_error
-            record.dependencies.gather(facts, lambda: self._now)
+            record.dependencies.gather(facts, lambda: self._current_scan)
         for index, state in facts.buffers.items():
-            # The other graph goes on writing its output there, whether or not a tensor still owns it.
+            # Memory that holds another live graph's output is still written, even if no tensor owns it.
             state.freed = state.freed and not record.checks.is_pooled(record.snapshot.buffers[index].address)
-        self._find_what_moved_memory(facts)
-        self._add_who_took_memory(facts)
+        self._add_move_causes(facts)
+        self._add_memory_reuse(facts)
         if thorough:
             self._add_changes(facts)
-        for other in list(own_captures) if thorough else ():
-            if other is not record and not other.replays:
-                record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
-            if other is not record and record.program and other.variables.namespace is record.variables.namespace:
-                record.dependencies.note_taken_names(facts, record.snapshot, other.dependencies, record.variables)
+            for other in list(own_captures):
+                if other is record:
+                    continue
+                if not other.replays:
+                    record.dependencies.note_unwritten(facts, other.dependencies, other.snapshot.name)
+                if record.program and other.variables.namespace is record.variables.namespace:
+                    record.dependencies.note_taken_names(facts, record.snapshot, other.dependencies, record.variables)
         if record.edits.captured_nodes:
             facts.buffers = {index: state for index, state in facts.buffers.items() if index in record.snapshot.users}
         return facts
 
     def _add_changes(self, facts: Facts) -> None:
-        record, references, (changed, equal) = self._record, self._record.dependencies.references, self._changed
+        record, references = self._record, self._record.dependencies.references
+        changed, equal = self._failed_guards
         if not record.maker and facts.replays:
-            # Nobody sees what reads the outputs of our own graphs, so their names alone must tell.
+            # Without a watch, no hook sees reads of the outputs, so only the variables show which were kept.
             self._note_variables()
-            references.find_collected([self._now], must_have_grown=False)
+            references.find_collected([self._current_scan], must_have_grown=False)
             references.collected |= references.bound_after_different_replays()
-        name_of = users_terms.UsersNames(record).name_of
-        record.dependencies.gather_changes(facts, self._now, changed, name_of)
+        name_of = user_code.CallerNames(record).name_of
+        record.dependencies.gather_changes(facts, self._current_scan, changed, name_of)
         refilled = self._rebound_and_refilled()
         facts.changes = [change for change in facts.changes if change.name not in refilled]
         inputs = record.dependencies.guarded.inputs
@@ -320,6 +346,7 @@ class Checker:
 
 
 def refusal(opening: str, findings: list[Finding]) -> ReplayError:
-    reasons = " ".join(each.quoted for each in findings[:_MOST_REASONS])
+    reasons = " ".join(finding.quoted for finding in findings[:_MOST_REASONS])
     more = f" Validity lists {len(findings) - _MOST_REASONS} more." if findings[_MOST_REASONS:] else ""
-    return ReplayError(f"{opening}{reasons}{more}", None, next(iter(findings[0].nodes), None), findings)
+    first_node = findings[0].nodes[0] if findings[0].nodes else None
+    return ReplayError(f"{opening}{reasons}{more}", None, first_node, findings)

@@ -1,4 +1,6 @@
-"""Graphs whose `with` block a refusal cut short. torch ends such a capture as if it were whole."""
+"""Remember the graphs whose `with` block was cut short by a capture error, and refuse to adopt them. torch ends such a
+capture as if it were complete.
+"""
 
 import contextlib
 import traceback
@@ -12,16 +14,18 @@ from ..rules.capture_invalidated import is_refusal
 from ..variables.files import is_users_file
 from ..variables.scope import block_heads
 
-# Each with the driver's number for that capture, and the error.
+# Maps each incomplete graph to the driver's id for its capture, and the first line of the error.
 _graphs: "weakref.WeakKeyDictionary[Any, tuple[int | None, str]]" = weakref.WeakKeyDictionary()
 
 
 def note_error(error: BaseException | None) -> None:
-    """Of a notebook cell that has just failed."""
+    """Record the graphs that were being captured when a notebook cell raised `error`."""
     if error is None or isinstance(error, InspectorError) or not is_refusal(str(error)):
         return
     for frame, line in traceback.walk_tb(error.__traceback__):
-        for name in block_heads(frame, line) if is_users_file(frame.f_code.co_filename) else ():
+        if not is_users_file(frame.f_code.co_filename):
+            continue
+        for name in block_heads(frame, line):
             graph = frame.f_locals.get(name, frame.f_globals.get(name))
             with contextlib.suppress(OptionError, TypeError):
                 _graphs[graph] = graphs.id_of(owner_of(graph).handle()), str(error).partition("\n")[0]

@@ -23,10 +23,12 @@ _TAKE_TENSORS = {"self", "other", "scalar"}
 
 
 class Editor:
-    """Each method makes one change, which `undo` takes back whole. The graph's context must be current."""
+    """Edits one graph, whose context must be current. Each method makes one change that `undo` can revert."""
 
     def __init__(self, launcher: Launcher) -> None:
-        self._launcher, self._record, self._edits = launcher, launcher.graph, launcher.graph.edits
+        self._launcher = launcher
+        self._record = launcher.graph
+        self._edits = launcher.graph.edits
 
     def edit(self, node: int, argument: int | str, value: object) -> Edit:
         found = self._argument(checked_node(self._record, node), argument)
@@ -50,7 +52,8 @@ class Editor:
         for argument in arguments:
             if which == argument.name or (type(which) is int and which == argument.position):
                 return argument
-        node, names = self._record.snapshot.nodes[number], wording.listed([f"`{a.name}`" for a in arguments], 12)
+        node = self._record.snapshot.nodes[number]
+        names = wording.listed([f"`{argument.name}`" for argument in arguments], 12)
         is_operand = which in (node.get("operands") or {})
         why = "its bytes cannot be found for certain" if is_operand else "it has no such number"
         pointers = {use.argument: parameter_of(node, use.argument) for use in node["uses"]}
@@ -70,14 +73,15 @@ class Editor:
         return self._commit(rebinding, wanted)
 
     def switch(self, where: Where | list[int], is_on: bool) -> Edit:
-        """An operator's nodes go together. A list is of node numbers."""
+        """Enable or disable nodes, given as a place or a list of numbers. An operator's nodes go together."""
         record, snapshot = self._record, self._record.snapshot
         places = where if isinstance(where, list) else [where]
         chosen = sorted({number for place in places for number in nodes_of(record, place)})
         nodes = [number for number in chosen if snapshot.nodes[number]["kind"] in SWITCHABLE]
         if not nodes or any(snapshot.nodes[number]["parent"] is not None for number in nodes):
             raise OptionError("Only kernels, copies and memsets outside child graphs can be switched off and on.")
-        name, disabled = f"`{where}`" if isinstance(where, str) else None, set(self._edits.disabled)
+        name = f"`{where}`" if isinstance(where, str) else None
+        disabled = set(self._edits.disabled)
         changed = tuple(number for number in nodes if (number in disabled) == is_on)
         described = name or describe_nodes(snapshot, changed or nodes)
         if not changed:
@@ -93,7 +97,7 @@ class Editor:
         return self._commit(Edit(f"{described} is switched {'on' if is_on else 'off'}", changed), wanted)
 
     def fix(self, subject: str) -> Edit:
-        """Give the graph what the variable of a rebound-variable or frozen-value finding has now."""
+        """Mend a rebound-variable or frozen-value finding by giving the graph the variable's current value."""
         if values := values_to_set(self._record, subject):
             edit = self.set_values(values)
             advice = self._advice_for_number(subject, [argument for argument, _ in values], edit)
@@ -113,7 +117,10 @@ class Editor:
         return Edit(f"{edit}. In your own code, {advice}", edit.nodes)
 
     def _advice_for_number(self, name: str, arguments: list[Editable], edit: Edit) -> str:
-        """torch reads a tensor on the host where it wants a plain number, as for `alpha`, and that breaks a capture."""
+        """Say how to make a frozen number changeable in the user's code.
+
+        Where torch wants a plain number, as for `alpha`, it reads a tensor on the host, which breaks a capture.
+        """
         if not self._uses_torch(edit):
             return "keep it in a GPU array"
         refill = f"`{name}.fill_(new)`"
@@ -130,17 +137,17 @@ class Editor:
     def undo(self) -> Edit:
         if not self._edits.history:
             raise OptionError("There is no edit to undo.")
-        self._put_in_force(self._edits.history[-1][1])
+        self._activate(self._edits.history[-1][1])
         return self._edits.history.pop()[0]
 
     def _commit(self, change: Edit, wanted: dict[Hashable, Edit]) -> Edit:
         before = self._edits.in_force
-        self._put_in_force(wanted)
+        self._activate(wanted)
         self._edits.history.append((change, before))
         return change
 
-    def _put_in_force(self, wanted: dict[Hashable, Edit]) -> None:
-        """Each node is worked out anew from the capture, so that the order of edits and undos does not matter."""
+    def _activate(self, wanted: dict[Hashable, Edit]) -> None:
+        """Make `wanted` the active edits. Nodes are rebuilt from the capture, so order does not matter."""
         record, edits = self._record, self._edits
         pairs = ((edits.in_force, wanted), (wanted, edits.in_force))
         changed = [edit for ours, theirs in pairs for key, edit in ours.items() if theirs.get(key) is not edit]
@@ -148,7 +155,7 @@ class Editor:
         for edit in wanted.values():
             for number in nodes.keys() & edit.nodes:
                 edit.apply(number, nodes[number])
-        self._tell_driver(nodes)
+        self._apply_in_driver(nodes)
         edits.in_force = wanted
         replace_nodes(record, nodes)
         for index in (index for edit in changed if isinstance(edit, Rebinding) for index in edit.buffers):
@@ -157,8 +164,8 @@ class Editor:
             record.dependencies.put_behind(record.snapshot, index, *now)
         record.snapshot.edits[:] = [edit.description for edit in wanted.values()]
 
-    def _tell_driver(self, nodes: dict[int, Node]) -> None:
-        """All of the nodes change, or none."""
+    def _apply_in_driver(self, nodes: dict[int, Node]) -> None:
+        """Apply the changed nodes in the driver, and roll all of them back if one is refused."""
         snapshot, done = self._record.snapshot, []
         try:
             for number, node in nodes.items():
@@ -175,18 +182,18 @@ class Editor:
 
 
 def replace_nodes(record: GraphRecord, nodes: dict[int, Node]) -> None:
-    """In the record's snapshot. What was concluded from the old ones is forgotten."""
+    """Replace nodes in the record's snapshot, and drop the cached results that depended on them."""
     for number, node in nodes.items():
         own = record.snapshot.nodes[number]
         record.edits.captured_nodes.setdefault(number, cast(Node, dict(own)))
         _overwrite(own, node)
     record.checks.found.clear()
-    record.checks.safe_reading = None
+    record.checks.safe_state = None
     forget_traffic(record.snapshot)
 
 
 def as_captured(record: GraphRecord) -> Snapshot:
-    """A copy of the graph's snapshot without its edits."""
+    """Return a copy of the graph's snapshot without its edits."""
     snapshot = record.snapshot.copy(edits=[])
     for number, node in record.edits.captured_nodes.items():
         _overwrite(snapshot.nodes[number], node)
@@ -201,9 +208,9 @@ def _overwrite(node: Node, new: Node) -> None:
 
 
 def dropped_note(edits: Iterable[Edit], lost_probes: list[str]) -> str:
-    """For the result of an update."""
+    """Return the sentences that tell which edits and probes an update dropped."""
     dropped = [edit.description for edit in edits]
     note = f" It dropped {wording.count(len(dropped), 'edit')}: {'; '.join(dropped)}." if dropped else ""
-    return note + (
-        f" The new graph has no place for the probe on {wording.listed(lost_probes)}." if lost_probes else ""
-    )
+    if lost_probes:
+        note += f" The new graph has no place for the probe on {wording.listed(lost_probes)}."
+    return note

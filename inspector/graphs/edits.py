@@ -17,14 +17,14 @@ class Edit:
     nodes: tuple[int, ...]
 
     def apply(self, number: int, node: Node) -> None:
-        """To a copy of that node as it was captured."""
+        """Apply this edit to `node`, which is a copy of the captured node with that number."""
 
     def __repr__(self) -> str:
         return self.description
 
 
 class Disabling(Edit):
-    """Nodes that are switched off."""
+    """An edit that disables nodes."""
 
     def apply(self, number: int, node: Node) -> None:
         node["disabled"] = True
@@ -40,7 +40,10 @@ class Patch(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ValueChange(Edit):
-    """A new `value` for an argument. A kernel has it in `patches`, by node; else `name` is a node's field."""
+    """A new `value` for an argument.
+
+    For a kernel, `patches` has the new bytes by node. Otherwise `name` is a field of the memcpy or memset node.
+    """
 
     name: str
     value: float
@@ -57,9 +60,10 @@ class ValueChange(Edit):
 
 @dataclass(frozen=True, repr=False)
 class Rebinding(Edit):
-    """Each use of the `old` array goes to the `new` one. `buffers` has what then stands behind each buffer inside it.
+    """An edit that redirects every use of the `old` array to the `new` one.
 
-    If it `follows_name`, the new array was the one that the name had.
+    `buffers` has the new array and tracking state of each buffer inside it. `follows_name` is true if the variable held
+    the new array when the edit was made.
     """
 
     old: Array
@@ -93,16 +97,16 @@ def _patch(node: Node, patch: Patch) -> None:
 
 
 class Edits:
-    """`in_force` has the edits by what each one sets, so that a later one replaces an earlier one."""
+    """A graph's edits. `in_force` is keyed by what an edit sets, so a later edit replaces an earlier one."""
 
     def __init__(self) -> None:
         self.in_force: dict[Hashable, Edit] = {}
-        # For each change, what it was called and what was in force before it.
+        # The undo stack holds each change, with the edits that were in force before it.
         self.history: list[tuple[Edit, dict[Hashable, Edit]]] = []
-        # The nodes and buffers that have ever been changed, as they were captured.
+        # These keep the captured form of every node and buffer that has been edited.
         self.captured_nodes: dict[int, Node] = {}
         self.captured_buffers: dict[int, tuple[Array, TrackedBuffer]] = {}
-        # The buffers that a watched program's own changes have brought in.
+        # A watched program's own node updates added these buffers.
         self.added_buffers: set[int] = set()
 
     @property
@@ -114,6 +118,6 @@ class Edits:
         return [number for edit in self.in_force.values() if isinstance(edit, Disabling) for number in edit.nodes]
 
     def relocated(self, array: Array) -> Array:
-        """Where an array of the capture is now."""
+        """Return a captured array at its current address, after any rebinding."""
         rebinding = next((edit for edit in self.rebindings if edit.old.range.holds(array.address)), None)
         return array._replace(address=rebinding.moved(array.address)) if rebinding else array

@@ -1,4 +1,4 @@
-"""Which edits stand for a change to the user's variables: to mend a finding, and to see that it is mended."""
+"""Match changed variables to graph edits, both to mend a finding and to see that it has been mended."""
 
 import contextlib
 import re
@@ -19,8 +19,8 @@ from .rebinding import plan_rebinding
 _NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 
-def unmended(record: GraphRecord, changed: dict[Read, Any]) -> dict[Read, Any]:
-    """The failed guards, less those whose new value the edits have given to the graph."""
+def without_fixed(record: GraphRecord, changed: dict[Read, Any]) -> dict[Read, Any]:
+    """Return the failed guards, except those whose new value an edit has already given to the graph."""
     if not record.edits.captured_nodes:
         return changed
     left = {read: now for read, now in changed.items() if not _is_number_set(record, read, now)}
@@ -34,7 +34,7 @@ def unmended(record: GraphRecord, changed: dict[Read, Any]) -> dict[Read, Any]:
 
 
 def can_fix(record: GraphRecord, finding: Finding) -> bool:
-    """The graph's context must be current."""
+    """Tell whether an edit can mend the finding. The graph's context must be current."""
     with contextlib.suppress(OptionError):
         if finding.rule == rebound_variable.RULE.name and finding.subject:
             return bool(plan_rebinding(record, finding.subject))
@@ -44,7 +44,7 @@ def can_fix(record: GraphRecord, finding: Finding) -> bool:
 
 
 def values_to_set(record: GraphRecord, name: str) -> list[tuple[Editable, float]]:
-    """For a number that has changed since the capture: each argument that holds it, with its new value."""
+    """Return each argument that holds the changed number `name`, with the value that it should get."""
     for read, now in record.dependencies.guarded.changed().items():
         if read.path.name == name and _are_numbers(record, read, now):
             return [(argument, sign * now) for argument, sign in _arguments_of(record, read)]
@@ -88,10 +88,10 @@ def _is_set_by_program(record: GraphRecord, then: object, now: float) -> bool:
 
 
 def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]:
-    """The arguments that were given a number of the user's as it is, each with -1 if it was negated.
+    """Return the arguments that got a user's number unchanged, each with its sign (-1 if it was negated).
 
-    There are none unless these account for each line that is seen to mention it, which `lr * 2` does not. Those
-    lines must also launch no number of unknown origin, and no other number of the same value.
+    Return none unless the arguments account for every mention of the number, which fails for `lr * 2`. The lines that
+    mention it must also launch no number of unknown origin, and no other number of equal value.
     """
     snapshot, word, then = record.snapshot, _last_word(read), read.then
     if not isinstance(then, int | float):
@@ -104,10 +104,10 @@ def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, 
     texts |= {(snapshot.file, line): text for line, text in snapshot.source.items() if not text.startswith("%%")}
     texts = {line: text.partition("#")[0] for line, text in texts.items()}
     mention = re.compile(rf"(?<!\w){word}(?!\w|=[^=])")
-    # For each line that mentions it, the arguments that are launched under that line.
+    # `under` maps each line that mentions the number to the arguments launched from that line.
     under: dict[object, set[object]] = {line: set() for line, text in texts.items() if mention.search(text)}
     numbers = [other for other in record.dependencies.guarded.guards.reads if type(other.then) in (int, float)]
-    rivals = {_last_word(other) for other in numbers if other.then == then and not other.root.fed_by} - {word}
+    equal_names = {_last_word(other) for other in numbers if other.then == then and not other.root.fed_by} - {word}
     known = {cast(float, other.then) for other in numbers}
     found = {}
     for number, node in enumerate(snapshot.nodes):
@@ -119,7 +119,7 @@ def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, 
         literals = set(map(float, _NUMBER.findall(code)))
         for argument in editable_arguments(record, number):
             if _is_given(node, argument, sign * then):
-                if abs(then) in literals or not rivals.isdisjoint(re.findall(r"\w+", code)):
+                if abs(then) in literals or not equal_names.isdisjoint(re.findall(r"\w+", code)):
                     return []
                 found[argument.key] = argument, sign
                 for line in under.keys() & lines:
@@ -127,23 +127,27 @@ def _arguments_holding(record: GraphRecord, read: Read) -> list[tuple[Editable, 
             elif _is_given(node, argument, argument.captured) and not any(
                 _is_given(node, argument, factor * value) for value in literals | known for factor in (1, -1)
             ):
-                # A function that was handed the number may have worked this one out from it.
+                # A function that received the number may have computed this argument from it.
                 return []
     is_whole = all(len(under[line]) >= len(mention.findall(text)) for line, text in texts.items() if line in under)
     return list(found.values()) if is_whole else []
 
 
 def _last_word(read: Read) -> str:
-    return ["", *re.findall(r"[^\W\d]\w*", read.path.name)][-1]
+    words = re.findall(r"[^\W\d]\w*", read.path.name)
+    return words[-1] if words else ""
 
 
 def _is_given(node: Node, argument: Editable, value: float) -> bool:
-    """A default operand was not given, and a launch size may have been worked out from a kernel's own integer."""
+    """Tell whether the caller passed `value` as this argument.
+
+    A default operand does not count. Nor does a custom kernel's integer, from which its launch size may be derived.
+    """
     is_float = "float" in argument.dtype
-    if not (argument.name in node["operands"] if argument.position is None and "operands" in node else is_float):
+    is_operand = argument.position is None and "operands" in node
+    counts = argument.name in node["operands"] if is_operand else is_float
+    if not counts:
         return False
-    return (
-        encode(argument.captured, argument.dtype) == encode(value, argument.dtype)
-        if is_float
-        else argument.captured == value
-    )
+    if is_float:
+        return encode(argument.captured, argument.dtype) == encode(value, argument.dtype)
+    return argument.captured == value

@@ -29,12 +29,15 @@ from ..variables.scope import Variables
 from .edits import Edits
 
 _numbers = itertools.count()
-# The inspector's own captures, whose outputs certainly hold no value until it has launched them.
+# Only the inspector launches its own captures, so their outputs hold no value until it has done so.
 own_captures: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
 
 
 class StaleRows(NamedTuple):
-    """A buffer of which the graph uses `total` rows, in `range`. The first `real` are new, and the `tails` are old."""
+    """A partly refilled input.
+
+    The graph uses `total` rows in `range`: the first `real` are new, and `tails` are stale.
+    """
 
     buffer: int
     range: AddressRange
@@ -47,35 +50,35 @@ class StaleRows(NamedTuple):
 
 @dataclass
 class CheckState:
-    """What the checks before a graph's replays remember. A watch fills in the questions about other work."""
+    """The state that a graph's checks keep between replays. A watch sets the callbacks about other work."""
 
-    # By a reading of the guards, the faults then; and the last reading at which a launch was safe.
+    # `found` caches the faults by the state of the guards. `safe_state` is the last state that was safe to launch.
     found: dict[Hashable, list[Finding]] = field(default_factory=dict)
-    safe_reading: Hashable = None
-    # When the memory that no guard covers was last looked at, and what had become of it.
+    safe_state: Hashable = None
+    # These are the cache generation at which unguarded memory was last checked, and the buffers lost by then.
     unguarded_seen_at: Hashable = None
     unguarded: Hashable = ()
-    # The growth in its outputs' references for which the variables were last searched.
+    # The variables were last searched for kept outputs at this value of `references.times_grown`.
     searched_at: int = 0
-    # Under a watch that verifies: the changed values at the last comparison, and whether it showed them harmless.
+    # A verifying watch notes the changed values at its last comparison, and whether they proved harmless.
     suspects: dict[Read, object] = field(default_factory=dict)
     are_suspects_cleared: bool = False
-    # For each moved name, the array that it led to when the old one was last refilled, with that array's version.
+    # Maps each reassigned input to the array that its name held at the last refill, and that array's version.
     refilled_for: dict[Read, tuple[Callable[[], object], int]] = field(default_factory=dict)
-    # For each changed number of an edited graph, the arguments that it was given as.
+    # Maps each changed number of an edited graph to the arguments that received it.
     arguments_of: dict[Read, list[Any]] = field(default_factory=dict)
-    # What the checks have left out.
+    # The checks skipped these. The dict serves as an ordered set.
     gaps: dict[Gap, None] = field(default_factory=dict)
-    # The living blocks that an allocator has handed out since the capture, in memory that the graph uses.
+    # An allocator has handed out these live blocks since the capture, in memory that the graph uses.
     tenants: set[AddressRange] = field(default_factory=set)
-    # It gets the name and the place of the next graph of the same capture stream to be reset.
+    # A watch appends the name and place of the next graph that is reset on the same capture stream.
     next_reset: list[tuple[str, Location | None]] = field(default_factory=list)
     is_refilled: Callable[[AddressRange], bool] = lambda span: False
-    # Whether an earlier graph, which still lives, keeps an output at that address in its pool.
+    # Tells whether an earlier live graph keeps an output at an address in its pool.
     is_pooled: Callable[[int], bool] = lambda address: False
     is_in_use: Callable[[int], bool] = lambda address: False
     stale_rows: Callable[[], list[StaleRows]] = list
-    # Under a watch that verifies: the replays that had stale rows, and what those reach in the one about to run.
+    # A verifying watch counts the replays with stale rows, and notes which outputs those reach in the next one.
     padded_replays: int = 0
     leaks: Sequence[PaddingLeak] = ()
 
@@ -89,10 +92,10 @@ class Rerunnable(Protocol):
 
 
 class GraphRecord:
-    """The ways in differ only in what they can do.
+    """The state of one captured, adopted or watched graph.
 
-    With a `program` the inspector can run the code again, and update the graph. An `owner` is another library's graph
-    object, which is never changed or destroyed. A `maker` began a capture that a watch saw, at `site`.
+    With a `program`, the inspector can run the code again and update the graph. An `owner` is another library's graph
+    object, which is never changed or destroyed. A watched graph has a `maker`, which began its capture at `site`.
     `own_handle` is destroyed with the record.
     """
 
@@ -111,35 +114,42 @@ class GraphRecord:
         site: Location | None = None,
     ) -> None:
         self.snapshot, self.dependencies, self.trace = observed
-        self.context, self.variables, self.own_handle = context, variables, own_handle
-        self.program, self.output, self.owner, self.maker, self.site = program, output, owner, maker, site
+        self.context = context
+        self.variables = variables
+        self.own_handle = own_handle
+        self.program = program
+        self.output = output
+        self.owner = owner
+        self.maker = maker
+        self.site = site
         self.number = next(_numbers)
-        # Whoever launched them.
+        # This counts the program's launches as well as the inspector's.
         self.replays = 0
-        # What was wrong at its capture or at a replay.
+        # The faults were found at the capture or at a replay.
         self.faults = Tally()
-        self.checks, self.edits = CheckState(), Edits()
-        # Of a watched graph: the user's frames around its capture, from the innermost outward.
+        self.checks = CheckState()
+        self.edits = Edits()
+        # A watched graph keeps the user's frames around its capture, innermost first.
         self.callers: list[Location] = []
         self.rerun: Rerunnable | None = None
         self.frees_allocations = bool(maker and maker.frees_allocations)
-        # Those that the program has changed in an executable, so that the snapshot no longer says what they use.
+        # The program changed these nodes in an executable, so the snapshot no longer says what they use.
         self.unreadable_nodes: set[int] = set()
-        # Of a compiled function's graph: what was wrong with that function when a watch last looked.
+        # A compiled function's graph keeps the faults that a watch last found in that function.
         self.functions_faults: list[Finding] = []
-        # What its capture allocated, in order, and the memory that those blocks covered.
+        # These are the capture's allocations in order, and the addresses that they covered.
         self.allocations: list[Allocation] = []
         self.allocated = AddressSet()
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None
         self.faulted_nodes: tuple[int, ...] = ()
-        # What a watch's probes have seen in it.
+        # Returns the plots of a watch's probes in this graph.
         self.plots: Callable[[], list[ProbePlot]] = list
-        # What stands for a watched graph in the public API, once somebody has asked.
+        # A watched graph gets its public `LiveGraph` on first request. Until then this returns None.
         self.public_handle: Callable[[], object] = type(None)
         self._bound = [bound] if bound else []
         self._owners_number = graphs.id_of(owner.handle()) if owner and not maker else None
-        # After `a.update(b)`, two live graphs rest on one record.
+        # After `a.update(b)`, two live graphs share one record.
         self._users = 1
         self._release = weakref.finalize(
             self, _free_later, context, own_handle, self._bound, [self.dependencies, owner]
@@ -154,7 +164,7 @@ class GraphRecord:
 
     @property
     def bound(self) -> BoundStream:
-        """A watched graph takes a stream only once the inspector runs it."""
+        """Return the graph's stream and library setups. A watched graph leases them on first use."""
         if not self._bound:
             self._bound.append(
                 BoundStream(Options(), self.owner.packages if self.owner else set(), self.context, blocking=False)
@@ -167,17 +177,17 @@ class GraphRecord:
 
     @property
     def stream(self) -> int:
-        """Never the user's own, which may be busy, capturing or destroyed by the time of a launch."""
+        """Return the launch stream. The user's own might be busy, capturing or destroyed, so it is never used."""
         return self.bound.own_stream
 
     @property
     def handle(self) -> int:
-        """The graph to instantiate or step through; 0 if there is none."""
+        """Return the CUgraph to instantiate or step through, or 0 if there is none."""
         return self.own_handle or (self.owner.handle() if self.owner else 0)
 
     @property
     def owners_launch(self) -> Callable[[], object] | None:
-        """Where there is one it must be used, since only torch's own replay advances its generator."""
+        """Return the owner's launch function, if usable. Only torch's own replay advances its generator."""
         return self.owner.launch if self.owner and not self.edits.in_force else None
 
     @property
@@ -188,7 +198,7 @@ class GraphRecord:
 
     @property
     def gaps(self) -> list[Gap]:
-        """Those that hold for as long as the graph lives, and those that its checks have met."""
+        """Return the graph's permanent gaps, and those that its checks have met so far."""
         if self.maker and self.maker.compiled:
             message = f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here."
             return [Gap(message, "limit")]
@@ -199,7 +209,7 @@ class GraphRecord:
 
     @property
     def status(self) -> str:
-        """A few words for the panel's first line."""
+        """Return a few words for the panel's first line."""
         replayed = f"replayed {self.replays:,}×"
         if self.maker:
             state = "closed" if self.is_destroyed_by_owner else replayed
@@ -218,7 +228,7 @@ class GraphRecord:
         return self
 
     def release(self) -> None:
-        """It is freed once its last user has let go, and its stream is idle."""
+        """Drop one reference. After the last, the graph is freed as soon as its stream is idle."""
         self._users -= 1
         if not self._users:
             own_captures.discard(self)
@@ -226,7 +236,7 @@ class GraphRecord:
 
 
 def _free_later(context: Context, handle: int | None, bound: list[BoundStream], kept: list[object]) -> None:
-    """`kept` must outlive the last launch."""
+    """Queue the graph's release. The objects in `kept` must outlive its last launch."""
     if bound:
         releases.release_later(context, bound[0].own_stream, functools.partial(_free, handle, bound[0], kept))
 

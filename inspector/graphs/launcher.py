@@ -21,7 +21,7 @@ from .probes import Probes
 
 @dataclasses.dataclass
 class _Handles:
-    """What a launcher has made in the driver. A launch on `stream` may still be using it."""
+    """The driver objects that a launcher has made. A launch on `stream` may still be using them."""
 
     context: Context
     stream: int | None = None
@@ -38,7 +38,7 @@ class _Handles:
         self.marked = self.probed = None
 
     def release(self) -> None:
-        """Safe in a finalizer: it only queues."""
+        """Queue all handles for release. This makes no driver call, so a finalizer may use it."""
         self.release_copies()
         if self.executable:
             releases.release_later(self.context, self.stream, self.executable.destroy)
@@ -48,9 +48,9 @@ class _Handles:
 
 
 class Launcher:
-    """Has a graph's executable, and launches and updates it. Its context must be current.
+    """The owner of a graph's executable, which launches and updates it. The graph's context must be current.
 
-    `graph` is the record that it was last made or updated from.
+    `graph` is the record that the executable was last instantiated or updated from.
     """
 
     def __init__(self, graph: GraphRecord) -> None:
@@ -59,9 +59,8 @@ class Launcher:
         self._handles = _Handles(graph.context, graph.stream if graph.has_stream else None)
         self._original_nodes: list[int] = []
         self.probes = Probes()
-        # Whether the marked copy has the probes too.
         self._marked_has_probes = False
-        # The driver knows an executable's nodes by the graph that was instantiated, which an update leaves behind.
+        # The driver identifies an executable's nodes by the instantiated graph, which an update does not change.
         self._is_updated = False
         weakref.finalize(self, self._handles.release).atexit = False
         # A borrowed graph that cannot be cloned has one executable at a time, which its owner may want.
@@ -93,7 +92,10 @@ class Launcher:
             made.set_enabled(twin_of(handle_of(self.graph.snapshot.nodes[number])), False)
 
     def change_node(self, old: Node, new: Node) -> None:
-        """In the graph, and in the executable. One that cannot take the change is made anew at the next replay."""
+        """Change a node in the graph and the executable.
+
+        If the executable cannot take the change, the next replay instantiates a new one.
+        """
         handles, context = self._handles, self.graph.context
         has_new_parameters = any(old.get(key) != new.get(key) for key in ("args", "src", "dst", "value", "nbytes"))
         if has_new_parameters:
@@ -111,11 +113,11 @@ class Launcher:
         releases.flush()
 
     def drop_copies(self) -> None:
-        """After a change to the nodes or to the probes."""
+        """Release the marked and probed executables, which a change to the nodes or probes makes stale."""
         self._handles.release_copies()
 
     def launch_function(self, with_probes: bool) -> Callable[[], object]:
-        """The executable is uploaded first, which keeps that cost out of its first launch's time."""
+        """Return a function that launches the graph. The upload comes first, to keep it out of the timing."""
         if (launch := self.graph.owners_launch) and not with_probes:
             return launch
         own = self._probed() if with_probes else self._own()
@@ -140,7 +142,7 @@ class Launcher:
         return self._handles.probed
 
     def marked_copy(self, with_probes: bool) -> MarkedCopy | None:
-        """None if the graph cannot be cloned."""
+        """Return the copy of the graph that has fault markers, or None if the graph cannot be cloned."""
         graph = self.graph
         if self._handles.marked and self._marked_has_probes != with_probes:
             self.drop_copies()
@@ -155,7 +157,7 @@ class Launcher:
         return self._handles.marked
 
     def update(self, new: GraphRecord, keeps_order: bool) -> Verdict:
-        """If the driver accepts, `new` replaces the graph."""
+        """Update the executable from `new`, which replaces the graph if the driver accepts it."""
         verdict = self._own().update(new.handle)
         if verdict.result == "SUCCESS":
             self._swap(new)
@@ -163,7 +165,7 @@ class Launcher:
         return verdict
 
     def update_children(self, new: GraphRecord, holders: set[int]) -> bool:
-        """Update just these top-level child graphs. If that fails, a whole update must follow."""
+        """Update only these top-level child graphs. If this returns False, a full update must follow."""
         top = [number for number, node in enumerate(new.snapshot.nodes) if node["parent"] is None]
         if len(top) != len(self._original_nodes):
             return False
@@ -183,7 +185,7 @@ class Launcher:
 
     def _swap(self, new: GraphRecord) -> None:
         self.drop_copies()
-        # An update leaves a node switched off.
+        # A disabled node stays disabled across an update, so such an executable is instantiated again.
         has_disabled = self.graph.edits.disabled or new.edits.disabled
         self.graph.release()
         self.graph, self._handles.stream, self._is_updated = new, new.stream, True

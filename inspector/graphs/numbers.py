@@ -1,4 +1,4 @@
-"""Bytes as numbers, and a summary of them that is small enough to send to a browser."""
+"""Decode an array's bytes into numbers, and summarise them in a form small enough to send to a browser."""
 
 import math
 from collections.abc import Iterable
@@ -11,11 +11,13 @@ from ..integrations.values import Array
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 _MOST_CELLS = (24, 48)
-_BINS, _FIRST_VALUES, _SAMPLE_PER_CHUNK = 24, 8, 100_000
+_BINS = 24
+_FIRST_VALUES = 8
+_SAMPLE_PER_CHUNK = 100_000
 
 
 def storage_type(dtype: str) -> np.dtype:
-    """NumPy has no bfloat16, so that is handled as its bits."""
+    """Return the NumPy dtype that stores `dtype`. NumPy has no bfloat16, so that is stored as uint16."""
     try:
         found = np.dtype("uint16" if dtype == "bfloat16" else dtype)
     except TypeError:
@@ -26,7 +28,7 @@ def storage_type(dtype: str) -> np.dtype:
 
 
 def elements(array: Array, data: bytes | bytearray) -> np.ndarray:
-    """A view of `data`, in the array's own storage type."""
+    """Return a view of `data` with the array's shape, strides and storage type."""
     kind = storage_type(array.dtype or "uint8")
     if array.shape is None:
         return np.frombuffer(data, kind, len(data) // kind.itemsize)
@@ -35,13 +37,13 @@ def elements(array: Array, data: bytes | bytearray) -> np.ndarray:
 
 
 def as_numbers(array: Array, data: bytes | bytearray) -> np.ndarray:
-    """bfloat16 widens to float32."""
+    """Return the array's values, with bfloat16 widened to float32."""
     values = elements(array, data)
     return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if array.dtype == "bfloat16" else values
 
 
 def _in_shape(start: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The start of a large array is cut to the whole matrices or rows that it has."""
+    """Reshape an array's leading values. If they are only a part of it, keep the whole matrices or rows."""
     if start.size == math.prod(shape):
         return start.reshape(shape)
     inner = next(dims for dims in (shape[-2:], shape[-1:], ()) if math.prod(dims) <= start.size)
@@ -49,9 +51,10 @@ def _in_shape(start: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def heat_map(start: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any] | None:
-    """Draw the last two dimensions of an array, or of its `start`. A slice with a NaN is preferred to the first.
+    """Return a heat map of an array's last two dimensions. `start` is the array, or its leading values.
 
-    A large slice is drawn in blocks, each by its highest value. One NaN marks its whole block.
+    The map shows the first slice with a NaN, or else the first slice. A large slice is drawn in blocks, each by its
+    highest value, and one NaN marks its whole block.
     """
     if start.size < 2 or start.dtype.kind == "c":
         return None
@@ -68,7 +71,8 @@ def heat_map(start: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any] | None
     highest = pooled(np.where(np.isfinite(matrix), matrix / 2, np.nan))
     low, high = np.fmin.reduce(highest, None), np.fmax.reduce(highest, None)
     cells = np.nan_to_num((highest - low) / ((high - low) or 1) * 100).astype(int).astype(object)
-    cells[pooled(np.isinf(matrix))], cells[pooled(np.isnan(matrix))] = "inf", "nan"
+    cells[pooled(np.isinf(matrix))] = "inf"
+    cells[pooled(np.isnan(matrix))] = "nan"
     where = f"[{', '.join(map(str, index))}, :, :]" if leading else "all"
     where = where if values.shape == shape else f"{where} of its first {values.size:,} values"
     blocks = ", in blocks" if cells.shape != matrix.shape else ""
@@ -76,7 +80,11 @@ def heat_map(start: np.ndarray, shape: tuple[int, ...]) -> dict[str, Any] | None
 
 
 def summarize(chunks: Iterable[np.ndarray]) -> dict[str, Any]:
-    """The counts, extremes and mean are exact, and of finite values. The histogram is from an even sample."""
+    """Return an array's statistics.
+
+    The counts are exact, as are the extremes and mean of its finite values. The histogram comes from an evenly spaced
+    sample.
+    """
     nans = infinities = count = 0
     first: list[float] = []
     total, extremes, samples = 0.0, [], []
@@ -84,17 +92,19 @@ def summarize(chunks: Iterable[np.ndarray]) -> dict[str, Any]:
         first += chunk.reshape(-1)[: _FIRST_VALUES - len(first)].tolist()
         values = (np.abs(chunk) if chunk.dtype.kind == "c" else chunk).reshape(-1)
         finite = values[np.isfinite(values)].astype(np.float64)
-        nans, infinities = nans + int(np.isnan(values).sum()), infinities + int(np.isinf(values).sum())
+        nans += int(np.isnan(values).sum())
+        infinities += int(np.isinf(values).sum())
         if finite.size:
             with np.errstate(over="ignore", invalid="ignore"):
-                count, total = count + finite.size, total + float(finite.sum())
+                count += finite.size
+                total += float(finite.sum())
             extremes += [float(finite.min()), float(finite.max())]
             samples.append(finite[:: 1 + finite.size // _SAMPLE_PER_CHUNK].copy())
     summary: dict[str, Any] = {"nan": nans, "inf": infinities, "first": [f"{value:.5g}" for value in first]}
     if not count:
         return {**summary, "histogram": []}
     low, high = min(extremes), max(extremes)
-    # Halved, so that the width of the range cannot overflow.
+    # The values are halved so that the width of their range cannot overflow.
     places = (np.concatenate(samples) / 2 - low / 2) / ((high / 2 - low / 2) or 1)
     histogram = np.histogram(places, _BINS, (0, 1))[0].tolist()
     return {

@@ -1,4 +1,4 @@
-"""Probes on a live graph: each replay keeps a value and its statistics, and may be stopped by it."""
+"""Probes on a live graph, which record a value and its statistics in each replay and can stop a run."""
 
 import functools
 import math
@@ -25,13 +25,16 @@ from .numbers import as_numbers
 from .values import Where, find_value
 
 Stop = str | Callable[[np.ndarray], object] | None
-# More than a replay ever has in flight.
+# The table needs more rows than there can be launches in flight.
 _ROWS = 512
 _REPLAYS_SHOWN = 3
 
 
 class Stats(NamedTuple):
-    """Of one replay. The extremes and the mean are of the finite values, and NaN if there were none."""
+    """A probed value's statistics in one replay.
+
+    The extremes and mean cover finite values, and are NaN if there are none.
+    """
 
     replay: int
     min: float
@@ -48,26 +51,30 @@ class Stats(NamedTuple):
 
 
 class Probe:
-    """The value at one place of a graph, in each replay since `LiveGraph.probe`. What it has kept outlives it."""
+    """A record of one value in every replay since `LiveGraph.probe`. Its data stays readable after `remove`."""
 
     def __init__(self, where: Where, keep: int, stop: Stop, remove: Callable[["Probe"], None]) -> None:
         check_count("keep", keep, 1)
         if not (stop is None or callable(stop) or (isinstance(stop, str) and stop == "nan")):
             raise OptionError('A probe\'s `stop` is "nan", or a function that is given the array.')
-        self.where, self.keep, self.stop, self._remove = where, keep, stop, remove
-        self.name, self.node = str(where), None  # type: str, int | None
+        self.where = where
+        self.keep = keep
+        self.stop = stop
+        self._remove = remove
+        self.name = str(where)
+        self.node: int | None = None
         self.stats: list[Stats] = []
         self.stopped_at: int | None = None
         self._kept: deque[tuple[int, np.ndarray]] = deque(maxlen=keep)
 
     @property
     def values(self) -> list[np.ndarray]:
-        """Those of the last `keep` replays, oldest first. bfloat16 comes as float32."""
+        """Return the values from the last `keep` replays, oldest first. bfloat16 is widened to float32."""
         return [value for _, value in self._kept]
 
     @property
     def replays(self) -> list[int]:
-        """The number of the replay that each of `values` is from."""
+        """Return the replay number of each entry in `values`."""
         return [replay for replay, _ in self._kept]
 
     def remove(self) -> None:
@@ -111,7 +118,7 @@ def _free_with(holder: object, record: GraphRecord, free: Callable[[], None]) ->
 
 
 def obstacle(value: Value) -> str | None:
-    """Why the probe kernel cannot read a value, if it cannot."""
+    """Return the reason why the probe kernel cannot read a value, or None if it can."""
     array = value.array
     if array.dtype is None or array.shape is None:
         return "its type is not known"
@@ -119,24 +126,26 @@ def obstacle(value: Value) -> str | None:
         return f"probes do not read {array.dtype}"
     if array.strides and len(array.strides) > probe_table.MOST_DIMENSIONS:
         return f"it is a strided view of more than {probe_table.MOST_DIMENSIONS} dimensions"
-    return "it is in host memory" if array.on_host else None if array.nbytes else "it is empty"
+    if array.on_host:
+        return "it is in host memory"
+    return None if array.nbytes else "it is empty"
 
 
 def site_of(value: Value, after: list[int]) -> Site:
-    """`after` has the handles of the value's nodes."""
+    """Describe a value to the probe kernel. `after` has the handles of the nodes that produce it."""
     array = value.array
     return Site(array.address, array.dtype or "", array.shape or (), array.strides, None if value.is_lasting else after)
 
 
 class Probes:
-    """Those of one executable. The graph's context must be current."""
+    """The probes of one executable. The graph's context must be current."""
 
     def __init__(self) -> None:
         self.by_place: dict[Where, Probe] = {}
         self._slots: dict[Probe, _Slots] = {}
-        # Made when it is needed, for the probes as they then are.
+        # `prepare` builds the table on demand, and adding or removing a probe discards it.
         self.table: ProbeTable | None = None
-        # The last replay that has been launched, and the last whose statistics have been taken.
+        # These number the last replay that was launched, and the last whose statistics were collected.
         self.launched = self._collected = 0
 
     @property
@@ -144,7 +153,7 @@ class Probes:
         return any(probe.stop for probe in self.by_place.values())
 
     def add(self, record: GraphRecord, probe: Probe) -> None:
-        """It takes the place of any other there."""
+        """Add a probe, replacing any other at the same place."""
         value = find_value(record, probe.where)
         why = obstacle(value)
         if not value.is_lasting and any(record.snapshot.nodes[node]["parent"] is not None for node in value.after):
@@ -156,7 +165,9 @@ class Probes:
         slots = _Slots(record, value.array, probe.keep)
         self.remove(self.by_place.get(probe.where))
         probe.name, probe.node = value.name, value.node
-        self.by_place[probe.where], self._slots[probe], self.table = probe, slots, None
+        self.by_place[probe.where] = probe
+        self._slots[probe] = slots
+        self.table = None
 
     def remove(self, probe: Probe | None) -> None:
         if probe in self._slots:
@@ -164,7 +175,7 @@ class Probes:
             self.table = None
 
     def move_to(self, record: GraphRecord) -> list[Probe]:
-        """After an update, which counts the replays anew. Returns the probes that the new graph has no place for."""
+        """Move the probes to an updated graph and clear their data. Return those that have no place in it."""
         lost = []
         for probe in list(self.by_place.values()):
             self.remove(probe)
@@ -178,12 +189,12 @@ class Probes:
         return lost
 
     def prepare(self, record: GraphRecord) -> ProbeTable:
-        """Before a run of replays."""
+        """Return the probe table, ready for a run of replays."""
         if self.table is None:
             self.table = ProbeTable(record.context, len(self.by_place), _ROWS)
             _free_with(self.table, record, self.table.free)
             self.launched = -1
-        # Stepping through the graph counts as a replay too, and passes the probes by.
+        # Stepping through the graph counts as a replay, but does not run the probes.
         if self.launched != record.replays:
             self.table.done.value = self.launched = self._collected = record.replays
         return self.table
@@ -198,10 +209,11 @@ class Probes:
         self.prepare(record).add_to(clone, sites)
 
     def collect(self) -> None:
-        """Take the statistics of the replays that have finished. It never waits."""
+        """Collect the statistics of the finished replays, without waiting for the GPU."""
         if self.table is None or (done := self.table.done.value) == self._collected:
             return
-        rows, self._collected = self.table.rows(self._collected + 1, done), done
+        rows = self.table.rows(self._collected + 1, done)
+        self._collected = done
         low, high = probe_table.extremes(rows)
         infs = rows["positive_infs"] + rows["negative_infs"]
         sizes = np.array([math.prod(self._slots[probe].first.shape or ()) for probe in self.by_place.values()])
@@ -212,19 +224,20 @@ class Probes:
             probe.stats += map(Stats, *own)
 
     def fetch_values(self, stream: int) -> None:
-        """Once the stream is idle."""
+        """Copy the kept values to the host. The stream must be idle."""
         for probe in self.by_place.values():
             self._fetch(probe, stream)
 
     def _fetch(self, probe: Probe, stream: int) -> None:
-        first, fetched = self._slots[probe].first, probe._kept[-1][0] if probe._kept else 0
+        first = self._slots[probe].first
+        fetched = probe._kept[-1][0] if probe._kept else 0
         for stats in probe.stats[-probe.keep :]:
             if stats.replay > max(fetched, probe.stats[-1].replay - probe.keep):
                 address = first.address + (stats.replay - 1) % probe.keep * first.nbytes
                 probe._kept.append((stats.replay, as_numbers(first, memory.read(address, first.nbytes, stream))))
 
     def stopper(self, stream: int) -> Probe | None:
-        """Of the probes whose condition holds in the replay that has just finished, the first in the graph."""
+        """Return the earliest probe in the graph whose stop condition holds in the replay that just finished."""
         stopping = []
         for probe in self.by_place.values():
             if callable(probe.stop):

@@ -23,11 +23,11 @@ _MOST_ALIGNMENT = 256
 
 
 def plan_rebinding(record: GraphRecord, name: str, array: object = None) -> Rebinding:
-    """The graph's context must be current."""
+    """Plan the edit that points input `name` at another array. The graph's context must be current."""
     snapshot = record.snapshot
     inputs = [
-        i
-        for i, buffer in enumerate(snapshot.buffers)
+        index
+        for index, buffer in enumerate(snapshot.buffers)
         if buffer.role == INPUT and name in (buffer.name, *buffer.aliases)
     ]
     if not inputs:
@@ -65,7 +65,7 @@ def _captured_range(record: GraphRecord, index: int) -> AddressRange:
 
 
 def _array_called(record: GraphRecord, name: str) -> Array | None:
-    """A guard leads straight there, where a scan would go through all of a model."""
+    """Return the array that `name` holds now. Guards are tried first, since a scan walks a whole model."""
     for read in record.dependencies.guarded.inputs:
         if read.path.name == name:
             return describe(read.now())
@@ -116,7 +116,10 @@ def _obstacle(record: GraphRecord, old: Array, indexes: list[int], nodes: dict[i
 
 
 def _pointer_patches(node: Node, span: AddressRange, shift: int) -> Iterator[Patch]:
-    """Stale padding that points into the array is changed too, which does no harm."""
+    """Yield a patch for each aligned word of the arguments that points into `span`.
+
+    Stale struct padding that happens to point there is patched too, which is harmless.
+    """
     for index, (offset, data) in enumerate(node.get("args") or ()):
         start = -offset % 8
         words = memoryview(data)[start : start + max(len(data) - start, 0) // 8 * 8].cast("Q")
@@ -126,7 +129,7 @@ def _pointer_patches(node: Node, span: AddressRange, shift: int) -> Iterator[Pat
 
 
 def _moved(array: Array, tracked: TrackedBuffer, shift: int, new: Array) -> tuple[Array, TrackedBuffer]:
-    """The graph keeps the new array alive."""
+    """Return a buffer's array and tracking state, moved by `shift`. The graph keeps the new array alive."""
     return array._replace(address=array.address + shift), dataclasses.replace(
         tracked,
         buffer=dataclasses.replace(tracked.buffer, address=tracked.buffer.address + shift),

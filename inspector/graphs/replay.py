@@ -1,4 +1,4 @@
-"""A replay in short slices, so that its caller can show progress, be interrupted, or stop it."""
+"""Replay a graph in short slices, so that the caller can show progress, be interrupted, or stop it."""
 
 import contextlib
 import functools
@@ -18,10 +18,12 @@ from .launcher import Launcher
 from .probes import Probe, Probes
 
 # Launches go in batches of about this long, two at a time: the GPU never idles, and the driver's queue never blocks.
-_BATCH_SECONDS, _MOST_IN_BATCH, _BATCHES_IN_FLIGHT = 0.02, 128, 2
+_BATCH_SECONDS = 0.02
+_MOST_IN_BATCH = 128
+_BATCHES_IN_FLIGHT = 2
 _PATIENCE_SECONDS = 1
 
-# Yields how long to sleep before it is resumed.
+# Sliced work yields the seconds to sleep before it is resumed.
 Slices = Generator[float, None, None]
 
 
@@ -35,13 +37,13 @@ class Replay:
     seconds: float = 0.0
     is_emulated: bool = False
     notes: list[str] = field(default_factory=list)
-    # The nodes that a marked launch is in now.
+    # Returns the nodes that a launch with fault markers is running now.
     running_nodes: Callable[[], list[int]] = list
-    # Handed to the GPU, which will finish them even if the replay is stopped.
+    # The GPU will finish this many launches, even if the replay is stopped.
     launched: int = 0
-    # Other graphs' results that lay in this one's scratch memory.
+    # These results of other graphs lay in this graph's scratch memory.
     overwritten: list[str] = field(default_factory=list)
-    # The probe whose condition ended it.
+    # This probe's stop condition ended the replay.
     stopped_by: Probe | None = None
 
     def __repr__(self) -> str:
@@ -71,7 +73,7 @@ class _Launches:
         progress, context = self._progress, self._graph.context
         marked: MarkedCopy | None = None
         can_mark = bool(self._graph.snapshot.nodes) and not self._graph.owners_launch
-        # A fault allows no second try, so a first launch always has markers.
+        # A fault destroys the context and cannot be retried, so a first launch always has markers.
         wanted = marked_count or int(not self._graph.replays)
         try:
             with context.current():
@@ -112,7 +114,7 @@ class _Launches:
                 self._finish_probes()
 
     def _finish_probes(self) -> None:
-        """A run that was interrupted has launches in flight, which are worth a short wait."""
+        """Collect the probes' last data. After an interrupt, wait briefly for the launches in flight."""
         if probes := self._probes:
             context, is_whole = self._graph.context, self._progress.done == self._progress.launched
             with contextlib.suppress(CudaError), context.current():
@@ -127,23 +129,25 @@ class _Launches:
 
     def _launch(self, launch_once: Callable[[], object], count: int) -> Generator[float, None, float]:
         context, probes = self._graph.context, self._probes
-        # A condition is judged after each launch and before the next, so that the run never goes past it.
+        # A stop condition is tested between launches, so that the run never goes past it.
         may_stop = bool(probes and probes.may_stop)
         batches, most_in_batch = (1, 1) if may_stop else (_BATCHES_IN_FLIGHT, _MOST_IN_BATCH)
         with context.current():
             start, spare = self._event(), [self._event() for _ in range(batches)]
             start.record(self._stream)
         in_flight: deque[tuple[streams.TimedEvent, int]] = deque()
-        batch, began, done_before, last = 1, time.perf_counter(), self._progress.done, start
-        each = float("inf")
+        batch, last = 1, start
+        began = time.perf_counter()
+        done_before = self._progress.done
+        launch_seconds = float("inf")
         while True:
             with context.current():
                 while in_flight and in_flight[0][0].is_done():
                     event, launches = in_flight.popleft()
                     spare.append(event)
                     self._progress.done += launches
-                    each = (time.perf_counter() - began) / (self._progress.done - done_before)
-                    batch = max(1, min(int(_BATCH_SECONDS / each), 4 * batch, most_in_batch))
+                    launch_seconds = (time.perf_counter() - began) / (self._progress.done - done_before)
+                    batch = max(1, min(int(_BATCH_SECONDS / launch_seconds), 4 * batch, most_in_batch))
                     if probes:
                         probes.collect()
                     if probes and may_stop and (stopper := probes.stopper(self._stream)):
@@ -157,7 +161,7 @@ class _Launches:
                     in_flight.append((last, launches))
                     count -= launches
             # Sleeping for longer than a batch takes would leave the GPU idle.
-            yield min(waiting.pause_after(time.perf_counter() - began), batch * each / 4)
+            yield min(waiting.pause_after(time.perf_counter() - began), batch * launch_seconds / 4)
             self._check()
 
     def _submit(self, launch_once: Callable[[], object], launches: int) -> None:
@@ -185,7 +189,11 @@ class _Launches:
 def launch(
     executable: Launcher, progress: Replay, marked_count: int, check: Callable[[], None], is_probed: bool
 ) -> Slices:
-    """The first `marked_count` launches carry fault markers, untimed. `check` runs after each pause, and may raise."""
+    """Return the sliced work of a replay.
+
+    The first `marked_count` launches carry fault markers and are not timed. `check` runs after each pause, and may
+    raise.
+    """
     progress.is_emulated = executable.graph.snapshot.device == EMULATED
     probes = executable.probes if is_probed and executable.probes.by_place else None
     return _Launches(executable, progress, check, probes).run(marked_count)

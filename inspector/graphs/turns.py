@@ -1,4 +1,4 @@
-"""One replay or debugging tool runs at a time in a process, since a tool puts back what the others have done."""
+"""Let one replay or debugging tool run at a time, since a tool's restore would undo the others' work."""
 
 import threading
 from collections.abc import Generator
@@ -9,12 +9,12 @@ from ..errors import ReplayError
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.005
-# The thread whose turn it is, and what it is doing.
+# The key "now" holds the running thread's id and task. `setdefault` takes the turn atomically.
 _turn: dict[str, tuple[int, str]] = {}
 
 
 def in_turn(what: str, work: Generator[float, None, T]) -> Generator[float, None, T]:
-    """Wait for another thread's work. This thread's own cannot go on while we wait, so that is refused."""
+    """Run `work` after any other thread's work ends. Raise if this thread is busy, which would deadlock."""
     __tracebackhide__ = True
     mine = (threading.get_ident(), what)
     while (current := _turn.setdefault("now", mine)) is not mine:

@@ -35,7 +35,10 @@ class UpdateResult:
 
 
 def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> UpdateResult:
-    """If the result is ok, `new` has replaced the graph. `afresh` instantiates it whatever has changed."""
+    """Update the executable from `new`, which replaces the graph if the result is ok.
+
+    With `afresh`, instantiate `new` instead, whatever has changed.
+    """
     if new.context != executable.graph.context:
         raise InspectorError("Exec update refused: the new graph is in another context. This one is unchanged.")
     if new.dependencies.code.unloaded():
@@ -66,7 +69,7 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
 
 
 def _refuse_if_uninstantiable(new: GraphRecord) -> None:
-    """Found out on the side, before the old executable is given up."""
+    """Try to instantiate the new graph, and raise on failure, before the old executable is released."""
     # A trial would use up the one instantiation that a device-updatable kernel allows.
     if new.owners_launch or any(map(is_device_updatable, new.snapshot.nodes)):
         return
@@ -82,7 +85,7 @@ def _keeps_order(diff: Diff) -> bool:
 
 
 def _changed_children(diff: Diff, new: GraphRecord) -> set[int]:
-    """The top-level child graphs of a borrowed graph that changed, if nothing outside them did."""
+    """Return the changed top-level child graphs of a borrowed graph, or none if anything else changed."""
     if not new.owner or not _keeps_order(diff) or diff.update_result != "SUCCESS":
         return set()
     holders, top = set(), 0
@@ -103,5 +106,7 @@ def _refusal(verdict: Verdict, diff: Diff) -> UpdateResult:
     node = diff.after.numbers_by_handle.get(verdict.node_handle)
     message = f"{describe_refusal(verdict.result, node, diff)} {_STILL_REPLAYS}"
     # The driver names no node when the count changed, but the diff knows which one is new.
-    located = node if node is not None else next(iter(diff.added), None)
+    located = node
+    if located is None:
+        located = next(iter(diff.added), None)
     return UpdateResult(verdict.result, message, node, None if located is None else nodes[located]["line"], diff)

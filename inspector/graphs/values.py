@@ -17,7 +17,7 @@ Where = int | str
 
 
 def find_value(record: GraphRecord, where: Where) -> Value:
-    """Raises if it means nothing, or several things."""
+    """Return the value that `where` stands for. Raise if it is unknown or ambiguous."""
     if not isinstance(where, str):
         return _output_of(record, checked_node(record, where))
     found = _values_called(record, where) or _values_called(record, with_brackets(where))
@@ -30,7 +30,7 @@ def find_value(record: GraphRecord, where: Where) -> Value:
 
 
 def with_brackets(path: str) -> str:
-    """`model.layers[3].mlp` for `model.layers.3.mlp`, which is how torch's `named_modules` spells it."""
+    """Turn `model.layers.3.mlp`, as torch's `named_modules` spells it, into `model.layers[3].mlp`."""
     return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", path)
 
 
@@ -45,7 +45,7 @@ def checked_node(record: GraphRecord, number: object) -> int:
 
 
 def nodes_of(record: GraphRecord, where: Where) -> list[int]:
-    """All of a module's nodes, or those of the operator that launched a node or made a value."""
+    """Return all nodes of a module, or of the operator that launched a node or produced a value."""
     if isinstance(where, str):
         names = {where, with_brackets(where)}
         paths = (module_path(node.get("module") or "") for node in record.snapshot.nodes)
@@ -54,7 +54,7 @@ def nodes_of(record: GraphRecord, where: Where) -> list[int]:
         is_module = any(value.name in names for value in record.dependencies.module_values)
         if is_module and not where.endswith(GRADIENT):
             raise OptionError(f"`{where}` has no node of its own in this graph. It only hands on another's result.")
-    return operators_nodes(record, last_node_of(record, where))
+    return operator_nodes(record, last_node_of(record, where))
 
 
 def last_node_of(record: GraphRecord, where: Where) -> int:
@@ -64,13 +64,13 @@ def last_node_of(record: GraphRecord, where: Where) -> int:
     return number
 
 
-def operators_nodes(record: GraphRecord, number: int) -> list[int]:
+def operator_nodes(record: GraphRecord, number: int) -> list[int]:
     operator = record.trace and record.trace.by_node.get(number)
     return operator.nodes if operator else [number]
 
 
 def written_by(record: GraphRecord, number: int) -> list[Array]:
-    """What that node may write. An operator's operands are known exactly, and come before its results."""
+    """Return the arrays that a node may write. An operator's are exact, with mutated operands before results."""
     if operator := record.trace and record.trace.by_node.get(number):
         return list(map(record.edits.relocated, operator.written))
     node = record.snapshot.nodes[number]
@@ -83,17 +83,19 @@ def written_by(record: GraphRecord, number: int) -> list[Array]:
 
 
 def overwriter_of(record: GraphRecord, value: Value, has_run: list[int]) -> int | None:
-    """The first of the nodes that have run since the value was made to write its memory."""
+    """Return the first node in `has_run` that overwrote the value after it was produced, or None."""
+    if value.is_lasting:
+        return None
     made_at = max((at for at, number in enumerate(has_run) if number in value.after), default=-1)
-    for number in [] if value.is_lasting else has_run[made_at + 1 :]:
+    for number in has_run[made_at + 1 :]:
         if any(array.range.overlaps(value.array.range) for array in written_by(record, number)):
             return number
     return None
 
 
 def _output_of(record: GraphRecord, number: int) -> Value:
-    """An operator's output is its first result, which is whole only after its last node."""
-    snapshot, nodes = record.snapshot, operators_nodes(record, number)
+    """Return a node's output. An operator's is its first result, which is complete after its last node."""
+    snapshot, nodes = record.snapshot, operator_nodes(record, number)
     if len(compiled := [value for value in record.dependencies.kernel_values if value.node == number]) == 1:
         return compiled[0]._replace(array=record.edits.relocated(compiled[0].array))
     uses = [use for member in nodes for use in snapshot.nodes[member]["uses"] if use.certain and use.access != READ]
@@ -117,7 +119,7 @@ def _output_of(record: GraphRecord, number: int) -> Value:
 
 
 def _buffers_called(record: GraphRecord, name: str) -> list[Value]:
-    """Where the code assigns a variable several times, its name has its last meaning."""
+    """Return the values of the buffers called `name`. A variable assigned several times means its last value."""
     snapshot, dependencies = record.snapshot, record.dependencies
     names = {name, f"local `{name}`"}
     found = [
@@ -127,23 +129,32 @@ def _buffers_called(record: GraphRecord, name: str) -> list[Value]:
         found = [max(named, key=lambda index: (snapshot.buffers[index].role == OUTPUT, index))]
     view = dependencies.named_results.get(name)
     if view and not found:
-        # It is a part of an output, which no node points at by itself.
-        found = [i for i, b in enumerate(snapshot.buffers) if b.role == OUTPUT and b.range.holds(view.address)][-1:]
+        # The name is a view into an output, and no node points at the view itself.
+        found = [
+            index
+            for index, buffer in enumerate(snapshot.buffers)
+            if buffer.role == OUTPUT and buffer.range.holds(view.address)
+        ][-1:]
     values = []
     for index in found:
         writers = possible_writers(snapshot, index)
-        after = (operators_nodes(record, writers[-1])[-1],) if writers else ()
+        after = (operator_nodes(record, writers[-1])[-1],) if writers else ()
         values.append(Value(name, view or dependencies.arrays[index], after, snapshot.buffers[index].role != TEMPORARY))
     return values
 
 
 def _module_values(record: GraphRecord, name: str) -> list[Value]:
-    """A variable that holds a module's output has that module's gradient."""
+    """Return the module outputs or gradients called `name`.
+
+    A variable that holds a module's output has that module's gradient.
+    """
     known = record.dependencies.module_values
     found = [value for value in known if value.name == name]
-    for variable in (
-        _buffers_called(record, name.removesuffix(GRADIENT)) if name.endswith(GRADIENT) and not found else ()
-    ):
+    if found or not name.endswith(GRADIENT):
+        variables = []
+    else:
+        variables = _buffers_called(record, name.removesuffix(GRADIENT))
+    for variable in variables:
         later = (value for value in known if variable.is_lasting and (value.node or 0) >= (variable.node or 0))
         outputs = {value.name + GRADIENT for value in later if value.array == variable.array}
         found = list({value[1:]: value._replace(name=name) for value in known if value.name in outputs}.values())

@@ -193,4 +193,4 @@ class Hub:
             for reader in self._pool_readers.pop(number, set()) & self.graphs.keys():
                 self.graphs[reader].checks.found.clear()
             graph.release()
-            Checker.doubt_unguarded_memory()
+            Checker.invalidate_cache()

@@ -91,7 +91,7 @@ class Captures:
             evidence = capture.observer.evidence("graph", finished.pools)
             evidence.made_at, evidence.is_graph_allocation = hub.shadow.made_at, hub.is_graph_allocation
             graph, release = capture.record(finished, evidence)
-        Checker.doubt_unguarded_memory()
+        Checker.invalidate_cache()
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._work.eager_lines)
         hub.keep(finished.graph, graph, release, stream)
         self._work.tenants.add(graph)

@@ -16,7 +16,7 @@ from cudagraph_inspector.model.quotes import code_lines
 from cudagraph_inspector.model.snapshot import Snapshot
 from cudagraph_inspector.render import overview
 from cudagraph_inspector.render.text import listing
-from cudagraph_inspector.widgets.home import Home
+from cudagraph_inspector.widgets.event_loop import LoopDispatcher
 from support.notebook import said, said_after
 from support.recordings import FOLDER
 
@@ -105,8 +105,8 @@ def test_a_file_is_shown_by_path_and_the_browser_gets_only_what_it_shows(nb):
 
 def test_a_callback_on_another_thread_runs_on_the_cells():
     async def cell():
-        home, ran_on = Home(), asyncio.get_running_loop().create_future()
-        threading.Thread(target=home.call, args=[lambda: ran_on.set_result(threading.get_ident())]).start()
+        dispatcher, ran_on = LoopDispatcher(), asyncio.get_running_loop().create_future()
+        threading.Thread(target=dispatcher.call, args=[lambda: ran_on.set_result(threading.get_ident())]).start()
         return await ran_on == threading.get_ident()
 
     results = []
@@ -146,7 +146,7 @@ def test_running_a_cell_stops_the_debugger_and_puts_the_state_back_first(nb, mon
 
     # Leaves Verify between two slices, as the notebook's loop does when a cell comes in.
     monkeypatch.setattr("cudagraph_inspector.widgets.runner._SLICE_SECONDS", 0)
-    monkeypatch.setattr(panel.home, "repeat", until_y_has_changed)
+    monkeypatch.setattr(panel.dispatcher, "repeat", until_y_has_changed)
     panel.press("Verify")
     assert panel.runner.is_running and "Stop" in offered(panel)
     assert nb.run("float(y.numpy()[0])") == 0
@@ -212,7 +212,7 @@ def test_a_count_that_is_no_whole_number_runs_nothing(nb, count):
 def test_a_stopped_replay_has_run_as_often_as_it_says(nb, monkeypatch, how):
     nb.run("%%cudagraph g\ntoy.add(x, y, out=y);", "one")
     panel, steps = nb.panel, []
-    monkeypatch.setattr(panel.home, "repeat", lambda step, yields: steps.append(step))
+    monkeypatch.setattr(panel.dispatcher, "repeat", lambda step, yields: steps.append(step))
     panel.press("Replay", count=10**7)
     while nb["g"].replays < 300:
         steps[0]()

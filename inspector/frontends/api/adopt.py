@@ -6,8 +6,8 @@ from typing import Any
 from ...capturing import current
 from ...capturing.options import Options
 from ...errors import OptionError
+from ...graphs.creation import adopt_graph
 from ...graphs.cut_short import refuse_if_cut_short
-from ...graphs.making import adopt_graph
 from ...integrations.owners import handle_in, is_executable, owner_of
 from ...variables.scope import FrameVariables, Variables
 from ...watching.watcher import WATCHER

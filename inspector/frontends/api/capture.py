@@ -8,7 +8,7 @@ from ...capturing import current
 from ...capturing.options import CaptureOptions, Options
 from ...capturing.program import Program
 from ...driver import availability
-from ...graphs.making import capture_graph
+from ...graphs.creation import capture_graph
 from .device_graph import DeviceGraph
 from .eager_graph import EagerGraph
 from .graph import LiveGraph

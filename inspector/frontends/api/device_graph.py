@@ -22,11 +22,11 @@ from ...debug.verify import Verification
 from ...errors import InspectorError, ReplayError
 from ...graphs import fixes, replay, update
 from ...graphs.checker import Checker, refusal
+from ...graphs.creation import Candidate, adopt_graph, capture_graph, remake
 from ...graphs.editing import Editor, dropped_note
 from ...graphs.edits import Edit
 from ...graphs.graph_record import GraphRecord
 from ...graphs.launcher import Launcher
-from ...graphs.making import Candidate, adopt_graph, capture_graph, remake
 from ...graphs.probes import Probe, Stop
 from ...graphs.replay import Replay, Slices
 from ...graphs.turns import in_turn

@@ -5,7 +5,7 @@ import weakref
 
 from ...debug.all_ranks import has_collectives
 from ...errors import InspectorError
-from ...graphs import users_terms
+from ...graphs import user_code
 from ...graphs.checker import Checker
 from ...graphs.graph_record import GraphRecord, StaleRows
 from ...model import wording
@@ -53,14 +53,14 @@ def verify_if_due(record: GraphRecord) -> Report | None:
     record.checks.leaks = [leak for leak in leaks if not leak.how]
     if certain := [stale_padding.leak_finding(leak) for leak in leaks if leak.how]:
         _done_with.add(record)
-        return Report(filter(None, (users_terms.placed(finding, record) for finding in certain)))
+        return Report(filter(None, (user_code.at_users_line(finding, record) for finding in certain)))
     if result.differences:
         _done_with.add(record)
         worst = result.differences[0]
         finding = differs_from_eager.finding(
             record.snapshot, record.replays + 1, worst.name, worst.how, result.first_operator, result.finding
         )
-        placed = users_terms.placed(finding, record)
+        placed = user_code.at_users_line(finding, record)
         return Report([placed] if placed and not is_silenced(finding, record.snapshot) else [])
     # What the trace proves overrules what the guards suspect.
     record.checks.are_suspects_cleared = result.has_same_operators

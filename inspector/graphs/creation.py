@@ -1,4 +1,4 @@
-"""The records of the graphs that the inspector captures or adopts, and of the same graphs made again."""
+"""Create a graph's record by capturing or adopting it, and create it again for an update."""
 
 import contextlib
 import dataclasses
@@ -35,9 +35,9 @@ _UNWATCHED = (
 
 
 class Candidate(NamedTuple):
-    """A graph that was made for an update. If it is not taken, `undo` puts the user's state back.
+    """A newly made graph. If an update refuses it, `undo` restores the user's state.
 
-    It returns a sentence about what it could not put back, or an empty one.
+    `undo` returns a sentence about anything that it could not restore, or an empty string.
     """
 
     graph: GraphRecord
@@ -62,7 +62,7 @@ def capture_graph(program: Program, options: Options, context: Context | None = 
 
 
 def remake(record: GraphRecord, options: Options, variables: Variables) -> Candidate:
-    """The same graph as it would be today. `variables` are those of the code that asks."""
+    """Capture or adopt the same graph again. `variables` are the caller's."""
     __tracebackhide__ = True
     if record.program:
         return capture_graph(record.program, options, record.context)
@@ -77,7 +77,10 @@ def remake(record: GraphRecord, options: Options, variables: Variables) -> Candi
 def adopt_graph(
     owner: Owner, variables: Variables, options: Options, earlier: GraphRecord | None = None
 ) -> GraphRecord:
-    """The work is done on a clone. What `earlier` holds stays held, as far as the new graph uses it."""
+    """Read another library's graph, through a clone if possible.
+
+    Memory that `earlier` retains stays retained if the new graph uses it.
+    """
     if obstacle := availability.obstacle():
         raise InspectorError(f"The graph cannot be read, because {obstacle.reason}. {obstacle.fix}")
     releases.flush()
@@ -90,8 +93,8 @@ def adopt_graph(
     bound = BoundStream(options, owner.packages, context)
     with context.relaxed_capture_mode(), contextlib.ExitStack() as on_failure:
         on_failure.callback(bound.release_later)
-        # The owner may change its graph at any time. A clone stays what was walked.
-        clone = graphs.clone(owner.handle()) if all(each.symbol for each in walk.functions.values()) else None
+        # The owner may change its graph at any time, but a clone keeps matching the snapshot.
+        clone = graphs.clone(owner.handle()) if all(function.symbol for function in walk.functions.values()) else None
         if clone is not None:
             on_failure.callback(graphs.destroy, clone)
             walk = GraphWalk(clone)
@@ -109,8 +112,12 @@ def adopt_graph(
 
 def _evidence(owner: Owner, variables: Variables) -> Evidence:
     found, space = scan_variables(variables, ()), AddressSpace()
-    # What lives in the graph's own pool was made by its capture.
-    earlier = [each for each in found.arrays if not owner.pools or space.pool_at(each[1].address) not in owner.pools]
+    # Arrays in the graph's own pool were made by its capture, so they are not inputs.
+    earlier = [
+        (path, array)
+        for path, array in found.arrays
+        if not owner.pools or space.pool_at(array.address) not in owner.pools
+    ]
     usage, seen = UnknownUsage(reads=dict.fromkeys(variables.current())), Observations(lambda stream: None)
     return Evidence(
         usage, dataclasses.replace(found, arrays=earlier), found, seen, space, owner.pools, variables=variables

@@ -1,4 +1,4 @@
-"""What Deep and Verify found. Validity cannot see it, so it stands until the same tool finds it no more."""
+"""Keep what Deep and Verify found. Validity cannot see it, so it is shown until the same tool runs again."""
 
 import weakref
 from collections.abc import Hashable
@@ -11,12 +11,12 @@ from ..graphs.update import UpdateResult
 from ..model.findings import ERROR, WARNING, Finding, Report
 from ..model.quotes import with_quotes
 from ..model.snapshot import Snapshot
-from .own_code import Code
+from .own_code import CapturedCode
 
 _ADVICE = "Deep looks for the line that differs."
 _DIFFERS = Finding("verify", ERROR, "Verify found that the graph and the eager code give different values.", _ADVICE)
 _UNSTABLE = Finding("verify", WARNING, "Verify found that two eager runs give different values.", _ADVICE)
-_OF_GRAPH: "weakref.WeakKeyDictionary[LiveGraph, Standing]" = weakref.WeakKeyDictionary()
+_OF_GRAPH: "weakref.WeakKeyDictionary[LiveGraph, ToolResults]" = weakref.WeakKeyDictionary()
 
 
 @dataclass
@@ -26,54 +26,61 @@ class _Result:
     is_stale: bool = False
 
 
-class Standing:
+class ToolResults:
     """The last result of each tool for one graph, which all its panels share."""
 
     def __init__(self) -> None:
         self._results: dict[str, _Result] = {}
         self._since = ""
-        # Deep's last diff, and the update that was the last at that time.
+        # These are Deep's last diff, and the graph's latest update at that time.
         self._deep_diff: Diff | None = None
         self._update_before_deep: UpdateResult | None = None
 
     @classmethod
-    def of(cls, graph: LiveGraph) -> "Standing":
+    def of(cls, graph: LiveGraph) -> "ToolResults":
         return _OF_GRAPH.setdefault(graph, cls())
 
     def keep_deep(self, report: Report, snapshot: Snapshot, last_update: UpdateResult | None) -> None:
-        """`snapshot` has what Validity finds by itself."""
+        """Store the findings and gaps of Deep's report that plain Validity does not find in `snapshot`."""
         plain = snapshot.validate()
-        known = {each.identity for each in plain}
-        found = (with_quotes(each, snapshot) for each in report if each.identity not in known)
+        known = {finding.identity for finding in plain}
+        found = (with_quotes(finding, snapshot) for finding in report if finding.identity not in known)
         own = Report(found, (gap for gap in report.gaps if gap not in plain.gaps))
         self._results["Deep"] = _Result(own, snapshot.identity)
         self._deep_diff, self._update_before_deep = getattr(report, "diff", None), last_update
 
     def keep_verification(self, result: Verification, snapshot: Snapshot) -> None:
-        """A difference that Validity explains is listed already."""
+        """Store Verify's result, except for a mismatch that a listed finding already explains."""
         listed = snapshot.validate()
-        is_explained = result.finding and result.finding.identity in {each.identity for each in listed}
-        is_explained = is_explained or any(each.rule == "differs-from-eager" for each in listed)
-        found = [_DIFFERS] * bool(result.differences and not is_explained) + [_UNSTABLE] * bool(result.unstable)
+        is_explained = result.finding and result.finding.identity in {finding.identity for finding in listed}
+        is_explained = is_explained or any(finding.rule == "differs-from-eager" for finding in listed)
+        found = []
+        if result.differences and not is_explained:
+            found.append(_DIFFERS)
+        if result.unstable:
+            found.append(_UNSTABLE)
         self._results["Verify"] = _Result(Report(found), snapshot.identity)
 
-    def grow_stale(self, since: str = "a cell has run") -> None:
+    def mark_stale(self, since: str = "a cell has run") -> None:
         self._since = since
         for result in self._results.values():
             result.is_stale = True
 
     def last_diff(self, graph: LiveGraph) -> tuple[str, Diff] | None:
-        """That of Deep or of an update, whichever came last, after a sentence that says which."""
+        """Return a caption and the diff from Deep or from an update, whichever came last."""
         update = graph.last_update
         if self._deep_diff and update is self._update_before_deep:
-            return f"Deep's new capture of {Code(self._deep_diff.after).name}, against the graph.", self._deep_diff
+            return (
+                f"Deep's new capture of {CapturedCode(self._deep_diff.after).name}, against the graph.",
+                self._deep_diff,
+            )
         if update and update.diff:
             outcome, old = ("accepted", "old graph") if update.ok else ("refused", "graph")
-            return f"The {outcome} update to {Code(update.diff.after).name}, against the {old}.", update.diff
+            return f"The {outcome} update to {CapturedCode(update.diff.after).name}, against the {old}.", update.diff
         return None
 
     def added_to(self, snapshot: Snapshot) -> tuple[Report, set[Hashable]]:
-        """The graph's own report with these results in it, and the identities of the stale ones."""
+        """Return the graph's report with these results added, and the identities of the stale ones."""
         plain = snapshot.validate()
         findings, gaps, stale = list(plain), list(plain.gaps), set()
         for tool, result in self._results.items():

@@ -1,4 +1,4 @@
-"""Put a watched graph's findings in the user's terms, when a helper or a library made the capture."""
+"""Give a watched graph's findings the user's names and lines, when a helper or library made the capture."""
 
 import functools
 from collections.abc import Callable
@@ -15,12 +15,12 @@ from ..variables.scan import Path, scan_frame
 from ..variables.statements import the_one_that_changes
 from .graph_record import GraphRecord
 
-# Those whose subject has changed since the capture.
+# These rules are about a variable that changed after the capture.
 _ABOUT_A_CHANGE = ("rebound-variable", "frozen-value")
 
 
-class UsersNames:
-    """The names of the user's code that is running now."""
+class CallerNames:
+    """A lookup of the names that objects have in the user's running frames."""
 
     def __init__(self, record: GraphRecord) -> None:
         self._record = record
@@ -31,9 +31,9 @@ class UsersNames:
         return {key: path for scan in scans for path, key in reversed(scan.ids.items())}
 
     def name_of(self, read: Read) -> str:
-        """A helper's parameter, or a library's attribute, gives way to the user's name for the same object."""
+        """Return the user's name for a value that was read through a parameter or a library's attribute."""
         path, root, record = read.path, read.root, self._record
-        # A closure is only another way to the variable that it closes over.
+        # A path through a closure is named by the variable that the closure captured.
         if closures := [count for count, step in enumerate(path.steps, 1) if step.role is Role.CLOSURE]:
             return Path(path.steps[closures[-1] - 1].text[2:-1], path.steps[closures[-1] :]).name
         is_global = root.home is not None and root.home[0] is record.variables.namespace
@@ -47,8 +47,11 @@ class UsersNames:
         return root.users_name_of(path)
 
 
-def placed(finding: Finding, record: GraphRecord) -> Finding | None:
-    """At the user's line that uses its subject, with the statement that changed that. None if a comment silences it."""
+def at_users_line(finding: Finding, record: GraphRecord) -> Finding | None:
+    """Move a finding to the user's line that uses its subject, and add the statement that changed it.
+
+    Return None if a comment silences the finding.
+    """
     moved = _moved(finding, record, is_source_file)
     if is_silenced(moved) or is_silenced(_moved(finding, record, is_users_file)):
         return None
@@ -61,13 +64,13 @@ def _moved(finding: Finding, record: GraphRecord, is_own: Callable[[str], bool])
     own = [place for place in finding.stack if is_own(place.file or "")]
     place = finding.places.read
     if place and not is_own(place.file or ""):
-        # A package read it, under one of the user's lines.
+        # A library read the value, while it was called from one of the user's lines.
         finding = replace(finding, file=place.file, stack=finding.stack or (place,))
         place = None
     if not place and finding.file and (finding.rule == "differs-from-eager" or not is_users_file(finding.file)):
         place = own[-1] if own else next(iter(record.callers), None)
     if not place and not finding.line and finding.nodes:
-        # A library added the node out of sight.
+        # A library added the node with no user frame, so use the line of the capture.
         place = record.site
     if place:
         inward = finding.stack[finding.stack.index(place) :] if place in finding.stack else (place,)
@@ -80,10 +83,8 @@ def _moved(finding: Finding, record: GraphRecord, is_own: Callable[[str], bool])
 def _with_change(finding: Finding, record: GraphRecord, own: list[Location]) -> Finding:
     if finding.rule not in _ABOUT_A_CHANGE or not finding.subject or not record.site:
         return finding
-    files = [
-        *(each.file or "" for each in (*own, *record.callers)),
-        *(each.f_code.co_filename for each in source_frames()),
-    ]
+    files = [place.file or "" for place in (*own, *record.callers)]
+    files += [frame.f_code.co_filename for frame in source_frames()]
     end_of_capture = replace(record.site, line=max(record.snapshot.source, default=record.site.line))
     statement = the_one_that_changes(finding.subject, files, [*record.callers, end_of_capture])
     if statement is None:

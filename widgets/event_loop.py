@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable
 
-# The callbacks and threads of all panels that have not finished. Browsers poll until there are none.
+# This holds the unfinished callbacks and threads of all panels. Browsers poll until it is empty.
 _unfinished: set[object] = set()
 
 
@@ -35,8 +35,8 @@ def in_background(action: Callable[[], object], name: str) -> threading.Thread:
     return thread
 
 
-class Home:
-    """Remembers the event loop of the cell that makes it. Without one, callbacks run at once."""
+class LoopDispatcher:
+    """Runs callbacks on the event loop of the cell that created it, or at once if there is no loop."""
 
     def __init__(self) -> None:
         try:
@@ -62,7 +62,10 @@ class Home:
             action()
 
     def repeat(self, step: Callable[[], float | None], yields: bool) -> None:
-        """Call `step` again after the pause that it returns, until that is None. Cells run between if it `yields`."""
+        """Call `step` until it returns None, pausing for the seconds that it returns.
+
+        If `yields` is true, cells can run during the pauses.
+        """
         while (pause := step()) is not None:
             if yields and self._loop and self.has_loop:
                 self._loop.call_later(pause, _counted(lambda: self.repeat(step, yields)))
