@@ -49,6 +49,7 @@ class LivePanel(Panel):
         self.runner = Runner(self, self._after_work)
         self._is_behind = self._will_catch_up = self._is_disposed = self._is_debugging = False
         self._stale_since = ""
+        self._stale_results: set[Hashable] = set()
         self._fixable: set[Hashable] = set()
         self._shown_as_done: object = None
         self._exportable: tuple[int | None, bool] = None, False

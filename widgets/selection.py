@@ -78,10 +78,9 @@ class Exceeds:
 def probe_controls(probe: Probe) -> dict[str, Any]:
     """Return a probe's stop condition and latest values, for static/probes.js."""
     limit = probe.stop.limit if isinstance(probe.stop, Exceeds) else None
+    stop = "function" if callable(probe.stop) else probe.stop or ""
     if limit is not None:
         stop = "limit"
-    else:
-        stop = "function" if callable(probe.stop) else probe.stop or ""
     latest = []
     for replay, values in list(zip(probe.replays, probe.values, strict=True))[-_REPLAYS_SHOWN:]:
         first = "  ".join(f"{value:.4g}" for value in values.flat[:_VALUES_SHOWN].tolist())

@@ -14,10 +14,9 @@ _MOST_BUFFERS = 8
 
 
 def values_of(graph: LiveGraph, snapshot: Snapshot, node: int, dtype: str | None) -> dict[str, Any]:
+    has_run = list(snapshot.graph) if graph.replays else []
     if graph.position:
         has_run = graph.position.done
-    else:
-        has_run = list(snapshot.graph) if graph.replays else []
     used = list(dict.fromkeys(use.buffer for use in snapshot.nodes[node]["uses"]))
     entries = []
     outputs = [use.buffer for use in snapshot.nodes[node]["uses"] if use.access == WRITE]

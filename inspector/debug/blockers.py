@@ -1,4 +1,4 @@
-"""Every statement that a capture would refuse, from one eager run that is then undone."""
+"""Find every statement that a capture would refuse, from one eager run that is then undone."""
 
 import collections
 import contextlib
@@ -39,11 +39,13 @@ _ONLY_TORCH = "Only torch's operators and waits were watched. A capture may stil
 def find_blockers(program: Program, options: Options) -> Report:
     __tracebackhide__ = True
     captures.refuse_during_users_own("Running the cell")
-    usage, stacks, thread = Usage.of(program), Stacks(program), threading.get_ident()
+    usage = Usage.of(program)
+    stacks = Stacks(program)
+    thread = threading.get_ident()
     seen: list[tuple[Blocker, RawStack]] = []
 
     def note(blocker: Blocker) -> None:
-        # The backward pass has a thread of its own.
+        # The backward pass runs on another thread, so take the stack of the thread that runs the cell.
         seen.append((blocker, stacks.of_frame(sys._current_frames()[thread])))
 
     bound = BoundStream(options, usage.imports, blocking=False)
@@ -51,9 +53,8 @@ def find_blockers(program: Program, options: Options) -> Report:
         with bound.running_cell(), contextlib.ExitStack() as hooks:
             saved = _saved_state(program, bound)
             hooks.enter_context(restoring(saved, bound.context, bound.own_stream))
-            finders = [
-                each for library in integrations.loaded() if (each := library.finding_blockers(bound.stream, note))
-            ]
+            offered = (library.finding_blockers(bound.stream, note) for library in integrations.loaded())
+            finders = [finder for finder in offered if finder]
             if not finders:
                 raise InspectorError("Nothing ran, because blockers can be found only in code that uses PyTorch.")
             warm_up(program, usage, bound, options.warmup)
@@ -67,7 +68,8 @@ def find_blockers(program: Program, options: Options) -> Report:
     snapshot = Snapshot(name=program.name, source=program.source, file=program.file)
     named = [(with_name(blocker, before), stacks.locations(raw)) for blocker, raw in seen]
     failures = (
-        Failure(at[0].line if at else None, stack=at, statement=statement_of(at), blocker=each) for each, at in named
+        Failure(stack[0].line if stack else None, stack=stack, statement=statement_of(stack), blocker=blocker)
+        for blocker, stack in named
     )
     return Report(
         _one_for_each_statement(snapshot, list(failures)),
@@ -77,9 +79,9 @@ def find_blockers(program: Program, options: Options) -> Report:
 
 def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iterator[Finding]:
     alike = collections.defaultdict(list)
-    for each in failures:
-        remedy = (observed_cause(each.blocker, each.stack) or ("", ""))[1]
-        alike[each.line, users_part(each.stack), place_in_library(each.stack), remedy].append(each)
+    for failure in failures:
+        remedy = (observed_cause(failure.blocker, failure.stack) or ("", ""))[1]
+        alike[failure.line, users_part(failure.stack), place_in_library(failure.stack), remedy].append(failure)
     for (_, _, place, _), group in alike.items():
         finding = blocker_finding(snapshot, group[0], len(group))
         if place:
@@ -92,8 +94,8 @@ def _saved_state(program: Program, bound: BoundStream) -> SavedState:
     bound.wait_until_idle()
     reach = Reach.of(program)
     arrays = [
-        each for each in contents.arrays_in(reach) if each.array.on_host or memory.is_reachable(each.array.address)
+        saved for saved in contents.arrays_in(reach) if saved.array.on_host or memory.is_reachable(saved.array.address)
     ]
-    refuse_unless_it_fits(sum(each.array.nbytes for each in arrays))
+    refuse_unless_it_fits(sum(saved.array.nbytes for saved in arrays))
     read, write = functools.partial(read_array, bound.own_stream), functools.partial(write_arrays, bound.own_stream)
     return SavedState(reach, arrays, reach.unrewindable, read, write)

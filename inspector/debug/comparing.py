@@ -21,21 +21,21 @@ from ..variables.usage import Usage
 from .saved_state import Checkpoint, EagerRun
 from .target import DebugTarget
 
-# Relative and absolute, by dtype. Integers must be equal.
+# Maps a dtype to its default rtol and atol. Integers must be equal.
 _TOLERANCES = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1e-5, 1e-6), "float64": (1e-9, 1e-12)}
 _TOLERANCES |= {"complex64": _TOLERANCES["float32"], "complex128": _TOLERANCES["float64"]}
-# The share of an array's largest value up to which two eager runs may differ by the order of their sums alone.
+# Summation order alone can make two eager runs differ by up to this share of an array's largest value.
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-9, "complex64": 1e-4, "complex128": 1e-9}
-# Two runs give only one sample of that noise.
+# Two runs give only one sample of that noise, so the graph is allowed this multiple of it.
 NOISE_MARGIN = 4
 
 Values = dict[str, Contents]
-# Relative and absolute; None for the default.
+# The user's rtol and atol, where None means the default.
 Tolerances = tuple[float | None, float | None]
 
 
 class Difference(NamedTuple):
-    """An array that differs. `replay` counts from 1, and `largest` is the largest gap among the values that are off."""
+    """An array that differs. `replay` counts from 1, and `largest` is the largest absolute difference."""
 
     name: str
     replay: int
@@ -52,25 +52,25 @@ class Difference(NamedTuple):
 
 
 class Comparer:
-    """For a graph of the inspector's own, whose cell gives its results the same names each time."""
+    """Compares a captured graph with its own cell, pairing their arrays by variable name."""
 
     def __init__(self, target: DebugTarget, saved: Checkpoint, tolerances: Tolerances) -> None:
         self._target, self._saved, self._tolerances = target, saved, tolerances
         buffers = enumerate(target.snapshot.buffers)
         self._written = [
-            each.range for index, each in buffers if each.is_named and possible_writers(target.snapshot, index)
+            buffer.range for index, buffer in buffers if buffer.is_named and possible_writers(target.snapshot, index)
         ]
         self.expected: list[Values] = []
         self.noise: dict[str, float] = {}
-        # By name and run, the elements that the code leaves unwritten.
+        # Maps a name and run to a mask of the elements that the code leaves unwritten.
         self._unwritten: dict[tuple[str, int], np.ndarray] = {}
-        # The arrays of the eager run that nothing in the graph could be paired with.
+        # These arrays of the eager run have no counterpart in the graph.
         self.unpaired: set[str] = set()
-        # Under autocast, wider arrays hold values that were rounded to the narrowest type on their way.
+        # Under autocast, wider arrays hold values that were rounded to the narrowest type along the way.
         types = {buffer.dtype for buffer in target.snapshot.buffers}
         self._narrowest = next((dtype for dtype in ("bfloat16", "float16") if dtype in types), None)
         self._has_backward = any(node.get("phase") == BACKWARD for node in target.snapshot.nodes)
-        # Each name, and where it was in the latest run.
+        # Maps each compared name to its array in the latest run.
         self.compared: dict[str, Array] = {}
 
     def replayed(self, run: int) -> Values:
@@ -82,12 +82,19 @@ class Comparer:
     def _named_values(self, output: object) -> Values:
         target, usage = self._target, self._target.dependencies.usage
         extra = {f"{target.snapshot.name}.output": output}
-        # A function that only a later run calls has variables too.
+        # Include the globals that the code can reach, since a later run may call a function that uses them.
         roots = [*usage.names, *sorted(self._saved.reach.globals.get(id(target.variables.namespace), ()))]
         scan = scan_variables(target.variables, roots, extra, only_first=True)
         raw = {path.name: array for path, array in scan.addresses}
-        buffers = [each for each in target.snapshot.buffers if each.name in raw and each.nbytes and each.dtype is None]
-        arrays = {each.name: Array(each.address, each.nbytes or 0, on_host=each.space != "device") for each in buffers}
+        buffers = [
+            buffer
+            for buffer in target.snapshot.buffers
+            if buffer.name in raw and buffer.nbytes and buffer.dtype is None
+        ]
+        arrays = {
+            buffer.name: Array(buffer.address, buffer.nbytes or 0, on_host=buffer.space != "device")
+            for buffer in buffers
+        }
         arrays = {
             name: array
             for name, array in arrays.items()
@@ -104,21 +111,25 @@ class Comparer:
         return found
 
     def find_unwritten(self, values: Values, run: int) -> None:
-        """`values` are of a second eager run, whose new memory was zeros. What kept both fillings was not written."""
+        """Mark the elements that the code never writes.
+
+        `values` come from a second eager run, whose new memory was filled with zeros instead of 0xFF. An element that
+        kept its fill in both runs was not written.
+        """
         for name, first in self.expected[run - 1].items():
             if name in values and len(values[name][1]) == len(first[1]) and first[1] != values[name][1]:
                 one, other = _as_words(first), _as_words((first[0], values[name][1]))
                 self._unwritten[name, run] = (one == np.iinfo(one.dtype).max) & (other == 0)
 
     def _written_part(self, name: str, run: int, actual: Contents) -> Contents:
-        """With the first eager run's bytes wherever nothing is written."""
+        """Return `actual` with the first eager run's bytes in the unwritten elements, so that those match."""
         expected, unwritten = self.expected[run - 1][name], self._unwritten.get((name, run))
         if unwritten is None or len(actual[1]) != len(expected[1]):
             return actual
         return actual[0], np.where(unwritten, _as_words(expected), _as_words((expected[0], actual[1]))).tobytes()
 
     def measure_noise(self, values: Values, run: int) -> None:
-        """`values` are of a second eager run."""
+        """Record how far a second eager run's `values` are from the first's, where rounding explains it."""
         for name, (array, data) in self.expected[run - 1].items():
             second = self._written_part(name, run, values[name]) if name in values else (array, data)
             if array.dtype in _ROUNDING and (off := values_off((array, data), second, (0, 0))):
@@ -154,16 +165,16 @@ class Comparer:
         return found
 
     def _could_differ(self, array: Array, data: bytes | bytearray) -> bool:
-        """An input that nothing wrote is equal on both sides whatever the graph does, and so proves nothing."""
+        """Tell whether comparing an array proves anything. An input that nothing wrote is always equal."""
         return data is not self._saved.contents.get(array.range) or any(
-            each.overlaps(array.range) for each in self._written
+            span.overlaps(array.range) for span in self._written
         )
 
 
 class ComparerByMemory(Comparer):
-    """For other code than the graph's own cell. What it changes in place is compared where it lies.
+    """Compares a graph with code other than its own cell. Arrays changed in place are paired by address.
 
-    Each array that it makes is compared with the graph's result of that name, or else with what the same operator made.
+    A new array is paired with the graph's result of that name, or else with the output of the same operator.
     """
 
     def __init__(self, target: DebugTarget, saved: Checkpoint, tolerances: Tolerances, program: Program) -> None:
@@ -173,7 +184,7 @@ class ComparerByMemory(Comparer):
         self._results = [*outputs, *dependencies.results]
         # Other graphs' outputs may lie in this one's temporaries, which an eager run has elsewhere.
         own = AddressSet(buffer.range for buffer in buffers if buffer.role in (OUTPUT, TEMPORARY))
-        # Memory of no known type is compared byte for byte, if the graph itself uses it under a name.
+        # Untyped memory is compared byte for byte, if the graph uses it under a name.
         named = {buffer.range for buffer in buffers if buffer.is_named}
         self._in_place = {
             copy.name: copy.array._replace(owner=None)
@@ -181,10 +192,10 @@ class ComparerByMemory(Comparer):
             if not own.overlaps(*copy.array.range) and (copy.array.dtype or copy.array.range in named)
         }
         self._old = AddressSet(saved.contents)
-        # By the name of an array of the eager run, its counterpart in the graph.
+        # Maps the name of an array in the eager run to its counterpart in the graph.
         self._partners: dict[str, Array] = {}
 
-    def _lasting(self) -> Values:
+    def _in_place_values(self) -> Values:
         found: Values = {}
         with self._target.reading_together():
             for name, array in self._in_place.items():
@@ -198,7 +209,7 @@ class ComparerByMemory(Comparer):
             scan = scan_variables(self._program.variables, names, {"result": run.output}, only_first=True)
         made: dict[Array, str] = {}
         for path, array in scan.arrays:
-            # A NumPy array that the code has made is no result of a graph's.
+            # A new NumPy array cannot be a graph's result.
             if isinstance(array.owner, np.ndarray):
                 continue
             if array.dtype and not self._old.holds(array.address) and not self._saved.is_protected(array):
@@ -206,9 +217,11 @@ class ComparerByMemory(Comparer):
         if not self.expected:
             self._pair(made, run.trace)
         found = {
-            name: (a._replace(owner=None), self._target.read(a)) for a, name in made.items() if name in self._partners
+            name: (array._replace(owner=None), self._target.read(array))
+            for array, name in made.items()
+            if name in self._partners
         }
-        return self._lasting() | found
+        return self._in_place_values() | found
 
     def _pair(self, made: dict[Array, str], trace: OperatorTrace) -> None:
         named, by_operator = self._target.dependencies.named_results, self._by_operator(trace)
@@ -221,37 +234,47 @@ class ComparerByMemory(Comparer):
                 address = partner.address + array.address - block.address
                 self._partners[name] = array._replace(address=address, owner=None)
         taken = {partner.address for partner in self._partners.values()}
-        # With no operators to go by, results of one size and type are paired in the order in which they were made.
+        # Pair the remaining results of equal size and type in the order in which they were made.
         order = {array.address: index for index, op in enumerate(trace.operators) for array in op.written}
-        ours: dict[object, dict[int, Array]] = {}
-        theirs: dict[object, list[tuple[Array, str]]] = {}
+        graph_results: dict[object, dict[int, Array]] = {}
+        eager_results: dict[object, list[tuple[Array, str]]] = {}
         for result in (result for result in self._results if result.address not in taken):
-            ours.setdefault((result.dtype, result.nbytes, result.on_host), {}).setdefault(result.address, result)
+            graph_results.setdefault((result.dtype, result.nbytes, result.on_host), {}).setdefault(
+                result.address, result
+            )
         for array, name in sorted(made.items(), key=lambda pair: order.get(_block_of(pair[0]).address, 0)):
             if name not in self._partners and (_block_of(array).address in order or not order):
-                theirs.setdefault((array.dtype, array.nbytes, array.on_host), []).append((array, name))
-        for kind, arrays in theirs.items():
-            if len(results := ours.get(kind, {})) == len(arrays):
+                eager_results.setdefault((array.dtype, array.nbytes, array.on_host), []).append((array, name))
+        for kind, arrays in eager_results.items():
+            if len(results := graph_results.get(kind, {})) == len(arrays):
                 for (array, name), address in zip(arrays, results, strict=True):
                     self._partners[name] = array._replace(address=address, owner=None)
             elif results:
                 self.unpaired.update(name for _, name in arrays)
 
     def _by_operator(self, trace: OperatorTrace) -> dict[int, Array]:
-        """By the address of what an eager operator wrote last, what the same operator of the graph left alive."""
-        ours, theirs = self._target.graph.trace.operators if self._target.graph.trace else [], trace.operators
-        alive, found = {result.address for result in self._results}, dict[int, Array]()
-        last_writers = {array.address: index for index, operator in enumerate(ours) for array in operator.written}
-        for index, partner in align(ours, theirs):
-            for position, eager in enumerate(theirs[partner].written if partner is not None else ()):
+        """Map the address of each eager result to the live output of the same operator in the graph."""
+        graph_ops = self._target.graph.trace.operators if self._target.graph.trace else []
+        eager_ops = trace.operators
+        alive = {result.address for result in self._results}
+        last_writers = {array.address: index for index, operator in enumerate(graph_ops) for array in operator.written}
+        found: dict[int, Array] = {}
+        for index, partner in align(graph_ops, eager_ops):
+            if partner is None:
+                continue
+            for position, eager in enumerate(eager_ops[partner].written):
                 found.pop(eager.address, None)
-                for array in ours[index].written[position : position + 1] if index is not None else ():
-                    if array.address in alive and last_writers[array.address] == index and array.nbytes == eager.nbytes:
-                        found[eager.address] = array
+                if index is None or position >= len(graph_ops[index].written):
+                    continue
+                array = graph_ops[index].written[position]
+                if array.address in alive and last_writers[array.address] == index and array.nbytes == eager.nbytes:
+                    found[eager.address] = array
         return found
 
     def replayed(self, run: int) -> Values:
-        return self._lasting() | {name: (array, self._target.read(array)) for name, array in self._partners.items()}
+        return self._in_place_values() | {
+            name: (array, self._target.read(array)) for name, array in self._partners.items()
+        }
 
 
 def _block_of(array: Array) -> AddressRange:
@@ -264,7 +287,7 @@ def largest(contents: Contents) -> float:
 
 
 def _as_words(contents: Contents) -> np.ndarray:
-    """Each element's bits, as an unsigned integer."""
+    """Return each element's bits as an unsigned integer."""
     try:
         return np.frombuffer(contents[1], f"u{min(storage_type(contents[0].dtype or 'uint8').itemsize, 8)}")
     except OptionError:
@@ -272,9 +295,9 @@ def _as_words(contents: Contents) -> np.ndarray:
 
 
 def without_unwritten(eager: Contents, data: bytes | bytearray) -> bytes:
-    """The graph's bytes, with the eager run's wherever those still have the filling of new memory."""
-    theirs = _as_words(eager)
-    return np.where(theirs == np.iinfo(theirs.dtype).max, theirs, _as_words((eager[0], data))).tobytes()
+    """Return the graph's bytes, but with the eager run's bytes in the elements that the eager run left unwritten."""
+    eager_words = _as_words(eager)
+    return np.where(eager_words == np.iinfo(eager_words.dtype).max, eager_words, _as_words((eager[0], data))).tobytes()
 
 
 def values_off(
@@ -282,6 +305,7 @@ def values_off(
     actual: Contents,
     tolerances: tuple[float, float],
 ) -> tuple[int, float] | None:
+    """Return the count of mismatched values and their largest difference, or None if all are within tolerance."""
     if expected[1] == actual[1]:
         return None
     try:

@@ -1,4 +1,4 @@
-"""The debugging tools of one live graph, and where its stepping has got to."""
+"""The debugging tools of one live graph, and the state that they keep between calls."""
 
 import contextlib
 import itertools
@@ -30,12 +30,12 @@ _PATIENCE_SECONDS = 5
 
 @dataclass
 class DebugState:
-    """Where a graph's debugging has got to."""
+    """A graph's stepping position, and its tools' progress and last results."""
 
     stepper: Stepper | None = None
     progress: Progress = field(default_factory=Progress)
     profile: Profile | None = None
-    # The last results of the tools that judge the graph, until it is updated or edited.
+    # These results are kept until the graph is updated or edited.
     verification: verify.Verification | None = None
     deep_report: deep.DeepReport | None = None
 
@@ -53,7 +53,7 @@ class DebugState:
 
 
 class Debugger:
-    """The debugging tools of one graph, each as a generator of pauses. `make_target` raises if it is dead."""
+    """The debugging tools of one graph, each a generator of pauses. `make_target` raises if the graph is unusable."""
 
     def __init__(
         self,
@@ -62,18 +62,21 @@ class Debugger:
         state: DebugState,
         announce_run: Callable[[GraphRecord, int], object],
     ) -> None:
-        self._make_target, self._in_turn, self._state = make_target, in_turn, state
-        self.progress, self._announce_run = state.progress, announce_run
+        self._make_target = make_target
+        self._in_turn = in_turn
+        self._state = state
+        self._announce_run = announce_run
+        self.progress = state.progress
 
     def warning_before(self, tool: str) -> str | None:
-        """For a tool that runs the cell again: what it will not be able to rewind."""
+        """Return a warning about the state that `tool` could not rewind after running the cell again, or None."""
         lost = reach_of(self._make_target(self.progress)).listed_unrewindable
         return f"{tool} runs the cell again, and cannot rewind {lost}." if lost else None
 
     def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]], *arguments: object) -> Sliced[T]:
         def run() -> Sliced[T]:
             target = self._make_target(self.progress)
-            yield from all_ranks.meet_for(what, target.snapshot.nodes, *arguments)
+            yield from all_ranks.wait_for_ranks(what, target.snapshot.nodes, *arguments)
             self._state.forget()
             return (yield from tool(target))
 
@@ -91,7 +94,10 @@ class Debugger:
 
         def run(target: DebugTarget) -> Sliced[verify.Verification]:
             result = yield from verify.verify(target, replays, (rtol, atol), against, is_brief)
-            self._state.verification, self._state.profile = result, None if result.by_node else self._state.profile
+            self._state.verification = result
+            if result.by_node:
+                # The picture shows a profile before mismatches, so drop the older profile.
+                self._state.profile = None
             return result
 
         return self._whole_run("Verify", run, replays)
@@ -119,9 +125,9 @@ class Debugger:
         return self._whole_run("Profile", run, replays)
 
     def step(self, n: int = 1, where: Where | None = None) -> Sliced[Position]:
-        """`n` nodes, or up to and including the last node of `where`. After the last node, it starts again.
+        """Run `n` nodes, or run through the last node of `where`. After the graph's last node, start again.
 
-        It stops, and raises, where a branch that is not taken or a loop that ends rules that node out.
+        Raise if an untaken branch or a finished loop means that the node is not reached.
         """
         return self._in_turn("the stepping", self._step(n, where))
 
@@ -130,7 +136,7 @@ class Debugger:
         target = self._make_target(self.progress)
         until = None if where is None else last_node_of(target.graph, where)
         target.checker.refuse_unsafe_launch()
-        yield from all_ranks.meet_for("Step", target.snapshot.nodes)
+        yield from all_ranks.wait_for_ranks("Step", target.snapshot.nodes)
         if self._state.stepper and self._state.stepper.next is None:
             self._state.forget()
         stepper = self._state.stepper = self._state.stepper or Stepper(target)
@@ -140,11 +146,14 @@ class Debugger:
                 what = "has already run" if until in stepper.done else "is in a branch or a loop that was passed over"
                 raise OptionError(f"Node {until} {what}. Step to the end or Replay, and then start again.")
         yield from target.wait_for_all()
-        # From its first node on, it may have overwritten what another graph left in their pool.
+        # Even one node may overwrite another graph's results in a shared pool, so announce the run now.
         self._announce_run(target.graph, 0)
-        for _ in itertools.takewhile(lambda _: stepper.next is not None, range(n)):
+        for _ in range(n):
+            if stepper.next is None:
+                break
             yield from stepper.run_next() if until is None else stepper.run_to(until)
-        target.graph.replays += stepper.next is None and n > 0
+        if stepper.next is None and n > 0:
+            target.graph.replays += 1
         if until is not None and stepper.done[-1] != until:
             raise InspectorError(f"Node {until} was not reached, as its condition was false. {stepper.position!r}")
         return stepper.position
@@ -157,7 +166,7 @@ class Debugger:
         return numbers.as_numbers(array, target.read(array)).copy()
 
     def summary(self, index: int, dtype: str | None = None) -> dict[str, Any]:
-        """Of `snapshot.buffers[index]` as it is now. `dtype` is for a buffer whose own is not known."""
+        """Summarise the current values of `snapshot.buffers[index]`. `dtype` is used if the buffer has none."""
         target = self._make_target(self.progress)
         array = self._readable(target, index, None if target.dependencies.arrays[index].dtype else dtype)
         if array.dtype is None:
@@ -167,7 +176,7 @@ class Debugger:
         return {**numbers.summarize(itertools.chain([first], chunks)), "slice": drawn}
 
     def _find(self, target: DebugTarget, where: Where) -> int | Array:
-        """A buffer's index, or else an array. A variable that the graph does not use can be read too."""
+        """Return the buffer index or the array for `where`, which may be a variable that the graph does not use."""
         try:
             value = find_value(target.graph, where)
         except OptionError:
@@ -175,8 +184,11 @@ class Debugger:
             if array := next((array for path, array in variables if path.name == where), None):
                 return array
             raise
-        position, nodes = self._state.position, target.snapshot.graph
-        has_run = position.done if position else list(nodes) if target.graph.replays or target.graph.owner else []
+        position = self._state.position
+        has_replayed = target.graph.replays or target.graph.owner
+        has_run = list(target.snapshot.graph) if has_replayed else []
+        if position:
+            has_run = position.done
         advice = f"run_to({where!r}) stops there, and probe({where!r}) keeps it in each replay."
         if not value.is_lasting and not set(value.after).issubset(has_run):
             raise InspectorError(f"`{value.name}` has no value yet, because node {value.node} has not run. {advice}")

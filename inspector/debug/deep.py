@@ -1,4 +1,4 @@
-"""Deep Validity: ask the cell whether it would still make its graph, now, next time and outside a capture."""
+"""Deep Validity: check that the cell would make the same graph now, on its next run, and outside a capture."""
 
 import dataclasses
 import itertools
@@ -23,8 +23,8 @@ from .saved_state import Checkpoint
 from .side_effects import StoppedError
 from .target import DebugTarget, Sliced
 
-# Where one of these has spoken, the difference is no news.
-_EXPLAINING = ("frozen-value", "rebound-variable", "not-replayed")
+# Suppress the divergence if one of these rules fired.
+_EXPLAINING_RULES = ("frozen-value", "rebound-variable", "not-replayed")
 _REMEDY = (
     "Keep what varies in a GPU array and change that in place, or take it out of {words.code}. Then {words.update}."
 )
@@ -37,7 +37,7 @@ _ONE_SIDED = "Do the same GPU work whether or not a capture is running, or move 
 
 
 class DeepReport(Report):
-    """`diff` compares the graph with the first capture that differed from it."""
+    """Deep Validity's findings. `diff` compares the graph with the first capture that differed from it."""
 
     diff: Diff | None = None
     has_run_code = False
@@ -57,7 +57,7 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
     if found is None and trace and options.ops:
         target.progress.doing = "the eager run"
         with saved.restored_afterwards():
-            found = _only_on_one_side(program, trace, (yield from saved.run_eagerly(program)).trace)
+            found = _first_unmatched_operator(program, trace, (yield from saved.run_eagerly(program)).trace)
     releases.flush()
     report.diff = Diff(target.snapshot, other) if other else None
     if found and (edits := target.graph.edits.in_force.values()):
@@ -65,7 +65,7 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
         if blamed:
             remedy = f"The graph has been edited: {'; '.join(blamed)}. Undo that, or change the code to match."
             found = found._replace(remedy=remedy)
-    if found and not any(each.rule in _EXPLAINING for each in plain.faults):
+    if found and not any(fault.rule in _EXPLAINING_RULES for fault in plain.faults):
         report[:] = Report([*report, *rules.explain_divergence(target.snapshot, Facts(divergences=[found]))])
     if saved.outcome.exceptions:
         report.gaps.append(Gap(saved.outcome.exceptions, "limit"))
@@ -76,10 +76,13 @@ def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]
 def _capture_twice(
     target: DebugTarget, saved: Checkpoint, program: Program, options: Options
 ) -> Sliced[tuple[Divergence | None, Snapshot | None, OperatorTrace | None]]:
-    """The second capture goes on from where the first left the Python state."""
+    """Capture twice, and return any divergence, the differing snapshot and the first capture's trace.
+
+    The second capture continues from the Python state that the first left.
+    """
     graphs: list[GraphRecord] = []
 
-    guarded = dataclasses.replace(program, run=saved.stopped_before_harm(program))
+    guarded = dataclasses.replace(program, run=saved.guarded_run(program))
     try:
         for when in ("If it ran now", "If it ran twice more"):
             target.progress.doing = f"capture {len(graphs) + 1} of 2"
@@ -100,7 +103,7 @@ def _capture_twice(
 
 
 def _failure(when: str, error: Exception, program: Program) -> Divergence:
-    """The text of the user's exception may hold a secret, so only its type and its place are given."""
+    """Describe a capture that raised. The exception's text may hold a secret, so give only its type and place."""
     causes = error.findings if isinstance(error, CaptureError) else []
     how = f"would break the capture ({causes[0].rule})" if causes else f"would raise {type(error).__name__}"
     raised_at = tuple((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))
@@ -114,22 +117,26 @@ def _failure(when: str, error: Exception, program: Program) -> Divergence:
 def _remedy(departure: Departure) -> str:
     if any(name.endswith(".grad") for name in departure.inputs) and departure.kind == "adds":
         return _GRADIENTS
-    return _SET_UP * (departure.kind == "drops") + _REMEDY
+    return _SET_UP + _REMEDY if departure.kind == "drops" else _REMEDY
 
 
 def _is_users_call(stack: RawStack) -> bool:
-    """A library may well take another way to the same result in a capture."""
+    """Tell whether the user's code called the operator. A library may rightly use other operators in a capture."""
     files = (code.co_filename for code, _ in reversed(stack) if not is_inspectors_file(code.co_filename))
     callers = (file for file in files if not any(f"/{name.replace('.', '/')}/" in file for name in integrations.NAMES))
     return is_users_file(next(callers, "<frozen>"))
 
 
-def _only_on_one_side(program: Program, captured: OperatorTrace, eager: OperatorTrace) -> Divergence | None:
-    ours, theirs = ([op for op in trace.operators if _is_users_call(op.stack)] for trace in (captured, eager))
-    for one, other in align(ours, theirs):
-        if one is None or other is None:
-            operator = ours[one] if one is not None else theirs[other or 0]
-            how = "would also run `{}`, which the graph lacks" if one is None else "would not run the graph's `{}`"
-            stack = Stacks(program).locations(operator.stack)
-            return Divergence("Outside a capture", how.format(operator.name.removeprefix("aten.")), _ONE_SIDED, stack)
+def _first_unmatched_operator(program: Program, captured: OperatorTrace, eager: OperatorTrace) -> Divergence | None:
+    graph_ops = [operator for operator in captured.operators if _is_users_call(operator.stack)]
+    eager_ops = [operator for operator in eager.operators if _is_users_call(operator.stack)]
+    for in_graph, in_eager in align(graph_ops, eager_ops):
+        if in_graph is None:
+            operator, how = eager_ops[in_eager or 0], "would also run `{}`, which the graph lacks"
+        elif in_eager is None:
+            operator, how = graph_ops[in_graph], "would not run the graph's `{}`"
+        else:
+            continue
+        stack = Stacks(program).locations(operator.stack)
+        return Divergence("Outside a capture", how.format(operator.name.removeprefix("aten.")), _ONE_SIDED, stack)
     return None

@@ -15,9 +15,9 @@ from .saved_state import Checkpoint
 from .stepping import Stepper
 from .target import DebugTarget, Sliced
 
-# The bits of a quiet NaN. Its lowest six are free in every format.
+# These are the bits of a quiet NaN. The lowest six are free for a payload in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
-# What torch calls the number that an operator fills with, as masked_fill, full and scalar_tensor do.
+# masked_fill, full and scalar_tensor give these names to the number that they fill with.
 _FILL_VALUES = ("value", "fill_value", "s")
 _EFFICIENT_ATTENTION = {"aten._scaled_dot_product_efficient_attention", "aten._efficient_attention_forward"}
 _HALF_PRECISION_ATTENTION = {
@@ -38,7 +38,7 @@ class NanSearch:
     node: int | None
     message: str
     not_restored: list[str] = field(default_factory=list)
-    # False if the emulated device could not compute all of the graph.
+    # The search is incomplete if the emulated device could not compute all of the graph.
     is_complete: bool = True
 
     def __repr__(self) -> str:
@@ -67,10 +67,10 @@ class _Search:
     def run(self) -> Sliced[tuple[int | None, str]]:
         target, snapshot = self._target, self._target.snapshot
         while (number := self._stepper.next) is not None:
-            before = {index: self.prepared(index) for index in self.buffers_of(number, written=True)}
+            before = {index: self.prepare_buffer(index) for index in self.buffers_of(number, written=True)}
             yield from self._stepper.run_next()
             for index, data in before.items():
-                if (new := self.news(number, index, data)) and index not in target.uncomputed().buffers:
+                if (new := self.new_non_finite(number, index, data)) and index not in target.uncomputed().buffers:
                     where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
                     runs = self._stepper.done.count(number)
                     return number, f"First NaN or Inf: {where}{f', in pass {runs:,} of its loop' if runs > 1 else ''}."
@@ -101,8 +101,8 @@ class _Search:
             typed = {index: array for index, array in arrays.items() if array.dtype in FLOATS}
             return [index for index, array in typed.items() if array.on_host or memory.is_reachable(array.address)]
 
-    def prepared(self, index: int) -> bytearray:
-        """The buffer's bytes, once what an earlier replay left in it can no longer hide a new NaN."""
+    def prepare_buffer(self, index: int) -> bytearray:
+        """Return a buffer's bytes, after removing leftovers of earlier replays that could hide a new NaN."""
         array = self._array(index)
         data = bytearray(self._target.read(array))
         is_first_use = index not in self._seen
@@ -112,15 +112,16 @@ class _Search:
             if self._target.snapshot.buffers[index].role in (TEMPORARY, OUTPUT):
                 bits[~np.isfinite(values)] = 0
             else:
-                self.held_inf += [self._target.snapshot.buffers[index].mention] if np.isinf(values).any() else []
-                # It may be a real input, so it stays a NaN, but one that no node would write.
+                if np.isinf(values).any():
+                    self.held_inf.append(self._target.snapshot.buffers[index].mention)
+                # The NaN may be a real input, so keep it, with a payload that no node would write.
                 bits[np.isnan(values)] = _QUIET_NAN[array.dtype or ""] | 1 + index % 62
             self._target.write([(array, data)])
-            # Shared memory is not written.
+            # Read the bytes back, because shared memory is not written.
             return bytearray(self._target.read(array))
         return data
 
-    def news(self, number: int, index: int, before: bytearray) -> str | None:
+    def new_non_finite(self, number: int, index: int, before: bytearray) -> str | None:
         array = self._array(index)
         after = self._target.read(array)
         values = as_numbers(array, after)
@@ -136,15 +137,15 @@ class _Search:
         return wording.count(new, "Inf") if new else None
 
     def _is_given(self, number: int, index: int, infinity: float) -> bool:
-        """Filling an attention mask with -inf is deliberate, and so is adding that mask."""
+        """Tell whether the node was given the infinity, as when it fills or adds an attention mask."""
         if str(infinity) in map(self._target.snapshot.nodes[number].get("operands", {}).get, _FILL_VALUES):
             return True
         others = (self._array(other) for other in self.buffers_of(number, written=False) if other != index)
-        return any((as_numbers(each, self._target.read(each)) == infinity).any() for each in others)
+        return any((as_numbers(array, self._target.read(array)) == infinity).any() for array in others)
 
 
 def _is_log_sum_exp(node: Node, array: Array) -> bool:
-    """Fused attention pads it with infinity, and gives that to masked rows. It is always in float32."""
+    """Tell whether the array is fused attention's float32 log-sum-exp, whose padding and masked rows are Inf."""
     if array.dtype != "float32":
         return False
     # Only efficient attention takes float32 inputs, and its result then has four dimensions.

@@ -1,4 +1,4 @@
-"""Compare each operator's result in a graph with the eager code's, to find where the two part."""
+"""Compare each operator's result in a graph with the eager code's, to find the first mismatch."""
 
 import contextlib
 import math
@@ -22,10 +22,10 @@ _MOST_BYTES = 1 << 30
 
 
 @dataclass
-class Departures:
-    """`first` is the first operator whose result differs from eager. The rest give how far each result is from eager.
+class OperatorMismatches:
+    """The first operator whose result differs from eager, and the distance from eager of each node and module.
 
-    That is the largest gap as a share of the largest eager value, or 0 within the tolerance.
+    A distance is the largest difference as a share of the largest eager value, or 0 within the tolerance.
     """
 
     first: TracedOperator | None = None
@@ -33,10 +33,10 @@ class Departures:
     by_module: dict[str, float] = field(default_factory=dict)
 
 
-class _Detour:
-    """Operators that only the graph has. A library may take another way to the same result in a capture.
+class _GraphOnlyOperators:
+    """A run of operators that only the graph has, since a library may compute differently in a capture.
 
-    They are blamed only if the first operator that differs uses their results, or if no other differs.
+    These operators are blamed only if the first mismatched operator uses their results, or if nothing else differs.
     """
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class _Detour:
         return any(array.range.overlaps(span) for array in (*operator.read, *in_place) for span in self._written)
 
     def forget(self, operator: TracedOperator) -> None:
-        """The pool may give their memory to another operator's result."""
+        """Forget the memory that `operator` wrote, since the pool may have reused it for that result."""
         self._written -= {span for span in self._written for array in operator.written if array.range.overlaps(span)}
 
 
@@ -63,12 +63,19 @@ def compare_operators(
     comparer: Comparer,
     prepare: Callable[[], None],
     only_first: bool,
-) -> Sliced[Departures]:
-    """It is empty if the graph cannot be stepped. `prepare` is called before the eager run."""
-    found = Departures()
-    ours = target.graph.trace.operators if target.graph.trace else []
-    # Eager code has the operators of one branch only, and those of a loop many times.
-    if not ours or stepping.obstacle(target) or any(node["kind"] == "conditional" for node in target.snapshot.nodes):
+) -> Sliced[OperatorMismatches]:
+    """Step the graph beside an eager run, before which `prepare` is called.
+
+    The result is empty if the graph cannot be stepped.
+    """
+    found = OperatorMismatches()
+    graph_ops = target.graph.trace.operators if target.graph.trace else []
+    # Eager code runs only one branch, and a loop many times, so its operators would not align.
+    if (
+        not graph_ops
+        or stepping.obstacle(target)
+        or any(node["kind"] == "conditional" for node in target.snapshot.nodes)
+    ):
         return found
     distances: dict[int, dict[Array, float]] = {}
     results: list[list[Contents]] = []
@@ -83,34 +90,34 @@ def compare_operators(
 
     with saved.restored_afterwards():
         prepare()
-        theirs = (yield from saved.run_eagerly(program, hear=keep_results)).trace.operators
-    stepper, detour = stepping.Stepper(target), _Detour()
+        eager_ops = (yield from saved.run_eagerly(program, on_operator=keep_results)).trace.operators
+    stepper, graph_only = stepping.Stepper(target), _GraphOnlyOperators()
     with contextlib.ExitStack() as afterwards, saved.restored_afterwards():
         afterwards.callback(stepper.release)
-        for index, partner in align(ours, theirs):
-            if index is None or not (operator := ours[index]).nodes:
+        for index, partner in align(graph_ops, eager_ops):
+            if index is None or not (operator := graph_ops[index]).nodes:
                 continue
             # An operator of the same name whose results have other shapes is doing another job.
-            if partner is not None and _shapes(operator) != _shapes(theirs[partner]):
+            if partner is not None and _shapes(operator) != _shapes(eager_ops[partner]):
                 partner = None
             if partner is not None and stepper.may_reach(operator.nodes[-1]):
                 yield from stepper.run_to(operator.nodes[-1])
             pairs = zip(_results(operator), () if partner is None else results[partner], strict=False)
             measured = {array: _distance(target, comparer, operator, array, expected) for array, expected in pairs}
             if partner is None:
-                detour.add(operator)
+                graph_only.add(operator)
             elif any(measured.values()):
-                found.first = found.first or (detour.start if detour.feeds(operator) else operator)
-            elif measured and detour.feeds(operator):
-                detour = _Detour()
+                found.first = found.first or (graph_only.start if graph_only.feeds(operator) else operator)
+            elif measured and graph_only.feeds(operator):
+                graph_only = _GraphOnlyOperators()
             else:
-                detour.forget(operator)
+                graph_only.forget(operator)
             if measured:
                 found.by_node |= dict.fromkeys(operator.nodes, max(measured.values()))
                 distances[operator.nodes[-1]] = measured
             if found.first and only_first:
                 break
-    found.first = found.first or detour.start
+    found.first = found.first or graph_only.start
     last_measured = max(distances, default=-1)
     for value in target.dependencies.module_values:
         earlier = (distances.get(number, {}) for number in range(value.node or 0, -1, -1))
@@ -123,7 +130,7 @@ def compare_operators(
 
 
 def _results(operator: TracedOperator) -> list[Array]:
-    """Attention also returns padding and its generator's state, which a capture keeps in another form."""
+    """Return the results to compare. Attention also returns padding and RNG state, which differ in a capture."""
     return (
         operator.written[:1] if "attention" in operator.name and "backward" not in operator.name else operator.written
     )

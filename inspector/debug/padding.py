@@ -1,4 +1,4 @@
-"""Replay a graph with other values in the rows that nobody refilled, and see whether anything real changes.
+"""Replay a graph with other values in the rows that were not refilled, and see whether real results change.
 
 The other values are copies of a real row, so an index stays in range and the kernels need not be understood.
 """
@@ -24,12 +24,12 @@ from . import stepping
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
 
-# By buffer, the bytes after a replay.
+# Maps a buffer's index to its bytes after a replay.
 _Results = dict[int, np.ndarray]
 
 
 class _Difference(NamedTuple):
-    """`changed` marks the bytes of a buffer that depend on the padding."""
+    """A buffer that depends on the padding. `changed` masks its bytes, and `how` is set for a certain fault."""
 
     buffer: int
     changed: np.ndarray
@@ -37,7 +37,7 @@ class _Difference(NamedTuple):
 
 
 def find_leak(target: DebugTarget, stale: list[StaleRows]) -> Sliced[list[PaddingLeak]]:
-    """What the padding reaches. Everything is put back afterwards."""
+    """Return the buffers that the stale rows affect. All state is restored afterwards."""
     target.program = None
     yield from target.wait_for_all()
     return (yield from _Experiment(target, stale).run())
@@ -62,24 +62,31 @@ class _Experiment:
         if not differences:
             return []
         blamed = self._stale
-        for rows in self._stale if self._stale[1:] else ():
-            alone = yield from self._differences([rows])
-            if any(found.how for found in alone) if differences[0].how else alone:
-                blamed, differences = [rows], alone
-                break
+        if len(self._stale) > 1:
+            # Blame a single input if replacing its rows alone has the same kind of effect.
+            for rows in self._stale:
+                alone = yield from self._differences([rows])
+                is_reproduced = any(found.how for found in alone) if differences[0].how else bool(alone)
+                if is_reproduced:
+                    blamed, differences = [rows], alone
+                    break
         leaks = []
-        for index, changed, how in differences[:1] if differences[0].how else differences:
-            node, buffers = (yield from self._first_node(blamed, index)), self._target.snapshot.buffers
+        buffers = self._target.snapshot.buffers
+        reported = differences[:1] if differences[0].how else differences
+        for index, changed, how in reported:
+            node = yield from self._first_node(blamed, index)
             edges = np.flatnonzero(np.diff(changed, prepend=False, append=False)).reshape(-1, 2).tolist()
             spans = AddressSet(AddressRange(buffers[index].address + start, stop - start) for start, stop in edges)
             rows = blamed[0]
             stale_rows = range(rows.real, -(-(rows.tails[-1].end - rows.range.address) // rows.row_bytes))
-            source = buffers[rows.buffer].name, stale_rows, rows.refilled_at
-            leaks.append(PaddingLeak(*source, self._target.snapshot, node, index, spans, how))
+            name = buffers[rows.buffer].name
+            leaks.append(
+                PaddingLeak(name, stale_rows, rows.refilled_at, self._target.snapshot, node, index, spans, how)
+            )
         return leaks
 
     def _differences(self, stale: list[StaleRows]) -> Sliced[list[_Difference]]:
-        """Those that are certainly a fault come first, and say `how`."""
+        """Return the buffers that change when the `stale` rows are replaced, with the certain faults first."""
         replaced = list(self._replacements(stale))
         plain, plain_next = yield from self._replay_twice([])
         other, other_next = yield from self._replay_twice(replaced)
@@ -114,7 +121,7 @@ class _Experiment:
                 yield Array(*tail), filled[start : start + tail.nbytes]
 
     def _replay_twice(self, replaced: list[Contents]) -> Sliced[tuple[_Results, _Results]]:
-        """The second replay has the program's own padding again, and shows what the first left in the state."""
+        """Replay with `replaced`, and again with the original padding to show what the first left in the state."""
         original = [(array, self._target.read(array)) for array, _ in replaced]
         with self._saved.restored_afterwards():
             return (yield from self._replay_with(replaced)), (yield from self._replay_with(original))
@@ -127,7 +134,7 @@ class _Experiment:
     def _is_write_moved(
         self, index: int, plain: np.ndarray, other: np.ndarray, replaced: list[Contents]
     ) -> Sliced[bool]:
-        """Whether a stale index sends a write somewhere. A write to a spare row does not move with the padding."""
+        """Tell whether a stale index decides where a write lands. A write to a fixed spare row does not count."""
         buffers, array = self._target.snapshot.buffers, self._written[index]
         if buffers[index].role == OUTPUT or not any(
             "int" in (buffers[rows.buffer].dtype or "") for rows in self._stale
@@ -137,13 +144,13 @@ class _Experiment:
         spared = (plain != before) & (other == before)
         if not spared.any():
             return False
-        # The other replay may have written what was already there. Then it does so again over the plain one's bytes.
+        # The other replay may have rewritten the old values. Repeat it over the plain replay's bytes to find out.
         with self._saved.restored_afterwards():
             marked = yield from self._replay_with([*replaced, (array, np.where(spared, plain, before).tobytes())])
         return bool((marked[index] == plain)[spared].all())
 
     def _is_batch_output(self, index: int) -> bool:
-        """A result of the graph's that has a row for each of the batch, or a static buffer that one is copied to."""
+        """Tell whether a buffer has a row for each batch item, and is an output or a static copy of one."""
         snapshot, array = self._target.snapshot, self._written[index]
         if (array.shape or ()).count(self._rows) != 1 or self._leading(array) != self._rows:
             return False
@@ -151,11 +158,11 @@ class _Experiment:
         return snapshot.buffers[index].role == OUTPUT or set(writers) == {"aten.copy_"}
 
     def _leading(self, array: Array) -> int:
-        """The size of the first dimension that may be the batch's."""
+        """Return the size of the first dimension above 1, which may be the batch's."""
         return next((size for size in array.shape or () if size > 1), 1)
 
     def _without_padding(self, array: Array) -> np.ndarray:
-        """A mask of the array's bytes, less the rows that stand where the padding's do."""
+        """Return a mask of the array's bytes that leaves out the padding rows."""
         mask, rows = np.ones(array.nbytes, bool), self._leading(array)
         if rows >= self._rows:
             row_bytes = array.nbytes // rows
@@ -163,7 +170,7 @@ class _Experiment:
         return mask
 
     def _first_node(self, stale: list[StaleRows], buffer: int) -> Sliced[int]:
-        """On the way to that buffer, the first node after which anything but padding rows differs."""
+        """Return the first node that feeds `buffer` and after which more than the padding rows differ."""
         last = possible_writers(self._target.snapshot, buffer)[-1]
         if stepping.obstacle(self._target):
             return last
@@ -185,7 +192,7 @@ class _Experiment:
         return checksums
 
     def _writes_leading_to(self, buffer: int) -> dict[int, list[Array]]:
-        """By node, the arrays that it may write and from which data flows into that buffer."""
+        """Map each node to the arrays that it may write and whose data flows into `buffer`."""
         needed, found, arrays = {buffer}, dict[int, list[Array]](), self._target.dependencies.arrays
         inputs = {rows.buffer for rows in self._stale}
         for number, node in reversed(list(enumerate(self._target.snapshot.nodes))):

@@ -17,7 +17,7 @@ Times = dict[int, float]
 
 @dataclass
 class Profile:
-    """The result of Profile: medians in microseconds. A child graph's own node is 0, so sums count nothing twice."""
+    """The result of Profile, as medians in microseconds. A child graph's own node is 0, so nothing counts twice."""
 
     snapshot: Snapshot
     node_us: Times
@@ -38,17 +38,17 @@ class Profile:
         return self.eager_us and self.eager_us / self.replay_us
 
     def by(self, key: str) -> list[tuple[object, int, float]]:
-        """The count and total time for each `name`, `line`, `module`, `phase` or `label`, slowest first.
+        """Return the count and total time for each `name`, `line`, `module`, `phase` or `label`, slowest first.
 
         A node counts for its innermost module, and for each of the labels around it.
         """
         groups: dict[object, list[float]] = {}
         for number, node in enumerate(self.snapshot.nodes):
-            for value in (
-                dict.fromkeys(node.get("labels") or [None]) if key in ("label", "labels") else [attribute(node, key)]
-            ):
+            is_label = key in ("label", "labels")
+            values = dict.fromkeys(node.get("labels") or [None]) if is_label else [attribute(node, key)]
+            for value in values:
                 groups.setdefault(value, []).append(self.node_us[number])
-        return sorted(((value, len(each), sum(each)) for value, each in groups.items()), key=lambda row: -row[2])
+        return sorted(((value, len(times), sum(times)) for value, times in groups.items()), key=lambda row: -row[2])
 
     @property
     def caveat(self) -> str:
@@ -58,7 +58,7 @@ class Profile:
         return rough if self.is_rough else "Node times are from CUPTI."
 
     def trace(self) -> str:
-        """For Perfetto. Each node starts as soon as its dependencies allow, on the first free row."""
+        """Return a Perfetto trace, in which each node starts as early as it can, on the first free row."""
         row_ends: list[float] = []
         events = []
         for number in sorted(self.node_us, key=self._starts.__getitem__):

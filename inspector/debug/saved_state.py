@@ -28,29 +28,30 @@ from ..variables.checkpoints.contents import ArrayCopy
 from ..variables.checkpoints.reach import Reach
 from ..variables.checkpoints.saved import Restoration, SavedState
 from ..variables.scan import scan_variables
-from .side_effects import FOLLOWED_FOR, StoppedError, run_until_harm
+from .side_effects import FOLLOWED_FOR, StoppedError, run_guarded
 from .target import DebugTarget, Sliced
 
 _PATIENCE_SECONDS = 10
 CGROUP = Path("/sys/fs/cgroup")
-# In versions 2 and 1: the limit, the memory in use, and the part of that which is only cached files.
+# For cgroup v2 and v1, these name the limit, the memory in use, and the part of that which is file cache.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
 )
-# Past this, arrays of at least a mebibyte that the graph does not write are protected instead of being copied.
-MOST_COPIED_BYTES, _LARGE_BYTES = 1 << 30, 1 << 20
+# If the large arrays that the graph does not write exceed this in total, they are write-protected and not copied.
+MOST_COPIED_BYTES = 1 << 30
+_LARGE_BYTES = 1 << 20
 
 
 class EagerRun(NamedTuple):
-    """What the code returned, and its operators."""
+    """The return value and the operator trace of one eager run."""
 
     output: object
     trace: OperatorTrace
 
 
 def available_bytes() -> int:
-    """In a container, its cgroup's limit counts before the machine's memory does."""
+    """Return the free host memory, within the cgroup's limit in a container."""
     available = psutil.virtual_memory().available
     for limit, usage, cache in _CGROUP_FILES:
         with contextlib.suppress(OSError, ValueError, KeyError):
@@ -65,11 +66,12 @@ def _is_watched_code(target: DebugTarget) -> bool:
 
 
 def reach_of(target: DebugTarget) -> Reach:
-    """With no code to go by, the generators among the variables are all that a launch can move in Python."""
+    """Return the objects that a rerun can change. For a graph with no code, those are only random generators."""
     if target.program:
         whole = Reach.of(target.program)
         if whole.unrewindable and target.graph.rerun and _is_watched_code(target):
-            # A server is full of counters and queues, which its captured code never meets. If it does, it is stopped.
+            # A server has many counters and queues that its captured code never touches. Count only those that it read;
+            # a rerun that touches another is stopped.
             met = {whole.unrewindable_by_id.get(id(read.now())) for read in target.graph.rerun.objects_read}
             whole.unrewindable = {name: what for name, what in whole.unrewindable.items() if name in met}
         return whole
@@ -81,10 +83,10 @@ def reach_of(target: DebugTarget) -> Reach:
 
 
 class Checkpoint:
-    """All that the graph or its cell can change. Even what is only read is copied, since schemas hide writes.
+    """A copy of all that the graph or its cell can change. Inputs are copied too, since schemas can hide writes.
 
     A large model's weights would not fit, so those are left out, and an eager run that would write one is stopped.
-    `copies` is how many copies of the written arrays the tool will need, to refuse in time.
+    `copies` is how many copies of the written arrays the tool will need, so that it can be refused before it starts.
     """
 
     def __init__(self, target: DebugTarget, runs_cell: bool, copies: int = 1) -> None:
@@ -96,11 +98,11 @@ class Checkpoint:
             # Another graph's results may lie in this one's scratch memory.
             pools = AddressSpace().ranges_of(target.graph.owner.pools if target.graph.owner else ())
             shared = [ArrayCopy("the graph's pool", Array(*span)) for span in pools]
-            # Of several names for the same memory, the last here stays, which is the shortest.
+            # Where several names share memory the last one wins, so put the shortest last.
             found += [*shared, *_behind_addresses(self.reach), *reversed([*contents.arrays_in(self.reach)])]
-            distinct = {each.array.range: each for each in found}
+            distinct = {copy.array.range: copy for copy in found}
             arrays = {
-                span: each for span, each in distinct.items() if each.array.on_host or memory.is_reachable(span.address)
+                span: copy for span, copy in distinct.items() if copy.array.on_host or memory.is_reachable(span.address)
             }
             distinct_here = set(arrays)
             written = [array.range for index, array in lasting.items() if possible_writers(target.snapshot, index)]
@@ -112,10 +114,11 @@ class Checkpoint:
             self._protected = {span: arrays.pop(span).name for span in constant if is_too_much}
             refuse_unless_it_fits(sum(span.nbytes * (copies if changing.overlaps(*span) else 1) for span in arrays))
             unsaved = dict(self.reach.unrewindable) if runs_cell else {}
-            elsewhere = (each for each in found if each.source is not None and each.array.range not in distinct_here)
-            unsaved |= {each.name: "it is on another device" for each in elsewhere}
-            access = target.read, target.write, written, target.reading_together
-            self._saved = SavedState(self.reach, arrays.values(), unsaved, *access)
+            elsewhere = (copy for copy in found if copy.source is not None and copy.array.range not in distinct_here)
+            unsaved |= {copy.name: "it is on another device" for copy in elsewhere}
+            self._saved = SavedState(
+                self.reach, arrays.values(), unsaved, target.read, target.write, written, target.reading_together
+            )
         self.copies = list(self._saved.arrays.values())
         self.contents = {span: copy.data for span, copy in self._saved.arrays.items()}
 
@@ -123,33 +126,36 @@ class Checkpoint:
     def outcome(self) -> Restoration:
         return self._saved.outcome
 
-    def stopped_before_harm(self, program: Program) -> Callable[[], object]:
-        """What every tool calls in place of `program.run`."""
+    def guarded_run(self, program: Program) -> Callable[[], object]:
+        """Return `program.run`, wrapped so that it stops before an irreversible side effect."""
         has_channels = any(issubclass(type(value), FOLLOWED_FOR) for value in self.reach.visited.values())
         is_strict = _is_watched_code(self._target)
         unrewindable = self.reach.unrewindable_by_id if is_strict else {}
         follows_code = has_channels or self._saved.is_shared or bool(unrewindable)
-        return functools.partial(run_until_harm, program, self._saved.own, follows_code, is_strict, unrewindable)
+        return functools.partial(run_guarded, program, self._saved.own, follows_code, is_strict, unrewindable)
 
     def run_eagerly(
-        self, program: Program, fill: int = UNWRITTEN_BYTE, hear: Callable[[Operation], None] | None = None
+        self, program: Program, fill: int = UNWRITTEN_BYTE, on_operator: Callable[[Operation], None] | None = None
     ) -> Sliced[EagerRun]:
-        """New memory is first filled with `fill`. `hear` is given each operator just after its launch."""
+        """Run the code eagerly, with new memory filled with `fill`.
+
+        `on_operator` is called after each operator's launch.
+        """
         target = self._target
 
         def note(operation: Operation) -> None:
             self._saved.own.ranges += [array.range for array in written_by(operation)]
-            if hear:
-                hear(operation)
+            if on_operator:
+                on_operator(operation)
 
-        # The hooks go in and out whole, whenever an interrupt comes.
+        # Defer Ctrl-C, so that the hooks are never left half installed.
         @deferred()
         def run() -> EagerRun:
             with contextlib.ExitStack() as hooks:
                 for library in integrations.loaded():
                     hooks.enter_context(library.guarding_rerun(fill, self._protect if self._protected else None))
                 trace = hooks.enter_context(tracing_eagerly(program, target.context.device, note))
-                return EagerRun(interruptible(self.stopped_before_harm(program)), trace)
+                return EagerRun(interruptible(self.guarded_run(program)), trace)
 
         return cast(EagerRun, (yield from target.run_code(dataclasses.replace(program, run=run))))
 
@@ -173,7 +179,7 @@ class Checkpoint:
 
 @contextlib.contextmanager
 def restoring(saved: SavedState, context: Context, stream: int) -> Iterator[None]:
-    """Around runs that are to leave no trace, however they end."""
+    """Restore `saved` when the block ends, however it ends."""
     is_busy = False
 
     def wait() -> str | None:
@@ -196,8 +202,8 @@ def restoring(saved: SavedState, context: Context, stream: int) -> Iterator[None
 
 
 def _behind_addresses(reach: Reach) -> Iterator[ArrayCopy]:
-    """A raw address stands for the rest of its allocation, or of its block in a caching allocator."""
-    space, described = AddressSpace(), {each.array.address for each in contents.arrays_in(reach)}
+    """Yield the memory behind raw addresses: the rest of each one's allocation or caching-allocator block."""
+    space, described = AddressSpace(), {copy.array.address for copy in contents.arrays_in(reach)}
     for name, address in reach.addresses:
         allocation = None if address in described else space.allocation_at(address)
         if allocation and (block := space.block_at(address, allocation)):

@@ -1,7 +1,7 @@
 """Stop a rerun of the user's code before it does what cannot be undone, and note what it assigns.
 
-Nobody gave the inspector a watched graph's code to run, so that is stopped if it would block, write a file, send or
-start something. Printing, logging and the caches of compilers are allowed. A cell is stopped only before a deadlock.
+A watched graph's code was never handed to the inspector to run, so it is stopped if it would block, write a file, send
+or start something. Printing, logging and compilers' caches are allowed. A cell is stopped only before a deadlock.
 """
 
 import concurrent.futures
@@ -31,14 +31,14 @@ from ..variables.reads.tracker import ReadTracker
 from ..variables.scope import Scope, Variables
 
 _WRITES, _SENDS, _STARTS = "write a file", "send something", "start a thread or a process"
-# Python's audit events, by what they do.
+# Maps Python's audit events to the actions that they stand for.
 _AUDITED = {
     **dict.fromkeys(("open", "os.remove", "os.rename", "os.rmdir", "os.truncate", "os.link", "os.symlink"), _WRITES),
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.sendmsg", "http.client.send", "os.kill"), _SENDS),
     **dict.fromkeys(("subprocess.Popen", "os.system", "os.exec", "os.fork", "os.posix_spawn", "os.spawn"), _STARTS),
     **dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), _STARTS),
 }
-# What these modules do is their own business: they log, import, compile, or are the emulated device.
+# Side effects are allowed in these modules, which log, import, compile, or emulate the device.
 _ALLOWED = (
     "logging",
     "importlib",
@@ -57,24 +57,27 @@ _ALLOWED = (
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.Semaphore, threading.Condition)
 _CHANNELS = (socket.socket, multiprocessing.connection.Connection, queue.Queue, queue.SimpleQueue)
 _WAITS = (threading.Event, threading.Condition, threading.Barrier, threading.Thread, concurrent.futures.Future)
-# These can only be seen by following the code, which is slow, and so is done only where one is within its reach.
+# Only slow statement tracing sees these objects being used, so it runs only if the code can reach one.
 FOLLOWED_FOR = (*_LOCKS, *_CHANNELS, *_WAITS, io.IOBase, concurrent.futures.Executor)
 _PATIENCE_SECONDS = 1
 _guarded_threads: set[int] = set()
 
 
 class _Stop(BaseException):
-    """It is no `Exception`, so that the user's own handlers let it pass."""
+    """Unwinds a stopped rerun. This is a BaseException so that the user's `except Exception` lets it pass."""
 
 
 class StoppedError(InspectorError):
     """A rerun was about to do something that cannot be undone."""
 
 
-def run_until_harm(
+def run_guarded(
     program: Program, changes: OwnChanges, follows_code: bool, is_strict: bool, unrewindable: dict[int, str]
 ) -> object:
-    """`unrewindable` has the names of iterators and the like, by their ids."""
+    """Run the program, or raise StoppedError before an irreversible side effect.
+
+    `unrewindable` maps the ids of iterators and similar objects to their names.
+    """
     __tracebackhide__ = True
     thread = threading.get_ident()
     if is_strict:
@@ -82,12 +85,12 @@ def run_until_harm(
         _guarded_threads.add(thread)
     changes.is_complete = is_strict and follows_code
     try:
-        with (
-            wrapped(threading.Thread, start=_start_thread),
-            tracing.listening(_Follower(program, changes, unrewindable), [])
+        follower = (
+            tracing.listening(_StatementGuard(program, changes, unrewindable), [])
             if follows_code
-            else contextlib.nullcontext(),
-        ):
+            else contextlib.nullcontext()
+        )
+        with wrapped(threading.Thread, start=_start_thread), follower:
             return program.run()
     except _Stop as stop:
         raise StoppedError(str(stop)) from None
@@ -98,14 +101,14 @@ def run_until_harm(
 def _stop(action: str) -> None:
     if is_in_signal_handler():
         return
-    # Once is enough, and the code's own clean-up must run.
+    # Stop guarding this thread, so that the code's own clean-up can run.
     _guarded_threads.discard(threading.get_ident())
     where = f" at {place.short}" if (place := users_place()) else ""
     raise _Stop(f"Run again, the code would {action}{where}, so it was stopped. Take that out of the captured code.")
 
 
 def _start_thread(start: Callable[..., None], thread: object, args: Any, kwargs: Any) -> None:
-    """Python 3.11 has no audit event for this."""
+    """Audit the start of a thread, for which Python 3.11 has no event."""
     _audit("_thread.start_new_thread", ())
     start(*args, **kwargs)
 
@@ -126,14 +129,14 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         if str(frame.f_globals.get("__name__")).startswith(_ALLOWED):
             return
         frame = frame.f_back
-    # A module of the user's may write as it is imported, and a log handler of theirs as it logs.
+    # The user's own modules may write while they are imported, and their log handlers while they log.
     while frame and not str(frame.f_globals.get("__name__")).startswith(("logging", "importlib")):
         frame = frame.f_back
     if frame is None:
         _stop(_AUDITED[event])
 
 
-class _Follower:
+class _StatementGuard:
     """A `tracing.Listener` that looks at each statement before it runs."""
 
     def __init__(self, scope: Scope, changes: OwnChanges, unrewindable: dict[int, str]) -> None:
@@ -162,7 +165,7 @@ class _Follower:
             for value in values:
                 if name in ("__enter__", "acquire") and issubclass(type(value), _LOCKS) and _stays_held(value):
                     _stop("wait for a lock that is held")
-                elif threading.get_ident() in _guarded_threads and (action := _harm(name, value)):
+                elif threading.get_ident() in _guarded_threads and (action := _side_effect(name, value)):
                     _stop(action)
                 elif id(value) in self._unrewindable:
                     _stop(f"use up a part of `{self._unrewindable[id(value)]}`")
@@ -180,8 +183,8 @@ def _stays_held(lock: Any) -> bool:
     return not is_free
 
 
-def _harm(name: str, value: Any) -> str | None:
-    """What a call of that name would do with that receiver or argument."""
+def _side_effect(name: str, value: Any) -> str | None:
+    """Return the side effect of calling `name` with `value` as its receiver or argument, or None."""
     kind = type(value)
     if issubclass(kind, _WAITS) and name in ("wait", "wait_for", "join", "result"):
         is_over = value.is_set() if kind is threading.Event else kind is concurrent.futures.Future and value.done()

@@ -26,7 +26,7 @@ _WHY_NOT = {
 
 
 class Position(NamedTuple):
-    """The nodes that have run, in order, and the one that is next; None at the end. A loop's nodes run many times."""
+    """The nodes that have run, in order and with repeats for loops, and the next node, which is None at the end."""
 
     done: list[int]
     next: int | None
@@ -38,7 +38,7 @@ class Position(NamedTuple):
 
 
 def obstacle(target: DebugTarget) -> str | None:
-    """Why the graph's nodes cannot be run one by one, if they cannot."""
+    """Return the reason why the graph cannot run node by node, or None if it can."""
     decidable = Conditions(target.snapshot).of
     for number, node in enumerate(target.snapshot.nodes):
         is_runnable = node["kind"] in (*single_node.RUNNABLE_KINDS, *_NOTHING_TO_RUN) or number in decidable
@@ -50,7 +50,10 @@ def obstacle(target: DebugTarget) -> str | None:
 
 
 class Stepper:
-    """One pass through the graph. Its allocations exist only in a whole launch, so plain memory stands in."""
+    """One pass through a graph, node by node.
+
+    Allocation nodes work only in a full launch, so plain memory stands in.
+    """
 
     def __init__(self, target: DebugTarget) -> None:
         if reason := obstacle(target):
@@ -58,11 +61,12 @@ class Stepper:
         self._target = target
         self.done: list[int] = []
         self._levels = siblings(target.snapshot, launch_order(target.snapshot))
-        # The next node is the last. Those inside a node are added as it runs.
+        # This is a stack, with the next node on top. A node's children are pushed when it runs.
         self._pending = self._levels[None][::-1]
-        self._conditions, self._values = Conditions(target.snapshot), dict[int, bool]()
+        self._conditions = Conditions(target.snapshot)
+        self._values: dict[int, bool] = {}
         self._passes: Counter[int] = Counter()
-        # The start, size and stand-in of each allocation, by start.
+        # Each entry has an allocation's start, size and stand-in address. The list is sorted by start.
         self._stand_ins: list[tuple[int, int, int]] = []
 
     @property
@@ -74,21 +78,21 @@ class Stepper:
         return self._pending[-1] if self._pending else None
 
     def may_reach(self, number: int) -> bool:
-        """Whether that node can still run in this pass."""
+        """Tell whether the node can still run in this pass."""
         holder: int | None = number
         while holder is not None and holder not in self._pending:
             holder = self._target.snapshot.nodes[holder]["parent"]
         return holder is not None
 
     def run_to(self, number: int) -> Sliced[None]:
-        """Until that node has run, or a condition has ruled it out."""
+        """Run until the node has run, or a condition has ruled it out."""
         while self._pending:
             yield from self.run_next()
             if self.done[-1] == number or (self.done[-1] in self._conditions.of and not self.may_reach(number)):
                 return
 
     def relocate(self, address: int) -> int:
-        index = bisect.bisect_right(self._stand_ins, address, key=lambda each: each[0]) - 1
+        index = bisect.bisect_right(self._stand_ins, address, key=lambda entry: entry[0]) - 1
         start, nbytes, stand_in = self._stand_ins[index] if index >= 0 else (0, 0, 0)
         return address - start + stand_in if address < start + nbytes else address
 
@@ -96,21 +100,21 @@ class Stepper:
         return array._replace(address=self.relocate(array.address))
 
     def run_next(self, events: tuple[streams.TimedEvent, ...] = ()) -> Sliced[bool]:
-        """True if the node did any work. `events` are recorded on either side of it."""
+        """Run the next node, and return whether it launched any work. `events` are recorded before and after it."""
         target, number = self._target, self._pending[-1]
         node = target.snapshot.nodes[number]
         target.progress.doing = f"node {number + 1:,} of {len(target.snapshot.nodes):,}"
-        if not any(each.route for each in node.get("collectives", ())):
+        if not any(collective.route for collective in node.get("collectives", ())):
             # Another rank may have stopped at a NaN of its own.
-            yield from all_ranks.meet_for("Running node by node", [node])
+            yield from all_ranks.wait_for_ranks("Running node by node", [node])
         with target.on_device(number):
             if not self.done:
                 target.prepare_launch()
             self.done.append(self._pending.pop())
             if setter := self._conditions.setters.get(number):
-                # Its conditions belong to the whole graph, so the kernel cannot run outside that.
+                # A condition handle belongs to the whole graph, so its setter cannot run alone. Evaluate it here.
                 is_set = any(target.read(self.relocated(Array(setter.address, setter.nbytes))))
-                self._values |= {each: is_set != is_negated for each, is_negated in setter.conditions.items()}
+                self._values |= {handle: is_set != is_negated for handle, is_negated in setter.conditions.items()}
                 return False
             if node.get("disabled"):
                 return False
@@ -133,7 +137,7 @@ class Stepper:
         return True
 
     def _entered(self, number: int) -> list[int]:
-        """What runs because that node has: its contents, or the branch that is taken. A loop then comes round again."""
+        """Return the nodes to run after a parent node: its children or its taken branch, and a loop itself again."""
         nodes, inside = self._target.snapshot.nodes, self._levels.get(number, [])
         if nodes[number]["kind"] != "conditional":
             return inside
@@ -146,11 +150,11 @@ class Stepper:
                     f"This loop may never end, since the emulated device computes nothing for {uncomputed.mention}."
                 )
             return [*inside, number] if is_true else []
-        return [each for each in inside if (nodes[each]["branch"] == "then") == is_true]
+        return [child for child in inside if (nodes[child]["branch"] == "then") == is_true]
 
     def _keep_allocations(self, node: Node) -> None:
         if node["kind"] in ("mem_alloc", "mem_free") and (address := node["address"]):
-            index = bisect.bisect_left(self._stand_ins, address, key=lambda each: each[0])
+            index = bisect.bisect_left(self._stand_ins, address, key=lambda entry: entry[0])
             if index < len(self._stand_ins) and self._stand_ins[index][0] == address:
                 memory.free(self._stand_ins.pop(index)[2])
             if nbytes := node.get("nbytes"):

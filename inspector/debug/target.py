@@ -1,4 +1,4 @@
-"""What every debugging tool works with: the graph, its memory, and a way to wait."""
+"""The graph as the debugging tools use it: running it, waiting for it, and reading and writing its memory."""
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator
@@ -23,15 +23,17 @@ from ..model.snapshot import Snapshot
 from ..variables.checkpoints.contents import Contents, read_array, write_host
 
 T = TypeVar("T")
+_SMALL_BYTES = 64 << 10
 # torch keeps its small tensors in allocations of 2 MiB.
-_SMALL_BYTES, _SHARED_BYTES, _MOST_COPIES = 64 << 10, 2 << 20, 16
-# Yields how long to pause, and returns the tool's result.
+_SHARED_BYTES = 2 << 20
+_MOST_COPIES = 16
+# Sliced work yields the seconds to pause, and returns the tool's result.
 Sliced = Generator[float, None, T]
 
 
 @dataclass
 class Progress:
-    """What a tool is doing now, in a few words."""
+    """A few words on what a tool is doing now."""
 
     doing: str = "starting"
 
@@ -57,13 +59,13 @@ class DebugTarget:
         self._copies: FIFOCache[AddressRange, bytearray] | None = None
 
     def prepare_launch(self) -> None:
-        """What the libraries do before a replay, for a run that goes node by node."""
+        """Run the libraries' pre-replay steps, for a run that goes node by node."""
         with self.graph.bound.libraries_on(self.stream):
             self.graph.bound.prepare_launch()
 
     @contextlib.contextmanager
     def on_device(self, node: int | None = None) -> Iterator[None]:
-        """Never across a yield: other code runs on this thread in between."""
+        """Make the context current and explain CUDA errors. Never yield inside: other code would run there."""
         with self._explaining_errors(node), self.context.current():
             yield
 
@@ -79,7 +81,7 @@ class DebugTarget:
             raise ReplayError(f"The run failed{where}. {meaning}", error.code, node) from None
 
     def wait(self, node: int | None = None) -> Sliced[None]:
-        """For our stream, which is where `node` runs."""
+        """Wait for the graph's stream, and blame `node` for a fault."""
         with self._explaining_errors(node):
             yield from waiting.pauses_until_idle(self.context, self.stream)
 
@@ -89,7 +91,7 @@ class DebugTarget:
         yield from self.wait()
 
     def run_code(self, program: Program) -> Sliced[object]:
-        """Eagerly, and with no hook that would slow it. `Checkpoint.run_eagerly` has those."""
+        """Run the code eagerly with no hooks, which would slow it. `Checkpoint.run_eagerly` adds those."""
         try:
             with self.graph.bound.running_cell():
                 output = interruptible(program.run)
@@ -102,13 +104,13 @@ class DebugTarget:
         return output
 
     def uncomputed(self) -> Uncomputed:
-        """Ask after running the graph: only then does the emulator know all that it cannot do."""
+        """Return what the emulator could not compute. Call this after the graph has run, when that is known."""
         with self.on_device():
             return Uncomputed(self.snapshot, kernels.uncomputed_kernels(self.snapshot))
 
     @contextlib.contextmanager
     def reading_together(self) -> Iterator[None]:
-        """While nothing runs or is written. Small arrays share allocations, and one copy of each serves them all."""
+        """Serve reads of small arrays from one copy of each allocation. Nothing may run or be written meanwhile."""
         try:
             self._copies = FIFOCache(_MOST_COPIES)
             yield
@@ -124,7 +126,7 @@ class DebugTarget:
     def _copy_around(self, array: Array) -> tuple[bytearray, slice] | None:
         if self._copies is None or array.on_host or array.nbytes > _SMALL_BYTES:
             return None
-        span = next((each for each in self._copies if each.holds(array.address)), None)
+        span = next((copied for copied in self._copies if copied.holds(array.address)), None)
         if span is None:
             with self.on_device():
                 if not (allocation := memory.allocation_at(array.address)) or allocation.nbytes > _SHARED_BYTES:
@@ -139,5 +141,5 @@ class DebugTarget:
 
 
 def write_arrays(stream: int, contents: list[Contents]) -> None:
-    write_host(each for each in contents if each[0].on_host)
+    write_host((array, data) for array, data in contents if array.on_host)
     memory.write([(array.address, data) for array, data in contents if not array.on_host], stream)

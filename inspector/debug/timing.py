@@ -1,4 +1,4 @@
-"""Each node's time: from CUPTI where it can be had, else from events around each node run alone."""
+"""Time each node, with CUPTI if it is available, and otherwise with events around each node run alone."""
 
 import dataclasses
 import functools
@@ -37,8 +37,9 @@ def profile(target: DebugTarget, replays: int) -> Sliced[Profile]:
         is_rough = not runs
         if is_rough and (reason := stepping.obstacle(target)):
             raise InspectorError(f"{reason} CUPTI gave no time for each node either, so there is no profile.")
-        for _ in range(min(replays, 5) if is_rough else 0):
-            runs.append((yield from _from_events(target)))
+        if is_rough:
+            for _ in range(min(replays, 5)):
+                runs.append((yield from _from_events(target)))
     with saved.restored_afterwards():
         eager = (yield from _eager_seconds(target, saved, target.program)) if target.program else []
     node_us = {number: statistics.median(run.get(number, 0.0) for run in runs) for number in target.snapshot.graph}
@@ -54,7 +55,7 @@ def profile(target: DebugTarget, replays: int) -> Sliced[Profile]:
 
 def _eager_seconds(target: DebugTarget, saved: Checkpoint, program: Program) -> Sliced[list[float]]:
     target.progress.doing = "timing the eager cell"
-    seconds, guarded = [], dataclasses.replace(program, run=saved.stopped_before_harm(program))
+    seconds, guarded = [], dataclasses.replace(program, run=saved.guarded_run(program))
     for _ in range(3):
         yield 0
         start = time.perf_counter()
@@ -63,7 +64,7 @@ def _eager_seconds(target: DebugTarget, saved: Checkpoint, program: Program) -> 
         except ReplayError:
             raise
         except InspectorError:
-            # Code that adds nodes by hand runs only in a capture. The node times are good all the same.
+            # Code that adds nodes by hand runs only in a capture. The node times are still valid.
             return []
         seconds.append(time.perf_counter() - start)
     return seconds
@@ -93,21 +94,21 @@ def _from_cupti(target: DebugTarget, replays: int) -> Sliced[list[Times]]:
         raise
     except Exception as error:
         raise_if_from_signal_handler(error)
-        # Not installed, not permitted, or taken by another profiler: the events will do.
+        # CUPTI is missing, not permitted or taken by another profiler, so fall back to events.
         return []
     launches: dict[int, list[cupti.Record]] = {}
     for record in sorted(records, key=lambda record: record.start_us):
         launches.setdefault(record.launch, []).append(record)
     ids = [graphs.tools_id(handle_of(node)) for node in target.snapshot.nodes]
-    return [times for each in launches.values() if (times := match_records(target.snapshot, each, ids))]
+    return [times for launch in launches.values() if (times := match_records(target.snapshot, launch, ids))]
 
 
 def match_records(snapshot: Snapshot, records: list[cupti.Record], ids: Sequence[int | None] = ()) -> Times | None:
-    """One launch's records, in order of time, go to nodes of their launch size and name in the graph's order.
+    """Match one launch's time-ordered records to nodes by launch size and name. Return None if they do not fit.
 
-    Where the records have node ids, both sides go by those instead, which tells two runs of one kernel on parallel
-    branches apart. The `ids` may be a clone's, so only their order counts. A driver that gives none lists its nodes
-    in that order.
+    If the records have node ids, both sides are ordered by id, which tells apart two runs of one kernel on parallel
+    branches. The `ids` may be a clone's, so only their order counts. A driver that gives none lists its nodes in that
+    order.
     """
     waiting: dict[object, dict[str, deque[int]]] = {}
     timed = [
@@ -117,7 +118,7 @@ def match_records(snapshot: Snapshot, records: list[cupti.Record], ids: Sequence
     ]
     if len(timed) != len(records):
         return None
-    # The nodes of a child graph are numbered by themselves.
+    # A child graph numbers its nodes separately, so ids give an order only in a flat graph.
     is_flat = all(node["parent"] is None for node in snapshot.nodes)
     if is_flat and len({record.node_id for record in records} - {None}) == len(records):
         records = sorted(records, key=lambda record: record.node_id or 0)
@@ -143,6 +144,6 @@ def match_records(snapshot: Snapshot, records: list[cupti.Record], ids: Sequence
 
 @functools.lru_cache(maxsize=1 << 16)
 def _distance(first: str, second: str) -> int:
-    """The words that two names do not share. Demanglers differ on lambdas and casts, so equality will not do."""
+    """Count the words that two names do not share. Demanglers differ on lambdas and casts, so equality fails."""
     ours, theirs = (Counter(re.findall(r"\w+", demangle(name))) for name in (first, second))
     return ((ours - theirs) + (theirs - ours)).total()

@@ -27,8 +27,8 @@ from .target import DebugTarget, Sliced
 class Verification:
     """The result of Verify.
 
-    `differences` are between graph and cell, earliest first; `unstable` ones are between two eager runs.
-    `noise` has the arrays whose eager runs differ only by rounding, as with atomics, each with the largest gap.
+    `differences` are between the graph and the cell, earliest first, and `unstable` ones are between two eager runs.
+    `noise` has the largest difference of each array whose eager runs differ only by rounding, as with atomics.
     """
 
     replays: int
@@ -37,16 +37,16 @@ class Verification:
     unstable: list[Difference] = field(default_factory=list)
     noise: dict[str, float] = field(default_factory=dict)
     finding: Finding | None = None
-    # The first operator whose result differs, with its last node; and the module that it is in.
+    # These name the first mismatched operator, with its last node, and the module that it is in.
     first_operator: tuple[str, int] | None = None
     first_module: str | None = None
-    # If the first run differs: how far each output is from eager, as a share of its largest value.
+    # If the first run differs, these give each output's distance from eager, as a share of its largest value.
     by_node: dict[int, float] = field(default_factory=dict)
     by_module: dict[str, float] = field(default_factory=dict)
     edits: list[str] = field(default_factory=list)
-    # Whether the eager code called the same operators, with the same operands, as the graph has.
+    # This is true if the eager code called the graph's operators with the same operands.
     has_same_operators: bool = False
-    # On the emulated device: the kernels that compute nothing, and the arrays that were left out because of them.
+    # These list the kernels that the emulator cannot compute, and the arrays that could not be compared.
     uncomputed: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
     restoration: Restoration = field(default_factory=Restoration)
@@ -77,15 +77,14 @@ class Verification:
             arrays, runs = wording.count(len(self.compared), "array"), wording.count(self.replays, "run")
             parts.append(f"The graph equals the cell on {arrays}, after each of {runs}.")
         if self.noise:
-            name, gap = max(self.noise.items(), key=lambda each: each[1])
+            name, gap = max(self.noise.items(), key=lambda item: item[1])
             parts.append(
                 f"Two eager runs differ by rounding, as sums with atomics do (`{name}` by up to {gap:.2g}), so the "
                 f"graph was allowed {NOISE_MARGIN} times as much."
             )
         if self.uncomputed:
-            kernels, arrays = (
-                wording.listed([f"`{name}`" for name in each]) for each in (self.uncomputed, self.not_compared)
-            )
+            kernels = wording.listed([f"`{name}`" for name in self.uncomputed])
+            arrays = wording.listed([f"`{name}`" for name in self.not_compared])
             left_out = f", and so gives no real value to {arrays}" if arrays else ""
             parts.append(f"The graph is not verified: the emulated device computes nothing for {kernels}{left_out}.")
         elif self.not_compared:
@@ -99,7 +98,10 @@ class Verification:
 def verify(
     target: DebugTarget, replays: int, tolerances: Tolerances, against: Callable[[], object] | None, is_brief: bool
 ) -> Sliced[Verification]:
-    """If it `is_brief`, the code runs eagerly a second time only to rule out noise, once a difference has been seen."""
+    """Compare the graph with eager runs.
+
+    With `is_brief`, as under a watch, the second eager run that rules out noise happens only after a mismatch.
+    """
     program = target.program = Program.from_function(against) if against else target.program
     if program is None:
         advice = "" if is_brief else " Give verify(against=fn) the eager code. Step, First NaN and Profile need none."
@@ -112,13 +114,14 @@ def verify(
         ):
             why = "it points into another device's memory, so running it alone could hang or harm another rank."
             raise InspectorError(why if is_brief else f"This graph cannot be verified: {why}")
-    if any(each is not None and not each >= 0 for each in tolerances):
+    if any(tolerance is not None and not tolerance >= 0 for tolerance in tolerances):
         raise OptionError("A tolerance must be a number from 0 up.")
-    # The watch has just checked it.
+    # A watch has already checked the graph.
     if not is_brief:
         target.checker.refuse_unsafe_launch()
     yield from target.wait_for_all()
-    saved, is_own = Checkpoint(target, runs_cell=True, copies=replays + 2), program is target.graph.program
+    saved = Checkpoint(target, runs_cell=True, copies=replays + 2)
+    is_own = program is target.graph.program
     if is_brief and saved.reach.unrewindable:
         raise InspectorError(f"it uses {saved.reach.listed_unrewindable}, which cannot be rewound")
     comparer = Comparer(target, saved, tolerances) if is_own else ComparerByMemory(target, saved, tolerances, program)
@@ -149,14 +152,14 @@ def verify(
         comparer.find_unwritten(values, run)
         if tolerances == (None, None):
             comparer.measure_noise(values, run)
-        result.unstable += comparer.differences(values, run, {each.name for each in result.unstable})
+        result.unstable += comparer.differences(values, run, {difference.name for difference in result.unstable})
 
     def note_differences(values: Values, run: int) -> None:
-        known = {each.name for each in (*result.unstable, *result.differences)}
+        known = {difference.name for difference in (*result.unstable, *result.differences)}
         result.differences += comparer.differences(values, run, known)
 
     if not target.graph.replays and not target.graph.owner:
-        # If both would fault, let it be the graph, whose first launch names the node.
+        # If both sides would fault, run the graph first, since its first launch names the node.
         with saved.restored_afterwards():
             yield from target.replay(Replay(1))
     yield from side("eager", lambda values, run: comparer.expected.append(values))
@@ -166,12 +169,12 @@ def verify(
         result.differences.clear()
         yield from side("second eager", note_unstable, fill=0)
         yield from side("graph", note_differences)
-    # A rank that sees no difference would not come along.
+    # Stepping through collectives needs every rank, and a rank that sees no mismatch would not take part.
     is_alone = not has_collectives(target.snapshot.nodes)
     first = None
     if result.differences and result.differences[0].replay == 1 and not against and is_alone:
-        departures = yield from compare_operators(target, program, saved, comparer, prepare, only_first=is_brief)
-        first, result.by_node, result.by_module = departures.first, departures.by_node, departures.by_module
+        mismatches = yield from compare_operators(target, program, saved, comparer, prepare, only_first=is_brief)
+        first, result.by_node, result.by_module = mismatches.first, mismatches.by_node, mismatches.by_module
     if first:
         result.first_operator = first.name, first.nodes[-1]
         result.first_module = target.snapshot.nodes[first.nodes[-1]].get("module")
@@ -181,13 +184,16 @@ def verify(
     result.noise = {name: gap for name, gap in comparer.noise.items() if name not in left_out}
     result.compared = sorted(comparer.compared.keys() - left_out)
     for found in (result.differences, result.unstable):
-        found[:] = [each for each in found if each.name not in left_out]
+        found[:] = [difference for difference in found if difference.name not in left_out]
     result.finding = _likely_cause(target, result.differences[0].name, first) if result.differences else None
     return result
 
 
 def _start_where_the_graph_starts(target: DebugTarget, saved: Checkpoint) -> None:
-    """After `a = a * 2` the name has moved on, but the graph still starts from the old array. So must the cell."""
+    """Copy the graph's inputs into the variables that the cell reassigned.
+
+    After `a = a * 2` the name holds a new array, but the graph still starts from the old one, and so must the cell.
+    """
     moved = target.dependencies.changed_names
     roots = [variable_of(name) for name in moved if name]
     now = {path.name: array for path, array in scan_variables(target.variables, roots, only_first=True).arrays}
@@ -200,21 +206,21 @@ def _start_where_the_graph_starts(target: DebugTarget, saved: Checkpoint) -> Non
 
 
 def _has_same_operators(target: DebugTarget, eager: OperatorTrace) -> bool:
-    """False too if the graph has a kernel of which the trace knows nothing."""
-    ours = target.graph.trace.operators if target.graph.trace else []
+    """Tell whether the eager run has the graph's operators. An untraced kernel in the graph makes this false."""
+    graph_ops = target.graph.trace.operators if target.graph.trace else []
     is_whole = all("operator" in node for node in target.snapshot.nodes if node["kind"] == "kernel")
-    return is_whole and [op[:2] for op in ours] == [op[:2] for op in eager.operators]
+    return is_whole and [op[:2] for op in graph_ops] == [op[:2] for op in eager.operators]
 
 
 def _likely_cause(target: DebugTarget, name: str, first: TracedOperator | None) -> Finding | None:
-    """A finding about other nodes than the first operator that differs, and what feeds that, cannot be the cause."""
+    """Return the likeliest cause of a mismatch. A finding about nodes must be at or upstream of `first`."""
     findings = target.checker.validate().faults
     own = set(first.nodes if first else ())
     if first:
         upstream = own.union(*(nx.ancestors(target.snapshot.graph, node) for node in own))
         findings = [finding for finding in findings if not finding.nodes or upstream.intersection(finding.nodes)]
 
-    def doubt(finding: Finding) -> tuple[bool, ...]:
+    def unlikeliness(finding: Finding) -> tuple[bool, ...]:
         return finding.rule == "kept-alive", own.isdisjoint(finding.nodes), not finding.nodes, finding.subject != name
 
-    return min(findings, key=doubt, default=None)
+    return min(findings, key=unlikeliness, default=None)

@@ -150,10 +150,8 @@ def _module_values(record: GraphRecord, name: str) -> list[Value]:
     """
     known = record.dependencies.module_values
     found = [value for value in known if value.name == name]
-    if found or not name.endswith(GRADIENT):
-        variables = []
-    else:
-        variables = _buffers_called(record, name.removesuffix(GRADIENT))
+    needs_lookup = name.endswith(GRADIENT) and not found
+    variables = _buffers_called(record, name.removesuffix(GRADIENT)) if needs_lookup else []
     for variable in variables:
         later = (value for value in known if variable.is_lasting and (value.node or 0) >= (variable.node or 0))
         outputs = {value.name + GRADIENT for value in later if value.array == variable.array}
