@@ -1,4 +1,4 @@
-"""What a process of a `run` calls when it first imports a GPU library."""
+"""Start watching a process of `cudagraph-inspector run` when it first imports a GPU library."""
 
 from .. import emulator
 from ..watching.jobs.channel import Settings

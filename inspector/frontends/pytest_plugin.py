@@ -19,25 +19,25 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """A conftest.py may import torch, which must come after the emulator."""
-    given = early_config.known_args_namespace
-    if given.cudagraph_devices is not None and given.cudagraph_devices < 1:
+    """Install the emulator early, since a conftest.py may import torch."""
+    args = early_config.known_args_namespace
+    if args.cudagraph_devices is not None and args.cudagraph_devices < 1:
         raise pytest.UsageError("--cudagraph-devices must be 1 or more.")
-    if given.cudagraph_emulate or given.cudagraph_devices:
+    if args.cudagraph_emulate or args.cudagraph_devices:
         from .. import emulator
 
-        emulator.install(given.cudagraph_devices)
+        emulator.install(args.cudagraph_devices)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.option.cudagraph_emulate |= bool(config.option.cudagraph_devices)
-    given = config.option
-    if given.cudagraph or given.cudagraph_emulate or given.cudagraph_verify or given.cudagraph_source:
-        config.pluginmanager.register(_Watching(config))
+    args = config.option
+    if args.cudagraph or args.cudagraph_emulate or args.cudagraph_verify or args.cudagraph_source:
+        config.pluginmanager.register(_WatchPlugin(config))
 
 
-class _Watching:
-    """One watch for the whole run, since a test may replay a graph that an earlier test's fixture captured."""
+class _WatchPlugin:
+    """The plugin, with one watch for the whole run, since a test may replay a graph from an earlier fixture."""
 
     def __init__(self, config: pytest.Config) -> None:
         from ..errors import OptionError
@@ -45,13 +45,13 @@ class _Watching:
 
         verify, source = config.option.cudagraph_verify, config.option.cudagraph_source
         try:
-            # The second has only what no test has answered for yet.
-            self._whole, self._recent = (
-                Watch(announce=lambda finding: None, verify=verify, source=source) for _ in range(2)
-            )
+            # `_recent` is cleared after each test phase, and `_whole` is kept for the summary.
+            self._whole = Watch(announce=lambda finding: None, verify=verify, source=source)
+            self._recent = Watch(announce=lambda finding: None, verify=verify, source=source)
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
-        self._config, self._of_workers = config, list[Any]()
+        self._config = config
+        self._of_workers: list[Any] = []
         self._unclaimed: list[str] = []
         for watch in (self._whole, self._recent):
             config.add_cleanup(watch.stop)
@@ -60,7 +60,7 @@ class _Watching:
         return "cudagraph: watching" + (", on the emulated device" if self._config.option.cudagraph_emulate else "")
 
     def _take_findings(self) -> list[str]:
-        """Errors and warnings only. An `info` finding fails no test, and is left to the summary."""
+        """Return and clear the recent errors and warnings. An `info` finding appears only in the summary."""
         faults = self._recent.findings.faults
         self._recent.clear()
         return [f"{fault.file}:{fault.line}: {fault}" if fault.file else str(fault) for fault in faults]
@@ -69,13 +69,14 @@ class _Watching:
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         own = self._take_findings()
-        # What an import or a fixture does wrong fails the test that comes next.
+        # A fault in an import or a fixture fails the next test.
         if call.when == "setup" and report.passed:
             self._unclaimed += own
             return report
-        # A test that is expected to fail answers for its own faults, but not for those before it.
+        # An xfail mark covers the test's own faults, but not those from before it.
         is_expected = call.when == "call" and hasattr(report, "wasxfail") and not self._unclaimed
-        found, self._unclaimed = "\n".join(self._unclaimed + own), []
+        found = "\n".join(self._unclaimed + own)
+        self._unclaimed = []
         if found and (report.failed or is_expected):
             report.sections.append(("CUDA graph findings", found))
         elif found:
@@ -92,7 +93,7 @@ class _Watching:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        """Of pytest-xdist."""
+        """Collect a pytest-xdist worker's summary and unclaimed findings."""
         from ..model.summary import Summary
 
         if saved := getattr(node, "workeroutput", {}).get("cudagraph"):

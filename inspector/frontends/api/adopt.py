@@ -1,4 +1,4 @@
-"""`cgi.adopt`: a live graph over one that was made elsewhere."""
+"""`cgi.adopt` wraps a graph that was made elsewhere in a `LiveGraph`."""
 
 import sys
 from typing import Any
@@ -29,6 +29,7 @@ def adopt_in(variables: Variables, obj: Any, options: Options) -> LiveGraph:
     if current.is_cell_running():
         raise OptionError("A graph cannot be adopted during a capture: do it in a cell of its own.")
     refuse_if_cut_short(obj)
-    if seen := WATCHER.handles.record_of(handle_in(obj) or 0) if is_executable(obj) else WATCHER.hub.graph_of(obj):
-        return DeviceGraph.of_watched(seen)
+    watched = WATCHER.handles.record_of(handle_in(obj) or 0) if is_executable(obj) else WATCHER.hub.graph_of(obj)
+    if watched:
+        return DeviceGraph.of_watched(watched)
     return DeviceGraph(adopt_graph(owner_of(obj), variables, options), options)

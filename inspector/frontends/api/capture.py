@@ -1,4 +1,4 @@
-"""`cgi.capture`: the magic's job, for scripts and tests."""
+"""`cgi.capture` does what `%%cudagraph` does, for scripts and tests."""
 
 from collections.abc import Callable
 from typing import Any, Unpack

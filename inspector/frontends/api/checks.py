@@ -1,4 +1,4 @@
-"""`cgi.blockers` and `cgi.assert_safe`: from eager code to a graph, and keeping that right."""
+"""`cgi.blockers` lists what would break a capture, and `cgi.assert_safe` tests that code captures correctly."""
 
 import functools
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from .capture import capture
 
 
 def blockers(fn: Callable[[], Any]) -> Report:
-    """Every statement of `fn()` that a capture would refuse, as findings, from one eager run that is then undone."""
+    """Return a finding for each statement of `fn()` that a capture would refuse, from one eager run that is undone."""
     __tracebackhide__ = True
     return blockers_of(Program.from_function(fn), Options())
 

@@ -52,7 +52,7 @@ class DeviceGraph(LiveGraph):
         super().__init__(options, graph.snapshot)
         self.output = graph.output
         with graph.context.relaxed_capture_mode() if graph.own_handle else contextlib.nullcontext():
-            # None once it is closed.
+            # The launcher is None once the graph is closed.
             self._launcher: Launcher | None = Launcher(graph)
         self._refused: tuple[Any, Options | None] = (None, None)
         self._cells_run = self._replays_when_closed = 0
@@ -60,8 +60,10 @@ class DeviceGraph(LiveGraph):
 
     @classmethod
     def of_watched(cls, record: GraphRecord) -> "DeviceGraph":
-        if not isinstance(graph := record.public_handle(), cls) or graph._is_closed:
-            record.public_handle = weakref.ref(graph := cls(record.share(), Options()))
+        graph = record.public_handle()
+        if not isinstance(graph, cls) or graph._is_closed:
+            graph = cls(record.share(), Options())
+            record.public_handle = weakref.ref(graph)
         return graph
 
     @property
@@ -78,12 +80,20 @@ class DeviceGraph(LiveGraph):
     def abilities(self) -> Abilities:
         if self.closed or (record := self._record) is None:
             return Abilities(replay=False, close=False)
-        is_ours, has_code = not record.maker, bool(record.program)
-        replay, step = bool(record.handle or record.owners_launch), bool(record.handle)
-        rerun = has_code or bool(record.rerun)
-        edit = is_ours and record.own_handle is not None
-        probe = edit and not any(node["kind"] in _NOT_CLONABLE for node in record.snapshot.nodes)
-        return Abilities(replay, is_ours, True, is_ours, step, rerun, export_code=has_code, edit=edit, probe=probe)
+        is_ours = not record.maker
+        has_code = bool(record.program)
+        can_edit = is_ours and record.own_handle is not None
+        return Abilities(
+            replay=bool(record.handle or record.owners_launch),
+            close=is_ours,
+            check=True,
+            update=is_ours,
+            step=bool(record.handle),
+            rerun=has_code or bool(record.rerun),
+            export_code=has_code,
+            edit=can_edit,
+            probe=can_edit and not any(node["kind"] in _NOT_CLONABLE for node in record.snapshot.nodes),
+        )
 
     @property
     def debugger(self) -> Debugger:
@@ -106,7 +116,7 @@ class DeviceGraph(LiveGraph):
         return bool(self._record and Checker(self._record).has_lost_context())
 
     def _in_turn(self, what: str, work: Sliced[T]) -> Sliced[T]:
-        """Listeners hear of it only afterwards, when a tool has put the user's state back."""
+        """Run `work` exclusively. Listeners are called afterwards, when a tool has restored the user's state."""
         __tracebackhide__ = True
         try:
             return (yield from in_turn(f"{what} of `{self.name}`", work))
@@ -129,7 +139,7 @@ class DeviceGraph(LiveGraph):
     def _check(self) -> Report:
         if (record := self._record) is None:
             return rules.validate(self._model, Facts(is_live=True, closed=True))
-        # What a watch saw go wrong has happened, whatever the variables say now.
+        # Keep the faults that a watch saw, even if the variables no longer show them.
         return record.faults.joined(Checker(record).validate()) if record.maker else Checker(record).validate()
 
     def to_code(self) -> str:
@@ -146,7 +156,7 @@ class DeviceGraph(LiveGraph):
         return as_program(program, self._model, self._options, self.output is not None, problems)
 
     def _usable(self, opening: str) -> Launcher:
-        """Raises if the graph is closed or its context lost."""
+        """Return the launcher, or raise if the graph is closed or its context is lost."""
         __tracebackhide__ = True
         dead = Checker(self._record).obstacles() if self._record else self._check()
         if dead or self._launcher is None:
@@ -164,17 +174,18 @@ class DeviceGraph(LiveGraph):
 
     def _warn_of_new_findings(self) -> None:
         refusing = {module.RULE.name for module in rules.all_rules() if module.RULE.blocks}
-        record = None if captures.in_progress() else self._record
-        for finding in Checker(record).faults_at_replay() if record else ():
+        if captures.in_progress() or (record := self._record) is None:
+            return
+        for finding in Checker(record).faults_at_replay():
             is_refused = finding.severity == ERROR and finding.rule in refusing
-            if record and record.faults.add(finding, times=0) and not is_refused:
+            if record.faults.add(finding, times=0) and not is_refused:
                 warnings.warn(finding.quoted, stacklevel=3)
 
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
         return self._in_turn("a replay", self._lasting_replay(progress, force, marked))
 
     def _lasting_replay(self, progress: Replay, force: bool, marked: int) -> Slices:
-        """One that no tool will undo, which a watch must hear of."""
+        """Run a replay that no tool will undo, and report it to any watch."""
         __tracebackhide__ = True
         record = self._record
         try:
@@ -214,7 +225,7 @@ class DeviceGraph(LiveGraph):
             releases.flush()
 
     def _between_replays(self, what: str, change: Callable[[Launcher], T]) -> T:
-        """For a change to the executable that the inspector launches."""
+        """Call `change` on the launcher while nothing runs. Raise if this graph takes no edits or probes."""
         __tracebackhide__ = True
 
         def run() -> Sliced[T]:
@@ -319,16 +330,18 @@ class DeviceGraph(LiveGraph):
         executable = self._usable("Exec update refused. ")
         if executable.graph.maker:
             raise InspectorError("A watched graph belongs to the code that captured it. Run that code again instead.")
-        # A warm-up really trains, so it is never repeated unasked.
+        # A warm-up has real effects, such as training, so it is not repeated unless the caller asks.
         options = dataclasses.replace(options or dataclasses.replace(self._options, warmup=0), name=self.name)
         self._debugging.forget()
-        # A button calls from the inspector's own code, whose variables are of no interest.
-        is_at_home = caller.namespace is executable.graph.variables.namespace
-        candidate = _candidate(executable.graph, other, options, caller if is_at_home else executable.graph.variables)
+        # A button calls from the inspector's own code, so use the graph's variables in that case.
+        is_same_namespace = caller.namespace is executable.graph.variables.namespace
+        candidate = _candidate(
+            executable.graph, other, options, caller if is_same_namespace else executable.graph.variables
+        )
         edits = self.edits
         try:
             with executable.graph.context.relaxed_capture_mode():
-                # An edit may have left the executable to be made anew.
+                # An edit may have released the executable, and an update needs one.
                 if edits:
                     executable.instantiate()
                 result = update.offer(executable, candidate.graph, afresh)
@@ -378,7 +391,7 @@ def _remove_probe(reference: Callable[[], DeviceGraph | None], probe: Probe) -> 
 
 
 def _candidate(graph: GraphRecord, other: Any, options: Options, variables: Variables) -> Candidate:
-    """What to update to: the same graph made again, another live graph, a new capture, or another library's graph."""
+    """Return the graph to update to: the same one made again, a live graph, a new capture, or a library's graph."""
     __tracebackhide__ = True
     if other is None:
         return remake(graph, options, variables)

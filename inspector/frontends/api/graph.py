@@ -31,12 +31,12 @@ from ...model.findings import Finding, Report
 from ...model.probes import ProbePlot
 from ...model.snapshot import EMULATED, Snapshot
 
-# Like a graph's own `listeners`, but told of every graph.
+# These listeners are called after a change to any graph.
 listeners_to_all: list[Callable[["LiveGraph"], None]] = []
 
 
 class Abilities(NamedTuple):
-    """What a graph can do, from which the panel takes its buttons. `rerun` is to run its code again."""
+    """What a graph can do, which decides the panel's buttons. `rerun` means that its code can run again."""
 
     replay: bool = True
     close: bool = True
@@ -57,7 +57,7 @@ class LiveGraph(abc.ABC):
         self.output: Any = None
         self._is_closed = False
         self.last_update: UpdateResult | None = None
-        # Called after a replay, a debugging tool, an update or closing, whoever asked for it and however it ended.
+        # Listeners are called after every replay, debugging tool, update or close, even one that failed.
         self.listeners: list[Callable[[], None]] = []
 
     @property
@@ -78,7 +78,7 @@ class LiveGraph(abc.ABC):
 
     @property
     def record(self) -> GraphRecord | None:
-        """For the panel. None once it is closed, and for an eager run."""
+        """Return the graph's record, for the panel. A closed graph and an eager run have none."""
         return None
 
     @property
@@ -87,23 +87,23 @@ class LiveGraph(abc.ABC):
 
     @property
     def is_hardware(self) -> bool:
-        """Whether a real GPU holds this graph: false on the emulated device and for an eager run."""
+        """Tell whether a real GPU holds this graph. This is false on the emulated device and for an eager run."""
         return self.device not in (None, EMULATED)
 
     @property
     def snapshot(self) -> Snapshot:
-        """The graph and its findings now, as plain data."""
+        """Return the graph and its current findings, as plain data."""
         return self._model.copy(report=self.validate(), probes=self._plots())
 
     def _plots(self) -> list[ProbePlot]:
         return []
 
     def is_shown_by(self, snapshot: Snapshot) -> bool:
-        """Whether that snapshot is of this graph as it is, and not from before an update."""
+        """Tell whether the snapshot is of the current graph, and not from before an update."""
         return snapshot.identity == self._model.identity
 
     def memory(self) -> MemoryUse:
-        """How much of the graph's own memory is alive at each node."""
+        """Return how much of the graph's own memory is alive at each node."""
         return self._model.memory()
 
     def to_svg(self) -> str:
@@ -115,9 +115,9 @@ class LiveGraph(abc.ABC):
     def replay(self, n: int = 1, *, force: bool = False, locate: bool = False) -> Replay:
         """Launch the graph `n` times, after all earlier work, and wait. Raises ReplayError.
 
-        It refuses if a launch would touch freed memory, unloaded code or a lost context; `force` overrides the memory
-        checks. A graph's first launch carries markers, so that a fault names its node. With `locate` all do, untimed.
-        Whatever else Validity would find is a warning, once.
+        The replay is refused if a launch would touch freed memory, unloaded code or a lost context; `force` overrides
+        the memory checks. A graph's first launch carries markers, so that a fault names its node. With `locate` every
+        launch does, and none is timed. Any other fault that Validity would find gives one warning.
         """
         __tracebackhide__ = True
         check_count("n", n, 1)
@@ -129,10 +129,10 @@ class LiveGraph(abc.ABC):
         return progress
 
     def _warn_of_new_findings(self) -> None:  # noqa: B027
-        """Of each fault that a replay does not refuse, once."""
+        """Warn once of each fault that does not refuse a replay."""
 
     def replay_locating_first(self, n: int) -> Replay:
-        """What --replay does: `replay` without the warnings, which the panel shows."""
+        """Replay as `--replay` does, without the warnings, which the panel shows instead."""
         __tracebackhide__ = True
         finish(self.replay_in_slices(progress := Replay(n)))
         return progress
@@ -140,17 +140,17 @@ class LiveGraph(abc.ABC):
     @property
     @abc.abstractmethod
     def replays(self) -> int:
-        """Launches since the capture or the last accepted update."""
+        """Return the number of launches since the capture or the last accepted update."""
 
     @property
     @abc.abstractmethod
     def status(self) -> str:
-        """A few words for the panel's first line."""
+        """Return a few words for the panel's first line."""
 
     def validate(self, deep: bool = False) -> Report:
-        """What would be wrong with a replay now.
+        """Return what would be wrong with a replay now.
 
-        With `deep` the code runs again, twice in a capture and once eagerly, and everything is then put back.
+        With `deep` the code runs again, twice in a capture and once eagerly, and all state is then restored.
         """
         if not deep or self.closed or not self.device:
             return self._check()
@@ -162,47 +162,47 @@ class LiveGraph(abc.ABC):
 
     @abc.abstractmethod
     def _check(self) -> Report:
-        """The rules that need no second run."""
+        """Run the rules that do not need to run the code again."""
 
     def to_code(self) -> str:
-        """The cell as a program that makes this graph with torch's or CuPy's own API."""
+        """Return the cell as a program that makes this graph with torch's or CuPy's own API."""
         raise InspectorError("Only a graph that the inspector captured can be written as code.")
 
     @abc.abstractmethod
     def replay_in_slices(self, progress: Replay, force: bool = False, marked: int = 0) -> Slices:
-        """`replay` for a caller that has other things to do. The first `marked` launches carry markers."""
+        """Replay as a generator of pauses, so the caller can do other work. `marked` launches carry markers."""
 
     @abc.abstractmethod
     def update(self, other: Any = None, options: Options | None = None) -> UpdateResult:
-        """Capture the same source again with today's variables, and update the executable in place.
+        """Capture the same source again with the current variables, and update the executable in place.
 
-        An adopted graph is read again instead. `other` is another graph to update to, or a function to capture.
-        A refusal is an answer, not an exception: the graph stays as it was.
+        An adopted graph is read again instead. `other` is another graph to update to, or a function to capture. If the
+        driver refuses, the result says why, no exception is raised, and the graph stays as it was.
         """
 
     @property
     def debugger(self) -> Debugger:
-        """The methods below in slices, for a caller that has other things to do."""
+        """Return the debugging tools as generators of pauses, so that the caller can do other work."""
         raise InspectorError("There is no graph to debug, because the cell ran as ordinary code.")
 
     @property
     def position(self) -> Position | None:
-        """Where stepping has got to; None unless it has begun since the last whole run."""
+        """Return the stepping position, or None if no step has run since the last full run."""
         return None
 
     @property
     def last_profile(self) -> Profile | None:
-        """None unless the graph has been profiled since its last update."""
+        """Return the last profile, or None if there has been none since the last update or edit."""
         return None
 
     @property
     def last_verification(self) -> Verification | None:
-        """None unless the graph has been verified since its last update or edit."""
+        """Return Verify's last result, or None if there has been none since the last update or edit."""
         return None
 
     @property
     def has_lost_context(self) -> bool:
-        """Whether a fault, in this graph or elsewhere, has ended its context."""
+        """Tell whether a fault, in this graph or elsewhere, has ended its context."""
         return False
 
     def verify(
@@ -213,7 +213,7 @@ class LiveGraph(abc.ABC):
         atol: float | None = None,
         against: Callable[[], object] | None = None,
     ) -> Verification:
-        """Compare the graph with the eager cell after each of `replays` runs, and put everything back.
+        """Compare the graph with the eager cell after each of `replays` runs, and then restore all state.
 
         `against` is a function to run in place of the cell, which any graph can be compared with.
         """
@@ -229,11 +229,11 @@ class LiveGraph(abc.ABC):
         return finish(self.debugger.step(where=node))
 
     def read(self, name: Where, dtype: Any = None) -> np.ndarray:
-        """A copy of a variable, or of a node's or a module's output, as it is now. bfloat16 comes as float32."""
+        """Return a copy of a variable's, node's or module's current value. bfloat16 is widened to float32."""
         return self.debugger.read(name, dtype)
 
     def probe(self, where: Where, *, keep: int = 8, stop: Stop = None) -> Probe:
-        """Keep the last values there, and the statistics of each, from the next replay on.
+        """Record the statistics of the value at `where` in every replay, and keep its last `keep` values.
 
         A run of replays ends when `stop` holds: "nan" for a NaN or an Inf, or a function of the array.
         """
@@ -252,14 +252,14 @@ class LiveGraph(abc.ABC):
         return self.apply_edit(lambda editor: editor.rebind(name, array))
 
     def disable(self, where: Where | list[int]) -> Edit:
-        """Switch off a node, or all the nodes of a module. What they wrote stays as it is."""
+        """Switch off a node, or all the nodes of a module. Their outputs keep their last values."""
         return self.apply_edit(lambda editor: editor.switch(where, is_on=False))
 
     def enable(self, where: Where | list[int]) -> Edit:
         return self.apply_edit(lambda editor: editor.switch(where, is_on=True))
 
     def can_fix(self, finding: Finding) -> bool:
-        """Whether `fix(finding.subject)` would mend it."""
+        """Tell whether `fix(finding.subject)` would mend the finding."""
         return False
 
     def fix(self, name: str) -> Edit:
@@ -272,21 +272,21 @@ class LiveGraph(abc.ABC):
 
     @property
     def edits(self) -> list[Edit]:
-        """The changes in force, oldest first."""
+        """Return the active edits, oldest first."""
         return []
 
     def apply_edit(self, change: Callable[[Editor], Edit]) -> Edit:
         raise InspectorError("There is no graph to edit, because the cell ran as ordinary code.")
 
     def find_nan(self) -> int | None:
-        """The first node that makes a new NaN or Inf. The arrays are put back afterwards."""
+        """Return the first node that makes a new NaN or Inf, or None. The arrays are restored afterwards."""
         search = finish(self.debugger.find_nan())
         if search.not_restored or not search.is_complete:
             warnings.warn(search.message, stacklevel=2)
         return search.node
 
     def profile(self, replays: int = 20) -> Profile:
-        """Time each node, and the whole graph against the eager cell. The arrays are put back afterwards."""
+        """Time each node, and the whole graph against the eager cell. The arrays are restored afterwards."""
         self._warn_before_running_the_cell("Profile")
         return finish(self.debugger.profile(replays))
 
@@ -295,17 +295,17 @@ class LiveGraph(abc.ABC):
             warnings.warn(warning, stacklevel=3)
 
     def update_from_cell(self) -> UpdateResult:
-        """What the panel does: capture the cell as it last ran, also if that text was refused as an update."""
+        """Update from the cell as it last ran, even if that text was refused before. The panel calls this."""
         return self.update()
 
     @property
     def cell_text(self) -> str:
-        """The body of the `%%cudagraph` cell that made it, if one did."""
+        """Return the body of the `%%cudagraph` cell that made the graph, or an empty string."""
         return ""
 
     @property
     def refused_cell_text(self) -> str:
-        """That of a refused `--update`, which `update_from_cell` and `reinstantiate` would capture."""
+        """Return the body of a refused `--update` cell, which `update_from_cell` and `reinstantiate` capture."""
         return ""
 
     def reinstantiate(self) -> UpdateResult:
@@ -313,10 +313,10 @@ class LiveGraph(abc.ABC):
         raise InspectorError("There is no graph to instantiate.")
 
     def after_cell(self, label: str) -> None:  # noqa: B027
-        """Another notebook cell has run, and may have changed what the graph depends on."""
+        """Note that another notebook cell has run, and may have changed what the graph depends on."""
 
     def close(self) -> None:
-        """Free the graph and let go of what it holds. Its picture and `graph` stay."""
+        """Free the graph and release what it holds. Its picture and `graph` stay available."""
         self._is_closed, self.output = True, None
         self._changed()
 
@@ -333,7 +333,7 @@ class LiveGraph(abc.ABC):
         self.close()
 
     def _display_(self) -> object:
-        """For marimo, which has no magics."""
+        """Return the panel for marimo, which has no magics."""
         from ...widgets.live_panel import LivePanel
 
         return LivePanel(self, follows_cells=False).as_widget()
@@ -343,6 +343,7 @@ class LiveGraph(abc.ABC):
 
 
 def finish(work: Sliced[T]) -> T:
+    """Run sliced work to its end, sleeping through its pauses, and return its result."""
     __tracebackhide__ = True
     with interrupts.deferred():
         try:

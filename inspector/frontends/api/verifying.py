@@ -1,4 +1,4 @@
-"""What a watch that verifies does before a replay."""
+"""Compare a watched graph with its eager code before some of its replays, for `verify=True`."""
 
 import traceback
 import weakref
@@ -21,13 +21,13 @@ from .graph import finish
 
 _COMPARISONS = Sampler("Unless a guard had failed, values were compared with eager code", 4)
 _PADDING_TESTS = Sampler("Counting only replays with stale rows, other values were tried in those rows", 4)
-# Those that differed, or that could not be run again without harm.
-_done_with: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
+# These graphs are not compared again, because they differed or could not safely be rerun.
+_no_longer_verified: "weakref.WeakSet[GraphRecord]" = weakref.WeakSet()
 
 
 def verify_if_due(record: GraphRecord) -> Report | None:
     """Compare a replay with its eager code, at some replays and whenever a guard has newly failed."""
-    if record in _done_with or any(finding.severity == ERROR for finding in Checker(record).faults()):
+    if record in _no_longer_verified or any(finding.severity == ERROR for finding in Checker(record).faults()):
         return None
     guarded, stale = record.dependencies.guarded, _stale_rows_if_due(record)
     changed = guarded.changed().items()
@@ -52,17 +52,17 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         return _unverified(record, f"the comparison left a trace. {result.restoration.exceptions.removesuffix('.')}")
     record.checks.leaks = [leak for leak in leaks if not leak.how]
     if certain := [stale_padding.leak_finding(leak) for leak in leaks if leak.how]:
-        _done_with.add(record)
+        _no_longer_verified.add(record)
         return Report(filter(None, (user_code.at_users_line(finding, record) for finding in certain)))
     if result.differences:
-        _done_with.add(record)
+        _no_longer_verified.add(record)
         worst = result.differences[0]
         finding = differs_from_eager.finding(
             record.snapshot, record.replays + 1, worst.name, worst.how, result.first_operator, result.finding
         )
         placed = user_code.at_users_line(finding, record)
         return Report([placed] if placed and not is_silenced(finding, record.snapshot) else [])
-    # What the trace proves overrules what the guards suspect.
+    # If the eager run had the same operators, the failed guards did not change the work.
     record.checks.are_suspects_cleared = result.has_same_operators
     if result.not_compared and not result.uncomputed:
         return _unverified(record, f"it is not known which of its results `{result.not_compared[0]}` stands for")
@@ -70,7 +70,7 @@ def verify_if_due(record: GraphRecord) -> Report | None:
         return _unverified(
             record, "some of its kernels compute nothing here" if result.uncomputed else "it leaves nothing to compare"
         )
-    if unstable := wording.listed([f"`{each.name}`" for each in result.unstable]):
+    if unstable := wording.listed([f"`{difference.name}`" for difference in result.unstable]):
         return Report(
             (),
             [Gap(f"Two eager runs of `{record.snapshot.name}` differ in {unstable}, which was not compared.", "limit")],
@@ -88,11 +88,14 @@ def _stale_rows_if_due(record: GraphRecord) -> list[StaleRows]:
 
 
 def _where(error: BaseException) -> str:
-    entries = [each for each in traceback.extract_tb(error.__traceback__) if is_source_file(each.filename)]
-    return "".join(f" at {Location(each.filename, each.lineno or 0, each.name).short}" for each in entries[-1:])
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_source_file(frame.filename)]
+    if not frames:
+        return ""
+    innermost = frames[-1]
+    return f" at {Location(innermost.filename, innermost.lineno or 0, innermost.name).short}"
 
 
 def _unverified(record: GraphRecord, why: str) -> Report:
-    _done_with.add(record)
+    _no_longer_verified.add(record)
     site = record.site.short if record.site else record.snapshot.name
     return Report((), [Gap(f"A graph from {site} was not compared with its eager code: {why}.", "unverified-graph")])

@@ -21,7 +21,10 @@ from .verifying import verify_if_due
 
 
 class Watch:
-    """The graphs that were captured or replayed while it was on. It starts at once, and is a context manager."""
+    """A record of the graphs that are captured or replayed while it is on.
+
+    A watch starts at once, and is a context manager.
+    """
 
     def __init__(
         self,
@@ -44,18 +47,18 @@ class Watch:
 
     @property
     def graphs(self) -> list[LiveGraph]:
-        """In the order of their capture."""
-        return [DeviceGraph.of_watched(each) for each in list(self.log.graphs)]
+        """Return the watched graphs, in the order of their capture."""
+        return [DeviceGraph.of_watched(record) for record in list(self.log.graphs)]
 
     @property
     def findings(self) -> Report:
-        """What was found at a capture or a replay, each fault once."""
+        """Return what was found at captures and replays, with each fault listed once."""
         WATCHER.probing.settle()
         return self.log.report()
 
     @property
     def trace(self) -> Trace:
-        """All that it has seen, as plain data."""
+        """Return all that the watch has seen, as plain data."""
         with WATCHER.lock:
             WATCHER.hub.drop_destroyed_graphs()
             WATCHER.steps.read_times()
@@ -63,16 +66,16 @@ class Watch:
             return self.log.trace(self.name)
 
     def validate(self) -> Report:
-        """`findings`, and what would be wrong with a replay of each living graph now."""
+        """Return `findings`, and what would be wrong with a replay of each live graph now."""
         with WATCHER.lock:
             now = [Checker(graph).validate() for graph in list(self.log.graphs) if not graph.is_destroyed_by_owner]
-            gaps = [*self.findings.gaps, *(gap for each in now for gap in each.gaps)]
-            found = (*self.findings, *(finding for each in now for finding in each.faults))
+            gaps = [*self.findings.gaps, *(gap for report in now for gap in report.gaps)]
+            found = (*self.findings, *(finding for report in now for finding in report.faults))
             faults = Report({finding.identity: finding for finding in found}.values(), gaps)
             return self.log.faults.joined(faults.without(self.log.ignored))
 
     def summary(self) -> Summary:
-        """What was checked, the gaps, and where the launches and the memory went."""
+        """Return what was checked, the gaps, and where the launches and the memory went."""
         return self.trace.summary()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -80,11 +83,11 @@ class Watch:
         self.trace.save(path)
 
     def clear(self) -> None:
-        """Forget what it has seen so far."""
+        """Forget what the watch has seen so far."""
         self.log.clear()
 
     def stop(self) -> None:
-        """What it has seen stays."""
+        """Stop watching, and keep what has been seen."""
         self.is_on = False
         WATCHER.unsubscribe(self.log)
 
@@ -98,12 +101,12 @@ class Watch:
         self.log.announce_compiled()
 
     def _display_(self) -> Trace:
-        """For marimo."""
+        """Return the trace for marimo to display."""
         return self.trace
 
     def __repr__(self) -> str:
         graphs = self.log.graphs
-        device = ", emulated" if any(each.snapshot.device == EMULATED for each in graphs) else ""
+        device = ", emulated" if any(record.snapshot.device == EMULATED for record in graphs) else ""
         counts = f"{wording.count(len(graphs), 'graph')}, {wording.count(len(self.log.faults), 'finding')}"
         return f"<Watch {self.name!r}: {counts}{device}, {'on' if self.is_on else 'stopped'}>"
 

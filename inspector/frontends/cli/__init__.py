@@ -1,4 +1,7 @@
-"""The `cudagraph-inspector` command. Exit status: 0 clean, 1 a fault or a change found, 2 bad input."""
+"""The `cudagraph-inspector` command. Its exit status is 0 if clean, 1 for a fault or a change, and 2 for bad input.
+
+Start with `_parser` below. Each subcommand is a module of the same name, with a function `run`.
+"""
 
 import argparse
 import importlib
@@ -67,15 +70,15 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    given = _parser().parse_args(arguments)
-    if sys.stdout is None and given.command != "run":
+    args = _parser().parse_args(arguments)
+    if sys.stdout is None and args.command != "run":
         return _fail("Standard output is closed, so there is nowhere to write.")
-    if isinstance(sys.stdout, io.TextIOWrapper) and given.command != "run":
-        # A CI job's locale may have no arrows.
+    if isinstance(sys.stdout, io.TextIOWrapper) and args.command != "run":
+        # A CI job's locale may be unable to encode characters such as arrows.
         sys.stdout.reconfigure(errors="replace")
     try:
         # Each command is a module, loaded only when it is asked for.
-        status = importlib.import_module(f".{given.command}", __name__).run(given)
+        status = importlib.import_module(f".{args.command}", __name__).run(args)
         print(end="", flush=True)
         return status
     except InspectorError as error:
@@ -88,7 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        # Or else Python would try to write the rest as it exits.
+        # Redirect stdout, or Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _fail(f"Cannot write the output: {error.strerror or error}.")
 

@@ -1,4 +1,4 @@
-"""`cudagraph-inspector check FILE`"""
+"""`cudagraph-inspector check FILE` reports the findings of a saved graph or watch."""
 
 import argparse
 import json
@@ -14,28 +14,27 @@ from ...watching.jobs.verdict import fails, judged, open_files
 
 def check_rule_names(names: list[str]) -> None:
     known = sorted(module.RULE.name for module in rules.all_rules())
-    for name in (each for each in names if each not in known):
-        raise OptionError(f"There is no rule {name!r} to ignore. The rules are {', '.join(known)}.")
+    for name in names:
+        if name not in known:
+            raise OptionError(f"There is no rule {name!r} to ignore. The rules are {', '.join(known)}.")
 
 
-def run(given: argparse.Namespace) -> int:
-    check_rule_names(given.ignore)
-    opened = open_files(given.files)
+def run(args: argparse.Namespace) -> int:
+    check_rule_names(args.ignore)
+    opened = open_files(args.files)
     if isinstance(opened, Trace):
-        trace = judged(opened, given.ignore)
+        trace = judged(opened, args.ignore)
         report, title = trace.report, overview.title(trace)
     else:
-        report = opened.validate().without(given.ignore)
-        trace, title = (
-            Trace.of_dumps(given.files[0], [opened.copy(report=report)]),
-            f"{labels.summary(opened)}: {text.verdict(report)}",
-        )
+        report = opened.validate().without(args.ignore)
+        trace = Trace.of_dumps(args.files[0], [opened.copy(report=report)])
+        title = f"{labels.summary(opened)}: {text.verdict(report)}"
         trace.report = report
     source = None if isinstance(opened, Trace) else opened
-    failed = fails(report, given.strict)
-    if given.format == "json":
-        nodes = sum(len(each.snapshot.graph) for each in trace.graphs)
-        about = {"file": given.files[0], "device": opened.device, "nodes": nodes, "ok": not failed}
+    failed = fails(report, args.strict)
+    if args.format == "json":
+        nodes = sum(len(graph.snapshot.graph) for graph in trace.graphs)
+        about = {"file": args.files[0], "device": opened.device, "nodes": nodes, "ok": not failed}
         print(
             json.dumps(
                 {**about, **report_document(report), "notes": opened.notes, "summary": trace.summary().as_json()},

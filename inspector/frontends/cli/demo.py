@@ -1,4 +1,4 @@
-"""`cudagraph-inspector demo`"""
+"""`cudagraph-inspector demo` opens the tour in JupyterLab, or writes its first graph to a file."""
 
 import argparse
 import contextlib
@@ -18,16 +18,16 @@ _FOLDER = Path("cudagraph-tour")
 _EXAMPLES = resources.files("cudagraph_inspector.examples")
 
 
-def run(given: argparse.Namespace) -> int:
-    if given.headless:
-        return _write_first_graph(given.output or "tour.html")
-    if given.output:
+def run(args: argparse.Namespace) -> int:
+    if args.headless:
+        return _write_first_graph(args.output or "tour.html")
+    if args.output:
         raise OptionError("-o goes with --headless; without that, the demo opens in JupyterLab.")
     if importlib.util.find_spec("jupyterlab") is None:
         raise OptionError("The demo needs JupyterLab: run `pip install jupyterlab`, or use --headless -o tour.html.")
     try:
         _FOLDER.mkdir(exist_ok=True)
-        for notebook in (each for each in _EXAMPLES.iterdir() if each.name.endswith(".ipynb")):
+        for notebook in (file for file in _EXAMPLES.iterdir() if file.name.endswith(".ipynb")):
             # A copy from an earlier visit may have the user's own edits.
             if not (_FOLDER / notebook.name).exists():
                 (_FOLDER / notebook.name).write_bytes(notebook.read_bytes())

@@ -1,4 +1,4 @@
-"""`cudagraph-inspector diff A B`"""
+"""`cudagraph-inspector diff A B` compares two saved graphs."""
 
 import argparse
 import json
@@ -10,16 +10,16 @@ from ...model.snapshot import Snapshot
 from .show import refuse_to_replace
 
 
-def run(given: argparse.Namespace) -> int:
-    if given.output:
-        refuse_to_replace(given.output, given.a, given.b)
-    diff = Diff(_one_graph(given.a), _one_graph(given.b))
-    if given.output:
-        diff.save(given.output)
+def run(args: argparse.Namespace) -> int:
+    if args.output:
+        refuse_to_replace(args.output, args.a, args.b)
+    diff = Diff(_one_graph(args.a), _one_graph(args.b))
+    if args.output:
+        diff.save(args.output)
     lists = ("shape_changed", "update_result", "added", "removed", "moved", "added_edges", "removed_edges", "notes")
-    changed = [{**each._asdict(), "fields": [field._asdict() for field in each.fields]} for each in diff.changed]
+    changed = [{**change._asdict(), "fields": [field._asdict() for field in change.fields]} for change in diff.changed]
     document = {**{key: getattr(diff, key) for key in lists}, "changed": changed}
-    print(json.dumps(document, indent=2) if given.format == "json" else diff.text())
+    print(json.dumps(document, indent=2) if args.format == "json" else diff.text())
     return int(diff.shape_changed)
 
 

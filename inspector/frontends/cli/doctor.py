@@ -1,4 +1,7 @@
-"""`cudagraph-inspector doctor`. A missing GPU is no error, since saved graphs and the emulator work without one."""
+"""`cudagraph-inspector doctor` checks the installation.
+
+A missing GPU is no error, since saved graphs and the emulator work without one.
+"""
 
 import argparse
 import json
@@ -24,7 +27,7 @@ _PROBE = """
 import importlib, json, sys
 importlib.import_module(sys.argv[1])
 missing = importlib.import_module(sys.argv[2]).missing_names(thorough=True)
-print(json.dumps([(each.name, each.loss.breaks_watch) for each in missing]))
+print(json.dumps([(absent.name, absent.loss.breaks_watch) for absent in missing]))
 """
 
 
@@ -37,16 +40,16 @@ class Check(NamedTuple):
     fix: str = ""
 
 
-def run(given: argparse.Namespace) -> int:
-    if given.self_test:
-        return self_test.run(given)
-    if given.emulate or given.output:
+def run(args: argparse.Namespace) -> int:
+    if args.self_test:
+        return self_test.run(args)
+    if args.emulate or args.output:
         raise OptionError("--emulate and -o go with --self-test.")
     with ThreadPoolExecutor() as pool:
         tried = pool.map(_library, NAMES)
         checks = [*_cuda(), _layout(), *_notebook(), _compiler(), *tried, *_numba()]
     healthy = all(check.status != BROKEN for check in checks)
-    if given.format == "json":
+    if args.format == "json":
         print(json.dumps({"ok": healthy, "checks": [check._asdict() for check in checks]}, indent=2))
     else:
         for check in checks:
@@ -122,7 +125,7 @@ def _library(name: str) -> Check:
 
 
 def _try_library(name: str, title: str) -> Check:
-    """Capture and replay with it, on the GPU if there is one, and on the emulated device."""
+    """Try a capture and replay with the library, on the GPU if there is one, and on the emulated device."""
     check, has_gpu = f"{name.replace('.', '-')}-capture", not availability.obstacle()
     fix = f"Upgrade cudagraph-inspector, or install another release of {name}."
     if has_gpu and (failure := self_test.run_check(check, emulate=False).reason):
@@ -144,7 +147,7 @@ def _numba() -> Iterator[Check]:
 
 
 def _private_names(name: str, title: str) -> Check | None:
-    """None if the library has all that the inspector uses. It is imported in another process, since it may crash."""
+    """Report the private names that the library lacks, or None. A subprocess imports it, since it may crash."""
     done = subprocess.run([sys.executable, "-c", _PROBE, name, integrations.__name__], capture_output=True, text=True)
     if done.returncode:
         reason = (done.stderr.strip() or f"exit status {done.returncode}").splitlines()[-1]

@@ -1,4 +1,4 @@
-"""`cudagraph-inspector run SCRIPT`, or `run COMMAND`"""
+"""`cudagraph-inspector run` runs a script or a command, and watches the graphs of all its processes."""
 
 import argparse
 import os
@@ -19,37 +19,37 @@ from ...watching.terminal import print_finding
 from .check import check_rule_names
 
 
-def run(given: argparse.Namespace) -> int:
-    check_rule_names(given.ignore)
-    words = [*(given.module or ()), *given.script]
+def run(args: argparse.Namespace) -> int:
+    check_rule_names(args.ignore)
+    words = [*(args.module or ()), *args.script]
     if not words:
         raise OptionError("Give a script to run, a command, or -m and a module.")
-    if given.devices is not None and (not given.emulate or given.devices < 1):
+    if args.devices is not None and (not args.emulate or args.devices < 1):
         raise OptionError("--devices is the number of emulated devices, from 1 up, and needs --emulate.")
-    program = None if given.module else _command(words[0])
-    command = [program, *words[1:]] if program else [*_own_python(), *(["-m"] if given.module else []), *words]
-    # A command may bring an environment of its own.
-    check_source_packages(() if program else given.source)
-    output = str(_output_file(given.output)) if given.output else None
-    if given.emulate:
+    program = None if args.module else _command(words[0])
+    command = [program, *words[1:]] if program else [*_own_python(), *(["-m"] if args.module else []), *words]
+    # A command may use another Python environment, so its packages cannot be checked here.
+    check_source_packages(() if program else args.source)
+    output = str(_output_file(args.output)) if args.output else None
+    if args.emulate:
         from ... import emulator
 
-        # It refuses here what it would refuse in each process, and builds its libraries once for them all.
-        emulator.install(given.devices)
-    settings = Settings(given.emulate, given.devices, given.halt, given.verify, not given.no_ops, given.ignore)
-    settings.probes, settings.source = given.probe, given.source
+        # Installing here reports any error once, and builds the emulator's libraries for all processes.
+        emulator.install(args.devices)
+    settings = Settings(args.emulate, args.devices, args.halt, args.verify, not args.no_ops, args.ignore)
+    settings.probes, settings.source = args.probe, args.source
     status, job = Supervisor(settings, output).run(command, is_own_python=not program)
-    trace = verdict.judged(job, given.ignore, lacks_gpu=not job.totals.graphs and not given.emulate and _lacks_gpu())
+    trace = verdict.judged(job, args.ignore, lacks_gpu=not job.totals.graphs and not args.emulate and _lacks_gpu())
     try:
         _report(trace, output)
     except InspectorError as error:
         _say(str(error))
         return status or 2
-    return status or int(verdict.fails(trace.report, given.strict))
+    return status or int(verdict.fails(trace.report, args.strict))
 
 
 def _own_python() -> list[str]:
-    """With this interpreter's options, apart from those that would hide the script from the watch."""
+    """Return this interpreter's command with its flags, except those that would keep the watch from loading."""
     options = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     return [sys.executable, *(option for option in options if option not in ("-I", "-E", "-S"))]
 
@@ -61,7 +61,7 @@ def _lacks_gpu() -> bool:
 
 
 def _command(word: str) -> str | None:
-    """The program that a first word names, unless it is a Python script."""
+    """Return the path of the program that `word` names, or None if it is a Python script."""
     if not os.path.exists(word):
         # The inspector's own environment need not be the active one.
         if found := shutil.which(word) or shutil.which(word, path=os.path.dirname(sys.executable)):
@@ -79,7 +79,7 @@ def _command(word: str) -> str | None:
 
 
 def _report(trace: Trace, output: str | None) -> None:
-    # Once more, since a long log has buried them.
+    # Print the faults again, since a long log may have buried them.
     for finding in trace.report.faults:
         print_finding(finding)
     for line in trace.summary().brief:
@@ -94,11 +94,12 @@ def _say(sentence: str) -> None:
 
 
 def _output_file(name: str) -> Path:
-    """Absolute, since the script may change the directory. Where each rank has its own `run`, each has its own file."""
+    """Return the absolute output path, since the script may change directory. Under RANK it names the rank."""
     output = Path(os.path.expanduser(name)).absolute()
     if export.form_of(output) not in export.TRACE_FORMS:
         raise OptionError(f"A watch cannot be saved as {output.name}: use .html or .json(.gz).")
     if "RANK" not in os.environ:
         return output
     stem, _, suffix = output.name.removesuffix(".gz").rpartition(".")
-    return output.with_name(f"{stem}.rank{os.environ['RANK']}.{suffix}" + ".gz" * (output.suffix == ".gz"))
+    compression = ".gz" if output.suffix == ".gz" else ""
+    return output.with_name(f"{stem}.rank{os.environ['RANK']}.{suffix}{compression}")

@@ -1,4 +1,4 @@
-"""`doctor --self-test`. It runs the checks of examples/self_test.py, each in a child, so one crash hides nothing."""
+"""`doctor --self-test` runs each check of examples/self_test.py in a subprocess, so that one crash hides no other."""
 
 import argparse
 import importlib.util
@@ -36,7 +36,7 @@ _PACKAGES = ("cuda-", "cupti", "cupy", "nvidia-", "numpy", "torch", "triton", "w
 
 
 class Outcome(NamedTuple):
-    """`reason` is one line, and `output` all that a failed check printed."""
+    """The result of one check. `reason` is one line, and `output` is all that a failed check printed."""
 
     name: str
     status: str
@@ -45,16 +45,17 @@ class Outcome(NamedTuple):
     output: str = ""
 
 
-def run(given: argparse.Namespace) -> int:
-    if not given.emulate and (obstacle := availability.obstacle()):
+def run(args: argparse.Namespace) -> int:
+    if not args.emulate and (obstacle := availability.obstacle()):
         raise InspectorError(f"The self-test needs a GPU, and {obstacle.reason}. Add --emulate to try it without one.")
-    if given.output and not Path(given.output).parent.is_dir():
-        raise InspectorError(f"Cannot write {given.output}: there is no such folder.")
-    progress, machine = sys.stderr if given.format == "json" else sys.stdout, _machine(given.emulate)
+    if args.output and not Path(args.output).parent.is_dir():
+        raise InspectorError(f"Cannot write {args.output}: there is no such folder.")
+    progress = sys.stderr if args.format == "json" else sys.stdout
+    machine = _machine(args.emulate)
     print(f"Running {len(self_test.CHECKS)} checks on the {machine['device']} device.", file=progress, flush=True)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_CHILDREN))
     try:
-        running = [pool.submit(_run_if_possible, name, given.emulate) for name in self_test.CHECKS]
+        running = [pool.submit(_run_if_possible, name, args.emulate) for name in self_test.CHECKS]
         for outcome in (future.result() for future in as_completed(running)):
             line = f"{outcome.status:<9}{outcome.name:<28}{outcome.reason}".rstrip()
             print(printable(line), file=progress, flush=True)
@@ -64,14 +65,14 @@ def run(given: argparse.Namespace) -> int:
     counts = {status: sum(outcome.status == status for outcome in outcomes) for status in (PASSED, FAILED, SKIPPED)}
     checks = [outcome._asdict() for outcome in outcomes]
     report = json.dumps({"ok": not counts[FAILED], **machine, "checks": checks}, indent=2)
-    if given.output:
-        write_atomically(Path(given.output), report)
-        print(f"{given.output} has the versions, and all that the failed checks printed.", file=progress)
+    if args.output:
+        write_atomically(Path(args.output), report)
+        print(f"{args.output} has the versions, and all that the failed checks printed.", file=progress)
     elif counts[FAILED]:
         print("Run it again with -o FILE for a report that has all that the failed checks printed.", file=progress)
     summary = ", ".join(f"{count} {status}" for status, count in counts.items())
     print(f"{summary}, on the {machine['device']} device.", file=progress)
-    if given.format == "json":
+    if args.format == "json":
         print(report)
     return int(bool(counts[FAILED]))
 
@@ -133,6 +134,6 @@ def _reason(status: int | None, output: str) -> str:
         return f"it did not end in {_SECONDS} s"
     if status < 0:
         return f"it was ended by a signal: {signal.strsignal(-status)}"
-    # A bare assert tells nothing without its line.
+    # A bare assert has no message, so quote its source line.
     failed = re.findall(r"^    (assert .*)\n(?:[ ^~]+\n)?AssertionError$", output, re.MULTILINE)
     return failed[-1] if failed else (output.strip() or f"exit status {status}").splitlines()[-1]

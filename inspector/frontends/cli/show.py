@@ -1,4 +1,4 @@
-"""`cudagraph-inspector show FILE -o OUT`"""
+"""`cudagraph-inspector show FILE -o OUT` draws or lists a saved graph."""
 
 import argparse
 import contextlib
@@ -10,26 +10,26 @@ from ...model import wording
 from ...render.layout import engine
 
 
-def run(given: argparse.Namespace) -> int:
-    if given.output and any(form in given.output.lower() for form in (".svg", ".html")):
+def run(args: argparse.Namespace) -> int:
+    if args.output and any(form in args.output.lower() for form in (".svg", ".html")):
         # Graphviz starts up while the rest is imported and the file is read.
         engine.start()
     from ...model.trace import Trace
     from ...render import export, text
     from ...watching.jobs.verdict import open_files
 
-    if given.output:
-        export.form_of(given.output)
-        refuse_to_replace(given.output, *given.files)
-    snapshot = open_files(given.files)
-    if not given.output:
-        if given.format == "json":
+    if args.output:
+        export.form_of(args.output)
+        refuse_to_replace(args.output, *args.files)
+    snapshot = open_files(args.files)
+    if not args.output:
+        if args.format == "json":
             print(export.export(snapshot, "json"))
         else:
             print(snapshot if isinstance(snapshot, Trace) else text.listing(snapshot))
         return 0
-    export.save(snapshot, given.output, _progress if sys.stderr.isatty() else None)
-    for line in (*snapshot.notes, f"Wrote {given.output}"):
+    export.save(snapshot, args.output, _progress if sys.stderr.isatty() else None)
+    for line in (*snapshot.notes, f"Wrote {args.output}"):
         print(wording.printable(line), file=sys.stderr)
     return 0
 

@@ -1,4 +1,7 @@
-"""`%%cudagraph` and `%cudagraph`. They parse, call the public API and display."""
+"""The magics `%%cudagraph`, `%cudagraph` and `%cudagraph_watch`, which parse, call the API and display.
+
+Start with `magics.py`. `arguments.py` has the options, `cell.py` compiles a cell, and `screen.py` shows results.
+"""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The magic's first line."""
+"""Parse the options on the magics' first line."""
 
 import argparse
 import keyword
@@ -71,35 +71,36 @@ def _check_name(name: str | None, what: str) -> None:
 
 
 def parse_watch(line: str) -> argparse.Namespace:
-    given = watch_parser.parse_args(_words(line, watch_parser))
-    _check_name(given.name, "watch")
-    check_source_packages(given.source)
+    args = watch_parser.parse_args(_words(line, watch_parser))
+    _check_name(args.name, "watch")
+    check_source_packages(args.source)
     return given
 
 
 def parse(line: str, namespace: dict[str, Any]) -> tuple[argparse.Namespace, Options]:
     words = _words(line, parser)
-    # In `--replay step`, the word is the name.
+    # In `--replay step`, the word `step` is the graph's name and not a count.
     following = [*words[1:], ""]
     words = [
-        f"{w}=1" if w == "--replay" and after.isidentifier() else w for w, after in zip(words, following, strict=False)
+        f"{word}=1" if word == "--replay" and after.isidentifier() else word
+        for word, after in zip(words, following, strict=False)
     ]
-    given = parser.parse_args(words)
-    _check_name(given.name, "graph")
-    check_source_packages(given.source)
-    if given.stream is not None and namespace.get(given.stream) is None:
-        found = "is None" if given.stream in namespace else "is not defined"
-        raise OptionError(f"--stream needs a variable that holds a CUDA stream, and `{given.stream}` {found}.")
-    if given.update and given.eager:
+    args = parser.parse_args(words)
+    _check_name(args.name, "graph")
+    check_source_packages(args.source)
+    if args.stream is not None and namespace.get(args.stream) is None:
+        found = "is None" if args.stream in namespace else "is not defined"
+        raise OptionError(f"--stream needs a variable that holds a CUDA stream, and `{args.stream}` {found}.")
+    if args.update and args.eager:
         raise OptionError("--update and --eager do not go together, because an eager run has no graph.")
-    return given, Options(
-        name=given.name or DEFAULT_NAME,
-        warmup=given.warmup,
-        replay=given.replay,
-        mode=given.mode,
-        stream=namespace.get(given.stream),
-        device=given.device,
-        retain=not given.no_retain,
-        ops=not given.no_ops,
-        eager=given.eager,
+    return args, Options(
+        name=args.name or DEFAULT_NAME,
+        warmup=args.warmup,
+        replay=args.replay,
+        mode=args.mode,
+        stream=namespace.get(args.stream),
+        device=args.device,
+        retain=not args.no_retain,
+        ops=not args.no_ops,
+        eager=args.eager,
     )

@@ -50,7 +50,7 @@ def compile_cell(shell: Any, first_line: str, body: str, name: str) -> Program:
 
 
 def _under_magic(shell: Any, magic: str, arguments: str, run: Callable[[], Any]) -> Any:
-    """The magic gets a call of the body, since it would compile the body again with other line numbers."""
+    """Run the body under an inner magic, which is given a call: compiling the body again would shift its lines."""
     __tracebackhide__ = True
     outcome: Future[Any] = Future()
 

@@ -1,4 +1,4 @@
-"""What the magics do."""
+"""The IPython magics `%%cudagraph`, `%cudagraph` and `%cudagraph_watch`."""
 
 import os
 import sys
@@ -44,7 +44,7 @@ class CudaGraphMagics(Magics):
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
         self._screen = Screen(shell)
-        # Each cell's latest graph, by the front end's id for the cell, or by its text where there are no ids.
+        # Each cell's latest graph is keyed by the frontend's cell id, or by the cell's text if there are no ids.
         self._graphs: dict[str, LiveGraph] = {}
         self._cell_id: str | None = None
         self._watch: Watch | None = None
@@ -81,7 +81,7 @@ class CudaGraphMagics(Magics):
                 self._screen.show_failure(error.snapshot, f"failure of {key}", cell, lambda: self._blockers(line, cell))
             raise without_our_frames(error)  # noqa: B904
         except BaseException as error:
-            # The user's own exception, shown from their line on.
+            # Show the user's own exception from their first frame on.
             if frames := from_users_frame(error.__traceback__):
                 raise error.with_traceback(frames)  # noqa: B904
             raise
@@ -90,9 +90,9 @@ class CudaGraphMagics(Magics):
 
     def _blockers(self, line: str, cell: str) -> Snapshot:
         __tracebackhide__ = True
-        given, options = arguments.parse(line, self.shell.user_ns)
-        program = compile_cell(self.shell, line, cell, given.name or "blockers")
-        with counting_as_source(given.source):
+        args, options = arguments.parse(line, self.shell.user_ns)
+        program = compile_cell(self.shell, line, cell, args.name or "blockers")
+        with counting_as_source(args.source):
             report = blockers_of(program, options)
         device = availability.device_name(Context.choose(options.device).device)
         notes = [f"One eager run, since undone, met {wording.count(len(report), 'blocker')}."]
@@ -102,14 +102,16 @@ class CudaGraphMagics(Magics):
         __tracebackhide__ = True
         current.refuse_nesting()
         namespace = self.shell.user_ns
-        given, options = arguments.parse(line, namespace)
-        if given.blockers:
+        args, options = arguments.parse(line, namespace)
+        if args.blockers:
             return self._screen.show(self._blockers(line, cell), f"failure of {key}")
-        name = given.name or arguments.DEFAULT_NAME
+        name = args.name or arguments.DEFAULT_NAME
         program = compile_cell(self.shell, line, cell, name)
-        named = namespace.get(name) if given.name or given.update else None
-        earlier = [each for each in (named, self._graphs.get(key)) if isinstance(each, LiveGraph)]
-        graph, updated = _capture_or_update(program, options, earlier[:: 1 if given.name else -1], given.update)
+        named = namespace.get(name) if args.name or args.update else None
+        earlier = [candidate for candidate in (named, self._graphs.get(key)) if isinstance(candidate, LiveGraph)]
+        # An update prefers the named graph, or the cell's own if no name was given.
+        preferred = earlier if args.name else earlier[::-1]
+        graph, updated = _capture_or_update(program, options, preferred, args.update)
         if updated is None:
             for old in earlier:
                 old.close()
@@ -122,17 +124,18 @@ class CudaGraphMagics(Magics):
         try:
             if options.replay and is_current:
                 outcome = graph.replay_locating_first(options.replay)
-            if given.deep and is_current:
+            if args.deep and is_current:
                 outcome = graph.validate(deep=True)
-                for finding in outcome if given.quiet else ():
-                    print_finding(finding, graph.snapshot)
+                if args.quiet:
+                    for finding in outcome:
+                        print_finding(finding, graph.snapshot)
         except ReplayError as error:
             outcome = error
             raise
         finally:
-            if not given.quiet:
+            if not args.quiet:
                 self._screen.show(graph, key, outcome, cell)
-            elif not is_current or not isinstance(graph, DeviceGraph) and not options.eager:
+            elif not is_current or (not isinstance(graph, DeviceGraph) and not options.eager):
                 print(updated or graph.snapshot.notes[0], file=sys.stderr)
         return _trailing_value(graph) if is_current and not cell.rstrip().endswith(";") else None
 
@@ -145,7 +148,7 @@ class CudaGraphMagics(Magics):
         """
         __tracebackhide__ = True
         try:
-            self._screen.add(self._thing(line.strip()))
+            self._screen.add(self._resolve(line.strip()))
         except InspectorError as error:
             raise UsageError(str(error)) from None
 
@@ -154,27 +157,27 @@ class CudaGraphMagics(Magics):
     def watch(self, line: str) -> None:
         """Check the graphs that later cells and their libraries capture, before each replay, and list them here."""
         try:
-            given = arguments.parse_watch(line)
+            args = arguments.parse_watch(line)
         except OptionError as error:
             raise UsageError(str(error)) from None
-        if given.stop and not (self._watch and self._watch.is_on):
+        if args.stop and not (self._watch and self._watch.is_on):
             raise UsageError("There is no watch to stop: %cudagraph_watch starts one.")
         if self._watch:
             self._watch.stop()
-        if not given.stop:
-            self._watch = self.shell.user_ns[given.name] = Watch(
-                ops=not given.no_ops,
-                halt=given.halt,
-                verify=given.verify,
-                probes=given.probe,
-                source=given.source,
-                name=given.name,
+        if not args.stop:
+            self._watch = self.shell.user_ns[args.name] = Watch(
+                ops=not args.no_ops,
+                halt=args.halt,
+                verify=args.verify,
+                probes=args.probe,
+                source=args.source,
+                name=args.name,
             )
             self._screen.add(self._watch)
 
     watch.__doc__ = f"{watch.__doc__}\n\n{arguments.watch_parser.format_help()}"
 
-    def _thing(self, text: str) -> Snapshot | LiveGraph | Watch | Trace:
+    def _resolve(self, text: str) -> Snapshot | LiveGraph | Watch | Trace:
         if not text:
             raise OptionError("%cudagraph needs a file or a graph to show; to capture a cell, write %%cudagraph.")
         thing: Any = self.shell.user_ns.get(text)
@@ -196,9 +199,10 @@ def _capture_or_update(
 ) -> tuple[LiveGraph, UpdateResult | None]:
     __tracebackhide__ = True
     # With nothing to update, as in a fresh Run All, --update simply captures.
-    for graph in earlier if update else ():
-        if isinstance(graph, DeviceGraph) and not graph.closed:
-            return graph, graph.update(program, options)
+    if update:
+        for graph in earlier:
+            if isinstance(graph, DeviceGraph) and not graph.closed:
+                return graph, graph.update(program, options)
     return capture_program(program, options), None
 
 

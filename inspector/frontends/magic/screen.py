@@ -14,25 +14,25 @@ from ..api.watch import Watch
 
 
 class Screen:
-    """A shell's panels. Each has a key that begins with its cell's."""
+    """The panels of one IPython shell. Each panel's key is made from the key of its cell."""
 
     def __init__(self, shell: Any) -> None:
         self._is_terminal = any(kind.__name__ == "TerminalInteractiveShell" for kind in type(shell).__mro__)
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
-        # The running cell's key and text.
+        # These are the key and the text of the running cell.
         self._cell = self._text = ""
 
     def add(self, thing: Snapshot | LiveGraph | Watch | Trace) -> None:
-        """Beside any others that the running cell has shown."""
+        """Show a panel beside any others that the running cell has shown."""
         self.show(thing, f"{self._cell}\0{len(self._new)}")
 
     def show(
         self, thing: Snapshot | LiveGraph | Watch | Trace, key: str, outcome: object = None, body: str | None = None
     ) -> None:
-        """`key` names the cell, whose earlier panel this replaces. `outcome` is a replay's or an update's.
+        """Show a panel in place of the earlier one with that `key`.
 
-        `body` is the code that the magic was given.
+        `outcome` is the result of a replay or an update, and `body` is the code that the magic was given.
         """
         if isinstance(thing, Watch | Trace):
             return self._show_watch(thing, key)
@@ -60,7 +60,7 @@ class Screen:
         return self._add(key, FailurePanel(snapshot, self._above(body), find_blockers))
 
     def _above(self, body: str | None) -> Any:
-        """None unless the running cell is the magic itself, and not code that calls it."""
+        """Return the cell above the panel, or None if the running cell only calls the magic from code."""
         from ...widgets.own_code import CellAbove
 
         return CellAbove(self._text, body) if body and self._text.lstrip().startswith("%%cudagraph") else None
@@ -86,11 +86,13 @@ class Screen:
         return [panel.graph for panel in self._panels.values() if hasattr(panel, "graph")]
 
     def before_cell(self, key: str | None, text: str) -> None:
-        """Running a cell clears its output, so its panels go, whatever it now says. With no id it goes by its text."""
+        """Dispose of the cell's panels, since running it clears its output. Without an id, its text is the key."""
         self._cell, self._text = key or text, text
-        added = [each for each in self._panels if each.startswith(f"{self._cell}\0")]
-        for each in (*added, *((key, f"failure of {key}") if key else ())):
-            self.forget(each)
+        outdated = [panel_key for panel_key in self._panels if panel_key.startswith(f"{self._cell}\0")]
+        if key:
+            outdated += [key, f"failure of {key}"]
+        for panel_key in outdated:
+            self.forget(panel_key)
         for panel in self._panels.values():
             panel.before_cell()
 

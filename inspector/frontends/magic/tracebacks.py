@@ -16,7 +16,7 @@ def from_users_frame(frames: types.TracebackType | None) -> types.TracebackType 
 
 
 def without_our_frames(error: InspectorError) -> InspectorError:
-    """IPython shows what `_render_traceback_` gives: here the user's own frames, and then our sentence."""
+    """Make IPython show only the user's frames and the error's message, through `_render_traceback_`."""
     lines = []
     if cause := error.__cause__:
         frames = traceback.extract_tb(from_users_frame(cause.__traceback__))
