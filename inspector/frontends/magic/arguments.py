@@ -74,7 +74,7 @@ def parse_watch(line: str) -> argparse.Namespace:
     args = watch_parser.parse_args(_words(line, watch_parser))
     _check_name(args.name, "watch")
     check_source_packages(args.source)
-    return given
+    return args
 
 
 def parse(line: str, namespace: dict[str, Any]) -> tuple[argparse.Namespace, Options]:
