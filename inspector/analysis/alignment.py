@@ -1,4 +1,4 @@
-"""Pair the nodes of two graphs, so that an inserted node shows as one insertion."""
+"""Pairs the nodes of two graphs, so that an inserted node shows as one insertion."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .siblings import siblings
 Pairs = list[tuple[int, int]]
 Key = Callable[[Snapshot, Node], Hashable]
 
-# The search costs the square of the number of edits. Past this, a coarser likeness is tried instead.
+# The search costs the square of the number of edits. Beyond this many, a coarser key is tried instead.
 _MOST_EDITS = 1000
 
 
@@ -34,7 +34,7 @@ def _everything(snapshot: Snapshot, node: Node) -> Hashable:
 
 
 def _same_role(snapshot: Snapshot, node: Node) -> Hashable:
-    """Another kernel stands in for this one only if it has the same line and variables."""
+    """Return a key that matches nodes of one kind, and two different kernels only on the same line and variables."""
     if node["kind"] != "kernel":
         return node["kind"]
     names = _variables(snapshot, node)[1:]
@@ -51,34 +51,39 @@ _FINE: list[Key] = [_everything, _values, _variables, *_COARSE]
 
 
 class Alignment(NamedTuple):
-    """`partner` leads from each node to its counterpart. It is coarse if the graphs were too unlike for the best."""
+    """A pairing of two graphs' nodes.
+
+    `partner` maps each old node to its new counterpart. `is_coarse` means that the graphs differed too much for the
+    search to find the best pairing.
+    """
 
     partner: dict[int, int]
     is_coarse: bool
 
 
 def align(a: Snapshot, b: Snapshot) -> Alignment:
-    cut_short: list[Key] = []
+    """Pair the nodes of `a` with those of `b`, one nesting level at a time."""
+    abandoned_keys: list[Key] = []
     inside_a, inside_b = siblings(a), siblings(b)
     partner: dict[int, int] = {}
     levels: list[tuple[int | None, int | None]] = [(None, None)]
     while levels:
-        holder_a, holder_b = levels.pop()
-        old, new = inside_a.get(holder_a, []), inside_b.get(holder_b, [])
-        pairs = _paired(a, b, old, new, _COARSE, cut_short)
+        parent_a, parent_b = levels.pop()
+        old, new = inside_a.get(parent_a, []), inside_b.get(parent_b, [])
+        pairs = _paired(a, b, old, new, _COARSE, abandoned_keys)
         if len(pairs) < max(len(old), len(new)):
-            # Among nodes that look alike, the arguments tell which one came or went.
+            # Among nodes with the same launch, the arguments tell which one was added or removed.
             pairs = max(_paired(a, b, old, new, _FINE, []), pairs, key=len)
         partner.update(pairs)
         pairs += _pair_moved(a, b, old, new, partner)
         levels += [(one, other) for one, other in pairs if one in inside_a or other in inside_b]
-    return Alignment(partner, bool(cut_short))
+    return Alignment(partner, bool(abandoned_keys))
 
 
-def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key], cut_short: list[Key]) -> Pairs:
-    """Those alike by the first key, and in the gaps between them those alike by the next.
+def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key], abandoned_keys: list[Key]) -> Pairs:
+    """Pair the nodes that are equal by the first key, and then those in the remaining gaps by the later keys.
 
-    A key whose search was given up is added to `cut_short`.
+    A key whose search was abandoned is added to `abandoned_keys`.
     """
     if not (old and new and keys):
         return []
@@ -91,10 +96,10 @@ def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list
     after_i = after_j = 0
     if (common := _common(first, second)) is None:
         common = _common_ends(first, second)
-        cut_short.append(keys[0])
+        abandoned_keys.append(keys[0])
     for i, j in [*common, (len(old), len(new))]:
         if i > after_i and j > after_j:
-            pairs += _paired(a, b, old[after_i:i], new[after_j:j], keys[1:], cut_short)
+            pairs += _paired(a, b, old[after_i:i], new[after_j:j], keys[1:], abandoned_keys)
         if i < len(old):
             pairs.append((old[i], new[j]))
         after_i, after_j = i + 1, j + 1
@@ -102,15 +107,16 @@ def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list
 
 
 def _common(first: Sequence[int], second: Sequence[int]) -> Pairs | None:
-    """A longest common subsequence, by Myers's search. None if that is too far off."""
+    """Return the index pairs of a longest common subsequence (Myers), or None if it takes too many edits."""
     if set(first).isdisjoint(second):
         return []
     sizes = len(first), len(second)
-    # For each number of edits and each diagonal: where its run of matches starts and ends, and the diagonal before.
+    # Each round maps a diagonal to the start and end of its run of matches, and the diagonal that it came from.
     rounds: list[dict[int, tuple[int, int, int]]] = [{1: (0, 0, 1)}]
     for edits in range(min(sum(sizes), _MOST_EDITS) + 1):
         last = rounds[-1]
-        rounds.append(reached := {})
+        reached: dict[int, tuple[int, int, int]] = {}
+        rounds.append(reached)
         for diagonal in range(-edits, edits + 1, 2):
             inserts = diagonal == -edits or (diagonal != edits and last[diagonal - 1][1] < last[diagonal + 1][1])
             source = diagonal + 1 if inserts else diagonal - 1
@@ -124,6 +130,7 @@ def _common(first: Sequence[int], second: Sequence[int]) -> Pairs | None:
 
 
 def _common_ends(first: Sequence[int], second: Sequence[int]) -> Pairs:
+    """Return the index pairs of the common prefix and the common suffix."""
     sizes = len(first), len(second)
     shortest = min(sizes)
     head = next((n for n in range(shortest) if first[n] != second[n]), shortest)
@@ -141,13 +148,17 @@ def _traced_back(rounds: list[dict[int, tuple[int, int, int]]], diagonal: int) -
 
 
 def _pair_moved(a: Snapshot, b: Snapshot, old: list[int], new: list[int], partner: dict[int, int]) -> Pairs:
-    """Branches that were only launched in another order: alike, and following the same nodes."""
+    """Pair the nodes of branches that were only launched in another order: same launch, same predecessors."""
     taken = {partner[number] for number in old if number in partner}
     waiting: dict[Hashable, list[int]] = {}
-    for number in reversed([each for each in new if each not in taken]):
+    for number in reversed(new):
+        if number in taken:
+            continue
         waiting.setdefault((_launch(b.nodes[number]), frozenset(b.graph.predecessors(number))), []).append(number)
     pairs = []
-    for number in (each for each in old if each not in partner):
+    for number in old:
+        if number in partner:
+            continue
         sources = frozenset(partner.get(source, -1) for source in a.graph.predecessors(number))
         if alike := waiting.get((_launch(a.nodes[number]), sources)):
             partner[number] = alike.pop()

@@ -1,4 +1,4 @@
-"""How much a pool of torch's caching allocator reserves for some captures, by playing their allocations through."""
+"""Simulates torch's caching allocator, to tell how much a pool reserves for a sequence of captures."""
 
 import bisect
 from collections.abc import Iterable, Sequence
@@ -6,44 +6,58 @@ from collections.abc import Iterable, Sequence
 from ..model.steps import Allocation
 
 _MIB = 1 << 20
-# From c10/core/AllocatorConfig.h: small blocks share segments of 2 MiB, and those under 10 MiB segments of 20.
-_LARGEST_SMALL, _SMALL_SEGMENT, _SMALLEST_ALONE, _MEDIUM_SEGMENT, _UNIT = _MIB, 2 * _MIB, 10 * _MIB, 20 * _MIB, 512
+# From c10/core/AllocatorConfig.h: small blocks share 2 MiB segments, and others under 10 MiB share 20 MiB segments.
+_LARGEST_SMALL = _MIB
+_SMALL_SEGMENT = 2 * _MIB
+_SMALLEST_ALONE = 10 * _MIB
+_MEDIUM_SEGMENT = 20 * _MIB
+_UNIT = 512
 
 
 def reserved_for(captures: Iterable[Sequence[Allocation]], keeps_outputs: bool) -> int:
-    """Without `keeps_outputs`, what a capture leaves is dropped before the next."""
-    heaps = _Heap(), _Heap()
+    """Return the bytes that one pool reserves for the captures.
+
+    Unless `keeps_outputs` is set, whatever a capture leaves allocated is freed before the next capture.
+    """
+    small_heap, large_heap = _Heap(), _Heap()
     for allocations in captures:
-        due: dict[int | None, list[tuple[_Heap, int, int]]] = {}
-        for at, (nbytes, freed_before, recorded_at) in enumerate(allocations):
+        # The key is the index of the allocation before which the blocks are freed, or None for the outputs.
+        to_free: dict[int | None, list[tuple[_Heap, int, int]]] = {}
+        for index, (nbytes, freed_before, recorded_at) in enumerate(allocations):
+            # After `record_stream`, torch does not reuse a freed block until the capture ends.
             if recorded_at and freed_before is not None:
                 freed_before = len(allocations)
-            for heap, *block in due.pop(at, ()):
-                heap.free(*block)
-            heap = heaps[nbytes > _LARGEST_SMALL]
-            due.setdefault(freed_before, []).append((heap, *heap.allocate(nbytes)))
-        for heap, *block in (
-            each for when, all_ in due.items() if when is not None or not keeps_outputs for each in all_
-        ):
-            heap.free(*block)
-    return sum(each.reserved for each in heaps)
+            for heap, address, size in to_free.pop(index, ()):
+                heap.free(address, size)
+            heap = large_heap if nbytes > _LARGEST_SMALL else small_heap
+            address, size = heap.allocate(nbytes)
+            to_free.setdefault(freed_before, []).append((heap, address, size))
+        if keeps_outputs:
+            to_free.pop(None, None)
+        for blocks in to_free.values():
+            for heap, address, size in blocks:
+                heap.free(address, size)
+    return small_heap.reserved + large_heap.reserved
 
 
 def peak_of(allocations: Sequence[Allocation]) -> int:
-    freed, alive, peak = dict[int | None, int](), 0, 0
-    for at, (nbytes, freed_before, _) in enumerate(allocations):
-        alive += nbytes - freed.get(at, 0)
+    """Return the most bytes that are allocated at one time."""
+    freed: dict[int | None, int] = {}
+    alive = peak = 0
+    for index, (nbytes, freed_before, _) in enumerate(allocations):
+        alive += nbytes - freed.get(index, 0)
         freed[freed_before] = freed.get(freed_before, 0) + nbytes
         peak = max(peak, alive)
     return peak
 
 
 def kept_by(allocations: Sequence[Allocation]) -> int:
-    return sum(each.nbytes for each in allocations if each.freed_before is None)
+    """Return the bytes that are still allocated when the capture ends."""
+    return sum(allocation.nbytes for allocation in allocations if allocation.freed_before is None)
 
 
 class _Heap:
-    """Best fit. Free neighbours merge, but never across segments, which is why an unused byte lies between those."""
+    """A best-fit heap. Adjacent free blocks merge, and an unused byte between segments keeps those from merging."""
 
     def __init__(self) -> None:
         self.reserved = self._end = 0
@@ -52,14 +66,21 @@ class _Heap:
         self._start_before: dict[int, int] = {}
 
     def allocate(self, nbytes: int) -> tuple[int, int]:
+        """Return the address and size of a block of at least `nbytes`, reserving a new segment if none is free."""
         is_small = nbytes <= _LARGEST_SMALL
         if (at := bisect.bisect_left(self._by_size, (nbytes, 0))) < len(self._by_size):
             size, address = self._by_size[at]
             self._take(address)
         else:
-            whole = -(-nbytes // _SMALL_SEGMENT) * _SMALL_SEGMENT
-            size = _SMALL_SEGMENT if is_small else _MEDIUM_SEGMENT if nbytes < _SMALLEST_ALONE else whole
-            address, self._end, self.reserved = self._end, self._end + size + 1, self.reserved + size
+            if is_small:
+                size = _SMALL_SEGMENT
+            elif nbytes < _SMALLEST_ALONE:
+                size = _MEDIUM_SEGMENT
+            else:
+                size = -(-nbytes // _SMALL_SEGMENT) * _SMALL_SEGMENT
+            address = self._end
+            self._end += size + 1
+            self.reserved += size
         if size - nbytes < (_UNIT if is_small else _LARGEST_SMALL + 1):
             return address, size
         self._put(address + nbytes, size - nbytes)
@@ -74,7 +95,8 @@ class _Heap:
 
     def _put(self, address: int, size: int) -> None:
         bisect.insort(self._by_size, (size, address))
-        self._size_at[address], self._start_before[address + size] = size, address
+        self._size_at[address] = size
+        self._start_before[address + size] = address
 
     def _take(self, address: int) -> int:
         size = self._size_at.pop(address)

@@ -1,4 +1,4 @@
-"""Pair the nodes of two graphs, and list how they differ."""
+"""Pairs the nodes of two graphs, and lists how they differ."""
 
 from collections.abc import Container
 from typing import NamedTuple
@@ -22,9 +22,9 @@ class NodeChange(NamedTuple):
 class Comparison:
     """The differences between two graphs.
 
-    `removed` and `removed_edges` have the numbers of `before`; the other lists have those of `after`. An edge that only
-    makes way for an added node, or closes the gap of a removed one, is not listed. Nor is a node `changed` if only its
-    outputs or nameless memory have moved: those are in `moved`.
+    `removed` and `removed_edges` use the node numbers of `before`, and the other lists those of `after`. An edge is not
+    listed if it only makes way for an added node or closes the gap of a removed one. A node whose only change is the
+    address of an output or of unnamed memory is in `moved`, not in `changed`.
     """
 
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
@@ -37,8 +37,8 @@ class Comparison:
         self.moved: list[int] = []
         for new, old in sorted(origin.items()):
             fields = tuple(field_changes(before, before.nodes[old], after, after.nodes[new]))
-            if telling := tuple(each for each in fields if each.about != ADDRESS):
-                self.changed.append(NodeChange(old, new, telling))
+            if significant := tuple(field for field in fields if field.about != ADDRESS):
+                self.changed.append(NodeChange(old, new, significant))
             elif fields:
                 self.moved.append(new)
         self.removed_edges = _lost_edges(before.graph, after.graph, self.partner, origin)
@@ -48,25 +48,27 @@ class Comparison:
 def _lost_edges(
     own: nx.DiGraph, other: nx.DiGraph, partner: dict[int, int], paired_in_other: Container[int]
 ) -> list[tuple[int, int]]:
-    """The edges between paired nodes that the other graph lacks, even by way of its unpaired nodes."""
+    """Return the edges between paired nodes that the other graph lacks, even as a path through unpaired nodes."""
     lost = []
     for source, target, data in own.edges(data=True):
         if source in partner and target in partner:
             counterpart = other.get_edge_data(partner[source], partner[target])
             if counterpart is not None:
-                lost += [(source, target)] if prediction.edges_differ(data, counterpart) else []
+                if prediction.edges_differ(data, counterpart):
+                    lost.append((source, target))
             elif not _bridged(other, partner[source], partner[target], paired_in_other):
                 lost.append((source, target))
     return lost
 
 
 def _bridged(graph: nx.DiGraph, source: int, target: int, paired: Container[int]) -> bool:
+    """Tell whether a path leads from `source` to `target` through unpaired nodes only."""
     pending, seen = [source], {source}
     while pending:
-        for later in graph.successors(pending.pop()):
-            if later == target:
+        for successor in graph.successors(pending.pop()):
+            if successor == target:
                 return True
-            if later not in paired and later not in seen:
-                seen.add(later)
-                pending.append(later)
+            if successor not in paired and successor not in seen:
+                seen.add(successor)
+                pending.append(successor)
     return False

@@ -1,4 +1,4 @@
-"""Which nodes are known to have made each node's inputs, and which are known to read its outputs."""
+"""Finds the nodes known to produce each node's inputs, and the nodes known to read its outputs."""
 
 import functools
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ..model.nodes import READ, WRITE, Node, Use, parameter_of
 from ..model.snapshot import Snapshot
 from .ordering import Ordering
 
-# These work in place, and take no notice of what was there.
+# These in-place operators do not read the old contents.
 _OVERWRITING = {"copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_", "normal_", "uniform_", "random_"}
 _OVERWRITING |= {"bernoulli_", "exponential_", "cauchy_", "geometric_", "log_normal_"}
 
@@ -22,8 +22,10 @@ class _Write(NamedTuple):
 
 
 class Dataflow:
-    """`producers` and `consumers` are by node. CUDA does not say which pointers a kernel writes, so there are gaps:
-    the nodes of `unknown_producers` may have other producers, and those of `unknown_consumers` other consumers.
+    """The `producers` and `consumers` of each node.
+
+    CUDA does not say which pointers a kernel writes, so there are gaps: the nodes in `unknown_producers` may have more
+    producers, and those in `unknown_consumers` may have more consumers.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:
@@ -32,19 +34,20 @@ class Dataflow:
         self.consumers: list[list[int]] = [[] for _ in snapshot.nodes]
         self.unknown_producers: set[int] = set()
         self.unknown_consumers: set[int] = set()
-        # For each buffer, the last node that may have written it.
+        # This maps each buffer to the last node that may have written it.
         writes: dict[int, _Write] = {}
         for number, node in enumerate(snapshot.nodes):
-            # Beside an operator's known operands, what is left is a workspace that many nodes share.
+            # Any memory besides an operator's known operands is a workspace that many nodes share.
             uses = [use for use in node["uses"] if use.access or "operator" not in node]
             for use in uses:
                 if (write := writes.get(use.buffer)) and (use.access != WRITE or _reads_in_place(node, use)):
                     self._connect(write, number, use)
-            for use in (each for each in uses if each.access != READ):
-                writes[use.buffer] = _Write(number, use, use.buffer not in writes)
+            for use in uses:
+                if use.access != READ:
+                    writes[use.buffer] = _Write(number, use, use.buffer not in writes)
 
     def _connect(self, write: _Write, reader: int, use: Use) -> None:
-        # A write to another part of the buffer may or may not reach this one, unless it made the buffer.
+        # A write at another offset may not cover what is read, unless that write created the buffer.
         is_whole = write.is_first and self._snapshot.buffers[use.buffer].role in (TEMPORARY, OUTPUT)
         is_known = write.use.access == WRITE and use.access and (is_whole or write.use.address == use.address)
         if not (is_known and self._precedes(write.node, reader)):

@@ -16,7 +16,7 @@ _MOST_LINES = 40
 
 
 class Diff(Comparison):
-    """A comparison of two graphs, with the driver's predicted verdict on it as an update, in words and as a picture."""
+    """A comparison of two graphs as text or a picture, with the predicted result of updating one to the other."""
 
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
         super().__init__(before, after)
@@ -31,25 +31,26 @@ class Diff(Comparison):
 
     @property
     def shape_changed(self) -> bool:
-        """Whether the structure, a kernel or a launch size changed. Addresses and values never count."""
+        """Tell whether the structure, a kernel or a launch size changed. Addresses and values never count."""
         resized = any(field.about in (KERNEL, SIZE) for change in self.changed for field in change.fields)
         return bool(self.added or self.removed or self.added_edges or self.removed_edges or resized)
 
     @property
     def is_empty(self) -> bool:
-        """Whether not even an address differs."""
+        """Tell whether the graphs are identical, including their addresses."""
         return not any((self.added, self.removed, self.changed, self.added_edges, self.removed_edges, self.moved))
 
     def summary(self) -> str:
         counts = {"added": self.added, "removed": self.removed, "changed": self.changed}
         parts = [f"{wording.count(len(nodes), 'node')} {what}" for what, nodes in counts.items() if nodes]
         edges = {"added": self.added_edges, "removed": self.removed_edges}
-        parts += [f"{wording.count(len(each), 'edge')} {what}" for what, each in edges.items() if each]
-        parts += [f"{wording.count(len(self.moved), 'node')} with other addresses only"] if self.moved else []
+        parts += [f"{wording.count(len(pairs), 'edge')} {what}" for what, pairs in edges.items() if pairs]
+        if self.moved:
+            parts.append(f"{wording.count(len(self.moved), 'node')} with other addresses only")
         return ", ".join(parts) or "no change"
 
     def lines(self) -> list[str]:
-        """One for each difference, such as `~ node 3 (scale), line 3, argument `factor`: 0.1 → 0.01`."""
+        """Return one line per difference, such as `~ node 3 (scale), line 3, argument `factor`: 0.1 → 0.01`."""
         before, after = functools.partial(_mention, self.before), functools.partial(_mention, self.after)
         lines = [
             *(f"- {before(number)}" for number in self.removed),
@@ -61,6 +62,7 @@ class Diff(Comparison):
         return list(map(wording.printable, lines))
 
     def verdict(self) -> str:
+        """Return a sentence that says whether the driver should accept the change as an update."""
         if self.update_result == "SUCCESS":
             return "The driver should accept this as an update (SUCCESS)."
         where = "" if self.update_node is None else f" at {_mention(self.after, self.update_node)}"
@@ -70,7 +72,7 @@ class Diff(Comparison):
 
     @functools.cached_property
     def snapshot(self) -> Snapshot:
-        """Both graphs as one, for drawing."""
+        """Return both graphs overlaid in one snapshot, for drawing."""
         return overlay(self, [f"Diff: {self.summary()}. {self.verdict()}", *self.notes])
 
     def to_svg(self) -> str:
@@ -86,7 +88,7 @@ class Diff(Comparison):
         return "\n".join(map(wording.printable, [heading, *lines[:most_lines], *rest, self.verdict(), *self.notes]))
 
     def _display_(self) -> Snapshot:
-        """For marimo."""
+        """Return what marimo should display."""
         return self.snapshot
 
     def __repr__(self) -> str:
@@ -94,8 +96,8 @@ class Diff(Comparison):
 
 
 def diff(a: Any, b: Any) -> Diff:
-    """Compare two snapshots or live graphs. It needs no GPU."""
-    snapshots = [each if isinstance(each, Snapshot) else getattr(each, "snapshot", None) for each in (a, b)]
+    """Compare two snapshots or live graphs. No GPU is needed."""
+    snapshots = [graph if isinstance(graph, Snapshot) else getattr(graph, "snapshot", None) for graph in (a, b)]
     first, second = snapshots
     if not (isinstance(first, Snapshot) and isinstance(second, Snapshot)):
         kinds = f"{type(a).__name__} and {type(b).__name__}"

@@ -1,4 +1,4 @@
-"""The first difference in GPU work between a graph and another capture of the same code."""
+"""Finds the first difference in GPU work between a graph and a new capture of the same code."""
 
 import difflib
 import itertools
@@ -13,7 +13,11 @@ from ..model.snapshot import Snapshot
 
 
 class Departure(NamedTuple):
-    """`how` goes on from the line's text. `nodes` are the graph's, and `inputs` the other capture's at that place."""
+    """The first place where a new capture differs from a graph.
+
+    `how` completes a sentence whose subject is the source line. `nodes` are the graph's nodes at that place, and
+    `inputs` names the new capture's inputs there.
+    """
 
     kind: Literal["adds", "drops", "changes"]
     how: str
@@ -23,12 +27,15 @@ class Departure(NamedTuple):
 
 
 def first_difference(graph: Snapshot, other: Snapshot) -> Departure | None:
-    """Where outputs and temporaries lie is of no account, since each capture has a pool of its own."""
+    """Return the first difference, if any.
+
+    Output and temporary addresses are ignored: each capture has its own pool.
+    """
     for number, (old, new) in enumerate(itertools.zip_longest(graph.nodes, other.nodes)):
         if old is None or new is None or _work(old) != _work(new):
-            return _other_work(graph, other, number)
-        if how := _other_values(old, new) or _other_inputs(_addresses(graph, old), _addresses(other, new)):
-            names = tuple(each.name for each in _inputs(other, new))
+            return _different_work(graph, other, number)
+        if how := _different_values(old, new) or _different_inputs(_addresses(graph, old), _addresses(other, new)):
+            names = tuple(buffer.name for buffer in _inputs(other, new))
             return Departure("changes", f"would give `{_title(old)}` {how}", _stack(other, new), (number,), names)
     return None
 
@@ -45,9 +52,11 @@ def _stack(snapshot: Snapshot, node: Node) -> Stack:
     return node.get("frames") or ((Location(snapshot.file, node["line"], snapshot.name),) if node["line"] else ())
 
 
-def _other_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
-    ahead = (list(map(_work, each.nodes[start : start + 200])) for each in (graph, other))
-    verb = difflib.SequenceMatcher(None, *ahead, autojunk=False).get_opcodes()[0][0]  # type: ignore[call-overload]
+def _different_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
+    """Describe how the captures differ at node `start`: the new one drops, adds or replaces work."""
+    old_work = [_work(node) for node in graph.nodes[start : start + 200]]
+    new_work = [_work(node) for node in other.nodes[start : start + 200]]
+    verb = difflib.SequenceMatcher(None, old_work, new_work, autojunk=False).get_opcodes()[0][0]
     if verb == "delete":
         return Departure(
             "drops",
@@ -57,17 +66,19 @@ def _other_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
         )
     if start >= len(other.nodes):
         return Departure("drops", "would end before the graph does", _stack(graph, graph.nodes[start]), (start,))
-    new, nodes = other.nodes[start], (start,) if verb == "replace" else ()
-    names = tuple(each.name for each in _inputs(other, new))
-    given = f" on {wording.listed([each.mention for each in _inputs(other, new)])}" if names else ""
+    new = other.nodes[start]
+    nodes = (start,) if verb == "replace" else ()
+    names = tuple(buffer.name for buffer in _inputs(other, new))
+    given = f" on {wording.listed([buffer.mention for buffer in _inputs(other, new)])}" if names else ""
     instead = f"where the graph has `{_title(graph.nodes[start])}`" if nodes else "which the graph lacks"
     return Departure("adds", f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
 
 
 def _values(node: Node, pair: tuple[Node, Node]) -> dict[str, object]:
+    """Return the node's comparable values by name: an operator's operands, or else its sizes and scalar arguments."""
     if "operator" in node:
         return dict(node.get("operands") or {})
-    # A struct may have padding, and an address is compared as an input.
+    # Structs are skipped because they may have padding, and addresses because they are compared as inputs.
     given = enumerate(data for _, data in node.get("args") or ())
     scalars = {
         argument_title(index, *pair): arguments.as_text(data)
@@ -77,7 +88,7 @@ def _values(node: Node, pair: tuple[Node, Node]) -> dict[str, object]:
     return {"grid": node["grid"], "size": node.get("nbytes"), "value": node.get("value"), **scalars}
 
 
-def _other_values(old: Node, new: Node) -> str | None:
+def _different_values(old: Node, new: Node) -> str | None:
     then, now = (_values(node, (new, old)) for node in (old, new))
     key = next((key for key in then | now if then.get(key) != now.get(key)), None)
     return key and f"{key} = {now.get(key)}, where the graph has {then.get(key)}"
@@ -85,17 +96,18 @@ def _other_values(old: Node, new: Node) -> str | None:
 
 def _inputs(snapshot: Snapshot, node: Node) -> list[Buffer]:
     buffers = dict.fromkeys(snapshot.buffers[use.buffer] for use in node["uses"] if use.certain)
-    # Nameless memory with no type is a library's workspace.
-    return [each for each in buffers if each.role == INPUT or (each.role == UNNAMED and each.dtype)]
+    # Unnamed memory with no dtype is a library's workspace.
+    return [buffer for buffer in buffers if buffer.role == INPUT or (buffer.role == UNNAMED and buffer.dtype)]
 
 
 def _addresses(snapshot: Snapshot, node: Node) -> dict[int, Buffer]:
-    """The lowest in each input, since a struct's padding may point further in."""
-    inputs, uses = set(_inputs(snapshot, node)), sorted(node["uses"], key=lambda use: -use.address)
+    """Map the lowest address used in each input to its buffer. A higher one may be stale padding in a struct."""
+    inputs = set(_inputs(snapshot, node))
+    uses = sorted(node["uses"], key=lambda use: -use.address)
     lowest = {snapshot.buffers[use.buffer]: use.address for use in uses if use.certain}
     return {address: buffer for buffer, address in lowest.items() if buffer in inputs}
 
 
-def _other_inputs(then: dict[int, Buffer], now: dict[int, Buffer]) -> str | None:
-    new = next((each for address, each in now.items() if address not in then), None)
+def _different_inputs(then: dict[int, Buffer], now: dict[int, Buffer]) -> str | None:
+    new = next((buffer for address, buffer in now.items() if address not in then), None)
     return f"other memory than the graph does, for {new.mention}" if new else None

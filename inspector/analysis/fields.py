@@ -1,4 +1,4 @@
-"""How two paired nodes differ, field by field and in the user's terms."""
+"""Lists how two paired nodes differ, field by field and in the user's terms."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ from ..model.kernel_names import PADDED_KERNELS
 from ..model.nodes import Node, argument_title, attribute
 from ..model.snapshot import Snapshot
 
-# What a change is about. Only the first two count as a change of the graph's shape.
+# These are the values of `FieldChange.about`. Only KERNEL and SIZE count as a change of the graph's shape.
 KERNEL, SIZE, VALUE, BUFFER, ADDRESS = "kernel", "size", "value", "buffer", "address"
-# In the name of a field that is part of a struct argument.
+# This text is in the name of every field that is part of a struct argument.
 IN_STRUCT = ", byte"
 _USUAL_LOWEST_ADDRESS = 1 << 44
 
@@ -33,7 +33,7 @@ _POINTERS = {"src": "source", "dst": "destination", "address": "address"}
 class FieldChange(NamedTuple):
     """One difference between two paired nodes.
 
-    `about` is BUFFER when a variable is involved, and ADDRESS when only an output or nameless memory has moved.
+    `about` is BUFFER when a variable is involved, and ADDRESS when only an output or unnamed memory has moved.
     """
 
     field: str
@@ -46,14 +46,15 @@ class FieldChange(NamedTuple):
 
 
 def field_changes(a: Snapshot, old: Node, b: Snapshot, new: Node) -> Iterator[FieldChange]:
-    """What either side does not know, as a plain dump does not know sizes, is no change."""
+    """Yield the differences between two nodes. A field that either side lacks, as in a plain dump, is skipped."""
     same_kernel = old["symbol"] == new["symbol"] or None in (old["symbol"], new["symbol"])
     if not same_kernel:
         names = (node["name"] if old["name"] != new["name"] else node["symbol"] or "" for node in (old, new))
         one, other = (wording.clipped(name, 120) for name in names)
         yield FieldChange("kernel", one, other, KERNEL)
     if old.get("disabled") != new.get("disabled"):
-        yield FieldChange("switched", *(("off", "on") if old.get("disabled") else ("on", "off")), VALUE)
+        was_switched, now_switched = ("off", "on") if old.get("disabled") else ("on", "off")
+        yield FieldChange("switched", was_switched, now_switched, VALUE)
     for ours, theirs in zip(old.get("collectives", ()), new.get("collectives", ()), strict=False):
         if ours != theirs:
             texts = (str(ours), str(theirs)) if ours.brief == theirs.brief else (ours.brief, theirs.brief)
@@ -85,13 +86,18 @@ def _operand_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[Field
 
 
 def _argument_changes(a: Snapshot, old: Node, b: Snapshot, new: Node, has_operands: bool) -> Iterator[FieldChange]:
-    """torch leaves much of its structs unset. Where the operands are known, they tell a change from that padding."""
+    """Yield the changed kernel arguments.
+
+    torch leaves much of its structs uninitialized. If the operator's operands are known, other differences inside a
+    struct are taken for padding.
+    """
     in_both = _buffer_names(a, old) & _buffer_names(b, new) if has_operands else set()
     for field, one, other in _differing_words(old, new):
         may_be_padding = has_operands and IN_STRUCT in field
         if arguments.may_be_address(one) or arguments.may_be_address(other):
             ends = _target(a, old, int.from_bytes(one, "little")), _target(b, new, int.from_bytes(other, "little"))
-            change, named = _moved(field, *ends), [end.name for end in ends if end.name]
+            change = _moved(field, *ends)
+            named = [end.name for end in ends if end.name]
             is_stray = may_be_padding and len(named) == 1 and named[0] in in_both
             yield change._replace(about=ADDRESS) if is_stray else change
         elif not (may_be_padding or (has_operands and new.get("library") in PADDED_KERNELS)):
@@ -107,14 +113,18 @@ def _shown(value: Any) -> str:
 
 
 def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]:
+    """Yield the name, old bytes and new bytes of each changed argument, or of each changed word of a struct."""
     for index, ((_, one), (_, other)) in enumerate(zip(old.get("args") or (), new.get("args") or (), strict=False)):
         name = argument_title(index, new, old)
-        if len(one) <= 8 and one != other:
+        if one == other:
+            continue
+        if len(one) <= 8:
             yield name, one, other
-        for start in range(0, len(one), 8) if len(one) > 8 and one != other else ():
+            continue
+        for start in range(0, len(one), 8):
             words = one[start : start + 8], other[start : start + 8]
             halves = [at for at in (0, 4) if words[0][at : at + 4] != words[1][at : at + 4]]
-            if len(halves) == 2 or (halves and all(_is_pointer(*each) for each in zip((old, new), words, strict=True))):
+            if len(halves) == 2 or (halves and _is_pointer(old, words[0]) and _is_pointer(new, words[1])):
                 yield f"{name}{IN_STRUCT} {start}", *words
             elif halves:
                 at = halves[0]
@@ -122,13 +132,14 @@ def _differing_words(old: Node, new: Node) -> Iterator[tuple[str, bytes, bytes]]
 
 
 def _is_pointer(node: Node, word: bytes) -> bool:
-    """Two small integers side by side read as a low address, so one of those counts only if the node uses it."""
+    """Tell whether a word is a pointer. Two small integers look like a low address, which counts only if it is used."""
     address = int.from_bytes(word, "little")
     is_used = any(use.address == address for use in node["uses"])
     return is_used or (arguments.may_be_address(word) and address >= _USUAL_LOWEST_ADDRESS)
 
 
 class _Target(NamedTuple):
+    """What an address points to: its text for messages, and the role and name of a named buffer."""
     text: str
     role: str | None = None
     name: str | None = None
@@ -143,7 +154,7 @@ def _target(snapshot: Snapshot, node: Node, address: int) -> _Target:
 
 
 def _moved(field: str, before: _Target, after: _Target) -> FieldChange:
-    # Every capture makes its outputs anew.
+    # Every capture allocates new outputs, so an output that moved is only a change of address.
     is_same_output = before == after and before.role == OUTPUT
     about = BUFFER if (before.role or after.role) and not is_same_output else ADDRESS
     return FieldChange(field, before.text, f"a new {after.text}" if before == after else after.text, about)

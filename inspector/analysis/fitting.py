@@ -1,19 +1,23 @@
-"""Whether a graph can be read whole, with nothing folded."""
+"""Decides whether a graph is legible with nothing folded."""
 
 from ..model.snapshot import Snapshot
 from .structure import Structure
 
-# A graph this small reads best with every node in sight. No fold has more items either, so each opens to one screen.
+# A graph this small reads best with every node visible. No fold has more items, so each opens to one screen.
 SMALL_GRAPH = 25
-# What the stage holds at a legible zoom, in letters and in boxes of two lines.
+# The canvas holds this many letters across, and this many two-line boxes down, at a legible zoom.
 _LETTERS, _ROWS = 135, 18
-_MOST_BOXES, _EDGES_FOR_EACH_BOX = 64, 1.5
-# A box's number, padding and the gap beside it; and the longest title of a frame.
-_AROUND_A_NAME, _LONGEST_TITLE = 8, 56
+_MOST_BOXES = 64
+_EDGES_FOR_EACH_BOX = 1.5
+# A box's number, padding and gap take this many letters beside its name.
+_AROUND_A_NAME = 8
+_LONGEST_TITLE = 56
 
 
 def fits_unfolded(snapshot: Snapshot, structure: Structure) -> bool:
-    count, nodes = len(snapshot.nodes) - len(structure.host_of), snapshot.nodes
+    """Tell whether every node fits on the canvas, laid out either downward or sideways."""
+    nodes = snapshot.nodes
+    count = len(nodes) - len(structure.host_of)
     if count <= SMALL_GRAPH:
         return True
     if count > _MOST_BOXES or any(node["parent"] is not None for node in nodes):

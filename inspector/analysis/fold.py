@@ -1,4 +1,4 @@
-"""A fold: nodes that are drawn together. `fold_tree` makes them, and `view` opens and closes them."""
+"""Defines a fold, a group of nodes that are drawn together. `fold_tree` builds folds, and `view` opens them."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -12,42 +12,47 @@ INDEX = re.compile(r"\[\d+\]$")
 
 @dataclass(eq=False, slots=True)
 class Fold:
-    """Nodes that are drawn as one box until it is opened, or always in a frame if they cannot be one box.
+    """A group of nodes that is drawn as one box until it is opened, or always in a frame if it cannot be one box.
 
-    `kind` is root, line, one of `scopes.KINDS`, range, holder (a node, then what it holds), branch (of a conditional),
-    fork (branches that do not wait for each other), tangle, repeat, parallel (like branches), parts or block.
+    `kind` is one of:
 
-    The items of a repeat, parallel or parts fold are shown one at a time. They are single items, or blocks.
+    - root, line (a source line), range (a run of minor items), block (one repetition or branch), or a `scopes.KINDS`;
+    - holder (a child-graph or conditional node, then its contents), or branch (one body of a conditional);
+    - fork (independent branches), or tangle (nodes that are neither a sequence nor independent branches);
+    - repeat (identical blocks in a row), parallel (identical branches), or parts (a large tangle, cut into pages).
+
+    A repeat, parallel or parts fold has a stepper, which shows one of its items at a time.
     """
 
     id: int
     kind: str
     items: list["Item"]
-    # Its nodes, without the marks.
+    # The size is the number of nodes, not counting marks (see `structure.Mark`).
     size: int
     first: int
     line: int | None
+    # Folds that look the same have the same signature.
     signature: int
     largest_repeat: int
-    # In a diff: whether anything inside it differs.
+    # In a diff, this is True if anything inside the fold differs.
     has_change: bool
-    # Whether it has one way in and one way out.
+    # A sealed fold has one way in and one way out (see `structure`).
     is_sealed: bool
-    # Whether its items are always drawn, with no frame.
+    # An inline fold always shows its items, with no frame.
     is_inline: bool
-    # The fewest boxes that it shows when it is open.
+    # This is the fewest boxes that the fold shows when it is open.
     boxes: int
-    # Those on the nodes that are directly inside it.
+    # These are the marks on the nodes directly inside the fold.
     marks: list[Mark]
     parent: "Fold | None" = None
-    # Scopes that have the same nodes are one fold. The outermost is first.
+    # Scopes that cover the same nodes share one fold. The outermost is first.
     scopes: tuple[Grouping, ...] = ()
-    # Of a repeat: what `numbering.numbering_of` has worked out.
+    # For a repeat, this caches the result of `numbering.numbering_of`.
     numbering: tuple[str, Sequence[int]] | None = None
 
     @property
     def module(self) -> str | None:
-        return next((each.name for each in reversed(self.scopes) if each.kind == MODULE), None)
+        return next((scope.name for scope in reversed(self.scopes) if scope.kind == MODULE), None)
 
     @property
     def repeats(self) -> bool:
@@ -66,17 +71,18 @@ Item = int | Fold
 
 
 def descend(item: Item) -> Iterator[Item]:
-    """The item and all that is inside it, in drawing order."""
+    """Yield the item and everything inside it, in drawing order."""
     pending = [item]
     while pending:
-        yield (item := pending.pop())
+        item = pending.pop()
+        yield item
         if isinstance(item, Fold):
             pending += reversed(item.items)
 
 
 def nodes_in(item: Item) -> list[int]:
-    """Without the marks."""
-    return [each for each in descend(item) if isinstance(each, int)]
+    """Return the nodes inside the item, without the marks."""
+    return [inner for inner in descend(item) if isinstance(inner, int)]
 
 
 def nodes_in_all(items: list[Item]) -> list[int]:
@@ -84,7 +90,7 @@ def nodes_in_all(items: list[Item]) -> list[int]:
 
 
 def marks_in(item: Item) -> list[Mark]:
-    return [mark for each in descend(item) if isinstance(each, Fold) for mark in each.marks]
+    return [mark for inner in descend(item) if isinstance(inner, Fold) for mark in inner.marks]
 
 
 def size_of(item: Item) -> int:
@@ -92,14 +98,19 @@ def size_of(item: Item) -> int:
 
 
 def boxes_of(items: list[Item]) -> int:
-    """How many they take with all closed that can be."""
+    """Return how many boxes the items take when every fold that can close is closed."""
     return sum(item.boxes if isinstance(item, Fold) and not item.can_close else 1 for item in items)
 
 
 def layers_of(fold: Fold) -> list[str]:
-    """The modules of a list, such as `model.layers[3]`, if the fold is made of those alone."""
-    inner = [each if isinstance(each, Fold) else None for each in fold.items]
-    found = [layers_of(each) if each and each.repeats else [each.module or ""] if each else [""] for each in inner]
-    layers = [name for names in found for name in names or [""]]
+    """Return the names of the fold's modules, such as `model.layers[3]`, if all are members of one list."""
+    layers: list[str] = []
+    for item in fold.items:
+        if not isinstance(item, Fold):
+            return []
+        if item.repeats:
+            layers += layers_of(item) or [""]
+        else:
+            layers.append(item.module or "")
     lists = {INDEX.sub("", name) if INDEX.search(name) else None for name in layers}
-    return layers if len(lists) == 1 and None not in lists and layers[1:] else []
+    return layers if len(lists) == 1 and None not in lists and len(layers) > 1 else []

@@ -1,4 +1,4 @@
-"""The numbers of a repeat's repetitions, which count as the model's layers do."""
+"""Numbers the repetitions of a repeat, so that they match the model's layer indices."""
 
 import re
 from collections.abc import Sequence
@@ -8,13 +8,15 @@ from ..model.snapshot import Snapshot
 from .fold import Fold, Item, layers_of, marks_in, nodes_in
 from .fold_tree import FoldTree
 
-_LAST_INDEX, _MEMBER = re.compile(r"(\w*)\[(\d{1,9})\]$"), re.compile(r"(\w+)\[(\d{1,9})\]\.")
+_LAST_INDEX = re.compile(r"(\w*)\[(\d{1,9})\]$")
+_MEMBER = re.compile(r"(\w+)\[(\d{1,9})\]\.")
 
 
 def numbering_of(snapshot: Snapshot, fold: Fold) -> tuple[str, Sequence[int]]:
-    """The list that the repetitions are members of, such as `layers`, and their indices in it.
+    """Return the name of the list that the repetitions belong to, such as `layers`, and their indices in it.
 
-    Their modules tell, or else their weights. Failing both, the name is empty and they count from 0.
+    Both come from the module names, or else from the names of the weights. Failing that, the name is empty and the
+    indices count from 0.
     """
     if fold.kind == "parts":
         return "", range(1, len(fold.items) + 1)
@@ -25,7 +27,7 @@ def numbering_of(snapshot: Snapshot, fold: Fold) -> tuple[str, Sequence[int]]:
 
 def _by_modules(fold: Fold) -> tuple[str, list[int]] | None:
     members = [found for name in layers_of(fold) if (found := _LAST_INDEX.search(name))]
-    return (members[0][1], [int(each[2]) for each in members]) if len(members) == len(fold.items) else None
+    return (members[0][1], [int(member[2]) for member in members]) if len(members) == len(fold.items) else None
 
 
 def _by_weights(snapshot: Snapshot, fold: Fold) -> tuple[str, list[int]] | None:
@@ -45,26 +47,29 @@ def _members_used(snapshot: Snapshot, item: Item) -> set[tuple[str, ...]]:
 
 
 def _counted(fold: Fold) -> range:
-    """A backward pass goes through the layers from the last to the first."""
+    """Return default indices, which count down in a backward pass because it runs the layers in reverse."""
     around = fold.parent
     while around and not around.repeats and not around.scopes:
         around = around.parent
     is_backward = around and around.scopes and around.scopes[-1].name == BACKWARD and is_stack(fold, around.size)
-    return range(len(fold.items))[:: -1 if is_backward else 1]
+    indices = range(len(fold.items))
+    return indices[::-1] if is_backward else indices
 
 
 def is_stack(fold: Fold, total: int) -> bool:
-    """Whether a repeat looks like a model's layers, among that many nodes."""
+    """Tell whether a repeat looks like a model's stack of layers, in a graph of `total` nodes."""
     return fold.kind == "repeat" and fold.size >= max(4 * len(fold.items), total / 4)
 
 
 def layers_by_repeats(tree: FoldTree) -> dict[int, tuple[int, bool]]:
-    """For a graph with no modules: each node's layer, and whether that is only a guess."""
+    """Map each node to its layer index and to True if that is a guess. The result is empty if modules are known."""
     snapshot, total = tree.snapshot, tree.root.size
-    repeats = [] if any("module" in node for node in snapshot.nodes) else [f for f in tree.folds if f.kind == "repeat"]
+    if any("module" in node for node in snapshot.nodes):
+        return {}
+    repeats = [fold for fold in tree.folds if fold.kind == "repeat"]
     stacks = [fold for fold in repeats if is_stack(fold, total // 2)]
     stacks = stacks or [fold for fold in repeats if len(fold.items) < fold.size > total / 2]
-    # A loop around the model is no stack of layers.
+    # A loop around the model is not a stack of layers.
     loops = {repetition.parent for fold in stacks if (repetition := _repetition_around(fold))}
     passes = {
         fold: (_repetition_around(fold), *tree.inferred_phases[fold.first : fold.first + 1])
@@ -76,8 +81,9 @@ def layers_by_repeats(tree: FoldTree) -> dict[int, tuple[int, bool]]:
     layers: dict[int, tuple[int, bool]] = {}
     for fold in passes:
         name, numbers = numbering_of(snapshot, fold)
-        # The members of a ResNet's `layer3` are blocks.
-        if not name[-1].isdigit() if name else can_guess:
+        # A list whose name ends in a digit, like a ResNet's `layer3`, holds blocks and not layers.
+        are_layers = not name[-1].isdigit() if name else can_guess
+        if are_layers:
             for item, index in zip(fold.items, numbers, strict=True):
                 layers |= dict.fromkeys([*nodes_in(item), *(mark.node for mark in marks_in(item))], (index, not name))
     return layers

@@ -1,4 +1,4 @@
-"""Two graphs laid over each other. Nodes and edges that differ carry `change`: added, removed or changed."""
+"""Overlays two graphs. Each node or edge that differs has a `change`: added, removed or changed."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from .fold_tree import FoldTree
 from .numbering import layers_by_repeats
 from .siblings import siblings
 
-# A node of the overlay: its number before, and its number after.
+# A slot is a node of the overlay, as its number in the old graph and its number in the new one.
 Slot = tuple[int | None, int | None]
 
 
@@ -20,25 +20,24 @@ def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
     nodes: list[Node] = []
     from_before: dict[int, int] = {}
     from_after: dict[int, int] = {}
-    inside = siblings(before), siblings(after)
-    pending: list[tuple[Slot, int | None]] = [
-        (slot, None) for slot in _interleaved(diff, *(e.get(None, []) for e in inside))
-    ]
-    pending.reverse()
+    inside_before, inside_after = siblings(before), siblings(after)
+    top_level = _interleaved(diff, inside_before.get(None, []), inside_after.get(None, []))
+    pending: list[tuple[Slot, int | None]] = [(slot, None) for slot in reversed(top_level)]
     while pending:
         (old, new), parent = pending.pop()
         if new is not None:
             from_after[new] = len(nodes)
-            change = "added" if old is None else "changed" if new in details else None
+            change = "changed" if new in details else None
+            if old is None:
+                change = "added"
             node: Node = {**after.nodes[new], "change": change, "changes": details.get(new), "number": new}
         elif old is not None:
             node = _removed(diff, old, nodes[-1]["line"] if nodes else None)
         if old is not None:
             from_before[old] = len(nodes)
-        contents = [
-            [] if number is None else each.get(number, []) for each, number in zip(inside, (old, new), strict=True)
-        ]
-        pending += [(slot, len(nodes)) for slot in reversed(_interleaved(diff, *contents))]
+        old_contents = [] if old is None else inside_before.get(old, [])
+        new_contents = [] if new is None else inside_after.get(new, [])
+        pending += [(slot, len(nodes)) for slot in reversed(_interleaved(diff, old_contents, new_contents))]
         nodes.append({**node, "parent": parent})
     _number_layers(nodes, (before, from_before), (after, from_after))
     lost, gained = set(diff.removed_edges), set(diff.added_edges)
@@ -65,7 +64,7 @@ def overlay(diff: Comparison, notes: list[str]) -> Snapshot:
 
 
 def _number_layers(nodes: list[Node], *graphs: tuple[Snapshot, dict[int, int]]) -> None:
-    """A change breaks the repeat that layers are counted by, so use the graph in which more of it is left."""
+    """Set each node's layer. A change breaks the repeat that gives the layers, so use the graph that numbers more."""
     counted = (
         {places[n]: layer for n, (layer, _) in layers_by_repeats(FoldTree(graph)).items()} for graph, places in graphs
     )
@@ -78,7 +77,7 @@ def _number_layers(nodes: list[Node], *graphs: tuple[Snapshot, dict[int, int]]) 
 
 
 def _interleaved(diff: Comparison, old: list[int], new: list[int]) -> list[Slot]:
-    """The new graph's order, with each removed node after what came before it."""
+    """Return the slots in the new graph's order, with each removed node after the node that it used to follow."""
     removed_after: dict[int | None, list[Slot]] = {}
     origin: dict[int, int] = {}
     anchor = None
@@ -95,9 +94,13 @@ def _interleaved(diff: Comparison, old: list[int], new: list[int]) -> list[Slot]
 
 
 def _removed(diff: Comparison, number: int, neighbours_line: int | None) -> Node:
-    node, shift = diff.before.nodes[number], len(diff.after.buffers)
-    line, old_text = node["line"], diff.before.source.get(node["line"] or 0)
-    # The frames show the new source, where that line number may now be something else.
+    """Return the overlay's copy of a removed node."""
+    node = diff.before.nodes[number]
+    line = node["line"]
+    old_text = diff.before.source.get(line or 0)
+    # The overlay lists the old graph's buffers after the new graph's.
+    shift = len(diff.after.buffers)
+    # The picture shows the new source, in which that line number may now hold other code.
     was = () if old_text == diff.after.source.get(line or 0) else (f"was line {line}: {(old_text or '').strip()}",)
     uses = tuple(use._replace(buffer=use.buffer + shift) for use in node["uses"])
     line = neighbours_line if was else line

@@ -1,4 +1,4 @@
-"""The phases of a training step, guessed from its kernels' names where nobody saw its operators, as in a dump."""
+"""Guesses the phases of a training step from kernel names, for a graph with no operators, such as a dump."""
 
 import re
 
@@ -6,12 +6,12 @@ from ..model.nodes import BACKWARD, FORWARD, OPTIMIZER, Node
 
 _BACKWARD = re.compile(r"backward|bwd|bprop|weight grad", re.IGNORECASE)
 _OPTIMIZER = re.compile(r"^foreach |multi_tensor_apply|adam|sgd", re.IGNORECASE)
-# One of these amid the backward kernels means that the graph has several steps.
+# One of these kernels among the backward kernels means that the graph has several steps.
 _OTHER_STEP = re.compile(r"loss\w*forward|adam|sgd|foreach lerp", re.IGNORECASE)
 
 
 def inferred_phases(nodes: list[Node]) -> list[str]:
-    """By node. Nothing if any phase is known, or unless the graph looks like one step."""
+    """Return each node's phase, or an empty list if any phase is known or the graph does not look like one step."""
     backward = {name for name in {node["name"] for node in nodes} if _BACKWARD.search(name)}
     if not backward or any(node.get("phase") or node.get("operator") or node["parent"] is not None for node in nodes):
         return []

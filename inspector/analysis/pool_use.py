@@ -1,4 +1,4 @@
-"""What each pool holds, against what its graphs need."""
+"""Compares the memory that each pool reserves with what its graphs need."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +11,10 @@ from .allocator import kept_by, peak_of
 
 
 class PooledGraph(NamedTuple):
-    """`reserved` is what its pool held after its capture. It `is_in_use` unless the run went on after it was gone."""
+    """A graph and its use of a memory pool.
+
+    `reserved` is the pool's size after the capture. `is_in_use` is False if the run continued after the graph was gone.
+    """
 
     number: int
     name: str
@@ -24,9 +27,9 @@ class PooledGraph(NamedTuple):
     device: int
     is_in_use: bool
     is_compiled: bool
-    # A compiler has its copies of the inputs in the pool too.
+    # A compiler keeps its static copies of the inputs in the pool too.
     input_bytes: int = 0
-    # Whether a graph was replayed between the capture before and this one.
+    # This is True if any graph was replayed between the previous capture and this one.
     follows_replay: bool = False
 
 
@@ -38,26 +41,30 @@ def by_pool(graphs: Iterable[PooledGraph]) -> list[list[PooledGraph]]:
 
 
 def pools_of(graphs: list[PooledGraph], parents: Mapping[int, int | None]) -> list[PoolUse]:
-    """`parents` is the tree of the compiled ones."""
+    """Return each pool's size, need and growth. `parents` gives each compiled graph's parent in its tree."""
     found = []
     for pool in by_pool(graphs):
-        sizes = [0, *itertools.accumulate((each.reserved for each in pool), max)]
-        growth = [(each.number, sizes[at + 1] - sizes[at]) for at, each in enumerate(pool)]
-        needed = min(_needed(pool, parents), sizes[-1]) if any(each.allocations for each in pool) else None
+        sizes = [0, *itertools.accumulate((graph.reserved for graph in pool), max)]
+        growth = [(graph.number, sizes[index + 1] - sizes[index]) for index, graph in enumerate(pool)]
+        needed = min(_needed(pool, parents), sizes[-1]) if any(graph.allocations for graph in pool) else None
         found.append(PoolUse(pool[0].pool, sizes[-1], needed, growth))
     return found
 
 
 def _needed(pool: list[PooledGraph], parents: Mapping[int, int | None]) -> int:
-    """One graph runs at a time, beside what the others have left. In a tree, only its ancestors count."""
-    kept = {each.number: kept_by(each.allocations) + each.input_bytes for each in pool}
-    total, above = sum(kept.values()), dict[int | None, int]()
-    for each in pool:
-        parent = parents.get(each.number)
-        above[each.number] = above.get(parent, 0) + kept.get(parent, 0) if parent is not None else 0
+    """Return the bytes that the pool needs if one graph runs at a time, beside the outputs that the others keep.
+
+    For a graph in a tree of compiled graphs, only the outputs of its ancestors count.
+    """
+    kept = {graph.number: kept_by(graph.allocations) + graph.input_bytes for graph in pool}
+    total = sum(kept.values())
+    kept_by_ancestors: dict[int | None, int] = {}
+    for graph in pool:
+        parent = parents.get(graph.number)
+        kept_by_ancestors[graph.number] = kept_by_ancestors.get(parent, 0) + kept.get(parent, 0) if parent is not None else 0
     return max(
-        peak_of(each.allocations)
-        + each.input_bytes
-        + (above[each.number] if each.number in parents else total - kept[each.number])
-        for each in pool
+        peak_of(graph.allocations)
+        + graph.input_bytes
+        + (kept_by_ancestors[graph.number] if graph.number in parents else total - kept[graph.number])
+        for graph in pool
     )

@@ -1,4 +1,4 @@
-"""Where the ranks of a job part: the first collective on which they disagree, or for which they wait on each other."""
+"""Finds the first mismatched collective among the ranks of a job, or a deadlock between their process groups."""
 
 import bisect
 import collections
@@ -8,12 +8,15 @@ from typing import Literal, NamedTuple
 
 from ..model.collectives import Call, Channel, Digest, RankLaunch, RankLog
 
-# No rank can finish one of these before all have begun it.
+# No rank can finish one of these collectives before all ranks have started it.
 _NEED_EVERY_RANK = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
 
 
 class Side(NamedTuple):
-    """Ranks that do the same at a parting, each `at` an index into its launches. With no `call` they have left."""
+    """The ranks that make the same call at a mismatch.
+
+    `at` has each rank's index into its launches. `call` is None if the ranks have exited or destroyed the group.
+    """
 
     logs: list[RankLog]
     at: list[int]
@@ -25,11 +28,11 @@ class Side(NamedTuple):
 
     @property
     def ranks(self) -> list[int]:
-        return [each.rank for each in self.logs]
+        return [log.rank for log in self.logs]
 
 
 class Parting(NamedTuple):
-    """The ranks agree on the channel's first `position` collectives. The odd ones are the first of the `sides`."""
+    """The first mismatch on a channel, after `position` matching collectives. `sides` lists minority ranks first."""
 
     cause: Literal["differ", "left", "deadlock", "forgotten"]
     channel: Channel
@@ -38,17 +41,20 @@ class Parting(NamedTuple):
 
     @property
     def launch_of_rank(self) -> dict[int, int]:
-        sides = [] if self.cause == "forgotten" else self.sides
-        return {log.rank: at for side in sides for log, at in zip(side.logs, side.at, strict=True)}
+        if self.cause == "forgotten":
+            return {}
+        return {log.rank: at for side in self.sides for log, at in zip(side.logs, side.at, strict=True)}
 
 
 class _Sequence:
-    """One rank's keys on one channel, from `earlier.length` on."""
+    """The keys of one rank's collectives on one channel. The first `earlier.length` survive only as a digest."""
 
     def __init__(self, log: RankLog, channel: Channel) -> None:
-        self.log, self.channel, self.earlier = log, channel, log.earlier.get(channel, Digest())
+        self.log = log
+        self.channel = channel
+        self.earlier = log.earlier.get(channel, Digest())
         self.keys: list[int] = []
-        # Of each launch that has any: its index in the log, and the position of its first.
+        # For each launch with collectives on the channel: its index in the log, and the position of its first one.
         self.launches: list[int] = []
         self.starts: list[int] = []
 
@@ -78,7 +84,7 @@ class World:
     """The logs of ranks that were started together, by rank."""
 
     def __init__(self, logs: Iterable[RankLog]) -> None:
-        self.logs = {each.rank: each for each in sorted(logs, key=lambda each: each.rank)}
+        self.logs = {rank_log.rank: rank_log for rank_log in sorted(logs, key=lambda rank_log: rank_log.rank)}
         self.channels: dict[Channel, dict[int, _Sequence]] = {}
         for log in self.logs.values():
             for channel in log.earlier:
@@ -89,7 +95,7 @@ class World:
                     sequence.launches.append(index)
                     sequence.starts.append(sequence.end)
                     sequence.keys += keys
-        # A member that has launched nothing on a channel counts too.
+        # A group member that has launched nothing on a channel gets an empty sequence.
         for channel in self.channels:
             for span in _spans(channel):
                 fewer, more = sorted((span, self.logs.keys()), key=len)
@@ -107,119 +113,143 @@ class World:
         return next(iter(self.logs.values())).size
 
     def behind(self) -> set[int]:
-        """The ranks whose logs stop short of a collective that another has launched."""
-        ends = {channel: max(each.end for each in by_rank.values()) for channel, by_rank in self.channels.items()}
+        """Return the ranks whose logs end before a collective that another rank has launched."""
+        ends = {channel: max(sequence.end for sequence in by_rank.values()) for channel, by_rank in self.channels.items()}
         return {
-            rank for key, by_rank in self.channels.items() for rank, each in by_rank.items() if each.end < ends[key]
+            rank for key, by_rank in self.channels.items() for rank, sequence in by_rank.items() if sequence.end < ends[key]
         }
 
     def first_parting(self) -> Parting | None:
-        """One parting brings others after it, so the one that says most is chosen."""
-        found = [parting for each in self.channels.values() if (parting := _parting_in(list(each.values())))]
-        if all(each.cause == "left" for each in found):
+        """Return the most informative mismatch, if any. One mismatch usually causes others after it."""
+        found = [mismatch for by_rank in self.channels.values() if (mismatch := _mismatch_in(list(by_rank.values())))]
+        if all(mismatch.cause == "left" for mismatch in found):
             found += self._deadlock()
-        return min(found, key=_lateness, default=None)
+        return min(found, key=_priority, default=None)
 
     def _deadlock(self) -> Iterator[Parting]:
-        """Groups that each agree can still wait for each other, if ranks take them in different orders on a stream."""
-        channels = [each for each in self.channels if not each.route and not each.of_captures]
-        if not channels[1:]:
+        """Yield a deadlock, if any. Groups that each match can still deadlock if ranks order them differently."""
+        channels = [channel for channel in self.channels if not channel.route and not channel.of_captures]
+        if len(channels) < 2:
             return
-        # By rank and stream, the meetings of each launch; a meeting is a channel's number and a position.
+        # A meeting is one collective, as a channel's number and a position. `queues` has the meetings of each launch by
+        # (rank, stream), and `participants` has the queues that must reach each meeting.
         queues: dict[tuple[int, int], dict[int, list[tuple[int, int]]]] = {}
-        guests: dict[tuple[int, int], list[tuple[int, int]]] = {}
+        participants: dict[tuple[int, int], list[tuple[int, int]]] = {}
         for number, channel in enumerate(channels):
             for rank, sequence in self.channels[channel].items():
                 for index, start in zip(sequence.launches, sequence.starts, strict=True):
                     launch = sequence.log.launches[index]
-                    kinds = (each.collective.kind in _NEED_EVERY_RANK for each in launch.by_channel[channel])
-                    offset = next(itertools.compress(itertools.count(), kinds), None)
+                    calls = enumerate(launch.by_channel[channel])
+                    offset = next((at for at, call in calls if call.collective.kind in _NEED_EVERY_RANK), None)
                     if launch.stream is not None and offset is not None:
                         queue, meeting = (rank, launch.stream), (number, start + offset)
                         queues.setdefault(queue, {}).setdefault(index, []).append(meeting)
-                        guests.setdefault(meeting, []).append(queue)
-        if stuck := _stuck({key: [each[at] for at in sorted(each)] for key, each in queues.items()}, guests):
-            sides = [(at, self.channels[channels[at[0]]][rank].side_at(at[1])) for (rank, _), at in stuck.items()]
-            yield Parting("deadlock", channels[sides[0][0][0]], sides[0][0][1], _joined(sides))
+                        participants.setdefault(meeting, []).append(queue)
+        ordered = {queue: [by_launch[at] for at in sorted(by_launch)] for queue, by_launch in queues.items()}
+        sides = [
+            ((number, position), self.channels[channels[number]][rank].side_at(position))
+            for (rank, _), (number, position) in _stuck(ordered, participants).items()
+        ]
+        if sides:
+            number, position = sides[0][0]
+            yield Parting("deadlock", channels[number], position, _merge_sides(sides))
 
 
 def worlds(logs: Iterable[RankLog]) -> Iterator[World | None]:
-    """Jobs that run one after another may have one address, so each rank's logs are paired in order of time.
+    """Group the logs into jobs. Consecutive jobs may share an address, so each rank's logs are paired by start time.
 
-    None stands for jobs that cannot be told apart, because a rank's log of one of them is missing.
+    None is yielded for jobs that cannot be told apart, because a rank's log for one of them is missing.
     """
     found: dict[tuple[str, int], dict[int, list[RankLog]]] = {}
     for log in sorted(logs, key=lambda each: each.began):
         found.setdefault((log.world, log.size), {}).setdefault(log.rank, []).append(log)
     for by_rank in found.values():
         if len(set(map(len, by_rank.values()))) == 1:
-            yield from (world for each in zip(*by_rank.values(), strict=True) if (world := World(each)).channels)
-        elif any(log.launches for each in by_rank.values() for log in each):
+                for job_logs in zip(*by_rank.values(), strict=True):
+                    world = World(job_logs)
+                    if world.channels:
+                        yield world
+            elif any(log.launches for rank_logs in by_rank.values() for log in rank_logs):
             yield None
 
 
 def _spans(channel: Channel) -> list[range]:
-    return (
-        [range(rank, rank + 1) for rank in channel.route] if channel.route else [range(*s) for s in channel.group.spans]
-    )
+    """Return the ranks that take part in the channel, as ranges."""
+    if channel.route:
+        return [range(rank, rank + 1) for rank in channel.route]
+    return [range(*span) for span in channel.group.spans]
 
 
-def _parting_in(sequences: list[_Sequence]) -> Parting | None:
-    channel, base = sequences[0].channel, max(each.earlier.length for each in sequences)
-    longest = max(sequences, key=lambda each: each.end)
-    model, known = longest.keys[base - longest.earlier.length :], [each for each in sequences if each.end >= base]
-    digests: list[tuple[Hashable, Side]] = [(each.digest_at(base), each.side_at(each.end)) for each in known]
-    digests += [(each.end, each.side_at(each.end)) for each in sequences if each.end < base and each.has_left]
-    if (sides := _joined(digests))[1:]:
+def _mismatch_in(sequences: list[_Sequence]) -> Parting | None:
+    """Return the first mismatch among the ranks' sequences on one channel, or None if they match."""
+    channel = sequences[0].channel
+    # The collectives before `base` can be compared only by their digests.
+    base = max(sequence.earlier.length for sequence in sequences)
+    longest = max(sequences, key=lambda sequence: sequence.end)
+    reference = longest.keys[base - longest.earlier.length :]
+    known = [sequence for sequence in sequences if sequence.end >= base]
+    digests: list[tuple[Hashable, Side]] = [(sequence.digest_at(base), sequence.side_at(sequence.end)) for sequence in known]
+    digests += [(sequence.end, sequence.side_at(sequence.end)) for sequence in sequences if sequence.end < base and sequence.has_left]
+    sides = _merge_sides(digests)
+    if len(sides) > 1:
         return Parting("forgotten", channel, base, sides)
     position = longest.end
-    for each in known:
-        keys = each.keys[base - each.earlier.length :]
-        if keys != model[: len(keys)]:
-            position = min(position, base + next(at for at, key in enumerate(keys) if key != model[at]))
-        elif each.has_left:
-            position = min(position, each.end)
-    there = (each for each in known if position < each.end or (position == each.end and each.has_left))
-    if not (sides := _joined((each.key_at(position), each.side_at(position)) for each in there))[1:]:
+    for sequence in known:
+        keys = sequence.keys[base - sequence.earlier.length :]
+        if keys != reference[: len(keys)]:
+            position = min(position, base + next(at for at, key in enumerate(keys) if key != reference[at]))
+        elif sequence.has_left:
+            position = min(position, sequence.end)
+    present = (sequence for sequence in known if position < sequence.end or (position == sequence.end and sequence.has_left))
+    sides = _merge_sides((sequence.key_at(position), sequence.side_at(position)) for sequence in present)
+    if len(sides) < 2:
         return None
-    return Parting("differ" if sum(bool(each.call) for each in sides) > 1 else "left", channel, position, sides)
+    return Parting("differ" if sum(bool(side.call) for side in sides) > 1 else "left", channel, position, sides)
 
 
-def _joined(sides: Iterable[tuple[Hashable, Side]]) -> list[Side]:
+def _merge_sides(sides: Iterable[tuple[Hashable, Side]]) -> list[Side]:
+    """Merge the sides that have the same key, and return them with the smallest first."""
     found: dict[Hashable, Side] = {}
-    for key, side in sorted(sides, key=lambda each: each[1].logs[0].rank):
+    for key, side in sorted(sides, key=lambda pair: pair[1].logs[0].rank):
         if found.setdefault(key, side) is not side:
             found[key].logs.extend(side.logs)
             found[key].at.extend(side.at)
-    return sorted(found.values(), key=lambda each: (len(each.logs), -each.logs[0].rank))
+    return sorted(found.values(), key=lambda side: (len(side.logs), -side.logs[0].rank))
 
 
-def _lateness(parting: Parting) -> tuple[int, int]:
-    """Replays that differ only in which capture they come from are better told by those captures."""
-    looks = {(each.launch.how, each.launch.graph, each.call.collective) for each in parting.sides if each.call}
-    if parting.cause == "forgotten":
+def _priority(mismatch: Parting) -> tuple[int, int]:
+    """Return a sort key that puts the most informative mismatch first.
+
+    If replays differ only in the capture that they come from, the mismatch between those captures explains more.
+    """
+    distinct_calls = {(side.launch.how, side.launch.graph, side.call.collective) for side in mismatch.sides if side.call}
+    if mismatch.cause == "forgotten":
         order = 4
-    elif parting.channel.of_captures:
-        order = 1 if parting.cause == "differ" else 3
+    elif mismatch.channel.of_captures:
+        order = 1 if mismatch.cause == "differ" else 3
     else:
-        order = 0 if len(looks) > 1 else 2
-    return order, min(each.at[0] for each in parting.sides)
+        order = 0 if len(distinct_calls) > 1 else 2
+    return order, min(side.at[0] for side in mismatch.sides)
 
 
 def _stuck(
-    queues: dict[tuple[int, int], list[list[tuple[int, int]]]], guests: dict[tuple[int, int], list[tuple[int, int]]]
+    queues: dict[tuple[int, int], list[list[tuple[int, int]]]], participants: dict[tuple[int, int], list[tuple[int, int]]]
 ) -> dict[tuple[int, int], tuple[int, int]]:
-    """Run each queue until its launch has a meeting to which some guest cannot come. Returns those meetings."""
-    ahead = {key: iter(each) for key, each in queues.items()}
+    """Simulate the queues, and return the meeting at which each blocked queue waits forever."""
+    ahead = {key: iter(launches) for key, launches in queues.items()}
     arrived: collections.Counter[tuple[int, int]] = collections.Counter()
     awaited: dict[tuple[int, int], set[tuple[int, int]]] = {}
     ready = list(queues)
     while ready:
-        meetings = next(ahead[queue := ready.pop()], [])
+        queue = ready.pop()
+        meetings = next(ahead[queue], [])
         awaited[queue] = set(meetings)
         arrived.update(meetings)
-        for meeting in (each for each in meetings if arrived[each] == len(guests[each])):
-            for guest in guests[meeting]:
-                awaited[guest].remove(meeting)
-                ready += [guest] * (not awaited[guest])
+        for meeting in meetings:
+            if arrived[meeting] != len(participants[meeting]):
+                continue
+            for participant in participants[meeting]:
+                awaited[participant].remove(meeting)
+                if not awaited[participant]:
+                    ready.append(participant)
     return {queue: min(meetings) for queue, meetings in awaited.items() if meetings}

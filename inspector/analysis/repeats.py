@@ -1,11 +1,11 @@
-"""Find blocks that repeat back to back in a sequence, in about n log n time."""
+"""Finds blocks that repeat back to back in a sequence, in about n log n time."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-# Folding less than this hides more than it saves: four single items, three short blocks, or two long ones.
+# A repeat is worth folding from four single items, three short blocks, or two long blocks.
 _MIN_SINGLES, _MIN_BLOCKS, _LONG_BLOCK = 4, 3, 8
 _CANDIDATES_PER_WIDTH = 6
 
@@ -23,17 +23,17 @@ class Repeat(NamedTuple):
 
 
 def find_repeats(sequence: Sequence[int]) -> list[Repeat]:
-    """Repeats that do not overlap, in order. Those that hide the most items win."""
+    """Return non-overlapping repeats in order, preferring those that hide the most items."""
     values = np.asarray(sequence, dtype=np.int64)
     found: list[Repeat] = []
     gaps = [(0, len(values))]
     while gaps:
         start, stop = gaps.pop()
-        chosen = [each._replace(start=each.start + start) for each in _best_repeats(values[start:stop])]
+        chosen = [repeat._replace(start=repeat.start + start) for repeat in _best_repeats(values[start:stop])]
         found += chosen
         if chosen:
             # A repeat that lost to an overlapping one may still fit beside it.
-            gaps += zip([start, *(each.stop for each in chosen)], [*(each.start for each in chosen), stop], strict=True)
+            gaps += zip([start, *(repeat.stop for repeat in chosen)], [*(repeat.start for repeat in chosen), stop], strict=True)
     return sorted(found)
 
 
@@ -51,7 +51,7 @@ def _best_repeats(values: np.ndarray) -> list[Repeat]:
 
 
 def _candidate_periods(values: np.ndarray) -> set[int]:
-    """The commonest distances from a window to the next equal one, for windows of width 1, 2, 4 and so on."""
+    """Return the commonest distances from a window to the next equal one, for widths of 1, 2, 4 and so on."""
     periods, windows, width = {1}, values, 1
     while len(windows) > 1:
         order = np.argsort(windows, kind="stable")
@@ -68,7 +68,9 @@ def _candidate_periods(values: np.ndarray) -> set[int]:
 
 
 def _fewest_times(period: int) -> int:
-    return _MIN_SINGLES if period == 1 else 2 if period >= _LONG_BLOCK else _MIN_BLOCKS
+    if period == 1:
+        return _MIN_SINGLES
+    return 2 if period >= _LONG_BLOCK else _MIN_BLOCKS
 
 
 def is_worth_folding(period: int, times: int) -> bool:

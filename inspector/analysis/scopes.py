@@ -1,4 +1,4 @@
-"""What each node is inside of: a phase, named ranges, the user's functions, and modules."""
+"""Finds the scopes around each node: named ranges, a phase, the user's functions, and modules."""
 
 import functools
 import itertools
@@ -10,12 +10,12 @@ from ..model.nodes import Node, module_path
 
 T = TypeVar("T")
 LABEL, PHASE, FUNCTION, MODULE = KINDS = ("label", "phase", "function", "module")
-# A module's name says more than these.
+# These methods get no scope, because their module's name says more.
 _METHODS = ("forward", "backward", "__call__")
 
 
 class Grouping(NamedTuple):
-    """`called_at` tells two calls of one function apart."""
+    """A named range, phase, function call or module around some nodes. `called_at` tells two calls apart."""
 
     kind: str
     name: str
@@ -27,14 +27,14 @@ class Grouping(NamedTuple):
         return f"{self.name} (inferred)" if self.is_inferred else self.name
 
 
-# Outermost first.
+# A nest is the scopes of one kind around a node, outermost first.
 Nest = tuple[Grouping, ...]
-# One for each of KINDS. How they lie inside each other is not recorded; the scope with more nodes is the outer one.
+# A node has one nest for each of KINDS. How the kinds nest is not recorded, so the scope with more nodes is outer.
 Nests = tuple[Nest, ...]
 
 
 def nests_of(nodes: list[Node], with_modules: bool, inferred_phases: list[str]) -> list[Nests]:
-    """Nothing if no node is inside anything."""
+    """Return each node's nests, or an empty list if no node is in any scope."""
     is_known = any(node.get("labels") or node.get("stack") or node.get("phase") or node.get("module") for node in nodes)
     if not (is_known or inferred_phases):
         return []
@@ -47,15 +47,16 @@ def nests_of(nodes: list[Node], with_modules: bool, inferred_phases: list[str]) 
         phases = [()] * len(nodes)
     if not any(itertools.chain(phases, labels, functions, modules)):
         return []
-    # A phase goes on across nodes that have none, unless a label begins or ends among them.
+    # A phase continues across nodes that have none, unless a label begins or ends among them.
     stretches = (list(run) for _, run in itertools.groupby(range(len(nodes)), labels.__getitem__))
-    phases = [each for run in stretches for each in _bridged(phases[run[0] : run[-1] + 1], lambda _: True)]
+    phases = [phase for run in stretches for phase in _bridged(phases[run[0] : run[-1] + 1], lambda _: True)]
     # A Triton kernel in the middle of a layer is in that layer, though no operator says so.
     modules = _bridged(modules, lambda at: "operator" not in nodes[at])
     return list(zip(labels, phases, functions, modules, strict=True))
 
 
 def shared(one: tuple[T, ...], other: tuple[T, ...]) -> tuple[T, ...]:
+    """Return the common prefix of two tuples."""
     return cast(tuple[T, ...], os.path.commonprefix(cast(Sequence[list[str]], [one, other])))
 
 
@@ -73,7 +74,7 @@ def _functions(stack: tuple[str, ...]) -> Nest:
 
 
 def _bridged(nests: list[Nest], may_be_gap: Callable[[int], bool]) -> list[Nest]:
-    """Each gap gets what the nests on both its sides share."""
+    """Fill each run of empty nests with the scopes that its two neighbours share."""
     runs = itertools.groupby(range(len(nests)), lambda at: nests[at] or may_be_gap(at))
     for is_gap, numbers in [(key is True, list(run)) for key, run in runs]:
         if is_gap and numbers[0] and numbers[-1] + 1 < len(nests):

@@ -1,4 +1,4 @@
-"""The nodes of each graph within a snapshot."""
+"""Groups a snapshot's nodes by the graph that directly contains them."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,10 @@ from ..model.snapshot import Snapshot
 
 
 def siblings(snapshot: Snapshot, order: Iterable[int] | None = None) -> dict[int | None, list[int]]:
-    """The nodes directly inside each holder, and under None the top-level ones; by number, or in `order`."""
+    """Map each container node to the nodes directly inside it, and None to the top-level nodes.
+
+    The lists are sorted by node number, or follow `order` if it is given.
+    """
     found: dict[int | None, list[int]] = {}
     for number in snapshot.graph if order is None else order:
         found.setdefault(snapshot.nodes[number]["parent"], []).append(number)

@@ -1,4 +1,4 @@
-"""Finds the step that a run repeats, from the order of its replays, and what is typical of one."""
+"""Finds the step that a run repeats, from the order of its replays, and the typical work of one step."""
 
 import collections
 import itertools
@@ -11,14 +11,20 @@ from ..model.location import Location
 from ..model.steps import KERNEL, Line, Stretch, UnchangedCopy
 from ..model.usage import EagerWork, Step, StepPart, StepTimes
 
-_REGULAR, _MOST_TRIED, _FEWEST_STEPS = 0.8, 8, 3
-# Eager kernels that come only every so often belong to the step if they are this share of it, or come this soon.
+# A sequence is periodic if this share of its items match the usual one at their position.
+_REGULAR = 0.8
+_MOST_TRIED = 8
+_FEWEST_STEPS = 3
+# Occasional eager kernels belong to the step if they are this share of all launches, or recur within this many steps.
 _NOTABLE, _SOON = 0.05, 8
 T = TypeVar("T", bound=Hashable)
 
 
 class Steady(NamedTuple):
-    """`stretches` are those of `step.parts`. `unchanged` are the copies that changed nothing in most steps."""
+    """A run's typical step.
+
+    `stretches` match `step.parts`, and `unchanged` has the copies that mostly change nothing.
+    """
 
     step: Step
     stretches: list[Stretch]
@@ -26,10 +32,13 @@ class Steady(NamedTuple):
 
 
 def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: Sequence[int]) -> Steady | None:
-    """From the longest run of stretches with no capture or warm-up. `indices` gives each graph's in `launches`."""
-    runs = [list(run) for is_setup, run in itertools.groupby(stretches, lambda each: each.is_setup) if not is_setup]
+    """Return the typical step of the longest run of stretches with no capture or warm-up, or None if none repeats.
+
+    `indices` maps a graph's number to its index in `launches`, which has each graph's launch count.
+    """
+    runs = [list(run) for is_setup, run in itertools.groupby(stretches, lambda stretch: stretch.is_setup) if not is_setup]
     run = max(reversed(runs), key=len, default=[])
-    # The last stretch has no end, and holds whatever the program did after its loop.
+    # The last stretch is still open, and holds whatever the program did after its loop.
     closed = run[:-1] if run and run[-1] is stretches[-1] else run
 
     def launches_of(stretch: Stretch) -> int:
@@ -41,37 +50,42 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     totals = [_added(step) for step in steps]
     lines = _typical(totals)
     in_graphs = statistics.median_low(sum(map(launches_of, step)) for step in steps)
-    # The latest of those that are most like the typical one.
+    # The example is the latest of the steps that are closest to the typical one.
     example = max(
         reversed(range(len(steps))),
         key=lambda at: (totals[at] == lines, sum(map(launches_of, steps[at])) == in_graphs),
     )
     parts = [
         StepPart(
-            None if each.graph is None else indices.get(each.graph), each.place, launches_of(each), _work(each.lines)
+            None if stretch.graph is None else indices.get(stretch.graph), stretch.place, launches_of(stretch), _work(stretch.lines)
         )
-        for each in steps[example]
+        for stretch in steps[example]
     ]
-    busiest = sorted(_work(lines), key=lambda each: -each.total)
-    replays = sum(each.graph is not None for each in steps[example])
+    busiest = sorted(_work(lines), key=lambda work: -work.total)
+    replays = sum(stretch.graph is not None for stretch in steps[example])
     step = Step(len(run) // period, replays, in_graphs, busiest, parts, _times(closed, period))
-    copies = collections.Counter(copy for step in steps for copy in {c for each in step for c in each.unchanged})
+    copies = collections.Counter(copy for step in steps for copy in {c for stretch in step for c in stretch.unchanged})
     return Steady(step, steps[example], [copy for copy, count in copies.items() if 2 * count > len(steps)])
 
 
 def _period(run: list[Stretch], closed: list[Stretch], in_graphs: int) -> int | None:
-    """The replays in one step: the period of the whole sequence, of replays and of eager work alike."""
-    graphs: list[Hashable] = [each.place if each.graph is None else each.graph for each in run]
-    work: list[Hashable] = [(each.place, frozenset(each.lines)) if each.lines else None for each in closed]
-    kernels = [sum(counts[KERNEL] for counts in each.lines.values()) for each in closed]
+    """Return the number of stretches in one step: the period of the replays and the eager work together."""
+    graphs: list[Hashable] = [stretch.place if stretch.graph is None else stretch.graph for stretch in run]
+    work: list[Hashable] = [(stretch.place, frozenset(stretch.lines)) if stretch.lines else None for stretch in closed]
+    kernels = [sum(counts[KERNEL] for counts in stretch.lines.values()) for stretch in closed]
     if 2 * len(set(graphs)) > len(run):
         return None
     sequences = (graphs, work, kernels, list(zip(graphs, work, kernels, strict=False)))
-    periods = sorted({1, *(each for sequence in sequences for each in _common_distances(sequence))})
-    best, best_left_out, is_best_by_graphs = None, 0, False
-    for period in (each for each in periods if len(run) >= _FEWEST_STEPS * each):
-        is_by_graphs, (usual_work, likeness) = _usual(graphs, period)[1] >= _REGULAR, _usual(work, period)
-        # Graphs that take turns amid the same eager work, as those of several batch sizes do, are a step each.
+    periods = sorted({1, *(distance for sequence in sequences for distance in _common_distances(sequence))})
+    best = None
+    best_left_out = 0
+    is_best_by_graphs = False
+    for period in periods:
+        if len(run) < _FEWEST_STEPS * period:
+            break
+        is_by_graphs = _usual(graphs, period)[1] >= _REGULAR
+        usual_work, likeness = _usual(work, period)
+        # Graphs that alternate amid the same eager work, as those of several batch sizes do, are one step each.
         if not is_by_graphs and (likeness < _REGULAR or not any(usual_work)):
             continue
         usual_kernels = itertools.cycle(_usual(kernels, period)[0])
@@ -83,7 +97,7 @@ def _period(run: list[Stretch], closed: list[Stretch], in_graphs: int) -> int | 
 
 
 def _common_distances(items: Sequence[Hashable]) -> list[int]:
-    """From an item to the next equal one."""
+    """Return the commonest distances from an item to the next equal one."""
     seen_at: dict[Hashable, int] = {}
     distances: collections.Counter[int] = collections.Counter()
     for at, item in enumerate(items):
@@ -94,25 +108,27 @@ def _common_distances(items: Sequence[Hashable]) -> list[int]:
 
 
 def _usual(items: Sequence[T], period: int) -> tuple[list[T], float]:
-    """The commonest item at each place in the period, and the share of the other items that equal it."""
+    """Return the commonest item at each position in the period, and the share of the other items that equal it."""
     commonest = [collections.Counter(items[at::period]).most_common(1)[0] for at in range(period)]
     return [item for item, _ in commonest], sum(count - 1 for _, count in commonest) / (len(items) - period)
 
 
 def _added(step: list[Stretch]) -> dict[Line, list[int]]:
+    """Return the eager work of a step's stretches, summed by source line."""
     if len(step) == 1:
         return step[0].lines
     totals: dict[Line, list[int]] = {}
-    for line, counts in (item for each in step for item in each.lines.items()):
-        totals[line] = list(map(operator.add, totals.get(line, (0, 0, 0)), counts))
+    for stretch in step:
+        for line, counts in stretch.lines.items():
+            totals[line] = list(map(operator.add, totals.get(line, (0, 0, 0)), counts))
     return totals
 
 
 def _typical(totals: list[dict[Line, list[int]]]) -> dict[Line, list[int]]:
-    """Medians, so that an evaluation or a log line now and then does not count."""
+    """Return each line's median counts, so that an occasional evaluation or log line does not count."""
     often = [line for line, count in collections.Counter(itertools.chain(*totals)).items() if 2 * count >= len(totals)]
     medians = {
-        line: [statistics.median_low(each) for each in zip(*(t.get(line, (0, 0, 0)) for t in totals), strict=True)]
+        line: [statistics.median_low(column) for column in zip(*(total.get(line, (0, 0, 0)) for total in totals), strict=True)]
         for line in often
     }
     return {line: counts for line, counts in medians.items() if any(counts)}
@@ -123,13 +139,12 @@ def _work(lines: dict[Line, list[int]]) -> list[EagerWork]:
 
 
 def _times(stretches: list[Stretch], period: int) -> StepTimes | None:
-    runs = (
-        [e.seconds for e in run]
-        for is_timed, run in itertools.groupby(stretches, lambda e: bool(e.seconds))
-        if is_timed
-    )
-    timed = [each for run in runs for each in run[: len(run) // period * period] if each]
+    """Return the mean seconds per step inside and between graphs, from the whole steps that were timed."""
+    timed: list[tuple[float, float]] = []
+    for _, group in itertools.groupby(stretches, lambda stretch: bool(stretch.seconds)):
+        run = [stretch.seconds for stretch in group if stretch.seconds]
+        timed += run[: len(run) // period * period]
     if not (steps := len(timed) // period):
         return None
-    in_graphs, between = (sum(each) / steps for each in zip(*timed, strict=True))
+    in_graphs, between = (sum(column) / steps for column in zip(*timed, strict=True))
     return StepTimes(steps, in_graphs, between)

@@ -1,4 +1,4 @@
-"""The order of a graph as the picture needs it: without implied edges, and cut into sequences and branches.
+"""Prepares a graph for drawing: drops implied edges, and cuts the graph into sequences and branches.
 
 A set of nodes is *sealed* if it has one way in and one way out: any other node is before all of it, after all of it, or
 unordered with all of it. Only such a set can be drawn as one box without implying or hiding an order.
@@ -15,12 +15,15 @@ from ..model.snapshot import Snapshot
 
 _MEMORY_KINDS = ("mem_alloc", "mem_free")
 _MOST_MARKS_ON_A_SIDE = 4
-# Branches inside branches to this depth, as in a chain with a dead end at each step, read better as one tangle.
+# Branches nested deeper than this, as in a chain with a dead end at each step, read better as one tangle.
 _DEEPEST = 16
 
 
 class Mark(NamedTuple):
-    """An allocation or free that is drawn on the node before or after it. A loose one is ordered by that node alone."""
+    """An allocation or free node that is drawn as a badge on a neighbour, its host.
+
+    A loose mark has no edge but the one to its host, and the host has other neighbours on that side.
+    """
 
     node: int
     is_before: bool
@@ -28,7 +31,7 @@ class Mark(NamedTuple):
 
 
 class Knot(NamedTuple):
-    """A step of a sequence that has several nodes: branches that do not wait for each other, or with none a tangle."""
+    """A step with several nodes: independent `branches`, or a tangle if it cannot be split into any."""
 
     nodes: list[int]
     branches: list[list["Step"]]
@@ -42,17 +45,19 @@ class _TooDeep(Exception):
 
 
 class Structure:
-    """`before` and `after` have the edges that no others imply, between the nodes that are not marks."""
+    """A graph's transitive reduction. `before` and `after` list each node's neighbours, leaving out the marks."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         graph, self._nodes = snapshot.graph, snapshot.nodes
         self.rank = _ranks(graph)
         self.before: list[list[int]] = [[] for _ in self._nodes]
         self.after: list[list[int]] = [[] for _ in self._nodes]
-        # By source, the edges that are drawn even if others imply them: changed or programmatic ones, and a cycle's.
+        # These edges are drawn even if others imply them: changed, programmatic and backward ones. The key is the
+        # source.
         self.special_edges: dict[int, list[tuple[int, str | None]]] = {}
         for source, target, edge in graph.edges(data=True):
-            kind, is_forward = edge.get("change") or edge["type"], self.rank[source] < self.rank[target]
+            kind = edge.get("change") or edge["type"]
+            is_forward = self.rank[source] < self.rank[target]
             if is_forward:
                 self.before[target].append(source)
                 self.after[source].append(target)
@@ -64,28 +69,38 @@ class Structure:
         self._make_marks()
 
     def in_order(self, nodes: Iterable[int]) -> list[int]:
-        return sorted((each for each in nodes if each not in self.host_of), key=self.rank.__getitem__)
+        """Return the nodes that are not marks, in topological order."""
+        return sorted((number for number in nodes if number not in self.host_of), key=self.rank.__getitem__)
 
     def _drop_implied_edges(self) -> None:
-        """Only an edge from a fork to a join can be implied, so a node's ancestors are kept as bits for those forks."""
-        forks = (n for n, later in enumerate(self.after) if later[1:] and any(self.before[each][1:] for each in later))
-        bits = {number: at for at, number in enumerate(forks)}
+        """Remove the edges that other paths imply.
+
+        Only an edge from a fork to a join can be implied, so each node's ancestors are kept as one bit per such fork.
+        """
+        forks = [
+            number
+            for number, successors in enumerate(self.after)
+            if len(successors) > 1 and any(len(self.before[successor]) > 1 for successor in successors)
+        ]
+        if not forks:
+            return
+        bits = {number: index for index, number in enumerate(forks)}
         ancestors: dict[int, int] = {}
         unvisited = list(map(len, self.after))
-        for number in sorted(range(len(self._nodes)), key=self.rank.__getitem__) if bits else ():
-            sources, indirect, direct = self.before[number], 0, 0
+        for number in sorted(range(len(self._nodes)), key=self.rank.__getitem__):
+            sources = self.before[number]
+            indirect = direct = 0
             for source in sources:
                 unvisited[source] -= 1
                 indirect |= ancestors[source] if unvisited[source] else ancestors.pop(source)
                 direct |= 1 << bits[source] if source in bits else 0
             ancestors[number] = indirect | direct if unvisited[number] else 0
             if indirect & direct:
-                self.before[number] = [each for each in sources if not (each in bits and indirect >> bits[each] & 1)]
-        if bits:
-            self.after = [[] for _ in self._nodes]
-            for number, sources in enumerate(self.before):
-                for source in sources:
-                    self.after[source].append(number)
+                self.before[number] = [source for source in sources if not (source in bits and indirect >> bits[source] & 1)]
+        self.after = [[] for _ in self._nodes]
+        for number, sources in enumerate(self.before):
+            for source in sources:
+                self.after[source].append(number)
 
     def _make_marks(self) -> None:
         special = {end for source, edges in self.special_edges.items() for edge in edges for end in (source, edge[0])}
@@ -97,19 +112,22 @@ class Structure:
         memory.sort(key=self.rank.__getitem__)
         for number in memory:
             self._try_mark(number, self._nodes[number]["kind"] == "mem_alloc", is_loose=True)
-        for number in (each for each in memory if self._nodes[each]["kind"] == "mem_free"):
-            self._try_mark(number, is_before=False, is_loose=False)
-        for number in (each for each in reversed(memory) if self._nodes[each]["kind"] == "mem_alloc"):
-            self._try_mark(number, is_before=True, is_loose=False)
+        for number in memory:
+            if self._nodes[number]["kind"] == "mem_free":
+                self._try_mark(number, is_before=False, is_loose=False)
+        for number in reversed(memory):
+            if self._nodes[number]["kind"] == "mem_alloc":
+                self._try_mark(number, is_before=True, is_loose=False)
 
     def _try_mark(self, number: int, is_before: bool, is_loose: bool) -> None:
+        """Turn the node into a mark on its only neighbour on one side, if that hides no order."""
         toward, away = (self.after, self.before) if is_before else (self.before, self.after)
         if number in self.host_of or len(toward[number]) != 1:
             return
         host = toward[number][0]
         is_alone = len(away[host]) == 1
         fits = not is_alone and not away[number] if is_loose else is_alone
-        on_this_side = sum(each.is_before == is_before for each in self.marks.get(host, ()))
+        on_this_side = sum(mark.is_before == is_before for mark in self.marks.get(host, ()))
         if not fits or on_this_side >= _MOST_MARKS_ON_A_SIDE or not self._may_use(host, number):
             return
         away[host].remove(number)
@@ -121,14 +139,15 @@ class Structure:
         marks.insert(0 if is_before else len(marks), Mark(number, is_before, is_loose))
 
     def _may_use(self, host: int, number: int) -> bool:
-        """A dump does not tell which memory a kernel uses."""
-        user, memory = self._nodes[host], {use.buffer for use in self._nodes[number]["uses"]}
+        """Tell whether the host may use the node's memory. A dump does not say which memory a kernel uses."""
+        user = self._nodes[host]
+        memory = {use.buffer for use in self._nodes[number]["uses"]}
         if user["kind"] in (*_MEMORY_KINDS, *HOLDER_KINDS):
             return False
         return not memory or not user["uses"] or any(use.buffer in memory for use in user["uses"])
 
     def is_sealed(self, nodes: list[int]) -> bool:
-        """For nodes of one graph. Those inside a holder go with it."""
+        """Tell whether nodes of one nesting level have one way in and one way out."""
         inside = set(nodes)
         for edges in (self.before, self.after):
             ways = {frozenset(edges[n]) for n in nodes if inside.isdisjoint(edges[n])}
@@ -138,7 +157,7 @@ class Structure:
         return True
 
     def steps(self, nodes: list[int]) -> list[Step]:
-        """A graph's nodes, given in order, as a sequence in which each step waits for the whole of the one before."""
+        """Cut topologically sorted nodes into steps, each of which waits for the whole of the previous step."""
         steps: list[Step] = []
         for part in self._sequence(nodes):
             try:
@@ -155,44 +174,49 @@ class Structure:
         branches = self._branches(nodes)
         if len(branches) == 1:
             return Knot(nodes, [])
-        return Knot(nodes, [[self._step(part, depth + 1) for part in self._sequence(each)] for each in branches])
+        return Knot(nodes, [[self._step(part, depth + 1) for part in self._sequence(branch)] for branch in branches])
 
     def _sequence(self, nodes: list[int]) -> Iterator[list[int]]:
-        """A step ends where each node that could run next waits for each of the last ones so far."""
+        """Yield the nodes of each step. A step ends where every ready node depends on every last node so far."""
         if all(self.after[one] == [other] for one, other in itertools.pairwise(nodes)):
-            yield from ([each] for each in nodes)
+            yield from ([number] for number in nodes)
             return
         inside = set(nodes)
-        waits = {number: sum(each in inside for each in self.before[number]) for number in nodes}
-        ready, last = {number for number in nodes if not waits[number]}, set[int]()
+        waits = {number: sum(source in inside for source in self.before[number]) for number in nodes}
+        ready = {number for number in nodes if not waits[number]}
+        last: set[int] = set()
         start = crossing = 0
         for stop, number in enumerate(nodes, 1):
             ready.remove(number)
             last.difference_update(self.before[number])
             last.add(number)
-            crossing -= sum(each in inside for each in self.before[number])
-            for later in (each for each in self.after[number] if each in inside):
-                crossing, waits[later] = crossing + 1, waits[later] - 1
-                if not waits[later]:
-                    ready.add(later)
-            if crossing == len(last) * len(ready) and all(last.issubset(self.before[each]) for each in ready):
+            crossing -= sum(source in inside for source in self.before[number])
+            for successor in self.after[number]:
+                if successor in inside:
+                    crossing += 1
+                    waits[successor] -= 1
+                    if not waits[successor]:
+                        ready.add(successor)
+            if crossing == len(last) * len(ready) and all(last.issubset(self.before[node]) for node in ready):
                 yield nodes[start:stop]
                 start = stop
 
     def _branches(self, nodes: list[int]) -> list[list[int]]:
+        """Return the connected components of the nodes."""
         branch_of: dict[int, int | None] = dict.fromkeys(nodes)
         branches: dict[int | None, list[int]] = {}
         for first in nodes:
             pending = [first]
             while pending:
-                if branch_of.get(number := pending.pop(), first) is None:
+                number = pending.pop()
+                if number in branch_of and branch_of[number] is None:
                     branch_of[number] = first
                     pending += [*self.before[number], *self.after[number]]
             branches.setdefault(branch_of[first], []).append(first)
         return list(branches.values())
 
     def by_chain(self, nodes: list[int]) -> list[int]:
-        """Still in order, with each run that nothing else enters or leaves kept together."""
+        """Return the nodes in a topological order that keeps each unbranched chain together."""
         heads: dict[int, int] = {}
         for number in nodes:
             sources = self.before[number]
@@ -201,15 +225,15 @@ class Structure:
         return sorted(nodes, key=heads.__getitem__)
 
     def rows(self, nodes: list[int]) -> list[list[int]]:
-        """Each node in the row after the last of those that it waits for."""
+        """Arrange the nodes in rows, each one row below the last of its predecessors."""
         row_of: dict[int, int] = {}
         for number in nodes:
-            row_of[number] = 1 + max((row_of[each] for each in self.before[number]), default=-1)
+            row_of[number] = 1 + max((row_of[source] for source in self.before[number]), default=-1)
         return [[number for number in nodes if row_of[number] == row] for row in set(row_of.values())]
 
 
 def _ranks(graph: nx.DiGraph) -> list[int]:
-    """Each node's place in an order that a launch could take. Only a damaged dump or a diff has a cycle."""
+    """Return each node's index in a topological order. Only a damaged dump or a diff has a cycle, and is not sorted."""
     ranks = list(graph)
     if any(source > target for source, target in graph.edges) and nx.is_directed_acyclic_graph(graph):
         for rank, number in enumerate(nx.lexicographical_topological_sort(graph)):

@@ -1,4 +1,4 @@
-"""What cannot be believed on the emulated device, because it comes from a kernel that computes nothing there."""
+"""Finds the values that are wrong on the emulated device, because they depend on a kernel that it cannot run."""
 
 import functools
 
@@ -9,10 +9,12 @@ from ..model.snapshot import Snapshot
 
 
 class Uncomputed:
-    """The kernel nodes that compute nothing, and what depends on them. False if there are none."""
+    """The kernel nodes that the emulator cannot run, and what depends on them. An instance with none is false."""
 
     def __init__(self, snapshot: Snapshot, reasons: dict[int, str]) -> None:
-        self._snapshot, self._reasons, self.nodes = snapshot, reasons, list(reasons)
+        self._snapshot = snapshot
+        self._reasons = reasons
+        self.nodes = list(reasons)
 
     def __bool__(self) -> bool:
         return bool(self.nodes)
@@ -35,7 +37,7 @@ class Uncomputed:
 
     @functools.cached_property
     def buffers(self) -> set[int]:
-        """Those that such a kernel may write, and all that is made from them, in this replay or a later one."""
+        """Return the buffers that these kernels may write, and all derived from those in this replay or a later one."""
         nodes = self._snapshot.nodes
         found: set[int] = set()
         pending, reached = list(self.nodes), set(self.nodes)

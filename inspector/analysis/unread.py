@@ -1,4 +1,4 @@
-"""The nodes of a live graph whose use of memory the driver does not tell."""
+"""Reports the nodes of a live graph whose memory use the driver does not reveal."""
 
 from ..model.findings import Gap
 from ..model.mentions import describe_nodes

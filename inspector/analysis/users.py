@@ -1,4 +1,4 @@
-"""Which nodes use a buffer, by how much is known of the use."""
+"""Finds the nodes that use or write a buffer."""
 
 from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.nodes import READ
@@ -6,7 +6,7 @@ from ..model.snapshot import Snapshot
 
 
 def sure_users(snapshot: Snapshot, buffer: int) -> list[int]:
-    """The nodes that use the buffer, leaving out those where the address may be stale padding."""
+    """Return the nodes that use the buffer, except those in which its address may be stale struct padding."""
     return [
         number
         for number in snapshot.users.get(buffer, ())
@@ -15,7 +15,7 @@ def sure_users(snapshot: Snapshot, buffer: int) -> list[int]:
 
 
 def possible_writers(snapshot: Snapshot, buffer: int) -> list[int]:
-    """The nodes that use the buffer and are not known only to read it."""
+    """Return the nodes that use the buffer and are not known to only read it."""
     return [
         number
         for number in snapshot.users.get(buffer, ())
@@ -24,10 +24,13 @@ def possible_writers(snapshot: Snapshot, buffer: int) -> list[int]:
 
 
 def affected_by_disabled(snapshot: Snapshot) -> set[int]:
-    """The nodes that use what a switched-off node would have written, directly or through others."""
-    affected, tainted = set(), set[int]()
-    for number, node in enumerate(snapshot.nodes if snapshot.edits else ()):
-        # Beside an operator's known operands, what is left is a workspace that many nodes share.
+    """Return the disabled nodes, and the nodes that use what those would have written, directly or indirectly."""
+    if not snapshot.edits:
+        return set()
+    affected: set[int] = set()
+    tainted: set[int] = set()
+    for number, node in enumerate(snapshot.nodes):
+        # Any memory besides an operator's known operands is a workspace that many nodes share.
         uses = [use for use in node["uses"] if use.certain and (use.access or "operator" not in node)]
         if node.get("disabled") or any(use.buffer in tainted for use in uses):
             affected.add(number)
@@ -36,13 +39,15 @@ def affected_by_disabled(snapshot: Snapshot) -> set[int]:
 
 
 def reused_by(snapshot: Snapshot, index: int, run: list[int]) -> int | None:
-    """Of the nodes that have `run`, in order, the one that last put another array where this one of the pool lies."""
+    """Return the last node in `run` that overwrote the pool buffer `index` with another array, or None."""
     buffer = snapshot.buffers[index]
-    for number in reversed(run if buffer.role in (TEMPORARY, OUTPUT) else []):
-        there = {use.buffer for use in snapshot.nodes[number]["uses"] if use.certain and use.access != READ}
-        if index in there:
+    if buffer.role not in (TEMPORARY, OUTPUT):
+        return None
+    for number in reversed(run):
+        written = {use.buffer for use in snapshot.nodes[number]["uses"] if use.certain and use.access != READ}
+        if index in written:
             break
-        others = (snapshot.buffers[each] for each in there)
-        if any(each.role in (TEMPORARY, OUTPUT) and each.range.overlaps(buffer.range) for each in others):
+        others = (snapshot.buffers[other_index] for other_index in written)
+        if any(other.role in (TEMPORARY, OUTPUT) and other.range.overlaps(buffer.range) for other in others):
             return number
     return None

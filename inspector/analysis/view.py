@@ -1,6 +1,6 @@
-"""Which folds are open, and the boxes, frames and links that this leaves to draw.
+"""Tracks which folds are open, and computes the boxes, frames and links to draw.
 
-Links lead from one box to another exactly if each node in the first comes before each node in the second.
+A path of links leads from one box to another exactly if each node in the first precedes each node in the second.
 """
 
 import heapq
@@ -16,7 +16,7 @@ from .scopes import Grouping
 from .structure import Mark
 
 MAX_BOXES = 500
-# An open fold with a stepper shows one of its items, by index, or this.
+# An open fold shows either one of its items, by index, or ALL of them.
 ALL = -1
 # A frame's title takes about as much height as a box.
 _FIRST_PICTURE_ROWS = 30
@@ -36,21 +36,21 @@ class Picture:
 
     boxes: list[Placed] = field(default_factory=list)
     frames: list[Placed] = field(default_factory=list)
-    # Between boxes, by index. The value is the edge's type or change, "holds" for the way into a holder, or "indirect"
-    # for an order that runs through hidden repetitions.
+    # The keys are pairs of box indices. The value is the edge's type or change, "holds" for the link into a container
+    # node's contents, or "indirect" for an order that runs through hidden repetitions.
     links: dict[tuple[int, int], str | None] = field(default_factory=dict)
-    # The links that hold for all repetitions, with the frames that their tail and their tip are on.
+    # These links apply to all repetitions. The value has the frames at which the link starts and ends.
     on_frames: dict[tuple[int, int], tuple[int | None, int | None]] = field(default_factory=dict)
     box_of: dict[int, int] = field(default_factory=dict)
-    # The nodes of the repetitions that are not shown, with the frame that hides them.
+    # This maps each node of a hidden repetition to the frame that hides it.
     hidden_by: dict[int, int] = field(default_factory=dict)
     shown: dict[Fold, int] = field(default_factory=dict)
     own_scopes: dict[int, tuple[Grouping, ...]] = field(default_factory=dict)
-    # By the node that they are on.
+    # The key is the marks' host node.
     marks: dict[int, list[Mark]] = field(default_factory=dict)
 
     def frames_around(self, box: int) -> list[int]:
-        """Outermost first."""
+        """Return the frames around the box, outermost first."""
         frames, frame = [], self.boxes[box].frame
         while frame is not None:
             frames.append(frame)
@@ -59,27 +59,32 @@ class Picture:
 
 
 class View:
-    """Which folds of a graph are open."""
+    """The state of a graph's picture: which folds are open, and which item each one shows."""
 
     def __init__(self, tree: FoldTree, top: Item | None = None) -> None:
         self.tree = tree
         self.top = tree.root if top is None else top
-        # In the order of opening, so that the oldest can be closed to make room.
+        # The folds are in the order in which they were opened, so that the oldest can be closed to make room.
         self.opened: dict[Fold, int] = {}
         self.reset()
 
     def shown_of(self, fold: Fold) -> int | None:
-        """None if it is closed."""
-        return self.opened.get(fold, None if fold.can_close else 0 if fold.has_stepper else ALL)
+        """Return the index of the item that the fold shows, or ALL, or None if the fold is closed."""
+        if fold in self.opened:
+            return self.opened[fold]
+        if fold.can_close:
+            return None
+        return 0 if fold.has_stepper else ALL
 
     def reset(self) -> None:
-        """Open what is most telling, for as long as the picture stays small."""
+        """Open the most informative folds, for as long as the picture stays small."""
         self.opened.clear()
         total = self.top.size if isinstance(self.top, Fold) else 1
         has_change = isinstance(self.top, Fold) and self.top.has_change
         waiting = [(0, 0, 0, self.top)] if isinstance(self.top, Fold) else []
-        boxes, is_small = boxes_of([self.top]), self.tree.is_small
-        # All the phases of a step must be in sight, so its stacks of layers stay closed.
+        boxes = boxes_of([self.top])
+        is_small = self.tree.is_small
+        # Every phase of a step must be visible, so the stacks of layers stay closed.
         has_phases = self.top is self.tree.root and self.tree.has_phases
         while waiting:
             fold = heapq.heappop(waiting)[-1]
@@ -93,10 +98,14 @@ class View:
                 fold.kind in ("fork", "tangle", "parts") and 2 * fold.size > total and grown <= LARGEST_TANGLE
             )
             if fits or is_small or is_the_graph or boxes == 1 or not fold.can_close:
-                boxes, self.opened[fold] = grown, shown
-                for item in (each for each in contents if isinstance(each, Fold)):
-                    if not item.can_close or (item.has_change if has_change else is_small or _outlines(item, total)):
-                        heapq.heappush(waiting, (_lateness(item), -item.size, item.id, item))
+                boxes = grown
+                self.opened[fold] = shown
+                for item in contents:
+                    if not isinstance(item, Fold):
+                        continue
+                    is_wanted = item.has_change if has_change else is_small or _opens_at_first(item, total)
+                    if is_wanted or not item.can_close:
+                        heapq.heappush(waiting, (_priority(item), -item.size, item.id, item))
 
     def _fits_side_by_side(self, fold: Fold) -> bool:
         around = fold.parent
@@ -122,8 +131,10 @@ class View:
         self._show(fold, shown)
         # A line, or a fold that is all there is, would otherwise take a second click to show anything.
         contents = _contents(fold, shown)
-        for item in (each for each in contents if isinstance(each, Fold) and each not in self.opened):
-            if not item.has_stepper and (not contents[1:] or (item.kind == "line" and shown != ALL)):
+        for item in contents:
+            if not isinstance(item, Fold) or item in self.opened or item.has_stepper:
+                continue
+            if len(contents) == 1 or (item.kind == "line" and shown != ALL):
                 self.open(item)
         self._make_room(fold)
 
@@ -132,14 +143,14 @@ class View:
         node = self.tree.structure.host_of.get(node, node)
         path: list[tuple[Fold, Item]] = []
         inner: Item = node
-        fold: Fold | None = self.tree.home[node]
+        fold: Fold | None = self.tree.fold_of[node]
         while fold:
             path.append((fold, inner))
             inner, fold = fold, fold.parent
         for fold, inner in reversed(path):
             one_of_many = fold.has_stepper and self.opened.get(fold) != ALL
             self._show(fold, fold.items.index(inner) if one_of_many else ALL)
-        self._make_room(self.tree.home[node])
+        self._make_room(self.tree.fold_of[node])
 
     def _show(self, fold: Fold, shown: int) -> None:
         previous = self.opened.pop(fold, ALL)
@@ -156,10 +167,12 @@ class View:
         self.opened[fold] = shown
 
     def _make_room(self, keep: Fold) -> None:
+        """Close the oldest folds, except `keep` and its ancestors, until at most MAX_BOXES boxes are drawn."""
         kept: dict[Fold, None] = {}
         ancestor: Fold | None = keep
         while ancestor:
-            kept[ancestor], ancestor = None, ancestor.parent
+            kept[ancestor] = None
+            ancestor = ancestor.parent
         oldest_first = [fold for fold in self.opened if fold not in kept]
         while oldest_first and self._box_count() > MAX_BOXES:
             del self.opened[oldest_first.pop(0)]
@@ -171,6 +184,7 @@ class View:
         return sum(not is_frame for _, is_frame in self._placements())
 
     def _placements(self) -> Iterator[tuple[Placed, bool]]:
+        """Yield each visible box and frame in drawing order, with True for a frame."""
         frames = 0
         pending = [Placed(self.top, None)]
         while pending:
@@ -182,7 +196,7 @@ class View:
             if not is_bare or (item is self.top and item.kind != "root"):
                 yield placed, True
                 frame, frames = frames, frames + 1
-            pending += [Placed(each, frame) for each in reversed(_contents(item, shown))]
+            pending += [Placed(inner, frame) for inner in reversed(_contents(item, shown))]
 
     def picture(self) -> Picture:
         marks = self.tree.structure.marks
@@ -194,23 +208,27 @@ class View:
         for frame, (fold, _) in enumerate(picture.frames):
             assert isinstance(fold, Fold)
             shown = picture.shown[fold] = self.shown_of(fold) or 0
-            for item in (each for index, each in enumerate(fold.items) if shown not in (ALL, index)):
-                picture.hidden_by.update(dict.fromkeys(nodes_in(item), frame))
+            for index, item in enumerate(fold.items):
+                if shown not in (ALL, index):
+                    picture.hidden_by.update(dict.fromkeys(nodes_in(item), frame))
         self._link(picture)
-        for places in (picture.box_of, picture.hidden_by) if marks else ():
-            places.update({mark.node: place for host, place in places.items() for mark in marks.get(host, ())})
+        if marks:
+            for places in (picture.box_of, picture.hidden_by):
+                places.update({mark.node: place for host, place in places.items() for mark in marks.get(host, ())})
         return picture
 
     def _link(self, picture: Picture) -> None:
-        """Sets of boxes are kept as the bits of an integer."""
+        """Add the links between the picture's boxes. Sets of boxes are kept as the bits of an integer."""
         structure, nodes, box_of = self.tree.structure, self.tree.snapshot.nodes, picture.box_of
-        # The boxes that lead to a hidden node, or to a box, through nothing but hidden nodes.
+        # These have the boxes that lead to each hidden node, and to each box, through hidden nodes only.
         to_hidden: dict[int, int] = {}
         to_box: dict[int, int] = {}
         direct = set()
         for number in structure.in_order([*box_of, *picture.hidden_by]):
-            box, holder, sources = box_of.get(number), nodes[number]["parent"], 0
-            if holder is not None and box is not None and box_of.get(holder) == box:
+            box = box_of.get(number)
+            parent = nodes[number]["parent"]
+            sources = 0
+            if parent is not None and box is not None and box_of.get(parent) == box:
                 continue
             for source in structure.before[number]:
                 if source not in box_of:
@@ -222,8 +240,8 @@ class View:
                 to_hidden[number] = sources
                 continue
             to_box[box] = to_box.get(box, 0) | sources
-            if holder is not None and holder in box_of and not structure.before[number]:
-                picture.links[box_of[holder], box] = "holds"
+            if parent is not None and parent in box_of and not structure.before[number]:
+                picture.links[box_of[parent], box] = "holds"
         ancestors: dict[int, int] = {}
         for box, sources in to_box.items():
             implied = 0
@@ -240,15 +258,18 @@ class View:
 
 def _bits(bits: int) -> Iterator[int]:
     while bits:
-        yield (lowest := bits & -bits).bit_length() - 1
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
         bits ^= lowest
 
 
 def _add_link(picture: Picture, source: int, target: int, is_direct: bool) -> None:
-    """What waits for a repetition of a sealed fold waits for all of them, so that link is drawn from the frame."""
+    """Add a link. A link to or from a repetition of a sealed fold applies to all of them, so it ends at the frame."""
 
     def frame_for(box: int, other: int) -> int | None:
-        for frame in (each for each in picture.frames_around(box) if each not in picture.frames_around(other)):
+        for frame in picture.frames_around(box):
+            if frame in picture.frames_around(other):
+                continue
             fold = picture.frames[frame].item
             assert isinstance(fold, Fold)
             if fold.is_sealed and picture.shown[fold] != ALL and (not is_direct or fold.kind == "parallel"):
@@ -265,13 +286,13 @@ def can_show_all(fold: Fold) -> bool:
 
 
 def _first_to_show(fold: Fold) -> int:
-    """In a diff, the first part with a change."""
+    """Return the index of the item to show first: 0, or in a diff the first part with a change."""
     changed = (index for index, item in enumerate(fold.items) if isinstance(item, Fold) and item.has_change)
     return next(changed, 0) if fold.kind == "parts" else 0
 
 
 def _contents(fold: Fold, shown: int) -> list[Item]:
-    """The stepper's own frame names the repetition."""
+    """Return the items to draw in an open fold. A repetition needs no frame, because the stepper's frame names it."""
     if shown == ALL:
         return fold.items
     repetition = fold.items[shown]
@@ -280,21 +301,26 @@ def _contents(fold: Fold, shown: int) -> list[Item]:
     return [repetition]
 
 
-def _lateness(fold: Fold) -> int:
-    """The way to a model's stack of layers opens first, and stretches of lesser nodes last."""
-    return 2 if fold.kind == "range" else 0 if _leads_to_layers(fold) else 1
+def _priority(fold: Fold) -> int:
+    """Return a sort key that opens the folds leading to a model's layers first, and ranges of minor nodes last."""
+    if fold.kind == "range":
+        return 2
+    return 0 if _leads_to_layers(fold) else 1
 
 
 def _leads_to_layers(fold: Fold) -> bool:
-    return bool(layers_of(fold)) or any(_leads_to_layers(each) for each in _named_parts(fold))
+    return bool(layers_of(fold)) or any(_leads_to_layers(part) for part in _named_parts(fold))
 
 
 def _named_parts(fold: Fold) -> Iterator[Fold]:
-    return (each for each in fold.items if isinstance(each, Fold) and (each.scopes or layers_of(each)))
+    return (item for item in fold.items if isinstance(item, Fold) and (item.scopes or layers_of(item)))
 
 
-def _outlines(fold: Fold, total: int) -> bool:
-    """A graph opens as far as its large parts. A model's stack of layers stays one box, and so does `×80 add`."""
+def _opens_at_first(fold: Fold, total: int) -> bool:
+    """Tell whether the first picture should open the fold.
+
+    Large parts open, but a layer stack or `×80 add` does not.
+    """
     if (fold.repeats and fold.size == len(fold.items)) or layers_of(fold):
         return False
     if fold.kind == "block" or (fold.scopes and fold.scopes[-1].name == OPTIMIZER):
