@@ -80,7 +80,9 @@ def align(a: Snapshot, b: Snapshot) -> Alignment:
     return Alignment(partner, bool(abandoned_keys))
 
 
-def _paired(a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key], abandoned_keys: list[Key]) -> Pairs:
+def _paired(
+    a: Snapshot, b: Snapshot, old: list[int], new: list[int], keys: list[Key], abandoned_keys: list[Key]
+) -> Pairs:
     """Pair the nodes that are equal by the first key, and then those in the remaining gaps by the later keys.
 
     A key whose search was abandoned is added to `abandoned_keys`.

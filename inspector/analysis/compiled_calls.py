@@ -23,7 +23,7 @@ _WORTHWHILE = 2
 _STUCK = (Why.PENDING_BACKWARD, Why.STEP_NOT_MARKED)
 
 
-class Accounts:
+class CompiledCallStats:
     """The call statistics of every compiled function in a run. `see` adds one call."""
 
     def __init__(self) -> None:

@@ -50,7 +50,11 @@ class Conditions:
     def __init__(self, snapshot: Snapshot) -> None:
         nodes, graph = snapshot.nodes, snapshot.graph
         self.setters = {number: setter for number, node in enumerate(nodes) if (setter := _setter(node))}
-        in_bodies = {(nodes[node_number]["parent"], handle) for node_number, setter in self.setters.items() for handle in setter.conditions}
+        in_bodies = {
+            (nodes[node_number]["parent"], handle)
+            for node_number, setter in self.setters.items()
+            for handle in setter.conditions
+        }
         self.of: dict[int, int] = {}
         for number, setter in self.setters.items():
             # A setter's conditional nodes follow it in a chain. The setter at the end of a loop body has none.

@@ -12,7 +12,7 @@ from ..model.nodes import Node, argument_title
 from ..model.snapshot import Snapshot
 
 
-class Departure(NamedTuple):
+class WorkDifference(NamedTuple):
     """The first place where a new capture differs from a graph.
 
     `how` completes a sentence whose subject is the source line. `nodes` are the graph's nodes at that place, and
@@ -26,7 +26,7 @@ class Departure(NamedTuple):
     inputs: tuple[str, ...] = ()
 
 
-def first_difference(graph: Snapshot, other: Snapshot) -> Departure | None:
+def first_difference(graph: Snapshot, other: Snapshot) -> WorkDifference | None:
     """Return the first difference, if any.
 
     Output and temporary addresses are ignored: each capture has its own pool.
@@ -36,7 +36,7 @@ def first_difference(graph: Snapshot, other: Snapshot) -> Departure | None:
             return _different_work(graph, other, number)
         if how := _different_values(old, new) or _different_inputs(_addresses(graph, old), _addresses(other, new)):
             names = tuple(buffer.name for buffer in _inputs(other, new))
-            return Departure("changes", f"would give `{_title(old)}` {how}", _stack(other, new), (number,), names)
+            return WorkDifference("changes", f"would give `{_title(old)}` {how}", _stack(other, new), (number,), names)
     return None
 
 
@@ -52,26 +52,26 @@ def _stack(snapshot: Snapshot, node: Node) -> Stack:
     return node.get("frames") or ((Location(snapshot.file, node["line"], snapshot.name),) if node["line"] else ())
 
 
-def _different_work(graph: Snapshot, other: Snapshot, start: int) -> Departure:
+def _different_work(graph: Snapshot, other: Snapshot, start: int) -> WorkDifference:
     """Describe how the captures differ at node `start`: the new one drops, adds or replaces work."""
     old_work = [_work(node) for node in graph.nodes[start : start + 200]]
     new_work = [_work(node) for node in other.nodes[start : start + 200]]
     verb = difflib.SequenceMatcher(None, old_work, new_work, autojunk=False).get_opcodes()[0][0]
     if verb == "delete":
-        return Departure(
+        return WorkDifference(
             "drops",
             f"would not run the graph's `{_title(graph.nodes[start])}`",
             _stack(graph, graph.nodes[start]),
             (start,),
         )
     if start >= len(other.nodes):
-        return Departure("drops", "would end before the graph does", _stack(graph, graph.nodes[start]), (start,))
+        return WorkDifference("drops", "would end before the graph does", _stack(graph, graph.nodes[start]), (start,))
     new = other.nodes[start]
     nodes = (start,) if verb == "replace" else ()
     names = tuple(buffer.name for buffer in _inputs(other, new))
     given = f" on {wording.listed([buffer.mention for buffer in _inputs(other, new)])}" if names else ""
     instead = f"where the graph has `{_title(graph.nodes[start])}`" if nodes else "which the graph lacks"
-    return Departure("adds", f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
+    return WorkDifference("adds", f"would run `{_title(new)}`{given}, {instead}", _stack(other, new), nodes, names)
 
 
 def _values(node: Node, pair: tuple[Node, Node]) -> dict[str, object]:

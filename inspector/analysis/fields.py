@@ -140,6 +140,7 @@ def _is_pointer(node: Node, word: bytes) -> bool:
 
 class _Target(NamedTuple):
     """What an address points to: its text for messages, and the role and name of a named buffer."""
+
     text: str
     role: str | None = None
     name: str | None = None

@@ -14,12 +14,12 @@ from ..model.snapshot import Snapshot
 from . import scopes
 from .fitting import SMALL_GRAPH, fits_unfolded
 from .fold import INDEX, Fold, Item, boxes_of, layers_of, nodes_in_all, size_of
+from .landmarks import is_landmark
 from .phases import inferred_phases
 from .repeats import Repeat, find_repeats, is_worth_folding
 from .scopes import FUNCTION, LABEL, MODULE, Grouping, Nests
 from .siblings import siblings
-from .structure import Knot, Step, Structure
-from .telling import is_landmark
+from .structure import CompoundStep, Step, Structure
 
 # A tangle with more boxes than this is shown a part at a time.
 LARGEST_TANGLE = 60
@@ -172,7 +172,7 @@ class FoldTree:
         return item.signature if isinstance(item, Fold) else self._signatures[item]
 
     def _line(self, item: Item | Step) -> int | None:
-        if isinstance(item, Knot):
+        if isinstance(item, CompoundStep):
             lines = {self._nodes[number]["line"] for number in item.nodes}
             return None if len(lines) > 1 else lines.pop()
         return item.line if isinstance(item, Fold) else self._nodes[item]["line"]
@@ -379,8 +379,7 @@ def _cut(items: list[Item], boxes: int) -> list[list[Item]]:
 
 
 def _end_of_scope(nests: list[Nests], start: int, kind: int, depth: int) -> int:
-    """Return the index at which the scope of that kind and depth around item `start` ends, or `start` if it has none.
-    """
+    """Return where the scope of that kind and depth around item `start` ends, or `start` if there is none."""
     scope, stop = nests[start][kind][depth : depth + 1], start
     while scope and stop < len(nests) and nests[stop][kind][depth : depth + 1] == scope:
         stop += 1

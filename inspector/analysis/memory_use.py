@@ -15,7 +15,7 @@ _KEYS = ("variable", "module", "phase", "line")
 WORKSPACES = "workspaces"
 
 
-class Alive(NamedTuple):
+class LiveBlock(NamedTuple):
     """A live block of memory, with its name and the node that it was allocated for."""
 
     name: str
@@ -32,7 +32,9 @@ class MemoryUse:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self.pool_bytes = snapshot.pool_bytes
-        self.input_bytes = _covered_bytes([buffer for buffer in snapshot.buffers if (buffer.role, buffer.space) == (INPUT, "device")])
+        self.input_bytes = _covered_bytes(
+            [buffer for buffer in snapshot.buffers if (buffer.role, buffer.space) == (INPUT, "device")]
+        )
         self._blocks = [*snapshot.blocks, *_of_allocation_nodes(snapshot)]
         self.notes: list[str] = []
         self._add_unseen()
@@ -68,13 +70,13 @@ class MemoryUse:
         if sizeless:
             self.notes.append(f"This leaves out {wording.count(sizeless, 'buffer')} of unknown size.")
 
-    def live_at(self, node: int) -> list[Alive]:
+    def live_at(self, node: int) -> list[LiveBlock]:
         """Return the blocks that are live while the node runs, largest first."""
         if node not in self._snapshot.graph:
             raise OptionError(
                 f"There is no node {node!r}: this graph has {wording.count(len(self.live_bytes), 'node')}."
             )
-        return [Alive(self._name(block), block.nbytes, block.first) for block in self._blocks_at(node)]
+        return [LiveBlock(self._name(block), block.nbytes, block.first) for block in self._blocks_at(node)]
 
     def _blocks_at(self, node: int) -> list[Block]:
         live = [block for block in self._blocks if block.first <= node <= block.last]
@@ -93,7 +95,9 @@ class MemoryUse:
         if self._is_workspace(block):
             # A library keeps such a workspace for all later calls, so the first call does not own it.
             is_kept = block.last == len(self._snapshot.nodes) - 1 > block.first
-            return f"workspace that {producer.get('library') or operator} keeps" if is_kept else f"workspace of {operator}"
+            return (
+                f"workspace that {producer.get('library') or operator} keeps" if is_kept else f"workspace of {operator}"
+            )
         buffer = None if block.buffer is None else self._snapshot.buffers[block.buffer]
         if buffer and not (buffer.role == TEMPORARY and buffer.name.startswith(TEMPORARY)):
             return buffer.name

@@ -49,11 +49,20 @@ class Ordering:
                 lengths = []
                 continue
             near = [source for source in sources[number] if self._epoch[source] == epoch]
-            chain = next((candidate for candidate, position in map(self._place.__getitem__, near) if lengths[candidate] == position), None)
+            chain = next(
+                (
+                    candidate
+                    for candidate, position in map(self._place.__getitem__, near)
+                    if lengths[candidate] == position
+                ),
+                None,
+            )
             # The nodes along a chain share one clock, to avoid copying it.
             clock = self._clock[near[0]] if len(near) == 1 and chain is not None else self._merged(near)
             if chain is None:
-                chain = next((candidate for candidate, position in clock.items() if lengths[candidate] == position), len(lengths))
+                chain = next(
+                    (candidate for candidate, position in clock.items() if lengths[candidate] == position), len(lengths)
+                )
             if chain == len(lengths):
                 lengths.append(0)
             lengths[chain] += 1

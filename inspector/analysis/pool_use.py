@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..model.location import Location
 from ..model.steps import Allocation
 from ..model.usage import PoolUse
-from .allocator import kept_by, peak_of
+from .allocator import kept_bytes, peak_bytes
 
 
 class PooledGraph(NamedTuple):
@@ -56,14 +56,16 @@ def _needed(pool: list[PooledGraph], parents: Mapping[int, int | None]) -> int:
 
     For a graph in a tree of compiled graphs, only the outputs of its ancestors count.
     """
-    kept = {graph.number: kept_by(graph.allocations) + graph.input_bytes for graph in pool}
+    kept = {graph.number: kept_bytes(graph.allocations) + graph.input_bytes for graph in pool}
     total = sum(kept.values())
     kept_by_ancestors: dict[int | None, int] = {}
     for graph in pool:
         parent = parents.get(graph.number)
-        kept_by_ancestors[graph.number] = kept_by_ancestors.get(parent, 0) + kept.get(parent, 0) if parent is not None else 0
+        kept_by_ancestors[graph.number] = (
+            kept_by_ancestors.get(parent, 0) + kept.get(parent, 0) if parent is not None else 0
+        )
     return max(
-        peak_of(graph.allocations)
+        peak_bytes(graph.allocations)
         + graph.input_bytes
         + (kept_by_ancestors[graph.number] if graph.number in parents else total - kept[graph.number])
         for graph in pool

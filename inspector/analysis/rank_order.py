@@ -2,7 +2,6 @@
 
 import bisect
 import collections
-import itertools
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -31,7 +30,7 @@ class Side(NamedTuple):
         return [log.rank for log in self.logs]
 
 
-class Parting(NamedTuple):
+class Mismatch(NamedTuple):
     """The first mismatch on a channel, after `position` matching collectives. `sides` lists minority ranks first."""
 
     cause: Literal["differ", "left", "deadlock", "forgotten"]
@@ -114,19 +113,24 @@ class World:
 
     def behind(self) -> set[int]:
         """Return the ranks whose logs end before a collective that another rank has launched."""
-        ends = {channel: max(sequence.end for sequence in by_rank.values()) for channel, by_rank in self.channels.items()}
+        ends = {
+            channel: max(sequence.end for sequence in by_rank.values()) for channel, by_rank in self.channels.items()
+        }
         return {
-            rank for key, by_rank in self.channels.items() for rank, sequence in by_rank.items() if sequence.end < ends[key]
+            rank
+            for key, by_rank in self.channels.items()
+            for rank, sequence in by_rank.items()
+            if sequence.end < ends[key]
         }
 
-    def first_parting(self) -> Parting | None:
+    def first_mismatch(self) -> Mismatch | None:
         """Return the most informative mismatch, if any. One mismatch usually causes others after it."""
         found = [mismatch for by_rank in self.channels.values() if (mismatch := _mismatch_in(list(by_rank.values())))]
         if all(mismatch.cause == "left" for mismatch in found):
             found += self._deadlock()
         return min(found, key=_priority, default=None)
 
-    def _deadlock(self) -> Iterator[Parting]:
+    def _deadlock(self) -> Iterator[Mismatch]:
         """Yield a deadlock, if any. Groups that each match can still deadlock if ranks order them differently."""
         channels = [channel for channel in self.channels if not channel.route and not channel.of_captures]
         if len(channels) < 2:
@@ -152,7 +156,7 @@ class World:
         ]
         if sides:
             number, position = sides[0][0]
-            yield Parting("deadlock", channels[number], position, _merge_sides(sides))
+            yield Mismatch("deadlock", channels[number], position, _merge_sides(sides))
 
 
 def worlds(logs: Iterable[RankLog]) -> Iterator[World | None]:
@@ -161,15 +165,15 @@ def worlds(logs: Iterable[RankLog]) -> Iterator[World | None]:
     None is yielded for jobs that cannot be told apart, because a rank's log for one of them is missing.
     """
     found: dict[tuple[str, int], dict[int, list[RankLog]]] = {}
-    for log in sorted(logs, key=lambda each: each.began):
+    for log in sorted(logs, key=lambda log: log.began):
         found.setdefault((log.world, log.size), {}).setdefault(log.rank, []).append(log)
     for by_rank in found.values():
         if len(set(map(len, by_rank.values()))) == 1:
-                for job_logs in zip(*by_rank.values(), strict=True):
-                    world = World(job_logs)
-                    if world.channels:
-                        yield world
-            elif any(log.launches for rank_logs in by_rank.values() for log in rank_logs):
+            for job_logs in zip(*by_rank.values(), strict=True):
+                world = World(job_logs)
+                if world.channels:
+                    yield world
+        elif any(log.launches for rank_logs in by_rank.values() for log in rank_logs):
             yield None
 
 
@@ -180,7 +184,7 @@ def _spans(channel: Channel) -> list[range]:
     return [range(*span) for span in channel.group.spans]
 
 
-def _mismatch_in(sequences: list[_Sequence]) -> Parting | None:
+def _mismatch_in(sequences: list[_Sequence]) -> Mismatch | None:
     """Return the first mismatch among the ranks' sequences on one channel, or None if they match."""
     channel = sequences[0].channel
     # The collectives before `base` can be compared only by their digests.
@@ -188,11 +192,17 @@ def _mismatch_in(sequences: list[_Sequence]) -> Parting | None:
     longest = max(sequences, key=lambda sequence: sequence.end)
     reference = longest.keys[base - longest.earlier.length :]
     known = [sequence for sequence in sequences if sequence.end >= base]
-    digests: list[tuple[Hashable, Side]] = [(sequence.digest_at(base), sequence.side_at(sequence.end)) for sequence in known]
-    digests += [(sequence.end, sequence.side_at(sequence.end)) for sequence in sequences if sequence.end < base and sequence.has_left]
+    digests: list[tuple[Hashable, Side]] = [
+        (sequence.digest_at(base), sequence.side_at(sequence.end)) for sequence in known
+    ]
+    digests += [
+        (sequence.end, sequence.side_at(sequence.end))
+        for sequence in sequences
+        if sequence.end < base and sequence.has_left
+    ]
     sides = _merge_sides(digests)
     if len(sides) > 1:
-        return Parting("forgotten", channel, base, sides)
+        return Mismatch("forgotten", channel, base, sides)
     position = longest.end
     for sequence in known:
         keys = sequence.keys[base - sequence.earlier.length :]
@@ -200,11 +210,13 @@ def _mismatch_in(sequences: list[_Sequence]) -> Parting | None:
             position = min(position, base + next(at for at, key in enumerate(keys) if key != reference[at]))
         elif sequence.has_left:
             position = min(position, sequence.end)
-    present = (sequence for sequence in known if position < sequence.end or (position == sequence.end and sequence.has_left))
+    present = (
+        sequence for sequence in known if position < sequence.end or (position == sequence.end and sequence.has_left)
+    )
     sides = _merge_sides((sequence.key_at(position), sequence.side_at(position)) for sequence in present)
     if len(sides) < 2:
         return None
-    return Parting("differ" if sum(bool(side.call) for side in sides) > 1 else "left", channel, position, sides)
+    return Mismatch("differ" if sum(bool(side.call) for side in sides) > 1 else "left", channel, position, sides)
 
 
 def _merge_sides(sides: Iterable[tuple[Hashable, Side]]) -> list[Side]:
@@ -217,12 +229,14 @@ def _merge_sides(sides: Iterable[tuple[Hashable, Side]]) -> list[Side]:
     return sorted(found.values(), key=lambda side: (len(side.logs), -side.logs[0].rank))
 
 
-def _priority(mismatch: Parting) -> tuple[int, int]:
+def _priority(mismatch: Mismatch) -> tuple[int, int]:
     """Return a sort key that puts the most informative mismatch first.
 
     If replays differ only in the capture that they come from, the mismatch between those captures explains more.
     """
-    distinct_calls = {(side.launch.how, side.launch.graph, side.call.collective) for side in mismatch.sides if side.call}
+    distinct_calls = {
+        (side.launch.how, side.launch.graph, side.call.collective) for side in mismatch.sides if side.call
+    }
     if mismatch.cause == "forgotten":
         order = 4
     elif mismatch.channel.of_captures:
@@ -233,7 +247,8 @@ def _priority(mismatch: Parting) -> tuple[int, int]:
 
 
 def _stuck(
-    queues: dict[tuple[int, int], list[list[tuple[int, int]]]], participants: dict[tuple[int, int], list[tuple[int, int]]]
+    queues: dict[tuple[int, int], list[list[tuple[int, int]]]],
+    participants: dict[tuple[int, int], list[tuple[int, int]]],
 ) -> dict[tuple[int, int], tuple[int, int]]:
     """Simulate the queues, and return the meeting at which each blocked queue waits forever."""
     ahead = {key: iter(launches) for key, launches in queues.items()}

@@ -33,7 +33,9 @@ def find_repeats(sequence: Sequence[int]) -> list[Repeat]:
         found += chosen
         if chosen:
             # A repeat that lost to an overlapping one may still fit beside it.
-            gaps += zip([start, *(repeat.stop for repeat in chosen)], [*(repeat.start for repeat in chosen), stop], strict=True)
+            gaps += zip(
+                [start, *(repeat.stop for repeat in chosen)], [*(repeat.start for repeat in chosen), stop], strict=True
+            )
     return sorted(found)
 
 

@@ -20,7 +20,7 @@ _NOTABLE, _SOON = 0.05, 8
 T = TypeVar("T", bound=Hashable)
 
 
-class Steady(NamedTuple):
+class SteadyStep(NamedTuple):
     """A run's typical step.
 
     `stretches` match `step.parts`, and `unchanged` has the copies that mostly change nothing.
@@ -31,12 +31,14 @@ class Steady(NamedTuple):
     unchanged: list[UnchangedCopy]
 
 
-def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: Sequence[int]) -> Steady | None:
+def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: Sequence[int]) -> SteadyStep | None:
     """Return the typical step of the longest run of stretches with no capture or warm-up, or None if none repeats.
 
     `indices` maps a graph's number to its index in `launches`, which has each graph's launch count.
     """
-    runs = [list(run) for is_setup, run in itertools.groupby(stretches, lambda stretch: stretch.is_setup) if not is_setup]
+    runs = [
+        list(run) for is_setup, run in itertools.groupby(stretches, lambda stretch: stretch.is_setup) if not is_setup
+    ]
     run = max(reversed(runs), key=len, default=[])
     # The last stretch is still open, and holds whatever the program did after its loop.
     closed = run[:-1] if run and run[-1] is stretches[-1] else run
@@ -57,7 +59,10 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     )
     parts = [
         StepPart(
-            None if stretch.graph is None else indices.get(stretch.graph), stretch.place, launches_of(stretch), _work(stretch.lines)
+            None if stretch.graph is None else indices.get(stretch.graph),
+            stretch.place,
+            launches_of(stretch),
+            _work(stretch.lines),
         )
         for stretch in steps[example]
     ]
@@ -65,7 +70,7 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     replays = sum(stretch.graph is not None for stretch in steps[example])
     step = Step(len(run) // period, replays, in_graphs, busiest, parts, _times(closed, period))
     copies = collections.Counter(copy for step in steps for copy in {c for stretch in step for c in stretch.unchanged})
-    return Steady(step, steps[example], [copy for copy, count in copies.items() if 2 * count > len(steps)])
+    return SteadyStep(step, steps[example], [copy for copy, count in copies.items() if 2 * count > len(steps)])
 
 
 def _period(run: list[Stretch], closed: list[Stretch], in_graphs: int) -> int | None:
@@ -128,7 +133,10 @@ def _typical(totals: list[dict[Line, list[int]]]) -> dict[Line, list[int]]:
     """Return each line's median counts, so that an occasional evaluation or log line does not count."""
     often = [line for line, count in collections.Counter(itertools.chain(*totals)).items() if 2 * count >= len(totals)]
     medians = {
-        line: [statistics.median_low(column) for column in zip(*(total.get(line, (0, 0, 0)) for total in totals), strict=True)]
+        line: [
+            statistics.median_low(column)
+            for column in zip(*(total.get(line, (0, 0, 0)) for total in totals), strict=True)
+        ]
         for line in often
     }
     return {line: counts for line, counts in medians.items() if any(counts)}

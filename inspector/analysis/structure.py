@@ -30,14 +30,14 @@ class Mark(NamedTuple):
     is_loose: bool
 
 
-class Knot(NamedTuple):
+class CompoundStep(NamedTuple):
     """A step with several nodes: independent `branches`, or a tangle if it cannot be split into any."""
 
     nodes: list[int]
     branches: list[list["Step"]]
 
 
-Step = int | Knot
+Step = int | CompoundStep
 
 
 class _TooDeep(Exception):
@@ -96,7 +96,9 @@ class Structure:
                 direct |= 1 << bits[source] if source in bits else 0
             ancestors[number] = indirect | direct if unvisited[number] else 0
             if indirect & direct:
-                self.before[number] = [source for source in sources if not (source in bits and indirect >> bits[source] & 1)]
+                self.before[number] = [
+                    source for source in sources if not (source in bits and indirect >> bits[source] & 1)
+                ]
         self.after = [[] for _ in self._nodes]
         for number, sources in enumerate(self.before):
             for source in sources:
@@ -163,7 +165,7 @@ class Structure:
             try:
                 steps.append(self._step(part, 0))
             except _TooDeep:
-                steps.append(Knot(part, []))
+                steps.append(CompoundStep(part, []))
         return steps
 
     def _step(self, nodes: list[int], depth: int) -> Step:
@@ -173,8 +175,10 @@ class Structure:
             raise _TooDeep
         branches = self._branches(nodes)
         if len(branches) == 1:
-            return Knot(nodes, [])
-        return Knot(nodes, [[self._step(part, depth + 1) for part in self._sequence(branch)] for branch in branches])
+            return CompoundStep(nodes, [])
+        return CompoundStep(
+            nodes, [[self._step(part, depth + 1) for part in self._sequence(branch)] for branch in branches]
+        )
 
     def _sequence(self, nodes: list[int]) -> Iterator[list[int]]:
         """Yield the nodes of each step. A step ends where every ready node depends on every last node so far."""

@@ -5,7 +5,7 @@ from ..model.nodes import READ
 from ..model.snapshot import Snapshot
 
 
-def sure_users(snapshot: Snapshot, buffer: int) -> list[int]:
+def certain_users(snapshot: Snapshot, buffer: int) -> list[int]:
     """Return the nodes that use the buffer, except those in which its address may be stale struct padding."""
     return [
         number

@@ -6,7 +6,7 @@ import traceback
 
 from .. import integrations, rules
 from ..analysis.diff import Diff
-from ..analysis.divergence import Departure, first_difference
+from ..analysis.divergence import WorkDifference, first_difference
 from ..capturing import releases
 from ..capturing.operator_trace import OperatorTrace, align
 from ..capturing.options import Options
@@ -114,7 +114,7 @@ def _failure(when: str, error: Exception, program: Program) -> Divergence:
     )
 
 
-def _remedy(departure: Departure) -> str:
+def _remedy(departure: WorkDifference) -> str:
     if any(name.endswith(".grad") for name in departure.inputs) and departure.kind == "adds":
         return _GRADIENTS
     return _SET_UP + _REMEDY if departure.kind == "drops" else _REMEDY

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from ..analysis.fold import Fold, Item, layers_of, marks_in, nodes_in, size_of
+from ..analysis.landmarks import ranked_names
 from ..analysis.numbering import numbering_of
 from ..analysis.scopes import MODULE, Grouping
 from ..analysis.structure import Mark
-from ..analysis.telling import telling_names
 from ..analysis.view import ALL, Picture
 from ..model import wording
 from ..model.nodes import BACKWARD, KINDS, WRITE, Node
@@ -172,7 +172,7 @@ def _repeat_title(snapshot: Snapshot, fold: Fold, layers: list[str]) -> str:
 def _telling(snapshot: Snapshot, fold: Fold) -> str:
     """The scopes directly inside it, or else its most telling kernels: as many as make a short title."""
     scopes = (_scope_names(each.scopes) for each in fold.items if isinstance(each, Fold) and each.scopes)
-    names = list(dict.fromkeys(scopes)) or telling_names(snapshot.nodes[each] for each in nodes_in(fold)[:_SAMPLE])
+    names = list(dict.fromkeys(scopes)) or ranked_names(snapshot.nodes[each] for each in nodes_in(fold)[:_SAMPLE])
     count = next((n for n in range(2, len(names)) if len(", ".join(names[: n + 1])) > _TELLING_CHARACTERS), len(names))
     count = min(count, _MOST_NAMES)
     return ", ".join(names[:count]) + (", …" if names[count:] else "")

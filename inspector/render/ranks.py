@@ -34,7 +34,7 @@ def compared_pairs(trace: Trace) -> list[list[int]]:
 
 
 def _lanes(world: World, graphs: dict[tuple[str, int | None], int], shows_parting: bool) -> dict[str, Any]:
-    parting = world.first_parting() if shows_parting else None
+    parting = world.first_mismatch() if shows_parting else None
     parts_at = parting.launch_of_rank if parting else {}
     lanes: dict[tuple[tuple[_Cell, ...], ...], list[int]] = {}
     for rank, log in world.logs.items():

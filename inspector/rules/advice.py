@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..analysis.pool_use import PooledGraph
-from ..analysis.steady_step import Steady
+from ..analysis.steady_step import SteadyStep
 from ..model.findings import Finding
 from ..model.usage import Usage
 
@@ -16,12 +16,12 @@ class Review(NamedTuple):
     """A run so far. It `has_dropped_models` if it went on after the weights of all its compiled models had died."""
 
     usage: Usage
-    steady: Steady | None
+    steady: SteadyStep | None
     graphs: list[PooledGraph]
     has_dropped_models: bool = False
 
     @property
-    def settled(self) -> Steady | None:
+    def settled(self) -> SteadyStep | None:
         """The steady step, if it was seen often enough to advise on."""
         return self.steady if self.steady and self.steady.step.count >= FEWEST_STEPS else None
 

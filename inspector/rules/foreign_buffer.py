@@ -9,7 +9,7 @@ Instead, move the array, capture with `--device`, or enable peer access.
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import certain_users
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding
 from ..model.mentions import describe_nodes
@@ -21,7 +21,7 @@ RULE = Rule("foreign-buffer", ERROR, Blocks.UNLESS_FORCED)
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
-        users = [] if state.unreachable_on is None else sure_users(snapshot, index)
+        users = [] if state.unreachable_on is None else certain_users(snapshot, index)
         same_device = state.unreachable_on == facts.device_ordinal
         # An operator's kernel runs where its operands are, on a stream that was forked from the capture.
         users = [number for number in users if same_device or not snapshot.nodes[number].get("operator")]

@@ -15,7 +15,7 @@ Instead, keep the buffer for as long as the graph and copy new values into it, o
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import certain_users
 from ..model.buffers import Buffer
 from ..model.facts import BufferState, Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
@@ -33,7 +33,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState) -> Finding:
-    sure, words, severity = sure_users(snapshot, index), words_for(snapshot), ERROR
+    sure, words, severity = certain_users(snapshot, index), words_for(snapshot), ERROR
     nodes = sure or snapshot.users[index]
     where = describe_nodes(snapshot, nodes)
     if not sure:

@@ -11,7 +11,7 @@ Instead, keep the host array in a variable for as long as the graph, and write n
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import certain_users
 from ..model.facts import Facts
 from ..model.findings import ERROR, INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
@@ -27,7 +27,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         is_doubtful = (state.freed and buffer.space == "pinned") or (
             buffer.space == "host" and (state.freed or not state.has_owner)
         )
-        if not is_doubtful or not (nodes := sure_users(snapshot, index)):
+        if not is_doubtful or not (nodes := certain_users(snapshot, index)):
             continue
         where = describe_nodes(snapshot, nodes)
         lasting = f"{how_to_keep(snapshot, index)} Then capture again."

@@ -11,7 +11,7 @@ Instead, keep it for as long as the graph lives, and copy any new values into it
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import certain_users
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_nodes
@@ -30,7 +30,7 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
         # A rebound name is the same mistake, and its own finding has the better advice.
         is_orphan = state.only_held_by_inspector and not state.freed and not state.rebound
-        if is_orphan and (nodes := sure_users(snapshot, index)):
+        if is_orphan and (nodes := certain_users(snapshot, index)):
             was = f"the array that was {buffer.mention}" if buffer.is_named else buffer.mention
             message = f"Only the inspector still holds {was}, which is used by {describe_nodes(snapshot, nodes)}."
             remedy = "A replay works here, and would use freed memory in your own program."

@@ -18,7 +18,7 @@ Instead, capture the largest first:
 
 from collections.abc import Iterator, Sequence
 
-from ..analysis.allocator import peak_of, reserved_for
+from ..analysis.allocator import peak_bytes, reserved_bytes
 from ..analysis.pool_use import PooledGraph, by_pool
 from ..model import wording
 from ..model.findings import INFO
@@ -61,11 +61,11 @@ def advise(review: Review) -> Iterator[Saving]:
 
 
 def _size(graphs: Sequence[PooledGraph], keeps_outputs: bool) -> int:
-    return reserved_for((each.allocations for each in graphs), keeps_outputs)
+    return reserved_bytes((each.allocations for each in graphs), keeps_outputs)
 
 
 def _largest_first(graphs: Sequence[PooledGraph]) -> list[PooledGraph]:
-    return sorted(graphs, key=lambda each: -peak_of(each.allocations))
+    return sorted(graphs, key=lambda each: -peak_bytes(each.allocations))
 
 
 def _names(graphs: Sequence[PooledGraph]) -> str:
@@ -79,7 +79,7 @@ def _saving(graph: PooledGraph, subject: str, message: str, remedy: str, nbytes:
 
 def _order(pool: _Pool) -> Saving | None:
     """Only among the graphs of one statement. Others may have to be captured in the order in which they run."""
-    site = max(pool.graphs, key=lambda each: peak_of(each.allocations)).site
+    site = max(pool.graphs, key=lambda each: peak_bytes(each.allocations)).site
     family = [each for each in pool.graphs if each.site == site]
     better = iter(_largest_first(family))
     order = [next(better) if each.site == site else each for each in pool.graphs]

@@ -10,7 +10,7 @@ Instead, let the ranks agree first, with an `all_reduce` of the count, and choos
 
 from collections.abc import Iterable, Iterator
 
-from ..analysis.rank_order import Parting, Side, World, worlds
+from ..analysis.rank_order import Mismatch, Side, World, worlds
 from ..model import wording
 from ..model.collectives import Collective, RankLog, ranks_text
 from ..model.findings import ERROR, Finding, Gap, Places, Report
@@ -36,7 +36,7 @@ _UNPAIRED = Gap(
 def compare(logs: Iterable[RankLog]) -> Report:
     findings, gaps = [], list[Gap]()
     for world in worlds(logs):
-        if world and (parting := world.first_parting()):
+        if world and (parting := world.first_mismatch()):
             findings.append(finding(parting))
         else:
             gaps += _gaps(world) if world else [_UNPAIRED]
@@ -52,7 +52,7 @@ def _gaps(world: World) -> Iterator[Gap]:
         yield Gap(message, "uncompared-ranks")
 
 
-def finding(parting: Parting) -> Finding:
+def finding(parting: Mismatch) -> Finding:
     cause, (group, route, of_captures), position, sides = parting
     if cause == "forgotten":
         message = f"The collectives of {ranks_text(sides[0].ranks)} differ from the others' in {group}"
@@ -80,7 +80,7 @@ def finding(parting: Parting) -> Finding:
     return RULE.finding_at(place, message, remedy, subject=launch.graph, graph=launch.graph, places=places)
 
 
-def _doing(side: Side, parting: Parting, other: Collective | None) -> str:
+def _doing(side: Side, parting: Mismatch, other: Collective | None) -> str:
     """What it shares with the `other` collective is left out."""
     who, is_one = ranks_text(side.ranks), len(side.logs) == 1
     if side.call is None:

@@ -17,7 +17,7 @@ Instead, refill the old array, or press Exec update:
 
 from collections.abc import Iterator
 
-from ..analysis.users import sure_users
+from ..analysis.users import certain_users
 from ..model.facts import Facts
 from ..model.findings import INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
@@ -35,7 +35,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, _, state in buffer_states(snapshot, facts):
         for name, cell in state.rebound.items():
-            if nodes := sure_users(snapshot, index):
+            if nodes := certain_users(snapshot, index):
                 since, users = cell or "the capture", describe_nodes(snapshot, nodes)
                 if name in state.now_numbers:
                     message = f"`{name}` has been a Python number since {since}. Its array is still used by {users}."
@@ -51,7 +51,7 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 severity = INFO if state.is_equal else WARNING
                 yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state, severity=severity)
         for name in state.abandoned:
-            nodes = sure_users(snapshot, index)[-1:]
+            nodes = certain_users(snapshot, index)[-1:]
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"
             message = f"`{name}` was reassigned or cleared after the capture, and {writer} still writes the old array."
             remedy = "Leave the name as the capture left it, and change it only in place."

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ..analysis.compiled_calls import Accounts
+from ..analysis.compiled_calls import CompiledCallStats
 from ..analysis.pool_use import PooledGraph, pools_of
-from ..analysis.steady_step import Steady, steady_step
+from ..analysis.steady_step import SteadyStep, steady_step
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
 from ..model import events
@@ -35,7 +35,7 @@ class UsageLog:
     """Graphs go by their numbers until `review`."""
 
     def __init__(self) -> None:
-        self.accounts = Accounts()
+        self.accounts = CompiledCallStats()
         # Each with the number of the notebook cell that it began in.
         self._stretches: collections.deque[tuple[int, Stretch]] = collections.deque(maxlen=_MOST_STRETCHES)
         self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
@@ -109,7 +109,7 @@ class UsageLog:
         usage = Usage(self._process, self.accounts.copies(), tree, steady and steady.step, uses, pools)
         return Review(usage, steady, pooled, self._has_outlived_its_weights)
 
-    def _latest_step(self, indices: dict[int, int], uses: list[GraphUse]) -> Steady | None:
+    def _latest_step(self, indices: dict[int, int], uses: list[GraphUse]) -> SteadyStep | None:
         """In a notebook, that of the last cell with one, unless the run has gone on without its graphs."""
         cells = [[each for _, each in group] for _, group in itertools.groupby(list(self._stretches), lambda e: e[0])]
         launches = [each.launches for each in uses]

@@ -7,7 +7,7 @@ import re
 import pytest
 
 import cudagraph_inspector as cgi
-from cudagraph_inspector.analysis.allocator import reserved_for
+from cudagraph_inspector.analysis.allocator import reserved_bytes
 from cudagraph_inspector.analysis.steady_step import steady_step
 from cudagraph_inspector.model.steps import Stretch
 from cudagraph_inspector.watching.watcher import WATCHER
@@ -170,7 +170,7 @@ def test_the_model_of_the_allocator_reserves_what_torchs_does(torch):
     with cgi.watch() as watch:
         graphs = [captured(torch, churn, pool=pool) for _ in range(4)]
     records = list(watch.log.graphs)
-    modelled = reserved_for([each.allocations for each in records], keeps_outputs=True)
+    modelled = reserved_bytes([each.allocations for each in records], keeps_outputs=True)
     assert len(graphs) == 4 and modelled == pytest.approx(records[-1].snapshot.pool_bytes, rel=0.1)
 
 

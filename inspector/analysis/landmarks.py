@@ -27,7 +27,7 @@ def is_landmark(node: Node) -> bool:
     return _rank(node["name"]) < len(_LANDMARKS)
 
 
-def telling_names(nodes: Iterable[Node]) -> list[str]:
+def ranked_names(nodes: Iterable[Node]) -> list[str]:
     """Return the distinct node names without their library, the most informative first."""
     counts = Counter(node["name"] for node in nodes)
     return list(dict.fromkeys(name.partition(" (")[0] for name in sorted(counts, key=_rank)))
