@@ -1,4 +1,4 @@
-"""An arrow as SVG. It stops at a title that is in its way, and goes on below."""
+"""Draw an arrow as SVG. An arrow is interrupted where it would cross a frame's title."""
 
 import itertools
 import math
@@ -9,14 +9,14 @@ _HEAD_LENGTH, _HEAD_WIDTH = 5, 3
 
 
 def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
-    pieces, highest, lowest = [path], min(y for _, y in path), max(y for _, y in path)
+    pieces = [path]
+    highest, lowest = min(y for _, y in path), max(y for _, y in path)
     for title in titles:
         if highest < title.y < lowest:
             pieces = [part for piece in pieces for part in _around(piece, title)]
     *_, (x, y), (tip_x, tip_y) = pieces[-1]
-    along_x, along_y = (
-        (end - start) / (math.hypot(tip_x - x, tip_y - y) or 1) for start, end in ((x, tip_x), (y, tip_y))
-    )
+    length = math.hypot(tip_x - x, tip_y - y) or 1
+    along_x, along_y = (tip_x - x) / length, (tip_y - y) / length
     x, y = tip_x - _HEAD_LENGTH * along_x, tip_y - _HEAD_LENGTH * along_y
     head = [(tip_x, tip_y), *((x + side * along_y, y - side * along_x) for side in (_HEAD_WIDTH, -_HEAD_WIDTH))]
     css_class = f"edge {kind}" if kind in ("holds", "indirect", "programmatic", "added", "removed") else "edge"
@@ -25,7 +25,7 @@ def arrow(path: Path, kind: str | None, titles: list[Rectangle]) -> str:
 
 
 def from_frame(path: Path, frame: Rectangle) -> Path:
-    """The part of a path that lies beyond the frame that it starts in."""
+    """Return the part of a path that lies outside the frame that it starts in."""
     inside = [frame.x <= x <= frame.right and frame.y <= y <= frame.bottom for x, y in path]
     if all(inside) or not inside[0]:
         return path
@@ -53,7 +53,7 @@ def _around(path: Path, title: Rectangle) -> list[Path]:
 
 
 def _crossing(path: Path, y: float) -> tuple[int, Point] | None:
-    """Where the path last comes down through that height, and the index of its next point."""
+    """Return where the path last descends through height `y`: the index of its next point, and the crossing."""
     for index, ((x0, y0), (x1, y1)) in reversed(list(enumerate(itertools.pairwise(path), 1))):
         if y0 < y <= y1:
             return index, (x0 + (x1 - x0) * (y - y0) / (y1 - y0), y)

@@ -1,33 +1,34 @@
-"""Set a tall, narrow picture in two or three columns, if it then fits a panel."""
+"""Split a tall, narrow picture into two or three columns, if it then fits a panel."""
 
 import bisect
 import itertools
 
 from .shapes import Geometry, Path, Rectangle
 
-_PANEL_WIDTH, _PANEL_HEIGHT, _READABLE_ZOOM, _COMFORTABLE_ZOOM = 720, 520, 0.7, 0.8
-# One column reads best, so two must be this much larger on screen.
-_WORTH_IT = 1.12
+_PANEL_WIDTH, _PANEL_HEIGHT = 720, 520
+_READABLE_ZOOM, _COMFORTABLE_ZOOM = 0.7, 0.8
+# One column reads best, so another layout must appear this much larger on screen to be chosen.
+_MIN_GAIN = 1.12
 _GUTTER, _DETOUR = 28, 12
 
 
 def in_columns(geometry: Geometry) -> Geometry:
-    if zoom_to_fit(geometry) * _WORTH_IT > 1 or geometry.height * _READABLE_ZOOM > 3 * _PANEL_HEIGHT:
+    if zoom_to_fit(geometry) * _MIN_GAIN > 1 or geometry.height * _READABLE_ZOOM > 3 * _PANEL_HEIGHT:
         return geometry
     first, last = min(box.y for box in geometry.boxes.values()), max(box.y for box in geometry.boxes.values())
-    inner = {index: each for index, each in geometry.frames.items() if each.y > first or each.bottom < last}
+    inner = {index: frame for index, frame in geometry.frames.items() if frame.y > first or frame.bottom < last}
     areas = [*geometry.boxes.values(), *inner.values()]
     heights = sorted({area.bottom + 1 for area in areas})[:-1]
-    cuts = [y for y in heights if not any(each.y < y < each.bottom for each in areas) and _crossing(geometry, y) <= 1]
-    choices = (each for count in (1, 2) for each in itertools.combinations(cuts, count))
-    best = max((_cut(geometry, inner, each) for each in choices), key=zoom_to_fit, default=geometry)
-    enough = min(_WORTH_IT * zoom_to_fit(geometry), max(zoom_to_fit(geometry), _COMFORTABLE_ZOOM))
+    cuts = [y for y in heights if not any(area.y < y < area.bottom for area in areas) and _crossing(geometry, y) <= 1]
+    choices = (choice for count in (1, 2) for choice in itertools.combinations(cuts, count))
+    best = max((_cut(geometry, inner, choice) for choice in choices), key=zoom_to_fit, default=geometry)
+    enough = min(_MIN_GAIN * zoom_to_fit(geometry), max(zoom_to_fit(geometry), _COMFORTABLE_ZOOM))
     return best if zoom_to_fit(best) > max(_READABLE_ZOOM, enough) else geometry
 
 
 def larger(preferred: Geometry, other: Geometry) -> Geometry:
-    """The other one only if it is clearly larger on screen."""
-    return other if zoom_to_fit(other) >= _WORTH_IT * zoom_to_fit(preferred) else preferred
+    """Return `other` if it appears clearly larger on screen, and otherwise `preferred`."""
+    return other if zoom_to_fit(other) >= _MIN_GAIN * zoom_to_fit(preferred) else preferred
 
 
 def is_too_wide(geometry: Geometry) -> bool:
@@ -43,15 +44,15 @@ def _crossing(geometry: Geometry, y: float) -> int:
 
 
 def _around(areas: list[Rectangle]) -> Rectangle:
-    x, y = min(each.x for each in areas), min(each.y for each in areas)
-    return Rectangle(x, y, max(each.right for each in areas) - x, max(each.bottom for each in areas) - y)
+    x, y = min(area.x for area in areas), min(area.y for area in areas)
+    return Rectangle(x, y, max(area.right for area in areas) - x, max(area.bottom for area in areas) - y)
 
 
 def _cut(geometry: Geometry, inner: dict[int, Rectangle], cuts: tuple[float, ...]) -> Geometry:
-    """The frames that are not `inner` are around everything, and so around all the columns."""
+    """Split the picture into columns at the heights `cuts`. Frames that are not `inner` enclose all columns."""
     areas = [*geometry.boxes.values(), *inner.values()]
     whole = _around(areas)
-    parts = [_around([each for each in areas if bisect.bisect(cuts, each.y) == at]) for at in range(len(cuts) + 1)]
+    parts = [_around([area for area in areas if bisect.bisect(cuts, area.y) == at]) for at in range(len(cuts) + 1)]
     lefts = list(itertools.accumulate((part.width + _GUTTER for part in parts), initial=whole.x))
     top = whole.y + _DETOUR
 
@@ -72,8 +73,10 @@ def _cut(geometry: Geometry, inner: dict[int, Rectangle], cuts: tuple[float, ...
     wider = max(lefts[-1] - _GUTTER - whole.right, 0)
     taller = max(part.height for part in parts) + 1.5 * _DETOUR - whole.height
     frames = {
-        index: placed(each) if index in inner else each._replace(width=each.width + wider, height=each.height + taller)
-        for index, each in geometry.frames.items()
+        index: placed(frame)
+        if index in inner
+        else frame._replace(width=frame.width + wider, height=frame.height + taller)
+        for index, frame in geometry.frames.items()
     }
     boxes = {index: placed(box) for index, box in geometry.boxes.items()}
     links = {index: routed(path) for index, path in geometry.links.items()}

@@ -1,4 +1,4 @@
-"""What the side panel says about a node or a fold. Addresses, handles and symbols go under `more`."""
+"""Build the Details tab of a node or a fold. Addresses, handles and symbols go under `more`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +17,8 @@ from ..model.snapshot import Snapshot
 from . import labels
 
 Row = tuple[str, str]
-_MOST_USES, _MOST_ARGUMENT_BYTES = 12, 4096
+_MOST_USES = 12
+_MOST_ARGUMENT_BYTES = 4096
 _ADDRESSES = {
     "src": "source",
     "dst": "destination",
@@ -34,10 +35,12 @@ def node_details(snapshot: Snapshot, number: int, flow: Dataflow, inferred_phase
     guess = [("phase", f"{inferred_phases[number]} (inferred from the kernels' names)")] if inferred_phases else []
     rows = [*_origin(snapshot, node), *guess, *_sizes(node), *_uses(snapshot, node)]
     rows += [*_flow(snapshot, flow, number), *_neighbours(snapshot, number)]
-    rows += [("in the dump", node["dump_id"])] if "dump_id" in node else []
+    if "dump_id" in node:
+        rows.append(("in the dump", node["dump_id"]))
     more = [*_arguments(snapshot, node), *_symbols(node)]
     more += [(title, f"{value:#x}") for key, title in _ADDRESSES.items() if (value := attribute(node, key))]
-    more += [("call stack", "\n".join(map(str, node["frames"])))] if node.get("frames") else []
+    if node.get("frames"):
+        more.append(("call stack", "\n".join(map(str, node["frames"]))))
     return {
         "title": node["name"],
         "kind": f"node {labels.node_number(snapshot, number)} · {KINDS[node['kind']]}",
@@ -89,8 +92,11 @@ def _sizes(node: Node) -> Iterator[Row]:
     if shared_bytes := node.get("shared_bytes"):
         yield "shared memory", wording.size(shared_bytes)
     for key, value in (node.get("attributes") or {}).items():
-        if any(value) if isinstance(value, tuple) else value:
-            yield key, "×".join(map(str, value)) if isinstance(value, tuple) else "yes" if value is True else str(value)
+        if isinstance(value, tuple):
+            if any(value):
+                yield key, "×".join(map(str, value))
+        elif value:
+            yield key, "yes" if value is True else str(value)
     if (nbytes := node.get("nbytes")) is not None:
         rows = f" in {node['height']:,} rows" if (node.get("height") or 1) > 1 else ""
         yield "size", wording.size(nbytes) + rows
@@ -115,8 +121,10 @@ def _flow(snapshot: Snapshot, flow: Dataflow, number: int) -> Iterator[Row]:
         ("outputs to", flow.consumers[number], number in flow.unknown_consumers),
     ):
         lines = [f"{labels.node_number(snapshot, n)} {snapshot.nodes[n]['name']}" for n in others[:_MOST_USES]]
-        lines += [f"and {len(others) - _MOST_USES:,} more"] if others[_MOST_USES:] else []
-        lines += ["any others are not known" if others else "not known"] if has_gap else []
+        if len(others) > _MOST_USES:
+            lines.append(f"and {len(others) - _MOST_USES:,} more")
+        if has_gap:
+            lines.append("any others are not known" if others else "not known")
         if lines:
             yield title, "\n".join(lines)
 
@@ -143,12 +151,12 @@ def _arguments(snapshot: Snapshot, node: Node) -> Iterator[Row]:
         elif dtype is not None and dtype.itemsize == len(data):
             value = str(np.frombuffer(data, dtype)[0])
         else:
-            value = _readings(data)
+            value = _untyped_argument(data)
         yield f"argument {index}", f"{declared} = {value}" if declared else value
 
 
-def _readings(data: bytes) -> str:
-    """The driver gives no types, so show the bytes and the likeliest reading of them."""
+def _untyped_argument(data: bytes) -> str:
+    """Show an argument's bytes with their likeliest value, since the driver gives no types."""
     if len(data) not in (4, 8):
         cut = "…" if len(data) > _MOST_ARGUMENT_BYTES else ""
         return f"{wording.count(len(data), 'byte')}: {data[:_MOST_ARGUMENT_BYTES].hex(' ', -8)}{cut}"

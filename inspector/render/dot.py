@@ -1,4 +1,4 @@
-"""The whole graph as DOT, for other tools: every node and edge, nothing folded."""
+"""Write the whole graph as DOT for other tools, with every node and edge and no folds."""
 
 import graphviz
 
@@ -22,7 +22,7 @@ def to_dot(snapshot: Snapshot) -> str:
         graph_attr={"label": _label(labels.summary(snapshot), *snapshot.notes), "labelloc": "t", "fontname": "Courier"},
         node_attr={"shape": "box", "style": "rounded,filled", "fontname": "Courier"},
     )
-    # Each cluster with the one around it, outer ones first.
+    # Maps a name to its cluster and the enclosing cluster, with outer clusters first.
     clusters: dict[str, tuple[graphviz.Digraph, graphviz.Digraph]] = {}
 
     def cluster(name: str, title: str, outer: graphviz.Digraph) -> graphviz.Digraph:
@@ -30,21 +30,21 @@ def to_dot(snapshot: Snapshot) -> str:
             clusters[name] = (graphviz.Digraph(f"cluster_{name}", graph_attr={"label": _label(title)}), outer)
         return clusters[name][0]
 
-    homes: list[graphviz.Digraph] = []
+    containers: list[graphviz.Digraph] = []
     branches: dict[tuple[int, str | None], int] = {}
     for number, node in enumerate(snapshot.nodes):
         parent, line = node["parent"], node["line"]
         if parent is not None:
-            holder = cluster(f"in{parent}", f"inside node {labels.node_number(snapshot, parent)}", homes[parent])
+            holder = cluster(f"in{parent}", f"inside node {labels.node_number(snapshot, parent)}", containers[parent])
             branch = node.get("branch")
             index = branches.setdefault((parent, branch), len(branches))
-            homes.append(cluster(f"branch{index}", branch, holder) if branch else holder)
+            containers.append(cluster(f"branch{index}", branch, holder) if branch else holder)
         else:
-            homes.append(dot if line is None else cluster(f"line{line}", labels.line_title(snapshot, line), dot))
+            containers.append(dot if line is None else cluster(f"line{line}", labels.line_title(snapshot, line), dot))
         title, changes = f"{labels.node_number(snapshot, number)} {node['name']}", node.get("changes") or ()
-        label = _label(title, labels.node_note(snapshot, node), *(each.replace("`", "") for each in changes))
+        label = _label(title, labels.node_note(snapshot, node), *(change.replace("`", "") for change in changes))
         fill = _FILLS.get((node.get("change") or "") if snapshot.is_diff else node["kind"], "#eceef1")
-        homes[-1].node(f"n{number}", label, fillcolor=fill, color=_CHANGES.get(node.get("change")))
+        containers[-1].node(f"n{number}", label, fillcolor=fill, color=_CHANGES.get(node.get("change")))
     for inner, outer in reversed(clusters.values()):
         outer.subgraph(inner)
     for source, target, edge in snapshot.graph.edges(data=True):

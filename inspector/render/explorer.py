@@ -1,4 +1,4 @@
-"""What a person is looking at, and how each click or key changes it. It knows nothing of widgets."""
+"""The state of a viewer, and how each click or key changes it. This module does not depend on widgets."""
 
 import functools
 from collections.abc import Callable
@@ -15,7 +15,10 @@ from .marks import Marks
 
 
 class Explorer:
-    """The state of one viewer. `handle` takes a request from static/viewer.js; the rest give what it paints."""
+    """The state of one viewer.
+
+    `handle` takes a request from static/viewer.js, and other methods return what to paint.
+    """
 
     def __init__(self, snapshot: Snapshot, report: Report) -> None:
         self.snapshot, self.report = snapshot, report
@@ -24,27 +27,27 @@ class Explorer:
         self.marks = Marks()
         self._own_tables = tables.side_tables(snapshot)
         self.show_tables({})
-        # `?` and what was typed, or the id of a table's row.
+        # A query is `?` followed by the typed text, or the id of a table's row.
         self._query: str | None = None
         self._matches: list[int] = []
         self._is_guessed = False
-        # The match that search went to last, which a click elsewhere does not change.
+        # This is the index of the match that search went to last. A click elsewhere does not change it.
         self._at: int | None = None
-        # The last thing that was selected, which `n` and `p` go on from.
+        # The keys `n` and `p` continue from this last selection.
         self._place = ""
         self._picture: Picture | None = None
         self._pictured: dict[Fold, int] = {}
-        # For a live graph. It is given the selection's nodes, its module, and whether it is a fold.
+        # A live graph's panel sets this to a function from (nodes, module, is_fold) to the selection's controls.
         self.offers: Callable[[list[int], str | None, bool], dict[str, Any]] = lambda *selection: {}
 
     def follow(self, snapshot: Snapshot, report: Report) -> None:
-        """The same graph at a later moment, perhaps with other edits and probes. Open folds stay open."""
+        """Switch to a later snapshot of the same graph, keeping the open folds."""
         if snapshot.edits != self.snapshot.edits:
             self._own_tables = tables.side_tables(snapshot)
         self.snapshot, self.report = snapshot, report
 
     def show_tables(self, more: dict[str, Any]) -> None:
-        """Beside the graph's own, and in place of those from the last call."""
+        """Show the tables `more` beside the graph's own, replacing those from the last call."""
         self.tables, self._lights = tables.for_browser(self._own_tables | tables.debugging_tables(self.snapshot) | more)
 
     def handle(self, request: dict[str, Any]) -> None:
@@ -94,7 +97,7 @@ class Explorer:
         return nodes_in(fold if shown is None or shown == ALL else fold.items[shown])[0] - (direction > 0)
 
     def _search(self, query: str, direction: int) -> None:
-        """The same query again goes to its next match. The changes of a diff go on from the selected one."""
+        """Select the query's next match. Stepping through a diff's changes continues from the selected node."""
         goes_on = query == tables.CHANGES or (query == self._query and self._at is not None)
         self._find(query)
         if self._matches:
@@ -123,10 +126,11 @@ class Explorer:
         return self._picture
 
     def drawing(self, standalone: bool = False) -> str:
-        """This runs Graphviz, and may take a while."""
+        """Return the picture as SVG. This runs Graphviz, and may take a while."""
         return svg.draw(self.snapshot, self.picture(), self.report, standalone, self.marks.has_notes)
 
     def spotlight(self) -> dict[str, Any]:
+        """Return all that is painted over or beside the SVG: the selection, its details, marks and search results."""
         picture, position = self.picture(), self._position()
         node = int(self.selected[1:]) if self.selected.startswith("n") else None
         found = f"{len(self._matches):,} found" if position is None else f"{position + 1:,} of {len(self._matches):,}"
@@ -135,7 +139,7 @@ class Explorer:
             "selected": self.selected,
             "details": self._details(),
             "offers": self._offers(),
-            "lit": self._boxes(self._matches) + [labels.item_id(picture.frames[each].item) for each in frames],
+            "lit": self._boxes(self._matches) + [labels.item_id(picture.frames[frame].item) for frame in frames],
             "producers": [] if node is None else self._boxes(self._flow.producers[node]),
             "consumers": [] if node is None else self._boxes(self._flow.consumers[node]),
             "marks": self.marks.on(picture),

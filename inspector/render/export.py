@@ -1,4 +1,4 @@
-"""Saving a snapshot in the form that a file's suffix names."""
+"""Save a snapshot or a trace in the format that the file's suffix names."""
 
 import os
 from pathlib import Path
@@ -38,13 +38,11 @@ def export(snapshot: Snapshot | Trace, form: str, progress: Progress | None = No
 
 
 def as_output(snapshot: Snapshot | Trace) -> tuple[str, str]:
-    """The offline page, as the type and content that marimo takes from `_mime_`."""
+    """Return the offline page as the MIME type and content that marimo takes from `_mime_`."""
     frame = framed(export(snapshot, "html"))
-    return (
-        ("text/html", frame)
-        if frame
-        else ("text/plain", "The page is too large for an output. Use .save('page.html').")
-    )
+    if not frame:
+        return "text/plain", "The page is too large for an output. Use .save('page.html')."
+    return "text/html", frame
 
 
 def save(snapshot: Snapshot | Trace, path: str | os.PathLike[str], progress: Progress | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Where Graphviz puts a picture's boxes, frames and links.
+"""Get the positions of a picture's boxes, frames and links from Graphviz.
 
 Graphviz gets no text, only widths, and those in coarse steps. So users' names cannot confuse it, and pictures of one
 shape, such as the repetitions of a block, share one layout.
@@ -18,32 +18,35 @@ from .layout import TooSlow, engine
 from .plain_layout import plain_layout
 from .shapes import Geometry, Path, Point, Rectangle, Widths
 
-_POINTS_PER_INCH, _WIDTH_STEP, _TITLE_LETTER = 72, 16, 6.6
-# Above this, the best placement of long edges takes many seconds and looks little better.
+_POINTS_PER_INCH = 72
+_WIDTH_STEP = 16
+_TITLE_LETTER = 6.6
+# With more boxes or links than this, optimising long edges takes many seconds and gains little.
 _MANY = 300
 _STEPS_IN_A_CURVE = 8
-# A larger picture will not fit however it is set.
+# A picture with more boxes than this will not fit a panel in any layout.
 _MOST_TO_FIT = 64
 
 
 def lay_out(picture: Picture, needed: Widths, wrapped: Widths) -> Geometry:
-    """A picture that is too wide to read whole runs from left to right, or has `wrapped` names, if that helps."""
+    """Lay out a picture. If it is too wide, also try left-to-right and `wrapped` names, and keep the best."""
     try:
-        best = in_columns(_geometry(_shape(picture, _stepped(picture, needed), "TB")))
+        best = in_columns(_geometry(_shape_as_dot(picture, _rounded_widths(picture, needed), "TB")))
         for widths, direction in ((needed, "LR"), (wrapped, "TB"), (wrapped, "LR")):
             if is_too_wide(best) and len(picture.boxes) <= _MOST_TO_FIT:
-                best = larger(best, _geometry(_shape(picture, _stepped(picture, widths), direction)))
+                best = larger(best, _geometry(_shape_as_dot(picture, _rounded_widths(picture, widths), direction)))
     except TooSlow:
-        best = plain_layout(picture, _stepped(picture, needed))
-    return _ended_on_frames(picture, best)
+        best = plain_layout(picture, _rounded_widths(picture, needed))
+    return _clip_links_to_frames(picture, best)
 
 
-def _stepped(picture: Picture, needed: Widths) -> Widths:
-    boxes, titles = ([math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in each] for each in needed[:2])
-    return Widths(_evened(picture, boxes), titles, needed.box_height)
+def _rounded_widths(picture: Picture, needed: Widths) -> Widths:
+    boxes = [math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in needed.boxes]
+    titles = [math.ceil(width / _WIDTH_STEP) * float(_WIDTH_STEP) for width in needed.titles]
+    return Widths(_equal_widths(picture, boxes), titles, needed.box_height)
 
 
-def _ended_on_frames(picture: Picture, geometry: Geometry) -> Geometry:
+def _clip_links_to_frames(picture: Picture, geometry: Geometry) -> Geometry:
     links = dict(geometry.links)
     for index, ends in enumerate(picture.links):
         tail, tip = picture.on_frames.get(ends, (None, None)) if index in links else (None, None)
@@ -54,8 +57,8 @@ def _ended_on_frames(picture: Picture, geometry: Geometry) -> Geometry:
     return geometry._replace(links=links)
 
 
-def _evened(picture: Picture, widths: list[float]) -> list[float]:
-    """In a chain, the boxes of one frame make a neat column. Side by side, each takes only what it needs."""
+def _equal_widths(picture: Picture, widths: list[float]) -> list[float]:
+    """Give the boxes of each frame one width if the picture is a chain. Otherwise keep their own widths."""
     if any(target != source + 1 for source, target in picture.links) or len(picture.links) + 1 < len(widths):
         return widths
     widest: dict[int | None, float] = {}
@@ -64,13 +67,14 @@ def _evened(picture: Picture, widths: list[float]) -> list[float]:
     return [widest[frame] for _, frame in picture.boxes]
 
 
-def _shape(picture: Picture, widths: Widths, direction: str) -> str:
+def _shape_as_dot(picture: Picture, widths: Widths, direction: str) -> str:
+    """Return the picture's shape as DOT with no user text, which is also the key of the layout cache."""
+    sources = {source for source, _ in picture.links}
+    targets = {target for _, target in picture.links}
     spacing = {"ranksep": "0.16", "nodesep": "0.2", "compound": "true", "newrank": "true"}
     if direction == "LR":
         spacing.update(rankdir="LR", ranksep="0.3", nodesep="0.2")
-    elif (
-        len(picture.links) > len({source for source, _ in picture.links} & {target for _, target in picture.links}) + 1
-    ):
+    elif len(picture.links) > len(sources & targets) + 1:
         # Slanting arrows need more room than those of a chain.
         spacing.update(ranksep="0.3")
     if max(len(picture.boxes), len(picture.links)) > _MANY:
@@ -88,8 +92,8 @@ def _shape(picture: Picture, widths: Widths, direction: str) -> str:
         )
         while frame is not None:
             last_box[frame], frame = index, picture.frames[frame].frame
-    # Inner ones first, since adding copies them; those of one frame in order, which is how they then stand.
-    for index, (_, frame) in sorted(enumerate(picture.frames), key=lambda each: _outward(each[1].frame)):
+    # Add inner clusters first, since adding one copies it. Siblings go in order, which Graphviz keeps.
+    for index, (_, frame) in sorted(enumerate(picture.frames), key=lambda item: _outward(item[1].frame)):
         (dot if frame is None else clusters[frame]).subgraph(clusters[index])
     holders = {
         picture.box_of[fold.first]: index
@@ -110,7 +114,7 @@ def _outward(frame: int | None) -> int:
 
 @functools.lru_cache(maxsize=128)
 def _geometry(dot: str) -> Geometry:
-    """A failure raises, and so is not kept."""
+    """Run Graphviz and parse its positions. A failure raises, and so is not cached."""
     laid_out = json.loads(engine.run(dot))
     _, _, width, height = map(float, laid_out["bb"].split(","))
 
@@ -119,16 +123,16 @@ def _geometry(dot: str) -> Geometry:
         return x, height - y
 
     geometry = Geometry(width, height, {}, {}, {})
-    for each in laid_out.get("objects", []):
-        if "pos" in each:
-            x, y = point(each["pos"])
-            across, down = (round(float(each[side]) * _POINTS_PER_INCH) for side in ("width", "height"))
+    for drawn in laid_out.get("objects", []):
+        if "pos" in drawn:
+            x, y = point(drawn["pos"])
+            across, down = (round(float(drawn[side]) * _POINTS_PER_INCH) for side in ("width", "height"))
             box = Rectangle(x - across / 2, y - down / 2, across, down)
-            geometry.boxes[int(each["name"].removeprefix("b"))] = box
-        elif "bb" in each:
-            left, bottom, right, top = map(float, each["bb"].split(","))
+            geometry.boxes[int(drawn["name"].removeprefix("b"))] = box
+        elif "bb" in drawn:
+            left, bottom, right, top = map(float, drawn["bb"].split(","))
             frame = Rectangle(left, height - top, right - left, top - bottom)
-            geometry.frames[int(each["name"].removeprefix("cluster"))] = frame
+            geometry.frames[int(drawn["name"].removeprefix("cluster"))] = frame
     for edge in laid_out.get("edges", []):
         if "pos" in edge:
             geometry.links[int(edge["id"])] = _flattened(list(map(point, edge["pos"].partition(";")[0].split())))
@@ -136,7 +140,7 @@ def _geometry(dot: str) -> Geometry:
 
 
 def _flattened(controls: list[Point]) -> Path:
-    """From the control points of cubic Bézier curves."""
+    """Approximate cubic Bézier curves, given by their control points, with straight segments."""
     if len({round(x) for x, _ in controls}) == 1:
         return [controls[0], controls[-1]]
     path = controls[:1]

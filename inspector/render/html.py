@@ -1,4 +1,4 @@
-"""One page that works offline. No Graphviz runs in it, so each fold's inside is drawn now, as a picture of its own."""
+"""Write one page that works offline. The page has no Graphviz, so each fold's contents are drawn in advance."""
 
 import base64
 import gzip
@@ -20,9 +20,19 @@ from ..model.snapshot import Snapshot
 from . import details, labels, search, svg, tables, text
 
 Progress = Callable[[int, int], None]
+_VIEWER_SCRIPTS = (
+    "elements.js",
+    "findings.js",
+    "stage.js",
+    "plot.js",
+    "probes.js",
+    "editing.js",
+    "panes.js",
+    "viewer.js",
+)
 OVERVIEW_SCRIPTS = ("timeline.js", "ranks.js", "usage.js", "overview.js")
 OVERVIEW_STYLES = ("overview.css", "ranks.css", "usage.css")
-# A page that nobody asked for may take a second or two, which is what so many nodes take to draw.
+# A page that was not asked for should take at most a second or two, which allows this many nodes.
 QUICK_NODES = 3000
 _MOST_OUTPUT_BYTES = 4_000_000
 
@@ -32,25 +42,8 @@ def static_file(name: str) -> str:
 
 
 def viewer_script(backend: str) -> str:
-    """One module, with no build step: the viewer's files in order, then `backend`, which answers its requests."""
-    return "\n".join(
-        [
-            *map(
-                static_file,
-                (
-                    "elements.js",
-                    "findings.js",
-                    "stage.js",
-                    "plot.js",
-                    "probes.js",
-                    "editing.js",
-                    "panes.js",
-                    "viewer.js",
-                ),
-            ),
-            backend,
-        ]
-    )
+    """Join the viewer's files and `backend`, which answers its requests, into one module with no build step."""
+    return "\n".join([*map(static_file, _VIEWER_SCRIPTS), backend])
 
 
 def offline_script(*last: str) -> str:
@@ -58,7 +51,7 @@ def offline_script(*last: str) -> str:
 
 
 def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
-    """`progress` hears how many nodes have been drawn, and of how many."""
+    """Return the offline page. `progress` is called with the number of nodes drawn and the total."""
     data = page_data(snapshot, progress)
     notes = "".join(
         f'<p class="cgi-note">{html.escape(wording.printable(note))}</p>' for note in text.leading_notes(snapshot)
@@ -74,12 +67,12 @@ def to_html(snapshot: Snapshot, progress: Progress | None = None) -> str:
 
 
 def quick_page(snapshot: Snapshot) -> str:
-    """Empty for a large graph."""
+    """Return the offline page, or an empty string for a large graph."""
     return to_html(snapshot) if len(snapshot.nodes) <= QUICK_NODES else ""
 
 
 def framed(page: str) -> str:
-    """A page as a notebook's output. Empty if there is none, or if it is too large for one message."""
+    """Wrap a page in an iframe for a notebook. Return "" if it is empty or too large for one message."""
     attributes = 'sandbox="allow-scripts" title="Offline page" width="100%" height="640" frameborder="0"'
     frame = f'<iframe {attributes} srcdoc="{html.escape(page)}"></iframe>'
     return frame if page and len(frame.encode()) < _MOST_OUTPUT_BYTES else ""
@@ -91,12 +84,12 @@ def packed(data: object) -> str:
 
 def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
     tree, report, flow = FoldTree(snapshot), snapshot.validate(), Dataflow(snapshot)
-    pages, folds, homes = _pages(tree, report, progress)
+    pages, folds, page_of = _pages(tree, report, progress)
     # Long symbols recur in thousands of nodes, so each distinct string is stored once.
     strings: dict[str, int] = {}
 
     def interned(texts: Any) -> list[int]:
-        return [strings.setdefault(each, len(strings)) for each in texts]
+        return [strings.setdefault(string, len(strings)) for string in texts]
 
     nodes = []
     for number, (node, terms) in enumerate(zip(snapshot.nodes, search.search_terms(tree), strict=True)):
@@ -104,7 +97,7 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
         rows, more = (interned(cell for row in about[part] for cell in row) for part in ("rows", "more"))
         heading = interned((about["title"], about["kind"], terms.symbol))
         words = map(interned, (terms.names, terms.guesses, search.result_row(snapshot, number, terms)))
-        place = [homes[number], node["line"], node.get("number", number)]
+        place = [page_of[number], node["line"], node.get("number", number)]
         nodes.append([*place, heading, *words, rows, more, flow.producers[number], flow.consumers[number]])
     side, lights = tables.for_browser(tables.side_tables(snapshot) | tables.debugging_tables(snapshot))
     return {
@@ -125,11 +118,11 @@ def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
 def _pages(
     tree: FoldTree, report: Report, progress: Progress | None
 ) -> tuple[dict[str, Any], dict[str, Any], dict[int, str]]:
-    """The pictures; what each fold leads to; and the picture that each node is in."""
+    """Draw every picture. Return the pictures, each fold's details, and the picture that each node is in."""
     snapshot = tree.snapshot
     pages: dict[str, Any] = {}
     folds: dict[str, Any] = {}
-    homes: dict[int, str] = {}
+    page_of: dict[int, str] = {}
     pending: deque[tuple[Item, str, dict[str, Any]]] = deque([(tree.root, snapshot.name, {})])
     while pending:
         top, title, links = pending.popleft()
@@ -142,7 +135,7 @@ def _pages(
         }
         for item, _ in (*picture.boxes, *picture.frames):
             if not isinstance(item, Fold):
-                homes |= dict.fromkeys([item, *(mark.node for mark in picture.marks.get(item, ()))], page)
+                page_of |= dict.fromkeys([item, *(mark.node for mark in picture.marks.get(item, ()))], page)
                 continue
             name, about, shown = labels.item_id(item), details.fold_details(snapshot, item), picture.shown.get(item)
             folds[name] = {**about, "first": item.first}
@@ -150,11 +143,13 @@ def _pages(
             if shown is None:
                 pending.append((item, about["title"], {"parent": page}))
             elif shown != ALL:
-                others = [(index, each) for index, each in enumerate(item.items) if index != shown]
-                about["repetitions"] = [page if at == shown else labels.item_id(e) for at, e in enumerate(item.items)]
+                others = [(index, block) for index, block in enumerate(item.items) if index != shown]
+                about["repetitions"] = [
+                    page if index == shown else labels.item_id(block) for index, block in enumerate(item.items)
+                ]
                 for index, repetition in others:
                     title = labels.fold_title(snapshot, item, index)
                     pending.append((repetition, title, {"parent": page, "repeat": name}))
         if progress:
-            progress(len(homes), len(snapshot.nodes))
-    return pages, folds, homes
+            progress(len(page_of), len(snapshot.nodes))
+    return pages, folds, page_of

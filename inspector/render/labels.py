@@ -1,4 +1,4 @@
-"""The words on a graph, a node and a fold, which every renderer shares."""
+"""The labels of graphs, nodes and folds, which every renderer shares."""
 
 import re
 from collections import Counter
@@ -15,7 +15,9 @@ from ..model.nodes import BACKWARD, KINDS, WRITE, Node
 from ..model.snapshot import EMULATED, Snapshot
 
 DIFF_MARKS = {"added": "+", "removed": "−", "changed": "~"}
-_SAMPLE, _TELLING_CHARACTERS, _MOST_NAMES = 2000, 30, 4
+_SAMPLE = 2000
+_TELLING_CHARACTERS = 30
+_MOST_NAMES = 4
 
 
 def item_id(item: Item) -> str:
@@ -29,7 +31,7 @@ def device_label(snapshot: Snapshot) -> str:
 
 
 def _has_no_graph(snapshot: Snapshot) -> bool:
-    """As after an eager run, whose notes say why."""
+    """Tell whether the snapshot is of an eager run or the like, whose notes say why there is no graph."""
     return not snapshot.nodes and bool(snapshot.notes)
 
 
@@ -37,11 +39,13 @@ def node_counts(snapshot: Snapshot) -> str:
     if _has_no_graph(snapshot):
         return "no graph"
     if snapshot.is_diff:
-        before, after = (sum(node["change"] != each for node in snapshot.nodes) for each in ("added", "removed"))
+        before = sum(node["change"] != "added" for node in snapshot.nodes)
+        after = sum(node["change"] != "removed" for node in snapshot.nodes)
         return f"{before:,} → {wording.count(after, 'node')}"
     kinds = Counter(node["kind"] for node in snapshot.nodes).most_common()
     parts = [wording.count(number, KINDS[kind]) for kind, number in kinds[:3]]
-    parts += [f"{sum(number for _, number in kinds[3:]):,} other"] if kinds[3:] else []
+    if len(kinds) > 3:
+        parts.append(f"{sum(number for _, number in kinds[3:]):,} other")
     return wording.count(len(snapshot.nodes), "node") + (f" ({', '.join(parts)})" if parts else "")
 
 
@@ -60,13 +64,13 @@ def launch_size(node: Node) -> str:
 
 
 def node_number(snapshot: Snapshot, number: int) -> str:
-    """In a diff it is the node's number in the new graph, or for a removed one in the old."""
+    """Return a node's number as shown. A diff uses the new graph's, or the old graph's for a removed node."""
     node = snapshot.nodes[number]
     return f"{DIFF_MARKS.get(node.get('change') or '', '')}{node.get('number', number)}"
 
 
 def node_title(snapshot: Snapshot, picture: Picture, number: int) -> str:
-    """A module or a label that has just this node has no fold, so the node bears its name."""
+    """Return a node's name, prefixed by any module or label that has only this node and so gets no fold."""
     own = _scope_names(picture.own_scopes.get(number, ()))
     name = snapshot.nodes[number]["name"]
     return f"{own}: {name}" if own not in ("", name) else name
@@ -81,19 +85,19 @@ def mark_title(snapshot: Snapshot, mark: Mark) -> str:
 
 
 def node_note(snapshot: Snapshot, node: Node) -> str:
-    """What tells this node from others of its name: the user's variables and its result's shape, or else its size."""
+    """Return what sets a node apart from others of its name: its variables and result shape, or its size."""
     if missing := node.get("missing"):
         return f"{', '.join(missing)} missing"
     if collectives := node.get("collectives"):
         return collectives[0].brief + (f" and {len(collectives) - 1:,} more" if collectives[1:] else "")
     inside = f"{node.get('module')}."
-    named = [(snapshot.buffers[use.buffer], use.access) for use in node["uses"] if use.certain]
-    reads, writes = (
-        ", ".join(
-            dict.fromkeys(b.name.removeprefix(inside) for b, mode in named if b.is_named and (mode == WRITE) == is_out)
-        )
-        for is_out in (False, True)
-    )
+    read_names: dict[str, None] = {}
+    written_names: dict[str, None] = {}
+    for use in node["uses"]:
+        if use.certain and (buffer := snapshot.buffers[use.buffer]).is_named:
+            names = written_names if use.access == WRITE else read_names
+            names[buffer.name.removeprefix(inside)] = None
+    reads, writes = ", ".join(read_names), ", ".join(written_names)
     if result := f"{writes} {_result_shape(snapshot, node)}".strip():
         return f"{reads} → {result}".strip()
     return reads or (wording.size(nbytes) if (nbytes := node.get("nbytes")) else launch_size(node))
@@ -106,11 +110,11 @@ def _result_shape(snapshot: Snapshot, node: Node) -> str:
 
 
 def _scope_names(scopes: Iterable[Grouping]) -> str:
-    """`forward ▸ model.encoder`, without the modules that are around the fold."""
+    """Return a title such as `forward ▸ model.encoder`, leaving out the modules that enclose the fold."""
     scopes = list(scopes)
-    modules = [each.name for each in scopes if each.kind == MODULE]
+    modules = [scope.name for scope in scopes if scope.kind == MODULE]
     own = [modules[-1][modules[0].rfind(".") + 1 :]] if modules else []
-    return " ▸ ".join([*(each.title for each in scopes if each.kind != MODULE), *own])
+    return " ▸ ".join([*(scope.title for scope in scopes if scope.kind != MODULE), *own])
 
 
 def _with_class(snapshot: Snapshot, title: str, modules: Iterable[str | None]) -> str:
@@ -124,7 +128,7 @@ def repetition_name(snapshot: Snapshot, fold: Fold, index: int) -> str:
 
 
 def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
-    """`shown` is what an open fold shows; None for a closed one."""
+    """Return a fold's title. `shown` is the repetition that an open fold shows, or None for a closed fold."""
     first, layers = snapshot.nodes[fold.first], layers_of(fold)
     if fold.has_stepper:
         which = "" if shown is None or shown == ALL else f" · showing {repetition_name(snapshot, fold, shown)}"
@@ -132,7 +136,7 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
         return f"{what}{which}"
     if fold.scopes and fold.scopes[0].kind == MODULE and (member := fold.scopes[0].name).endswith("]"):
         return _with_class(snapshot, _scope_names(fold.scopes[:1]), [member])
-    are_alike = len({snapshot.module_classes.get(each) for each in layers}) == 1
+    are_alike = len({snapshot.module_classes.get(layer) for layer in layers}) == 1
     if fold.module and are_alike:
         inner_list = layers[0].rpartition("[")[0].removeprefix(fold.module)
         return _with_class(snapshot, f"{_scope_names(fold.scopes)}{inner_list} ×{len(layers):,}", layers)
@@ -146,18 +150,17 @@ def fold_title(snapshot: Snapshot, fold: Fold, shown: int | None = None) -> str:
         case "branch":
             return first["branch"]
         case "fork":
-            return f"in parallel: {_telling(snapshot, fold)}"
+            return f"in parallel: {_contents_title(snapshot, fold)}"
         case "tangle":
-            return f"on several streams: {_telling(snapshot, fold)}"
+            return f"on several streams: {_contents_title(snapshot, fold)}"
         case "block" if fold.parent and fold.parent.has_stepper:
-            return (
-                f"{repetition_name(snapshot, fold.parent, fold.parent.items.index(fold))}: {_telling(snapshot, fold)}"
-            )
-    return _telling(snapshot, fold)
+            repetition = repetition_name(snapshot, fold.parent, fold.parent.items.index(fold))
+            return f"{repetition}: {_contents_title(snapshot, fold)}"
+    return _contents_title(snapshot, fold)
 
 
 def _repeat_title(snapshot: Snapshot, fold: Fold, layers: list[str]) -> str:
-    overlaps = not all(isinstance(each, int) or each.is_sealed for each in fold.items) or not fold.is_sealed
+    overlaps = not all(isinstance(item, int) or item.is_sealed for item in fold.items) or not fold.is_sealed
     times = f"×{len(fold.items):,}"
     side_by_side = " in parallel" if fold.kind == "parallel" else " on several streams" if overlaps else ""
     if layers:
@@ -165,21 +168,21 @@ def _repeat_title(snapshot: Snapshot, fold: Fold, layers: list[str]) -> str:
     block = fold.items[0]
     if isinstance(block, int):
         return f"{times} {snapshot.nodes[block]['name']}{side_by_side}"
-    what = re.sub(r"\d+", "#", _scope_names(block.scopes)) or _telling(snapshot, block)
+    what = re.sub(r"\d+", "#", _scope_names(block.scopes)) or _contents_title(snapshot, block)
     return f"{times}{side_by_side}: {what}" if side_by_side else f"{times} {what}"
 
 
-def _telling(snapshot: Snapshot, fold: Fold) -> str:
-    """The scopes directly inside it, or else its most telling kernels: as many as make a short title."""
-    scopes = (_scope_names(each.scopes) for each in fold.items if isinstance(each, Fold) and each.scopes)
-    names = list(dict.fromkeys(scopes)) or ranked_names(snapshot.nodes[each] for each in nodes_in(fold)[:_SAMPLE])
+def _contents_title(snapshot: Snapshot, fold: Fold) -> str:
+    """Make a short title from the scopes directly inside a fold, or else from its most distinctive kernels."""
+    scopes = (_scope_names(item.scopes) for item in fold.items if isinstance(item, Fold) and item.scopes)
+    names = list(dict.fromkeys(scopes)) or ranked_names(snapshot.nodes[number] for number in nodes_in(fold)[:_SAMPLE])
     count = next((n for n in range(2, len(names)) if len(", ".join(names[: n + 1])) > _TELLING_CHARACTERS), len(names))
     count = min(count, _MOST_NAMES)
     return ", ".join(names[:count]) + (", …" if names[count:] else "")
 
 
 def fold_note(snapshot: Snapshot, fold: Fold) -> str:
-    """How much is inside a closed fold, and what comes out of it."""
+    """Return a closed fold's note: its size, and its lines, phase or output shape."""
     inside = [snapshot.nodes[number] for number in nodes_in(fold.items[0] if fold.repeats else fold)]
     if fold.repeats and len(inside) == 1:
         return launch_size(inside[0])
@@ -195,7 +198,7 @@ def fold_note(snapshot: Snapshot, fold: Fold) -> str:
 
 
 def change_in(snapshot: Snapshot, fold: Fold) -> str | None:
-    """In a diff: added or removed if those are the only changes inside it, and else changed."""
+    """Return a fold's change in a diff: added or removed if that is all, changed otherwise, or None."""
     if not fold.has_change:
         return None
     inside = set(nodes_in(fold))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..errors import InspectorError
 
-# Of CPU time, for the layout alone. The other limit is on the clock, for a process that has hung.
+# The first limit is on the layout's CPU time. The second is on wall time, for a process that has hung.
 TIME_LIMIT_SECONDS, _HUNG_SECONDS = 6, 300
 
 
@@ -33,7 +33,7 @@ class _Engine:
         self.used: str | None = None
 
     def start(self) -> "subprocess.Popen[str]":
-        """Have the worker ready. It takes about a second, so call this early."""
+        """Start the worker if it is not running. That takes about a second, so call this early."""
         if self._worker is None or self._worker.poll() is not None:
             _discard(self._worker)
             # -P keeps this folder off the path, where its html.py would hide the standard library's.
@@ -46,7 +46,7 @@ class _Engine:
             busy.kill()
 
     def run(self, dot: str) -> str:
-        """Graphviz's JSON for the graph."""
+        """Lay out a DOT graph, and return Graphviz's JSON."""
         hung = TooSlow(f"Graphviz gave no answer in {_HUNG_SECONDS} s.")
         with self._one_at_a_time:
             self._stopped_because = None
@@ -96,7 +96,7 @@ class _Engine:
 
 
 def _spawn(command: list[str]) -> "subprocess.Popen[str]":
-    # In its own process group, so that interrupting a notebook cell does not end it.
+    # A new session keeps an interrupt of a notebook cell from ending the process.
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     return subprocess.Popen(command, text=True, start_new_session=True, **pipes)  # type: ignore[call-overload]
 

@@ -1,4 +1,4 @@
-"""Runs Graphviz in a process of its own, where it can be killed. One JSON line in, one JSON line out."""
+"""Run Graphviz in a separate process that can be killed. Each request and each answer is one line of JSON."""
 
 import json
 import os

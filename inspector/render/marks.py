@@ -1,4 +1,4 @@
-"""What the debugger lays over a picture: which nodes have run, how long each takes, or how far it is from eager."""
+"""The debugger's overlays on a picture: which nodes have run, how long each takes, or how far it is from eager."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..model import wording
 from ..model.nodes import BACKWARD
 from . import labels
 
-# The colour deepens over so many powers of ten, up to a gap as large as the values.
+# The colour deepens over this many powers of ten, up to a difference as large as the values.
 _DECADES = 6
 
 
@@ -24,7 +24,7 @@ class Marks:
     next: int | None = None
     microseconds: dict[int, float] = field(default_factory=dict)
     critical: set[int] = field(default_factory=set)
-    # How far each node's and each module's output is from eager.
+    # These give the distance from eager of each node's and each module's output.
     node_distances: dict[int, float] = field(default_factory=dict)
     module_distances: dict[str, float] = field(default_factory=dict)
 
@@ -33,9 +33,11 @@ class Marks:
         return bool(self.microseconds or self.node_distances)
 
     def on(self, picture: Picture) -> dict[str, dict[str, Any]]:
-        """For each box, its classes, and its heat and time. A fold sums what is inside it."""
+        """Return each box's classes, heat and note. A fold's time is the sum of its nodes' times."""
+        if not (self.done or self.has_notes):
+            return {}
         inside: dict[int, list[int]] = {}
-        for node, box in picture.box_of.items() if self.done or self.has_notes else ():
+        for node, box in picture.box_of.items():
             inside.setdefault(box, []).append(node)
         if self.node_distances:
             return {
@@ -61,20 +63,19 @@ class Marks:
         return marks
 
     def _distance(self, item: Item, nodes: list[int]) -> dict[str, Any]:
-        """A fold has its module's output, or else that of its last node."""
+        """Return a box's mark for its distance from eager. A fold uses its module's output, or its last node's."""
         distance = self.node_distances.get(max(self.node_distances.keys() & nodes, default=-1))
         if isinstance(item, Fold) and item.module and not any(scope.name == BACKWARD for scope in _scopes_around(item)):
             distance = self.module_distances.get(item.module, distance)
         if not distance:
             return {} if distance is None else {"classes": ["equal"], "note": "= eager"}
         heat = min(max(1 + math.log10(distance) / _DECADES, 0), 1)
-        note = (
-            "Δ NaN/Inf"
-            if math.isinf(distance)
-            else f"Δ {distance:.0%}"
-            if 0.01 <= distance < 100
-            else f"Δ {distance:.0e}"
-        )
+        if math.isinf(distance):
+            note = "Δ NaN/Inf"
+        elif 0.01 <= distance < 100:
+            note = f"Δ {distance:.0%}"
+        else:
+            note = f"Δ {distance:.0e}"
         return {"classes": ["apart"], "heat": heat, "note": note}
 
 

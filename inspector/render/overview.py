@@ -1,4 +1,4 @@
-"""A watch as a whole: as data for the viewer, as text, and as a page that works offline."""
+"""Render a whole watch as data for the viewer, as text, or as a page that works offline."""
 
 import html
 import itertools
@@ -38,31 +38,33 @@ def title(trace: Trace) -> str:
 
 
 def _span(numbers: Iterable[int]) -> str:
-    least, most = min(found := list(numbers)), max(found)
+    found = list(numbers)
+    least, most = min(found), max(found)
     return f"{least:,}" if least == most else f"{least:,}–{most:,}"
 
 
 def _row(graphs: list[TracedGraph]) -> dict[str, Any]:
-    """Of one graph, or of a family."""
-    first, reports = graphs[0], [each.snapshot.report for each in graphs if each.snapshot.report is not None]
-    findings = {finding.identity: finding for each in reports for finding in each}
-    report = Report(findings.values(), (gap for each in reports for gap in each.gaps))
+    """Return the table row of one graph, or of a family of graphs."""
+    first = graphs[0]
+    reports = [graph.snapshot.report for graph in graphs if graph.snapshot.report is not None]
+    findings = {finding.identity: finding for own in reports for finding in own}
+    report = Report(findings.values(), (gap for own in reports for gap in own.gaps))
     faults = report.faults
     return {
         "name": first.snapshot.name + (f" and {len(graphs) - 1:,} more like it" if graphs[1:] else ""),
         "site": first.site,
         "family": first.family,
-        "nodes": _span(len(each.snapshot.graph) for each in graphs),
-        "replays": f"{sum(each.replays for each in graphs):,}",
+        "nodes": _span(len(graph.snapshot.graph) for graph in graphs),
+        "replays": f"{sum(graph.replays for graph in graphs):,}",
         "verdict": text.verdict(report) if faults or report.is_unchecked else "none",
         "tone": faults[0].severity if faults else "plain",
-        "status": first.status if len({each.status for each in graphs}) == 1 else "",
+        "status": first.status if len({graph.status for graph in graphs}) == 1 else "",
     }
 
 
 def data(trace: Trace) -> dict[str, Any]:
     def family(members: list[int]) -> dict[str, Any]:
-        return {"members": members, "summary": _row([trace.graphs[each] for each in members])}
+        return {"members": members, "summary": _row([trace.graphs[index] for index in members])}
 
     pools = trace.families().items()
     return {
@@ -70,27 +72,29 @@ def data(trace: Trace) -> dict[str, Any]:
         "notes": [] if trace.usage else trace.summary().totals,
         "usage": usage_sections(trace),
         "caveats": [*trace.report.skipped, *trace.notes],
-        "findings": [_finding(trace, each) for each in trace.report[: tables.MOST_ROWS]],
+        "findings": [_finding(trace, finding) for finding in trace.report[: tables.MOST_ROWS]],
         "more_findings": len(trace.report[tables.MOST_ROWS :]),
-        "graphs": [_row([each]) for each in trace.graphs],
-        "pools": [{"name": _pool(trace, pool, each), "families": list(map(family, each))} for pool, each in pools],
+        "graphs": [_row([graph]) for graph in trace.graphs],
+        "pools": [
+            {"name": _pool(trace, pool, families), "families": list(map(family, families))} for pool, families in pools
+        ],
         "ranks": rank_lanes(trace),
-        "is_of_processes": len({each.origin.process for each in trace.events}) > 1,
+        "is_of_processes": len({event.origin.process for event in trace.events}) > 1,
         "timeline": timeline(trace),
         "is_of_dumps": trace.is_of_dumps,
     }
 
 
 def _pool(trace: Trace, name: str, families: list[list[int]]) -> str:
-    """Its graphs all hold the same memory, so that is given once."""
+    """Return a pool's heading. Its graphs share its memory, so the size is given once."""
     graphs = [trace.graphs[index] for members in families for index in members]
-    if not (reserved := max(each.snapshot.pool_bytes for each in graphs)):
+    if not (reserved := max(graph.snapshot.pool_bytes for graph in graphs)):
         return name
     return f"{name} · {wording.size(reserved)}" + (f", shared by {len(graphs):,} graphs" if graphs[1:] else "")
 
 
 def _finding(trace: Trace, finding: Finding) -> dict[str, Any]:
-    """With the graph that has it, and its node there. Of several, that is the last one of the finding's own name."""
+    """Return a finding's row, with the graph and node to open. The last graph of the finding's name is preferred."""
     having = [
         (graph.snapshot.name == finding.graph, index, own.nodes)
         for index, graph in enumerate(trace.graphs)
@@ -105,8 +109,9 @@ def _finding(trace: Trace, finding: Finding) -> dict[str, Any]:
 def listing(trace: Trace) -> str:
     lines = [title(trace), *trace.notes]
     for pool, families in trace.families().items():
-        lines += [f"{pool}:"] if pool else []
-        for row in (_row([trace.graphs[each] for each in members]) for members in families):
+        if pool:
+            lines.append(f"{pool}:")
+        for row in (_row([trace.graphs[index] for index in members]) for members in families):
             form = (
                 "{name}: nodes {nodes}"
                 if trace.is_of_dumps
@@ -123,18 +128,23 @@ def listing(trace: Trace) -> str:
 
 
 def diff_of(trace: Trace, one: int, other: int) -> Snapshot:
-    """Two graphs of one name are told apart by their ranks, or else by their place in the list."""
+    """Diff two graphs of a trace. Equal names get their ranks added, or else their positions in the list."""
     graphs = trace.graphs[one], trace.graphs[other]
-    snapshots = [each.snapshot for each in graphs]
+    snapshots = [graph.snapshot for graph in graphs]
     if snapshots[0].name == snapshots[1].name:
-        are_of_ranks = all(each.ranks for each in graphs) and graphs[0].ranks != graphs[1].ranks
-        tags = [ranks_text(each.ranks) for each in graphs] if are_of_ranks else [f"#{one + 1}", f"#{other + 1}"]
-        snapshots = [replace(each, name=f"{each.name} ({tag})") for each, tag in zip(snapshots, tags, strict=True)]
+        are_of_ranks = all(graph.ranks for graph in graphs) and graphs[0].ranks != graphs[1].ranks
+        tags = [ranks_text(graph.ranks) for graph in graphs] if are_of_ranks else [f"#{one + 1}", f"#{other + 1}"]
+        snapshots = [
+            replace(snapshot, name=f"{snapshot.name} ({tag})") for snapshot, tag in zip(snapshots, tags, strict=True)
+        ]
     return Diff(*snapshots).snapshot
 
 
 def to_html(trace: Trace, progress: Progress | None = None, is_quick: bool = False) -> str:
-    """The graphs with findings get their pictures first, and then one of each family. A quick page has fewer."""
+    """Return a watch's page.
+
+    Pictures go first to graphs with findings, then to one graph of each family. A quick page has fewer pictures.
+    """
     firsts = {members[0] for families in trace.families().values() for members in families}
     ranked = sorted(range(len(trace.graphs)), key=lambda at: (not trace.graphs[at].snapshot.report, at not in firsts))
     if is_quick:

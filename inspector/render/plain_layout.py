@@ -1,4 +1,4 @@
-"""A layout that takes no time, for a picture that Graphviz is too slow for: one column, with arcs beside it."""
+"""A fallback layout for when Graphviz is too slow: one column of boxes, with arcs beside it."""
 
 import math
 
@@ -10,13 +10,19 @@ _GAP, _INSET, _WIDEST_ARC = 12, 8, 240
 
 def plain_layout(picture: Picture, widths: Widths) -> Geometry:
     nests = list(map(picture.frames_around, range(len(picture.boxes))))
-    depth, inner = max(map(len, nests), default=0), max([*widths.boxes, *widths.titles], default=0)
-    boxes, frames, tops, y = {}, {}, {}, 0.0
+    depth = max(map(len, nests), default=0)
+    inner = max([*widths.boxes, *widths.titles], default=0)
+    boxes, frames, tops = {}, {}, {}
+    y = 0.0
     for index, (nest, following) in enumerate(zip(nests, [*nests[1:], []], strict=True)):
-        for frame in (each for each in nest if each not in tops):
-            tops[frame], y = y, y + TITLE_HEIGHT + _INSET
-        boxes[index], y = Rectangle(depth * _INSET, y, inner, BOX_HEIGHT), y + BOX_HEIGHT
-        for level, frame in reversed([(level, each) for level, each in enumerate(nest) if each not in following]):
+        for frame in nest:
+            if frame not in tops:
+                tops[frame] = y
+                y += TITLE_HEIGHT + _INSET
+        boxes[index] = Rectangle(depth * _INSET, y, inner, BOX_HEIGHT)
+        y += BOX_HEIGHT
+        ending = [(level, frame) for level, frame in enumerate(nest) if frame not in following]
+        for level, frame in reversed(ending):
             y += _INSET
             frames[frame] = Rectangle(
                 level * _INSET, tops[frame], inner + 2 * (depth - level) * _INSET, y - tops[frame]

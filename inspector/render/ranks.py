@@ -1,4 +1,4 @@
-"""A job's ranks as lanes of their launches. Ranks that agree share a lane, and the lanes line up where they part."""
+"""Show a job's ranks as lanes of launches, aligned at the first mismatch. Ranks that agree share a lane."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -8,11 +8,13 @@ from ..model import wording
 from ..model.collectives import RankLaunch, RankLog, ranks_text
 from ..model.trace import Trace
 
-_MOST_WORLDS, _MOST_LANES, _BEFORE, _AFTER = 4, 16, 6, 2
+_MOST_WORLDS, _MOST_LANES = 4, 16
+# A lane shows this many cells before and after the mismatch.
+_BEFORE, _AFTER = 6, 2
 
 
 class _Cell(NamedTuple):
-    """`times` like launches in a row. `graph` is an index into the trace's graphs."""
+    """A run of `times` identical launches. `graph` is an index into the trace's graphs."""
 
     how: str
     label: str
@@ -22,15 +24,17 @@ class _Cell(NamedTuple):
 
 
 def rank_lanes(trace: Trace) -> list[dict[str, Any]]:
-    """For each set of ranks that were started together; those that part come first."""
-    graphs = {(each.snapshot.name, rank): at for at, each in enumerate(trace.graphs) for rank in each.ranks or [None]}
-    shows_parting = any(each.rule == "rank-mismatch" for each in trace.report)
-    found = [_lanes(each, graphs, shows_parting) for each in worlds(trace.ranks) if each]
-    return sorted(found, key=lambda each: not each["parts"])[:_MOST_WORLDS]
+    """Return the lanes of each set of ranks that were started together, those with a mismatch first."""
+    graphs = {
+        (graph.snapshot.name, rank): at for at, graph in enumerate(trace.graphs) for rank in graph.ranks or [None]
+    }
+    shows_parting = any(finding.rule == "rank-mismatch" for finding in trace.report)
+    found = [_lanes(world, graphs, shows_parting) for world in worlds(trace.ranks) if world]
+    return sorted(found, key=lambda lanes: not lanes["parts"])[:_MOST_WORLDS]
 
 
 def compared_pairs(trace: Trace) -> list[list[int]]:
-    return [each["pair"] for each in rank_lanes(trace) if each["pair"]]
+    return [lanes["pair"] for lanes in rank_lanes(trace) if lanes["pair"]]
 
 
 def _lanes(world: World, graphs: dict[tuple[str, int | None], int], shows_parting: bool) -> dict[str, Any]:
@@ -43,9 +47,9 @@ def _lanes(world: World, graphs: dict[tuple[str, int | None], int], shows_partin
         there = _cells(log, launches[at : at + 1], graphs, 1) or (_Cell("left", "leaves", "It launches no more."),)
         after = _cells(log, launches[at + 1 :], graphs, _AFTER)
         lanes.setdefault((before, there if rank in parts_at else (), after), []).append(rank)
-    # The odd ones first.
-    ordered = sorted(lanes.items(), key=lambda each: (not each[0][1], len(each[1]) if parting else 0))
-    usual_first = sorted(lanes, key=lambda each: -len(lanes[each]))
+    # Put the minority ranks first.
+    ordered = sorted(lanes.items(), key=lambda lane: (not lane[0][1], len(lane[1]) if parting else 0))
+    usual_first = sorted(lanes, key=lambda key: -len(lanes[key]))
     pair = [*dict.fromkeys(cell.graph for _, there, _ in usual_first for cell in there if cell.graph is not None)]
     return {
         "title": wording.count(world.size, "rank"),
@@ -64,7 +68,7 @@ def _cells(
 ) -> tuple[_Cell, ...]:
     cells = []
     for launch, run in itertools.islice(itertools.groupby(launches), most):
-        what = wording.listed([*dict.fromkeys(each.collective.brief for each in launch.calls)])
+        what = wording.listed([*dict.fromkeys(call.collective.brief for call in launch.calls)])
         about = f"{launch.how}: {what}" + (f", at {launch.place.short}" if launch.place else "")
         graph = graphs.get((launch.graph or "", log.rank), graphs.get((launch.graph or "", None)))
         cells.append(_Cell(launch.how, launch.graph or launch.calls[0].collective.kind, about, graph, len(list(run))))

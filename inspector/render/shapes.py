@@ -1,11 +1,11 @@
-"""The places of a picture's boxes, frames and links."""
+"""The geometric types of a picture's boxes, frames and links."""
 
 from typing import NamedTuple
 
 BOX_HEIGHT, TALL_BOX_HEIGHT, TITLE_HEIGHT = 24, 36, 20
 
 Point = tuple[float, float]
-# The points of an arrow, from its tail to its tip.
+# A path lists an arrow's points from its tail to its tip.
 Path = list[Point]
 
 
@@ -27,7 +27,7 @@ class Rectangle(NamedTuple):
 
 
 class Widths(NamedTuple):
-    """What the words of each box and of each frame's title need."""
+    """The widths that the text of each box and each frame's title needs."""
 
     boxes: list[float]
     titles: list[float]
@@ -35,7 +35,7 @@ class Widths(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """Where everything in one picture is, by its index there. A tall picture has columns, which meet at `gutters`."""
+    """The position of everything in a picture, by index. A tall picture has columns, which meet at `gutters`."""
 
     width: float
     height: float

@@ -26,16 +26,16 @@ from .shapes import BOX_HEIGHT, TALL_BOX_HEIGHT, TITLE_HEIGHT, Point, Rectangle,
 _MARGIN, _PADDING, _LINE_HEIGHT = 12, 8, 16
 _NAME_CHARACTER, _NOTE_CHARACTER = 7.25, 6.65
 _WIDEST_BOX, _LONGEST_TITLE, _LONGEST_CAPTION, _MOST_NOTE_LINES = 400, 62, 110, 24
-# What a fold hides shows at its corner, and parallel branches at both its sides.
+# These offsets draw copies behind a box: one at the corner for a fold, and on both sides for parallel branches.
 _BEHIND, _BESIDE = [(3, 3)], [(-6, 0), (6, 0), (-3, 0), (3, 0)]
 _STEP_WIDTH, _MARK_SIZE = 22, 11
-# A name of so many letters stays on one line, and no box has more than two.
+# A name up to the first length stays on one line. A longer one gets two lines of at most the second.
 _SHORT_NAME, _LONGEST_WRAPPED_LINE = 12, 26
 _LONGEST_TIME = len("999.9 ms")
 _PLAIN = "Graphviz took too long, so the boxes are simply in order."
 
 
-class _Words(NamedTuple):
+class _Label(NamedTuple):
     number: str
     name: str
     note: str
@@ -47,16 +47,16 @@ class _Words(NamedTuple):
 
     @property
     def name_lines(self) -> list[str]:
-        """A long name breaks near its middle, between two words if it can."""
+        """Return the name's lines. A long name breaks near its middle, between two words if it can."""
         middle = len(self.name) / 2
-        breaks = [each.end() for each in re.finditer(r"[ _.:]", self.name) if abs(each.end() - middle) <= middle / 3]
-        at = min(breaks, key=lambda each: abs(each - middle), default=math.ceil(middle))
+        breaks = [match.end() for match in re.finditer(r"[ _.:]", self.name) if abs(match.end() - middle) <= middle / 3]
+        at = min(breaks, key=lambda position: abs(position - middle), default=math.ceil(middle))
         lines = [self.name] if len(self.name) <= _SHORT_NAME else [self.name[:at].rstrip(), self.name[at:]]
-        return [wording.clipped(each, _LONGEST_WRAPPED_LINE) for each in lines]
+        return [wording.clipped(line, _LONGEST_WRAPPED_LINE) for line in lines]
 
     @property
     def wrapped_width(self) -> float:
-        return _Words(self.number, max(self.name_lines, key=len), "").width
+        return _Label(self.number, max(self.name_lines, key=len), "").width
 
 
 def style(name: str = "picture.css") -> str:
@@ -68,13 +68,13 @@ def first_picture(snapshot: Snapshot) -> str:
 
 
 def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool = False, is_timed: bool = False) -> str:
-    """A standalone picture has its own style, background, caption and notes. A timed one has room for times."""
+    """Return a picture as SVG. A standalone one has its own style and captions, and a timed one has room for times."""
     hosts = (item for item, _ in picture.boxes if isinstance(item, int))
     marks = {mark.node: mark.node for host in hosts for mark in picture.marks.get(host, ())}
     severities = _severities({node: box for node, box in picture.box_of.items() if node not in marks}, report)
     hidden, of_marks = _severities(picture.hidden_by, report), _severities(marks, report)
-    words = [_words_of(snapshot, picture, item, at in severities) for at, (item, _) in enumerate(picture.boxes)]
-    words = [each._replace(note=each.note.rjust(_LONGEST_TIME)) for each in words] if is_timed else words
+    words = [_label_of(snapshot, picture, item, at in severities) for at, (item, _) in enumerate(picture.boxes)]
+    words = [label._replace(note=label.note.rjust(_LONGEST_TIME)) for label in words] if is_timed else words
     folds = [fold for fold, _ in picture.frames if isinstance(fold, Fold)]
     titles = [labels.fold_title(snapshot, fold, picture.shown[fold]) for fold in folds]
     titles = [f"⚠ {title}" if at in hidden else title for at, title in enumerate(titles)]
@@ -83,15 +83,18 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
     # A saved picture cannot be clicked, and has no steppers.
     steps = [None if standalone else _repetition_in(picture, fold) for fold in folds]
     needed = [width + 2 * _STEP_WIDTH * bool(step) for width, step in zip(needed, steps, strict=True)]
-    whole = Widths([each.width for each in words], needed)
-    wrapped = Widths([each.wrapped_width for each in words], needed, TALL_BOX_HEIGHT)
+    whole = Widths([label.width for label in words], needed)
+    wrapped = Widths([label.wrapped_width for label in words], needed, TALL_BOX_HEIGHT)
     geometry = lay_out(picture, whole, whole if is_timed else wrapped)
     width, height = geometry.width, geometry.height
     parts, headings, strips = [], [], []
     for index, area in sorted(geometry.frames.items()):
         fold, name = folds[index], labels.item_id(folds[index])
         shifts = _BESIDE if fold.kind == "parallel" and picture.shown[fold] != ALL else ()
-        shapes = _pile(area, shifts, 8) + _rect(area, "backing", 8) * bool(shifts) + _rect(area, "", 8)
+        shapes = _pile(area, shifts, 8)
+        if shifts:
+            shapes += _rect(area, "backing", 8)
+        shapes += _rect(area, "", 8)
         parts.append(f'<g class="cluster {_fold_class(fold)}" data-id="{name}">{shapes}</g>')
         room = area.width - _PADDING - 2 - 2 * _STEP_WIDTH * bool(steps[index])
         title = _fitted_title(wording.printable(titles[index]), int(room / _NOTE_CHARACTER))
@@ -115,16 +118,20 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
             parts.append(f'<circle class="probe" {centre} r="5"><title>Probed</title></circle>')
         parts += _marks(snapshot, picture, item, geometry.boxes[index], of_marks)
     if snapshot.broken_at is not None:
-        broken = _Words("", wording.printable(f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"), "")
+        broken = _Label("", wording.printable(f"✕ {labels.line_title(snapshot, snapshot.broken_at)}"), "")
         area = Rectangle(max(width - broken.width, 0) / 2, height + _MARGIN, broken.width, BOX_HEIGHT)
-        parts.append(f'<g class="broken error">{_face(area)}{_written(area, broken)}</g>')
+        parts.append(f'<g class="broken error">{_face(area)}{_box_text(area, broken)}</g>')
         width, height = max(width, area.right), area.bottom
-    captions = [*(_captions(snapshot) if standalone else ()), *([_PLAIN] if geometry.is_plain else ())]
-    captions += [] if picture.boxes or snapshot.broken_at is not None else ["This graph has no nodes."]
+    captions = _captions(snapshot) if standalone else []
+    if geometry.is_plain:
+        captions.append(_PLAIN)
+    if not picture.boxes and snapshot.broken_at is None:
+        captions.append("This graph has no nodes.")
     top = -_LINE_HEIGHT * (len(captions) + snapshot.is_diff) - (6 if captions or snapshot.is_diff else 0)
-    parts += [_text("caption", 0, top + 11 + at * _LINE_HEIGHT, each) for at, each in enumerate(captions)]
-    parts += _diff_key(top + len(captions) * _LINE_HEIGHT) if snapshot.is_diff else ()
-    width = max(width, 300 * snapshot.is_diff, *(len(each) * _NOTE_CHARACTER for each in captions))
+    parts += [_text("caption", 0, top + 11 + at * _LINE_HEIGHT, caption) for at, caption in enumerate(captions)]
+    if snapshot.is_diff:
+        parts += _diff_key(top + len(captions) * _LINE_HEIGHT)
+    width = max(width, 300 * snapshot.is_diff, *(len(caption) * _NOTE_CHARACTER for caption in captions))
     sheet = Rectangle(-_MARGIN, top - _MARGIN, round(width + 2 * _MARGIN), round(height - top + 2 * _MARGIN))
     if standalone:
         parts[:0] = [f"<style>{style()}{style('dark_picture.css')}</style>", _rect(sheet, "paper", 0)]
@@ -134,14 +141,14 @@ def draw(snapshot: Snapshot, picture: Picture, report: Report, standalone: bool 
 
 
 def _fitted_title(title: str, room: int) -> str:
-    """Which repetition it shows is the last thing to go."""
+    """Clip a title to `room` characters, keeping the number of the shown repetition if possible."""
     what, dot, shown = title.rpartition(" · ")
     rest = room - len(dot + shown)
     return wording.clipped(what, rest) + dot + shown if dot and rest > 8 else wording.clipped(title, room)
 
 
 def _repetition_in(picture: Picture, frame: Fold) -> Fold | None:
-    """The repeat that a frame shows one repetition of. On the exported page that is a picture of its own."""
+    """Return the repeat of which the frame shows one repetition. An exported page draws that as its own picture."""
     if picture.shown[frame] != ALL:
         return frame
     around = frame.parent
@@ -168,13 +175,13 @@ def _diff_key(y: float) -> Iterator[str]:
 
 
 def _fold_class(fold: Fold) -> str:
-    """A phase has a colour of its own."""
-    phase = next((each.name for each in fold.scopes if each.kind == PHASE and each.name in PHASES), "")
+    """Return a fold's CSS classes, which give each phase its own colour."""
+    phase = next((scope.name for scope in fold.scopes if scope.kind == PHASE and scope.name in PHASES), "")
     return f"{fold.kind} {phase}".strip()
 
 
 def _severities(place_of: dict[int, int], report: Report) -> dict[int, str]:
-    """The worst finding in each box, or in each frame's hidden repetitions."""
+    """Return the worst severity in each box, or in each frame's hidden repetitions."""
     worst: dict[int, str] = {}
     for node, severity in report.worst_by_node().items():
         box = place_of.get(node)
@@ -200,18 +207,18 @@ def _face(area: Rectangle) -> str:
     return _rect(area, "backing") + _rect(area, "face")
 
 
-def _words_of(snapshot: Snapshot, picture: Picture, item: Item, is_at_fault: bool) -> _Words:
+def _label_of(snapshot: Snapshot, picture: Picture, item: Item, is_at_fault: bool) -> _Label:
     if isinstance(item, Fold):
         number, name, note = "▸", labels.fold_title(snapshot, item), labels.fold_note(snapshot, item)
     else:
         node, number = snapshot.nodes[item], labels.node_number(snapshot, item)
         name, note = labels.node_title(snapshot, picture, item), labels.node_note(snapshot, node)
         note = "; ".join(node.get("changes") or ()).replace("`", "") if node.get("change") == "changed" else note
-    return _Words(number, wording.printable(f"⚠ {name}" if is_at_fault else name), wording.printable(note))
+    return _Label(number, wording.printable(f"⚠ {name}" if is_at_fault else name), wording.printable(note))
 
 
 def _box(
-    snapshot: Snapshot, item: Item, words: _Words, area: Rectangle, severity: str | None, is_affected: bool
+    snapshot: Snapshot, item: Item, words: _Label, area: Rectangle, severity: str | None, is_affected: bool
 ) -> str:
     shapes = _face(area)
     if isinstance(item, Fold):
@@ -227,14 +234,14 @@ def _box(
             "disabled" if all(snapshot.nodes[number].get("disabled") for number in nodes_in(item)) else "affected"
         )
     tooltip = html.escape(wording.clipped(f"{words.name}  {words.note}".strip(), 200))
-    classes, text = " ".join(filter(None, ("node", *kinds, severity))), _written(area, words)
+    classes, text = " ".join(filter(None, ("node", *kinds, severity))), _box_text(area, words)
     return f'<g class="{classes}" data-id="{labels.item_id(item)}"><title>{tooltip}</title>{shapes}{text}</g>'
 
 
 def _marks(
     snapshot: Snapshot, picture: Picture, item: Item, box: Rectangle, severities: dict[int, str]
 ) -> Iterator[str]:
-    """Allocations are on the top edge, and frees on the bottom. A closed fold shows only that it has loose ones."""
+    """Draw allocations on a box's top edge and frees on its bottom. A closed fold shows only its loose ones."""
     if isinstance(item, Fold):
         marks = list({mark.is_before: mark for mark in marks_in(item) if mark.is_loose}.values())
     else:
@@ -252,7 +259,7 @@ def _marks(
             yield f'<g class="{classes}" data-id="n{mark.node}"><title>{tooltip}</title>{shapes}{sign}</g>'
 
 
-def _wrapped(area: Rectangle, words: _Words) -> str:
+def _wrapped_box_text(area: Rectangle, words: _Label) -> str:
     name_x = area.x + _PADDING + (len(words.number) + 1) * _NOTE_CHARACTER
     lines = [words.name] if words._replace(note="").width <= area.width else words.name_lines
     top = area.y + area.height / 2 + 4 - 6.5 * (len(lines) - 1)
@@ -260,9 +267,9 @@ def _wrapped(area: Rectangle, words: _Words) -> str:
     return _text("number", area.x + _PADDING, top, words.number) + "".join(names)
 
 
-def _written(area: Rectangle, words: _Words) -> str:
+def _box_text(area: Rectangle, words: _Label) -> str:
     if area.height > BOX_HEIGHT:
-        return _wrapped(area, words)
+        return _wrapped_box_text(area, words)
     number, name, note = words
     baseline, left, right = area.y + area.height / 2 + 4, area.x + _PADDING, area.right - _PADDING
     name_x = left + (len(number) + bool(number)) * _NOTE_CHARACTER

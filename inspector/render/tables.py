@@ -1,6 +1,6 @@
-"""The lists beside the picture: findings, changes, buffers, kernels, memory and time.
+"""Build the tables beside the picture: findings, changes, buffers, kernels, memory and time.
 
-A row has the `nodes` that it lights. Those stay in Python, and the browser gets an id in their place.
+A row lists the `nodes` that it highlights. Those stay in Python, and the browser gets an id in their place.
 """
 
 from collections.abc import Callable, Container, Hashable, Iterable
@@ -16,7 +16,7 @@ from ..model.snapshot import Snapshot
 from . import labels, text
 from .search import for_all_layers
 
-# The browser gets what it can show. Search reaches the rest.
+# A table sends at most this many rows to the browser. Search reaches the rest.
 MOST_ROWS = 300
 CHANGES = "changes"
 _MOST_BARS = 150
@@ -30,22 +30,22 @@ def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
 def findings_table(
     snapshot: Snapshot, report: Report, stale: Container[Hashable] = (), fixable: Container[Hashable] = ()
 ) -> dict[str, Any]:
-    """`stale` has the identities of those that may no longer hold, and `fixable` the rules and subjects with a Fix."""
-    # A buffer that only the inspector holds mostly follows from another finding, which says what to change.
-    ordered = sorted(report, key=lambda each: (SEVERITIES.index(each.severity), each.rule == "kept-alive"))
+    """Return the Findings tab. `stale` has findings' identities, and `fixable` their (rule, subject) pairs."""
+    # A kept-alive finding usually follows from another one, which says what to change, so it goes last.
+    ordered = sorted(report, key=lambda finding: (SEVERITIES.index(finding.severity), finding.rule == "kept-alive"))
     rows = [
         {
-            **finding_row(each, snapshot),
-            "is_stale": each.identity in stale,
-            "fix": each.subject if (each.rule, each.subject) in fixable else None,
+            **finding_row(finding, snapshot),
+            "is_stale": finding.identity in stale,
+            "fix": finding.subject if (finding.rule, finding.subject) in fixable else None,
         }
-        for each in ordered[:MOST_ROWS]
+        for finding in ordered[:MOST_ROWS]
     ]
     return {"rows": rows, "total": len(report), "verdict": text.verdict(report), "tone": text.tone(report)}
 
 
 def buffers_table(snapshot: Snapshot) -> dict[str, Any]:
-    named_first = sorted(enumerate(snapshot.buffers), key=lambda each: not each[1].is_named)
+    named_first = sorted(enumerate(snapshot.buffers), key=lambda item: not item[1].is_named)
     rows = [
         {
             "nodes": snapshot.users.get(index, []),
@@ -58,7 +58,7 @@ def buffers_table(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def inputs_table(snapshot: Snapshot) -> dict[str, Any]:
-    """Stale inputs come first, and those that are never written, such as weights, last."""
+    """Return the Inputs tab, with stale inputs first and never-written ones, such as weights, last."""
     ordered = sorted(snapshot.inputs, key=lambda use: (not use.is_stale, list(TITLES).index(use.when)))
     rows = [
         {"nodes": snapshot.users.get(use.buffer, []), "cells": [use.name, use.account], "shown": {}}
@@ -74,19 +74,19 @@ def kernels_table(snapshot: Snapshot) -> dict[str, Any]:
             groups.setdefault(node["name"], []).append(number)
     rows = [
         {"nodes": nodes, "cells": [name, snapshot.nodes[nodes[0]].get("library") or "", len(nodes)], "shown": {}}
-        for name, nodes in sorted(groups.items(), key=lambda each: -len(each[1]))[:MOST_ROWS]
+        for name, nodes in sorted(groups.items(), key=lambda group: -len(group[1]))[:MOST_ROWS]
     ]
     return {"columns": ["kernel", "library", "count"], "rows": rows, "total": len(groups)}
 
 
 def changes_table(snapshot: Snapshot) -> dict[str, Any]:
-    """Of a diff. A changed edge is listed at the node that it leads to."""
+    """Return a diff's Changes tab. A changed edge is listed at its target node."""
     found: dict[int, list[str]] = {}
     for number, node in enumerate(snapshot.nodes):
         if change := node.get("change"):
             found[number] = [*([] if change == "changed" else [change]), *(node.get("changes") or ())]
     for source, target, change in snapshot.graph.edges(data="change"):
-        if change and not {snapshot.nodes[each].get("change") for each in (source, target)} & {"added", "removed"}:
+        if change and not {snapshot.nodes[end].get("change") for end in (source, target)} & {"added", "removed"}:
             found.setdefault(target, []).append(f"edge from {labels.node_number(snapshot, source)} {change}")
     rows = [
         [number, labels.node_number(snapshot, number), snapshot.nodes[number]["name"], "; ".join(found[number])]
@@ -96,8 +96,8 @@ def changes_table(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def time_tables(snapshot: Snapshot, microseconds: dict[int, float]) -> dict[str, Any]:
-    """As in `Profile.by`, a node counts for each of the labels around it."""
-    times = [(number, snapshot.nodes[number], each) for number, each in microseconds.items()]
+    """Return the Time tab. As in `Profile.by`, a node counts for each of the labels around it."""
+    times = [(number, snapshot.nodes[number], time) for number, time in microseconds.items()]
     shares = {
         heading: [(attribute(node, key), time, [number]) for number, node, time in times]
         for heading, key in {"kernel": "name", "line": "line", "module": "module", "phase": "phase"}.items()
@@ -106,7 +106,7 @@ def time_tables(snapshot: Snapshot, microseconds: dict[int, float]) -> dict[str,
         (label, time, [n]) for n, node, time in times for label in dict.fromkeys(node.get("labels") or [None])
     ]
     whole = sum(time for _, _, time in times)
-    parts = {heading: _shares(heading, "time", each, whole, _duration) for heading, each in shares.items()}
+    parts = {heading: _shares(heading, "time", values, whole, _duration) for heading, values in shares.items()}
     return {"parts": {heading: table for heading, table in parts.items() if table}}
 
 
@@ -120,10 +120,10 @@ def memory_tables(snapshot: Snapshot) -> dict[str, Any]:
         key: _shares(key, "at the peak", use.shares(key), use.peak_bytes, lambda n: wording.size(int(n)))
         for key in ("variable", "module", "phase", "line")
     }
-    # Each bar is the tallest of its stretch of nodes, so that no peak is lost.
+    # Each bar shows the highest value in its range of nodes, so that no peak is lost.
     count, bars = len(use.live_bytes), min(len(use.live_bytes), _MOST_BARS) if use.peak_bytes else 0
     stretches = (range(bar * count // bars, (bar + 1) * count // bars) for bar in range(bars))
-    tallest = [max(each, key=use.live_bytes.__getitem__) for each in stretches]
+    tallest = [max(stretch, key=use.live_bytes.__getitem__) for stretch in stretches]
     return {
         "about": repr(use),
         "plot": {
@@ -146,11 +146,13 @@ def _shares(
     whole: float,
     shown: Callable[[float], str],
 ) -> dict[str, Any] | None:
-    """None if no node has such a thing."""
+    """Return a table of totals by label, or None if no value has a label."""
     totals: dict[str, float] = {}
     nodes: dict[str, set[int]] = {}
     for value, total, numbers in values:
-        label = "" if value is None else f"line {value}" if isinstance(value, int) else for_all_layers(str(value))
+        label = f"line {value}" if isinstance(value, int) else for_all_layers(str(value))
+        if value is None:
+            label = ""
         totals[label] = totals.get(label, 0) + total
         nodes.setdefault(label, set()).update(numbers)
     rows = [
@@ -159,14 +161,14 @@ def _shares(
             "cells": [label or f"no {heading}", total, total / (whole or 1)],
             "shown": {1: shown(total), 2: f"{total / (whole or 1):.0%}"},
         }
-        for label, total in sorted(totals.items(), key=lambda each: -each[1])[:MOST_ROWS]
+        for label, total in sorted(totals.items(), key=lambda item: -item[1])[:MOST_ROWS]
     ]
     is_known = totals.keys() - {"", WORKSPACES}
     return {"columns": [heading, amount, "share"], "rows": rows, "total": len(totals)} if is_known else None
 
 
 def side_tables(snapshot: Snapshot) -> dict[str, Any]:
-    """By the name of their tab."""
+    """Return the tables that every graph or diff has, by the name of their tab."""
     common = {"buffers": buffers_table(snapshot), "kernels": kernels_table(snapshot)}
     if snapshot.is_diff:
         return {CHANGES: changes_table(snapshot), **common}
@@ -174,7 +176,7 @@ def side_tables(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def debugging_tables(snapshot: Snapshot) -> dict[str, Any]:
-    """The tabs that only a probed, edited or watched graph has. Past the limit, probes that saw a NaN come first."""
+    """Return the tabs of a probed, edited or watched graph. If probes must be cut, those with a NaN are kept."""
     tabs: dict[str, Any] = {"edits": {"edits": list(map(wording.printable, snapshot.edits))}} if snapshot.edits else {}
     if snapshot.inputs:
         tabs["inputs"] = inputs_table(snapshot)
@@ -187,7 +189,7 @@ def debugging_tables(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def for_browser(tabs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[int]]]:
-    """The tables with an id in place of each row's nodes, and the nodes by that id."""
+    """Return the tables with an id in place of each row's nodes, and the nodes by id."""
     lights: dict[str, list[int]] = {}
 
     def stripped(part: dict[str, Any], name: str) -> dict[str, Any]:
@@ -197,7 +199,7 @@ def for_browser(tabs: dict[str, Any]) -> tuple[dict[str, Any], dict[str, list[in
         if "rows" in kept:
             kept["rows"] = [stripped(row, f"{name} {at}") for at, row in enumerate(kept["rows"])]
         if "parts" in kept:
-            kept["parts"] = {key: stripped(each, f"{name} {key}") for key, each in kept["parts"].items()}
+            kept["parts"] = {key: stripped(table, f"{name} {key}") for key, table in kept["parts"].items()}
         return kept
 
     return {name: stripped(tab, name) for name, tab in tabs.items()}, lights

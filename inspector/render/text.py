@@ -1,4 +1,4 @@
-"""A graph and its findings as plain text, for terminals."""
+"""Render a graph and its findings as plain text, for terminals."""
 
 from ..analysis.fold import Fold
 from ..analysis.fold_tree import FoldTree
@@ -11,7 +11,7 @@ from . import labels
 
 
 def listing(snapshot: Snapshot, status: str = "") -> str:
-    """The first picture as an outline, then the findings."""
+    """Return the first picture as an outline, followed by the findings."""
     picture = View(FoldTree(snapshot)).picture()
     lines = [" · ".join(filter(None, (labels.summary(snapshot), status))), *snapshot.notes]
     entered: set[int] = set()
@@ -33,7 +33,7 @@ def listing(snapshot: Snapshot, status: str = "") -> str:
 
 
 def _after(snapshot: Snapshot, picture: Picture, box: int) -> str:
-    """Nothing for a box that simply follows the line above."""
+    """Name a box's predecessors, unless it simply follows the line above."""
     sources = sorted(source for source, target in picture.links if target == box)
     if sources == [box - 1] or not (sources or box):
         return ""
@@ -54,23 +54,27 @@ def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]
 
 
 def verdict(report: Report) -> str:
-    """`1 error, 2 warnings`, or that there are none."""
-    counts = (sum(each.severity == severity for each in report) for severity in (ERROR, WARNING))
+    """Return a verdict such as `1 error, 2 warnings`, or say that there are none."""
+    counts = (sum(finding.severity == severity for finding in report) for severity in (ERROR, WARNING))
     if faults := wording.faults(*counts):
         return faults
-    return "not checked" if report.is_unchecked else "partly checked" if report.omissions else "no errors or warnings"
+    if report.is_unchecked:
+        return "not checked"
+    return "partly checked" if report.omissions else "no errors or warnings"
 
 
 def tone(report: Report) -> str:
-    """The verdict's colour."""
-    return next((each.severity for each in report.faults), "plain" if report.omissions else "good")
+    """Return the tone that colours the verdict."""
+    return next((fault.severity for fault in report.faults), "plain" if report.omissions else "good")
 
 
 def leading_notes(snapshot: Snapshot) -> list[str]:
-    """Those that say what the thing is: a diff's verdict, or why there is no graph."""
-    return snapshot.notes[: snapshot.is_diff] if snapshot.nodes else snapshot.notes
+    """Return the notes to show above the picture: a diff's verdict, or why there is no graph."""
+    if not snapshot.nodes:
+        return snapshot.notes
+    return snapshot.notes[:1] if snapshot.is_diff else []
 
 
 def caveats(snapshot: Snapshot, report: Report) -> list[str]:
-    """What folds into `not checked`: the gaps, and the other notes."""
+    """Return the lines of the `not checked` list: the gaps, and the remaining notes."""
     return list(dict.fromkeys([*report.skipped, *snapshot.notes[len(leading_notes(snapshot)) :]]))

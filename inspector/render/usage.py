@@ -1,4 +1,4 @@
-"""Where a run's launches and memory went, as data for the viewer: the step, compiled functions, graphs and pools."""
+"""Build the viewer's data on where a run's launches and memory went: the step, compiled functions and pools."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ _MOST_ROWS, _MOST_PROCESSES = 200, 16
 
 
 def usage_sections(trace: Trace) -> list[dict[str, Any]]:
-    processes = [each for each in trace.usage if each.functions or each.graphs][:_MOST_PROCESSES]
-    return [_of_process(trace, each, len(processes) > 1, at == 0) for at, each in enumerate(processes)]
+    processes = [usage for usage in trace.usage if usage.functions or usage.graphs][:_MOST_PROCESSES]
+    return [_of_process(trace, usage, len(processes) > 1, at == 0) for at, usage in enumerate(processes)]
 
 
 def _of_process(trace: Trace, usage: Usage, has_others: bool, is_first: bool) -> dict[str, Any]:
@@ -22,24 +22,25 @@ def _of_process(trace: Trace, usage: Usage, has_others: bool, is_first: bool) ->
         "process": usage.process if has_others else "",
         "is_open": is_first,
         "step": step,
-        "outcomes": [wording.capitalized(each.removeprefix("ran with ")) for each in OUTCOMES],
+        "outcomes": [wording.capitalized(outcome.removeprefix("ran with ")) for outcome in OUTCOMES],
         "functions": list(map(_function, usage.functions[:_MOST_ROWS])),
         "tree": _tree(trace, usage.tree),
         "more_recordings": len(usage.tree[_MOST_ROWS:]),
-        "graphs": list(map(_graph, sorted(usage.graphs, key=lambda each: -each.replays * each.launches)[:_MOST_ROWS])),
-        "pools": [_pool(trace, each) for each in sorted(usage.pools, key=lambda each: -each.reserved)[:_MOST_ROWS]],
+        "graphs": list(map(_graph, sorted(usage.graphs, key=lambda use: -use.replays * use.launches)[:_MOST_ROWS])),
+        "pools": [_pool(trace, pool) for pool in sorted(usage.pools, key=lambda pool: -pool.reserved)[:_MOST_ROWS]],
     }
 
 
 def _function(account: FunctionAccount) -> dict[str, Any]:
-    function, in_pieces = account.function, {reason for each in account.pieces for reason in each.reasons}
-    skips = (each for each in account.skips if each.reason not in in_pieces)
+    function = account.function
+    in_pieces = {reason for piece in account.pieces for reason in piece.reasons}
+    skips = (skip for skip in account.skips if skip.reason not in in_pieces)
     return {
         "name": function.label,
         "site": function.place.short if function.place else "",
-        "counts": [f"{each:,}" for each in (account.calls, *(account.outcomes.get(key, 0) for key in OUTCOMES))],
+        "counts": [f"{count:,}" for count in (account.calls, *(account.outcomes.get(key, 0) for key in OUTCOMES))],
         "pieces": list(map(_piece, account.pieces[:_MOST_ROWS])),
-        "skips": [f"{wording.count(each.calls, 'call')} had no graph, because {each.reason.clause}." for each in skips],
+        "skips": [f"{wording.count(skip.calls, 'call')} had no graph, because {skip.reason.clause}." for skip in skips],
     }
 
 
@@ -47,17 +48,20 @@ def _piece(piece: Piece) -> dict[str, Any]:
     if not piece.reasons:
         return {"is_graph": True, "words": f"graph of {wording.count(piece.launches, 'launch')}"}
     launches = f", {wording.count(piece.launches, 'launch')}" if piece.launches else ""
-    return {"is_graph": False, "words": f"eager{launches}: {wording.listed([each.clause for each in piece.reasons])}"}
+    return {
+        "is_graph": False,
+        "words": f"eager{launches}: {wording.listed([reason.clause for reason in piece.reasons])}",
+    }
 
 
 def _tree(trace: Trace, recordings: list[Recording]) -> list[dict[str, Any]]:
-    """Rows from the top down. A chain goes on at the same depth, so that a long step does not run off the side."""
+    """Return the tree's rows from the top down. A chain stays at one depth, so that a long step fits the width."""
     children: dict[int | None, list[Recording]] = {}
-    shown = {each.graph: each for each in recordings[:_MOST_ROWS]}
-    for each in shown.values():
-        children.setdefault(each.parent if each.parent in shown else None, []).append(each)
+    shown = {recording.graph: recording for recording in recordings[:_MOST_ROWS]}
+    for recording in shown.values():
+        children.setdefault(recording.parent if recording.parent in shown else None, []).append(recording)
     rows = []
-    pending = [(each, 0, True) for each in reversed(children.pop(None, []))]
+    pending = [(root, 0, True) for root in reversed(children.pop(None, []))]
     while pending:
         recording, depth, is_branch = pending.pop()
         graph, below = trace.graphs[recording.graph], children.pop(recording.graph, [])
@@ -71,7 +75,7 @@ def _tree(trace: Trace, recordings: list[Recording]) -> list[dict[str, Any]]:
                 "reason": recording.reason.branch if recording.reason else "",
             }
         )
-        pending += [(each, depth + (len(below) > 1), len(below) > 1) for each in reversed(below)]
+        pending += [(child, depth + (len(below) > 1), len(below) > 1) for child in reversed(below)]
     return rows
 
 

@@ -7,10 +7,10 @@ const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS, PATIENCE_MS] = [8, 250, 400];
 class Connection {
   constructor(model) {
     Object.assign(this, { model, parts: {}, views: new Set(), unanswered: new Map(), turn: 0, isPolling: false, isGone: false });
-    // The button that was pressed and is not done: its label, whether it is waiting or running, and whether it is slow.
+    // `click` is the pending button press: its label, whether it is waiting or running, and whether it is slow.
     this.click = null;
     model.on("msg:custom", (message, buffers) => this.receive(message, buffers));
-    // The widget manager's word for a kernel that has restarted.
+    // The widget manager sends this event when the kernel has restarted.
     model.on("comm_live_update", () => this.setGone(true));
     for (const name of PARTS) {
       model.on(`change:${name}`, () => this.read(name));
@@ -38,13 +38,13 @@ class Connection {
     });
   }
 
-  // The latest request takes the polling over.
+  // Sends a request and polls until the kernel is idle. A later request takes over the polling.
   async send(request) {
     const turn = ++this.turn;
     this.isPolling = true;
     for (let pause = FIRST_PAUSE_MS; turn === this.turn; pause = Math.min(1.3 * pause, LONGEST_PAUSE_MS)) {
       const { has_work, click, deliveries } = await this.ask(request);
-      deliveries.forEach((each) => this.deliver(each));
+      deliveries.forEach((delivery) => this.deliver(delivery));
       if (turn !== this.turn) return;
       if (this.click && this.click.stage !== click) this.setClick(click && Object.assign(this.click, { stage: click }));
       if (!has_work) return void (this.isPolling = false);
@@ -67,7 +67,7 @@ class Connection {
     this.repaint();
   }
 
-  // Null if the kernel has replaced it meanwhile.
+  // Fetches a large part in pieces. Returns null if the kernel has replaced it meanwhile.
   async fetch({ large, bytes }) {
     const pieces = [];
     for (let at = 0; at < bytes; at += pieces.at(-1).byteLength) {
@@ -107,14 +107,14 @@ class Connection {
     });
   }
 
-  // Returns what takes the view away again.
+  // Adds a view, and returns a function that removes it.
   attach(paint) {
     this.views.add(paint);
     paint();
     this.send({ do: "poll" });
     return () => {
       this.views.delete(paint);
-      // A cell that is moved gets a new view at once.
+      // A moved cell gets a new view at once, so wait before reporting the panel as hidden.
       setTimeout(() => this.views.size || this.isClosed || this.isGone || this.send({ do: "hidden" }), PATIENCE_MS);
     };
   }

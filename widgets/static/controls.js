@@ -25,8 +25,8 @@ function menu(title, items) {
   const opener = button(title, "", () => setOpen(opener.ariaExpanded !== "true"), "cgi-opener");
   function setOpen(isOpen) {
     opener.ariaExpanded = String(isOpen);
-    // It stays inside the panel, however narrow that is.
-    const [panel, own] = [opener.closest(".cgi-bar"), opener].map((each) => each?.getBoundingClientRect());
+    // Keep the menu inside the panel, however narrow that is.
+    const [panel, own] = [opener.closest(".cgi-bar"), opener].map((item) => item?.getBoundingClientRect());
     if (isOpen) list.style.left = `${Math.max(panel.left - own.left, Math.min(0, panel.right - own.left - list.offsetWidth))}px`;
   }
   setOpen(false);
@@ -40,11 +40,11 @@ function bar(rows, draw) {
   return [element("div", { className: "cgi-leading" }, at("bar")), ...titles.map((title) => menu(title, at(title)))];
 }
 
-// Closes menus and the fold of caveats at a click elsewhere, or at Escape. Returns what undoes that.
+// Closes menus and the "not checked" list on a click elsewhere or Escape. Returns a function that stops this.
 function watchMenus(root) {
   function closeAllBut(path) {
     root.querySelectorAll(".cgi-opener").forEach((opener) => path.includes(opener.parentElement) || (opener.ariaExpanded = "false"));
-    root.querySelectorAll(".cgi-caveats[open]").forEach((each) => (each.open = path.includes(each)));
+    root.querySelectorAll(".cgi-caveats[open]").forEach((list) => (list.open = path.includes(list)));
   }
   const watching = new AbortController();
   const options = { capture: true, signal: watching.signal };

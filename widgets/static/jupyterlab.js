@@ -1,6 +1,6 @@
-// What only JupyterLab tells. A panel is right without it: its results name the code that they are about.
+// Helpers that work only in JupyterLab. A panel is still correct without them, since its results name their code.
 
-// The text is null where the editor is out of reach, or has drawn only a part of a long cell.
+// Reads the cell's editor. The text is null if the editor is out of reach, or has drawn only part of a long cell.
 function editorAbove(el) {
   const editor = el.closest(".jp-Cell")?.querySelector(".jp-InputArea .cm-content");
   const isWhole = editor && !editor.querySelector(".cm-gap, .cm-foldPlaceholder, .cm-widgetBuffer");
@@ -8,7 +8,7 @@ function editorAbove(el) {
   return { text, edited: Boolean(el.closest(".jp-Cell.jp-mod-dirty")) };
 }
 
-// The widget manager tells of a kernel that restarts, but not of one that is shut down or replaced.
+// Polls for a kernel that is shut down or replaced, since the widget manager reports only restarts.
 function watchKernel(model, onGone) {
   const manager = model.widget_manager;
   const id = manager?.kernel?.id;

@@ -2,7 +2,7 @@
 
 function headingLine({ name, device, is_emulated, about, badge, caveats }) {
   const where = is_emulated ? element("span", { className: "cgi-badge cgi-emulated" }, device) : device;
-  const words = [element("b", {}, name), where, ...about].filter(Boolean).flatMap((each, at) => [at > 0 && " · ", each]);
+  const words = [element("b", {}, name), where, ...about].filter(Boolean).flatMap((word, at) => [at > 0 && " · ", word]);
   const check = badge && element("span", { className: `cgi-badge cgi-check cgi-${badge.tone}` }, withCode(badge.verdict));
   return [element("span", { className: "cgi-about" }, words), notChecked(caveats), check].filter(Boolean);
 }
@@ -18,7 +18,7 @@ function createPanel(root, connection) {
   const viewer = createViewer(picture, (request) => (request.do === "press" ? press(request, request.fields) : connection.send(request)));
   root.replaceChildren(title, buttons, results, notes, picture, program);
 
-  // An element is made again only if its data has changed, so that open menus and the focus stay.
+  // An element is rebuilt only if its data has changed, so that open menus and the focus stay.
   const painted = new Map();
   function fill(place, data, children) {
     const key = JSON.stringify(data);
@@ -39,7 +39,7 @@ function createPanel(root, connection) {
     root.className = heading.has_bar ? "cgi-graph" : "cgi-graph cgi-compact";
     fill(title, heading, () => headingLine(heading));
     fill(buttons, above.map(({ label }) => label), () => bar(above, draw));
-    buttons.querySelectorAll(".cgi-button").forEach((each) => (each.disabled = above.find(({ label }) => label === each.textContent).is_disabled));
+    buttons.querySelectorAll(".cgi-button").forEach((shown) => (shown.disabled = above.find(({ label }) => label === shown.textContent).is_disabled));
     paintOffers();
     fill(message, [sentence, tone], () => [sentence && element("div", { className: `cgi-said cgi-${tone}`, role: "status", tabIndex: 0 }, element("span", {}, withCode(sentence)))]);
     fill(notes, heading.notes, () => heading.notes.map((note) => element("p", { className: "cgi-note" }, withCode(note))));

@@ -49,7 +49,7 @@ export default () => {
       const view = createView(el, connection);
       const leave = [connection.attach(view.paint), watchMenus(el), watchKernel(model, () => connection.setGone(true))];
       return () => {
-        [...leave, view.destroy].forEach((each) => each());
+        [...leave, view.destroy].forEach((cleanUp) => cleanUp());
         el.replaceChildren();
       };
     },

@@ -1,6 +1,6 @@
-// The exported page keeps its place after the # of its address, so that Back and bookmarks work.
+// The exported page keeps its view state in the URL's fragment, so that Back and bookmarks work.
 
-// In a notebook's frame the page has no address of its own, and keeps its place here.
+// In a notebook's iframe the page has no URL of its own, so the state is kept here.
 const framed = location.protocol === "about:" ? { hash: "" } : null;
 
 function readAddress(key) {

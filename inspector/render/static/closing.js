@@ -23,22 +23,22 @@ function closeFrame(picture, frame) {
   const isInside = ({ x, y, right, bottom }) => holds(x, y) && holds(right - 1, bottom - 1);
   const title = picture.querySelector(`[data-close="${frame.dataset.id}"] text`).textContent.replace("▾", "▸").replace(/ · showing .*/, "");
   const groups = () => [...picture.querySelectorAll(".node, .mark, .cluster, .heading, .stepper, .broken")];
-  const inside = groups().filter((each) => isInside(areaOf(each)));
-  const severity = ["error", "warning"].find((name) => inside.some((each) => each.classList.contains(name))) ?? "";
-  inside.forEach((each) => each.remove());
+  const inside = groups().filter((group) => isInside(areaOf(group)));
+  const severity = ["error", "warning"].find((name) => inside.some((group) => group.classList.contains(name))) ?? "";
+  inside.forEach((group) => group.remove());
 
-  // A tall picture is set in columns, and only the frame's own moves.
+  // A tall picture is split into columns, and only the frame's own column moves.
   const gutters = picture.dataset.gutters.split(" ").filter(Boolean).map(Number);
   const [left, right] = [Math.max(...gutters.filter((x) => x < area.x)) + 1, Math.min(...gutters.filter((x) => x > area.right)) + 1];
   const inColumn = (x) => x > left && x <= right;
   const isBeside = ({ x, y, bottom }) => inColumn(x) && y < area.bottom && bottom > area.y;
-  const gain = [...picture.querySelectorAll(".node")].some((each) => isBeside(areaOf(each))) ? 0 : area.height - CLOSED_HEIGHT;
+  const gain = [...picture.querySelectorAll(".node")].some((node) => isBeside(areaOf(node))) ? 0 : area.height - CLOSED_HEIGHT;
   const moved = (x, y) => (inColumn(x) && y > area.y ? Math.max(y - gain, area.y) : y);
 
   for (const group of groups()) {
     const { x, y, bottom, right: end } = areaOf(group);
     const [top, isWhole] = [moved(x, y), inColumn(end)];
-    if (group.matches(".cluster") && isWhole) [...group.children].forEach((each) => each.setAttribute("height", moved(x, bottom) - top));
+    if (group.matches(".cluster") && isWhole) [...group.children].forEach((rect) => rect.setAttribute("height", moved(x, bottom) - top));
     for (const part of group.querySelectorAll("[y]")) part.setAttribute("y", Number(part.getAttribute("y")) + top - y);
   }
   for (const edge of picture.querySelectorAll(".edge")) {

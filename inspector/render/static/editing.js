@@ -1,4 +1,4 @@
-// The controls in Details that probe, edit and switch what is selected, and the list of edits.
+// The controls in Details that probe, edit and switch off the selection, and the list of edits.
 
 function textBox(value, ariaLabel) {
   const input = element("input", { type: "text", value, ariaLabel, className: "cgi-text-box", spellcheck: false });
@@ -7,7 +7,7 @@ function textBox(value, ariaLabel) {
   return input;
 }
 
-// `drafts` keeps what has been typed from one painting to the next.
+// `drafts` keeps typed text across repaints.
 function argumentBox({ name, type, value, is_edited }, selected, press, drafts) {
   const key = `${selected} ${name} ${value}`;
   const input = textBox(drafts[key] ?? value, name);

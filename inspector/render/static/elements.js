@@ -1,4 +1,4 @@
-// Strings become text nodes, so users' text stays text.
+// Makes an element. Strings become text nodes, so users' text is never parsed as HTML.
 function element(tag, properties = {}, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
   made.append(...children.flat(2).filter(Boolean));
@@ -20,7 +20,7 @@ function withCode(sentence) {
   return sentence.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
 }
 
-// A button that is replaced between its press and its release gets no click, so `paint` waits for the release.
+// Wraps `paint` to wait for the pointer's release, since a button that is replaced while pressed gets no click.
 function whenReleased(root, paint) {
   let [isPressed, isDue] = [false, false];
   const wrapped = () => ((isDue = isPressed) ? undefined : paint());

@@ -1,6 +1,6 @@
-// A finding with its code, and the fold of what was not checked. A graph's viewer and a watch's overview share them.
+// A finding's card, and the "not checked" list. A graph's viewer and a watch's overview share them.
 
-// `onChoice` is left out for a finding that leads nowhere.
+// Makes a finding's card. `onChoice` is left out for a finding with no node or graph to show.
 function findingCard({ severity, rule, message, help, code, is_stale, fix }, onChoice, onFix) {
   const line = ([role, where, text]) => element("div", { className: "cgi-code" }, element("span", {}, `${role === "at" ? "" : `${role} at `}${where}`), text && element("samp", {}, text));
   const card = element(
@@ -13,7 +13,7 @@ function findingCard({ severity, rule, message, help, code, is_stale, fix }, onC
     fix && onFix && button("Fix", "Edit the executable to match, with no capture", (event) => (event.stopPropagation(), onFix(fix))),
   );
   if (onChoice) {
-    // Selecting some of its text is no click.
+    // Selecting the card's text does not count as a click.
     Object.assign(card, { tabIndex: 0, title: "Show it in the graph", onclick: () => (getSelection().isCollapsed || !card.contains(getSelection().anchorNode)) && onChoice() });
     card.onkeydown = (event) => event.key === "Enter" && event.target === card && onChoice();
   }
@@ -22,10 +22,10 @@ function findingCard({ severity, rule, message, help, code, is_stale, fix }, onC
 
 function notChecked(caveats) {
   const summary = element("summary", { className: "cgi-badge cgi-plain" }, `not checked (${caveats.length})`);
-  return caveats.length > 0 && element("details", { className: "cgi-caveats" }, summary, element("ul", {}, caveats.map((each) => element("li", {}, withCode(each)))));
+  return caveats.length > 0 && element("details", { className: "cgi-caveats" }, summary, element("ul", {}, caveats.map((caveat) => element("li", {}, withCode(caveat)))));
 }
 
-// The line above an exported graph. A diff has no verdict.
+// Makes the title line above an exported graph. A diff has no verdict.
 function titleLine(title, { caveats, findings, tables }) {
   const badge = !tables.changes && element("span", { className: `cgi-badge cgi-${findings.tone}` }, findings.verdict);
   return element("div", { className: "cgi-title" }, title, notChecked(caveats), badge);

@@ -21,7 +21,7 @@ class OfflineExplorer {
     Object.assign(this, { page: this.data.root, closed: [], selected: "", last: undefined, query: null, matches: [], isGuessed: false, at: null });
   }
 
-  // Where the reader is, as text for the address. A place that this page does not have is the first picture.
+  // Returns the view state as text for the URL. The setter falls back to the first picture for an unknown page.
   get place() {
     return { page: this.page === this.data.root ? "" : this.page, closed: this.closed.join(" "), selected: this.selected };
   }
@@ -59,7 +59,7 @@ class OfflineExplorer {
     this.last = this.node() ?? (this.selected || request.do === "page" ? undefined : this.last);
   }
 
-  // Where `n` and `p` go on from: the last selected node, or else the start of the fold or the picture.
+  // Returns the node that `n` and `p` continue from: the last selected one, or the start of the fold or picture.
   current(by) {
     const fold = this.data.folds[this.selected];
     const start = fold && !fold.repetitions?.includes(this.page) ? fold : this.data.pages[this.page];
@@ -78,7 +78,7 @@ class OfflineExplorer {
   }
 
   open(id, shown) {
-    if (this.closed.includes(id)) this.closed = this.closed.filter((each) => each !== id);
+    if (this.closed.includes(id)) this.closed = this.closed.filter((other) => other !== id);
     else this.goTo(shown === undefined ? id : this.data.folds[id].repetitions[shown]);
     this.selected = id;
   }
@@ -89,7 +89,7 @@ class OfflineExplorer {
   }
 
   close(id) {
-    // The first picture of a repeat is the one that leads to its other repetitions.
+    // Only a repeat's first picture leads to its other repetitions, so go back to that.
     if (this.data.pages[this.page].repeat === id) this.goTo(this.data.pages[this.page].parent);
     if (id === this.page) this.goTo(this.data.pages[id].parent);
     else this.closed.push(id);
@@ -111,13 +111,13 @@ class OfflineExplorer {
     Object.assign(this, { query, matches, isGuessed, at: null });
   }
 
-  // As `find` in render/search.py.
+  // Mirrors `find` in render/search.py.
   typed(words) {
     const text = words.trim().toLowerCase().replace("optimiser", "optimizer");
     let [found, guessed] = text ? this.phrase(text) : [[], []];
-    const each = text.match(/\b(?:layers?|block|line|node)\s+\d+\b|\S+/g) ?? [];
-    if (!found.length && each.length > 1) {
-      const results = each.map((word) => this.phrase(word));
+    const terms = text.match(/\b(?:layers?|block|line|node)\s+\d+\b|\S+/g) ?? [];
+    if (!found.length && terms.length > 1) {
+      const results = terms.map((word) => this.phrase(word));
       const sets = results.map(([nodes]) => new Set(nodes));
       [found, guessed] = [results[0][0].filter((node) => sets.every((set) => set.has(node))), results.flatMap(([, nodes]) => nodes)];
     }
@@ -125,7 +125,7 @@ class OfflineExplorer {
     return [found.sort((a, b) => a - b), found.some((node) => doubtful.has(node))];
   }
 
-  // As `_find_phrase` there.
+  // Mirrors `_find_phrase` in render/search.py.
   phrase(text) {
     const where = (test) => this.nodes.flatMap((node, index) => (test(node) ? [index] : []));
     const [line, number, layer] = [/^line\s*(\d+)$/, /^(?:node\s*|#)?(\d+)$/, /^(?:layers?|block)\s*(\d+)$/].map((pattern) => pattern.exec(text)?.[1]);
@@ -145,13 +145,13 @@ class OfflineExplorer {
     return [[...found, ...guessed], guessed];
   }
 
-  // The pages from the first picture down to this one.
+  // Returns the pages from the first picture down to `page`.
   path(page) {
     return page ? [...this.path(this.data.pages[page].parent), page] : [];
   }
 
   details() {
-    const pairs = (cells) => cells.flatMap((cell, index) => (index % 2 ? [] : [[cell, cells[index + 1]].map((each) => this.data.strings[each])]));
+    const pairs = (cells) => cells.flatMap((cell, index) => (index % 2 ? [] : [[cell, cells[index + 1]].map((id) => this.data.strings[id])]));
     const node = this.nodes[this.node()];
     if (node) return { ...node, rows: pairs(node.rows), more: pairs(node.more) };
     const id = this.selected || this.data.pages[this.page].repeat;
@@ -180,7 +180,7 @@ class OfflineExplorer {
   }
 }
 
-// `prefix` tells this viewer's part of the address from another's.
+// Shows an exported graph in `root`. `prefix` keeps this viewer's URL keys apart from another viewer's.
 function showOffline(root, data, prefix = "") {
   const explorer = new OfflineExplorer(data);
   const send = (request) => {

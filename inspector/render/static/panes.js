@@ -1,6 +1,6 @@
-// What is beside the picture: details, values, tables and findings.
+// The panes beside the picture: details, values, tables and findings.
 
-// These rows are the key to the marks on the picture.
+// These rows double as the legend for the marks on the picture.
 const FLOW_CLASSES = { "inputs from": "cgi-producer", "outputs to": "cgi-consumer" };
 
 function rowList(rows) {
@@ -62,22 +62,22 @@ function valuesPane(values, send) {
   const types = ["", "float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8"];
   const options = types.map((value) => element("option", { value, selected: value === values.dtype }, value || "choose a dtype"));
   const picker = element("select", { ariaLabel: "dtype", onchange: () => ask(picker.value) }, options);
-  const cards = values.buffers.map((each) =>
+  const cards = values.buffers.map((buffer) =>
     element(
       "div",
-      { className: `cgi-values${each.nan || each.inf ? " cgi-error" : ""}` },
-      element("b", {}, each.name),
-      ` ${each.layout}`,
-      each.is_output && element("span", { className: "cgi-badge cgi-info" }, "output"),
-      each.problem && element("div", {}, each.problem),
-      each.first && element("div", {}, `${each.min ? `min ${each.min} · max ${each.max} · mean ${each.mean} · ` : ""}${each.nan} NaN · ${each.inf} Inf`),
-      each.first && element("div", { className: "cgi-advice" }, each.first.join("  ")),
-      each.histogram?.length > 0 && histogram(each.histogram),
-      each.slice && heatMap(each.slice),
+      { className: `cgi-values${buffer.nan || buffer.inf ? " cgi-error" : ""}` },
+      element("b", {}, buffer.name),
+      ` ${buffer.layout}`,
+      buffer.is_output && element("span", { className: "cgi-badge cgi-info" }, "output"),
+      buffer.problem && element("div", {}, buffer.problem),
+      buffer.first && element("div", {}, `${buffer.min ? `min ${buffer.min} · max ${buffer.max} · mean ${buffer.mean} · ` : ""}${buffer.nan} NaN · ${buffer.inf} Inf`),
+      buffer.first && element("div", { className: "cgi-advice" }, buffer.first.join("  ")),
+      buffer.histogram?.length > 0 && histogram(buffer.histogram),
+      buffer.slice && heatMap(buffer.slice),
     ),
   );
   const rest = values.total - cards.length;
-  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), values.buffers.some((each) => each.untyped) && picker);
+  return element("div", {}, cards.length ? cards : "This node uses no known buffer.", rest > 0 && element("p", { className: "cgi-help" }, `${rest} more buffers are not shown.`), values.buffers.some((buffer) => buffer.untyped) && picker);
 }
 
 function detailsPane({ spotlight: { selected, details, offers }, values, node_controls = [] }, send, memory) {
@@ -106,7 +106,7 @@ function detailsPane({ spotlight: { selected, details, offers }, values, node_co
   ];
 }
 
-// A long name wraps at its dots.
+// Lets a long name wrap at its dots.
 function breakable(name) {
   return name.split(/(?=\.)/).flatMap((part) => [element("wbr"), part]);
 }
@@ -139,7 +139,7 @@ function tablePane(table, query, send, order, repaint) {
   ];
 }
 
-// A tab with several tables, of which one is shown, and perhaps a plot. `kept` lasts from one painting to the next.
+// Makes a tab that shows one of several tables, and optionally a plot. `kept` holds its state across repaints.
 function partsPane({ about, plot, parts }, { query, selected }, send, kept, repaint) {
   if (!(kept.part in parts)) kept.part = Object.keys(parts)[0];
   const choice = (name) => button(name, `Add up by ${name}`, () => ((kept.part = name), repaint()), name === kept.part ? "cgi-chosen" : "");
@@ -152,12 +152,12 @@ function partsPane({ about, plot, parts }, { query, selected }, send, kept, repa
 }
 
 function findingsPane({ rows = [], total = 0, verdict = "" }, send) {
-  const cards = rows.map((each) => findingCard(each, each.node === null ? null : () => send({ do: "select", id: `n${each.node}` }), (subject) => send({ do: "press", label: "Fix", fields: { subject } })));
+  const cards = rows.map((finding) => findingCard(finding, finding.node === null ? null : () => send({ do: "select", id: `n${finding.node}` }), (subject) => send({ do: "press", label: "Fix", fields: { subject } })));
   const note = rows.length ? total > rows.length && `${total - rows.length} more findings are not listed.` : `Nothing to list: ${verdict}.`;
   return [...cards, note && element("div", { className: "cgi-help" }, note)];
 }
 
-// The results of a search, or the changes of a diff: each row is a node. `step` goes to the next or the previous.
+// Lists search results or a diff's changes, one node to a row. `step` moves to the next or previous one.
 function nodesPane({ listed, total, is_guessed }, noun, selected, send, step) {
   const row = ([node, ...cells]) =>
     element("tr", { className: `n${node}` === selected ? "cgi-chosen" : "", onclick: () => send({ do: "select", id: `n${node}` }) }, cells.map((cell) => element("td", {}, breakable(cell.replaceAll("`", "")))));

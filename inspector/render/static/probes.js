@@ -7,7 +7,7 @@ const shortNumber = (value) => String(Number(value.toPrecision(4))).replace(/^(-
 function probePlot({ first, width, last, points }) {
   const finite = points.flatMap(([low, high]) => (low === null ? [] : [low, high]));
   const [bottom, top] = [Math.min(...finite), Math.max(...finite)];
-  // Halved, so that the width of the range cannot overflow.
+  // The values are halved so that the width of their range cannot overflow.
   const y = (value) => (top === bottom ? PLOT_HEIGHT / 2 : 1 + ((PLOT_HEIGHT - 4) * (top / 2 - value / 2)) / (top / 2 - bottom / 2));
   const mostFaults = Math.max(...points.map(([, , nans, infs]) => nans + infs));
   const step = PLOT_WIDTH / Math.max(points.length, 8);

@@ -1,6 +1,6 @@
-// A job's ranks: a lane for those that agree, with their latest launches, lined up where the ranks part.
+// A job's ranks as lanes of their latest launches, aligned at the first mismatch. Ranks that agree share a lane.
 
-// `open` gets the index of a graph, or of the two to compare.
+// `open` is called with the index of a graph, or of the two to compare.
 function createRanks({ title, parts, pair, lanes, more_lanes }, open) {
   function chip({ how, label, about, graph, times }) {
     const words = `${how === "capture" ? "○ " : ""}${label}${times > 1 ? ` ×${times.toLocaleString("en")}` : ""}`;

@@ -23,7 +23,7 @@ class Stage {
     return id ? this.sheet.querySelector(`[data-id="${CSS.escape(id)}"]`) : null;
   }
 
-  // The anchor stays where it is on screen while the layout changes around it.
+  // Replaces the picture, keeping the anchor at the same place on screen.
   show(svg, anchorId) {
     // A stepper that was just clicked stays under the pointer, for the next click.
     const stepper = () => this.stepper && this.sheet.querySelector(this.stepper)?.getBoundingClientRect();
@@ -54,7 +54,7 @@ class Stage {
     Object.assign(this, { across, placed: across > 0 && this.sheet.firstElementChild !== null });
     const narrowest = Math.min(smallest, Math.max(across / this.width, SMALLEST_LEGIBLE_ZOOM));
     const whole = Math.min(across / this.width, down / this.height, 1.1);
-    // What cannot be seen whole may as well be read at its full size.
+    // If the picture cannot be seen whole, show it at a readable size instead.
     const zoom = whole >= narrowest ? whole : Math.max(narrowest, Math.min(across / this.width, 1));
     this.move((across - this.width * zoom) / 2, Math.max((down - this.height * zoom) / 2, 0), zoom);
   }
@@ -72,7 +72,7 @@ class Stage {
     const box = this.find(id)?.getBoundingClientRect();
     const view = this.root.getBoundingClientRect();
     if (!box || this.stepper) return;
-    // What is larger than the stage must show its top.
+    // For an item that is larger than the stage, showing its top is enough.
     const showsAcross = box.width > view.width ? box.right > view.left && box.left < view.right : box.left >= view.left && box.right <= view.right;
     if (showsAcross && box.top >= view.top && Math.min(box.bottom, box.top + 80) <= view.bottom) return;
     const x = this.x + (view.left + view.right - box.left - box.right) / 2;
@@ -94,7 +94,7 @@ class Stage {
 
   press(down, onPick) {
     if (down.button !== 0) return;
-    // Found now: once the pointer is captured, later events no longer name the node.
+    // Find the target now, because after pointer capture the events no longer name the node.
     const target = down.target.closest("[data-id], [data-close], [data-select], [data-step]");
     const start = { x: this.x, y: this.y };
     let dragged = false;
@@ -113,7 +113,7 @@ class Stage {
   }
 }
 
-// The debugger's marks: what has run, and heat with its time or distance in place of each box's note.
+// Applies the debugger's marks: what has run, and each box's heat, with a time or distance in place of its note.
 function applyMarks(stage, marks = {}) {
   for (const box of stage.sheet.querySelectorAll(".node")) {
     const { classes = [], heat = 0, note: text } = marks[box.dataset.id] ?? {};

@@ -1,10 +1,10 @@
-// A watch's timeline: a lane for each graph or family, its events from left to right, and each fault's course.
+// A watch's timeline: a lane of events for each graph or family, and a line through each fault's three events.
 
 const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS] = [30, 14, 70, 20];
 const SQUARE_MARKS = ["replay", "kernels", "copies", "waits"];
 const FAULT_STEPS = ["write", "overwrite", "read"];
 
-// `open` gets a graph's index, and `colour` gives a graph's.
+// `open` is called with a graph's index, and `colour` returns a graph's colour.
 function createTimeline({ lanes, marks, faults, from_start: fromStart }, open, colour) {
   const gap = marks.length > FEW_MARKS ? 10 : 26;
   let end = gap;
@@ -41,7 +41,7 @@ function createTimeline({ lanes, marks, faults, from_start: fromStart }, open, c
     return graph === null ? element("span", {}, words) : element("a", { title: name, className: `cgi-${tone}`, onclick: () => open(graph) }, words);
   };
   const track = element("div", { className: "cgi-track" }, sheet);
-  // It opens on the last fault, or else on the latest events.
+  // The timeline opens at the last fault, or else at the latest events.
   if (!fromStart) requestAnimationFrame(() => (track.scrollLeft = (faults.length ? places[faults.at(-1).marks[2]].x : end) + TIMELINE_END - track.clientWidth));
   return element("div", { className: "cgi-timeline" }, element("div", { className: "cgi-lanes" }, lanes.map(name)), track);
 }

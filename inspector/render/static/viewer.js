@@ -2,7 +2,7 @@
 // so the same code serves the notebook (widget.js) and the exported page (offline.js).
 
 const [SHORTEST_BODY, TALLEST_BODY, USUAL_WIDTH] = [400, 700, 760];
-// What the notebook and the panel's buttons take of the window's height.
+// The notebook and the panel's buttons take this much of the window's height.
 const AROUND_BODY = 270;
 const TYPING_PAUSE_MS = 150;
 
@@ -32,7 +32,7 @@ function searchBox(send) {
 
 // Returns `paint(state)`, and `destroy()` for when the element goes away.
 function createViewer(root, answer) {
-  // `tab` is the one that is to show the answer.
+  // `tab` names the tab that should show the answer.
   const send = (request, tab) => {
     memory.tab = tab ?? memory.tab;
     if (request.do === "reset") search.value = "";
@@ -81,7 +81,7 @@ function createViewer(root, answer) {
 
   const memory = { tab: "details", moreIsOpen: false, height: SHORTEST_BODY, tabs: {}, shown: "" };
   let state = {};
-  // Picking in a table or a plot keeps it in sight.
+  // A pick in a table or a plot keeps that tab open.
   const sendFromTab = (request) => {
     memory.picked = true;
     send(request);
@@ -119,7 +119,7 @@ function createViewer(root, answer) {
     if (row && (row.top < view.top + 40 || row.bottom > view.bottom)) pane.scrollTop += row.top - view.top - view.height / 2;
   }
 
-  // The tab for news that the kernel brings by itself.
+  // Returns the tab to show after an update from the kernel.
   function tabFor(previous, hasMoved) {
     const { spotlight, tables, findings, values } = state;
     if (root.classList.contains("cgi-no-graph")) return "findings";
@@ -146,11 +146,11 @@ function createViewer(root, answer) {
       const height = down * Math.min((stage.root.clientWidth || USUAL_WIDTH) / across, 1) + 70;
       memory.height = Math.max(Math.min(height, TALLEST_BODY, innerHeight - AROUND_BODY), memory.height);
       body.style.setProperty("--cgi-height", `${memory.height}px`);
-      // On the exported page a fold opens as another picture, in which nothing has a place to keep.
+      // On the exported page a fold opens as another picture, so there is no anchor to keep in place.
       stage.show(state.svg, state.page === previous.page ? selected : "");
     }
     for (const [name, ids] of Object.entries({ selected: [selected], lit, producer: producers, consumer: consumers })) {
-      stage.sheet.querySelectorAll(`.${name}`).forEach((each) => each.classList.remove(name));
+      stage.sheet.querySelectorAll(`.${name}`).forEach((item) => item.classList.remove(name));
       ids.forEach((id) => stage.find(id)?.classList.add(name));
     }
     stage.sheet.classList.toggle("cgi-dimmed", lit.length > 0);
