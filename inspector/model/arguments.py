@@ -1,4 +1,4 @@
-"""Reading a kernel's argument bytes. The driver gives no types, so without a source this is the likeliest reading."""
+"""Interprets a kernel argument's bytes. The driver gives no types, so without source the likeliest one is assumed."""
 
 import math
 import struct
@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 LOWEST_ADDRESS, HIGHEST_ADDRESS = 1 << 32, 1 << 57
-# As on 64-bit Linux.
+# The sizes are those of 64-bit Linux.
 _DTYPES = {
     c_type: np.dtype(code)
     for code, names in {
@@ -28,7 +28,7 @@ _DTYPES = {
 
 
 def dtype_of(c_type: str) -> np.dtype | None:
-    """None for a pointer, a struct, or a type of the program's own."""
+    """Return the dtype of a C type, or None for a pointer, a struct or a user-defined type."""
     return _DTYPES.get(c_type)
 
 
@@ -37,7 +37,7 @@ def is_pointer(c_type: str) -> bool:
 
 
 def as_float(data: bytes) -> float | None:
-    """Small integers make absurdly small floats, and addresses do too."""
+    """Return the bytes as a float if that is plausible. Small integers and addresses read as absurdly small floats."""
     value = struct.unpack("<f" if len(data) == 4 else "<d", data)[0] if len(data) in (4, 8) else 0.0
     return value if 1e-20 < abs(value) < 1e20 or math.isinf(value) else None
 

@@ -1,4 +1,4 @@
-"""Memory that a graph uses, under the user's name for it."""
+"""The memory that a graph uses, under the user's names for it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,15 +6,16 @@ from typing import NamedTuple
 from .addresses import AddressRange
 
 INPUT, OUTPUT, TEMPORARY, UNNAMED = "input", "output", "temporary", "unnamed"
-# What nameless memory is called where a library is known to own it.
+# These name unnamed memory that a library is known to own.
 AUTOCAST_COPY, BLAS_WORKSPACE = "weight copy in autocast's cache", "cuBLAS workspace"
 
 
 @dataclass(frozen=True)
 class Buffer:
-    """Memory that a graph uses.
+    """A piece of memory that a graph uses.
 
-    `role` says whether it existed before the capture, was made by it and kept, made and dropped, or has no name.
+    `role` is INPUT if it existed before the capture, OUTPUT if the capture allocated and kept it, TEMPORARY if the
+    capture allocated and dropped it, and otherwise UNNAMED.
     """
 
     name: str
@@ -29,7 +30,7 @@ class Buffer:
 
     @property
     def range(self) -> AddressRange:
-        """One byte if its size is unknown."""
+        """Return the buffer's address range, which is one byte if the size is unknown."""
         return AddressRange(self.address, self.nbytes or 1)
 
     @property
@@ -38,17 +39,17 @@ class Buffer:
 
     @property
     def layout(self) -> str:
-        """`float32[16, 64]`, as far as it is known."""
+        """Return the known dtype and shape as text, such as `float32[16, 64]`."""
         return (self.dtype or "") + ("" if self.shape is None else f"[{', '.join(map(str, self.shape))}]")
 
     @property
     def mention(self) -> str:
-        """How a sentence refers to it."""
+        """Return the phrase by which a message refers to the buffer."""
         return f"`{self.name}`" if self.is_named else f"the {self.name}"
 
 
 class Block(NamedTuple):
-    """Memory of the graph's own that is alive from node `first` to node `last`. It holds `Snapshot.buffers[buffer]`."""
+    """An allocation of the graph's own, live from node `first` to `last`. `buffer` indexes `Snapshot.buffers`."""
 
     nbytes: int
     first: int

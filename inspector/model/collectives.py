@@ -4,7 +4,7 @@ import collections
 import functools
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
@@ -12,7 +12,7 @@ from msgspec import Meta
 from . import wording
 from .location import Location
 
-# A rank's host runs at most a launch queue, of about a thousand, ahead of the others.
+# A rank's host runs ahead of the others by at most one launch queue, which holds about a thousand launches.
 MOST_LAUNCHES = 4_096
 _BASE, _MODULUS = 1_000_003, (1 << 61) - 1
 
@@ -25,17 +25,18 @@ class Group(NamedTuple):
 
     @classmethod
     def of(cls, name: str, ranks: Iterable[int]) -> "Group":
-        return cls(name, tuple((each.start, each.stop, each.step) for each in _progressions(ranks)))
+        return cls(name, tuple((span.start, span.stop, span.step) for span in _progressions(ranks)))
 
     @property
     def size(self) -> int:
-        return sum(len(range(*each)) for each in self.spans)
+        return sum(len(range(*span)) for span in self.spans)
 
     def __str__(self) -> str:
-        return f"group {wording.clipped(self.name, 12)} ({_spans_text([range(*each) for each in self.spans])})"
+        return f"group {wording.clipped(self.name, 12)} ({_spans_text([range(*span) for span in self.spans])})"
 
 
 def _progressions(ranks: Iterable[int]) -> list[range]:
+    """Compress the ranks into arithmetic progressions."""
     found: list[range] = []
     for rank in sorted(ranks):
         if found and (len(last := found[-1]) == 1 or rank == last[-1] + last.step):
@@ -49,19 +50,21 @@ def _spans_text(spans: list[range]) -> str:
     parts: list[str] = []
     for span in spans:
         step = f" in steps of {span.step}" if span.step > 1 else ""
-        parts += [f"{span.start}–{span[-1]}{step}"] if span[2:] else map(str, span)
-    return f"{'ranks' if spans[1:] or spans[0][1:] else 'rank'} {wording.listed(parts, 6)}"
+        parts += [f"{span.start}–{span[-1]}{step}"] if len(span) > 2 else map(str, span)
+    noun = "ranks" if len(spans) > 1 or len(spans[0]) > 1 else "rank"
+    return f"{noun} {wording.listed(parts, 6)}"
 
 
 def ranks_text(ranks: Iterable[int]) -> str:
-    """`rank 3`, `ranks 0 and 1`, `ranks 0–6 and 9`."""
+    """Return the ranks as text, such as `rank 3`, `ranks 0 and 1` or `ranks 0–6 and 9`."""
     return _spans_text(_progressions(set(ranks)))
 
 
 class Collective(NamedTuple):
-    """`elements` and `dtype` are None where ranks may differ in them. `detail` is the reduction or the root.
+    """A collective or point-to-point operation.
 
-    A send and its receive have the same `route`, from one rank to another.
+    `elements` and `dtype` are None if ranks may differ in them. `detail` is the reduction or the root. A send and its
+    receive have the same `route`, which is (sender, receiver).
     """
 
     kind: str
@@ -75,9 +78,9 @@ class Collective(NamedTuple):
     def brief(self) -> str:
         amount = "" if self.elements is None else f" of {self.elements:,} {self.dtype}"
         if self.route:
-            return (
-                self.kind + amount + (" to rank {1}" if self.kind == "send" else " from rank {0}").format(*self.route)
-            )
+            sender, receiver = self.route
+            peer = f" to rank {receiver}" if self.kind == "send" else f" from rank {sender}"
+            return self.kind + amount + peer
         return self.kind + amount
 
     def __str__(self) -> str:
@@ -85,7 +88,7 @@ class Collective(NamedTuple):
 
 
 class Call(NamedTuple):
-    """A collective with the user's line. One in a graph is the `ordinal`th that its rank captured for that group."""
+    """A collective and the user's line that called it. In a graph, `ordinal` counts the group's captured calls."""
 
     collective: Collective
     place: Location | None
@@ -107,6 +110,7 @@ class Digest(NamedTuple):
     value: int = 0
 
     def then(self, other: "Digest") -> "Digest":
+        """Return the digest of this sequence followed by the other."""
         value = self.value * pow(_BASE, other.length, _MODULUS) + other.value
         return Digest(self.length + other.length, value % _MODULUS)
 
@@ -117,7 +121,7 @@ class Digest(NamedTuple):
 
 @dataclass(frozen=True)
 class RankLaunch:
-    """An eager collective, or a graph's capture or replay. Later work on `stream` waits for it; on None, none does."""
+    """An eager collective, or a capture or replay with collectives. Later work on `stream`, if any, waits for it."""
 
     how: Literal["eager", "capture", "replay"]
     calls: tuple[Call, ...]
@@ -136,7 +140,10 @@ class RankLaunch:
 
     @functools.cached_property
     def keys(self) -> dict[Channel, list[int]]:
-        """Equal on two ranks, in any process, where their calls pair up."""
+        """Return a hash of each call, by channel.
+
+        Matching calls have the same hash on every rank and in any process.
+        """
         return {channel: list(map(_key, calls)) for channel, calls in self.by_channel.items()}
 
     @functools.cached_property
@@ -152,9 +159,10 @@ def _key(call: Call) -> int:
 
 @dataclass(eq=False)
 class RankLog:
-    """One rank's latest launches, and digests of the `earlier` ones. The ranks of a job share its `world`.
+    """One rank's latest launches, and digests of the `earlier` ones.
 
-    It has `ended` if it will launch no more, by its own choice. `destroyed` has the line that destroyed each group.
+    The ranks of a job share one `world`. `ended` means that the rank has chosen to launch no more. `destroyed` has the
+    line that destroyed each group.
     """
 
     world: str
@@ -173,5 +181,4 @@ class RankLog:
                 self.earlier[channel] = self.earlier.get(channel, Digest()).then(digest)
 
     def copy(self) -> "RankLog":
-        parts = self.launches.copy(), dict(self.earlier), dict(self.destroyed)
-        return RankLog(self.world, self.rank, self.size, self.began, *parts, self.ended)
+        return replace(self, launches=self.launches.copy(), earlier=dict(self.earlier), destroyed=dict(self.destroyed))

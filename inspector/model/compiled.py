@@ -1,4 +1,4 @@
-"""What became of the functions that asked a compiler for graphs, and why."""
+"""The outcome of each call of a compiled function that asked for CUDA graphs, and the reasons for it."""
 
 import enum
 from collections.abc import Callable
@@ -12,9 +12,9 @@ WARMED_UP, RECORDED, REPLAYED, NO_GRAPH = OUTCOMES = ("warmed up", "recorded", "
 
 
 class Why(enum.StrEnum):
-    """The kinds of reason. Their values are saved in files."""
+    """A kind of reason why a call was not replayed. The values are saved in files."""
 
-    # For running without a graph.
+    # These are reasons for running without a graph.
     MUTATED_INPUT = enum.auto()
     SWAPPED_STORAGE = enum.auto()
     RECORDING_LIMIT = enum.auto()
@@ -31,7 +31,7 @@ class Why(enum.StrEnum):
     FORWARD_SKIPPED = enum.auto()
     CHOSEN = enum.auto()
     UNKNOWN = enum.auto()
-    # For another warm-up or recording.
+    # These are reasons for another warm-up or recording.
     MOVED = enum.auto()
     POOL_INPUT_MOVED = enum.auto()
     OUTPUT_ALIVE = enum.auto()
@@ -40,7 +40,7 @@ class Why(enum.StrEnum):
     STEP_NOT_MARKED = enum.auto()
 
 
-# What follows "because", and the remedy. Each may mention the reason's subject.
+# Each kind has the clause that follows "because", and a remedy. `{}` stands for the reason's subject.
 _WORDS = {
     Why.MUTATED_INPUT: (
         "it writes into its input {}",
@@ -110,7 +110,7 @@ _WORDS = {
         "Call torch.compiler.cudagraph_mark_step_begin() before every step, or never.",
     ),
 }
-# On a branch of the tree, which is of one recording.
+# These label a branch of the tree of recordings, and so describe a single recording.
 _BRANCHES = {
     Why.MOVED: "{} has another address",
     Why.POOL_INPUT_MOVED: "{} comes from another place",
@@ -123,9 +123,10 @@ _BRANCHES = {
 
 @dataclass(frozen=True)
 class Reason:
-    """`subject` is a phrase, such as a variable in backticks. `holder` tells apart objects that share its name.
+    """A reason why a call was not replayed.
 
-    It `is_harmless` if the user chose it, or if it costs no launch on the GPU.
+    `subject` is a phrase, such as a variable in backticks, and `holder` tells apart objects with the same name.
+    `is_harmless` means that the user chose it, or that it costs no launch on the GPU.
     """
 
     kind: Why
@@ -134,7 +135,7 @@ class Reason:
     is_harmless: bool = False
     holder: int = 0
     has_reached_limit: bool = False
-    # What was particular to this one time, such as the size.
+    # The detail is specific to one call, such as the size.
     detail: str = field(default="", compare=False)
 
     @property
@@ -155,7 +156,7 @@ class Reason:
 
 
 class CompiledFunction(NamedTuple):
-    """The user's function or module. Its backward pass counts as a function of its own."""
+    """A function or module that the user compiled. Its backward pass counts as a separate function."""
 
     name: str
     place: Location | None
@@ -175,9 +176,10 @@ class CompiledFunction(NamedTuple):
 
 
 class Run(NamedTuple):
-    """What became of one graph's worth of a call. `graph` and its `parent` in the tree are numbers.
+    """The outcome of the part of a call that one graph covers.
 
-    `weight` gives a parameter of a model that is being recorded, for as long as that lives.
+    `graph` and `parent` are the numbers of that graph and of its parent in the tree. `weight` returns a parameter of
+    the model that is being recorded, for as long as the parameter lives.
     """
 
     outcome: str
@@ -204,7 +206,7 @@ class CallSite(NamedTuple):
 
 
 class LostOutput(NamedTuple):
-    """A tensor that a compiled call gave, and whose memory a call of a later step has taken."""
+    """An output of a compiled call, whose memory was overwritten by a call in a later step."""
 
     name: str | None
     given_by: CallSite
@@ -235,13 +237,13 @@ class LostOutput(NamedTuple):
 
     @property
     def note(self) -> str:
-        """For the end of torch's own error."""
+        """Return the text to append to torch's own error."""
         return f"\ncudagraph-inspector: {self.history}. {self.remedy}"
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A stretch of a compiled function: a graph, or else eager code with the reasons for that."""
+    """A partition of a compiled function: a graph, or eager code with the reasons why it has no graph."""
 
     launches: int
     reasons: tuple[Reason, ...] = ()
@@ -249,7 +251,7 @@ class Piece:
 
 @dataclass
 class Recording:
-    """A node of the tree. `graph` and `parent` are numbers of graphs; in a trace, indices into its graphs."""
+    """A node in the tree of recordings. `graph` and `parent` are graph numbers, or in a trace indices of graphs."""
 
     function: CompiledFunction
     graph: int
@@ -260,9 +262,9 @@ class Recording:
 
 @dataclass
 class Tallied:
-    """A reason, with the calls that had it and the latest place from which one was made.
+    """A reason, the number of calls that had it, and the place of the latest such call.
 
-    `launches` counts those that it keeps out of graphs in one call.
+    `launches` counts the launches that the reason keeps out of graphs in one call.
     """
 
     reason: Reason
@@ -273,16 +275,19 @@ class Tallied:
 
 @dataclass
 class FunctionAccount:
-    """`outcomes` counts the calls by what became of them. A call in pieces counts as its least advanced graph."""
+    """The statistics of one compiled function.
+
+    `outcomes` counts its calls by outcome. A call with several graphs counts as its least advanced one.
+    """
 
     function: CompiledFunction
     outcomes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
-    # Why it, or a part of it, ran without a graph; and why it was warmed up or recorded again.
+    # `skips` says why all or part of it ran without a graph, and `repeats` why it was warmed up or recorded again.
     skips: list[Tallied] = field(default_factory=list)
     repeats: list[Tallied] = field(default_factory=list)
-    # The latest calls in a row that only made the current step longer.
+    # This counts the latest consecutive calls that torch took for part of the same step.
     stuck: Tallied | None = None
-    # Empty unless the compiler split it.
+    # This is empty unless the compiler partitioned the function.
     pieces: tuple[Piece, ...] = ()
 
     @property
@@ -291,11 +296,14 @@ class FunctionAccount:
 
     @property
     def sentence(self) -> str:
-        function, graphs = self.function, sum(not each.reasons for each in self.pieces)
+        function = self.function
+        graphs = sum(not piece.reasons for piece in self.pieces)
         counts = wording.listed([f"{count:,} {outcome}" for outcome, count in self.outcomes.items() if count])
         where = f" ({function.place.short})" if function.place else ""
         sentence = f"{wording.capitalized(function.mention)}{where} had {wording.count(self.calls, 'call')}: {counts}."
         if graphs:
             sentence += f" It runs as {wording.count(graphs, 'graph')} and some eager code."
-        harmless = wording.listed(list(dict.fromkeys(e.reason.clause for e in self.skips if e.reason.is_harmless)))
+        harmless = wording.listed(
+            list(dict.fromkeys(skip.reason.clause for skip in self.skips if skip.reason.is_harmless))
+        )
         return sentence + (f" What runs outside graphs does so because {harmless}." if harmless else "")

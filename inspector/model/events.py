@@ -1,4 +1,4 @@
-"""What a watch records of a run, as plain data. The rules about a run read these, one at a time."""
+"""The events that a watch records, as plain data. The rules about a run read them one at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _PLAIN_NAMES = {"aten._local_scalar_dense": "item", "aten._to_copy": "to"}
 
 
 def plain_name(operator: str) -> str:
-    """As the user would write it."""
+    """Return the operator's name as the user would write it."""
     return _PLAIN_NAMES.get(operator) or operator.removeprefix("aten.")
 
 
@@ -29,7 +29,7 @@ class Origin(NamedTuple):
 
 
 class GraphId(NamedTuple):
-    """`number` is unique in its process. `name` is the graph's at the time."""
+    """A graph's number, which is unique in its process, and its name at the time of an event."""
 
     number: int
     name: str
@@ -37,27 +37,28 @@ class GraphId(NamedTuple):
 
 @dataclass(eq=False)
 class GraphHistory:
-    """A graph in the shadow memory. `generation` is that of its latest replay, or else of its capture."""
+    """A graph's state in the shadow memory. `generation` is that of its latest replay, or else of its capture."""
 
     id: GraphId
-    # None if its operators were not seen.
+    # The memory is None if the graph's operators were not observed.
     memory: "GraphMemory | None" = None
     generation: int = 0
     last_replay: "Replayed | None" = None
-    # Where it was captured, and the groups of its collectives.
+    # These are the place of the capture, and the process groups of the graph's collectives.
     site: Location | None = None
     groups: frozenset[Group] = frozenset()
-    # The handles of the events that its nodes wait for, and of those that they record.
+    # These are the handles of the CUDA events that the graph waits for, and of those that it records.
     awaited: Sequence[int] = ()
     recorded: Sequence[int] = ()
-    # What its latest replay wrote that depends on stale padding, where `--verify` has looked.
+    # `--verify` lists here the outputs of the latest replay that depend on stale padding.
     leaks: Sequence["PaddingLeak"] = ()
 
 
 class PaddingLeak(NamedTuple):
-    """The stale `rows` of an input reach the bytes in `spans` of a snapshot's `buffer`, first through `node`.
+    """An output that depends on stale padding.
 
-    `how` says why that is a fault. With None it is one only if the program reads those bytes.
+    The stale `rows` of the input `name` reach the bytes `spans` of the snapshot's `buffer`, first through `node`. `how`
+    says why that is a fault. If it is None, there is a fault only when the program reads those bytes.
     """
 
     name: str
@@ -72,7 +73,7 @@ class PaddingLeak(NamedTuple):
 
 @dataclass(eq=False)
 class PoolValue:
-    """An array that a graph leaves in its pool. `owner` gives the object that owns its memory, while that lives."""
+    """An array that a graph leaves in its pool. `owner` returns the object that owns its memory, while that lives."""
 
     name: str
     mention: str
@@ -82,9 +83,9 @@ class PoolValue:
 
 
 class WriteIndex(NamedTuple):
-    """An input of `length` integers that says where `operator` writes in `target`, which has `rows` rows.
+    """An index input of `length` integers, which says where `operator` writes among the `rows` rows of `target`.
 
-    It `wraps` if the operator takes the integers as they are, and counts a negative one from the end.
+    `wraps` means that the operator uses the integers unchanged, and counts a negative one from the end.
     """
 
     name: str
@@ -95,7 +96,7 @@ class WriteIndex(NamedTuple):
     operator: str
     wraps: bool
     stack: Stack
-    # The rows that it has been seen to hold.
+    # These are the rows that the index has been seen to point to.
     rows_used: set[int]
 
 
@@ -105,19 +106,19 @@ class GraphMemory(NamedTuple):
     used: AddressSet
     written: AddressSet
     own: AddressSet
-    # Each named buffer's range, with its name.
+    # This has each named buffer's range and name.
     names: list[tuple[AddressRange, str]]
     leaves: list[PoolValue]
-    # The earlier graphs' values that it reads.
+    # `leaves` has the arrays that the graph leaves in its pool, and `reads` the earlier graphs' arrays that it reads.
     reads: list[PoolValue]
     indices: Sequence[WriteIndex] = ()
 
 
 class Kept(NamedTuple):
-    """The program expects an earlier replay's values: those of `replay`, where that is known.
+    """A sign that the program expects an array to hold the values of an earlier replay: `replay`, if known.
 
-    It `is_certain` if a library handed the array out as that call's own result. `name` is the user's for it, where
-    that is what told.
+    `is_certain` means that a library returned the array as that call's own result. `name` is the user's name for the
+    array, if the name was the sign.
     """
 
     replay: "Replayed | None"
@@ -126,7 +127,10 @@ class Kept(NamedTuple):
 
 
 class Access(NamedTuple):
-    """An operator's use of an array, which is `value` if a graph left it in a pool. `name` looks for its name."""
+    """An operator's access to an array.
+
+    `value` is set if a graph left the array in a pool. `name` looks up its name.
+    """
 
     range: AddressRange
     reads: bool
@@ -135,14 +139,15 @@ class Access(NamedTuple):
     value: PoolValue | None = None
     kept: Kept | None = None
     name: Callable[[], str | None] = type(None)
-    # False if the elements have gaps between them, which the range includes.
+    # This is False if the elements have gaps between them, which the range includes.
     is_dense: bool = True
 
 
 class Repeat(NamedTuple):
-    """A pool's `value` that one operator was given several `times`, after some `replays` since it was last read.
+    """A pool array that one operator received several `times`, `replays` replays after it was last read.
 
-    `names` looks for the ways to it on the user's line. With none, it gives None if a library called the operator.
+    `names` looks up the expressions on the user's line that lead to the array. If it finds none and a library called
+    the operator, it returns None.
     """
 
     value: PoolValue
@@ -179,9 +184,9 @@ class Captured(GraphEvent):
 
 @dataclass(slots=True)
 class ReplayRequested(GraphEvent):
-    """It is followed by `Replayed`, unless the replay is refused.
+    """A replay is about to start. `Replayed` follows, unless the replay is refused.
 
-    A backward pass `continues` the replay of its forward pass, and reads what that one saved.
+    For a backward pass, `continues` is the replay of the forward pass whose saved tensors it reads.
     """
 
     continues: "Replayed | None" = None
@@ -196,7 +201,7 @@ class Replayed(GraphEvent):
 
 @dataclass(slots=True)
 class IndexRead(GraphEvent):
-    """The values of a graph's index, just before a replay."""
+    """The values of a graph's index input were read, just before a replay."""
 
     index: WriteIndex
     values: list[int]
@@ -209,12 +214,12 @@ class Destroyed(GraphEvent):
 
 @dataclass(slots=True)
 class OperatorRan(Event):
-    """An eager operator, with its accesses to memory that some graph uses."""
+    """An eager operator ran. `accesses` has its accesses to memory that some graph uses."""
 
     name: str
     accesses: list[Access]
     repeats: Sequence[Repeat] = ()
-    # False for a kernel that is given whole arrays, and may touch any part of them.
+    # This is False for a kernel that receives whole arrays, and may touch any part of them.
     has_exact_ranges: bool = True
 
     @property
@@ -224,7 +229,7 @@ class OperatorRan(Event):
 
 @dataclass(slots=True)
 class CompiledCall(Event):
-    """A compiled function that asked for graphs has returned. It has `launches`, in its `pieces` if it is split."""
+    """A compiled function that asked for graphs has returned. If it is partitioned, `pieces` has its launches."""
 
     function: CompiledFunction
     runs: Sequence[Run]
@@ -262,7 +267,7 @@ class Synchronized(Event):
 
 @dataclass(slots=True)
 class Joined(Event):
-    """The process became the origin's rank among `size`, in the job that `world` stands for."""
+    """The process joined the job `world`, of `size` ranks, as the origin's rank."""
 
     world: str
     size: int
@@ -277,11 +282,11 @@ class CollectiveRan(Event):
 
 @dataclass(slots=True)
 class GroupDestroyed(Event):
-    """A process group is about to be destroyed: by choice, or on the way out of an exception."""
+    """A process group is about to be destroyed, either deliberately or while an exception unwinds."""
 
     group: Group
     is_by_choice: bool = True
 
 
-# Work on the device.
+# A launch is an event that puts work on the device.
 Launch = GraphEvent | OperatorRan

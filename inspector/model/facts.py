@@ -11,43 +11,43 @@ from .findings import Gap
 from .location import Location, Stack
 from .roles import Role
 
-# The one call of another thread's that breaks a capture in every mode.
+# This is the only call by another thread that invalidates a capture in every capture mode.
 DEVICE_WAIT = "torch.cuda.synchronize"
 
 
 @dataclass
 class BufferState:
-    """One buffer now, compared with the capture."""
+    """The current state of one buffer, compared with the capture."""
 
     freed: bool = False
     freed_during_capture: bool = False
-    # Its memory belongs to the graph's private pool or allocation nodes, so dropping its name is harmless.
+    # The memory belongs to the graph's private pool or allocation nodes, so dropping its name is harmless.
     owned_by_graph: bool = False
     has_owner: bool = False
     is_nameless: bool = False
     only_held_by_inspector: bool = False
-    # Names that the cell reads and that now lead elsewhere, each with the cell that did it if that is known.
+    # These names, which the code reads, were reassigned. Each maps to the cell that did it, if known.
     rebound: dict[str, str | None] = field(default_factory=dict)
-    # Whether they all lead to arrays with the same values, so that a replay now is still right.
+    # The reassigned names all refer to arrays with the same values, so a replay is still right for now.
     is_equal: bool = False
-    # Those of them that are Python numbers now.
+    # These reassigned names are now Python numbers.
     now_numbers: set[str] = field(default_factory=set)
-    # Variables made since the capture that were given this memory.
+    # These variables were created since the capture, and were given this memory.
     taken_by: dict[str, AddressRange] = field(default_factory=dict)
-    # Attributes and items that led to an output, and now lead elsewhere or nowhere, while no other name does.
+    # These attributes and items referred to an output and no longer do, and no other name refers to it.
     abandoned: list[str] = field(default_factory=list)
     is_gradient: bool = False
     is_trained: bool = False
-    # The package of the array that a rebound name leads to now.
+    # This is the package of the array that a reassigned name now refers to.
     package: str = ""
     made_at: Location | None = None
     dropped_at: Location | None = None
-    # For a library's workspace: the graph that took it along when that was reset.
+    # For a library's workspace, this names the graph whose reset freed it.
     freed_with: str | None = None
-    # Its array lives, and has other memory now; with the method that did that, if it is known.
+    # The array is alive but now has other memory. `moved_by` is the method that moved it, if known.
     has_moved: bool = False
     moved_by: str | None = None
-    # Where the user's code has the name that was rebound.
+    # This is where the user's code uses the reassigned name.
     used_at: Location | None = None
     collected_as: list[str] = field(default_factory=list)
     unreachable_on: int | None = None
@@ -55,23 +55,23 @@ class BufferState:
 
 
 class Change(NamedTuple):
-    """Python state that the captured run changed. `kind` is one of those that `not-replayed` words."""
+    """A change to Python state that the captured code made. The rule `not-replayed` has a message for each `kind`."""
 
     kind: str
     name: str
     line: int | None
     other: str | None = None
-    # The names of the classes of the objects that it is inside.
+    # These are the class names of the objects that contain the state.
     holders: tuple[str, ...] = ()
-    # For an array that was rebound, the package of the new one.
+    # For a reassigned array, this is the package of the new one.
     package: str = ""
 
 
 class Something(NamedTuple):
-    """A value that is not plain, and is known only by its type."""
+    """A stand-in for a value that is not a plain number or string, and is known only by its type."""
 
     kind: str
-    # Its name, if it is a function, a class or a constant.
+    # Only a function, a class or a constant has a name.
     name: str = ""
 
     def __repr__(self) -> str:
@@ -79,19 +79,19 @@ class Something(NamedTuple):
 
 
 class HostContents(NamedTuple):
-    """The memory of a small host array, which counts as a plain value. It may be a secret, and is never shown."""
+    """The bytes of a small host array, which is compared like a plain value. They may be secret, and are not shown."""
 
     data: bytes
     dtype: str
     shape: tuple[int, ...] | None = None
-    # In bytes; None if the elements lie in order with no gaps.
+    # The strides are in bytes, or None for a contiguous array.
     strides: tuple[int, ...] | None = None
 
     def __repr__(self) -> str:
         return "a host array"
 
     def first_changed_element(self, now: "HostContents") -> tuple[int, ...] | None:
-        """The index of the first element that differs, or None if the arrays have no elements in common."""
+        """Return the index of the first element that differs, or None if none does or the layouts differ."""
         if self.shape is None or self[1:] != now[1:]:
             return None
         then, current = self._elements(self.shape), now._elements(self.shape)
@@ -99,18 +99,19 @@ class HostContents(NamedTuple):
         return tuple(map(int, changed[0])) if len(changed) else None
 
     def _elements(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Each element as raw bytes, since NumPy lacks some of torch's dtypes."""
+        """Return the elements as raw bytes, because NumPy lacks some of torch's dtypes."""
         if self.strides is None:
             return np.frombuffer(self.data, f"V{len(self.data) // math.prod(shape)}").reshape(shape)
         # A broadcast axis may be of any length, and has only one element in memory.
         shape = tuple(size if stride else 1 for size, stride in zip(shape, self.strides, strict=True))
         reaches = [(size - 1) * stride for size, stride in zip(shape, self.strides, strict=True)]
-        itemsize, offset = len(self.data) - sum(map(abs, reaches)), -sum(reach for reach in reaches if reach < 0)
+        itemsize = len(self.data) - sum(map(abs, reaches))
+        offset = -sum(reach for reach in reaches if reach < 0)
         return np.ndarray(shape, f"V{itemsize}", self.data, offset, self.strides)
 
 
 class Divergence(NamedTuple):
-    """Where the code would no longer make its graph. `when` and `how` are parts of a sentence."""
+    """A place where the code would no longer produce its graph. `when` and `how` are parts of a sentence."""
 
     when: str
     how: str
@@ -120,7 +121,7 @@ class Divergence(NamedTuple):
 
 
 class FrozenValue(NamedTuple):
-    """A Python value that the cell read, as it was then and as it is now."""
+    """A Python value that the captured code read, as it was then and as it is now."""
 
     name: str
     captured: object
@@ -131,16 +132,16 @@ class FrozenValue(NamedTuple):
 
 
 class Blocker(NamedTuple):
-    """Something that a capture refuses, as it was observed. `kind` is one of those that `capture-invalidated` words."""
+    """An operation that a capture refuses. The rule `capture-invalidated` has a message for each `kind`."""
 
     kind: str
     operator: str = ""
-    # The address of the operand at fault, and then the user's name for it.
+    # The offending operand is first recorded as an address, which is later replaced by the user's name for it.
     operand: int | str | None = None
 
 
 class OtherDevice(NamedTuple):
-    """Work that a capture on the device `captured` missed, because it went to `used`, where the arrays `names` are."""
+    """Work that a capture on device `captured` missed, because the arrays `names` sent it to device `used`."""
 
     used: int
     captured: int
@@ -149,7 +150,7 @@ class OtherDevice(NamedTuple):
 
 
 class Intruder(NamedTuple):
-    """Another thread's call that CUDA refused, and that broke a capture. `stack` is that thread's own."""
+    """A call by another thread that CUDA refused, and that invalidated a capture. `stack` is that thread's."""
 
     thread: str
     call: str
@@ -157,9 +158,10 @@ class Intruder(NamedTuple):
 
 
 class Failure(NamedTuple):
-    """Why a capture failed. `errors` are the cell's exceptions, first one first.
+    """The evidence about a failed capture.
 
-    `calls` has the file and name of each library function on the stack, and the driver's functions that it was calling.
+    `errors` has the code's exceptions in order. `calls` has the file and name of each library function on the stack,
+    and the driver functions that it was calling.
     """
 
     line: int | None
@@ -173,10 +175,10 @@ class Failure(NamedTuple):
     autograd_holders: tuple[str, ...] = ()
     cuda_works: bool = True
     stack: Stack = ()
-    # The user's own statement under `line`, with its text, where that line calls a function of theirs.
+    # If `line` calls one of the user's functions, this is the failing statement inside it, with its text.
     statement: tuple[Location, str] | None = None
     blocker: Blocker | None = None
-    # Whether the inspector refused an operator that would have run on the default stream.
+    # This is True if the inspector refused an operator that would have run on the default stream.
     was_refused: bool = False
     other_device: OtherDevice | None = None
     intruder: Intruder | None = None
@@ -184,14 +186,14 @@ class Failure(NamedTuple):
 
 @dataclass
 class Facts:
-    """All that the rules know beyond the snapshot."""
+    """Everything that the rules know about a graph beyond its snapshot."""
 
     is_live: bool = False
     closed: bool = False
-    # The library that reset or destroyed an adopted graph.
+    # This names the library that reset or destroyed an adopted graph.
     closed_by: str | None = None
     context_destroyed: bool = False
-    # CUDA's name and number for the error that poisoned the context.
+    # This is CUDA's name and number for the context's sticky error.
     context_fault: str | None = None
     faulted_nodes: tuple[int, ...] = ()
     device_ordinal: int = 0
@@ -201,13 +203,13 @@ class Facts:
     holds_library_plan: bool = False
     frees_allocations: bool = False
     buffers: dict[int, BufferState] = field(default_factory=dict)
-    # Buffers that were allocated during the capture by a call that launched nothing.
+    # These buffers were allocated during the capture by a call that launched nothing.
     allocated_empty: list[int] = field(default_factory=list)
     unloaded_functions: set[int] = field(default_factory=set)
     escaped: dict[str, int | None] = field(default_factory=dict)
-    # By its name, the stack of each kernel that was launched outside the capture.
+    # This maps the name of each kernel that was launched outside the capture to its call stack.
     escaped_kernels: dict[str, Stack] = field(default_factory=dict)
-    # The first line that is known to have launched outside the capture.
+    # This is the first line that is known to have launched work outside the capture.
     stray_line: int | None = None
     other_device: OtherDevice | None = None
     changes: list[Change] = field(default_factory=list)

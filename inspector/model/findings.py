@@ -1,4 +1,4 @@
-"""What Validity reports: findings, and the gaps in what it checked."""
+"""What the checks report: findings, and the gaps in what was checked."""
 
 import re
 from collections.abc import Container, Hashable, Iterable, Iterator
@@ -15,22 +15,23 @@ MOST_FAULTS = 1_000
 
 @dataclass(frozen=True)
 class Places:
-    """Where a finding's subject was made, changed and read, and where its graph was captured and replayed."""
+    """Where a finding's subject was created, changed and read, and where its graph was captured and replayed."""
 
     made: Location | None = None
     changed: Location | None = None
     captured: Location | None = None
     replayed: Location | None = None
     read: Location | None = None
-    # The innermost line of an installed package, when the finding stands at the user's line above it.
+    # This is the innermost line of an installed package, if the finding is reported at the user's line that called it.
     inner: Location | None = None
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong, or worth knowing. `file` and `line` are the user's statement; `stack` runs inward.
+    """One thing that is wrong, or worth knowing.
 
-    `subject` is the variable or buffer that it is about, and `graph` the name of the graph.
+    `file` and `line` locate the user's statement, and `stack` runs inward from there. `subject` is the variable or
+    buffer concerned, and `graph` is the graph's name.
     """
 
     rule: str
@@ -44,9 +45,9 @@ class Finding:
     subject: str | None = None
     graph: str | None = None
     places: Places = Places()
-    # In a job of several ranks, those that had it.
+    # In a job, these are the ranks that had the finding.
     ranks: tuple[int, ...] = ()
-    # For a watch's timeline: the numbers of the graphs that wrote, overwrote and read the subject. None is eager code.
+    # A watch's timeline shows the graphs that wrote, overwrote and read the subject, by number. None is eager code.
     course: tuple[int, int, int | None] | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -54,17 +55,17 @@ class Finding:
 
     @property
     def told(self) -> str:
-        """Its message, and its ranks."""
+        """Return the message, followed by the ranks that had the finding."""
         return f"{self.message} On {ranks_text(self.ranks)}." if self.ranks else self.message
 
     @property
     def quoted(self) -> str:
-        """As an exception's message gives it."""
+        """Return the finding as an exception's message gives it."""
         return f"{self.message} {self.help} [{self.rule}]"
 
     @property
     def identity(self) -> Hashable:
-        """The same for one mistake in each graph that a statement captures, and whatever value it has now."""
+        """Return a key that is equal for one mistake in every graph that a statement captures, whatever its values."""
         return self.rule, self.severity, self.file, self.line, re.sub(r"\[.*?]", "", self.subject or "")
 
 
@@ -95,50 +96,50 @@ class Gap(NamedTuple):
 
 
 class Report(list[Finding]):
-    """Findings, worst first, and the `gaps` in what was checked."""
+    """A list of findings, worst first, with the `gaps` in what was checked."""
 
     def __init__(self, findings: Iterable[Finding] = (), gaps: Iterable[Gap] = ()) -> None:
         super().__init__(sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)))
         self.gaps = list(dict.fromkeys(gaps))
-        # Read from a file, and so perhaps older than some of today's rules.
+        # A report that was read from a file may be older than some of today's rules.
         self.is_saved = False
 
     @property
     def skipped(self) -> list[str]:
-        """A sentence for each gap."""
-        return [each.message for each in self.gaps]
+        """Return the message of each gap."""
+        return [gap.message for gap in self.gaps]
 
     @property
     def faults(self) -> list[Finding]:
-        """The errors and warnings."""
-        return [each for each in self if each.severity != INFO]
+        """Return the errors and warnings."""
+        return [finding for finding in self if finding.severity != INFO]
 
     @property
     def omissions(self) -> list[Gap]:
-        """The gaps that left something out altogether."""
-        return [each for each in self.gaps if each.kind != "limit"]
+        """Return the gaps that are not known limits: the checks that should have run and did not."""
+        return [gap for gap in self.gaps if gap.kind != "limit"]
 
     @property
     def is_unchecked(self) -> bool:
-        """Whether no rule ran on its graph, or on one of its graphs."""
-        return any(each.kind == "unchecked-graph" for each in self.gaps)
+        """Tell whether there is a graph on which no rule ran."""
+        return any(gap.kind == "unchecked-graph" for gap in self.gaps)
 
     def without(self, rules: Container[str]) -> "Report":
-        return Report((each for each in self if each.rule not in rules), self.gaps)
+        return Report((finding for finding in self if finding.rule not in rules), self.gaps)
 
     def worst_by_node(self) -> dict[int, str]:
         return {node: finding.severity for finding in reversed(self) for node in finding.nodes}
 
 
 class Tally:
-    """Faults as they were met, each once, with the number of replays that had it. It keeps `MOST_FAULTS`."""
+    """The distinct faults seen so far, each with the number of replays that had it, up to `MOST_FAULTS`."""
 
     def __init__(self) -> None:
         self._seen: dict[Hashable, tuple[Finding, int]] = {}
         self.is_full = False
 
     def add(self, finding: Finding, times: int = 1) -> bool:
-        """Whether it is new."""
+        """Count the finding, and return True if it is new and was kept."""
         if known := self._seen.get(key := finding.identity):
             first = known[0]
             if finding.places.replayed and not first.places.replayed:
@@ -155,15 +156,15 @@ class Tally:
         return len(self._seen)
 
     def __iter__(self) -> Iterator[Finding]:
-        return (with_history(*each) for each in list(self._seen.values()))
+        return (with_history(finding, times) for finding, times in list(self._seen.values()))
 
     def joined(self, now: Report) -> Report:
-        """These, and the findings of `now` that are not among them."""
-        return Report([*self, *(each for each in now if each.identity not in self._seen)], now.gaps)
+        """Return a report of the tallied faults, and the findings of `now` that are not among them."""
+        return Report([*self, *(finding for finding in now if finding.identity not in self._seen)], now.gaps)
 
 
 def with_history(finding: Finding, times: int = 1) -> Finding:
-    """Its message also says where the first replay that had it is, and how many did."""
+    """Return the finding with its message extended by how many replays had it, and where the first one is."""
     replay = finding.places.replayed if finding.stack != (finding.places.replayed,) else None
     if times > 1:
         history = f" Seen {times:,} times{f', first at {replay.short}' if replay else ''}."

@@ -1,4 +1,4 @@
-"""How a program treats each input of a graph between replays."""
+"""How a program refills each input of a graph between replays."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -18,9 +18,10 @@ TITLES: dict[When, str] = {
 
 @dataclass(slots=True)
 class InputUse:
-    """A snapshot's `buffer`, which was written before `refills` replays. The last was `last_refill`, at `place`.
+    """How one input, the snapshot's `buffer`, is refilled.
 
-    `fewest_rows` and `most_rows` bound the refills whose extent is known. A Triton kernel's extent is not.
+    The input was written before `refills` replays, most recently before replay `last_refill` at `place`. `fewest_rows`
+    and `most_rows` bound the refills whose extent is known, which a Triton kernel's is not.
     """
 
     name: str
@@ -32,7 +33,7 @@ class InputUse:
     place: Location | None = None
     fewest_rows: int | None = None
     most_rows: int | None = None
-    # The program was expected to refill it, did not, and its contents stood still.
+    # An input is stale if the program was expected to refill it, did not, and its contents did not change.
     is_stale: bool = False
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pycxxfilt
 
-# Longer symbols than any real one are left mangled: the demangler recurses on nesting.
+# A symbol longer than any real one is left mangled, because the demangler recurses on nesting.
 _LONGEST_DEMANGLED = 8000
 _LIBRARIES = [
     (library, re.compile(pattern, re.IGNORECASE))
@@ -66,7 +66,7 @@ _PLAIN_WORDS = {
     "arg_max": "argmax",
     "arg_min": "argmin",
 }
-# A node's `library`, if its kernels' structs are full of old addresses, and its workspaces all in the graph's pool.
+# These libraries leave old addresses in their kernels' structs, and keep all their workspaces in the graph's pool.
 PADDED_KERNELS = ("PyTorch",)
 
 
@@ -99,7 +99,7 @@ def kernel_name(symbol: str) -> KernelName:
 
 
 def qualified_name(signature: str) -> str:
-    """The qualified name, without return type, template arguments or parameters."""
+    """Return the qualified name, without return type, template arguments or parameters."""
     depth, kept = 0, []
     for piece in re.split(r"([<>(])", signature):
         if piece == "(" and depth == 0:
@@ -120,7 +120,7 @@ def _shortened(base: str, full: str, library: str | None) -> str:
         case "CuPy":
             return base.removeprefix("cupy_").partition("__")[0]
         case "Warp":
-            # One that a function makes is often just `kernel`, and that function's name says more.
+            # A kernel that is defined inside a function is often just called `kernel`, so the function's name is used.
             name = re.sub(r"(__locals__kernel)?(_[0-9a-f]{8})?_cuda_kernel_\w+$", "", base).rpartition("__locals__")[2]
             return f"{name} backward" if base.endswith("backward") else name
         case "Triton":
@@ -149,19 +149,21 @@ def _torch_name(base: str, full: str) -> str:
     for pattern in _OPERATOR_PATTERNS:
         if found := pattern.search(arguments):
             operator = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", found[1]).lower()
-            prefix = "foreach " if base.startswith("multi_tensor") else "scan " if "scan" in base else ""
+            prefix = "scan " if "scan" in base else ""
+            if base.startswith("multi_tensor"):
+                prefix = "foreach "
             return prefix + _PLAIN_WORDS.get(operator, operator)
     return _trimmed(base)
 
 
 def name_after_operator(symbol: str | None, operator: str) -> str | None:
-    """torch runs relu as a clamp, so the only kernel of an elementwise operator is best named after the operator."""
+    """Return the operator's name for a torch elementwise kernel, whose own name can mislead: relu runs as a clamp."""
     name = operator.partition(".")[2].strip("_")
     is_elementwise = symbol and "elementwise" in symbol and kernel_name(symbol).library == "PyTorch"
     return name if is_elementwise and name not in ("to_copy", "clone") else None
 
 
 def kernel_attributes(symbol: str | None) -> dict[str, str | None]:
-    """The `name`, `symbol` and `library` of a kernel node."""
+    """Return the `name`, `symbol` and `library` of a kernel node."""
     name = kernel_name(symbol) if symbol else KernelName("kernel", None)
     return {"name": name.short, "symbol": symbol, "library": name.library}

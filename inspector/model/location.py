@@ -1,4 +1,4 @@
-"""A place in the code, and the call stacks that are made of them."""
+"""Source locations, and call stacks of them."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .source import line_of
 
-# Colab's are /tmp/ipython-input-123.py.
+# Colab names its cells' files like /tmp/ipython-input-123.py.
 _is_cell = functools.lru_cache(maxsize=4096)(re.compile(r"ipykernel_\d+|[</]ipython-input").search)
 
 
@@ -27,11 +27,12 @@ class Location:
     file: str | None
     line: int
     function: str
-    # A place from a saved file always has one, so that nothing on this machine is taken for its code.
+    # A location from a saved file always has a quote, so that no file on this machine is mistaken for its code.
     quote: Quote | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        # A cell that is run again unchanged keeps its file, and gets a new number.
+        # The cell's name is recorded now, because an unchanged cell that runs again keeps its file but gets a new
+        # number.
         if self.quote is None and self.file and _is_cell(self.file):
             vars(self)["_cell"] = cell_name(self.file)
 
@@ -57,17 +58,17 @@ class Location:
         return f"{short_file_name(self.file)}:{self.line} in {self.function}"
 
 
-# From the user's statement inward.
+# A stack runs from the user's statement inward.
 Stack = tuple[Location, ...]
 
 
 def short_file_name(file: str | None) -> str:
-    """A notebook cell's file name is a hash, which tells a person nothing."""
+    """Return the file's base name, or "cell" for a notebook cell, whose file name is a meaningless hash."""
     return "cell" if file is None or _is_cell(file) else PurePath(file).name
 
 
 def cell_name(file: str) -> str:
-    """`In [4]`, if the running IPython compiled that file from a cell."""
+    """Return a name such as `In [4]` if the running IPython compiled the file from a cell, or else ""."""
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     named = getattr(getattr(shell, "compile", None), "format_code_name", lambda _: None)(file)
     number = re.search(r"In ?\[(\d+)\]", named[1]) if named else None

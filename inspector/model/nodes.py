@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypedDict, cast
 from .collectives import Collective
 from .location import Stack
 
-# Each kind, and what one node of it is called in a sentence.
+# This maps each kind of node to its name in messages.
 KINDS = {
     "kernel": "kernel",
     "memcpy": "copy",
@@ -27,6 +27,7 @@ KINDS = {
     "conditional": "conditional",
     "unknown": "unknown node",
 }
+# A container node has nested nodes: a child graph, or the bodies of a conditional.
 HOLDER_KINDS = ("child_graph", "conditional")
 FORWARD, BACKWARD, OPTIMIZER = PHASES = ("forward", "backward", "optimizer")
 READ, WRITE = "read", "write"
@@ -42,14 +43,14 @@ class Argument(NamedTuple):
 
 
 class Parameter(NamedTuple):
-    """What a kernel's source says of one argument. A name or a type that is not known is empty."""
+    """A kernel parameter as its source declares it. An unknown name or type is empty."""
 
     name: str
     type: str
     # A pointer to const is read, and one that the kernel assigns through is written.
     access: str | None = None
     also_reads: bool = False
-    # Whether the kernel is seen to use the very address that it is given, and not only some part beyond it.
+    # This is True if the kernel is seen to use the exact address that it receives, not only offsets from it.
     from_start: bool = False
 
 
@@ -60,7 +61,7 @@ class Use(NamedTuple):
     address: int
     access: str | None = None
     argument: int | None = None
-    # False for a word inside a struct that nothing confirms: it may be stale padding.
+    # This is False for an unconfirmed word inside a struct, which may be stale padding.
     certain: bool = True
 
 
@@ -74,36 +75,36 @@ class Access(NamedTuple):
 
 
 class _Details(TypedDict, total=False):
-    """What only some nodes have. Where a dump does not tell a value, it is None."""
+    """The attributes that only some nodes have. A value that a dump lacks is None."""
 
     handle: int | None
     branch: str
-    # Switched off by an edit.
+    # An edit has disabled the node.
     disabled: bool
-    # The call stack that made the node: the user's own functions as text, and all frames.
+    # These give the call stack that created the node: the user's own functions as text, and all frames.
     stack: tuple[str, ...]
     frames: Stack
-    # The torch operator, and for each operand its value or a tensor's type, as text.
+    # These give the torch operator, and each operand's value or tensor type as text.
     operator: str
     operands: dict[str, str]
     # A backward node has the module of its forward.
     module: str
-    # "forward", "backward" or "optimizer".
+    # The phase is "forward", "backward" or "optimizer".
     phase: str | None
-    # The record_function and NVTX ranges around the node, outermost first.
+    # The labels are the record_function and NVTX ranges around the node, outermost first.
     labels: tuple[str, ...]
-    # Kernels and host functions.
+    # Kernel and host nodes have these.
     library: str | None
     function: int | None
     shared_bytes: int | None
-    # `cooperative`, `priority`, `cluster`, and `device_updatable` where it is set.
+    # The keys are `cooperative`, `priority`, `cluster`, and `device_updatable` if it is set.
     attributes: dict[str, Any] | None
     args: tuple[Argument, ...] | None
-    # Known only if the kernel's source or signature was seen.
+    # The parameters are known only if the kernel's source or signature was seen.
     parameters: tuple[Parameter, ...]
     user_data: int | None
     collectives: tuple[Collective, ...]
-    # Copies, memsets and allocations.
+    # Copies, memsets and allocations have these.
     direction: str | None
     src: int | None
     dst: int | None
@@ -117,18 +118,18 @@ class _Details(TypedDict, total=False):
     pitch: int | None
     src_pitch: int | None
     dst_pitch: int | None
-    # A batch's copies, each as its direction, source, destination and size.
+    # A batched copy lists the direction, source, destination and size of each copy.
     copies: tuple[tuple[str, int, int, int], ...]
-    # The other kinds.
+    # Event, batch and conditional nodes have these.
     event: int | None
     count: int | None
     condition: str
-    # From a dump: its own name for the node, and whether it leaves out the order of the node's dependencies.
+    # A node from a dump has the dump's id for it, and a flag if the dump omits the order of its dependencies.
     dump_id: str
     lacks_edge_order: bool
-    # What an incomplete dump lacks here: the graphs that this node holds, or the nodes numbered just before it.
+    # This names what an incomplete dump lacks here: the node's nested graphs, or the nodes numbered just before it.
     missing: tuple[str, ...]
-    # In a diff.
+    # The nodes of a diff have these.
     change: str | None
     changes: tuple[str, ...] | None
     number: int
@@ -136,7 +137,7 @@ class _Details(TypedDict, total=False):
 
 
 class Node(_Details):
-    """A node's attributes. It is a plain dictionary."""
+    """A node's attributes, as a plain dictionary."""
 
     kind: str
     name: str
@@ -154,13 +155,13 @@ def new_node(kind: str, name: str | None = None, **attributes: Any) -> Node:
 
 
 def attribute(node: Node, key: str) -> Any:
-    """For code that goes through a table of keys. None if the node lacks it."""
+    """Return the attribute, or None. Unlike `node.get`, this passes the type checker with a computed key."""
     return node.get(key)
 
 
 @functools.lru_cache(maxsize=16384)
 def module_path(module: str) -> tuple[str, ...]:
-    """A module and those around it, outermost first: `model`, `model.layers`, `model.layers[3]`."""
+    """Return a module and its ancestors, outermost first: `model`, `model.layers`, `model.layers[3]`."""
     return tuple(module[: end.start()] for end in re.finditer(r"[.\[]|$", module) if end.start())
 
 
@@ -171,7 +172,7 @@ def copy_node(direction: str | None, **attributes: Any) -> Node:
 
 
 def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
-    """What a copy or memset touches. A pitched one gives its whole extent, or with `by_row` each row."""
+    """Yield the ranges that a copy or memset accesses. A pitched one gives its extent, or each row if `by_row`."""
     for direction, src, dst, size in node.get("copies", ()):
         yield from accesses(copy_node(direction, src=src, dst=dst, nbytes=size))
     if node["kind"] == "memset":
@@ -201,22 +202,25 @@ def parameter_of(node: Node, argument: int | None) -> Parameter | None:
 
 
 def argument_title(index: int, *versions: Node) -> str:
-    """An argument goes by its name if any of these versions of its node knows it, and else by its index."""
+    """Return "argument `name`" if any version of the node knows the name, or else "argument N"."""
     parameters = filter(None, (parameter_of(node, index) for node in versions))
     return next((f"argument `{parameter.name}`" for parameter in parameters if parameter.name), f"argument {index}")
 
 
 def is_device_updatable(node: Node) -> bool:
-    """Another kernel may change such a kernel's arguments. Its graph has one executable, and takes no update."""
+    """Tell whether another kernel may change this kernel's arguments.
+
+    A graph with such a node can have only one executable, and accepts no update.
+    """
     return bool((node.get("attributes") or {}).get("device_updatable"))
 
 
 def is_unread(node: Node) -> bool:
-    """Whether the memory that it uses is unknown."""
+    """Tell whether the memory that the node uses is unknown."""
     needed = {"kernel": "args", "memcpy_batch": "copies"}.get(node["kind"])
     return node["kind"] == "unknown" or (needed is not None and node.get(needed) is None)
 
 
 def handle_of(node: Node) -> int:
-    """For a node of a live graph, which always has one."""
+    """Return the handle of a live graph's node, which always has one."""
     return node.get("handle") or 0

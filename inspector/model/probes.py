@@ -1,4 +1,4 @@
-"""What probes saw over many replays, in a bounded size and with no array's contents."""
+"""The statistics that probes saw over many replays, in bounded space and without any array's contents."""
 
 import math
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ _MOST_POINTS = 64
 
 @dataclass(frozen=True)
 class ProbePlot:
-    """Point `i` covers the `width` replays from `first + i * width` on.
+    """The plot of one probe. Point `i` covers `width` replays, starting at `first + i * width`.
 
-    Each is the lowest and the highest finite value, and the most NaNs and Infs of one replay. None is for no value.
+    A point has the lowest and highest finite values, and the most NaNs and Infs in one replay. None means no value.
     """
 
     name: str
@@ -24,21 +24,24 @@ class ProbePlot:
 
 
 class History:
-    """The points of `count` probes. When they run out, neighbours are merged."""
+    """The plot points of `count` probes. When the points run out, adjacent ones are merged."""
 
     def __init__(self, count: int) -> None:
-        self._first, self._width, self._last = 0, 1, 0
+        self._first = self._last = 0
+        self._width = 1
         # The lowest value is negated, so that each column is merged by its maximum.
         self._points = np.full((_MOST_POINTS, count, 4), np.nan)
 
     def add(self, replays: np.ndarray, low: np.ndarray, high: np.ndarray, nans: np.ndarray, infs: np.ndarray) -> None:
-        """Each column is by replay and probe."""
+        """Add the statistics of some replays. Each array after `replays` is indexed by replay and then by probe."""
         if not len(replays):
             return
-        self._first, self._last = self._first or int(replays[0]), int(replays[-1])
+        self._first = self._first or int(replays[0])
+        self._last = int(replays[-1])
         while self._last - self._first >= _MOST_POINTS * self._width:
             merged = np.fmax(self._points[::2], self._points[1::2])
-            self._points, self._width = np.concatenate([merged, np.full_like(merged, np.nan)]), 2 * self._width
+            self._points = np.concatenate([merged, np.full_like(merged, np.nan)])
+            self._width *= 2
         indices, starts = np.unique((replays.astype(int) - self._first) // self._width, return_index=True)
         new = np.fmax.reduceat(np.stack([-low, high, nans, infs], axis=-1), starts)
         self._points[indices] = np.fmax(self._points[indices], new)
@@ -53,6 +56,8 @@ class History:
 
 
 def _short(value: float, digits: int = 4) -> float | None:
-    """Rounding the largest double up would make it infinite."""
+    """Round to `digits` significant digits, unless that overflows to infinity. NaN becomes None."""
+    if math.isnan(value):
+        return None
     rounded = float(f"{value:.{digits}g}")
-    return None if math.isnan(value) else value if math.isinf(rounded) else rounded
+    return value if math.isinf(rounded) else rounded

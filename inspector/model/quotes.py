@@ -1,4 +1,4 @@
-"""The code at each of a finding's places."""
+"""Quotes the source line at each of a finding's places."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ _PREPOSITIONS = ("at", "inside")
 
 
 class CodeLine(NamedTuple):
-    """`role` is `at` for the finding's own statement, and else the name of one of its `Places`."""
+    """A quoted line of a finding. `role` is `at` for its own statement, or else names one of its `Places`."""
 
     role: str
     where: str
@@ -22,7 +22,7 @@ class CodeLine(NamedTuple):
 
 
 def with_quotes(finding: Finding, snapshot: Snapshot | None = None) -> Finding:
-    """Its statement and its places carry their code, and no longer need this process or the graph's source."""
+    """Return the finding with source text in its places, so that it needs neither this process nor the snapshot."""
 
     def quoted(place: Location) -> Location:
         cell, text = place.quoted
@@ -35,18 +35,22 @@ def with_quotes(finding: Finding, snapshot: Snapshot | None = None) -> Finding:
 
 
 def code_lines(finding: Finding, snapshot: Snapshot | None = None) -> list[CodeLine]:
-    """Each line once. A `%%cudagraph` line says nothing, and is left out."""
+    """Return the finding's distinct source lines. The `%%cudagraph` line itself is left out."""
     finding = with_quotes(finding, snapshot)
     roles: dict[tuple[str, str], list[str]] = {}
-    places = ((role, getattr(finding.places, role)) for role in _IN_ORDER)
-    for role, place in (*places, *(("at", each) for each in finding.stack[:1]), ("inside", finding.places.inner)):
+    places = [(role, getattr(finding.places, role)) for role in _IN_ORDER]
+    if finding.stack:
+        places.append(("at", finding.stack[0]))
+    places.append(("inside", finding.places.inner))
+    for role, place in places:
         if place and (place.file, place.line) != (None, 1):
             known = roles.setdefault((place.short, place.quoted.text), [])
-            known += [] if known and role in _PREPOSITIONS else [role]
+            if not known or role not in _PREPOSITIONS:
+                known.append(role)
     return [CodeLine(", ".join(names), *place) for place, names in roles.items()]
 
 
 def code_as_text(finding: Finding, snapshot: Snapshot | None = None) -> list[str]:
-    """Indented, to stand under the finding in a terminal."""
-    lines = (each for each in code_lines(finding, snapshot) if each.text)
+    """Return the finding's source lines, indented to appear under it in a terminal."""
+    lines = (line for line in code_lines(finding, snapshot) if line.text)
     return [f"    {role if role in _PREPOSITIONS else f'{role} at'} {where}:  {text}" for role, where, text in lines]

@@ -1,4 +1,4 @@
-"""The one way in which a costly check is skipped at some replays, and says so."""
+"""Schedules the checks that are too costly for every replay, and reports the skipped ones as a gap."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from .findings import Gap
 
 
 class Sampler(NamedTuple):
-    """A check that runs before a graph's `first` replays, and then each time that their number has doubled."""
+    """The schedule of a check: before a graph's `first` replays, and then whenever the count is a power of two."""
 
     check: str
     first: int
@@ -16,6 +16,6 @@ class Sampler(NamedTuple):
 
     @property
     def gap(self) -> Gap:
-        """For the report, once a replay has been skipped."""
+        """Return the gap to report once the check has skipped a replay."""
         when = f"before each graph's first {self.first} replays, and then each time that their number had doubled"
         return Gap(f"{self.check} only {when}.", "limit")

@@ -1,4 +1,4 @@
-"""Shadow memory: who last wrote each range of memory, after a run's events so far. The rules about a run query it."""
+"""Shadow memory: the last writer of each address range, after a run's events so far. The run's rules query it."""
 
 import bisect
 import itertools
@@ -12,15 +12,16 @@ from .events import GraphHistory, Launch
 from .location import Location
 from .stream_clocks import StreamClocks
 
-# A place as a frame gives it, which is cheaper to make than a `Location`.
+# A raw place is a frame's file, line and function, which is cheaper to make than a `Location`.
 RawPlace = tuple[str, int, str]
 
 
 class Write(NamedTuple):
-    """The latest write to some memory. `range` is all that it wrote, of which later writes may have covered a part.
+    """The latest write to some memory.
 
-    `launch` is None for an allocation. `refilled` is the generation of the latest write that did not depend on the old
-    contents, as a copy does not and an optimiser's update does. `birth` has the size and place of the allocation.
+    `range` is the whole write, part of which may have been overwritten since. `launch` is None for an allocation.
+    `refilled` is the generation of the latest write that ignored the old contents, as a copy does and an optimiser's
+    update does not. `birth` has the size and place of the allocation.
     """
 
     generation: int
@@ -30,34 +31,40 @@ class Write(NamedTuple):
     birth: tuple[int, RawPlace] | None = None
 
     def is_batch_in(self, span: AddressRange) -> bool:
-        """A batch is copied in from the head of an input. Padding is filled in, or written behind the batch."""
+        """Tell whether this write copied a batch to the start of `span`. Padding is a fill, or starts further in."""
         is_copy = isinstance(self.launch, events.OperatorRan) and self.launch.name not in ("fill_", "zero_")
         return is_copy and self.refilled == self.generation and self.range.address <= span.address
 
 
 class Shadow:
-    """Eager writes go into an interval map. A replay costs one generation for its graph, whatever that writes."""
+    """The last writer of every address.
+
+    Eager writes go into an interval map. A replay only advances its graph's generation, however much it writes.
+    """
 
     def __init__(self) -> None:
         self._generations = itertools.count(1)
-        # The map: where each interval starts, in order, and its last write. None is unknown.
+        # The interval map has each interval's start, in order, and its last write, or None if that is unknown.
         self._starts: list[int] = [0]
         self._writes: list[Write | None] = [None]
         # Allocations come from any thread, without the watcher's lock.
         self._lock = threading.RLock()
         self.graphs: dict[int, GraphHistory] = {}
-        # Those that have been replayed, the latest last.
+        # These are the graphs that have been replayed, the latest last.
         self._replayed: dict[int, GraphHistory] = {}
-        # All that eager code has written, and how often that has grown.
-        self.ever_written, self.first_writes = AddressSet(), 0
+        # `ever_written` has all that eager code has written, and `first_writes` counts the writes that extended it.
+        self.ever_written = AddressSet()
+        self.first_writes = 0
         self.clocks = StreamClocks(self.graphs)
 
     def see(self, event: events.Event) -> None:
-        """The rules are asked first, and so find the memory as it was before the event."""
+        """Apply an event. The rules are called before this, so they find the memory as it was before the event."""
         self.clocks.see(event)
         match event:
             case events.Replayed() if graph := self.graphs.get(event.graph.number):
-                graph.id, graph.last_replay, graph.generation = event.graph, event, next(self._generations)
+                graph.id = event.graph
+                graph.last_replay = event
+                graph.generation = next(self._generations)
                 self._replayed.pop(event.graph.number, None)
                 self._replayed[event.graph.number] = graph
             case events.OperatorRan():
@@ -72,11 +79,13 @@ class Shadow:
                 self._retire(graph)
 
     def _retire(self, graph: GraphHistory) -> None:
-        """What a graph has overwritten stays overwritten when the graph is gone."""
-        for span in graph.memory.own.ranges if graph.memory and graph.last_replay else ():
-            for part, write in self.intervals_in(span):
-                if write is None or write.generation < graph.generation:
-                    self._set(part, Write(graph.generation, span, graph.last_replay, write.refilled if write else 0))
+        """Move a destroyed graph's writes into the interval map, so that what it overwrote stays overwritten."""
+        if graph.memory and graph.last_replay:
+            for span in graph.memory.own.ranges:
+                for part, write in self.intervals_in(span):
+                    if write is None or write.generation < graph.generation:
+                        refilled = write.refilled if write else 0
+                        self._set(part, Write(graph.generation, span, graph.last_replay, refilled))
         self._replayed.pop(graph.id.number, None)
 
     def allocated(self, address: int, nbytes: int, place: RawPlace) -> None:
@@ -84,11 +93,14 @@ class Shadow:
         self._set(span, Write(next(self._generations), span, None, 0, (nbytes, place)))
 
     def _write(self, span: AddressRange, launch: Launch, is_refill: bool) -> None:
-        generation, before = next(self._generations), self._at(span.address)
+        generation = next(self._generations)
+        before = self._at(span.address)
         if not self.ever_written.covers(span):
             self.ever_written.add(span)
             self.first_writes += 1
-        refilled = generation if is_refill else before.refilled if before else 0
+        refilled = before.refilled if before else 0
+        if is_refill:
+            refilled = generation
         self._set(span, Write(generation, span, launch, refilled, before.birth if before else None))
 
     def _at(self, address: int) -> Write | None:
@@ -104,58 +116,63 @@ class Shadow:
                 self._starts[first:stop], self._writes[first:stop] = (start, end), (write, after)
 
     def intervals_in(self, span: AddressRange) -> list[tuple[AddressRange, Write | None]]:
-        """The parts of that range, in order, each with its last eager write."""
+        """Return the parts of the range in order, each with its last eager write."""
         with self._lock:
-            first, stop = (
-                bisect.bisect_right(self._starts, span.address) - 1,
-                bisect.bisect_left(self._starts, span.end),
-            )
-            bounds, writes = [span.address, *self._starts[first + 1 : stop], span.end], self._writes[first:stop]
+            first = bisect.bisect_right(self._starts, span.address) - 1
+            stop = bisect.bisect_left(self._starts, span.end)
+            bounds = [span.address, *self._starts[first + 1 : stop], span.end]
+            writes = self._writes[first:stop]
         pairs = zip(itertools.pairwise(bounds), writes, strict=False)
         return [(AddressRange(start, end - start), write) for (start, end), write in pairs]
 
     def replayed_since(self, generation: int) -> Iterator[GraphHistory]:
-        """The latest first."""
+        """Return the graphs that were replayed after `generation`, the latest first."""
         return itertools.takewhile(lambda graph: graph.generation > generation, reversed(self._replayed.values()))
 
     def is_refilled(self, span: AddressRange, graph: int) -> bool:
-        """Whether it has been given new contents since that graph's last replay, or else since its capture."""
+        """Tell whether the range got new contents since the graph's last replay, or else since its capture."""
         since = self.graphs[graph].generation if graph in self.graphs else 0
         return any(write and write.refilled > since for _, write in self.intervals_in(span)) or any(
             other.memory and other.memory.written.overlaps(*span) for other in self.replayed_since(since)
         )
 
     def stale_tails(self, span: AddressRange) -> tuple[Write, list[AddressRange]] | None:
-        """A batch at the head that no replay has used yet, and the parts behind it that hold batches which one has."""
+        """Return the new batch at the start of `span`, and the ranges behind it that still hold replayed batches.
+
+        The result is None unless both exist.
+        """
 
         def was_replayed(write: Write) -> bool:
             graphs = self.replayed_since(write.generation)
             return any(graph.memory and graph.memory.used.holds(span.address) for graph in graphs)
 
         batches = [(part, write) for part, write in self.intervals_in(span) if write and write.is_batch_in(span)]
-        if not batches[1:] or batches[0][0].address != span.address or was_replayed(head := batches[0][1]):
+        if len(batches) < 2:
+            return None
+        head_range, head = batches[0]
+        if head_range.address != span.address or was_replayed(head):
             return None
         tails = [part for part, write in batches[1:] if was_replayed(write)]
         return (head, tails) if tails else None
 
     def overwriter_of(self, value: events.PoolValue) -> events.Replayed | None:
-        """The replay of another graph whose own memory is there, if that was the last to write it."""
+        """Return the replay of another graph that last wrote the value's memory as its own pool memory, or None."""
         producer = value.producer
         writes = (write for _, write in self.intervals_in(value.range) if write and write.launch)
         last = max(writes, key=lambda write: write.generation, default=None)
         refilled = last.refilled if last else 0
-        # What nobody has written yet has no value to lose.
+        # Memory that was never written has no value to lose.
         if producer.last_replay is None and refilled < producer.generation:
             return None
         for graph in self.replayed_since(max(last.generation if last else 0, producer.generation)):
             if graph.memory and graph.memory.written.overlaps(*value.range):
                 return graph.last_replay if graph.memory.own.overlaps(*value.range) else None
-        # The overwriter may be gone by now.
+        # The overwriting graph may have been destroyed since.
         is_retired = last and last.generation > producer.generation and isinstance(last.launch, events.Replayed)
         return cast(events.Replayed, last.launch) if last and is_retired else None
 
     def has_no_value(self, value: events.PoolValue) -> bool:
-        """Whether nothing has written it since its graph was captured."""
+        """Tell whether nothing has written the value since its graph was captured."""
         since = value.producer.generation
         return (
             value.producer.last_replay is None
@@ -170,6 +187,6 @@ class Shadow:
         return Location(*write.birth[1]) if write and write.birth and write.birth[0] == span.nbytes else None
 
     def forget_writes(self) -> None:
-        """The hooks are going, so later writes will pass unseen."""
+        """Forget the eager writes. The hooks are being removed, so later writes will not be seen."""
         with self._lock:
             self._starts[:], self._writes[:] = [0], [None]

@@ -27,7 +27,7 @@ EMULATED = "emulated"
 class Snapshot:
     """A graph at one moment, as plain data.
 
-    `graph` has every node, nested ones right after their holder; its edges are CUDA dependencies only.
+    `graph` has every node, with nested nodes right after their container. Its edges are CUDA dependencies only.
     """
 
     graph: nx.DiGraph = field(default_factory=nx.DiGraph)
@@ -36,35 +36,35 @@ class Snapshot:
     source: dict[int, str] = field(default_factory=dict)
     buffers: list[Buffer] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    # What Validity said while the graph was live. None for a dump.
+    # The report is what the checks found while the graph was live, or None for a dump.
     report: Report | None = None
-    # The line that broke the capture, if these are the nodes recorded before it.
+    # If the capture failed, this is the line that broke it, and the nodes are those recorded before that.
     broken_at: int | None = None
-    # The file that `source` and the nodes' lines are of. None for a `%%cudagraph` cell.
+    # `source` and the nodes' line numbers refer to this file, which is None for a `%%cudagraph` cell.
     file: str | None = None
-    # Copies have the same one, so that a panel can tell new findings from a new graph.
+    # Copies share the identity, so that a panel can tell new findings from a new graph.
     identity: int = field(default_factory=itertools.count().__next__)
-    # The class of each module that a node is in.
+    # This maps the name of each module that has nodes to its class.
     module_classes: dict[str, str] = field(default_factory=dict)
-    # What libraries were seen to allocate during the capture, and what the graph's private pools reserve.
+    # `blocks` has the allocations seen during the capture, and `pool_bytes` what the graph's private pools reserve.
     blocks: list[Block] = field(default_factory=list)
     pool_bytes: int = 0
-    # The notebook cell that `source` is of, such as `In [4]`.
+    # This is the notebook cell that `source` comes from, such as `In [4]`.
     cell: str = ""
-    # The edits that are in force, in words, and what its probes have seen.
+    # These are the descriptions of the edits in force, and the statistics of the probes.
     edits: list[str] = field(default_factory=list)
     probes: list[ProbePlot] = field(default_factory=list)
-    # How the program refills each input, if a watch saw its replays.
+    # This says how the program refills each input, if a watch saw the replays.
     inputs: list[InputUse] = field(default_factory=list)
 
     def copy(self, **changes: Any) -> "Snapshot":
-        """One that shares nothing mutable with this one."""
+        """Return a copy that shares nothing mutable with this snapshot."""
         graph = nx.DiGraph()
         for number, node in self.graph.nodes(data=True):
             graph.add_node(
                 number, **{key: dict(value) if type(value) is dict else value for key, value in node.items()}
             )
-        # By target, so that each node's predecessors keep their order.
+        # Adding the edges by target keeps each node's predecessors in order.
         graph.add_edges_from(self.graph.in_edges(data=True))
         report = None if self.report is None else copy.deepcopy(self.report)
         mutable = ("source", "buffers", "notes", "module_classes", "blocks", "edits", "probes", "inputs")
@@ -73,7 +73,7 @@ class Snapshot:
 
     @functools.cached_property
     def nodes(self) -> list[Node]:
-        """The nodes' attributes by number: the same dictionaries as in `graph`, and quicker to reach."""
+        """Return the nodes' attributes by number. These are the dictionaries in `graph`, but faster to reach."""
         return [attributes for _, attributes in self.graph.nodes(data=True)]
 
     @functools.cached_property
@@ -82,7 +82,7 @@ class Snapshot:
 
     @functools.cached_property
     def users(self) -> dict[int, list[int]]:
-        """For each buffer, the nodes that use it."""
+        """Map each buffer's index to the nodes that use it."""
         found: dict[int, list[int]] = {}
         for number, node in enumerate(self.nodes):
             for use in node["uses"]:
@@ -97,7 +97,7 @@ class Snapshot:
 
     @property
     def held_bytes(self) -> int:
-        """The size of its pools and its allocation nodes."""
+        """Return the bytes in the graph's pools and allocation nodes."""
         allocations = {
             node.get("address"): node.get("nbytes") or 0 for node in self.nodes if node["kind"] == "mem_alloc"
         }
@@ -105,11 +105,11 @@ class Snapshot:
 
     @property
     def is_diff(self) -> bool:
-        """Whether it is two graphs laid over each other."""
+        """Tell whether the snapshot is an overlay of two graphs."""
         return bool(self.nodes) and "change" in self.nodes[0]
 
     def validate(self) -> Report:
-        """The findings that it was made with, and those that today's rules see in its structure."""
+        """Return the findings that the snapshot was made with, and those that today's rules find in its structure."""
         from ..rules import validate, with_structural_findings
 
         if self.report is None:
@@ -117,13 +117,13 @@ class Snapshot:
         return with_structural_findings(self, self.report) if self.report.is_saved else self.report
 
     def memory(self) -> "MemoryUse":
-        """How much of the graph's own memory is alive at each node."""
+        """Return how much of the graph's own memory is live at each node."""
         from ..analysis.memory_use import MemoryUse
 
         return MemoryUse(self)
 
     def to_svg(self) -> str:
-        """The first, folded picture."""
+        """Return the initial, folded picture as SVG."""
         from ..render.svg import first_picture
 
         return first_picture(self)
@@ -138,7 +138,7 @@ class Snapshot:
         return f"<Snapshot {self.name!r}: {len(self.graph):,} nodes, {self.device or 'from a dump'}>"
 
     def _mime_(self) -> tuple[str, str]:
-        """For marimo."""
+        """Return the MIME type and content that marimo displays."""
         from ..render.export import as_output
 
         return as_output(self)

@@ -30,17 +30,17 @@ _PRIVATE_TEXT = re.compile(
     """,
     re.MULTILINE | re.VERBOSE,
 )
-# By file: the lines that linecache has, and the same lines masked.
+# This maps a file to the lines that linecache has, and the same lines masked.
 _masked_files: dict[str, tuple[list[str], list[str]]] = {}
 
 
 def masked_lines(code: str) -> list[str]:
-    """The lines of a whole file or cell. A part of one will not do, since it may begin inside a string."""
+    """Return the masked lines of a whole file or cell. Do not pass a fragment, which may begin inside a string."""
     return [line.rstrip() for line in _PRIVATE_TEXT.sub(_mask, code).removesuffix("\n").split("\n")]
 
 
 def lines_of(file: str | None, numbers: Iterable[int]) -> dict[int, str]:
-    """The masked lines of a file, by number. Lines that the file lacks are left out."""
+    """Return the masked lines of a file by number, leaving out the numbers that the file lacks."""
     if not file or not (lines := linecache.getlines(file)):
         return {}
     if file not in _masked_files or _masked_files[file][0] is not lines:
@@ -65,7 +65,7 @@ def _mask(found: re.Match[str]) -> str:
 
 
 def _is_harmless(string: re.Match[str]) -> bool:
-    """A device is shown, and so is a key that reads as a name, as it is in the names of buffers."""
+    """Tell whether a string may be shown: it is empty, a device, or a subscript key that reads as a name."""
     code, text = string.string, string["text"]
     is_key = _BEFORE_KEY.match(code, max(string.start() - 2, 0), string.start()) and code.startswith("]", string.end())
     return not text or bool(_DEVICE.fullmatch(text)) or bool(is_key and reads_as_a_name(text))

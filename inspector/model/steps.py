@@ -1,4 +1,4 @@
-"""A run as the stretches from one replay to the next, and what each capture allocated. Both are plain counts."""
+"""A run as the intervals from one replay to the next, and the allocations of each capture."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -6,12 +6,12 @@ from typing import NamedTuple
 from .location import Location
 
 KERNEL, COPY, WAIT = range(3)
-# A file, a line and a function; or None for a thread with none of the user's code.
+# A line is a file, line number and function, or None for a thread that runs none of the user's code.
 Line = tuple[str, int, str] | None
 
 
 class UnchangedCopy(NamedTuple):
-    """A copy into a graph's input of what was copied there last time. A compiler made it if it `is_managed`."""
+    """A copy into a graph's input of the same data as last time. `is_managed` means that a compiler made the copy."""
 
     name: str
     place: Location | None
@@ -25,23 +25,23 @@ class Stretch:
 
     graph: int | None
     place: Location | None = None
-    # What was copied into its inputs since the last replay, and the share of them that this refilled.
+    # These describe the copies into the graph's inputs since the last replay. `filled` is the share that was refilled.
     copies: int = 0
     copied_bytes: int = 0
     filled: float | None = None
     unchanged: tuple[UnchangedCopy, ...] = ()
-    # By line, the counts of KERNEL, COPY and WAIT.
+    # This maps each line to its counts, indexed by KERNEL, COPY and WAIT.
     lines: dict[Line, list[int]] = field(default_factory=dict)
-    # Whether something was captured or warmed up in it.
+    # This is True if anything was captured or warmed up in the interval.
     is_setup: bool = False
-    # If it was timed on a GPU: in the graph, and from there to the next replay.
+    # If timed on a GPU, these are the seconds in the graph, and from its end to the next replay.
     seconds: tuple[float, float] | None = None
 
 
 class Allocation(NamedTuple):
-    """A block that a capture took from its pool. It was given back before allocation `freed_before`, if at all.
+    """A block that a capture took from its pool. It was freed before allocation number `freed_before`, if at all.
 
-    A `record_stream` call at `recorded_at` keeps the block from being used again until the capture ends.
+    A `record_stream` call at `recorded_at` keeps the block from being reused until the capture ends.
     """
 
     nbytes: int

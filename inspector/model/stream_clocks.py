@@ -1,4 +1,4 @@
-"""Which work on different streams is ordered by waits, and which races. Each stream has a vector clock."""
+"""Finds races between streams. Each stream has a vector clock, which event waits and synchronizes advance."""
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
@@ -8,7 +8,7 @@ from . import events
 from .addresses import AddressSet
 from .events import Event, GraphHistory, Launch
 
-# For each stream, the time of its latest work that is known to come first.
+# A clock maps each stream to the time of its latest work that is known to have finished first.
 Clock = dict[int, int]
 
 
@@ -29,7 +29,7 @@ class _Pending(NamedTuple):
 
 
 class StreamClocks:
-    """A stream of None is the host, which all later launches follow."""
+    """The vector clocks of all streams. The stream None is the host, which all later launches follow."""
 
     def __init__(self, graphs: Mapping[int, GraphHistory]) -> None:
         self._times = itertools.count(1)
@@ -37,7 +37,7 @@ class StreamClocks:
         self._host: Clock = {}
         self._clocks: dict[int, Clock] = {}
         self._events: dict[int, Clock] = {}
-        # By stream, the latest of each kind of work, oldest first.
+        # For each stream, this has the latest work with each footprint key, oldest first.
         self._pending: dict[int, dict[Hashable, _Pending]] = {}
 
     def _clock(self, stream: int | None) -> Clock:
@@ -47,13 +47,16 @@ class StreamClocks:
         return self._graphs.get(event.graph.number) if type(event) is events.Replayed else None
 
     def _after_waits(self, clock: Clock, graph: GraphHistory) -> Clock:
-        """A graph's wait nodes count as coming before all its work, and its record nodes as coming after it."""
+        """Advance the clock past the graph's event waits.
+
+        A graph's wait nodes count as coming before all its work, and its record nodes as coming after it.
+        """
         for handle in graph.awaited:
             _join(clock, self._events.get(handle, {}))
         return clock
 
     def _footprints(self, event: Event) -> Iterator[tuple[Hashable, Footprint]]:
-        """Work of one key has one footprint."""
+        """Yield the event's footprints, each with a key. Equal keys mean equal footprints."""
         if type(event) is events.Replayed and (graph := self._graphs.get(event.graph.number)) and graph.memory:
             yield event.graph.number, Footprint(graph.memory.used, graph.memory.written)
         elif type(event) is events.OperatorRan:
@@ -63,7 +66,7 @@ class StreamClocks:
                     yield (access.range, access.writes), _of(access)
 
     def races_of(self, event: Launch) -> list[tuple[Launch, int]]:
-        """The earlier work that it would race with, each with an address at stake."""
+        """Return the earlier launches that the event would race with, each with a conflicting address."""
         stream, is_replay = event.origin.stream, isinstance(event, events.Replayed)
         if all(other == stream or not pending for other, pending in self._pending.items()):
             return []
@@ -104,7 +107,8 @@ class StreamClocks:
             for other, earlier in reversed(pending.items()):
                 if earlier.time <= clock.get(stream, 0):
                     break
-                # CUDA orders the launches of one graph itself, and two operators are no business of a graph's.
+                # CUDA orders the launches of one graph itself, and a race between two eager operators involves no
+                # graph.
                 is_ours = other != key and (is_replay or isinstance(earlier.launch, events.Replayed))
                 if is_ours and (address := footprint.conflict_with(earlier.footprint)):
                     yield earlier.launch, address

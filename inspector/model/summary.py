@@ -1,4 +1,4 @@
-"""The account of a run: what was checked, the gaps, and where its launches and memory went."""
+"""The summary of a run: what was checked, the gaps, and where its launches and memory went."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _MOST_SHOWN, _MOST_PROCESSES = 3, 2
 
 
 class Share(NamedTuple):
-    """One graph's part of a run."""
+    """One graph's share of a run's replays and launches."""
 
     name: str
     site: str
@@ -41,7 +41,7 @@ class Advice(NamedTuple):
 
 @dataclass(repr=False)
 class Summary:
-    """The account of a run. `launches` counts the kernels, copies and memsets inside replays."""
+    """The summary of a run. `launches` counts the kernels, copies and memsets inside replays."""
 
     graphs: int = 0
     checked: int = 0
@@ -54,16 +54,19 @@ class Summary:
     launches: int = 0
     pool_bytes: int = 0
     busiest: list[Share] = field(default_factory=list)
-    # One for each process; and the advice, with that which would save most first.
+    # `usage` has one entry for each process. `advice` has the largest saving first.
     usage: list[Usage] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
 
     def __add__(self, other: "Summary") -> "Summary":
         sums = {key: value + getattr(other, key) for key, value in vars(self).items() if type(value) is int}
-        gaps, shares = list(dict.fromkeys(self.gaps + other.gaps)), busiest(self.busiest + other.busiest)
-        usage, advice = self.usage + other.usage, list(dict.fromkeys(self.advice + other.advice))
         return Summary(
-            **sums, gaps=gaps, device=self.device or other.device, busiest=shares, usage=usage, advice=advice
+            **sums,
+            gaps=list(dict.fromkeys(self.gaps + other.gaps)),
+            device=self.device or other.device,
+            busiest=busiest(self.busiest + other.busiest),
+            usage=self.usage + other.usage,
+            advice=list(dict.fromkeys(self.advice + other.advice)),
         )
 
     @property
@@ -79,60 +82,64 @@ class Summary:
     @property
     def headline(self) -> str:
         graphs = wording.count(self.graphs, "graph")
-        return " · ".join(
-            filter(
-                None,
-                (
-                    f"{graphs} checked" if self.checked == self.graphs else f"{self.checked:,} of {graphs} checked",
-                    wording.count(self.replays, "replay"),
-                    f"{self.compared:,} compared with eager" if self.compared else "",
-                    "emulated device" if self.device == EMULATED else self.device,
-                    self.verdict,
-                    wording.count(len(self.gaps), "gap") if self.gaps else "",
-                ),
-            )
+        parts = (
+            f"{graphs} checked" if self.checked == self.graphs else f"{self.checked:,} of {graphs} checked",
+            wording.count(self.replays, "replay"),
+            f"{self.compared:,} compared with eager" if self.compared else "",
+            "emulated device" if self.device == EMULATED else self.device,
+            self.verdict,
+            wording.count(len(self.gaps), "gap") if self.gaps else "",
         )
+        return " · ".join(part for part in parts if part)
 
     @property
     def details(self) -> list[str]:
-        """The sentences under the headline."""
+        """Return the sentences that appear under the headline."""
         return [*(self._of_processes() if self.usage else self.totals), *map(str, self.advice), *map(str, self.gaps)]
 
     @property
     def brief(self) -> list[str]:
-        """For a terminal, which leaves the tables to the page and the JSON."""
+        """Return the lines for a terminal. The usage tables are left to the HTML page and the JSON."""
         return list(map(wording.printable, [self.headline, *map(str, self.advice), *map(str, self.gaps)]))
 
     def _of_processes(self) -> list[str]:
-        """The ranks of a job mostly say the same, which is said once."""
+        """Return each process's usage sentences. Ranks with the same sentences are listed together."""
         groups: dict[tuple[str, ...], list[str]] = {}
         for usage in self.usage:
             if sentences := usage.sentences:
                 groups.setdefault(tuple(sentences), []).append(usage.process)
         lines = []
         for said, processes in list(groups.items())[:_MOST_PROCESSES]:
-            lines += [f"In {wording.listed(processes)}:"] * (len(groups) > 1 or len(processes) > 1) + list(said)
-        return lines + ["The JSON has the other processes."] * (len(groups) > _MOST_PROCESSES)
+            if len(groups) > 1 or len(processes) > 1:
+                lines.append(f"In {wording.listed(processes)}:")
+            lines += said
+        if len(groups) > _MOST_PROCESSES:
+            lines.append("The JSON has the other processes.")
+        return lines
 
     @property
     def totals(self) -> list[str]:
-        """All that can be said of dumps, and of watches that were saved without their `usage`."""
+        """Return the sentences for dumps, and for watches that were saved without their `usage`."""
         lines = []
         if self.launches:
-            shares = [f"{each.launches / self.launches:.0%} in `{each.name}` ({each.site})" for each in self.busiest]
+            shares = [
+                f"{share.launches / self.launches:.0%} in `{share.name}` ({share.site})" for share in self.busiest
+            ]
             lines.append(f"Replays ran {wording.count(self.launches, 'launch')}: {wording.listed(shares)}.")
         if self.pool_bytes:
             lines.append(f"The graphs' pools reserved {wording.size(self.pool_bytes)}.")
         return lines
 
     def as_json(self) -> dict[str, Any]:
-        named = {key: [each._asdict() for each in getattr(self, key)] for key in ("gaps", "busiest", "advice")}
+        named = {key: [item._asdict() for item in getattr(self, key)] for key in ("gaps", "busiest", "advice")}
         return {**vars(self), **named, "usage": msgspec.to_builtins(self.usage)}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Summary":
-        gaps, shares = [Gap(**each) for each in saved["gaps"]], [Share(**each) for each in saved["busiest"]]
-        usage, advice = msgspec.convert(saved["usage"], list[Usage]), [Advice(**each) for each in saved["advice"]]
+        gaps = [Gap(**gap) for gap in saved["gaps"]]
+        shares = [Share(**share) for share in saved["busiest"]]
+        usage = msgspec.convert(saved["usage"], list[Usage])
+        advice = [Advice(**item) for item in saved["advice"]]
         return cls(**{**saved, "gaps": gaps, "busiest": shares, "usage": usage, "advice": advice})
 
     def __repr__(self) -> str:
@@ -140,4 +147,4 @@ class Summary:
 
 
 def busiest(shares: Iterable[Share]) -> list[Share]:
-    return sorted((each for each in shares if each.launches), key=lambda each: -each.launches)[:_MOST_SHOWN]
+    return sorted((share for share in shares if share.launches), key=lambda share: -share.launches)[:_MOST_SHOWN]

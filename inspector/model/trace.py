@@ -19,7 +19,7 @@ _MOST_TIMELINES = 8
 
 @dataclass
 class TracedGraph:
-    """Graphs of one `family` were captured by the same statement, and have the same operators."""
+    """One graph of a trace. The graphs of a `family` were captured by one statement, and have the same operators."""
 
     snapshot: Snapshot
     pool: str
@@ -28,7 +28,7 @@ class TracedGraph:
     held_bytes: int
     replays: int
     status: str
-    # In a job, the ranks that have a graph like this. The snapshot is the first one's, and the replays are of all.
+    # In a job, these ranks have a graph like this. The snapshot is the first rank's, and `replays` is their total.
     ranks: tuple[int, ...] = ()
 
     @property
@@ -37,23 +37,25 @@ class TracedGraph:
 
     @property
     def likeness(self) -> Hashable:
-        """Equal for the graphs of ranks that differ only in their addresses, values and groups."""
-        snapshot, keys = self.snapshot, ("kind", "name", "grid", "block", "nbytes", "line", "module")
+        """Return a key that is equal for ranks' graphs that differ only in addresses, values and groups."""
+        snapshot = self.snapshot
+        keys = ("kind", "name", "grid", "block", "nbytes", "line", "module")
         nodes = (
-            (*map(node.get, keys), *(each.brief for each in node.get("collectives", ()))) for node in snapshot.nodes
+            (*map(node.get, keys), *(collective.brief for collective in node.get("collectives", ())))
+            for node in snapshot.nodes
         )
-        faults = frozenset(each.identity for each in snapshot.report or ())
+        faults = frozenset(finding.identity for finding in snapshot.report or ())
         return snapshot.name, self.site, self.pool, tuple(nodes), frozenset(snapshot.graph.edges), faults
 
     @property
     def launches(self) -> int:
-        """The kernels, copies and memsets of one replay."""
+        """Return the number of kernels, copies and memsets in one replay."""
         return sum(node["kind"] in ("kernel", "memcpy", "memcpy_batch", "memset") for node in self.snapshot.nodes)
 
 
 @dataclass
 class TracedEvent:
-    """`count` alike in a row, with the origin of the first. `graph` is an index into the trace's graphs."""
+    """A run of `count` identical events, with the first one's origin. `graph` indexes the trace's graphs."""
 
     kind: str
     graph: int
@@ -66,9 +68,9 @@ class TracedEvent:
 
 
 class TracedOverwrite(NamedTuple):
-    """A value that was read after it had been overwritten. The three times are indices into the trace's events.
+    """A value that was read after it had been overwritten.
 
-    `reader` is an index into its graphs, or None for eager code.
+    The three times are indices into the trace's events. `reader` is an index into its graphs, or None for eager code.
     """
 
     about: str
@@ -78,6 +80,7 @@ class TracedOverwrite(NamedTuple):
     reader: int | None
 
     def moved(self, events: int, graphs: list[int]) -> "TracedOverwrite":
+        """Return a copy for a merged trace, where events are offset by `events` and `graphs` has the new indices."""
         reader = None if self.reader is None else graphs[self.reader]
         return TracedOverwrite(
             self.about, self.written + events, self.overwritten + events, self.read_after + events, reader
@@ -86,23 +89,23 @@ class TracedOverwrite(NamedTuple):
 
 @dataclass
 class Totals:
-    """Of a whole run, graphs that are no longer kept included. `checked` counts the graphs that the rules ran on."""
+    """The counts of a whole run, including graphs that are no longer kept. The rules ran on `checked` graphs."""
 
     graphs: int = 0
     checked: int = 0
     replays: int = 0
-    # The replays that were compared with the eager code.
+    # This counts the replays that were compared with the eager code.
     compared: int = 0
 
     @classmethod
     def of(cls, graphs: list[TracedGraph]) -> "Totals":
-        checked = sum(not each.snapshot.report.is_unchecked for each in graphs if each.snapshot.report is not None)
-        return cls(len(graphs), checked, sum(each.replays for each in graphs))
+        checked = sum(not graph.snapshot.report.is_unchecked for graph in graphs if graph.snapshot.report is not None)
+        return cls(len(graphs), checked, sum(graph.replays for graph in graphs))
 
 
 @dataclass(repr=False)
 class Trace:
-    """What a watch saw. The dumps of one file are a trace too, with no pools and no events."""
+    """The record of a watch. A file of several dumps is a trace too, with no pools and no events."""
 
     name: str = "watch"
     graphs: list[TracedGraph] = field(default_factory=list)
@@ -112,101 +115,116 @@ class Trace:
     totals: Totals = field(default_factory=Totals)
     overwrites: list[TracedOverwrite] = field(default_factory=list)
     ranks: list[RankLog] = field(default_factory=list)
-    # For a run that has no graph to tell it.
+    # This flag is needed for a run with no graph, which has no snapshot to name the device.
     is_emulated: bool = field(default=False, kw_only=True)
-    # One for each process.
+    # Each process has one entry.
     usage: list[Usage] = field(default_factory=list, kw_only=True)
 
     @classmethod
     def of_dumps(cls, name: str, dumps: list[Snapshot]) -> "Trace":
-        graphs = [TracedGraph(each, "", family, "", 0, 0, "") for family, each in enumerate(dumps)]
-        for each in dumps:
-            each.report = each.validate()
-        findings = (replace(f, message=f"In {each.name}: {f.message}") for each in dumps for f in each.report or ())
-        gaps = (gap for each in dumps if each.report is not None for gap in each.report.gaps)
-        notes = [f"In {each.name}: {note}" for each in dumps for note in each.notes]
+        graphs = [TracedGraph(dump, "", family, "", 0, 0, "") for family, dump in enumerate(dumps)]
+        for dump in dumps:
+            dump.report = dump.validate()
+        findings = (
+            replace(finding, message=f"In {dump.name}: {finding.message}")
+            for dump in dumps
+            for finding in dump.report or ()
+        )
+        gaps = (gap for dump in dumps if dump.report is not None for gap in dump.report.gaps)
+        notes = [f"In {dump.name}: {note}" for dump in dumps for note in dump.notes]
         return cls(name, graphs, [], Report(findings, gaps), notes, Totals.of(graphs))
 
     @classmethod
     def merged(cls, traces: list["Trace"]) -> "Trace":
-        """Of the processes of one job. What several ranks have alike is kept once."""
-        whole, alike, timelines = cls(traces[0].name), dict[Hashable, int](), set[Hashable]()
+        """Merge the traces of one job's processes. Graphs, timelines and findings that ranks share are kept once."""
+        whole = cls(traces[0].name)
+        alike: dict[Hashable, int] = {}
+        timelines: set[Hashable] = set()
         ranks_of: dict[int, list[int]] = {}
-        is_job = sum(bool(each.graphs) for each in traces) > 1
-        in_order = sorted((each for each in traces if each.graphs or each.usage), key=lambda each: each._own_ranks)
+        is_job = sum(bool(part.graphs) for part in traces) > 1
+        in_order = sorted((part for part in traces if part.graphs or part.usage), key=lambda part: part._own_ranks)
         for number, trace in enumerate(in_order, 1):
-            own, families, indices = trace._own_ranks, len(whole.graphs), []
+            own = trace._own_ranks
+            families = len(whole.graphs)
+            indices = []
             repeats: collections.Counter[Hashable] = collections.Counter()
             for graph in trace.graphs:
                 ranks = (graph.ranks or own) if is_job else graph.ranks
-                repeats[likeness := graph.likeness if ranks else number] += 1
-                indices.append(index := alike.setdefault((likeness, repeats[likeness]), len(whole.graphs)))
+                likeness = graph.likeness if ranks else number
+                repeats[likeness] += 1
+                index = alike.setdefault((likeness, repeats[likeness]), len(whole.graphs))
+                indices.append(index)
                 if index == len(whole.graphs):
-                    pool = graph.pool + f" of process {number}" * (is_job and not ranks)
+                    pool = f"{graph.pool} of process {number}" if is_job and not ranks else graph.pool
                     whole.graphs.append(replace(graph, pool=pool, family=graph.family + families, replays=0))
                 whole.graphs[index].replays += graph.replays
                 ranks_of.setdefault(index, []).extend(ranks)
-            whole.usage += [each.renumbered(indices) for each in trace.usage]
-            timeline = tuple((each.kind, indices[each.graph], each.count) for each in trace.events)
+            whole.usage += [usage.renumbered(indices) for usage in trace.usage]
+            timeline = tuple((event.kind, indices[event.graph], event.count) for event in trace.events)
             is_new = timeline not in timelines
-            timelines.update([timeline] if timeline else [])
+            if timeline:
+                timelines.add(timeline)
             if is_new and (len(timelines) <= _MOST_TIMELINES or not own):
-                whole.overwrites += [each.moved(len(whole.events), indices) for each in trace.overwrites]
-                whole.events += [replace(each, graph=indices[each.graph]) for each in trace.events]
+                whole.overwrites += [overwrite.moved(len(whole.events), indices) for overwrite in trace.overwrites]
+                whole.events += [replace(event, graph=indices[event.graph]) for event in trace.events]
         for index, graph in enumerate(whole.graphs):
             graph.ranks = tuple(sorted(set(ranks_of[index])))
         make_names_distinct(whole.graphs)
         whole.report = _joined_report(traces, is_job)
-        whole.totals = Totals(*map(sum, zip(*(astuple(each.totals) for each in traces), strict=True)))
-        cut = [f"The timeline has only the first {_MOST_TIMELINES} ranks that differ."] * (
-            len(timelines) > _MOST_TIMELINES
-        )
-        whole.notes = [*{note: None for each in traces for note in [*each.notes, *cut]}]
-        whole.is_emulated = any(each.is_emulated for each in traces)
-        whole.ranks = [log for each in traces for log in each.ranks]
+        whole.totals = Totals(*map(sum, zip(*(astuple(trace.totals) for trace in traces), strict=True)))
+        cut = []
+        if len(timelines) > _MOST_TIMELINES:
+            cut.append(f"The timeline has only the first {_MOST_TIMELINES} ranks that differ.")
+        whole.notes = list(dict.fromkeys(note for trace in traces for note in [*trace.notes, *cut]))
+        whole.is_emulated = any(trace.is_emulated for trace in traces)
+        whole.ranks = [log for trace in traces for log in trace.ranks]
         return whole
 
     @property
     def _own_ranks(self) -> tuple[int, ...]:
-        """Its rank, if it is of one process that has one."""
-        ranks = {each.origin.rank for each in self.events if each.origin.rank is not None}
-        return tuple(ranks) if len(ranks) == 1 and not any(each.ranks for each in self.graphs) else ()
+        """Return a tuple of the trace's rank if it is the trace of a single rank, or else an empty tuple."""
+        ranks = {event.origin.rank for event in self.events if event.origin.rank is not None}
+        return tuple(ranks) if len(ranks) == 1 and not any(graph.ranks for graph in self.graphs) else ()
 
     def summary(self) -> Summary:
-        """What was checked, the gaps, and where the launches and the memory went."""
+        """Return what was checked, the gaps, and where the launches and the memory went."""
         shares = [
-            Share(each.snapshot.name, each.site, each.replays, each.replays * each.launches) for each in self.graphs
+            Share(graph.snapshot.name, graph.site, graph.replays, graph.replays * graph.launches)
+            for graph in self.graphs
         ]
-        # The graphs of a pool all hold the same memory.
+        # The graphs of a pool all report the same memory, so each pool counts once, at its largest.
         pools = {
-            each.pool_title: each.snapshot.pool_bytes
-            for each in sorted(self.graphs, key=lambda each: each.snapshot.pool_bytes)
+            graph.pool_title: graph.snapshot.pool_bytes
+            for graph in sorted(self.graphs, key=lambda graph: graph.snapshot.pool_bytes)
         }
+        pool_bytes = sum(pools.values())
+        if self.usage:
+            pool_bytes = sum(pool.reserved for usage in self.usage for pool in usage.pools)
         return Summary(
             **vars(self.totals),
-            errors=sum(each.severity == ERROR for each in self.report),
-            warnings=sum(each.severity == WARNING for each in self.report),
+            errors=sum(finding.severity == ERROR for finding in self.report),
+            warnings=sum(finding.severity == WARNING for finding in self.report),
             gaps=self.report.gaps,
             device=self.device,
-            launches=sum(each.launches for each in shares),
-            pool_bytes=sum(pool.reserved for each in self.usage for pool in each.pools)
-            if self.usage
-            else sum(pools.values()),
+            launches=sum(share.launches for share in shares),
+            pool_bytes=pool_bytes,
             busiest=busiest(shares),
             usage=self.usage,
-            advice=[Advice.of(each) for each in self.report if each.severity == INFO and not self.is_of_dumps],
+            advice=[Advice.of(finding) for finding in self.report if finding.severity == INFO and not self.is_of_dumps],
         )
 
     @property
     def is_of_dumps(self) -> bool:
-        return bool(self.graphs) and not any(each.pool for each in self.graphs)
+        return bool(self.graphs) and not any(graph.pool for graph in self.graphs)
 
     @property
     def device(self) -> str | None:
-        return next((each.snapshot.device for each in self.graphs), EMULATED if self.is_emulated else None)
+        if self.graphs:
+            return self.graphs[0].snapshot.device
+        return EMULATED if self.is_emulated else None
 
     def families(self) -> dict[str, list[list[int]]]:
-        """By pool, the indices of each family's graphs."""
+        """Map each pool to its families, each a list of graph indices."""
         found: dict[str, dict[int, list[int]]] = {}
         for index, graph in enumerate(self.graphs):
             found.setdefault(graph.pool_title, {}).setdefault(graph.family, []).append(index)
@@ -216,7 +234,7 @@ class Trace:
         return self.report
 
     def _mime_(self) -> tuple[str, str]:
-        """For marimo."""
+        """Return the MIME type and content that marimo displays."""
         from ..render.export import as_output
 
         return as_output(self)
@@ -234,23 +252,25 @@ class Trace:
 
 
 def make_names_distinct(graphs: list[TracedGraph]) -> None:
-    """Add the ranks to a name that several graphs have, or else a number in the order of their capture."""
+    """Make the graphs' names unique, by adding their ranks or else their number in capture order."""
     alike: dict[str, list[TracedGraph]] = {}
     for graph in graphs:
         alike.setdefault(graph.snapshot.name, []).append(graph)
     for name, group in alike.items():
+        if len(group) == 1:
+            continue
         is_by_rank = len({graph.ranks for graph in group if graph.ranks}) == len(group)
-        for number, graph in enumerate(group, 1) if len(group) > 1 else ():
+        for number, graph in enumerate(group, 1):
             suffix = f"of {ranks_text(graph.ranks)}" if is_by_rank else f"#{number}"
             graph.snapshot = replace(graph.snapshot, name=f"{name} {suffix}")
 
 
 def _joined_report(traces: list[Trace], is_job: bool) -> Report:
-    """Each fault once, in the first process's words, with the ranks that had it."""
+    """Merge the reports. Each finding appears once, in the first process's words, with the ranks that had it."""
     findings: dict[Hashable, tuple[Finding, set[int]]] = {}
     for trace in traces:
         own = trace._own_ranks if is_job else ()
         for finding in trace.report:
             findings.setdefault(finding.identity, (finding, set()))[1].update(finding.ranks or own)
-    gaps = (gap for each in traces for gap in each.report.gaps)
+    gaps = (gap for trace in traces for gap in trace.report.gaps)
     return Report((replace(finding, ranks=tuple(sorted(ranks))) for finding, ranks in findings.values()), gaps)

@@ -1,4 +1,4 @@
-"""Where one process's launches and memory went. It is all counts and bytes, but for `StepTimes`."""
+"""Where one process's launches and memory went. Everything but `StepTimes` is a count or a size."""
 
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +12,7 @@ _MOST_LINES, _MOST_SENTENCES = 3, 6
 
 @dataclass
 class EagerWork:
-    """What one line does outside graphs. An operator counts as one kernel."""
+    """The work that one line does outside graphs. An operator counts as one kernel."""
 
     place: Location | None
     kernels: int = 0
@@ -25,13 +25,13 @@ class EagerWork:
 
     @property
     def launches(self) -> int:
-        """What a graph could hold. A copy that the host waits for, such as `.item()`, is left out."""
+        """Return the launches that a graph could hold. A copy that the host waits for, as in `.item()`, is left out."""
         return self.kernels + max(self.copies - self.waits, 0)
 
     @property
     def counts(self) -> str:
         counts = ((self.kernels, "kernel"), (self.copies, "copy"), (self.waits, "wait"))
-        return wording.listed([wording.count(*each) for each in counts if each[0]])
+        return wording.listed([wording.count(number, noun) for number, noun in counts if number])
 
     @property
     def where(self) -> str:
@@ -53,34 +53,39 @@ class StepPart:
 
 @dataclass
 class StepTimes:
-    """Seconds of the GPU's time in one step, as the mean of `steps` that were timed."""
+    """The GPU's time in one step, in seconds, as the mean of the `steps` steps that were timed."""
 
     steps: int
     in_graphs: float
-    # The most that eager kernels can have taken. It includes the idle time, unless a saved watch gives that apart.
+    # This is an upper bound for eager kernels. It includes idle time, unless a saved watch has `idle` separately.
     in_eager: float
     idle: float = 0.0
 
 
 @dataclass
 class Step:
-    """The steady step, which was seen `count` times. `lines` has each line's median, busiest first."""
+    """The typical step of a run, which was seen `count` times. `lines` has each line's median, busiest first."""
 
     count: int
     replays: int
     in_graphs: int
     lines: list[EagerWork]
-    # One such step, in order.
+    # The parts are those of one example step, in order.
     parts: list[StepPart]
     times: StepTimes | None = None
 
     @property
     def eager(self) -> EagerWork:
-        return EagerWork(None, *(sum(getattr(e, key) for e in self.lines) for key in ("kernels", "copies", "waits")))
+        return EagerWork(
+            None,
+            kernels=sum(line.kernels for line in self.lines),
+            copies=sum(line.copies for line in self.lines),
+            waits=sum(line.waits for line in self.lines),
+        )
 
     @property
     def outside_graphs(self) -> int:
-        return sum(each.launches for each in self.lines)
+        return sum(line.launches for line in self.lines)
 
     @property
     def share(self) -> float:
@@ -88,7 +93,8 @@ class Step:
 
     @property
     def sentences(self) -> list[str]:
-        total, replays = self.in_graphs + self.outside_graphs, wording.count(self.replays, "replay")
+        total = self.in_graphs + self.outside_graphs
+        replays = wording.count(self.replays, "replay")
         found = [f"A steady step has {self.in_graphs:,} of its {wording.count(total, 'launch')} in graphs"]
         found[0] += f" ({self.share:.0%}), in {replays}."
         if self.lines:
@@ -102,7 +108,10 @@ class Step:
 
 @dataclass
 class GraphUse:
-    """`copied_bytes` is the mean for one replay. `padding` is the mean share of its inputs that was not refilled."""
+    """The use of one graph in a run.
+
+    `copied_bytes` is the mean for one replay. `padding` is the mean share of the inputs that was not refilled.
+    """
 
     graph: int
     name: str
@@ -122,7 +131,10 @@ class GraphUse:
 
 @dataclass
 class PoolUse:
-    """`growth` has each graph with the bytes that the pool grew by at its capture. `needed` is None if unknown."""
+    """The use of one memory pool.
+
+    `growth` has each graph and the bytes that its capture added. `needed` may be unknown.
+    """
 
     name: str
     reserved: int
@@ -133,9 +145,9 @@ class PoolUse:
     def sentence(self) -> str:
         sentence = f"{wording.capitalized(self.name)} holds {wording.size(self.reserved)}"
         if self.needed is not None:
-            need = "its graphs need" if self.growth[1:] else "its graph needs"
+            need = "its graphs need" if len(self.growth) > 1 else "its graph needs"
             sentence += f", and {need} at most {wording.size(self.needed)} at once"
-        if self.growth[1:]:
+        if len(self.growth) > 1:
             grown = [wording.size(nbytes) for _, nbytes in self.growth if nbytes]
             sentence += f". It grew at {len(grown):,} of {len(self.growth):,} captures, by {wording.listed(grown, 6)}"
         return sentence + "."
@@ -143,7 +155,7 @@ class PoolUse:
 
 @dataclass
 class Usage:
-    """Graphs go by their indices in the trace."""
+    """The launches and memory of one process. Graphs are identified by their indices in the trace."""
 
     process: str = ""
     functions: list[FunctionAccount] = field(default_factory=list)
@@ -154,48 +166,53 @@ class Usage:
 
     @property
     def indices(self) -> list[int]:
-        """Every graph that it refers to."""
-        found = [
-            *(index for each in self.tree for index in (each.graph, each.parent)),
-            *(each.graph for each in (*(self.step.parts if self.step else ()), *self.graphs)),
-            *(index for each in self.pools for index, _ in each.growth),
-        ]
-        return [each for each in found if each is not None]
+        """Return the index of every graph that this usage refers to."""
+        found = [index for recording in self.tree for index in (recording.graph, recording.parent)]
+        if self.step:
+            found += [part.graph for part in self.step.parts]
+        found += [use.graph for use in self.graphs]
+        found += [index for pool in self.pools for index, _ in pool.growth]
+        return [index for index in found if index is not None]
 
     def renumbered(self, new: list[int]) -> "Usage":
-        """For a trace in which its graphs have the `new` indices."""
+        """Return a copy for a trace in which graph `i` has the index `new[i]`."""
 
         def moved(index: int | None) -> int | None:
             return None if index is None else new[index]
 
-        step = self.step and replace(self.step, parts=[replace(e, graph=moved(e.graph)) for e in self.step.parts])
+        step = self.step and replace(
+            self.step, parts=[replace(part, graph=moved(part.graph)) for part in self.step.parts]
+        )
         return replace(
             self,
-            tree=[replace(each, graph=new[each.graph], parent=moved(each.parent)) for each in self.tree],
+            tree=[
+                replace(recording, graph=new[recording.graph], parent=moved(recording.parent))
+                for recording in self.tree
+            ],
             step=step,
-            graphs=[replace(each, graph=new[each.graph]) for each in self.graphs],
-            pools=[replace(each, growth=[(new[at], size) for at, size in each.growth]) for each in self.pools],
+            graphs=[replace(use, graph=new[use.graph]) for use in self.graphs],
+            pools=[replace(pool, growth=[(new[at], size) for at, size in pool.growth]) for pool in self.pools],
         )
 
     @property
     def sentences(self) -> list[str]:
-        """Only the first few of each kind."""
-        functions = sorted(self.functions, key=lambda each: -each.calls)
+        """Return sentences about the first few compiled functions, the step, the graphs and the pools."""
+        functions = sorted(self.functions, key=lambda function: -function.calls)
         alike: dict[str, list[str]] = {}
-        for graph in sorted(self.graphs, key=lambda each: (each.replays > 0, -each.replays * each.launches)):
+        for graph in sorted(self.graphs, key=lambda use: (use.replays > 0, -use.replays * use.launches)):
             alike.setdefault(graph.account, []).append(f"`{graph.name}`")
         graphs = [
             f"{wording.listed(names)} {'each had' if names[1:] else 'had'} {had}." for had, names in alike.items()
         ]
-        pools = sorted(self.pools, key=lambda each: -each.reserved)
+        pools = sorted(self.pools, key=lambda pool: -pool.reserved)
         refilled = [graph for graph in self.graphs if any(use.refills for use in graph.inputs)]
         busiest = max(refilled, key=lambda graph: graph.replays * graph.launches, default=None)
         return [
-            *_first([each.sentence for each in functions], _MOST_SENTENCES, "compiled function"),
+            *_first([function.sentence for function in functions], _MOST_SENTENCES, "compiled function"),
             *(self.step.sentences if self.step else ()),
             *_first(graphs, _MOST_SENTENCES, "graph"),
             *([inputs_sentence(busiest.name, busiest.inputs)] if busiest else ()),
-            *_first([each.sentence for each in pools], _MOST_LINES, "pool"),
+            *_first([pool.sentence for pool in pools], _MOST_LINES, "pool"),
         ]
 
 

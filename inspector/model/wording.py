@@ -13,7 +13,7 @@ def count(number: int, noun: str) -> str:
 
 
 def faults(errors: int, warnings: int) -> str:
-    """`1 error, 2 warnings`, or nothing."""
+    """Return a phrase such as `1 error, 2 warnings`, or "" if there are none."""
     return ", ".join(count(number, noun) for number, noun in ((errors, "error"), (warnings, "warning")) if number)
 
 
@@ -39,7 +39,7 @@ def dimensions(extent: Sequence[int]) -> str:
 
 
 def listed(items: Sequence[str], limit: int = 4) -> str:
-    """`a`, `a and b`, `a, b, c and 7 more`."""
+    """Join the items as `a`, `a and b` or `a, b, c and 7 more`."""
     shown = list(items) if len(items) <= limit else [*items[: limit - 1], f"{len(items) - limit + 1:,} more"]
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
@@ -49,10 +49,10 @@ def clipped(text: str, length: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text with nothing in it that a terminal or an XML parser would act on."""
+    """Escape the characters in a user's text that a terminal or an XML parser would act on."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else " " if each == "\t" else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text.replace("\t", " "))
 
 
 def capitalized(text: str) -> str:
@@ -61,5 +61,5 @@ def capitalized(text: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def reads_as_a_name(key: str) -> bool:
-    """As `layers.0.q_proj` does. A cache's keys may be tokens, addresses or prompts, which are never shown."""
+    """Tell whether a key looks like a name, as `layers.0.q_proj` does. Other keys may be secrets, and are not shown."""
     return len(key) <= 120 and key.count(" ") < 3 and all(map(_WORD.fullmatch, re.split(r"[_.\-/: ]", key)))

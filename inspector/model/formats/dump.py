@@ -1,4 +1,4 @@
-"""The statements of a driver DOT dump: clusters, nodes and edges. `dump_labels` reads what is in a node."""
+"""Parses the clusters, nodes and edges of a driver DOT dump. `dump_labels` parses each node's label."""
 
 import itertools
 import re
@@ -36,7 +36,7 @@ _NO_PLACE = -1
 class _Entry:
     id: str
     node: Node
-    # The graphs that it holds, each with the name of its branch.
+    # These are the graphs that the node contains, each with the name of its branch.
     bodies: list[tuple[str, str | None]]
     position: int
 
@@ -60,7 +60,7 @@ def read_dump(text: str) -> Snapshot:
     snapshot = _assemble(_parse(text, start.end()), text)
     if unknown := sum(node["kind"] == "unknown" for node in snapshot.nodes):
         snapshot.notes.append(f"The kind of {count(unknown, 'node')} could not be read, so no rule could check those.")
-    # The label opens the graph's body. Earlier releases put it above the graph.
+    # The emulator's label is at the start of the graph's body. Earlier releases put it above the graph.
     heading = text[: text.find("subgraph", start.end())]
     snapshot.device = EMULATED if f"// device: {EMULATED}" in heading else None
     return snapshot
@@ -98,6 +98,7 @@ def _parse(text: str, position: int) -> _Statements:
 
 
 def _unreadable(text: str, position: int, is_cuda: bool) -> FormatError:
+    """Return the error for text that cannot be parsed: a truncated dump, a damaged one, or other DOT."""
     rest = text[position:].lstrip()
     position = len(text) - len(rest)
     if not re.search(r"^\}\s*^\}\s*$", rest, re.MULTILINE) and (is_cuda or "}" not in rest):
@@ -109,6 +110,7 @@ def _unreadable(text: str, position: int, is_cuda: bool) -> FormatError:
 
 
 def _assemble(found: _Statements, text: str) -> Snapshot:
+    """Build the snapshot, numbering each nested node right after its container."""
     held = {body for entries in found.clusters.values() for entry in entries for body, _ in entry.bodies}
     roots = [cluster for cluster in found.clusters if cluster not in held]
     nodes: list[Node] = []
@@ -133,10 +135,12 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
             pending += [(inner, len(nodes), label, depth + 1) for inner in reversed(found.clusters.get(body, []))]
         nodes.append(entry.node)
     limits.check_nodes(len(nodes))
-    for entry in (entry for entries in found.clusters.values() for entry in entries if entry.id not in numbers):
-        raise _error(text, entry.position, f"the graph of {entry.id} holds itself")
+    for entries in found.clusters.values():
+        for entry in entries:
+            if entry.id not in numbers:
+                raise _error(text, entry.position, f"the graph of {entry.id} holds itself")
     edges, joined = [], set()
-    # Sorted by `headlabel`, so that each node's predecessors come in the driver's order.
+    # Sorting by `headlabel` puts each node's predecessors in the driver's order.
     for place, source, target, position in sorted(found.edges, key=lambda edge: edge[0]):
         if source not in numbers or found.cluster_of[source] != found.cluster_of.get(target):
             raise _error(text, position, f"the edge {source} -> {target} does not join two nodes of one graph")
@@ -149,7 +153,7 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
 
 
 def _gaps(found: _Statements, roots: list[str], missing: list[str]) -> list[str]:
-    """What shows that the dump, though well formed, is not the whole graph. A node after a gap is marked."""
+    """Return notes on the signs that a well-formed dump is incomplete, and mark each node that follows a gap."""
     notes = []
     with_gaps: dict[str, None] = {}
     if missing:

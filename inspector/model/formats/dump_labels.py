@@ -1,4 +1,4 @@
-"""The label of one node in a driver DOT dump, plain or verbose. What a label does not say is None."""
+"""Parses one node's label in a plain or verbose driver DOT dump. A value that the label lacks is None."""
 
 import functools
 import re
@@ -36,7 +36,10 @@ _HANDLES = re.compile(r"(0x[0-9A-Fa-f]{1,16}) \| (0x[0-9A-Fa-f]{1,16})")
 
 
 def read_label(label: str, is_octagon: bool) -> tuple[Node, Bodies]:
-    """Only its shape tells a plain kernel, whose name can be anything, from other kinds."""
+    """Return the node and the graphs that it contains.
+
+    In a plain dump, only the octagon shape tells a kernel, whose name can be anything, from other kinds of node.
+    """
     label = label.strip()
     if not label.startswith("{"):
         return _plain(label, is_octagon)
@@ -58,12 +61,13 @@ def _number(fields: dict[str, list[str]], key: str, index: int = 0) -> int | Non
 
 
 def _fields(rows: list[str]) -> dict[str, list[str]]:
-    """A row holds `{key | value}` pairs, or a group of keys followed by a group of as many values."""
+    """Return the values of each key. A row has `{key | value}` pairs, or a group of keys and then one of values."""
     fields: dict[str, list[str]] = {}
     for row in rows:
         groups = [[cell.strip() for cell in group.split("|")] for group in _GROUP.findall(row)]
         is_table = len(groups) > 1 and len(groups[-2]) == len(groups[-1]) and not _NUMBER.fullmatch(groups[-2][-1])
-        for key, value in zip(*groups[-2:], strict=True) if is_table else (g for g in groups if len(g) == 2):
+        pairs = zip(groups[-2], groups[-1], strict=True) if is_table else (cells for cells in groups if len(cells) == 2)
+        for key, value in pairs:
             fields.setdefault(key, []).append(value)
     return fields
 
@@ -84,7 +88,7 @@ def _kernel(symbol: str, text: str, **attributes: Any) -> Node:
 def _kernel_record(rows: list[str]) -> Node:
     identity = rows[0].rpartition(" | ")[2]
     handles = _HANDLES.search(rows[1]) if len(rows) > 1 and "node handle" in rows[1] else None
-    handle, function = (int(each, 16) for each in handles.groups()) if handles else (None, None)
+    handle, function = (int(digits, 16) for digits in handles.groups()) if handles else (None, None)
     attributes = dict(_launch_attributes(tuple(rows[2 if handles else 1 :])))
     symbol = identity.partition("\\<\\<\\<")[0].rstrip("}\n")
     return _kernel(symbol, identity[len(symbol) :], handle=handle, function=function, attributes=attributes)
@@ -92,7 +96,7 @@ def _kernel_record(rows: list[str]) -> Node:
 
 @functools.lru_cache(maxsize=256)
 def _launch_attributes(rows: tuple[str, ...]) -> dict[str, object]:
-    """Rows that newer drivers add are kept under their own names."""
+    """Return a kernel's launch attributes. Rows that newer drivers add are kept under their own names."""
     fields = _fields([row for row in rows if "accessPolicyWindow" not in row])
     cooperative = _number(fields, "cooperative")
     return {
@@ -140,18 +144,17 @@ def _branch_name(condition: str, key: str) -> str:
 def _copy_record(fields: dict[str, list[str]]) -> Node:
     number = functools.partial(_number, fields)
     if "kind" in fields:
-        # The runtime API's dialect.
+        # The runtime API writes these field names.
         direction = fields["kind"][0].partition(" ")[0]
-        width, height, pitch_key, keys = number("Width"), number("Height"), "pitch", ("ptr", "x", "y")
+        width, height = number("Width"), number("Height")
+        pitch_key = "pitch"
+        keys = ("ptr", "x", "y")
     else:
         direction = "to".join(kind[:1].replace("U", "D") for kind in fields.get("MemoryType", []))
-        # The two sides' own heights come first.
-        width, height, pitch_key, keys = (
-            number("WidthInBytes"),
-            number("Height", 2),
-            "Pitch",
-            ("Device", "XInBytes", "Y"),
-        )
+        # The copy's height is the third, after those of the source and the destination.
+        width, height = number("WidthInBytes"), number("Height", 2)
+        pitch_key = "Pitch"
+        keys = ("Device", "XInBytes", "Y")
     sides = {}
     for index, end in enumerate(("src", "dst")):
         base, x, y = (number(key, index) for key in keys)

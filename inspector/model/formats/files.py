@@ -1,4 +1,4 @@
-"""Opening a file by what is in it, whatever it is called, and writing one whole or not at all."""
+"""Opens a file according to its contents, whatever its name, and writes files atomically."""
 
 import gzip
 import json
@@ -27,7 +27,7 @@ _JSON_START = re.compile(r"\s*[{\[]")
 
 
 def load(path: str | os.PathLike[str]) -> Snapshot | Any:
-    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. It needs no GPU.
+    """Open a saved snapshot, or a dump from cudaGraphDebugDotPrint. No GPU is needed.
 
     A saved watch, or a file of several dumps, gives a `Trace`. `FILE#2` is the second graph of either.
     """
@@ -35,6 +35,7 @@ def load(path: str | os.PathLike[str]) -> Snapshot | Any:
 
 
 def file_and_choice(path: str | os.PathLike[str]) -> tuple[Path, int | None]:
+    """Split `FILE#2` into the path and the graph's number, unless a file has that whole name."""
     name = os.path.expanduser(path)
     chosen = None if os.path.exists(name) else re.fullmatch(r"(.+)#(\d{1,9})", name)
     return (Path(chosen[1]), int(chosen[2])) if chosen else (Path(name), None)
@@ -68,12 +69,14 @@ def _saved(text: str, choice: int | None) -> Snapshot | Trace:
 def _dumps(text: str, choice: int | None, title: str) -> Snapshot | Trace:
     if not (excerpts := dumps_in(text)):
         raise FormatError("it is neither a snapshot (JSON) nor a dump from cudaGraphDebugDotPrint (DOT)", 1)
-    names = [f"{title}#{number}" for number in range(1, len(excerpts) + 1)] if excerpts[1:] else [title]
+    is_alone = len(excerpts) == 1
+    names = [title] if is_alone else [f"{title}#{number}" for number in range(1, len(excerpts) + 1)]
     named = list(zip(excerpts, names, strict=True))
-    if choice is not None or not excerpts[1:]:
-        return _dump(*_chosen(named, 1 if choice is None else choice), is_alone=not excerpts[1:])
+    if choice is not None or is_alone:
+        excerpt, name = _chosen(named, 1 if choice is None else choice)
+        return _dump(excerpt, name, is_alone)
     limits.check_nodes(text.count('"[style='))
-    return Trace.of_dumps(title, [_dump(*each, is_alone=False) for each in named])
+    return Trace.of_dumps(title, [_dump(excerpt, name, is_alone=False) for excerpt, name in named])
 
 
 def _dump(excerpt: Excerpt, name: str, is_alone: bool) -> Snapshot:
@@ -121,7 +124,7 @@ def _decoded(data: bytes) -> str:
 
 
 def write_atomically(path: Path, text: str) -> None:
-    """A suffix of .gz compresses. If this fails, a file that was already there is untouched."""
+    """Write the text, gzipped if the suffix is .gz. If this fails, an existing file is left untouched."""
     data = text.encode(errors="backslashreplace")
     target = path.resolve()
     scratch = target.with_name(f".cudagraph-{secrets.token_hex(4)}.tmp")

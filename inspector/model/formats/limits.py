@@ -1,4 +1,4 @@
-"""How much the readers accept. The largest real graphs seen have about 11,000 nodes, 3 levels and 10 MB."""
+"""Limits on what the readers accept. The largest real graphs seen have about 11,000 nodes, 3 levels and 10 MB."""
 
 from ...errors import FormatError
 

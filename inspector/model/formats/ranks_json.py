@@ -1,4 +1,4 @@
-"""Ranks' logs as they are saved in a watch, and as the journal that a rank sends to the parent of its job."""
+"""Serializes the ranks' logs: in a saved watch, and as the journal that a rank sends to its job's parent process."""
 
 import collections
 import dataclasses
@@ -34,14 +34,14 @@ class _Log(Struct):
 
 
 class Document(Struct):
-    """Each log's launches are indices into `launches`."""
+    """The saved logs of all ranks. Each log's launches are indices into `launches`."""
 
     launches: list[_Launch] = []
     logs: list[_Log] = []
 
 
 class _Table:
-    """Each launch once. Hashing one takes as long as its graph has collectives, so known objects skip that."""
+    """A table of distinct launches. Hashing a launch walks all its collectives, so known objects are found by id."""
 
     def __init__(self) -> None:
         self.indices: dict[RankLaunch, int] = {}
@@ -57,7 +57,7 @@ class _Table:
 
 
 def _place_document(place: Location | None) -> dict[str, Any] | None:
-    """With its code, since the finding may be made on another machine."""
+    """Return the place with its source line, because the finding may be reported on another machine."""
     return place_document(dataclasses.replace(place, quote=place.quoted)) if place else None
 
 
@@ -94,30 +94,30 @@ def logs_of(document: Document) -> list[RankLog]:
     launches = list(map(_launch_of, document.launches))
     return [
         RankLog(
-            each.world,
-            each.rank,
-            each.size,
-            each.began,
-            collections.deque(entry(launches, index, "launch") for index in each.launches),
-            {channel: Digest(*digest) for channel, digest in each.earlier},
-            {group: _place_of(place) for group, place in each.destroyed},
-            each.ended,
+            log.world,
+            log.rank,
+            log.size,
+            log.began,
+            collections.deque(entry(launches, index, "launch") for index in log.launches),
+            {channel: Digest(*digest) for channel, digest in log.earlier},
+            {group: _place_of(place) for group, place in log.destroyed},
+            log.ended,
         )
-        for each in document.logs
+        for log in document.logs
     ]
 
 
 class JournalWriter:
-    """Each change to a rank's logs as one line: a whole log, or one more launch in the log that was last written.
+    """An encoder of each change to a rank's logs as one line: a whole log, or one more launch in the last log.
 
-    A launch is spelled out the first time, and is its index in the table after that.
+    A launch is written in full the first time, and as its index in the table after that.
     """
 
     def __init__(self) -> None:
         self._table = _Table()
 
     def entry(self, log: RankLog, launch: RankLaunch | None) -> str:
-        """The log already has the launch. With none, something else has changed."""
+        """Return the line for a launch that was just added to the log, or for any other change if `launch` is None."""
         # Starting afresh keeps the table small.
         if launch is None or len(self._table) > 2 * MOST_LAUNCHES:
             self._table = _Table()
@@ -128,7 +128,7 @@ class JournalWriter:
 
 
 class JournalReader:
-    """Rebuilds one process's logs from a `JournalWriter`'s lines."""
+    """A decoder that rebuilds one process's logs from a `JournalWriter`'s lines."""
 
     def __init__(self) -> None:
         self.logs: dict[tuple[str, float], RankLog] = {}
@@ -144,6 +144,7 @@ class JournalReader:
             self.logs[self._latest].add(self._table[-1])
         else:
             document = msgspec.convert(parsed, Document)
-            (log,), self._table = logs_of(document), list(map(_launch_of, document.launches))
+            (log,) = logs_of(document)
+            self._table = list(map(_launch_of, document.launches))
             self._latest = log.world, log.began
             self.logs[self._latest] = log

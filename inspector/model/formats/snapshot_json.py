@@ -15,7 +15,7 @@ edges               [from, to], with a third item {type, from_port, to_port} unl
 buffers             Each has a `space` (device, pinned or host) and a `role` (input, output, temporary or unnamed).
 module_classes      The class of each torch module, by its name.
 blocks, pool_bytes  Each allocation as [nbytes, first node, last node, buffer], and what the pool reserves.
-findings, skipped   What Validity said and what it could not check. Opening a file adds what today's rules see in it.
+findings, skipped   What the checks found and could not check. Opening a file adds what today's rules see in it.
 omissions           The entries of `skipped` that left something out altogether, each with its `kind`.
 notes               Sentences that are shown with what was not checked.
 broken_at           The line that broke the capture, or null.
@@ -49,7 +49,7 @@ FORMAT = "cudagraph-inspector snapshot"
 VERSION = 1
 
 T = TypeVar("T")
-# Earlier releases saved these omissions as limits, so only their words tell their kind.
+# Earlier releases saved these omissions as limits, so only their wording identifies their kind.
 _ONCE_LIMITS: dict[str, GapKind] = {
     "torch.compile checks the inputs of its own graphs, so no rule ran": "unchecked-graph",
     "A process was killed or is still running": "unfinished-process",
@@ -77,7 +77,9 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         if args := node.get("args"):
             saved["args"] = [(offset, data.hex()) for offset, data in args]
         nodes.append(saved)
-    places = {place: index for index, place in enumerate(dict.fromkeys(each for stack in stacks for each in stack))}
+    places = {
+        place: index for index, place in enumerate(dict.fromkeys(location for stack in stacks for location in stack))
+    }
     graph, report = snapshot.graph, snapshot.validate()
     return {
         "format": FORMAT,
@@ -92,7 +94,7 @@ def document_of(snapshot: Snapshot) -> dict[str, Any]:
         "places": list(map(place_document, places)),
         "stacks": [[places[place] for place in stack] for stack in stacks],
         "nodes": nodes,
-        # By target, so that each node's predecessors keep their order.
+        # The edges are listed by target, so that each node's predecessors keep their order.
         "edges": [(a, b) if data == PLAIN_EDGE else (a, b, data) for a, b, data in graph.in_edges(data=True)],
         "buffers": [dataclasses.asdict(buffer) for buffer in snapshot.buffers],
         "module_classes": snapshot.module_classes,
@@ -128,7 +130,7 @@ def snapshot_from(document: Any) -> Snapshot:
 
 @contextlib.contextmanager
 def reading(document: dict[str, Any], what: str, newest: int) -> Iterator[None]:
-    """Refuses a later version, and words the damage that the block meets."""
+    """Refuse a newer format version, and turn validation errors inside the block into a FormatError."""
     try:
         version = msgspec.convert(document, schema.Versioned).version
         if version > newest:
@@ -139,10 +141,11 @@ def reading(document: dict[str, Any], what: str, newest: int) -> Iterator[None]:
 
 
 class _Inconsistent(Exception):
-    """The parts of a snapshot have the right types, and do not fit together."""
+    """The parts of a saved file have the right types, but do not fit together."""
 
 
 def entry(table: Sequence[T], index: int, what: str) -> T:
+    """Return `table[index]`, or report the file as damaged if there is no such entry."""
     if index >= len(table):
         raise _Inconsistent(f"it refers to {what} {index}, and has only {len(table)}")
     return table[index]
@@ -165,14 +168,14 @@ def _node(saved: dict[str, Any], document: schema.Document, stacks: list[Stack])
 
 
 def _check_nesting(nodes: list[Node]) -> None:
-    holders: list[int | None] = [None]
+    ancestors: list[int | None] = [None]
     for number, node in enumerate(nodes):
-        if node["parent"] not in holders:
+        if node["parent"] not in ancestors:
             raise _Inconsistent(f"node {number} does not follow its parent")
-        del holders[holders.index(node["parent"]) + 1 :]
-        limits.check_depth(len(holders) - 1)
+        del ancestors[ancestors.index(node["parent"]) + 1 :]
+        limits.check_depth(len(ancestors) - 1)
         if node["kind"] in HOLDER_KINDS:
-            holders.append(number)
+            ancestors.append(number)
 
 
 def _edge(saved: schema.Edge, nodes: list[Node]) -> tuple[int, int, dict[str, Any]]:
@@ -215,12 +218,12 @@ def _finding_document(finding: Finding) -> dict[str, Any]:
 
 
 def report_document(report: Report, snapshot: Snapshot | None = None) -> dict[str, Any]:
-    findings = [_finding_document(with_quotes(each, snapshot)) for each in report]
-    return {"findings": findings, "skipped": report.skipped, "omissions": [each._asdict() for each in report.omissions]}
+    findings = [_finding_document(with_quotes(finding, snapshot)) for finding in report]
+    return {"findings": findings, "skipped": report.skipped, "omissions": [gap._asdict() for gap in report.omissions]}
 
 
 def gaps_of(skipped: list[str], omissions: tuple[schema.Gap, ...]) -> list[Gap]:
-    kinds = {each.message: each.kind for each in omissions}
+    kinds = {gap.message: gap.kind for gap in omissions}
     return [Gap(message, kinds.get(message) or _kind_by_wording(message)) for message in skipped]
 
 

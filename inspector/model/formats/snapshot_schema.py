@@ -1,4 +1,4 @@
-"""The shape of a saved snapshot, which msgspec checks. Keys that it does not name are ignored."""
+"""The schema of a saved snapshot, which msgspec checks. Unknown keys are ignored."""
 
 from typing import Annotated, Literal, NotRequired, TypedDict
 
@@ -63,7 +63,7 @@ class Finding(Struct):
 
 
 class EdgeData(TypedDict):
-    """What an edge has unless it is a default one."""
+    """The data of an edge that is not a default one."""
 
     type: str | None
     from_port: Count | None
@@ -81,7 +81,7 @@ class Edge(Struct, array_like=True):
 
 _NUMBERS = "line parent handle function shared_bytes src dst nbytes width height depth src_pitch dst_pitch pitch "
 _NUMBERS += "element_size address event user_data count number layer symbol frames"
-# As model.nodes.Node, but `symbol` and `frames` are indices into tables, and the arguments are in hex.
+# The keys are those of model.nodes.Node, but `symbol` and `frames` are indices into tables, and `args` are in hex.
 _NODE_KEYS = {
     **dict.fromkeys(_NUMBERS.split(), Count | None),
     **dict.fromkeys(("library", "direction", "condition", "branch", "operator", "module", "phase"), str | None),
@@ -132,6 +132,6 @@ class Document(Struct):
 
 
 class Versioned(Struct):
-    """What every version of a saved file has."""
+    """The one field that every version of a saved file has."""
 
     version: Count

@@ -48,7 +48,7 @@ class _Graph(Struct):
 
 
 class _Event(Struct, array_like=True):
-    """Version 1 ends with the count."""
+    """A saved event. In version 1, the list ends after `count`."""
 
     kind: Literal["capture", "replay", "reset"]
     graph: Count
@@ -88,11 +88,11 @@ def write_trace(trace: Trace) -> str:
         "format": FORMAT,
         "version": VERSION,
         "name": trace.name,
-        "graphs": [{**vars(each), "snapshot": snapshot_json.document_of(each.snapshot)} for each in trace.graphs],
+        "graphs": [{**vars(graph), "snapshot": snapshot_json.document_of(graph.snapshot)} for graph in trace.graphs],
         "events": list(map(_event_document, trace.events)),
         **snapshot_json.report_document(trace.report),
         "notes": trace.notes,
-        "overwrites": [each._asdict() for each in trace.overwrites],
+        "overwrites": [overwrite._asdict() for overwrite in trace.overwrites],
         "usage": msgspec.to_builtins(trace.usage),
         "ranks": ranks_json.document_of(trace.ranks),
         "emulated": trace.is_emulated,
@@ -111,28 +111,39 @@ def read_trace(parsed: dict[str, Any]) -> Trace:
     with snapshot_json.reading(parsed, "watch", VERSION):
         document = msgspec.convert(parsed, _Document)
         graphs = [
-            TracedGraph(**{**asdict(each), "snapshot": snapshot_json.snapshot_from(each.snapshot)})
-            for each in document.graphs
+            TracedGraph(**{**asdict(saved), "snapshot": snapshot_json.snapshot_from(saved.snapshot)})
+            for saved in document.graphs
         ]
         for event in document.events:
             snapshot_json.entry(graphs, event.graph, "graph")
-        for each in document.overwrites:
-            snapshot_json.entry(document.events, max(each.written, each.overwritten, each.read_after), "event")
-            snapshot_json.entry(graphs, each.reader or 0, "graph")
-        for index in (index for usage in document.usage for index in usage.indices):
-            snapshot_json.entry(graphs, abs(index), "graph")
-        for use in (use for usage in reversed(document.usage) for use in usage.graphs):
-            graphs[use.graph].snapshot.inputs = use.inputs
+        for overwrite in document.overwrites:
+            snapshot_json.entry(
+                document.events, max(overwrite.written, overwrite.overwritten, overwrite.read_after), "event"
+            )
+            snapshot_json.entry(graphs, overwrite.reader or 0, "graph")
+        for usage in reversed(document.usage):
+            for index in usage.indices:
+                snapshot_json.entry(graphs, abs(index), "graph")
+            for use in usage.graphs:
+                graphs[use.graph].snapshot.inputs = use.inputs
         gaps = snapshot_json.gaps_of(document.skipped, document.omissions)
         report = Report(map(snapshot_json.finding_of, document.findings), gaps)
         ranks = ranks_json.logs_of(document.ranks)
     if parsed["version"] == 1:
         _mark_unchecked(graphs)
     totals = Totals(*document.totals) if document.totals else Totals.of(graphs)
-    overwrites = [TracedOverwrite(**asdict(each)) for each in document.overwrites]
-    events, usage = list(map(_event_of, document.events)), list(document.usage)
-    parts = report, document.notes, totals, overwrites, ranks
-    return Trace(document.name, graphs, events, *parts, usage=usage, is_emulated=document.emulated)
+    return Trace(
+        name=document.name,
+        graphs=graphs,
+        events=[_event_of(event) for event in document.events],
+        report=report,
+        notes=document.notes,
+        totals=totals,
+        overwrites=[TracedOverwrite(**asdict(overwrite)) for overwrite in document.overwrites],
+        ranks=ranks,
+        usage=list(document.usage),
+        is_emulated=document.emulated,
+    )
 
 
 def _event_of(saved: _Event) -> TracedEvent:
@@ -142,7 +153,7 @@ def _event_of(saved: _Event) -> TracedEvent:
 
 
 def _mark_unchecked(graphs: list[TracedGraph]) -> None:
-    """Version 1 says only in words that no rule ran on the compiler's graphs."""
+    """Add the `unchecked-graph` gap to torch.compile's graphs. Version 1 recorded it only in the status text."""
     gap = Gap("torch.compile checks the inputs of its own graphs, so no rule ran on them.", "unchecked-graph")
     for graph in graphs:
         if graph.status.startswith("torch.compile") and graph.snapshot.report is not None:
