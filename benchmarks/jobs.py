@@ -13,7 +13,7 @@ from common import medians, report
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.frontends.cli import main
-from cudagraph_inspector.model.collectives import Call, Collective, Group, RankLaunch, RankLog
+from cudagraph_inspector.model.collectives import Collective, CollectiveCall, Group, RankLaunch, RankLog
 from cudagraph_inspector.model.location import Location
 from cudagraph_inspector.watching.jobs.channel import Listener, Settings
 from cudagraph_inspector.watching.jobs.startup import sitecustomize
@@ -56,7 +56,9 @@ def save_ranks(folder: Path, size: int) -> list[str]:
     trace, place, paths = cgi.load(KEPT), Location("train.py", 14, "step"), []
     for rank in range(size):
         groups = Group.of("0", range(size)), Group.of(str(1 + rank // 8), range(rank // 8 * 8, rank // 8 * 8 + 8))
-        calls = [[Call(Collective("all_reduce", n, "float32", each), place, n) for each in groups] for n in (1, 2)]
+        calls = [
+            [CollectiveCall(Collective("all_reduce", n, "float32", each), place, n) for each in groups] for n in (1, 2)
+        ]
         usual, odd = (RankLaunch("replay", tuple(each), f"graphs[{n}]", place, 0) for n, each in enumerate(calls))
         trace.ranks = [log := RankLog("job", rank, size, 0.0)]
         log.launches += [usual] * 500 + [odd if rank == size - 1 else usual]

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Iterable, Sequence
 
-from ..model.steps import Allocation
+from ..model.steps import PoolAllocation
 
 _MIB = 1 << 20
 # From c10/core/AllocatorConfig.h: small blocks share 2 MiB segments, and others under 10 MiB share 20 MiB segments.
@@ -14,7 +14,7 @@ _MEDIUM_SEGMENT = 20 * _MIB
 _UNIT = 512
 
 
-def reserved_bytes(captures: Iterable[Sequence[Allocation]], keeps_outputs: bool) -> int:
+def reserved_bytes(captures: Iterable[Sequence[PoolAllocation]], keeps_outputs: bool) -> int:
     """Return the bytes that one pool reserves for the captures.
 
     Unless `keeps_outputs` is set, whatever a capture leaves allocated is freed before the next capture.
@@ -40,7 +40,7 @@ def reserved_bytes(captures: Iterable[Sequence[Allocation]], keeps_outputs: bool
     return small_heap.reserved + large_heap.reserved
 
 
-def peak_bytes(allocations: Sequence[Allocation]) -> int:
+def peak_bytes(allocations: Sequence[PoolAllocation]) -> int:
     """Return the most bytes that are allocated at one time."""
     freed: dict[int | None, int] = {}
     alive = peak = 0
@@ -51,7 +51,7 @@ def peak_bytes(allocations: Sequence[Allocation]) -> int:
     return peak
 
 
-def kept_bytes(allocations: Sequence[Allocation]) -> int:
+def kept_bytes(allocations: Sequence[PoolAllocation]) -> int:
     """Return the bytes that are still allocated when the capture ends."""
     return sum(allocation.nbytes for allocation in allocations if allocation.freed_before is None)
 

@@ -8,19 +8,19 @@ from ..model.compiled import (
     RECORDED,
     REPLAYED,
     CompiledFunction,
-    FunctionAccount,
+    FunctionStats,
     Reason,
+    ReasonKind,
+    ReasonTally,
     Recording,
     Run,
-    Tallied,
-    Why,
 )
 from ..model.events import CompiledCall
 
 _MOST_FUNCTIONS, _MOST_REASONS = 1_000, 1_000
 # A recording that is replayed this many times no longer counts as wasted.
 _WORTHWHILE = 2
-_STUCK = (Why.PENDING_BACKWARD, Why.STEP_NOT_MARKED)
+_STUCK = (ReasonKind.PENDING_BACKWARD, ReasonKind.STEP_NOT_MARKED)
 
 
 class CompiledCallStats:
@@ -28,21 +28,21 @@ class CompiledCallStats:
 
     def __init__(self) -> None:
         self.recordings: dict[int, Recording] = {}
-        self._functions: dict[CompiledFunction, FunctionAccount] = {}
+        self._functions: dict[CompiledFunction, FunctionStats] = {}
         # For each graph, this has the tally that counts its recording as wasted until it is replayed often enough.
-        self._unproven: dict[int, Tallied] = {}
+        self._unproven: dict[int, ReasonTally] = {}
 
-    def copies(self) -> list[FunctionAccount]:
+    def copies(self) -> list[FunctionStats]:
         return copy.deepcopy(list(self._functions.values()))
 
     @property
-    def functions(self) -> list[FunctionAccount]:
+    def functions(self) -> list[FunctionStats]:
         return list(self._functions.values())
 
     def see(self, call: CompiledCall) -> None:
         if call.function not in self._functions and len(self._functions) >= _MOST_FUNCTIONS:
             return
-        account = self._functions.get(call.function) or FunctionAccount(call.function)
+        account = self._functions.get(call.function) or FunctionStats(call.function)
         self._functions[call.function] = account
         account.pieces = call.pieces or account.pieces
         account.outcomes[min((run.outcome for run in call.runs), key=OUTCOMES.index, default=NO_GRAPH)] += 1
@@ -56,11 +56,11 @@ class CompiledCallStats:
         for run in runs:
             self._note_in_tree(run, call.function)
 
-    def _note_repeats(self, account: FunctionAccount, runs: list[Run], call: CompiledCall) -> None:
+    def _note_repeats(self, account: FunctionStats, runs: list[Run], call: CompiledCall) -> None:
         """Count the reasons why the call was warmed up or recorded instead of replayed."""
         reasons = {run.reason: run for run in reversed(runs) if run.reason}
         if stuck := next((reason for reason in reasons if reason.kind in _STUCK), None):
-            account.stuck = Tallied(stuck, account.stuck.calls + 1 if account.stuck else 1, 0, call.origin.place)
+            account.stuck = ReasonTally(stuck, account.stuck.calls + 1 if account.stuck else 1, 0, call.origin.place)
         elif any(run.outcome == REPLAYED for run in runs):
             account.stuck = None
         if call.function.is_backward:
@@ -80,13 +80,13 @@ class CompiledCallStats:
             recording.replays += 1
             if recording.replays == _WORTHWHILE and (tallied := self._unproven.pop(run.graph, None)):
                 # A new input size also cost one warm-up call before its recording.
-                spent_calls = 2 if tallied.reason.kind is Why.NEW_SIZE else 1
+                spent_calls = 2 if tallied.reason.kind is ReasonKind.NEW_SIZE else 1
                 tallied.calls = max(tallied.calls - spent_calls, 0)
 
 
-def _tally(tallies: list[Tallied], reason: Reason, call: CompiledCall) -> Tallied:
+def _tally(tallies: list[ReasonTally], reason: Reason, call: CompiledCall) -> ReasonTally:
     """Count the call in the tally for `reason`, and return that tally."""
-    found = next((tally for tally in reversed(tallies) if tally.reason == reason), None) or Tallied(reason)
+    found = next((tally for tally in reversed(tallies) if tally.reason == reason), None) or ReasonTally(reason)
     if not found.calls and found not in tallies and len(tallies) < _MOST_REASONS:
         tallies.append(found)
     found.calls += 1

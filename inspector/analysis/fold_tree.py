@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from ..model.nodes import HOLDER_KINDS
+from ..model.nodes import CONTAINER_KINDS
 from ..model.snapshot import Snapshot
 from . import scopes
 from .fitting import SMALL_GRAPH, fits_unfolded
@@ -68,7 +68,7 @@ class FoldTree:
         held = siblings(self.snapshot)
         # The innermost container nodes are folded first, so that nesting needs no recursion.
         for number in reversed(range(len(self._nodes))):
-            if self._nodes[number]["kind"] in HOLDER_KINDS and number in held:
+            if self._nodes[number]["kind"] in CONTAINER_KINDS and number in held:
                 items: list[Item] = []
                 for branch, body in itertools.groupby(held[number], lambda inner: self._nodes[inner].get("branch")):
                     contents = self._graph(list(body), None, by_line=False)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.location import Location
-from ..model.steps import Allocation
+from ..model.steps import PoolAllocation
 from ..model.usage import PoolUse
 from .allocator import kept_bytes, peak_bytes
 
@@ -21,7 +21,7 @@ class PooledGraph(NamedTuple):
     site: Location | None
     pool: str
     reserved: int
-    allocations: Sequence[Allocation]
+    allocations: Sequence[PoolAllocation]
     replays: int
     streams: frozenset[int | None]
     device: int

@@ -5,7 +5,7 @@ import collections
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from ..model.collectives import Call, Channel, Digest, RankLaunch, RankLog
+from ..model.collectives import Channel, CollectiveCall, Digest, RankLaunch, RankLog
 
 # No rank can finish one of these collectives before all ranks have started it.
 _NEED_EVERY_RANK = ("all_reduce", "all_gather", "reduce_scatter", "barrier")
@@ -19,7 +19,7 @@ class Side(NamedTuple):
 
     logs: list[RankLog]
     at: list[int]
-    call: Call | None
+    call: CollectiveCall | None
 
     @property
     def launch(self) -> RankLaunch:

@@ -8,8 +8,8 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from ..model.location import Location
-from ..model.steps import KERNEL, Line, Stretch, UnchangedCopy
-from ..model.usage import EagerWork, Step, StepPart, StepTimes
+from ..model.steps import KERNEL, Line, ReplayInterval, UnchangedCopy
+from ..model.usage import EagerCounts, StepPart, StepTimes, StepUsage
 
 # A sequence is periodic if this share of its items match the usual one at their position.
 _REGULAR = 0.8
@@ -26,12 +26,14 @@ class SteadyStep(NamedTuple):
     `stretches` match `step.parts`, and `unchanged` has the copies that mostly change nothing.
     """
 
-    step: Step
-    stretches: list[Stretch]
+    step: StepUsage
+    stretches: list[ReplayInterval]
     unchanged: list[UnchangedCopy]
 
 
-def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: Sequence[int]) -> SteadyStep | None:
+def steady_step(
+    stretches: list[ReplayInterval], indices: Mapping[int, int], launches: Sequence[int]
+) -> SteadyStep | None:
     """Return the typical step of the longest run of stretches with no capture or warm-up, or None if none repeats.
 
     `indices` maps a graph's number to its index in `launches`, which has each graph's launch count.
@@ -43,7 +45,7 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     # The last stretch is still open, and holds whatever the program did after its loop.
     closed = run[:-1] if run and run[-1] is stretches[-1] else run
 
-    def launches_of(stretch: Stretch) -> int:
+    def launches_of(stretch: ReplayInterval) -> int:
         return launches[indices[stretch.graph]] if stretch.graph is not None and stretch.graph in indices else 0
 
     if not (period := _period(run, closed, sum(map(launches_of, closed)))):
@@ -68,12 +70,12 @@ def steady_step(stretches: list[Stretch], indices: Mapping[int, int], launches: 
     ]
     busiest = sorted(_work(lines), key=lambda work: -work.total)
     replays = sum(stretch.graph is not None for stretch in steps[example])
-    step = Step(len(run) // period, replays, in_graphs, busiest, parts, _times(closed, period))
+    step = StepUsage(len(run) // period, replays, in_graphs, busiest, parts, _times(closed, period))
     copies = collections.Counter(copy for step in steps for copy in {c for stretch in step for c in stretch.unchanged})
     return SteadyStep(step, steps[example], [copy for copy, count in copies.items() if 2 * count > len(steps)])
 
 
-def _period(run: list[Stretch], closed: list[Stretch], in_graphs: int) -> int | None:
+def _period(run: list[ReplayInterval], closed: list[ReplayInterval], in_graphs: int) -> int | None:
     """Return the number of stretches in one step: the period of the replays and the eager work together."""
     graphs: list[Hashable] = [stretch.place if stretch.graph is None else stretch.graph for stretch in run]
     work: list[Hashable] = [(stretch.place, frozenset(stretch.lines)) if stretch.lines else None for stretch in closed]
@@ -118,7 +120,7 @@ def _usual(items: Sequence[T], period: int) -> tuple[list[T], float]:
     return [item for item, _ in commonest], sum(count - 1 for _, count in commonest) / (len(items) - period)
 
 
-def _added(step: list[Stretch]) -> dict[Line, list[int]]:
+def _added(step: list[ReplayInterval]) -> dict[Line, list[int]]:
     """Return the eager work of a step's stretches, summed by source line."""
     if len(step) == 1:
         return step[0].lines
@@ -142,11 +144,11 @@ def _typical(totals: list[dict[Line, list[int]]]) -> dict[Line, list[int]]:
     return {line: counts for line, counts in medians.items() if any(counts)}
 
 
-def _work(lines: dict[Line, list[int]]) -> list[EagerWork]:
-    return [EagerWork(line and Location(*line), *map(int, counts)) for line, counts in list(lines.items())]
+def _work(lines: dict[Line, list[int]]) -> list[EagerCounts]:
+    return [EagerCounts(line and Location(*line), *map(int, counts)) for line, counts in list(lines.items())]
 
 
-def _times(stretches: list[Stretch], period: int) -> StepTimes | None:
+def _times(stretches: list[ReplayInterval], period: int) -> StepTimes | None:
     """Return the mean seconds per step inside and between graphs, from the whole steps that were timed."""
     timed: list[tuple[float, float]] = []
     for _, group in itertools.groupby(stretches, lambda stretch: bool(stretch.seconds)):

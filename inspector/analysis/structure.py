@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from ..model.nodes import HOLDER_KINDS
+from ..model.nodes import CONTAINER_KINDS
 from ..model.snapshot import Snapshot
 
 _MEMORY_KINDS = ("mem_alloc", "mem_free")
@@ -144,7 +144,7 @@ class Structure:
         """Tell whether the host may use the node's memory. A dump does not say which memory a kernel uses."""
         user = self._nodes[host]
         memory = {use.buffer for use in self._nodes[number]["uses"]}
-        if user["kind"] in (*_MEMORY_KINDS, *HOLDER_KINDS):
+        if user["kind"] in (*_MEMORY_KINDS, *CONTAINER_KINDS):
             return False
         return not memory or not user["uses"] or any(use.buffer in memory for use in user["uses"])
 

@@ -4,7 +4,7 @@ import bisect
 
 from ..analysis.frontiers import launched_between
 from ..integrations.observations import Observations
-from ..model.collectives import Call
+from ..model.collectives import CollectiveCall
 from ..model.snapshot import Snapshot
 from ..variables.files import is_source_file
 
@@ -28,11 +28,11 @@ def note_collectives(snapshot: Snapshot, seen: Observations) -> None:
     seen.collectives.clear()
 
 
-def calls_in(snapshot: Snapshot) -> list[Call]:
+def calls_in(snapshot: Snapshot) -> list[CollectiveCall]:
     """In order, each with the innermost line of the user's own code."""
     calls = []
     for node in (each for each in snapshot.nodes if "collectives" in each):
         frames = node.get("frames", ())
         place = next((each for each in reversed(frames) if is_source_file(each.file or "")), next(iter(frames), None))
-        calls += [Call(each, place) for each in node["collectives"]]
+        calls += [CollectiveCall(each, place) for each in node["collectives"]]
     return calls

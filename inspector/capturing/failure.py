@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from .. import rules
 from ..driver.api import error_name
 from ..errors import CaptureError, DefaultStreamError, InspectorError
-from ..model.facts import Blocker, Facts, Failure, Intruder, OtherDevice
+from ..model.facts import Blocker, CaptureFailure, Facts, OtherDevice, OtherThreadCall
 from ..model.location import Location, Stack
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import is_refusal
@@ -47,7 +47,7 @@ class BrokenCapture:
     autograd_holders: list[str]
     blocker: Blocker | None
     other_device: OtherDevice | None
-    intruder: Intruder | None
+    intruder: OtherThreadCall | None
 
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
@@ -75,7 +75,7 @@ class BrokenCapture:
         code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
         code = code or (end_code if end_code != UNJOINED or unjoined is not None else None)
         frames = [(frame.f_code, at) for each in chain[:1] for frame, at in traceback.walk_tb(each.__traceback__)]
-        failure = Failure(
+        failure = CaptureFailure(
             line=line,
             errors=tuple(texts),
             calls=tuple(call for place in (*frames, *self.stack[-1:]) for call in _calls_at(*place)),
@@ -146,11 +146,11 @@ def with_name(blocker: Blocker, scan: Scan) -> Blocker:
     return blocker._replace(operand=next(names, None))
 
 
-def intruder_from(thread: str, call: str, frames: list[Location]) -> Intruder:
+def intruder_from(thread: str, call: str, frames: list[Location]) -> OtherThreadCall:
     """Its stack starts at the user's innermost statement, or else at the library's."""
     frames = [place for place in frames if not is_inspectors_file(place.file or "")]
     own = [at for at, place in enumerate(frames) if is_source_file(place.file or "")]
-    return Intruder(thread, call, tuple(frames[own[-1] if own else -1 :]))
+    return OtherThreadCall(thread, call, tuple(frames[own[-1] if own else -1 :]))
 
 
 def statement_of(stack: Stack) -> tuple[Location, str] | None:

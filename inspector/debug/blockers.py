@@ -20,7 +20,7 @@ from ..driver import memory
 from ..errors import InspectorError
 from ..interrupts import interruptible
 from ..model import wording
-from ..model.facts import Blocker, Failure
+from ..model.facts import Blocker, CaptureFailure
 from ..model.findings import Finding, Gap, Report
 from ..model.snapshot import Snapshot
 from ..rules.capture_invalidated import blocker_finding, observed_cause
@@ -68,7 +68,7 @@ def find_blockers(program: Program, options: Options) -> Report:
     snapshot = Snapshot(name=program.name, source=program.source, file=program.file)
     named = [(with_name(blocker, before), stacks.locations(raw)) for blocker, raw in seen]
     failures = (
-        Failure(stack[0].line if stack else None, stack=stack, statement=statement_of(stack), blocker=blocker)
+        CaptureFailure(stack[0].line if stack else None, stack=stack, statement=statement_of(stack), blocker=blocker)
         for blocker, stack in named
     )
     return Report(
@@ -77,7 +77,7 @@ def find_blockers(program: Program, options: Options) -> Report:
     )
 
 
-def _one_for_each_statement(snapshot: Snapshot, failures: list[Failure]) -> Iterator[Finding]:
+def _one_for_each_statement(snapshot: Snapshot, failures: list[CaptureFailure]) -> Iterator[Finding]:
     alike = collections.defaultdict(list)
     for failure in failures:
         remedy = (observed_cause(failure.blocker, failure.stack) or ("", ""))[1]

@@ -23,7 +23,7 @@ from ..model.facts import Divergence
 from ..model.findings import Finding, Gap, Tally
 from ..model.location import Location
 from ..model.probes import ProbePlot
-from ..model.steps import Allocation
+from ..model.steps import PoolAllocation
 from ..variables.reads.log import Read
 from ..variables.scope import Variables
 from .edits import Edits
@@ -138,7 +138,7 @@ class GraphRecord:
         # A compiled function's graph keeps the faults that a watch last found in that function.
         self.functions_faults: list[Finding] = []
         # These are the capture's allocations in order, and the addresses that they covered.
-        self.allocations: list[Allocation] = []
+        self.allocations: list[PoolAllocation] = []
         self.allocated = AddressSet()
         self.divergences: list[Divergence] = []
         self.instantiation_error: str | None = None

@@ -19,7 +19,7 @@ from ..errors import InspectorError, OptionError
 from ..integrations.values import Array
 from ..model import wording
 from ..model.nodes import handle_of
-from ..model.probes import History, ProbePlot
+from ..model.probes import ProbeHistory, ProbePlot
 from .graph_record import GraphRecord
 from .numbers import as_numbers
 from .values import Where, find_value
@@ -89,7 +89,7 @@ class Probe:
         return "; ".join(map(str, self.stats[-_REPLAYS_SHOWN:]))
 
     def plot(self) -> ProbePlot:
-        history, columns = History(1), np.array(self.stats).reshape(-1, len(Stats._fields), 1)
+        history, columns = ProbeHistory(1), np.array(self.stats).reshape(-1, len(Stats._fields), 1)
         replays, low, high, _, nans, infs = columns.swapaxes(0, 1)
         history.add(replays[:, 0], low, high, nans, infs)
         return history.plot(0, self.name, self.node)

@@ -87,7 +87,7 @@ class Collective(NamedTuple):
         return f"{self.brief}{f', {self.detail},' if self.detail else ''} in {self.group}"
 
 
-class Call(NamedTuple):
+class CollectiveCall(NamedTuple):
     """A collective and the user's line that called it. In a graph, `ordinal` counts the group's captured calls."""
 
     collective: Collective
@@ -124,14 +124,14 @@ class RankLaunch:
     """An eager collective, or a capture or replay with collectives. Later work on `stream`, if any, waits for it."""
 
     how: Literal["eager", "capture", "replay"]
-    calls: tuple[Call, ...]
+    calls: tuple[CollectiveCall, ...]
     graph: str | None = None
     place: Location | None = None
     stream: int | None = None
 
     @functools.cached_property
-    def by_channel(self) -> dict[Channel, list[Call]]:
-        found: dict[Channel, list[Call]] = {}
+    def by_channel(self) -> dict[Channel, list[CollectiveCall]]:
+        found: dict[Channel, list[CollectiveCall]] = {}
         for call in self.calls:
             if not (call.collective.route and self.how == "capture"):
                 channel = Channel(call.collective.group, call.collective.route, self.how == "capture")
@@ -151,7 +151,7 @@ class RankLaunch:
         return {channel: Digest.of(keys) for channel, keys in self.keys.items()}
 
 
-def _key(call: Call) -> int:
+def _key(call: CollectiveCall) -> int:
     kind, elements, dtype, _, detail, route = call.collective
     what = (elements, dtype) if route else (kind, elements, dtype, detail, call.ordinal)
     return int.from_bytes(hashlib.blake2b(repr(what).encode(), digest_size=7).digest())

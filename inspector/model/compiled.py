@@ -11,7 +11,7 @@ from .location import Location
 WARMED_UP, RECORDED, REPLAYED, NO_GRAPH = OUTCOMES = ("warmed up", "recorded", "replayed", "ran with no graph")
 
 
-class Why(enum.StrEnum):
+class ReasonKind(enum.StrEnum):
     """A kind of reason why a call was not replayed. The values are saved in files."""
 
     # These are reasons for running without a graph.
@@ -42,82 +42,88 @@ class Why(enum.StrEnum):
 
 # Each kind has the clause that follows "because", and a remedy. `{}` stands for the reason's subject.
 _WORDS = {
-    Why.MUTATED_INPUT: (
+    ReasonKind.MUTATED_INPUT: (
         "it writes into its input {}",
         "Pass the same tensor each time and call torch._dynamo.mark_static_address on it first, or make it a buffer "
         "of a module.",
     ),
-    Why.SWAPPED_STORAGE: ("it gives an input other memory with `set_`", "Write into the input with `copy_` instead."),
-    Why.RECORDING_LIMIT: (
+    ReasonKind.SWAPPED_STORAGE: (
+        "it gives an input other memory with `set_`",
+        "Write into the input with `copy_` instead.",
+    ),
+    ReasonKind.RECORDING_LIMIT: (
         "torch reached its limit of recordings and gave up",
         "Start the watch before its first call, to learn why it was recorded so often.",
     ),
-    Why.CONTROL_FLOW: (
+    ReasonKind.CONTROL_FLOW: (
         "it chooses what to run by a value on the GPU",
         "Compute both sides and choose with `torch.where`, or move the choice out of the compiled function.",
     ),
-    Why.OWN_POOL: (
+    ReasonKind.OWN_POOL: (
         "it allocates from a `MemPool` of your own",
         "Allocate from that pool outside the compiled function.",
     ),
-    Why.SEVERAL_DEVICES: ("it works on several devices", "Compile each device's part as a function of its own."),
-    Why.NO_CACHING: (
+    ReasonKind.SEVERAL_DEVICES: ("it works on several devices", "Compile each device's part as a function of its own."),
+    ReasonKind.NO_CACHING: (
         "torch's caching allocator is off",
         "Unset PYTORCH_NO_CUDA_MEMORY_CACHING, or call torch.cuda.memory.caching_allocator_enable(True). "
         "Then clear the compile cache, which remembers the refusal.",
     ),
-    Why.CPP_WRAPPER: (
+    ReasonKind.CPP_WRAPPER: (
         "Inductor's `cpp_wrapper` cannot be combined with `graph_partition`",
         "Switch `cpp_wrapper` off, since a graph already saves the time that it would.",
     ),
-    Why.CPU_WORK: ("it computes on the CPU", "Keep those tensors on the GPU, or do that work outside the function."),
-    Why.DEVICE_COPY: (
+    ReasonKind.CPU_WORK: (
+        "it computes on the CPU",
+        "Keep those tensors on the GPU, or do that work outside the function.",
+    ),
+    ReasonKind.DEVICE_COPY: (
         "it copies between devices",
         "Keep the tensor on the GPU, or copy it before or after the call.",
     ),
-    Why.VALUE_DEPENDENT: (
+    ReasonKind.VALUE_DEPENDENT: (
         "{} has to read values from the GPU to go on",
         "Keep sizes fixed and values on the GPU, for example with a mask and `torch.where`.",
     ),
-    Why.BOOLEAN_INDEX: (
+    ReasonKind.BOOLEAN_INDEX: (
         "it assigns through a boolean mask, which reads the mask from the GPU",
         "Write it with `torch.where`, or index with integers.",
     ),
-    Why.UNCAPTURABLE: ("{} cannot be captured", "Call it before or after the compiled function."),
-    Why.FORWARD_SKIPPED: ("its forward pass has no graph", ""),
-    Why.CHOSEN: ("you chose that with {}", ""),
-    Why.UNKNOWN: ("torch says: {}", "TORCH_LOGS=cudagraphs shows more."),
-    Why.MOVED: ("{} has a new address each time", "Change it in place with `copy_`."),
-    Why.POOL_INPUT_MOVED: (
+    ReasonKind.UNCAPTURABLE: ("{} cannot be captured", "Call it before or after the compiled function."),
+    ReasonKind.FORWARD_SKIPPED: ("its forward pass has no graph", ""),
+    ReasonKind.CHOSEN: ("you chose that with {}", ""),
+    ReasonKind.UNKNOWN: ("torch says: {}", "TORCH_LOGS=cudagraphs shows more."),
+    ReasonKind.MOVED: ("{} has a new address each time", "Change it in place with `copy_`."),
+    ReasonKind.POOL_INPUT_MOVED: (
         "its input {} comes from an earlier graph on some calls, and from elsewhere on others",
         "Clone that input before the call, so that it is always copied in.",
     ),
-    Why.OUTPUT_ALIVE: (
+    ReasonKind.OUTPUT_ALIVE: (
         "the earlier output {} is still alive, which it was not at the other recordings",
         "Drop the same outputs at each step, or keep clones of them.",
     ),
-    Why.NEW_SIZE: (
+    ReasonKind.NEW_SIZE: (
         "{} keeps changing size, and each size needs a graph of its own",
         "Pad it to a few fixed sizes, or list those that deserve a graph in "
         "torch._inductor.config.triton.cudagraph_capture_sizes.",
     ),
-    Why.PENDING_BACKWARD: (
+    ReasonKind.PENDING_BACKWARD: (
         "torch still waits for the backward pass of its earlier calls",
         "Call it under torch.no_grad(). If you need those gradients, call backward() before the next step.",
     ),
-    Why.STEP_NOT_MARKED: (
+    ReasonKind.STEP_NOT_MARKED: (
         "cudagraph_mark_step_begin() was called earlier and not since, so torch takes all these calls for one step",
         "Call torch.compiler.cudagraph_mark_step_begin() before every step, or never.",
     ),
 }
 # These label a branch of the tree of recordings, and so describe a single recording.
 _BRANCHES = {
-    Why.MOVED: "{} has another address",
-    Why.POOL_INPUT_MOVED: "{} comes from another place",
-    Why.OUTPUT_ALIVE: "{} is still alive",
-    Why.NEW_SIZE: "{} has another size",
-    Why.PENDING_BACKWARD: "a backward pass is still due",
-    Why.STEP_NOT_MARKED: "no new step was marked",
+    ReasonKind.MOVED: "{} has another address",
+    ReasonKind.POOL_INPUT_MOVED: "{} comes from another place",
+    ReasonKind.OUTPUT_ALIVE: "{} is still alive",
+    ReasonKind.NEW_SIZE: "{} has another size",
+    ReasonKind.PENDING_BACKWARD: "a backward pass is still due",
+    ReasonKind.STEP_NOT_MARKED: "no new step was marked",
 }
 
 
@@ -129,7 +135,7 @@ class Reason:
     `is_harmless` means that the user chose it, or that it costs no launch on the GPU.
     """
 
-    kind: Why
+    kind: ReasonKind
     subject: str = ""
     place: Location | None = None
     is_harmless: bool = False
@@ -143,7 +149,7 @@ class Reason:
         words = _WORDS[self.kind][0]
         words = f"{words}: {self.subject}" if self.subject and "{}" not in words else words.format(self.subject)
         words += f" ({self.place.short})" if self.place else ""
-        return f"{_WORDS[Why.RECORDING_LIMIT][0]}, as {words}" if self.has_reached_limit else words
+        return f"{_WORDS[ReasonKind.RECORDING_LIMIT][0]}, as {words}" if self.has_reached_limit else words
 
     @property
     def remedy(self) -> str:
@@ -261,7 +267,7 @@ class Recording:
 
 
 @dataclass
-class Tallied:
+class ReasonTally:
     """A reason, the number of calls that had it, and the place of the latest such call.
 
     `launches` counts the launches that the reason keeps out of graphs in one call.
@@ -274,7 +280,7 @@ class Tallied:
 
 
 @dataclass
-class FunctionAccount:
+class FunctionStats:
     """The statistics of one compiled function.
 
     `outcomes` counts its calls by outcome. A call with several graphs counts as its least advanced one.
@@ -283,10 +289,10 @@ class FunctionAccount:
     function: CompiledFunction
     outcomes: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OUTCOMES, 0))
     # `skips` says why all or part of it ran without a graph, and `repeats` why it was warmed up or recorded again.
-    skips: list[Tallied] = field(default_factory=list)
-    repeats: list[Tallied] = field(default_factory=list)
+    skips: list[ReasonTally] = field(default_factory=list)
+    repeats: list[ReasonTally] = field(default_factory=list)
     # This counts the latest consecutive calls that torch took for part of the same step.
-    stuck: Tallied | None = None
+    stuck: ReasonTally | None = None
     # This is empty unless the compiler partitioned the function.
     pieces: tuple[Piece, ...] = ()
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .addresses import AddressRange, AddressSet
-from .collectives import Call, Collective, Group
+from .collectives import Collective, CollectiveCall, Group
 from .compiled import CompiledFunction, LostOutput, Piece, Run
 from .location import Location, Stack
 from .snapshot import Snapshot
@@ -114,7 +114,7 @@ class GraphMemory(NamedTuple):
     indices: Sequence[WriteIndex] = ()
 
 
-class Kept(NamedTuple):
+class KeptOutput(NamedTuple):
     """A sign that the program expects an array to hold the values of an earlier replay: `replay`, if known.
 
     `is_certain` means that a library returned the array as that call's own result. `name` is the user's name for the
@@ -137,13 +137,13 @@ class Access(NamedTuple):
     writes: bool
     on_host: bool
     value: PoolValue | None = None
-    kept: Kept | None = None
+    kept: KeptOutput | None = None
     name: Callable[[], str | None] = type(None)
     # This is False if the elements have gaps between them, which the range includes.
     is_dense: bool = True
 
 
-class Repeat(NamedTuple):
+class RepeatedOperand(NamedTuple):
     """A pool array that one operator received several `times`, `replays` replays after it was last read.
 
     `names` looks up the expressions on the user's line that lead to the array. If it finds none and a library called
@@ -179,7 +179,7 @@ class Captured(GraphEvent):
     """A capture has ended, or a graph that was built node by node has been instantiated."""
 
     history: GraphHistory | None = None
-    collectives: Sequence[Call] = ()
+    collectives: Sequence[CollectiveCall] = ()
 
 
 @dataclass(slots=True)
@@ -218,7 +218,7 @@ class OperatorRan(Event):
 
     name: str
     accesses: list[Access]
-    repeats: Sequence[Repeat] = ()
+    repeats: Sequence[RepeatedOperand] = ()
     # This is False for a kernel that receives whole arrays, and may touch any part of them.
     has_exact_ranges: bool = True
 

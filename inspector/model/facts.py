@@ -67,7 +67,7 @@ class Change(NamedTuple):
     package: str = ""
 
 
-class Something(NamedTuple):
+class OpaqueValue(NamedTuple):
     """A stand-in for a value that is not a plain number or string, and is known only by its type."""
 
     kind: str
@@ -149,7 +149,7 @@ class OtherDevice(NamedTuple):
     names: tuple[str, ...] = ()
 
 
-class Intruder(NamedTuple):
+class OtherThreadCall(NamedTuple):
     """A call by another thread that CUDA refused, and that invalidated a capture. `stack` is that thread's."""
 
     thread: str
@@ -157,7 +157,7 @@ class Intruder(NamedTuple):
     stack: Stack
 
 
-class Failure(NamedTuple):
+class CaptureFailure(NamedTuple):
     """The evidence about a failed capture.
 
     `errors` has the code's exceptions in order. `calls` has the file and name of each library function on the stack,
@@ -181,7 +181,7 @@ class Failure(NamedTuple):
     # This is True if the inspector refused an operator that would have run on the default stream.
     was_refused: bool = False
     other_device: OtherDevice | None = None
-    intruder: Intruder | None = None
+    intruder: OtherThreadCall | None = None
 
 
 @dataclass
@@ -215,6 +215,6 @@ class Facts:
     changes: list[Change] = field(default_factory=list)
     frozen: list[FrozenValue] = field(default_factory=list)
     divergences: list[Divergence] = field(default_factory=list)
-    failure: Failure | None = None
+    failure: CaptureFailure | None = None
     inspectors_failures: list[str] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)

@@ -54,7 +54,7 @@ class Finding:
         return f"{self.severity} {self.rule}: {self.message} {self.help}"
 
     @property
-    def told(self) -> str:
+    def message_with_ranks(self) -> str:
         """Return the message, followed by the ranks that had the finding."""
         return f"{self.message} On {ranks_text(self.ranks)}." if self.ranks else self.message
 

@@ -28,7 +28,7 @@ KINDS = {
     "unknown": "unknown node",
 }
 # A container node has nested nodes: a child graph, or the bodies of a conditional.
-HOLDER_KINDS = ("child_graph", "conditional")
+CONTAINER_KINDS = ("child_graph", "conditional")
 FORWARD, BACKWARD, OPTIMIZER = PHASES = ("forward", "backward", "optimizer")
 READ, WRITE = "read", "write"
 PLAIN_EDGE = {"type": "default", "from_port": 0, "to_port": 0}
@@ -65,7 +65,7 @@ class Use(NamedTuple):
     certain: bool = True
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     """A range that a copy or memset is known to read or write."""
 
     address: int
@@ -171,7 +171,7 @@ def copy_node(direction: str | None, **attributes: Any) -> Node:
     return new_node("memcpy", f"copy{route}", direction=direction, **{"src": None, "dst": None, **attributes})
 
 
-def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
+def accesses(node: Node, by_row: bool = False) -> Iterator[MemoryAccess]:
     """Yield the ranges that a copy or memset accesses. A pitched one gives its extent, or each row if `by_row`."""
     for direction, src, dst, size in node.get("copies", ()):
         yield from accesses(copy_node(direction, src=src, dst=dst, nbytes=size))
@@ -191,9 +191,9 @@ def accesses(node: Node, by_row: bool = False) -> Iterator[Access]:
     row_bytes = nbytes // rows
     for address, pitch, mode, on_host in sides:
         if address and by_row and pitch and pitch > row_bytes:
-            yield from (Access(address + row * pitch, row_bytes, mode, on_host) for row in range(rows))
+            yield from (MemoryAccess(address + row * pitch, row_bytes, mode, on_host) for row in range(rows))
         elif address:
-            yield Access(address, (rows - 1) * (pitch or row_bytes) + row_bytes, mode, on_host)
+            yield MemoryAccess(address, (rows - 1) * (pitch or row_bytes) + row_bytes, mode, on_host)
 
 
 def parameter_of(node: Node, argument: int | None) -> Parameter | None:

@@ -23,7 +23,7 @@ class ProbePlot:
     points: tuple[tuple[float | None, float | None, float | None, float | None], ...]
 
 
-class History:
+class ProbeHistory:
     """The plot points of `count` probes. When the points run out, adjacent ones are merged."""
 
     def __init__(self, count: int) -> None:

@@ -20,7 +20,7 @@ class UnchangedCopy(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Stretch:
+class ReplayInterval:
     """A replay and the eager work up to the next. `graph` is None for a compiled call that ran with no graph."""
 
     graph: int | None
@@ -38,7 +38,7 @@ class Stretch:
     seconds: tuple[float, float] | None = None
 
 
-class Allocation(NamedTuple):
+class PoolAllocation(NamedTuple):
     """A block that a capture took from its pool. It was freed before allocation number `freed_before`, if at all.
 
     A `record_stream` call at `recorded_at` keeps the block from being reused until the capture ends.

@@ -14,7 +14,7 @@ from .usage import Usage
 _MOST_SHOWN, _MOST_PROCESSES = 3, 2
 
 
-class Share(NamedTuple):
+class GraphShare(NamedTuple):
     """One graph's share of a run's replays and launches."""
 
     name: str
@@ -53,7 +53,7 @@ class Summary:
     device: str | None = None
     launches: int = 0
     pool_bytes: int = 0
-    busiest: list[Share] = field(default_factory=list)
+    busiest: list[GraphShare] = field(default_factory=list)
     # `usage` has one entry for each process. `advice` has the largest saving first.
     usage: list[Usage] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
@@ -137,7 +137,7 @@ class Summary:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Summary":
         gaps = [Gap(**gap) for gap in saved["gaps"]]
-        shares = [Share(**share) for share in saved["busiest"]]
+        shares = [GraphShare(**share) for share in saved["busiest"]]
         usage = msgspec.convert(saved["usage"], list[Usage])
         advice = [Advice(**item) for item in saved["advice"]]
         return cls(**{**saved, "gaps": gaps, "busiest": shares, "usage": usage, "advice": advice})
@@ -146,5 +146,5 @@ class Summary:
         return "\n".join(map(wording.printable, [self.headline, *self.details]))
 
 
-def busiest(shares: Iterable[Share]) -> list[Share]:
+def busiest(shares: Iterable[GraphShare]) -> list[GraphShare]:
     return sorted((share for share in shares if share.launches), key=lambda share: -share.launches)[:_MOST_SHOWN]

@@ -10,7 +10,7 @@ from .collectives import RankLog, ranks_text
 from .events import Origin
 from .findings import ERROR, INFO, WARNING, Finding, Report
 from .snapshot import EMULATED, Snapshot
-from .summary import Advice, Share, Summary, busiest
+from .summary import Advice, GraphShare, Summary, busiest
 from .usage import Usage
 
 CAPTURE, REPLAY, RESET = "capture", "replay", "reset"
@@ -189,7 +189,7 @@ class Trace:
     def summary(self) -> Summary:
         """Return what was checked, the gaps, and where the launches and the memory went."""
         shares = [
-            Share(graph.snapshot.name, graph.site, graph.replays, graph.replays * graph.launches)
+            GraphShare(graph.snapshot.name, graph.site, graph.replays, graph.replays * graph.launches)
             for graph in self.graphs
         ]
         # The graphs of a pool all report the same memory, so each pool counts once, at its largest.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from . import wording
-from .compiled import FunctionAccount, Recording
+from .compiled import FunctionStats, Recording
 from .inputs import InputUse, inputs_sentence
 from .location import Location
 
@@ -11,7 +11,7 @@ _MOST_LINES, _MOST_SENTENCES = 3, 6
 
 
 @dataclass
-class EagerWork:
+class EagerCounts:
     """The work that one line does outside graphs. An operator counts as one kernel."""
 
     place: Location | None
@@ -48,7 +48,7 @@ class StepPart:
     graph: int | None
     place: Location | None
     launches: int
-    then: list[EagerWork]
+    then: list[EagerCounts]
 
 
 @dataclass
@@ -63,20 +63,20 @@ class StepTimes:
 
 
 @dataclass
-class Step:
+class StepUsage:
     """The typical step of a run, which was seen `count` times. `lines` has each line's median, busiest first."""
 
     count: int
     replays: int
     in_graphs: int
-    lines: list[EagerWork]
+    lines: list[EagerCounts]
     # The parts are those of one example step, in order.
     parts: list[StepPart]
     times: StepTimes | None = None
 
     @property
-    def eager(self) -> EagerWork:
-        return EagerWork(
+    def eager(self) -> EagerCounts:
+        return EagerCounts(
             None,
             kernels=sum(line.kernels for line in self.lines),
             copies=sum(line.copies for line in self.lines),
@@ -158,9 +158,9 @@ class Usage:
     """The launches and memory of one process. Graphs are identified by their indices in the trace."""
 
     process: str = ""
-    functions: list[FunctionAccount] = field(default_factory=list)
+    functions: list[FunctionStats] = field(default_factory=list)
     tree: list[Recording] = field(default_factory=list)
-    step: Step | None = None
+    step: StepUsage | None = None
     graphs: list[GraphUse] = field(default_factory=list)
     pools: list[PoolUse] = field(default_factory=list)
 

@@ -23,7 +23,9 @@ _MOST_BARS = 150
 
 
 def finding_row(finding: Finding, snapshot: Snapshot | None) -> dict[str, Any]:
-    words = {key: getattr(finding, key) for key in ("severity", "rule", "help")} | {"message": finding.told}
+    words = {key: getattr(finding, key) for key in ("severity", "rule", "help")} | {
+        "message": finding.message_with_ranks
+    }
     return {**words, "node": next(iter(finding.nodes), None), "code": list(map(list, code_lines(finding, snapshot)))}
 
 

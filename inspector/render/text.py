@@ -48,7 +48,7 @@ def _after(snapshot: Snapshot, picture: Picture, box: int) -> str:
 def finding_lines(report: Report, snapshot: Snapshot | None = None) -> list[str]:
     lines = []
     for finding in report:
-        lines += [f"{finding.severity} {finding.rule}: {finding.told}", f"    {finding.help}"]
+        lines += [f"{finding.severity} {finding.rule}: {finding.message_with_ranks}", f"    {finding.help}"]
         lines += code_as_text(finding, snapshot)
     return [wording.printable(line) for line in (*lines, *map(str, report.gaps))]
 

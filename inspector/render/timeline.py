@@ -4,7 +4,7 @@ from typing import Any
 
 from ..model import wording
 from ..model.trace import REPLAY, Trace
-from ..model.usage import Step
+from ..model.usage import StepUsage
 
 # With more graphs than this, a family shares a lane.
 _MOST_LANES, _MOST_PARTS = 10, 200
@@ -54,7 +54,7 @@ def timeline(trace: Trace) -> dict[str, Any]:
     return {"lanes": lanes, "marks": marks, "faults": faults}
 
 
-def step_timeline(trace: Trace, step: Step) -> dict[str, Any]:
+def step_timeline(trace: Trace, step: StepUsage) -> dict[str, Any]:
     """Return one steady step, with a lane for each graph or family and for each line of eager work."""
     parts = step.parts[:_MOST_PARTS]
     graphs = list(dict.fromkeys(part.graph for part in parts if part.graph is not None))

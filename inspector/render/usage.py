@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..model import wording
-from ..model.compiled import OUTCOMES, FunctionAccount, Piece, Recording
+from ..model.compiled import OUTCOMES, FunctionStats, Piece, Recording
 from ..model.trace import Trace
 from ..model.usage import GraphUse, PoolUse, Usage
 from .timeline import step_timeline
@@ -31,7 +31,7 @@ def _of_process(trace: Trace, usage: Usage, has_others: bool, is_first: bool) ->
     }
 
 
-def _function(account: FunctionAccount) -> dict[str, Any]:
+def _function(account: FunctionStats) -> dict[str, Any]:
     function = account.function
     in_pieces = {reason for piece in account.pieces for reason in piece.reasons}
     skips = (skip for skip in account.skips if skip.reason not in in_pieces)

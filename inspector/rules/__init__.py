@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from ..model.compiled import FunctionAccount
+from ..model.compiled import FunctionStats
 from ..model.events import Event, GraphId
 from ..model.facts import Facts
 from ..model.findings import ERROR, Finding, Gap, Report
@@ -61,7 +61,7 @@ def check_event(event: Event, shadow: Shadow) -> list[tuple[Finding, GraphId]]:
     return [found for module in _of_kind(Kind.RUN, kind) for found in module.check_event(event, shadow)]
 
 
-def judge_compiled(accounts: Iterable[FunctionAccount]) -> list[Finding]:
+def judge_compiled(accounts: Iterable[FunctionStats]) -> list[Finding]:
     """A backward pass mostly has its forward pass's fault, which is then given once."""
     found: dict[object, Finding] = {}
     for account in sorted(accounts, key=lambda each: each.function.is_backward):

@@ -22,7 +22,7 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from ..model import wording
-from ..model.facts import DEVICE_WAIT, Blocker, Facts, Failure, Intruder
+from ..model.facts import DEVICE_WAIT, Blocker, CaptureFailure, Facts, OtherThreadCall
 from ..model.findings import ERROR, Finding
 from ..model.location import Stack
 from ..model.mentions import describe_line
@@ -160,16 +160,16 @@ def is_refusal(error: str) -> bool:
     return any(re.search(pattern, error) for pattern in patterns)
 
 
-def is_default_stream_work(failure: Failure) -> bool:
+def is_default_stream_work(failure: CaptureFailure) -> bool:
     is_launch = not _was_in(failure, f"{_SYNCHRONOUS_COPY}|{_WARP_READS}|{_WAITS}|{_AUTOGRAD}")
     return failure.was_refused or (failure.code == _IMPLICIT and is_launch)
 
 
-def _was_in(failure: Failure, pattern: str) -> bool:
+def _was_in(failure: CaptureFailure, pattern: str) -> bool:
     return any(re.search(pattern, call) for call in failure.calls)
 
 
-def aftermath(snapshot: Snapshot, failure: Failure) -> str:
+def aftermath(snapshot: Snapshot, failure: CaptureFailure) -> str:
     """What was recorded, whether CUDA survived, and CUDA's own name for the error."""
     recorded = f"{wording.count(len(snapshot.nodes), 'node')} had been" if snapshot.nodes else "Nothing had been"
     cuda = "CUDA still works" if failure.cuda_works else f"CUDA no longer works: {words_for(snapshot).restart}"
@@ -185,7 +185,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         yield failure_finding(RULE, snapshot, failure, does, remedy)
 
 
-def _intruder_finding(snapshot: Snapshot, failure: Failure, intruder: Intruder) -> Finding:
+def _intruder_finding(snapshot: Snapshot, failure: CaptureFailure, intruder: OtherThreadCall) -> Finding:
     place = intruder.stack[0]
     message = (
         f"The thread `{intruder.thread}` called `{intruder.call}` at {place.short} while "
@@ -198,12 +198,12 @@ def _intruder_finding(snapshot: Snapshot, failure: Failure, intruder: Intruder) 
     return replace(found, file=place.file, stack=intruder.stack)
 
 
-def failure_finding(rule: Rule, snapshot: Snapshot, failure: Failure, does: str, remedy: str) -> Finding:
+def failure_finding(rule: Rule, snapshot: Snapshot, failure: CaptureFailure, does: str, remedy: str) -> Finding:
     advice = f"{remedy.format(words=words_for(snapshot))} {aftermath(snapshot, failure)}"
     return rule.finding(snapshot, _message(snapshot, failure, does), advice, line=failure.line, stack=failure.stack)
 
 
-def _message(snapshot: Snapshot, failure: Failure, does: str) -> str:
+def _message(snapshot: Snapshot, failure: CaptureFailure, does: str) -> str:
     """It names the user's line, and then the statement under it, which is what the remedy speaks of."""
     message = f"{describe_line(snapshot, failure.line)} {does}."
     if failure.statement:
@@ -230,7 +230,7 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
     return does.format(operator=blocker.operator, operand=operand), remedy.replace("{operator}", blocker.operator)
 
 
-def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding:
+def blocker_finding(snapshot: Snapshot, failure: CaptureFailure, count: int) -> Finding:
     """For a statement that an eager run went through `count` times."""
     does, remedy = observed_cause(failure.blocker, failure.stack) or ("", "")
     times = f" It happens {count:,} times." if count > 1 else ""
@@ -243,7 +243,7 @@ def blocker_finding(snapshot: Snapshot, failure: Failure, count: int) -> Finding
     )
 
 
-def _cause(failure: Failure) -> tuple[str, str]:
+def _cause(failure: CaptureFailure) -> tuple[str, str]:
     errors = "\n".join(failure.errors)
     if re.search("InductorError|BackendCompilerFailed", errors):
         return "compiles on first use, which a capture cannot record", _WARM_UP
@@ -296,7 +296,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
     return _unclear_cause(failure)
 
 
-def _unclear_cause(failure: Failure) -> tuple[str, str]:
+def _unclear_cause(failure: CaptureFailure) -> tuple[str, str]:
     if failure.code == _UNSUPPORTED:
         strict = "" if failure.mode == "relaxed" else " If it allocates memory, {words.relax}."
         return "makes a call that CUDA does not permit in a capture, as when it waits for the GPU", (

@@ -1,6 +1,6 @@
 """What the rules about compiled functions share."""
 
-from ..model.compiled import FunctionAccount, Tallied, Why
+from ..model.compiled import FunctionStats, ReasonKind, ReasonTally
 from ..model.findings import Finding, Places
 from .rule import Rule
 
@@ -8,7 +8,7 @@ from .rule import Rule
 _FEWEST_REPEATS, _FEWEST_SIZES, _SMALLEST_SHARE = 3, 8, 0.1
 
 
-def finding_about(rule: Rule, account: FunctionAccount, tallied: Tallied, what_happened: str) -> Finding:
+def finding_about(rule: Rule, account: FunctionStats, tallied: ReasonTally, what_happened: str) -> Finding:
     """At the line that is the cause, where there is one, and else at the call."""
     function, reason = account.function, tallied.reason
     message = f"{function.mention} {what_happened}, because {reason.clause}."
@@ -18,11 +18,11 @@ def finding_about(rule: Rule, account: FunctionAccount, tallied: Tallied, what_h
     return rule.finding_at(place, message, reason.remedy, subject=subject, graph=function.label, places=places)
 
 
-def wasted(account: FunctionAccount) -> list[Tallied]:
+def wasted(account: FunctionStats) -> list[ReasonTally]:
     """The reasons for many warm-ups and recordings that were then hardly replayed."""
     return [
         each
         for each in account.repeats
         if not each.reason.is_harmless and each.calls >= _SMALLEST_SHARE * account.calls
-        if each.calls >= (_FEWEST_SIZES if each.reason.kind is Why.NEW_SIZE else _FEWEST_REPEATS)
+        if each.calls >= (_FEWEST_SIZES if each.reason.kind is ReasonKind.NEW_SIZE else _FEWEST_REPEATS)
     ]

@@ -19,7 +19,7 @@ Instead, tell torch that this input stays where it is:
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.compiled import FunctionAccount, Tallied
+from ..model.compiled import FunctionStats, ReasonTally
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about
 from .rule import Kind, Rule
@@ -27,12 +27,12 @@ from .rule import Kind, Rule
 RULE = Rule("graph-skipped", WARNING, kind=Kind.COMPILED)
 
 
-def judge(account: FunctionAccount) -> Iterator[Finding]:
+def judge(account: FunctionStats) -> Iterator[Finding]:
     for skip in (each for each in account.skips if not each.reason.is_harmless):
         yield finding_about(RULE, account, skip, _what_happened(account, skip))
 
 
-def _what_happened(account: FunctionAccount, skip: Tallied) -> str:
+def _what_happened(account: FunctionStats, skip: ReasonTally) -> str:
     graphs, kernels = sum(not each.reasons for each in account.pieces), wording.count(skip.launches, "kernel")
     if graphs and any(skip.reason in each.reasons for each in account.pieces):
         left_out = f"{kernels} outside" if skip.launches else "eager code between"

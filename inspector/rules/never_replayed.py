@@ -16,7 +16,7 @@ Instead, switch autograd off:
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.compiled import RECORDED, REPLAYED, FunctionAccount
+from ..model.compiled import RECORDED, REPLAYED, FunctionStats
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
 from .rule import Kind, Rule
@@ -25,7 +25,7 @@ RULE = Rule("never-replayed", WARNING, kind=Kind.COMPILED)
 _FEWEST_CALLS = 5
 
 
-def judge(account: FunctionAccount) -> Iterator[Finding]:
+def judge(account: FunctionStats) -> Iterator[Finding]:
     never = f"was called {wording.count(account.calls, 'time')} and never replayed"
     if account.stuck and account.stuck.calls >= _FEWEST_CALLS:
         lately = f"was not replayed in its last {account.stuck.calls:,} calls"

@@ -19,7 +19,7 @@ Instead, change the tensor in place:
 from collections.abc import Iterator
 
 from ..model import wording
-from ..model.compiled import RECORDED, WARMED_UP, FunctionAccount, Why
+from ..model.compiled import RECORDED, WARMED_UP, FunctionStats, ReasonKind
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
 from .rule import Kind, Rule
@@ -27,9 +27,9 @@ from .rule import Kind, Rule
 RULE = Rule("re-recorded", WARNING, kind=Kind.COMPILED)
 
 
-def judge(account: FunctionAccount) -> Iterator[Finding]:
+def judge(account: FunctionStats) -> Iterator[Finding]:
     for cause in wasted(account) if account.outcomes[RECORDED] else ():
         times = f"was recorded {wording.count(account.outcomes[RECORDED], 'time')}"
-        if cause.reason.kind is Why.NEW_SIZE:
+        if cause.reason.kind is ReasonKind.NEW_SIZE:
             times += f" and warmed up {wording.count(account.outcomes[WARMED_UP], 'time')}"
         yield finding_about(RULE, account, cause, f"{times} in {wording.count(account.calls, 'call')}")

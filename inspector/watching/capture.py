@@ -23,7 +23,7 @@ from ..integrations.owners import Owner
 from ..model.addresses import AddressSet
 from ..model.location import Location
 from ..model.nodes import FORWARD
-from ..model.steps import Allocation
+from ..model.steps import PoolAllocation
 from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scope import FrameVariables, Scope
 from .buffer_names import give_everyday_names
@@ -122,7 +122,9 @@ class WatchedCapture:
         )
         callers, site, seen = map(place_of, users_frames()), (self.site.file, self.site.function), evidence.seen
         record.callers = [place for place in callers if (place.file, place.function) != site]
-        record.allocations = [Allocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)]
+        record.allocations = [
+            PoolAllocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)
+        ]
         for at, stack in seen.recorded.items():
             place = self.observer.stacks.written(stack)[-1] if stack else self.site
             record.allocations[at] = record.allocations[at]._replace(recorded_at=place)

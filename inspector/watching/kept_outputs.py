@@ -9,7 +9,7 @@ import weakref
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import ArrayAccess
-from ..model.events import Access, Kept, PoolValue, Repeat, Replayed
+from ..model.events import Access, KeptOutput, PoolValue, RepeatedOperand, Replayed
 from ..model.location import Location
 from ..variables.files import is_inspectors_file, users_frames
 from .hub import Hub
@@ -34,7 +34,7 @@ class KeptOutputs:
         if graph.replays:
             self._replay_lines[graph] = {frame.f_code: frame.f_lineno for frame in reversed(users_frames())}
 
-    def judge(self, touch: ArrayAccess, value: PoolValue, place: Location | None) -> Kept | None:
+    def judge(self, touch: ArrayAccess, value: PoolValue, place: Location | None) -> KeptOutput | None:
         latest, graph = value.producer.last_replay, self._hub.graphs.get(value.producer.id.number)
         is_new = self._stamps.stamp_of(touch.view, value) is None
         stamp = self._stamps.stale_since(touch.view, touch.base, value, touch.array.range, touch.writes)
@@ -48,14 +48,14 @@ class KeptOutputs:
             # `kept.detach().cpu()` makes a view out of sight, but its statement shows where that came from.
             for found in (found for frame in users_frames()[:1] for found in arrays_named_in(frame)):
                 if (source := handed_out.get(id(found.value))) and found.read:
-                    return Kept(source.replay, True, found.read.path.name)
+                    return KeptOutput(source.replay, True, found.read.path.name)
         if stamp and stamp.replay:
-            return Kept(stamp.replay, stamp.is_handed_out)
+            return KeptOutput(stamp.replay, stamp.is_handed_out)
         return self._through_variable(graph, value, latest, place) if graph else None
 
     def _through_variable(
         self, graph: GraphRecord, value: PoolValue, latest: Replayed, place: Location | None
-    ) -> Kept | None:
+    ) -> KeptOutput | None:
         variables = graph.dependencies.references.variables_holding(value.range)
         if not any(since < latest.count for since in variables.values()) or not (frames := users_frames()):
             return None
@@ -69,9 +69,11 @@ class KeptOutputs:
                 is_superseded = variables[name] < max(variables.values())
                 if is_fresh is False or (is_fresh is None and is_superseded):
                     verdicts[key] = name
-        return Kept(None, False, stale) if isinstance(stale := verdicts[key], str) else None
+        return KeptOutput(None, False, stale) if isinstance(stale := verdicts[key], str) else None
 
-    def repeats_among(self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None) -> list[Repeat]:
+    def repeats_among(
+        self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None
+    ) -> list[RepeatedOperand]:
         """The outputs that one operator is given more than once, as the very same tensor."""
         pairs = zip(touches, accesses, strict=True)
         read = ((a.value, id(touch.view)) for touch, a in pairs if a.value and not a.writes and not a.kept)
@@ -80,7 +82,9 @@ class KeptOutputs:
             if times > 1:
                 earlier, last = self._read_after.get(value, (0, 0))
                 found.append(
-                    Repeat(value, times, last - earlier, functools.partial(self._names, value, identity, place))
+                    RepeatedOperand(
+                        value, times, last - earlier, functools.partial(self._names, value, identity, place)
+                    )
                 )
         return found
 

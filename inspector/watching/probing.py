@@ -19,7 +19,7 @@ from ..graphs.probes import site_of
 from ..interrupts import interruptible
 from ..model import wording
 from ..model.findings import Finding, Gap
-from ..model.probes import History, ProbePlot
+from ..model.probes import ProbeHistory, ProbePlot
 from ..model.snapshot import Snapshot
 from ..rules import not_finite
 from .capture import WatchedCapture
@@ -54,7 +54,7 @@ class _GraphProbes:
 
     def __init__(self, graph: GraphRecord, installed: Installed) -> None:
         self.graph, self._chosen = graph, installed.chosen
-        self.table, self._history = installed.table, History(len(installed.chosen))
+        self.table, self._history = installed.table, ProbeHistory(len(installed.chosen))
         self._counts = np.array([choice.counts for choice in self._chosen])
         self._modules = modules_of_kernels(graph.snapshot) if any(c.is_of_kernel for c in self._chosen) else {}
         # The last replay that has been judged, and the last that is in the history.

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from ..model import events
-from ..model.collectives import Call, Group, RankLaunch, RankLog
+from ..model.collectives import CollectiveCall, Group, RankLaunch, RankLog
 
 _MOST_WORLDS = 100
 # Equal launches are one object, which then works out its keys once.
@@ -28,7 +28,7 @@ class RankRecorder:
         self.has_missed_some = False
         self._captured: collections.Counter[Group] = collections.Counter()
         # By graph: its calls, and its launches by name, place and stream.
-        self._graphs: dict[int, tuple[tuple[Call, ...], dict[object, RankLaunch]]] = {}
+        self._graphs: dict[int, tuple[tuple[CollectiveCall, ...], dict[object, RankLaunch]]] = {}
 
     def see(self, event: events.Event, count: int) -> None:
         origin = event.origin
@@ -39,7 +39,7 @@ class RankRecorder:
             for _ in range(count):
                 self._add(known[key])
         elif type(event) is events.CollectiveRan:
-            self._add(_eager(Call(event.collective, origin.place), origin.stream))
+            self._add(_eager(CollectiveCall(event.collective, origin.place), origin.stream))
         elif type(event) is events.Captured and event.collectives:
             calls = tuple(map(self._numbered, event.collectives))
             self._graphs[event.graph.number] = calls, {}
@@ -60,7 +60,7 @@ class RankRecorder:
             log.ended = True
             self.on_change(log, None)
 
-    def _numbered(self, call: Call) -> Call:
+    def _numbered(self, call: CollectiveCall) -> CollectiveCall:
         if call.collective.route:
             return call
         self._captured[call.collective.group] += 1

@@ -12,7 +12,7 @@ from ..model.buffers import INPUT
 from ..model.events import GraphMemory
 from ..model.location import Location
 from ..model.snapshot import EMULATED
-from ..model.steps import KERNEL, WAIT, Line, Stretch, UnchangedCopy
+from ..model.steps import KERNEL, WAIT, Line, ReplayInterval, UnchangedCopy
 from ..variables.files import source_frame, users_place
 from . import statement_names
 from .graph_memory import MemoryInUse
@@ -29,7 +29,7 @@ class Steps:
 
     def __init__(self, logs: list[Log], memory: MemoryInUse, is_captured_work: Callable[[], bool]) -> None:
         self._logs, self._memory, self._is_captured_work = logs, memory, is_captured_work
-        self._stretch, self._replays = Stretch(None), 0
+        self._stretch, self._replays = ReplayInterval(None), 0
         # By graph: its inputs in order of address, and the lines of its latest stretch, which the next may share.
         self._inputs: dict[int, list[AddressRange]] = {}
         self._lines: dict[int | None, dict[Line, list[int]]] = {}
@@ -94,7 +94,7 @@ class Steps:
     def forget(self) -> None:
         """The hooks are going, so writes will pass unseen."""
         self.stopwatch, self._unread = None, self._unread or self.stopwatch
-        self._stretch, self._replays = Stretch(None), 0
+        self._stretch, self._replays = ReplayInterval(None), 0
         self._pending.clear()
         self._latest.clear()
 
@@ -115,7 +115,7 @@ class Steps:
 
     def replaying(self, graph: GraphRecord, place: Location | None, stream: int | None) -> None:
         """Just before the launch."""
-        stretch = Stretch(graph.number, place)
+        stretch = ReplayInterval(graph.number, place)
         if self._pending:
             self._take_copies(stretch, self._inputs.get(graph.number, []))
         if self._latest and (memory := self._memory.of_graph(graph.number)):
@@ -146,9 +146,9 @@ class Steps:
             self._unread = None
 
     def ran_without_graph(self, place: Location | None) -> None:
-        self._begin(Stretch(None, place))
+        self._begin(ReplayInterval(None, place))
 
-    def _begin(self, stretch: Stretch) -> None:
+    def _begin(self, stretch: ReplayInterval) -> None:
         last, self._stretch = self._stretch, stretch
         if last.lines == self._lines.get(last.graph):
             last.lines = self._lines[last.graph]
@@ -156,7 +156,7 @@ class Steps:
         for log in self._logs:
             log.usage.add_stretch(stretch)
 
-    def _take_copies(self, stretch: Stretch, inputs: list[AddressRange]) -> None:
+    def _take_copies(self, stretch: ReplayInterval, inputs: list[AddressRange]) -> None:
         """An input that is a view, such as `ids[:size]`, is as long as the graph's batch."""
         filled: dict[AddressRange, int] = {}
         for target, (copy, unchanged) in list(self._pending.items()):

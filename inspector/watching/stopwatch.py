@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from ..capturing import captures
 from ..driver.api import CudaError
 from ..driver.streams import TimedEvent
-from ..model.steps import Stretch
+from ..model.steps import ReplayInterval
 
 _FEWEST_STRETCHES, _MOST_EVENTS = 4, 16_384
 
 
 @dataclass
 class _Lap:
-    stretch: Stretch
+    stretch: ReplayInterval
     start: TimedEvent
     graph_done: TimedEvent | None = None
 
@@ -44,7 +44,7 @@ class Stopwatch:
                 self.abandon()
         return None
 
-    def replaying(self, stretch: Stretch, stream: int | None) -> bool:
+    def replaying(self, stretch: ReplayInterval, stream: int | None) -> bool:
         """Whether it goes on. The last start only ends the lap before it."""
         if start := self._mark(stream):
             self._laps.append(_Lap(stretch, start))

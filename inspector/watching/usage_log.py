@@ -13,7 +13,7 @@ from ..analysis.steady_step import SteadyStep, steady_step
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
 from ..model import events
-from ..model.steps import Stretch
+from ..model.steps import ReplayInterval
 from ..model.trace import TracedGraph
 from ..model.usage import GraphUse, Usage
 from ..rules.advice import Review
@@ -37,7 +37,7 @@ class UsageLog:
     def __init__(self) -> None:
         self.accounts = CompiledCallStats()
         # Each with the number of the notebook cell that it began in.
-        self._stretches: collections.deque[tuple[int, Stretch]] = collections.deque(maxlen=_MOST_STRETCHES)
+        self._stretches: collections.deque[tuple[int, ReplayInterval]] = collections.deque(maxlen=_MOST_STRETCHES)
         self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
         self._counts: dict[int, _Counts] = {}
         self._streams: dict[int, set[int | None]] = {}
@@ -70,7 +70,7 @@ class UsageLog:
         if self._weights and self._weights[-1]() is None and all(each() is None for each in self._weights):
             self._has_outlived_its_weights, self._weights = True, []
 
-    def add_stretch(self, stretch: Stretch) -> None:
+    def add_stretch(self, stretch: ReplayInterval) -> None:
         self._stretches.append((self._shell.execution_count if self._shell else 0, stretch))
         if stretch.copied_bytes and stretch.graph is not None:
             counts = self._counts.setdefault(stretch.graph, _Counts())

@@ -1,7 +1,7 @@
 """Made-up ranks, whose logs are kept by the watch's own recorder."""
 
 from cudagraph_inspector.model import events
-from cudagraph_inspector.model.collectives import Call, Collective, Group
+from cudagraph_inspector.model.collectives import Collective, CollectiveCall, Group
 from cudagraph_inspector.model.location import Location
 from cudagraph_inspector.watching.ranks import RankRecorder
 
@@ -26,7 +26,9 @@ class Rank:
 
     def capture(self, name, *collectives):
         self._graphs[name] = events.GraphId(len(self._graphs), name)
-        return self._see(events.Captured, 13, self._graphs[name], None, [Call(each, place(14)) for each in collectives])
+        return self._see(
+            events.Captured, 13, self._graphs[name], None, [CollectiveCall(each, place(14)) for each in collectives]
+        )
 
     def replay(self, name, count=1, stream=0):
         return self._see(events.Replayed, 20, self._graphs[name], stream=stream, count=count)

@@ -9,7 +9,7 @@ import pytest
 import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.allocator import reserved_bytes
 from cudagraph_inspector.analysis.steady_step import steady_step
-from cudagraph_inspector.model.steps import Stretch
+from cudagraph_inspector.model.steps import ReplayInterval
 from cudagraph_inspector.watching.watcher import WATCHER
 from support import settings
 
@@ -208,18 +208,18 @@ def test_times_are_stated_only_on_a_gpu(torch, monkeypatch):
 )
 def test_the_step_is_found_from_the_order_of_the_replays(graphs, lines, replays):
     work = {"_": {}, "s": {("a.py", 1, "f"): [1, 0, 0]}}
-    stretches = [Stretch(ord(graph), lines=work[line]) for graph, line in zip(graphs, lines, strict=True)]
+    stretches = [ReplayInterval(ord(graph), lines=work[line]) for graph, line in zip(graphs, lines, strict=True)]
     step = steady_step(stretches, dict.fromkeys(map(ord, graphs), 0), [1]).step
     assert (step.replays, step.count, step.eager.kernels) == (replays, len(graphs) // replays, int("s" in lines))
 
 
 @pytest.mark.parametrize("graphs", ["abcde", "abacb", "aabba", "abbacbcaabca"])
 def test_replays_that_do_not_repeat_are_no_step(graphs):
-    assert steady_step([Stretch(ord(each)) for each in graphs], dict.fromkeys(map(ord, graphs), 0), [1]) is None
+    assert steady_step([ReplayInterval(ord(each)) for each in graphs], dict.fromkeys(map(ord, graphs), 0), [1]) is None
 
 
 def test_a_log_line_now_and_then_does_not_lengthen_the_step():
-    stretches = [Stretch(0, lines={} if at % 50 else {("a.py", 1, "f"): [2, 1, 1]}) for at in range(400)]
+    stretches = [ReplayInterval(0, lines={} if at % 50 else {("a.py", 1, "f"): [2, 1, 1]}) for at in range(400)]
     assert steady_step(stretches, {0: 0}, [100]).step.replays == 1
 
 

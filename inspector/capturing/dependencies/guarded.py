@@ -10,7 +10,7 @@ import numpy as np
 from ...integrations.values import Array
 from ...model.addresses import AddressRange
 from ...model.buffers import INPUT, OUTPUT
-from ...model.facts import FrozenValue, HostContents, Something
+from ...model.facts import FrozenValue, HostContents, OpaqueValue
 from ...model.location import Location
 from ...model.nodes import BACKWARD
 from ...model.roles import Role
@@ -136,7 +136,7 @@ class GuardedState:
             if read.kind is Kind.LAYOUT:
                 then, now = _layout_text(read.then), _layout_text(describe(now))
             elif read.kind in (Kind.ARRAY, Kind.OBJECT, Kind.CONTAINER):
-                then = Something(read.type.__name__)
+                then = OpaqueValue(read.type.__name__)
             elif read.holder_class and read.kind is Kind.FUNCTION and type(holder).__name__ != read.holder_class:
                 name, role = f"{name.rpartition('.')[0]}.__class__", Role.CLASS
                 then, now = read.holder_class, type(holder).__name__
@@ -151,9 +151,9 @@ def _layout_of(read: Read) -> Read:
     return layout
 
 
-def _layout_text(array: Any) -> Something:
+def _layout_text(array: Any) -> OpaqueValue:
     strides = f" with strides of {list(array.strides)} bytes" if array.strides else ""
-    return Something("view", f"a {array.dtype} view of shape {list(array.shape)}{strides}")
+    return OpaqueValue("view", f"a {array.dtype} view of shape {list(array.shape)}{strides}")
 
 
 def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
@@ -190,15 +190,15 @@ def _shown(value: Any) -> object:
     """Only what is safe to print stays itself."""
     if issubclass(type(value), np.number | np.bool_):
         return value.item()
-    if type(value) in (*PLAIN, HostContents, Something) or value is MISSING:
+    if type(value) in (*PLAIN, HostContents, OpaqueValue) or value is MISSING:
         return value
     if type(value) is bytes:
         return HostContents(value, "uint8", None, None)
     if issubclass(type(value), enum.Enum):
-        return Something(type(value).__name__, f"{type(value).__name__}.{value._name_}")
+        return OpaqueValue(type(value).__name__, f"{type(value).__name__}.{value._name_}")
     if type(value) in (types.FunctionType, types.CodeType):
-        return Something("function", f"`{getattr(value, '__code__', value).co_qualname.rpartition('<locals>.')[2]}`")
+        return OpaqueValue("function", f"`{getattr(value, '__code__', value).co_qualname.rpartition('<locals>.')[2]}`")
     if issubclass(type(value), type | types.BuiltinFunctionType):
-        return Something("function", f"`{value.__name__}`")
+        return OpaqueValue("function", f"`{value.__name__}`")
     is_librarys = type(value).__name__ in ("dtype", "device")
-    return Something(type(value).__name__, str(value) if is_librarys else "")
+    return OpaqueValue(type(value).__name__, str(value) if is_librarys else "")

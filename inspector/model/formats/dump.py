@@ -33,7 +33,7 @@ _NO_PLACE = -1
 
 
 @dataclass
-class _Entry:
+class _DumpNode:
     id: str
     node: Node
     # These are the graphs that the node contains, each with the name of its branch.
@@ -43,7 +43,7 @@ class _Entry:
 
 @dataclass
 class _Statements:
-    clusters: dict[str, list[_Entry]] = field(default_factory=dict)
+    clusters: dict[str, list[_DumpNode]] = field(default_factory=dict)
     cluster_of: dict[str, str] = field(default_factory=dict)
     edges: list[tuple[int, str, str, int]] = field(default_factory=list)
 
@@ -82,7 +82,7 @@ def _parse(text: str, position: int) -> _Statements:
                 raise _error(text, at, f"node {source} {problem}")
             found.cluster_of[source] = open_clusters[-1]
             node, bodies = read_label(label[1][1:-1], '"octagon"' in attributes)
-            found.clusters[open_clusters[-1]].append(_Entry(source, node, bodies, at))
+            found.clusters[open_clusters[-1]].append(_DumpNode(source, node, bodies, at))
         elif cluster:
             if cluster in found.clusters:
                 raise _error(text, statement.start("cluster"), f"graph_{cluster} is declared twice")
@@ -116,7 +116,7 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
     nodes: list[Node] = []
     numbers: dict[str, int] = {}
     missing: list[str] = []
-    pending: list[tuple[_Entry, int | None, str | None, int]] = [
+    pending: list[tuple[_DumpNode, int | None, str | None, int]] = [
         (entry, None, None, 0) for root in reversed(roots) for entry in reversed(found.clusters[root])
     ]
     while pending:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ..collectives import MOST_LAUNCHES, Call, Channel, Collective, Digest, Group, RankLaunch, RankLog
+from ..collectives import MOST_LAUNCHES, Channel, Collective, CollectiveCall, Digest, Group, RankLaunch, RankLog
 from ..location import Location
 from .snapshot_json import entry, place_document, place_of
 from .snapshot_schema import Count, Place
@@ -33,7 +33,7 @@ class _Log(Struct):
     ended: bool
 
 
-class Document(Struct):
+class RanksDocument(Struct):
     """The saved logs of all ranks. Each log's launches are indices into `launches`."""
 
     launches: list[_Launch] = []
@@ -72,7 +72,7 @@ def _launch_document(launch: RankLaunch) -> dict[str, Any]:
 
 
 def _launch_of(saved: _Launch) -> RankLaunch:
-    calls = tuple(Call(collective, _place_of(place), ordinal) for collective, place, ordinal in saved.calls)
+    calls = tuple(CollectiveCall(collective, _place_of(place), ordinal) for collective, place, ordinal in saved.calls)
     return RankLaunch(saved.how, calls, saved.graph, _place_of(saved.place), saved.stream)
 
 
@@ -90,7 +90,7 @@ def document_of(logs: list[RankLog], table: _Table | None = None) -> dict[str, A
     return {"launches": list(map(_launch_document, table.indices)), "logs": saved}
 
 
-def logs_of(document: Document) -> list[RankLog]:
+def logs_of(document: RanksDocument) -> list[RankLog]:
     launches = list(map(_launch_of, document.launches))
     return [
         RankLog(
@@ -143,7 +143,7 @@ class JournalReader:
             self._table.append(_launch_of(msgspec.convert(parsed, _Launch)))
             self.logs[self._latest].add(self._table[-1])
         else:
-            document = msgspec.convert(parsed, Document)
+            document = msgspec.convert(parsed, RanksDocument)
             (log,) = logs_of(document)
             self._table = list(map(_launch_of, document.launches))
             self._latest = log.world, log.began

@@ -39,7 +39,7 @@ from .. import wording
 from ..buffers import Block, Buffer
 from ..findings import Finding, Gap, GapKind, Places, Report
 from ..location import Location, Quote, Stack
-from ..nodes import HOLDER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
+from ..nodes import CONTAINER_KINDS, KINDS, PLAIN_EDGE, Argument, Node, Use, new_node
 from ..quotes import with_quotes
 from ..snapshot import Snapshot, build_graph
 from . import limits
@@ -174,7 +174,7 @@ def _check_nesting(nodes: list[Node]) -> None:
             raise _Inconsistent(f"node {number} does not follow its parent")
         del ancestors[ancestors.index(node["parent"]) + 1 :]
         limits.check_depth(len(ancestors) - 1)
-        if node["kind"] in HOLDER_KINDS:
+        if node["kind"] in CONTAINER_KINDS:
             ancestors.append(number)
 
 

@@ -80,7 +80,7 @@ class _Document(Struct):
     overwrites: tuple[_Overwrite, ...] = ()
     usage: tuple[Usage, ...] = ()
     emulated: bool = False
-    ranks: ranks_json.Document = msgspec.field(default_factory=ranks_json.Document)
+    ranks: ranks_json.RanksDocument = msgspec.field(default_factory=ranks_json.RanksDocument)
 
 
 def write_trace(trace: Trace) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ....model.compiled import RECORDED, REPLAYED, CompiledFunction, Piece, Reason, Run, Why
+from ....model.compiled import RECORDED, REPLAYED, CompiledFunction, Piece, Reason, ReasonKind, Run
 from ...events import CompilerEvents, Maker, wrapped
 from .. import private
 from . import skips
@@ -200,14 +200,14 @@ class _Calls:
         return function
 
 
-_NO_WORD = Reason(Why.UNKNOWN, "nothing")
+_NO_WORD = Reason(ReasonKind.UNKNOWN, "nothing")
 
 
 def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation) -> _Compiled:
     own_file = function.file
     code = GeneratedCode(graph, own_file, function.place)
     if "cuda" not in graph.device_types:
-        return _Compiled(function, 0, (), Reason(Why.CPU_WORK, is_harmless=True))
+        return _Compiled(function, 0, (), Reason(ReasonKind.CPU_WORK, is_harmless=True))
     refusals = graph.cudagraph_info.cudagraph_fail_reasons if graph.cudagraph_info else ()
     messages = list(filter(None, (graph.disabled_cudagraphs_reason, *refusals)))
     if not graph.cudagraph_info or any("bisector" in each for each in compilation.messages):
@@ -216,7 +216,7 @@ def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation)
         return _Compiled(function, code.launches, (), skips.reason_in(messages[0], own_file))
     if not graph.cudagraph_info and function.is_backward:
         # torch leaves out the backward pass of a forward pass that it left out, and that one has the finding.
-        reason = Reason(Why.FORWARD_SKIPPED, is_harmless=True)
+        reason = Reason(ReasonKind.FORWARD_SKIPPED, is_harmless=True)
         return _Compiled(function, code.launches, (), reason)
     chosen = [skips.chosen(each.rpartition(".")[2]) for each in compilation.settings]
     pieces = code.pieces(next(iter([*chosen, *map(skips.unknown, compilation.splits)]), _NO_WORD))
@@ -227,10 +227,12 @@ def _judged(pieces: tuple[Piece, ...], chosen: list[Reason]) -> tuple[Piece, ...
     """Copies and work on the CPU cost no launch if they only come before or after the graphs."""
 
     def judged(reason: Reason, piece: Piece, at: int) -> Reason:
-        if chosen and reason.kind is Why.UNCAPTURABLE:
+        if chosen and reason.kind is ReasonKind.UNCAPTURABLE:
             return dataclasses.replace(chosen[0], place=reason.place)
         is_at_an_end = at in (0, len(pieces) - 1) and not piece.launches
-        is_harmless = reason.is_harmless or (is_at_an_end and reason.kind in (Why.CPU_WORK, Why.DEVICE_COPY))
+        is_harmless = reason.is_harmless or (
+            is_at_an_end and reason.kind in (ReasonKind.CPU_WORK, ReasonKind.DEVICE_COPY)
+        )
         return dataclasses.replace(reason, is_harmless=is_harmless)
 
     return tuple(

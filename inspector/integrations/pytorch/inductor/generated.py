@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....model.compiled import Piece, Reason, Why
+from ....model.compiled import Piece, Reason, ReasonKind
 from ....model.location import Location
 from .sources import only_line_with, place_in, todays_place
 
@@ -175,13 +175,13 @@ class GeneratedCode:
             if _is_transfer(call):
                 # The copies around work on the CPU are no reason of their own.
                 if all(map(_is_transfer, on_cpu)):
-                    yield Reason(Why.DEVICE_COPY, moved, moved_at or place)
+                    yield Reason(ReasonKind.DEVICE_COPY, moved, moved_at or place)
             elif call in on_cpu:
-                yield Reason(Why.CPU_WORK, moved, place or moved_at)
+                yield Reason(ReasonKind.CPU_WORK, moved, place or moved_at)
             elif callee.endswith(".item"):
-                yield Reason(Why.VALUE_DEPENDENT, "`item`", place)
+                yield Reason(ReasonKind.VALUE_DEPENDENT, "`item`", place)
             elif callee == "aten.index_put_":
-                yield Reason(Why.BOOLEAN_INDEX, place=place)
+                yield Reason(ReasonKind.BOOLEAN_INDEX, place=place)
             elif callee.startswith(("torch.ops.", "aten.")) and (reason := _of_operator(callee, place)):
                 yield reason
 
@@ -199,10 +199,10 @@ def _of_operator(callee: str, place: Location | None) -> Reason | None:
     tags = set(getattr(functools.reduce(lambda at, name: getattr(at, name, None), path, torch.ops), "tags", ()))
     name = f"`{path[1].lstrip('_')}`" if path[0] == "aten" else f"`{path[0]}::{path[1]}`"
     if tags & _READS_VALUES:
-        return Reason(Why.VALUE_DEPENDENT, name, place)
+        return Reason(ReasonKind.VALUE_DEPENDENT, name, place)
     if torch.Tag.cudagraph_unsafe in tags and path[0] != "aten":
-        return Reason(Why.CHOSEN, f"the tag `cudagraph_unsafe` of {name}", place, is_harmless=True)
-    return Reason(Why.UNCAPTURABLE, name, place)
+        return Reason(ReasonKind.CHOSEN, f"the tag `cudagraph_unsafe` of {name}", place, is_harmless=True)
+    return Reason(ReasonKind.UNCAPTURABLE, name, place)
 
 
 def _partition_of(call: ast.Call) -> int | None:

@@ -3,21 +3,21 @@
 import re
 
 from ....model import wording
-from ....model.compiled import Reason, Why
+from ....model.compiled import Reason, ReasonKind
 from ....model.location import Location
 from .sources import place_in
 
 # By torch's words.
 _KINDS = {
-    "input storage mutation": Why.SWAPPED_STORAGE,
-    "re-recording limit": Why.RECORDING_LIMIT,
-    "control flow operator": Why.CONTROL_FLOW,
-    "MemPool": Why.OWN_POOL,
-    "multiple devices": Why.SEVERAL_DEVICES,
-    "requires the caching allocator": Why.NO_CACHING,
-    "cpp-wrapper": Why.CPP_WRAPPER,
-    "cpu device": Why.CPU_WORK,
-    "boolean indexing": Why.BOOLEAN_INDEX,
+    "input storage mutation": ReasonKind.SWAPPED_STORAGE,
+    "re-recording limit": ReasonKind.RECORDING_LIMIT,
+    "control flow operator": ReasonKind.CONTROL_FLOW,
+    "MemPool": ReasonKind.OWN_POOL,
+    "multiple devices": ReasonKind.SEVERAL_DEVICES,
+    "requires the caching allocator": ReasonKind.NO_CACHING,
+    "cpp-wrapper": ReasonKind.CPP_WRAPPER,
+    "cpu device": ReasonKind.CPU_WORK,
+    "boolean indexing": ReasonKind.BOOLEAN_INDEX,
 }
 _SETTINGS = ("override_cudagraphs", "cudagraph_skip_dynamic_graphs", "bisector")
 _LONGEST = 300
@@ -31,16 +31,16 @@ def reason_in(message: str, own_file: str | None) -> Reason:
     if setting := next((each for each in _SETTINGS if each in words), None):
         return chosen(setting)
     if "mutated inputs" in words:
-        return Reason(Why.MUTATED_INPUT, "tensor", place)
+        return Reason(ReasonKind.MUTATED_INPUT, "tensor", place)
     if operator := re.search(r"incompatible op \(?([^\s()]+)", words):
-        return Reason(Why.UNCAPTURABLE, f"`{operator[1]}`", place)
+        return Reason(ReasonKind.UNCAPTURABLE, f"`{operator[1]}`", place)
     return unknown(words, place)
 
 
 def chosen(setting: str) -> Reason:
-    return Reason(Why.CHOSEN, f"`{setting}`", is_harmless=True)
+    return Reason(ReasonKind.CHOSEN, f"`{setting}`", is_harmless=True)
 
 
 def unknown(words: str, place: Location | None = None) -> Reason:
     plain = " ".join(words.replace("skipping cudagraphs due to ", "").split()).removesuffix(".")
-    return Reason(Why.UNKNOWN, f'"{wording.clipped(plain, _LONGEST)}"', place)
+    return Reason(ReasonKind.UNKNOWN, f'"{wording.clipped(plain, _LONGEST)}"', place)

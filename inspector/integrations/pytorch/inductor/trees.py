@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ....model.addresses import AddressRange, AddressSet
-from ....model.compiled import RECORDED, REPLAYED, WARMED_UP, CallSite, CompiledFunction, Reason, Run, Why
+from ....model.compiled import RECORDED, REPLAYED, WARMED_UP, CallSite, CompiledFunction, Reason, ReasonKind, Run
 from ....model.location import Location
 from ...events import CompilerEvents, wrapped
 from .. import private
@@ -107,15 +107,15 @@ class Trees:
         known = tree.skips
         if call.messages or function not in known:
             reason = skips.reason_in(call.messages.pop(), own_file) if call.messages else None
-            if mutated and (reason.kind is Why.MUTATED_INPUT if reason else function in manager.warned_mutation):
+            if mutated and (reason.kind is ReasonKind.MUTATED_INPUT if reason else function in manager.warned_mutation):
                 named = self._callers.tensors_in(AddressSet(mutated.values()), as_parameters=True)
                 stack = manager.ids_to_funcs[function].placeholders[min(mutated)].mutating_use_stack_trace
                 reason = Reason(
-                    Why.MUTATED_INPUT, f"`{named[0].name}`" if named else "tensor", place_in(stack, own_file)
+                    ReasonKind.MUTATED_INPUT, f"`{named[0].name}`" if named else "tensor", place_in(stack, own_file)
                 )
-            elif reason and reason.kind is Why.RECORDING_LIMIT and (cause := tree.refusals.get(function)):
+            elif reason and reason.kind is ReasonKind.RECORDING_LIMIT and (cause := tree.refusals.get(function)):
                 reason = dataclasses.replace(cause, has_reached_limit=True)
-            known[function] = reason or Reason(Why.UNKNOWN, "nothing")
+            known[function] = reason or Reason(ReasonKind.UNKNOWN, "nothing")
         call.runs.append(Run.without_graph(known[function]))
 
     def _tree(self, manager: Any) -> _Tree:
@@ -183,16 +183,16 @@ class Trees:
         if status.name == "ExpectedDeadIndicesBeforeGraphMismatch":
             outputs = (latest.path_weakrefs[depth][at] for depth, at in latest.expected_dead_indices_before_graph)
             named = self._callers.tensors_in(AddressSet(AddressRange(e.data_ptr(), 1) for e in outputs if e and e()))
-            return Reason(Why.OUTPUT_ALIVE, f"`{named[0].name.partition('[')[0]}`" if named else "that it kept")
-        kinds = {"StaticInputIdxMismatch": Why.MOVED, "CudagraphManagedIdxMismatch": Why.POOL_INPUT_MOVED}
+            return Reason(ReasonKind.OUTPUT_ALIVE, f"`{named[0].name.partition('[')[0]}`" if named else "that it kept")
+        kinds = {"StaticInputIdxMismatch": ReasonKind.MOVED, "CudagraphManagedIdxMismatch": ReasonKind.POOL_INPUT_MOVED}
         moved = [_moved_inputs(each, inputs) for each in siblings]
         if status.name not in kinds or not moved[-1]:
             return skips.unknown(str(status))
         index = min(set.intersection(*moved) or moved[-1])
         named = self._callers.tensors_in(
-            AddressSet([_range_of(inputs[index])]), as_parameters=kinds[status.name] is not Why.MOVED
+            AddressSet([_range_of(inputs[index])]), as_parameters=kinds[status.name] is not ReasonKind.MOVED
         )
-        if kinds[status.name] is Why.MOVED:
+        if kinds[status.name] is ReasonKind.MOVED:
             # A module's attribute, and not the variable that was assigned to it.
             named.sort(key=lambda each: not each.holder or each.name.endswith("]"))
         if named:
@@ -216,9 +216,9 @@ class Trees:
             return None
         index = next((at for at in changed if is_tensor(inputs[at])), changed[0])
         if not is_tensor(inputs[index]):
-            return Reason(Why.NEW_SIZE, "an integer input", detail=str(shapes[index]))
+            return Reason(ReasonKind.NEW_SIZE, "an integer input", detail=str(shapes[index]))
         named = self._callers.tensors_in(AddressSet([_range_of(inputs[index])]), as_parameters=True)
-        return Reason(Why.NEW_SIZE, f"`{named[0].name}`" if named else "an input", detail=str(shapes[index]))
+        return Reason(ReasonKind.NEW_SIZE, f"`{named[0].name}`" if named else "an input", detail=str(shapes[index]))
 
 
 def _note_refusal(check: Callable[..., Any], node: Any, args: Any, kwargs: Any) -> Any:
@@ -234,9 +234,9 @@ def _note_refusal(check: Callable[..., Any], node: Any, args: Any, kwargs: Any) 
 def _why_stuck(manager: Any) -> Reason | None:
     """For a function that is called again while torch still takes it for the same step."""
     if manager.user_invoked_mark_step():
-        return Reason(Why.STEP_NOT_MARKED)
+        return Reason(ReasonKind.STEP_NOT_MARKED)
     is_waiting = manager.running_forwards_with_pending_backwards and manager.in_new_torch_compile_invocation()
-    return Reason(Why.PENDING_BACKWARD) if is_waiting else None
+    return Reason(ReasonKind.PENDING_BACKWARD) if is_waiting else None
 
 
 def _mutated_inputs(manager: Any, function: Any, inputs: list[Any]) -> dict[int, AddressRange]:
