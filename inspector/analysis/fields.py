@@ -1,5 +1,6 @@
 """Lists how two paired nodes differ, field by field and in the user's terms."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -91,17 +92,27 @@ def _argument_changes(a: Snapshot, old: Node, b: Snapshot, new: Node, has_operan
     torch leaves much of its structs uninitialized. If the operator's operands are known, other differences inside a
     struct are taken for padding.
     """
+    words = list(_differing_words(old, new))
     in_both = _buffer_names(a, old) & _buffer_names(b, new) if has_operands else set()
-    for field, one, other in _differing_words(old, new):
+    unmoved = _unmoved_buffers(a, old, [word for _, word, _ in words]) & in_both
+    for field, one, other in words:
         may_be_padding = has_operands and IN_STRUCT in field
         if arguments.may_be_address(one) or arguments.may_be_address(other):
             ends = _target(a, old, int.from_bytes(one, "little")), _target(b, new, int.from_bytes(other, "little"))
             change = _moved(field, *ends)
             named = [end.name for end in ends if end.name]
-            is_stray = may_be_padding and len(named) == 1 and named[0] in in_both
+            # Padding may hold stale pointers to operands. Operands that were swapped would have left their own words.
+            is_stray = may_be_padding and set(named) <= (in_both if len(named) == 1 else unmoved)
             yield change._replace(about=ADDRESS) if is_stray else change
         elif not (may_be_padding or (has_operands and new.get("library") in PADDED_KERNELS)):
             yield FieldChange(field, arguments.as_text(one), arguments.as_text(other), VALUE)
+
+
+def _unmoved_buffers(snapshot: Snapshot, node: Node, changed_words: list[bytes]) -> set[str]:
+    """Return the names of the buffers that the node also points to from a word that did not change."""
+    pointers = collections.Counter(use.address for use in node["uses"])
+    pointers.subtract(int.from_bytes(word, "little") for word in changed_words)
+    return {snapshot.buffers[use.buffer].name for use in node["uses"] if pointers[use.address] > 0}
 
 
 def _buffer_names(snapshot: Snapshot, node: Node) -> set[str]:

@@ -11,9 +11,11 @@ from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.examples import toy
 from cudagraph_inspector.examples.toy import Array, check
 from cudagraph_inspector.frontends.cli import main
+from cudagraph_inspector.model.buffers import INPUT, Buffer
 from cudagraph_inspector.model.formats.dump import read_dump
 from cudagraph_inspector.model.formats.snapshot_json import read_snapshot, write_snapshot
-from cudagraph_inspector.model.nodes import Argument
+from cudagraph_inspector.model.nodes import Argument, Use, new_node
+from cudagraph_inspector.model.snapshot import build_graph
 from support import recordings
 from support.graphs import chain, kernel, snapshot_of
 from support.plans import kernel_params
@@ -198,3 +200,19 @@ def test_known_operands_tell_a_change_from_padding():
     assert cgi.diff(watched(0.5, 1), watched(0.25, 2)).lines() == ["~ node 0 (mul), operand `other`: 0.5 → 0.25"]
     unwatched = cgi.diff(multiplying(0.5, 1), multiplying(0.25, 2))
     assert len(unwatched.lines()) == 2 and any("may be padding" in note for note in unwatched.notes)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "changes"), [("x y x", "x y y", 0), ("x y 0", "y x 0", 1), ("x y x", "x z x", 1)]
+)
+def test_a_stale_pointer_in_an_operators_struct_is_no_change_but_a_swap_is(before, after, changes):
+    addresses = {"0": 0, **{name: (0x7F00 << 32) + (index << 12) for index, name in enumerate("xyz")}}
+    buffers = [Buffer(name, addresses[name], 64, INPUT) for name in "xyz"]
+
+    def snapshot(words):
+        struct = b"".join(addresses[word].to_bytes(8, "little") for word in words.split())
+        uses = tuple(Use("xyz".index(word), addresses[word], argument=0) for word in words.split() if word != "0")
+        node = new_node("kernel", "sub", args=(Argument(0, struct),), uses=uses, operator="aten.sub", operands={})
+        return cgi.Snapshot(build_graph([node], []), buffers=buffers)
+
+    assert len(cgi.diff(snapshot(before), snapshot(after)).changed) == changes
