@@ -48,6 +48,8 @@ INLINE u64 access_number(u64 offset, u64 nbytes) {
 INLINE char *mapped(Launch *launch, Thread *thread, Window *site, u64 address, u64 nbytes) {
     u64 offset = address - site->start;
     if (RARELY(access_number(offset, nbytes) >= site->size)) return launch->reach(thread, site, address, nbytes);
+    /* In a grid-stride loop, the next threads use the next lines, in more streams than the CPU follows. */
+    __builtin_prefetch(site->host + offset + 128, 0, 2);
     return site->host + offset;
 }
 
