@@ -26,7 +26,8 @@ class LiveBlock(NamedTuple):
 class MemoryUse:
     """The memory that a graph allocates for itself, in the order in which its nodes were captured.
 
-    Memory that existed before the capture, such as weights, is counted separately in `input_bytes`.
+    Memory that existed before the capture, such as weights, is counted separately in `input_bytes`. An operator's
+    scratch blocks count as live all at once, so an operator that allocates in a loop can make the peak too high.
     """
 
     def __init__(self, snapshot: Snapshot) -> None:

@@ -1,4 +1,7 @@
-"""Runs one node alone, as a graph of its own."""
+"""Runs one node alone, as a graph of its own.
+
+Only the addresses in the node's parameters are relocated. A pointer that is stored in device memory is not.
+"""
 
 import ctypes
 from collections.abc import Callable

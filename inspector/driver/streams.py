@@ -147,7 +147,8 @@ def is_capturing(stream: int) -> bool:
 def is_any_blocking_stream_capturing() -> bool:
     """Tell whether a blocking stream of the current context is capturing.
 
-    A query of the default stream then fails, without invalidating the capture.
+    A query of the default stream then fails, without invalidating the capture. CUDA cannot list captures, so
+    one on a non-blocking stream can be found only by asking that stream.
     """
     return int(cuda.cuStreamIsCapturing(0)[0]) == _CAPTURE_IMPLICIT
 

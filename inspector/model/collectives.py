@@ -13,6 +13,7 @@ from . import wording
 from .location import Location
 
 # A rank's host runs ahead of the others by at most one launch queue, which holds about a thousand launches.
+# A mismatch among older launches is still detected from their digests, but cannot be located.
 MOST_LAUNCHES = 4_096
 _BASE, _MODULUS = 1_000_003, (1 << 61) - 1
 

@@ -1,4 +1,4 @@
-"""The one reader of bytecode: what some code does with which names, in terms that hold for every Python."""
+"""Lists the names that some bytecode loads and stores, in a form that is the same for every Python version."""
 
 import dis
 import functools
@@ -15,12 +15,12 @@ _KINDS: dict[str, Kind] = {
     "ATTR": "attribute",
     "METHOD": "attribute",
 }
-# From 3.13 one instruction may be two, as in STORE_FAST_LOAD_FAST.
+# From Python 3.13, one instruction may make two accesses, as STORE_FAST_LOAD_FAST does.
 _ACCESS = re.compile(r"(LOAD|STORE|DELETE)_(?:SUPER_)?(NAME|GLOBAL|FAST|DEREF|ATTR|METHOD)")
 
 
 class Mention(NamedTuple):
-    """A use of a name, of a string, or of a call, whose `name` is empty. An `own attribute` is one of `self`."""
+    """A use of a name or a string constant, or a call, whose `name` is empty. An `own attribute` is `self.name`."""
 
     kind: Kind
     name: str
@@ -31,26 +31,28 @@ class Mention(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: types.CodeType) -> list[Mention]:
-    """In order, without those of the functions inside it."""
+    """Return the code's mentions in order, without those of nested functions."""
     found: list[Mention] = []
-    for each in dis.get_instructions(code):
-        lines = (each.positions.lineno, each.positions.end_lineno) if each.positions else (None, None)
-        names = each.argval if type(each.argval) is tuple else (each.argval,)
-        for (verb, where), name in zip(_ACCESS.findall(each.opname), names, strict=False):
+    for instruction in dis.get_instructions(code):
+        lines = (
+            (instruction.positions.lineno, instruction.positions.end_lineno) if instruction.positions else (None, None)
+        )
+        names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+        for (verb, where), name in zip(_ACCESS.findall(instruction.opname), names, strict=False):
             kind = _KINDS.get(where) or ("free" if name in code.co_freevars else "local")
-            is_own = kind == "attribute" and found and found[-1][1:3] == ("self", "LOAD")
+            is_own = kind == "attribute" and found and (found[-1].name, found[-1].verb) == ("self", "LOAD")
             found.append(Mention("own attribute" if is_own else kind, name, verb, *lines))
-        if each.opname == "IMPORT_NAME":
-            found.append(Mention("import", each.argval, "LOAD", *lines))
-        elif each.opname in ("CALL", "CALL_KW"):
+        if instruction.opname == "IMPORT_NAME":
+            found.append(Mention("import", instruction.argval, "LOAD", *lines))
+        elif instruction.opname in ("CALL", "CALL_KW"):
             found.append(Mention("call", "", "LOAD", *lines))
-        elif each.opname == "LOAD_CONST" and type(each.argval) is str:
-            found.append(Mention("constant", each.argval, "LOAD", *lines))
+        elif instruction.opname == "LOAD_CONST" and type(instruction.argval) is str:
+            found.append(Mention("constant", instruction.argval, "LOAD", *lines))
     return found
 
 
 def words_of(code: types.CodeType) -> set[str]:
-    """Every global, attribute, free variable and string that it spells out."""
+    """Return every global, attribute, free variable and string constant that the code mentions."""
     return {word for word in (*code.co_names, *code.co_freevars, *code.co_consts) if type(word) is str}
 
 

@@ -1,4 +1,4 @@
-"""Which source files are the user's own, and which are a library's."""
+"""Tells the user's own source files from those of libraries, and finds the user's frames on the stack."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from .. import integrations
 from ..errors import OptionError
 from ..model.location import Location
 
-# How many of the user's frames are searched for names.
+# At most this many of the user's frames are searched for names.
 MOST_FRAMES = 4
 _PACKAGE = str(Path(__file__).parents[1])
 _LIBRARY_FOLDERS = (
@@ -48,7 +48,7 @@ _UNFOLLOWED = (
 )
 _IN_UNFOLLOWED = re.compile(rf"-packages/({'|'.join(_UNFOLLOWED)})/")
 
-# The packages that `--source` names, once for each watch or magic that asks.
+# This lists the packages that `--source` names, once for each watch or magic that asked.
 _source_packages: list[str] = []
 
 
@@ -59,7 +59,7 @@ def is_users_file(filename: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_followed_file(filename: str) -> bool:
-    """Whether its code is guarded. That is all code but the standard library and the GPU frameworks' insides."""
+    """Tell whether the file's reads are guarded, as all are outside the standard library and the GPU frameworks."""
     if is_users_file(filename):
         return True
     return "-packages/" in filename and not is_inspectors_file(filename) and not _IN_UNFOLLOWED.search(filename)
@@ -67,7 +67,10 @@ def is_followed_file(filename: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_source_file(filename: str) -> bool:
-    """Whether lines and names are given in this file. A verdict must go by `is_users_file`, which no option changes."""
+    """Tell whether findings give lines and names in this file, which `--source` extends to packages.
+
+    A verdict must use `is_users_file` instead, which no option changes.
+    """
     starts = (f"-packages/{package.replace('.', '/')}{end}" for package in _source_packages for end in ("/", ".py"))
     return is_users_file(filename) or (any(start in filename for start in starts) and not is_inspectors_file(filename))
 
@@ -89,7 +92,8 @@ def check_source_packages(packages: Collection[str]) -> None:
     if isinstance(packages, str) or not all(isinstance(package, str) for package in packages):
         raise OptionError('`source` is a list of packages, such as ["vllm"].')
     for package in packages:
-        top, is_name = package.partition(".")[0], all(map(str.isidentifier, package.split(".")))
+        top = package.partition(".")[0]
+        is_name = all(map(str.isidentifier, package.split(".")))
         if not is_name or not (top in sys.modules or importlib.util.find_spec(top)):
             raise OptionError(f"No package called {package!r} is installed. --source takes the name that you import.")
 
@@ -99,20 +103,21 @@ def is_inspectors_file(filename: str) -> bool:
 
 
 def users_frame(frame: types.FrameType | None) -> types.FrameType | None:
-    """The innermost, from that one outward."""
+    """Return the first frame of the user's code, searching outward from `frame`."""
     while frame and not is_users_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame
 
 
 def innermost_users_frame(frame: types.FrameType | None) -> types.FrameType | None:
-    """On the thread of a backward pass, it is the one that waits for that."""
+    """Return the user's innermost frame. On a backward thread, that is the frame that waits for the backward pass."""
     return users_frame(frame) or _waiting_for_backward()
 
 
 def users_frames() -> list[types.FrameType]:
-    """Those of the user's own code that led here, from the innermost outward."""
-    found, frame = [], innermost_users_frame(sys._getframe(1))
+    """Return the user's frames on the current stack, innermost first."""
+    found = []
+    frame = innermost_users_frame(sys._getframe(1))
     while frame:
         found.append(frame)
         frame = users_frame(frame.f_back)
@@ -120,14 +125,14 @@ def users_frames() -> list[types.FrameType]:
 
 
 def source_frame(frame: types.FrameType | None) -> types.FrameType | None:
-    """As `innermost_users_frame`, but the packages that `--source` names count too."""
+    """Return the innermost frame of the user's code or of a package that `--source` names."""
     while frame and not is_source_file(frame.f_code.co_filename):
         frame = frame.f_back
     return frame or _waiting_for_backward()
 
 
 def source_frames() -> list[types.FrameType]:
-    """As `users_frames`, with the innermost few frames of the packages that `--source` names."""
+    """Return the user's frames and the innermost few frames of the `--source` packages, innermost first."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     in_source = [frame for frame in frames if is_source_file(frame.f_code.co_filename)]
     packaged = [frame for frame in in_source if not is_users_file(frame.f_code.co_filename)]
@@ -135,19 +140,19 @@ def source_frames() -> list[types.FrameType]:
 
 
 def users_place() -> Location | None:
-    """The line that a finding gives for what is happening now."""
+    """Return the line at which a finding should report what is happening now."""
     frame = source_frame(sys._getframe(1))
     return place_of(frame) if frame else None
 
 
 def place_in_library(stack: Iterable[Location]) -> Location | None:
-    """The innermost line of an installed package under the user's last frame. GPU frameworks are passed over."""
+    """Return the innermost line of an installed package that the user's code called, skipping GPU frameworks."""
     under = itertools.takewhile(lambda place: place.file and not is_source_file(place.file), list(stack)[::-1])
     return next((place for place in under if is_followed_file(place.file or "")), None)
 
 
 def running_stack() -> list[Location]:
-    """From the outermost frame inward."""
+    """Return the current stack, outermost frame first."""
     return [place_of(frame) for frame, _ in traceback.walk_stack(sys._getframe(1))][::-1]
 
 
@@ -156,8 +161,11 @@ def place_of(frame: types.FrameType) -> Location:
 
 
 def _waiting_for_backward() -> types.FrameType | None:
-    """A backward pass runs on a thread that Python did not start, while the thread that asked for it waits."""
+    """Return the user's frame that is waiting for the backward pass, if this is autograd's thread.
+
+    A backward pass runs on a thread that Python did not start, while the thread that asked for it waits.
+    """
     if not isinstance(threading.current_thread(), threading._DummyThread):
         return None
-    waiting = [each for each in sys._current_frames().values() if each.f_code.co_name.endswith("run_backward")]
+    waiting = [frame for frame in sys._current_frames().values() if frame.f_code.co_name.endswith("run_backward")]
     return users_frame(waiting[0]) if len(waiting) == 1 else None

@@ -1,4 +1,4 @@
-"""Tell quickly whether anything that the captured code read has changed."""
+"""Checks quickly whether anything that the captured code read has changed."""
 
 import collections
 import contextlib
@@ -16,17 +16,18 @@ from .routes import Route, Routes
 from .scan import address_of, describe
 from .walk import PLAIN
 
-# These reads give a new object each time, of a type that is safe to compare.
+# These reads return a new object each time, of a type that is safe to compare by value.
 _COMPUTED = (Role.LENGTH, Role.CONTENTS, Role.HOOK_COUNT, Role.GROUP_COUNT)
 
 
 class Guards:
-    """It keeps nothing alive, so each check follows the paths afresh. `reads` may be changed through `replace`."""
+    """The guards on a graph's reads. They keep nothing alive, so each check follows the paths again."""
 
     def __init__(self, reads: Iterable[Read]) -> None:
         self.replace(reads)
 
     def replace(self, reads: Iterable[Read]) -> None:
+        """Guard these reads instead of the current ones."""
         self.reads = [
             read
             for read in reads
@@ -51,7 +52,7 @@ class Guards:
             readers = (library.address_reader(read.type) for library in self._libraries)
             return Route((*hops, (next(filter(None, readers), address_of),)), read.then, by_value=True)
         if read.kind is Kind.LAYOUT:
-            # Describing an array is slow, so that is done only for another object.
+            # Describing an array is slow, so the layout is compared only if the object is a different one.
             return Route((*hops, (id,)), read.value_id, by_value=True)
         if read.kind is Kind.FUNCTION:
             return Route((*hops, (getattr, "__code__")), read.then)
@@ -60,7 +61,7 @@ class Guards:
         return Route(hops, read.then, by_value=read.path.role in _COMPUTED)
 
     def changed(self) -> dict[Read, Any]:
-        """The reads that would give something else now, each with what."""
+        """Return the reads that would now give another value, each with that value."""
         if self._compiled is None:
             self._compiled = self._compile()
         with contextlib.ExitStack() as stack:
@@ -72,14 +73,17 @@ class Guards:
                     suspects += map(reads.__getitem__, routes.strays(value))
             if (registered := [library.hooks_registered() for library in self._libraries]) != self._hooks_registered:
                 hooked = [read for read in self._hookless if read.now() not in (0, MISSING)]
-                # A module may lose its hook again unannounced.
+                # A hook can be removed without notice, so keep checking while any module has one.
                 self._hooks_registered = [] if hooked else registered
                 suspects += hooked
             return {read: now for read in suspects if differs(read, now := read.now())}
 
 
 def differs(read: Read, now: Any) -> bool:
-    """A path that leads nowhere is no change, since the code would not get that far, unless the code asked."""
+    """Tell whether `now` differs from the value that was read.
+
+    A missing value is no change, because the code would fail before using it, unless the code allowed for its absence.
+    """
     then: Any = read.then
     if now is MISSING:
         return read.is_optional and then is not MISSING and _has_holder(read) and not _is_equal(then, read.default)
@@ -89,7 +93,7 @@ def differs(read: Read, now: Any) -> bool:
         return address_of(now) != then
     if read.kind is Kind.LAYOUT:
         array = describe(now)
-        # A corner of the captured array is a padded batch.
+        # A leading slice of the captured array is a padded batch, not a change.
         return bool(array and then and array.address == then.address and not array.is_corner_of(then))
     if read.kind is Kind.FUNCTION:
         return type(now) is not types.FunctionType or now.__code__ != then
@@ -107,7 +111,7 @@ def _is_there(value: object) -> bool:
 
 
 def _is_equal(then: Any, now: Any) -> bool:
-    """Only values of known types are compared, since `==` on anything else may run code or launch a kernel."""
+    """Compare two values of known types. `==` on any other type could run the user's code or launch a kernel."""
     if type(now) is not type(then) and not (_is_number(now) and _is_number(then)):
         return False
     return then is not MISSING and bool(now == then or (now != now and then != then))

@@ -1,4 +1,4 @@
-"""Holding the owners of what a graph uses, and telling when nobody else does."""
+"""References to the Python objects that own a graph's memory, which tell when an owner is dropped or moved."""
 
 import functools
 import sys
@@ -10,14 +10,14 @@ from .. import integrations
 from ..model.location import Location
 from .files import users_place
 
-# Graphs share one hold on each owner, so that one graph's reference is never taken for the user's.
+# Graphs share one strong reference to each owner, so that another graph's is never mistaken for the user's.
 _strong: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()
 
 
 class Hold:
-    """A reference to the owner of a buffer: a strong one, or with `retain` off a weak one."""
+    """A reference to the owner of a buffer. It is strong if `retain` is set, and otherwise weak."""
 
-    # How many weakly held owners have died. While it stands still, nobody need ask each of them.
+    # This counts the weakly held owners that have died. While it is unchanged, no owner needs to be checked.
     deaths = 0
 
     def __init__(self, owner: object, retain: bool) -> None:
@@ -40,7 +40,7 @@ class Hold:
 
     @property
     def dropped_at(self) -> Location | None:
-        return next(iter(self._dropped_at), None)
+        return self._dropped_at[0] if self._dropped_at else None
 
     @property
     def has_died(self) -> bool:
@@ -48,7 +48,7 @@ class Hold:
 
     @property
     def memory_is_gone(self) -> bool:
-        """The owner has died, or was resized and so moved."""
+        """Tell whether the owner has died, or was resized and so moved."""
         if (owner := self.owner) is None:
             return self.reference is not None
         return _storage_address(owner) != self.address
@@ -60,7 +60,7 @@ class Hold:
         return not any(library.views_of(self._owner) for library in integrations.loaded())
 
     def count_views(self) -> int:
-        """It grows by one for each view of the owner that the program makes and keeps."""
+        """Return a count that grows by one for each view of the owner that the program creates and keeps."""
         if (owner := self.owner) is None:
             return 0
         return sys.getrefcount(owner) + sum(library.views_of(owner) for library in self._libraries)
@@ -70,7 +70,7 @@ class Hold:
 
 
 class Holds:
-    """Tells quickly which of many owners have died or moved. Those at the `guarded` addresses need only be alive."""
+    """A set of owners that is quick to check. Owners at `guarded` addresses are checked only for being alive."""
 
     def __init__(self, holds: list[Hold], guarded: set[object]) -> None:
         self._holds = list(dict.fromkeys(holds))
@@ -78,6 +78,7 @@ class Holds:
         self._deaths_when_all_lived: int | None = None
 
     def lost(self) -> tuple[int, ...]:
+        """Return the indices of the owners whose memory is gone."""
         deaths = Hold.deaths
         if deaths != self._deaths_when_all_lived and not any(hold.has_died for hold in self._holds):
             self._deaths_when_all_lived = deaths
@@ -94,7 +95,7 @@ def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:
 
 
 def _note_place(places: list[Location | None], where: Callable[[], Location | None], _: object) -> None:
-    # This also runs while Python shuts down, and takes modules apart.
+    # This callback also runs while Python shuts down and clears module globals.
     try:  # noqa: SIM105
         Hold.deaths += 1
         places.append(where())
@@ -107,5 +108,5 @@ def _storage_address(owner: Any) -> int | None:
     return next((address for address in addresses if address is not None), None)
 
 
-# Measured, since what getrefcount adds for its own argument differs between Python versions.
+# The baseline is measured, because what getrefcount adds for its own argument differs between Python versions.
 _UNSHARED = Hold(object(), retain=True)._references()

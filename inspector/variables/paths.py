@@ -1,4 +1,4 @@
-"""The way from a variable to something inside it, and the variables that such ways begin at."""
+"""Paths from a variable to something inside it, and the root variables at which they start."""
 
 import functools
 import re
@@ -15,7 +15,7 @@ MISSING: Any = type("Missing", (), {"__repr__": lambda self: "not set"})()
 
 
 class Path:
-    """The way from a variable to something inside it, as in `model[0].weight`. Paths compare by their names."""
+    """The path from a variable to something inside it, such as `model[0].weight`. Paths compare by name."""
 
     __slots__ = ("name", "root", "steps")
 
@@ -45,17 +45,17 @@ class Path:
 
 
 def is_roundabout(name: str) -> bool:
-    """Whether the path goes through a closure, a bound method, a caller's frame or an object with no name."""
+    """Tell whether the path goes through a closure, a bound method, a caller's frame or an unnamed object."""
     return bool(re.search(r"(^|\.)<\w+>|\.__(self|func|wrapped)__", name))
 
 
 def without_closures(name: str) -> str:
-    """`inputs["ids"]` for `forward.<inputs>["ids"]`, which is how the code itself spells it."""
+    """Return the path as the code itself spells it: `inputs["ids"]` for `forward.<inputs>["ids"]`."""
     return re.sub(r"^.*\.<(\w+)>'*", r"\1", name)
 
 
 def follow_steps(value: Any, steps: Iterable[Step]) -> Any:
-    """Gives MISSING if the steps no longer lead anywhere."""
+    """Return the value that the steps lead to, or MISSING if they no longer lead anywhere."""
     try:
         for step in steps:
             if not step.via:
@@ -69,23 +69,23 @@ def follow_steps(value: Any, steps: Iterable[Step]) -> Any:
 
 
 class Root:
-    """A variable that captured code read. It holds nothing alive.
+    """A variable that the captured code read. It keeps nothing alive.
 
-    Its value is that of the first of its `sources` that has one, else that of the caller's name which it was `fed_by`,
-    and else the `old` object, for as long as that lives.
+    Its value comes from the first of its `sources` that has one. Failing that, it comes from the caller's variable that
+    was passed for it (`fed_by`), and finally from the `old` object for as long as that lives.
     """
 
     def __init__(self, name: str, sources: list[Callable[[], object]], old: Callable[[], object] | None) -> None:
         self.name, self.sources, self.old = name, sources, old
         self.fed_by: tuple[Root, Path] | None = None
-        # The id of the value that the code read.
+        # This is the id of the value that the code read.
         self.value_id = 0
-        # The namespace that a global is in, and its name there.
+        # For a global, this is its namespace and its name there.
         self.home: tuple[dict[str, Any], str] | None = None
 
     @property
     def is_nameless(self) -> bool:
-        """No variable is known to lead to its object, which goes by its class, as in `<Config>`."""
+        """Tell whether no variable is known to refer to the object, which is then named by class, as `<Config>`."""
         return self.name.startswith("<")
 
     def get(self) -> Any:
@@ -100,11 +100,11 @@ class Root:
         return follow_steps(self.get(), path.steps)
 
     def pin(self) -> None:
-        """From now on it stands for its old object, whatever becomes of the name."""
+        """Make the root stand for its old object from now on, even if the name is reassigned."""
         self.sources, self.fed_by = [], None
 
     def users_name_of(self, path: Path) -> str:
-        """A helper's parameter gives way to the name that its caller passed."""
+        """Return the path's name, with a helper's parameter replaced by the name that its caller passed."""
         if self.fed_by is None:
             return path.name
         caller, fed = self.fed_by
@@ -112,7 +112,7 @@ class Root:
 
 
 def weak_reference(value: Any) -> Callable[[], Any] | None:
-    """What gives the value while it lives, and then MISSING. None if it cannot be referred to weakly."""
+    """Return a getter that gives the value while it lives and then MISSING, or None if it has no weak references."""
     try:
         reference = (weakref.WeakMethod if type(value) is types.MethodType else weakref.ref)(value)
     except TypeError:

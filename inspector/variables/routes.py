@@ -1,7 +1,7 @@
-"""Follow thousands of names at once, and tell which no longer lead where they did.
+"""Follows thousands of paths at once, and tells which no longer lead to the expected value.
 
-Routes are compiled to straight-line Python, which is twice as quick as any loop over them. Its source holds only
-numbered names: every key and value of the user's is passed in.
+Routes are compiled to straight-line Python, which is twice as fast as any loop over them. The generated source has only
+numbered names, and every key and value of the user's is passed in.
 """
 
 import collections
@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from ..integrations.values import Hop
 from ..interrupts import raise_if_from_signal_handler
 
-# Compiling a long function takes much memory, and one broken route slows all those of its batch.
+# Routes are batched, because compiling a long function takes much memory, and a broken route slows its whole batch.
 _BATCH = 512
 
 
 class Route(NamedTuple):
-    """From some value, by hops, to what is `expected`: that very object, or with `by_value` an equal one."""
+    """A sequence of hops that should lead to the `expected` object, or with `by_value` to an equal one."""
 
     hops: tuple[Hop, ...]
     expected: object
@@ -37,16 +37,16 @@ class Route(NamedTuple):
 
 
 class Routes:
-    """It keeps nothing on the way alive."""
+    """A compiled set of routes from one starting value. The objects along the routes are not kept alive."""
 
     def __init__(self, routes: Iterable[Route]) -> None:
-        # Routes that begin alike go into one batch.
+        # Sorting puts routes with the same prefix into one batch.
         numbers: dict[object, int] = collections.defaultdict(itertools.count().__next__)
-        numbered = sorted(enumerate(routes), key=lambda each: [numbers[part] for part in each[1].hops])
+        numbered = sorted(enumerate(routes), key=lambda pair: [numbers[part] for part in pair[1].hops])
         self._batches = [_Batch(dict(numbered[at : at + _BATCH])) for at in range(0, len(numbered), _BATCH)]
 
     def strays(self, start: object) -> list[int]:
-        """The indexes of the routes that no longer lead from `start` to what was expected."""
+        """Return the indexes of the routes that no longer lead from `start` to the expected value."""
         return [index for batch in self._batches for index in batch.strays(start)]
 
 
@@ -57,7 +57,7 @@ class _Batch:
         self._constants: list[object] = []
         body = list(self._lines("start", list(routes), 0))
         # A function's first 256 locals are quicker to reach than the rest.
-        places = [f"at{depth}" for depth in range(1 + max(len(each.hops) for each in routes.values()))]
+        places = [f"at{depth}" for depth in range(1 + max(len(route.hops) for route in routes.values()))]
         head = ["def follow(start, constants, strays):", f"{' = '.join(places)} = None"]
         head.append(f"[{', '.join(self._names.values())}] = constants")
         self._follow = _compiled("\n ".join(head + body))
@@ -78,11 +78,13 @@ class _Batch:
         return self._names[id(value)]
 
     def _lines(self, expression: str, indexes: list[int], depth: int) -> Iterator[str]:
-        """For routes whose first `depth` hops are the same, and are taken once, by `expression`."""
+        """Yield the checks for routes that share their first `depth` hops, which `expression` evaluates once."""
         ending = [index for index in indexes if len(self._routes[index].hops) == depth]
         onward: dict[Hop, list[int]] = {}
-        for index in (each for each in indexes if len(self._routes[each].hops) > depth):
-            onward.setdefault(self._routes[index].hops[depth], []).append(index)
+        for index in indexes:
+            hops = self._routes[index].hops
+            if len(hops) > depth:
+                onward.setdefault(hops[depth], []).append(index)
         if len(ending) + len(onward) > 1 or any(hasattr(function, "inline") for function, *_ in onward):
             yield f"at{depth} = {expression}"
             expression = f"at{depth}"
@@ -102,7 +104,7 @@ class _Batch:
 
 @functools.lru_cache(maxsize=64)
 def _compiled(source: str) -> Callable[..., None]:
-    """The graphs of a family have the same source."""
+    """Compile a batch. The result is cached, because the graphs of a family generate the same source."""
     namespace: dict[str, Any] = {}
     exec(compile(source, f"{__file__}:follow", "exec"), namespace)
     return namespace["follow"]

@@ -1,4 +1,4 @@
-"""Look through the user's variables for arrays, addresses and plain values, within a budget."""
+"""Searches the user's variables for arrays, addresses and plain values, within a budget."""
 
 import contextvars
 import ctypes
@@ -32,29 +32,30 @@ _SMALL_BYTES = 256
 
 @dataclass
 class Scan:
-    """What the variables led to at one moment. It holds the owners of their arrays."""
+    """What the variables referred to at one moment. A scan keeps the owners of its arrays alive."""
 
     arrays: list[tuple[Path, Array]] = field(default_factory=list)
-    # Integers and CUdeviceptrs that may be addresses: arrays of unknown size.
+    # Integers and CUdeviceptrs that may be addresses are listed as arrays of unknown size.
     addresses: list[tuple[Path, Array]] = field(default_factory=list)
     plain: dict[Path, object] = field(default_factory=dict)
     lengths: dict[Path, int] = field(default_factory=dict)
-    # Objects that own kernels: a library's, or any with a finalizer and these handles among its attributes.
+    # These objects own kernels: a library's, or any with a finalizer and the given handles among its attributes.
     code_owners: list[tuple[Path, object, set[int] | None]] = field(default_factory=list)
-    # The names of libraries' modules and optimisers, by id.
+    # This maps the id of each library module or optimiser to its name.
     names: dict[int, str] = field(default_factory=dict)
-    # The type and the id of each value that is not plain, and the ways to libraries' graph objects, by id or handle.
+    # `kinds` and `ids` have the type and id of each value that is not plain. `graphs` has the paths to libraries' graph
+    # objects, by id or handle.
     kinds: dict[Path, type] = field(default_factory=dict)
     ids: dict[Path, int] = field(default_factory=dict)
     graphs: dict[int, list[Path]] = field(default_factory=dict)
     autograd_holders: list[str] = field(default_factory=list)
     generators: list[Any] = field(default_factory=list)
     cut_short: list[str] = field(default_factory=list)
-    # What could not be looked into, each with the type of the error.
+    # This maps each path that could not be searched to the type of the error.
     failed: dict[str, str] = field(default_factory=dict)
 
     def add_missing(self, other: "Scan") -> None:
-        """Take over what `other` has under paths that this one lacks."""
+        """Add the entries of `other` whose paths this scan lacks."""
         for name, found in vars(other).items():
             mine = getattr(self, name)
             if isinstance(found, dict):
@@ -72,9 +73,10 @@ def scan_variables(
     extra: dict[str, object] | None = None,
     only_first: bool = False,
 ) -> Scan:
-    """All that the names in `first` lead to comes first."""
+    """Scan the variables named in `first`, then the others unless `only_first` is set, and then `extra`."""
     variables = variables.current()
-    scanner, preferred = Scanner(variables.namespace.get("__name__")), dict.fromkeys(first)
+    scanner = Scanner(variables.namespace.get("__name__"))
+    preferred = dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
         scanner.opens_modules = names is preferred
@@ -88,10 +90,10 @@ def holds_device_array(value: object) -> bool:
 
 
 class Scanner(Walk[Path]):
-    """Fills in `found`. `users_module` names the module whose classes are the user's own.
+    """A walk that fills in the scan `found`. `users_module` names the module whose classes are the user's own.
 
-    While it `stays_with_libraries`, it opens only what a library's code could use by itself. Followed code reports
-    its own reads of the rest. One config object would otherwise lead to a whole engine.
+    While `stays_with_libraries` is set, the walk opens only what a library's code could use by itself, because followed
+    code reports its own reads. One config object would otherwise lead to a whole engine.
     """
 
     def __init__(self, users_module: object) -> None:
@@ -116,7 +118,7 @@ class Scanner(Walk[Path]):
         self._holder = None
 
     def note(self, path: Path, value: object) -> None:
-        """Take in one value, without what is inside it."""
+        """Record one value, without opening it."""
         self._holder = None
         if self._note(path, value) and any(library.forward_of(value) for library in self._libraries):
             self._name_module(path, value)
@@ -143,7 +145,7 @@ class Scanner(Walk[Path]):
         if kind in PLAIN or issubclass(kind, np.number | np.bool_):
             self.found.plain[path] = value if kind in PLAIN else value.item()
             return False
-        if any(each.is_graph(value) for each in self._libraries):
+        if any(known.is_graph(value) for known in self._libraries):
             self.found.graphs.setdefault(id(value), []).append(path)
             return False
         if handle := owners.handle_in(value):
@@ -157,10 +159,15 @@ class Scanner(Walk[Path]):
         if generators.state_of(value):
             self.found.generators.append(value)
             return False
-        library = next((each for each in self._libraries if each.is_array(value)), None)
+        library = next((known for known in self._libraries if known.is_array(value)), None)
         if library and library.holds_autograd_graph(value):
             self.found.autograd_holders.append(path.name)
-        array = library.describe(value) if library else None if kind in (list, dict) else values.describe(value)
+        if library:
+            array = library.describe(value)
+        elif kind in (list, dict):
+            array = None
+        else:
+            array = values.describe(value)
         if array and array.address and array.nbytes:
             self.found.arrays.append((path, array))
             if contents := small_contents(array):
@@ -179,7 +186,7 @@ class Scanner(Walk[Path]):
             return
         room = min(MOST_ITEMS, self._budget) if len(path.steps) < MOST_DEPTH else 0
         parts = list(itertools.islice(self._parts(path, value), room + 1))
-        # A long list of numbers hides no arrays.
+        # A long list of numbers contains no arrays, so cutting it short is not reported.
         if len(parts) > room and not all(type(part) in PLAIN for _, part in parts):
             self.found.cut_short.append(path.name)
         elif len(parts) > room:
@@ -197,12 +204,9 @@ class Scanner(Walk[Path]):
                 yield from parts
                 return
         if issubclass(kind, types.ModuleType):
-            settings = (
-                each for each in list(vars(value).items()) if not isinstance(each[1], type | types.FunctionType)
-            )
-            yield from (
-                (values.attribute_step(value, name, False), part) for name, part in settings if name[:2] != "__"
-            )
+            for name, part in list(vars(value).items()):
+                if not isinstance(part, type | types.FunctionType) and not name.startswith("__"):
+                    yield values.attribute_step(value, name, False), part
             return
         if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
@@ -216,7 +220,9 @@ class Scanner(Walk[Path]):
     def _attributes(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
         is_class = issubclass(type(value), type)
         is_users = (value if is_class else type(value)).__module__ == self._users_module
-        parts = (dict(vars(value)) if is_users else {}) if is_class else values.attributes(value)
+        if is_class and not is_users:
+            return
+        parts = dict(vars(value)) if is_class else values.attributes(value)
         if parts and values.has_finalizer(value):
             handles = {int(part) for part in parts.values() if type(part) is int or memory.is_code_handle(part)}
             self.found.code_owners.append((path, value, handles))
@@ -227,19 +233,16 @@ class Scanner(Walk[Path]):
 
 
 def small_contents(array: Array | None) -> HostContents | None:
-    """Memory that no array owns may be gone, and is never read."""
+    """Return the contents of a small host array, or None. Memory with no owner may be gone, and is never read."""
     if array and array.on_host and array.owner is not None and 0 < array.nbytes <= _SMALL_BYTES:
         dtype = array.dtype or ("uint8" if isinstance(array.owner, bytes) else None)
-        return (
-            HostContents(ctypes.string_at(array.address, array.nbytes), dtype, array.shape, array.strides)
-            if dtype
-            else None
-        )
+        if dtype:
+            return HostContents(ctypes.string_at(array.address, array.nbytes), dtype, array.shape, array.strides)
     return None
 
 
 def describe(value: Any) -> Array | None:
-    """None too for an array that fails to say where its memory is, as a closed or half-made one may."""
+    """Describe an array. Return None for any other value, or for a closed or half-built array that raises."""
     library = next((library for library in integrations.loaded() if library.is_array(value)), None)
     try:
         return library.describe(value) if library else values.describe(value)
@@ -249,13 +252,13 @@ def describe(value: Any) -> Array | None:
 
 
 def package_of(value: object) -> str:
-    """That of its most basic class, since the user's own may be a subclass."""
+    """Return the package of the value's most basic class, because the user's own class may be a subclass."""
     modules = (str(kind.__module__) for kind in type(value).__mro__[-2::-1] if kind.__module__ != "typing")
     return next(modules, "").partition(".")[0]
 
 
 def address_of(value: Any) -> int | None:
-    """The address of an array or of a raw pointer."""
+    """Return the address of an array or of a raw pointer."""
     if memory.is_pointer(value) or type(value) is int:
         return int(value)
     if type(value) is ctypes.c_void_p:
@@ -264,19 +267,19 @@ def address_of(value: Any) -> int | None:
 
 
 def follow(variables: Variables, path: Path) -> object:
-    """Where the path leads now; MISSING if nowhere."""
+    """Return the value that the path leads to now, or MISSING."""
     return follow_steps(variables.current().get(path.root), path.steps)
 
 
 def scan_frame(frame: types.FrameType, variables: Variables | None = None) -> Scan:
-    """Of the variables that its code mentions."""
+    """Scan the variables that the frame's code mentions."""
     code = frame.f_code
     names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names)
     return scan_variables(variables or FrameVariables(frame), names, only_first=True)
 
 
 def assign(variables: Variables, path: Path, value: object) -> bool:
-    """False where that cannot be done, as in a tuple. Assigning MISSING deletes."""
+    """Assign to the path, or delete it for MISSING. Return False if that is impossible, as in a tuple."""
     if not path.steps:
         variables.set(path.root, value)
         return True
@@ -288,11 +291,15 @@ def assign(variables: Variables, path: Path, value: object) -> bool:
         return False
     elif isinstance(holder, dict) or holder is os.environ:
         base: Any = dict if isinstance(holder, dict) else type(holder)
-        base.pop(holder, key[0], None) if value is MISSING else base.__setitem__(holder, key[0], value)
+        if value is MISSING:
+            base.pop(holder, key[0], None)
+        else:
+            base.__setitem__(holder, key[0], value)
     elif isinstance(holder, list):
         list.__setitem__(holder, key[0], value)
     elif value is not MISSING:
-        (setattr if isinstance(holder, type | threading.local) else object.__setattr__)(holder, key[0], value)
+        set_attribute = setattr if isinstance(holder, type | threading.local) else object.__setattr__
+        set_attribute(holder, key[0], value)
     return True
 
 

@@ -1,4 +1,4 @@
-"""The code whose lines a graph's nodes are given, and that code's variables."""
+"""The captured code, whose line numbers a graph's nodes get, and that code's variables."""
 
 import ast
 import ctypes
@@ -24,7 +24,7 @@ _ENDS_A_CAPTURE = ("capture_end", "end_capture", "end_building", "cuStreamEndCap
 class Variables:
     """A namespace of globals, and closure cells that hide globals of the same name.
 
-    `foreign` has the variables of other modules and frames that the code uses, by the names that they are shown under.
+    `foreign` has the variables of other modules and frames that the code uses, under their display names.
     """
 
     namespace: dict[str, Any]
@@ -42,10 +42,11 @@ class Variables:
             return MISSING
 
     def set(self, name: str, value: object) -> None:
-        """Setting MISSING unbinds the name."""
+        """Assign to a variable. Assigning MISSING unbinds the name."""
         if name in self.foreign and name not in self.cells:
             if home := self.foreign[name].home:
-                Variables(home[0]).set(home[1], value)
+                namespace, global_name = home
+                Variables(namespace).set(global_name, value)
         elif name in self.cells:
             self.cells[name].cell_contents = value
             if value is MISSING:
@@ -56,25 +57,22 @@ class Variables:
             self.namespace[name] = value
 
     def current(self) -> "Variables":
-        """As they are now, for one scan."""
+        """Return the variables as they are now, for use in one scan."""
         return self
 
     def root(self, name: str) -> Root:
         return self.foreign.get(name) or Root(name, [lambda: self.current().get(name)], None)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(
-            dict.fromkeys(
-                [*self.cells, *self.foreign, *(name for name in list(self.namespace) if isinstance(name, str))]
-            )
-        )
+        global_names = [name for name in list(self.namespace) if isinstance(name, str)]
+        return iter(dict.fromkeys([*self.cells, *self.foreign, *global_names]))
 
 
 class FrameVariables(Variables):
-    """The globals of a running function, and its locals. It keeps no local alive.
+    """The globals and locals of a running function. No local is kept alive.
 
-    Once the function has returned, those of its locals that live on, such as `self`, are still known. With
-    `any_call`, a later call of the same function counts as the same one.
+    After the function returns, the locals that live on, such as `self`, are still known. With `any_call`, a later call
+    of the same function counts as the same call.
     """
 
     def __init__(self, frame: types.FrameType, any_call: bool = False) -> None:
@@ -105,45 +103,42 @@ class FrameVariables(Variables):
         # A method that is running for another object says nothing about this one.
         if not found or (outliving.get("self") is not None and found.get("self") is not outliving["self"]):
             found = {name: MISSING if value is None else value for name, value in outliving.items()}
-        # A local that the capture read knows better what it stands for now.
+        # A local that the capture read has a root in `foreign`, which tracks its current value better.
         cells = {name: types.CellType(value) for name, value in found.items() if name not in self.foreign}
         return Variables(self.namespace, cells, self.foreign)
 
     def set(self, name: str, value: object) -> None:
-        """A running function's locals are never written."""
-        if name in self.foreign or name not in (
-            *self._code.co_varnames,
-            *self._code.co_cellvars,
-            *self._code.co_freevars,
-        ):
+        """Assign to a variable, unless it is a local of the running function."""
+        local_names = (*self._code.co_varnames, *self._code.co_cellvars, *self._code.co_freevars)
+        if name in self.foreign or name not in local_names:
             super().set(name, value)
 
 
 @dataclass(kw_only=True)
 class Scope:
-    """The code that a graph was made by, with its source and its variables. A node's line is a line of `codes`."""
+    """The code that created a graph, with its source and its variables. A node's line is a line of `codes`."""
 
     name: str
     codes: tuple[types.CodeType, ...]
     variables: Variables
-    # Masked, since it is shown and saved.
+    # The source is masked, because it is shown and saved.
     source: dict[int, str]
-    # None for a `%%cudagraph` cell.
+    # The file is None for a `%%cudagraph` cell.
     file: str | None = None
-    # Variables that count as read, though no code loads them.
+    # These variables count as read, although no code loads them.
     arguments: tuple[str, ...] = ()
-    # For a frame that is already running: the lines of it that the capture covers.
+    # For a frame that is already running, these are the lines that the capture covers.
     lines: range | None = None
-    # Whether the capture is all inside one call that a library is making for that frame.
+    # This is True if the whole capture is inside one library call that the frame makes.
     is_one_statement: bool = False
-    # The end of `lines` is a guess, since a helper may end the capture sooner.
+    # This is True if the end of `lines` is a guess, because a helper may end the capture sooner.
     is_open_ended: bool = False
 
     @classmethod
     def of_frame(cls, frame: types.FrameType, name: str = "graph", one_statement: bool = False) -> "Scope":
-        """For a capture that the frame has just begun: its `with` block, or else up to where it ends a capture.
+        """Return the scope of a capture that the frame has just begun: its `with` block, or up to the capture's end.
 
-        With `one_statement`, the capture is all inside the call that the frame is making.
+        With `one_statement`, the whole capture is inside the call that the frame is making.
         """
         code, text = frame.f_code, linecache.getlines(frame.f_code.co_filename, frame.f_globals)
         first, last, is_open_ended = _extent("".join(text), frame.f_lineno, one_statement)
@@ -162,7 +157,7 @@ class Scope:
         )
 
     def drop_source_after(self, last_line_run: int) -> None:
-        """Once the capture is over, leave out of `source` the rest of the script, which it did not cover."""
+        """Remove from `source` the lines after the last one that ran, which the finished capture did not cover."""
         if self.lines and self.is_open_ended:
             for line in range(last_line_run + 1, self.lines.stop):
                 self.source.pop(line, None)
@@ -170,52 +165,57 @@ class Scope:
 
 @functools.lru_cache(maxsize=64)
 def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | None, bool]:
+    """Return the first and last lines of a capture that begins at `line`, and True if the last is a guess."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
         nodes = []
-    around = [each for each in nodes if isinstance(each, ast.stmt) and each.lineno <= line <= (each.end_lineno or 0)]
+    around = [node for node in nodes if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0)]
     if one_statement:
         return (around[-1].lineno, around[-1].end_lineno, False) if around else (line, line, False)
     for block in around:
         if isinstance(block, ast.With) and line <= (block.items[-1].context_expr.end_lineno or 0):
             return block.lineno, block.end_lineno, False
-    mentions = (each for each in nodes if isinstance(each, ast.Attribute | ast.Name))
-    ends = (each.lineno for each in mentions if getattr(each, "attr", getattr(each, "id", "")) in _ENDS_A_CAPTURE)
-    return line, min((each for each in ends if each >= line), default=None), True
+    mentions = (node for node in nodes if isinstance(node, ast.Attribute | ast.Name))
+    ends = (node.lineno for node in mentions if getattr(node, "attr", getattr(node, "id", "")) in _ENDS_A_CAPTURE)
+    return line, min((end for end in ends if end >= line), default=None), True
 
 
 def block_heads(frame: types.FrameType, line: int) -> set[str]:
-    """The names in the first lines of the `with` blocks around that line."""
+    """Return the names in the headers of the `with` blocks around the line."""
     try:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))
     except SyntaxError:
         return set()
     blocks = (
-        each for each in ast.walk(tree) if isinstance(each, ast.With) and each.lineno <= line <= (each.end_lineno or 0)
+        node for node in ast.walk(tree) if isinstance(node, ast.With) and node.lineno <= line <= (node.end_lineno or 0)
     )
     return {
-        each.id for block in blocks for item in block.items for each in ast.walk(item) if isinstance(each, ast.Name)
+        node.id for block in blocks for item in block.items for node in ast.walk(item) if isinstance(node, ast.Name)
     }
 
 
 def locals_of(frame: types.FrameType, is_this_threads: bool) -> dict[str, Any]:
-    """A function's local variables; none for the top level of a module or cell. Not for that frame's trace function."""
+    """Return a function frame's locals, or nothing for a module or cell.
+
+    Do not call from the frame's trace function.
+    """
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return {}
     view = frame.f_locals
     found = dict(view)
-    # Reading them left a copy on the frame, which would keep its arrays alive after a `del`.
+    # Reading `f_locals` left a copy on the frame, which would keep its arrays alive after a `del`.
     if sys.version_info < (3, 13) and (is_this_threads or frame.f_trace is None):
         if is_this_threads:
-            # Or else a tracer would make the copy again. Another thread may have moved on since the reading.
+            # Without this call a tracer would make the copy again. It is unsafe for another thread's frame, which may
+            # have moved on.
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
         view.clear()
     return found
 
 
 def local_of_running_call(code: types.CodeType, receiver_id: int, name: str) -> object:
-    """A local of the innermost running call of that function whose `self` has that id. MISSING if there is none."""
+    """Return a local of the innermost running call of `code` whose `self` has that id, or MISSING."""
     frame = sys._getframe(1).f_back
     while frame:
         if frame.f_code is code and id((found := locals_of(frame, True)).get("self", MISSING)) == receiver_id:

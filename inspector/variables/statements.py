@@ -1,4 +1,4 @@
-"""Find the statement in the user's source that changes a name, where only one can have."""
+"""Finds the statement in the user's source that changed a name, if only one statement can have done so."""
 
 import ast
 import functools
@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 from ..model.location import Location
 
-# torch's methods that give an array other memory.
+# These torch methods give an array other memory.
 _MOVING_METHODS = ("resize_", "resize_as_", "set_")
-# Those that may give other memory to all the arrays in a module.
+# These methods may give other memory to all the arrays in a module.
 _CONVERSIONS = ("to", "to_empty", "type", "cuda", "cpu", "half", "bfloat16", "float", "double")
 
 
 class Statement(NamedTuple):
-    """It assigns to `target`, or else calls a `method` of it that moves memory."""
+    """A statement that assigns to `target`, or calls a `method` of it that moves its memory."""
 
     place: Location
     target: str
-    # It may run after any line before this one: its own, or the first after the loops around it.
+    # The statement may run after any line before this one, which is its own or the first after its enclosing loops.
     reach: int
     method: str | None = None
 
@@ -28,31 +28,36 @@ class Statement(NamedTuple):
 def the_one_that_changes(
     name: str, files: Iterable[str], after: Iterable[Location], moves: bool = False
 ) -> Statement | None:
-    """Those in a constructor do not count, nor those that lead up to one of the places in `after`."""
-    ending, limits = _ending(name), {(each.file, each.function): each.line for each in after}
+    """Return the only statement that can have reassigned `name`, or with `moves` moved its memory, or else None.
+
+    Statements in a constructor do not count, nor do assignments that can only run before a place in `after`.
+    """
+    ending = _ending(name)
+    limits = {(place.file, place.function): place.line for place in after}
     possible = [
-        each
+        statement
         for file in set(files)
-        for each in _statements(file, "".join(linecache.getlines(file)))
-        if each.place.function != "__init__" and (moves or each.reach > limits.get((file, each.place.function), 0))
+        for statement in _statements(file, "".join(linecache.getlines(file)))
+        if statement.place.function != "__init__"
+        and (moves or statement.reach > limits.get((file, statement.place.function), 0))
     ]
     methods = _MOVING_METHODS if moves else (None,)
-    found = [each for each in possible if _ending(each.target) == ending and each.method in methods]
-    rivals = [each for each in possible if not moves and _changes_it_indirectly(each, name)]
-    return found[0] if found and len({each.place for each in found + rivals}) == 1 else None
+    found = [statement for statement in possible if _ending(statement.target) == ending and statement.method in methods]
+    indirect = [statement for statement in possible if not moves and _changes_it_indirectly(statement, name)]
+    return found[0] if found and len({statement.place for statement in found + indirect}) == 1 else None
 
 
 def _changes_it_indirectly(statement: Statement, name: str) -> bool:
-    """As `model.fc = head`, `model.half()` and `model.fc.weight.data = new` do to `model.fc.weight`."""
-    holders = [_ending(name[: each.start()]) for each in re.finditer(r"[.\[]", name)]
+    """Tell whether the statement may change `name` indirectly, as `model.half()` may change `model.fc.weight`."""
+    holders = [_ending(name[: separator.start()]) for separator in re.finditer(r"[.\[]", name)]
     if statement.method:
         return _ending(statement.target) in (holders if statement.method in _CONVERSIONS else [_ending(name)])
-    # Any function may have a variable of the same name as the first.
+    # The root variable is skipped, because any function may have an unrelated variable of that name.
     return _ending(statement.target) in holders[1:] or _ending(statement.target.removesuffix(".data")) == _ending(name)
 
 
 def _ending(name: str) -> str:
-    """`.io["x"]` for `self.io['x']`, since the same object has other names elsewhere."""
+    """Return a path's last attribute and keys, `.io["x"]` for `self.io['x']`. The object has other names elsewhere."""
     return re.sub(r"^.*(?=\.\w+(\[[^]]*\])*$)", "", name.replace("'", '"'))
 
 

@@ -1,4 +1,4 @@
-"""Which variables some code reads and assigns, from its bytecode."""
+"""Finds the variables that some code reads and assigns, from its bytecode."""
 
 import types
 from dataclasses import dataclass, field
@@ -12,15 +12,15 @@ from .scope import Scope
 class Usage:
     """The variables that a scope's code reads and assigns.
 
-    Each name has the code's first line that uses it so, or None if a function that it calls does.
+    Each name maps to the first line that reads or assigns it, or to None if a called function does that.
     """
 
-    # Read before the program assigns them, so their earlier values matter. A loop variable is not among them.
+    # These are read before the code assigns them, so their earlier values matter. A loop variable is not among them.
     reads: dict[str, int | None] = field(default_factory=dict)
     assigns: dict[str, int | None] = field(default_factory=dict)
-    # Every attribute and string that the code mentions.
+    # This has every attribute and string that the code mentions.
     words: set[str] = field(default_factory=set)
-    # The first line that assigns each attribute.
+    # This maps each attribute to the first line that assigns it.
     stores: dict[str, int | None] = field(default_factory=dict)
     imports: set[str] = field(default_factory=set)
 
@@ -36,26 +36,29 @@ class Usage:
         return usage
 
     def may_read(self, path: Path, strictly: bool = False) -> bool:
-        """Whether the code may read that part of a variable; or, `strictly`, whether it spells the way out."""
+        """Tell whether the code may read that part of a variable. With `strictly`, it must spell out the path."""
         return path.root in self.reads and all(
             step.word is None or step.word in self.words or step.setting or (step.loose and not strictly)
             for step in path.steps
         )
 
     def add_call(self, code: types.CodeType) -> None:
-        """Take in the words of a function that ran."""
+        """Add the words, imports and attribute stores of a function that ran."""
         self.words |= bytecode.words_of(code)
         for mention in bytecode.mentions(code):
             self._note(mention._replace(line=None), None)
 
     def _add_own(self, code: types.CodeType, lines: range | None) -> None:
-        """With `lines`, the code is a frame that is already running, and its local variables count too."""
+        """Add the scope's own code. With `lines`, the code is a running frame whose local variables count too."""
         if not lines:
             self.words |= bytecode.words_of(code)
-        for each in (each for each in bytecode.mentions(code) if not lines or each.line in lines):
+        for mention in bytecode.mentions(code):
             if lines:
-                self.words.add(each.name)
-            self._note(each, each.name if each.kind in ("global", "free") or (each.kind == "local" and lines) else None)
+                if mention.line not in lines:
+                    continue
+                self.words.add(mention.name)
+            is_variable = mention.kind in ("global", "free") or (mention.kind == "local" and lines)
+            self._note(mention, mention.name if is_variable else None)
 
     def _note(self, mention: bytecode.Mention, variable: str | None) -> None:
         kind, name, verb, line, _ = mention
@@ -70,11 +73,11 @@ class Usage:
 
 
 class UnknownUsage(Usage):
-    """The usage of code that was never seen, as an adopted graph's was not: any variable may have been read."""
+    """The usage of code that was never seen, such as an adopted graph's. Any variable may have been read."""
 
     @property
     def names(self) -> list[str]:
-        """None is more likely than another."""
+        """Return no names, because no variable is more likely to be used than another."""
         return []
 
     def may_read(self, path: Path, strictly: bool = False) -> bool:

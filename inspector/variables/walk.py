@@ -1,4 +1,4 @@
-"""The one walk over the user's objects. It serves naming, guards, and saving and restoring, and runs no user code."""
+"""The walk over the user's objects that naming, guards and checkpoints share. It runs none of the user's code."""
 
 import abc
 import enum
@@ -39,10 +39,10 @@ _WRAPPERS: dict[type, Iterable[str]] = {
 
 
 class Walk(abc.ABC, Generic[Name]):
-    """Breadth first, so that each thing is opened once, under its shortest name."""
+    """A breadth-first walk, which opens each object once, under its shortest name."""
 
     def __init__(self) -> None:
-        # The values too, so that no id is reused meanwhile.
+        # The values are kept too, so that no id is reused during the walk.
         self.visited: dict[int, object] = {}
         self._queue: deque[tuple[Name, object]] = deque()
         self._libraries = integrations.loaded()
@@ -68,19 +68,19 @@ class Walk(abc.ABC, Generic[Name]):
 
     @abc.abstractmethod
     def _note(self, name: Name, value: Any) -> bool:
-        """Hears of each way to a value, and says whether there may be more inside it."""
+        """Record one path to a value, and return True if the value should be opened."""
 
     @abc.abstractmethod
     def _open(self, name: Name, value: Any) -> None:
-        """Adds the parts that matter."""
+        """Call `add` for each part of the value that matters."""
 
     @abc.abstractmethod
     def _failed(self, name: Name, error: Exception) -> None:
-        """That value could not be looked into, which the result must say."""
+        """Record that the value could not be searched, which the result must report."""
 
 
 def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
-    """What a container, a closure or a wrapped function holds. None for any other value."""
+    """Return the items of a container, a closure or a wrapped function, or None for any other value."""
     kind = type(value)
     if issubclass(kind, dict):
         return _items_of(list(dict.items(value)))
@@ -90,7 +90,7 @@ def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
         return (
             (Step(f".{fields[at]}" if fields else f"[{at}]", via=((base.__getitem__, at),)), part) for at, part in items
         )
-    if base := next((each for each in (set, frozenset) if issubclass(kind, each)), None):
+    if base := next((candidate for candidate in (set, frozenset) if issubclass(kind, candidate)), None):
         return ((Step(f"[{at}]"), part) for at, part in enumerate(list(base.__iter__(value))))
     if issubclass(kind, np.ndarray) and (plain := np.asarray(value)).dtype.hasobject:
         return ((Step(f"[{at}]"), part) for at, part in enumerate(plain.ravel().tolist()))
@@ -109,7 +109,10 @@ def _items_of(items: list[tuple[object, object]]) -> Iterator[tuple[Step, object
 
 
 def _labels_of(keys: list[object]) -> list[str] | None:
-    """`num_tokens=4` for each key that is a record: its first number, and the fields that tell it from the rest."""
+    """Return a label such as `num_tokens=4` for each key that is a record, or None if the labels are not unique.
+
+    A label has the record's first number, and the other fields that tell it from the rest.
+    """
     records = list(map(_fields_of, keys))
     names = sorted(records[0], key=lambda name: not records[0][name].isdecimal())
     labels: list[str] = []
@@ -122,7 +125,7 @@ def _labels_of(keys: list[object]) -> list[str] | None:
 
 
 def _fields_of(key: Any) -> dict[str, str]:
-    """The fields of a dataclass or a named tuple that are safe to show, as text."""
+    """Return, as text, the fields of a dataclass or named tuple that are safe to show."""
     kind = type(key)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         fields = dict(zip(kind._fields, tuple.__iter__(key), strict=False))
@@ -137,7 +140,7 @@ def _fields_of(key: Any) -> dict[str, str]:
 
 
 def sequence_base(kind: type) -> Any:
-    return next((each for each in (list, tuple, deque) if issubclass(kind, each)), None)
+    return next((base for base in (list, tuple, deque) if issubclass(kind, base)), None)
 
 
 def _closure_of(function: types.FunctionType) -> Iterator[tuple[Step, object]]:
@@ -149,9 +152,11 @@ def _closure_of(function: types.FunctionType) -> Iterator[tuple[Step, object]]:
 
 def key_step(key: object, index: int) -> Step:
     parts = key if type(key) is tuple else (key,)
-    # Never the repr of an arbitrary key: it could be a tensor.
-    if not all(type(each) in PLAIN for each in parts):
+    # The repr of an arbitrary key is never used, because the key could be a tensor.
+    if not all(type(part) in PLAIN for part in parts):
         return Step(f"[key {index}]", via=values.by_position(index))
-    is_shown = all(reads_as_a_name(each) for each in parts if type(each) is str)
-    text = f"[key {index}]" if not is_shown else f'["{key}"]' if type(key) is str else f"[{key!r}]"
+    is_shown = all(reads_as_a_name(part) for part in parts if type(part) is str)
+    text = f"[key {index}]"
+    if is_shown:
+        text = f'["{key}"]' if type(key) is str else f"[{key!r}]"
     return Step(text, key, True, ((dict.get, key),)) if type(key) is str else Step(text, via=((dict.get, key),))

@@ -1,4 +1,4 @@
-"""Remember a value for a later rerun, without keeping any of the program's arrays or objects alive."""
+"""Remembers a value for a later rerun, without keeping any of the program's arrays or objects alive."""
 
 import functools
 import types
@@ -10,14 +10,14 @@ from ..integrations import values
 from .paths import MISSING, weak_reference
 from .scope import Variables
 
-# Gives the value, or one just like it, or MISSING. A function that is made anew takes its closure's variables from the
-# mapping, as far as that has them.
+# A weak copy returns the value, an equivalent one, or MISSING. A function that has to be rebuilt takes its closure
+# variables from the mapping, where the mapping has them.
 Kept = Callable[[Mapping[str, object]], Any]
 _MOST_DEPTH = 6
 
 
 def keep_weakly(value: Any, depth: int = 0) -> Kept:
-    """What cannot be referred to weakly, or dies as soon as a helper returns, is remembered by its parts."""
+    """Return a weak copy. A value that has no weak references, or is short-lived, is remembered by its parts."""
     kind, keep = type(value), functools.partial(keep_weakly, depth=depth + 1)
     if depth > _MOST_DEPTH:
         return lambda _: MISSING
@@ -49,7 +49,7 @@ def keep_weakly(value: Any, depth: int = 0) -> Kept:
 
 
 def _is_record_of_arrays(value: object) -> bool:
-    """An engine makes such a record of its static buffers for one capture, and drops it afterwards."""
+    """Tell whether the value is a dataclass of arrays, which an engine builds for one capture and then drops."""
     if not hasattr(type(value), "__dataclass_fields__") or values.has_finalizer(value):
         return False
     return any(

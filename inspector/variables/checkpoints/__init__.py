@@ -1,1 +1,4 @@
-"""Saving all that a cell can change, putting it back, and checking that it is as before."""
+"""Saves all the state that a cell can change, restores it, and checks that it is as before.
+
+Start with saved.py. reach.py finds the state, python_state.py restores objects, and contents.py restores arrays.
+"""

@@ -1,4 +1,4 @@
-"""Reading and refilling Python's mutable things, without calling any method that a subclass defines."""
+"""Reads and restores Python's mutable objects, without calling any method that a subclass defines."""
 
 import array
 import functools
@@ -14,7 +14,7 @@ from ...integrations.values import Mutable
 from ..scope import MISSING, Variables
 
 Items = list[tuple[Any, Any]]
-# Whether a key is to be looked after.
+# A key filter tells whether a key is to be saved and restored.
 KeyFilter = Callable[[Any], bool]
 
 
@@ -31,7 +31,10 @@ def items_of(mapping: dict[Any, Any]) -> Items:
 
 
 def mapping(value: Any, wanted: KeyFilter | None = None) -> Mutable:
-    """It is never emptied on the way, since it may be an object's attributes, and other threads go on running."""
+    """Return a reader and writer for a dict, or for its `wanted` keys.
+
+    The writer never empties the dict, because it may be an object's attributes and other threads keep running.
+    """
     base: Any = OrderedDict if issubclass(type(value), OrderedDict) else dict
 
     def read() -> Items:
@@ -45,16 +48,17 @@ def mapping(value: Any, wanted: KeyFilter | None = None) -> Mutable:
                 base.__delitem__(value, key)
         for key, item in saved:
             base.__setitem__(value, key, item)
-        for key, item in () if _identical_items(read(), saved) else saved:
-            # Only their order is left to mend.
-            base.__delitem__(value, key)
-            base.__setitem__(value, key, item)
+        if not _identical_items(read(), saved):
+            # Only the order is still wrong, and reinserting each key mends it.
+            for key, item in saved:
+                base.__delitem__(value, key)
+                base.__setitem__(value, key, item)
 
     return Mutable(read, write, _identical_items)
 
 
 def sequence(value: Any) -> Mutable | None:
-    """For lists, deques, sets, byte arrays and arrays of objects; None for anything else."""
+    """Return a reader and writer for a list, deque, set, byte array or array of objects, or else None."""
     kind = type(value)
     if issubclass(kind, list):
         return Mutable(lambda: list.copy(value), functools.partial(list.__setitem__, value, slice(None)), identical)
@@ -71,7 +75,7 @@ def sequence(value: Any) -> Mutable | None:
             _same_bytes,
         )
     if issubclass(kind, np.ndarray) and (plain := np.asarray(value)).dtype.hasobject:
-        # Copied as objects. The bytes are only compared, which tells whether they are the same objects.
+        # The elements are copied as objects. Their bytes are pointers, so comparing those compares identities.
         return Mutable(plain.copy, functools.partial(np.copyto, plain), lambda a, b: a.tobytes() == b.tobytes())
     return None
 
@@ -93,7 +97,7 @@ def _same_bytes(one: Any, other: Any) -> bool:
 
 
 def _place(read: Callable[[], Any], write: Callable[[Any], object], delete: Callable[[], object]) -> Mutable:
-    """A place for one value, which may be empty."""
+    """Return a reader and writer for a single value. Writing MISSING deletes the value."""
     return Mutable(read, lambda saved: delete() if saved is MISSING else write(saved), operator.is_)
 
 

@@ -1,4 +1,4 @@
-"""Copies of arrays' contents, which can be put back."""
+"""Saves and restores the contents of arrays."""
 
 import ctypes
 import mmap
@@ -16,13 +16,13 @@ from ..scan import describe
 from .reach import Reach
 
 _PIECE_BYTES = 8 << 20
-# An array, and the bytes that it held or is to hold.
+# Contents are an array and the bytes that it held or should hold.
 Contents = tuple[Array, bytes | bytearray]
 
 
 @dataclass
 class ArrayCopy:
-    """One stretch of memory, with its contents once `save` has been called. `source` is the array that it came from."""
+    """A range of memory, with its contents once `save` has been called. `source` is the array that it came from."""
 
     name: str
     array: Array
@@ -40,7 +40,7 @@ class ArrayCopy:
         self.data = read(self.array)
 
     def has_changed(self, read: Callable[[Array], bytes | bytearray]) -> bool:
-        """Piece by piece, so that a large array needs no second copy, and is read only up to its first difference."""
+        """Tell whether the memory differs from the copy. Reading in pieces avoids a second copy, and stops early."""
         address, nbytes = self.array.range
         for start in range(0, nbytes, _PIECE_BYTES):
             piece = Array(address + start, min(_PIECE_BYTES, nbytes - start), on_host=self.array.on_host)
@@ -50,7 +50,7 @@ class ArrayCopy:
 
     @property
     def has_moved(self) -> bool:
-        """Whether the memory was freed or resized, so that its address must not be written."""
+        """Tell whether the memory was freed or resized, so that its address must not be written."""
         if self._hold and self._hold.memory_is_gone:
             return True
         return self._asks_driver and memory.allocation_at(self.array.address) != self._allocation
@@ -65,14 +65,14 @@ def read_array(stream: int, array: Array) -> bytes | bytearray:
 
 
 def write_host(contents: Iterable[Contents]) -> None:
-    """A shared mapping is never written: a file or another process would get the bytes too."""
+    """Write host arrays back, except shared mappings, through which a file or another process would get the bytes."""
     for array, data in contents:
         if not memory.is_shared_mapping(array.range):
             ctypes.memmove(array.address, bytes(data), len(data))
 
 
 def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
-    """Those that can be written."""
+    """Yield an unsaved copy for each writable array that is reachable."""
     for name, value in reach.arrays:
         array = describe(value)
         if array and array.address and array.nbytes and not _is_read_only(value) and not _dangles(array):
@@ -80,7 +80,7 @@ def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
 
 
 def _dangles(array: Array) -> bool:
-    """A view of host memory that its owner has since freed."""
+    """Tell whether the array is a view of host memory that its owner has since freed."""
     if not array.on_host or array.owner is not None:
         return False
     return not memory.is_host_mapped(*array.range) or memory.is_inaccessible(array.address)

@@ -1,4 +1,4 @@
-"""What the rest of the program can change while a cell runs: its threads, queued jobs, tasks and signal handlers."""
+"""Finds what the rest of the program can change while a cell runs: its threads, jobs, tasks and signal handlers."""
 
 import asyncio
 import contextlib
@@ -13,16 +13,16 @@ from ..files import is_users_file
 from ..scope import locals_of
 from .reach import Reach
 
-# The modules whose objects hold work that has not begun.
+# The objects of these modules hold work that has not started yet.
 _SCHEDULERS = re.compile(r"(threading|concurrent\.futures|_?queue|sched|multiprocessing\.pool)\b")
 _SUSPENDED = (types.CoroutineType, types.GeneratorType, types.AsyncGeneratorType, types.CellType)
 
 
 class OthersReach(Reach):
-    """All that code other than the cell's can reach."""
+    """Everything that code other than the cell's can reach."""
 
     def add_running(self) -> None:
-        """Threads and tasks, as they are now."""
+        """Add what the running threads and asyncio tasks can reach now."""
         for thread in threads.others():
             frame = sys._current_frames().get(thread.ident or 0)
             while frame:
@@ -47,13 +47,13 @@ class OthersReach(Reach):
 
     def _open(self, name: str, value: Any) -> None:
         if type(value) in _SUSPENDED or _SCHEDULERS.match(str(type(value).__module__)):
-            # Nothing else looks into a queue without taking from it.
+            # Only the garbage collector can list a queue's items without removing them.
             for part in gc.get_referents(value):
                 self.add(name, part)
         else:
             super()._open(name, value)
 
     def _open_function(self, name: str, function: types.FunctionType) -> None:
-        """A library's code counts too, as when its signal handler sets a flag."""
+        """Open a function. A library's code counts too, because its signal handler may set a flag."""
         self.words.update(function.__code__.co_names)
         super()._open_function(name, function)

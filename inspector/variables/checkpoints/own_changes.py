@@ -1,4 +1,4 @@
-"""What a rerun of ours assigned. That is put back even where another thread can reach it."""
+"""Records what the inspector's own rerun assigned, which is restored even if another thread can reach it."""
 
 import collections
 from typing import Any
@@ -8,15 +8,15 @@ from ...model.addresses import AddressRange
 
 
 class OwnChanges:
-    """It holds what it notes, until `clear`."""
+    """The assignments that a rerun made. The changed objects are kept alive until `clear`."""
 
     def __init__(self) -> None:
-        # By the id of a container or of an object's `__dict__`, the keys that were stored under.
+        # This maps the id of a container, or of an object's `__dict__`, to the keys that were assigned.
         self.keys: dict[int, set[object]] = collections.defaultdict(set)
         self.ranges: list[AddressRange] = []
         self._appended: list[tuple[Any, int]] = []
         self._held: list[object] = []
-        # Whether every statement of the rerun was seen, so that any other change is somebody else's.
+        # This is True if every statement of the rerun was observed, so that other code made any other change.
         self.is_complete = False
 
     def note(self, holder: Any, key: object, is_attribute: bool) -> None:
@@ -29,7 +29,7 @@ class OwnChanges:
         self._appended.append((sequence, index))
 
     def remove_appended(self, sequence: Any) -> None:
-        """From a list that others have added to as well."""
+        """Remove the rerun's own items from a list that other code has appended to as well."""
         for changed, index in reversed(self._appended):
             if changed is sequence and index < len(changed):
                 del changed[index]

@@ -1,4 +1,4 @@
-"""A reading of all the Python state that a cell can reach, which can be put back."""
+"""Saves and restores all the Python state that a cell can reach."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,6 +15,8 @@ USED_BY_OTHERS = "another thread, a task or a signal handler uses it"
 
 
 class _Reading(NamedTuple):
+    """The saved value of one part. `is_ours` is False if other code may change the part, so it is not restored."""
+
     part: Part
     saved: Any
     is_ours: bool = True
@@ -28,39 +30,45 @@ class _Reading(NamedTuple):
 
 
 class PythonState:
-    """What `reach` held when this was made."""
+    """A checkpoint of the Python state in `reach`, taken when the instance is created."""
 
     def __init__(self, reach: Reach) -> None:
         parts = [*reach.parts, *(Part(name, state, state) for name, state in generators.global_states().items())]
         self._readings = [_Reading(part, part.state.read()) for part in parts]
 
     def __len__(self) -> int:
-        return len({id(each.part.holder) for each in self._readings})
+        return len({id(reading.part.holder) for reading in self._readings})
 
     def restore(self, others: Reach, own: OwnChanges, keep_new_names_in: object = None) -> dict[str, str]:
-        """What `others` can change stays, unless it is our `own` change. Returns what is not as before, with why."""
+        """Restore the state, and return the name of each part that is not as before, with the reason.
+
+        A part that `others` can change is left alone, unless the change is one of the rerun's `own`.
+        """
         changed = [
             piece
-            for each in self._readings
-            if (each.saved is not MISSING or each.part.holder is not keep_new_names_in) and each.has_changed
-            for piece in _divided(each, others, own)
+            for reading in self._readings
+            if (reading.saved is not MISSING or reading.part.holder is not keep_new_names_in) and reading.has_changed
+            for piece in _divided(reading, others, own)
         ]
         for part, saved, is_ours in changed:
             if is_ours:
-                # One that fails is named below.
+                # A failed write is reported by the comparison below.
                 with contextlib.suppress(Exception):
                     part.state.write(saved)
             else:
                 own.remove_appended(part.holder)
         return {
-            each.part.name: "it could not be written" if each.is_ours else USED_BY_OTHERS
-            for each in changed
-            if each.has_changed and (each.is_ours or not own.is_complete or id(each.part.holder) in own.keys)
+            reading.part.name: "it could not be written" if reading.is_ours else USED_BY_OTHERS
+            for reading in changed
+            if reading.has_changed and (reading.is_ours or not own.is_complete or id(reading.part.holder) in own.keys)
         }
 
 
 def _divided(reading: _Reading, others: Reach, own: OwnChanges) -> Iterator[_Reading]:
-    """The reading or its pieces, each with whether it is ours alone. A key is theirs if their code spells it out."""
+    """Yield the reading or its pieces, each marked as ours or shared.
+
+    A key is treated as shared if the code of another thread, task or handler mentions it.
+    """
     part, saved, _ = reading
     assigned = own.keys.get(id(part.holder), set())
     if part.is_hidden or (part.key is not None and part.key in assigned):
@@ -71,7 +79,7 @@ def _divided(reading: _Reading, others: Reach, own: OwnChanges) -> Iterator[_Rea
     elif id(part.holder) not in others.visited:
         yield reading
     elif isinstance(part.holder, dict):
-        # Which keys they will add under names that they compute cannot be known, so only the saved ones can be ours.
+        # Other code may add keys with computed names, so only keys that were saved or assigned can be ours.
         our_keys = {key for key, _ in saved if type(key) is str and key not in others.words} | assigned - {None}
         for is_ours in (True, False):
 

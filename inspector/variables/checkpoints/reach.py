@@ -1,4 +1,4 @@
-"""All that some code can reach, whether or not it has done so yet: through objects, functions, classes and modules."""
+"""Finds everything that some code could reach through objects, functions, classes and modules."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ from . import containers
 
 MOST_OBJECTS = 300_000
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
-# With these, code can get at any variable.
+# Code that uses one of these names can reach any variable.
 _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "get_ipython"}
 _SETTERS = {"setattr", "__setattr__", "vars", "__dict__"}
 _MACHINERY = re.compile(
@@ -35,36 +35,36 @@ _MACHINERY = re.compile(
 
 
 class Part(NamedTuple):
-    """One mutable thing. `key` is its name in `holder`, where it is a single place rather than a whole container."""
+    """One piece of mutable state: a whole container, or the single value `key` in `holder`."""
 
     name: str
     holder: object
     state: Mutable
     key: str | None = None
-    # Whether it is state that a library keeps out of sight, such as a tensor's gradient.
+    # This is True for state that a library keeps outside Python attributes, such as a tensor's gradient.
     is_hidden: bool = False
 
 
 class Reach(Walk[str]):
-    """What some code can reach. It calls none of the user's code, but for the array protocols.
+    """The objects that some code can reach. The search runs none of the user's code, except the array protocols.
 
-    The user's functions and classes are followed wholly. Of a module or a library's class, only the attributes that the
-    code spells out are: the rest is that library's own business.
+    The user's functions and classes are followed completely. In a module or a library's class, only the attributes that
+    the code mentions are followed, because the rest is that library's internal state.
     """
 
     def __init__(self) -> None:
         super().__init__()
         self.parts: list[Part] = []
         self.arrays: list[tuple[str, Any]] = []
-        # Integers that may be addresses.
+        # These integers may be addresses.
         self.addresses: list[tuple[str, int]] = []
-        # Each name, and what it is.
+        # This maps the name of each iterator, queue or open file to a description of it.
         self.unrewindable: dict[str, str] = {}
         self.unrewindable_by_id: dict[int, str] = {}
         self.cut_short: list[str] = []
         self.words: set[str] = set()
         self.packages: set[str] = set()
-        # The names of globals that it may use, by the id of their namespace.
+        # This maps the id of a namespace to the globals in it that the code may use.
         self.globals: dict[int, set[str]] = {}
         self._assigned: set[str] = set()
         self._by_word: list[tuple[str, Any, set[str]]] = []
@@ -117,30 +117,34 @@ class Reach(Walk[str]):
     def _open(self, name: str, value: Any) -> None:
         kind = type(value)
         if len(self.visited) > MOST_OBJECTS:
-            return self._failed(variable_of(name))
-        if issubclass(kind, wrapt.FunctionWrapper):
-            return self.add(name, value.__wrapped__)
-        if kind in weakref.ProxyTypes:
-            # It has every method, `__next__` too, and only a bound one tells what it stands for.
+            self._failed(variable_of(name))
+        elif issubclass(kind, wrapt.FunctionWrapper):
+            self.add(name, value.__wrapped__)
+        elif kind in weakref.ProxyTypes:
+            # A proxy has every method, even `__next__`, and only a bound method reveals its referent.
             with contextlib.suppress(ReferenceError, AttributeError):
                 self.add(name, value.__sizeof__.__self__)
-            return None
-        if issubclass(kind, types.ModuleType):
-            return self._open_module(name, value)
-        if issubclass(kind, type):
-            return self._open_class(name, value)
-        if state := generators.state_of(value):
-            return self.parts.append(Part(name, value, state))
-        if what := _cannot_be_rewound(value):
+        elif issubclass(kind, types.ModuleType):
+            self._open_module(name, value)
+        elif issubclass(kind, type):
+            self._open_class(name, value)
+        elif state := generators.state_of(value):
+            self.parts.append(Part(name, value, state))
+        elif what := _cannot_be_rewound(value):
             self.unrewindable_by_id[id(value)] = name
-            return self.unrewindable.update({name: what})
+            self.unrewindable[name] = what
+        else:
+            self._open_instance(name, value)
+
+    def _open_instance(self, name: str, value: Any) -> None:
+        kind = type(value)
         self.packages.update(str(base.__module__).partition(".")[0] for base in kind.__mro__)
         is_librarys = any(library.parts(value) is not None for library in self._libraries)
         if not is_librarys and (_is_machinery(str(kind.__module__)) or values.owns_code(value)):
-            return None
+            return
         self._open_contents(name, value)
         self._open_attributes(name, value)
-        return self.add(f"type({name})" if kind.__name__ == name else kind.__name__, kind)
+        self.add(f"type({name})" if kind.__name__ == name else kind.__name__, kind)
 
     def _open_contents(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -154,14 +158,15 @@ class Reach(Walk[str]):
             self.parts.append(Part(name, value, state))
         if kind is types.FunctionType:
             self._open_function(name, value)
-        # A long list of numbers leads nowhere.
+        # A long list of numbers refers to nothing else, so its items are skipped.
         if kind in (list, tuple) and len(value) >= scan.MOST_ITEMS and set(map(type, value)) <= _ATOMS:
             return
         if (contents := contents_of(value)) is not None:
             for step, part in contents:
                 self.add(name + step.text, part)
-            for key in list(dict.keys(value)) if is_dict else ():
-                self.add(f"a key of {name}", key)
+            if is_dict:
+                for key in list(dict.keys(value)):
+                    self.add(f"a key of {name}", key)
         elif not state and (any(library.is_array(value) for library in self._libraries) or values.describe(value)):
             self.arrays.append((name, value))
 
@@ -184,8 +189,8 @@ class Reach(Walk[str]):
                 self._add_place(f"{name}.<{variable}>", cell, containers.closure_cell(cell), variable)
         self.add(f"{name}.__defaults__", function.__defaults__)
         self.add(f"{name}.__kwdefaults__", function.__kwdefaults__)
-        is_at_home = id(function.__globals__) in self.globals
-        if is_at_home or is_users_file(code.co_filename):
+        has_known_globals = id(function.__globals__) in self.globals
+        if has_known_globals or is_users_file(code.co_filename):
             is_first = next(iter(self.globals), None) in (None, id(function.__globals__))
             self.add_code(code, function.__globals__, "" if is_first else f"{function.__module__}.")
 
@@ -207,7 +212,11 @@ class Reach(Walk[str]):
             self._add_place(f"{name}.{key}", kind, containers.class_attribute(kind, key), key)
 
     def _open_by_word(self, name: str, holder: Any, done: set[str]) -> None:
-        """The user's own may gain an attribute. One that a library gains is its lazy import, and stays."""
+        """Add the attributes of a module or class that the code mentions.
+
+        An attribute that the user's module or class gains is undone. One that a library gains is a lazy import, and
+        stays.
+        """
         is_class = isinstance(holder, type)
         is_users = _is_users_class(holder) if is_class else _is_users_module(holder)
         words = ((self.words & vars(holder).keys()) | (self._assigned if is_users else set())) - done
@@ -227,7 +236,7 @@ def _is_machinery(module: str) -> bool:
 
 
 def _is_users_module(module: object) -> bool:
-    """One with no file is a notebook's, or was made by hand."""
+    """Tell whether a module is the user's. A module with no file or spec is a notebook's, or was created by hand."""
     about = vars(module) if module else {}
     return is_users_file(about["__file__"]) if about.get("__file__") else not about.get("__spec__")
 
@@ -238,6 +247,7 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _cannot_be_rewound(value: Any) -> str | None:
+    """Return a description if the value is a readable file, a queue or an iterator that cannot be restored."""
     kind = type(value)
     if issubclass(kind, io.IOBase):
         with contextlib.suppress(ValueError):
@@ -245,16 +255,17 @@ def _cannot_be_rewound(value: Any) -> str | None:
         return None
     if any(base.__name__ in ("Queue", "SimpleQueue") and not _is_users_class(base) for base in kind.__mro__):
         return "a queue"
-    # An iterator of the user's own keeps its place in attributes, which can be put back.
+    # A user-defined iterator keeps its position in attributes, which can be restored.
     owner = next((base for base in kind.__mro__ if "__next__" in vars(base)), None)
     return "an iterator" if owner and not _is_users_class(owner) else None
 
 
 @functools.lru_cache(maxsize=4096)
 def _names_in(code: types.CodeType) -> tuple[set[str], set[str], set[str]]:
-    """Of it and the functions inside it: the globals, all words, and the attributes that a class or module may gain.
+    """Return the globals, all words, and the assigned attributes of the code and its nested functions.
 
-    A large codebase has too many words to allow for each as such an attribute.
+    The assigned attributes are those that a class or module may gain. A large codebase has too many words to treat
+    every one as such.
     """
     names, words, assigned = set(), set(), set()
     for inner in bytecode.with_nested(code):

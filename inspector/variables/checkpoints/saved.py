@@ -1,4 +1,4 @@
-"""All that a run of a cell can change, saved so that it can be put back and checked."""
+"""Saves everything that a run of a cell can change, restores it, and checks the result."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ Write = Callable[[list[Contents]], None]
 
 @dataclass
 class Restoration:
-    """What a comparison after the restoring found. `left` names all that is not known to be as before, with why."""
+    """The result of a restore. `left` names everything that is not known to be as before, with the reason."""
 
     arrays: int = 0
     objects: int = 0
@@ -39,10 +39,10 @@ class Restoration:
 
 
 class SavedState:
-    """The Python state that `reach` holds, and the contents of `arrays`. Copies go to host memory.
+    """A checkpoint of the Python state in `reach` and of the contents of `arrays`, kept in host memory.
 
-    Of what the rest of the program can reach too, only the memory in `written` is put back.
-    `unsaved` names what the caller left out. `outcome` is the last restoring's, with all that an earlier one left.
+    Memory that the rest of the program can reach too is restored only if it is in `written`, or the rerun wrote it.
+    `unsaved` names what the caller left out. `outcome` is the result of the last restore, plus what earlier ones left.
     """
 
     def __init__(
@@ -56,7 +56,9 @@ class SavedState:
         reading_together: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
         self._reading_together = reading_together
-        self._read, self._write, self._written = read, write, set(written)
+        self._read = read
+        self._write = write
+        self._written = set(written)
         self.own = OwnChanges()
         self._others = OthersReach()
         self._others.add_running()
@@ -70,45 +72,52 @@ class SavedState:
 
     @property
     def is_shared(self) -> bool:
-        """Whether other threads or tasks are running that can reach anything."""
+        """Tell whether any other running thread or task can reach an object."""
         return bool(self._others.visited)
 
     def running(self) -> contextlib.AbstractContextManager[None]:
-        """Around the cell's runs. A signal handler counts only once it has run, since it may reach everything."""
+        """Return a context for the cell's runs. A signal handler may reach anything, so it counts only once it runs."""
         return interrupts.noting_handlers(lambda handler: self._others.add("a signal handler", handler))
 
     def restore(self, wait: Callable[[], str | None] = lambda: None, keep_new_names_in: object = None) -> None:
-        """No interrupt gets in. `wait` waits for the device, and says why if its arrays cannot be put back."""
+        """Restore the checkpoint, with interrupts deferred.
+
+        `wait` waits for the device, and returns the reason if its arrays cannot be restored.
+        """
         with interrupts.uninterruptible():
             problem = wait()
             self._others.add_running()
             left = {**self._unsaved, **self._python.restore(self._others, self.own, keep_new_names_in)}
             objects = len(self._python) - len(left.keys() - self._unsaved.keys())
             copies = list(self.arrays.values())
-            failed = [(each, problem) for each in copies] if problem else self._restore_arrays(copies)
-            left |= {each.name: why for each, why in failed}
+            failed = [(copy, problem) for copy in copies] if problem else self._restore_arrays(copies)
+            left |= {copy.name: why for copy, why in failed}
             self.outcome = Restoration(len(copies) - len(failed), objects, {**self.outcome.left, **left})
             self.own.clear()
 
     def _restore_arrays(self, copies: list[ArrayCopy]) -> list[tuple[ArrayCopy, str]]:
-        """Those that are not as before, each with the reason."""
-        theirs = AddressSet(each.array.range for each in contents.arrays_in(self._others))
-        moved = {id(each): each for each in copies if each.has_moved}
-        failed = [(each, "its memory was freed or resized") for each in moved.values()]
-        changed = self._changed(each for each in copies if id(each) not in moved)
-        kept = {id(each): why for each in changed if (why := self._why_it_stays(each.array, theirs))}
-        if pieces := [(each.array, each.data) for each in changed if id(each) not in kept]:
+        """Restore the arrays, and return those that are still not as before, each with the reason."""
+        shared = AddressSet(copy.array.range for copy in contents.arrays_in(self._others))
+        moved = {id(copy): copy for copy in copies if copy.has_moved}
+        failed = [(copy, "its memory was freed or resized") for copy in moved.values()]
+        changed = self._changed(copy for copy in copies if id(copy) not in moved)
+        kept = {id(copy): why for copy in changed if (why := self._why_it_stays(copy.array, shared))}
+        if pieces := [(copy.array, copy.data) for copy in changed if id(copy) not in kept]:
             self._write(pieces)
-        return failed + [(each, kept.get(id(each), "it changed again")) for each in self._changed(changed)]
+        return failed + [(copy, kept.get(id(copy), "it changed again")) for copy in self._changed(changed)]
 
     def _changed(self, copies: Iterable[ArrayCopy]) -> list[ArrayCopy]:
         with self._reading_together():
-            return [each for each in copies if each.has_changed(self._read)]
+            return [copy for copy in copies if copy.has_changed(self._read)]
 
-    def _why_it_stays(self, array: Array, theirs: AddressSet) -> str | None:
+    def _why_it_stays(self, array: Array, shared: AddressSet) -> str | None:
+        """Return the reason why a changed array must not be restored, or None.
+
+        Device memory that another process has opened through CUDA IPC is not recognised as shared.
+        """
         if array.on_host and memory.is_shared_mapping(array.range):
             return "it is shared memory or a mapped file, which other processes may write"
-        # By address, since they may hold another view of it.
+        # The comparison is by address, because other code may hold another view of the memory.
         is_ours = array.range in self._written or any(span.overlaps(array.range) for span in self.own.ranges)
-        is_theirs = not is_ours and theirs.first_in(array.range) is not None
-        return USED_BY_OTHERS if is_theirs else None
+        is_shared = not is_ours and shared.first_in(array.range) is not None
+        return USED_BY_OTHERS if is_shared else None

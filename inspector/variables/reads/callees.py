@@ -1,4 +1,4 @@
-"""Sort the functions that captured code calls: those to follow, those that only report, and the rest."""
+"""Classifies the functions that captured code calls: those to follow, those that only log, and the rest."""
 
 import functools
 import sys
@@ -14,7 +14,7 @@ def is_followed_function(value: object) -> bool:
 
 
 def is_followed_module(module: object) -> bool:
-    """A module with no file and no spec is a notebook's, or was made by hand."""
+    """Tell whether a module's code is followed. One with no file or spec is a notebook's, or was created by hand."""
     about = vars(module) if module else {}
     return is_followed_file(about["__file__"]) if about.get("__file__") else not about.get("__spec__")
 
@@ -25,7 +25,7 @@ def is_followed_class(kind: type) -> bool:
 
 
 def module_of(callee: Any) -> str:
-    """The name of the module that defines a function, a class or a built-in method."""
+    """Return the name of the module that defines a function, a class or a built-in method."""
     if isinstance(callee, types.MethodDescriptorType | types.WrapperDescriptorType):
         return str(callee.__objclass__.__module__)
     if type(callee) is types.BuiltinFunctionType:
@@ -43,6 +43,7 @@ def launches_host_function(method: str) -> bool:
 
 
 def only_reports(callee: object) -> bool:
+    """Tell whether the callee only prints, logs, times or labels, so that its arguments cannot reach the GPU."""
     return callee is print or _only_reports(module_of(callee))
 
 

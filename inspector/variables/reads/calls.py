@@ -1,4 +1,4 @@
-"""Work out what a call will do with its arguments, without making it."""
+"""Works out what a call will do with its arguments, without making the call."""
 
 import ast
 import contextvars
@@ -17,11 +17,11 @@ from ..walk import PLAIN, contents_of
 from . import callees
 from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, Value, class_attribute, optional, tested
 
-# The `Peek` that is evaluating the statement.
+# This stands for `peek.Peek`, which cannot be imported here because peek.py imports this module.
 Peek = Any
 
 MOST_UNROLLED = 1_000
-# Asking an array for these launches nothing.
+# Reading these attributes of an array launches nothing.
 ARRAY_METADATA = frozenset(
     """shape size ndim dim numel nelement dtype device stride strides nbytes itemsize element_size is_cuda
     is_contiguous requires_grad""".split()  # noqa: SIM905
@@ -41,7 +41,7 @@ class Argument(NamedTuple):
 
 @dataclass
 class Arguments:
-    """`unplaced` is what the arguments depend on that go to unknown parameters, as after `*unknown`."""
+    """A call's arguments. `unplaced` has the dependencies of those with unknown parameters, as after `*unknown`."""
 
     positional: list[Argument] = field(default_factory=list)
     keywords: dict[str, Argument] = field(default_factory=dict)
@@ -56,6 +56,7 @@ class Arguments:
         return [*self.positional, *self.keywords.values()]
 
     def by_parameter(self, code: types.CodeType) -> dict[str, Argument]:
+        """Map each parameter of `code` to the argument that it receives."""
         count = code.co_argcount
         named = code.co_varnames[: count + code.co_kwonlyargcount]
         found = dict(zip(named[:count], self.positional, strict=False))
@@ -71,20 +72,23 @@ class Arguments:
 
 
 class Call(NamedTuple):
-    """A call of a function whose code can be followed. `choice` is what chose the function, `result` what it gives."""
+    """A call of a function whose code can be followed.
+
+    `choice` is what the selection of the function depends on, and `result` is what its return value depends on.
+    """
 
     node: ast.AST | None
     function: Value
     arguments: Arguments
     choice: Flow
     result: Flow
-    # While the call waits to begin it holds no values, and this gives the function again.
+    # A call that has not started holds no values, and this getter finds the function again.
     revive: Callable[[], object] | None = None
 
 
 @dataclass
 class Super:
-    """What `super()` gives in a method of `kind`."""
+    """The result of `super()` in a method of the class `kind`."""
 
     kind: type
     receiver: Value
@@ -97,7 +101,9 @@ class Super:
 
 
 def peek_call(peek: Peek, node: ast.Call) -> Value:
-    arguments, could_launch = Arguments(), peek.effects.may_launch
+    """Evaluate a call expression's callee and arguments, and record its effects."""
+    arguments = Arguments()
+    could_launch = peek.effects.may_launch
     with peek.apart() as choice:
         callee = peek.value(node.func)
     for part in node.args:
@@ -126,19 +132,20 @@ def peek_call(peek: Peek, node: ast.Call) -> Value:
 
 
 def _function_of(callee: Any) -> Any:
-    return (
-        callee.function if type(callee) is Method else callee.__func__ if type(callee) is types.MethodType else callee
-    )
+    if type(callee) is Method:
+        return callee.function
+    return callee.__func__ if type(callee) is types.MethodType else callee
 
 
 def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None, choice: Flow | None = None) -> Value:
-    """Gives the result if that is known without making the call."""
+    """Record the effects of a call, and return its result if that is known without making the call."""
     choice = [] if choice is None else choice
     function, receiver = _unwrap(peek, callee, arguments, choice)
     if callees.is_followed_function(function.value):
         if receiver:
             arguments.positional.insert(0, Argument(receiver.receiver, choice))
-        peek.effects.calls.append(call := Call(node, function, arguments, choice, [choice]))
+        call = Call(node, function, arguments, choice, [choice])
+        peek.effects.calls.append(call)
         peek.flow.append(call.result)
         return UNKNOWN
     peek.flow += [choice, arguments.unplaced, *(argument.flow for argument in arguments.all)]
@@ -149,9 +156,10 @@ def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None
     given = [argument.given for argument in arguments.positional]
     taking_part = [function.value, receiver and receiver.receiver.value, *(part.given.value for part in arguments.all)]
     peek.effects.unfollowed.append((receiver.name if receiver else "", taking_part))
-    if found := _method(peek, receiver, given) if receiver else _builtin(peek, function.value, given, node):
+    found = _method(peek, receiver, given) if receiver else _builtin(peek, function.value, given, node)
+    if found:
         return found
-    # A class that can be followed is entered at `__init__`, and the standard library launches nothing by itself.
+    # A followed class is entered at `__init__`, and the standard library and NumPy launch nothing by themselves.
     is_harmless = function is SCALAR or (
         function is not UNKNOWN
         and (
@@ -174,14 +182,15 @@ def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None
 
 
 def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tuple[Value, Method | None]:
-    """The function behind methods, partials, modules and libraries' decorators; and the method, if it is one."""
+    """Return the function behind any methods, partials, modules and decorators, and the method if it is one."""
     method = None
     while callee is not UNKNOWN and callee is not SCALAR:
         value, log = callee.value, peek.log
         if type(value) is Method:
             callee, method = log.located(value.function, choice), value
         elif type(value) in (types.MethodType, functools.partial):
-            first, second, *rest = (log.part(callee, s, s.text, part, choice) for s, part in contents_of(value) or ())
+            contents = contents_of(value) or ()
+            first, second, *rest = (log.part(callee, step, step.text, part, choice) for step, part in contents)
             if type(value) is types.MethodType:
                 callee, method = second, Method(second.value, first, getattr(second.value, "__name__", ""))
             else:
@@ -201,7 +210,7 @@ def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tu
 def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
     value = callee.value
     if type(value) is types.FunctionType:
-        # Only a decorated function of the user's is worth finding.
+        # Only a decorated function that can be followed is worth unwrapping.
         is_users = callees.is_followed_function(inspect.unwrap(value))
         return peek.log.attribute(callee, "__wrapped__", choice) if is_users else None
     if callees.is_followed_function(class_attribute(type(value), "__call__")):
@@ -210,7 +219,7 @@ def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
 
 
 def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
-    """Read what calling a library's module depends on, and give its forward method. None if it is no module."""
+    """Record the hooks that calling a library's module depends on. Return its forward method, or None for no module."""
     for library in peek.log.libraries:
         if forward := library.forward_of(module.value):
             for step, part in library.hooks_of(module.value):
@@ -220,7 +229,7 @@ def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
 
 
 def _call_library_module(peek: Peek, method: Method) -> None:
-    """A built-in module reads its own settings, and may call all its children."""
+    """Record a call of a library's built-in module, which reads its own settings and may call all its children."""
     module = method.receiver
     if not any(library.forward_of(module.value) == method.name for library in peek.log.libraries):
         return
@@ -243,7 +252,7 @@ def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
     if name in ("get", "setdefault", "pop") and given and (found := log.item(holder, given[0].value, peek.flow)):
         if name != "get":
             peek.store(holder, given[0].value)
-        default = [*given, Value(None)][1]
+        default = given[1] if len(given) > 1 else Value(None)
         return default if optional(found, default).value is MISSING else found
     if name in ("keys", "values", "items") and (items := log.items(holder, peek.flow)) is not None:
         names = holder.value if issubclass(type(holder.value), dict) else log.library_items(holder.value) or ()
@@ -256,7 +265,8 @@ def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
         if is_container:
             # The length matters only if the code goes on to use it.
             length = log.length(holder, [])
-            peek.effects.appended += [(holder, length.value)] if name in ("append", "extend") and length else []
+            if name in ("append", "extend") and length:
+                peek.effects.appended.append((holder, length.value))
             if name.startswith("pop") or name == "setdefault":
                 return UNKNOWN if log.items(holder, peek.flow) else SCALAR
             return Value(None)
@@ -265,7 +275,8 @@ def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
 
 def _builtin(peek: Peek, function: Any, given: list[Value], node: ast.AST | None) -> Value | None:
     """Evaluate the built-in functions that read only a part of their argument, or only pass its items on."""
-    log, first = peek.log, given[0] if given else UNKNOWN
+    log = peek.log
+    first = given[0] if given else UNKNOWN
     if function is super:
         kind, receiver = peek.names.load("__class__", []), peek.names.receiver(peek.flow)
         return Value(Super(kind.value, receiver)) if issubclass(type(kind.value), type) else SCALAR
@@ -274,18 +285,20 @@ def _builtin(peek: Peek, function: Any, given: list[Value], node: ast.AST | None
     if function is isinstance or function is callable or function is id or (function is type and len(given) == 1):
         kind = SCALAR if first is UNKNOWN or first is SCALAR else log.class_of(tested(first), peek.flow)
         return kind if function is type else SCALAR
-    if (function is getattr or function is hasattr) and given[1:] and type(given[1].value) is str:
+    if (function is getattr or function is hasattr) and len(given) > 1 and type(given[1].value) is str:
         found = optional(peek.attribute(first, given[1].value, node), *given[2:3])
         if function is hasattr:
             return SCALAR if found is UNKNOWN or found is SCALAR else Value(found.value is not MISSING)
-        return [*given, UNKNOWN][2] if found.value is MISSING else found
-    if function is setattr and given[1:] and type(given[1].value) is str:
+        default = given[2] if len(given) > 2 else UNKNOWN
+        return default if found.value is MISSING else found
+    if function is setattr and len(given) > 1 and type(given[1].value) is str:
         peek.store(first, given[1].value, is_attribute=True)
         return SCALAR
     if function is os.getenv and given:
         return _method(peek, Method(None, Value(os.environ), "get"), given)
-    if function is vars or callees.module_of(function) in ("copy", "dataclasses"):
-        for name in values.attributes(first.value) if log.kind_of(first.value) is Kind.OBJECT else ():
+    reads_all_attributes = function is vars or callees.module_of(function) in ("copy", "dataclasses")
+    if reads_all_attributes and log.kind_of(first.value) is Kind.OBJECT:
+        for name in values.attributes(first.value):
             log.attribute(first, name, peek.flow)
     if function is range:
         is_known = 0 < len(given) < 3 and all(type(part.value) is int for part in given)

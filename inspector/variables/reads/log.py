@@ -1,4 +1,4 @@
-"""The values that some code reads from the program's objects, each with the path that leads to it."""
+"""Records the values that some code reads from the program's objects, each with the path that leads to it."""
 
 import collections
 import contextvars
@@ -27,50 +27,54 @@ from ..scan import MOST_ITEMS, address_of, describe, small_contents
 from ..walk import MACHINERY, PLAIN, contents_of, key_step, sequence_base
 from . import callees
 
-# What a value depends on: reads, and further flows.
+# A flow lists what a value depends on: reads, and other flows.
 Flow = list[Any]
 
 
 class Kind(enum.Enum):
     """How a value is compared, and what may be inside it."""
 
-    # Numbers, strings and the like, by value.
+    # Numbers, strings and the like are compared by value.
     PLAIN = enum.auto()
-    # Classes, enums, dtypes and built-in functions, by identity.
+    # Classes, enums, dtypes and built-in functions are compared by identity.
     CONSTANT = enum.auto()
-    # By its code, since an equal lambda may be made anew.
+    # A function is compared by its code, because an equal lambda may be created again.
     FUNCTION = enum.auto()
-    # By its address.
+    # An array is compared by its address.
     ARRAY = enum.auto()
-    # An array's type, shape and strides, for when a name moves to another view at the same address.
+    # A layout is an array's dtype, shape and strides, which catch a name reassigned to another view at that address.
     LAYOUT = enum.auto()
-    # These two are compared only by what the code reads from them.
+    # Containers and objects are compared only by what the code reads from them.
     CONTAINER = enum.auto()
     OBJECT = enum.auto()
-    # Modules, loggers, locks and graphs, which are never guarded.
+    # Modules, loggers, locks and graphs are never guarded.
     IGNORED = enum.auto()
 
 
 class Read:
     """A value that the code read. `then` is what is compared: the value, a function's code or an array's address."""
 
-    # Whether the code asked if it is None; and whether it allows for its absence, with what it then uses instead.
+    # `is_tested` means that the code checked for None. `is_optional` means that it allows for the value's absence, and
+    # then uses `default`.
     is_tested = is_optional = False
     default = MISSING
-    # Whether it is an attribute of a library's object, which that library may or may not have read.
+    # A loose read is an attribute of a library's object, which that library may or may not have read.
     is_loose = False
 
-    # The statement that read it, and the line of the captured code that led there.
+    # These are the statement that made the read, and the line of the captured code that led there.
     place: Location | None = None
     line: int | None = None
-    # For a number, every statement that read it.
+    # For a number, this has every statement that read it.
     places: frozenset[Location] = frozenset()
-    # The id of the object that it was read from, and the name of that one's class.
-    holder_id, holder_class = 0, ""
+    # These are the id and the class name of the object that the value was read from.
+    holder_id = 0
+    holder_class = ""
 
     def __init__(self, root: Root, path: Path, value: Any, kind: Kind) -> None:
         self.root, self.path, self.kind = root, path, kind
-        self.type, self.value_id, self.then = type(value), id(value), fingerprint(value, kind)
+        self.type = type(value)
+        self.value_id = id(value)
+        self.then = fingerprint(value, kind)
         self.children: dict[str, Read] = {}
 
     def now(self) -> Any:
@@ -78,6 +82,7 @@ class Read:
 
 
 def fingerprint(value: Any, kind: Kind) -> object:
+    """Return what a guard compares for a value of that kind."""
     if kind is Kind.ARRAY:
         return address_of(value)
     if kind is Kind.LAYOUT:
@@ -88,7 +93,7 @@ def fingerprint(value: Any, kind: Kind) -> object:
 
 
 class Value(NamedTuple):
-    """What an expression gives, and the read that it comes straight from."""
+    """The value of an expression, and the read that it comes directly from."""
 
     value: Any
     read: Read | None = None
@@ -104,10 +109,10 @@ class Method:
 
 
 class Items(list[Value]):
-    """A sequence that a statement makes, such as a list display or a `zip`."""
+    """A sequence that a statement creates, such as a list display or a `zip`."""
 
 
-# An expression whose value is not known; and one that is only known to be no array.
+# UNKNOWN is a value about which nothing is known. SCALAR is one that is only known not to be an array.
 UNKNOWN, SCALAR = Value(object()), Value(object())
 LENGTH = Step(".__len__()", via=((len,),), role=Role.LENGTH)
 _CLASS = Step(".__class__", via=((type,),))
@@ -124,7 +129,7 @@ def class_attribute(kind: type, name: str) -> Any:
 
 
 def own_or_class_attribute(holder: Any, name: str) -> Any:
-    """Python's attribute lookup, without calling any descriptor."""
+    """Look up an attribute as Python does, but without calling any descriptor."""
     own = values.attributes(holder).get(name, MISSING)
     return class_attribute(type(holder), name) if own is MISSING else own
 
@@ -133,12 +138,12 @@ def method_of(holder: Any, name: str) -> Any:
     return holder.__dict__.get(name) or getattr(type(holder), name)
 
 
-# A model has thousands of these to check before each replay, so `routes` spells the call out.
+# A model has thousands of methods to check before each replay, so `routes` inlines this call.
 method_of.inline = "({0}.__dict__.get({1}) or getattr(type({0}), {1}))"  # type: ignore[attr-defined]
 
 
 def _wraps_method(own: Any, inherited: Any) -> bool:
-    """Whether a library has put its wrapper of a method on the instance, as a scheduler does to an optimiser's step."""
+    """Tell whether a library has wrapped a method on the instance, as a scheduler does to an optimiser's step."""
     if type(own) is not types.FunctionType or type(inherited) is not types.FunctionType:
         return False
     return not callees.is_followed_function(own) and inspect.unwrap(own) is inspect.unwrap(inherited)
@@ -161,24 +166,27 @@ def _thread_attribute(local: threading.local, name: str) -> Any:
 
 
 class ReadLog:
-    """Records reads, and holds nothing of the program's alive. Each method adds what it depends on to `flow`.
+    """The reads of some code. The log keeps none of the program's objects alive.
 
-    `on_read` hears of each new read with its value, and whether the code hands that value to a library whole.
+    Each method adds the reads that its result depends on to `flow`. `on_read` is called with each new read, its value,
+    and True if the code passes that whole value to a library.
     """
 
     def __init__(self, on_read: Callable[[Read, Any, bool], None] = lambda *_: None) -> None:
         self.reads: list[Read] = []
         self._place: Location | None = None
         self.line: Callable[[], int | None] = lambda: None
-        # By a holder's id and a key, the statement that last stored there. The key None stands for any change to it.
+        # This maps a holder's id and a key to the statement that last stored there. The key None means any change.
         self.stored: dict[tuple[int, object], Flow] = {}
-        # By an attribute's or a key's name, the statements and branches that may have decided its value.
+        # This maps an attribute's or a key's name to the statements and branches that may have decided its value.
         self.decided: dict[str, Flow] = {}
-        # By key, the statements that stored an item. A library's object may hold that under a path of its own.
+        # This maps a key to the statements that stored an item under it. A library's object may expose the item by
+        # another path.
         self.stored_items: dict[str, Flow] = {}
-        # The containers of which only the first items were read.
+        # Only the first items of these containers were read.
         self.cut_short: dict[Read, None] = {}
-        self._on_read, self.libraries = on_read, integrations.loaded()
+        self._on_read = on_read
+        self.libraries = integrations.loaded()
         self._kinds: dict[type, Kind] = {type(MISSING): Kind.PLAIN}
         self._roots: dict[tuple[int, str], Read] = {}
         self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
@@ -186,11 +194,12 @@ class ReadLog:
         self._escaped: dict[object, Flow] = {}
 
     def close(self) -> None:
-        """The listeners hold the program's arrays, and a cycle through them would last until a collection."""
-        self._on_read, self.line = lambda *_: None, lambda: None
+        """Drop the callbacks, which hold the program's arrays in a cycle that would last until a collection."""
+        self._on_read = lambda *_: None
+        self.line = lambda: None
 
     def at(self, frame: types.FrameType) -> None:
-        """The reads that follow are of that frame's present statement."""
+        """Attribute the following reads to the frame's current statement."""
         self._place = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
     def kind_of(self, value: object) -> Kind:
@@ -218,20 +227,20 @@ class ReadLog:
         is_array = any(library.is_array(value) for library in self.libraries) or values.may_be_array(value)
         return Kind.ARRAY if is_array else Kind.OBJECT
 
-    def root(self, home: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> Value:
+    def root(self, owner: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> Value:
         """Read the variable `name` of a namespace or a frame."""
-        if stored := self.stored.get((id(home), name)):
+        if stored := self.stored.get((id(owner), name)):
             flow.append(stored)
             return self.located(value, flow)
         if self.kind_of(value) is Kind.IGNORED:
             return Value(value)
-        if (read := self._roots.get((id(home), name))) is None:
+        if (read := self._roots.get((id(owner), name))) is None:
             root = make()
-            read = self._roots[id(home), name] = self._record(root, Path(root.name), value)
+            read = self._roots[id(owner), name] = self._record(root, Path(root.name), value)
         return self._used(read, value, name, flow)
 
     def located(self, value: Any, flow: Flow) -> Value:
-        """For a value that is in a local variable. An earlier read may have shown the path to it."""
+        """Wrap a value from a local variable, with the earlier read that found a path to it if there is one."""
         read, reference = self._by_id.get(id(value), (None, None))
         if read and reference and reference() is value:
             flow.append(read)
@@ -239,23 +248,29 @@ class ReadLog:
         return Value(value)
 
     def _anchored(self, holder: Value) -> Read | None:
-        """An object that no known name leads to is guarded for as long as it lives."""
-        value, way = holder.value, holder.read
-        if way and way.root.is_nameless and way.path.steps and any(lib.forward_of(value) for lib in self.libraries):
-            # An engine's context lasts for one call, and the layers that it leads to outlive it.
-            if way not in self._modules:
-                root = Root(way.path.name, [way.now], weak_reference(value))
-                self._modules[way] = self._record(root, Path(root.name), value)
-            return self._modules[way]
-        if way or (reference := weak_reference(value)) is None:
-            return way
+        """Return the read to attach the holder's parts to. An object with no known name is guarded while it lives."""
+        value, holder_read = holder.value, holder.read
+        if (
+            holder_read
+            and holder_read.root.is_nameless
+            and holder_read.path.steps
+            and any(library.forward_of(value) for library in self.libraries)
+        ):
+            # An engine's context object lasts for one call, but the layers that it refers to outlive it.
+            if holder_read not in self._modules:
+                root = Root(holder_read.path.name, [holder_read.now], weak_reference(value))
+                self._modules[holder_read] = self._record(root, Path(root.name), value)
+            return self._modules[holder_read]
+        if holder_read or (reference := weak_reference(value)) is None:
+            return holder_read
         name = value.__name__ if issubclass(type(value), type) else f"<{type(value).__name__}>"
         read = self._record(Root(name, [], reference), Path(name), value)
         self._by_id[id(value)] = read, reference
         return read
 
     def _record(self, root: Root, path: Path, value: Any) -> Read:
-        self.reads.append(read := Read(root, path, value, self.kind_of(value)))
+        read = Read(root, path, value, self.kind_of(value))
+        self.reads.append(read)
         read.place, read.line = self._place, self.line()
         if not path.steps:
             root.value_id = id(value)
@@ -275,13 +290,14 @@ class ReadLog:
     def part(self, holder: Value, step: Step, key: object, value: Any, flow: Flow) -> Value:
         """Read what `step` leads to from `holder`, unless the code itself has put it there."""
         changed = self.stored.get((id(holder.value), None))
-        flow += [changed] if changed else []
+        if changed:
+            flow.append(changed)
         if stored := self.stored.get((id(holder.value), key)):
             flow.append(stored)
             return self.located(value, flow)
         if self.kind_of(value) is Kind.IGNORED or not step.via or (parent := self._anchored(holder)) is None:
             return self.located(value, flow)
-        # Two keys may have one text, if neither can be shown.
+        # Two keys may have the same text if neither can be shown, so their hops are compared too.
         if (read := parent.children.get(step.text)) is None or read.path.steps[-1].via != step.via:
             length = parent.children.get(LENGTH.text)
             if changed and not (type(key) is int and length and key < length.then):  # type: ignore[operator]
@@ -291,7 +307,7 @@ class ReadLog:
         return self._used(read, value, step.word, flow)
 
     def attribute(self, holder: Value, name: str, flow: Flow) -> Value:
-        """Gives MISSING if there is none, and a `Method` for a function or a property of the holder's class."""
+        """Read an attribute. Return MISSING if it is absent, and a `Method` for a function or property of the class."""
         value, kind = holder.value, type(holder.value)
         if issubclass(kind, type):
             found = class_attribute(value, name)
@@ -334,7 +350,10 @@ class ReadLog:
         return Value(type(holder.value))
 
     def item(self, holder: Value, key: Any, flow: Flow) -> Value | None:
-        """Gives MISSING for an absent key, and None if `holder` is no container or the key is not known."""
+        """Read an item.
+
+        Return MISSING for an absent key, and None if `holder` is no container or the key is unknown.
+        """
         container, kind = holder.value, type(holder.value)
         if container is os.environ and type(key) is str:
             holder = self.root(os, "environ", container, lambda: Root("os.environ", [], lambda: os.environ), flow)
@@ -361,7 +380,7 @@ class ReadLog:
         return None
 
     def _is_simple_key(self, key: Any) -> bool:
-        """Any other key may run the user's code when it is hashed, or hold memory."""
+        """Tell whether a key is safe to keep. Any other key may hold memory, or run the user's code when hashed."""
         if type(key) is tuple:
             return all(map(self._is_simple_key, key))
         return key is not MISSING and type(key) is not slice and self.kind_of(key) in (Kind.PLAIN, Kind.CONSTANT)
@@ -382,7 +401,7 @@ class ReadLog:
         return self.part(holder, LENGTH._replace(via=((measure,),)), LENGTH.text, measure(container), flow)
 
     def items(self, holder: Value, flow: Flow) -> list[Value] | None:
-        """Read a container's length and all its values. Gives None if `holder` is no container."""
+        """Read a container's length and all its values. Return None if `holder` is not a container."""
         if type(holder.value) is Items:
             return list(holder.value)
         if (length := self.length(holder, flow)) is None:
@@ -399,9 +418,9 @@ class ReadLog:
         ]
 
     def escape(self, held: Value, flow: Flow, found: list[Value], opened: dict[int, Flow]) -> None:
-        """Read all that a library could read from a value that it is given. Its arrays and functions go in `found`.
+        """Read everything that a library could read from a value passed to it. Add its arrays and functions to `found`.
 
-        `opened` has the objects that this walk has been into, by id, since one may lead back to another.
+        `opened` has the objects that this walk has entered, by id, because they may form a cycle.
         """
         value, kind = held.value, self.kind_of(held.value)
         if type(value) is Method:
@@ -420,7 +439,7 @@ class ReadLog:
             flow.append(own)
             for part in self._parts(held, kind, own):
                 self.escape(part, own, found, opened)
-            # A container may have changed by the time that it is given to a library again.
+            # Only objects are cached, because a container may change before it is passed to a library again.
             if kind is Kind.OBJECT and held.read:
                 self._escaped[held.read] = own
         elif kind is Kind.CONSTANT and issubclass(type(value), type):
@@ -449,7 +468,7 @@ class ReadLog:
                     flow.append(self.stored_items.get(step.word or "", []))
                     yield self.part(held, step, step.word or step.text[1:], part, flow)
         elif not callees.is_followed_class(type(value)) and held.read:
-            # Which attributes of a library's own object matter is not known, so only its arrays are held to it.
+            # Which attributes a library reads from its own object is unknown, so these reads are marked as loose.
             self._on_read(held.read, value, True)
             for name, part in values.attributes(value).items():
                 if self.kind_of(part) in (Kind.ARRAY, Kind.PLAIN) and not name.startswith("__"):
@@ -471,14 +490,14 @@ CONTENTS = Step("[...]", via=((_contents,),), role=Role.CONTENTS)
 
 
 def tested(found: Value) -> Value:
-    """The code's path depends on whether the value is None."""
+    """Mark the value's read as tested: the code's control flow depends on whether the value is None."""
     if found.read:
         found.read.is_tested = True
     return found
 
 
 def optional(found: Value, default: Value = UNKNOWN) -> Value:
-    """The code goes on without the value, so its going is a change too."""
+    """Mark the value's read as optional: the code can run without the value, so its removal is a change too."""
     if found.read:
         found.read.is_optional = True
         found.read.default = default.value if type(default.value) in PLAIN else MISSING

@@ -1,4 +1,4 @@
-"""The variables that a statement sees: in a running frame, or in a function that ran where it could not be followed."""
+"""Resolves the variables that a statement sees, in a running frame or in a function that could not be traced."""
 
 import functools
 import inspect
@@ -18,11 +18,11 @@ from .log import UNKNOWN, Flow, Kind, ReadLog, Value
 
 
 class Namespaces:
-    """Makes the roots of the paths. Each gets a name that stands for nothing else among `variables`."""
+    """A factory for the roots of paths. Each root gets a name that is unique among `variables`."""
 
     def __init__(self, log: ReadLog, variables: Variables, own_locals: set[str]) -> None:
         self.log, self._variables, self._taken = log, variables, set(own_locals)
-        # The frames that were running when the capture began, from the innermost outward.
+        # These frames were running when the capture began. The innermost is first.
         self.outer_frames: list[FrameNames] = []
 
     def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value:
@@ -52,7 +52,8 @@ class Namespaces:
             root.old = weak_reference(value)
             if root.old is None and self.log.kind_of(value) is Kind.OBJECT:
                 root.old = functools.partial(running_variable, id(value), weakref.ref(type(value)))
-            # A method that runs for another object says nothing about this one.
+            # A method that is running for another object says nothing about this one, so `self` is never looked up
+            # again.
             if name != "self":
                 root.sources.append(functools.partial(local_of_running_call, frame.code, frame.receiver_id, name))
             given = frame.arguments.get(name)
@@ -76,7 +77,7 @@ class Namespaces:
 
 
 class FunctionNames:
-    """The names of a function whose frame is not at hand. `values` has its locals, as far as they are known."""
+    """The variables of a function whose frame is not available. `values` has the locals that are known."""
 
     def __init__(
         self, namespaces: Namespaces, code: types.CodeType, namespace: dict[str, Any], function: Value
@@ -85,7 +86,7 @@ class FunctionNames:
         self.load_global = namespaces.load_global
         self.own = _own_names(code)
         self.values: dict[str, Value] = {}
-        # What each local depends on, from its latest assignment or from its argument.
+        # This maps each local to what it depends on, through its latest assignment or its argument.
         self.definitions: dict[str, Flow] = {}
 
     def load(self, name: str, flow: Flow) -> Value:
@@ -114,14 +115,19 @@ class FunctionNames:
         return self._in_closure(name, Variables({}, {name: cell}).get(name), flow)
 
     def _in_closure(self, name: str, value: object, flow: Flow) -> Value:
-        """While the function that owns the variable is running, that one's name for it outlasts the closure."""
+        """Read a free variable.
+
+        If its defining function is running, use that frame's name, which outlives the closure.
+        """
         log = self.namespaces.log
-        if value is MISSING or name == "__class__":
-            return UNKNOWN if value is MISSING else Value(value)
+        if value is MISSING:
+            return UNKNOWN
+        if name == "__class__":
+            return Value(value)
         for frame in self.namespaces.outer_frames:
             if name in frame.code.co_cellvars and any(code is self.code for code in bytecode.with_nested(frame.code)):
                 return frame.load_as(name, value, flow)
-        # A closure often dies after its capture, and the object whose method made it lives on.
+        # A closure often dies after its capture, while the object whose method created it lives on.
         if self.function.read is None or name == "self":
             return log.located(value, flow)
         index = self.code.co_freevars.index(name)
@@ -130,20 +136,20 @@ class FunctionNames:
 
 
 class FrameNames(FunctionNames):
-    """The names of a running frame. `locals` is filled only while one of its statements is being looked at."""
+    """The variables of a running frame. `locals` is filled only while one of its statements is being evaluated."""
 
     def __init__(self, namespaces: Namespaces, frame: types.FrameType, function: Value = UNKNOWN) -> None:
         super().__init__(namespaces, frame.f_code, frame.f_globals, function)
         self.locals: dict[str, Any] = {}
         self.is_users = is_users_file(frame.f_code.co_filename)
-        # Whether it began before the capture, or is the function that the inspector captures.
+        # An outer frame began before the capture. The program's frame is the function that the inspector captures.
         self.is_outer = self.is_program = False
         self.arguments: dict[str, Argument] = {}
         self.assigned: set[str] = set()
         self.receiver_id = id(MISSING)
 
     def look_at(self, frame: types.FrameType) -> Callable[[], None]:
-        """Returns what lets go of the frame's values again."""
+        """Read the frame's locals, and return a function that releases them again."""
         self.locals = locals_of(frame, is_this_threads=True)
         self.receiver_id = id(self.locals.get("self", MISSING))
         return self.locals.clear

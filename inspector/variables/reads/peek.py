@@ -1,4 +1,4 @@
-"""Evaluate a statement without running it, to learn what it will read, call and store."""
+"""Evaluates a statement without running it, to learn what it will read, call and store."""
 
 import ast
 import builtins
@@ -44,19 +44,19 @@ class Names(Protocol):
     """The variables that a statement sees."""
 
     def load(self, name: str, flow: Flow) -> Value:
-        """Gives MISSING for a name that is neither local nor global."""
+        """Read a variable. Return MISSING for a name that is neither local nor global."""
 
     def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value: ...
 
     def receiver(self, flow: Flow) -> Value:
-        """The function's first argument."""
+        """Read the function's first argument."""
 
     def definition(self, name: str) -> Flow:
-        """What a local variable's value depends on."""
+        """Return what a local variable's value depends on."""
 
 
 class Store(NamedTuple):
-    """A statement stores under `key` in `holder`. A key of None is any change to it; a holder of None is a variable."""
+    """An assignment to `key` in `holder`. A key of None means any change, and a holder of None means a variable."""
 
     holder: Value | None
     key: Any
@@ -68,29 +68,32 @@ class Effects:
     """What a statement will do."""
 
     flow: Flow = field(default_factory=list)
-    # Whether it may give work to the GPU, or change how a library does.
+    # This is True if the statement may launch GPU work, or change how a library does.
     may_launch: bool = False
     stores: list[Store] = field(default_factory=list)
-    # The calls that can be followed, and the functions that a library is given and may call.
+    # These are the calls that can be followed, and the functions that a library receives and may call.
     calls: list[Call] = field(default_factory=list)
     callbacks: list[Value] = field(default_factory=list)
-    # The calls that cannot be followed, each with its name and all that takes part in it.
+    # These calls cannot be followed. Each has its name, and its function, receiver and arguments.
     unfollowed: list[tuple[str, list[Any]]] = field(default_factory=list)
-    # The sequences that it appends to, each with its length until then.
+    # These are the sequences that the statement appends to, each with its previous length.
     appended: list[tuple[Value, int]] = field(default_factory=list)
 
 
 class Peek:
-    """`results` has what the statement's calls have returned so far, by their nodes."""
+    """An evaluator of one statement. `results` has what the statement's calls have returned so far, by AST node."""
 
     def __init__(self, log: ReadLog, names: Names, results: dict[ast.AST, Value] | None = None) -> None:
-        self.log, self.names, self.results, self.effects = log, names, results or {}, Effects()
+        self.log = log
+        self.names = names
+        self.results = results or {}
+        self.effects = Effects()
         self.flow = self.effects.flow
-        # The variables that the statement binds for itself, as a comprehension does.
+        # These are the variables that the statement binds for itself, as a comprehension does.
         self.bound: dict[str, Value] = {}
 
     def statement(self, node: ast.stmt) -> Value:
-        """Gives what it assigns, returns or iterates over. Of a compound statement, only the header is looked at."""
+        """Evaluate a statement or a block's header, and return what it assigns, returns or iterates over."""
         match node:
             case ast.Assert() | ast.Raise():
                 pass
@@ -160,7 +163,7 @@ class Peek:
 
     @contextlib.contextmanager
     def apart(self) -> Iterator[Flow]:
-        """What is read in this block goes into a flow of its own."""
+        """Collect the reads inside the block in a separate flow."""
         outer, self.flow = self.flow, []
         try:
             yield self.flow
@@ -168,7 +171,7 @@ class Peek:
             self.flow = outer
 
     def operand(self, node: ast.expr, is_indexed: bool = False) -> Value:
-        """An operator on a device array may launch, and so may one on a value that is not known."""
+        """Evaluate an operand. An operator on a device array or on an unknown value may launch GPU work."""
         found = self.value(node)
         kind = self.log.kind_of(found.value)
         if kind is Kind.ARRAY or (kind is Kind.CONTAINER and not is_indexed):
@@ -178,10 +181,11 @@ class Peek:
         return found
 
     def is_pending(self, node: ast.expr) -> bool:
-        """The statement is looked at again once that call has returned."""
+        """Tell whether the node is a followed call, after whose return the statement is evaluated again."""
         return any(call.node is node for call in self.effects.calls)
 
     def escape(self, held: Value) -> None:
+        """Record that a value is passed to code that cannot be followed."""
         found: list[Value] = []
         self.log.escape(held, self.flow, found, {})
         for part in found:
@@ -191,7 +195,7 @@ class Peek:
                 self.effects.callbacks.append(part)
 
     def iterated(self, held: Value) -> list[Value] | None:
-        """The items that a loop over it gets, if those are known."""
+        """Return the items that a loop over the value gets, or None if they are unknown."""
         if type(held.value) is Items:
             return list(held.value)
         if type(held.value) is range:
@@ -202,6 +206,7 @@ class Peek:
         return list(map(Value, dict.keys(held.value))) if issubclass(type(held.value), dict) else items
 
     def truth(self, node: ast.expr) -> bool | None:
+        """Return the truth value of a condition, or None if it is unknown."""
         found = tested(self.value(node))
         if length := self.log.length(found, self.flow):
             return bool(length.value)
@@ -214,7 +219,7 @@ class Peek:
         return bool(found.value) if type(found.value) in PLAIN else None
 
     def attribute(self, holder: Value, name: str, node: ast.expr) -> Value:
-        """Gives MISSING if there is none."""
+        """Evaluate an attribute access. Return MISSING if there is no such attribute."""
         value, kind = holder.value, self.log.kind_of(holder.value)
         if holder is UNKNOWN or holder is SCALAR or type(value) is Method:
             return holder if holder is SCALAR else UNKNOWN
@@ -244,11 +249,11 @@ class Peek:
         return found
 
     def _closure(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> None:
-        """A function depends on the local variables that it mentions."""
+        """Make a nested function depend on the local variables that it mentions."""
         for name in {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}:
             self.flow.append(self.names.definition(name))
 
-    # Each of these evaluates the class of node that it is named after.
+    # Each method below evaluates the class of AST node that it is named after.
 
     def _Constant(self, node: ast.Constant) -> Value:
         return Value(node.value)
@@ -269,7 +274,11 @@ class Peek:
             return SCALAR
         if callees.is_followed_function(hook := class_attribute(type(holder.value), "__getitem__")):
             return calls.invoke(self, Value(Method(hook, holder, "__getitem__")), calls.Arguments.of(key), node)
-        if type(holder.value) is Items and type(key.value) is int and abs(key.value + 0.5) < len(holder.value):
+        if (
+            type(holder.value) is Items
+            and type(key.value) is int
+            and -len(holder.value) <= key.value < len(holder.value)
+        ):
             return holder.value[key.value]
         if found := self.log.item(holder, key.value, self.flow):
             return UNKNOWN if found.value is MISSING else found
@@ -323,7 +332,7 @@ class Peek:
         return SCALAR if truth is None else Value(not truth)
 
     def _computed(self, operation: ast.AST, *operands: Value) -> Value:
-        """Only integers are worked out, since they may be keys."""
+        """Evaluate arithmetic. Only integers are computed, because they may be used as keys."""
         if type(operation) in _ARITHMETIC and all(type(operand.value) is int for operand in operands):
             with contextlib.suppress(ArithmeticError):
                 return Value(_ARITHMETIC[type(operation)](*(operand.value for operand in operands)))
@@ -369,7 +378,7 @@ class Peek:
         return self.value(node.body if truth else node.orelse)
 
     def _not_taken(self, *nodes: ast.expr) -> None:
-        """The condition matters if the side that it rules out would have launched."""
+        """Evaluate the untaken side of a condition. The condition matters if that side would have launched."""
         other = Peek(self.log, self.names)
         other.bound = self.bound
         for node in nodes:
@@ -389,7 +398,7 @@ class Peek:
         return calls.peek_call(self, node)
 
     def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
-        """The loops are unrolled here, since Python versions differ in whether a comprehension has a frame."""
+        """Evaluate a comprehension by unrolling it, because Python versions differ in whether it has a frame."""
         elements = (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,)
         outer, made = dict(self.bound), Items()
         self._unroll(node.generators, elements, made)

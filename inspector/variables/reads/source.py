@@ -1,4 +1,4 @@
-"""The statements on each line of running code, as syntax trees."""
+"""Finds the syntax trees of the statements on each line of running code."""
 
 import ast
 import functools
@@ -15,11 +15,11 @@ COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 
 @dataclass(eq=False)
 class Statement:
-    """A simple statement, or the header of a compound one. `parent` is the header that it stands under."""
+    """A simple statement, or the header of a compound one. `parent` is the enclosing header."""
 
     node: ast.stmt
     parent: "Statement | None" = None
-    # Set once a body under this header has been seen to hold GPU work.
+    # This is set once a body under this header has been seen to contain GPU work.
     may_launch: bool = False
 
     def is_under(self, header: "Statement") -> bool:
@@ -38,7 +38,8 @@ class Body:
 
     def _index(self, nodes: list[ast.stmt], parent: Statement | None) -> None:
         for node in nodes:
-            statement, inner = Statement(node, parent), list(statements_under(node))
+            statement = Statement(node, parent)
+            inner = list(statements_under(node))
             is_definition = isinstance(node, (*_FUNCTIONS, ast.ClassDef))
             last = max(node.lineno, inner[0].lineno - 1) if inner else node.end_lineno or node.lineno
             for line in range(node.lineno, (node.lineno if is_definition else last) + 1):
@@ -59,7 +60,7 @@ def statements_under(node: ast.stmt) -> Iterator[ast.stmt]:
 
 @functools.lru_cache(maxsize=128)
 def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]:
-    """Also index the functions by the name and first line that their code objects have."""
+    """Parse a file, and index its functions by the name and first line that their code objects have."""
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):
@@ -74,7 +75,7 @@ def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]
 
 
 def body_of(code: types.CodeType) -> Body:
-    # Code objects compare equal whatever their files.
+    # The file name is part of the cache key, because code objects from different files can compare equal.
     return _body_of(code, code.co_filename)
 
 
@@ -93,19 +94,19 @@ def _body_of(code: types.CodeType, filename: str) -> Body:
 
 @functools.lru_cache(maxsize=128)
 def _module_body(tree: ast.Module) -> Body:
-    """A notebook compiles each statement of a cell apart, and they all share this."""
+    """Return the module's body, which is cached because a notebook compiles each statement of a cell separately."""
     return Body(tree.body)
 
 
 def _is_code_of(node: ast.Lambda, code: types.CodeType) -> bool:
-    """One line may hold several lambdas."""
+    """Tell whether the code belongs to this lambda. One line may contain several."""
     spans = {(line, column, end) for line, _, column, end in code.co_positions()}
     parts = (part for part in ast.walk(node.body) if isinstance(part, ast.expr))
     return any((part.lineno, part.col_offset, part.end_col_offset) in spans for part in parts)
 
 
 def _guessed_from_bytecode(code: types.CodeType) -> Iterator[ast.stmt]:
-    """For code with no source, each line becomes an unknown call that is given all the dotted names which it loads."""
+    """Yield stand-in statements for code with no source: per line, an unknown call of all the names that it loads."""
     loaded: dict[int, list[ast.expr]] = {}
     stored: dict[int, list[ast.expr]] = {}
     chain: list[ast.expr] = []

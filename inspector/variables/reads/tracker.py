@@ -1,8 +1,8 @@
-"""Follow running code, and find the backward slice of its GPU work: the reads that can change what it launches.
+"""Follows running code, and finds the backward slice of its GPU work: the reads that can change what it launches.
 
 Each statement that runs gets a flow, which lists the reads and the earlier flows that it depends on: through its
-variables, its arguments, what it finds stored, and the branches that led to it. A read is relevant if it can be
-reached from the flow of a statement that may launch.
+variables, its arguments, the stored values that it reads, and the branches that led to it. A read is relevant if it can
+be reached from the flow of a statement that may launch.
 """
 
 import ast
@@ -40,12 +40,15 @@ class _Activation:
     """One call that is being followed. It holds none of the frame's values from one event to the next."""
 
     def __init__(self, names: FrameNames, context: Flow, caller: "_Activation | None" = None) -> None:
-        self.names, self.body, self.caller = names, body_of(names.code), caller
-        # What decided that this call is made and has got this far, and what it returns.
-        self.context, self.result = context, list[Any]()
+        self.names = names
+        self.body = body_of(names.code)
+        self.caller = caller
+        # `context` is what decided that this call was made and got this far. `result` is what its result depends on.
+        self.context = context
+        self.result: Flow = []
         self.node: ast.AST | None = None
         self.headers: dict[Statement, Flow] = {}
-        # The statements that are running, with their flow, their stores and the calls that have not begun.
+        # These are the running statements, with their flow, their stores and the calls that have not started.
         self.statements: list[Statement] = []
         self.flow: Flow = []
         self.stores: list[tuple[int | None, Any]] = []
@@ -54,7 +57,10 @@ class _Activation:
 
 
 class ReadTracker:
-    """A `tracing.Listener`. `on_read` is the log's, and `on_statement` sees each statement's effects before it runs."""
+    """A `tracing.Listener` that records the reads of the code that it follows.
+
+    `on_read` is passed to the `ReadLog`. `on_statement` is called with each statement's effects before it runs.
+    """
 
     def __init__(
         self,
@@ -62,15 +68,17 @@ class ReadTracker:
         on_read: Callable[[Read, Any, bool], None] = lambda *_: None,
         on_statement: Callable[[Effects], None] = lambda effects: None,
     ) -> None:
-        self.log, self._scope, self._on_statement = ReadLog(on_read), scope, on_statement
+        self.log = ReadLog(on_read)
+        self._scope = scope
+        self._on_statement = on_statement
         own = {name for code in scope.codes for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)}
         self._namespaces = Namespaces(self.log, scope.variables, own if scope.lines else set(scope.variables.cells))
         self.codes: dict[types.CodeType, None] = {}
-        # The paths under which the code stored something, and the sequences that it appended to.
+        # These are the paths that the code assigned, and the sequences that it appended to.
         self.stored: dict[Path, Callable[[], object]] = {}
         self.appended: dict[Read, tuple[int, int | None]] = {}
         self.store_lines: dict[Path, int | None] = {}
-        # The first failure of our own, and whether following stopped at its limit.
+        # `failure` is the tracker's own first error. `is_cut_short` means that it stopped at MOST_STATEMENTS.
         self.failure: str | None = None
         self.is_cut_short = False
         self._activations: dict[int, _Activation] = {}
@@ -78,7 +86,7 @@ class ReadTracker:
         self._statements_seen = 0
 
     def begin_inside(self, frame: types.FrameType) -> None:
-        """For a capture that a running frame has begun. Its callers' statements tell what fed its parameters."""
+        """Start in a running frame that has begun a capture. Its callers' statements show what was passed to it."""
         callers = [caller for caller, _ in traceback.walk_stack(frame) if self._is_followed(caller.f_code)]
         frames = [frame, *(caller for caller in callers if caller is not frame)]
         self._namespaces.outer_frames = [FrameNames(self._namespaces, outer) for outer in frames]
@@ -88,10 +96,12 @@ class ReadTracker:
             if call := next((call for call in made if call.function.value.__code__ is names.code), None):
                 self._feed(names, call.arguments.by_parameter(names.code))
             self.log.at(outer)
-            peek, release = Peek(self.log, names), names.look_at(outer)
+            peek = Peek(self.log, names)
+            release = names.look_at(outer)
             statements = body_of(names.code).by_line.get(outer.f_lineno, [])
-            for statement in statements if outer is not frame or self._scope.is_one_statement else ():
-                peek.statement(statement.node)
+            if outer is not frame or self._scope.is_one_statement:
+                for statement in statements:
+                    peek.statement(statement.node)
             made = peek.effects.calls
             release()
         self._activations[id(frame)] = activation = _Activation(names, [])
@@ -102,7 +112,7 @@ class ReadTracker:
         self._begin(activation, frame, [] if self._scope.is_one_statement else rest)
 
     def _feed(self, names: FrameNames, arguments: dict[str, Argument]) -> None:
-        """A caller's name feeds a parameter if it is passed as it is, or is an array of which a view is passed."""
+        """Link each parameter to the caller's variable that was passed for it, directly or as a view of an array."""
         names.arguments = {name: _without_values(argument) for name, argument in arguments.items()}
         for name, argument in arguments.items():
             parts = argument.given.value if type(argument.given.value) is Items else None
@@ -113,12 +123,12 @@ class ReadTracker:
                 names.assigned.add(name)
 
     def follow_callable(self, function: object) -> None:
-        """For a capture that a library makes of a module or a function, of which the running statement says nothing."""
+        """Follow a module or function that a library captures, and that the running statement does not call itself."""
         activation = next(iter(self._activations.values()))
         peek = Peek(self.log, activation.names)
         callee = self.log.located(function, peek.flow)
         if forward := next(filter(None, (library.forward_of(function) for library in self.log.libraries)), None):
-            # The library is about to put its own forward method there, around which the hooks still run.
+            # The library is about to replace the instance's forward method, and the hooks still run around that.
             callee = Value(Method(getattr(type(function), forward), callee, forward))
         calls.invoke(peek, callee, Arguments(), None)
         activation.flow = peek.effects.flow
@@ -130,7 +140,7 @@ class ReadTracker:
         return is_followed_file(code.co_filename) and code.co_name not in COMPREHENSIONS and not is_rewritten
 
     def handle(self, event: Callable[..., None], *arguments: object) -> None:
-        """Call one of the public methods. No failure of ours may reach the program."""
+        """Call one of the public methods, and keep any error of the tracker's from reaching the program."""
         if self.failure or self.is_cut_short:
             return
         try:
@@ -162,23 +172,26 @@ class ReadTracker:
         return found if caller else None
 
     def _link(self, activation: _Activation, caller: _Activation, frame: types.FrameType) -> None:
-        """Tie a call's parameters and result to the statement that makes it."""
+        """Link a call's parameters and result to the statement that makes the call."""
         names, code = activation.names, frame.f_code
         release = names.look_at(frame)
         receiver = names.receiver([])
         matching = [call for call in caller.waiting if call.function.value is code]
-        is_its_own = (call for call in matching if _receiver_id(call) == id(receiver.value))
-        if call := next(is_its_own, next(iter(matching), None)):
+        on_receiver = [call for call in matching if _receiver_id(call) == id(receiver.value)]
+        if candidates := on_receiver or matching:
+            call = candidates[0]
             caller.waiting[:] = [other for other in caller.waiting if other is not call]
             for name, argument in call.arguments.by_parameter(code).items():
                 names.definitions[name] = argument.flow
-            for name in names.own if call.arguments.unplaced else ():
-                names.definitions[name] = [names.definition(name), call.arguments.unplaced]
+            if call.arguments.unplaced:
+                for name in names.own:
+                    names.definitions[name] = [names.definition(name), call.arguments.unplaced]
             activation.context += [call.choice, *self._control(caller)]
-            activation.node, function = call.node, call.function.read
+            activation.node = call.node
+            function = call.function.read
             call.result.append(activation.result)
         else:
-            # A library made the call, with whatever the statement gave it.
+            # A library made the call, so its arguments may be anything that the statement passed to the library.
             activation.context.append(caller.flow)
             caller.flow.append(activation.result)
             function = None
@@ -189,7 +202,7 @@ class ReadTracker:
         release()
 
     def _control(self, activation: _Activation) -> Flow:
-        """What decided that the running statement runs."""
+        """Return the control dependencies of the running statement."""
         parent = activation.statements[0].parent if activation.statements else None
         return [activation.context, activation.headers.get(parent, [])] if parent else [activation.context]
 
@@ -255,13 +268,16 @@ class ReadTracker:
             activation.waiting += map(_waiting, peek.effects.calls)
 
     def _branch_may_launch(self, activation: _Activation, statement: Statement, flow: Flow) -> bool:
-        """A branch that cannot launch on either side matters only for the values that it decides."""
+        """Tell whether either side of a branch may launch.
+
+        If neither can, it matters only for the values it assigns.
+        """
         if statement.may_launch:
             return True
         arms = UnseenCode(self._namespaces, stops_early=True)
         arms.read_statements(statements_under(statement.node), activation.names, _loop_targets(statement.node))
         if arms.leaves_early:
-            # All that follows in the function depends on it too.
+            # A branch that can return or break also controls the rest of the function.
             activation.context = [activation.context, flow]
             arms.read_statements(activation.body.nodes, activation.names, {})
         for store in arms.stores:
@@ -297,7 +313,7 @@ class ReadTracker:
         return self._scope.variables.current().get(name)
 
     def _apply_stores(self, activation: _Activation) -> None:
-        """Stores count from the end of their statement, since its callees still find the old values."""
+        """Apply the statement's stores. They count only from its end, because its callees still see the old values."""
         names, flow = activation.names, activation.flow
         for holder, key in activation.stores:
             if holder is None and key in names.own:
@@ -314,7 +330,7 @@ class ReadTracker:
         activation.stores.clear()
 
     def _finish_statement(self, activation: _Activation) -> None:
-        """A call that was never seen to begin ran where it cannot be followed: compiled, or on another thread."""
+        """End a statement. Read the source of any call that was never seen to start: it ran compiled or in a thread."""
         if waiting := [call for call in map(_revived, activation.waiting) if call]:
             unseen = UnseenCode(self._namespaces)
             for call in waiting:
@@ -337,11 +353,12 @@ class ReadTracker:
                 self._use_result(activation.caller, activation.node, result, frame)
 
     def _use_result(self, caller: _Activation, node: ast.AST, result: object, frame: types.FrameType) -> None:
-        """The rest of the caller's statement can now be looked at, as in `get_context().scale`."""
+        """Evaluate the rest of the caller's statement now that a call has returned, as in `get_context().scale`."""
         statement = caller.statements[-1].node if caller.statements else None
         if statement is None or getattr(statement, "value", None) is node:
             return
-        found, is_array = self.log.located(result, []), self.log.kind_of(result) is Kind.ARRAY
+        found = self.log.located(result, [])
+        is_array = self.log.kind_of(result) is Kind.ARRAY
         read = found.read
         caller.returned[node] = (lambda: Value(read.now(), read)) if read else lambda: UNKNOWN if is_array else SCALAR
         back = frame.f_back
@@ -364,7 +381,7 @@ class ReadTracker:
         self._activations.clear()
 
     def relevant_reads(self, also: list[Read]) -> list[Read]:
-        """The slice from the statements that may launch, and from the reads in `also`, in the order of reading."""
+        """Return, in order, the reads that the launching statements or the reads in `also` depend on."""
         changes = [self.log.stored.get((read.value_id, None), []) for read in also]
         reached = set(_reads_in([self._launching, also, changes]))
         return [read for read in self.log.reads if read in reached]
@@ -382,24 +399,32 @@ def _reads_in(flow: Flow) -> Iterator[Read]:
 
 
 def _without_values(argument: Argument) -> Argument:
-    """The id stays, by which a method's call is told from another object's."""
+    """Replace the argument's value by its id, which still tells one object's method call from another's."""
     return Argument(Value(id(argument.given.value), argument.given.read), argument.flow)
 
 
 def _waiting(call: Call) -> Call:
-    """Holding the arguments would keep arrays alive that the callee frees, and so change the graph's memory."""
+    """Return the call without its values. Holding them would keep freed arrays alive and change the graph's memory."""
     arguments = Arguments(
         list(map(_without_values, call.arguments.positional)),
         {name: _without_values(argument) for name, argument in call.arguments.keywords.items()},
         call.arguments.unplaced,
     )
     function = call.function.value
-    # A function that has no closure holds nothing but its module.
-    kept = (lambda: function) if not function.__closure__ else call.function.read.now if call.function.read else None
+    read = call.function.read
+    kept = read.now if read else None
+    if not function.__closure__:
+        # A function with no closure holds nothing but its module, so it is safe to keep.
+        kept = functools.partial(_itself, function)
     return call._replace(function=Value(function.__code__, call.function.read), arguments=arguments, revive=kept)
 
 
+def _itself(value: object) -> object:
+    return value
+
+
 def _revived(call: Call) -> Call | None:
+    """Return a waiting call with its current values, or None if its function is gone."""
     function = call.revive and call.revive()
     if type(function) is not types.FunctionType:
         return None

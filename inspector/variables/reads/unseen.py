@@ -1,4 +1,4 @@
-"""Read the source of code that could not be followed as it ran, or that a branch passed over."""
+"""Reads the source of code that could not be traced as it ran, or that a branch skipped."""
 
 import ast
 from collections.abc import Iterable
@@ -11,9 +11,9 @@ from .source import body_of, statements_under
 
 
 class UnseenCode:
-    """Takes every branch of some statements, and goes into the functions that they call.
+    """A static reader of statements, which takes every branch and enters the functions that they call.
 
-    With `stops_early`, it only answers whether they may launch.
+    With `stops_early`, it stops as soon as it finds that they may launch.
     """
 
     def __init__(self, namespaces: Namespaces, stops_early: bool = False) -> None:
@@ -54,7 +54,7 @@ class UnseenCode:
         arguments = call.arguments.by_parameter(function.__code__)
         self.flow += [call.choice, call.arguments.unplaced, *(argument.flow for argument in arguments.values())]
         first = call.arguments.positional[0].given if call.arguments.positional else UNKNOWN
-        # A recursion on a list that the function builds itself has a new first argument at each depth, and no end.
+        # A recursion over a list that the function builds has a new first argument at each depth, and would never end.
         if first.read is None and function.__code__ in self._open_calls:
             first = UNKNOWN
         if (key := (function.__code__, id(first.value))) in self._entered or (self._stops_early and self.may_launch):
@@ -66,6 +66,6 @@ class UnseenCode:
         self._open_calls.append(function.__code__)
         self.read_statements(body_of(function.__code__).nodes, names, {})
         self._open_calls.pop()
-        # The callee's returns and local variables are its own.
+        # The callee's returns and local variables do not affect the caller.
         self.leaves_early = leaves_early
         self.stores[count:] = [store for store in self.stores[count:] if store.holder]
