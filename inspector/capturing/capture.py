@@ -13,7 +13,7 @@ from ..interrupts import interruptible
 from ..variables import threads
 from ..variables.checkpoints.reach import Reach
 from ..variables.scope import MISSING
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from . import captures, failure, releases
 from .bound_stream import BoundStream
 from .contents import ContentCheck
@@ -39,7 +39,7 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
     __tracebackhide__ = True
     captures.refuse_during_users_own("A capture")
     releases.flush()
-    usage = Usage.of(program)
+    usage = VariableUsage.of(program)
     packages = usage.imports | Reach.of(program).packages
     bound = BoundStream(options, packages, context, blocking=_may_block(packages))
     try:
@@ -68,7 +68,7 @@ def _may_block(used: set[str]) -> bool:
     return not threads.others() and not packages & used
 
 
-def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> list[str]:
+def warm_up(program: Program, usage: VariableUsage, bound: BoundStream, runs: int) -> list[str]:
     """Returns the variables from earlier runs that had to be detached."""
     __tracebackhide__ = True
     failure.release_last_failure()
@@ -81,7 +81,7 @@ def warm_up(program: Program, usage: Usage, bound: BoundStream, runs: int) -> li
     return detached
 
 
-def _detach_old_results(program: Program, usage: Usage, bound: BoundStream) -> list[str]:
+def _detach_old_results(program: Program, usage: VariableUsage, bound: BoundStream) -> list[str]:
     names = []
     for name, setup in itertools.product(usage.assigns.keys() - usage.reads.keys(), bound.setups):
         value = program.variables.get(name)
@@ -92,7 +92,7 @@ def _detach_old_results(program: Program, usage: Usage, bound: BoundStream) -> l
     return sorted(names)
 
 
-def _is_read_by_a_function(name: str, program: Program, usage: Usage) -> bool:
+def _is_read_by_a_function(name: str, program: Program, usage: VariableUsage) -> bool:
     """Whether a function that the cell may call before it assigns the variable has it as a global."""
     reach, last_line = Reach(), usage.assigns[name] or 0
     for root, line in usage.reads.items():

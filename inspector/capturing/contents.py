@@ -9,7 +9,7 @@ from ..model import wording
 from ..model.addresses import AddressRange
 from ..model.findings import Gap
 from ..variables.scan import Path, Scan
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from . import captures
 
 MOST_BYTES = 64 << 20
@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 5
 class ContentCheck:
     """Checksums of the device arrays that the cell's names lead to, smallest first, up to MOST_BYTES in all."""
 
-    def __init__(self, context: Context, stream: int, scan: Scan, usage: Usage) -> None:
+    def __init__(self, context: Context, stream: int, scan: Scan, usage: VariableUsage) -> None:
         self._context, self._stream = context, stream
         self._ranges: dict[AddressRange, Path] = {}
         self.gaps: list[Gap] = []
@@ -62,7 +62,7 @@ class ContentCheck:
         return checksums
 
 
-def _candidates(scan: Scan, usage: Usage) -> dict[AddressRange, Path]:
+def _candidates(scan: Scan, usage: VariableUsage) -> dict[AddressRange, Path]:
     found = {
         array.range: path for path, array in reversed(scan.arrays) if not array.on_host and path.root in usage.reads
     }

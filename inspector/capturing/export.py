@@ -16,7 +16,7 @@ from ..model.mentions import variable_of
 from ..model.nodes import OPTIMIZER
 from ..model.snapshot import Snapshot
 from ..variables.checkpoints.reach import Reach
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from .options import Options
 from .program import Program
 
@@ -29,7 +29,7 @@ _STARTING_AT_ZERO = {"Adam", "AdamW", "Adamax", "Adadelta", "RAdam", "RMSprop", 
 
 def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool, problems: list[str]) -> str:
     """`problems` are what is known to be wrong with the graph. They head the program."""
-    usage, packages = Usage.of(program), Reach.of(program).packages
+    usage, packages = VariableUsage.of(program), Reach.of(program).packages
     library = next((name for name in ("torch", "cupy") if name in packages | usage.imports), None)
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")

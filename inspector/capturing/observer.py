@@ -25,7 +25,7 @@ from ..model.snapshot import Snapshot
 from ..variables import threads
 from ..variables.scan import Scan, scan_variables
 from ..variables.scope import Scope
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from . import captures, other_device, tracing
 from .collectives import note_collectives
 from .contents import ContentCheck
@@ -54,13 +54,13 @@ _OWN_NCCL = Gap(
 class Baseline:
     """A scope's variables just before its capture. Their contents can be read only if that has not begun."""
 
-    usage: Usage
+    usage: VariableUsage
     scan: Scan
     contents: ContentCheck | None = None
 
     @classmethod
     def of(cls, scope: Scope) -> "Baseline":
-        usage = Usage.of(scope)
+        usage = VariableUsage.of(scope)
         return cls(usage, scan_variables(scope.variables, usage.names))
 
 
@@ -113,7 +113,7 @@ class CaptureObserver:
         self._stream, self._graph, self._scope = stream, state.graph, scope
         self._context = streams.context_of(stream)
         # With no baseline, the scans have only what the code reads and stores, so that their cost stays with the code.
-        self._scans_all, self._baseline = baseline is not None, baseline or Baseline(Usage.of(scope), Scan())
+        self._scans_all, self._baseline = baseline is not None, baseline or Baseline(VariableUsage.of(scope), Scan())
         self.stacks = stacks = Stacks(scope)
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
@@ -265,7 +265,7 @@ def _noting_new_threads(names: set[str]) -> Iterator[None]:
     previous = threading.gettrace()
 
     def note(*event: Any) -> Any:
-        if threads.is_the_programs(thread := threading.current_thread()):
+        if threads.is_program_thread(thread := threading.current_thread()):
             names.add(thread.name)
         sys.settrace(previous)
         return previous(*event) if previous else None

@@ -4,7 +4,7 @@ from ..driver import availability, memory
 from ..integrations.observations import Stray
 from ..model.facts import OtherDevice
 from ..variables.scan import Scan
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 
 
 def of_operator(stray: Stray | None, captured: int, scan: Scan) -> OtherDevice | None:
@@ -15,7 +15,7 @@ def of_operator(stray: Stray | None, captured: int, scan: Scan) -> OtherDevice |
     return OtherDevice(stray.device, captured, line, tuple(sorted(names.values())))
 
 
-def of_variables(captured: int, scan: Scan, usage: Usage) -> OtherDevice | None:
+def of_variables(captured: int, scan: Scan, usage: VariableUsage) -> OtherDevice | None:
     """For an empty graph of a library that reports no operators: the one device that has all the code's arrays."""
     if availability.device_count() < 2:
         return None

@@ -6,13 +6,13 @@ from typing import Any
 from ..integrations.observations import Observations
 from ..integrations.values import Array
 from ..model.findings import Gap
-from ..variables.holds import Hold
+from ..variables.owner_refs import OwnerRef
 from ..variables.paths import MISSING, Path
-from ..variables.reads.log import Kind, Read
+from ..variables.reads.log import Read, ValueKind
 from ..variables.reads.tracker import MOST_STATEMENTS, ReadTracker
 from ..variables.scan import MOST_ITEMS, Scan, Scanner, holds_device_array
 from ..variables.scope import Scope
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from .draws import HostDraws
 
 
@@ -31,7 +31,7 @@ class Reads:
 class ReadCollector:
     """Adds what the code reads to `before` and `usage`. Its cost grows with the code that runs, and nothing else."""
 
-    def __init__(self, scope: Scope, usage: Usage, before: Scan, seen: Observations) -> None:
+    def __init__(self, scope: Scope, usage: VariableUsage, before: Scan, seen: Observations) -> None:
         self._scope, self._usage, self._before, self._seen = scope, usage, before, seen
         self.tracker = ReadTracker(scope, self._on_read)
         self._scanner = Scanner(scope.variables.namespace.get("__name__"))
@@ -45,16 +45,18 @@ class ReadCollector:
     def _on_read(self, read: Read, value: Any, is_whole: bool) -> None:
         self._born.update(made.array.address for made in self._seen.allocations[self._allocations_seen :])
         self._allocations_seen = len(self._seen.allocations)
-        if read.kind is Kind.ARRAY and (read.then in self._born or (read.root.is_nameless and not read.path.steps)):
+        if read.kind is ValueKind.ARRAY and (
+            read.then in self._born or (read.root.is_nameless and not read.path.steps)
+        ):
             return
         scanner = self._scanner
         counts = len(scanner.found.arrays), len(scanner.found.addresses)
-        if is_whole or read.kind is Kind.ARRAY:
+        if is_whole or read.kind is ValueKind.ARRAY:
             self._whole[read] = None
             scanner.visit_all([(read.path, value)])
         else:
             scanner.note(read.path, value)
-        scanner.let_go()
+        scanner.release()
         while scanner.found.generators and self.draws:
             self.draws.add(scanner.found.generators.pop())
         # An array that the code drops during the capture must be freed as it would be unobserved.
@@ -82,7 +84,9 @@ class ReadCollector:
             usage.reads.setdefault(read.root.name, None)
             usage.words.update(step.word for step in read.path.steps[-1:] if step.word)
             is_skipped = (
-                read in self._whole or read.kind is Kind.FUNCTION or (read.root.is_nameless and not read.path.steps)
+                read in self._whole
+                or read.kind is ValueKind.FUNCTION
+                or (read.root.is_nameless and not read.path.steps)
             )
             if not is_skipped and (value := read.now()) is not MISSING:
                 after.note(read.path, value)
@@ -116,4 +120,4 @@ class ReadCollector:
 
 
 def _held_weakly(array: Array) -> Array:
-    return array if array.owner is None else array._replace(owner=Hold.on(array.owner, retain=False))
+    return array if array.owner is None else array._replace(owner=OwnerRef.on(array.owner, retain=False))

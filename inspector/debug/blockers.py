@@ -29,7 +29,7 @@ from ..variables.checkpoints.reach import Reach
 from ..variables.checkpoints.saved import SavedState
 from ..variables.files import place_in_library
 from ..variables.scan import scan_variables
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from .saved_state import refuse_unless_it_fits, restoring
 from .target import read_array, write_arrays
 
@@ -39,7 +39,7 @@ _ONLY_TORCH = "Only torch's operators and waits were watched. A capture may stil
 def find_blockers(program: Program, options: Options) -> Report:
     __tracebackhide__ = True
     captures.refuse_during_users_own("Running the cell")
-    usage = Usage.of(program)
+    usage = VariableUsage.of(program)
     stacks = Stacks(program)
     thread = threading.get_ident()
     seen: list[tuple[Blocker, RawStack]] = []

@@ -17,7 +17,7 @@ from ..model.buffers import OUTPUT, TEMPORARY
 from ..model.nodes import BACKWARD
 from ..variables.checkpoints.contents import Contents
 from ..variables.scan import Scan, scan_variables
-from ..variables.usage import Usage
+from ..variables.usage import VariableUsage
 from .saved_state import Checkpoint, EagerRun
 from .target import DebugTarget
 
@@ -205,7 +205,7 @@ class ComparerByMemory(Comparer):
 
     def values(self, run: EagerRun) -> Values:
         if not isinstance(scan := run.output, Scan):
-            names = Usage.of(self._program).names
+            names = VariableUsage.of(self._program).names
             scan = scan_variables(self._program.variables, names, {"result": run.output}, only_first=True)
         made: dict[Array, str] = {}
         for path, array in scan.arrays:

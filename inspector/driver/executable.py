@@ -28,7 +28,7 @@ class _UpdateInfo(ctypes.Structure):
     _fields_ = [("result", ctypes.c_int), ("node", ctypes.c_uint64), ("from_node", ctypes.c_uint64)]
 
 
-class Verdict(NamedTuple):
+class UpdateVerdict(NamedTuple):
     """The result of cuGraphExecUpdate, and the node that caused a refusal."""
 
     result: str
@@ -50,7 +50,7 @@ class Executable:
     def launch(self, stream: int) -> None:
         launch(self._handle, stream)
 
-    def update(self, graph: int) -> Verdict:
+    def update(self, graph: int) -> UpdateVerdict:
         return update(int(self._handle), graph)
 
     def set_child(self, original_node: int, child: int) -> bool:
@@ -71,14 +71,14 @@ def launch(executable: int, stream: int) -> None:
     check(cuda.cuGraphLaunch(executable, stream))
 
 
-def update(executable: int, graph: int) -> Verdict:
+def update(executable: int, graph: int) -> UpdateVerdict:
     # The bindings drop the reason and the node when the driver refuses.
     info = _UpdateInfo()
     code = entry_point("cuGraphExecUpdate", 12000, 3)(executable, graph, ctypes.addressof(info))
     if code not in (0, _UPDATE_REFUSED):
         raise CudaError(code)
     known = info.result < len(_UPDATE_RESULTS) and bool(code) == bool(info.result)
-    return Verdict(_UPDATE_RESULTS[info.result] if known else "ERROR", info.node)
+    return UpdateVerdict(_UPDATE_RESULTS[info.result] if known else "ERROR", info.node)
 
 
 def instantiate(graph: int) -> tuple[Executable | None, str | None]:

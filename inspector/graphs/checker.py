@@ -25,7 +25,7 @@ from ..variables.files import MOST_FRAMES, is_users_file, place_of, users_frames
 from ..variables.reads.log import Read
 from ..variables.scan import Scan, describe, scan_frame, scan_variables
 from ..variables.scope import locals_of
-from ..variables.statements import the_one_that_changes
+from ..variables.statements import find_changing_statement
 from . import user_code
 from .fixes import without_fixed
 from .graph_record import GraphRecord, own_captures
@@ -224,7 +224,7 @@ class Checker:
             ]
             places += map(place_of, users_frames())
             files = filter(is_users_file, (place.file or "" for place in places))
-            if statement := the_one_that_changes(snapshot.buffers[index].name, files, (), moves=True):
+            if statement := find_changing_statement(snapshot.buffers[index].name, files, (), moves=True):
                 state.moved_by, state.dropped_at = statement.method, statement.place
 
     def _add_memory_reuse(self, facts: Facts) -> None:

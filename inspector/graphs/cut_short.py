@@ -12,7 +12,7 @@ from ..errors import InspectorError, OptionError
 from ..integrations.owners import owner_of
 from ..rules.capture_invalidated import is_refusal
 from ..variables.files import is_users_file
-from ..variables.scope import block_heads
+from ..variables.scope import with_header_names
 
 # Maps each incomplete graph to the driver's id for its capture, and the first line of the error.
 _graphs: "weakref.WeakKeyDictionary[Any, tuple[int | None, str]]" = weakref.WeakKeyDictionary()
@@ -25,7 +25,7 @@ def note_error(error: BaseException | None) -> None:
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not is_users_file(frame.f_code.co_filename):
             continue
-        for name in block_heads(frame, line):
+        for name in with_header_names(frame, line):
             graph = frame.f_locals.get(name, frame.f_globals.get(name))
             with contextlib.suppress(OptionError, TypeError):
                 _graphs[graph] = graphs.id_of(owner_of(graph).handle()), str(error).partition("\n")[0]

@@ -11,7 +11,7 @@ from ..capturing import releases
 from ..driver import executable, graphs, setters
 from ..driver.api import CudaError
 from ..driver.context import Context
-from ..driver.executable import Executable, Verdict
+from ..driver.executable import Executable, UpdateVerdict
 from ..driver.markers import MarkedCopy
 from ..errors import InspectorError
 from ..model.nodes import Node, handle_of
@@ -156,7 +156,7 @@ class Launcher:
             self._switch_off(marked.executable, marked.find_in_clone)
         return self._handles.marked
 
-    def update(self, new: GraphRecord, keeps_order: bool) -> Verdict:
+    def update(self, new: GraphRecord, keeps_order: bool) -> UpdateVerdict:
         """Update the executable from `new`, which replaces the graph if the driver accepts it."""
         verdict = self._own().update(new.handle)
         if verdict.result == "SUCCESS":

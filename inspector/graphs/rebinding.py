@@ -12,7 +12,7 @@ from ..model.addresses import AddressRange
 from ..model.buffers import INPUT
 from ..model.mentions import describe_nodes, variable_of
 from ..model.nodes import Node, is_unread
-from ..variables.holds import Hold
+from ..variables.owner_refs import OwnerRef
 from ..variables.scan import describe, scan_variables
 from .arguments import captured_node
 from .edits import Patch, Rebinding
@@ -135,7 +135,7 @@ def _moved(array: Array, tracked: TrackedBuffer, shift: int, new: Array) -> tupl
         buffer=dataclasses.replace(tracked.buffer, address=tracked.buffer.address + shift),
         address=tracked.address + shift,
         allocation=memory.allocation_at(tracked.address + shift),
-        holds=[] if new.owner is None else [Hold.on(new.owner, retain=True)],
+        holds=[] if new.owner is None else [OwnerRef.on(new.owner, retain=True)],
         is_freed=False,
         made_at=None,
         freed_at=None,

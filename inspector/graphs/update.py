@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 
 from ..analysis.diff import Diff
-from ..driver.executable import Verdict, instantiate
+from ..driver.executable import UpdateVerdict, instantiate
 from ..errors import InspectorError
 from ..model import wording
 from ..model.nodes import is_device_updatable
@@ -53,7 +53,7 @@ def offer(executable: Launcher, new: GraphRecord, afresh: bool = False) -> Updat
         return UpdateResult(diff.update_result, f"Exec update refused: {why}. {_STILL_REPLAYS}", diff=diff)
     holders, start = _changed_children(diff, new), time.perf_counter()
     by_child = bool(holders) and executable.update_children(new, holders)
-    verdict = Verdict("SUCCESS", 0) if by_child else executable.update(new, _keeps_order(diff))
+    verdict = UpdateVerdict("SUCCESS", 0) if by_child else executable.update(new, _keeps_order(diff))
     seconds = time.perf_counter() - start
     if verdict.result != "SUCCESS":
         return _refusal(verdict, diff)
@@ -101,7 +101,7 @@ def _cluster_sizes(snapshot: Snapshot) -> list[object]:
     return [(node.get("attributes") or {}).get("cluster") for node in snapshot.nodes if node["kind"] == "kernel"]
 
 
-def _refusal(verdict: Verdict, diff: Diff) -> UpdateResult:
+def _refusal(verdict: UpdateVerdict, diff: Diff) -> UpdateResult:
     nodes = diff.after.nodes
     node = diff.after.numbers_by_handle.get(verdict.node_handle)
     message = f"{describe_refusal(verdict.result, node, diff)} {_STILL_REPLAYS}"

@@ -12,7 +12,7 @@ from ..variables.files import is_source_file, is_users_file, place_in_library, s
 from ..variables.paths import follow_steps
 from ..variables.reads.log import Read
 from ..variables.scan import Path, scan_frame
-from ..variables.statements import the_one_that_changes
+from ..variables.statements import find_changing_statement
 from .graph_record import GraphRecord
 
 # These rules are about a variable that changed after the capture.
@@ -36,7 +36,7 @@ class CallerNames:
         # A path through a closure is named by the variable that the closure captured.
         if closures := [count for count, step in enumerate(path.steps, 1) if step.role is Role.CLOSURE]:
             return Path(path.steps[closures[-1] - 1].text[2:-1], path.steps[closures[-1] :]).name
-        is_global = root.home is not None and root.home[0] is record.variables.namespace
+        is_global = root.global_binding is not None and root.global_binding[0] is record.variables.namespace
         is_own = is_source_file(record.snapshot.file or "") and (root.name == "self" or is_global)
         if not root.is_nameless and (is_own or not record.maker):
             return path.name
@@ -86,7 +86,7 @@ def _with_change(finding: Finding, record: GraphRecord, own: list[Location]) -> 
     files = [place.file or "" for place in (*own, *record.callers)]
     files += [frame.f_code.co_filename for frame in source_frames()]
     end_of_capture = replace(record.site, line=max(record.snapshot.source, default=record.site.line))
-    statement = the_one_that_changes(finding.subject, files, [*record.callers, end_of_capture])
+    statement = find_changing_statement(finding.subject, files, [*record.callers, end_of_capture])
     if statement is None:
         return finding
     message = f"{finding.message} It is assigned at {statement.place.short}."

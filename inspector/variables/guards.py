@@ -11,7 +11,7 @@ import numpy as np
 from .. import integrations
 from ..model.roles import Role
 from .paths import MISSING, Root, follow_steps
-from .reads.log import Kind, Read
+from .reads.log import Read, ValueKind
 from .routes import Route, Routes
 from .scan import address_of, describe
 from .walk import PLAIN
@@ -31,7 +31,7 @@ class Guards:
         self.reads = [
             read
             for read in reads
-            if read.is_tested or read.is_optional or read.kind not in (Kind.OBJECT, Kind.CONTAINER)
+            if read.is_tested or read.is_optional or read.kind not in (ValueKind.OBJECT, ValueKind.CONTAINER)
         ]
         self._compiled: list[tuple[Root, list[Read], Routes]] | None = None
 
@@ -48,15 +48,15 @@ class Guards:
 
     def _route(self, read: Read) -> Route:
         hops = tuple(hop for step in read.path.steps for hop in step.via)
-        if read.kind is Kind.ARRAY:
+        if read.kind is ValueKind.ARRAY:
             readers = (library.address_reader(read.type) for library in self._libraries)
             return Route((*hops, (next(filter(None, readers), address_of),)), read.then, by_value=True)
-        if read.kind is Kind.LAYOUT:
+        if read.kind is ValueKind.LAYOUT:
             # Describing an array is slow, so the layout is compared only if the object is a different one.
             return Route((*hops, (id,)), read.value_id, by_value=True)
-        if read.kind is Kind.FUNCTION:
+        if read.kind is ValueKind.FUNCTION:
             return Route((*hops, (getattr, "__code__")), read.then)
-        if read.kind in (Kind.OBJECT, Kind.CONTAINER):
+        if read.kind in (ValueKind.OBJECT, ValueKind.CONTAINER):
             return Route((*hops, (_is_there,)), True)
         return Route(hops, read.then, by_value=read.path.role in _COMPUTED)
 
@@ -70,7 +70,7 @@ class Guards:
             suspects: list[Read] = []
             for root, reads, routes in self._compiled:
                 if (value := root.get()) is not MISSING:
-                    suspects += map(reads.__getitem__, routes.strays(value))
+                    suspects += map(reads.__getitem__, routes.mismatches(value))
             if (registered := [library.hooks_registered() for library in self._libraries]) != self._hooks_registered:
                 hooked = [read for read in self._hookless if read.now() not in (0, MISSING)]
                 # A hook can be removed without notice, so keep checking while any module has one.
@@ -87,19 +87,19 @@ def differs(read: Read, now: Any) -> bool:
     then: Any = read.then
     if now is MISSING:
         return read.is_optional and then is not MISSING and _has_holder(read) and not _is_equal(then, read.default)
-    if now is None and read.kind is not Kind.PLAIN:
-        return read.is_tested or read.kind in (Kind.CONSTANT, Kind.FUNCTION)
-    if read.kind is Kind.ARRAY:
+    if now is None and read.kind is not ValueKind.PLAIN:
+        return read.is_tested or read.kind in (ValueKind.CONSTANT, ValueKind.FUNCTION)
+    if read.kind is ValueKind.ARRAY:
         return address_of(now) != then
-    if read.kind is Kind.LAYOUT:
+    if read.kind is ValueKind.LAYOUT:
         array = describe(now)
         # A leading slice of the captured array is a padded batch, not a change.
         return bool(array and then and array.address == then.address and not array.is_corner_of(then))
-    if read.kind is Kind.FUNCTION:
+    if read.kind is ValueKind.FUNCTION:
         return type(now) is not types.FunctionType or now.__code__ != then
-    if read.kind is Kind.CONSTANT:
+    if read.kind is ValueKind.CONSTANT:
         return now is not then and not (type(now) is type(then) and not isinstance(then, type) and now == then)
-    return read.kind is Kind.PLAIN and not _is_equal(read.default if then is MISSING else then, now)
+    return read.kind is ValueKind.PLAIN and not _is_equal(read.default if then is MISSING else then, now)
 
 
 def _has_holder(read: Read) -> bool:

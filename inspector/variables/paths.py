@@ -44,7 +44,7 @@ class Path:
         return self.steps[-1].role if self.steps else None
 
 
-def is_roundabout(name: str) -> bool:
+def is_indirect(name: str) -> bool:
     """Tell whether the path goes through a closure, a bound method, a caller's frame or an unnamed object."""
     return bool(re.search(r"(^|\.)<\w+>|\.__(self|func|wrapped)__", name))
 
@@ -81,7 +81,7 @@ class Root:
         # This is the id of the value that the code read.
         self.value_id = 0
         # For a global, this is its namespace and its name there.
-        self.home: tuple[dict[str, Any], str] | None = None
+        self.global_binding: tuple[dict[str, Any], str] | None = None
 
     @property
     def is_nameless(self) -> bool:

@@ -45,9 +45,9 @@ class Routes:
         numbered = sorted(enumerate(routes), key=lambda pair: [numbers[part] for part in pair[1].hops])
         self._batches = [_Batch(dict(numbered[at : at + _BATCH])) for at in range(0, len(numbered), _BATCH)]
 
-    def strays(self, start: object) -> list[int]:
+    def mismatches(self, start: object) -> list[int]:
         """Return the indexes of the routes that no longer lead from `start` to the expected value."""
-        return [index for batch in self._batches for index in batch.strays(start)]
+        return [index for batch in self._batches for index in batch.mismatches(start)]
 
 
 class _Batch:
@@ -58,11 +58,11 @@ class _Batch:
         body = list(self._lines("start", list(routes), 0))
         # A function's first 256 locals are quicker to reach than the rest.
         places = [f"at{depth}" for depth in range(1 + max(len(route.hops) for route in routes.values()))]
-        head = ["def follow(start, constants, strays):", f"{' = '.join(places)} = None"]
+        head = ["def follow(start, constants, mismatches):", f"{' = '.join(places)} = None"]
         head.append(f"[{', '.join(self._names.values())}] = constants")
         self._follow = _compiled("\n ".join(head + body))
 
-    def strays(self, start: object) -> list[int]:
+    def mismatches(self, start: object) -> list[int]:
         found: list[int] = []
         try:
             self._follow(start, self._constants, found)
@@ -91,7 +91,7 @@ class _Batch:
         for index in ending:
             route = self._routes[index]
             differs = "!=" if route.by_value else "is not"
-            yield f"if {expression} {differs} {self._name(route.expected)}: strays.append({index})"
+            yield f"if {expression} {differs} {self._name(route.expected)}: mismatches.append({index})"
         for (function, *arguments), sharing in onward.items():
             if function is getattr and arguments in (["__dict__"], ["__code__"]):
                 call = f"{expression}.{arguments[0]}"

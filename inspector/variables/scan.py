@@ -20,10 +20,10 @@ from ..interrupts import raise_if_from_signal_handler
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
 from .files import is_users_file
-from .paths import Path, follow_steps, is_roundabout, without_closures
+from .paths import Path, follow_steps, is_indirect, without_closures
 from .reads.callees import is_followed_class
 from .scope import MISSING, FrameVariables, Variables
-from .walk import HISTORY, MACHINERY, PLAIN, Walk, contents_of, sequence_base
+from .walk import HISTORY, MACHINERY, PLAIN, ObjectWalk, contents_of, sequence_base
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
@@ -89,7 +89,7 @@ def holds_device_array(value: object) -> bool:
     return any(not array.on_host for _, array in scan_variables(Variables({}), (), {"value": value}).arrays)
 
 
-class Scanner(Walk[Path]):
+class Scanner(ObjectWalk[Path]):
     """A walk that fills in the scan `found`. `users_module` names the module whose classes are the user's own.
 
     While `stays_with_libraries` is set, the walk opens only what a library's code could use by itself, because followed
@@ -113,7 +113,7 @@ class Scanner(Walk[Path]):
         items = itertools.islice(contents_of(sequence) or (), first, None) if sequence_base(type(sequence)) else ()
         self.visit_all((path + step, item) for step, item in items)
 
-    def let_go(self) -> None:
+    def release(self) -> None:
         self.visited.clear()
         self._holder = None
 
@@ -126,7 +126,7 @@ class Scanner(Walk[Path]):
     def _name_module(self, path: Path, module: object) -> None:
         name = without_closures(path.name)
         known = self.found.names.setdefault(id(module), name)
-        if known != name and is_roundabout(known) and not is_roundabout(name):
+        if known != name and is_indirect(known) and not is_indirect(name):
             self.found.names[id(module)] = name
 
     def _failed(self, path: Path, error: Exception) -> None:

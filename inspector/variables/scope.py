@@ -44,8 +44,8 @@ class Variables:
     def set(self, name: str, value: object) -> None:
         """Assign to a variable. Assigning MISSING unbinds the name."""
         if name in self.foreign and name not in self.cells:
-            if home := self.foreign[name].home:
-                namespace, global_name = home
+            if binding := self.foreign[name].global_binding:
+                namespace, global_name = binding
                 Variables(namespace).set(global_name, value)
         elif name in self.cells:
             self.cells[name].cell_contents = value
@@ -181,7 +181,7 @@ def _extent(source: str, line: int, one_statement: bool) -> tuple[int, int | Non
     return line, min((end for end in ends if end >= line), default=None), True
 
 
-def block_heads(frame: types.FrameType, line: int) -> set[str]:
+def with_header_names(frame: types.FrameType, line: int) -> set[str]:
     """Return the names in the headers of the `with` blocks around the line."""
     try:
         tree = ast.parse("".join(linecache.getlines(frame.f_code.co_filename)))

@@ -15,7 +15,7 @@ _MOVING_METHODS = ("resize_", "resize_as_", "set_")
 _CONVERSIONS = ("to", "to_empty", "type", "cuda", "cpu", "half", "bfloat16", "float", "double")
 
 
-class Statement(NamedTuple):
+class ChangingStatement(NamedTuple):
     """A statement that assigns to `target`, or calls a `method` of it that moves its memory."""
 
     place: Location
@@ -25,9 +25,9 @@ class Statement(NamedTuple):
     method: str | None = None
 
 
-def the_one_that_changes(
+def find_changing_statement(
     name: str, files: Iterable[str], after: Iterable[Location], moves: bool = False
-) -> Statement | None:
+) -> ChangingStatement | None:
     """Return the only statement that can have reassigned `name`, or with `moves` moved its memory, or else None.
 
     Statements in a constructor do not count, nor do assignments that can only run before a place in `after`.
@@ -43,11 +43,11 @@ def the_one_that_changes(
     ]
     methods = _MOVING_METHODS if moves else (None,)
     found = [statement for statement in possible if _ending(statement.target) == ending and statement.method in methods]
-    indirect = [statement for statement in possible if not moves and _changes_it_indirectly(statement, name)]
+    indirect = [statement for statement in possible if not moves and _changes_indirectly(statement, name)]
     return found[0] if found and len({statement.place for statement in found + indirect}) == 1 else None
 
 
-def _changes_it_indirectly(statement: Statement, name: str) -> bool:
+def _changes_indirectly(statement: ChangingStatement, name: str) -> bool:
     """Tell whether the statement may change `name` indirectly, as `model.half()` may change `model.fc.weight`."""
     holders = [_ending(name[: separator.start()]) for separator in re.finditer(r"[.\[]", name)]
     if statement.method:
@@ -62,7 +62,7 @@ def _ending(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=32)
-def _statements(file: str, source: str) -> list[Statement]:
+def _statements(file: str, source: str) -> list[ChangingStatement]:
     try:
         pending: list[tuple[ast.AST, str, int]] = [(ast.parse(source), "<module>", 0)]
     except SyntaxError:
@@ -78,7 +78,7 @@ def _statements(file: str, source: str) -> list[Statement]:
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
             place, reach = Location(file, node.lineno, function), max(node.lineno, loop_end)
             if not isinstance(node.ctx, ast.Load):
-                found.append(Statement(place, ast.unparse(node), reach))
+                found.append(ChangingStatement(place, ast.unparse(node), reach))
             elif isinstance(node, ast.Attribute) and node.attr in _MOVING_METHODS + _CONVERSIONS:
-                found.append(Statement(place, ast.unparse(node.value), reach, node.attr))
+                found.append(ChangingStatement(place, ast.unparse(node.value), reach, node.attr))
     return found

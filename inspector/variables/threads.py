@@ -14,11 +14,11 @@ def others() -> list[threading.Thread]:
     return [
         thread
         for thread in threading.enumerate()
-        if thread is not threading.current_thread() and is_the_programs(thread)
+        if thread is not threading.current_thread() and is_program_thread(thread)
     ]
 
 
-def is_the_programs(thread: Any) -> bool:
+def is_program_thread(thread: Any) -> bool:
     """Tell whether Python started the thread, and it may be doing the program's own work."""
     modules = (type(thread).__module__, getattr(getattr(thread, "_target", None), "__module__", ""))
     return type(thread).__name__ != "_DummyThread" and not any(HOUSEKEEPING.match(str(module)) for module in modules)

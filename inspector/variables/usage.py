@@ -9,7 +9,7 @@ from .scope import Scope
 
 
 @dataclass
-class Usage:
+class VariableUsage:
     """The variables that a scope's code reads and assigns.
 
     Each name maps to the first line that reads or assigns it, or to None if a called function does that.
@@ -29,7 +29,7 @@ class Usage:
         return [*self.reads, *self.assigns]
 
     @classmethod
-    def of(cls, scope: Scope) -> "Usage":
+    def of(cls, scope: Scope) -> "VariableUsage":
         usage = cls(reads=dict.fromkeys(scope.arguments))
         for code in scope.codes:
             usage._add_own(code, scope.lines)
@@ -72,7 +72,7 @@ class Usage:
             self.reads.setdefault(variable, line)
 
 
-class UnknownUsage(Usage):
+class UnknownUsage(VariableUsage):
     """The usage of code that was never seen, such as an adopted graph's. Any variable may have been read."""
 
     @property

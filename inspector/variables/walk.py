@@ -38,7 +38,7 @@ _WRAPPERS: dict[type, Iterable[str]] = {
 }
 
 
-class Walk(abc.ABC, Generic[Name]):
+class ObjectWalk(abc.ABC, Generic[Name]):
     """A breadth-first walk, which opens each object once, under its shortest name."""
 
     def __init__(self) -> None:

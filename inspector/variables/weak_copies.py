@@ -12,11 +12,11 @@ from .scope import Variables
 
 # A weak copy returns the value, an equivalent one, or MISSING. A function that has to be rebuilt takes its closure
 # variables from the mapping, where the mapping has them.
-Kept = Callable[[Mapping[str, object]], Any]
+WeakCopy = Callable[[Mapping[str, object]], Any]
 _MOST_DEPTH = 6
 
 
-def keep_weakly(value: Any, depth: int = 0) -> Kept:
+def keep_weakly(value: Any, depth: int = 0) -> WeakCopy:
     """Return a weak copy. A value that has no weak references, or is short-lived, is remembered by its parts."""
     kind, keep = type(value), functools.partial(keep_weakly, depth=depth + 1)
     if depth > _MOST_DEPTH:
@@ -57,7 +57,7 @@ def _is_record_of_arrays(value: object) -> bool:
     )
 
 
-def _built_from(build: Callable[..., object], parts: list[Kept]) -> Kept:
+def _built_from(build: Callable[..., object], parts: list[WeakCopy]) -> WeakCopy:
     def get(names: Mapping[str, object]) -> object:
         found = [part(names) for part in parts]
         return MISSING if any(part is MISSING for part in found) else build(*found)
@@ -72,7 +72,7 @@ def _instance(kind: Any, attributes: dict[str, object]) -> object:
     return instance
 
 
-def _function(function: types.FunctionType, keep: Callable[[Any], Kept]) -> Kept:
+def _function(function: types.FunctionType, keep: Callable[[Any], WeakCopy]) -> WeakCopy:
     code, namespace, itself = function.__code__, function.__globals__, weak_reference(function)
     cells = Variables({}, dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
     closure = {name: keep(cells.get(name)) for name in code.co_freevars}

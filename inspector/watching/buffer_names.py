@@ -20,7 +20,7 @@ from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.nodes import module_path
 from ..model.snapshot import Snapshot
 from ..variables.files import is_followed_file
-from ..variables.paths import Path, follow_steps, is_roundabout, without_closures
+from ..variables.paths import Path, follow_steps, is_indirect, without_closures
 from ..variables.scan import describe
 from ..variables.scope import locals_of
 
@@ -86,7 +86,7 @@ def give_everyday_names(snapshot: Snapshot, has_compiled_code: bool) -> None:
         tensor = model and buffer.role != OUTPUT and model.tensor_at(buffer.address)
         local = by_address.get(buffer.address) if buffer.role != OUTPUT else None
         names = [_shown(tensor.path)] if tensor else [*filter(None, [local]), *map(without_closures, known)]
-        if names and (name := min(names, key=lambda name: (is_roundabout(name), len(name)))) not in taken:
+        if names and (name := min(names, key=lambda name: (is_indirect(name), len(name)))) not in taken:
             taken.add(name)
             role, aliases = buffer.role if known else INPUT, tuple(alias for alias in known if alias != name)
             snapshot.buffers[index] = dataclasses.replace(buffer, name=name, role=role, aliases=aliases)
@@ -98,7 +98,7 @@ def _is_awkward(buffer: Buffer) -> bool:
     if buffer.role == UNNAMED:
         return buffer.dtype is not None
     name = buffer.name
-    return buffer.is_named and (is_roundabout(name) or len(name) > _LONGEST_NAME or bool(_POSITIONAL.match(name)))
+    return buffer.is_named and (is_indirect(name) or len(name) > _LONGEST_NAME or bool(_POSITIONAL.match(name)))
 
 
 def _callers_variables() -> Iterator[tuple[str, object]]:

@@ -11,7 +11,7 @@ from ..graphs.graph_record import GraphRecord
 from ..integrations.values import attributes
 from ..variables.files import is_followed_file, is_users_file, users_frames
 from ..variables.paths import MISSING, Path, without_closures
-from ..variables.reads.log import Kind, Read
+from ..variables.reads.log import Read, ValueKind
 from ..variables.reads.source import COMPREHENSIONS, body_of
 from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
@@ -29,7 +29,7 @@ class _Loop:
 
     def add(self, reads: list[Read]) -> None:
         for read in reads:
-            value = read.value_id if read.kind in (Kind.OBJECT, Kind.CONTAINER) else read.then
+            value = read.value_id if read.kind in (ValueKind.OBJECT, ValueKind.CONTAINER) else read.then
             for key in (_key_of(read, by_root=False), _key_of(read, by_root=True)):
                 if (first := self.first.setdefault(key, value)) is not value and first != value:
                     self.varied.add(key)
@@ -154,7 +154,7 @@ class Families:
 
 def _key_of(read: Read, by_root: bool) -> Hashable:
     """An array's address and its layout are two reads of one path, and their values must not be compared."""
-    return read.root.value_id if by_root else None, read.path.name, read.kind is Kind.LAYOUT
+    return read.root.value_id if by_root else None, read.path.name, read.kind is ValueKind.LAYOUT
 
 
 def _running_frames() -> Iterator[types.FrameType]:
@@ -198,7 +198,7 @@ def _holds(holder: object, graph: GraphRecord) -> bool:
 def _is_key(graph: GraphRecord, read: Read, codes: list[types.CodeType]) -> bool:
     """Whether the capturing code indexes with that name, and the graph is stored under its old value."""
     word = read.path.steps[-1].word if read.path.steps else read.root.name
-    if read.kind not in (Kind.PLAIN, Kind.CONSTANT) or not any(word in _index_words(code) for code in codes):
+    if read.kind not in (ValueKind.PLAIN, ValueKind.CONSTANT) or not any(word in _index_words(code) for code in codes):
         return False
     paths = (path for frame in users_frames() for path in _paths_to(graph, scan_frame(frame)))
     keys = (hop[1] for path in paths for step in path.steps if step.text[0] == "[" for hop in step.via[-1:])

@@ -11,7 +11,7 @@ from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
 from ..model.events import GraphHistory, GraphMemory, PoolValue
 from ..model.nodes import READ, WRITE
 from ..model.snapshot import Snapshot
-from ..variables.holds import Hold
+from ..variables.owner_refs import OwnerRef
 from .write_indices import write_indices
 
 
@@ -31,12 +31,12 @@ class MemoryInUse:
         self.host_users: set[int] = set()
 
     def value_of(self, array: Array) -> PoolValue | None:
-        owner = array.owner.owner if isinstance(array.owner, Hold) else array.owner
+        owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
         return self._by_owner.get(id(owner), (None,))[0]
 
     def _value_read(self, array: Array) -> PoolValue | None:
         """A capture may drop the last name of an input. The latest graph to leave a value there has then made it."""
-        owner = array.owner.owner if isinstance(array.owner, Hold) else array.owner
+        owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
         if owner is not None or not self.at_risk[False].holds(array.address):
             return self.value_of(array)
         leaves = (value for memory, _ in reversed(self._graphs.values()) for value in memory.leaves)

@@ -15,7 +15,7 @@ from ..integrations.values import Array
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, UNNAMED, Buffer
 from ..model.nodes import Node, Use, is_unread
 from ..variables.files import MOST_FRAMES, users_frames
-from ..variables.holds import Hold
+from ..variables.owner_refs import OwnerRef
 from ..variables.scan import scan_frame
 
 _FOLLOWED = ("args", "grid", "block", "shared_bytes", "src", "dst", "nbytes", "width", "value")
@@ -81,7 +81,7 @@ def _new_buffer(record: GraphRecord, address: int, allocation: memory.Allocation
     name, array = next(arrays, ("unnamed buffer", Array(*block, on_host=allocation.on_host)))
     role, space = INPUT if array.dtype else UNNAMED, "pinned" if array.on_host else "device"
     buffer = Buffer(name, array.address, array.nbytes, role, space, array.dtype, array.shape)
-    holds = [] if array.owner is None else [Hold.on(array.owner, retain=False)]
+    holds = [] if array.owner is None else [OwnerRef.on(array.owner, retain=False)]
     tracked = TrackedBuffer(buffer, address, allocation, holds, [], False, [], False, False, [], None)
     index = next((index for index in added if index not in snapshot.users), len(snapshot.buffers))
     added.add(index)

@@ -18,7 +18,7 @@ from ..model.roles import Role
 from ..variables.blocks import block_of
 from ..variables.guards import differs
 from ..variables.paths import MISSING, Path
-from ..variables.reads.log import Kind, Read
+from ..variables.reads.log import Read, ValueKind
 from ..variables.scan import Scan, assign, follow, scan_variables
 from ..variables.scope import Scope, Variables
 from ..variables.weak_copies import keep_weakly
@@ -33,7 +33,7 @@ class Rerun:
 
     def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
         self._record, self._scope, self._usage = weakref.proxy(record), scope, evidence.usage
-        self.objects_read = [read for read in evidence.reads.all if read.kind is Kind.OBJECT]
+        self.objects_read = [read for read in evidence.reads.all if read.kind is ValueKind.OBJECT]
         self._modes = [library.modes_now() for library in integrations.loaded()]
         variables, code = scope.variables.current(), scope.codes[0]
         own = self._usage.reads.keys() & {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
@@ -63,7 +63,7 @@ class Rerun:
             closed_over = {
                 read.path.name.rpartition("<")[2].removesuffix(">"): wanted.get(read.path, read.now())
                 for read in self._kept
-                if not read.path.steps and not read.root.home
+                if not read.path.steps and not read.root.global_binding
             }
             for name in code.co_freevars:
                 value = wanted.pop(Path(name), today.get(name) if name in (*today.cells, *today.foreign) else MISSING)
@@ -91,7 +91,7 @@ class Rerun:
         changed, wanted = guarded.changed(), dict.fromkeys(self._gradients)
         for read, kept in self._kept.items():
             now = read.now()
-            if (home := read.root.home) and not read.path.steps and home[0].get(home[1], MISSING) is not now:
+            if (home := read.root.global_binding) and not read.path.steps and home[0].get(home[1], MISSING) is not now:
                 # The guards go on with the old object, and so must the code.
                 wanted[read.path] = now
             is_gone = (now is MISSING or now is None) and read.then is not MISSING and read.type is not type(None)
@@ -122,7 +122,11 @@ class Rerun:
 @contextlib.contextmanager
 def _pointing(variables: Variables, path: Path, then: Any) -> Iterator[None]:
     root = variables.foreign.get(path.root)
-    now = root.home[0].get(root.home[1], MISSING) if root and root.home and not path.steps else follow(variables, path)
+    now = (
+        root.global_binding[0].get(root.global_binding[1], MISSING)
+        if root and root.global_binding and not path.steps
+        else follow(variables, path)
+    )
     is_assigned = (now is not then or path.role is Role.GRADIENT) and assign(variables, path, then)
     try:
         yield

@@ -7,7 +7,7 @@ from collections.abc import Container
 from ..integrations.values import Array
 from ..model.addresses import AddressRange
 from ..variables.files import MOST_FRAMES, is_followed_file, source_frames, users_frames
-from ..variables.reads.log import Kind, Read, ReadLog, Value
+from ..variables.reads.log import ExprValue, Read, ReadLog, ValueKind
 from ..variables.reads.names import FrameNames, Namespaces
 from ..variables.reads.peek import Peek
 from ..variables.reads.source import COMPREHENSIONS, Statement, body_of
@@ -15,13 +15,13 @@ from ..variables.scan import describe, scan_frame
 from ..variables.scope import Variables
 
 
-def arrays_named_in(frame: types.FrameType) -> list[Value]:
+def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
     """The arrays that the frame's statement reaches through its variables, each with its `Read`."""
-    found: dict[Read, Value] = {}
+    found: dict[Read, ExprValue] = {}
 
     def on_read(read: Read, value: object, is_whole: bool) -> None:
-        if read.kind is Kind.ARRAY:
-            found[read] = Value(value, read)
+        if read.kind is ValueKind.ARRAY:
+            found[read] = ExprValue(value, read)
 
     # The statement is in the frame around a comprehension, and has the containers that it goes through.
     while frame.f_code.co_name in COMPREHENSIONS and frame.f_back:

@@ -6,7 +6,7 @@ import pytest
 
 import cudagraph_inspector as cgi
 from cudagraph_inspector.examples.toy import Array
-from cudagraph_inspector.variables.holds import Hold
+from cudagraph_inspector.variables.owner_refs import OwnerRef
 from cudagraph_inspector.variables.scan import scan_variables
 from cudagraph_inspector.variables.scope import Variables
 from support.notebook import problems
@@ -46,21 +46,21 @@ def test_an_old_loss_is_detached_and_keeps_its_value(torch, training):
 
 def test_holds_follow_a_storage_through_its_views(torch):
     tensor = torch.zeros(8)
-    strong, view = Hold.on(tensor.untyped_storage(), True), tensor[2:]
+    strong, view = OwnerRef.on(tensor.untyped_storage(), True), tensor[2:]
     del tensor
     assert not strong.is_only_reference
     del view
     assert strong.is_only_reference and not strong.memory_is_gone
 
     tensor = torch.zeros(8)
-    weak = Hold.on(tensor.untyped_storage(), False)
+    weak = OwnerRef.on(tensor.untyped_storage(), False)
     gc.collect()
     assert not weak.memory_is_gone
     del tensor
     assert weak.memory_is_gone
 
     workspace = torch.zeros(8)
-    moved = Hold.on(workspace.untyped_storage(), True)
+    moved = OwnerRef.on(workspace.untyped_storage(), True)
     workspace.resize_(1 << 20)
     assert moved.memory_is_gone
 

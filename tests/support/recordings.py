@@ -18,7 +18,7 @@ from cudagraph_inspector.integrations.values import Array, Step
 from cudagraph_inspector.model.addresses import AddressRange
 from cudagraph_inspector.variables import scan
 from cudagraph_inspector.variables.scope import Scope, Variables
-from cudagraph_inspector.variables.usage import Usage
+from cudagraph_inspector.variables.usage import VariableUsage
 from support.notebook import run_python
 
 FOLDER = Path(__file__).parents[1] / "recordings"
@@ -55,7 +55,7 @@ def named_snapshot(name):
 
 
 def _evidence(data):
-    usage = Usage.of(
+    usage = VariableUsage.of(
         Scope(name="cell", codes=(compile("\n" + data["cell"], "cell", "exec"),), variables=Variables({}), source={})
     )
     before, after = scan.Scan(), scan.Scan()

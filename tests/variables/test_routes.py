@@ -7,7 +7,7 @@ import pytest
 from cudagraph_inspector.variables.routes import Route, Routes
 from cudagraph_inspector.variables.scope import MISSING
 
-KEYS = ["weight", "a'b\"c", "x\n raise SystemExit", "at0", "c1", 7, (1, 2), "strays[0]"]
+KEYS = ["weight", "a'b\"c", "x\n raise SystemExit", "at0", "c1", 7, (1, 2), "mismatches[0]"]
 
 
 def tree(depth, routes, root, keys=()):
@@ -26,7 +26,7 @@ def test_each_changed_cleared_or_deleted_name_is_told_and_no_other(seed):
     namespace = {root: tree(3, routes, root) for root in ("model", "two words", "variable")}
     chance.shuffle(routes)
     compiled, expected = Routes(routes), set()
-    assert compiled.strays(namespace) == []
+    assert compiled.mismatches(namespace) == []
 
     for key, now in zip(chance.sample(KEYS, 3), ("other", None, MISSING), strict=True):
         root, depth = chance.choice(list(namespace)), 3 if now == "other" else chance.randint(1, 3)
@@ -40,4 +40,4 @@ def test_each_changed_cleared_or_deleted_name_is_told_and_no_other(seed):
         for index, route in enumerate(routes):
             if [hop[1] for hop in route.hops[: depth + 1]] == [root, *keys]:
                 expected.add(index)
-        assert expected and set(compiled.strays(namespace)) == expected
+        assert expected and set(compiled.mismatches(namespace)) == expected

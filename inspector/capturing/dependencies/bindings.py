@@ -8,7 +8,7 @@ from ...model.addresses import AddressSet
 from ...model.facts import BufferState
 from ...model.nodes import READ
 from ...model.roles import Role
-from ...variables.reads.log import Kind, Read
+from ...variables.reads.log import Read, ValueKind
 from ...variables.scan import Path, Scan, address_of, package_of, scan_variables
 from ...variables.scope import Variables
 from ...variables.usage import UnknownUsage
@@ -89,7 +89,7 @@ class Bindings:
         state.package = package_of(value)
         inside = scan_variables(Variables({}), (), {name: value}).plain
         state.is_trained = any(path.role is Role.TRAINABLE and flag for path, flag in inside.items())
-        state.now_numbers.update([name] if read.kind is Kind.ARRAY and type(value) in (int, float) else [])
+        state.now_numbers.update([name] if read.kind is ValueKind.ARRAY and type(value) in (int, float) else [])
 
 
 def _scratch_among(entries: dict[int, TrackedBuffer], evidence: Evidence) -> set[int]:

@@ -10,7 +10,7 @@ from ...model.nodes import WRITE
 from ...model.roles import Role
 from ...model.snapshot import Snapshot
 from ...variables.paths import Path
-from ...variables.reads.log import Kind, Read
+from ...variables.reads.log import Read, ValueKind
 from ...variables.scan import Scan, address_of, package_of
 from ..memory.evidence import Evidence
 
@@ -21,7 +21,7 @@ def change_to(read: Read, now: Any, evidence: Evidence, inputs: dict[object, Rea
     if path.role in (Role.LENGTH, Role.CONTENTS):
         path = path.holder
     line = evidence.reads.store_lines.get(path) or read.line
-    if read.kind is Kind.ARRAY or (type(then) is int and then in inputs):
+    if read.kind is ValueKind.ARRAY or (type(then) is int and then in inputs):
         if then not in inputs or (address := address_of(now)) is None:
             return None
         if (other := inputs.get(address)) is None:

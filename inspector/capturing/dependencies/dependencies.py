@@ -15,8 +15,8 @@ from ...model.facts import BufferState, Facts, OtherDevice
 from ...model.findings import Gap
 from ...model.location import Location, Stack
 from ...model.snapshot import Snapshot
-from ...variables.holds import Holds
-from ...variables.reads.log import Kind, Read
+from ...variables.owner_refs import OwnerSet
+from ...variables.reads.log import Read, ValueKind
 from ...variables.scan import MOST_ITEMS, MOST_VALUES, Scan, describe
 from ...variables.scope import Variables
 from ..intermediates import kernel_values, module_values
@@ -75,7 +75,7 @@ class Dependencies:
         self.references = OutputReferences(snapshot, self._entries, evidence)
         self.escaped = escaped
         self.escaped_kernels: dict[str, Stack] = {}
-        self._holds: tuple[list[Read], Holds] | None = None
+        self._holds: tuple[list[Read], OwnerSet] | None = None
         self.gaps = [*gaps, *evidence.reads.gaps, *_gaps_in(evidence.after)] + [
             Gap(name.sentence, "skipped-check" if name.loss.breaks_watch else "limit")
             for name in integrations.missing_names()
@@ -99,7 +99,7 @@ class Dependencies:
         if self._holds is None or self._holds[0] is not self.guarded.guards.reads:
             # An owner that a guarded name leads to cannot move unnoticed, so it need only be alive.
             reads, holds = self.guarded.guards.reads, [hold for entry in self._entries.values() for hold in entry.holds]
-            self._holds = reads, Holds(holds, {read.then for read in reads if read.kind is Kind.ARRAY})
+            self._holds = reads, OwnerSet(holds, {read.then for read in reads if read.kind is ValueKind.ARRAY})
         unloaded = len(self.code.unloaded()) if self._may_lose_code else 0
         return self._holds[1].lost(), tuple(entry.is_lost() for entry in self._needing_the_driver), unloaded
 

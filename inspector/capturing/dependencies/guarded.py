@@ -18,7 +18,7 @@ from ...model.snapshot import Snapshot
 from ...variables.files import is_source_file
 from ...variables.guards import Guards, differs
 from ...variables.paths import MISSING, Path, Root, follow_steps
-from ...variables.reads.log import Kind, Read
+from ...variables.reads.log import Read, ValueKind
 from ...variables.scan import describe
 from ...variables.usage import UnknownUsage
 from ...variables.walk import PLAIN
@@ -48,9 +48,11 @@ class GuardedState:
                 )
         if isinstance(evidence.usage, UnknownUsage):
             named = ((path, entry) for entry in entries.values() for path in entry.paths)
-            reads = [self._guard(path, Kind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
+            reads = [self._guard(path, ValueKind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
         self.inputs = _buffers_by_read(reads, entries, evidence)
-        self.outputs = {self._guard(path, Kind.ARRAY): [index] for index, e in entries.items() for path in e.left_as}
+        self.outputs = {
+            self._guard(path, ValueKind.ARRAY): [index] for index, e in entries.items() for path in e.left_as
+        }
         # By name, the memory of each input whose name the run itself gave to another array.
         self.rebound_by_run: dict[str, list[AddressRange]] = {}
         self.changes = list(changes.unread_changes(snapshot, evidence))
@@ -61,13 +63,13 @@ class GuardedState:
         for read in self.outputs:
             read.is_tested = read.is_optional = True
         kept = [read for read in kept if self._matters(read, snapshot)]
-        kept += [_layout_of(read) for read in kept if read.kind is Kind.ARRAY and not read.is_loose]
+        kept += [_layout_of(read) for read in kept if read.kind is ValueKind.ARRAY and not read.is_loose]
         self.guards = Guards([*kept, *self.counters, *self.outputs, *self._for_backward(kept, snapshot, evidence)])
         self.given_up: set[Read] = set()
         # Whether a changed name only chooses which graph is replayed. Only a watch knows of other graphs.
         self.chooses_graph: Callable[[Read], bool] = lambda read: False
 
-    def _guard(self, path: Path, kind: Kind) -> Read:
+    def _guard(self, path: Path, kind: ValueKind) -> Read:
         """For a path that the code did not read."""
         root = self._roots.setdefault(path.root, self._variables.root(path.root))
         return Read(root, path, root.follow(path), kind)
@@ -88,9 +90,9 @@ class GuardedState:
                     self.rebound_by_run[change.name] = [snapshot.buffers[index].range for index in indexes]
 
     def _matters(self, read: Read, snapshot: Snapshot) -> bool:
-        if read.kind is Kind.ARRAY and read not in self.inputs:
+        if read.kind is ValueKind.ARRAY and read not in self.inputs:
             # The graph does not use its memory, so all that can matter is whether it is there.
-            read.kind = Kind.OBJECT
+            read.kind = ValueKind.OBJECT
         if read.path.role is Role.CONTENTS:
             # The graph reads such memory anew at each replay.
             return not any(known.path == read.path.holder for known in self.inputs)
@@ -100,14 +102,14 @@ class GuardedState:
         """What autograd and the optimisers read, out of sight: which arrays are trained, and which had no gradient."""
         usage, after = evidence.usage, evidence.after
         if any(node.get("phase") == BACKWARD for node in snapshot.nodes):
-            arrays = {read.path for read in reads if read.kind is Kind.ARRAY}
+            arrays = {read.path for read in reads if read.kind is ValueKind.ARRAY}
             trainable = (path for path in after.plain if path.role is Role.TRAINABLE and path.holder in arrays)
-            yield from (self._guard(path, Kind.PLAIN) for path in trainable)
+            yield from (self._guard(path, ValueKind.PLAIN) for path in trainable)
         paths = {array.address: path for path, array in reversed(after.arrays)} if evidence.seen.passed_over else {}
         for address, step in evidence.seen.passed_over.items():
             # Code that clears the gradients itself would not see one that came later.
             if address in paths and step.cleared_by not in usage.words and step.text[1:] not in usage.stores:
-                yield self._guard(paths[address] + step, Kind.PLAIN)
+                yield self._guard(paths[address] + step, ValueKind.PLAIN)
 
     def add_refill_name(self, read: Read, array: Array, buffers: list[int]) -> None:
         if all(known.path != read.path for known in self.inputs):
@@ -133,11 +135,11 @@ class GuardedState:
                 continue
             name, role, then = name_of(read), read.path.role, _shown(read.then)
             holder = follow_steps(read.root.get(), read.path.steps[:-1])
-            if read.kind is Kind.LAYOUT:
+            if read.kind is ValueKind.LAYOUT:
                 then, now = _layout_text(read.then), _layout_text(describe(now))
-            elif read.kind in (Kind.ARRAY, Kind.OBJECT, Kind.CONTAINER):
+            elif read.kind in (ValueKind.ARRAY, ValueKind.OBJECT, ValueKind.CONTAINER):
                 then = OpaqueValue(read.type.__name__)
-            elif read.holder_class and read.kind is Kind.FUNCTION and type(holder).__name__ != read.holder_class:
+            elif read.holder_class and read.kind is ValueKind.FUNCTION and type(holder).__name__ != read.holder_class:
                 name, role = f"{name.rpartition('.')[0]}.__class__", Role.CLASS
                 then, now = read.holder_class, type(holder).__name__
             elif role in (Role.LENGTH, Role.CONTENTS):
@@ -146,7 +148,7 @@ class GuardedState:
 
 
 def _layout_of(read: Read) -> Read:
-    layout = Read(read.root, read.path, read.now(), Kind.LAYOUT)
+    layout = Read(read.root, read.path, read.now(), ValueKind.LAYOUT)
     layout.place, layout.line = read.place, read.line
     return layout
 
@@ -158,7 +160,7 @@ def _layout_text(array: Any) -> OpaqueValue:
 
 def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
     """That an array was replaced explains whatever else differs in it."""
-    arrays = {read.value_id for read in changed if read.kind is Kind.ARRAY}
+    arrays = {read.value_id for read in changed if read.kind is ValueKind.ARRAY}
     return {read: now for read, now in changed.items() if read.holder_id not in arrays} if arrays else changed
 
 

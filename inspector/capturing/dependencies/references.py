@@ -13,7 +13,7 @@ from typing import Any
 from ...analysis.users import possible_writers
 from ...model.addresses import AddressRange
 from ...model.snapshot import Snapshot
-from ...variables.holds import Hold
+from ...variables.owner_refs import OwnerRef
 from ...variables.paths import MISSING, Path, weak_reference
 from ...variables.scan import Scan, describe, follow
 from ..memory.evidence import Evidence
@@ -26,15 +26,15 @@ class OutputReferences:
     def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
         self._then, variables = evidence.arrays_afterwards, evidence.variables.current()
         # By address, each output's buffer and the owner of its memory. A library's own outputs have no names.
-        self._outputs: dict[int, tuple[int, Hold]] = {}
+        self._outputs: dict[int, tuple[int, OwnerRef]] = {}
         self._objects: dict[int, tuple[int, Callable[[], Any]]] = {}
         latest = {buffer.address: index for index, buffer in enumerate(snapshot.buffers)}
         for array in (array for array in evidence.seen.survivors if array.address in latest):
-            self._outputs[array.address] = latest[array.address], Hold(array.owner, retain=False)
+            self._outputs[array.address] = latest[array.address], OwnerRef(array.owner, retain=False)
         for path, array in evidence.after.arrays:
             index = latest.get(array.address)
             if index in entries and array.owner is not None and not array.on_host and possible_writers(snapshot, index):
-                self._outputs[array.address] = index, Hold(array.owner, retain=False)
+                self._outputs[array.address] = index, OwnerRef(array.owner, retain=False)
                 if (value := follow(variables, path)) is not MISSING and (reference := weak_reference(value)):
                     self._objects[id(value)] = array.address, reference
         self._most: int | None = None

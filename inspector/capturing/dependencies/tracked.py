@@ -11,7 +11,7 @@ from ...model.location import Location
 from ...model.nodes import OPTIMIZER
 from ...model.roles import Role
 from ...model.snapshot import Snapshot
-from ...variables.holds import Hold
+from ...variables.owner_refs import OwnerRef
 from ...variables.scan import Path
 from ..memory.address_space import AddressSpace
 from ..memory.evidence import Evidence
@@ -26,7 +26,7 @@ class TrackedBuffer:
     # The graph's first pointer into it.
     address: int
     allocation: Allocation | None
-    holds: list[Hold]
+    holds: list[OwnerRef]
     paths: list[Path]
     owned_by_graph: bool
     # Pointers into memory that belonged to no array at the capture, and so may be handed to one later.
@@ -54,7 +54,7 @@ class TrackedBuffer:
             snapshot.buffers[index],
             named.address,
             allocation,
-            holds=[] if named.owned_by_graph else [Hold.on(owner, retain) for owner in named.owners],
+            holds=[] if named.owned_by_graph else [OwnerRef.on(owner, retain) for owner in named.owners],
             paths=region.paths,
             owned_by_graph=named.owned_by_graph,
             scratch=sorted({use.address for use in uses if use.buffer == index and use.certain}),

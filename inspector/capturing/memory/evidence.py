@@ -10,7 +10,7 @@ from ...model.addresses import AddressRange
 from ...model.location import Location
 from ...variables.scan import Path, Scan
 from ...variables.scope import Variables
-from ...variables.usage import Usage
+from ...variables.usage import VariableUsage
 from ..reading import Reads
 from .address_space import AddressSpace
 
@@ -19,7 +19,7 @@ from .address_space import AddressSpace
 class Evidence:
     """All that naming goes by. `before` and `after` are the variables on either side of the run."""
 
-    usage: Usage
+    usage: VariableUsage
     before: Scan
     after: Scan
     seen: Observations

@@ -8,7 +8,7 @@ from ...integrations.observations import Operation
 from ...model.kernel_names import name_after_operator
 from ...model.nodes import module_path
 from ...model.snapshot import Snapshot
-from ...variables.paths import is_roundabout, without_closures
+from ...variables.paths import is_indirect, without_closures
 from .evidence import Evidence
 from .pointers import PointerArgument, containing
 
@@ -61,7 +61,7 @@ def _module_names(evidence: Evidence) -> dict[tuple[int, ...], str | None]:
         is_shared = any(len(callers.get(module, ())) > 1 for module in stack)
         if not is_shared or (caller := name_of(stack[1:])) is None:
             return names.get(stack[0]) if stack else None
-        inside = (name for name in paths.get(stack[0], ()) if caller in module_path(name) and not is_roundabout(name))
+        inside = (name for name in paths.get(stack[0], ()) if caller in module_path(name) and not is_indirect(name))
         return min(inside, key=len, default=caller)
 
     return {stack: name_of(stack) for stack in stacks}

@@ -16,7 +16,7 @@ from ...interrupts import interruptible
 from ...model.facts import Facts
 from ...model.findings import Gap, Report
 from ...model.snapshot import EMULATED, Snapshot
-from ...variables.usage import Usage
+from ...variables.usage import VariableUsage
 from .graph import LiveGraph
 
 
@@ -40,7 +40,7 @@ class EagerGraph(LiveGraph):
                 self.output = interruptible(self._program.run)
             return
         captures.refuse_during_users_own("Running the cell")
-        bound = BoundStream(self._options, Usage.of(self._program).imports)
+        bound = BoundStream(self._options, VariableUsage.of(self._program).imports)
         self._is_emulated = bound.device_name == EMULATED
         try:
             with bound.running_cell():

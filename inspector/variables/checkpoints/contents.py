@@ -11,7 +11,7 @@ import numpy as np
 from ...driver import memory
 from ...driver.memory import Allocation
 from ...integrations.values import Array
-from ..holds import Hold
+from ..owner_refs import OwnerRef
 from ..scan import describe
 from .reach import Reach
 
@@ -29,12 +29,12 @@ class ArrayCopy:
     source: object = None
     data: bytes | bytearray = b""
     _allocation: Allocation | None = None
-    _hold: Hold | None = None
+    _hold: OwnerRef | None = None
     _asks_driver: bool = False
 
     def save(self, read: Callable[[Array], bytes | bytearray]) -> None:
         owner = self.array.owner
-        self._hold = None if owner is None else Hold(owner, retain=True)
+        self._hold = None if owner is None else OwnerRef(owner, retain=True)
         self._asks_driver = not self.array.on_host and not (self._hold and self._hold.guards_its_memory)
         self._allocation = memory.allocation_at(self.array.address) if self._asks_driver else None
         self.data = read(self.array)

@@ -48,7 +48,7 @@ class PythonState:
             piece
             for reading in self._readings
             if (reading.saved is not MISSING or reading.part.holder is not keep_new_names_in) and reading.has_changed
-            for piece in _divided(reading, others, own)
+            for piece in _split_by_owner(reading, others, own)
         ]
         for part, saved, is_ours in changed:
             if is_ours:
@@ -64,7 +64,7 @@ class PythonState:
         }
 
 
-def _divided(reading: _Reading, others: Reach, own: OwnChanges) -> Iterator[_Reading]:
+def _split_by_owner(reading: _Reading, others: Reach, own: OwnChanges) -> Iterator[_Reading]:
     """Yield the reading or its pieces, each marked as ours or shared.
 
     A key is treated as shared if the code of another thread, task or handler mentions it.

@@ -21,7 +21,7 @@ from ...model.mentions import variable_of
 from .. import bytecode, scan
 from ..files import is_users_file
 from ..scope import MISSING, Scope, Variables
-from ..walk import HISTORY, MACHINERY, Walk, contents_of
+from ..walk import HISTORY, MACHINERY, ObjectWalk, contents_of
 from . import containers
 
 MOST_OBJECTS = 300_000
@@ -45,7 +45,7 @@ class Part(NamedTuple):
     is_hidden: bool = False
 
 
-class Reach(Walk[str]):
+class Reach(ObjectWalk[str]):
     """The objects that some code can reach. The search runs none of the user's code, except the array protocols.
 
     The user's functions and classes are followed completely. In a module or a library's class, only the attributes that

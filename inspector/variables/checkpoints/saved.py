@@ -101,7 +101,7 @@ class SavedState:
         moved = {id(copy): copy for copy in copies if copy.has_moved}
         failed = [(copy, "its memory was freed or resized") for copy in moved.values()]
         changed = self._changed(copy for copy in copies if id(copy) not in moved)
-        kept = {id(copy): why for copy in changed if (why := self._why_it_stays(copy.array, shared))}
+        kept = {id(copy): why for copy in changed if (why := self._reason_not_to_restore(copy.array, shared))}
         if pieces := [(copy.array, copy.data) for copy in changed if id(copy) not in kept]:
             self._write(pieces)
         return failed + [(copy, kept.get(id(copy), "it changed again")) for copy in self._changed(changed)]
@@ -110,7 +110,7 @@ class SavedState:
         with self._reading_together():
             return [copy for copy in copies if copy.has_changed(self._read)]
 
-    def _why_it_stays(self, array: Array, shared: AddressSet) -> str | None:
+    def _reason_not_to_restore(self, array: Array, shared: AddressSet) -> str | None:
         """Return the reason why a changed array must not be restored, or None.
 
         Device memory that another process has opened through CUDA IPC is not recognised as shared.

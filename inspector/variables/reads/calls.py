@@ -15,7 +15,7 @@ from ...model.roles import Role
 from ..paths import MISSING
 from ..walk import PLAIN, contents_of
 from . import callees
-from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, Value, class_attribute, optional, tested
+from .log import SCALAR, UNKNOWN, ExprValue, Flow, Items, Method, ValueKind, class_attribute, optional, tested
 
 # This stands for `peek.Peek`, which cannot be imported here because peek.py imports this module.
 Peek = Any
@@ -32,30 +32,30 @@ _MUTATORS = frozenset(
 )
 
 
-class Argument(NamedTuple):
+class CallArgument(NamedTuple):
     """An argument's value, and what that depends on."""
 
-    given: Value
+    given: ExprValue
     flow: Flow
 
 
 @dataclass
-class Arguments:
+class CallArguments:
     """A call's arguments. `unplaced` has the dependencies of those with unknown parameters, as after `*unknown`."""
 
-    positional: list[Argument] = field(default_factory=list)
-    keywords: dict[str, Argument] = field(default_factory=dict)
+    positional: list[CallArgument] = field(default_factory=list)
+    keywords: dict[str, CallArgument] = field(default_factory=dict)
     unplaced: Flow = field(default_factory=list)
 
     @classmethod
-    def of(cls, *given: Value) -> "Arguments":
-        return cls([Argument(value, []) for value in given])
+    def of(cls, *given: ExprValue) -> "CallArguments":
+        return cls([CallArgument(value, []) for value in given])
 
     @property
-    def all(self) -> list[Argument]:
+    def all(self) -> list[CallArgument]:
         return [*self.positional, *self.keywords.values()]
 
-    def by_parameter(self, code: types.CodeType) -> dict[str, Argument]:
+    def by_parameter(self, code: types.CodeType) -> dict[str, CallArgument]:
         """Map each parameter of `code` to the argument that it receives."""
         count = code.co_argcount
         named = code.co_varnames[: count + code.co_kwonlyargcount]
@@ -64,22 +64,24 @@ class Arguments:
         starred = iter(code.co_varnames[len(named) :])
         if code.co_flags & inspect.CO_VARARGS:
             rest = self.positional[count:]
-            found[next(starred)] = Argument(Value(Items(part.given for part in rest)), [part.flow for part in rest])
+            found[next(starred)] = CallArgument(
+                ExprValue(Items(part.given for part in rest)), [part.flow for part in rest]
+            )
         if code.co_flags & inspect.CO_VARKEYWORDS:
             rest = [given for name, given in self.keywords.items() if name not in named]
-            found[next(starred)] = Argument(UNKNOWN, [part.flow for part in rest])
+            found[next(starred)] = CallArgument(UNKNOWN, [part.flow for part in rest])
         return found
 
 
-class Call(NamedTuple):
+class FollowedCall(NamedTuple):
     """A call of a function whose code can be followed.
 
     `choice` is what the selection of the function depends on, and `result` is what its return value depends on.
     """
 
     node: ast.AST | None
-    function: Value
-    arguments: Arguments
+    function: ExprValue
+    arguments: CallArguments
     choice: Flow
     result: Flow
     # A call that has not started holds no values, and this getter finds the function again.
@@ -91,18 +93,18 @@ class Super:
     """The result of `super()` in a method of the class `kind`."""
 
     kind: type
-    receiver: Value
+    receiver: ExprValue
 
-    def attribute(self, name: str) -> Value:
+    def attribute(self, name: str) -> ExprValue:
         bases = type(self.receiver.value).__mro__
         later = bases[bases.index(self.kind) + 1 :] if self.kind in bases else ()
         found = next((vars(base)[name] for base in later if name in vars(base)), None)
-        return Value(Method(found, self.receiver, name)) if type(found) is types.FunctionType else SCALAR
+        return ExprValue(Method(found, self.receiver, name)) if type(found) is types.FunctionType else SCALAR
 
 
-def peek_call(peek: Peek, node: ast.Call) -> Value:
+def peek_call(peek: Peek, node: ast.Call) -> ExprValue:
     """Evaluate a call expression's callee and arguments, and record its effects."""
-    arguments = Arguments()
+    arguments = CallArguments()
     could_launch = peek.effects.may_launch
     with peek.apart() as choice:
         callee = peek.value(node.func)
@@ -110,19 +112,19 @@ def peek_call(peek: Peek, node: ast.Call) -> Value:
         with peek.apart() as flow:
             given = peek.value(part)
         if not isinstance(part, ast.Starred):
-            arguments.positional.append(Argument(given, flow))
+            arguments.positional.append(CallArgument(given, flow))
         elif given is UNKNOWN:
             arguments.unplaced.append(flow)
         else:
-            arguments.positional += [Argument(item, flow) for item in given.value]
+            arguments.positional += [CallArgument(item, flow) for item in given.value]
     for keyword in node.keywords:
         with peek.apart() as flow:
             given = peek.value(keyword.value)
             items = None if keyword.arg else peek.log.items(given, flow)
         if keyword.arg:
-            arguments.keywords[keyword.arg] = Argument(given, flow)
+            arguments.keywords[keyword.arg] = CallArgument(given, flow)
         elif items is not None and issubclass(type(given.value), dict):
-            arguments.keywords |= {key: Argument(item, flow) for key, item in zip(given.value, items, strict=False)}
+            arguments.keywords |= {key: CallArgument(item, flow) for key, item in zip(given.value, items, strict=False)}
         else:
             arguments.unplaced.append(flow)
     if callee is not UNKNOWN and callees.only_reports(_function_of(callee.value)):
@@ -137,14 +139,16 @@ def _function_of(callee: Any) -> Any:
     return callee.__func__ if type(callee) is types.MethodType else callee
 
 
-def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None, choice: Flow | None = None) -> Value:
+def invoke(
+    peek: Peek, callee: ExprValue, arguments: CallArguments, node: ast.AST | None, choice: Flow | None = None
+) -> ExprValue:
     """Record the effects of a call, and return its result if that is known without making the call."""
     choice = [] if choice is None else choice
     function, receiver = _unwrap(peek, callee, arguments, choice)
     if callees.is_followed_function(function.value):
         if receiver:
-            arguments.positional.insert(0, Argument(receiver.receiver, choice))
-        call = Call(node, function, arguments, choice, [choice])
+            arguments.positional.insert(0, CallArgument(receiver.receiver, choice))
+        call = FollowedCall(node, function, arguments, choice, [choice])
         peek.effects.calls.append(call)
         peek.flow.append(call.result)
         return UNKNOWN
@@ -176,12 +180,12 @@ def invoke(peek: Peek, callee: Value, arguments: Arguments, node: ast.AST | None
     if receiver:
         peek.escape(receiver.receiver)
         _call_library_module(peek, receiver)
-    elif peek.log.kind_of(function.value) is not Kind.FUNCTION:
+    elif peek.log.kind_of(function.value) is not ValueKind.FUNCTION:
         peek.escape(function)
     return SCALAR if is_harmless and not peek.effects.may_launch else UNKNOWN
 
 
-def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tuple[Value, Method | None]:
+def _unwrap(peek: Peek, callee: ExprValue, arguments: CallArguments, choice: Flow) -> tuple[ExprValue, Method | None]:
     """Return the function behind any methods, partials, modules and decorators, and the method if it is one."""
     method = None
     while callee is not UNKNOWN and callee is not SCALAR:
@@ -194,11 +198,11 @@ def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tu
             if type(value) is types.MethodType:
                 callee, method = second, Method(second.value, first, getattr(second.value, "__name__", ""))
             else:
-                arguments.positional[:0] = [Argument(item, choice) for item in log.items(second, choice)]
+                arguments.positional[:0] = [CallArgument(item, choice) for item in log.items(second, choice)]
                 keywords = zip(value.keywords, log.items(rest[0], choice), strict=False)
-                arguments.keywords |= {name: Argument(item, choice) for name, item in keywords}
+                arguments.keywords |= {name: CallArgument(item, choice) for name, item in keywords}
                 callee = first
-        elif log.kind_of(value) in (Kind.FUNCTION, Kind.OBJECT) and not callees.is_followed_function(value):
+        elif log.kind_of(value) in (ValueKind.FUNCTION, ValueKind.OBJECT) and not callees.is_followed_function(value):
             if (inner := _inner_callee(peek, callee, choice)) is None:
                 break
             callee = inner
@@ -207,7 +211,7 @@ def _unwrap(peek: Peek, callee: Value, arguments: Arguments, choice: Flow) -> tu
     return callee, method
 
 
-def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
+def _inner_callee(peek: Peek, callee: ExprValue, choice: Flow) -> ExprValue | None:
     value = callee.value
     if type(value) is types.FunctionType:
         # Only a decorated function that can be followed is worth unwrapping.
@@ -218,7 +222,7 @@ def _inner_callee(peek: Peek, callee: Value, choice: Flow) -> Value | None:
     return read_module_call(peek, callee, choice)
 
 
-def read_module_call(peek: Peek, module: Value, flow: Flow) -> Value | None:
+def read_module_call(peek: Peek, module: ExprValue, flow: Flow) -> ExprValue | None:
     """Record the hooks that calling a library's module depends on. Return its forward method, or None for no module."""
     for library in peek.log.libraries:
         if forward := library.forward_of(module.value):
@@ -238,12 +242,12 @@ def _call_library_module(peek: Peek, method: Method) -> None:
         if (step.setting and step.role is not Role.HOOK_COUNT) or step.word is None:
             found = peek.log.part(module, step, step.word or step.text[1:], part, peek.flow)
             if any(library.forward_of(part) for library in peek.log.libraries):
-                invoke(peek, found, Arguments(unplaced=peek.flow), None)
+                invoke(peek, found, CallArguments(unplaced=peek.flow), None)
             else:
                 peek.escape(tested(found))
 
 
-def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
+def _method(peek: Peek, method: Method, given: list[ExprValue]) -> ExprValue | None:
     """Evaluate a method of a container, a context variable or the environment."""
     holder, name, log = method.receiver, method.name, peek.log
     if type(holder.value) is contextvars.ContextVar and name == "get":
@@ -252,14 +256,14 @@ def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
     if name in ("get", "setdefault", "pop") and given and (found := log.item(holder, given[0].value, peek.flow)):
         if name != "get":
             peek.store(holder, given[0].value)
-        default = given[1] if len(given) > 1 else Value(None)
+        default = given[1] if len(given) > 1 else ExprValue(None)
         return default if optional(found, default).value is MISSING else found
     if name in ("keys", "values", "items") and (items := log.items(holder, peek.flow)) is not None:
         names = holder.value if issubclass(type(holder.value), dict) else log.library_items(holder.value) or ()
-        keys = list(map(Value, names))
-        pairs = (Value(Items(pair)) for pair in zip(keys, items, strict=False))
-        return Value(Items({"keys": keys, "values": items, "items": pairs}[name]))
-    is_container = log.kind_of(holder.value) is Kind.CONTAINER
+        keys = list(map(ExprValue, names))
+        pairs = (ExprValue(Items(pair)) for pair in zip(keys, items, strict=False))
+        return ExprValue(Items({"keys": keys, "values": items, "items": pairs}[name]))
+    is_container = log.kind_of(holder.value) is ValueKind.CONTAINER
     if name in _MUTATORS or type(holder.value) is contextvars.ContextVar:
         peek.store(holder, None)
         if is_container:
@@ -269,17 +273,17 @@ def _method(peek: Peek, method: Method, given: list[Value]) -> Value | None:
                 peek.effects.appended.append((holder, length.value))
             if name.startswith("pop") or name == "setdefault":
                 return UNKNOWN if log.items(holder, peek.flow) else SCALAR
-            return Value(None)
+            return ExprValue(None)
     return None
 
 
-def _builtin(peek: Peek, function: Any, given: list[Value], node: ast.AST | None) -> Value | None:
+def _builtin(peek: Peek, function: Any, given: list[ExprValue], node: ast.AST | None) -> ExprValue | None:
     """Evaluate the built-in functions that read only a part of their argument, or only pass its items on."""
     log = peek.log
     first = given[0] if given else UNKNOWN
     if function is super:
         kind, receiver = peek.names.load("__class__", []), peek.names.receiver(peek.flow)
-        return Value(Super(kind.value, receiver)) if issubclass(type(kind.value), type) else SCALAR
+        return ExprValue(Super(kind.value, receiver)) if issubclass(type(kind.value), type) else SCALAR
     if function is len:
         return log.length(first, peek.flow) or SCALAR
     if function is isinstance or function is callable or function is id or (function is type and len(given) == 1):
@@ -288,31 +292,33 @@ def _builtin(peek: Peek, function: Any, given: list[Value], node: ast.AST | None
     if (function is getattr or function is hasattr) and len(given) > 1 and type(given[1].value) is str:
         found = optional(peek.attribute(first, given[1].value, node), *given[2:3])
         if function is hasattr:
-            return SCALAR if found is UNKNOWN or found is SCALAR else Value(found.value is not MISSING)
+            return SCALAR if found is UNKNOWN or found is SCALAR else ExprValue(found.value is not MISSING)
         default = given[2] if len(given) > 2 else UNKNOWN
         return default if found.value is MISSING else found
     if function is setattr and len(given) > 1 and type(given[1].value) is str:
         peek.store(first, given[1].value, is_attribute=True)
         return SCALAR
     if function is os.getenv and given:
-        return _method(peek, Method(None, Value(os.environ), "get"), given)
+        return _method(peek, Method(None, ExprValue(os.environ), "get"), given)
     reads_all_attributes = function is vars or callees.module_of(function) in ("copy", "dataclasses")
-    if reads_all_attributes and log.kind_of(first.value) is Kind.OBJECT:
+    if reads_all_attributes and log.kind_of(first.value) is ValueKind.OBJECT:
         for name in values.attributes(first.value):
             log.attribute(first, name, peek.flow)
     if function is range:
         is_known = 0 < len(given) < 3 and all(type(part.value) is int for part in given)
-        return Value(range(*(part.value for part in given))) if is_known else SCALAR
+        return ExprValue(range(*(part.value for part in given))) if is_known else SCALAR
     if function is str and len(given) == 1 and type(first.value) in PLAIN:
-        return Value(str(first.value))
+        return ExprValue(str(first.value))
     if any(function is known for known in (zip, enumerate, reversed, list, tuple, iter)) and given:
         columns = [peek.iterated(part) for part in (given if function is zip else given[:1])]
         if any(column is None for column in columns):
             return SCALAR if all(part is SCALAR for part in given) else UNKNOWN
         if function is enumerate:
-            columns.insert(0, [SCALAR if given[1:] else Value(index) for index in range(len(columns[0]))])
+            columns.insert(0, [SCALAR if given[1:] else ExprValue(index) for index in range(len(columns[0]))])
         rows = (
-            [Value(Items(row)) for row in zip(*columns, strict=False)] if function in (zip, enumerate) else columns[0]
+            [ExprValue(Items(row)) for row in zip(*columns, strict=False)]
+            if function in (zip, enumerate)
+            else columns[0]
         )
-        return Value(Items(rows[::-1] if function is reversed else rows))
+        return ExprValue(Items(rows[::-1] if function is reversed else rows))
     return None

@@ -31,7 +31,7 @@ from . import callees
 Flow = list[Any]
 
 
-class Kind(enum.Enum):
+class ValueKind(enum.Enum):
     """How a value is compared, and what may be inside it."""
 
     # Numbers, strings and the like are compared by value.
@@ -70,7 +70,7 @@ class Read:
     holder_id = 0
     holder_class = ""
 
-    def __init__(self, root: Root, path: Path, value: Any, kind: Kind) -> None:
+    def __init__(self, root: Root, path: Path, value: Any, kind: ValueKind) -> None:
         self.root, self.path, self.kind = root, path, kind
         self.type = type(value)
         self.value_id = id(value)
@@ -81,18 +81,18 @@ class Read:
         return follow_steps(self.root.get(), self.path.steps)
 
 
-def fingerprint(value: Any, kind: Kind) -> object:
+def fingerprint(value: Any, kind: ValueKind) -> object:
     """Return what a guard compares for a value of that kind."""
-    if kind is Kind.ARRAY:
+    if kind is ValueKind.ARRAY:
         return address_of(value)
-    if kind is Kind.LAYOUT:
+    if kind is ValueKind.LAYOUT:
         return (array := describe(value)) and array._replace(owner=None)
-    if kind is Kind.FUNCTION:
+    if kind is ValueKind.FUNCTION:
         return value.__code__
-    return value if kind in (Kind.PLAIN, Kind.CONSTANT) else None
+    return value if kind in (ValueKind.PLAIN, ValueKind.CONSTANT) else None
 
 
-class Value(NamedTuple):
+class ExprValue(NamedTuple):
     """The value of an expression, and the read that it comes directly from."""
 
     value: Any
@@ -104,16 +104,16 @@ class Method:
     """A function that was looked up on `receiver`. The function is None if the receiver's class does not show it."""
 
     function: Any
-    receiver: Value
+    receiver: ExprValue
     name: str
 
 
-class Items(list[Value]):
+class Items(list[ExprValue]):
     """A sequence that a statement creates, such as a list display or a `zip`."""
 
 
 # UNKNOWN is a value about which nothing is known. SCALAR is one that is only known not to be an array.
-UNKNOWN, SCALAR = Value(object()), Value(object())
+UNKNOWN, SCALAR = ExprValue(object()), ExprValue(object())
 LENGTH = Step(".__len__()", via=((len,),), role=Role.LENGTH)
 _CLASS = Step(".__class__", via=((type,),))
 _DEFINITIONS = (type, enum.Enum, types.BuiltinFunctionType, types.MethodDescriptorType, np.dtype, np.ufunc)
@@ -187,7 +187,7 @@ class ReadLog:
         self.cut_short: dict[Read, None] = {}
         self._on_read = on_read
         self.libraries = integrations.loaded()
-        self._kinds: dict[type, Kind] = {type(MISSING): Kind.PLAIN}
+        self._kinds: dict[type, ValueKind] = {type(MISSING): ValueKind.PLAIN}
         self._roots: dict[tuple[int, str], Read] = {}
         self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
         self._modules: dict[Read, Read] = {}
@@ -202,52 +202,52 @@ class ReadLog:
         """Attribute the following reads to the frame's current statement."""
         self._place = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
-    def kind_of(self, value: object) -> Kind:
+    def kind_of(self, value: object) -> ValueKind:
         if (kind := self._kinds.get(type(value))) is None:
             kind = self._kinds[type(value)] = self._classify(value)
         return kind
 
-    def _classify(self, value: Any) -> Kind:
+    def _classify(self, value: Any) -> ValueKind:
         kind = type(value)
         if issubclass(kind, _DEFINITIONS) or any(library.is_constant(value) for library in self.libraries):
-            return Kind.CONSTANT
+            return ValueKind.CONSTANT
         if kind in _PLAIN_TYPES or issubclass(kind, np.number | np.bool_):
-            return Kind.PLAIN
+            return ValueKind.PLAIN
         if kind is types.FunctionType:
-            return Kind.FUNCTION
+            return ValueKind.FUNCTION
         if issubclass(kind, dict | set) or sequence_base(kind):
-            return Kind.CONTAINER
+            return ValueKind.CONTAINER
         if issubclass(kind, threading.local):
-            return Kind.OBJECT
+            return ValueKind.OBJECT
         is_machinery = MACHINERY.match(str(kind.__module__)) or issubclass(kind, (types.ModuleType, *_LOCKS))
         if is_machinery or any(library.is_graph(value) for library in self.libraries):
-            return Kind.IGNORED
+            return ValueKind.IGNORED
         if memory.is_pointer(value) or kind is ctypes.c_void_p:
-            return Kind.ARRAY
+            return ValueKind.ARRAY
         is_array = any(library.is_array(value) for library in self.libraries) or values.may_be_array(value)
-        return Kind.ARRAY if is_array else Kind.OBJECT
+        return ValueKind.ARRAY if is_array else ValueKind.OBJECT
 
-    def root(self, owner: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> Value:
+    def root(self, owner: object, name: str, value: Any, make: Callable[[], Root], flow: Flow) -> ExprValue:
         """Read the variable `name` of a namespace or a frame."""
         if stored := self.stored.get((id(owner), name)):
             flow.append(stored)
             return self.located(value, flow)
-        if self.kind_of(value) is Kind.IGNORED:
-            return Value(value)
+        if self.kind_of(value) is ValueKind.IGNORED:
+            return ExprValue(value)
         if (read := self._roots.get((id(owner), name))) is None:
             root = make()
             read = self._roots[id(owner), name] = self._record(root, Path(root.name), value)
         return self._used(read, value, name, flow)
 
-    def located(self, value: Any, flow: Flow) -> Value:
+    def located(self, value: Any, flow: Flow) -> ExprValue:
         """Wrap a value from a local variable, with the earlier read that found a path to it if there is one."""
         read, reference = self._by_id.get(id(value), (None, None))
         if read and reference and reference() is value:
             flow.append(read)
-            return Value(value, read)
-        return Value(value)
+            return ExprValue(value, read)
+        return ExprValue(value)
 
-    def _anchored(self, holder: Value) -> Read | None:
+    def _anchored(self, holder: ExprValue) -> Read | None:
         """Return the read to attach the holder's parts to. An object with no known name is guarded while it lives."""
         value, holder_read = holder.value, holder.read
         if (
@@ -277,17 +277,17 @@ class ReadLog:
         self._on_read(read, value, False)
         return read
 
-    def _used(self, read: Read, value: Any, word: str | None, flow: Flow) -> Value:
+    def _used(self, read: Read, value: Any, word: str | None, flow: Flow) -> ExprValue:
         flow.append(read)
         if read.type in (int, float) and self._place and self._place not in read.places:
             read.places |= {self._place}
         if word in self.decided:
             flow.append(self.decided[word])
-        if read.kind is not Kind.PLAIN and self._by_id.get(id(value), (None,))[0] is not read:
+        if read.kind is not ValueKind.PLAIN and self._by_id.get(id(value), (None,))[0] is not read:
             self._by_id[id(value)] = read, weak_reference(value) or read.now
-        return Value(value, read)
+        return ExprValue(value, read)
 
-    def part(self, holder: Value, step: Step, key: object, value: Any, flow: Flow) -> Value:
+    def part(self, holder: ExprValue, step: Step, key: object, value: Any, flow: Flow) -> ExprValue:
         """Read what `step` leads to from `holder`, unless the code itself has put it there."""
         changed = self.stored.get((id(holder.value), None))
         if changed:
@@ -295,7 +295,7 @@ class ReadLog:
         if stored := self.stored.get((id(holder.value), key)):
             flow.append(stored)
             return self.located(value, flow)
-        if self.kind_of(value) is Kind.IGNORED or not step.via or (parent := self._anchored(holder)) is None:
+        if self.kind_of(value) is ValueKind.IGNORED or not step.via or (parent := self._anchored(holder)) is None:
             return self.located(value, flow)
         # Two keys may have the same text if neither can be shown, so their hops are compared too.
         if (read := parent.children.get(step.text)) is None or read.path.steps[-1].via != step.via:
@@ -306,7 +306,7 @@ class ReadLog:
             read.holder_id, read.holder_class = id(holder.value), type(holder.value).__name__
         return self._used(read, value, step.word, flow)
 
-    def attribute(self, holder: Value, name: str, flow: Flow) -> Value:
+    def attribute(self, holder: ExprValue, name: str, flow: Flow) -> ExprValue:
         """Read an attribute. Return MISSING if it is absent, and a `Method` for a function or property of the class."""
         value, kind = holder.value, type(holder.value)
         if issubclass(kind, type):
@@ -323,9 +323,9 @@ class ReadLog:
         inherited = class_attribute(kind, name)
         if type(inherited) is not property and (own := values.attributes(value).get(name, MISSING)) is not MISSING:
             found = self.part(holder, values.attribute_step(value, name, loose=False), name, own, flow)
-            return Value(Method(own, holder, name)) if _wraps_method(own, inherited) else found
+            return ExprValue(Method(own, holder, name)) if _wraps_method(own, inherited) else found
         is_descriptor = class_attribute(type(inherited), "__get__") is not MISSING
-        if self.kind_of(value) is Kind.OBJECT and (not is_descriptor or type(inherited) is types.FunctionType):
+        if self.kind_of(value) is ValueKind.OBJECT and (not is_descriptor or type(inherited) is types.FunctionType):
             is_quick = is_descriptor and values.has_plain_dict(value)
             step = Step(f".{name}", name, via=((method_of if is_quick else own_or_class_attribute, name),))
             found = self.part(holder, step, name, inherited, flow)
@@ -333,23 +333,23 @@ class ReadLog:
                 return found
         return self._bound(holder, inherited, name, flow, is_class=False)
 
-    def _bound(self, holder: Value, found: Any, name: str, flow: Flow, is_class: bool) -> Value:
+    def _bound(self, holder: ExprValue, found: Any, name: str, flow: Flow, is_class: bool) -> ExprValue:
         if type(found) is staticmethod:
-            return Value(found.__func__)
+            return ExprValue(found.__func__)
         if type(found) is classmethod:
-            return Value(Method(found.__func__, holder if is_class else self.class_of(holder, flow), name))
+            return ExprValue(Method(found.__func__, holder if is_class else self.class_of(holder, flow), name))
         if is_class and type(found) is types.ClassMethodDescriptorType:
-            return Value(Method(found, holder, name))
+            return ExprValue(Method(found, holder, name))
         if is_class or class_attribute(type(found), "__get__") is MISSING:
             return self.located(found, flow)
-        return Value(Method(found, holder, name))
+        return ExprValue(Method(found, holder, name))
 
-    def class_of(self, holder: Value, flow: Flow) -> Value:
-        if self.kind_of(holder.value) is Kind.OBJECT:
+    def class_of(self, holder: ExprValue, flow: Flow) -> ExprValue:
+        if self.kind_of(holder.value) is ValueKind.OBJECT:
             return self.part(holder, _CLASS, "__class__", type(holder.value), flow)
-        return Value(type(holder.value))
+        return ExprValue(type(holder.value))
 
-    def item(self, holder: Value, key: Any, flow: Flow) -> Value | None:
+    def item(self, holder: ExprValue, key: Any, flow: Flow) -> ExprValue | None:
         """Read an item.
 
         Return MISSING for an absent key, and None if `holder` is no container or the key is unknown.
@@ -376,23 +376,25 @@ class ReadLog:
             if type(key) is int and key < 0:
                 self.length(holder, flow)
             name = list(items)[key] if type(key) is int and -len(items) <= key < len(items) else key
-            return self.attribute(holder, name, flow) if name in items else Value(MISSING)
+            return self.attribute(holder, name, flow) if name in items else ExprValue(MISSING)
         return None
 
     def _is_simple_key(self, key: Any) -> bool:
         """Tell whether a key is safe to keep. Any other key may hold memory, or run the user's code when hashed."""
         if type(key) is tuple:
             return all(map(self._is_simple_key, key))
-        return key is not MISSING and type(key) is not slice and self.kind_of(key) in (Kind.PLAIN, Kind.CONSTANT)
+        return (
+            key is not MISSING and type(key) is not slice and self.kind_of(key) in (ValueKind.PLAIN, ValueKind.CONSTANT)
+        )
 
     def library_items(self, value: object) -> dict[str, Any] | None:
         return next((items for library in self.libraries if (items := library.items(value)) is not None), None)
 
-    def context_value(self, variable: Value, flow: Flow) -> Value:
+    def context_value(self, variable: ExprValue, flow: Flow) -> ExprValue:
         step = Step(".get()", via=((_context_value,),))
         return optional(self.part(variable, step, "get", _context_value(variable.value), flow))
 
-    def length(self, holder: Value, flow: Flow) -> Value | None:
+    def length(self, holder: ExprValue, flow: Flow) -> ExprValue | None:
         container, kind = holder.value, type(holder.value)
         base = next((base for base in (dict, set, list, tuple, collections.deque) if issubclass(kind, base)), None)
         if kind is Items or (base is None and self.library_items(container) is None):
@@ -400,7 +402,7 @@ class ReadLog:
         measure = base.__len__ if base else len
         return self.part(holder, LENGTH._replace(via=((measure,),)), LENGTH.text, measure(container), flow)
 
-    def items(self, holder: Value, flow: Flow) -> list[Value] | None:
+    def items(self, holder: ExprValue, flow: Flow) -> list[ExprValue] | None:
         """Read a container's length and all its values. Return None if `holder` is not a container."""
         if type(holder.value) is Items:
             return list(holder.value)
@@ -417,7 +419,7 @@ class ReadLog:
             for key, (step, part) in found
         ]
 
-    def escape(self, held: Value, flow: Flow, found: list[Value], opened: dict[int, Flow]) -> None:
+    def escape(self, held: ExprValue, flow: Flow, found: list[ExprValue], opened: dict[int, Flow]) -> None:
         """Read everything that a library could read from a value passed to it. Add its arrays and functions to `found`.
 
         `opened` has the objects that this walk has entered, by id, because they may form a cycle.
@@ -428,33 +430,33 @@ class ReadLog:
         elif type(value) is Items:
             for part in value:
                 self.escape(part, flow, found, opened)
-        elif kind in (Kind.ARRAY, Kind.FUNCTION):
+        elif kind in (ValueKind.ARRAY, ValueKind.FUNCTION):
             found.append(held)
-            if kind is Kind.ARRAY:
+            if kind is ValueKind.ARRAY:
                 self._escape_array(held, flow)
         elif held.read in self._escaped or id(value) in opened:
             flow.append(self._escaped[held.read] if held.read in self._escaped else opened[id(value)])
-        elif kind in (Kind.CONTAINER, Kind.OBJECT) and type(value) is not object:
+        elif kind in (ValueKind.CONTAINER, ValueKind.OBJECT) and type(value) is not object:
             own = opened[id(value)] = []
             flow.append(own)
             for part in self._parts(held, kind, own):
                 self.escape(part, own, found, opened)
             # Only objects are cached, because a container may change before it is passed to a library again.
-            if kind is Kind.OBJECT and held.read:
+            if kind is ValueKind.OBJECT and held.read:
                 self._escaped[held.read] = own
-        elif kind is Kind.CONSTANT and issubclass(type(value), type):
+        elif kind is ValueKind.CONSTANT and issubclass(type(value), type):
             passes = (library.passes_of(value) for library in self.libraries)
             found += [self.attribute(held, name, flow) for names in passes for name in names]
 
-    def _escape_array(self, held: Value, flow: Flow) -> None:
+    def _escape_array(self, held: ExprValue, flow: Flow) -> None:
         if changed := self.stored.get((id(held.value), None)):
             flow.append(changed)
         if held.read and (contents := small_contents(describe(held.value))):
             self.part(held, CONTENTS, CONTENTS.text, contents, flow)
 
-    def _parts(self, held: Value, kind: Kind, flow: Flow) -> Iterator[Value]:
+    def _parts(self, held: ExprValue, kind: ValueKind, flow: Flow) -> Iterator[ExprValue]:
         value = held.value
-        if kind is Kind.CONTAINER:
+        if kind is ValueKind.CONTAINER:
             yield from self.items(held, flow) or ()
         elif type(value) in (functools.partial, types.MethodType):
             yield from (self.part(held, step, step.text, part, flow) for step, part in contents_of(value) or ())
@@ -464,14 +466,14 @@ class ReadLog:
             # A module's settings count only once it is called.
             is_module = any(library.forward_of(value) for library in self.libraries)
             for step, part in parts:
-                if not is_module or self.kind_of(part) in (Kind.ARRAY, Kind.OBJECT):
+                if not is_module or self.kind_of(part) in (ValueKind.ARRAY, ValueKind.OBJECT):
                     flow.append(self.stored_items.get(step.word or "", []))
                     yield self.part(held, step, step.word or step.text[1:], part, flow)
         elif not callees.is_followed_class(type(value)) and held.read:
             # Which attributes a library reads from its own object is unknown, so these reads are marked as loose.
             self._on_read(held.read, value, True)
             for name, part in values.attributes(value).items():
-                if self.kind_of(part) in (Kind.ARRAY, Kind.PLAIN) and not name.startswith("__"):
+                if self.kind_of(part) in (ValueKind.ARRAY, ValueKind.PLAIN) and not name.startswith("__"):
                     is_new = f".{name}" not in held.read.children
                     found = self.part(held, values.attribute_step(value, name, loose=True), name, part, flow)
                     if found.read and is_new:
@@ -489,14 +491,14 @@ def _contents(value: object) -> object:
 CONTENTS = Step("[...]", via=((_contents,),), role=Role.CONTENTS)
 
 
-def tested(found: Value) -> Value:
+def tested(found: ExprValue) -> ExprValue:
     """Mark the value's read as tested: the code's control flow depends on whether the value is None."""
     if found.read:
         found.read.is_tested = True
     return found
 
 
-def optional(found: Value, default: Value = UNKNOWN) -> Value:
+def optional(found: ExprValue, default: ExprValue = UNKNOWN) -> ExprValue:
     """Mark the value's read as optional: the code can run without the value, so its removal is a change too."""
     if found.read:
         found.read.is_optional = True

@@ -13,8 +13,8 @@ from .. import bytecode
 from ..files import is_users_file
 from ..paths import MISSING, Root, weak_reference
 from ..scope import Variables, local_of_running_call, locals_of, running_variable
-from .calls import Argument
-from .log import UNKNOWN, Flow, Kind, ReadLog, Value
+from .calls import CallArgument
+from .log import UNKNOWN, ExprValue, Flow, ReadLog, ValueKind
 
 
 class Namespaces:
@@ -25,10 +25,10 @@ class Namespaces:
         # These frames were running when the capture began. The innermost is first.
         self.outer_frames: list[FrameNames] = []
 
-    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value:
+    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> ExprValue:
         value = namespace.get(name, MISSING)
         if value is MISSING:
-            return Value(MISSING)
+            return ExprValue(MISSING)
 
         def make() -> Root:
             is_own = namespace is self._variables.namespace and name not in self._taken
@@ -36,12 +36,12 @@ class Namespaces:
             module = str(namespace.get("__name__")).rpartition(".")[2]
             shown = name if is_own else self._unique(name, f"{module}.{name}", is_callers)
             root = Root(shown, [functools.partial(namespace.get, name, MISSING)], weak_reference(value))
-            root.home = namespace, name
+            root.global_binding = namespace, name
             return root if is_own else self._register(root)
 
         return self.log.root(namespace, name, value, make, flow)
 
-    def load_local(self, frame: "FrameNames", name: str, value: object, flow: Flow) -> Value:
+    def load_local(self, frame: "FrameNames", name: str, value: object, flow: Flow) -> ExprValue:
         """Read a local variable that had its value before the capture began."""
 
         def make() -> Root:
@@ -50,7 +50,7 @@ class Namespaces:
             is_own = frame is self.outer_frames[0]
             root = Root(name if is_own else self._unique(name, f"{frame.code.co_name}.<{name}>", True), [], None)
             root.old = weak_reference(value)
-            if root.old is None and self.log.kind_of(value) is Kind.OBJECT:
+            if root.old is None and self.log.kind_of(value) is ValueKind.OBJECT:
                 root.old = functools.partial(running_variable, id(value), weakref.ref(type(value)))
             # A method that is running for another object says nothing about this one, so `self` is never looked up
             # again.
@@ -80,16 +80,16 @@ class FunctionNames:
     """The variables of a function whose frame is not available. `values` has the locals that are known."""
 
     def __init__(
-        self, namespaces: Namespaces, code: types.CodeType, namespace: dict[str, Any], function: Value
+        self, namespaces: Namespaces, code: types.CodeType, namespace: dict[str, Any], function: ExprValue
     ) -> None:
         self.namespaces, self.code, self.namespace, self.function = namespaces, code, namespace, function
         self.load_global = namespaces.load_global
         self.own = _own_names(code)
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, ExprValue] = {}
         # This maps each local to what it depends on, through its latest assignment or its argument.
         self.definitions: dict[str, Flow] = {}
 
-    def load(self, name: str, flow: Flow) -> Value:
+    def load(self, name: str, flow: Flow) -> ExprValue:
         if name in self.own:
             flow.append(self.definition(name))
             return self._local(name, flow)
@@ -97,16 +97,16 @@ class FunctionNames:
             return self._free(name, flow)
         return self.load_global(self.namespace, name, flow)
 
-    def receiver(self, flow: Flow) -> Value:
+    def receiver(self, flow: Flow) -> ExprValue:
         return self.load(self.code.co_varnames[0], flow) if self.code.co_argcount else UNKNOWN
 
     def definition(self, name: str) -> Flow:
         return self.definitions.get(name, [])
 
-    def _local(self, name: str, flow: Flow) -> Value:
+    def _local(self, name: str, flow: Flow) -> ExprValue:
         return self.values.get(name, UNKNOWN)
 
-    def _free(self, name: str, flow: Flow) -> Value:
+    def _free(self, name: str, flow: Flow) -> ExprValue:
         function = self.function.value
         if type(function) is not types.FunctionType or function.__code__ is not self.code:
             return UNKNOWN
@@ -114,7 +114,7 @@ class FunctionNames:
         cell = function.__closure__[index]  # type: ignore[index]
         return self._in_closure(name, Variables({}, {name: cell}).get(name), flow)
 
-    def _in_closure(self, name: str, value: object, flow: Flow) -> Value:
+    def _in_closure(self, name: str, value: object, flow: Flow) -> ExprValue:
         """Read a free variable.
 
         If its defining function is running, use that frame's name, which outlives the closure.
@@ -123,7 +123,7 @@ class FunctionNames:
         if value is MISSING:
             return UNKNOWN
         if name == "__class__":
-            return Value(value)
+            return ExprValue(value)
         for frame in self.namespaces.outer_frames:
             if name in frame.code.co_cellvars and any(code is self.code for code in bytecode.with_nested(frame.code)):
                 return frame.load_as(name, value, flow)
@@ -138,13 +138,13 @@ class FunctionNames:
 class FrameNames(FunctionNames):
     """The variables of a running frame. `locals` is filled only while one of its statements is being evaluated."""
 
-    def __init__(self, namespaces: Namespaces, frame: types.FrameType, function: Value = UNKNOWN) -> None:
+    def __init__(self, namespaces: Namespaces, frame: types.FrameType, function: ExprValue = UNKNOWN) -> None:
         super().__init__(namespaces, frame.f_code, frame.f_globals, function)
         self.locals: dict[str, Any] = {}
         self.is_users = is_users_file(frame.f_code.co_filename)
         # An outer frame began before the capture. The program's frame is the function that the inspector captures.
         self.is_outer = self.is_program = False
-        self.arguments: dict[str, Argument] = {}
+        self.arguments: dict[str, CallArgument] = {}
         self.assigned: set[str] = set()
         self.receiver_id = id(MISSING)
 
@@ -154,10 +154,10 @@ class FrameNames(FunctionNames):
         self.receiver_id = id(self.locals.get("self", MISSING))
         return self.locals.clear
 
-    def _local(self, name: str, flow: Flow) -> Value:
+    def _local(self, name: str, flow: Flow) -> ExprValue:
         return self.load_as(name, self.locals.get(name, MISSING), flow)
 
-    def load_as(self, name: str, value: object, flow: Flow) -> Value:
+    def load_as(self, name: str, value: object, flow: Flow) -> ExprValue:
         if value is MISSING:
             return UNKNOWN
         if self.is_outer and name not in self.assigned:
@@ -165,7 +165,7 @@ class FrameNames(FunctionNames):
         flow.append(self.definition(name))
         return self.namespaces.log.located(value, flow)
 
-    def _free(self, name: str, flow: Flow) -> Value:
+    def _free(self, name: str, flow: Flow) -> ExprValue:
         value = self.locals.get(name, MISSING)
         if self.is_outer and name != "__class__":
             return self.load_as(name, value, flow)

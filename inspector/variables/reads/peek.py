@@ -14,8 +14,8 @@ from ..paths import MISSING
 from ..scan import describe
 from ..walk import PLAIN
 from . import callees, calls
-from .calls import Call
-from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, ReadLog, Value, class_attribute, optional, tested
+from .calls import FollowedCall
+from .log import SCALAR, UNKNOWN, ExprValue, Flow, Items, Method, ReadLog, ValueKind, class_attribute, optional, tested
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -43,12 +43,12 @@ _BUILTINS = vars(builtins)
 class Names(Protocol):
     """The variables that a statement sees."""
 
-    def load(self, name: str, flow: Flow) -> Value:
+    def load(self, name: str, flow: Flow) -> ExprValue:
         """Read a variable. Return MISSING for a name that is neither local nor global."""
 
-    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> Value: ...
+    def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> ExprValue: ...
 
-    def receiver(self, flow: Flow) -> Value:
+    def receiver(self, flow: Flow) -> ExprValue:
         """Read the function's first argument."""
 
     def definition(self, name: str) -> Flow:
@@ -58,7 +58,7 @@ class Names(Protocol):
 class Store(NamedTuple):
     """An assignment to `key` in `holder`. A key of None means any change, and a holder of None means a variable."""
 
-    holder: Value | None
+    holder: ExprValue | None
     key: Any
     is_attribute: bool = False
 
@@ -72,27 +72,27 @@ class Effects:
     may_launch: bool = False
     stores: list[Store] = field(default_factory=list)
     # These are the calls that can be followed, and the functions that a library receives and may call.
-    calls: list[Call] = field(default_factory=list)
-    callbacks: list[Value] = field(default_factory=list)
+    calls: list[FollowedCall] = field(default_factory=list)
+    callbacks: list[ExprValue] = field(default_factory=list)
     # These calls cannot be followed. Each has its name, and its function, receiver and arguments.
     unfollowed: list[tuple[str, list[Any]]] = field(default_factory=list)
     # These are the sequences that the statement appends to, each with its previous length.
-    appended: list[tuple[Value, int]] = field(default_factory=list)
+    appended: list[tuple[ExprValue, int]] = field(default_factory=list)
 
 
 class Peek:
     """An evaluator of one statement. `results` has what the statement's calls have returned so far, by AST node."""
 
-    def __init__(self, log: ReadLog, names: Names, results: dict[ast.AST, Value] | None = None) -> None:
+    def __init__(self, log: ReadLog, names: Names, results: dict[ast.AST, ExprValue] | None = None) -> None:
         self.log = log
         self.names = names
         self.results = results or {}
         self.effects = Effects()
         self.flow = self.effects.flow
         # These are the variables that the statement binds for itself, as a comprehension does.
-        self.bound: dict[str, Value] = {}
+        self.bound: dict[str, ExprValue] = {}
 
-    def statement(self, node: ast.stmt) -> Value:
+    def statement(self, node: ast.stmt) -> ExprValue:
         """Evaluate a statement or a block's header, and return what it assigns, returns or iterates over."""
         match node:
             case ast.Assert() | ast.Raise():
@@ -106,13 +106,13 @@ class Peek:
                 updated = self.operand(node.target)
                 self.operand(node.value)
                 self._assign(node.target)
-                if self.log.kind_of(updated.value) in (Kind.CONTAINER, Kind.ARRAY):
+                if self.log.kind_of(updated.value) in (ValueKind.CONTAINER, ValueKind.ARRAY):
                     self.store(updated, None)
                 return SCALAR
             case ast.For() | ast.AsyncFor():
                 items = self.iterated(self.value(node.iter))
                 self._assign(node.target)
-                return UNKNOWN if items is None else Value(items)
+                return UNKNOWN if items is None else ExprValue(items)
             case ast.If() | ast.While():
                 self.truth(node.test)
             case ast.With() | ast.AsyncWith():
@@ -133,7 +133,7 @@ class Peek:
                     self._assign(target)
         return UNKNOWN
 
-    def store(self, holder: Value | None, key: Any, is_attribute: bool = False) -> None:
+    def store(self, holder: ExprValue | None, key: Any, is_attribute: bool = False) -> None:
         self.effects.stores.append(Store(holder, key if type(key) in PLAIN else None, is_attribute))
 
     def _assign(self, target: ast.expr) -> None:
@@ -144,14 +144,14 @@ class Peek:
                 self.store(self.value(target.value), target.attr, is_attribute=True)
             case ast.Subscript():
                 holder, key = self.operand(target.value, is_indexed=True), self.value(target.slice).value
-                self.store(holder, None if self.log.kind_of(holder.value) is Kind.ARRAY else key)
+                self.store(holder, None if self.log.kind_of(holder.value) is ValueKind.ARRAY else key)
             case ast.Tuple() | ast.List():
                 for part in target.elts:
                     self._assign(part)
             case ast.Starred():
                 self._assign(target.value)
 
-    def value(self, node: ast.expr) -> Value:
+    def value(self, node: ast.expr) -> ExprValue:
         if node in self.results:
             return self.results[node]
         if handler := getattr(self, f"_{type(node).__name__}", None):
@@ -170,11 +170,11 @@ class Peek:
         finally:
             self.flow = outer
 
-    def operand(self, node: ast.expr, is_indexed: bool = False) -> Value:
+    def operand(self, node: ast.expr, is_indexed: bool = False) -> ExprValue:
         """Evaluate an operand. An operator on a device array or on an unknown value may launch GPU work."""
         found = self.value(node)
         kind = self.log.kind_of(found.value)
-        if kind is Kind.ARRAY or (kind is Kind.CONTAINER and not is_indexed):
+        if kind is ValueKind.ARRAY or (kind is ValueKind.CONTAINER and not is_indexed):
             self.escape(found)
         elif found is UNKNOWN and not self.is_pending(node):
             self.effects.may_launch = True
@@ -184,26 +184,26 @@ class Peek:
         """Tell whether the node is a followed call, after whose return the statement is evaluated again."""
         return any(call.node is node for call in self.effects.calls)
 
-    def escape(self, held: Value) -> None:
+    def escape(self, held: ExprValue) -> None:
         """Record that a value is passed to code that cannot be followed."""
-        found: list[Value] = []
+        found: list[ExprValue] = []
         self.log.escape(held, self.flow, found, {})
         for part in found:
-            if self.log.kind_of(part.value) is Kind.ARRAY:
+            if self.log.kind_of(part.value) is ValueKind.ARRAY:
                 self.effects.may_launch |= not ((array := describe(part.value)) and array.on_host)
             else:
                 self.effects.callbacks.append(part)
 
-    def iterated(self, held: Value) -> list[Value] | None:
+    def iterated(self, held: ExprValue) -> list[ExprValue] | None:
         """Return the items that a loop over the value gets, or None if they are unknown."""
         if type(held.value) is Items:
             return list(held.value)
         if type(held.value) is range:
-            return list(map(Value, held.value)) if len(held.value) <= calls.MOST_UNROLLED else None
+            return list(map(ExprValue, held.value)) if len(held.value) <= calls.MOST_UNROLLED else None
         if (items := self.log.items(held, self.flow)) is None:
             self.effects.unfollowed.append(("__iter__", [held.value]))
             self.escape(held)
-        return list(map(Value, dict.keys(held.value))) if issubclass(type(held.value), dict) else items
+        return list(map(ExprValue, dict.keys(held.value))) if issubclass(type(held.value), dict) else items
 
     def truth(self, node: ast.expr) -> bool | None:
         """Return the truth value of a condition, or None if it is unknown."""
@@ -211,14 +211,14 @@ class Peek:
         if length := self.log.length(found, self.flow):
             return bool(length.value)
         kind = self.log.kind_of(found.value)
-        if kind is Kind.ARRAY:
+        if kind is ValueKind.ARRAY:
             self.escape(found)
-        elif kind in (Kind.OBJECT, Kind.FUNCTION) and found.read:
+        elif kind in (ValueKind.OBJECT, ValueKind.FUNCTION) and found.read:
             hooks = (class_attribute(type(found.value), name) for name in ("__bool__", "__len__"))
             return True if all(hook is MISSING for hook in hooks) else None
         return bool(found.value) if type(found.value) in PLAIN else None
 
-    def attribute(self, holder: Value, name: str, node: ast.expr) -> Value:
+    def attribute(self, holder: ExprValue, name: str, node: ast.expr) -> ExprValue:
         """Evaluate an attribute access. Return MISSING if there is no such attribute."""
         value, kind = holder.value, self.log.kind_of(holder.value)
         if holder is UNKNOWN or holder is SCALAR or type(value) is Method:
@@ -228,24 +228,26 @@ class Peek:
         if issubclass(type(value), types.ModuleType):
             if callees.is_followed_module(value):
                 return self.names.load_global(vars(value), name, self.flow)
-            return Value(vars(value)[name]) if name in vars(value) else UNKNOWN
+            return ExprValue(vars(value)[name]) if name in vars(value) else UNKNOWN
         if name == "__class__":
             return self.log.class_of(holder, self.flow)
-        if kind is Kind.ARRAY and name in calls.ARRAY_METADATA:
+        if kind is ValueKind.ARRAY and name in calls.ARRAY_METADATA:
             return SCALAR
         found = self.log.attribute(holder, name, self.flow)
         descriptor = found.value.function if type(found.value) is Method else None
         if type(descriptor) in (property, functools.cached_property):
             getter = getattr(descriptor, "fget", None) or descriptor.func  # type: ignore[union-attr]
-            if callees.is_followed_function(getter) or kind is Kind.OBJECT:
-                return calls.invoke(self, Value(Method(getter, holder, name)), calls.Arguments(), node)
+            if callees.is_followed_function(getter) or kind is ValueKind.OBJECT:
+                return calls.invoke(self, ExprValue(Method(getter, holder, name)), calls.CallArguments(), node)
             return UNKNOWN
         if type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType):
             return UNKNOWN
         if type(descriptor).__name__ == "_tuplegetter":
             return self.log.item(holder, value._fields.index(name), self.flow) or UNKNOWN
         if found.value is MISSING and callees.is_followed_function(hook := class_attribute(type(value), "__getattr__")):
-            return calls.invoke(self, Value(Method(hook, holder, name)), calls.Arguments.of(Value(name)), node)
+            return calls.invoke(
+                self, ExprValue(Method(hook, holder, name)), calls.CallArguments.of(ExprValue(name)), node
+            )
         return found
 
     def _closure(self, node: ast.Lambda | ast.FunctionDef | ast.AsyncFunctionDef) -> None:
@@ -255,25 +257,25 @@ class Peek:
 
     # Each method below evaluates the class of AST node that it is named after.
 
-    def _Constant(self, node: ast.Constant) -> Value:
-        return Value(node.value)
+    def _Constant(self, node: ast.Constant) -> ExprValue:
+        return ExprValue(node.value)
 
-    def _Name(self, node: ast.Name) -> Value:
+    def _Name(self, node: ast.Name) -> ExprValue:
         found = self.bound.get(node.id) or self.names.load(node.id, self.flow)
         if found.value is MISSING:
-            return Value(_BUILTINS[node.id]) if node.id in _BUILTINS else UNKNOWN
+            return ExprValue(_BUILTINS[node.id]) if node.id in _BUILTINS else UNKNOWN
         return found
 
-    def _Attribute(self, node: ast.Attribute) -> Value:
+    def _Attribute(self, node: ast.Attribute) -> ExprValue:
         found = self.attribute(self.value(node.value), node.attr, node)
         return UNKNOWN if found.value is MISSING else found
 
-    def _Subscript(self, node: ast.Subscript) -> Value:
+    def _Subscript(self, node: ast.Subscript) -> ExprValue:
         holder, key = self.operand(node.value, is_indexed=True), self.value(node.slice)
-        if holder is SCALAR or self.log.kind_of(holder.value) is Kind.PLAIN:
+        if holder is SCALAR or self.log.kind_of(holder.value) is ValueKind.PLAIN:
             return SCALAR
         if callees.is_followed_function(hook := class_attribute(type(holder.value), "__getitem__")):
-            return calls.invoke(self, Value(Method(hook, holder, "__getitem__")), calls.Arguments.of(key), node)
+            return calls.invoke(self, ExprValue(Method(hook, holder, "__getitem__")), calls.CallArguments.of(key), node)
         if (
             type(holder.value) is Items
             and type(key.value) is int
@@ -284,23 +286,23 @@ class Peek:
             return UNKNOWN if found.value is MISSING else found
         items = list(holder.value) if type(holder.value) is Items else self.log.items(holder, self.flow)
         if items is not None and type(key.value) is slice:
-            return Value(Items(items[key.value]))
+            return ExprValue(Items(items[key.value]))
         self.escape(key)
         return UNKNOWN
 
-    def _Slice(self, node: ast.Slice) -> Value:
+    def _Slice(self, node: ast.Slice) -> ExprValue:
         bounds = [part and self.value(part).value for part in (node.lower, node.upper, node.step)]
-        return Value(slice(*bounds)) if all(bound is None or type(bound) is int for bound in bounds) else SCALAR
+        return ExprValue(slice(*bounds)) if all(bound is None or type(bound) is int for bound in bounds) else SCALAR
 
-    def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Value:
+    def _Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> ExprValue:
         parts = [self.value(part) for part in node.elts]
         if isinstance(node, ast.Tuple) and all(type(part.value) in PLAIN for part in parts):
-            return Value(tuple(part.value for part in parts))
-        return Value(Items(parts))
+            return ExprValue(tuple(part.value for part in parts))
+        return ExprValue(Items(parts))
 
     _List = _Set = _Tuple
 
-    def _Dict(self, node: ast.Dict) -> Value:
+    def _Dict(self, node: ast.Dict) -> ExprValue:
         for key, part in zip(node.keys, node.values, strict=True):
             found = self.value(part)
             if key:
@@ -309,37 +311,37 @@ class Peek:
                 self.log.items(found, self.flow)
         return SCALAR
 
-    def _Starred(self, node: ast.Starred) -> Value:
+    def _Starred(self, node: ast.Starred) -> ExprValue:
         items = self.iterated(self.value(node.value))
-        return UNKNOWN if items is None else Value(Items(items))
+        return UNKNOWN if items is None else ExprValue(Items(items))
 
-    def _JoinedStr(self, node: ast.JoinedStr) -> Value:
+    def _JoinedStr(self, node: ast.JoinedStr) -> ExprValue:
         parts = [self.value(part).value for part in node.values]
-        return Value("".join(parts)) if all(type(part) is str for part in parts) else SCALAR
+        return ExprValue("".join(parts)) if all(type(part) is str for part in parts) else SCALAR
 
-    def _FormattedValue(self, node: ast.FormattedValue) -> Value:
+    def _FormattedValue(self, node: ast.FormattedValue) -> ExprValue:
         found = self.value(node.value).value
         is_known = type(found) in (int, str) and node.conversion < 0 and not node.format_spec
-        return Value(str(found)) if is_known else SCALAR
+        return ExprValue(str(found)) if is_known else SCALAR
 
-    def _BinOp(self, node: ast.BinOp) -> Value:
+    def _BinOp(self, node: ast.BinOp) -> ExprValue:
         return self._computed(node.op, self.operand(node.left), self.operand(node.right))
 
-    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+    def _UnaryOp(self, node: ast.UnaryOp) -> ExprValue:
         if not isinstance(node.op, ast.Not):
             return self._computed(node.op, self.operand(node.operand))
         truth = self.truth(node.operand)
-        return SCALAR if truth is None else Value(not truth)
+        return SCALAR if truth is None else ExprValue(not truth)
 
-    def _computed(self, operation: ast.AST, *operands: Value) -> Value:
+    def _computed(self, operation: ast.AST, *operands: ExprValue) -> ExprValue:
         """Evaluate arithmetic. Only integers are computed, because they may be used as keys."""
         if type(operation) in _ARITHMETIC and all(type(operand.value) is int for operand in operands):
             with contextlib.suppress(ArithmeticError):
-                return Value(_ARITHMETIC[type(operation)](*(operand.value for operand in operands)))
-        kinds = (Kind.PLAIN if operand is SCALAR else self.log.kind_of(operand.value) for operand in operands)
-        return SCALAR if all(kind in (Kind.PLAIN, Kind.CONTAINER) for kind in kinds) else UNKNOWN
+                return ExprValue(_ARITHMETIC[type(operation)](*(operand.value for operand in operands)))
+        kinds = (ValueKind.PLAIN if operand is SCALAR else self.log.kind_of(operand.value) for operand in operands)
+        return SCALAR if all(kind in (ValueKind.PLAIN, ValueKind.CONTAINER) for kind in kinds) else UNKNOWN
 
-    def _Compare(self, node: ast.Compare) -> Value:
+    def _Compare(self, node: ast.Compare) -> ExprValue:
         test, nodes = type(node.ops[0]), (node.left, *node.comparators)
         if test in (ast.In, ast.NotIn):
             key, holder = (self.value(part) for part in nodes[:2])
@@ -349,17 +351,17 @@ class Peek:
             if found is None:
                 self.log.items(holder, self.flow)
                 return SCALAR
-            return Value((optional(found).value is MISSING) == (test is ast.NotIn))
+            return ExprValue((optional(found).value is MISSING) == (test is ast.NotIn))
         is_identity = test in (ast.Is, ast.IsNot)
         sides = [tested(self.value(part)) if is_identity else self.operand(part) for part in nodes]
         if len(sides) > 2 or any(side is UNKNOWN or side is SCALAR for side in sides):
             return SCALAR
         if is_identity or all(type(side.value) in PLAIN for side in sides):
             with contextlib.suppress(TypeError):
-                return Value(_COMPARISONS[test](sides[0].value, sides[1].value))
+                return ExprValue(_COMPARISONS[test](sides[0].value, sides[1].value))
         return SCALAR
 
-    def _BoolOp(self, node: ast.BoolOp) -> Value:
+    def _BoolOp(self, node: ast.BoolOp) -> ExprValue:
         is_known = True
         for index, part in enumerate(node.values[:-1]):
             truth = self.truth(part)
@@ -370,10 +372,10 @@ class Peek:
         last = tested(self.value(node.values[-1]))
         return last if is_known else UNKNOWN
 
-    def _IfExp(self, node: ast.IfExp) -> Value:
+    def _IfExp(self, node: ast.IfExp) -> ExprValue:
         if (truth := self.truth(node.test)) is None:
             results = self.value(node.body), self.value(node.orelse)
-            return SCALAR if all(self.log.kind_of(result.value) is Kind.PLAIN for result in results) else UNKNOWN
+            return SCALAR if all(self.log.kind_of(result.value) is ValueKind.PLAIN for result in results) else UNKNOWN
         self._not_taken(node.orelse if truth else node.body)
         return self.value(node.body if truth else node.orelse)
 
@@ -385,25 +387,25 @@ class Peek:
             other.value(node)
         self.effects.may_launch |= other.effects.may_launch or bool(other.effects.calls)
 
-    def _NamedExpr(self, node: ast.NamedExpr) -> Value:
+    def _NamedExpr(self, node: ast.NamedExpr) -> ExprValue:
         self._assign(node.target)
         self.bound[node.target.id] = found = self.value(node.value)
         return found
 
-    def _Lambda(self, node: ast.Lambda) -> Value:
+    def _Lambda(self, node: ast.Lambda) -> ExprValue:
         self._closure(node)
         return SCALAR
 
-    def _Call(self, node: ast.Call) -> Value:
+    def _Call(self, node: ast.Call) -> ExprValue:
         return calls.peek_call(self, node)
 
-    def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+    def _ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> ExprValue:
         """Evaluate a comprehension by unrolling it, because Python versions differ in whether it has a frame."""
         elements = (node.key, node.value) if isinstance(node, ast.DictComp) else (node.elt,)
         outer, made = dict(self.bound), Items()
         self._unroll(node.generators, elements, made)
         self.bound = outer
-        return SCALAR if isinstance(node, ast.DictComp) else Value(made)
+        return SCALAR if isinstance(node, ast.DictComp) else ExprValue(made)
 
     def _unroll(self, loops: list[ast.comprehension], elements: tuple[ast.expr, ...], made: Items) -> None:
         if not loops:
@@ -417,7 +419,7 @@ class Peek:
 
     _SetComp = _GeneratorExp = _DictComp = _ListComp
 
-    def bind(self, target: ast.expr, found: Value, names: dict[str, Value]) -> None:
+    def bind(self, target: ast.expr, found: ExprValue, names: dict[str, ExprValue]) -> None:
         if isinstance(target, ast.Name):
             names[target.id] = found
         elif isinstance(target, ast.Tuple | ast.List):

@@ -27,7 +27,7 @@ class Statement:
 
 
 @dataclass
-class Body:
+class CodeBody:
     """The statements of one function or module."""
 
     nodes: list[ast.stmt]
@@ -74,28 +74,28 @@ def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]
     return tree, functions
 
 
-def body_of(code: types.CodeType) -> Body:
+def body_of(code: types.CodeType) -> CodeBody:
     # The file name is part of the cache key, because code objects from different files can compare equal.
     return _body_of(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=4096)
-def _body_of(code: types.CodeType, filename: str) -> Body:
+def _body_of(code: types.CodeType, filename: str) -> CodeBody:
     tree, functions = _parse("".join(linecache.getlines(filename)))
     if code.co_name == "<module>" and tree.body:
         return _module_body(tree)
     for node in functions.get((code.co_name, code.co_firstlineno), ()):
         if isinstance(node, _FUNCTIONS):
-            return Body(node.body)
+            return CodeBody(node.body)
         if isinstance(node, ast.Lambda) and _is_code_of(node, code):
-            return Body([ast.copy_location(ast.Return(node.body), node.body)])
-    return Body(list(_guessed_from_bytecode(code)))
+            return CodeBody([ast.copy_location(ast.Return(node.body), node.body)])
+    return CodeBody(list(_guessed_from_bytecode(code)))
 
 
 @functools.lru_cache(maxsize=128)
-def _module_body(tree: ast.Module) -> Body:
+def _module_body(tree: ast.Module) -> CodeBody:
     """Return the module's body, which is cached because a notebook compiles each statement of a cell separately."""
-    return Body(tree.body)
+    return CodeBody(tree.body)
 
 
 def _is_code_of(node: ast.Lambda, code: types.CodeType) -> bool:

@@ -23,8 +23,8 @@ from ..paths import Path
 from ..scope import Scope
 from ..walk import key_step, sequence_base
 from . import calls
-from .calls import Argument, Arguments, Call
-from .log import SCALAR, UNKNOWN, Flow, Items, Kind, Method, Read, ReadLog, Value
+from .calls import CallArgument, CallArguments, FollowedCall
+from .log import SCALAR, UNKNOWN, ExprValue, Flow, Items, Method, Read, ReadLog, ValueKind
 from .names import FrameNames, Namespaces
 from .peek import Effects, Peek, Store
 from .source import COMPREHENSIONS, Statement, body_of, statements_under
@@ -52,8 +52,8 @@ class _Activation:
         self.statements: list[Statement] = []
         self.flow: Flow = []
         self.stores: list[tuple[int | None, Any]] = []
-        self.waiting: list[Call] = []
-        self.returned: dict[ast.AST, Callable[[], Value]] = {}
+        self.waiting: list[FollowedCall] = []
+        self.returned: dict[ast.AST, Callable[[], ExprValue]] = {}
 
 
 class ReadTracker:
@@ -90,7 +90,7 @@ class ReadTracker:
         callers = [caller for caller, _ in traceback.walk_stack(frame) if self._is_followed(caller.f_code)]
         frames = [frame, *(caller for caller in callers if caller is not frame)]
         self._namespaces.outer_frames = [FrameNames(self._namespaces, outer) for outer in frames]
-        made: list[Call] = []
+        made: list[FollowedCall] = []
         for outer, names in reversed(list(zip(frames, self._namespaces.outer_frames, strict=True))):
             names.is_outer = True
             if call := next((call for call in made if call.function.value.__code__ is names.code), None):
@@ -111,13 +111,13 @@ class ReadTracker:
         rest = [later for later in statements[1:] if (later.node.lineno, later.node.col_offset) > (line, column or 0)]
         self._begin(activation, frame, [] if self._scope.is_one_statement else rest)
 
-    def _feed(self, names: FrameNames, arguments: dict[str, Argument]) -> None:
+    def _feed(self, names: FrameNames, arguments: dict[str, CallArgument]) -> None:
         """Link each parameter to the caller's variable that was passed for it, directly or as a view of an array."""
         names.arguments = {name: _without_values(argument) for name, argument in arguments.items()}
         for name, argument in arguments.items():
             parts = argument.given.value if type(argument.given.value) is Items else None
             views = parts is not None or argument.given.read is None
-            sources = [read for read in _reads_in(argument.flow) if read.kind is Kind.ARRAY] if views else []
+            sources = [read for read in _reads_in(argument.flow) if read.kind is ValueKind.ARRAY] if views else []
             names.definitions[name] = [*sources, *(part.read for part in parts or () if part.read)]
             if parts is not None:
                 names.assigned.add(name)
@@ -129,8 +129,8 @@ class ReadTracker:
         callee = self.log.located(function, peek.flow)
         if forward := next(filter(None, (library.forward_of(function) for library in self.log.libraries)), None):
             # The library is about to replace the instance's forward method, and the hooks still run around that.
-            callee = Value(Method(getattr(type(function), forward), callee, forward))
-        calls.invoke(peek, callee, Arguments(), None)
+            callee = ExprValue(Method(getattr(type(function), forward), callee, forward))
+        calls.invoke(peek, callee, CallArguments(), None)
         activation.flow = peek.effects.flow
         self._launching.append(activation.flow)
         self._wait_for(activation, peek.effects)
@@ -198,7 +198,7 @@ class ReadTracker:
             if any(library.forward_of(receiver.value) == code.co_name for library in self.log.libraries):
                 calls.read_module_call(Peek(self.log, names), receiver, activation.context)
         if function and code.co_freevars:
-            names.function = Value(code, function)
+            names.function = ExprValue(code, function)
         release()
 
     def _control(self, activation: _Activation) -> Flow:
@@ -263,7 +263,7 @@ class ReadTracker:
         activation.waiting += [_waiting(call) for call in effects.calls if call.node not in known]
         for callback in filter(_is_users, effects.callbacks):
             peek = Peek(self.log, activation.names)
-            calls.invoke(peek, callback, Arguments(unplaced=activation.flow), None)
+            calls.invoke(peek, callback, CallArguments(unplaced=activation.flow), None)
             activation.flow.append(peek.effects.flow)
             activation.waiting += map(_waiting, peek.effects.calls)
 
@@ -358,15 +358,17 @@ class ReadTracker:
         if statement is None or getattr(statement, "value", None) is node:
             return
         found = self.log.located(result, [])
-        is_array = self.log.kind_of(result) is Kind.ARRAY
+        is_array = self.log.kind_of(result) is ValueKind.ARRAY
         read = found.read
-        caller.returned[node] = (lambda: Value(read.now(), read)) if read else lambda: UNKNOWN if is_array else SCALAR
+        caller.returned[node] = (
+            (lambda: ExprValue(read.now(), read)) if read else lambda: UNKNOWN if is_array else SCALAR
+        )
         back = frame.f_back
         while back and self._activations.get(id(back)) is not caller:
             back = back.f_back
         if is_array or back is None:
             self._launching.append(caller.flow)
-        elif self.log.kind_of(result) is not Kind.PLAIN:
+        elif self.log.kind_of(result) is not ValueKind.PLAIN:
             self.log.at(back)
             peek = Peek(self.log, caller.names, {key: get() for key, get in caller.returned.items()} | {node: found})
             release = caller.names.look_at(back)
@@ -398,14 +400,14 @@ def _reads_in(flow: Flow) -> Iterator[Read]:
                 pending.append(source)
 
 
-def _without_values(argument: Argument) -> Argument:
+def _without_values(argument: CallArgument) -> CallArgument:
     """Replace the argument's value by its id, which still tells one object's method call from another's."""
-    return Argument(Value(id(argument.given.value), argument.given.read), argument.flow)
+    return CallArgument(ExprValue(id(argument.given.value), argument.given.read), argument.flow)
 
 
-def _waiting(call: Call) -> Call:
+def _waiting(call: FollowedCall) -> FollowedCall:
     """Return the call without its values. Holding them would keep freed arrays alive and change the graph's memory."""
-    arguments = Arguments(
+    arguments = CallArguments(
         list(map(_without_values, call.arguments.positional)),
         {name: _without_values(argument) for name, argument in call.arguments.keywords.items()},
         call.arguments.unplaced,
@@ -416,33 +418,33 @@ def _waiting(call: Call) -> Call:
     if not function.__closure__:
         # A function with no closure holds nothing but its module, so it is safe to keep.
         kept = functools.partial(_itself, function)
-    return call._replace(function=Value(function.__code__, call.function.read), arguments=arguments, revive=kept)
+    return call._replace(function=ExprValue(function.__code__, call.function.read), arguments=arguments, revive=kept)
 
 
 def _itself(value: object) -> object:
     return value
 
 
-def _revived(call: Call) -> Call | None:
+def _revived(call: FollowedCall) -> FollowedCall | None:
     """Return a waiting call with its current values, or None if its function is gone."""
     function = call.revive and call.revive()
     if type(function) is not types.FunctionType:
         return None
 
-    def revive(argument: Argument) -> Argument:
+    def revive(argument: CallArgument) -> CallArgument:
         read = argument.given.read
-        return Argument(Value(read.now(), read) if read else UNKNOWN, argument.flow)
+        return CallArgument(ExprValue(read.now(), read) if read else UNKNOWN, argument.flow)
 
     keywords = {name: revive(argument) for name, argument in call.arguments.keywords.items()}
-    arguments = Arguments(list(map(revive, call.arguments.positional)), keywords, call.arguments.unplaced)
-    return call._replace(function=Value(function, call.function.read), arguments=arguments)
+    arguments = CallArguments(list(map(revive, call.arguments.positional)), keywords, call.arguments.unplaced)
+    return call._replace(function=ExprValue(function, call.function.read), arguments=arguments)
 
 
-def _receiver_id(call: Call) -> int | None:
+def _receiver_id(call: FollowedCall) -> int | None:
     return call.arguments.positional[0].given.value if call.arguments.positional else None
 
 
-def _is_users(callback: Value) -> bool:
+def _is_users(callback: ExprValue) -> bool:
     function = callback.value.function if type(callback.value) is Method else callback.value
     return type(function) is types.FunctionType and is_followed_file(function.__code__.co_filename)
 
@@ -451,7 +453,7 @@ def _yields(node: ast.stmt) -> bool:
     return isinstance(getattr(node, "value", None), ast.Yield | ast.YieldFrom)
 
 
-def _loop_targets(node: ast.stmt) -> dict[str, Value]:
+def _loop_targets(node: ast.stmt) -> dict[str, ExprValue]:
     names = ast.walk(node.target) if isinstance(node, ast.For | ast.AsyncFor) else ()
     return {name.id: UNKNOWN for name in names if isinstance(name, ast.Name)}
 

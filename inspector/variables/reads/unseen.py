@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterable
 
-from .calls import Call
-from .log import UNKNOWN, Flow, Value
+from .calls import FollowedCall
+from .log import UNKNOWN, ExprValue, Flow
 from .names import FunctionNames, Namespaces
 from .peek import Names, Peek, Store
 from .source import body_of, statements_under
@@ -24,7 +24,7 @@ class UnseenCode:
         self._entered: set[tuple[object, int]] = set()
         self._open_calls: list[object] = []
 
-    def read_statements(self, nodes: Iterable[ast.stmt], names: Names, bound: dict[str, Value]) -> None:
+    def read_statements(self, nodes: Iterable[ast.stmt], names: Names, bound: dict[str, ExprValue]) -> None:
         for node in nodes:
             if self._stops_early and self.may_launch:
                 return
@@ -49,7 +49,7 @@ class UnseenCode:
         for call in peek.effects.calls:
             self.read_call(call)
 
-    def read_call(self, call: Call) -> None:
+    def read_call(self, call: FollowedCall) -> None:
         function = call.function.value
         arguments = call.arguments.by_parameter(function.__code__)
         self.flow += [call.choice, call.arguments.unplaced, *(argument.flow for argument in arguments.values())]

@@ -11,10 +11,10 @@ from ..model.location import Location
 from .files import users_place
 
 # Graphs share one strong reference to each owner, so that another graph's is never mistaken for the user's.
-_strong: "weakref.WeakValueDictionary[int, Hold]" = weakref.WeakValueDictionary()
+_strong: "weakref.WeakValueDictionary[int, OwnerRef]" = weakref.WeakValueDictionary()
 
 
-class Hold:
+class OwnerRef:
     """A reference to the owner of a buffer. It is strong if `retain` is set, and otherwise weak."""
 
     # This counts the weakly held owners that have died. While it is unchanged, no owner needs to be checked.
@@ -29,7 +29,7 @@ class Hold:
         self.guards_its_memory = any(library.guards_its_memory(owner) for library in integrations.loaded())
 
     @classmethod
-    def on(cls, owner: object, retain: bool) -> "Hold":
+    def on(cls, owner: object, retain: bool) -> "OwnerRef":
         if type(owner) is cls:
             return owner
         return _strong.setdefault(id(owner), cls(owner, True)) if retain else cls(owner, False)
@@ -69,17 +69,17 @@ class Hold:
         return sys.getrefcount(self._owner)
 
 
-class Holds:
+class OwnerSet:
     """A set of owners that is quick to check. Owners at `guarded` addresses are checked only for being alive."""
 
-    def __init__(self, holds: list[Hold], guarded: set[object]) -> None:
+    def __init__(self, holds: list[OwnerRef], guarded: set[object]) -> None:
         self._holds = list(dict.fromkeys(holds))
         self._movable = [hold for hold in self._holds if hold.address is not None and hold.address not in guarded]
         self._deaths_when_all_lived: int | None = None
 
     def lost(self) -> tuple[int, ...]:
         """Return the indices of the owners whose memory is gone."""
-        deaths = Hold.deaths
+        deaths = OwnerRef.deaths
         if deaths != self._deaths_when_all_lived and not any(hold.has_died for hold in self._holds):
             self._deaths_when_all_lived = deaths
         if deaths == self._deaths_when_all_lived and not any(hold.memory_is_gone for hold in self._movable):
@@ -97,7 +97,7 @@ def _weak_reference(owner: object, places: list[Location | None] | None) -> Any:
 def _note_place(places: list[Location | None], where: Callable[[], Location | None], _: object) -> None:
     # This callback also runs while Python shuts down and clears module globals.
     try:  # noqa: SIM105
-        Hold.deaths += 1
+        OwnerRef.deaths += 1
         places.append(where())
     except Exception:
         pass
@@ -109,4 +109,4 @@ def _storage_address(owner: Any) -> int | None:
 
 
 # The baseline is measured, because what getrefcount adds for its own argument differs between Python versions.
-_UNSHARED = Hold(object(), retain=True)._references()
+_UNSHARED = OwnerRef(object(), retain=True)._references()
