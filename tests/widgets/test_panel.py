@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.frontends.api.graph import Abilities
 from cudagraph_inspector.model.findings import Finding, Report
 from cudagraph_inspector.model.location import Location, Quote
 from cudagraph_inspector.model.quotes import code_lines
 from cudagraph_inspector.model.snapshot import Snapshot
 from cudagraph_inspector.render import overview
 from cudagraph_inspector.render.text import listing
+from cudagraph_inspector.widgets.buttons import BUTTONS, Button
 from cudagraph_inspector.widgets.event_loop import LoopDispatcher
 from support.notebook import said, said_after
 from support.recordings import FOLDER
@@ -51,6 +53,12 @@ def press_under(panel, label, text):
 
 def rules_listed(panel):
     return [(row["rule"], row["is_stale"]) for row in part(panel, "findings")["rows"] if row["severity"] != "info"]
+
+
+def test_every_button_has_its_own_label_and_needs_an_ability_that_exists():
+    labels = [row.label for row in BUTTONS if isinstance(row, Button)]
+    assert len(labels) == len(set(labels))
+    assert {row.needs for row in BUTTONS} <= {*Abilities._fields, "export", "blockers"}
 
 
 def test_a_closed_graph_has_no_fault_and_no_button_that_works(nb):
