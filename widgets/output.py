@@ -16,7 +16,8 @@ _NO_WIDGET = "The live panel is not loaded. If it stays so, check that this note
 class Output(Content):
     """A widget with its stand-in. `follows_cells` is false in a notebook that does not report cell runs."""
 
-    # Once a widget has answered, this notebook is known to load them, and needs no offline pages.
+    # VS Code and Colab fetch anywidget's script from a CDN, which can fail, so the stand-in has the offline page.
+    # Once any widget has answered, this notebook is known to load them, and needs no more of those pages.
     widgets_load: ClassVar[bool] = False
 
     def __init__(self, follows_cells: bool = True) -> None:

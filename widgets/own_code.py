@@ -7,7 +7,7 @@ from ..model.snapshot import Snapshot
 
 
 class CapturedCode(NamedTuple):
-    """One capture's snapshot, and its `text` if a `%%cudagraph` cell made it. The snapshot's own source is masked."""
+    """A capture's snapshot, and its `text` if a `%%cudagraph` cell made it. The snapshot's own source is masked."""
 
     snapshot: Snapshot
     text: str = ""

@@ -100,6 +100,7 @@ class Panel(Output):
             self.canvas.request(request)
 
     def press(self, label: str, **fields: Any) -> None:
+        """Run the button with this label on the thread that runs cells, if `_allows` lets it."""
         button = next(row for row in BUTTONS if isinstance(row, Button) and row.label == label)
         click = Click.of(self.canvas.selected, fields)
         if button.interrupts:

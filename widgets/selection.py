@@ -1,4 +1,4 @@
-"""What can be probed, edited and switched in the selected node or fold. static/editing.js draws it in Details."""
+"""Find what can be probed, edited and switched off in the selection, for static/editing.js to draw in Details."""
 
 import contextlib
 import re

@@ -32,7 +32,7 @@ class ToolResults:
     def __init__(self) -> None:
         self._results: dict[str, _Result] = {}
         self._since = ""
-        # These are Deep's last diff, and the graph's latest update at that time.
+        # Deep's last diff is kept with the graph's latest update at that time, to tell which came later.
         self._deep_diff: Diff | None = None
         self._update_before_deep: UpdateResult | None = None
 

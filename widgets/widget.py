@@ -44,7 +44,7 @@ def own_file(name: str) -> str:
 
 
 class Content(abc.ABC):
-    """What a widget shows. Any thread may call `parts`, `handle`, `click` and `take_deliveries`."""
+    """The content of a widget. Any thread may call `parts`, `handle`, `click` and `take_deliveries`."""
 
     @abc.abstractmethod
     def parts(self) -> dict[str, Any]:
@@ -105,6 +105,7 @@ class Widget(anywidget.AnyWidget):
         return changed
 
     def _store_in_pieces(self, data: bytes, part: str = "") -> dict[str, object]:
+        """Keep data that is too large for one message, and return the key by which the browser fetches it."""
         key = self._key_of_part[part] = f"{part}#{next(self._numbers)}"
         self._large[key] = data
         return {"large": key, "bytes": len(data)}

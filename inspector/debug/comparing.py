@@ -138,6 +138,7 @@ class Comparer:
                     self.noise[name] = max(off[1], self.noise.get(name, 0))
 
     def tolerances_for(self, name: str, expected: Contents) -> tuple[float, float]:
+        """Return the rtol and atol for an array, widened for autocast and for measured noise."""
         dtype = expected[0].dtype or ""
         rtol, atol = _TOLERANCES.get(dtype, (0, 0))
         # Two eager runs may agree by chance, and a sum that cancels is off by a rounding of its largest term.
@@ -282,6 +283,7 @@ def _block_of(array: Array) -> AddressRange:
 
 
 def largest(contents: Contents) -> float:
+    """Return the largest finite magnitude among the values."""
     sizes = np.abs(as_numbers(*contents))
     return float(sizes.max(where=np.isfinite(sizes), initial=0))
 

@@ -74,6 +74,8 @@ class Debugger:
         return f"{tool} runs the cell again, and cannot rewind {lost}." if lost else None
 
     def _whole_run(self, what: str, tool: Callable[[DebugTarget], Sliced[T]], *arguments: object) -> Sliced[T]:
+        """Run a tool exclusively, once all ranks have asked for it. Any stepping in progress is abandoned."""
+
         def run() -> Sliced[T]:
             target = self._make_target(self.progress)
             yield from all_ranks.wait_for_ranks(what, target.snapshot.nodes, *arguments)

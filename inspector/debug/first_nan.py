@@ -15,7 +15,7 @@ from .saved_state import Checkpoint
 from .stepping import Stepper
 from .target import DebugTarget, Sliced
 
-# These are the bits of a quiet NaN. The lowest six are free for a payload in every format.
+# A quiet NaN's lowest six bits are free for a payload in every format.
 _QUIET_NAN = {"float16": 0x7E00, "bfloat16": 0x7FC0, "float32": 0x7FC0_0000, "float64": 0x7FF8 << 48}
 # masked_fill, full and scalar_tensor give these names to the number that they fill with.
 _FILL_VALUES = ("value", "fill_value", "s")
@@ -59,6 +59,8 @@ def find_nan(target: DebugTarget) -> Sliced[NanSearch]:
 
 
 class _Search:
+    """A search that steps through the graph and compares each node's outputs before and after it runs."""
+
     def __init__(self, target: DebugTarget, stepper: Stepper) -> None:
         self._target, self._stepper = target, stepper
         self._seen: set[int] = set()
@@ -122,6 +124,7 @@ class _Search:
         return data
 
     def new_non_finite(self, number: int, index: int, before: bytearray) -> str | None:
+        """Describe the NaNs or Infs that a node newly wrote to a buffer, or return None."""
         array = self._array(index)
         after = self._target.read(array)
         values = as_numbers(array, after)

@@ -50,7 +50,7 @@ def obstacle(target: DebugTarget) -> str | None:
 
 
 class Stepper:
-    """One pass through a graph, node by node.
+    """A pass through a graph, in which each node is launched as a graph of its own.
 
     Allocation nodes work only in a full launch, so plain memory stands in.
     """

@@ -37,16 +37,16 @@ class Verification:
     unstable: list[Difference] = field(default_factory=list)
     noise: dict[str, float] = field(default_factory=dict)
     finding: Finding | None = None
-    # These name the first mismatched operator, with its last node, and the module that it is in.
+    # The first mismatched operator is given with its last node, and with the module that it is in.
     first_operator: tuple[str, int] | None = None
     first_module: str | None = None
     # If the first run differs, these give each output's distance from eager, as a share of its largest value.
     by_node: dict[int, float] = field(default_factory=dict)
     by_module: dict[str, float] = field(default_factory=dict)
     edits: list[str] = field(default_factory=list)
-    # This is true if the eager code called the graph's operators with the same operands.
+    # The flag is set if the eager code called the graph's operators with the same operands.
     has_same_operators: bool = False
-    # These list the kernels that the emulator cannot compute, and the arrays that could not be compared.
+    # `uncomputed` lists the kernels that the emulator cannot run, and `not_compared` the arrays left out.
     uncomputed: list[str] = field(default_factory=list)
     not_compared: list[str] = field(default_factory=list)
     restoration: Restoration = field(default_factory=Restoration)

@@ -60,6 +60,7 @@ class Checker:
         cls._cache_generation += 1
 
     def validate(self) -> Report:
+        """Run all rules on the graph, with no cache."""
         record = self._record
         if record.maker and record.maker.checks_memory and not record.is_destroyed_by_owner:
             return Report(record.functions_faults, record.gaps)
@@ -141,6 +142,7 @@ class Checker:
         return self._scan or scan_variables(self._record.variables, self._record.dependencies.usage.names)
 
     def _lost_unguarded_buffers(self) -> Hashable:
+        """Return the lost buffers that no guard covers, such as workspaces. The check is slow, so it is sampled."""
         record, checks = self._record, self._record.checks
         if record.dependencies.has_unguarded_memory:
             if _UNGUARDED.is_due(record.replays) or checks.unguarded_seen_at != self._cache_generation:
@@ -215,6 +217,7 @@ class Checker:
         return True
 
     def _add_move_causes(self, facts: Facts) -> None:
+        """Note in `facts` which statement moved each buffer's memory."""
         snapshot = self._record.snapshot
         for index, state in facts.buffers.items():
             if not state.has_moved:
@@ -228,6 +231,7 @@ class Checker:
                 state.moved_by, state.dropped_at = statement.method, statement.place
 
     def _add_memory_reuse(self, facts: Facts) -> None:
+        """Note in `facts` which reset freed a workspace, and which new arrays took the graph's memory."""
         checks, buffers = self._record.checks, self._record.snapshot.buffers
         if checks.next_reset:
             for index, state in facts.buffers.items():
@@ -249,6 +253,7 @@ class Checker:
         return [replace(finding, places=replace(finding.places, captured=self._record.site)) for finding in findings]
 
     def refuse_unsafe_launch(self, force: bool = False) -> None:
+        """Raise ReplayError if a launch would be unsafe. `force` overrides the memory checks."""
         __tracebackhide__ = True
         # The guards are part of the key, because a failed guard can mean that an array was resized.
         guards = self._record.dependencies.guarded.guards
@@ -268,6 +273,7 @@ class Checker:
             return bool(streams.fault(record.stream))
 
     def _is_usable(self) -> bool:
+        """Tell whether the graph still exists and its context works."""
         record = self._record
         if not record.has_stream:
             # The owner is about to launch the graph, so its context works. Skip the slow driver call.
@@ -328,6 +334,7 @@ class Checker:
         return facts
 
     def _add_changes(self, facts: Facts) -> None:
+        """Add the variables that changed since the capture to `facts`."""
         record, references = self._record, self._record.dependencies.references
         changed, equal = self._failed_guards
         if not record.maker and facts.replays:
@@ -346,6 +353,7 @@ class Checker:
 
 
 def refusal(opening: str, findings: list[Finding]) -> ReplayError:
+    """Build the ReplayError that quotes the first few findings."""
     reasons = " ".join(finding.quoted for finding in findings[:_MOST_REASONS])
     more = f" Validity lists {len(findings) - _MOST_REASONS} more." if findings[_MOST_REASONS:] else ""
     first_node = findings[0].nodes[0] if findings[0].nodes else None

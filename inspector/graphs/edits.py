@@ -103,7 +103,7 @@ class Edits:
         self.in_force: dict[Hashable, Edit] = {}
         # The undo stack holds each change, with the edits that were in force before it.
         self.history: list[tuple[Edit, dict[Hashable, Edit]]] = []
-        # These keep the captured form of every node and buffer that has been edited.
+        # Every node and buffer that has been edited keeps its captured form here.
         self.captured_nodes: dict[int, Node] = {}
         self.captured_buffers: dict[int, tuple[Array, TrackedBuffer]] = {}
         # A watched program's own node updates added these buffers.

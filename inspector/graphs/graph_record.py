@@ -55,7 +55,7 @@ class CheckState:
     # `found` caches the faults by the state of the guards. `safe_state` is the last state that was safe to launch.
     found: dict[Hashable, list[Finding]] = field(default_factory=dict)
     safe_state: Hashable = None
-    # These are the cache generation at which unguarded memory was last checked, and the buffers lost by then.
+    # Unguarded memory was last checked at this cache generation, and `unguarded` has the buffers lost by then.
     unguarded_seen_at: Hashable = None
     unguarded: Hashable = ()
     # The variables were last searched for kept outputs at this value of `references.times_grown`.
@@ -67,7 +67,7 @@ class CheckState:
     refilled_for: dict[Read, tuple[Callable[[], object], int]] = field(default_factory=dict)
     # Maps each changed number of an edited graph to the arguments that received it.
     arguments_of: dict[Read, list[Any]] = field(default_factory=dict)
-    # The checks skipped these. The dict serves as an ordered set.
+    # The gaps that the checks have met are kept in a dict, as an ordered set.
     gaps: dict[Gap, None] = field(default_factory=dict)
     # An allocator has handed out these live blocks since the capture, in memory that the graph uses.
     tenants: set[AddressRange] = field(default_factory=set)
@@ -137,7 +137,7 @@ class GraphRecord:
         self.unreadable_nodes: set[int] = set()
         # A compiled function's graph keeps the faults that a watch last found in that function.
         self.functions_faults: list[Finding] = []
-        # These are the capture's allocations in order, and the addresses that they covered.
+        # The capture's allocations are kept in order, and `allocated` has the addresses that they covered.
         self.allocations: list[PoolAllocation] = []
         self.allocated = AddressSet()
         self.divergences: list[Divergence] = []
@@ -192,6 +192,7 @@ class GraphRecord:
 
     @property
     def is_destroyed_by_owner(self) -> bool:
+        """Tell whether the owner destroyed the graph. CUDA reuses handles, so an adopted one is compared by id."""
         if self.owner is None or self.maker:
             return bool(self.owner and self.owner.graph() is None)
         return graphs.id_of(self.owner.handle()) != self._owners_number

@@ -145,7 +145,7 @@ class Probes:
         self._slots: dict[Probe, _Slots] = {}
         # `prepare` builds the table on demand, and adding or removing a probe discards it.
         self.table: ProbeTable | None = None
-        # These number the last replay that was launched, and the last whose statistics were collected.
+        # The counters give the last replay that was launched, and the last whose statistics were collected.
         self.launched = self._collected = 0
 
     @property

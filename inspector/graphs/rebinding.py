@@ -78,6 +78,7 @@ def _alignment(address: int) -> int:
 
 
 def _mismatch(old: Array, new: Array) -> str | None:
+    """Return how the new array's layout or location differs from the old one's, or None."""
     if old.dtype is None:
         return "it is a raw address, whose shape and type are not known"
     for what, ours, theirs in (("dtype", old.dtype, new.dtype), ("shape", old.shape, new.shape)):
@@ -97,6 +98,7 @@ def _mismatch(old: Array, new: Array) -> str | None:
 
 
 def _obstacle(record: GraphRecord, old: Array, indexes: list[int], nodes: dict[int, Node]) -> str | None:
+    """Return the reason why the graph's use of the old array cannot be redirected, or None."""
     snapshot, operators = record.snapshot, record.trace.by_node if record.trace else {}
     if unread := [number for number, node in enumerate(snapshot.nodes) if is_unread(node)]:
         return f"what {describe_nodes(snapshot, unread)} uses could not be read"

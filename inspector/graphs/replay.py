@@ -61,6 +61,8 @@ class Replay:
 
 
 class _Launches:
+    """The launches of one replay: first any with fault markers, then the timed ones."""
+
     def __init__(
         self, executable: Launcher, progress: Replay, check: Callable[[], None], probes: Probes | None
     ) -> None:
@@ -128,6 +130,7 @@ class _Launches:
         return self._events[-1]
 
     def _launch(self, launch_once: Callable[[], object], count: int) -> Generator[float, None, float]:
+        """Launch `count` times in batches, and return the GPU time in seconds."""
         context, probes = self._graph.context, self._probes
         # A stop condition is tested between launches, so that the run never goes past it.
         may_stop = bool(probes and probes.may_stop)
@@ -175,6 +178,7 @@ class _Launches:
                     self._probes.launched += 1
 
     def _explained(self, code: int, marked: MarkedCopy | None, could_locate: bool) -> ReplayError:
+        """Build the ReplayError for a CUDA error, naming the node if markers located it."""
         nodes = marked.unfinished() if marked and streams.fault(self._stream) else []
         self._graph.faulted_nodes = tuple(nodes)
         where = describe_nodes(self._graph.snapshot, nodes[:1]) if len(nodes) == 1 else ""

@@ -83,6 +83,7 @@ def packed(data: object) -> str:
 
 
 def page_data(snapshot: Snapshot, progress: Progress | None) -> dict[str, Any]:
+    """Return all that static/offline.js needs to show one graph."""
     tree, report, flow = FoldTree(snapshot), snapshot.validate(), Dataflow(snapshot)
     pages, folds, page_of = _pages(tree, report, progress)
     # Long symbols recur in thousands of nodes, so each distinct string is stored once.

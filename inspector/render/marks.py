@@ -18,13 +18,13 @@ _DECADES = 6
 
 @dataclass
 class Marks:
-    """What stepping, profiling and Verify add to the picture."""
+    """The overlay that stepping, profiling and Verify add to the picture."""
 
     done: set[int] = field(default_factory=set)
     next: int | None = None
     microseconds: dict[int, float] = field(default_factory=dict)
     critical: set[int] = field(default_factory=set)
-    # These give the distance from eager of each node's and each module's output.
+    # Verify gives the distance from eager of each node's and each module's output.
     node_distances: dict[int, float] = field(default_factory=dict)
     module_distances: dict[str, float] = field(default_factory=dict)
 

@@ -13,7 +13,7 @@ from ..model.snapshot import Snapshot
 from . import labels
 
 MOST_RESULTS = 100
-# These match a layer's index, as in `layers[3]` or in a ResNet's `layer3`.
+# The patterns match a layer's index, as in `layers[3]` or in a ResNet's `layer3`.
 _ANY_LAYER, _INDEX = re.compile(r"\[\d+\]\."), re.compile(r"(?:\[|\blayer_?)(\d+)\b")
 _WORD = re.compile(r"\b(?:layers?|block|line|node)\s+\d+\b|\S+")
 _PRODUCTS = ("matmul", "linear", "mm")

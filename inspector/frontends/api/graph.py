@@ -36,7 +36,7 @@ listeners_to_all: list[Callable[["LiveGraph"], None]] = []
 
 
 class Abilities(NamedTuple):
-    """What a graph can do, which decides the panel's buttons. `rerun` means that its code can run again."""
+    """The operations that a graph supports, which decide the panel's buttons. `rerun` is running its code again."""
 
     replay: bool = True
     close: bool = True

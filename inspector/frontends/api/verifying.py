@@ -96,6 +96,7 @@ def _where(error: BaseException) -> str:
 
 
 def _unverified(record: GraphRecord, why: str) -> Report:
+    """Stop verifying a graph, and return the gap that says why."""
     _no_longer_verified.add(record)
     site = record.site.short if record.site else record.snapshot.name
     return Report((), [Gap(f"A graph from {site} was not compared with its eager code: {why}.", "unverified-graph")])

@@ -20,7 +20,7 @@ class Screen:
         self._is_terminal = any(kind.__name__ == "TerminalInteractiveShell" for kind in type(shell).__mro__)
         self._panels: dict[str, Any] = {}
         self._new: list[Any] = []
-        # These are the key and the text of the running cell.
+        # `_cell` is the running cell's key, and `_text` its source.
         self._cell = self._text = ""
 
     def add(self, thing: Snapshot | LiveGraph | Watch | Trace) -> None:
