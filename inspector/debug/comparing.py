@@ -28,6 +28,7 @@ _TOLERANCES |= {"complex64": _TOLERANCES["float32"], "complex128": _TOLERANCES["
 _ROUNDING = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-9, "complex64": 1e-4, "complex128": 1e-9}
 # Two runs give only one sample of that noise, so the graph is allowed this multiple of it.
 NOISE_MARGIN = 4
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 Values = dict[str, Contents]
 # The user's rtol and atol, where None means the default.
@@ -110,16 +111,21 @@ class Comparer:
             found[name] = (array._replace(owner=None), start if start is not None and data == start else data)
         return found
 
-    def find_unwritten(self, values: Values, run: int) -> None:
+    def find_unwritten(self, values: Values, run: int, with_derived: bool) -> None:
         """Mark the elements that the code never writes.
 
         `values` come from a second eager run, whose new memory was filled with zeros instead of 0xFF. An element that
-        kept its fill in both runs was not written.
+        kept its fill in both runs was not written. `with_derived` also marks the part of an array that was computed
+        from such elements, as a padding row is. That part is NaN only in the first run.
         """
         for name, first in self.expected[run - 1].items():
             if name in values and len(values[name][1]) == len(first[1]) and first[1] != values[name][1]:
                 one, other = _as_words(first), _as_words((first[0], values[name][1]))
-                self._unwritten[name, run] = (one == np.iinfo(one.dtype).max) & (other == 0)
+                unwritten = (one == np.iinfo(one.dtype).max) & (other == 0)
+                if with_derived and first[0].dtype in _FLOATS:
+                    was_nan, is_nan = (np.isnan(_flat_numbers(first[0], data)) for data in (first[1], values[name][1]))
+                    unwritten |= was_nan & ~is_nan & ~was_nan.all()
+                self._unwritten[name, run] = unwritten
 
     def _written_part(self, name: str, run: int, actual: Contents) -> Contents:
         """Return `actual` with the first eager run's bytes in the unwritten elements, so that those match."""
@@ -286,6 +292,11 @@ def largest(contents: Contents) -> float:
     """Return the largest finite magnitude among the values."""
     sizes = np.abs(as_numbers(*contents))
     return float(sizes.max(where=np.isfinite(sizes), initial=0))
+
+
+def _flat_numbers(array: Array, data: bytes | bytearray) -> np.ndarray:
+    """Return the numbers in the order of the memory, including those in a strided array's gaps."""
+    return as_numbers(Array(array.address, array.nbytes, array.dtype), data).ravel()
 
 
 def _as_words(contents: Contents) -> np.ndarray:

@@ -149,7 +149,7 @@ def verify(
                     del eager
 
     def note_unstable(values: Values, run: int) -> None:
-        comparer.find_unwritten(values, run)
+        comparer.find_unwritten(values, run, with_derived=is_brief)
         if tolerances == (None, None):
             comparer.measure_noise(values, run)
         result.unstable += comparer.differences(values, run, {difference.name for difference in result.unstable})

@@ -132,6 +132,10 @@ def write(pieces: Sequence[tuple[int, bytes | bytearray]], stream: int) -> None:
         check(cuda.cuStreamSynchronize(stream))
 
 
+def fill(address: int, nbytes: int, byte: int, stream: int) -> None:
+    check(cuda.cuMemsetD8Async(address, byte, nbytes, stream))
+
+
 def allocate(nbytes: int) -> int:
     return int(check(cuda.cuMemAlloc(nbytes)))
 

@@ -136,7 +136,7 @@ def _place_in_modules(snapshot: Snapshot, model: _Model) -> None:
     for before, after in itertools.pairwise(numbers):
         owners |= dict.fromkeys(range(before + 1, after), shared(owners[before], owners[after]))
     for number, path in owners.items():
-        if path and snapshot.nodes[number].get("module", path[0]) in path:
+        if path and len(module_path(snapshot.nodes[number].get("module", ""))) <= len(path):
             snapshot.nodes[number]["module"] = path[-1]
             snapshot.module_classes |= {name: model.classes[name] for name in path if name in model.classes}
 

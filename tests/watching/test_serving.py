@@ -236,3 +236,19 @@ def test_verify_finds_where_stale_padding_gets_through(watched, captured, paddin
 def test_a_pointer_that_a_triton_helper_only_reads_is_no_refill(torch):
     kernels = pytest.importorskip("support.triton_kernels")
     assert pointers_used(kernels.copy_through_helper)[1] == {"target"}
+
+
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_verify_compares_the_real_rows_beside_one_that_is_never_written(watched, is_stale):
+    program = f"""
+    x, hidden, gains = torch.ones(4, 8).cuda(), torch.zeros(4, 8).cuda(), bytearray([2] * 1000)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        attended = torch.empty_like(x)
+        attended[:3] = x[:3] * gains[0]
+        hidden.copy_(attended + x)
+    gains[0] += {is_stale}
+    graph.replay()
+    """
+    findings = watched(program, verify=True)[1].findings
+    assert [finding.rule for finding in findings] == (["differs-from-eager"] if is_stale else [])
+    assert not any("eager" in gap.message for gap in findings.gaps)

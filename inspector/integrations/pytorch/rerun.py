@@ -10,10 +10,12 @@ from typing import Any
 
 import torch
 
+from ...driver import memory
 from ..events import wrapped
 from ..values import Array
 from . import hooks, private
 from .hooks import Operator
+from .inductor.kernels import hearing_allocations
 from .values import describe, flattened, is_module, is_tensor
 
 _EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
@@ -59,13 +61,23 @@ def guarding(fill: int, before_write: Callable[[Array], None] | None) -> Iterato
             result.untyped_storage().fill_(fill)
         return result
 
+    def fill_compiled(tensor: Any) -> None:
+        """Compiled code allocates past the dispatcher. An operator here would show up in the rerun's trace."""
+        is_rerun = threading.get_ident() == thread or private.is_in_backward()
+        if is_rerun and (array := describe(tensor)) and not torch.cuda.is_current_stream_capturing():
+            memory.fill(*array.range, fill, private.current_stream(tensor.device.index))
+
     def audit(open_file: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         """`torch.save` opens its file in C++."""
         if isinstance(args[0], str | os.PathLike):
             sys.audit("open", args[0], "w", os.O_WRONLY)
         return open_file(*args, **kwargs)
 
-    with hooks.listening(around, on_host=False), wrapped(torch.serialization, **{private.FILE_OPENER: audit}):
+    with (
+        hooks.listening(around, on_host=False),
+        hearing_allocations(fill_compiled),
+        wrapped(torch.serialization, **{private.FILE_OPENER: audit}),
+    ):
         yield
 
 

@@ -1,6 +1,7 @@
 """Inductor's own launches and allocations, which pass by torch's dispatcher."""
 
 import contextlib
+import functools
 import re
 import sys
 import traceback
@@ -37,19 +38,29 @@ def hearing_launches(module: Any, around: Around) -> contextlib.AbstractContextM
 def observing_generated_code(around_launch: Around, on_allocation: Callable[[Any], None]) -> Iterator[None]:
     """For one capture. Code that is compiled during it cannot be captured, so what has been loaded is all."""
 
-    def allocate(*args: Any) -> Any:
-        on_allocation(tensor := original(*args))
+    launcher = sys.modules.get(private.LAUNCHER)
+    with contextlib.ExitStack() as stack:
+        if launcher and not private.missing_from_compiler(launcher):
+            stack.enter_context(hearing_launches(launcher, around_launch))
+            stack.enter_context(hearing_allocations(on_allocation))
+        yield
+
+
+@contextlib.contextmanager
+def hearing_allocations(on_allocation: Callable[[Any], None]) -> Iterator[None]:
+    """Report each tensor that the generated code loaded so far allocates."""
+
+    def allocate(inner: Callable[..., Any], *args: Any) -> Any:
+        on_allocation(tensor := inner(*args))
         return tensor
 
-    launcher, loaded = (sys.modules.get(each) for each in (private.LAUNCHER, private.CODE_CACHE))
+    loaded = sys.modules.get(private.CODE_CACHE)
     with contextlib.ExitStack() as stack:
-        if launcher and loaded and not any(map(private.missing_from_compiler, (launcher, loaded))):
-            stack.enter_context(hearing_launches(launcher, around_launch))
-            original = private.compilers_allocator()
-            for names in [each.__dict__ for each in loaded.PyCodeCache.modules]:
-                if original and names.get(private.ALLOCATOR) is original:
-                    names[private.ALLOCATOR] = allocate
-                    stack.callback(names.__setitem__, private.ALLOCATOR, original)
+        if loaded and not private.missing_from_compiler(loaded) and private.compilers_allocator():
+            for names in [module.__dict__ for module in loaded.PyCodeCache.modules]:
+                if inner := names.get(private.ALLOCATOR):
+                    names[private.ALLOCATOR] = functools.partial(allocate, inner)
+                    stack.callback(names.__setitem__, private.ALLOCATOR, inner)
         yield
 
 
