@@ -1,4 +1,4 @@
-"""`cgi.diff`: what changed between two graphs, and whether the driver would update one to the other."""
+"""Implements `cgi.diff`: what changed between two graphs, and whether the driver would accept it as an update."""
 
 import functools
 import os

@@ -32,7 +32,7 @@ _POINTERS = {"src": "source", "dst": "destination", "address": "address"}
 
 
 class FieldChange(NamedTuple):
-    """One difference between two paired nodes.
+    """A difference between two paired nodes.
 
     `about` is BUFFER when a variable is involved, and ADDRESS when only an output or unnamed memory has moved.
     """

@@ -160,7 +160,7 @@ def _key(call: CollectiveCall) -> int:
 
 @dataclass(eq=False)
 class RankLog:
-    """One rank's latest launches, and digests of the `earlier` ones.
+    """A rank's latest launches, and digests of the `earlier` ones.
 
     The ranks of a job share one `world`. `ended` means that the rank has chosen to launch no more. `destroyed` has the
     line that destroyed each group.

@@ -28,7 +28,7 @@ class Places:
 
 @dataclass(frozen=True)
 class Finding:
-    """One thing that is wrong, or worth knowing.
+    """A fault, or a piece of advice.
 
     `file` and `line` locate the user's statement, and `stack` runs inward from there. `subject` is the variable or
     buffer concerned, and `graph` is the graph's name.

@@ -22,7 +22,7 @@ class Quote(NamedTuple):
 
 @dataclass(frozen=True)
 class Location:
-    """One frame of a call stack. `file` is None for the `%%cudagraph` cell itself."""
+    """A frame of a call stack. `file` is None for the `%%cudagraph` cell itself."""
 
     file: str | None
     line: int

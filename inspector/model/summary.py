@@ -15,7 +15,7 @@ _MOST_SHOWN, _MOST_PROCESSES = 3, 2
 
 
 class GraphShare(NamedTuple):
-    """One graph's share of a run's replays and launches."""
+    """A graph's share of a run's replays and launches."""
 
     name: str
     site: str

@@ -19,7 +19,7 @@ _MOST_TIMELINES = 8
 
 @dataclass
 class TracedGraph:
-    """One graph of a trace. The graphs of a `family` were captured by one statement, and have the same operators."""
+    """A graph of a trace. The graphs of a `family` were captured by one statement, and have the same operators."""
 
     snapshot: Snapshot
     pool: str

@@ -10,7 +10,7 @@ _RANK = re.compile(r"[^\"{]*?\b(?:rank|default)\W?\d+|\s*\d{1,5}: |\[\d+,\d+\]",
 
 
 class Excerpt(NamedTuple):
-    """One dump as the driver wrote it.
+    """A dump as the driver wrote it.
 
     `lines_above` is its offset in the file, or None if its lines were rearranged.
     """

@@ -35,7 +35,7 @@ _MACHINERY = re.compile(
 
 
 class Part(NamedTuple):
-    """One piece of mutable state: a whole container, or the single value `key` in `holder`."""
+    """A piece of mutable state: a whole container, or the single value `key` in `holder`."""
 
     name: str
     holder: object

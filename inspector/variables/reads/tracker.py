@@ -37,7 +37,7 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 
 
 class _Activation:
-    """One call that is being followed. It holds none of the frame's values from one event to the next."""
+    """A call that is being followed. It holds none of the frame's values from one event to the next."""
 
     def __init__(self, names: FrameNames, context: Flow, caller: "_Activation | None" = None) -> None:
         self.names = names
