@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"-?(\d[\d.e+-]*|inf)")
 
 def offers_for(graph: LiveGraph, nodes: list[int], module: str | None, is_fold: bool) -> dict[str, Any]:
     """Return the controls for a selection. This runs on the canvas's thread, so it makes no driver call."""
-    if (record := graph.record) is None or record.maker or record.own_handle is None:
+    if (record := graph.record) is None or record.capture_source or record.own_handle is None:
         return {}
     snapshot = record.snapshot
     switchable = [number for number in nodes if snapshot.nodes[number]["kind"] in SWITCHABLE]

@@ -1,13 +1,13 @@
 """Name the work that went to another device than the capture's."""
 
 from ..driver import availability, memory
-from ..integrations.observations import Stray
+from ..integrations.observations import OtherDeviceOperator
 from ..model.facts import OtherDevice
 from ..variables.scan import Scan
 from ..variables.usage import VariableUsage
 
 
-def of_operator(stray: Stray | None, captured: int, scan: Scan) -> OtherDevice | None:
+def of_operator(stray: OtherDeviceOperator | None, captured: int, scan: Scan) -> OtherDevice | None:
     if stray is None:
         return None
     names = {array.address: path.name for path, array in reversed(scan.arrays) if array.address in stray.addresses}

@@ -46,7 +46,7 @@ def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook
 
     def until_return(theirs: Tracer | None, frame: types.FrameType, event: str, argument: Any) -> Tracer:
         if event == "return" and hook:
-            hook.hear(frame, argument)
+            hook.callback(frame, argument)
         return functools.partial(until_return, theirs and (theirs(frame, event, argument) or theirs))
 
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
@@ -124,7 +124,7 @@ def _monitored(
 
     def on_return(code: types.CodeType, offset: int, value: object) -> None:
         if threading.get_ident() == thread:
-            hear = hook.hear if hook and code is hook.code else listener.left
+            hear = hook.callback if hook and code is hook.code else listener.left
             hear(sys._getframe(1), value)
 
     callbacks: dict[int, Callable[..., Any]] = {

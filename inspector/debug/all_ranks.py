@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterable
 from .. import integrations
 from ..driver import memory
 from ..errors import InspectorError
-from ..integrations.library import Meeting
+from ..integrations.library import RankStore
 from ..model.collectives import Collective, Group
 from ..model.nodes import Node
 from ..model.snapshot import Snapshot
@@ -48,7 +48,7 @@ def wait_for_ranks(what: str, nodes: list[Node], *arguments: object) -> Generato
             if not collective.route:
                 in_group.append(collective)
     for group, collectives in sorted(groups.items(), key=lambda item: repr(item[0])):
-        meeting = next(filter(None, (library.meeting_of(group) for library in integrations.loaded())), None)
+        meeting = next(filter(None, (library.rank_store_of(group) for library in integrations.loaded())), None)
         label = hashlib.sha256(repr((what, arguments, collectives)).encode()).hexdigest()[:16]
         if meeting is None or not (yield from _all_arrive(meeting, group, label)):
             ranks = f"every rank of {group}" if group else "every rank of torch.distributed"
@@ -58,7 +58,7 @@ def wait_for_ranks(what: str, nodes: list[Node], *arguments: object) -> Generato
             )
 
 
-def _all_arrive(meeting: Meeting, group: Group | None, label: str) -> Generator[float, None, bool]:
+def _all_arrive(meeting: RankStore, group: Group | None, label: str) -> Generator[float, None, bool]:
     """Tell whether all ranks arrived.
 
     The first verdict stored for a round wins, so the ranks agree even if one arrives just as another gives up.

@@ -46,7 +46,7 @@ class DeepReport(Report):
 def validate_deeply(target: DebugTarget, options: Options) -> Sliced[DeepReport]:
     plain = target.checker.validate()
     report = DeepReport(plain, plain.gaps)
-    if (program := target.program) is None or (target.graph.maker and target.graph.maker.manager):
+    if (program := target.program) is None or (target.graph.capture_source and target.graph.capture_source.manager):
         why = "a library captured it" if program else target.why_no_program
         report.gaps.append(Gap(f"The deep check needs the graph's code, and {why}.", "skipped-check"))
         return report

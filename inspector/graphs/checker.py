@@ -62,13 +62,13 @@ class Checker:
     def validate(self) -> Report:
         """Run all rules on the graph, with no cache."""
         record = self._record
-        if record.maker and record.maker.checks_memory and not record.is_destroyed_by_owner:
+        if record.capture_source and record.capture_source.checks_memory and not record.is_destroyed_by_owner:
             return Report(record.functions_faults, record.gaps)
         report = rules.validate(record.snapshot, self._facts(thorough=True))
         report[:] = self._placed(report)
-        if (edits := record.snapshot.edits) and not record.maker:
+        if (edits := record.snapshot.edits) and not record.capture_source:
             report.gaps.append(Gap(f"{_EDITED} {'; '.join(edits)}.", "limit"))
-        if record.maker:
+        if record.capture_source:
             placed = filter(None, (user_code.at_users_line(finding, record) for finding in report))
             unreadable = record.unreadable_nodes
             report[:] = [finding for finding in placed if not (finding.nodes and unreadable.issuperset(finding.nodes))]
@@ -77,7 +77,7 @@ class Checker:
     def faults(self) -> list[Finding]:
         """Return the current errors and warnings, from the cache if nothing has changed."""
         record, checks = self._record, self._record.checks
-        if (record.maker and record.maker.checks_memory) or not self._is_usable():
+        if (record.capture_source and record.capture_source.checks_memory) or not self._is_usable():
             return []
         changed, equal = self._failed_guards
         states = frozenset((read, now is None, read in equal) for read, now in changed.items())
@@ -130,12 +130,12 @@ class Checker:
 
     def _note_variables(self) -> None:
         record = self._record
-        frames = users_frames()[:MOST_FRAMES] if record.maker else []
+        frames = users_frames()[:MOST_FRAMES] if record.capture_source else []
         namespaces = [locals_of(frame, is_this_threads=True) or frame.f_globals for frame in frames]
         record.dependencies.references.note_variables(namespaces or [record.variables.namespace], record.replays)
 
     def _scans_for_outputs(self) -> Iterable[Scan]:
-        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.maker else [self._current_scan]
+        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.capture_source else [self._current_scan]
 
     @functools.cached_property
     def _current_scan(self) -> Scan:
@@ -149,7 +149,7 @@ class Checker:
                 states = self._facts(thorough=False).buffers.items()
                 checks.unguarded = tuple(index for index, state in states if state.freed or state.taken_by)
                 checks.unguarded_seen_at = self._cache_generation
-            elif record.maker:
+            elif record.capture_source:
                 checks.gaps[_UNGUARDED.gap] = None
         return checks.unguarded
 
@@ -295,13 +295,13 @@ class Checker:
         """
         record = self._record
         # The owner of an adopted graph may have replayed it.
-        replays = record.replays + bool(record.owner and not record.maker)
+        replays = record.replays + bool(record.owner and not record.capture_source)
         facts = Facts(is_live=True, replays=replays, device_ordinal=record.context.device)
         facts.libraries = tuple(name for name in _LIBRARIES_TO_ADVISE_ON if name in sys.modules)
         facts.divergences, facts.context_destroyed = record.divergences, record.context.is_destroyed
         facts.frees_allocations = record.frees_allocations
         # A watch reports the inspector's own failures itself, once for all its graphs.
-        facts.inspectors_failures = [] if record.maker else record.dependencies.failures
+        facts.inspectors_failures = [] if record.capture_source else record.dependencies.failures
         if facts.context_destroyed:
             return facts
         with record.context.relaxed_capture_mode():
@@ -337,7 +337,7 @@ class Checker:
         """Add the variables that changed since the capture to `facts`."""
         record, references = self._record, self._record.dependencies.references
         changed, equal = self._failed_guards
-        if not record.maker and facts.replays:
+        if not record.capture_source and facts.replays:
             # Without a watch, no hook sees reads of the outputs, so only the variables show which were kept.
             self._note_variables()
             references.find_collected([self._current_scan], must_have_grown=False)

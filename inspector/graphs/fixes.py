@@ -66,7 +66,7 @@ def _arguments_of(record: GraphRecord, read: Read) -> list[tuple[Editable, int]]
 def _is_number_set(record: GraphRecord, read: Read, now: Any) -> bool:
     if not _are_numbers(record, read, now):
         return False
-    if record.maker:
+    if record.capture_source:
         return _is_set_by_program(record, read.then, now)
     arguments = _arguments_of(record, read)
     return bool(arguments) and all(argument.now(record) == sign * now for argument, sign in arguments)

@@ -14,7 +14,7 @@ from ..capturing.options import Options
 from ..capturing.program import Program
 from ..driver import graphs
 from ..driver.context import Context
-from ..integrations.events import Maker
+from ..integrations.events import CaptureSource
 from ..integrations.owners import Owner
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
@@ -95,7 +95,7 @@ class GraphRecord:
     """The state of one captured, adopted or watched graph.
 
     With a `program`, the inspector can run the code again and update the graph. An `owner` is another library's graph
-    object, which is never changed or destroyed. A watched graph has a `maker`, which began its capture at `site`.
+    object, which is never changed or destroyed. A `capture_source` began a watched capture at `site`.
     `own_handle` is destroyed with the record.
     """
 
@@ -110,7 +110,7 @@ class GraphRecord:
         program: Program | None = None,
         output: object = None,
         owner: Owner | None = None,
-        maker: Maker | None = None,
+        capture_source: CaptureSource | None = None,
         site: Location | None = None,
     ) -> None:
         self.snapshot, self.dependencies, self.trace = observed
@@ -120,7 +120,7 @@ class GraphRecord:
         self.program = program
         self.output = output
         self.owner = owner
-        self.maker = maker
+        self.capture_source = capture_source
         self.site = site
         self.number = next(_numbers)
         # This counts the program's launches as well as the inspector's.
@@ -132,7 +132,7 @@ class GraphRecord:
         # A watched graph keeps the user's frames around its capture, innermost first.
         self.callers: list[Location] = []
         self.rerun: Rerunnable | None = None
-        self.frees_allocations = bool(maker and maker.frees_allocations)
+        self.frees_allocations = bool(capture_source and capture_source.frees_allocations)
         # The program changed these nodes in an executable, so the snapshot no longer says what they use.
         self.unreadable_nodes: set[int] = set()
         # A compiled function's graph keeps the faults that a watch last found in that function.
@@ -148,7 +148,7 @@ class GraphRecord:
         # A watched graph gets its public `LiveGraph` on first request. Until then this returns None.
         self.public_handle: Callable[[], object] = type(None)
         self._bound = [bound] if bound else []
-        self._owners_number = graphs.id_of(owner.handle()) if owner and not maker else None
+        self._owners_number = graphs.id_of(owner.handle()) if owner and not capture_source else None
         # After `a.update(b)`, two live graphs share one record.
         self._users = 1
         self._release = weakref.finalize(
@@ -193,18 +193,20 @@ class GraphRecord:
     @property
     def is_destroyed_by_owner(self) -> bool:
         """Tell whether the owner destroyed the graph. CUDA reuses handles, so an adopted one is compared by id."""
-        if self.owner is None or self.maker:
+        if self.owner is None or self.capture_source:
             return bool(self.owner and self.owner.graph() is None)
         return graphs.id_of(self.owner.handle()) != self._owners_number
 
     @property
     def gaps(self) -> list[Gap]:
         """Return the graph's permanent gaps, and those that its checks have met so far."""
-        if self.maker and self.maker.compiled:
-            message = f"{self.maker.manager} checks its graphs' inputs itself, so only the rules about it ran here."
+        if self.capture_source and self.capture_source.compiled:
+            message = (
+                f"{self.capture_source.manager} checks its graphs' inputs itself, so only the rules about it ran here."
+            )
             return [Gap(message, "limit")]
-        if self.maker and self.maker.checks_memory:
-            message = f"{self.maker.manager} checks the inputs of its own graphs, so no rule ran on them."
+        if self.capture_source and self.capture_source.checks_memory:
+            message = f"{self.capture_source.manager} checks the inputs of its own graphs, so no rule ran on them."
             return [Gap(message, "unchecked-graph")]
         return [*self.dependencies.gaps, *self.checks.gaps]
 
@@ -212,9 +214,9 @@ class GraphRecord:
     def status(self) -> str:
         """Return a few words for the panel's first line."""
         replayed = f"replayed {self.replays:,}×"
-        if self.maker:
+        if self.capture_source:
             state = "closed" if self.is_destroyed_by_owner else replayed
-            return f"watched in {self.maker.manager or self.maker.library} · {state}"
+            return f"watched in {self.capture_source.manager or self.capture_source.library} · {state}"
         if self.owner:
             return f"adopted from {self.owner.library}" + (f" · {replayed} here" if self.replays else "")
         held = wording.size(self.snapshot.held_bytes) if self.snapshot.held_bytes else "no memory of its own"

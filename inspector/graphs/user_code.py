@@ -38,7 +38,7 @@ class CallerNames:
             return Path(path.steps[closures[-1] - 1].text[2:-1], path.steps[closures[-1] :]).name
         is_global = root.global_binding is not None and root.global_binding[0] is record.variables.namespace
         is_own = is_source_file(record.snapshot.file or "") and (root.name == "self" or is_global)
-        if not root.is_nameless and (is_own or not record.maker):
+        if not root.is_nameless and (is_own or not record.capture_source):
             return path.name
         start = root.get()
         for count in reversed(range(len(path.steps))):

@@ -32,7 +32,7 @@ COUNTED_LIBRARIES = ("torch",)
 # The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
 # The packages whose own code is not guarded. Their adapters say what they read instead.
-INSIDES = ("torch", "triton", "cupy", "cupyx", "cupy_backends", "warp", "cuda", "cudnn", "numba")
+UNGUARDED_PACKAGES = ("torch", "triton", "cupy", "cupyx", "cupy_backends", "warp", "cuda", "cudnn", "numba")
 
 
 def loaded() -> list[Library]:

@@ -1,4 +1,4 @@
-"""Which build of a library is installed, read from its files, since that must be known before it is imported."""
+"""Read a library's version from its installed files, without importing the library."""
 
 import importlib.util
 import re
@@ -11,7 +11,7 @@ _DISTRIBUTIONS = {"warp": "warp-lang", "cuda.core": "cuda-core"}
 
 
 class Build(NamedTuple):
-    """`cuda` is the major version that it was built for, and None if it is no build for CUDA or does not say."""
+    """An installed build. `cuda` is its major CUDA version, or None for a CPU build or one that does not say."""
 
     version: str
     cuda: int | None
@@ -19,7 +19,9 @@ class Build(NamedTuple):
 
 def installed(library: str) -> Build | None:
     if library in _DISTRIBUTIONS:
-        return next((Build(each.version, None) for each in metadata.distributions(name=_DISTRIBUTIONS[library])), None)
+        return next(
+            (Build(found.version, None) for found in metadata.distributions(name=_DISTRIBUTIONS[library])), None
+        )
     spec = importlib.util.find_spec(library)
     if spec is None or spec.origin is None:
         return None

@@ -1,4 +1,4 @@
-"""cuda.bindings, driver and runtime: the two name their functions alike, and give graphs as bare handles."""
+"""Watch the graph calls of cuda.bindings. Its driver and runtime modules name functions alike and use bare handles."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import InspectorError
-from .events import GraphEvents, Maker
+from .events import CaptureSource, GraphEvents
 from .imported_names import wrapped_everywhere
 from .library import Library
 from .private_names import PrivateNames
@@ -27,14 +27,14 @@ Call = Callable[[], Any]
 
 
 def _number(argument: Any) -> int:
-    """The call itself will complain of an argument that is no handle."""
+    """Return a handle as an integer, or 0 for a bad argument, which the wrapped call will reject itself."""
     with contextlib.suppress(TypeError, ValueError):
         return int(argument)
     return 0
 
 
-class _Calls:
-    """Each method is given the call to make, and its arguments. A result begins with the error code."""
+class _Wrappers:
+    """The wrappers of the graph functions. A method takes the call and its arguments; `result[0]` is the error code."""
 
     def __init__(self, events: GraphEvents) -> None:
         self._events, self._handles = events, events.handles
@@ -42,7 +42,9 @@ class _Calls:
     def begin_capture(self, call: Call, stream: Any, mode: Any) -> Any:
         if not (result := call())[0]:
             _capturing.add(_number(stream))
-            self._events.captures.began(_number(stream), Maker(_NAME, _MODES[_number(mode)], frees_allocations=True))
+            self._events.captures.began(
+                _number(stream), CaptureSource(_NAME, _MODES[_number(mode)], frees_allocations=True)
+            )
         return result
 
     def end_capture(self, call: Call, stream: Any) -> Any:
@@ -67,14 +69,14 @@ class _Calls:
         return result
 
     def instantiate(self, call: Call, graph: Any, flags: Any) -> Any:
-        self._handles.reading(_number(graph), Maker(_NAME, "", frees_allocations=True))
+        self._handles.reading(_number(graph), CaptureSource(_NAME, "", frees_allocations=True))
         if not (result := call())[0]:
             frees = bool(_number(getattr(flags, "flags", flags)) & _AUTO_FREE_ON_LAUNCH)
             self._handles.instantiated(_number(graph), int(result[1]), frees)
         return result
 
     def update(self, call: Call, executable: Any, graph: Any) -> Any:
-        self._handles.reading(_number(graph), Maker(_NAME, "", frees_allocations=True))
+        self._handles.reading(_number(graph), CaptureSource(_NAME, "", frees_allocations=True))
         if int((result := call())[0]) in (0, _UPDATE_REFUSED):
             self._handles.updated(_number(executable), _number(graph), is_accepted=not result[0])
         return result
@@ -85,7 +87,7 @@ class _Calls:
         return result
 
     def set_node(self, add: Callable[..., Any], call: Call, executable: Any, node: Any, *parameters: Any) -> Any:
-        """`add` is the function that adds a node of that kind, and takes the same parameters."""
+        """Report a node's new parameters. `add` adds a node of the same kind, and takes the same parameters."""
 
         def add_to(graph: int) -> int:
             error, added = add(graph, None, 0, *parameters)
@@ -115,23 +117,24 @@ class _Calls:
         return result
 
 
-# By the rest of a function's name, after `cu` or `cuda`.
+# The wrapper for each function, by a pattern of its name after `cu` or `cuda`.
 _REPORTED: dict[str, Callable[..., Any]] = {
-    "StreamBeginCapture": _Calls.begin_capture,
-    "StreamEndCapture": _Calls.end_capture,
-    r"GraphAdd\w*Node\w*": _Calls.add_node,
-    "GraphClone": _Calls.clone,
-    r"GraphInstantiate\w*": _Calls.instantiate,
-    "GraphExecUpdate": _Calls.update,
-    r"GraphExec\w*NodeSet\w+": _Calls.change_node,
-    "GraphNodeSetEnabled": _Calls.set_enabled,
-    "GraphLaunch": _Calls.launch,
-    "Graph(Exec)?Destroy": _Calls.destroy,
-    "(Mem)?Free(Async|Host)?": _Calls.free,
+    "StreamBeginCapture": _Wrappers.begin_capture,
+    "StreamEndCapture": _Wrappers.end_capture,
+    r"GraphAdd\w*Node\w*": _Wrappers.add_node,
+    "GraphClone": _Wrappers.clone,
+    r"GraphInstantiate\w*": _Wrappers.instantiate,
+    "GraphExecUpdate": _Wrappers.update,
+    r"GraphExec\w*NodeSet\w+": _Wrappers.change_node,
+    "GraphNodeSetEnabled": _Wrappers.set_enabled,
+    "GraphLaunch": _Wrappers.launch,
+    "Graph(Exec)?Destroy": _Wrappers.destroy,
+    "(Mem)?Free(Async|Host)?": _Wrappers.free,
 }
 
 
 def _reporting(report: Callable[..., Any], function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+    """Pass a call through `report`, unless the inspector itself made it."""
     __tracebackhide__ = True
     call = functools.partial(function, *args, **kwargs)
     caller = sys._getframe(1)
@@ -150,8 +153,8 @@ def _reporting(report: Callable[..., Any], function: Callable[..., Any], _: obje
 _signature = functools.cache(inspect.signature)
 
 
-class Bindings(Library):
-    """The source for one of the two modules."""
+class CudaBindings(Library):
+    """The adapter for the driver module or the runtime module of cuda.bindings."""
 
     private_names = PrivateNames(_NAME)
 
@@ -159,7 +162,7 @@ class Bindings(Library):
         self._module, self._prefix = module, prefix
 
     def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
-        module, calls = importlib.import_module(self._module), _Calls(events)
+        module, calls = importlib.import_module(self._module), _Wrappers(events)
         wrappers = {
             name: functools.partial(_reporting, functools.partial(method, calls))
             for pattern, method in _REPORTED.items()
@@ -172,4 +175,4 @@ class Bindings(Library):
         return wrapped_everywhere(module, **wrappers)
 
 
-DRIVER, RUNTIME = Bindings("cuda.bindings.driver", "cu"), Bindings("cuda.bindings.runtime", "cuda")
+DRIVER, RUNTIME = CudaBindings("cuda.bindings.driver", "cu"), CudaBindings("cuda.bindings.runtime", "cuda")

@@ -1,4 +1,4 @@
-"""cuda.core: its builders, graph definitions, executable graphs and buffers. All of them are compiled classes."""
+"""Watch cuda.core's builders, graph definitions, executable graphs and buffers, which are all compiled classes."""
 
 import contextlib
 import functools
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..errors import InspectorError
-from .events import GraphEvents, Maker, wrapped
+from .events import CaptureSource, GraphEvents, wrapped
 from .library import Library
 from .private_names import Loss, PrivateNames
 
@@ -22,20 +22,27 @@ _ADDING = (
     "allocate callback deallocate embed empty if_else if_then join launch memcpy memset record switch wait while_loop"
 )
 # A definition keeps the buffers that its nodes are given.
-_BUILT = Maker(_NAME, "", frees_allocations=True, keeps_operands=True)
+_BUILT = CaptureSource(_NAME, "", frees_allocations=True, keeps_operands=True)
 _VIEW = re.compile(r"graph=0x(\w+) node=0x(\w+)")
 
 Method = Callable[..., Any]
 
 
+def _first_argument(args: Any, kwargs: Any, default: Any = None) -> Any:
+    arguments = (*args, *kwargs.values())
+    return arguments[0] if arguments else default
+
+
 def _handle_of(source: Any) -> int:
-    """Of a builder or a definition. 0 where it has no graph, which its own method will say."""
+    """Return a cuda.core object's handle, or 0 if it has none. The wrapped method reports that error itself."""
     with contextlib.suppress(RuntimeError, AttributeError, TypeError):
         return int(getattr(source, "graph_definition", source).handle)
     return 0
 
 
 class _Methods:
+    """The wrappers of cuda.core's methods."""
+
     def __init__(self, events: GraphEvents, hooks: contextlib.ExitStack) -> None:
         self._events, self._handles = events, events.handles
         self._capturing: set[int] = set()
@@ -46,11 +53,12 @@ class _Methods:
 
     def begin_building(self, method: Method, builder: Any, args: Any, kwargs: Any) -> Any:
         # Only the body of a conditional node has its graph beforehand, and that is a part of another.
-        is_body, result = bool(_handle_of(builder)), method(*args, **kwargs)
+        is_body = bool(_handle_of(builder))
+        result = method(*args, **kwargs)
         if not is_body:
             self._capturing.add(stream := int(builder.stream.handle))
-            mode = next(iter((*args, *kwargs.values())), "relaxed")
-            self._events.captures.began(stream, Maker(_NAME, mode, frees_allocations=True))
+            mode = _first_argument(args, kwargs, "relaxed")
+            self._events.captures.began(stream, CaptureSource(_NAME, mode, frees_allocations=True))
         return result
 
     def end_building(self, method: Method, builder: Any, args: Any, kwargs: Any) -> Any:
@@ -67,7 +75,7 @@ class _Methods:
         return result
 
     def _stream_of(self, builder: Any) -> int | None:
-        """If its capture is being watched. A builder that has ended one may share its stream with the next."""
+        """Return the stream of a builder's watched capture, or None. A finished builder may share it with the next."""
         with contextlib.suppress(RuntimeError, AttributeError):
             stream = int(builder.stream.handle)
             return stream if stream in self._capturing and not _handle_of(builder) else None
@@ -88,12 +96,13 @@ class _Methods:
     def instantiate(self, method: Method, source: Any, args: Any, kwargs: Any) -> Any:
         self._follow_buffers()
         self._handles.reading(handle := _handle_of(source), _BUILT, source)
-        graph, options = method(*args, **kwargs), next(iter((*args, *kwargs.values())), None)
+        graph = method(*args, **kwargs)
+        options = _first_argument(args, kwargs)
         self._handles.instantiated(handle, int(graph.handle), getattr(options, "auto_free_on_launch", False), graph)
         return graph
 
     def update(self, method: Method, graph: Any, args: Any, kwargs: Any) -> None:
-        source = next(iter((*args, *kwargs.values())), None)
+        source = _first_argument(args, kwargs)
         self._handles.reading(handle := _handle_of(source), _BUILT, source)
         try:
             method(*args, **kwargs)
@@ -105,7 +114,7 @@ class _Methods:
 
     def change_node(self, method: Method, view: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
-        # Nothing else tells what the view is of.
+        # Only the view's repr gives its executable and its node.
         if found := _VIEW.search(repr(view)):
             self._handles.node_changed(int(found[1], 16), int(found[2], 16))
         else:
@@ -136,8 +145,11 @@ class CudaCore(Library):
     @contextlib.contextmanager
     def watching(self, events: GraphEvents) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for kind, wrappers in [] if _NAMES.lacks(_UNWATCHED) else _wrappers(_Methods(events, stack)):
-                stack.enter_context(wrapped(kind, **{name: wrappers[name] for name in wrappers.keys() & vars(kind)}))
+            if not _NAMES.lacks(_UNWATCHED):
+                for kind, wrappers in _wrappers(_Methods(events, stack)):
+                    stack.enter_context(
+                        wrapped(kind, **{name: wrappers[name] for name in wrappers.keys() & vars(kind)})
+                    )
             yield
 
 
@@ -148,8 +160,9 @@ def _wrappers(on: _Methods) -> Iterator[tuple[type, dict[str, Method]]]:
     yield graphs.GraphDefinition, {**adding, "instantiate": on.instantiate}
     yield graphs.GraphNode, adding
     yield graphs.Graph, {"update": on.update, "launch": on.launch, "close": on.close_graph}
-    for kind in graphs.ExecutableGraphNode.__subclasses__() if hasattr(graphs, "ExecutableGraphNode") else ():
-        yield kind, dict.fromkeys(("update", "disable"), on.change_node)
+    if hasattr(graphs, "ExecutableGraphNode"):
+        for kind in graphs.ExecutableGraphNode.__subclasses__():
+            yield kind, dict.fromkeys(("update", "disable"), on.change_node)
 
 
 LIBRARY = CudaCore()

@@ -1,4 +1,4 @@
-"""CuPy: its allocations, our stream, and a private pool, without which a replay would overwrite other arrays."""
+"""The adapter for CuPy. A capture gets a private pool, without which a replay would overwrite other arrays."""
 
 import contextlib
 import weakref
@@ -11,7 +11,7 @@ from cupy import cuda
 
 from ..model.addresses import AddressRange
 from . import OLDEST
-from .events import BlockEvents, Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
+from .events import BlockEvents, CaptureSource, FinishedCapture, GraphEvents, WorkEvents, report_refills, wrapped
 from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
 from .private_names import Loss, PrivateNames
@@ -39,7 +39,7 @@ class CuPy(Library):
     def watching(self, events: GraphEvents) -> contextlib.AbstractContextManager[Any]:
         def begin_capture(method: Callable[..., None], stream: Any, args: Any, kwargs: Any) -> None:
             method(*args, **kwargs)
-            events.captures.began(stream.ptr, Maker("CuPy", "relaxed"))
+            events.captures.began(stream.ptr, CaptureSource("CuPy", "relaxed"))
 
         def end_capture(method: Callable[..., Any], stream: Any, args: Any, kwargs: Any) -> Any:
             events.captures.ending(stream.ptr)
@@ -49,7 +49,7 @@ class CuPy(Library):
                 events.captures.ended(stream.ptr, error)
                 raise
             events.captures.ended(
-                stream.ptr, Finished(graph, lambda each: each.__wrapped__.launch(), handles=_handles_of)
+                stream.ptr, FinishedCapture(graph, lambda proxy: proxy.__wrapped__.launch(), handles=_handles_of)
             )
             return graph
 
@@ -57,7 +57,10 @@ class CuPy(Library):
 
     @contextlib.contextmanager
     def watching_work(self, events: WorkEvents) -> Iterator[None]:
-        """Its kernels are launched from compiled code, so only the usual ways to refill an array are seen."""
+        """Report the usual ways to refill an array.
+
+        CuPy launches kernels from compiled code, which cannot be hooked.
+        """
 
         def refill(function: Callable[..., Any], array: Any, args: Any, kwargs: Any) -> Any:
             targets = [array] if array is not None else [*args[:1], kwargs.get("dst")]
@@ -65,7 +68,7 @@ class CuPy(Library):
             return function(*args, **kwargs)
 
         def allocate_pinned(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-            """The pinned pool has no hooks."""
+            """Report a pinned allocation, for which CuPy has no memory hook."""
             block = function(*args, **kwargs)
             events.tenants.block_taken(AddressRange(block.ptr, block.size()))
             return block
@@ -79,8 +82,8 @@ class CuPy(Library):
             yield
 
     def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
-        setups = (each for each in _setups if pools is None or each.pool in pools)
-        return [Segment(each, setup.pool, None) for setup in setups for each in setup.chunks]
+        setups = (setup for setup in _setups if pools is None or setup.pool in pools)
+        return [Segment(chunk, setup.pool, None) for setup in setups for chunk in setup.chunks]
 
     def streams_in_use(self) -> list[int]:
         # Asking for the current stream starts the runtime, which fails where there is no GPU.
@@ -101,7 +104,7 @@ def _handles_of(graph: Any) -> tuple[int, int]:
 
 
 class _ReportingGraph(wrapt.ObjectProxy):
-    """CuPy's own class cannot be patched."""
+    """A proxy for a CuPy graph that reports its launches, since CuPy's own class cannot be patched."""
 
     def __init__(self, graph: Any, events: GraphEvents) -> None:
         super().__init__(graph)
@@ -114,6 +117,8 @@ class _ReportingGraph(wrapt.ObjectProxy):
 
 
 class _AllocationHook(cuda.MemoryHook):
+    """A memory hook that records the allocations and frees of a capture."""
+
     name = "cudagraph-inspector"
 
     def __init__(self, seen: Observations) -> None:
@@ -132,7 +137,10 @@ class _AllocationHook(cuda.MemoryHook):
 
 
 class _BlockHook(cuda.MemoryHook):
-    """CuPy calls a hook only in the thread that entered it, and a watch may be stopped from another."""
+    """A memory hook that reports pool blocks to a watch.
+
+    CuPy keeps hooks per thread, and a watch may be stopped from another, so this keeps the entering thread's table.
+    """
 
     name = "cudagraph-inspector watch"
 
@@ -166,7 +174,7 @@ class CuPySetup(CaptureSetup):
 
     def __init__(self, device: int) -> None:
         self._device, self.pool = device, object()
-        # What the pool has from the driver.
+        # The memory that the pool has taken from the driver.
         chunks: list[AddressRange] = []
 
         def from_driver(nbytes: int) -> Any:
@@ -184,7 +192,7 @@ class CuPySetup(CaptureSetup):
             yield
 
     def _stream(self, handle: int) -> Any:
-        """The same object each time, since it keeps the host functions that were captured on it."""
+        """Return the one CuPy stream for a handle. That object keeps the captured host functions alive."""
         if handle not in self._streams and hasattr(cuda.Stream, "from_external"):
             self._streams[handle] = cuda.Stream.from_external(_StreamProtocol(handle))
         elif handle not in self._streams:
@@ -192,7 +200,7 @@ class CuPySetup(CaptureSetup):
         return self._streams[handle]
 
     def prepare(self, stream: int, end_capture: Callable[[], None]) -> None:
-        """Only its own begin_capture makes the list for those host functions."""
+        """Begin and discard a capture, since only CuPy's `begin_capture` creates its list of host functions."""
         self._stream(stream).begin_capture()
         end_capture()
 

@@ -1,4 +1,4 @@
-"""What a library tells a watcher about the graphs that others make, and about the work around them."""
+"""The protocols through which adapters report to a watch, and the helpers that wrap a library's functions."""
 
 import contextlib
 import ctypes
@@ -20,18 +20,18 @@ from .values import Array
 _IMMUTABLE_TYPE = 1 << 8
 
 
-class Maker(NamedTuple):
-    """Who began a capture. A `manager` is library code that refills the inputs itself, such as a compiler."""
+class CaptureSource(NamedTuple):
+    """The origin of a capture. A `manager` is library code that refills the inputs itself, such as a compiler."""
 
     library: str
     mode: str
     manager: str | None = None
-    # Whether the manager also checks the memory of its graphs before each replay.
+    # True if the manager also checks its graphs' memory before each replay.
     checks_memory: bool = False
     graphed: "GraphedCallable | None" = None
-    # Whether the program is taken to free what a launch leaves allocated, as Warp does.
+    # True if the program is assumed to free what a launch leaves allocated, as Warp does.
     frees_allocations: bool = False
-    # Whether the graph keeps the arrays that it uses.
+    # True if the graph keeps its arrays alive.
     keeps_operands: bool = False
     # The function that a compiler is recording, if its hooks follow that.
     compiled: CompiledFunction | None = None
@@ -45,10 +45,10 @@ class GraphedCallable(NamedTuple):
     arguments: Callable[[], tuple[Any, ...] | None]
 
 
-class Finished(NamedTuple):
-    """A library's graph object. `launch` is given that object, and is not reported.
+class FinishedCapture(NamedTuple):
+    """The result of a successful capture: the library's graph object, and functions that take that object.
 
-    So is `handles`, which returns the graph and the executable that the object has now, each 0 if it has none.
+    `launch` replays it without a report. `handles` returns its current graph and executable, or 0 for a missing one.
     """
 
     graph: object
@@ -57,20 +57,20 @@ class Finished(NamedTuple):
     handles: Callable[[Any], tuple[int, int]] = lambda graph: (0, 0)
 
 
-# Whether a node is now enabled; or what adds a node with its new parameters to a graph, and returns that node or 0.
+# A node's new enabled state, or a function that adds the changed node to a graph and returns that node or 0.
 NodeChange = bool | Callable[[int], int]
 
 
 class HandleEvents(Protocol):
-    """For a library whose graphs and executables are separate handles. None of these raises, except `launching`.
+    """Events of a library whose graphs and executables are separate handles. Only `launching` may raise.
 
-    `reading` comes before a graph is instantiated or offered as an update. A `holder` destroys its handle as it goes.
+    `reading` comes before a graph is instantiated or used in an update. A `holder` destroys its handle when it dies.
     """
 
     def captured(self, stream: int, graph: int, holder: object = None) -> None: ...
     def node_added(self, graph: int, node: int) -> None: ...
     def cloned(self, graph: int, clone: int) -> None: ...
-    def reading(self, graph: int, maker: Maker, holder: object = None) -> None: ...
+    def reading(self, graph: int, capture_source: CaptureSource, holder: object = None) -> None: ...
     def instantiated(self, graph: int, executable: int, has_auto_free: bool, holder: object = None) -> None: ...
     def updated(self, executable: int, graph: int, is_accepted: bool) -> None: ...
     def node_changed(self, executable: int, node: int, change: NodeChange | None = None) -> None: ...
@@ -80,9 +80,9 @@ class HandleEvents(Protocol):
 
 
 class Copy(NamedTuple):
-    """A copy of `nbytes` into a graph's input. A compiler made it for its next replay if it `is_managed`.
+    """A copy of `nbytes` into a graph's input. `is_managed` means that a compiler made it for its next replay.
 
-    `contents` compares equal for as long as the source is known not to have changed; it is None if that cannot be told.
+    `contents` compares equal while the source is known to be unchanged, and is None if that is unknown.
     """
 
     target: AddressRange
@@ -96,7 +96,7 @@ class Copy(NamedTuple):
 
 
 class StepEvents(Protocol):
-    """The work between replays. `written` matters while it `follows_copies`."""
+    """Events of the eager work between replays. `written` is needed only while `follows_copies` is true."""
 
     @property
     def follows_copies(self) -> bool: ...
@@ -107,8 +107,8 @@ class StepEvents(Protocol):
     def replayed(self) -> None: ...
 
 
-class Named(NamedTuple):
-    """Something that a variable of the user's leads to. `holder` is the id of the object that has it, or 0."""
+class NamedValue(NamedTuple):
+    """A value reachable from a user's variable. `holder` is the id of the object that contains it, or 0."""
 
     name: str
     value: Any
@@ -117,7 +117,7 @@ class Named(NamedTuple):
 
 
 class CompilerEvents(Protocol):
-    """What a compiler's hooks report, and what they may ask about the user's code. Graphs go by their numbers."""
+    """Events of a compiler's hooks, and their queries about the user's code. Graphs are identified by number."""
 
     @property
     def steps(self) -> StepEvents: ...
@@ -125,7 +125,9 @@ class CompilerEvents(Protocol):
     def failed(self) -> Callable[[Exception], object]: ...
     def users_frames(self) -> list[types.FrameType]: ...
     def locals_of(self, frame: types.FrameType) -> list[object]: ...
-    def variables_of(self, frame: types.FrameType, code: types.CodeType, with_objects: bool) -> Iterator[Named]: ...
+    def variables_of(
+        self, frame: types.FrameType, code: types.CodeType, with_objects: bool
+    ) -> Iterator[NamedValue]: ...
     def number_of(self, graph: object) -> int | None: ...
     def allocations_of(self, graph: int | None) -> list[AddressRange]: ...
     def compiled_call(
@@ -143,19 +145,22 @@ class CompilerEvents(Protocol):
 
 
 class CaptureEvents(Protocol):
-    """None of these raises."""
+    """Events of a capture. No method raises."""
 
-    def began(self, stream: int, maker: Maker) -> None: ...
+    def began(self, stream: int, capture_source: CaptureSource) -> None: ...
 
     def ending(self, stream: int) -> None: ...
 
-    def ended(self, stream: int, outcome: Finished | BaseException) -> None: ...
+    def ended(self, stream: int, outcome: FinishedCapture | BaseException) -> None: ...
 
     def reset(self, graph: object, /) -> None: ...
 
 
 class ReplayEvents(Protocol):
-    """`launching` raises to refuse a replay. A backward pass is `continuing` the replay of its forward pass."""
+    """Events of a replay.
+
+    `launching` raises to refuse it, and `continuing` ties a backward pass to its forward pass.
+    """
 
     def launching(self, graph: object, stream: int | None, /) -> None: ...
 
@@ -165,7 +170,7 @@ class ReplayEvents(Protocol):
 
 
 class GraphEvents(Protocol):
-    """All that a library's hooks report to."""
+    """The receiver of everything that an adapter's hooks report."""
 
     @property
     def captures(self) -> CaptureEvents: ...
@@ -200,18 +205,19 @@ class ArrayAccess(NamedTuple):
 
 
 class BlockEvents(Protocol):
-    """The blocks of a caching allocator that has no private pools."""
+    """Events of a caching allocator that has no private pools."""
 
     def block_taken(self, block: AddressRange) -> None: ...
     def block_freed(self, block: AddressRange) -> None: ...
 
 
 class WorkEvents(Protocol):
-    """A stream of None is the host.
+    """Events of operators, collectives and waits outside captures. A stream of None means the host.
 
-    `at_risk` has the memory for which `touching` is to hear of a read, and then of a write. `touching` returns
-    a graph's output that is read though it has no value yet.
-    `launched` is given the memory of an operator's new result, or zeros; and KERNEL or COPY if it launched one.
+    `at_risk[False]` is the memory whose reads must be reported to `touching`, and `at_risk[True]` is the same for
+    writes. `touching` returns a graph's output if one is read before it has a value.
+
+    `launched` takes the memory of an operator's new result, or zeros, and KERNEL or COPY if it launched one.
     """
 
     @property
@@ -239,7 +245,7 @@ class WorkEvents(Protocol):
 
 
 def report_refills(events: WorkEvents, name: str, arrays: Iterable[Array | None]) -> None:
-    """For a library that says only which arrays a call may write. It reports no waits, so no stream is given."""
+    """Report the arrays that a call may write, with no stream, for a library whose waits are not reported."""
     try:
         if written := [array for array in arrays if array and events.at_risk[True].overlaps(*array.range)]:
             events.touching(name, None, [ArrayAccess(array, False, True) for array in written])
@@ -249,8 +255,9 @@ def report_refills(events: WorkEvents, name: str, arrays: Iterable[Array | None]
 
 @contextlib.contextmanager
 def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> Iterator[None]:
-    """Each wrapper gets the bound method, the instance, the arguments and the keywords."""
-    before, is_active = {name: vars(kind).get(name) for name in wrappers}, True
+    """Wrap a class's or module's functions during the block. A wrapper takes (function, instance, args, kwargs)."""
+    before = {name: vars(kind).get(name) for name in wrappers}
+    is_active = True
     ours = {
         name: wrapt.FunctionWrapper(before[name] or getattr(kind, name), wrapper, enabled=lambda: is_active)
         for name, wrapper in wrappers.items()
@@ -260,7 +267,7 @@ def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> It
     try:
         yield
     finally:
-        # One that someone has wrapped in turn has to stay, and does nothing from now on.
+        # A wrapper that someone else has wrapped in turn must stay, so it is disabled instead.
         is_active = False
         for name in [name for name in ours if vars(kind).get(name) is ours[name]]:
             if before[name]:
@@ -269,8 +276,8 @@ def wrapped(kind: type | types.ModuleType, **wrappers: Callable[..., Any]) -> It
                 delattr(kind, name)
 
 
-def wrap_for_good(kind: type | types.ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
-    """As `wrapped`, for the rest of the process."""
+def wrap_permanently(kind: type | types.ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+    """Wrap a function as `wrapped` does, for the rest of the process."""
     _set(kind, name, wrapt.FunctionWrapper(vars(kind)[name], wrapper))
 
 

@@ -1,4 +1,4 @@
-"""The state of random number generators."""
+"""Read and restore the state of random number generators."""
 
 import functools
 import pickle
@@ -12,7 +12,7 @@ from .values import Mutable
 
 
 def state_of(value: Any) -> Mutable | None:
-    """None unless it is a generator."""
+    """Return the accessors of a generator's state, or None for any other value."""
     kind = type(value)
     if kind is random.Random:
         return Mutable(value.getstate, value.setstate)
@@ -30,10 +30,12 @@ def global_states() -> dict[str, Mutable]:
         "NumPy's random generator": Mutable(np.random.get_state, np.random.set_state, _same_pickle),
     }
     for library in loaded():
-        found.update({name: state for name, each in library.generators().items() if (state := state_of(each))})
+        found.update(
+            {name: state for name, generator in library.generators().items() if (state := state_of(generator))}
+        )
     return found
 
 
 def _same_pickle(one: object, other: object) -> bool:
-    """They have arrays in them."""
+    """Compare two states by their pickles, since `==` fails on the arrays inside them."""
     return pickle.dumps(one) == pickle.dumps(other)

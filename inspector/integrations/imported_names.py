@@ -1,4 +1,4 @@
-"""Wrapping a module's functions also for the code that has already taken them, with `from module import name`."""
+"""Wrap a module's functions, including the copies that `from module import name` has already made."""
 
 import contextlib
 import sys
@@ -8,14 +8,16 @@ from typing import Any
 
 from .events import wrapped
 
-# By wrapped module, the size of each namespace that had none of its functions. Most are a library's, and stay so.
+# For each wrapped module, the size of every namespace that had none of its functions. A namespace is searched again
+# only when its size changes.
 _searched: dict[str, dict[int, int]] = {}
 
 
 @contextlib.contextmanager
 def wrapped_everywhere(module: types.ModuleType, **wrappers: Callable[..., Any]) -> Iterator[None]:
-    """As `wrapped`, and in the globals of every other module too."""
-    before, searched = {name: vars(module)[name] for name in wrappers}, _searched.setdefault(module.__name__, {})
+    """Wrap functions as `wrapped` does, and also in the globals of every other module."""
+    before = {name: vars(module)[name] for name in wrappers}
+    searched = _searched.setdefault(module.__name__, {})
     with wrapped(module, **wrappers):
         ours = {name: vars(module)[name] for name in wrappers}
         _replace_globals({id(before[name]): ours[name] for name in wrappers}, searched)

@@ -1,4 +1,4 @@
-"""What the inspector asks of a GPU library: about its values and memory, to observe a capture, and to set one up."""
+"""The base class of adapters: what the inspector asks a GPU library about its values, memory and captures."""
 
 import contextlib
 import types
@@ -16,13 +16,13 @@ from .events import GraphEvents, WorkEvents
 from .observations import Observations
 from .private_names import PrivateNames
 from .setup import CaptureSetup, PoolId
-from .values import Array, Mutable, Step
+from .values import Array, Mutable, PathStep
 
 
 class Segment(NamedTuple):
-    """Memory that a caching allocator has from the driver. `pool` is None unless it is private to some graphs.
+    """Memory that a caching allocator took from the driver. `pool` is None unless it is private to some graphs.
 
-    `blocks` are its parts that are in use, or None if the allocator does not say.
+    `blocks` lists the parts in use, or is None if the allocator does not say.
     """
 
     range: AddressRange
@@ -37,11 +37,11 @@ class RangeApi(NamedTuple):
     holder: str | None
     openers: tuple[str, ...]
     closer: str
-    # Is given the instance, the arguments and the keywords.
+    # Returns the range's name, given the call's instance, arguments and keywords.
     name_of: Callable[[Any, Any, Any], object] = lambda _, args, kwargs: args[0] if args else kwargs.get("message")
 
 
-class Meeting(NamedTuple):
+class RankStore(NamedTuple):
     """A key-value `store`, like torch.distributed's, that `size` ranks share."""
 
     store: Any
@@ -49,113 +49,114 @@ class Meeting(NamedTuple):
 
 
 class Library:
-    """The adapter for one library. Each method does nothing unless that library needs it to, and runs no user code."""
+    """The adapter for one library. A subclass overrides only what it needs, and never runs the user's code."""
 
     # The top-level package of code that starts threads which use the default stream, as torch's data loaders do.
     threaded_package: str | None = None
-    # That of a library which pauses a capture and joins its streams. It is set up only for code that uses it.
+    # The package of a library that pauses a capture and joins its streams. It is set up only for code that uses it.
     intrusive_package: str | None = None
     # The function with which code asks whether it is being captured.
     capture_probe: str | None = None
     # The names of its methods that queue a Python function, which each replay then runs anew.
     host_function_launchers: tuple[str, ...] = ()
     private_names: PrivateNames
-    # Its functions that name ranges for profilers.
+    # The library's functions that name ranges for profilers.
     range_apis: tuple[RangeApi, ...] = ()
 
     def probe_lazy_names(self) -> None:
-        """Looks for the private names of the modules that are imported only on demand."""
+        """Look up the private names in modules that the library imports only on demand."""
 
     def is_array(self, value: object) -> bool:
-        """Whether it is an array that `values.describe` does not know."""
+        """Tell whether a value is one of the library's arrays that `values.describe` cannot handle."""
         return False
 
     def describe(self, array: Any) -> Array | None:
+        """Return the memory of an array that `is_array` accepts, or None if it has none."""
         return None
 
     def address_reader(self, kind: type) -> Callable[[Any], int] | None:
-        """A quicker way than `describe` to the address of an array of that type, inside `unobserved`."""
+        """Return a fast getter of the address for arrays of this type. Callers use it inside `unobserved`."""
         return None
 
     def hooks_registered(self) -> int:
-        """A number that changes whenever a hook is put on any of its objects."""
+        """Return a counter that changes whenever a hook is registered on any of the library's objects."""
         return 0
 
     def unobserved(self) -> contextlib.AbstractContextManager[Any]:
-        """Keeps the user's code out of what the inspector asks of an array."""
+        """Return a context in which inspecting an array runs none of the user's code."""
         return contextlib.nullcontext()
 
     def rerunning(self) -> contextlib.AbstractContextManager[Any]:
-        """Keeps it from warning of what is only so because a tool runs the code again, on a stream of its own."""
+        """Return a context that silences warnings caused only by a tool's rerun on its own stream."""
         return contextlib.nullcontext()
 
-    def meeting_of(self, group: Group | None) -> Meeting | None:
-        """Where the ranks of that group, or else of the whole job, can agree with no collective."""
+    def rank_store_of(self, group: Group | None) -> RankStore | None:
+        """Return the store through which a group's ranks, or all ranks, can agree without a collective."""
         return None
 
     def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
-        """What enters this thread's present modes again, such as autocast, to run eagerly what is now captured."""
+        """Return a function that re-enters this thread's current modes, such as autocast, for an eager rerun."""
         return contextlib.nullcontext
 
     def guarding_rerun(
         self, fill: int, before_write: Callable[[Array], None] | None
     ) -> contextlib.AbstractContextManager[Any]:
-        """Fill new memory with that byte, tell of each write to old memory, and audit the files that it writes."""
+        """Return a context that fills new memory with `fill`, reports writes to arrays, and audits file writes."""
         return contextlib.nullcontext()
 
     def weakly(self, array: Any) -> Callable[[], Any]:
-        """Gives one of its arrays, or one just like it, for as long as the program keeps its memory; then None."""
+        """Return a weak getter that gives the array, or an equal view, while its memory lives, and then None."""
         return weakref.ref(array)
 
     def ungraphed(self, function: Any) -> Callable[..., Any]:
-        """A callable as it was before the library graphed it."""
+        """Return a callable as it was before the library graphed it."""
         return function
 
     def whole_memory_of(self, owner: object) -> AddressRange | None:
-        """All that an `Array.owner` of this library owns."""
+        """Return all the memory of an `Array.owner` of this library."""
         return None
 
     def is_graph(self, value: object) -> bool:
         return False
 
-    def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
-        """What is inside one of the library's objects, under the names that a user would type; else None."""
+    def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
+        """Return the parts of one of the library's objects, named as a user would type them, or None."""
         return None
 
-    def attribute(self, value: Any, name: str) -> tuple[Step, object] | None:
-        """An attribute of one of the library's objects that is not in its `__dict__`, such as a module's weight."""
+    def attribute(self, value: Any, name: str) -> tuple[PathStep, object] | None:
+        """Return an attribute that is not in an object's `__dict__`, such as a module's weight."""
         return None
 
     def items(self, value: Any) -> dict[str, Any] | None:
-        """The contents of one of the library's containers, by the names of the attributes that hold them."""
+        """Return the contents of one of the library's containers, by attribute name."""
         return None
 
     def forward_of(self, value: object) -> str | None:
-        """The name of the method that runs when one of the library's modules is called; None for anything else."""
+        """Return the name of the method that a call of the library's module runs, or None for any other value."""
         return None
 
-    def hooks_of(self, module: Any) -> Iterable[tuple[Step, object]]:
-        """What else calling that module reads."""
+    def hooks_of(self, module: Any) -> Iterable[tuple[PathStep, object]]:
+        """Return the other state that a call of the module reads, such as its hooks."""
         return ()
 
     def passes_of(self, kind: type) -> tuple[str, ...]:
-        """The methods of a user's class that the library calls by itself, as it does an autograd function's."""
+        """Return the methods of a user's class that the library calls itself, such as an autograd function's."""
         return ()
 
     def is_constant(self, value: object) -> bool:
-        """Whether it is an immutable value that holds no memory, such as a dtype."""
+        """Tell whether a value is immutable and holds no memory, as a dtype is."""
         return False
 
     def is_rewritten(self, code: types.CodeType) -> bool:
-        """Whether its compiler made that code, which then no longer does what its source says."""
+        """Tell whether the library's compiler generated this code, which then no longer matches its source."""
         return False
 
     def hidden_state(self, value: Any) -> Mutable | None:
-        """What a run may change about one of the library's objects, beyond its Python attributes and its contents."""
+        """Return the state of an object that a run may change, apart from its Python attributes and contents."""
         return None
 
     def hidden_parts(self, value: Any) -> Iterable[tuple[str, object]]:
-        """What it refers to, beyond its Python attributes; each with the text that leads there."""
+        """Return what an object refers to outside its Python attributes, each with its access path."""
         return ()
 
     def generator_state(self, value: Any) -> Mutable | None:
@@ -165,43 +166,43 @@ class Library:
         return False
 
     def version_of(self, value: object) -> int | None:
-        """For one of its arrays, a number that changes whenever the array is written."""
+        """Return an array's version counter, which changes on every write."""
         return None
 
     def address_of_owner(self, owner: object) -> int | None:
-        """Where an `Array.owner` of this library has its memory now, if that can move."""
+        """Return the current address of an `Array.owner`, if its memory can move."""
         return None
 
     def views_of(self, owner: object) -> int:
-        """How many arrays share an owner's memory without a Python reference to it."""
+        """Count the arrays that share an owner's memory without a Python reference to the owner."""
         return 0
 
     def find_views(self, owner: object, known: Container[int], count: int | None) -> list[tuple[object, Array]]:
-        """The arrays on an owner's memory whose ids are not `known`. `count` is how many to expect, if it is known."""
+        """Return the arrays on an owner's memory whose ids are not `known`. `count` is the number expected."""
         return []
 
     def find_borrowers(self, addresses: Container[int]) -> list[Array]:
-        """Its recent arrays that start at one of those addresses, and do not own their memory."""
+        """Return the recently made arrays that start at one of the addresses and do not own their memory."""
         return []
 
     def guards_its_memory(self, owner: object) -> bool:
-        """Whether an owner's memory is certain to be there for as long as the owner lives and has not moved."""
+        """Tell whether an owner's memory stays valid for as long as the owner lives and has not moved."""
         return False
 
     def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
-        """All, or those of some private pools."""
+        """Return all of the allocator's segments, or only those of some private pools."""
         return []
 
     def streams_in_use(self) -> list[int]:
-        """Those on which this thread or another may be capturing."""
+        """Return the streams on which this thread or another may be capturing."""
         return []
 
     def generators(self) -> dict[str, Any]:
-        """Its global random number generators, by what a sentence calls them."""
+        """Return the library's global random number generators, by their names in messages."""
         return {}
 
     def hide_from_compiler(self, *callbacks: Callable[..., Any]) -> None:
-        """Keep its compiler out of callbacks that run in the middle of compiled code."""
+        """Keep the library's compiler from tracing callbacks that run in the middle of compiled code."""
 
     def observing(self, seen: Observations, device: int) -> contextlib.AbstractContextManager[Any]:
         """Fill in `seen` while a capture runs, whoever began it, and change nothing about that capture."""
@@ -212,22 +213,22 @@ class Library:
         return contextlib.nullcontext()
 
     def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
-        """Report its operators and waits outside captures."""
+        """Report the library's operators and waits outside captures."""
         return contextlib.nullcontext()
 
     def finding_blockers(
         self, stream: int, report: Callable[[Blocker], None]
     ) -> contextlib.AbstractContextManager[Any] | None:
-        """Report, during an eager run on that stream, what a capture would refuse. None if it cannot tell."""
+        """Report what a capture would refuse during an eager run on the stream. Return None if unsupported."""
         return None
 
     def set_up(self, device: int) -> CaptureSetup | None:
-        """For a capture of ours. None if the library cannot use the GPU."""
+        """Return the setup for a capture of ours, or None if the library cannot use the GPU."""
         return None
 
 
 def release_of(version: str) -> tuple[int, ...]:
-    """The major and minor number. A preview such as 2.12.0a0 already behaves as its release."""
+    """Return the major and minor version. A preview such as 2.12.0a0 counts as its release."""
     return Version(version).release[:2]
 
 

@@ -1,4 +1,4 @@
-"""What a library saw during a capture."""
+"""The records that adapters fill in during a capture."""
 
 import types
 from collections.abc import Callable, Sequence
@@ -9,16 +9,16 @@ from ..model.addresses import AddressRange
 from ..model.collectives import Collective
 from ..model.facts import Blocker
 from ..model.location import Location
-from .values import Array, Step
+from .values import Array, PathStep
 
 # The handles of the nodes that a capturing stream's next node will follow.
 Frontier = tuple[int, ...]
 
 
 class BlockAllocation(NamedTuple):
-    """Memory handed out during the capture, when its stream was at `frontier`; `is_empty` if known unwritten.
+    """Memory allocated during the capture, when its stream was at `frontier`. `is_empty` means known unwritten.
 
-    `nbytes` is the size of the whole block, of which the array may be a part. An operator's own scratch has no address.
+    `nbytes` is the size of the whole block, of which the array may be a part. An operator's scratch has no address.
     """
 
     array: Array
@@ -48,7 +48,7 @@ class Operation(NamedTuple):
 
 
 class CapturedCollective(NamedTuple):
-    """NCCL may launch on a stream of its own, and later, so the `operation` has no frontiers yet."""
+    """A collective in a capture. NCCL may launch later on its own stream, so `operation` has no frontiers yet."""
 
     collective: Collective
     nodes_before: int
@@ -56,7 +56,7 @@ class CapturedCollective(NamedTuple):
 
 
 class ModuleValue(NamedTuple):
-    """What a module returned, or the gradient of that, when its stream was at `frontier`."""
+    """A module's output, or the gradient of that output, when its stream was at `frontier`."""
 
     module_id: int
     frontier: Frontier
@@ -65,13 +65,13 @@ class ModuleValue(NamedTuple):
 
 
 class ReturnHook(NamedTuple):
-    """`hear` is given the frame and the result of each call of that code."""
+    """A callback, `callback`, that receives the frame and the result of each call of `code`."""
 
     code: types.CodeType
-    hear: Callable[[types.FrameType, object], None]
+    callback: Callable[[types.FrameType, object], None]
 
 
-class Stray(NamedTuple):
+class OtherDeviceOperator(NamedTuple):
     """An operator that ran outside the capture, on another device. `addresses` are its operands there."""
 
     device: int
@@ -85,61 +85,63 @@ class Observations:
     """What the libraries saw during a capture. `frontier` asks the driver about a stream."""
 
     frontier: Callable[[int], Frontier | None]
-    # The Python call stack now, in the observer's own form.
+    # Returns the current Python call stack, in the observer's own form.
     stack: Callable[[], object] = tuple
     watch_operators: bool = True
-    # Is told the stream before the capturing thread launches work outside the capture, and may raise to prevent it.
+    # Called with the stream before the capturing thread launches work outside the capture. It may raise to prevent
+    # that.
     before_stray: Callable[[int], object] = int
-    # Whether host arrays that die during the capture may be kept alive.
+    # True if host arrays that die during the capture may be kept alive.
     may_hold: bool = True
     count_nodes: Callable[[], int] = int
-    # For a run that is not captured: it is given each operator just after its launch.
+    # Called with each operator just after its launch, in a run that is not captured.
     on_eager: Callable[[Operation], None] | None = None
-    # Whether the code is in an optimiser's step now.
+    # True while the code is inside an optimiser's step.
     is_stepping: bool = False
     allocations: list[BlockAllocation] = field(default_factory=list)
-    # By the index of an allocation that was freed, how many there had been by then.
+    # For each freed allocation's index, the number of allocations made before the free.
     frees: dict[int, int] = field(default_factory=dict)
-    # By the index of an allocation that `record_stream` keeps from being used again, the stack of that call.
+    # For each allocation's index, the stack of the `record_stream` call that prevents its reuse.
     recorded: dict[int, Any] = field(default_factory=dict)
     operations: list[Operation] = field(default_factory=list)
     module_values: list[ModuleValue] = field(default_factory=list)
     on_module_return: ReturnHook | None = None
     collectives: list[CapturedCollective] = field(default_factory=list)
-    # The launches of a compiler's own kernels, of which the frontiers, outputs and stack are known. And by each
-    # generated file that ran, what gives the user's place for a line of it.
+    # The launches of a compiler's own kernels, of which only the frontiers, outputs and stack are known.
     compiled_kernels: list[Operation] = field(default_factory=list)
+    # For each generated file that ran, a function from its line numbers to the user's lines.
     generated_code: dict[str, Callable[[int], Location | None]] = field(default_factory=dict)
     # Arrays from before the capture that an operator used, whether or not a variable leads to them.
     inputs: dict[AddressRange, Array] = field(default_factory=dict)
-    # Those of them that are overwritten before they are read, and what a library is known to have made some for.
+    # The inputs that are overwritten before they are read.
     overwritten: set[AddressRange] = field(default_factory=set)
+    # The purpose of inputs that a library is known to have made, such as autocast's cached copies.
     origins: dict[AddressRange, str] = field(default_factory=dict)
-    # What operators made, and what was still alive when the capture ended.
+    # The arrays that operators made and that were still alive when the capture ended.
     survivors: list[Array] = field(default_factory=list)
-    # What operators wrote on the host, each with the stack of the first.
+    # The host memory that operators wrote, with the stack of the first write.
     host_writes: dict[AddressRange, Any] = field(default_factory=dict)
-    # Each operator that was called on the GPU, whether or not it launched anything; and the last one, if that failed.
+    # Every operator called on the GPU, even if it launched nothing. `blocker` explains the last one, if it failed.
     calls: list[Operation] = field(default_factory=list)
     blocker: Blocker | None = None
     # The first error of the inspector's own, after which these observations are incomplete.
     failure: str | None = None
-    # By the id of each optimiser that took a step, the stack of its first.
+    # The stack of each optimiser's first step, by the optimiser's id.
     stepped: dict[int, Any] = field(default_factory=dict)
-    # By an array's address, a part of it that was None and was passed over for that, as a missing gradient is.
-    passed_over: dict[int, Step] = field(default_factory=dict)
-    # What operators wrote on streams outside the capture, and the stack of the first.
+    # By an array's address, a part that was skipped because it was None, such as a missing gradient.
+    passed_over: dict[int, PathStep] = field(default_factory=dict)
+    # The arrays that operators wrote on streams outside the capture, and the stack of the first such operator.
     escaped: list[Array] = field(default_factory=list)
     first_escape: Any = None
-    # The stack of each Triton kernel that was launched there, by its name.
+    # The stack of each Triton kernel launched outside the capture, by its name.
     escaped_kernels: dict[str, Any] = field(default_factory=dict)
-    # The first call of another thread's that CUDA refused: the thread, the call, and its frames from the outermost.
+    # The first call from another thread that CUDA refused: the thread, the call, and its frames, outermost first.
     intruder: tuple[str, str, list[Location]] | None = None
-    # The first that went to another device, or the one that failed there.
-    stray: Stray | None = None
-    # Each optimiser that made state in the capture, with the parameters that it is for.
+    # The first operator that ran on another device, or the one that failed there.
+    stray: OtherDeviceOperator | None = None
+    # The optimisers that created state during the capture, with the parameters concerned.
     new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)
 
     def note_free(self, allocation: int, *_: object) -> None:
-        """It asks no driver, so it is safe in a finalizer."""
+        """Record that an allocation was freed. This calls no driver function, so it is safe in a finalizer."""
         self.frees[allocation] = len(self.allocations)

@@ -1,4 +1,4 @@
-"""The graph objects of other libraries: how to get at the handle, and how their owner launches them."""
+"""Get the handle of another library's graph object, and the way to launch it."""
 
 import functools
 import inspect
@@ -23,33 +23,38 @@ _HANDLES = {*_WRAPPERS, *_EXECUTABLES, "GraphDefinition"}
 class Owner:
     """Another library's graph object.
 
-    `handle` gives 0 once the library has reset its graph. `launch` uses the library's current stream.
+    `handle` returns 0 once the library has reset its graph. `launch` uses the library's current stream.
     """
 
     library: str
     handle: Callable[[], int]
     launch: Callable[[], object] | None = None
     pools: tuple[PoolId, ...] = ()
-    # Where the object is not held: gives it, or None once it is reset or gone.
+    # Returns a weakly held graph object, or None once it is reset or gone.
     graph: Callable[[], object] = type(None)
     # The library's own graph and executable, where `handle` gives a clone.
     own_handles: Callable[[], tuple[int, ...]] = tuple
 
     def advances_generator_for(self, nodes: Iterable[Node]) -> bool:
-        """Whether only its own launch gives those nodes new random numbers."""
+        """Tell whether these nodes get new random numbers only from the library's own launch."""
         return self.library == "torch" and any(map(_has_philox_state, nodes))
 
     @property
     def packages(self) -> set[str]:
-        """What `launch` needs on our stream."""
+        """Return the packages that must be set up on our stream for `launch`."""
         return {self.library.lower()}
 
 
 def _has_philox_state(node: Node) -> bool:
-    """Attention keeps it inside a struct: two pointers, a small offset, and the flag that it was captured."""
+    """Tell whether a kernel takes a Philox state.
+
+    Attention keeps it inside a struct: two pointers, a small offset, and the flag that it was captured.
+    """
     if "PhiloxCudaState" in (node["symbol"] or ""):
         return True
-    for _, data in node.get("args") or () if "attention" in node["name"] else ():
+    if "attention" not in node["name"]:
+        return False
+    for _, data in node.get("args") or ():
         for start in range(0, len(data) - _PHILOX_STATE.size + 1, 8):
             seed, offset, within_graph, is_captured = _PHILOX_STATE.unpack_from(data, start)
             if is_captured == 1 and within_graph < LOWEST_ADDRESS <= min(seed, offset):
@@ -58,7 +63,7 @@ def _has_philox_state(node: Node) -> bool:
 
 
 def handle_in(value: Any) -> int | None:
-    """That of a graph or an executable of cuda.bindings or cuda.core. It is quick for any other value."""
+    """Return the handle of a graph or executable of cuda.bindings or cuda.core, or quickly None for other values."""
     kind = type(value)
     if kind.__name__ not in _HANDLES or not str(kind.__module__).startswith("cuda."):
         return None
@@ -70,7 +75,7 @@ def is_executable(value: object) -> bool:
 
 
 def owner_of(graph: Any) -> Owner:
-    """The closures hold `graph`, which keeps its library from destroying the handle."""
+    """Return the `Owner` of any library's graph. Its closures hold `graph`, which keeps the handle alive."""
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(graph).__mro__}
     if type(graph).__name__ in _WRAPPERS:
         return Owner("CUDA", lambda: int(graph))

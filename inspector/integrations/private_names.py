@@ -1,4 +1,4 @@
-"""Looking up a library's private names, any of which a release may drop, and keeping account of those that are gone."""
+"""Look up a library's private names, and record those that its release lacks."""
 
 import pkgutil
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from ..errors import InspectorError
 
 
 class Loss(NamedTuple):
-    """What a missing name costs. A watch is broken if that is a rule, and not if it is only a label or a tool."""
+    """The consequence of a missing name. `breaks_watch` is true if a rule is lost, and false for a label or a tool."""
 
     consequence: str
     breaks_watch: bool = True
@@ -26,7 +26,7 @@ class MissingName(NamedTuple):
 
 
 class PrivateNames:
-    """Those of one library, whose `release` is its name and version."""
+    """The private names used from one library. `release` is the library's name and version."""
 
     def __init__(self, release: str) -> None:
         self._release = release
@@ -34,7 +34,7 @@ class PrivateNames:
         self.missing: list[MissingName] = []
 
     def find(self, path: str, loss: Loss | None, stand_in: object = None) -> Any:
-        """By `module:attribute`. A missing one gives `stand_in`, or else a function that refuses."""
+        """Resolve `module:attribute`. If it is missing, return `stand_in`, or else a function that raises."""
         self.losses[path] = loss
         try:
             return pkgutil.resolve_name(path)
@@ -53,8 +53,9 @@ class PrivateNames:
         return self.missing[-1]
 
     def lacks(self, loss: Loss) -> bool:
-        return any(each.loss is loss for each in self.missing)
+        return any(name.loss is loss for name in self.missing)
 
     def require(self, *losses: Loss) -> None:
-        if found := next((each for each in self.missing if each.loss in losses), None):
-            raise InspectorError(found.sentence)
+        for name in self.missing:
+            if name.loss in losses:
+                raise InspectorError(name.sentence)

@@ -1,4 +1,4 @@
-"""Hear of the ranges that code names for profilers: NVTX's, and torch's `record_function`."""
+"""Report the ranges that code names for profilers, with NVTX or torch's `record_function`."""
 
 import contextlib
 import functools
@@ -12,13 +12,13 @@ from .library import RangeApi
 
 _NVTX = (
     RangeApi("nvtx", None, ("push_range",), "pop_range"),
-    RangeApi("nvtx", "annotate", ("__enter__",), "__exit__", lambda each, *_: each.init_args[0]),
+    RangeApi("nvtx", "annotate", ("__enter__",), "__exit__", lambda annotation, *_: annotation.init_args[0]),
 )
 
 
 @contextlib.contextmanager
 def listening(opened: Callable[[str], None], closed: Callable[[], None]) -> Iterator[None]:
-    """A range that has no name worth telling opens with an empty one."""
+    """Call `opened` and `closed` for each range. A range without a useful name opens with an empty one."""
 
     def opening(api: RangeApi, function: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
         result, name = function(*args, **kwargs), api.name_of(instance, args, kwargs)

@@ -1,7 +1,7 @@
-"""Where torch puts an operator's scalar operand among its kernel's arguments.
+"""Locate a torch operator's scalar operand among its kernel's arguments.
 
-Only operators that launch the same kernel for any value are listed. `x ** 2`, for one, has a kernel of its own.
-A place counts only if the kernel is of the expected kind, and the bytes there are those of the operand's value.
+Only operators that launch the same kernel for any value are listed. `x ** 2`, for one, has a kernel of its own. A place
+counts only if the kernel is of the expected kind, and the bytes there are those of the operand's value.
 """
 
 import re
@@ -43,7 +43,7 @@ def _sum(convert: Callable[[Any], Any]) -> dict[str, list[_Field]]:
 _FILL, _FACTOR = [_Field("FillFunctor", is_narrow=True)], [_Field("UnaryFunctor", 1)]
 _LOWER, _UPPER = ([_Field("ClampScalarFunctor|clamp_scalar", offset)] for offset in (1, 2))
 _FOREACH_SCALAR, _FOREACH_ALPHA = [_Field("BinaryOpScalarFunctor")], [_Field("BinaryOpListAlphaFunctor", default=1)]
-# By operator, without an in-place form's underscore, and by operand.
+# The fields of each operand, by operator name without an in-place form's underscore.
 _FIELDS: dict[str, dict[str, list[_Field]]] = {
     "add": _sum(lambda value: value),
     "sub": _sum(_negated),
@@ -85,7 +85,7 @@ class ScalarPlace(NamedTuple):
 
 
 def encode(value: float, dtype: str) -> bytes:
-    """NumPy has no bfloat16, which is the upper half of a float32, rounded to even."""
+    """Return a value's bytes. NumPy has no bfloat16, which is the upper half of a float32, rounded to even."""
     if dtype != "bfloat16":
         with np.errstate(over="ignore"):
             return np.array(value).astype(dtype).tobytes()
@@ -96,7 +96,7 @@ def encode(value: float, dtype: str) -> bytes:
 def scalar_places(
     operator: str, operands: Mapping[str, object], dtype: str, symbol: str, arguments: Sequence[bytes]
 ) -> Iterator[ScalarPlace]:
-    """`operator` is such as `aten.mul_`, and `dtype` is that of its result."""
+    """Yield where a kernel holds each scalar. `operator` is a name like `aten.mul_`, and `dtype` is its result's."""
     fields = _FIELDS.get(operator.removeprefix("aten.").removesuffix("_"), {})
     kernel = _ELEMENTWISE.match(symbol)
     if not (kernel or _FOREACH in symbol) or not re.fullmatch(r"b?float(16|32|64)|u?int\d+", dtype):

@@ -1,4 +1,4 @@
-"""What a library must do around a capture of ours, and for as long as that graph lives."""
+"""The base class for what a library does around a capture of ours, and while that graph lives."""
 
 import contextlib
 from collections.abc import Callable, Hashable
@@ -17,7 +17,7 @@ class CaptureSetup:
 
     # The private pool that the capture allocates from.
     pool: PoolId | None = None
-    # Whether `begin` uses the default stream, which it cannot once a blocking stream is part of the capture.
+    # True if `begin` uses the default stream, which it cannot once a blocking stream is part of the capture.
     begins_with_default_stream = False
 
     def on_stream(self, handle: int) -> contextlib.AbstractContextManager[Any]:
@@ -25,31 +25,31 @@ class CaptureSetup:
         return contextlib.nullcontext()
 
     def detached(self, value: object) -> object:
-        """A stand-in for a value that the cell is about to replace, if the old one would break the capture."""
+        """Return a substitute for a value that the cell will replace, if the old value would break the capture."""
         return value
 
     def forget_stream(self, stream: int) -> None:
         """Drop the workspaces that earlier work left with this stream of ours, so that the graph gets its own."""
 
     def prepare(self, stream: int, end_capture: Callable[[], None]) -> None:
-        """For a library that must have begun a capture on the cell's stream before. `end_capture` discards that one."""
+        """Begin a throwaway capture on the cell's stream, if the library needs one. `end_capture` discards it."""
 
     def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
         """Begin the capture and return True, if the library has to do that itself. `generators` are the user's."""
         return False
 
     def allocating(self) -> contextlib.AbstractContextManager[Any]:
-        """Around the captured run."""
+        """Return the context, around the captured code, that sends allocations to the private pool."""
         return contextlib.nullcontext()
 
     def end(self, stream: int, begin_empty_capture: Callable[[], None]) -> None:
-        """The capture has been ended through the driver, well or badly."""
+        """Clean up after the driver has ended the capture, whether or not it succeeded."""
 
     def hide_unwritten_state(self, seen: Observations) -> None:
         """Take state that only a launch initialises out of the user's way until then."""
 
     def before_launch(self) -> None:
-        """Before each launch, inside `on_stream`."""
+        """Prepare for a launch. The caller has entered `on_stream`."""
 
     def release(self) -> None:
-        """The graph is gone."""
+        """Release the pool and everything else kept for the graph, which is gone."""

@@ -1,4 +1,4 @@
-"""Triton's launches and signatures. Which arguments a kernel reads and writes is taken from its source."""
+"""Report Triton's launches and signatures. A kernel's source tells which arguments it reads and writes."""
 
 import ast
 import builtins
@@ -14,29 +14,29 @@ from .cuda_c import declare
 from .events import wrapped
 
 JIT = "triton.runtime.jit"
-# Is given the kernel's name, and each argument with whether it is read and whether it is written.
+# A listener takes the kernel's name, and (value, is read, is written) for each argument.
 Hear = Callable[[str, list[tuple[Any, bool, bool]]], None]
 _TYPE_PREFIXES = {"fp": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _MOST_SCRATCH_POINTERS = 2
 _accesses: "weakref.WeakKeyDictionary[Any, tuple[set[str], set[str]]]" = weakref.WeakKeyDictionary()
 
 
-def hearing_launches(module: Any, hear: Hear) -> contextlib.AbstractContextManager[None]:
-    """`module` is the one that `JIT` names."""
+def intercepting_launches(module: Any, callback: Hear) -> contextlib.AbstractContextManager[None]:
+    """Report each Triton launch to `callback`. `module` is the module named by `JIT`."""
 
     def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         if not kwargs.get("warmup"):
             read, written = pointers_used(kernel)
             given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-            hear(kernel.fn.__name__, [(value, name in read, name in written) for name, value in given.items()])
+            callback(kernel.fn.__name__, [(value, name in read, name in written) for name, value in given.items()])
         return method(*args, **kwargs)
 
     return wrapped(module.JITFunction, run=run)
 
 
 def noting_signatures() -> contextlib.AbstractContextManager[None]:
-    """Of the kernels that a capture launches."""
+    """Record the signatures of the kernels launched in the block."""
 
     def run(method: Callable[..., Any], kernel: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -49,7 +49,7 @@ def noting_signatures() -> contextlib.AbstractContextManager[None]:
 
 
 def note_signature(symbol: str, signature: dict[str, Any]) -> None:
-    """Constants are compiled in. Triton may add pointers to its own scratch memory after the rest."""
+    """Declare a kernel's parameters. Constants are compiled in, and Triton may append scratch pointers."""
     kinds = {name: kind for name, kind in signature.items() if kind != "constexpr"}
     if kinds and all(type(kind) is str and not kind.startswith("tensordesc") for kind in kinds.values()):
         own = tuple(Parameter(name, _type_name(kind)) for name, kind in kinds.items())
@@ -58,15 +58,15 @@ def note_signature(symbol: str, signature: dict[str, Any]) -> None:
 
 
 def _type_name(kind: str) -> str:
-    """`tl.float32*` for `*fp32`."""
+    """Convert a signature's type, such as `*fp32`, to the form `tl.float32*`."""
     name = re.sub(r"^(fp|bf|i|u)(?=\d)", lambda found: _TYPE_PREFIXES[found[1]], kind.lstrip("*k"))
     return f"tl.{name}{'*' if kind.startswith('*') else ''}"
 
 
 def pointers_used(kernel: Any) -> tuple[set[str], set[str]]:
-    """The parameters that it certainly loads from, and those that it may store to, itself or through another kernel."""
+    """Return the parameters that a kernel certainly loads from, and those that it or a callee may store to."""
     if kernel.fn not in _accesses:
-        # A function that calls itself meets this guess.
+        # A recursive kernel finds this conservative guess.
         _accesses[kernel.fn] = set(), set(kernel.arg_names)
         _accesses[kernel.fn] = _pointers_used(ast.parse(kernel.src), kernel.arg_names, kernel.fn.__globals__)
     return _accesses[kernel.fn]
@@ -76,7 +76,7 @@ def _pointers_used(kernel: ast.AST, parameters: list[str], namespace: dict[str, 
     sources = {name: {name} for name in parameters}
 
     def pointers_in(node: ast.AST) -> set[str]:
-        """What is loaded from a pointer is not that pointer."""
+        """Return the pointers that an expression derives from. A loaded value does not derive from its pointer."""
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == "load":
             return set()
         found = sources.get(node.id, set()) if isinstance(node, ast.Name) else set()

@@ -1,4 +1,4 @@
-"""How the emulated device tells a watch that a kernel computed nothing. Neither of the two imports the other."""
+"""Let the emulated device tell a watch that a kernel computed nothing, without either importing the other."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from ..model import wording
 from ..model.findings import Gap
 from ..model.kernel_names import kernel_attributes
 
-# Each is called on a stream's thread.
+# The listeners are called on a stream's thread.
 listeners: list[Callable[[Gap], None]] = []
 
 

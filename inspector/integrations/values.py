@@ -1,4 +1,4 @@
-"""Recognising arrays among a user's values. Of their code, only the array protocols ever run."""
+"""Recognise arrays among a user's values, running none of their code except the array protocols."""
 
 import array
 import ctypes
@@ -17,7 +17,7 @@ import numpy as np
 from ..model.addresses import AddressRange
 from ..model.roles import Role
 
-# What a rerun fills new memory with, so that a part which it never writes can be told. As a float it is a NaN.
+# A rerun fills new memory with this byte, a NaN as a float, to reveal the parts that it never writes.
 UNWRITTEN_BYTE = 0xFF
 _HEAP_TYPE = 1 << 9
 _CTYPES = (ctypes.Array, ctypes.Structure, ctypes._SimpleCData)
@@ -37,7 +37,7 @@ class Array(NamedTuple):
     shape: tuple[int, ...] | None = None
     on_host: bool = False
     owner: object = None
-    # In bytes; None if the elements lie in order with no gaps.
+    # The strides in bytes, or None if the array is contiguous.
     strides: tuple[int, ...] | None = None
 
     @property
@@ -45,7 +45,7 @@ class Array(NamedTuple):
         return AddressRange(self.address, self.nbytes)
 
     def is_corner_of(self, other: "Array") -> bool:
-        """Whether each element lies where the element of `other` with the same index does, if both start alike."""
+        """Tell whether this array is laid out like a leading slice of `other`, given the same start address."""
         if not self.nbytes or self.shape is None or other.shape is None:
             return True
         if self.dtype != other.dtype or len(self.shape) != len(other.shape):
@@ -63,7 +63,7 @@ Hop = tuple[Any, ...]
 
 
 def has_plain_dict(value: object) -> bool:
-    """Whether `value.__dict__` exists, and can be had without calling a class's own `__getattribute__`."""
+    """Tell whether `value.__dict__` exists and can be read without calling a custom `__getattribute__`."""
     kind: Any = type(value)
     return type(kind.__getattribute__) is types.WrapperDescriptorType and kind.__dictoffset__ != 0
 
@@ -72,7 +72,7 @@ def to_instance_dict(value: object) -> Hop:
     return getattr if has_plain_dict(value) else object.__getattribute__, "__dict__"
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """One hop from a value to a part of it. Code reads the part if it mentions `word`, or always if that is None.
 
     A `loose` step may be taken without its word in sight: a key in a loop, or an attribute that a library reads.
@@ -89,19 +89,19 @@ class Step(NamedTuple):
     cleared_by: str | None = None
 
 
-def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> Step:
+def attribute_step(value: Any, name: str, loose: bool, setting: bool = False) -> PathStep:
     is_slot = any(slot == name for slot, _ in storage_of(value))
     via = ((object.__getattribute__, name),) if is_slot else (to_instance_dict(value), (dict.__getitem__, name))
-    return Step(f".{name}", name, loose, via, setting)
+    return PathStep(f".{name}", name, loose, via, setting)
 
 
 def by_position(index: int) -> tuple[Hop, ...]:
-    """To the value of a dictionary whose key must not be kept."""
+    """Return the hops to a dictionary's value by position, for a key that must not be kept alive."""
     return (dict.values,), (list,), (list.__getitem__, index)
 
 
 class Mutable(NamedTuple):
-    """Something that a run can change: how to read it, how to put a reading back, and whether two readings agree."""
+    """State that a run can change, with functions to read it, restore it, and compare two readings."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -110,7 +110,7 @@ class Mutable(NamedTuple):
 
 
 def extent(address: int, shape: Sequence[int], strides: Sequence[int] | None, itemsize: int) -> tuple[int, int]:
-    """The lowest address and the span in bytes. Strides are in bytes."""
+    """Return an array's lowest address and its span in bytes. Strides are in bytes."""
     if 0 in shape:
         return address, 0
     if strides is None:
@@ -124,7 +124,7 @@ def defines(kind: type, name: str) -> bool:
 
 
 def attributes(value: Any) -> dict[str, Any]:
-    """Instance attributes and slots, read without running any property or `__getattr__`."""
+    """Return the instance attributes and slots, without running any property or `__getattr__`."""
     found: dict[str, Any] = {}
     for name, descriptor in storage_of(value):
         try:
@@ -137,7 +137,7 @@ def attributes(value: Any) -> dict[str, Any]:
 
 
 def storage_of(value: Any) -> Iterator[tuple[str, Any]]:
-    """The descriptors of an object's slots and of its `__dict__`."""
+    """Return the descriptors of an object's slots and of its `__dict__`."""
     kind: Any = type(value)
     return iter(_storage_descriptors(kind))
 
@@ -145,11 +145,11 @@ def storage_of(value: Any) -> Iterator[tuple[str, Any]]:
 @functools.lru_cache(maxsize=2048)
 def _storage_descriptors(kind: type) -> list[tuple[str, Any]]:
     return [
-        (name, each)
+        (name, descriptor)
         for base in kind.__mro__
-        for name, each in vars(base).items()
-        if (name == "__dict__" and type(each) in (types.GetSetDescriptorType, types.MemberDescriptorType))
-        or (type(each) is types.MemberDescriptorType and "__slots__" in vars(base))
+        for name, descriptor in vars(base).items()
+        if (name == "__dict__" and type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType))
+        or (type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(base))
     ]
 
 
@@ -164,7 +164,7 @@ def _plain_weak_references(value: object) -> list[Any]:
 
 
 def _may_free(value: object) -> bool:
-    """False for a plain description of someone else's memory, which can be dropped at any time."""
+    """Tell whether dropping a value may free memory. A plain description of someone else's memory cannot."""
     parts = attributes(value).values()
     return not parts or not type(value).__flags__ & _HEAP_TYPE or any(map(has_finalizer, (value, *parts)))
 
@@ -182,7 +182,7 @@ def _from_interface(interface: dict[str, Any], on_host: bool, owner: object) -> 
 
 
 def describe(value: Any) -> Array | None:
-    """Any array but torch's: NumPy, CuPy, Warp, Numba, cuda.core buffers, and whatever has the CUDA array interface."""
+    """Return the memory of a NumPy array, a host or cuda.core buffer, or anything with the CUDA array interface."""
     kind = type(value)
     if issubclass(kind, np.ndarray):
         if np.asarray(value).dtype.hasobject:
@@ -200,18 +200,23 @@ def describe(value: Any) -> Array | None:
         return Array(flat.ctypes.data, flat.nbytes, on_host=True, owner=None if borrowed else value)
     if _is_cuda_core_buffer(kind):
         address = int(value.handle)
-        # One that was made from a bare handle frees nothing.
+        # A buffer made from a bare handle frees nothing.
         resource = value.memory_resource if address else None
         on_host = bool(resource and resource.is_host_accessible and not resource.is_managed)
         return Array(address, value.size, on_host=on_host, owner=value if resource else None)
     if may_be_array(value):
-        owner = _root(value, kind) if kind.__module__.startswith("cupy") else value if _may_free(value) else None
+        if kind.__module__.startswith("cupy"):
+            owner = _root(value, kind)
+        elif _may_free(value):
+            owner = value
+        else:
+            owner = None
         return _from_interface(value.__cuda_array_interface__, False, owner)
     return None
 
 
 def may_be_array(value: object) -> bool:
-    """By its type and attributes alone, since an object that is half made or closed may fail to describe itself."""
+    """Tell by type and attributes alone whether a value is an array. A half-made or closed one may raise if asked."""
     if issubclass(type(value), (np.ndarray, *_HOST_BUFFERS)) or _is_cuda_core_buffer(type(value)):
         return True
     return defines(type(value), "__cuda_array_interface__") or "__cuda_array_interface__" in attributes(value)
@@ -236,10 +241,10 @@ _CODE_OWNERS = {
 
 
 def owns_code(value: object) -> bool:
-    """Whether this is a library's module, kernel or plan, whose kernels are unloaded with it."""
+    """Tell whether a value is a library's module, kernel or plan, whose kernels are unloaded with it."""
     return type(value).__name__ in _CODE_OWNERS.get(str(type(value).__module__).partition(".")[0], ())
 
 
 def is_plan(value: object) -> bool:
-    """A cuDNN plan also owns host memory that its graph copies from."""
+    """Tell whether a value is a cuDNN plan, which also owns host memory that its graph copies from."""
     return str(type(value).__module__).startswith("cudnn") and owns_code(value)

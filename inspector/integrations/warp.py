@@ -1,4 +1,4 @@
-"""Warp: its arrays, its captures, and our stream. It keeps the modules and the allocations of its graphs itself."""
+"""The adapter for Warp, which keeps the modules and allocations of its graphs alive itself."""
 
 import contextlib
 import functools
@@ -13,12 +13,12 @@ import numpy as np
 import warp
 
 from . import OLDEST
-from .events import Finished, GraphEvents, Maker, WorkEvents, report_refills, wrapped
+from .events import CaptureSource, FinishedCapture, GraphEvents, WorkEvents, report_refills, wrapped
 from .imported_names import wrapped_everywhere
 from .library import Library, require_version
 from .private_names import PrivateNames
 from .setup import CaptureSetup
-from .values import Array, Step, attribute_step, extent
+from .values import Array, PathStep, attribute_step, extent
 
 _MODES = ("global", "thread_local", "relaxed")
 
@@ -26,14 +26,14 @@ Function = Callable[..., Any]
 
 
 def _owner_of(array: Any) -> Any:
-    """A view has its array as `_ref`. One over another library's memory frees nothing."""
+    """Return the array that owns a view's memory, through `_ref`, or None if another library owns it."""
     while array.deleter is None and isinstance(whole := vars(array).get("_ref"), warp.array):
         array = whole
     return array if array.deleter else None
 
 
 def _capture_stream(function: Function, args: Any, kwargs: Any) -> tuple[int | None, dict[str, Any]]:
-    """None for a capture on the CPU. With the call's arguments by name."""
+    """Return a capture call's stream, or None on the CPU, and the call's arguments by name."""
     given = inspect.signature(function).bind(*args, **kwargs).arguments
     device = given["stream"].device if given.get("stream") else warp.get_device(given.get("device"))
     return (given.get("stream") or device.stream).cuda_stream if device.is_cuda else None, given
@@ -73,7 +73,7 @@ class Warp(Library):
     def is_graph(self, value: object) -> bool:
         return type(value).__name__ == "Graph" and type(value).__module__.startswith("warp.")
 
-    def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
+    def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
         if not self.is_array(value):
             return None
         # Each kernel is given the gradient's address too, which only a backward one uses.
@@ -97,7 +97,7 @@ class Warp(Library):
             if stream and not given.get("external"):
                 watched.add(stream)
                 events.captures.began(
-                    stream, Maker("Warp", _MODES[given.get("capture_mode", 1)], frees_allocations=True)
+                    stream, CaptureSource("Warp", _MODES[given.get("capture_mode", 1)], frees_allocations=True)
                 )
 
         def capture_end(function: Function, _: object, args: Any, kwargs: Any) -> Any:
@@ -111,7 +111,7 @@ class Warp(Library):
             except BaseException as error:
                 events.captures.ended(stream, error)
                 raise
-            events.captures.ended(stream, Finished(graph, launch, handles=_handles_of))
+            events.captures.ended(stream, FinishedCapture(graph, launch, handles=_handles_of))
             return graph
 
         def capture_launch(function: Function, _: object, args: Any, kwargs: Any) -> None:
@@ -123,11 +123,11 @@ class Warp(Library):
             function(*args, **kwargs)
 
         return wrapped_everywhere(
-            warp, **{each.__name__: each for each in (capture_begin, capture_end, capture_launch)}
+            warp, **{wrapper.__name__: wrapper for wrapper in (capture_begin, capture_end, capture_launch)}
         )
 
     def watching_work(self, events: WorkEvents) -> contextlib.AbstractContextManager[Any]:
-        """A kernel may write any array that it is given, and a copy writes its first."""
+        """Report every array passed to a kernel, and a copy's destination, as possibly written."""
 
         def writing(arrays_in: Callable[[Any, Any, Any], Iterable[Any]]) -> Function:
             def call(function: Function, instance: Any, args: Any, kwargs: Any) -> Any:
@@ -158,7 +158,10 @@ def _leaving_captures_out() -> contextlib.AbstractContextManager[Any]:
     thread = threading.get_ident()
 
     def left_out(method: Function, scope: Any, args: Any, kwargs: Any) -> Any:
-        return method(*args, **kwargs) if threading.get_ident() != thread else None if args else scope
+        if threading.get_ident() != thread:
+            return method(*args, **kwargs)
+        # Only `__exit__` has arguments.
+        return None if args else scope
 
     return wrapped(warp.ScopedCapture, __enter__=left_out, __exit__=left_out)
 

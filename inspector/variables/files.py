@@ -37,7 +37,7 @@ _LIBRARY_FILES = re.compile(
 # These packages print, log, time or draw progress. Nothing that they are given reaches the GPU.
 REPORTING_PACKAGES = ("logging", "warnings", "time", "pprint", "tqdm", "loguru", "structlog", "rich", "nvtx", "IPython")
 _UNFOLLOWED = (
-    *integrations.INSIDES,
+    *integrations.UNGUARDED_PACKAGES,
     *REPORTING_PACKAGES,
     "numpy",
     "wrapt",

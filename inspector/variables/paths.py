@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..integrations.values import Step
+from ..integrations.values import PathStep
 from ..interrupts import raise_if_from_signal_handler
 from ..model.roles import Role
 
@@ -19,11 +19,11 @@ class Path:
 
     __slots__ = ("name", "root", "steps")
 
-    def __init__(self, root: str, steps: tuple[Step, ...] = (), name: str | None = None) -> None:
+    def __init__(self, root: str, steps: tuple[PathStep, ...] = (), name: str | None = None) -> None:
         self.root, self.steps = root, steps
         self.name = name or root + "".join(step.text for step in steps)
 
-    def __add__(self, step: Step) -> "Path":
+    def __add__(self, step: PathStep) -> "Path":
         return Path(self.root, (*self.steps, step), self.name + step.text)
 
     def __eq__(self, other: object) -> bool:
@@ -54,7 +54,7 @@ def without_closures(name: str) -> str:
     return re.sub(r"^.*\.<(\w+)>'*", r"\1", name)
 
 
-def follow_steps(value: Any, steps: Iterable[Step]) -> Any:
+def follow_steps(value: Any, steps: Iterable[PathStep]) -> Any:
     """Return the value that the steps lead to, or MISSING if they no longer lead anywhere."""
     try:
         for step in steps:

@@ -15,7 +15,7 @@ import numpy as np
 from .. import integrations
 from ..driver import memory
 from ..integrations import generators, owners, values
-from ..integrations.values import Array, Step
+from ..integrations.values import Array, PathStep
 from ..interrupts import raise_if_from_signal_handler
 from ..model.arguments import HIGHEST_ADDRESS, LOWEST_ADDRESS
 from ..model.facts import HostContents
@@ -196,7 +196,7 @@ class Scanner(ObjectWalk[Path]):
         for step, part in parts[:room]:
             self.add(path + step, part)
 
-    def _parts(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
+    def _parts(self, path: Path, value: Any) -> Iterator[tuple[PathStep, object]]:
         kind = type(value)
         for library in self._libraries:
             if (parts := library.parts(value)) is not None:
@@ -217,7 +217,7 @@ class Scanner(ObjectWalk[Path]):
         else:
             yield from self._attributes(path, value)
 
-    def _attributes(self, path: Path, value: Any) -> Iterator[tuple[Step, object]]:
+    def _attributes(self, path: Path, value: Any) -> Iterator[tuple[PathStep, object]]:
         is_class = issubclass(type(value), type)
         is_users = (value if is_class else type(value)).__module__ == self._users_module
         if is_class and not is_users:
@@ -284,7 +284,7 @@ def assign(variables: Variables, path: Path, value: object) -> bool:
         variables.set(path.root, value)
         return True
     *hops, (last, *key) = path.steps[-1].via
-    holder: Any = follow(variables, Path(path.root, (*path.steps[:-1], Step("", via=(*hops, (_itself,))))))
+    holder: Any = follow(variables, Path(path.root, (*path.steps[:-1], PathStep("", via=(*hops, (_itself,))))))
     if isinstance(holder, contextvars.ContextVar) and value is not MISSING:
         holder.set(value)
     elif not key or holder is MISSING or holder is None or isinstance(holder, tuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from .. import integrations
 from ..integrations import values
-from ..integrations.values import Step
+from ..integrations.values import PathStep
 from ..interrupts import raise_if_from_signal_handler
 from ..model.roles import Role
 from ..model.wording import reads_as_a_name
@@ -79,7 +79,7 @@ class ObjectWalk(abc.ABC, Generic[Name]):
         """Record that the value could not be searched, which the result must report."""
 
 
-def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
+def contents_of(value: Any) -> Iterator[tuple[PathStep, object]] | None:
     """Return the items of a container, a closure or a wrapped function, or None for any other value."""
     kind = type(value)
     if issubclass(kind, dict):
@@ -88,20 +88,21 @@ def contents_of(value: Any) -> Iterator[tuple[Step, object]] | None:
         fields = getattr(kind, "_fields", None) if base is tuple else None
         items = enumerate(list(base.__iter__(value)))
         return (
-            (Step(f".{fields[at]}" if fields else f"[{at}]", via=((base.__getitem__, at),)), part) for at, part in items
+            (PathStep(f".{fields[at]}" if fields else f"[{at}]", via=((base.__getitem__, at),)), part)
+            for at, part in items
         )
     if base := next((candidate for candidate in (set, frozenset) if issubclass(kind, candidate)), None):
-        return ((Step(f"[{at}]"), part) for at, part in enumerate(list(base.__iter__(value))))
+        return ((PathStep(f"[{at}]"), part) for at, part in enumerate(list(base.__iter__(value))))
     if issubclass(kind, np.ndarray) and (plain := np.asarray(value)).dtype.hasobject:
-        return ((Step(f"[{at}]"), part) for at, part in enumerate(plain.ravel().tolist()))
+        return ((PathStep(f"[{at}]"), part) for at, part in enumerate(plain.ravel().tolist()))
     if kind is types.FunctionType:
         return _closure_of(value)
     if kind in _WRAPPERS:
-        return ((Step(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
+        return ((PathStep(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
     return None
 
 
-def _items_of(items: list[tuple[object, object]]) -> Iterator[tuple[Step, object]]:
+def _items_of(items: list[tuple[object, object]]) -> Iterator[tuple[PathStep, object]]:
     labels = _labels_of([key for key, _ in items]) if items and _fields_of(items[0][0]) else None
     for index, (key, part) in enumerate(items):
         step = key_step(key, index)
@@ -143,20 +144,20 @@ def sequence_base(kind: type) -> Any:
     return next((base for base in (list, tuple, deque) if issubclass(kind, base)), None)
 
 
-def _closure_of(function: types.FunctionType) -> Iterator[tuple[Step, object]]:
+def _closure_of(function: types.FunctionType) -> Iterator[tuple[PathStep, object]]:
     cells = Variables({}, dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)))
     for index, name in enumerate(cells):
         via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-        yield Step(f".<{name}>", via=via, role=Role.CLOSURE), cells.get(name)
+        yield PathStep(f".<{name}>", via=via, role=Role.CLOSURE), cells.get(name)
 
 
-def key_step(key: object, index: int) -> Step:
+def key_step(key: object, index: int) -> PathStep:
     parts = key if type(key) is tuple else (key,)
     # The repr of an arbitrary key is never used, because the key could be a tensor.
     if not all(type(part) in PLAIN for part in parts):
-        return Step(f"[key {index}]", via=values.by_position(index))
+        return PathStep(f"[key {index}]", via=values.by_position(index))
     is_shown = all(reads_as_a_name(part) for part in parts if type(part) is str)
     text = f"[key {index}]"
     if is_shown:
         text = f'["{key}"]' if type(key) is str else f"[{key!r}]"
-    return Step(text, key, True, ((dict.get, key),)) if type(key) is str else Step(text, via=((dict.get, key),))
+    return PathStep(text, key, True, ((dict.get, key),)) if type(key) is str else PathStep(text, via=((dict.get, key),))

@@ -13,7 +13,7 @@ from ..driver.context import Context
 from ..driver.walk import GraphWalk, context_of
 from ..errors import InspectorError
 from ..graphs.graph_record import GraphRecord
-from ..integrations.events import Finished, Maker
+from ..integrations.events import CaptureSource, FinishedCapture
 from ..integrations.observations import Observations
 from ..model.findings import Gap
 from ..model.location import Location, Stack, cell_name
@@ -30,8 +30,8 @@ _NO_CODE = "A graph was built or changed node by node, so not-replayed and froze
 
 
 def record_of_built(
-    finished: Finished,
-    maker: Maker,
+    finished: FinishedCapture,
+    capture_source: CaptureSource,
     frame: types.FrameType,
     walk: GraphWalk,
     stacks: Mapping[int, Stack],
@@ -47,20 +47,20 @@ def record_of_built(
     with context.relaxed_capture_mode():
         # Cloning unloaded code would crash the process.
         clone = graphs.clone(handle) if all(each.symbol for each in walk.functions.values()) else None
-        owner, release = watched_owner(finished, maker, context, clone)
+        owner, release = watched_owner(finished, capture_source, context, clone)
         walk = GraphWalk(clone) if clone else walk
         snapshot = Snapshot(walk.graph, availability.device_name(context.device), "graph", file=site.file)
         _place_nodes(snapshot, site, node_stacks)
         variables = _variables_around(frame)
         found = scan_variables(variables, ())
-        if maker.keeps_operands:
+        if capture_source.keeps_operands:
             found.arrays[:] = [(path, array._replace(owner=None)) for path, array in found.arrays]
         usage = UnknownUsage(reads=dict.fromkeys(variables.current()))
         evidence = Evidence(usage, found, found, Observations(lambda stream: None), AddressSpace())
         evidence.variables = variables
         evidence.is_graph_allocation = is_graph_allocation
         observed = Observed.of(snapshot, walk, evidence, False, {}, [Gap(_NO_CODE, "limit")])
-    record = GraphRecord(observed, context, variables, owner=owner, maker=maker, site=site)
+    record = GraphRecord(observed, context, variables, owner=owner, capture_source=capture_source, site=site)
     record.rerun = _NoCode()
     return record, release, found
 

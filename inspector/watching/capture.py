@@ -18,7 +18,7 @@ from ..driver.context import Context
 from ..driver.walk import GraphWalk
 from ..errors import CaptureError
 from ..graphs.graph_record import GraphRecord
-from ..integrations.events import Finished, Maker
+from ..integrations.events import CaptureSource, FinishedCapture
 from ..integrations.owners import Owner
 from ..model.addresses import AddressSet
 from ..model.location import Location
@@ -42,12 +42,12 @@ def calling_frame() -> types.FrameType | None:
     return frame
 
 
-def capturing_frame(maker: Maker) -> types.FrameType | None:
+def capturing_frame(capture_source: CaptureSource) -> types.FrameType | None:
     """The code that the graph's lines and variables are of."""
     frame = calling_frame()
     while frame and frame.f_back and _only_passes_on(frame):
         frame = frame.f_back
-    return (maker.manager and users_frame(frame)) or frame
+    return (capture_source.manager and users_frame(frame)) or frame
 
 
 def _only_passes_on(frame: types.FrameType) -> bool:
@@ -65,25 +65,30 @@ class WatchedCapture:
     def __init__(
         self,
         stream: int,
-        maker: Maker,
+        capture_source: CaptureSource,
         frame: types.FrameType,
         operators: bool,
         until_closed: contextlib.ExitStack,
     ) -> None:
-        self.maker, self.site = maker, Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
-        self.site = maker.compiled.place if maker.compiled and maker.compiled.place else self.site
+        self.capture_source, self.site = (
+            capture_source,
+            Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name),
+        )
+        self.site = (
+            capture_source.compiled.place if capture_source.compiled and capture_source.compiled.place else self.site
+        )
         self.clone: int | None = None
         self.walk: GraphWalk | None = None
         self._handled_before = id(sys.exception())
         self._observing = contextlib.ExitStack()
         until_closed.enter_context(self._observing)
         self.context = streams.context_of(stream)
-        self.scope = Scope.of_frame(frame, one_statement=bool(maker.manager))
+        self.scope = Scope.of_frame(frame, one_statement=bool(capture_source.manager))
         with self.context.relaxed_capture_mode():
             self.observer = CaptureObserver(stream, self.scope, operators=operators, may_hold=False)
-            if maker.graphed and maker.graphed.phase == FORWARD:
+            if capture_source.graphed and capture_source.graphed.phase == FORWARD:
                 tracker = self.observer.reads.tracker
-                tracker.handle(tracker.follow_callable, maker.graphed.function())
+                tracker.handle(tracker.follow_callable, capture_source.graphed.function())
             self._observing.enter_context(self.observer)
         self._until_closed = until_closed.pop_all()
 
@@ -105,20 +110,25 @@ class WatchedCapture:
     def close(self) -> None:
         self._until_closed.close()
 
-    def record(self, finished: Finished, evidence: Evidence) -> tuple[GraphRecord, Callable[[], object]]:
+    def record(self, finished: FinishedCapture, evidence: Evidence) -> tuple[GraphRecord, Callable[[], object]]:
         """With what to call when the owner resets its graph. Neither that graph nor any array is held, only a clone."""
         assert self.walk
-        owner, release = watched_owner(finished, self.maker, self.context, self.clone)
+        owner, release = watched_owner(finished, self.capture_source, self.context, self.clone)
         self.walk.is_readable = bool(owner.handle())
-        if self.maker.manager:
+        if self.capture_source.manager:
             # `model = make_graphed_callables(model)` gives the name back.
             evidence.usage.assigns.clear()
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
         snapshot = observed.snapshot
-        if not self.maker.compiled:
+        if not self.capture_source.compiled:
             give_everyday_names(snapshot, has_compiled_code=bool(evidence.seen.generated_code))
         record = GraphRecord(
-            observed, self.context, self.scope.variables, owner=owner, maker=self.maker, site=self.site
+            observed,
+            self.context,
+            self.scope.variables,
+            owner=owner,
+            capture_source=self.capture_source,
+            site=self.site,
         )
         callers, site, seen = map(place_of, users_frames()), (self.site.file, self.site.function), evidence.seen
         record.callers = [place for place in callers if (place.file, place.function) != site]
@@ -128,14 +138,14 @@ class WatchedCapture:
         for at, stack in seen.recorded.items():
             place = self.observer.stacks.written(stack)[-1] if stack else self.site
             record.allocations[at] = record.allocations[at]._replace(recorded_at=place)
-        if self.maker.compiled:
+        if self.capture_source.compiled:
             # The compiler gives cuBLAS's workspace, which has no address here, back after each recording.
             for at in (
                 at for at, each in enumerate(seen.allocations) if not each.array.address and at not in seen.frees
             ):
                 record.allocations[at] = record.allocations[at]._replace(freed_before=len(seen.allocations))
             record.allocated = AddressSet(each.array.range for each in seen.allocations)
-            show_as_users_code(snapshot, self.maker.compiled, seen.generated_code)
+            show_as_users_code(snapshot, self.capture_source.compiled, seen.generated_code)
         return record, release
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
@@ -146,12 +156,12 @@ class WatchedCapture:
         error = None if id(error) == self._handled_before else error
         code = UNJOINED if self.observer.has_unjoined_work and not error else None
         with self.context.relaxed_capture_mode():
-            found = self.observer.broken("graph").explained(error, code, self.maker.mode, cuda_works=True)
+            found = self.observer.broken("graph").explained(error, code, self.capture_source.mode, cuda_works=True)
         return found if isinstance(found, CaptureError) and found is not error else None
 
 
 def watched_owner(
-    finished: Finished, maker: Maker, context: Context, clone: int | None
+    finished: FinishedCapture, capture_source: CaptureSource, context: Context, clone: int | None
 ) -> tuple[Owner, Callable[[], object]]:
     """With what lets go of it. A graph that cannot be cloned is borrowed, for as long as its library has it."""
     launch, handles, graph = finished.launch, finished.handles, weakref.ref(finished.graph)
@@ -159,7 +169,7 @@ def watched_owner(
     release = weakref.finalize(finished.graph, _release_clone, context, clone)
     release.atexit = False
     owner = Owner(
-        maker.library,
+        capture_source.library,
         handle=lambda: (clone or handles(graph())[0]) if release.alive else 0,
         launch=lambda: launch(graph()),
         pools=finished.pools,

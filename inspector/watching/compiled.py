@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from cachetools import FIFOCache
 
-from ..integrations.events import Named
+from ..integrations.events import NamedValue
 from ..model import events
 from ..model.addresses import AddressRange
 from ..model.compiled import NO_GRAPH, REPLAYED, CompiledFunction, LostOutput, Piece, Run
@@ -37,14 +37,14 @@ class CompiledCalls:
     def locals_of(self, frame: types.FrameType) -> list[object]:
         return list(locals_of(frame, is_this_threads=True).values())
 
-    def variables_of(self, frame: types.FrameType, code: types.CodeType, with_objects: bool) -> Iterator[Named]:
+    def variables_of(self, frame: types.FrameType, code: types.CodeType, with_objects: bool) -> Iterator[NamedValue]:
         variables = FrameVariables(frame, any_call=True).current()
         names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names)
         scan = scan_variables(variables, names, only_first=True)
         ranges = {path: array.range for path, array in scan.arrays}
         for path in scan.ids if with_objects else ranges:
             holder = scan.ids.get(path.holder, 0) if path.steps else 0
-            yield Named(path.name, follow(variables, path), ranges.get(path), holder)
+            yield NamedValue(path.name, follow(variables, path), ranges.get(path), holder)
 
     def number_of(self, graph: object) -> int | None:
         record = self._hub.graph_of(graph)

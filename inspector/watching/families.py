@@ -67,12 +67,16 @@ class Families:
             loop.add(graph.dependencies.guarded.guards.reads)
         family[graph] = _Member([frame.f_code for frame in frames], loop)
         graph.dependencies.guarded.chooses_graph = lambda read: self._chooses(graph, read)
-        maker = graph.maker
-        if maker and maker.graphed:
-            function = maker.graphed.function()
-            graph.snapshot.name = f"{getattr(function, '__name__', type(function).__name__)}.{maker.graphed.phase}"
-        elif maker and maker.manager:
-            graph.snapshot.name = f"{maker.compiled.label if maker.compiled else maker.manager} #{len(family)}"
+        capture_source = graph.capture_source
+        if capture_source and capture_source.graphed:
+            function = capture_source.graphed.function()
+            graph.snapshot.name = (
+                f"{getattr(function, '__name__', type(function).__name__)}.{capture_source.graphed.phase}"
+            )
+        elif capture_source and capture_source.manager:
+            graph.snapshot.name = (
+                f"{capture_source.compiled.label if capture_source.compiled else capture_source.manager} #{len(family)}"
+            )
             return
         self._unnamed[graph], self._has_new_graphs = None, True
         self._name(graph, variables)
@@ -117,7 +121,7 @@ class Families:
 
     def _name(self, graph: GraphRecord, variables: Scan) -> None:
         """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
-        if graph.maker and (graphed := graph.maker.graphed):
+        if graph.capture_source and (graphed := graph.capture_source.graphed):
             paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
             if paths := [path for path in paths if not path.root.startswith("<")]:
                 graph.snapshot.name = f"{paths[0].name}.{graphed.phase}"

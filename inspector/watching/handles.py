@@ -18,7 +18,7 @@ from ..driver.walk import GraphWalk
 from ..errors import InspectorError
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
-from ..integrations.events import Finished, Maker, NodeChange
+from ..integrations.events import CaptureSource, FinishedCapture, NodeChange
 from ..model.findings import Finding, Gap
 from ..model.location import Stack
 from ..rules import code_unloaded, update_refused
@@ -113,8 +113,8 @@ class Handles:
             state.graph = 0 if state.graph == handle else state.graph
             state.executables = [each for each in state.executables if each != handle]
 
-    def _finished(self, state: GraphState) -> Finished:
-        return Finished(state, self._launch, handles=GraphState.handles)
+    def _finished(self, state: GraphState) -> FinishedCapture:
+        return FinishedCapture(state, self._launch, handles=GraphState.handles)
 
     def _launch(self, state: GraphState) -> None:
         if not state.executables or (record := self.hub.graph_of(state)) is None:
@@ -144,8 +144,8 @@ class Handles:
         return captured | self._stacks.get(graph, {})
 
     @shielded
-    def reading(self, graph: int, maker: Maker, holder: object = None) -> None:
-        if not graphs.exists(graph) or (frame := capturing_frame(maker)) is None:
+    def reading(self, graph: int, capture_source: CaptureSource, holder: object = None) -> None:
+        if not graphs.exists(graph) or (frame := capturing_frame(capture_source)) is None:
             return None
         owner = self._owner_of(graph)
         record = self.hub.graph_of(owner)
@@ -160,7 +160,7 @@ class Handles:
             stacks = {node: stack for each in self._stacks.values() for node, stack in each.items()} | stacks
         self._keep(graph, state := GraphState(graph, walk), holder)
         place = users_frame(frame) or frame
-        made = record_of_built(self._finished(state), maker, place, walk, stacks, self.hub.is_graph_allocation)
+        made = record_of_built(self._finished(state), capture_source, place, walk, stacks, self.hub.is_graph_allocation)
         return self._captures.add_built(state, *made)
 
     @shielded
@@ -241,7 +241,7 @@ class Handles:
     def memory_freed(self, address: int) -> None:
         self._allocated.discard(address)
         for record in list(self.hub.graphs.values()) if address else ():
-            if not (record.maker and record.maker.keeps_operands) and record.dependencies.note_freed(
+            if not (record.capture_source and record.capture_source.keeps_operands) and record.dependencies.note_freed(
                 address, users_place
             ):
                 record.checks.found.clear()

@@ -150,10 +150,10 @@ class Log:
         families: dict[object, int] = {}
         graphs, of_compiled = [], self._of_compiled()
         for graph, replays in self.graphs.items():
-            assert graph.owner and graph.maker and graph.site
+            assert graph.owner and graph.capture_source and graph.site
             operators = tuple(dict.fromkeys(node.get("operator") for node in graph.snapshot.nodes))
             pool = graph.owner.pools[:1]
-            if function := graph.maker.compiled:
+            if function := graph.capture_source.compiled:
                 graph.functions_faults = [
                     e for e in of_compiled if (e.graph, e.places.made) == (function.label, function.place)
                 ]
@@ -166,11 +166,11 @@ class Log:
                         inputs=list(map(copy.copy, graph.snapshot.inputs)),
                     ),
                     f"pool {pools.setdefault(pool, len(pools) + 1)}" if pool else "no private pool",
-                    families.setdefault((graph.site, graph.maker.compiled or operators), len(families)),
+                    families.setdefault((graph.site, graph.capture_source.compiled or operators), len(families)),
                     graph.site.short,
                     graph.snapshot.held_bytes,
                     replays,
-                    " · ".join(filter(None, (graph.maker.manager, "destroyed" * graph.is_destroyed_by_owner))),
+                    " · ".join(filter(None, (graph.capture_source.manager, "destroyed" * graph.is_destroyed_by_owner))),
                 )
             )
         make_names_distinct(graphs)

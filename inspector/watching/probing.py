@@ -134,7 +134,7 @@ class Probing:
         patterns = {pattern for log in self.hub.logs for pattern in log.probes}
         if not patterns or capture.walk is None:
             return None
-        if capture.maker.library in _WITH_BARE_HANDLES:
+        if capture.capture_source.library in _WITH_BARE_HANDLES:
             self.hub.note_gap(_BARE)
             return None
         observer, snapshot, context = capture.observer, Snapshot(capture.walk.graph), capture.context
@@ -142,7 +142,7 @@ class Probing:
         handles = {number: handle for handle, number in observer.original_numbers.items()}
         with context.relaxed_capture_mode():
             after = observer.reads.scan_afterwards({})
-            chosen = choose_values(patterns, snapshot, observer.seen, after, capture.maker.compiled)
+            chosen = choose_values(patterns, snapshot, observer.seen, after, capture.capture_source.compiled)
             if any(node["kind"] == "conditional" for node in snapshot.nodes):
                 # A value that is made in a body follows no node of the graph itself, so its probe would run too early.
                 wanted, chosen = chosen, [choice for choice in chosen if choice.value.is_lasting or choice.value.after]

@@ -110,10 +110,12 @@ class Replays:
         """A backward pass that needs nothing from its call, as that of `x * 2`, cannot get the wrong call's."""
         hub = self.hub
         backward, called = hub.graph_of(owner), hub.graphs.get(forward.graph.number)
-        if not (backward and called and called.maker and called.maker.graphed):
+        if not (backward and called and called.capture_source and called.capture_source.graphed):
             return
         if memory := hub.shadow.graphs[backward.number].memory:
-            arguments = scan_variables(Variables({}), (), {"arguments": called.maker.graphed.arguments()}).arrays
+            arguments = scan_variables(
+                Variables({}), (), {"arguments": called.capture_source.graphed.arguments()}
+            ).arrays
             saved = [value.range for value in memory.reads if value.producer.id.number == called.number]
             if any(memory.used.overlaps(*span) for span in (*saved, *(array.range for _, array in arguments))):
                 self._continued[backward.number] = forward

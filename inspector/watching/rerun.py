@@ -49,12 +49,12 @@ class Rerun:
     def program(self) -> Program:
         """Its run returns a scan of what it made. Raises InspectorError with the reason if there can be none."""
         record, scope = self._record, self._scope
-        if record.maker.checks_memory:
-            raise InspectorError(f"{record.maker.manager} captured it")
+        if record.capture_source.checks_memory:
+            raise InspectorError(f"{record.capture_source.manager} captured it")
         wanted = self._to_point_back()
         variables = Variables(scope.variables.namespace, {}, dict(scope.variables.foreign))
         codes: tuple[types.CodeType, ...] = ()
-        if record.maker.graphed:
+        if record.capture_source.graphed:
             function = self._graphed_callable()
             variables.cells["<callable>"] = types.CellType(function)
         else:
@@ -80,11 +80,13 @@ class Rerun:
         )
 
     def _graphed_callable(self) -> Callable[[], object]:
-        graphed = self._record.maker.graphed
+        graphed = self._record.capture_source.graphed
         function, arguments = graphed.function(), graphed.arguments()
         if graphed.phase != FORWARD or function is None or arguments is None:
             raise InspectorError("only the forward pass of a graphed callable that still lives can run alone")
-        return functools.partial(integrations.adapter_of(self._record.maker.library).ungraphed(function), *arguments)
+        return functools.partial(
+            integrations.adapter_of(self._record.capture_source.library).ungraphed(function), *arguments
+        )
 
     def _to_point_back(self) -> dict[Path, object]:
         guarded = self._record.dependencies.guarded

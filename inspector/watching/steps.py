@@ -124,7 +124,7 @@ class Steps:
         self._replays += 1
         if self._replays >= _FIRST_TIMED and self._replays.bit_count() == 1 and stream is not None:
             self.read_times()
-            is_counted = graph.maker and graph.maker.library in COUNTED_LIBRARIES
+            is_counted = graph.capture_source and graph.capture_source.library in COUNTED_LIBRARIES
             is_real = graph.snapshot.device != EMULATED or self.times_emulated
             if is_counted and is_real and not self.stopwatch and not self._unread:
                 self.stopwatch = Stopwatch(stream, len(self._lines))

@@ -102,7 +102,9 @@ class UsageLog:
         ]
         parents = {each.graph: each.parent for each in tree}
         # Where eager work goes unseen, every step would seem to be all in graphs.
-        is_counted = sees_operators and all(each.maker and each.maker.library in COUNTED_LIBRARIES for each in graphs)
+        is_counted = sees_operators and all(
+            each.capture_source and each.capture_source.library in COUNTED_LIBRARIES for each in graphs
+        )
         steady = self._latest_step(indices, uses) if is_counted else None
         in_use = {each.pool for each in pooled if each.is_in_use}
         pools = pools_of([each for each in pooled if each.reserved and each.pool in in_use], parents)
@@ -130,7 +132,7 @@ class UsageLog:
         return GraphUse(index, traced.snapshot.name, traced.replays, traced.launches, copied, padding, inputs)
 
     def _pooled(self, use: GraphUse, record: GraphRecord, traced: TracedGraph, has_ended: bool) -> PooledGraph:
-        assert record.maker
+        assert record.capture_source
         return PooledGraph(
             use.graph,
             traced.snapshot.name,
@@ -142,7 +144,7 @@ class UsageLog:
             frozenset(self._streams.get(record.number, ())),
             record.context.device,
             is_in_use=not record.is_destroyed_by_owner or (has_ended and not self._was_outlived(record.number)),
-            is_compiled=record.maker.checks_memory,
-            input_bytes=use.copied_bytes * record.maker.checks_memory,
+            is_compiled=record.capture_source.checks_memory,
+            input_bytes=use.copied_bytes * record.capture_source.checks_memory,
             follows_replay=self._counts.get(record.number, _Counts()).follows_replay,
         )

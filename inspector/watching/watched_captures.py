@@ -11,7 +11,7 @@ from ..capturing.collectives import calls_in
 from ..errors import InspectorError
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
-from ..integrations.events import Finished, Maker
+from ..integrations.events import CaptureSource, FinishedCapture
 from ..model import events
 from ..variables.scan import Scan, describe, follow
 from .capture import WatchedCapture, capturing_frame
@@ -33,20 +33,20 @@ class Captures:
         self.running: dict[int, WatchedCapture] = {}
 
     @shielded
-    def began(self, stream: int, maker: Maker) -> None:
+    def began(self, stream: int, capture_source: CaptureSource) -> None:
         hub = self.hub
         with contextlib.ExitStack() as until_closed:
             # Observing makes many objects, and so would set off a collection that the program alone does not.
             until_closed.enter_context(captures.no_garbage_collection())
             # One library may begin its capture through another.
-            if stream in self.running or (frame := capturing_frame(maker)) is None:
+            if stream in self.running or (frame := capturing_frame(capture_source)) is None:
                 return
             hub.steps.setting_up()
             self.adopt_views()
             hub.busy_threads.append(thread := threading.get_ident())
             until_closed.callback(hub.busy_threads.remove, thread)
             operators = any(log.operators for log in hub.logs)
-            self.running[stream] = WatchedCapture(stream, maker, frame, operators, until_closed)
+            self.running[stream] = WatchedCapture(stream, capture_source, frame, operators, until_closed)
 
     def adopt_views(self) -> None:
         libraries = integrations.loaded()
@@ -59,12 +59,12 @@ class Captures:
             self._probes[stream] = self._probing.install(self.running[stream], stream)
 
     @shielded
-    def ended(self, stream: int, outcome: Finished | BaseException) -> None:
+    def ended(self, stream: int, outcome: FinishedCapture | BaseException) -> None:
         if (capture := self.running.pop(stream, None)) is None:
             return
         capture.close()
         probes = self._probes.pop(stream, None)
-        if isinstance(outcome, Finished) and capture.walk:
+        if isinstance(outcome, FinishedCapture) and capture.walk:
             if probes:
                 # The graph writes their table for as long as its owner has it, also after the watch has stopped.
                 weakref.finalize(outcome.graph, id, probes.table).atexit = False
@@ -84,7 +84,7 @@ class Captures:
     def reset(self, owner: object) -> None:
         self.hub.drop(owner)
 
-    def _add_graph(self, capture: WatchedCapture, finished: Finished, stream: int) -> None:
+    def _add_graph(self, capture: WatchedCapture, finished: FinishedCapture, stream: int) -> None:
         hub = self.hub
         hub.drop(finished.graph)
         with capture.context.relaxed_capture_mode():
@@ -105,7 +105,7 @@ class Captures:
             [handle for node in graph.snapshot.nodes if node["kind"] == kind and (handle := node.get("event"))]
             for kind in ("event_wait", "event_record")
         )
-        if capture.observer.seen.watch_operators and not capture.maker.checks_memory:
+        if capture.observer.seen.watch_operators and not capture.capture_source.checks_memory:
             history.memory = hub.memory.add(history, graph.snapshot, evidence)
             hub.inputs[graph.number] = account = InputAccount(graph, evidence, hub.shadow)
             graph.checks.stale_rows = account.stale_rows

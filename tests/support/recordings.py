@@ -14,7 +14,7 @@ from cudagraph_inspector.driver.memory import Allocation
 from cudagraph_inspector.driver.walk import GraphWalk
 from cudagraph_inspector.integrations.library import Segment
 from cudagraph_inspector.integrations.observations import Observations
-from cudagraph_inspector.integrations.values import Array, Step
+from cudagraph_inspector.integrations.values import Array, PathStep
 from cudagraph_inspector.model.addresses import AddressRange
 from cudagraph_inspector.variables import scan
 from cudagraph_inspector.variables.scope import Scope, Variables
@@ -61,7 +61,7 @@ def _evidence(data):
     before, after = scan.Scan(), scan.Scan()
     for each in data["variables"]:
         root, *parts = each["name"].split(".")
-        path = scan.Path(root, tuple(Step(f"[{part}]" if part.isdigit() else f".{part}") for part in parts))
+        path = scan.Path(root, tuple(PathStep(f"[{part}]" if part.isdigit() else f".{part}") for part in parts))
         layout = (each["dtype"].removeprefix("torch."), tuple(each["shape"]), each["device"] == "cpu")
         for found in (after,) if root in usage.assigns else (before, after):
             found.arrays.append((path, Array(each["address"], each["nbytes"], *layout)))

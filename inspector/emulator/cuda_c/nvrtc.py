@@ -13,7 +13,7 @@ from typing import Any
 
 import wrapt
 
-from ...integrations.events import wrap_for_good
+from ...integrations.events import wrap_permanently
 from .. import cubins, loader
 
 _BINDINGS = "cuda.bindings.nvrtc"
@@ -58,11 +58,11 @@ def _compile_with_core(compile_program: Callable[..., Any], program: Any, args: 
 
 
 def _hook_bindings(module: types.ModuleType) -> None:
-    wrap_for_good(module, "nvrtcCompileProgram", _compile_with_bindings)
+    wrap_permanently(module, "nvrtcCompileProgram", _compile_with_bindings)
 
 
 def _hook_core(module: types.ModuleType) -> None:
-    wrap_for_good(module.Program, "compile", _compile_with_core)
+    wrap_permanently(module.Program, "compile", _compile_with_core)
 
 
 def install() -> None:

@@ -74,13 +74,13 @@ class DeviceGraph(LiveGraph):
 
     @property
     def closed(self) -> bool:
-        return self._record is None or bool(self._record.maker and self._record.is_destroyed_by_owner)
+        return self._record is None or bool(self._record.capture_source and self._record.is_destroyed_by_owner)
 
     @property
     def abilities(self) -> Abilities:
         if self.closed or (record := self._record) is None:
             return Abilities(replay=False, close=False)
-        is_ours = not record.maker
+        is_ours = not record.capture_source
         has_code = bool(record.program)
         can_edit = is_ours and record.own_handle is not None
         return Abilities(
@@ -140,7 +140,7 @@ class DeviceGraph(LiveGraph):
         if (record := self._record) is None:
             return rules.validate(self._model, Facts(is_live=True, closed=True))
         # Keep the faults that a watch saw, even if the variables no longer show them.
-        return record.faults.joined(Checker(record).validate()) if record.maker else Checker(record).validate()
+        return record.faults.joined(Checker(record).validate()) if record.capture_source else Checker(record).validate()
 
     def to_code(self) -> str:
         if (program := self._usable("").graph.program) is None:
@@ -232,7 +232,7 @@ class DeviceGraph(LiveGraph):
             if captures.in_progress():
                 raise InspectorError(f"A capture is running, so {what} must wait until it has ended.")
             record = (launcher := self._usable("")).graph
-            if record.maker:
+            if record.capture_source:
                 raise InspectorError(
                     "A watched graph is launched by its own program, so it takes no edit, and only the probes of "
                     "cgi.watch(probes=[...]). For the rest, capture its code with cgi.capture or %%cudagraph."
@@ -299,7 +299,7 @@ class DeviceGraph(LiveGraph):
         return dict(self._launcher.probes.by_place) if self._launcher else {}
 
     def _plots(self) -> list[ProbePlot]:
-        if (record := self._record) and record.maker:
+        if (record := self._record) and record.capture_source:
             WATCHER.probing.settle(waits=False)
             return record.plots()
         return [probe.plot() for probe in self.probes.values()]
@@ -328,7 +328,7 @@ class DeviceGraph(LiveGraph):
     def _update(self, other: Any, options: Options | None, caller: FrameVariables, afresh: bool) -> UpdateResult:
         __tracebackhide__ = True
         executable = self._usable("Exec update refused. ")
-        if executable.graph.maker:
+        if executable.graph.capture_source:
             raise InspectorError("A watched graph belongs to the code that captured it. Run that code again instead.")
         # A warm-up has real effects, such as training, so it is not repeated unless the caller asks.
         options = dataclasses.replace(options or dataclasses.replace(self._options, warmup=0), name=self.name)
@@ -396,7 +396,7 @@ def _candidate(graph: GraphRecord, other: Any, options: Options, variables: Vari
     if other is None:
         return remake(graph, options, variables)
     if isinstance(other, DeviceGraph):
-        if (record := other._usable("Exec update refused. ").graph).maker:
+        if (record := other._usable("Exec update refused. ").graph).capture_source:
             raise InspectorError("Exec update refused: a watched graph can be launched only by its owner.")
         return Candidate(record.share())
     if isinstance(other, Program) or callable(other):

@@ -1,4 +1,7 @@
-"""What a kernel's CUDA C source, signature or PTX says of its parameters. The driver tells only their sizes."""
+"""Find a kernel's parameters in its CUDA C source, signature or PTX, since the driver gives only their sizes.
+
+Start at `add_parameters` below. `nvrtc.py` collects the sources, and `signatures.py` parses them.
+"""
 
 import re
 
@@ -31,7 +34,9 @@ def add_parameters(nodes: list[Node]) -> None:
         for symbol, text in _PTX_ENTRY.findall(nvrtc.ptx_modules.pop()):
             declare(symbol, tuple(map(_ptx_parameter, _PTX_PARAMETER.findall(text))))
     known: dict[tuple[str, tuple[int, ...]], tuple[Parameter, ...] | None] = {}
-    for node in nodes if _definitions or _declared else ():
+    if not _definitions and not _declared:
+        return
+    for node in nodes:
         if node["symbol"] and (arguments := node.get("args")):
             key = node["symbol"], tuple(len(argument.data) for argument in arguments)
             if key not in known:
@@ -41,13 +46,13 @@ def add_parameters(nodes: list[Node]) -> None:
 
 
 def _ptx_parameter(declaration: tuple[str, str]) -> Parameter:
-    """A compiler only numbers the parameters, as in `scale_param_2`. PTX that was written by hand names them."""
+    """Parse a PTX parameter. Only handwritten PTX names it; a compiler numbers it, as in `scale_param_2`."""
     kind, name = declaration
     return Parameter("" if re.search(r"param_\d+$", name) else name, _PTX_TYPES.get(kind, ""))
 
 
 def _parameters(symbol: str, sizes: tuple[int, ...]) -> tuple[Parameter, ...] | None:
-    """A name may have several definitions, as after an edit in a notebook. Only what they agree on is kept."""
+    """Return what all definitions of a kernel agree on. A notebook edit can leave several under one name."""
     by_source = _definitions.get(function_name(symbol), {})
     versions = [parameters_of(definition, symbol) for definitions in by_source.values() for definition in definitions]
     versions = versions or [list(declared) for declared in _declared.get(symbol, ())]

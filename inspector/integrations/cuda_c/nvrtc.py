@@ -7,18 +7,18 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..events import wrap_for_good
+from ..events import wrap_permanently
 
-# By the last part of a module's name, its function that is given the source.
+# The function that receives the source, by the last part of its module's name.
 _GIVEN_SOURCE = {
     "nvrtc": "nvrtcCreateProgram",
-    # cuda.core's `Program` is a compiled class that hides its source. It shows it only to this check of its type.
+    # cuda.core's `Program` is a compiled class that passes its source only to this type check.
     "_program": "assert_type",
-    # This is above CuPy's cache, so it sees a kernel that is not compiled again.
+    # This function sits above CuPy's cache, so it also sees cached kernels.
     "compiler": "_compile_module_with_cache",
     "driver": "cuModuleLoadData",
 }
-# Those that define a kernel, and that have not been read yet.
+# The sources that define a kernel and have not been parsed yet.
 sources: list[str] = []
 ptx_modules: set[str] = set()
 
@@ -42,6 +42,6 @@ def _noting_first_argument(function: Callable[..., Any], _: object, args: Any, k
 
 
 def follow_sources(module: types.ModuleType) -> None:
-    """The package's `__init__` has this called for each of the modules, when the program imports it."""
+    """Wrap the module's function that receives source. The root `__init__` calls this on each module's import."""
     if (name := _GIVEN_SOURCE[module.__name__.rpartition(".")[2]]) in vars(module):
-        wrap_for_good(module, name, _noting_first_argument)
+        wrap_permanently(module, name, _noting_first_argument)

@@ -1,4 +1,4 @@
-"""Read from a kernel's body what it does with a pointer.
+"""Work out from a kernel's body how it uses a pointer.
 
 Two kernels can share a pointer and use different parts of its array. So this also works out, for plain index
 arithmetic, whether the grid's first thread uses the array's start. Whatever it cannot follow counts as unknown.
@@ -36,6 +36,8 @@ _MOST_FOLLOWED = 16
 
 
 class PointerUse(NamedTuple):
+    """What a kernel does with one pointer parameter."""
+
     is_assigned: bool
     is_used_otherwise: bool
     may_lose_const: bool
@@ -59,7 +61,9 @@ class _Guard(NamedTuple):
     end: int
 
 
-class Body:
+class KernelBody:
+    """A kernel's body, with the conditions that guard each part of it."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         self._guards = list(self._find_guards())
@@ -99,15 +103,17 @@ class Body:
             end = closing_bracket(self._text, opening.end() - 1) + 1
             subscript = self._text[opening.end() : end - 1]
         assignment = _ASSIGNMENT.match(self._text, end)
-        sign = (assignment[1] or assignment[2]) if assignment else "++" if _INCREMENT.search(before) else None
+        sign = "++" if _INCREMENT.search(before) else None
+        if assignment:
+            sign = assignment[1] or assignment[2]
         return _Mention(found.start(), subscript, sign)
 
     def _starts(self, name: str, mention: _Mention) -> bool:
-        """Whether the first thread's index is 0, counting what has been added to the pointer."""
+        """Tell whether the first thread's index is 0, counting any offset added to the pointer."""
         return self._value(mention.subscript or "", mention.position) == 0 == self._variable(name, mention.position, 0)
 
     def _runs(self, position: int) -> bool | None:
-        """Whether the first thread comes to that position."""
+        """Tell whether the first thread reaches a position. Return None if that is unknown."""
         guards = [guard for guard in self._guards if guard.start <= position < guard.end]
         values = [self._value(guard.condition, guard.start, guard.needed) for guard in guards]
         if None in values:
@@ -136,16 +142,19 @@ class Body:
         return found.start() if found else len(self._text)
 
     def _variable(self, name: str, position: int, value: int | None = None) -> int | None:
-        """Its value for the first thread in the first pass of each loop, after the assignments before the position."""
+        """Return a variable's value at a position, for the first thread in the first pass of each loop."""
         for start, sign, given in self._assignments(name):
             if start >= position:
                 break
             new = self._value(given, start)
-            value = new if sign == "=" else value if sign == "+=" and new == 0 else None
+            if sign == "=":
+                value = new
+            elif sign != "+=" or new != 0:
+                value = None
         return value
 
     def _find_assignments(self, name: str) -> list[tuple[int, str, str]]:
-        """Each one's position, sign and right side. The step of a `for` loop is left out."""
+        """Return the position, operator and right side of each assignment, except a `for` loop's step."""
         assignments = []
         for found in self._occurrences(name):
             mention, sign = self._mention(found), _ASSIGNMENT.match(self._text, found.end())
@@ -157,7 +166,7 @@ class Body:
         return assignments
 
     def _find_value(self, expression: str, position: int, needed: bool = True) -> int | None:
-        """For the first thread. C's arithmetic is close enough to Python's for Python's parser."""
+        """Evaluate a C expression for the first thread. C's arithmetic is close enough for Python's parser."""
         text = " ".join(_NUMBER_SYNTAX.sub("", expression).replace("&&", " and ").replace("||", " or ").split())
         try:
             return self._evaluate(ast.parse(text, mode="eval").body, position, needed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...model.arguments import is_pointer
 from ...model.kernel_names import demangle, qualified_name
 from ...model.nodes import READ, WRITE, Parameter
-from .pointer_use import Body
+from .pointer_use import KernelBody
 from .syntax import closing_bracket, split_list, without_comments
 
 _CALL_OR_END = re.compile(r"(\w+)\s*(?:<[^(){};]*>\s*)?\(|[;{]")
@@ -45,12 +45,12 @@ def function_name(symbol: str) -> str:
 
 
 def parameters_of(definition: Definition, symbol: str) -> list[Parameter]:
-    """A mangled symbol gives the types exactly, with templates and typedefs worked out."""
+    """Return a kernel's parameters. A mangled symbol gives exact types, with templates and typedefs resolved."""
     declared = [_name_and_type(declaration) for declaration in definition.declarations]
     types = _types_in(demangle(symbol)) if symbol.startswith("_Z") else [c_type for _, c_type in declared]
     if len(types) != len(declared):
         return []
-    body = Body(definition.body)
+    body = KernelBody(definition.body)
     return [_parameter(name, _tidied(c_type), body) for (name, _), c_type in zip(declared, types, strict=True)]
 
 
@@ -72,13 +72,13 @@ def _name_and_type(declaration: str) -> tuple[str, str]:
 
 
 def _tidied(c_type: str) -> str:
-    """As people write it: `const float*`. A `const` on the parameter itself says nothing about the launch."""
+    """Normalise a type to the form `const float*`. A `const` on the parameter itself is dropped as irrelevant."""
     text = re.sub(r"\s*\*", "*", " ".join(_QUALIFIER.sub("", c_type).split())).removesuffix("const").strip()
     text = re.sub(r"^([^*]*) const\*", r"const \1*", text)
     return text if "*" in text else text.removeprefix("const ")
 
 
-def _parameter(name: str, c_type: str, body: Body) -> Parameter:
+def _parameter(name: str, c_type: str, body: KernelBody) -> Parameter:
     if not is_pointer(c_type):
         return Parameter(name, c_type)
     use = body.use_of(name)

@@ -1,4 +1,4 @@
-"""Just enough of C's syntax to find one's way in a kernel, without a preprocessor or types."""
+"""Scan C source for comments, brackets and lists, without a preprocessor or types."""
 
 import re
 
@@ -8,12 +8,12 @@ _END_OF_EXPRESSION = re.compile(r"[\[({})\];,]")
 
 
 def without_comments(source: str) -> str:
-    """Strings go too, since they may hold brackets."""
+    """Remove comments, and also string literals, which may contain brackets."""
     return _COMMENT_OR_LITERAL.sub(" ", source)
 
 
 def closing_bracket(text: str, opening: int) -> int:
-    """Its position, or the end of the text."""
+    """Return the position of the matching bracket, or the end of the text."""
     depth = 0
     for bracket in _BRACKET.finditer(text, opening):
         depth += 1 if bracket[0] in "[({" else -1
@@ -29,7 +29,7 @@ def end_of_expression(text: str, start: int) -> int:
 
 
 def split_list(text: str) -> list[str]:
-    """At the commas that are in no brackets and no template's arguments."""
+    """Split at the commas outside brackets and template arguments."""
     parts, depth = [""], 0
     for character in text:
         depth += (character in "[({<") - (character in "])}>")

@@ -1,4 +1,8 @@
-"""PyTorch. Import this only once torch is loaded."""
+"""The adapter for PyTorch, which must be imported only after torch.
+
+Start with `PyTorch` below, then `hooks.py`, which intercepts operators for `operators.py` (in a capture) and
+`watching.py` (outside one). All of torch's private names are in `private.py`.
+"""
 
 import contextlib
 import ctypes
@@ -14,16 +18,16 @@ from ...model.collectives import Group
 from ...model.facts import Blocker
 from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
-from ..library import Library, Meeting, RangeApi, Segment, release_of, require_version
+from ..library import Library, RangeApi, RankStore, Segment, release_of, require_version
 from ..observations import Observations
 from ..setup import CaptureSetup, PoolId
-from ..values import Array, Mutable, Step
+from ..values import Array, Mutable, PathStep
 from . import compiler, optimizers, private, rerun, state, values, views
 from .setup import TorchSetup
 
 
 def _range_name(record: Any, *_: object) -> object:
-    """torch has its own around an optimiser's step, and the phase says as much."""
+    """Return a range's name, or None for torch's own range around an optimiser's step, which the phase covers."""
     return None if str(record.name).startswith("Optimizer.") else record.name
 
 
@@ -68,10 +72,10 @@ class PyTorch(Library):
                 stack.callback(private.set_gradient_stream_warning, True)
             yield
 
-    def meeting_of(self, group: Group | None) -> Meeting | None:
-        from .collectives import meeting_of
+    def rank_store_of(self, group: Group | None) -> RankStore | None:
+        from .collectives import rank_store_of
 
-        return meeting_of(group) if torch.distributed.is_available() else None
+        return rank_store_of(group) if torch.distributed.is_available() else None
 
     def modes_now(self) -> Callable[[], contextlib.AbstractContextManager[Any]]:
         return rerun.modes_now()
@@ -93,10 +97,10 @@ class PyTorch(Library):
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), torch.cuda.CUDAGraph)
 
-    def parts(self, value: Any) -> Iterator[tuple[Step, object]] | None:
+    def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
         return values.parts(value)
 
-    def attribute(self, value: Any, name: str) -> tuple[Step, object] | None:
+    def attribute(self, value: Any, name: str) -> tuple[PathStep, object] | None:
         return values.attribute(value, name)
 
     def items(self, value: Any) -> dict[str, Any] | None:
@@ -105,7 +109,7 @@ class PyTorch(Library):
     def forward_of(self, value: object) -> str | None:
         return "forward" if values.is_module(value) else None
 
-    def hooks_of(self, module: Any) -> Iterable[tuple[Step, object]]:
+    def hooks_of(self, module: Any) -> Iterable[tuple[PathStep, object]]:
         return values.hooks_of(module) if values.is_module(module) else ()
 
     def passes_of(self, kind: type) -> tuple[str, ...]:
@@ -151,7 +155,7 @@ class PyTorch(Library):
         return views.borrowers_at(addresses)
 
     def guards_its_memory(self, owner: Any) -> bool:
-        # One that cannot be resized was made over someone else's memory.
+        # A storage that cannot be resized wraps someone else's memory.
         return type(owner) is torch.UntypedStorage and owner.resizable()
 
     def segments(self, pools: Collection[PoolId] | None = None) -> list[Segment]:
@@ -159,18 +163,19 @@ class PyTorch(Library):
         if not torch.cuda.is_initialized() or torch.cuda.get_allocator_backend() != "native":
             return []
         ours = [None] if pools is None else [pool for pool in pools if type(pool) is tuple]
-        found = (_segment(each) for pool in ours for each in _memory_snapshot(pool))
-        return [each for each in found if pools is None or each.pool in pools]
+        found = (_segment(segment) for pool in ours for segment in _memory_snapshot(pool))
+        return [segment for segment in found if pools is None or segment.pool in pools]
 
     def streams_in_use(self) -> list[int]:
         if not torch.cuda.is_initialized():
             return []
         streams = (torch.cuda.current_stream(), torch.cuda.graph.default_capture_stream)
-        return [each.cuda_stream for each in streams if each is not None]
+        return [stream.cuda_stream for stream in streams if stream is not None]
 
     def generators(self) -> dict[str, Any]:
         on_gpus = {
-            f"torch's generator for GPU {index}": each for index, each in enumerate(torch.cuda.default_generators)
+            f"torch's generator for GPU {index}": generator
+            for index, generator in enumerate(torch.cuda.default_generators)
         }
         return {"torch's CPU generator": torch.default_generator, **on_gpus}
 
@@ -220,16 +225,22 @@ class PyTorch(Library):
 
 
 def _memory_snapshot(pool: tuple[int, ...] | None) -> list[dict[str, Any]]:
-    """torch 2.14 drops a reference to each of the pool's numbers and to True, and Python crashes once one has none."""
-    for each in (*(pool or ()), True):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+    """Call `memory_snapshot`, making up for a reference-counting bug.
+
+    torch 2.14 drops a reference to each of the pool's numbers and to True, and Python crashes once one has none.
+    """
+    for constant in (*(pool or ()), True):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(constant))
     return torch.cuda.memory_snapshot(pool)
 
 
 def _segment(about: dict[str, Any]) -> Segment:
-    address, blocks, pool = about["address"], [], tuple(about["segment_pool_id"])
+    address = about["address"]
+    pool = tuple(about["segment_pool_id"])
+    blocks = []
     for block in about["blocks"]:
-        blocks += [AddressRange(address, block["size"])] if block["state"] == "active_allocated" else []
+        if block["state"] == "active_allocated":
+            blocks.append(AddressRange(address, block["size"]))
         address += block["size"]
     return Segment(AddressRange(about["address"], about["total_size"]), pool if any(pool) else None, blocks)
 

@@ -1,4 +1,4 @@
-"""What in torch code a capture refuses, told from the operator and its operands; and finding that in an eager run."""
+"""Explain why a capture refuses a torch operator, and find such operators in an eager run."""
 
 import contextlib
 import sys
@@ -20,12 +20,13 @@ _COPIES = ("aten._to_copy", "aten.copy_")
 
 
 def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
-    """Of an operator that waited for the GPU, or that failed in a capture."""
-    tensors = flattened([*given.values()])
-    tensors, name = [each for each in tensors if is_tensor(each)], operator.name.removeprefix("aten.")
-    on_host, masks = [each for each in tensors if each.is_cpu], [each for each in tensors if each.dtype is torch.bool]
+    """Explain an operator that waited for the GPU or failed in a capture."""
+    name = operator.name.removeprefix("aten.")
+    tensors = [value for value in flattened([*given.values()]) if is_tensor(value)]
+    on_host = [tensor for tensor in tensors if tensor.is_cpu]
+    masks = [tensor for tensor in tensors if tensor.dtype is torch.bool]
     if operator.name in CHECK_ON_HOST:
-        # The check of a status is told which function it is for.
+        # `_linalg_check_errors` gets the name of the calling function as `api_name`.
         name = str(given.get("api_name") or name).removeprefix("torch.").lstrip("_").replace("linalg_", "linalg.")
         return Blocker("status" if hasattr(torch.linalg, f"{name.removeprefix('linalg.')}_ex") else "solver", name)
     if torch.Tag.data_dependent_output in operator.tags:
@@ -37,7 +38,7 @@ def cause(operator: Operator, given: dict[str, Any]) -> Blocker:
         kind, operands = "mask", masks
     elif torch.Tag.dynamic_output_shape in operator.tags and type(given.get("indices")) is not list:
         kind, operands = "shape", tensors
-    elif any(each.dim() for each in on_host):
+    elif any(tensor.dim() for tensor in on_host):
         kind, operands = "host operand", on_host
     else:
         kind, operands = "inner wait", []
@@ -50,22 +51,24 @@ def _is_engine_checking_for_nans() -> bool:
     return is_backward and torch.is_anomaly_enabled() and torch.is_anomaly_check_nan_enabled()
 
 
-class _Finder:
+class _BlockerFinder:
+    """A listener that reports the operators and waits of an eager run that a capture would refuse."""
+
     def __init__(self, stream: int, report: Callable[[Blocker], None]) -> None:
         self._report, self._thread = report, threading.get_ident()
         # The streams that a capture would have reached, and the events that were recorded on them.
         self._streams, self._events = {stream}, set[int]()
 
-    def _is_the_runs(self) -> bool:
+    def _is_run_thread(self) -> bool:
         return threading.get_ident() == self._thread or private.is_in_backward()
 
     def around(self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
-        if not on_gpu or not self._is_the_runs() or operator.schema.launches_nothing:
+        if not on_gpu or not self._is_run_thread() or operator.schema.launches_nothing:
             return call()
         inner: list[bool] = []
         try:
-            return hooks.call_hearing_inner_operators(call, lambda *heard: inner.append(waits_for_gpu(*heard[:2])))
+            return hooks.call_reporting_inner_operators(call, lambda *event: inner.append(waits_for_gpu(*event[:2])))
         finally:
             with private.no_torch_function():
                 if any(inner) or waits_for_gpu(operator, given) or _copies_pageable_memory(operator, given):
@@ -75,18 +78,22 @@ class _Finder:
                     self._report(Blocker("old autograd" if is_backward else "other stream", operator.name))
 
     def waited(self) -> None:
-        if self._is_the_runs():
+        if self._is_run_thread():
             self._report(Blocker("wait"))
 
     def synchronized(self, stream: int | None = None) -> None:
         pass
 
     def event_recorded(self, event: int, stream: int) -> None:
-        self._events.add(event) if stream in self._streams else self._events.discard(event)
+        if stream in self._streams:
+            self._events.add(event)
+        else:
+            self._events.discard(event)
 
     def event_awaited(self, event: int, stream: int | None = None) -> None:
         # The default stream can never join a capture.
-        self._streams.update([stream] if stream and event in self._events else [])
+        if stream and event in self._events:
+            self._streams.add(stream)
 
     def stepping(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         if not all(group.get("capturable", True) for group in optimizer.param_groups):
@@ -99,13 +106,13 @@ def _copies_pageable_memory(operator: Operator, given: dict[str, Any]) -> bool:
 
 
 def _as_if_capturing() -> bool:
-    """Libraries avoid their own waits in a capture. torch would only raise where this run is to go on."""
+    """Tell other libraries that a capture is on, so that they avoid their waits. torch itself would only raise."""
     return not str(sys._getframe(2).f_globals.get("__name__")).startswith("torch.")
 
 
 @contextlib.contextmanager
 def finding_blockers(stream: int, report: Callable[[Blocker], None]) -> Iterator[None]:
-    finder = _Finder(stream, report)
+    finder = _BlockerFinder(stream, report)
     with (
         hooks.listening(finder.around),
         register_optimizer_step_pre_hook(finder.stepping),

@@ -1,4 +1,4 @@
-"""torch.distributed: what each of its operators launches, and when ranks join a job and leave a group."""
+"""Describe torch.distributed's collectives, and report when a rank joins a job or destroys a group."""
 
 import contextlib
 import hashlib
@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ...model.collectives import Collective, Group
 from ..events import WorkEvents, wrapped
-from ..library import Meeting
+from ..library import RankStore
 from . import hooks, private
 from .hooks import Operator
 from .values import flattened
@@ -40,7 +40,7 @@ _described: "weakref.WeakKeyDictionary[Any, tuple[Group, list[int]] | None]" = w
 
 
 def _describe_group(process_group: Any) -> tuple[Group, list[int]] | None:
-    """None for one that is not NCCL's, or that a library made without telling torch.distributed."""
+    """Return a group and its ranks, or None if it is not NCCL's or is unknown to torch.distributed."""
     if process_group not in _described:
         try:
             ranks, backends = dist.get_process_group_ranks(process_group), dist.get_backend_config(process_group)
@@ -50,10 +50,10 @@ def _describe_group(process_group: Any) -> tuple[Group, list[int]] | None:
     return _described[process_group]
 
 
-def meeting_of(group: Group | None) -> Meeting | None:
-    known = (each for each, found in _described.items() if found and found[0] == group)
+def rank_store_of(group: Group | None) -> RankStore | None:
+    known = (candidate for candidate, found in _described.items() if found and found[0] == group)
     process_group = next(known, None) if group else dist.group.WORLD
-    return None if process_group is None else Meeting(private.store_of_group(process_group), process_group.size())
+    return None if process_group is None else RankStore(private.store_of_group(process_group), process_group.size())
 
 
 def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:
@@ -63,17 +63,22 @@ def describe(operator: Operator, given: dict[str, Any]) -> Collective | None:
         return None
     (kind, argument), (group, ranks) = _OPERATORS[operator.name], found
     tensors = [] if argument is None else list(flattened(given[operator.schema.names[argument]]))
-    elements = sum(each.numel() for each in tensors) if tensors else None
+    elements = sum(tensor.numel() for tensor in tensors) if tensors else None
     dtype = str(tensors[0].dtype).removeprefix("torch.") if tensors else None
     details = [dist.ReduceOp.RedOpType(given["reduce_op"].op()).name.lower()] if "reduce_op" in given else []
-    details += [f"root {ranks[given['root_rank']]}"] if "root_rank" in given else []
+    if "root_rank" in given:
+        details.append(f"root {ranks[given['root_rank']]}")
     own = ranks[process_group.rank()]
-    route = (own, ranks[given["dst"]]) if kind == "send" else (ranks[given["src"]], own) if kind == "recv" else None
+    route = None
+    if kind == "send":
+        route = own, ranks[given["dst"]]
+    elif kind == "recv":
+        route = ranks[given["src"]], own
     return Collective(kind, elements, dtype, group, ", ".join(details), route)
 
 
 def _world_of(process_group: Any) -> str:
-    """Where the ranks met, which is alike on every machine and needs no word between them."""
+    """Return a job's id, a hash of its rendezvous, which every rank can compute without communication."""
     store = private.store_of_group(process_group)
     while isinstance(store, dist.PrefixStore):
         store = store.underlying_store
@@ -84,7 +89,7 @@ def _world_of(process_group: Any) -> str:
 
 @contextlib.contextmanager
 def watching_ranks(events: WorkEvents) -> Iterator[None]:
-    def hear(operator: Operator, given: dict[str, Any]) -> None:
+    def callback(operator: Operator, given: dict[str, Any]) -> None:
         try:
             with private.no_torch_function():
                 if not torch.cuda.is_current_stream_capturing() and (collective := describe(operator, given)):
@@ -112,7 +117,7 @@ def watching_ranks(events: WorkEvents) -> Iterator[None]:
         yield
         return
     with (
-        hooks.hearing_collectives(hear),
+        hooks.intercepting_collectives(callback),
         wrapped(dist.distributed_c10d, **{private.DEFAULT_GROUP_SETTER: set_default_group}),
         wrapped(dist.ProcessGroup, shutdown=shutdown),
     ):

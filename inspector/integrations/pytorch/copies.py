@@ -1,4 +1,4 @@
-"""The copies that refill graphs' inputs, and the writes that tell whether such a copy was needed."""
+"""Report the copies that refill graphs' inputs, and the writes that show whether such a copy was needed."""
 
 import contextlib
 import weakref
@@ -11,7 +11,7 @@ from .values import flattened, is_tensor
 
 
 def report_copies(given: dict[str, Any], inputs: AddressSet, is_managed: bool, steps: StepEvents) -> None:
-    """`given` is what `copy_` or `_foreach_copy_` got. `inputs` has those of the graphs that no compiler manages."""
+    """Report a `copy_` or `_foreach_copy_`. `inputs` is the input memory of the graphs that no compiler manages."""
     is_first = True
     for target, source in zip(flattened(given["self"]), flattened(given["src"]), strict=False):
         # A sparse tensor has no address, and one that torch has taken its memory from raises.
@@ -26,9 +26,9 @@ def report_copies(given: dict[str, Any], inputs: AddressSet, is_managed: bool, s
 
 
 def report_writes(values: list[Any], steps: StepEvents) -> None:
-    for each in filter(is_tensor, flattened(values)):
+    for tensor in filter(is_tensor, flattened(values)):
         with contextlib.suppress(RuntimeError):
-            steps.written(*_extent(each))
+            steps.written(*_extent(tensor))
 
 
 def changes_device(source: Any, result: Any) -> bool:
@@ -44,7 +44,10 @@ def _extent(tensor: Any) -> AddressRange:
 
 
 def _contents(tensor: Any) -> object:
-    """Host memory and memory that torch only borrows, such as a compiled graph's outputs, may change unseen."""
+    """Return a token that changes with a tensor's contents, or None for host or borrowed memory.
+
+    Such memory, a compiled graph's output for instance, may change unseen.
+    """
     if not tensor.is_cuda or not (storage := tensor.untyped_storage()).resizable():
         return None
     return weakref.ref(storage), private.version_of(tensor), tensor.stride()

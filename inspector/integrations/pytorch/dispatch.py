@@ -1,4 +1,4 @@
-"""Calling one of torch's kernels from inside its dispatcher, and what an operator does to its arguments."""
+"""Call a torch kernel from inside the dispatcher, and say which arguments an operator reads and writes."""
 
 import functools
 import threading
@@ -20,21 +20,21 @@ _prims.define("cudagraph_inspector_call() -> ()")
 for _reference in weakref.getweakrefs(_prims):
     if isinstance(_reference.__callback__, weakref.finalize):
         _reference.__callback__.atexit = False
-# The type of the tensor that torch wraps each in.
+# The dtype of the tensor in which torch wraps each type of number.
 _NUMBERS = {int: torch.int64, float: torch.float64, bool: torch.bool, complex: torch.complex128}
 _NUMBER_TYPES = frozenset(_NUMBERS)
 # Some operators wrap a number on the device, and torch asserts where it would hand such a tensor to Python. The number
 # of 2 ** x reaches only this operator, which is left alone.
 CANNOT_BE_HOOKED = "aten::pow.Tensor_Tensor_out"
-# The number of these goes on to copies and more, so they are given a plain tensor in its place. Each has the names of
-# its number and its tensor, and whether it converts the number to their common type.
+# These operators pass their wrapped number on to others, so they get a plain tensor instead. A row has the names of the
+# number and the tensor, and whether the number is converted to their common type.
 _WRAP_ON_DEVICE = {
     "aten::isin": ("element", "test_elements", False),
     "aten::bucketize": ("self", "boundaries", True),
     "aten::searchsorted": ("self", "sorted_sequence", True),
 }
-# By operator and dispatch key. While a dispatch mode is on, torch calls the latest Python kernel of an operator in
-# place of any earlier one, so a hook that calls one of these through torch would call itself.
+# The emulator's kernels, by operator and dispatch key. Under a dispatch mode torch calls an operator's latest Python
+# kernel in place of any earlier one, so a hook that called these through torch would call itself.
 EMULATORS_KERNELS: dict[tuple[str, str], Callable[..., Any]] = {}
 
 
@@ -52,7 +52,7 @@ def _named(namespace: str, names: str) -> set[str]:
     return {f"{namespace}::{name}" for name in names.split()}
 
 
-# What no schema or tag tells. Each is one of torch's own operators, by its whole name; others get no such credit.
+# Facts that no schema or tag gives. The names are qualified, so that a custom operator of the same name never matches.
 _LAUNCH_NOTHING = _named(
     "aten",
     """empty empty_like empty_permuted empty_strided empty_quantized new_empty new_empty_strided _empty_affine_quantized
@@ -88,16 +88,27 @@ class Schema:
     """An operator's arguments, and what it does to them."""
 
     def __init__(self, schema: Any) -> None:
-        self._name, arguments, is_aten = schema.name, schema.arguments, schema.name.startswith("aten::")
-        self.names = tuple(each.name for each in arguments)
-        self._tensors = [each.name for each in arguments if str(each.type) in ("Tensor", "Optional[Tensor]")]
-        written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
-        self._written = {each.name for each in written} | set(self.names[: self._name in _WRITE_FIRST])
-        self._written |= {"all_gather_output"} if self._name == "fsdp::all_gather_copy_in" else set()
-        # Those of them that it is known to read first. Another library's operator may well only fill its argument.
-        self.updated = {each.name for each in written if is_aten and not each.is_out and self._name not in _FILL_SELF}
-        self.updated |= {"running_mean", "running_var"} if self._name in _UPDATE_STATISTICS else set()
-        self.updated |= set(self.names[: self._name in _UPDATE_FIRST])
+        self._name = schema.name
+        arguments = schema.arguments
+        is_aten = schema.name.startswith("aten::")
+        self.names = tuple(argument.name for argument in arguments)
+        self._tensors = [
+            argument.name for argument in arguments if str(argument.type) in ("Tensor", "Optional[Tensor]")
+        ]
+        written = [argument for argument in arguments if argument.alias_info and argument.alias_info.is_write]
+        self._written = {argument.name for argument in written}
+        if self._name in _WRITE_FIRST:
+            self._written.update(self.names[:1])
+        if self._name == "fsdp::all_gather_copy_in":
+            self._written.add("all_gather_output")
+        # The written arguments that are known to be read first. A custom operator may only fill its argument.
+        self.updated = {
+            argument.name for argument in written if is_aten and not argument.is_out and self._name not in _FILL_SELF
+        }
+        if self._name in _UPDATE_STATISTICS:
+            self.updated |= {"running_mean", "running_var"}
+        if self._name in _UPDATE_FIRST:
+            self.updated.update(self.names[:1])
         self.launches_nothing = self._name in _LAUNCH_NOTHING
         self.copies_into, self.converts = self._name in _COPY_INTO, self._name == "aten::_to_copy"
         self.launch_kind = None if self.launches_nothing else COPY if self._name in _COPIES else KERNEL
@@ -106,19 +117,21 @@ class Schema:
         # A factory such as zeros_like takes only a shape and a type from its tensor, unless it is a conversion.
         shape_only = "self" if self._is_factory and "non_blocking" not in self.names else None
         # The arguments whose memory it uses.
-        self.operands = [each.name for each in arguments if "Tensor" in str(each.type) and each.name != shape_only]
+        self.operands = [
+            argument.name for argument in arguments if "Tensor" in str(argument.type) and argument.name != shape_only
+        ]
 
     def by_name(self, args: Iterable[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.names, args), **kwargs)  # noqa: B905 (a keyword makes it slower)
 
     def written(self, given: dict[str, Any]) -> set[str]:
-        """Batch norm's schema does not say that it writes its running statistics."""
+        """Return the arguments that a call writes, including batch norm's statistics, which its schema omits."""
         if self._name in _UPDATE_STATISTICS and given.get("training", True):
             return self._written | self.updated
         return self._written
 
     def pins(self, given: dict[str, Any]) -> bool:
-        """Whether its result is in new pinned memory."""
+        """Tell whether the call's result is in new pinned memory."""
         return bool(given.get("pin_memory")) if self._is_factory else self._name == "aten::_pin_memory"
 
     def call(self, kernel: Callable[..., Any], keys: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -140,7 +153,7 @@ class Schema:
     def _call_with_plain_tensor(
         self, args: list[Any], kwargs: dict[str, Any], number_name: str, tensor_name: str, converts: bool
     ) -> Any:
-        """The overload for two tensors launches the same kernels as this one would."""
+        """Call the overload for two tensors, which launches the same kernels as the scalar overload."""
         __tracebackhide__ = True
         position, tensor = self.names.index(number_name), args[self.names.index(tensor_name)]
         with private.no_torch_function():

@@ -1,4 +1,4 @@
-"""`make_graphed_callables`: which callable a graph is of, and which call each tensor that it hands out came from."""
+"""Follow `make_graphed_callables`: the callable behind each graph, and the call that returned each tensor."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from ..events import GraphedCallable, GraphEvents
 from . import private
 from .values import describe, is_tensor, weakly
 
-# By the autograd node of a call, its replay.
+# The replay of each call, by the call's autograd node.
 _replay_of = WeakIdKeyDictionary()
 
 
@@ -25,10 +25,10 @@ def is_making(frame: types.FrameType) -> bool:
 
 
 def callable_of(frame: types.FrameType, graph: object) -> GraphedCallable | None:
-    """`frame` is that of `make_graphed_callables`, which is capturing `graph`."""
+    """Return the callable whose `graph` is being captured by `make_graphed_callables`, running in `frame`."""
     names = {} if private.NAMES.lacks(private.CALLABLES) else frame.f_locals
     for phase, key in zip((FORWARD, BACKWARD), private.GRAPHED_GRAPHS, strict=True):
-        for index in (at for at, each in enumerate(names.get(key, ())) if each is graph):
+        for index in (at for at, candidate in enumerate(names.get(key, ())) if candidate is graph):
             function, arguments = names["callables"][index], names[private.GRAPHED_ARGUMENTS][index]
             return GraphedCallable(weakly(function), phase, weakly(tuple(arguments)))
     return None
@@ -36,7 +36,7 @@ def callable_of(frame: types.FrameType, graph: object) -> GraphedCallable | None
 
 @contextlib.contextmanager
 def following_calls(events: GraphEvents) -> Iterator[None]:
-    """Each callable gets an autograd function of its own, which is wrapped as it is defined."""
+    """Wrap the autograd function that torch defines for each graphed callable."""
     is_on = [True]
 
     def on_subclass(kind: Any, **options: Any) -> None:
@@ -58,7 +58,7 @@ def _wrap(kind: Any, events: GraphEvents, is_on: list[bool]) -> None:
     static_inputs = weakly(tuple(_in_closure(forward).get(private.GRAPHED_INPUTS, ())))
 
     def hand_out(tensors: Iterable[Any]) -> None:
-        """Each call's tensors are new objects over the same static memory."""
+        """Report a call's tensors, which are new objects over the same static memory."""
         for tensor in filter(is_tensor, tensors):
             if array := describe(tensor):
                 events.work.handed_out(tensor, array)

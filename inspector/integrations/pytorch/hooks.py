@@ -1,4 +1,4 @@
-"""Hear of torch's operators, in every thread, without changing what they do.
+"""Intercept torch's operators, in every thread, without changing what they do.
 
 A dispatch mode will not do: under one, torch takes every tensor for a subclass and picks other backward formulas. Nor
 will a dispatch key of our own, which fails the guards of compiled code. So while anyone listens, each operator has a
@@ -28,7 +28,7 @@ _EVERY_DEVICE, _COMPOSITE = "BackendSelect", "CompositeExplicitAutograd"
 _GPU_KEYS = ("CUDA", "SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA")
 # The inspector's own operator, the profiler's ranges, and torch's inner forms of others.
 _LEFT_OUT = ("prims::", "profiler::", "_native::")
-# Besides what torch tags as depending on values: copies, and the libraries that solve, plan and tune.
+# The operators that may wait without a tag that says so: copies, and libraries that solve, plan and tune.
 _MAY_WAIT = ("aten.copy_", "aten.linalg_", "aten._linalg_", "aten.cudnn_", "aten._fft_")
 _WAITING_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # Before 2.9 a kernel that has been replaced cannot be called.
@@ -52,7 +52,7 @@ class Operator:
         self.is_collective = name.startswith("c10d::")
         arguments = self.handle.schema().arguments
         self.is_view = torch.Tag.inplace_view in self.tags or any(
-            each.alias_info and not each.alias_info.is_write for each in arguments
+            argument.alias_info and not argument.alias_info.is_write for argument in arguments
         )
 
     @functools.cached_property
@@ -60,19 +60,19 @@ class Operator:
         return Schema(self.handle.schema())
 
 
-# Is given the operator, its arguments by name, the call to make and whether it uses the GPU. Returns its result.
+# A listener takes the operator, its arguments by name, the call and whether it uses the GPU, and returns the result.
 Listener = Callable[[Operator, dict[str, Any], Callable[[], Any], bool], Any]
-# Is given an operator that ran inside another, its arguments and its result.
+# An inner listener takes an operator that ran inside another, its arguments and its result.
 InnerListener = Callable[[Operator, dict[str, Any], Any], None]
 
 
-class _ThreadState(threading.local):
+class _OperatorState(threading.local):
     is_inside_operator = False
     on_inner: InnerListener | None = None
 
 
 class _Kernels:
-    """Our kernels for all operators: on every device, or else on the GPU alone where that can be had."""
+    """Our kernels for all operators: on every device if `on_host`, or else on the GPU alone where possible."""
 
     def __init__(self, on_host: bool) -> None:
         self._on_host = on_host
@@ -85,7 +85,7 @@ class _Kernels:
         return bool(self._libraries)
 
     def register(self) -> None:
-        """Again, for what the program has defined since."""
+        """Register our kernel for every operator that has none yet, including those defined since the last call."""
         for operator in self._operators.values():
             if operator and not operator.is_aten:
                 vars(operator).pop("schema", None)
@@ -110,13 +110,13 @@ class _Kernels:
             return
         if not operator.is_factory:
             self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, operator.handle.redispatch_boxed))
-        # Where a factory's own kernel cannot be called, only the operators that it uses are heard of.
+        # If a factory's own kernel cannot be called, only the operators inside it are reported.
         elif operator.is_aten and _CAN_REPLACE_KERNELS:
             kernel = self.replaced[name, _EVERY_DEVICE] = _kernel_of(name, _EVERY_DEVICE)
             self._add(name, _EVERY_DEVICE, functools.partial(_select, operator, kernel.call_boxed))
 
     def overridden(self, name: str) -> None:
-        """The program's own kernel for the GPU now hides ours."""
+        """Hook an operator again at BackendSelect, since the program's own GPU kernel now hides ours."""
         if (operator := self._operators.get(name)) and any((name, key) in self.replaced for key in _GPU_KEYS):
             self._hook(operator, [], is_composite=False)
 
@@ -127,13 +127,13 @@ class _Kernels:
         self._libraries[namespace, key].impl(rest, key, kernel, True)
 
     def unregister(self) -> None:
-        # In one step, which no interrupt can cut short.
+        # One C-level call unregisters them all, so that no interrupt can cut it short.
         collections.deque(map(private.unregister, self._libraries.values()), maxlen=0)
-        for each in (self._libraries, self._operators, self.replaced):
-            each.clear()
+        for table in (self._libraries, self._operators, self.replaced):
+            table.clear()
 
 
-_thread = _ThreadState()
+_thread = _OperatorState()
 _listeners: list[Listener] = []
 _host_listeners: list[Listener] = []
 _collective_listeners: list[Callable[[Operator, dict[str, Any]], None]] = []
@@ -141,13 +141,13 @@ _everywhere, _gpu_only = _Kernels(on_host=True), _Kernels(on_host=False)
 _aten_operators: dict[str, Operator] = {}
 _patches = contextlib.ExitStack()
 _changing = threading.Lock()
-_hears_host = False
+_hooks_host = False
 
 
 @contextlib.contextmanager
 def listening(listener: Listener, on_host: bool = True) -> Iterator[None]:
-    """It hears of outermost operators. Without `on_host`, it may hear only of those that use the GPU."""
-    global _hears_host
+    """Send outermost operators to `listener`. Without `on_host`, operators on the CPU may be left out."""
+    global _hooks_host
     if private.NAMES.lacks(private.OPERATORS):
         yield
         return
@@ -155,50 +155,54 @@ def listening(listener: Listener, on_host: bool = True) -> Iterator[None]:
     try:
         with _changing:
             _listeners.append(listener)
-            _host_listeners.extend([listener] * on_host)
+            if on_host:
+                _host_listeners.append(listener)
             if not (_everywhere.are_registered or _gpu_only.are_registered):
                 _patch_torch()
             if not on_host or _gpu_only.are_registered:
                 _gpu_only.register()
             if on_host:
-                _hears_host = True
+                _hooks_host = True
                 _everywhere.register()
         yield
     finally:
         with _changing:
-            for each in (_listeners, _host_listeners):
-                each[:] = [other for other in each if other is not listener]
+            for listeners in (_listeners, _host_listeners):
+                listeners[:] = [other for other in listeners if other is not listener]
             if not _listeners and not _may_be_in_use():
                 _everywhere.unregister()
                 _gpu_only.unregister()
                 _patches.close()
-                _hears_host = False
+                _hooks_host = False
 
 
 @contextlib.contextmanager
-def hearing_collectives(hear: Callable[[Operator, dict[str, Any]], None]) -> Iterator[None]:
-    """Inside `listening`. It hears of each on the GPU before its launch, also inside another operator."""
-    _collective_listeners.append(hear)
+def intercepting_collectives(callback: Callable[[Operator, dict[str, Any]], None]) -> Iterator[None]:
+    """Report each GPU collective before its launch, even inside another operator. This needs `listening`."""
+    _collective_listeners.append(callback)
     try:
         yield
     finally:
-        _collective_listeners.remove(hear)
+        _collective_listeners.remove(callback)
 
 
-def hear_host(is_needed: bool) -> None:
-    """For those who listen without `on_host`. Captures come in bursts, so theirs stay on until this is called."""
-    global _hears_host
-    if is_needed != _hears_host and _listeners and not _host_listeners:
+def hook_host_operators(is_needed: bool) -> None:
+    """Turn the hooks for CPU operators on or off, unless a listener with `on_host` needs them.
+
+    Captures come in bursts, so the hooks that a capture registered stay until this is called.
+    """
+    global _hooks_host
+    if is_needed != _hooks_host and _listeners and not _host_listeners:
         with _changing:
-            _hears_host = is_needed
+            _hooks_host = is_needed
             if is_needed:
                 _everywhere.register()
             elif not _may_be_in_use():
                 _everywhere.unregister()
 
 
-def call_hearing_inner_operators(call: Callable[[], Any], on_inner: InnerListener) -> Any:
-    """For a listener that wants to hear of the operators inside this one."""
+def call_reporting_inner_operators(call: Callable[[], Any], on_inner: InnerListener) -> Any:
+    """Make a listener's `call`, and report the operators inside it to `on_inner`."""
     __tracebackhide__ = True
     outer = _thread.on_inner
     try:
@@ -208,14 +212,16 @@ def call_hearing_inner_operators(call: Callable[[], Any], on_inner: InnerListene
         _thread.on_inner = outer
 
 
-def _tell_both(first: InnerListener, second: InnerListener, *heard: Any) -> None:
-    first(*heard)
-    second(*heard)
+def _tell_both(first: InnerListener, second: InnerListener, *event: Any) -> None:
+    first(*event)
+    second(*event)
 
 
 def _may_be_in_use() -> bool:
-    """Whether another thread may be inside an operator now. If it waits for the GIL in a kernel of ours, it would
-    find that freed. They then stay, and pass on."""
+    """Tell whether another thread may be inside an operator now.
+
+    Our kernels must then stay registered, since a thread that waits for the GIL in one would find it freed.
+    """
     frames = sys._current_frames()
     # This frame would hold itself, and with that its callers' graphs and tensors, until a garbage collection.
     del frames[threading.get_ident()]
@@ -227,7 +233,7 @@ def _may_be_in_use() -> bool:
 
 
 def _operator(name: str, is_factory: bool) -> Operator | None:
-    """None for one that is left alone. Only torch's own are kept, since the handle of another may die."""
+    """Return the operator to hook, or None. Only aten operators are cached, since a custom one's handle may die."""
     if name.startswith(_LEFT_OUT) or name == CANNOT_BE_HOOKED:
         return None
     try:
@@ -241,7 +247,7 @@ def _operator(name: str, is_factory: bool) -> Operator | None:
 
 
 def _gpu_kernels(operator: Operator, keys: list[str], is_composite: bool) -> dict[str, tuple[Any, Callable[..., Any]]]:
-    """By key, the kernels that ours can stand in place of, each with the way to call it. None if it cannot.
+    """Return the GPU kernels that ours can replace, by dispatch key, with the way to call each. Empty if none.
 
     A kernel that is called directly keeps the GIL, so one that may wait for the GPU has to be reached through the
     dispatcher. Only a composite one still can be, under a backend that nobody uses.
@@ -250,10 +256,13 @@ def _gpu_kernels(operator: Operator, keys: list[str], is_composite: bool) -> dic
     if not operator.is_aten or operator.name == "aten._pin_memory" or (may_wait and not is_composite):
         return {}
     found = {}
-    for key in ["CUDA"] if may_wait else {*keys, *["CUDA"] * is_composite}:
+    hooked_keys = set() if may_wait else set(keys)
+    if is_composite:
+        hooked_keys.add("CUDA")
+    for key in hooked_keys:
         kernel = _kernel_of(operator.full_name, key)
         is_emulators = _PACKAGE in (origin := repr(kernel))
-        # One that a program registered in Python may be taken away while we still call it.
+        # A kernel that the program registered in Python may be removed while we still call it.
         if not is_emulators and (".cpp:" not in origin or (may_wait and key in keys)):
             return {}
         direct = (
@@ -284,21 +293,25 @@ def _patch_torch() -> None:
 
 class _Constructor(staticmethod):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """As it is imported, the compiler notes which constructor it can trace. That must be the one that lasts."""
+        """Return our constructor, except to Dynamo's import, which must record torch's permanent one as traceable."""
         is_noting = str(sys._getframe(1).f_globals.get("__name__")).startswith(private.COMPILERS_SUBSTITUTES)
         return private.new_tensor if is_noting else _new_tensor
 
 
 def _new_tensor(*args: Any, **kwargs: Any) -> Any:
-    """A tensor that has been through Python keeps its type, so a subclass's constructor cannot take that one over."""
+    """Construct a tensor. A subclass needs `make_subclass`, since a tensor that went through Python keeps its type."""
     __tracebackhide__ = True
-    if not args or args[0] is torch.Tensor or any(isinstance(each, torch.Tensor) for each in (*args, *kwargs.values())):
+    if (
+        not args
+        or args[0] is torch.Tensor
+        or any(isinstance(argument, torch.Tensor) for argument in (*args, *kwargs.values()))
+    ):
         return private.new_tensor(*args, **kwargs)
     return private.make_subclass(args[0], private.new_tensor(torch.Tensor, *args[1:], **kwargs))
 
 
 def _kernel_beneath_ours(get_kernel: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-    """A program that overrides an operator keeps its former kernel to fall back on, and ours does not last."""
+    """Return the kernel that ours replaced. A program may keep it as a fallback, and ours is temporary."""
     if __file__ not in repr(kernel := get_kernel(*args, **kwargs)):
         return kernel
     place = args[0], str(args[1]).rpartition(".")[2]
@@ -322,7 +335,7 @@ def _select(operator: Operator, kernel: Callable[..., Any], keys: Any, /, *args:
 
 @functools.cache
 def _beneath(raw_keys: int) -> tuple[Any, bool]:
-    """The keys below BackendSelect, and whether they are a GPU's."""
+    """Return the dispatch keys below BackendSelect, and whether they include a GPU's."""
     keys = private.keys_from_number(raw_keys) & private.keys_after(private.DispatchKey.BackendSelect)
     return keys, "CUDA" in str(keys)
 
@@ -333,8 +346,8 @@ def _dispatch(
     __tracebackhide__ = True
     schema, listeners = operator.schema, _listeners[:]
     if operator.is_collective and on_gpu:
-        for hear in _collective_listeners[:]:
-            hear(operator, schema.by_name(args, kwargs))
+        for callback in _collective_listeners[:]:
+            callback(operator, schema.by_name(args, kwargs))
     if _thread.is_inside_operator or not listeners:
         result = schema.call(kernel, keys, args, kwargs)
         if _thread.on_inner:

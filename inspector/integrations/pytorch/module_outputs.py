@@ -17,7 +17,7 @@ _MOST_NESTING = 3
 
 
 class ModuleOutputs:
-    """`noting` keeps a failure of ours from the program."""
+    """A recorder of module outputs and their gradients. `noting` keeps our failures from the program."""
 
     def __init__(self, seen: Observations, device: int, noting: Callable[[], AbstractContextManager[None]]) -> None:
         self._seen, self._device, self._noting = seen, device, noting
@@ -51,7 +51,7 @@ class ModuleOutputs:
 
 
 def _first_tensor(value: Any, depth: int) -> Any:
-    """The base classes' own methods are used, so that none of the user's code runs."""
+    """Return the first tensor in nested containers, using the base classes' methods so that no user code runs."""
     if is_tensor(value):
         return value
     for base, items in ((tuple, tuple.__iter__), (list, list.__iter__), (dict, dict.values)):

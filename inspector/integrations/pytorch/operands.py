@@ -1,4 +1,4 @@
-"""An operator's operands as text, which is shown and saved."""
+"""Format an operator's operands as the text that is shown and saved."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from .hooks import Operator
 from .values import is_tensor
 
 _SHOWN = (bool, int, float, complex, torch.dtype)
-# A string that one of these takes is a setting, such as "mean". Any other operator may be given a secret.
+# A string passed to these operators is a setting, such as "mean". Any other operator may be given a secret.
 _TORCHS_OWN = ("aten.", "c10d.", "_c10d_functional.", "quantized.", "symm_mem.")
 # For each operator's argument, a number for each string that it has had. The hashes never leave the process.
 _string_numbers: dict[tuple[str, str], dict[int, int]] = {}
@@ -20,7 +20,7 @@ def operand_texts(operator: Operator, given: dict[str, Any]) -> dict[str, str]:
 
 
 def _text(value: Any, argument: tuple[str, str]) -> str | None:
-    """Never the repr of a tensor, which would wait for the GPU."""
+    """Format one operand, never with a GPU tensor's repr, which would wait for the GPU."""
     kind = type(value)
     if is_tensor(value) and value.is_cpu and not value.dim():
         # Its value goes into the kernel's arguments.
@@ -30,9 +30,9 @@ def _text(value: Any, argument: tuple[str, str]) -> str | None:
         strides = f" with strides {list(value.stride())}" if is_strided else ""
         return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}{strides}"
     if kind in (list, tuple):
-        if all(type(each) in (*_SHOWN, str) for each in value):
-            return wording.clipped(f"[{', '.join(str(_text(each, argument)) for each in value)}]", 200)
-        return wording.count(sum(each is not None for each in value), "tensor")
+        if all(type(item) in (*_SHOWN, str) for item in value):
+            return wording.clipped(f"[{', '.join(str(_text(item, argument)) for item in value)}]", 200)
+        return wording.count(sum(item is not None for item in value), "tensor")
     if kind is str and not argument[0].startswith(_TORCHS_OWN):
         numbers = _string_numbers.setdefault(argument, {})
         return f"<string {numbers.setdefault(hash(value), len(numbers) + 1)}>"

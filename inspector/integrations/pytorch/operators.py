@@ -20,7 +20,15 @@ from ...model.location import Location
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
 from .. import triton
 from ..library import release_of
-from ..observations import BlockAllocation, CapturedCollective, Frontier, Observations, Operation, ReturnHook, Stray
+from ..observations import (
+    BlockAllocation,
+    CapturedCollective,
+    Frontier,
+    Observations,
+    Operation,
+    OtherDeviceOperator,
+    ReturnHook,
+)
 from ..triton import noting_signatures
 from ..values import Array
 from . import collectives, hooks, private
@@ -30,12 +38,12 @@ from .inductor.kernels import note_running_code, observing_generated_code, outpu
 from .module_outputs import ModuleOutputs
 from .operands import operand_texts
 from .values import components, describe, flattened, is_tensor
-from .waits import hearing_refused_waits
+from .waits import reporting_refused_waits
 
 # A large block may be up to 1 MiB more than was asked for, which is no workspace.
 _BLOCK_UNIT, _SMALLEST_WORKSPACE = 512, 1 << 20
 _REFUSED_IN_CAPTURE = "not permitted when stream is capturing"
-# From then on, pinned memory that is allocated in a capture stays that graph's.
+# From 2.11 on, pinned memory that is allocated in a capture stays reserved for that graph.
 _KEEPS_PINNED_MEMORY = release_of(torch.__version__) >= (2, 11)
 
 
@@ -45,11 +53,11 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
     try:
         with (
             hooks.listening(watch.around, on_host=seen.on_eager is None),
-            hooks.hearing_collectives(watch.note_collective),
+            hooks.intercepting_collectives(watch.note_collective),
             observing_generated_code(watch.around_compiled_kernel, watch.allocated),
             noting_signatures(),
-            triton.hearing_launches(jit, watch.triton_launching) if jit else contextlib.nullcontext(),
-            hearing_refused_waits(watch.note_refusal),
+            triton.intercepting_launches(jit, watch.triton_launching) if jit else contextlib.nullcontext(),
+            reporting_refused_waits(watch.note_refusal),
         ):
             yield
     finally:
@@ -68,16 +76,16 @@ def _keeping_failures(seen: Observations) -> Iterator[None]:
 
 
 class OperatorWatch:
-    """Fills in the observations of one capture."""
+    """The operator listener that fills in the observations of one capture."""
 
     def __init__(self, seen: Observations, device: int) -> None:
         self._seen, self._device, self._thread = seen, device, threading.get_ident()
         self._has_other_devices = torch.cuda.device_count() > 1
-        self._born: set[int] = set()
-        # Weakly, since compiled code's temporaries are among them, and holding those would change the graph's memory.
+        self._allocated: set[int] = set()
+        # The references are weak, since holding compiled code's temporaries would change the graph's memory.
         self._owners: dict[AddressRange, weakref.ref[Any]] = {}
         self._made: dict[int, tuple[Array, weakref.ref[Any]]] = {}
-        # By address, the index of the latest allocation there.
+        # The index of the latest allocation at each address.
         self._latest: dict[int, int] = {}
         # The number that autograd had reached at each forward operator, and the module that it was in.
         self._forward: list[tuple[int, tuple[int, ...]]] = []
@@ -111,7 +119,7 @@ class OperatorWatch:
             raise
 
     def _is_captured_code(self) -> bool:
-        """The backward pass has threads of its own."""
+        """Tell whether this is the capturing thread or one of autograd's backward threads."""
         return threading.get_ident() == self._thread or private.is_in_backward()
 
     def note_refusal(self, call: str, error: Exception) -> None:
@@ -147,13 +155,13 @@ class OperatorWatch:
         # A custom operator may take tensors from anywhere, so what its own operators use counts as its operands.
         used: list[tuple[Array, str]] | None = None if operator.is_aten else []
         try:
-            result = hooks.call_hearing_inner_operators(call, functools.partial(self._note_inner, inner, used))
+            result = hooks.call_reporting_inner_operators(call, functools.partial(self._note_inner, inner, used))
         except Exception:
             with self._noting():
                 self._seen.blocker = self._seen.blocker or cause(operator, given)
                 # A copy between two devices also uses the other one's stream.
-                if others := [each for each in devices if each != self._device]:
-                    self._seen.stray = Stray(others[0], self._seen.stack(), set(), has_failed=True)
+                if others := [index for index in devices if index != self._device]:
+                    self._seen.stray = OtherDeviceOperator(others[0], self._seen.stack(), set(), has_failed=True)
             raise
         self._seen.blocker = None
         with self._noting():
@@ -169,18 +177,18 @@ class OperatorWatch:
                 for key in operator.schema.operands:
                     for storage, array in _arrays(given.get(key)):
                         arrays.append((array, WRITE if key in written else READ))
-                        if storage.data_ptr() not in self._born:
+                        if storage.data_ptr() not in self._allocated:
                             self._note_input(storage, array, key not in written or key in operator.schema.updated)
-                module, phase = ((), None) if private.NAMES.lacks(private.MODULES) else self._whereabouts()
-                place = (module, operand_texts(operator, given), self._seen.stack(), phase)
-                operation = Operation(operator.name, (), (), arrays, *place)
+                module, phase = ((), None) if private.NAMES.lacks(private.MODULES) else self._module_and_phase()
+                operands = operand_texts(operator, given)
+                operation = Operation(operator.name, (), (), arrays, module, operands, self._seen.stack(), phase)
                 self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
 
     def _devices_of(self, given: dict[str, Any]) -> list[int]:
         with self._noting():
-            values = (each for value in given.values() for each in flattened(value))
-            devices = (each.device if is_tensor(each) else each for each in values)
-            found = [each.index for each in devices if type(each) is torch.device and each.type == "cuda"]
+            values = (operand for value in given.values() for operand in flattened(value))
+            devices = (operand.device if is_tensor(operand) else operand for operand in values)
+            found = [device.index for device in devices if type(device) is torch.device and device.type == "cuda"]
             return [private.current_device() if index is None else index for index in found]
         return []
 
@@ -196,16 +204,16 @@ class OperatorWatch:
         return result
 
     def allocated(self, tensor: Any) -> None:
-        """By compiled code, past the dispatcher."""
+        """Record an allocation that compiled code made without the dispatcher."""
         with self._noting():
             if (frontier := self._seen.frontier(private.current_stream(self._device))) is not None:
                 note_running_code(self._seen.generated_code)
                 for storage, array in _arrays(tensor):
-                    self._note_birth(storage, array, frontier, is_empty=False)
+                    self._note_allocation(storage, array, frontier, is_empty=False)
 
-    def _note_birth(self, storage: Any, array: Array, frontier: Frontier, is_empty: bool) -> int:
-        """Returns the size of its block."""
-        self._born.add(storage.data_ptr())
+    def _note_allocation(self, storage: Any, array: Array, frontier: Frontier, is_empty: bool) -> int:
+        """Record a new allocation, and return the size of its block."""
+        self._allocated.add(storage.data_ptr())
         self._latest[storage.data_ptr()] = len(self._seen.allocations)
         on_free = functools.partial(self._seen.note_free, len(self._seen.allocations))
         self._made[storage.data_ptr()] = (array, weakref.ref(storage, on_free))
@@ -225,19 +233,22 @@ class OperatorWatch:
     ) -> None:
         with self._noting():
             schema, written = operator.schema, operator.schema.written(given)
-            for key in schema.operands if used is not None and not schema.launches_nothing else ():
-                for storage, array in _arrays(given.get(key)):
-                    if used is not None and not array.on_host and storage.data_ptr() not in sizes:
-                        used.append((array, WRITE if key in written else READ))
-                        if storage.data_ptr() not in self._born:
-                            self._note_input(storage, array, is_read=key not in written or key in schema.updated)
+            if used is not None and not schema.launches_nothing:
+                for key in schema.operands:
+                    for storage, array in _arrays(given.get(key)):
+                        if not array.on_host and storage.data_ptr() not in sizes:
+                            used.append((array, WRITE if key in written else READ))
+                            if storage.data_ptr() not in self._allocated:
+                                self._note_input(storage, array, is_read=key not in written or key in schema.updated)
             operands = {storage.data_ptr() for storage, _ in _arrays([*given.values()])} if used is not None else ()
             for storage in (s for s, array in _arrays(result) if not array.on_host and s.data_ptr() not in operands):
                 sizes[storage.data_ptr()] = max(storage.nbytes(), sizes.get(storage.data_ptr(), 0))
 
     def _note_scratch(self, counted: dict[str, Any], made: int, temporaries: list[int], before: Frontier) -> int:
-        """What an operator took besides the `made` bytes of its results: a workspace that its library keeps, or memory
-        that it gave back. Returns the size of the latter's one block that was no tensor, if there was just one."""
+        """Record what an operator allocated beyond its `made` result bytes: a kept workspace, or freed scratch.
+
+        Return the size of the freed block that was not a tensor, if there was exactly one.
+        """
         now = private.memory_statistics(self._device)
         then, nbytes = counted["allocated_bytes"]["all"], now["allocated_bytes"]["all"]
         extra, given_back = nbytes["allocated"] - then["allocated"] - made, nbytes["freed"] - then["freed"]
@@ -257,7 +268,7 @@ class OperatorWatch:
         if threading.get_ident() == self._thread:
             with self._noting():
                 if _KEEPS_PINNED_MEMORY and operator.schema.pins(given):
-                    self._born.update(storage.data_ptr() for storage, _ in _arrays(result))
+                    self._allocated.update(storage.data_ptr() for storage, _ in _arrays(result))
                 for key in operator.schema.written(given):
                     for _, array in _arrays(given.get(key)):
                         self._seen.host_writes.setdefault(array.range, self._seen.stack())
@@ -273,47 +284,53 @@ class OperatorWatch:
         inner: dict[int, int],
         arrays: list[tuple[Array, str]],
     ) -> None:
-        schema, (before, after), made = operator.schema, frontiers, 0
+        schema = operator.schema
+        before, after = frontiers
+        made = 0
         written, storages = schema.written(given), set()
         for key in schema.operands:
             for storage, array in _arrays(given.get(key)):
                 storages.add(storage.data_ptr())
                 arrays.append((array, WRITE if key in written else READ))
-                if storage.data_ptr() not in self._born and before != after:
+                if storage.data_ptr() not in self._allocated and before != after:
                     self._note_input(storage, array, is_read=key not in written or key in schema.updated)
         for storage, array in _arrays(result):
             inner.pop(storage.data_ptr(), None)
             if storage.data_ptr() not in storages and not array.on_host:
                 arrays.append((array, WRITE))
-                made += self._note_birth(storage, array, before, is_empty=before == after)
+                made += self._note_allocation(storage, array, before, is_empty=before == after)
             elif _KEEPS_PINNED_MEMORY and schema.pins(given):
-                self._born.add(storage.data_ptr())
+                self._allocated.add(storage.data_ptr())
         if operator.name == "aten.record_stream":
             for address in storages & self._latest.keys():
                 self._seen.recorded.setdefault(self._latest[address], self._seen.stack())
-        temporaries = [AddressRange(*each) for each in inner.items() if each[0] not in storages]
-        workspace = self._note_scratch(counted, made, [each.nbytes for each in temporaries], before) if counted else 0
+        temporaries = [AddressRange(address, nbytes) for address, nbytes in inner.items() if address not in storages]
+        workspace = self._note_scratch(counted, made, [span.nbytes for span in temporaries], before) if counted else 0
         if before != after or not schema.launches_nothing:
             is_placed = before != after and not private.NAMES.lacks(private.MODULES)
-            module, phase = self._whereabouts() if is_placed else ((), None)
-            place = (module, operand_texts(operator, given), self._seen.stack(), phase)
-            self._seen.calls.append(Operation(operator.name, before, after, arrays, *place, temporaries, workspace))
+            module, phase = self._module_and_phase() if is_placed else ((), None)
+            operands, stack = operand_texts(operator, given), self._seen.stack()
+            self._seen.calls.append(
+                Operation(operator.name, before, after, arrays, module, operands, stack, phase, temporaries, workspace)
+            )
             if before != after:
                 self._seen.operations.append(self._seen.calls[-1])
             elif self._seen.on_eager:
                 self._seen.on_eager(self._seen.calls[-1])
 
-    def _whereabouts(self) -> tuple[tuple[int, ...], str | None]:
-        """The module and the phase. A backward operator has the module of its forward."""
+    def _module_and_phase(self) -> tuple[tuple[int, ...], str | None]:
+        """Return the calling modules and the phase. A backward operator gets the modules of its forward operator."""
         module = _calling_modules()
         if node := private.current_autograd_node():
-            index = bisect.bisect_right(self._forward, private.autograd_number(node), key=lambda each: each[0])
+            index = bisect.bisect_right(self._forward, private.autograd_number(node), key=lambda entry: entry[0])
             # A gradient is added up as soon as it has been made.
             if node.name() != "torch::autograd::AccumulateGrad":
                 self._backward_module = self._forward[index][1] if index < len(self._forward) else ()
             return module or self._backward_module, BACKWARD
         self._forward.append((private.next_autograd_number(), module))
-        return module, OPTIMIZER if self._seen.is_stepping else FORWARD if module else None
+        if self._seen.is_stepping:
+            return module, OPTIMIZER
+        return module, FORWARD if module else None
 
     def _note_input(self, storage: Any, array: Array, is_read: bool) -> None:
         if array.range in self._seen.inputs:
@@ -330,7 +347,7 @@ class OperatorWatch:
     def _outside_the_capture(
         self, operator: Operator, given: dict[str, Any], call: Callable[[], Any], stream: int, device: int
     ) -> Any:
-        """Another thread's work is its own business."""
+        """Run an operator whose stream is not capturing, and record it as escaped unless another thread called it."""
         __tracebackhide__ = True
         if not self._is_captured_code() or operator.schema.launches_nothing:
             return call()
@@ -338,7 +355,9 @@ class OperatorWatch:
         stray, own = None, private.current_stream(self._device)
         before = self._seen.frontier(own)
         if device != self._device:
-            stray = Stray(device, self._seen.stack(), {array.address for array in inputs.values() if not array.on_host})
+            stray = OtherDeviceOperator(
+                device, self._seen.stack(), {array.address for array in inputs.values() if not array.on_host}
+            )
         try:
             if threading.get_ident() == self._thread:
                 self._seen.before_stray(stream)
@@ -364,16 +383,16 @@ def _block_size(nbytes: int) -> int:
 
 
 def _arrays(value: Any) -> Iterator[tuple[Any, Array]]:
-    """The storage and the layout of each tensor in an argument or a result."""
-    for each in filter(is_tensor, flattened(value)):
-        if array := describe(each):
+    """Yield the storage and the layout of each tensor in an argument or a result."""
+    for tensor in filter(is_tensor, flattened(value)):
+        if array := describe(tensor):
             yield array.owner, array._replace(owner=None)
         else:
-            yield from _arrays([part for text, part in components(each) if text != ".grad"])
+            yield from _arrays([part for text, part in components(tensor) if text != ".grad"])
 
 
 def _calling_modules() -> tuple[int, ...]:
-    """Found on the stack, because module hooks make torch leave its fast paths."""
+    """Return the ids of the modules on the call stack. Module hooks would make torch leave its fast paths."""
     frame, modules = sys._getframe(2).f_back, []
     while frame:
         if frame.f_code is private.module_call.__code__:

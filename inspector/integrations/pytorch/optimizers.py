@@ -1,4 +1,4 @@
-"""Noticing optimisers' steps, and the state that a first one makes."""
+"""Record optimisers' steps during a capture, and the state that a first step creates."""
 
 import contextlib
 from collections.abc import Iterator
@@ -19,9 +19,13 @@ def observing(seen: Observations) -> Iterator[None]:
         seen.stepped.setdefault(id(optimizer), seen.stack())
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         with unobserved():
-            without_gradient = [describe(each, with_owner=False) for each in parameters if each.grad is None]
+            without_gradient = [
+                describe(parameter, with_owner=False) for parameter in parameters if parameter.grad is None
+            ]
         seen.passed_over.update({array.address: GRADIENT for array in without_gradient if array})
-        stateless.setdefault(id(optimizer), (optimizer, [each for each in parameters if not optimizer.state.get(each)]))
+        stateless.setdefault(
+            id(optimizer), (optimizer, [parameter for parameter in parameters if not optimizer.state.get(parameter)])
+        )
 
     def note_end(optimizer: Any, args: Any, kwargs: Any) -> None:
         seen.is_stepping = False
@@ -31,5 +35,5 @@ def observing(seen: Observations) -> Iterator[None]:
             yield
     finally:
         for optimizer, parameters in stateless.values():
-            if fresh := [each for each in parameters if optimizer.state.get(each)]:
+            if fresh := [parameter for parameter in parameters if optimizer.state.get(parameter)]:
                 seen.new_optimizer_state.append((optimizer, fresh))

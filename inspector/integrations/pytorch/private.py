@@ -135,7 +135,7 @@ COMPILED_GRAPHS, TREES = "torch._inductor.output_code", "torch._inductor.cudagra
 SCHEDULER, CODE_CACHE = "torch._inductor.scheduler", "torch._inductor.codecache"
 LAUNCHER, TUNERS = "torch._inductor.runtime.triton_heuristics", "._inductor.runtime."
 GENERATED_MODULES = "torch._inductor.runtime.compile_tasks."
-# Each of these imports the function by its name.
+# Each module in SKIP_LOGGERS imports LOG_SKIP by name, so each needs its own hook.
 LOG_SKIP, PLAIN_BACKEND = "log_cudagraph_skip_and_bump_counter", "torch._dynamo.backends.cudagraphs"
 SKIP_LOGGERS = (COMPILED_GRAPHS, TREES, "torch._inductor.compile_fx", PLAIN_BACKEND)
 TREE_RUN, POOL_HOLDER, WRAPPED_MODULE = "_run", "CUDAGraphTreeManager.__init__", "._orig_mod"
@@ -146,7 +146,7 @@ SPLITTING_SETTINGS = (
     "custom_should_partition_ops",
     "cudagraph_unsafe_unbacked_ops",
 )
-# By module and class, the methods and the attributes of instances.
+# The methods and instance attributes that we use, by module and class.
 COMPILERS_NAMES = {
     COMPILED_GRAPHS: {
         "CompiledFxGraph": """post_compile source_code inductor_post_grad_graph_str cache_linemap partition_maps
@@ -169,20 +169,22 @@ def missing_from_compiler(module: Any) -> list[MissingName]:
     for owner, names in COMPILERS_NAMES.get(module.__name__, {}).items():
         kind = getattr(module, owner, object)
         of_instances = getattr(getattr(kind.__init__, "__code__", None), "co_names", ())
-        for name in (each for each in names.split() if not hasattr(kind, each) and each not in of_instances):
-            if all(each.name != f"{module.__name__}.{owner}.{name}" for each in NAMES.missing):
-                NAMES.note_missing(f"{module.__name__}.{owner}.{name}", COMPILER)
-    return [each for each in NAMES.missing if each.name.startswith(f"{module.__name__}.")]
+        for name in names.split():
+            path = f"{module.__name__}.{owner}.{name}"
+            is_present = hasattr(kind, name) or name in of_instances
+            if not is_present and all(missing.name != path for missing in NAMES.missing):
+                NAMES.note_missing(path, COMPILER)
+    return [missing for missing in NAMES.missing if missing.name.startswith(f"{module.__name__}.")]
 
 
 def original_code(code: types.CodeType) -> Any:
-    """The code that Dynamo rewrote into this; None if it did not."""
+    """Return the code that Dynamo rewrote into `code`, or None."""
     utilities = sys.modules.get("torch._dynamo.utils")
     return utilities and utilities.orig_code_map.get(code)
 
 
 def compiler_setting(path: str) -> Any:
-    """None in a release that lacks it."""
+    """Return one of Inductor's settings, or None in a release that lacks it."""
     return functools.reduce(lambda at, name: getattr(at, name, None), path.split("."), torch._inductor.config)
 
 
@@ -195,7 +197,7 @@ def path_to(node: Any) -> list[Any]:
 
 
 def is_held(node: Any, index: int) -> bool:
-    """Whether the program has the tensor that the node keeps for that output. One reference is that of the asking."""
+    """Tell whether the program holds the node's cached output. This query itself accounts for one reference."""
     return bool(node.get_output_refcount(index) > 2 or node.cached_tensor_outputs[index]._use_count() > 1)
 
 
@@ -211,7 +213,7 @@ def id_of_storage(storage: Any) -> int:
     return int(storage._cdata)
 
 
-# What makes a tensor, and a storage, raise when it is used; each with the way from its argument to the storage's id.
+# The functions that make a tensor or a storage raise on use, each with a getter of its argument's storage id.
 ERROR_SETTERS = {
     "_set_storage_access_error_msg": lambda tensor: id_of_storage(tensor.untyped_storage()),
     "_set_storage_data_ptr_access_error_msg": int,

@@ -1,4 +1,4 @@
-"""Running eagerly what a program once captured."""
+"""Run eagerly the code that a program once captured."""
 
 import contextlib
 import functools
@@ -15,16 +15,21 @@ from ..events import wrapped
 from ..values import Array
 from . import hooks, private
 from .hooks import Operator
-from .inductor.kernels import hearing_allocations
+from .inductor.kernels import reporting_allocations
 from .values import describe, flattened, is_module, is_tensor
 
 _EMPTY = {f"aten.{name}" for name in ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")}
 
 
 def modes_now() -> Callable[[], contextlib.AbstractContextManager[None]]:
-    """What enters this thread's present modes again, with every capture in the block left out."""
-    autocast = (torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda"))
-    return functools.partial(_repeating, torch.is_inference_mode_enabled(), torch.is_grad_enabled(), *autocast)
+    """Return a function that re-enters this thread's current modes, and skips every capture in its block."""
+    return functools.partial(
+        _repeating,
+        is_inferring=torch.is_inference_mode_enabled(),
+        has_gradients=torch.is_grad_enabled(),
+        dtype=torch.get_autocast_dtype("cuda"),
+        is_casting=torch.is_autocast_enabled("cuda"),
+    )
 
 
 @contextlib.contextmanager
@@ -56,7 +61,7 @@ def guarding(fill: int, before_write: Callable[[Array], None] | None) -> Iterato
         for array in filter(None, map(describe, filter(is_tensor, written))):
             before_write(array)  # type: ignore[misc]
         result = call()
-        # What is never filled holds other garbage than it does in the graph.
+        # Uninitialised memory holds different garbage than in the graph, so it gets a recognisable byte.
         if operator.name in _EMPTY and result.layout is torch.strided and not torch.cuda.is_current_stream_capturing():
             result.untyped_storage().fill_(fill)
         return result
@@ -68,19 +73,19 @@ def guarding(fill: int, before_write: Callable[[Array], None] | None) -> Iterato
             memory.fill(*array.range, fill, private.current_stream(tensor.device.index))
 
     def audit(open_file: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        """`torch.save` opens its file in C++."""
+        """Raise the audit event for `torch.save`, which opens its file in C++."""
         if isinstance(args[0], str | os.PathLike):
             sys.audit("open", args[0], "w", os.O_WRONLY)
         return open_file(*args, **kwargs)
 
     with (
         hooks.listening(around, on_host=False),
-        hearing_allocations(fill_compiled),
+        reporting_allocations(fill_compiled),
         wrapped(torch.serialization, **{private.FILE_OPENER: audit}),
     ):
         yield
 
 
 def ungraphed(function: Any) -> Callable[..., Any]:
-    """`make_graphed_callables` hides a module's `forward` behind one that replays."""
+    """Return a module's original `forward`, which `make_graphed_callables` hides behind one that replays."""
     return functools.partial(type(function).forward, function) if is_module(function) else function

@@ -1,4 +1,4 @@
-"""Setting torch up for a capture of ours: its stream, its private pool and its random numbers.
+"""Set torch up for a capture of ours: its stream, its private pool and its random numbers.
 
 torch has to begin the capture, or a replay overwrites unrelated tensors. But it cannot recover from ending a broken
 one, so the capture is always ended through the driver and torch is handed an empty one to close. Its `CUDAGraph` then
@@ -45,8 +45,10 @@ class TorchSetup(CaptureSetup):
         return without_autograd(value)
 
     def forget_stream(self, stream: int) -> None:
-        """cuBLAS's are dropped with any graph that was captured on the stream. Left outside our pool, they could be
-        freed under the graph, as torch.compile's own graphs do."""
+        """Drop the stream's cuBLAS workspaces, which torch does when it resets a graph captured on that stream.
+
+        A workspace left outside our pool could be freed under the graph, for instance by torch.compile's own graphs.
+        """
         empty = torch.cuda.CUDAGraph(keep_graph=True)
         with self.on_stream(stream), _without_warning_of_empty_graph():
             empty.capture_begin(capture_error_mode="relaxed")
@@ -59,13 +61,15 @@ class TorchSetup(CaptureSetup):
         # From 2.14 a generator joins a capture when it is first drawn from; before, it had to be registered.
         joins_on_use = hasattr(torch.Generator, "philox_state")
         with self.on_stream(stream):
-            for generator in () if joins_on_use else in_use:
-                graph.register_generator_state(generator)
+            if not joins_on_use:
+                for generator in in_use:
+                    graph.register_generator_state(generator)
             graph.capture_begin(pool=self.pool, capture_error_mode=mode)
             self._graph = graph
             # Joining uses the default stream, so it must be over before the cell's blocking stream is captured.
-            for generator in in_use if joins_on_use else ():
-                generator.philox_state(0)
+            if joins_on_use:
+                for generator in in_use:
+                    generator.philox_state(0)
         return True
 
     def _is_ours(self, generator: Any) -> bool:
@@ -79,15 +83,18 @@ class TorchSetup(CaptureSetup):
         # The cell may have left another stream current.
         with self.on_stream(stream), _without_warning_of_empty_graph():
             self._graph.capture_end()
-        # Or else the first replay would, inside its time.
+        # Otherwise the first replay would instantiate it, and be timed with that.
         self._graph.instantiate()
 
     def hide_unwritten_state(self, seen: Observations) -> None:
-        """State made in the capture is garbage until a launch. Without it, an eager step starts afresh."""
+        """Hide optimiser state made in the capture, which is garbage until a launch.
+
+        An eager step then starts afresh.
+        """
         optimizer: Any
         for optimizer, parameters in seen.new_optimizer_state:
-            held = [each for each in parameters if each in optimizer.state]
-            self._hidden_state += [(optimizer, each, optimizer.state.pop(each)) for each in held]
+            held = [parameter for parameter in parameters if parameter in optimizer.state]
+            self._hidden_state += [(optimizer, parameter, optimizer.state.pop(parameter)) for parameter in held]
 
     def before_launch(self) -> None:
         for optimizer, parameter, state in self._hidden_state:

@@ -1,4 +1,4 @@
-"""What a run can change inside torch's objects, where Python's attributes do not show it."""
+"""Read and restore the state of torch's objects that their Python attributes do not show."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -60,7 +60,7 @@ def _write_tensor(tensor: Any, saved: _TensorState) -> None:
         if saved.is_leaf:
             tensor.requires_grad_(saved.requires_grad).grad = saved.grad
         if saved.version is not None:
-            # Or else a backward pass that is still to come would refuse it.
+            # A pending backward pass would refuse a tensor whose version has changed.
             private.set_versions([tensor], [saved.version])
 
 
@@ -75,7 +75,7 @@ def _write_script(module: Any, saved: dict[str, Any]) -> None:
 
 
 def _same_script(one: Any, other: Any) -> bool:
-    """Each reading copies the containers, and no more."""
+    """Compare a script module's attributes. Each read copies the containers, but not the tensors in them."""
     if isinstance(one, dict) and isinstance(other, dict):
         return list(one) == list(other) and _same_script([*one.values()], [*other.values()])
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):

@@ -15,14 +15,14 @@ from .waits import waits_for_gpu
 
 
 class UnsetValues:
-    """`sources` has the output that each living storage was computed from."""
+    """A taint tracker. `sources` maps each live storage to the unset output that it was computed from."""
 
     def __init__(self, events: WorkEvents) -> None:
         self._events = events
         self.sources: weakref.WeakKeyDictionary[Any, PoolValue] = weakref.WeakKeyDictionary()
 
     def follow(self, operator: Operator, given: dict[str, Any], result: Any, source: PoolValue | None) -> None:
-        """`source` is an output with no value that the operator read itself."""
+        """Propagate the taint through an operator. `source` is an unset output that the operator read directly."""
         written = operator.schema.written(given)
         for storage in _storages([given.get(key) for key in written]):
             self.sources.pop(storage, None)

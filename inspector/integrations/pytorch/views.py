@@ -1,7 +1,7 @@
-"""Find the tensors that are on some memory.
+"""Find the tensors that use some memory.
 
-`.detach()`, `.data` and other views are made where no hook can safely see them. But a storage counts its tensors, and
-a tensor that was made lately is among the garbage collector's young objects.
+`.detach()`, `.data` and other views are made where no hook can safely see them. But a storage counts its tensors, and a
+tensor that was made lately is among the garbage collector's young objects.
 """
 
 import contextlib
@@ -23,12 +23,13 @@ def _tensors(is_wanted: Callable[[Any], bool], generations: tuple[int | None, ..
             for tensor in [value for value in gc.get_objects(generation) if issubclass(type(value), torch.Tensor)]:
                 # A sparse tensor has no storage, and one that torch has invalidated raises.
                 with contextlib.suppress(RuntimeError, NotImplementedError):
-                    found += [tensor] if is_wanted(tensor) else []
+                    if is_wanted(tensor):
+                        found.append(tensor)
     return found
 
 
 def tensors_on(storage_id: int, known: Container[int], count: int | None) -> list[Any]:
-    """Those whose ids are not `known`. All objects are searched only if fewer than `count` are among the young ones."""
+    """Return a storage's tensors whose ids are not `known`. Search all objects only if the young ones lack `count`."""
 
     def is_wanted(tensor: Any) -> bool:
         return id(tensor) not in known and private.storage_id_of(tensor) == storage_id
@@ -42,6 +43,6 @@ def tensors_on(storage_id: int, known: Container[int], count: int | None) -> lis
 
 
 def borrowers_at(addresses: Container[int]) -> list[Array]:
-    """The young tensors that start at one of those addresses, and do not own their memory."""
+    """Return the young tensors that start at one of the addresses and do not own their memory."""
     found = _tensors(lambda tensor: tensor.is_cuda and tensor.data_ptr() in addresses, (0, 1))
     return [array for tensor in found if not tensor.untyped_storage().resizable() and (array := describe(tensor))]

@@ -1,4 +1,4 @@
-"""Hear of the waits that a program makes through torch: from its Python calls, and from what operators are known to do.
+"""Report the waits that a program makes through torch, in Python calls or in operators known to wait.
 
 A wait that an extension makes in C++, or that the program makes through the driver, is not seen.
 """
@@ -28,7 +28,7 @@ _BACKWARD, _COLLECTIVES = -1, -2
 
 
 class Waits(Protocol):
-    """Events go by handle. A stream of None is the host where it waits, and every stream where it is waited for."""
+    """A receiver of waits, by handle. None means the host in `event_awaited`, and every stream in `synchronized`."""
 
     def event_recorded(self, event: int, stream: int) -> None: ...
 
@@ -42,7 +42,7 @@ def current_stream() -> int:
 
 
 def _handle(stream: Any) -> int | None:
-    """None for a stream of another kind of device."""
+    """Return a stream's handle, or None for a stream of another kind of device."""
     if stream is None or isinstance(stream, torch.cuda.Stream):
         return current_stream() if stream is None else stream.cuda_stream
     names = {name: getattr(stream, name) for name in ("stream_id", "device_index", "device_type")}
@@ -50,12 +50,12 @@ def _handle(stream: Any) -> int | None:
 
 
 def _key_of(event: Any) -> int:
-    """The driver's handle, by which a graph's nodes know the event. An event gets one when it is first recorded."""
+    """Return an event's driver handle, which graph nodes also use. An event gets one when it is first recorded."""
     return getattr(event, "cuda_event", None) or getattr(event, "event_id", None) or id(event)
 
 
 def waits_for_gpu(operator: Operator, given: dict[str, Any]) -> bool:
-    """Whether an operator on the GPU makes the host wait for its stream."""
+    """Tell whether an operator on the GPU makes the host wait for its stream."""
     if not (operator.has_waiting_tag or operator.name in _MAY_WAIT):
         return False
     with private.no_torch_function():
@@ -77,7 +77,7 @@ def waits_for_gpu(operator: Operator, given: dict[str, Any]) -> bool:
 
 @contextlib.contextmanager
 def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
-    """`host_waited` hears of each call that blocks the host, apart from operators."""
+    """Report torch's stream and event calls to `waits`, and those that block the host also to `host_waited`."""
 
     def after(report: Callable[..., object], blocks: bool = False) -> Callable[..., Any]:
         def wrapper(method: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
@@ -137,15 +137,15 @@ def reporting(waits: Waits, host_waited: Callable[[], None]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def hearing_refused_waits(hear: Callable[[str, Exception], None]) -> Iterator[None]:
-    """`hear` is given the name and the error of each wait or query that raises, in any thread."""
+def reporting_refused_waits(callback: Callable[[str, Exception], None]) -> Iterator[None]:
+    """Call `callback` with the name and the error of each wait or query that raises, in any thread."""
 
     def wrapper(name: str, method: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         try:
             return method(*args, **kwargs)
         except Exception as error:
-            hear(name, error)
+            callback(name, error)
             raise
 
     hide_from_compiler(wrapper)
@@ -167,7 +167,10 @@ class ImpliedWaits:
         self._collective_streams: set[int] = set()
 
     def before_backward_operator(self) -> None:
-        """A pass is taken as one chain, since autograd makes each operator wait for those that feed it."""
+        """Order a backward operator after the last.
+
+        Autograd waits for each one's inputs, so a pass counts as a chain.
+        """
         if (stream := current_stream()) != self._backward_stream:
             self._move_backward_to(stream)
 
@@ -182,7 +185,7 @@ class ImpliedWaits:
         self._waits.event_recorded(_COLLECTIVES - stream, stream)
 
     def _backward(self, run: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        """The pass follows the caller's stream, which then waits for it."""
+        """Run a backward pass, which waits for the caller's stream and is then awaited by it."""
         __tracebackhide__ = True
         if not torch.cuda.is_initialized():
             return run(*args, **kwargs)
@@ -193,7 +196,7 @@ class ImpliedWaits:
             self.before_backward_operator()
 
     def work_awaited(self, wait: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        """A collective follows the stream that it was called on, and `wait` makes the current one follow it."""
+        """Report that `Work.wait` makes the current stream wait for the streams that collectives were called on."""
         __tracebackhide__ = True
         result = wait(*args, **kwargs)
         for stream in list(self._collective_streams):

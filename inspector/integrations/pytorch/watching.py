@@ -15,7 +15,7 @@ from ...model.compiled import RECORDED, REPLAYED
 from ...model.events import PoolValue
 from ...model.steps import COPY
 from .. import triton
-from ..events import ArrayAccess, Finished, GraphEvents, Maker, WorkEvents, wrapped
+from ..events import ArrayAccess, CaptureSource, FinishedCapture, GraphEvents, WorkEvents, wrapped
 from . import copies, graphed_callables, hooks, private
 from .collectives import watching_ranks
 from .compiler import hide_from_compiler
@@ -33,18 +33,20 @@ _SAVING = "torch.save"
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
-def _maker(mode: str, graph: object) -> Maker | None:
-    """None for a graph that the compiler makes for itself, to hold its pool or to time a kernel."""
+def _capture_source(mode: str, graph: object) -> CaptureSource | None:
+    """Return a capture's origin, or None for a graph that the compiler makes to hold its pool or time a kernel."""
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if str(frame.f_globals.get("__name__")).startswith(private.COMPILER_PACKAGE):
-            return calls.maker_in(frame, mode)
+            return calls.capture_source_in(frame, mode)
         if graphed_callables.is_making(frame):
-            return Maker("torch", mode, "make_graphed_callables", graphed=graphed_callables.callable_of(frame, graph))
-    return Maker("torch", mode)
+            return CaptureSource(
+                "torch", mode, "make_graphed_callables", graphed=graphed_callables.callable_of(frame, graph)
+            )
+    return CaptureSource("torch", mode)
 
 
 def _handles_of(graph: Any) -> tuple[int, int]:
-    """torch has the graph only with `keep_graph`, and then the executable only once it is instantiated."""
+    """Return the graph and executable handles. The first needs `keep_graph`, and the second needs instantiation."""
     handles = [0, 0]
     for at, getter in enumerate(("raw_cuda_graph", "raw_cuda_graph_exec")):
         with contextlib.suppress(RuntimeError, AttributeError):
@@ -54,15 +56,15 @@ def _handles_of(graph: Any) -> tuple[int, int]:
 
 @contextlib.contextmanager
 def watching_graphs(events: GraphEvents) -> Iterator[None]:
-    """The methods are wrapped in every release: torch's own hooks are recent, and tell of no capture that fails."""
+    """Wrap CUDAGraph's methods in every release, since torch's own hooks are recent and report no failed capture."""
     streams: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
     launch, compilers_own = torch.cuda.CUDAGraph.replay, weakref.WeakSet[Any]()
 
     def capture_begin(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
         streams[graph] = current_stream()
-        if maker := _maker(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph):
-            events.captures.began(streams[graph], maker)
+        if capture_source := _capture_source(kwargs.get("capture_error_mode", (*args[1:], "global")[0]), graph):
+            events.captures.began(streams[graph], capture_source)
         else:
             compilers_own.add(graph)
 
@@ -73,7 +75,7 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
         except BaseException as error:
             events.captures.ended(stream, error)
             raise
-        events.captures.ended(stream, Finished(graph, launch, pools_of(graph), _handles_of))
+        events.captures.ended(stream, FinishedCapture(graph, launch, pools_of(graph), _handles_of))
 
     def replay(method: Callable[..., None], graph: Any, args: Any, kwargs: Any) -> None:
         if compilers_own and graph in compilers_own:
@@ -81,7 +83,7 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
         if running.call:
             running.call.replays += 1
         events.replays.launching(graph, current_stream())
-        hooks.hear_host(events.work.tracks_host_memory)
+        hooks.hook_host_operators(events.work.tracks_host_memory)
         method(*args, **kwargs)
         return events.steps.replayed()
 
@@ -90,7 +92,7 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
         events.captures.reset(graph)
 
     hide_from_compiler(capture_begin, capture_end, replay, reset)
-    methods = {each.__name__: each for each in (capture_begin, capture_end, replay, reset)}
+    methods = {wrapper.__name__: wrapper for wrapper in (capture_begin, capture_end, replay, reset)}
     with (
         wrapped(torch.cuda.CUDAGraph, **methods),
         graphed_callables.following_calls(events),
@@ -101,7 +103,9 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
 
 @contextlib.contextmanager
 def watching_work(events: WorkEvents) -> Iterator[None]:
-    steps, stale, implied = events.steps, OUTPUTS.stale, ImpliedWaits(events)
+    steps = events.steps
+    stale = OUTPUTS.stale
+    implied = ImpliedWaits(events)
     unset = UnsetValues(events)
 
     def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> PoolValue | None:
@@ -149,7 +153,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         if on_gpu and operator.is_collective:
             implied.collective_launched()
         elif on_gpu and not operator.is_aten:
-            call = functools.partial(hooks.call_hearing_inner_operators, call, inside_custom_operator)
+            call = functools.partial(hooks.call_reporting_inner_operators, call, inside_custom_operator)
         kind = schema.launch_kind if on_gpu else None
         if kind is not None and (stale or (written and (schema.copies_into or steps.follows_copies))):
             try:
@@ -167,7 +171,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         return result
 
     def pickled(method: Callable[..., Any], tensor: Any, args: Any, kwargs: Any) -> Any:
-        """Only its storage is copied, which cannot tell which call gave the tensor."""
+        """Report pickling as a read of the tensor. Only its storage is copied, which does not identify the call."""
         if not (stale or events.at_risk[True]):
             return method(*args, **kwargs)
         try:
@@ -188,9 +192,11 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     with (
         hooks.listening(around, on_host=False),
         watching_ranks(events),
-        once_imported({private.LAUNCHER: lambda m: kernels.hearing_launches(m, around_compiled_kernel)}, events.failed),
+        once_imported(
+            {private.LAUNCHER: lambda m: kernels.intercepting_launches(m, around_compiled_kernel)}, events.failed
+        ),
         wrapped(torch.Tensor, __reduce_ex__=pickled),
-        once_imported({triton.JIT: lambda m: triton.hearing_launches(m, triton_launching)}, events.failed),
+        once_imported({triton.JIT: lambda m: triton.intercepting_launches(m, triton_launching)}, events.failed),
         reporting(events, steps.waited),
         implied.reporting(),
     ):
@@ -203,7 +209,7 @@ def _clone() -> Operator:
 
 
 def _follow(operator: Operator, given: dict[str, Any], written: set[str], events: WorkEvents) -> None:
-    """The stale outputs that an operator reads, and what it does to the tensors that are copied into graphs."""
+    """Report the stale outputs that an operator reads, and its writes to tensors that are copied into graphs."""
     with private.no_torch_function():
         if OUTPUTS.stale:
             OUTPUTS.check_operands(operator.name, operator.schema, given, written)
@@ -237,7 +243,7 @@ def _accesses(
 
 
 def _access(tensor: Any, reads: bool, writes: bool, at_risk: Sequence[AddressSet]) -> ArrayAccess | None:
-    """Every operand comes by here. Describing a tensor costs more than all the rest, so its bounds are tried first."""
+    """Return an operand's access if it is at risk. Every operand comes here, so the cheap bounds are tested first."""
     if type(tensor) not in _PLAIN and not _has_memory(tensor):
         return None
     try:

@@ -18,7 +18,7 @@ import numpy as np
 from ... import integrations
 from ...driver import memory
 from ...integrations import values
-from ...integrations.values import Step
+from ...integrations.values import PathStep
 from ...model.facts import HostContents
 from ...model.location import Location
 from ...model.roles import Role
@@ -114,8 +114,8 @@ class Items(list[ExprValue]):
 
 # UNKNOWN is a value about which nothing is known. SCALAR is one that is only known not to be an array.
 UNKNOWN, SCALAR = ExprValue(object()), ExprValue(object())
-LENGTH = Step(".__len__()", via=((len,),), role=Role.LENGTH)
-_CLASS = Step(".__class__", via=((type,),))
+LENGTH = PathStep(".__len__()", via=((len,),), role=Role.LENGTH)
+_CLASS = PathStep(".__class__", via=((type,),))
 _DEFINITIONS = (type, enum.Enum, types.BuiltinFunctionType, types.MethodDescriptorType, np.dtype, np.ufunc)
 _PLAIN_TYPES = (*PLAIN, bytes, range, slice, frozenset, HostContents)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
@@ -287,7 +287,7 @@ class ReadLog:
             self._by_id[id(value)] = read, weak_reference(value) or read.now
         return ExprValue(value, read)
 
-    def part(self, holder: ExprValue, step: Step, key: object, value: Any, flow: Flow) -> ExprValue:
+    def part(self, holder: ExprValue, step: PathStep, key: object, value: Any, flow: Flow) -> ExprValue:
         """Read what `step` leads to from `holder`, unless the code itself has put it there."""
         changed = self.stored.get((id(holder.value), None))
         if changed:
@@ -312,10 +312,10 @@ class ReadLog:
         if issubclass(kind, type):
             found = class_attribute(value, name)
             if callees.is_followed_class(value):
-                self.part(holder, Step(f".{name}", name, via=((class_attribute, name),)), name, found, flow)
+                self.part(holder, PathStep(f".{name}", name, via=((class_attribute, name),)), name, found, flow)
             return self._bound(holder, found, name, flow, is_class=True)
         if issubclass(kind, threading.local):
-            step = Step(f".{name}", name, via=((_thread_attribute, name),))
+            step = PathStep(f".{name}", name, via=((_thread_attribute, name),))
             return self.part(holder, step, name, _thread_attribute(value, name), flow)
         for library in self.libraries:
             if special := library.attribute(value, name):
@@ -327,7 +327,7 @@ class ReadLog:
         is_descriptor = class_attribute(type(inherited), "__get__") is not MISSING
         if self.kind_of(value) is ValueKind.OBJECT and (not is_descriptor or type(inherited) is types.FunctionType):
             is_quick = is_descriptor and values.has_plain_dict(value)
-            step = Step(f".{name}", name, via=((method_of if is_quick else own_or_class_attribute, name),))
+            step = PathStep(f".{name}", name, via=((method_of if is_quick else own_or_class_attribute, name),))
             found = self.part(holder, step, name, inherited, flow)
             if not is_descriptor:
                 return found
@@ -370,7 +370,7 @@ class ReadLog:
                 key += base.__len__(container)
             if not 0 <= key < base.__len__(container):
                 return UNKNOWN
-            step = Step(f"[{key}]", via=((base.__getitem__, key),))
+            step = PathStep(f"[{key}]", via=((base.__getitem__, key),))
             return self.part(holder, step, key, base.__getitem__(container, key), flow)
         if (items := self.library_items(container)) is not None and type(key) in (int, str):
             if type(key) is int and key < 0:
@@ -391,7 +391,7 @@ class ReadLog:
         return next((items for library in self.libraries if (items := library.items(value)) is not None), None)
 
     def context_value(self, variable: ExprValue, flow: Flow) -> ExprValue:
-        step = Step(".get()", via=((_context_value,),))
+        step = PathStep(".get()", via=((_context_value,),))
         return optional(self.part(variable, step, "get", _context_value(variable.value), flow))
 
     def length(self, holder: ExprValue, flow: Flow) -> ExprValue | None:
@@ -480,7 +480,7 @@ class ReadLog:
                         found.read.is_loose = True
                     yield found
 
-    def library_parts(self, value: object) -> Iterator[tuple[Step, object]] | None:
+    def library_parts(self, value: object) -> Iterator[tuple[PathStep, object]] | None:
         return next((parts for library in self.libraries if (parts := library.parts(value)) is not None), None)
 
 
@@ -488,7 +488,7 @@ def _contents(value: object) -> object:
     return small_contents(describe(value))
 
 
-CONTENTS = Step("[...]", via=((_contents,),), role=Role.CONTENTS)
+CONTENTS = PathStep("[...]", via=((_contents,),), role=Role.CONTENTS)
 
 
 def tested(found: ExprValue) -> ExprValue:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ...integrations.values import Step
+from ...integrations.values import PathStep
 from ...model.roles import Role
 from .. import bytecode
 from ..files import is_users_file
@@ -132,7 +132,7 @@ class FunctionNames:
             return log.located(value, flow)
         index = self.code.co_freevars.index(name)
         via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-        return log.part(self.function, Step(f".<{name}>", via=via, role=Role.CLOSURE), name, value, flow)
+        return log.part(self.function, PathStep(f".<{name}>", via=via, role=Role.CLOSURE), name, value, flow)
 
 
 class FrameNames(FunctionNames):

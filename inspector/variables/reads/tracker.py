@@ -16,7 +16,7 @@ from typing import Any
 
 from ... import integrations
 from ...integrations import values
-from ...integrations.values import Step
+from ...integrations.values import PathStep
 from ...interrupts import raise_if_from_signal_handler
 from ..files import is_followed_file
 from ..paths import Path
@@ -458,7 +458,7 @@ def _loop_targets(node: ast.stmt) -> dict[str, ExprValue]:
     return {name.id: UNKNOWN for name in names if isinstance(name, ast.Name)}
 
 
-def _step_to(holder: Any, store: Store) -> Step | None:
+def _step_to(holder: Any, store: Store) -> PathStep | None:
     if store.key is None:
         return None
     if store.is_attribute:
@@ -467,4 +467,4 @@ def _step_to(holder: Any, store: Store) -> Step | None:
     if issubclass(type(holder), dict):
         return key_step(store.key, len(holder))
     base = sequence_base(type(holder))
-    return Step(f"[{store.key}]", via=((base.__getitem__, store.key),)) if base and type(store.key) is int else None
+    return PathStep(f"[{store.key}]", via=((base.__getitem__, store.key),)) if base and type(store.key) is int else None

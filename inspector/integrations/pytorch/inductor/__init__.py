@@ -1,4 +1,4 @@
-"""torch.compile: its calls, its tree of recordings, the outputs that it hands out, and the code that it generates.
+"""Follow torch.compile's calls, CUDA graph trees, outputs and generated code. Start with `calls.py`.
 
-Nothing here imports the compiler, which takes seconds. Each hook goes in when the program has imported its module.
+Nothing here imports the compiler, which takes seconds. Each hook is installed when the program imports its module.
 """

@@ -11,26 +11,26 @@ from typing import Any
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ....model.compiled import RECORDED, REPLAYED, CompiledFunction, Piece, Reason, ReasonKind, Run
-from ...events import CompilerEvents, Maker, wrapped
+from ...events import CaptureSource, CompilerEvents, wrapped
 from .. import private
 from . import skips
 from .callers import Callers
 from .generated import GeneratedCode
 from .hooking import Hook, once_imported, safely
 from .outputs import OUTPUTS
-from .trees import Call, Trees, running
+from .trees import RunningCall, Trees, running
 
 
 @dataclasses.dataclass
 class _Compilation:
-    """What was known only when a graph was compiled, or loaded from the cache."""
+    """The facts that are available only while a graph is compiled or loaded from the cache."""
 
     asked: bool
     messages: list[str]
-    # The reasons for which the scheduler split it, unless it came from the cache; and the settings that split.
+    # The scheduler's reasons for partitioning (none after a cache hit), and the settings that cause partitions.
     splits: list[str]
     settings: list[str]
-    # It is shared by a forward pass and its backward pass.
+    # An object that a forward pass shares with its backward pass.
     pair: object
 
 
@@ -44,8 +44,8 @@ class _Compiled:
     skip: Reason | None
 
 
-class _Heard(threading.local):
-    """Since this thread's last compilation ended."""
+class _CompilerLog(threading.local):
+    """The skip messages and partition reasons logged since this thread's last compilation ended."""
 
     def __init__(self) -> None:
         self.messages: list[str] = []
@@ -57,14 +57,14 @@ _compilations, _compiled, _forwards = (WeakIdKeyDictionary() for _ in range(3))
 
 @contextlib.contextmanager
 def watching_compiler(events: CompilerEvents) -> Iterator[None]:
-    calls = _Calls(events)
+    calls = _CompilerHooks(events)
     trees = Trees(events, calls.callers, calls.around)
     hooks: dict[str, Hook] = {
         private.COMPILED_GRAPHS: lambda m: wrapped(m.CompiledFxGraph, __call__=calls.call, post_compile=calls.compiled),
-        private.SCHEDULER: calls.hearing_splits,
+        private.SCHEDULER: calls.logging_splits,
         private.TREES: trees.hooks,
     }
-    hearing = dict.fromkeys(private.SKIP_LOGGERS, calls.hearing_skips)
+    hearing = dict.fromkeys(private.SKIP_LOGGERS, calls.logging_skips)
     with (
         once_imported(hooks, events.failed),
         once_imported(hearing, events.failed),
@@ -73,50 +73,52 @@ def watching_compiler(events: CompilerEvents) -> Iterator[None]:
         yield
 
 
-def maker_in(frame: types.FrameType, mode: str) -> Maker | None:
-    """`frame` is Inductor's innermost, and is beginning a capture. None if that graph is not for the user's code."""
+def capture_source_in(frame: types.FrameType, mode: str) -> CaptureSource | None:
+    """Describe the capture that Inductor's innermost `frame` begins, or return None if it is not of the user's code."""
     module = frame.f_globals["__name__"]
     if module.startswith(private.GENERATED_MODULES):
         # Generated code captures nothing itself. It has called a partition wrapper or an operator of the user's.
-        return Maker("torch", mode)
+        return CaptureSource("torch", mode)
     if frame.f_code.co_qualname == private.POOL_HOLDER or private.TUNERS in module:
         return None
     if call := running.call:
         call.has_captured = True
     function = call.function if call and call.outcome == RECORDED else None
-    return Maker("torch", mode, "torch.compile", checks_memory=True, compiled=function)
+    return CaptureSource("torch", mode, "torch.compile", checks_memory=True, compiled=function)
 
 
-class _Calls:
+class _CompilerHooks:
+    """The hooks around Inductor's compilations and compiled calls."""
+
     def __init__(self, events: CompilerEvents) -> None:
-        self._events, self.callers, self._heard = events, Callers(events), _Heard()
+        self._events, self.callers, self._log = events, Callers(events), _CompilerLog()
         self._safely = functools.partial(safely, events.failed)
 
-    def hearing_skips(self, module: Any) -> contextlib.AbstractContextManager[Any]:
-        def hear(log: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
+    def logging_skips(self, module: Any) -> contextlib.AbstractContextManager[Any]:
+        def callback(log: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
             self._safely(self._skipped, module.__name__, *args, *kwargs.values())
             log(*args, **kwargs)
 
-        return wrapped(module, **{private.LOG_SKIP: hear} if hasattr(module, private.LOG_SKIP) else {})
+        return wrapped(module, **{private.LOG_SKIP: callback} if hasattr(module, private.LOG_SKIP) else {})
 
     def _skipped(self, module: str, message: str) -> None:
         if module == private.PLAIN_BACKEND:
-            # Its calls then pass through nothing that can be hooked.
+            # Calls of this backend then pass through nothing that can be hooked.
             function = CompiledFunction("a compiled function", place := self.callers.place())
             self._events.compiled_call(
                 function, place, [Run.without_graph(skips.reason_in(message, function.file))], ()
             )
         else:
-            (running.call.messages if running.call else self._heard.messages).append(message)
+            (running.call.messages if running.call else self._log.messages).append(message)
 
-    def hearing_splits(self, module: Any) -> contextlib.AbstractContextManager[Any]:
-        def hear(decide: Callable[..., object], _: object, args: Any, kwargs: Any) -> object:
-            if type(reason := decide(*args, **kwargs)) is str and reason not in self._heard.splits:
-                self._heard.splits.append(reason)
+    def logging_splits(self, module: Any) -> contextlib.AbstractContextManager[Any]:
+        def callback(decide: Callable[..., object], _: object, args: Any, kwargs: Any) -> object:
+            if type(reason := decide(*args, **kwargs)) is str and reason not in self._log.splits:
+                self._log.splits.append(reason)
             return reason
 
         return wrapped(
-            module.Scheduler, **{"should_partition": hear} if hasattr(module.Scheduler, "should_partition") else {}
+            module.Scheduler, **{"should_partition": callback} if hasattr(module.Scheduler, "should_partition") else {}
         )
 
     def compiled(self, post_compile: Callable[..., Any], graph: Any, args: Any, kwargs: Any) -> Any:
@@ -127,11 +129,12 @@ class _Calls:
             self._safely(self._note_compilation, graph, (*args, *kwargs.values())[-1])
 
     def _note_compilation(self, graph: Any, options: Any) -> None:
-        heard, self._heard.messages, self._heard.splits = dict(vars(self._heard)), [], []
-        asked = private.compiler_setting("triton.cudagraphs") or graph.cudagraph_info or heard["messages"]
-        settings = [each for each in private.SPLITTING_SETTINGS if private.compiler_setting(each)]
+        messages, splits = self._log.messages, self._log.splits
+        self._log.messages, self._log.splits = [], []
+        asked = private.compiler_setting("triton.cudagraphs") or graph.cudagraph_info or messages
+        settings = [setting for setting in private.SPLITTING_SETTINGS if private.compiler_setting(setting)]
         pair = options.get("boxed_forward_device_index")
-        _compilations[graph] = _Compilation(bool(asked), heard["messages"], heard["splits"], settings, pair)
+        _compilations[graph] = _Compilation(bool(asked), messages, splits, settings, pair)
 
     def call(self, method: Callable[..., Any], graph: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -153,10 +156,11 @@ class _Calls:
         return ids
 
     def around(self, compiled: _Compiled | None, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """`compiled` is None for backend="cudagraphs", which has a tree and no generated code."""
+        """Run and report one call. `compiled` is None for backend="cudagraphs", which generates no code."""
         __tracebackhide__ = True
-        outer, function = running.call, compiled.function if compiled else self._safely(self.callers.function)
-        running.call = call = Call(function, self._safely(self.callers.place))
+        outer = running.call
+        function = compiled.function if compiled else self._safely(self.callers.function)
+        running.call = call = RunningCall(function, self._safely(self.callers.place))
         try:
             result = method(*args, **kwargs)
         finally:
@@ -164,8 +168,8 @@ class _Calls:
         self._safely(self._report, call, compiled or _Compiled(function, 0, (), None))
         return result
 
-    def _report(self, call: Call, compiled: _Compiled) -> None:
-        graphs = sum(not each.reasons for each in compiled.pieces) if compiled.pieces else 1
+    def _report(self, call: RunningCall, compiled: _Compiled) -> None:
+        graphs = sum(not piece.reasons for piece in compiled.pieces) if compiled.pieces else 1
         runs = call.runs
         if not runs and call.replays:
             # With cudagraph_trees off, there is one plain graph.
@@ -174,11 +178,11 @@ class _Calls:
             runs = [Run.without_graph(compiled.skip)]
         elif len(runs) < graphs and compiled.launches:
             has_sizes = private.compiler_setting("triton.cudagraph_capture_sizes") is not None
-            runs = [*runs, Run.without_graph(skips.chosen("cudagraph_capture_sizes") if has_sizes else _NO_WORD)]
+            runs = [*runs, Run.without_graph(skips.chosen("cudagraph_capture_sizes") if has_sizes else _UNEXPLAINED)]
         self._events.compiled_call(call.function, call.place, runs, compiled.pieces, compiled.launches)
 
     def _about(self, graph: Any) -> _Compiled | None:
-        """None unless it asked for graphs."""
+        """Return the cached description of a compiled graph, or None unless it asked for CUDA graphs."""
         if graph not in _compiled:
             # If this fails, it is not tried again at each call.
             _compiled[graph] = None
@@ -200,7 +204,7 @@ class _Calls:
         return function
 
 
-_NO_WORD = Reason(ReasonKind.UNKNOWN, "nothing")
+_UNEXPLAINED = Reason(ReasonKind.UNKNOWN, "nothing")
 
 
 def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation) -> _Compiled:
@@ -210,7 +214,7 @@ def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation)
         return _Compiled(function, 0, (), Reason(ReasonKind.CPU_WORK, is_harmless=True))
     refusals = graph.cudagraph_info.cudagraph_fail_reasons if graph.cudagraph_info else ()
     messages = list(filter(None, (graph.disabled_cudagraphs_reason, *refusals)))
-    if not graph.cudagraph_info or any("bisector" in each for each in compilation.messages):
+    if not graph.cudagraph_info or any("bisector" in message for message in compilation.messages):
         messages += compilation.messages
     if messages:
         return _Compiled(function, code.launches, (), skips.reason_in(messages[0], own_file))
@@ -218,13 +222,14 @@ def _describe(graph: Any, function: CompiledFunction, compilation: _Compilation)
         # torch leaves out the backward pass of a forward pass that it left out, and that one has the finding.
         reason = Reason(ReasonKind.FORWARD_SKIPPED, is_harmless=True)
         return _Compiled(function, code.launches, (), reason)
-    chosen = [skips.chosen(each.rpartition(".")[2]) for each in compilation.settings]
-    pieces = code.pieces(next(iter([*chosen, *map(skips.unknown, compilation.splits)]), _NO_WORD))
+    chosen = [skips.chosen(setting.rpartition(".")[2]) for setting in compilation.settings]
+    explanations = [*chosen, *map(skips.unknown, compilation.splits)]
+    pieces = code.pieces(explanations[0] if explanations else _UNEXPLAINED)
     return _Compiled(function, code.launches, _judged(pieces, chosen), None)
 
 
 def _judged(pieces: tuple[Piece, ...], chosen: list[Reason]) -> tuple[Piece, ...]:
-    """Copies and work on the CPU cost no launch if they only come before or after the graphs."""
+    """Mark the harmless reasons: copies and CPU work cost no launch if they come before or after all graphs."""
 
     def judged(reason: Reason, piece: Piece, at: int) -> Reason:
         if chosen and reason.kind is ReasonKind.UNCAPTURABLE:
@@ -236,6 +241,6 @@ def _judged(pieces: tuple[Piece, ...], chosen: list[Reason]) -> tuple[Piece, ...
         return dataclasses.replace(reason, is_harmless=is_harmless)
 
     return tuple(
-        Piece(piece.launches, tuple(judged(each, piece, at) for each in piece.reasons))
+        Piece(piece.launches, tuple(judged(reason, piece, at) for reason in piece.reasons))
         for at, piece in enumerate(pieces)
     )

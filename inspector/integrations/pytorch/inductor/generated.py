@@ -1,4 +1,4 @@
-"""The Python file that Inductor generates for a compiled graph: whose lines its statements are, and how it is split.
+"""Parse the Python file that Inductor generates, for the user's line of each launch and for the partitions.
 
 The file is all that a hit in the compile cache brings back, so a cold and a warm cache give the same answers.
 """
@@ -13,19 +13,19 @@ import torch
 
 from ....model.compiled import Piece, Reason, ReasonKind
 from ....model.location import Location
-from .sources import only_line_with, place_in, todays_place
+from .sources import locate_frame, only_line_with, place_in
 
-# In the printed FX graph.
+# Patterns in the printed FX graph.
 _ORIGIN = re.compile(r"File: (?P<file>.+):(?P<line>\d+) in (?P<function>\S+), code: (?P<text>.*)")
 _NODE = re.compile(r'\s+(\w+)(?:: "(.*?)")? = ([\w.]+)\((.*)')
-# In the file: above a kernel's definition, and above a launch.
+# Patterns in the generated file, above a kernel's definition and above a launch.
 _KERNEL = re.compile(r"# Graph fragment:\n((?:#.*\n)+)(\w+) = async_compile")
 _FRAGMENT_NODE = re.compile(r"%(\w+) : .*call_function")
 _SOURCE_NODES = re.compile(r"# Topologically Sorted Source Nodes: \[(.*?)\], Original ATen: \[(.*?)\]")
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
-class _Node(NamedTuple):
+class _FxNode(NamedTuple):
     name: str
     is_on_cpu: bool
     operator: str
@@ -34,7 +34,7 @@ class _Node(NamedTuple):
 
 
 class GeneratedCode:
-    """`graph` is a CompiledFxGraph, which is not kept. `own_file` is that of the function that it was compiled from."""
+    """The generated file of a CompiledFxGraph, which is not kept. `own_file` has the user's compiled function."""
 
     def __init__(self, graph: Any, own_file: str | None, defined_at: Location | None = None) -> None:
         self._defined_at = defined_at
@@ -44,25 +44,25 @@ class GeneratedCode:
         self._uses_cpu = "cpu" in graph.device_types
 
     @functools.cached_property
-    def _nodes(self) -> dict[str, _Node]:
+    def _nodes(self) -> dict[str, _FxNode]:
         nodes, place = {}, None
         for text in self._printed.splitlines():
             if text.lstrip().startswith("#"):
                 origin = _ORIGIN.search(text)
-                place = todays_place(**origin.groupdict(), own_file=self._own_file) if origin else None
+                place = locate_frame(**origin.groupdict(), own_file=self._own_file) if origin else None
             elif node := _NODE.match(text):
                 name, kind, operator, rest = node.groups("")
                 operands = set(re.findall(r"\w+", rest.partition(";")[0]))
-                nodes[name] = _Node(name, kind.endswith("cpu"), operator, operands, place)
+                nodes[name] = _FxNode(name, kind.endswith("cpu"), operator, operands, place)
         return nodes
 
     @functools.cached_property
     def _functions(self) -> dict[str, list[ast.Call]]:
-        """The calls in `call` and in each partition, in order."""
-        definitions = (each for each in ast.walk(ast.parse(self._source)) if isinstance(each, ast.FunctionDef))
+        """Return the calls in each generated function, such as `call` and the partitions, in line order."""
+        definitions = (node for node in ast.walk(ast.parse(self._source)) if isinstance(node, ast.FunctionDef))
         return {
             function.name: sorted(
-                (each for each in ast.walk(function) if isinstance(each, ast.Call)), key=lambda each: each.lineno
+                (node for node in ast.walk(function) if isinstance(node, ast.Call)), key=lambda node: node.lineno
             )
             for function in definitions
         }
@@ -72,13 +72,18 @@ class GeneratedCode:
         return {call.lineno: call for calls in self._functions.values() for call in calls if _is_launch(call)}
 
     @functools.cached_property
-    def _transfers(self) -> dict[ast.Call, _Node]:
-        """The scheduler reorders them, but their buffers are numbered in the order of the FX graph."""
-        calls = sorted(filter(_is_transfer, self._launches.values()), key=lambda c: (len(n := ast.unparse(c.func)), n))
-        nodes = [each for each in self._nodes.values() if ".device_put." in each.operator]
+    def _transfers(self) -> dict[ast.Call, _FxNode]:
+        """Match copies between devices to FX nodes. The scheduler reorders them, but their buffers keep FX order."""
+
+        def buffer_order(call: ast.Call) -> tuple[int, str]:
+            callee = ast.unparse(call.func)
+            return len(callee), callee
+
+        calls = sorted(filter(_is_transfer, self._launches.values()), key=buffer_order)
+        nodes = [node for node in self._nodes.values() if ".device_put." in node.operator]
         # The cache may serve another program's lines, so a lone copy goes by the function's own line for it.
         for is_on_cpu, method in ((True, ".cpu("), (False, ".cuda(")):
-            alike = [at for at, each in enumerate(nodes) if each.is_on_cpu == is_on_cpu]
+            alike = [at for at, node in enumerate(nodes) if node.is_on_cpu == is_on_cpu]
             if len(alike) == 1 and (place := only_line_with(method, self._defined_at)):
                 nodes[alike[0]] = nodes[alike[0]]._replace(place=place)
         return dict(zip(calls, nodes, strict=True)) if len(calls) == len(nodes) else {}
@@ -92,47 +97,47 @@ class GeneratedCode:
         return self._source.split("\n")
 
     def place_of(self, line: int) -> Location | None:
-        """The user's line for the launch on that line of the file. Of those that were fused, it is the last."""
+        """Return the user's line for the launch on a generated line. A fused kernel gets its last operator's."""
         if (call := self._launches.get(line)) is None:
             return None
-        if place := next((each.place for each in reversed(self._nodes_of(call)) if each.place), None):
+        if place := next((node.place for node in reversed(self._nodes_of(call)) if node.place), None):
             return place
         # An entry is for the code above its line.
-        following = min((each for each in self._stacks if each > line), default=None)
+        following = min((number for number in self._stacks if number > line), default=None)
         return place_in(self._stacks[following], self._own_file) if following and call in self._outside else None
 
-    def _nodes_of(self, call: ast.Call) -> list[_Node]:
-        """Empty where they cannot be told for sure."""
+    def _nodes_of(self, call: ast.Call) -> list[_FxNode]:
+        """Return the FX nodes behind a call, or nothing if they are uncertain."""
         callee = ast.unparse(call.func)
         if call in self._transfers:
             return [self._transfers[call]]
         if (names := self._kernels.get(callee.removesuffix(".run"))) is not None:
             # One kernel serves all the layers that are alike, and is described only for the first.
-            fused = [self._nodes[each] for each in names if each in self._nodes]
+            fused = [self._nodes[name] for name in names if name in self._nodes]
             return fused if self._comment_above(call.lineno) == self._comment_of(callee) else self._like(fused, call)
         word = callee.removesuffix(".default").rpartition(".")[2]
-        alike = [each for each in self._nodes.values() if word in each.operator.split(".")]
-        return alike if len({each.place for each in alike}) == 1 else self._using_inputs_of(call, alike)
+        alike = [node for node in self._nodes.values() if word in node.operator.split(".")]
+        return alike if len({node.place for node in alike}) == 1 else self._using_inputs_of(call, alike)
 
-    def _like(self, fused: list[_Node], call: ast.Call) -> list[_Node]:
-        alike = [each for each in self._nodes.values() if fused and each.operator == fused[-1].operator]
-        if len({each.place for each in alike}) == 1:
+    def _like(self, fused: list[_FxNode], call: ast.Call) -> list[_FxNode]:
+        alike = [node for node in self._nodes.values() if fused and node.operator == fused[-1].operator]
+        if len({node.place for node in alike}) == 1:
             return alike
-        return self._using_inputs_of(call, [each for each in self._nodes.values() if each.place])
+        return self._using_inputs_of(call, [node for node in self._nodes.values() if node.place])
 
-    def _using_inputs_of(self, call: ast.Call, nodes: list[_Node]) -> list[_Node]:
-        """The graph's inputs have the same names in the file, and a weight is mostly used on one line."""
-        inputs = {each.id for each in ast.walk(call) if isinstance(each, ast.Name)} - self._nodes.keys()
-        views = {each.name for each in self._nodes.values() if each.operands & inputs and ".permute." in each.operator}
-        users = [each for each in nodes if each.operands & (inputs | views)]
-        for candidates in ([each for each in users if each.operands & views], users):
-            if len({each.place for each in candidates}) == 1:
+    def _using_inputs_of(self, call: ast.Call, nodes: list[_FxNode]) -> list[_FxNode]:
+        """Pick the nodes that use the call's inputs, which keep their names. A weight is mostly used on one line."""
+        inputs = {node.id for node in ast.walk(call) if isinstance(node, ast.Name)} - self._nodes.keys()
+        views = {node.name for node in self._nodes.values() if node.operands & inputs and ".permute." in node.operator}
+        users = [node for node in nodes if node.operands & (inputs | views)]
+        for candidates in ([node for node in users if node.operands & views], users):
+            if len({node.place for node in candidates}) == 1:
                 return candidates
         return []
 
     def _comment_above(self, line: int) -> str | None:
         comments = (_SOURCE_NODES.search(text) for text in reversed(self._lines[max(line - 4, 0) : line]))
-        return next((each[0] for each in comments if each), None)
+        return next((comment[0] for comment in comments if comment), None)
 
     def _comment_of(self, callee: str) -> str | None:
         definition = self._source.find(f"\n{callee.removesuffix('.run')} = async_compile")
@@ -141,34 +146,42 @@ class GeneratedCode:
 
     @property
     def launches(self) -> int:
-        return sum(not _is_on_cpu(each) for each in self._launches.values())
+        return sum(not _is_on_cpu(call) for call in self._launches.values())
 
     @property
     def _outside(self) -> list[ast.Call]:
         return self._functions.get("call", [])
 
     def pieces(self, otherwise: Reason) -> tuple[Piece, ...]:
-        """Empty unless something runs outside its graphs. `otherwise` explains a stretch that nothing else does."""
+        """Return the partitions and the stretches between them, or nothing if all runs in graphs.
+
+        `otherwise` is the reason for a stretch that nothing else explains.
+        """
+        if not self._is_split:
+            return ()
         found: list[Piece] = []
         stretch: list[ast.Call] = []
-        for call in (*self._outside, None) if self._is_split else ():
+        for call in (*self._outside, None):
             number = _partition_of(call) if call else None
             if call and number is None:
-                stretch += [call] * _is_launch(call)
+                if _is_launch(call):
+                    stretch.append(call)
                 continue
             if stretch:
-                # One of each kind, and if possible one that has a line.
-                ranked = sorted(self._reasons(stretch), key=lambda each: each.place is None)
-                reasons = tuple({(each.kind, each.subject): each for each in reversed(ranked)}.values()) or (otherwise,)
-                found.append(Piece(sum(not _is_on_cpu(each) and not _is_transfer(each) for each in stretch), reasons))
+                # Keep one reason of each kind, preferring one that has a line.
+                ranked = sorted(self._reasons(stretch), key=lambda reason: reason.place is None)
+                reasons = tuple({(reason.kind, reason.subject): reason for reason in reversed(ranked)}.values()) or (
+                    otherwise,
+                )
+                found.append(Piece(sum(not _is_on_cpu(call) and not _is_transfer(call) for call in stretch), reasons))
             if number is not None:
                 found.append(Piece(sum(map(_is_launch, self._functions.get(f"partition_{number}", ())))))
             stretch = []
-        return tuple(found) if any(each.reasons for each in found) else ()
+        return tuple(found) if any(piece.reasons for piece in found) else ()
 
     def _reasons(self, stretch: list[ast.Call]) -> Iterator[Reason]:
-        on_cpu = [each for each in stretch if _is_on_cpu(each) or any(n.is_on_cpu for n in self._nodes_of(each))]
-        first = next((self._transfers[each] for each in stretch if each in self._transfers), None)
+        on_cpu = [call for call in stretch if _is_on_cpu(call) or any(n.is_on_cpu for n in self._nodes_of(call))]
+        first = next((self._transfers[call] for call in stretch if call in self._transfers), None)
         moved, moved_at = (_what_is_moved(first), first.place) if first else ("", None)
         for call in stretch:
             callee, place = ast.unparse(call.func), self.place_of(call.lineno)
@@ -186,8 +199,8 @@ class GeneratedCode:
                 yield reason
 
 
-def _what_is_moved(transfer: _Node) -> str:
-    """In the words of the user's line, if that has only one such call."""
+def _what_is_moved(transfer: _FxNode) -> str:
+    """Describe a copy by the name on the user's line, if that line has only one such call."""
     methods = "cpu|to" if transfer.is_on_cpu else "cuda|to"
     text = transfer.place.quoted.text if transfer.place else ""
     names = set(re.findall(rf"(?<![\w.)\]])([A-Za-z_][\w.]*)\.(?:{methods})\(", text))
@@ -221,5 +234,5 @@ def _is_on_cpu(call: ast.Call) -> bool:
 
 
 def _is_transfer(call: ast.Call) -> bool:
-    """Inductor copies within a device by a kernel of its own."""
+    """Tell whether a call copies between devices. Within a device, Inductor copies with its own kernel."""
     return isinstance(call.func, ast.Attribute) and call.func.attr == "copy_"

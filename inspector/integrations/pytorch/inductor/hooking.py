@@ -1,4 +1,4 @@
-"""Putting hooks into modules that may be imported at any time, or never."""
+"""Install hooks in modules that may be imported at any time, or never."""
 
 import contextlib
 import functools
@@ -15,7 +15,7 @@ Hook = Callable[[Any], contextlib.AbstractContextManager[Any]]
 
 @contextlib.contextmanager
 def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], object]) -> Iterator[None]:
-    """Each hook is given its module, unless that lacks a name which we use."""
+    """Call each hook with its module once that is imported, unless the module lacks a private name that we use."""
     stack, is_on = contextlib.ExitStack(), True
 
     def put_in(hook: Hook, module: Any) -> None:
@@ -37,7 +37,7 @@ def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], objec
 
 
 def safely(failed: Callable[[Exception], object], step: Callable[..., Any], *args: Any) -> Any:
-    """No failure of ours may reach the program."""
+    """Call `step`, and pass any error to `failed`, so that it never reaches the program."""
     try:
         with private.no_torch_function():
             return step(*args)

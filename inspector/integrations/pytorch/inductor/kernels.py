@@ -1,4 +1,4 @@
-"""Inductor's own launches and allocations, which pass by torch's dispatcher."""
+"""Intercept Inductor's own launches and allocations, which bypass torch's dispatcher."""
 
 import contextlib
 import functools
@@ -15,18 +15,18 @@ from .. import private
 from .generated import GeneratedCode
 from .trees import running
 
-# Is given the launch to make, Inductor's object for the kernel, and its arguments.
+# A wrapper takes the launch to make, Inductor's object for the kernel, and the kernel's arguments.
 Around = Callable[[Callable[[], Any], Any, tuple[Any, ...]], Any]
 
 
 def outputs_of(tuner: Any, arguments: tuple[Any, ...]) -> list[Any]:
-    """Inductor names the pointers that its own kernels write. The kernel's signature is noted on the way."""
+    """Return the arguments that an Inductor kernel writes, by their names, and record the kernel's signature."""
     signature = (getattr(tuner, "triton_meta", None) or {}).get("signature", {})
     note_signature(tuner.fn.__name__, signature)
     return [value for name, value in zip(signature, arguments, strict=False) if re.fullmatch(r"(in_)?out_ptr\d+", name)]
 
 
-def hearing_launches(module: Any, around: Around) -> contextlib.AbstractContextManager[Any]:
+def intercepting_launches(module: Any, around: Around) -> contextlib.AbstractContextManager[Any]:
     def launch(run: Callable[..., Any], tuner: Any, args: Any, kwargs: Any) -> Any:
         __tracebackhide__ = True
         return around(lambda: run(*args, **kwargs), tuner, args)
@@ -36,18 +36,18 @@ def hearing_launches(module: Any, around: Around) -> contextlib.AbstractContextM
 
 @contextlib.contextmanager
 def observing_generated_code(around_launch: Around, on_allocation: Callable[[Any], None]) -> Iterator[None]:
-    """For one capture. Code that is compiled during it cannot be captured, so what has been loaded is all."""
+    """Hook the loaded generated code for one capture. Code compiled during a capture cannot be captured anyway."""
 
     launcher = sys.modules.get(private.LAUNCHER)
     with contextlib.ExitStack() as stack:
         if launcher and not private.missing_from_compiler(launcher):
-            stack.enter_context(hearing_launches(launcher, around_launch))
-            stack.enter_context(hearing_allocations(on_allocation))
+            stack.enter_context(intercepting_launches(launcher, around_launch))
+            stack.enter_context(reporting_allocations(on_allocation))
         yield
 
 
 @contextlib.contextmanager
-def hearing_allocations(on_allocation: Callable[[Any], None]) -> Iterator[None]:
+def reporting_allocations(on_allocation: Callable[[Any], None]) -> Iterator[None]:
     """Report each tensor that the generated code loaded so far allocates."""
 
     def allocate(inner: Callable[..., Any], *args: Any) -> Any:
@@ -65,7 +65,7 @@ def hearing_allocations(on_allocation: Callable[[Any], None]) -> Iterator[None]:
 
 
 def note_running_code(found: dict[str, Callable[[int], Location | None]]) -> None:
-    """Adds the generated file that is running, with what gives the user's place for a line of it."""
+    """Add the running generated file to `found`, with a function from its lines to the user's."""
     file, graph, own_file = None, None, running.call.function.file if running.call else None
     for frame, _ in traceback.walk_stack(sys._getframe(1)):
         if file is None and private.ALLOCATOR in frame.f_globals:

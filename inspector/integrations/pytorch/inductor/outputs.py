@@ -1,4 +1,4 @@
-"""The tensors that compiled graphs handed out in earlier steps, and which call has overwritten each since.
+"""Track the outputs of compiled graphs from earlier steps, and the call that overwrote each.
 
 A replay returns the very same tensor objects each time. While the program still holds one from the last step, nothing
 could tell the old name from the new, so the call returns another object over the same memory.
@@ -23,7 +23,7 @@ from .callers import Callers
 
 @dataclasses.dataclass(eq=False)
 class _Output:
-    """`reference` is only there for its callback, which forgets the tensor when it dies."""
+    """A tracked output. `reference` exists only for its callback, which forgets the tensor when it dies."""
 
     reference: weakref.ref[Any]
     range: AddressRange
@@ -32,31 +32,31 @@ class _Output:
     torch_raises: bool = False
 
 
-class _Node:
-    """A warm-up or a recording, and what its latest run handed out."""
+class _TreeNode:
+    """A warm-up or a recording in torch's tree, with the outputs of its latest run."""
 
     def __init__(self, site: CallSite) -> None:
         self.site, self.writes = site, AddressSet()
-        # By id, the tensors that torch does not keep for the next run. By index, those that it keeps and are stale.
+        # `handed_out` has the tensors that torch does not cache, by id. `stale` has the indices of stale cached ones.
         self.handed_out: dict[int, _Output] = {}
         self.stale: set[int] = set()
-        # By index, how many of an output's users are torch's own, and so need no stamp.
+        # For each output index, the number of the storage's users that are torch's own and need no stamp.
         self.own_users: dict[int, int] = {}
         self.backward_passes = 0
 
 
 class Outputs:
-    """A step ends when torch starts again at a root of its tree, and from then on any graph may use that memory."""
+    """The tracker of outputs. A step ends when torch restarts at a root of its tree; any graph may then reuse them."""
 
     def __init__(self) -> None:
-        # By the id of a tensor from a step that has ended; and those of them that nothing has overwritten yet.
+        # The outputs of finished steps, by tensor id. `_intact` has those that nothing has overwritten yet.
         self.stale: dict[int, _Output] = {}
         self._intact: dict[int, _Output] = {}
-        # By a storage's id, the ids of the tensors on it that are followed.
+        # The ids of the tracked tensors on each storage, by the storage's id.
         self._stamped: dict[int, set[int]] = {}
-        # By a gradient's address, its parameter.
+        # The parameter of each gradient, by the gradient's address.
         self._leaves: dict[int, Callable[[], Any]] = {}
-        self._nodes: weakref.WeakKeyDictionary[Any, _Node] = weakref.WeakKeyDictionary()
+        self._nodes: weakref.WeakKeyDictionary[Any, _TreeNode] = weakref.WeakKeyDictionary()
         self._latest: weakref.WeakKeyDictionary[Any, weakref.ref[Any]] = weakref.WeakKeyDictionary()
         self._backward_passes = 0
 
@@ -66,15 +66,17 @@ class Outputs:
         try:
             yield
         finally:
-            for each in (self.stale, self._intact, self._stamped, self._leaves, self._nodes, self._latest):
-                each.clear()
+            for table in (self.stale, self._intact, self._stamped, self._leaves, self._nodes, self._latest):
+                table.clear()
 
     def _forget(self, key: int) -> None:
-        for each in (self.stale, self._intact):
-            each.pop(key, None)
+        for table in (self.stale, self._intact):
+            table.pop(key, None)
 
-    def _track(self, tensor: Any, span: AddressRange, node: _Node) -> _Output:
-        (stamped := self._stamped.setdefault(storage := private.storage_id_of(tensor), set())).add(id(tensor))
+    def _track(self, tensor: Any, span: AddressRange, node: _TreeNode) -> _Output:
+        storage = private.storage_id_of(tensor)
+        stamped = self._stamped.setdefault(storage, set())
+        stamped.add(id(tensor))
 
         def forget(_: object, key: int = id(tensor), handed_out: dict[int, _Output] = node.handed_out) -> None:
             stamped.discard(key)
@@ -86,16 +88,17 @@ class Outputs:
         return _Output(weakref.ref(tensor, forget), span, node.site)
 
     def step_ended(self, manager: Any) -> None:
-        if last := self._latest.pop(manager, type(None))():
+        reference = self._latest.pop(manager, None)
+        if reference and (last := reference()):
             self._expire(last)
 
-    def _expire(self, last: Any) -> dict[int, _Node]:
-        """Returns the node of each output that is still alive, by the id of its storage."""
-        storages: dict[int, _Node] = {}
+    def _expire(self, last: Any) -> dict[int, _TreeNode]:
+        """Mark the outputs on the path to `last` as stale. Return the node of each live one, by storage id."""
+        storages: dict[int, _TreeNode] = {}
         for node in private.path_to(last):
             if (known := self._nodes.get(node)) is None:
                 continue
-            alive = [at for at, each in enumerate(node.outputs_weakrefs) if each is not None and each()]
+            alive = [at for at, reference in enumerate(node.outputs_weakrefs) if reference is not None and reference()]
             found, cached = dict(known.handed_out), getattr(node, "cached_tensor_outputs", [])
             known.handed_out.clear()
             for at in alive if cached else ():
@@ -109,8 +112,8 @@ class Outputs:
                 self._stamp_views(known, at, node.outputs_weakrefs[at], cached[at] if cached else None)
         return storages
 
-    def _stamp_views(self, node: _Node, index: int, reference: Any, cached: Any) -> None:
-        """Views and detached tensors are made unseen, so they are looked for when a storage has more users."""
+    def _stamp_views(self, node: _TreeNode, index: int, reference: Any, cached: Any) -> None:
+        """Track an output's views and detached tensors. No hook sees them, so search when its storage gains users."""
         storage = private.storage_behind(reference)
         stamped = len(self._stamped.get(storage, ())) - (id(cached) in self._stamped.get(storage, ()))
         users, own = private.users_of(reference) - stamped, node.own_users.get(index)
@@ -122,33 +125,37 @@ class Outputs:
                 else []
             )
             count = None if own is None else users - own - len(found)
-            found += tensors_on(storage, known | set(map(id, found)), count) if count != 0 else []
+            if count != 0:
+                found += tensors_on(storage, known | set(map(id, found)), count)
             for tensor in found:
                 self.stale[id(tensor)] = self._intact[id(tensor)] = self._track(tensor, _memory_of(tensor), node)
             users -= len(found)
         node.own_users[index] = users
 
     def _gradients_on(self, address: int, known: set[int], may_search: bool) -> list[Any]:
-        """Autograd makes a `.grad` in C++, and only its parameter leads to it."""
+        """Return the untracked `.grad` at an address. Autograd makes it in C++, so only its parameter leads to it."""
         if may_search and address not in self._leaves:
             tensors = (named.value for named in self._callers.tensors() if is_tensor(named.value))
             leaves = (tensor for tensor in tensors if tensor.is_leaf and tensor.grad is not None)
             self._leaves |= {
                 _memory_of(leaf.grad).address: weakref.ref(leaf) for leaf in leaves if not leaf.grad.is_sparse
             }
-        leaf = self._leaves.get(address, type(None))()
+        reference = self._leaves.get(address)
+        leaf = reference() if reference else None
         gradient = None if leaf is None else leaf.grad
         is_new = gradient is not None and id(gradient) not in known and _memory_of(gradient).address == address
         return [gradient] if is_new else []
 
-    def _names_of(self, storages: dict[int, _Node]) -> Iterator[tuple[int, str, CallSite]]:
-        for named in self._callers.tensors() if storages else ():
+    def _names_of(self, storages: dict[int, _TreeNode]) -> Iterator[tuple[int, str, CallSite]]:
+        if not storages:
+            return
+        for named in self._callers.tensors():
             if is_tensor(named.value) and named.range and (storage := private.storage_id_of(named.value)) in storages:
                 output = self.stale.get(id(named.value))
                 yield storage, named.name, output.given_by if output else storages[storage].site
 
     def invalidating(self, manager: Any, site: CallSite) -> contextlib.AbstractContextManager[Any]:
-        """After a warm-up or a recording, torch makes the last step's outputs raise. Our words go into its error."""
+        """Add our explanation to the error with which torch invalidates old outputs after a warm-up or recording."""
         known, notes = set(self.stale), dict[int, str]()
         self._latest.pop(manager, None)
         for storage, name, given_by in self._names_of(self._expire(manager.current_node)):
@@ -170,7 +177,7 @@ class Outputs:
         return wrapped(private.EXTENSION, **setters)
 
     def replaying(self, node: Any) -> None:
-        """Those of its own tensors that nobody holds any more are about to be new again."""
+        """Forget the node's stale cached outputs that the replay can safely return again as new."""
         if (known := self._nodes.get(node)) is None:
             return
         cached = node.cached_tensor_outputs
@@ -189,7 +196,7 @@ class Outputs:
     def handing_out(self, manager: Any, outputs: list[Any], site: CallSite, outcome: str) -> None:
         node = manager.current_node
         if is_new := node not in self._nodes:
-            self._nodes[node] = _Node(site)
+            self._nodes[node] = _TreeNode(site)
         known, cached = self._nodes[node], node.cached_tensor_outputs if outcome == REPLAYED else ()
         self._backward_passes += site.function.is_backward
         self._latest[manager], known.site, known.backward_passes = weakref.ref(node), site, self._backward_passes
@@ -199,7 +206,7 @@ class Outputs:
             if reference is not None and not (cached and outputs[at] is cached[at]):
                 known.handed_out[id(outputs[at])] = self._track(outputs[at], _memory_of(outputs[at]), known)
         if is_new:
-            own = [outputs[at] for at, each in enumerate(node.outputs_weakrefs) if each is not None]
+            own = [outputs[at] for at, reference in enumerate(node.outputs_weakrefs) if reference is not None]
             if outcome != WARMED_UP:
                 own += filter(is_tensor, (node.reconstructed_inputs[at] for at in node.non_static_input_idx))
             known.writes = AddressSet([*map(_memory_of, own), *self._events.allocations_of(site.graph)])
@@ -209,18 +216,19 @@ class Outputs:
                 self._intact.pop(key, None)
 
     def check_operands(self, operator: str, schema: Schema, given: dict[str, Any], written: set[str]) -> None:
-        """Every eager operator comes by here while any output is stale."""
+        """Report an eager operator's use of an overwritten output. This runs for each operator while any is stale."""
         stale = self.stale
         for key in schema.operands:
             value = given.get(key)
-            for each in flattened(value) if type(value) is list else (value,):
-                ids = id(each), id(private.base_of(each))
+            for tensor in flattened(value) if type(value) is list else (value,):
+                ids = id(tensor), id(private.base_of(tensor))
                 if (output := stale.get(ids[0]) or stale.get(ids[1])) and output.overwritten_by:
                     if key not in written or key in schema.updated or output.torch_raises:
                         self._report(output, ids, operator)
                     # What the program writes there is its own, until the next graph runs.
                     if key in written and not output.torch_raises:
-                        output.overwritten_by, self._intact[ids[ids[0] not in stale]] = None, output
+                        output.overwritten_by = None
+                        self._intact[ids[0] if ids[0] in stale else ids[1]] = output
 
     def check_inputs(self, ids: Iterable[int]) -> None:
         for key in self.stale.keys() & ids if self.stale else ():

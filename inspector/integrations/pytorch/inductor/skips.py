@@ -1,4 +1,4 @@
-"""Why torch gave up on graphs for a whole function. It keeps that only as a sentence, in its compile cache too."""
+"""Parse why torch skipped CUDA graphs for a function. torch and its compile cache keep only a sentence."""
 
 import re
 
@@ -7,7 +7,7 @@ from ....model.compiled import Reason, ReasonKind
 from ....model.location import Location
 from .sources import place_in
 
-# By torch's words.
+# The kind of reason, by a phrase of torch's message.
 _KINDS = {
     "input storage mutation": ReasonKind.SWAPPED_STORAGE,
     "re-recording limit": ReasonKind.RECORDING_LIMIT,
@@ -28,7 +28,7 @@ def reason_in(message: str, own_file: str | None) -> Reason:
     place = place_in(stack, own_file)
     if kind := next((kind for phrase, kind in _KINDS.items() if phrase in words), None):
         return Reason(kind, place=place)
-    if setting := next((each for each in _SETTINGS if each in words), None):
+    if setting := next((name for name in _SETTINGS if name in words), None):
         return chosen(setting)
     if "mutated inputs" in words:
         return Reason(ReasonKind.MUTATED_INPUT, "tensor", place)

@@ -22,45 +22,45 @@ from .sources import place_in
 
 
 @dataclasses.dataclass
-class Call:
+class RunningCall:
     """A call of a compiled function that is under way. It has a run for each of its graphs."""
 
     function: CompiledFunction
     place: Location | None
     runs: list[Run] = dataclasses.field(default_factory=list)
-    # What torch logged of skips, and its verdict on each recording that it would not use.
+    # torch's skip messages, and its status for each recording that it refused to reuse.
     messages: list[str] = dataclasses.field(default_factory=list)
     refusals: dict[Any, Any] = dataclasses.field(default_factory=dict)
-    # What the graphs' own hooks saw meanwhile.
+    # The replays and captures that the hooks on CUDAGraph saw during the call.
     replays: int = 0
     has_captured: bool = False
-    # Whether it is inside the tree's manager; and one of these three there.
+    # `is_managed` is true inside the tree's manager, where `outcome` is WARMED_UP, RECORDED or REPLAYED.
     is_managed: bool = False
     outcome: str | None = None
 
 
 class _Running(threading.local):
-    call: Call | None = None
+    call: RunningCall | None = None
 
 
 running = _Running()
 
 
 class _Tree:
-    """What is remembered of one device's manager."""
+    """Our record of one device's CUDAGraphTreeManager."""
 
     def __init__(self) -> None:
         # The functions on the current path, each with its first parameter's address, which tells layers apart.
         self.on_path: set[tuple[Any, int | None]] = set()
-        # By function: why it was skipped, and why it was last recorded again.
+        # For each function, why it was skipped, and why it was last recorded again.
         self.skips: dict[Any, Reason] = {}
         self.refusals: dict[Any, Reason] = {}
-        # By the code that several sizes share: its first function, and the shapes of that one's inputs.
+        # For code that several sizes share, its first function and that function's input shapes.
         self.first_sizes: dict[int, tuple[Any, list[object]]] = {}
 
 
 class Trees:
-    """`as_a_call` runs a method as a call of its own, where there is no compiled graph around it."""
+    """The hooks on torch's tree managers. `as_a_call` reports a run that has no compiled graph around it."""
 
     def __init__(self, events: CompilerEvents, callers: Callers, as_a_call: Callable[..., Any]) -> None:
         self._events, self._callers, self._as_a_call = events, callers, as_a_call
@@ -86,7 +86,7 @@ class Trees:
         __tracebackhide__ = True
         if (call := running.call) is None:
             return self._as_a_call(None, self._run, (run, manager, args, kwargs), {})
-        # It enters itself again when it has ended a path.
+        # `_run` calls itself after it ends a path.
         if call.is_managed:
             return run(*args, **kwargs)
         inputs, function = args + tuple(kwargs.values())
@@ -101,8 +101,8 @@ class Trees:
             self._safely(self._note_skip, call, manager, function, mutated or {})
         return result
 
-    def _note_skip(self, call: Call, manager: Any, function: Any, mutated: dict[int, AddressRange]) -> None:
-        """torch says why only the first time."""
+    def _note_skip(self, call: RunningCall, manager: Any, function: Any, mutated: dict[int, AddressRange]) -> None:
+        """Record a run without a graph. The reason is kept, since torch logs it only the first time."""
         tree, own_file = self._tree(manager), call.function.file
         known = tree.skips
         if call.messages or function not in known:
@@ -139,7 +139,8 @@ class Trees:
         self._safely(self._end, call, run or Run(outcome), manager, outputs)
         return outputs
 
-    def _begin(self, call: Call, outcome: str, manager: Any, first: Any, second: Any) -> Run:
+    def _begin(self, call: RunningCall, outcome: str, manager: Any, first: Any, second: Any) -> Run:
+        """Explain a run that is about to start. A replay passes (node, inputs), and the others (inputs, function)."""
         tree, parent = self._tree(manager), first.parent if outcome == REPLAYED else manager.current_node
         if parent is None:
             tree.on_path.clear()
@@ -168,15 +169,15 @@ class Trees:
             weight=weakref.ref(static[0].untyped_storage()) if is_weight else None,
         )
 
-    def _end(self, call: Call, run: Run, manager: Any, outputs: list[Any]) -> None:
+    def _end(self, call: RunningCall, run: Run, manager: Any, outputs: list[Any]) -> None:
         node = manager.current_node
         graph = None if run.outcome == WARMED_UP else self._events.number_of(node.graph)
         call.runs.append(run._replace(graph=graph))
         OUTPUTS.handing_out(manager, outputs, CallSite(call.function, call.place, graph), run.outcome)
 
-    def _why_refused(self, call: Call, function: Any, inputs: list[Any], parent: Any) -> Reason | None:
-        """Why no earlier recording would do at this point of the tree."""
-        siblings = [each for each in call.refusals if each.parent is parent]
+    def _why_refused(self, call: RunningCall, function: Any, inputs: list[Any], parent: Any) -> Reason | None:
+        """Explain why torch could reuse no earlier recording at this point of the tree."""
+        siblings = [node for node in call.refusals if node.parent is parent]
         if not siblings:
             return None
         latest, status = siblings[-1], call.refusals[siblings[-1]]
@@ -185,7 +186,7 @@ class Trees:
             named = self._callers.tensors_in(AddressSet(AddressRange(e.data_ptr(), 1) for e in outputs if e and e()))
             return Reason(ReasonKind.OUTPUT_ALIVE, f"`{named[0].name.partition('[')[0]}`" if named else "that it kept")
         kinds = {"StaticInputIdxMismatch": ReasonKind.MOVED, "CudagraphManagedIdxMismatch": ReasonKind.POOL_INPUT_MOVED}
-        moved = [_moved_inputs(each, inputs) for each in siblings]
+        moved = [_moved_inputs(node, inputs) for node in siblings]
         if status.name not in kinds or not moved[-1]:
             return skips.unknown(str(status))
         index = min(set.intersection(*moved) or moved[-1])
@@ -193,12 +194,12 @@ class Trees:
             AddressSet([_range_of(inputs[index])]), as_parameters=kinds[status.name] is not ReasonKind.MOVED
         )
         if kinds[status.name] is ReasonKind.MOVED:
-            # A module's attribute, and not the variable that was assigned to it.
-            named.sort(key=lambda each: not each.holder or each.name.endswith("]"))
+            # Prefer a module's attribute to the variable that was assigned to it.
+            named.sort(key=lambda variable: not variable.holder or variable.name.endswith("]"))
         if named:
             return Reason(kinds[status.name], f"`{named[0].name}`", holder=named[0].holder)
         users = function.placeholders[index].users if function.placeholders else ()
-        place = next(filter(None, (place_in(each.stack_trace, call.function.file) for each in users)), None)
+        place = next(filter(None, (place_in(user.stack_trace, call.function.file) for user in users)), None)
         return Reason(
             kinds[status.name],
             f"a {str(inputs[index].dtype).removeprefix('torch.')}{list(inputs[index].shape)} tensor",
@@ -206,9 +207,9 @@ class Trees:
         )
 
     def _new_size(self, tree: _Tree, function: Any, inputs: list[Any]) -> Reason | None:
-        """torch takes each set of integer inputs for a function of its own."""
+        """Explain a run caused by a new size. torch treats each set of integer inputs as a separate function."""
         shapes: list[object] = [
-            list(each.shape) if is_tensor(each) else each if type(each) is int else None for each in inputs
+            list(value.shape) if is_tensor(value) else value if type(value) is int else None for value in inputs
         ]
         first, first_shapes = tree.first_sizes.setdefault(id(function.model), (function.id, shapes))
         changed = [at for at, pair in enumerate(zip(shapes, first_shapes, strict=False)) if pair[0] != pair[1]]
@@ -222,7 +223,7 @@ class Trees:
 
 
 def _note_refusal(check: Callable[..., Any], node: Any, args: Any, kwargs: Any) -> Any:
-    """The check changes its arguments when it succeeds, so it is only ever listened to."""
+    """Record the result of torch's check. We never call it ourselves, since success changes its arguments."""
     __tracebackhide__ = True
     result = check(*args, **kwargs)
     with contextlib.suppress(TypeError, AttributeError):
@@ -232,7 +233,7 @@ def _note_refusal(check: Callable[..., Any], node: Any, args: Any, kwargs: Any) 
 
 
 def _why_stuck(manager: Any) -> Reason | None:
-    """For a function that is called again while torch still takes it for the same step."""
+    """Explain why torch counts a repeated call of a function as part of the same step."""
     if manager.user_invoked_mark_step():
         return Reason(ReasonKind.STEP_NOT_MARKED)
     is_waiting = manager.running_forwards_with_pending_backwards and manager.in_new_torch_compile_invocation()
@@ -240,7 +241,7 @@ def _why_stuck(manager: Any) -> Reason | None:
 
 
 def _mutated_inputs(manager: Any, function: Any, inputs: list[Any]) -> dict[int, AddressRange]:
-    """Those that are not static. Only their memory is noted, since holding a tensor would change the recording."""
+    """Return the mutated inputs that are not static, as addresses, since holding one would change the recording."""
     about = manager.ids_to_funcs[function]
     indices = set(about.mutated_input_idxs).difference(about.static_input_idxs) if about.mutated_input_idxs else ()
     return {at: _range_of(inputs[at]) for at in indices if is_tensor(inputs[at])}
@@ -256,7 +257,7 @@ def _range_of(tensor: Any) -> AddressRange:
 
 
 def _address_of(value: Any) -> int:
-    """0 also for an earlier output that torch has taken the memory from. The call itself is about to raise."""
+    """Return a tensor's address, or 0 for other values and for an invalidated output, on which torch will raise."""
     try:
         return value.data_ptr() if is_tensor(value) else 0
     except RuntimeError:
