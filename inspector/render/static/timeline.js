@@ -1,6 +1,6 @@
 // A watch's timeline: a lane of events for each graph or family, and a line through each fault's three events.
 
-const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS] = [30, 14, 70, 20];
+const [LANE_HEIGHT, MARK_WIDTH, TIMELINE_END, FEW_MARKS, DRAWN_WIDTH] = [30, 14, 70, 20, 4000];
 const SQUARE_MARKS = ["replay", "kernels", "copies", "waits"];
 const FAULT_STEPS = ["write", "overwrite", "read"];
 
@@ -35,12 +35,20 @@ function createTimeline({ lanes, marks, faults, from_start: fromStart }, open, c
   }
 
   const rules = lanes.map((_, lane) => shape("line", { x1: 0, x2: "100%", y1: (lane + 0.6) * LANE_HEIGHT, y2: (lane + 0.6) * LANE_HEIGHT }));
-  const sheet = shape("svg", { width: end + TIMELINE_END, height: lanes.length * LANE_HEIGHT }, ...rules, ...faults.map(course), ...marks.map(mark));
+  const sheet = shape("svg", { width: end + TIMELINE_END, height: lanes.length * LANE_HEIGHT }, ...rules, ...faults.map(course));
   const name = ({ name, graph, tone }) => {
     const words = `${tone === "plain" ? "" : "⚠ "}${name}`;
     return graph === null ? element("span", {}, words) : element("a", { title: name, className: `cgi-${tone}`, onclick: () => open(graph) }, words);
   };
   const track = element("div", { className: "cgi-track" }, sheet);
+  // A server's start-up leaves thousands of marks, so each is drawn only when it comes near the view.
+  const undrawn = new Set(marks.keys());
+  function drawNearView() {
+    const near = [...undrawn].filter((index) => Math.abs(places[index].x - track.scrollLeft) < DRAWN_WIDTH);
+    sheet.append(...near.map((index) => (undrawn.delete(index), mark(marks[index], index))));
+  }
+  track.onscroll = drawNearView;
+  drawNearView();
   // The timeline opens at the last fault, or else at the latest events.
   if (!fromStart) requestAnimationFrame(() => (track.scrollLeft = (faults.length ? places[faults.at(-1).marks[2]].x : end) + TIMELINE_END - track.clientWidth));
   return element("div", { className: "cgi-timeline" }, element("div", { className: "cgi-lanes" }, lanes.map(name)), track);
