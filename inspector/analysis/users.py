@@ -29,12 +29,19 @@ def affected_by_disabled(snapshot: Snapshot) -> set[int]:
         return set()
     affected: set[int] = set()
     tainted: set[int] = set()
+    # The kernels of one operator pass values through its scratch memory, which later operators reuse for their own.
+    tainted_scratch: set[int] = set()
+    previous_call = None
     for number, node in enumerate(snapshot.nodes):
-        # Any memory besides an operator's known operands is a workspace that many nodes share.
-        uses = [use for use in node["uses"] if use.certain and (use.access or "operator" not in node)]
-        if node.get("disabled") or any(use.buffer in tainted for use in uses):
+        if (call := (node.get("operator"), node.get("module"), node.get("operands"))) != previous_call:
+            tainted_scratch, previous_call = set(), call
+        uses = [use for use in node["uses"] if use.certain]
+        scratch = {use.buffer for use in uses if "operator" in node and not use.access}
+        operands = [use for use in uses if use.buffer not in scratch]
+        if node.get("disabled") or scratch & tainted_scratch or any(use.buffer in tainted for use in operands):
             affected.add(number)
-            tainted.update(use.buffer for use in uses if use.access != READ)
+            tainted_scratch |= scratch
+            tainted.update(use.buffer for use in operands if use.access != READ)
     return affected
 
 

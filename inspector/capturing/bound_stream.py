@@ -35,7 +35,7 @@ class BoundStream:
         except CudaError as error:
             raise CaptureError(
                 f"Nothing ran, because CUDA no longer works in this thread ({label(error.code)}). If the context was "
-                "destroyed, make another one current; after a GPU fault, restart the notebook kernel."
+                "destroyed, make another one current; after a GPU fault, restart the process."
             ) from None
         self.stream = self.origin = given or self.own_stream
         self.device_name = availability.device_name(self.context.device)

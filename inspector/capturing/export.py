@@ -121,7 +121,7 @@ class _State:
 
 
 def _heading(problems: list[str]) -> str:
-    lines = ["Mend these first. This program has them too:"] if problems else []
+    lines = ["Check these before you use this program:"] if problems else []
     for problem in problems:
         lines += textwrap.wrap(wording.printable(problem), _COMMENT_WIDTH, initial_indent="- ", subsequent_indent="  ")
     return "".join(f"# {line}\n" for line in lines)

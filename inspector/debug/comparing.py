@@ -1,5 +1,6 @@
 """Pair the arrays of an eager run with those of a replay, and say how far apart they are."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -214,25 +215,26 @@ class ComparerByMemory(Comparer):
         if not isinstance(scan := run.output, Scan):
             names = VariableUsage.of(self._program).names
             scan = scan_variables(self._program.variables, names, {"result": run.output}, only_first=True)
-        made: dict[Array, str] = {}
+        # The keys have no owner, since a CuPy array cannot be hashed.
+        made: dict[Array, tuple[Array, str]] = {}
         for path, array in scan.arrays:
             # A new NumPy array cannot be a graph's result.
             if isinstance(array.owner, np.ndarray):
                 continue
             if array.dtype and not self._old.holds(array.address) and not self._saved.is_protected(array):
-                made.setdefault(array, path.name)
+                made.setdefault(array._replace(owner=None), (array, path.name))
         if not self.expected:
-            self._pair(made, run.trace)
+            self._pair(made.values(), run.trace)
         found = {
             name: (array._replace(owner=None), self._target.read(array))
-            for array, name in made.items()
+            for array, name in made.values()
             if name in self._partners
         }
         return self._in_place_values() | found
 
-    def _pair(self, made: dict[Array, str], trace: OperatorTrace) -> None:
+    def _pair(self, made: Collection[tuple[Array, str]], trace: OperatorTrace) -> None:
         named, by_operator = self._target.dependencies.named_results, self._by_operator(trace)
-        for array, name in made.items():
+        for array, name in made:
             block = _block_of(array)
             if name in named:
                 self._partners[name] = named[name]
@@ -249,7 +251,7 @@ class ComparerByMemory(Comparer):
             graph_results.setdefault((result.dtype, result.nbytes, result.on_host), {}).setdefault(
                 result.address, result
             )
-        for array, name in sorted(made.items(), key=lambda pair: order.get(_block_of(pair[0]).address, 0)):
+        for array, name in sorted(made, key=lambda pair: order.get(_block_of(pair[0]).address, 0)):
             if name not in self._partners and (_block_of(array).address in order or not order):
                 eager_results.setdefault((array.dtype, array.nbytes, array.on_host), []).append((array, name))
         for kind, arrays in eager_results.items():

@@ -8,7 +8,7 @@ from ..driver import memory
 from ..graphs.numbers import FLOATS, as_numbers, elements
 from ..integrations.values import Array
 from ..model import wording
-from ..model.buffers import OUTPUT, TEMPORARY
+from ..model.buffers import INPUT, OUTPUT, TEMPORARY
 from ..model.mentions import describe_nodes
 from ..model.nodes import READ, Node
 from .saved_state import Checkpoint
@@ -68,6 +68,7 @@ class _Search:
 
     def run(self) -> Sliced[tuple[int | None, str]]:
         target, snapshot = self._target, self._target.snapshot
+        given = self._inputs_with_nans()
         while (number := self._stepper.next) is not None:
             before = {index: self.prepare_buffer(index) for index in self.buffers_of(number, written=True)}
             yield from self._stepper.run_next()
@@ -75,8 +76,25 @@ class _Search:
                 if (new := self.new_non_finite(number, index, data)) and index not in target.uncomputed().buffers:
                     where = f"{describe_nodes(snapshot, [number])} put {new} into {snapshot.buffers[index].mention}"
                     runs = self._stepper.done.count(number)
-                    return number, f"First NaN or Inf: {where}{f', in pass {runs:,} of its loop' if runs > 1 else ''}."
+                    when = f", in pass {runs:,} of its loop" if runs > 1 else ""
+                    return number, f"First NaN or Inf: {where}{when}.{given}"
         return None, self._nothing_found()
+
+    def _inputs_with_nans(self) -> str:
+        """Name the inputs that hold a NaN before the first node runs, since no node is to blame for those."""
+        snapshot = self._target.snapshot
+        read = {use.buffer for node in snapshot.nodes for use in node["uses"] if use.certain and use.access == READ}
+        names = []
+        for index in sorted(read):
+            if snapshot.buffers[index].role != INPUT or not self._is_readable_float(array := self._array(index)):
+                continue
+            if np.isnan(as_numbers(array, self._target.read(array))).any():
+                names.append(snapshot.buffers[index].mention)
+        return f" A NaN was already in {wording.listed(names)} before the replay." if names else ""
+
+    def _is_readable_float(self, array: Array) -> bool:
+        with self._target.on_device():
+            return array.dtype in FLOATS and (array.on_host or memory.is_reachable(array.address))
 
     def _nothing_found(self) -> str:
         untyped = sum(buffer.dtype is None for buffer in self._target.snapshot.buffers)
@@ -99,9 +117,7 @@ class _Search:
         node = self._target.snapshot.nodes[number]
         uses = [use for use in node["uses"] if use.certain and not (written and use.access == READ)]
         arrays = {use.buffer: self._array(use.buffer) for use in uses if not node["kind"].startswith("mem_")}
-        with self._target.on_device():
-            typed = {index: array for index, array in arrays.items() if array.dtype in FLOATS}
-            return [index for index, array in typed.items() if array.on_host or memory.is_reachable(array.address)]
+        return [index for index, array in arrays.items() if self._is_readable_float(array)]
 
     def prepare_buffer(self, index: int) -> bytearray:
         """Return a buffer's bytes, after removing leftovers of earlier replays that could hide a new NaN."""

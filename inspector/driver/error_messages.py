@@ -30,5 +30,5 @@ def explain(code: int, still_works: bool) -> str:
     elif code == _CONTEXT_DESTROYED:
         aftermath = ""
     else:
-        aftermath = " CUDA is unusable in this process now: restart the notebook kernel."
+        aftermath = " CUDA is unusable in this process now: restart it, or the notebook kernel."
     return f"{meaning} ({label(code)}) {advice}{aftermath}"

@@ -19,8 +19,8 @@ from .rule import Kind, Rule
 
 RULE = Rule("not-finite", ERROR, kind=Kind.REPORTED)
 _REMEDY = (
-    "Look at that place and at its inputs. A saved page (-o run.html) plots each probe over the replays, and "
-    "First NaN finds the very node."
+    "Look at that place and at its inputs. On the page that `run -o` saves, open the graph and its Probes tab for the "
+    "plots. In a notebook, First NaN finds the very node."
 )
 
 

@@ -80,6 +80,8 @@ class Root:
         self.fed_by: tuple[Root, Path] | None = None
         # This is the id of the value that the code read.
         self.value_id = 0
+        # Python makes `**kwargs` anew for each call. If the function adds to it, its length depends on the call's path.
+        self.has_unstable_length = False
         # For a global, this is its namespace and its name there.
         self.global_binding: tuple[dict[str, Any], str] | None = None
 

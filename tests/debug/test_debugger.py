@@ -9,6 +9,7 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.analysis.critical_path import schedule
 from cudagraph_inspector.debug import saved_state
 from cudagraph_inspector.debug.timing import match_records
+from cudagraph_inspector.frontends.api.graph import finish
 from cudagraph_inspector.graphs import numbers
 from cudagraph_inspector.integrations.cupti import Record
 from cudagraph_inspector.integrations.values import Array
@@ -234,3 +235,10 @@ def test_cupti_records_of_like_kernels_on_parallel_branches_are_told_apart_by_na
         records.append(Record(1, -number, number, node["kind"], node["grid"], node["block"], name))
     times = match_records(snapshot, records)
     assert [node["symbol"] for node in snapshot.nodes] == [snapshot.nodes[times[n]]["symbol"] for n in snapshot.graph]
+
+
+@pytest.mark.libraries
+def test_first_nan_names_an_input_that_held_one_already(nb, torch):
+    nb.run("x[3] = torch.nan")
+    graph = nb.capture("y = x * 2")
+    assert "A NaN was already in `x`" in finish(graph.debugger.find_nan()).message

@@ -139,7 +139,7 @@ def test_the_code_is_headed_by_what_is_wrong(nb, torch):
     graph.edit(0, "other", 3)
     graph.verify()
     heading = graph.to_code().partition("import torch")[0]
-    assert all(words in heading for words in ("warning not-replayed", "Verify failed", "edit is not in the program"))
+    assert all(words in heading for words in ("warning not-replayed", "Verify failed", "no edit"))
 
 
 def test_deep_keeps_an_exceptions_text_out_of_its_finding(nb, torch):

@@ -237,3 +237,14 @@ def test_verify_blames_a_captures_own_way_to_a_result_only_if_that_differs(nb, t
     graph.undo()
     nb.run("shift += 1")
     assert graph.verify().first_operator == ("aten.neg", 0)
+
+
+def test_a_cupy_capture_that_makes_an_array_is_compared(cupy):
+    x, stream = cupy.ones(4, "f"), cupy.cuda.Stream()
+    with cgi.watch(verify=True) as watch, stream:
+        x * 2
+        stream.begin_capture()
+        y = x * 2
+        graph = stream.end_capture()
+        graph.launch(stream)
+    assert not watch.findings and watch.summary().compared and y.tolist() == [2] * 4

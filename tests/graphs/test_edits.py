@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.analysis.users import affected_by_disabled
 from cudagraph_inspector.integrations.scalar_operands import scalar_places
 from support import settings
 from support.notebook import problems
@@ -310,3 +311,13 @@ def test_a_fix_is_refused_if_the_number_also_feeds_something_else(nb, torch, cel
     assert graph.can_fix(graph.validate().faults[0]) == is_mended
     graph.edit(0, "other", 4.0)
     assert (not problems(graph)) == is_mended == graph.verify().ok
+
+
+@pytest.mark.libraries
+def test_what_depends_on_a_disabled_node_is_followed_through_a_convolution(nb, torch):
+    nb.run("conv, image = torch.nn.Conv2d(2, 2, 3).cuda().requires_grad_(False), torch.ones(1, 2, 8, 8).cuda()")
+    graph = nb.capture("y = conv(image * 2).relu()\nz = conv(image).relu()", "--warmup 1")
+    graph.disable(0)
+    first_line = {number for number, line in graph.graph.nodes(data="line") if line == 2}
+    affected = affected_by_disabled(graph.snapshot)
+    assert max(first_line) in affected and affected <= first_line

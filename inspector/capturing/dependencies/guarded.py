@@ -93,6 +93,8 @@ class GuardedState:
         if read.kind is ValueKind.ARRAY and read not in self.inputs:
             # The graph does not use its memory, so all that can matter is whether it is there.
             read.kind = ValueKind.OBJECT
+        if read.path.role is Role.LENGTH and len(read.path.steps) == 1 and read.root.has_unstable_length:
+            return False
         if read.path.role is Role.CONTENTS:
             # The graph reads such memory anew at each replay.
             return not any(known.path == read.path.holder for known in self.inputs)

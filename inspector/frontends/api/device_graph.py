@@ -152,7 +152,7 @@ class DeviceGraph(LiveGraph):
         problems = list(map(str, findings.values()))
         if state.verification and (state.verification.differences or state.verification.unstable):
             problems.append(f"Verify failed: {(state.verification.differences or state.verification.unstable)[0]}.")
-        problems += [f"This edit is not in the program: {edit}." for edit in self.edits]
+        problems += [f"It has today's variables, and repeats no edit: {edit}." for edit in self.edits]
         return as_program(program, self._model, self._options, self.output is not None, problems)
 
     def _usable(self, opening: str) -> Launcher:

@@ -88,10 +88,11 @@ def _stale_rows_if_due(record: GraphRecord) -> list[StaleRows]:
 
 
 def _where(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_source_file(frame.filename)]
+    """Name the user's innermost line, or else the library's."""
+    frames = traceback.extract_tb(error.__traceback__)
     if not frames:
         return ""
-    innermost = frames[-1]
+    innermost = next((frame for frame in reversed(frames) if is_source_file(frame.filename)), frames[-1])
     return f" at {Location(innermost.filename, innermost.lineno or 0, innermost.name).short}"
 
 

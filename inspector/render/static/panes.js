@@ -153,7 +153,7 @@ function partsPane({ about, plot, parts }, { query, selected }, send, kept, repa
 
 function findingsPane({ rows = [], total = 0, verdict = "" }, send) {
   const cards = rows.map((finding) => findingCard(finding, finding.node === null ? null : () => send({ do: "select", id: `n${finding.node}` }), (subject) => send({ do: "press", label: "Fix", fields: { subject } })));
-  const note = rows.length ? total > rows.length && `${total - rows.length} more findings are not listed.` : `Nothing to list: ${verdict}.`;
+  const note = rows.length ? total > rows.length && `${total - rows.length} more findings are not listed.` : `Nothing to list (${verdict}).`;
   return [...cards, note && element("div", { className: "cgi-help" }, note)];
 }
 

@@ -17,7 +17,7 @@ function probePlot({ first, width, last, points }) {
     const [start, end] = [first + at * width, Math.min(first + (at + 1) * width - 1, last)];
     const about = `replay ${start}${end > start ? `–${end}` : ""}: ${low === null ? "" : `${low} to ${high}, `}${nans ?? 0} NaN, ${infs ?? 0} Inf`;
     const faults = nans + infs > 0 && bar(nans ? "nan" : "inf", PLOT_HEIGHT - faultHeight, faultHeight);
-    return shape("g", {}, shape("title", {}, about), bar("hover", 0, PLOT_HEIGHT), faults, low !== null && bar("range", y(high), y(low) - y(high) + 2));
+    return shape("g", {}, shape("title", {}, about), bar("hover", 0, PLOT_HEIGHT), low !== null && bar("range", y(high), y(low) - y(high) + 2), faults);
   });
   const most = (column, noun) => (Math.max(...points.map((point) => point[column])) || "") && `up to ${Math.max(...points.map((point) => point[column])).toLocaleString("en")} ${noun}`;
   const words = [`replays ${first.toLocaleString("en")}–${last.toLocaleString("en")}`, finite.length && `${shortNumber(bottom)} to ${shortNumber(top)}`, most(2, "NaN"), most(3, "Inf")];

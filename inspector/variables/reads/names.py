@@ -1,5 +1,6 @@
 """Resolves the variables that a statement sees, in a running frame or in a function that could not be traced."""
 
+import ast
 import functools
 import inspect
 import types
@@ -15,6 +16,9 @@ from ..paths import MISSING, Root, weak_reference
 from ..scope import Variables, local_of_running_call, locals_of, running_variable
 from .calls import CallArgument
 from .log import UNKNOWN, ExprValue, Flow, ReadLog, ValueKind
+from .source import body_of
+
+_DICT_CHANGES = ("update", "setdefault", "pop")
 
 
 class Namespaces:
@@ -56,6 +60,7 @@ class Namespaces:
             # again.
             if name != "self":
                 root.sources.append(functools.partial(local_of_running_call, frame.code, frame.receiver_id, name))
+            root.has_unstable_length = _changes_own_keywords(frame.code, name)
             given = frame.arguments.get(name)
             if given and given.given.read and given.given.read.value_id == id(value) and name != "self":
                 root.fed_by = given.given.read.root, given.given.read.path
@@ -175,3 +180,16 @@ class FrameNames(FunctionNames):
 @functools.lru_cache(maxsize=4096)
 def _own_names(code: types.CodeType) -> frozenset[str]:
     return frozenset((*code.co_varnames, *code.co_cellvars) if code.co_flags & inspect.CO_OPTIMIZED else ())
+
+
+def _changes_own_keywords(code: types.CodeType, name: str) -> bool:
+    """Tell whether `name` is the function's `**kwargs`, and the function adds or removes items in it."""
+    if name != inspect.getargs(code).varkw:
+        return False
+    for node in (node for statement in body_of(code).nodes for node in ast.walk(statement)):
+        match node:
+            case ast.Subscript(value=ast.Name(id=holder), ctx=ast.Store() | ast.Del()) if holder == name:
+                return True
+            case ast.Attribute(value=ast.Name(id=holder), attr=method) if holder == name and method in _DICT_CHANGES:
+                return True
+    return False
