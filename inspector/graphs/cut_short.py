@@ -9,7 +9,7 @@ from typing import Any
 
 from ..driver import graphs
 from ..errors import InspectorError, OptionError
-from ..integrations.owners import owner_of
+from ..integrations import owner_of
 from ..rules.capture_invalidated import is_refusal
 from ..variables.files import is_users_file
 from ..variables.scope import with_header_names

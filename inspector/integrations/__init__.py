@@ -1,6 +1,7 @@
-"""What is particular to each GPU library. Nothing here is loaded until the user has imported that library.
+"""One adapter for each GPU library. No adapter is loaded until the user has imported its library.
 
-Triton launches on torch's current stream, so torch's adapter puts in the hook of `triton.py`.
+Start with `library.py`, the base class of adapters, and then `warp.py`, a complete one. Triton launches on torch's
+current stream, so torch's adapter installs the hook of `triton.py`.
 """
 
 import contextlib
@@ -8,51 +9,84 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .library import Library
+from .owners import Owner, cuda_owner_of
 from .private_names import MissingName
 
-# The user's import, a name that shows it has finished, and the module here that has its `LIBRARY`.
-_ADAPTERS = {
-    "torch": ("optim", ".pytorch"),
-    "cupy": ("cuda", ".cupy"),
-    "warp": ("__version__", ".warp"),
-    "cuda.core": ("graph", ".cuda_core"),
-}
-# These only report graphs to a watch. Each has its name in `cuda_bindings`.
-_SOURCES = {"cuda.bindings.driver": "DRIVER", "cuda.bindings.runtime": "RUNTIME"}
-NAMES = tuple(_ADAPTERS)
-# Each with the import to wait for. cuda.core takes another `__name__` as it loads, which hides it from import hooks.
-WATCHED = {**{name: name for name in (*_SOURCES, *NAMES)}, "cuda.core": "cuda.core.graph"}
-OLDEST = {"torch": (2, 8), "cupy": (13, 0), "warp": (1, 8), "cuda.core": (0, 5)}
-# Those whose eager work a watch can count.
-COUNTED_LIBRARIES = ("torch",)
 
-# The modules of compilers, caches and handles, whose state is never the user's to save or to put back.
+class Adapter(NamedTuple):
+    """What must be known about a library before the library or its adapter is imported."""
+
+    # The module in this package that has the adapter as `LIBRARY`.
+    module: str
+    # An attribute that the library has only once its import has finished.
+    ready_attribute: str
+    oldest_release: tuple[int, int]
+    # The library's name on PyPI, if one distribution serves every version of CUDA.
+    distribution: str | None = None
+    # True if the library's eager kernels may read a graph's outputs without any hook seeing it.
+    has_unseen_reads: bool = True
+    # The import that a watch waits for, if that is not the library's own.
+    watched_import: str | None = None
+
+
+# The key is the name that the user imports.
+ADAPTERS = {
+    "torch": Adapter(".pytorch", "optim", (2, 8), has_unseen_reads=False),
+    "cupy": Adapter(".cupy", "cuda", (13, 0)),
+    "warp": Adapter(".warp", "__version__", (1, 8), "warp-lang"),
+    # cuda.core takes another `__name__` as it loads, which hides it from import hooks.
+    "cuda.core": Adapter(
+        ".cuda_core", "graph", (0, 5), "cuda-core", has_unseen_reads=False, watched_import="cuda.core.graph"
+    ),
+}
+# These modules only report graphs to a watch. The value names the adapter in `cuda_bindings.py`.
+_BINDINGS = {"cuda.bindings.driver": "DRIVER", "cuda.bindings.runtime": "RUNTIME"}
+
+NAMES = tuple(ADAPTERS)
+OLDEST = {name: adapter.oldest_release for name, adapter in ADAPTERS.items()}
+# The import after which a watch hooks each library.
+WATCHED = {name: name for name in _BINDINGS} | {name: row.watched_import or name for name, row in ADAPTERS.items()}
+# The libraries whose eager work a watch can count.
+COUNTED_LIBRARIES = ("torch",)
+# The modules of compilers, caches and handles, whose state is never the user's to save or restore.
 MACHINERY = ("torch._dynamo", "torch._inductor", "torch._functorch", "torch._ops", "torch.cuda", "triton", "cupy.cuda")
 # The packages whose own code is not guarded. Their adapters say what they read instead.
-UNGUARDED_PACKAGES = ("torch", "triton", "cupy", "cupyx", "cupy_backends", "warp", "cuda", "cudnn", "numba")
+UNGUARDED_PACKAGES = (*(name.partition(".")[0] for name in NAMES), "triton", "cupyx", "cupy_backends", "cudnn", "numba")
 
 
 def loaded() -> list[Library]:
-    """The adapters of the libraries that the user has imported."""
-    return [_adapter(module) for name, (sign, module) in _ADAPTERS.items() if hasattr(sys.modules.get(name), sign)]
+    """Return the adapters of the libraries that the user has imported."""
+    return [
+        _adapter(row.module) for name, row in ADAPTERS.items() if hasattr(sys.modules.get(name), row.ready_attribute)
+    ]
 
 
 def missing_names(thorough: bool = False) -> list[MissingName]:
-    """The private names that the inspector uses and the imported libraries lack. `thorough` imports more of them."""
-    for library in loaded() if thorough else ():
-        library.probe_lazy_names()
-    return [each for library in loaded() for each in library.private_names.missing]
+    """Return the private names that we use and the imported libraries lack. `thorough` imports lazy modules too."""
+    if thorough:
+        for library in loaded():
+            library.probe_lazy_names()
+    return [name for library in loaded() for name in library.private_names.missing]
 
 
 def has_unseen_reads() -> bool:
-    return "cupy" in sys.modules or "warp" in sys.modules
+    """Tell whether the user has imported a library that can read GPU memory unseen."""
+    return any(name in sys.modules for name, row in ADAPTERS.items() if row.has_unseen_reads)
 
 
 def adapter_of(name: str) -> Library:
-    return _adapter(".cuda_bindings", _SOURCES[name]) if name in _SOURCES else _adapter(_ADAPTERS[name][1])
+    return _adapter(".cuda_bindings", _BINDINGS[name]) if name in _BINDINGS else _adapter(ADAPTERS[name].module)
+
+
+def owner_of(graph: Any) -> Owner:
+    """Return the `Owner` of any library's graph. Its closures hold `graph`, which keeps the handle alive."""
+    for library in loaded():
+        if library.is_graph(graph) and (owner := library.owner_of(graph)):
+            return owner
+    return cuda_owner_of(graph)
 
 
 @functools.cache

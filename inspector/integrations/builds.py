@@ -6,8 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-# Those whose one package serves every version of CUDA.
-_DISTRIBUTIONS = {"warp": "warp-lang", "cuda.core": "cuda-core"}
+from . import ADAPTERS
 
 
 class Build(NamedTuple):
@@ -18,10 +17,8 @@ class Build(NamedTuple):
 
 
 def installed(library: str) -> Build | None:
-    if library in _DISTRIBUTIONS:
-        return next(
-            (Build(found.version, None) for found in metadata.distributions(name=_DISTRIBUTIONS[library])), None
-        )
+    if library in ADAPTERS and (name := ADAPTERS[library].distribution):
+        return next((Build(found.version, None) for found in metadata.distributions(name=name)), None)
     spec = importlib.util.find_spec(library)
     if spec is None or spec.origin is None:
         return None

@@ -14,6 +14,7 @@ from . import OLDEST
 from .events import BlockEvents, CaptureSource, FinishedCapture, GraphEvents, WorkEvents, report_refills, wrapped
 from .library import Library, RangeApi, Segment, require_version
 from .observations import BlockAllocation, Observations
+from .owners import Owner
 from .private_names import Loss, PrivateNames
 from .setup import CaptureSetup, PoolId
 from .values import Array, describe, is_from_pool
@@ -32,6 +33,10 @@ class CuPy(Library):
 
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), cuda.Graph | _ReportingGraph)
+
+    def owner_of(self, graph: Any) -> Owner | None:
+        # A graph that a watch captured is adopted through its record instead.
+        return Owner("CuPy", lambda: graph.graph, graph.launch) if type(graph) is not _ReportingGraph else None
 
     def guards_its_memory(self, owner: Any) -> bool:
         return type(owner) is cupy.ndarray and is_from_pool(owner)

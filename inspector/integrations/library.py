@@ -14,6 +14,7 @@ from ..model.collectives import Group
 from ..model.facts import Blocker
 from .events import GraphEvents, WorkEvents
 from .observations import Observations
+from .owners import Owner
 from .private_names import PrivateNames
 from .setup import CaptureSetup, PoolId
 from .values import Array, Mutable, PathStep
@@ -59,7 +60,8 @@ class Library:
     capture_probe: str | None = None
     # The names of its methods that queue a Python function, which each replay then runs anew.
     host_function_launchers: tuple[str, ...] = ()
-    private_names: PrivateNames
+    # The private names that the adapter looks up, if any.
+    private_names = PrivateNames("")
     # The library's functions that name ranges for profilers.
     range_apis: tuple[RangeApi, ...] = ()
 
@@ -118,6 +120,10 @@ class Library:
 
     def is_graph(self, value: object) -> bool:
         return False
+
+    def owner_of(self, graph: Any) -> Owner | None:
+        """Return the handle and the launcher of a graph that `is_graph` accepts, so that it can be adopted."""
+        return None
 
     def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
         """Return the parts of one of the library's objects, named as a user would type them, or None."""

@@ -1,9 +1,6 @@
 """Get the handle of another library's graph object, and the way to launch it."""
 
-import functools
-import inspect
 import struct
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -74,21 +71,14 @@ def is_executable(value: object) -> bool:
     return type(value).__name__ in _EXECUTABLES and handle_in(value) is not None
 
 
-def owner_of(graph: Any) -> Owner:
-    """Return the `Owner` of any library's graph. Its closures hold `graph`, which keeps the handle alive."""
+def cuda_owner_of(graph: Any) -> Owner:
+    """Return the `Owner` of a graph of cuda.bindings or cuda.core, or raise an error that says what the value is."""
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(graph).__mro__}
     if type(graph).__name__ in _WRAPPERS:
         return Owner("CUDA", lambda: int(graph))
-    if ("torch", "CUDAGraph") in kinds:
-        return _torch(graph)
-    if ("cupy", "Graph") in kinds:
-        return Owner("CuPy", lambda: graph.graph, graph.launch)
-    if ("warp", "Graph") in kinds:
-        launch = functools.partial(inspect.unwrap(sys.modules["warp"].capture_launch), graph)
-        return Owner("Warp", lambda: getattr(graph.graph, "value", None) or 0, launch)
     if ("cuda", "GraphBuilder") in kinds:
         try:
-            return owner_of(graph.graph_definition)
+            return cuda_owner_of(graph.graph_definition)
         except (AttributeError, RuntimeError):
             raise OptionError("This builder has no graph to show: call end_building(), with cuda.core 1.1+.") from None
     if ("cuda", "GraphDefinition") in kinds:
@@ -107,22 +97,3 @@ def _refusal(graph: Any, kinds: set[tuple[str, str]]) -> str:
     if ("cudnn", "pygraph") in kinds:
         return "A cuDNN graph is not a CUDA graph yet: fill a CUgraph with its populate_cuda_graph, and give that."
     return f"A value of type {type(graph).__name__} is no graph of cuda.bindings, torch, CuPy, Warp or cuda.core."
-
-
-def _torch(graph: Any) -> Owner:
-    def handle() -> int:
-        try:
-            return graph.raw_cuda_graph()
-        except RuntimeError:
-            return 0
-
-    if not hasattr(graph, "raw_cuda_graph"):
-        raise OptionError("Reading a torch graph needs PyTorch 2.8 or later.")
-    if not handle():
-        raise OptionError(
-            "This torch graph has no nodes to read. Run %cudagraph_watch or cgi.watch() before it is captured, or make "
-            "it with torch.cuda.CUDAGraph(keep_graph=True)."
-        )
-    from .pytorch.values import pools_of
-
-    return Owner("torch", handle, graph.replay, pools_of(graph))

@@ -16,6 +16,7 @@ from . import OLDEST
 from .events import CaptureSource, FinishedCapture, GraphEvents, WorkEvents, report_refills, wrapped
 from .imported_names import wrapped_everywhere
 from .library import Library, require_version
+from .owners import Owner
 from .private_names import PrivateNames
 from .setup import CaptureSetup
 from .values import Array, PathStep, attribute_step, extent
@@ -72,6 +73,10 @@ class Warp(Library):
 
     def is_graph(self, value: object) -> bool:
         return type(value).__name__ == "Graph" and type(value).__module__.startswith("warp.")
+
+    def owner_of(self, graph: Any) -> Owner:
+        launch = functools.partial(inspect.unwrap(warp.capture_launch), graph)
+        return Owner("Warp", lambda: _handles_of(graph)[0], launch)
 
     def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
         if not self.is_array(value):

@@ -8,7 +8,8 @@ from ...capturing.options import Options
 from ...errors import OptionError
 from ...graphs.creation import adopt_graph
 from ...graphs.cut_short import refuse_if_cut_short
-from ...integrations.owners import handle_in, is_executable, owner_of
+from ...integrations import owner_of
+from ...integrations.owners import handle_in, is_executable
 from ...variables.scope import FrameVariables, Variables
 from ...watching.watcher import WATCHER
 from .device_graph import DeviceGraph

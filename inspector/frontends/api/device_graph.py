@@ -32,7 +32,7 @@ from ...graphs.replay import Replay, Slices
 from ...graphs.turns import in_turn
 from ...graphs.update import UpdateResult
 from ...graphs.values import Where
-from ...integrations.owners import owner_of
+from ...integrations import owner_of
 from ...model import wording
 from ...model.facts import Facts
 from ...model.findings import ERROR, Finding, Report

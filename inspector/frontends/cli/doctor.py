@@ -17,6 +17,7 @@ from ... import integrations
 from ...driver import availability
 from ...emulator import libraries
 from ...errors import OptionError
+from ...examples.self_test import CHECKS
 from ...integrations import NAMES, OLDEST, builds
 from ...integrations.library import release_of
 from ...render.layout import LayoutError, engine
@@ -135,6 +136,8 @@ def _library(name: str) -> Diagnosis:
 def _try_library(name: str, title: str) -> Diagnosis:
     """Try a capture and replay with the library, on the GPU if there is one, and on the emulated device."""
     check, has_gpu = f"{name.replace('.', '-')}-capture", not availability.obstacle()
+    if check not in CHECKS:
+        return Diagnosis(name, OK, f"{title}: not tried, since the self-test has no capture for it")
     fix = f"Upgrade cudagraph-inspector, or install another release of {name}."
     if has_gpu and (failure := self_test.run_check(check, emulate=False).reason):
         return Diagnosis(name, BROKEN, f"{title}: a trial capture failed on the GPU ({failure})", fix)

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from ...errors import OptionError
 from ...model.addresses import AddressRange
 from ...model.collectives import Group
 from ...model.facts import Blocker
@@ -20,6 +21,7 @@ from .. import OLDEST
 from ..events import GraphEvents, WorkEvents
 from ..library import Library, RangeApi, RankStore, Segment, release_of, require_version
 from ..observations import Observations
+from ..owners import Owner
 from ..setup import CaptureSetup, PoolId
 from ..values import Array, Mutable, PathStep
 from . import compiler, optimizers, private, rerun, state, values, views
@@ -96,6 +98,22 @@ class PyTorch(Library):
 
     def is_graph(self, value: object) -> bool:
         return issubclass(type(value), torch.cuda.CUDAGraph)
+
+    def owner_of(self, graph: Any) -> Owner:
+        def handle() -> int:
+            try:
+                return graph.raw_cuda_graph()
+            except RuntimeError:
+                return 0
+
+        if not hasattr(graph, "raw_cuda_graph"):
+            raise OptionError("Reading a torch graph needs PyTorch 2.8 or later.")
+        if not handle():
+            raise OptionError(
+                "This torch graph has no nodes to read. Run %cudagraph_watch or cgi.watch() before it is captured, or "
+                "make it with torch.cuda.CUDAGraph(keep_graph=True)."
+            )
+        return Owner("torch", handle, graph.replay, values.pools_of(graph))
 
     def parts(self, value: Any) -> Iterator[tuple[PathStep, object]] | None:
         return values.parts(value)

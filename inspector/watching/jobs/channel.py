@@ -13,6 +13,8 @@ from collections.abc import Callable
 
 import msgspec
 
+from ... import integrations
+
 # Only Linux has Unix sockets that need no file. Other systems use a port on the loopback interface.
 HAS_ABSTRACT_SOCKETS = sys.platform == "linux"
 _POLL_SECONDS = 0.02
@@ -35,7 +37,7 @@ class Settings(msgspec.Struct):
 
     @classmethod
     def of_job(cls, job: str) -> "Settings":
-        return msgspec.json.decode(job.split(" ", 2)[2], type=cls)
+        return msgspec.json.decode(job.split(" ", 3)[3], type=cls)
 
 
 class Listener:
@@ -54,7 +56,7 @@ class Listener:
             self._server = socket.create_server(("127.0.0.1", 0))
             address = str(self._server.getsockname()[1])
         self._token, self._receiver_for = secrets.token_hex(16), receiver_for
-        self.job = f"{address} {self._token} {msgspec.json.encode(settings).decode()}"
+        self.job = f"{address} {self._token} {','.join(integrations.NAMES)} {msgspec.json.encode(settings).decode()}"
         self.has_read_all = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._read_all, daemon=True)

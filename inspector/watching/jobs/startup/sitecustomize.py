@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 VARIABLE = "CUDAGRAPH_INSPECTOR_JOB"
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_GPU_LIBRARIES = ("torch", "cupy", "triton", "warp", "cudnn", "cuda.bindings", "cuda.core", "cudagraph_inspector")
+# These imports start the watch, as do the libraries with an adapter, which the job's text lists.
+_OTHER_GPU_LIBRARIES = ("triton", "cudnn", "cuda.bindings", "cudagraph_inspector")
 _PYTHON = r"(?<![\w.-])(python[\d.]*|pytest|torchrun|accelerate|deepspeed)(?![\w./-])|\.py\b"
 _ISOLATED = r"python[\d.]*\s+(-\w+\s+)*-[bBdOPqsuv]*[IES]"
 _OWN_PATH = r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)"
@@ -229,10 +230,12 @@ class _Loader:
 
 def _begin(job: str) -> None:
     members: list[Any] = []
+    listed = "".join(job.split(" ")[2:3])
+    libraries = (*listed.split(","), *_OTHER_GPU_LIBRARIES)
 
     def join(name: str) -> None:
-        for each in _GPU_LIBRARIES:
-            actions.pop(each, None)
+        for library in libraries:
+            actions.pop(library, None)
         try:
             # A process that a server starts long after the job has ended must not get its emulator.
             if _tell(job):
@@ -246,7 +249,7 @@ def _begin(job: str) -> None:
     def after_import(follow: Callable[[str, Any], None]) -> Callable[[str], object]:
         return lambda name: follow(job, __import__(name, fromlist=["__name__"]))
 
-    actions: dict[str, Callable[[str], object]] = dict.fromkeys(_GPU_LIBRARIES, join)
+    actions: dict[str, Callable[[str], object]] = dict.fromkeys(libraries, join)
     for name, follow in (("subprocess", _follow_subprocess), ("multiprocessing.util", _follow_multiprocessing)):
         if name in sys.modules:
             follow(job, sys.modules[name])
