@@ -1,1 +1,4 @@
-"""From a capture, whoever began it, to a snapshot. Start at `observer.py`; `capture.py` runs our own captures."""
+"""Turn a capture, whoever began it, into a snapshot and the graph's dependencies.
+
+Start with `observer.py`. `capture.py` runs the inspector's own captures.
+"""

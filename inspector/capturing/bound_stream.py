@@ -1,4 +1,4 @@
-"""Where a cell runs: the context, the stream, and the libraries that follow that stream."""
+"""Choose the context and the stream that a cell runs on, and bind the libraries to that stream."""
 
 import contextlib
 import importlib
@@ -73,7 +73,7 @@ class BoundStream:
             setup.prepare(self.stream, lambda: graphs.destroy(streams.end_capture(self.stream)))
 
     def prepare_launch(self) -> None:
-        """Inside `libraries_on`. This is what advances the libraries' generators."""
+        """Advance the libraries' generators for a launch. The caller must be inside `libraries_on`."""
         for setup in self.setups:
             setup.before_launch()
 

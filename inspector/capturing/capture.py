@@ -26,7 +26,7 @@ from .undo import Undo
 
 @dataclass
 class Capture:
-    """A capture that worked. `undo` puts the user's state back, for when its graph will not be used after all."""
+    """A successful capture. `undo` restores the user's state if the graph ends up unused."""
 
     handle: int
     bound: BoundStream
@@ -37,7 +37,7 @@ class Capture:
 
 def run_capture(program: Program, options: Options, name: str, context: Context | None = None) -> Capture:
     __tracebackhide__ = True
-    captures.refuse_during_users_own("A capture")
+    captures.refuse_during_user_capture("A capture")
     releases.flush()
     usage = VariableUsage.of(program)
     packages = usage.imports | Reach.of(program).packages
@@ -47,8 +47,8 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
             detached = warm_up(program, usage, bound, options.warmup)
             capture = _capture(program, bound, options, name)
         capture.observed.snapshot.notes += [
-            f"`{each}` still held an autograd graph, and was detached first. Your own program must delete or detach it."
-            for each in detached
+            f"`{variable}` still held an autograd graph, and was detached first. Your own program must delete or detach it."
+            for variable in detached
         ]
         return capture
     except BaseException as error:
@@ -59,17 +59,21 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
 
 
 def _may_block(used: set[str]) -> bool:
-    """On a blocking stream, a launch that strays onto the default stream fails on its own line. So does any other
-    thread's, which is too high a price where there are other threads, or a library that may start some.
-    A blocking stream may also be only a fork of the capture, which a library could not pause."""
+    """Tell whether to capture on a blocking stream, where a stray launch on the default stream fails on its own line.
+
+    Other threads' launches would fail too, so this needs a program with no threads and no library that may start some.
+    A blocking stream may also be only a fork of the capture, which a library could not pause.
+    """
     packages = {
-        each for library in integrations.loaded() for each in (library.threaded_package, library.intrusive_package)
+        package
+        for library in integrations.loaded()
+        for package in (library.threaded_package, library.intrusive_package)
     }
     return not threads.others() and not packages & used
 
 
 def warm_up(program: Program, usage: VariableUsage, bound: BoundStream, runs: int) -> list[str]:
-    """Returns the variables from earlier runs that had to be detached."""
+    """Run the warm-ups, and return the variables from earlier runs that had to be detached from autograd."""
     __tracebackhide__ = True
     failure.release_last_failure()
     detached = _detach_old_results(program, usage, bound)
@@ -93,7 +97,7 @@ def _detach_old_results(program: Program, usage: VariableUsage, bound: BoundStre
 
 
 def _is_read_by_a_function(name: str, program: Program, usage: VariableUsage) -> bool:
-    """Whether a function that the cell may call before it assigns the variable has it as a global."""
+    """Tell whether a function that the cell may call before assigning the variable reads it as a global."""
     reach, last_line = Reach(), usage.assigns[name] or 0
     for root, line in usage.reads.items():
         if (line or 0) <= last_line:
@@ -124,7 +128,7 @@ def _capture(program: Program, bound: BoundStream, options: Options, name: str) 
 
 
 def _refuse_default_stream(stream: int) -> None:
-    """As a blocking stream would, before the work can run on inputs that have no value yet."""
+    """Refuse work on the default stream, as a blocking stream would, before it runs on inputs with no value yet."""
     if stream in streams.DEFAULT_STREAMS:
         raise DefaultStreamError("This would run on the default stream, which a CUDA graph capture cannot record.")
 
@@ -137,10 +141,10 @@ def _run_observed(
     baseline: Baseline,
     afterwards: contextlib.ExitStack,
 ) -> tuple[CaptureObserver, int, object]:
-    """The observer, the graph and the program's value; or the exception that explains why there is no graph."""
+    """Capture the program. Return the observer, the graph and the program's value, or raise an explained error."""
     __tracebackhide__ = True
     errors: list[BaseException] = []
-    with stream_capture(bound, options.mode, baseline.scan.generators) as ending:
+    with stream_capture(bound, options.mode, baseline.scan.generators) as outcome:
         observer = CaptureObserver(
             bound.stream, program, baseline, operators=options.ops, before_stray=_refuse_default_stream
         )
@@ -151,10 +155,10 @@ def _run_observed(
                 output = interruptible(program.run)
         except BaseException as error:
             errors.append(error)
-    if ending.graph is not None:
+    if outcome.graph is not None:
         if not errors:
-            return observer, ending.graph, output
-        graphs.destroy(ending.graph)
+            return observer, outcome.graph, output
+        graphs.destroy(outcome.graph)
     cuda_works = streams.still_works(bound.own_stream, bound.context)
-    # Popped, so that this frame, which the exception refers to, does not refer to it.
-    raise observer.broken(name).explained(errors.pop() if errors else None, ending.code, options.mode, cuda_works)
+    # The error is popped to avoid a reference cycle between this frame and the exception.
+    raise observer.broken(name).explained(errors.pop() if errors else None, outcome.code, options.mode, cuda_works)

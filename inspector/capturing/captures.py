@@ -1,4 +1,4 @@
-"""The captures in progress in this process. Waiting for the GPU or freeing memory would break them."""
+"""Track the captures in progress in this process, which waiting for the GPU or freeing memory would break."""
 
 import contextlib
 import gc
@@ -8,13 +8,13 @@ from .. import integrations
 from ..driver import streams
 from ..errors import InspectorError
 
-# For each, whether it is the inspector's own.
+# One entry for each capture in progress, True if it is the inspector's own.
 _announced: list[bool] = []
 
 
 @contextlib.contextmanager
 def announced(is_ours: bool = True) -> Iterator[None]:
-    """Around a capture that the inspector runs or observes."""
+    """Count a capture that the inspector runs or observes as in progress during the block."""
     _announced.append(is_ours)
     try:
         yield
@@ -24,7 +24,7 @@ def announced(is_ours: bool = True) -> Iterator[None]:
 
 @contextlib.contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """A finalizer that frees GPU memory would break the capture from a line that has nothing to do with it."""
+    """Disable garbage collection, since a finalizer that frees GPU memory would break the capture on a random line."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -35,7 +35,7 @@ def no_garbage_collection() -> Iterator[None]:
 
 
 def in_progress() -> bool:
-    """Besides announced ones, this sees a capture on any blocking stream or on a stream that a library has in use.
+    """Tell whether a capture is running: an announced one, or one on a blocking stream or a library's stream.
 
     The driver cannot list captures, so one on a non-blocking stream of the user's own stays unknown.
     """
@@ -44,8 +44,11 @@ def in_progress() -> bool:
     return any(streams.is_capturing(stream) for library in integrations.loaded() for stream in library.streams_in_use())
 
 
-def refuse_during_users_own(action: str) -> None:
-    """Captures of the inspector's in other threads are safe from each other."""
+def refuse_during_user_capture(action: str) -> None:
+    """Raise if the user's own capture is running.
+
+    The inspector's captures in other threads are safe from each other.
+    """
     if not any(_announced) and in_progress():
         raise InspectorError(
             f"{action} is refused, because your own capture is running and it would break that. Do it afterwards."

@@ -1,4 +1,4 @@
-"""Capturing changes no device memory. An array that changes anyway was written by work that escaped the capture."""
+"""Detect work that escaped a capture. Capturing writes no device memory, so any changed array reveals such work."""
 
 import zlib
 
@@ -24,7 +24,7 @@ class ContentCheck:
         self._ranges: dict[AddressRange, Path] = {}
         self.gaps: list[Gap] = []
         room, too_big = MOST_BYTES, []
-        for span, path in sorted(_candidates(scan, usage).items(), key=lambda each: each[0].nbytes):
+        for span, path in sorted(_candidates(scan, usage).items(), key=lambda item: item[0].nbytes):
             room -= span.nbytes
             if room >= 0:
                 self._ranges[span] = path

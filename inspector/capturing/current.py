@@ -1,4 +1,4 @@
-"""Which cells are running under the inspector now, and on which stream."""
+"""Track which cells are running under the inspector, and on which stream."""
 
 import contextlib
 import threading
@@ -20,7 +20,7 @@ class Stream(int):
 
 
 def stream() -> Stream:
-    """The stream to launch on: the capture stream while the cell runs, else the default stream."""
+    """Return the stream to launch on: the capture stream while a cell runs, and otherwise the default stream."""
     running = dict(_streams)
     # A thread that the cell started belongs to that cell.
     only = next(iter(running.values())) if len(running) == 1 else 0

@@ -1,4 +1,4 @@
-"""Which of the host's random generators a run draws from. A replay will not."""
+"""Detect which host random generators a run draws from, since a replay will not draw again."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from ..variables import threads
 
 
 class HostDraws:
-    """`found` has each generator that has moved, with the line after which that was first noticed."""
+    """A monitor of host generators. `found` has each one that advanced, with the line after which that was noticed."""
 
     def __init__(self, own: list[Any]) -> None:
         # Another thread may be drawing from the global ones.

@@ -1,4 +1,4 @@
-"""A cell as a plain program, with the help that the inspector gave it spelled out."""
+"""Export a cell as a plain program that does for itself what the inspector did for the cell."""
 
 import ast
 import re
@@ -21,33 +21,34 @@ from .options import Options
 from .program import Program
 
 _COMMENT_WIDTH = 116
-# A name may be no code, as when a key that could be a secret is masked in it.
+# A buffer's name may not be valid code, as when a key that could be a secret is masked in it.
 _EXPRESSION = re.compile(r"""\w+(\.\w+|\[(-?\d+|"[\w ./:-]*")\])*""")
-# Each entry of their state begins at zero, so zeroing it takes back the steps that made it.
+# All state of these optimisers starts at zero, so zeroing it undoes the steps that made it.
 _STARTING_AT_ZERO = {"Adam", "AdamW", "Adamax", "Adadelta", "RAdam", "RMSprop", "SGD"}
 
 
 def as_program(program: Program, snapshot: Snapshot, options: Options, has_output: bool, problems: list[str]) -> str:
-    """`problems` are what is known to be wrong with the graph. They head the program."""
+    """Return the program's source. The graph's known `problems` go into a comment at the top."""
     usage, packages = VariableUsage.of(program), Reach.of(program).packages
     library = next((name for name in ("torch", "cupy") if name in packages | usage.imports), None)
     if library is None or "cudagraph_inspector" in packages:
         raise InspectorError("Only a cell of torch or CuPy code that does not use the inspector can be written out.")
-    is_cell, name = program.file is None, snapshot.name.strip("_") if program.file is None else "graph"
+    is_cell = program.file is None
+    name = snapshot.name.strip("_") if is_cell else "graph"
     is_taken = is_cell and "output" in usage.assigns.keys() | usage.reads.keys()
-    output = [f"{name}_output" if is_taken else "output"] if has_output else []
-    assigned, state = sorted(usage.assigns) if is_cell else [], _State(program, snapshot)
+    output = []
+    if has_output:
+        output.append(f"{name}_output" if is_taken else "output")
+    assigned = sorted(usage.assigns) if is_cell else []
+    state = _State(program, snapshot)
     moved = [variable for variable in assigned if variable in usage.reads]
     new = [*(variable for variable in assigned if variable not in moved), *output]
     results = {variable_of(buffer.name) for buffer in snapshot.buffers if buffer.role == OUTPUT}.intersection(assigned)
     returned = dict.fromkeys([*sorted(results), *filter(str.isidentifier, state.written), *output])
     body = [f"global {', '.join([*assigned, *output])}"] if assigned or output else []
-    body += (
-        [f"{' = '.join(new)} = None  # They may hold an autograd graph from another stream."]
-        if new and library == "torch"
-        else []
-    )
-    body.append(_body(program, next(iter(output), None)))
+    if new and library == "torch":
+        body.append(f"{' = '.join(new)} = None  # They may hold an autograd graph from another stream.")
+    body.append(_body(program, output[0] if output else None))
     kept = (variable_of(buffer.name) for buffer in snapshot.buffers if buffer.role == INPUT)
     template = resources.files(integrations).joinpath("exports", f"{library}.txt").read_text(encoding="utf-8")
     code = string.Template(template).substitute(
@@ -71,9 +72,9 @@ def as_program(program: Program, snapshot: Snapshot, options: Options, has_outpu
 
 
 class _State:
-    """Code for the arrays from before the capture: the `inputs` that are variables, and those that are `written`.
+    """Expressions for the arrays from before the capture: the `inputs` that are variables, and the `written` arrays.
 
-    Of the latter, those that are `zeroed` start at zero if the warm-up has to make them.
+    `zeroed` has the written arrays that start at zero if the warm-up has to make them.
     """
 
     def __init__(self, program: Program, snapshot: Snapshot) -> None:
@@ -113,11 +114,9 @@ class _State:
 
     @property
     def caveats(self) -> list[str]:
-        return (
-            [f"The warm-up is a real run, and does not put back {wording.listed(list(self._lost))}."]
-            if self._lost
-            else []
-        )
+        if not self._lost:
+            return []
+        return [f"The warm-up is a real run, and does not put back {wording.listed(list(self._lost))}."]
 
 
 def _heading(problems: list[str]) -> str:
@@ -138,7 +137,7 @@ def _as_list(items: Iterable[str]) -> str:
 
 
 def _body(program: Program, output: str | None) -> str:
-    """`output` is the variable for the value of a cell's trailing expression."""
+    """Return the code to capture. `output` names the variable for a cell's trailing expression."""
     if program.file is None:
         text = program.unmasked_body
         try:

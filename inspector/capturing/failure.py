@@ -35,7 +35,7 @@ _DRIVER_FUNCTION = re.compile(r"cu(da)?[A-Z]\w+")
 
 @dataclass
 class BrokenCapture:
-    """What an observer saw of a capture that gave no graph. `line` and `stack` are where it was invalidated."""
+    """The observations of a capture that gave no graph. `line` and `stack` say where it was invalidated."""
 
     snapshot: Snapshot
     stacks: Stacks
@@ -52,29 +52,31 @@ class BrokenCapture:
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
     ) -> BaseException:
-        """The code's own exception if it has nothing to do with capturing; else a CaptureError that explains."""
-        snapshot, chain = self.snapshot, list(first_to_last(error))
-        texts = [f"{type(each).__name__}: {each}" for each in chain]
-        was_refused = any(isinstance(each, DefaultStreamError) for each in chain)
+        """Return a CaptureError that explains the failure, or the code's own exception if that is unrelated to capture."""
+        snapshot, chain = self.snapshot, list(exception_chain(error))
+        texts = [f"{type(cause).__name__}: {cause}" for cause in chain]
+        was_refused = any(isinstance(cause, DefaultStreamError) for cause in chain)
         is_ours = self.is_invalidated or was_refused or not error or any(map(is_refusal, texts))
         if error and (not is_ours or not isinstance(error, Exception) or isinstance(error, InspectorError)):
             return error
         raised_at = self._stack_of(chain)
         if self.line not in (None, raised_at[0][1] if raised_at else None):
-            # A later line only met the capture that was already broken.
+            # The exception came from a later line, which only ran into the already broken capture.
             chain, texts, raised_at = [], [], ()
         unjoined, stack = None, self._blamed(raised_at)
         if end_code == UNJOINED and not error:
             unjoined = tuple(number for number, node in enumerate(snapshot.nodes) if node["handle"] in self.unjoined)
             # NCCL leaves such a node in every graph, which CUDA allows.
-            unjoined = tuple(each for each in unjoined if snapshot.nodes[each]["kind"] != "event_record") or unjoined
+            unjoined = (
+                tuple(number for number in unjoined if snapshot.nodes[number]["kind"] != "event_record") or unjoined
+            )
             line = snapshot.nodes[unjoined[-1]]["line"] if unjoined else None
         else:
             line = snapshot.broken_at = self.line or (stack[0].line if stack else None)
         joined = "\n".join(texts)
         code = next((code for code, pattern in _CODES.items() if re.search(pattern, joined, re.IGNORECASE)), None)
         code = code or (end_code if end_code != UNJOINED or unjoined is not None else None)
-        frames = [(frame.f_code, at) for each in chain[:1] for frame, at in traceback.walk_tb(each.__traceback__)]
+        frames = [(frame.f_code, at) for cause in chain[:1] for frame, at in traceback.walk_tb(cause.__traceback__)]
         failure = CaptureFailure(
             line=line,
             errors=tuple(texts),
@@ -100,7 +102,7 @@ class BrokenCapture:
         return raised
 
     def _stack_of(self, errors: list[BaseException]) -> RawStack:
-        """An error that a library caught and wrapped has none of the scope's frames, but its wrapper has."""
+        """Return the stack of the first error that has the scope's frames. A library may have wrapped the original."""
         entries = [list(traceback.walk_tb(error.__traceback__)) for error in errors]
         if found := next(filter(None, map(self.stacks.of_traceback, entries)), ()):
             return found
@@ -109,7 +111,7 @@ class BrokenCapture:
         return (*outer, *((frame.f_code, line) for frame, line in entries[0])) if outer else ()
 
     def _blamed(self, raised_at: RawStack) -> Stack:
-        """The statement that broke the capture, and the library's frames under it. A helper may raise for it later."""
+        """Return the statement that broke the capture and the library frames under it, even if a helper raised later."""
         broken, raised = self.stacks.locations(self.stack), self.stacks.locations(raised_at)
         if not broken or raised[: len(broken)] != broken:
             return broken or raised
@@ -117,24 +119,33 @@ class BrokenCapture:
 
 
 def _calls_at(code: types.CodeType, line: int) -> Iterator[str]:
-    """The driver's functions have no frames, so they are found among the names that the statement loads."""
+    """Yield what a statement calls. Driver functions have no frames, so they are found among the loaded names."""
     if not is_users_file(code.co_filename):
         yield f"{code.co_filename}:{code.co_name}"
     mentions = bytecode.mentions(code)
-    last = max((each.last_line or line for each in mentions if each.kind == "call" and each.line == line), default=line)
+    last = max(
+        (mention.last_line or line for mention in mentions if mention.kind == "call" and mention.line == line),
+        default=line,
+    )
     names = (
-        each.name for each in mentions if each.line in range(line, last + 1) and each.kind not in ("constant", "local")
+        mention.name
+        for mention in mentions
+        if mention.line in range(line, last + 1) and mention.kind not in ("constant", "local")
     )
     yield from filter(_DRIVER_FUNCTION.fullmatch, names)
 
 
 def release_last_failure() -> None:
-    """A notebook keeps the last exception for %debug, and with its frames the failed attempt's autograd graph.
+    """Clear the frames of the last failed capture.
+
+    A notebook keeps the last exception for %debug, and with its frames the failed attempt's autograd graph.
 
     The next backward pass would use that graph's AccumulateGrad nodes, on the failed capture's stream.
     """
     last = getattr(sys, "last_value", None)
-    for error in first_to_last(last) if getattr(last, ENDED_A_CAPTURE, False) else ():
+    if not getattr(last, ENDED_A_CAPTURE, False):
+        return
+    for error in exception_chain(last):
         traceback.clear_frames(error.__traceback__)
         for frame, _ in traceback.walk_tb(error.__traceback__):
             # Before Python 3.13, the copy of the locals that IPython asked for is renewed only when it is read.
@@ -147,7 +158,7 @@ def with_name(blocker: Blocker, scan: Scan) -> Blocker:
 
 
 def intruder_from(thread: str, call: str, frames: list[Location]) -> OtherThreadCall:
-    """Its stack starts at the user's innermost statement, or else at the library's."""
+    """Describe another thread's refused call, from the user's innermost statement, or else from the library's."""
     frames = [place for place in frames if not is_inspectors_file(place.file or "")]
     own = [at for at, place in enumerate(frames) if is_source_file(place.file or "")]
     return OtherThreadCall(thread, call, tuple(frames[own[-1] if own else -1 :]))
@@ -158,8 +169,8 @@ def statement_of(stack: Stack) -> tuple[Location, str] | None:
     return (own[-1], own[-1].quoted.text) if own else None
 
 
-def first_to_last(error: BaseException | None) -> Iterator[BaseException]:
-    """Cleanup after the real error often raises again, with 901."""
+def exception_chain(error: BaseException | None) -> Iterator[BaseException]:
+    """Return an exception chain from its first error, since cleanup after the real error often raises 901."""
     chain: list[BaseException] = []
     while error and error not in chain:
         chain.append(error)

@@ -1,4 +1,4 @@
-"""The values inside a graph that a person would ask for by a module's name, or by a compiled kernel's node."""
+"""Find a graph's intermediate values, named by their module or by a compiled kernel's node."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,8 +11,8 @@ from ..model.snapshot import Snapshot
 GRADIENT = ".grad"
 
 
-class Value(NamedTuple):
-    """An array that holds its value once the nodes of `after` have run. If it `is_lasting`, it keeps it to the end."""
+class GraphValue(NamedTuple):
+    """An array that is valid once the nodes in `after` have run, and until the graph ends if `is_lasting`."""
 
     name: str
     array: Array
@@ -24,19 +24,21 @@ class Value(NamedTuple):
         return max(self.after, default=None)
 
 
-def module_values(snapshot: Snapshot, seen: Observations, names: dict[int, str]) -> Iterator[Value]:
-    """Each call's output and the gradient of that, in the order in which they were made. `names` are by module id."""
+def module_values(snapshot: Snapshot, seen: Observations, names: dict[int, str]) -> Iterator[GraphValue]:
+    """Yield each module call's output and its gradient, in the order of creation. `names` is keyed by module id."""
     numbers = snapshot.numbers_by_handle
     for module_id, frontier, array, is_gradient in seen.module_values:
         if module_id in names and all(handle in numbers for handle in frontier):
             name = names[module_id] + (GRADIENT if is_gradient else "")
-            yield Value(name, array, tuple(numbers[handle] for handle in frontier))
+            yield GraphValue(name, array, tuple(numbers[handle] for handle in frontier))
 
 
-def kernel_values(snapshot: Snapshot, operations: Iterable[Operation]) -> Iterator[Value]:
-    """What each compiled kernel wrote, and each operator's first result, since attention pads its others with Inf."""
+def kernel_values(snapshot: Snapshot, operations: Iterable[Operation]) -> Iterator[GraphValue]:
+    """Yield all outputs of compiled kernels, and the first of each operator. Attention pads its others with Inf."""
     numbers = snapshot.numbers_by_handle
     for operation in operations:
         written = [array for array, mode in operation.arrays if mode == WRITE]
         if len(operation.after) == 1 and (node := numbers.get(operation.after[0])) is not None:
-            yield from (Value(f"node {node}", array, (node,)) for array in (written[:1] if operation.name else written))
+            yield from (
+                GraphValue(f"node {node}", array, (node,)) for array in (written[:1] if operation.name else written)
+            )

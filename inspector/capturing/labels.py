@@ -1,4 +1,4 @@
-"""Which of the code's named ranges were open around each node."""
+"""Record which named ranges, such as NVTX's, were open around each node."""
 
 import threading
 
@@ -7,12 +7,12 @@ from ..model.snapshot import Snapshot
 
 
 class LabelTracker:
-    """Hears the capturing thread's ranges. The backward pass has other threads, and is inside whatever is open."""
+    """A tracker of the capturing thread's ranges. Autograd's threads count as inside whatever is open there."""
 
     def __init__(self, stream: int, graph: int) -> None:
         self._stream, self._graph, self._thread = stream, graph, threading.get_ident()
         self._open: list[str] = []
-        # The labels from each top-level node on.
+        # The open labels, by the first top-level node that they apply to.
         self._changes: dict[int, tuple[str, ...]] = {}
 
     def opened(self, name: str) -> None:
@@ -33,6 +33,7 @@ class LabelTracker:
         top = -1
         for node in snapshot.nodes:
             if node["parent"] is None:
-                labels = self._changes.get(top := top + 1, labels)
+                top += 1
+                labels = self._changes.get(top, labels)
             node["labels"] = labels
             node.setdefault("phase", None)

@@ -1,4 +1,4 @@
-"""Which line made each node, which functions it went through, and which line broke the capture."""
+"""Record the line and the call stack that made each node, and the line that broke the capture."""
 
 import functools
 import inspect
@@ -39,7 +39,7 @@ class _Mark(NamedTuple):
 
 
 class LineTracker:
-    """Follows the code through a capture, as a `tracing.Listener`.
+    """A `tracing.TraceListener` that follows the code through a capture.
 
     At the scope's own lines it counts the nodes, which sees forked streams too. Counting takes time in proportion to
     the graph, so inside functions it only looks at the stream's frontier.
@@ -51,7 +51,7 @@ class LineTracker:
         self._draws, self._lines_finished = draws, 0
         self._scope, self._stacks, self._stream, self._graph = scope, stacks, stream, graph
         self._own_files = {code.co_filename for code in scope.codes}
-        # These launch nothing, and passing over them spares a one-line loop all counting.
+        # A `range` loop's header launches nothing, and skipping it spares a one-line loop all counting.
         self._idle_lines = {number for number, text in scope.source.items() if _RANGE_LOOP.fullmatch(text)}
         self._line = scope.lines[0] if scope.lines else None
         self.last_line_run = self._line or 0
@@ -64,11 +64,11 @@ class LineTracker:
         reads.log.line = lambda: self._line
         self.broken = False
         self.broken_line: int | None = None
-        # Where the code was when the capture broke; just the scope's frame if that was not inside a function.
+        # The stack when the capture broke, which is only the scope's frame if that was outside any function.
         self.broken_stack: RawStack = ()
         self.threads: set[str] = {thread.name for thread in threads.others()}
         self.local_names: dict[int, str] = {}
-        # Where the code first allocated in a conditional node's body; and how many nodes of each body have been seen.
+        # The stack of the first allocation in a conditional node's body, and the nodes seen so far in each body.
         self.body_allocation: RawStack = ()
         self._body_sizes: dict[int, int] = {}
 
@@ -107,8 +107,8 @@ class LineTracker:
         self.broken = not streams.is_recording(self._stream)
         if self.broken:
             self.broken_line, self.broken_stack = self._line, self._stack or self._stack_of_line(self._line)
-            self.threads.update(each.name for each in threads.others())
-        # A broken capture's graph can be read until it is ended; one that the cell ended itself is not ours.
+            self.threads.update(thread.name for thread in threads.others())
+        # A broken capture's graph can be read until it ends. A graph whose capture the cell ended is no longer ours.
         if not self.broken or streams.is_broken(self._stream):
             self._node_lines += [self._line] * (graphs.node_count(self._graph) - len(self._node_lines))
         self._stack = ()
@@ -156,12 +156,14 @@ class LineTracker:
 
 
 def _as_written(stack: Stack, generated: Generated) -> Stack:
-    """A compiled kernel's stack ends at the line that it was compiled from, and not in the compiler's own files."""
-    for at, place in enumerate(stack if generated else ()):
+    """End a compiled kernel's stack at the user's line that it came from, instead of in generated code."""
+    if not generated:
+        return stack
+    for at, place in enumerate(stack):
         if place.file and place.file in generated and (written := generated[place.file](place.line)):
             return (
                 *stack[:1],
-                *(each for each in users_part(stack[:at]) if each.function != written.function),
+                *(frame for frame in users_part(stack[:at]) if frame.function != written.function),
                 written,
             )
     return stack

@@ -65,7 +65,7 @@ class Baseline:
 
 
 class Observed(NamedTuple):
-    """What was learnt from a graph's nodes and the evidence around them."""
+    """The snapshot, dependencies and operator trace of one graph."""
 
     snapshot: Snapshot
     dependencies: Dependencies
@@ -83,15 +83,16 @@ class Observed(NamedTuple):
     ) -> "Observed":
         dependencies = Dependencies(snapshot, evidence, walk.functions, retain, escaped, gaps)
         note_blocks(snapshot, evidence)
-        for note in Uncomputed(snapshot, kernels.uncomputed_kernels(snapshot)).notes if walk.is_readable else ():
-            snapshot.notes.append(note)
-            dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
+        if walk.is_readable:
+            for note in Uncomputed(snapshot, kernels.uncomputed_kernels(snapshot)).notes:
+                snapshot.notes.append(note)
+                dependencies.gaps.append(Gap(note, "uncomputed-kernel"))
         dependencies.gaps += unread_nodes(snapshot)
         return cls(snapshot, dependencies, OperatorTrace(evidence.seen.calls, snapshot))
 
 
 class CaptureObserver:
-    """Notes the lines, operators and variables of a capture in progress. It calls no user code and changes nothing.
+    """A recorder of a running capture's lines, operators and variables, which calls no user code and changes nothing.
 
     Enter it on the capturing thread once the capture has begun, and leave it before the capture ends. Then `finish`
     gives the graph, or `broken` what is known of a capture that failed. The stream's context must be current.
@@ -113,7 +114,8 @@ class CaptureObserver:
         self._stream, self._graph, self._scope = stream, state.graph, scope
         self._context = streams.context_of(stream)
         # With no baseline, the scans have only what the code reads and stores, so that their cost stays with the code.
-        self._scans_all, self._baseline = baseline is not None, baseline or Baseline(VariableUsage.of(scope), Scan())
+        self._scans_all = baseline is not None
+        self._baseline = baseline or Baseline(VariableUsage.of(scope), Scan())
         self.stacks = stacks = Stacks(scope)
         self._labels = LabelTracker(stream, state.graph)
         self._hooks = contextlib.ExitStack()
@@ -166,11 +168,14 @@ class CaptureObserver:
     def finish(
         self, graph: int, name: str, *, pools: Collection[PoolId] = (), output: object = None, retain: bool = False
     ) -> Observed:
-        """`graph` is what ending the capture gave. With `retain`, the owners of what it uses are kept alive."""
+        """Describe the `graph` that ending the capture returned. `retain` keeps the owners of what it uses alive."""
         return self.describe(GraphWalk(graph), name, self.evidence(name, pools, output), retain)
 
-    def read_before_the_end(self) -> tuple[int | None, GraphWalk]:
-        """For a graph that its owner may destroy as it ends the capture: a clone, if it can have one, and its walk."""
+    def clone_and_walk(self) -> tuple[int | None, GraphWalk]:
+        """Clone and walk a graph that its owner may destroy as it ends the capture.
+
+        The clone is None if CUDA refuses.
+        """
         clone = graphs.clone(self._graph)
         walk = GraphWalk(clone or self._graph)
         top = (number for number, parent in walk.graph.nodes(data="parent") if parent is None)
@@ -190,16 +195,25 @@ class CaptureObserver:
         return [*self._scope.codes, *self.reads.tracker.codes]
 
     def evidence(self, name: str, pools: Collection[PoolId], output: object = None) -> Evidence:
-        """It keeps the user's arrays alive."""
+        """Collect the evidence for naming memory. The result keeps the user's arrays alive."""
         usage, variables, extra = self._baseline.usage, self._scope.variables, {f"{name}.output": output}
         after = self.reads.scan_afterwards(extra)
         if self._scans_all:
             read, after = after, scan_variables(variables, usage.names, extra)
             after.add_missing(read)
-        known = (usage, self._baseline.scan, after, self.seen, AddressSpace(), pools, self._lines.local_names)
-        found = Evidence(*known, drawn=self._draws.found, variables=variables, has_scanned_all=self._scans_all)
-        found.slice_reads = self.reads.slice
-        return found
+        return Evidence(
+            usage,
+            self._baseline.scan,
+            after,
+            self.seen,
+            AddressSpace(),
+            pools,
+            self._lines.local_names,
+            drawn=self._draws.found,
+            variables=variables,
+            has_scanned_all=self._scans_all,
+            slice_reads=self.reads.slice,
+        )
 
     def describe(self, walk: GraphWalk, name: str, evidence: Evidence, retain: bool) -> Observed:
         usage, after, variables = evidence.usage, evidence.after, self._scope.variables
@@ -212,8 +226,10 @@ class CaptureObserver:
             escaped = {path.name: usage.assigns.get(path.root) or usage.reads.get(path.root) for path in paths}
             gaps = contents.gaps if contents else [_ONLY_OPERATORS]
             snapshot = self._snapshot(walk, name)
-            has_others = any(each.get("library") == "NCCL" and "collectives" not in each for each in snapshot.nodes)
-            observed = Observed.of(snapshot, walk, evidence, retain, escaped, gaps + [_OWN_NCCL] * has_others)
+            has_others = any(node.get("library") == "NCCL" and "collectives" not in node for node in snapshot.nodes)
+            if has_others:
+                gaps = [*gaps, _OWN_NCCL]
+            observed = Observed.of(snapshot, walk, evidence, retain, escaped, gaps)
             device, scan = self._context.device, self._baseline.scan
             stray = self.seen.stray if self.seen.stray and not self.seen.stray.has_failed else None
             observed.dependencies.other_device = other_device.of_operator(stray, device, scan) or (
@@ -226,15 +242,28 @@ class CaptureObserver:
 
     def broken(self, name: str) -> BrokenCapture:
         lines, holders = self._lines, self._baseline.scan.autograd_holders
-        place = (lines.broken, lines.broken_line, lines.broken_stack)
+        is_invalidated, line, stack = lines.broken, lines.broken_line, lines.broken_stack
         blocker = self.seen.blocker and with_name(self.seen.blocker, self._baseline.scan)
         if lines.body_allocation and not lines.broken:
-            place, blocker = (True, lines.body_allocation[0][1], lines.body_allocation), Blocker("body allocation")
+            is_invalidated, line, stack = True, lines.body_allocation[0][1], lines.body_allocation
+            blocker = Blocker("body allocation")
         snapshot = self._snapshot(self._partial, name)
         stray = self.seen.stray if self.seen.stray and self.seen.stray.has_failed else None
-        causes = (holders, blocker, other_device.of_operator(stray, self._context.device, self._baseline.scan))
+        other = other_device.of_operator(stray, self._context.device, self._baseline.scan)
         intruder = intruder_from(*self.seen.intruder) if self.seen.intruder else None
-        return BrokenCapture(snapshot, self.stacks, *place, self._unjoined, lines.threads, *causes, intruder)
+        return BrokenCapture(
+            snapshot,
+            self.stacks,
+            is_invalidated,
+            line,
+            stack,
+            self._unjoined,
+            lines.threads,
+            holders,
+            blocker,
+            other,
+            intruder,
+        )
 
     def _snapshot(self, walk: GraphWalk | None, name: str) -> Snapshot:
         device, scope = availability.device_name(self._context.device), self._scope
@@ -243,7 +272,7 @@ class CaptureObserver:
         if walk is None:
             return Snapshot(device=device, name=name, source=scope.source, file=scope.file, cell=cell)
         snapshot = Snapshot(walk.graph, device, name, scope.source, file=scope.file, cell=cell)
-        # The frontiers are of the original's nodes.
+        # The frontiers refer to the original's nodes, not to the clone's.
         snapshot.numbers_by_handle.update(self.original_numbers)
         note_collectives(snapshot, self.seen)
         self._lines.annotate(snapshot, self.seen.operations + self.seen.compiled_kernels, self.seen.generated_code)
@@ -252,7 +281,7 @@ class CaptureObserver:
 
 
 def _frontier(graph: int, stream: int) -> Frontier | None:
-    """None unless the stream is capturing into that graph, or into the body of its latest conditional node."""
+    """Return a stream's frontier, or None unless it captures into `graph` or its latest conditional node's body."""
     state = streams.capture_state(stream)
     if state and state.graph != graph:
         return () if any(map(graphs.is_conditional, graphs.leaves(graph))) else None
@@ -261,7 +290,7 @@ def _frontier(graph: int, stream: int) -> Frontier | None:
 
 @contextlib.contextmanager
 def _noting_new_threads(names: set[str]) -> Iterator[None]:
-    """A thread that breaks the capture may have ended by the time that this is noticed."""
+    """Record the threads that start, since one that breaks the capture may have ended before that is noticed."""
     previous = threading.gettrace()
 
     def note(*event: Any) -> Any:

@@ -1,6 +1,6 @@
-"""The operators of a capture or of an eager run, and the alignment of two such traces.
+"""Record the operators of a capture or of an eager run, and align two such traces.
 
-Deep Validity, Verify and a verifying watch all judge by it.
+Deep Validity, Verify and a verifying watch all compare runs this way.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from .stacks import RawStack, Stacks
 
 
 class TracedOperator(NamedTuple):
-    """`nodes` are those that it launched into a graph. Its `stack` is empty on a thread of the backward pass."""
+    """An operator in a trace, with the graph `nodes` that it launched. `stack` is empty on autograd's threads."""
 
     name: str
     operands: dict[str, str]
@@ -32,7 +32,7 @@ class TracedOperator(NamedTuple):
 
 
 class OperatorTrace:
-    """With a `snapshot`, it is of that graph's capture."""
+    """The operators of a run, which was the capture of `snapshot` if one is given."""
 
     def __init__(self, operations: list[Operation], snapshot: Snapshot | None = None) -> None:
         self._operations, self._snapshot = operations, snapshot
@@ -61,7 +61,7 @@ def written_by(operation: Operation) -> list[Array]:
 
 
 def align(ours: list[TracedOperator], theirs: list[TracedOperator]) -> list[tuple[int | None, int | None]]:
-    """The indexes of both, in order. An operator that the other trace lacks is paired with None."""
+    """Pair the indexes of two traces, in order. An operator that the other trace lacks is paired with None."""
     keys = [[(operator.name, operator.stack[-1:] and operator.stack[-1][1]) for operator in t] for t in (ours, theirs)]
     if keys[0] != keys[1]:
         keys = [[(operator.name, 0) for operator in trace] for trace in (ours, theirs)]
@@ -77,11 +77,11 @@ def align(ours: list[TracedOperator], theirs: list[TracedOperator]) -> list[tupl
 
 
 @contextlib.contextmanager
-def tracing_eagerly(scope: Scope, device: int, hear: Callable[[Operation], None]) -> Iterator[OperatorTrace]:
-    """`hear` is given each operator just after its launch."""
+def tracing_eagerly(scope: Scope, device: int, callback: Callable[[Operation], None]) -> Iterator[OperatorTrace]:
+    """Trace an eager run, and call `callback` with each operator just after its launch."""
     stacks = Stacks(scope)
-    # With a frontier that never moves, every operator is heard and none counts as captured.
-    seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False, on_eager=hear)
+    # With a frontier that never moves, every operator is reported and none counts as captured.
+    seen = Observations(lambda stream: (), lambda: stacks.of_frame(sys._getframe(1)), may_hold=False, on_eager=callback)
     with contextlib.ExitStack() as hooks:
         for library in integrations.loaded():
             hooks.enter_context(library.observing(seen, device))

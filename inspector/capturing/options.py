@@ -48,13 +48,14 @@ class Options:
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
-        """`replay=True` stands for one replay."""
-        known = [each.name for each in dataclasses.fields(cls)]
-        for key in (each for each in keywords if each not in known):
-            raise OptionError(f"There is no option {key!r}; the options are {', '.join(known)}.")
-        return cls(
-            **{**keywords, **({"replay": int(keywords["replay"])} if type(keywords.get("replay")) is bool else {})}
-        )
+        """Build options from keywords. `replay=True` means one replay."""
+        known = [option.name for option in dataclasses.fields(cls)]
+        for key in keywords:
+            if key not in known:
+                raise OptionError(f"There is no option {key!r}; the options are {', '.join(known)}.")
+        if type(keywords.get("replay")) is bool:
+            keywords = {**keywords, "replay": int(keywords["replay"])}
+        return cls(**keywords)
 
 
 def check_count(what: str, value: Any, least: int) -> None:

@@ -16,7 +16,7 @@ def of_operator(stray: OtherDeviceOperator | None, captured: int, scan: Scan) ->
 
 
 def of_variables(captured: int, scan: Scan, usage: VariableUsage) -> OtherDevice | None:
-    """For an empty graph of a library that reports no operators: the one device that has all the code's arrays."""
+    """Explain an empty graph whose library reports no operators, if all the code's arrays are on one other device."""
     if availability.device_count() < 2:
         return None
     arrays = [(path, array) for path, array in scan.arrays if path.root in usage.reads and not array.on_host]

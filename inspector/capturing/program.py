@@ -18,7 +18,7 @@ class Program(Scope):
     """A scope whose code the inspector can run: a notebook cell or a function."""
 
     run: Callable[[], Any]
-    # A cell's body as it was written, for Copy as code and to tell whether a cell still says it.
+    # A cell's body as written, for Copy as code and to tell whether the cell has been edited.
     unmasked_body: str = ""
 
     @classmethod
@@ -47,7 +47,7 @@ class Program(Scope):
 
 
 def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
-    """The plain function behind a partial, method or decorator, and the values that its parameters will have."""
+    """Return the plain function behind a partial, method or decorator, and the values of its parameters."""
     if not callable(function):
         raise OptionError(f"cgi.capture needs a function to call, and got a value of type {type(function).__name__}.")
     positional: tuple[Any, ...] = ()
@@ -65,7 +65,7 @@ def _unwrapped(function: Any) -> tuple[Any, dict[str, Any]]:
         return inner, {}
     except TypeError as error:
         if inner is not function:
-            # The decorator may supply them.
+            # The decorator may supply the missing arguments.
             return inner, {}
         raise OptionError(f"cgi.capture calls its function with no arguments, and this one is {error}.") from None
     bound.apply_defaults()

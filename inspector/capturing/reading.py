@@ -18,35 +18,35 @@ from .draws import HostDraws
 
 @dataclass
 class Reads:
-    """What the code read that can reach the GPU. `all` has the rest too."""
+    """The values that the code read. `relevant` has those that can affect the GPU's work."""
 
     relevant: list[Read] = field(default_factory=list)
     all: list[Read] = field(default_factory=list)
-    # The scope's line under which each path was last stored to; and the lists that gained an array, with that line.
+    # The scope's line of the last store to each path, and of each list that gained an array.
     store_lines: dict[Path, int | None] = field(default_factory=dict)
     collecting: dict[Path, int | None] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
 
 
 class ReadCollector:
-    """Adds what the code reads to `before` and `usage`. Its cost grows with the code that runs, and nothing else."""
+    """A collector that adds the code's reads to `before` and `usage`, at a cost proportional to the code that runs."""
 
     def __init__(self, scope: Scope, usage: VariableUsage, before: Scan, seen: Observations) -> None:
         self._scope, self._usage, self._before, self._seen = scope, usage, before, seen
         self.tracker = ReadTracker(scope, self._on_read)
         self._scanner = Scanner(scope.variables.namespace.get("__name__"))
         self._scanner.stays_with_libraries = True
-        # A library may reach all that is inside these.
+        # The reads whose whole contents a library may reach.
         self._whole: dict[Read, None] = {}
         self.draws: HostDraws | None = None
-        self._born: set[int] = set()
+        self._allocated: set[int] = set()
         self._allocations_seen = 0
 
     def _on_read(self, read: Read, value: Any, is_whole: bool) -> None:
-        self._born.update(made.array.address for made in self._seen.allocations[self._allocations_seen :])
+        self._allocated.update(made.array.address for made in self._seen.allocations[self._allocations_seen :])
         self._allocations_seen = len(self._seen.allocations)
         if read.kind is ValueKind.ARRAY and (
-            read.then in self._born or (read.root.is_nameless and not read.path.steps)
+            read.then in self._allocated or (read.root.is_nameless and not read.path.steps)
         ):
             return
         scanner = self._scanner
@@ -75,7 +75,7 @@ class ReadCollector:
         self._seen.failure = self._seen.failure or self.tracker.failure
 
     def scan_afterwards(self, extra: dict[str, object]) -> Scan:
-        """Returns where the paths that the code read or stored to lead now."""
+        """Scan the current values of the paths that the code read or stored to."""
         tracker, usage = self.tracker, self._usage
         after = Scanner(self._scope.variables.namespace.get("__name__"))
         for code in tracker.codes:
@@ -104,7 +104,7 @@ class ReadCollector:
         return found
 
     def slice(self, used: set[Path]) -> Reads:
-        """`used` are the paths to memory that the graph uses, which is relevant however the code got there."""
+        """Select the relevant reads. The `used` paths lead to the graph's memory, so they always count."""
         tracker = self.tracker
         relevant = tracker.relevant_reads([read for read in tracker.log.reads if read.path in used])
         found = Reads(relevant, tracker.log.reads, tracker.store_lines)

@@ -1,4 +1,4 @@
-"""Releases that wait until they can disturb nothing."""
+"""Defer releasing resources until that can disturb no capture and no running work."""
 
 import threading
 import warnings
@@ -12,25 +12,28 @@ from ..driver.context import Context
 from . import captures
 
 
-class _Release(NamedTuple):
+class _PendingRelease(NamedTuple):
     context: Context
     after_stream: int | None
     action: Callable[[], None]
 
 
-_waiting: deque[_Release] = deque()
+_waiting: deque[_PendingRelease] = deque()
 _flushing = threading.Lock()
 
 
 def release_later(context: Context, after_stream: int | None, action: Callable[[], None]) -> None:
     """Queue `action` for when no capture is active and the stream is idle. Safe to call from a finalizer."""
-    _waiting.append(_Release(context, after_stream, action))
+    _waiting.append(_PendingRelease(context, after_stream, action))
 
 
 def release_soon(context: Context, action: Callable[[], None]) -> None:
-    """At once, unless a capture is active. It runs no other release, and so is safe to call from a finalizer."""
-    release = _Release(context, None, action)
-    _waiting.append(release) if captures.in_progress() else _try_release(release)
+    """Run `action` now, or queue it if a capture is active. This runs no other release, so finalizers may call it."""
+    release = _PendingRelease(context, None, action)
+    if captures.in_progress():
+        _waiting.append(release)
+    else:
+        _try_release(release)
 
 
 def flush() -> None:
@@ -43,7 +46,7 @@ def flush() -> None:
         _flushing.release()
 
 
-def _try_release(release: _Release) -> None:
+def _try_release(release: _PendingRelease) -> None:
     # Handles of a destroyed context crash the driver, and its memory has gone with it.
     if release.context.is_destroyed:
         return

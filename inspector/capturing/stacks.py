@@ -1,4 +1,4 @@
-"""Call stacks: cheap to take while the code runs, and turned into locations afterwards."""
+"""Take call stacks cheaply while the code runs, and turn them into locations afterwards."""
 
 import functools
 import types
@@ -13,7 +13,7 @@ RawStack = tuple[tuple[types.CodeType, int], ...]
 
 
 class Stacks:
-    """Takes and names the stacks under one scope's code."""
+    """A reader of the call stacks under one scope's code."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._own = scope, {id(code) for code in scope.codes}
@@ -22,11 +22,11 @@ class Stacks:
     def is_own(self, code: types.CodeType) -> bool:
         if id(code) in self._own:
             return True
-        # A notebook compiles each statement of a cell apart.
+        # A notebook compiles each statement of a cell separately.
         return code.co_name == "<module>" and self._scope.lines is not None and code.co_filename == self._scope.file
 
     def of_frame(self, frame: types.FrameType | None) -> RawStack:
-        """Empty on a thread that the scope's code is not running on."""
+        """Return the stack from the scope's frame to `frame`, which is empty on a thread that is not running the scope."""
         frames = []
         while frame:
             frames.append((frame.f_code, frame.f_lineno))
@@ -41,7 +41,7 @@ class Stacks:
         return tuple(frames[start:])
 
     def written(self, raw: RawStack) -> Stack:
-        """As far as the user's innermost statement."""
+        """Return a stack's locations down to the user's innermost statement."""
         stack = self.locations(raw)
         return (*stack[:1], *users_part(stack))
 
@@ -54,5 +54,5 @@ class Stacks:
 
 
 def users_part(stack: Stack) -> Stack:
-    """The user's own frames under the first."""
+    """Return the user's own frames below the first."""
     return tuple(place for place in stack[1:] if place.file is None or is_source_file(place.file))

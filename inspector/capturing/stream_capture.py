@@ -1,4 +1,4 @@
-"""Beginning and ending a stream capture, so that it ends whatever happens."""
+"""Begin a stream capture, and end it whatever happens."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,17 +12,17 @@ from .bound_stream import BoundStream
 
 
 @dataclass
-class Ending:
-    """How a capture ended: with its `graph`, or with the driver's error `code`. Neither if its code raised."""
+class CaptureOutcome:
+    """The outcome of a capture: its `graph` or the driver's error `code`. Both may be None if the code raised."""
 
     graph: int | None = None
     code: int | None = None
 
 
 @contextlib.contextmanager
-def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iterator[Ending]:
-    """What it yields is filled in when the block ends. `generators` are the user's own."""
-    ending = Ending()
+def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iterator[CaptureOutcome]:
+    """Capture the block. The yielded result is filled in when the block ends. `generators` are the user's own."""
+    outcome = CaptureOutcome()
     with captures.announced(), captures.no_garbage_collection():
         bound.prepare_capture()
         try:
@@ -30,15 +30,15 @@ def stream_capture(bound: BoundStream, mode: str, generators: list[Any]) -> Iter
             with contextlib.ExitStack() as pools:
                 for setup in bound.setups:
                     pools.enter_context(setup.allocating())
-                yield ending
+                yield outcome
         except BaseException:
-            _end(bound, ending)
-            if ending.graph is not None:
-                graphs.destroy(ending.graph)
-            ending.graph = None
+            _end(bound, outcome)
+            if outcome.graph is not None:
+                graphs.destroy(outcome.graph)
+            outcome.graph = None
             raise
         else:
-            _end(bound, ending)
+            _end(bound, outcome)
 
 
 def _begin(bound: BoundStream, mode: str, generators: list[Any]) -> None:
@@ -48,16 +48,16 @@ def _begin(bound: BoundStream, mode: str, generators: list[Any]) -> None:
         streams.follow(bound.stream, bound.origin)
 
 
-def _end(bound: BoundStream, ending: Ending) -> None:
+def _end(bound: BoundStream, outcome: CaptureOutcome) -> None:
     origin = bound.origin
     if origin != bound.stream and streams.is_recording(bound.stream):
         # If this fails, so does ending the capture, which then says why.
         with contextlib.suppress(CudaError):
             streams.follow(origin, bound.stream)
     try:
-        ending.graph = streams.end_capture(origin)
+        outcome.graph = streams.end_capture(origin)
     except CudaError as error:
-        ending.code = error.code
+        outcome.code = error.code
     try:
         for setup in bound.setups:
             setup.end(origin, lambda: streams.begin_capture(origin, "relaxed"))

@@ -1,4 +1,4 @@
-"""Streams to reuse.
+"""Lease and reuse streams.
 
 A new stream for each capture would leak 33 MiB of cuBLAS workspace, and graphs that share one free each other's.
 """
@@ -10,7 +10,7 @@ _spare: dict[tuple[Context, bool], list[int]] = {}
 
 
 def lease(context: Context, blocking: bool = True) -> int:
-    """The context must be current."""
+    """Return a spare stream, or a new one. The context must be current."""
     spare = _spare.get((context, blocking))
     return spare.pop() if spare else streams.create(blocking)
 

@@ -1,4 +1,4 @@
-"""Hear about each line of the code that a listener wants, at as little cost to other code as Python allows."""
+"""Report each line of the code that a listener wants, at as little cost to other code as Python allows."""
 
 import contextlib
 import functools
@@ -17,8 +17,8 @@ _TOOL_IDS = (3, 4)
 Tracer = Callable[..., Any]
 
 
-class Listener(Protocol):
-    """Hears of the calls, lines and returns of the code that it wants."""
+class TraceListener(Protocol):
+    """A receiver of the calls, lines and returns of the code that it wants."""
 
     def wants(self, code: types.CodeType) -> bool: ...
     def entered(self, frame: types.FrameType) -> None: ...
@@ -27,20 +27,20 @@ class Listener(Protocol):
 
 
 def listening(
-    listener: Listener, running: list[types.FrameType], hook: ReturnHook | None = None
+    listener: TraceListener, running: list[types.FrameType], hook: ReturnHook | None = None
 ) -> contextlib.AbstractContextManager[None]:
-    """Only this thread is heard: the functions that it calls from now on, and the `running` frames."""
+    """Trace this thread only: the functions that it calls from now on, and the `running` frames."""
     monitoring = getattr(sys, "monitoring", None)
-    tool = monitoring and next((each for each in _TOOL_IDS if monitoring.get_tool(each) is None), None)
+    tool = monitoring and next((tool_id for tool_id in _TOOL_IDS if monitoring.get_tool(tool_id) is None), None)
     return _monitored(listener, running, hook, monitoring, tool) if tool else _traced(listener, running, hook)
 
 
 @contextlib.contextmanager
-def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook | None) -> Iterator[None]:
-    """A thread has one trace function, so a debugger's or coverage's hears of everything through ours."""
+def _traced(listener: TraceListener, running: list[types.FrameType], hook: ReturnHook | None) -> Iterator[None]:
+    """Trace with `sys.settrace`, passing every event on to a debugger or coverage, since a thread has one tracer."""
     wanted: dict[str, bool] = {}
     previous: Any = sys.gettrace()
-    # Emptied at the end: `on_call` and the frames' tracers live on, and the listener has the user's arrays.
+    # This list is emptied at the end, because the tracers live on and the listener holds the user's arrays.
     listeners = [listener]
     hooked = hook and hook.code
 
@@ -52,7 +52,7 @@ def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook
     def on_call(frame: types.FrameType, event: str, argument: Any) -> Tracer | None:
         theirs = previous(frame, event, argument) if previous else None
         if previous:
-            # Coverage's puts itself back whenever it is called.
+            # Coverage's tracer reinstalls itself whenever it is called.
             sys.settrace(on_call)
         if frame.f_code is hooked:
             frame.f_trace_lines = theirs is not None
@@ -77,22 +77,23 @@ def _traced(listener: Listener, running: list[types.FrameType], hook: ReturnHook
     finally:
         listeners.clear()
         hook = None
-        # A breakpoint in the cell puts a debugger in, which stays.
+        # A breakpoint in the cell installs a debugger, which must stay.
         if sys.gettrace() is on_call:
             sys.settrace(previous)
 
 
 class _FrameTracer:
-    def __init__(self, listeners: list[Listener], on_call: Tracer, theirs: Tracer | None) -> None:
+    def __init__(self, listeners: list[TraceListener], on_call: Tracer, theirs: Tracer | None) -> None:
         self._listeners, self._on_call, self._theirs = listeners, on_call, theirs
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Tracer:
         # A frame that was running before the capture goes on after it.
-        for listener in self._listeners if sys.gettrace() is self._on_call else ():
-            if event == "line":
-                listener.moved(frame)
-            elif event == "return":
-                listener.left(frame, argument)
+        if sys.gettrace() is self._on_call:
+            for listener in self._listeners:
+                if event == "line":
+                    listener.moved(frame)
+                elif event == "return":
+                    listener.left(frame, argument)
         if self._theirs:
             self._theirs = self._theirs(frame, event, argument) or self._theirs
         return self
@@ -100,7 +101,7 @@ class _FrameTracer:
 
 @contextlib.contextmanager
 def _monitored(
-    listener: Listener, running: list[types.FrameType], hook: ReturnHook | None, monitoring: Any, tool: int
+    listener: TraceListener, running: list[types.FrameType], hook: ReturnHook | None, monitoring: Any, tool: int
 ) -> Iterator[None]:
     events, thread = monitoring.events, threading.get_ident()
     instrumented: list[types.CodeType] = []
@@ -124,8 +125,8 @@ def _monitored(
 
     def on_return(code: types.CodeType, offset: int, value: object) -> None:
         if threading.get_ident() == thread:
-            hear = hook.callback if hook and code is hook.code else listener.left
-            hear(sys._getframe(1), value)
+            callback = hook.callback if hook and code is hook.code else listener.left
+            callback(sys._getframe(1), value)
 
     callbacks: dict[int, Callable[..., Any]] = {
         events.PY_START: on_start,

@@ -1,7 +1,7 @@
-"""Put the cell's state back after a capture that will never be launched.
+"""Restore the cell's state after a capture that will never be launched.
 
-What it made on the GPU has no value, and what it counted has not happened. Device memory needs no saving, since a
-capture writes none.
+The arrays that the cell made have no values, and the steps that it counted have not happened. Device memory needs no
+saving, since a capture writes none.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ class Undo:
         reach, self._namespace = Reach.of(program), program.variables.namespace
         room, arrays, unsaved = MOST_HOST_BYTES, [], dict(reach.unrewindable)
         for copy in sorted(
-            (each for each in contents.arrays_in(reach) if each.array.on_host), key=lambda each: each.array.nbytes
+            (copy for copy in contents.arrays_in(reach) if copy.array.on_host), key=lambda copy: copy.array.nbytes
         ):
             room -= copy.array.nbytes
             if room >= 0:
@@ -37,7 +37,7 @@ class Undo:
         return self._saved.running()
 
     def restore(self) -> str:
-        """Says what could not be put back, if anything. Variables that are new stay, as after any cell that fails."""
+        """Restore the state, and describe what could not be restored. New variables stay, as after any failed cell."""
         # A traceback may keep this object for long.
         saved, self._saved = self._saved, None
         if saved is None:

@@ -38,7 +38,7 @@ _ONLY_TORCH = "Only torch's operators and waits were watched. A capture may stil
 
 def find_blockers(program: Program, options: Options) -> Report:
     __tracebackhide__ = True
-    captures.refuse_during_users_own("Running the cell")
+    captures.refuse_during_user_capture("Running the cell")
     usage = VariableUsage.of(program)
     stacks = Stacks(program)
     thread = threading.get_ident()

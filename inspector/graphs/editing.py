@@ -159,9 +159,9 @@ class Editor:
         edits.in_force = wanted
         replace_nodes(record, nodes)
         for index in (index for edit in changed if isinstance(edit, Rebinding) for index in edit.buffers):
-            captured = edits.captured_buffers.setdefault(index, record.dependencies.behind(index))
+            captured = edits.captured_buffers.setdefault(index, record.dependencies.buffer_at(index))
             now = next((edit.buffers[index] for edit in edits.rebindings if index in edit.buffers), captured)
-            record.dependencies.put_behind(record.snapshot, index, *now)
+            record.dependencies.replace_buffer(record.snapshot, index, *now)
         record.snapshot.edits[:] = [edit.description for edit in wanted.values()]
 
     def _apply_in_driver(self, nodes: dict[int, Node]) -> None:

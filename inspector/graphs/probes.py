@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..capturing import releases
-from ..capturing.intermediates import Value
+from ..capturing.intermediates import GraphValue
 from ..capturing.options import check_count
 from ..driver import graphs, memory, probe_table
 from ..driver.api import CudaError
@@ -117,7 +117,7 @@ def _free_with(holder: object, record: GraphRecord, free: Callable[[], None]) ->
     weakref.finalize(holder, releases.release_later, record.context, record.stream, free).atexit = False
 
 
-def obstacle(value: Value) -> str | None:
+def obstacle(value: GraphValue) -> str | None:
     """Return the reason why the probe kernel cannot read a value, or None if it can."""
     array = value.array
     if array.dtype is None or array.shape is None:
@@ -131,7 +131,7 @@ def obstacle(value: Value) -> str | None:
     return None if array.nbytes else "it is empty"
 
 
-def site_of(value: Value, after: list[int]) -> Site:
+def site_of(value: GraphValue, after: list[int]) -> Site:
     """Describe a value to the probe kernel. `after` has the handles of the nodes that produce it."""
     array = value.array
     return Site(array.address, array.dtype or "", array.shape or (), array.strides, None if value.is_lasting else after)

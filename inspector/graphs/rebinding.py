@@ -56,7 +56,7 @@ def plan_rebinding(record: GraphRecord, name: str, array: object = None) -> Rebi
 
 
 def _captured(record: GraphRecord, index: int) -> tuple[Array, TrackedBuffer]:
-    return record.edits.captured_buffers.get(index) or record.dependencies.behind(index)
+    return record.edits.captured_buffers.get(index) or record.dependencies.buffer_at(index)
 
 
 def _captured_range(record: GraphRecord, index: int) -> AddressRange:
@@ -137,7 +137,7 @@ def _moved(array: Array, tracked: TrackedBuffer, shift: int, new: Array) -> tupl
         buffer=dataclasses.replace(tracked.buffer, address=tracked.buffer.address + shift),
         address=tracked.address + shift,
         allocation=memory.allocation_at(tracked.address + shift),
-        holds=[] if new.owner is None else [OwnerRef.on(new.owner, retain=True)],
+        owner_refs=[] if new.owner is None else [OwnerRef.on(new.owner, retain=True)],
         is_freed=False,
         made_at=None,
         freed_at=None,

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from ..analysis.users import possible_writers
-from ..capturing.intermediates import GRADIENT, Value
+from ..capturing.intermediates import GRADIENT, GraphValue
 from ..errors import OptionError
 from ..integrations.values import Array
 from ..model import wording
@@ -16,7 +16,7 @@ from .graph_record import GraphRecord
 Where = int | str
 
 
-def find_value(record: GraphRecord, where: Where) -> Value:
+def find_value(record: GraphRecord, where: Where) -> GraphValue:
     """Return the value that `where` stands for. Raise if it is unknown or ambiguous."""
     if not isinstance(where, str):
         return _output_of(record, checked_node(record, where))
@@ -34,7 +34,7 @@ def with_brackets(path: str) -> str:
     return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", path)
 
 
-def _values_called(record: GraphRecord, name: str) -> list[Value]:
+def _values_called(record: GraphRecord, name: str) -> list[GraphValue]:
     return _buffers_called(record, name) or _module_values(record, name)
 
 
@@ -82,7 +82,7 @@ def written_by(record: GraphRecord, number: int) -> list[Array]:
     return list({record.dependencies.arrays[use.buffer]: None for use in uses if use.access != READ})
 
 
-def overwriter_of(record: GraphRecord, value: Value, has_run: list[int]) -> int | None:
+def overwriter_of(record: GraphRecord, value: GraphValue, has_run: list[int]) -> int | None:
     """Return the first node in `has_run` that overwrote the value after it was produced, or None."""
     if value.is_lasting:
         return None
@@ -93,7 +93,7 @@ def overwriter_of(record: GraphRecord, value: Value, has_run: list[int]) -> int 
     return None
 
 
-def _output_of(record: GraphRecord, number: int) -> Value:
+def _output_of(record: GraphRecord, number: int) -> GraphValue:
     """Return a node's output. An operator's is its first result, which is complete after its last node."""
     snapshot, nodes = record.snapshot, operator_nodes(record, number)
     if len(compiled := [value for value in record.dependencies.kernel_values if value.node == number]) == 1:
@@ -106,11 +106,11 @@ def _output_of(record: GraphRecord, number: int) -> Value:
     results = [array for array in arrays if array.range in new] if "operator" in snapshot.nodes[number] else []
     is_in_place = (snapshot.nodes[number].get("operator") or "").endswith("_")
     if len(arrays) == 1 or (results and not is_in_place):
-        return Value(f"node {number}", (results or arrays)[0], (nodes[-1],))
+        return GraphValue(f"node {number}", (results or arrays)[0], (nodes[-1],))
     # A kernel that is the first to use a buffer of the graph's own has that buffer as its result.
     made = [index for index in buffers if snapshot.buffers[index].range in new and snapshot.users[index][0] == number]
     if len(made) == 1 and "operator" not in snapshot.nodes[number]:
-        return Value(f"node {number}", record.dependencies.arrays[made[0]], (number,))
+        return GraphValue(f"node {number}", record.dependencies.arrays[made[0]], (number,))
     node = wording.capitalized(describe_nodes(snapshot, [number]))
     if not arrays:
         raise OptionError(f"{node} writes no memory that is known.")
@@ -118,7 +118,7 @@ def _output_of(record: GraphRecord, number: int) -> Value:
     raise OptionError(f"{node} may write {names}, so it has no one output. Give one of those names.")
 
 
-def _buffers_called(record: GraphRecord, name: str) -> list[Value]:
+def _buffers_called(record: GraphRecord, name: str) -> list[GraphValue]:
     """Return the values of the buffers called `name`. A variable assigned several times means its last value."""
     snapshot, dependencies = record.snapshot, record.dependencies
     names = {name, f"local `{name}`"}
@@ -139,11 +139,13 @@ def _buffers_called(record: GraphRecord, name: str) -> list[Value]:
     for index in found:
         writers = possible_writers(snapshot, index)
         after = (operator_nodes(record, writers[-1])[-1],) if writers else ()
-        values.append(Value(name, view or dependencies.arrays[index], after, snapshot.buffers[index].role != TEMPORARY))
+        values.append(
+            GraphValue(name, view or dependencies.arrays[index], after, snapshot.buffers[index].role != TEMPORARY)
+        )
     return values
 
 
-def _module_values(record: GraphRecord, name: str) -> list[Value]:
+def _module_values(record: GraphRecord, name: str) -> list[GraphValue]:
     """Return the module outputs or gradients called `name`.
 
     A variable that holds a module's output has that module's gradient.

@@ -50,10 +50,10 @@ class Array(NamedTuple):
             return True
         if self.dtype != other.dtype or len(self.shape) != len(other.shape):
             return False
-        dimensions = zip(self.shape, other.shape, self._all_strides(), other._all_strides(), strict=True)
+        dimensions = zip(self.shape, other.shape, self.byte_strides(), other.byte_strides(), strict=True)
         return all(size <= most and (size == 1 or ours == theirs) for size, most, ours, theirs in dimensions)
 
-    def _all_strides(self) -> tuple[int, ...]:
+    def byte_strides(self) -> tuple[int, ...]:
         sizes = itertools.accumulate(self.shape or (), operator.mul)
         return self.strides or tuple(self.nbytes // max(size, 1) for size in sizes)
 

@@ -103,7 +103,7 @@ class WatchedCapture:
             self._observing.__exit__(type(error) if error else None, error, None)
             # Only ending it tells whether a loose end is a fault: NCCL leaves a node that it added by hand.
             if not error and not self.observer.is_invalidated:
-                self.clone, self.walk = self.observer.read_before_the_end()
+                self.clone, self.walk = self.observer.clone_and_walk()
         if isinstance(self.scope.variables, FrameVariables):
             self.scope.variables.remember_locals()
 

@@ -86,5 +86,5 @@ def _new_buffer(record: GraphRecord, address: int, allocation: memory.Allocation
     index = next((index for index in added if index not in snapshot.users), len(snapshot.buffers))
     added.add(index)
     snapshot.users[index] = []
-    record.dependencies.put_behind(snapshot, index, array._replace(owner=None), tracked)
+    record.dependencies.replace_buffer(snapshot, index, array._replace(owner=None), tracked)
     return index

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from ..analysis.frontiers import last_node
-from ..capturing.intermediates import GRADIENT, Value, kernel_values, module_values
+from ..capturing.intermediates import GRADIENT, GraphValue, kernel_values, module_values
 from ..capturing.memory.pointers import pointers_in
 from ..graphs.probes import obstacle
 from ..integrations.observations import Observations
@@ -21,7 +21,7 @@ EVERY_MODULE = "*"
 class Chosen(NamedTuple):
     """A value, and the patterns that match it. A kernel's own output may be masked later, so it does not `count`."""
 
-    value: Value
+    value: GraphValue
     patterns: list[str]
     is_of_kernel: bool = False
     counts: bool = True
@@ -84,4 +84,4 @@ def _of_variables(
         if has_modules or (seen.operations and array.address not in filled):
             matching = [pattern for pattern in matching if pattern != EVERY_MODULE]
         writer = (writers[array.address],) if array.address in writers else ()
-        yield Chosen(Value(path.name, array._replace(owner=None), writer, is_lasting=True), matching)
+        yield Chosen(GraphValue(path.name, array._replace(owner=None), writer, is_lasting=True), matching)

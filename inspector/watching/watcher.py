@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..capturing import captures
-from ..capturing.failure import first_to_last
+from ..capturing.failure import exception_chain
 from ..driver import streams
 from ..driver.api import label
 from ..integrations import uncomputed
@@ -75,7 +75,7 @@ class Watcher:
         place = own[-1] if own else None
         self.compiler.program_raised(error, place)
         # Its causes count too, since a framework may wrap CUDA's error in its own.
-        texts = (text for cause in first_to_last(error) for text in traceback.format_exception_only(cause))
+        texts = (text for cause in exception_chain(error) for text in traceback.format_exception_only(cause))
         found = cuda_error.of_exception("".join(texts), place, self._last_replay(), bool(self._sticky_error()))
         self._report_unexplained(found)
 

@@ -1,1 +1,4 @@
-"""What a graph depends on (buffers, code and Python values), and what has become of that since its capture."""
+"""Record the buffers, code and Python values that a graph depends on, and detect changes to them.
+
+Start with `dependencies.py`, which combines the other files.
+"""

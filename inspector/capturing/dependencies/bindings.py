@@ -1,4 +1,4 @@
-"""Where the user's names lead now, compared with where they led at the capture."""
+"""Compare the arrays that the user's variables refer to now with those at the capture."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,18 +19,18 @@ from .tracked import TrackedBuffer
 
 
 class Bindings:
-    """The variables that led to a graph's buffers. `entries`, and the `states` that it fills in, are by buffer."""
+    """The variables that referred to a graph's buffers. `entries` and `states` are keyed by buffer index."""
 
     def __init__(self, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
         self._entries, self._usage = entries, evidence.usage
         self._arrays_then = evidence.arrays_afterwards
         self._ranges_then = {array.range for scan in (evidence.before, evidence.after) for _, array in scan.arrays}
         self.scratch = _scratch_among(entries, evidence)
-        # For each name, the id of its value and the cell that gave it that.
+        # For each name, the id of its value and the cell that assigned it.
         self._bound: dict[str, tuple[int, str | None]] = {}
 
     def note(self, variables: Variables, cell: str | None) -> None:
-        """Called after each notebook cell, so that a finding can say which one rebound a name."""
+        """Record the variables after a notebook cell, so that a finding can say which cell reassigned one."""
         variables = variables.current()
         for name in self._usage.reads:
             identity = id(variables.get(name))
@@ -41,17 +41,18 @@ class Bindings:
         return (path, array.address) not in self._arrays_then
 
     def find_reused_addresses(self, states: dict[int, BufferState], now: Scan, watched: dict[int, list[int]]) -> None:
-        """Arrays made since the capture that sit at the `watched` addresses, where the graph still points."""
-        addresses = sorted({address for each in watched.values() for address in each})
-        tenants = containing(addresses, ((each[1].range, each) for each in now.arrays if self._is_new(*each)))
+        """Find arrays made since the capture that occupy the `watched` addresses, which the graph still uses."""
+        addresses = sorted({address for pointers in watched.values() for address in pointers})
+        new = ((array.range, (path, array)) for path, array in now.arrays if self._is_new(path, array))
+        occupants = containing(addresses, new)
         for index, pointers in watched.items():
             for address in pointers:
-                for path, array in tenants.get(address, ()):
+                for path, array in occupants.get(address, ()):
                     if states[index].freed or not self._is_view(array, self._entries[index], address):
                         states[index].taken_by.setdefault(path.name, array.range)
 
     def _is_view(self, array: Array, entry: TrackedBuffer, address: int) -> bool:
-        """A new view of what was there all along takes nothing from anyone."""
+        """Tell whether an array is only a new view of the memory that was there at the capture."""
         if array.owner is None or array.range in self._ranges_then:
             return True
         # CuPy's pool hands out whole allocations too; from anywhere else, one is the same buffer under a new name.
@@ -71,11 +72,15 @@ class Bindings:
         named = containing(addresses, ((array.range, path) for path, array in now.arrays))
         for index, entry in self._entries.items():
             states[index].is_nameless = is_nameless = entry.address not in named
-            states[index].only_held_by_inspector = is_nameless and any(hold.is_only_reference for hold in entry.holds)
-        # With no code to say which name the graph was made from, one that remains is enough.
+            states[index].only_held_by_inspector = is_nameless and any(
+                owner_ref.is_only_reference for owner_ref in entry.owner_refs
+            )
+        # Without source code to say which name the graph used, any remaining name is enough.
         needs_no_name = self._entries.keys() if isinstance(self._usage, UnknownUsage) else self.scratch
         for read, value in changed.items():
-            for index in guarded.inputs.get(read, ()) if address_of(value) or type(value) in (int, float) else ():
+            is_address = address_of(value) or type(value) in (int, float)
+            inputs = guarded.inputs.get(read, ()) if is_address else ()
+            for index in inputs:
                 # A caller's name and the parameter that it fed are one mistake.
                 is_told = states[index].rebound and (read in guarded.refill_names or read.root.fed_by)
                 if not is_told and (states[index].is_nameless or index not in needs_no_name):
@@ -89,16 +94,20 @@ class Bindings:
         state.package = package_of(value)
         inside = scan_variables(Variables({}), (), {name: value}).plain
         state.is_trained = any(path.role is Role.TRAINABLE and flag for path, flag in inside.items())
-        state.now_numbers.update([name] if read.kind is ValueKind.ARRAY and type(value) in (int, float) else [])
+        if read.kind is ValueKind.ARRAY and type(value) in (int, float):
+            state.now_numbers.add(name)
 
 
 def _scratch_among(entries: dict[int, TrackedBuffer], evidence: Evidence) -> set[int]:
-    """Those that the graph fills for its own use. While the program keeps one, its name may move on to a larger one."""
+    """Return the buffers that the graph overwrites and then reads, as scratch.
+
+    While the program keeps such a buffer alive, its name may safely move on to a larger one.
+    """
     seen = evidence.seen
     if not seen.overwritten:
         return set()
     given = AddressSet(seen.inputs.keys() - seen.overwritten)
-    read = (array.range for each in seen.operations for array, mode in each.arrays if mode == READ)
+    read = (array.range for operation in seen.operations for array, mode in operation.arrays if mode == READ)
     used = AddressSet(seen.overwritten.intersection(read))
-    spans = {index: each.buffer.range for index, each in entries.items()}
+    spans = {index: entry.buffer.range for index, entry in entries.items()}
     return {index for index, span in spans.items() if used.overlaps(*span) and not given.overlaps(*span)}

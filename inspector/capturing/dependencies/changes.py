@@ -1,4 +1,4 @@
-"""Python state that the captured run changed, which a replay will not change again."""
+"""Find the Python state that the captured run changed, which a replay will not change again."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,7 +16,7 @@ from ..memory.evidence import Evidence
 
 
 def change_to(read: Read, now: Any, evidence: Evidence, inputs: dict[object, Read]) -> Change | None:
-    """What it means that the run left `now` where it had read something else. `inputs` go by their addresses."""
+    """Classify a value that the run changed from what it read to `now`. `inputs` is keyed by address."""
     path, then = read.path, read.then
     if path.role in (Role.LENGTH, Role.CONTENTS):
         path = path.holder
@@ -44,15 +44,17 @@ def change_to(read: Read, now: Any, evidence: Evidence, inputs: dict[object, Rea
 
 
 def unread_changes(snapshot: Snapshot, evidence: Evidence) -> Iterator[Change]:
-    """The changes that no guard shows."""
+    """Yield the run's changes that no guard shows."""
     after, seen = evidence.after, evidence.seen
     relevant = {read.path for read in evidence.reads.relevant} if seen.host_writes else ()
     for path, array in (named for named in evidence.before.arrays if named[1].on_host and named[0] in relevant):
-        for stack in [stack for span, stack in seen.host_writes.items() if span.overlaps(array.range)][:1]:
-            yield _change(after, "host", path, stack[0][1] if stack else None)
+        stacks = [stack for span, stack in seen.host_writes.items() if span.overlaps(array.range)]
+        if stacks:
+            yield _change(after, "host", path, stacks[0][0][1] if stacks[0] else None)
     # In a watched capture, such a list is how the program keeps the graph's outputs.
-    for path, line in evidence.reads.collecting.items() if seen.may_hold else ():
-        yield _change(after, "length", path, line)
+    if seen.may_hold:
+        for path, line in evidence.reads.collecting.items():
+            yield _change(after, "length", path, line)
     for path, first in _set_up_in_the_run(snapshot, evidence):
         yield _change(after, "set-up", path, snapshot.nodes[first]["line"])
     for name, line in evidence.drawn.items():
@@ -68,7 +70,7 @@ def _change(after: Scan, kind: str, path: Path, line: int | None) -> Change:
 
 
 def _set_up_in_the_run(snapshot: Snapshot, evidence: Evidence) -> Iterator[tuple[Path, int]]:
-    """State that was None, and that the graph first fills with a constant and then updates; with that first node."""
+    """Yield state that was None, and that the graph fills with a constant and then updates, with the filling node."""
     unset = {array.address: path for path, array in evidence.after.arrays if evidence.before.plain.get(path, 0) is None}
     for index, buffer in enumerate(snapshot.buffers):
         path = unset.get(buffer.address) if buffer.role == OUTPUT else None

@@ -1,4 +1,4 @@
-"""What a captured graph depends on, kept so that its state now can be compared with its state then."""
+"""Keep what a captured graph depends on, to compare its state before a replay with its state at the capture."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -48,20 +48,20 @@ class Dependencies:
     ) -> None:
         named = name_memory(snapshot, evidence)
         self._entries = {
-            index: TrackedBuffer.of(snapshot, index, each, evidence, retain)
-            for index, each in enumerate(named)
-            if not each.owned_by_graph or each.region.role == OUTPUT
+            index: TrackedBuffer.of(snapshot, index, buffer, evidence, retain)
+            for index, buffer in enumerate(named)
+            if not buffer.owned_by_graph or buffer.region.role == OUTPUT
         }
         used = {path for buffer in named if buffer.region.array.on_host for path in buffer.region.paths}
         evidence.reads = evidence.slice_reads(used)
         self.usage = evidence.usage
         # The layout of each of the snapshot's buffers.
-        self.arrays = [each.region.array._replace(owner=None) for each in named]
-        # What the capture made and left alive, named or not.
-        self.results = [each._replace(owner=None) for each in evidence.seen.survivors]
+        self.arrays = [buffer.region.array._replace(owner=None) for buffer in named]
+        # The arrays that the capture made and left alive, named or not.
+        self.results = [array._replace(owner=None) for array in evidence.seen.survivors]
         outputs = AddressSet(buffer.range for buffer in snapshot.buffers if buffer.role == OUTPUT)
         old = {(path, array.address) for path, array in evidence.before.arrays}
-        # The same by the names that the code gave them, each with the layout of that view.
+        # The results that have a name, each with the layout of that view.
         self.named_results = {
             path.name: array._replace(owner=None)
             for path, array in evidence.after.arrays
@@ -75,17 +75,17 @@ class Dependencies:
         self.references = OutputReferences(snapshot, self._entries, evidence)
         self.escaped = escaped
         self.escaped_kernels: dict[str, Stack] = {}
-        self._holds: tuple[list[Read], OwnerSet] | None = None
+        self._owner_set: tuple[list[Read], OwnerSet] | None = None
         self.gaps = [*gaps, *evidence.reads.gaps, *_gaps_in(evidence.after)] + [
             Gap(name.sentence, "skipped-check" if name.loss.breaks_watch else "limit")
             for name in integrations.missing_names()
         ]
-        # What went wrong with the inspector itself, so that a rule may have missed a fault.
-        self.failures = [each.sentence for each in integrations.missing_names() if each.loss.breaks_watch]
+        # The inspector's own failures, because of which a rule may have missed a fault.
+        self.failures = [name.sentence for name in integrations.missing_names() if name.loss.breaks_watch]
         self.failures += filter(None, [evidence.seen.failure])
         self._stray_line = next((line for _, line in evidence.seen.first_escape or ()), None)
         self.other_device: OtherDevice | None = None
-        self._allocated_empty = [index for index, each in enumerate(named) if each.region.is_empty]
+        self._allocated_empty = [index for index, buffer in enumerate(named) if buffer.region.is_empty]
         self._knows_all_arrays = evidence.has_scanned_all and not evidence.after.cut_short
         # A library never unloads the kernels of its own operators.
         self._may_lose_code = any(node["kind"] == "kernel" and "operator" not in node for node in snapshot.nodes)
@@ -95,17 +95,23 @@ class Dependencies:
         return [entry for entry in self._entries.values() if entry.needs_the_driver]
 
     def lost(self) -> Hashable:
-        """A quick reading of which memory and code is gone. It misses only what `has_unguarded_memory` stands for."""
-        if self._holds is None or self._holds[0] is not self.guarded.guards.reads:
-            # An owner that a guarded name leads to cannot move unnoticed, so it need only be alive.
-            reads, holds = self.guarded.guards.reads, [hold for entry in self._entries.values() for hold in entry.holds]
-            self._holds = reads, OwnerSet(holds, {read.then for read in reads if read.kind is ValueKind.ARRAY})
+        """Return a quick fingerprint of the memory and code that is gone.
+
+        See `has_unguarded_memory` for what it misses.
+        """
+        if self._owner_set is None or self._owner_set[0] is not self.guarded.guards.reads:
+            # An owner that a guarded name refers to cannot move unnoticed, so it only has to be alive.
+            reads, owner_refs = (
+                self.guarded.guards.reads,
+                [owner_ref for entry in self._entries.values() for owner_ref in entry.owner_refs],
+            )
+            self._owner_set = reads, OwnerSet(owner_refs, {read.then for read in reads if read.kind is ValueKind.ARRAY})
         unloaded = len(self.code.unloaded()) if self._may_lose_code else 0
-        return self._holds[1].lost(), tuple(entry.is_lost() for entry in self._needing_the_driver), unloaded
+        return self._owner_set[1].lost(), tuple(entry.is_lost() for entry in self._needing_the_driver), unloaded
 
     @functools.cached_property
     def has_unguarded_memory(self) -> bool:
-        """Memory with no owner, which only the allocator's books or a scan can vouch for."""
+        """Tell whether some memory has no owner, so that only the allocator or a scan can show that it is still valid."""
         return any(entry.scratch or entry.in_allocator_block for entry in self._entries.values())
 
     @property
@@ -113,27 +119,29 @@ class Dependencies:
         return {name for change in self.guarded.changes for name in (change.name, change.other)}
 
     def inherit(self, earlier: "Dependencies") -> None:
-        """Go on holding what the graph still uses, though no variable leads to it any more."""
-        addresses = sorted({entry.address for entry in self._entries.values() if not entry.holds})
-        ranges = ((earlier.arrays[index].range, old) for index, old in earlier._entries.items() if old.holds)
+        """Take over an earlier graph's references to memory that this graph uses but no variable refers to."""
+        addresses = sorted({entry.address for entry in self._entries.values() if not entry.owner_refs})
+        ranges = ((earlier.arrays[index].range, old) for index, old in earlier._entries.items() if old.owner_refs)
         held = containing(addresses, ranges)
         for entry in self._entries.values():
             if same := [old for old in held.get(entry.address, ()) if old.allocation == entry.allocation]:
-                entry.holds, entry.scratch = same[0].holds, []
+                entry.owner_refs, entry.scratch = same[0].owner_refs, []
         self.code.inherit(earlier.code)
 
-    def behind(self, index: int) -> tuple[Array, TrackedBuffer]:
+    def buffer_at(self, index: int) -> tuple[Array, TrackedBuffer]:
         return self.arrays[index], self._entries[index]
 
-    def put_behind(self, snapshot: Snapshot, index: int, array: Array, entry: TrackedBuffer) -> None:
-        """Make a buffer stand for other memory. One past the last adds a buffer."""
-        self.arrays[index : index + 1], snapshot.buffers[index : index + 1] = [array], [entry.buffer]
-        self._entries[index], self._holds = entry, None
+    def replace_buffer(self, snapshot: Snapshot, index: int, array: Array, entry: TrackedBuffer) -> None:
+        """Point a buffer at other memory. An index one past the last adds a buffer."""
+        self.arrays[index : index + 1] = [array]
+        snapshot.buffers[index : index + 1] = [entry.buffer]
+        self._entries[index] = entry
+        self._owner_set = None
         for cached in ("_needing_the_driver", "has_unguarded_memory", "_by_allocation"):
             vars(self).pop(cached, None)
 
     def lasting_arrays(self) -> dict[int, Array]:
-        """The buffers whose contents outlive a launch, by index. Host memory of unknown owner is left alone."""
+        """Return the buffers whose contents outlive a launch, by index, except host memory with an unknown owner."""
         alive = {index: entry.buffer for index, entry in self._entries.items() if not entry.is_freed}
         return {index: self.arrays[index] for index, buffer in alive.items() if buffer.space != "host" or buffer.dtype}
 
@@ -144,7 +152,10 @@ class Dependencies:
         return index in self._entries and self._entries[index].state(AddressSpace()).freed
 
     def note_freed(self, address: int, where: Callable[[], Location | None]) -> bool:
-        """Whether the graph uses the allocation there. The driver may go on knowing memory that a pool has back."""
+        """Mark an allocation as freed, and tell whether the graph uses it.
+
+        The driver cannot be asked instead, since it may still know memory that has gone back to a pool.
+        """
         for entry in (entries := self._by_allocation.pop(address, [])):
             entry.is_freed, entry.freed_at = True, where()
         return bool(entries)
@@ -158,47 +169,51 @@ class Dependencies:
 
     @functools.cached_property
     def unowned(self) -> list[int]:
-        """The device's and pinned buffers that neither an array nor the graph's own pool is known to keep."""
+        """Return the device and pinned buffers that neither an array nor the graph's own pool is known to keep alive."""
         entries = (item for item in self._entries.items() if item[1].buffer.space in ("device", "pinned"))
-        return [index for index, entry in entries if not (entry.holds or entry.owned_by_graph)]
+        return [index for index, entry in entries if not (entry.owner_refs or entry.owned_by_graph)]
 
     def note_reused(self, block: AddressRange) -> None:
-        """An allocator has handed that block out again. Only a temporary has lost nothing by that."""
+        """Mark the unowned buffers in a reallocated block as freed, except temporaries, which lose nothing."""
         for entry in (self._entries[index] for index in self.unowned):
             entry.is_freed |= entry.buffer.role != TEMPORARY and block.holds(entry.address)
 
     def note_unwritten(self, facts: Facts, other: "Dependencies", other_name: str) -> None:
         """Mark our inputs that are outputs of `other`, a graph that has never been launched."""
-        outputs = {(each.buffer.address, each.allocation) for each in other._entries.values() if each.is_device_output}
+        outputs = {
+            (entry.buffer.address, entry.allocation) for entry in other._entries.values() if entry.is_device_output
+        }
         for index, entry in self._entries.items():
             if entry.buffer.role == INPUT and (entry.buffer.address, entry.allocation) in outputs:
                 facts.buffers[index].unwritten_output_of = other_name
 
     def note_taken_names(self, facts: Facts, snapshot: Snapshot, other: "Dependencies", variables: Variables) -> None:
-        """Mark our results whose variable now names a result of `other`, while no other name leads to them."""
-        theirs = {each.buffer.address for each in other._entries.values() if each.is_device_output}
+        """Mark our unnamed results whose former variable now refers to a result of `other`."""
+        theirs = {entry.buffer.address for entry in other._entries.values() if entry.is_device_output}
         for index, entry in self._entries.items():
-            # What a later node reads is only a step on the way.
+            # A buffer that a later node reads is an intermediate value, not a result.
             is_result = entry.is_device_output and snapshot.users[index][-1] in possible_writers(snapshot, index)
             if is_result and facts.buffers[index].is_nameless and (name := entry.buffer.name).isidentifier():
                 now = describe(variables.current().get(name))
-                facts.buffers[index].abandoned += [name] if now and now.address in theirs else []
+                if now and now.address in theirs:
+                    facts.buffers[index].abandoned.append(name)
 
     def gather(self, facts: Facts, scan: Callable[[], Scan]) -> None:
-        """Add what can refuse a replay, in time that grows with the buffers."""
+        """Add the facts that can refuse a replay, in time proportional to the number of buffers."""
         space = AddressSpace()
         facts.buffers = {index: entry.state(space) for index, entry in self._entries.items()}
         facts.unloaded_functions, facts.holds_library_plan = self.code.unloaded(), self.code.holds_library_plan
         watched = {index: [self._entries[index].address] for index, state in facts.buffers.items() if state.freed}
-        # An array that the capture's scan may simply have missed is no proof of anything.
-        for index, entry in self._entries.items() if self._knows_all_arrays else ():
-            if entry.scratch and not entry.in_allocator_block:
-                watched.setdefault(index, entry.scratch)
+        # If the capture's scan was incomplete, an array that looks new proves nothing.
+        if self._knows_all_arrays:
+            for index, entry in self._entries.items():
+                if entry.scratch and not entry.in_allocator_block:
+                    watched.setdefault(index, entry.scratch)
         if watched:
             self.bindings.find_reused_addresses(facts.buffers, scan(), watched)
 
     def gather_changes(self, facts: Facts, now: Scan, changed: dict[Read, Any], name_of: Callable[[Read], str]) -> None:
-        """Add the rest. `changed` has the guards that have failed."""
+        """Add the facts that `gather` leaves out. `changed` has the guards that failed."""
         guarded = self.guarded
         self.bindings.compare(facts.buffers, now, guarded, changed, name_of)
         for index, names in self.references.collected.items():

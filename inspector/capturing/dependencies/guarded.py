@@ -33,8 +33,8 @@ _OF_OPTIMIZERS = (Role.OPTIMIZER_SETTING, Role.GROUP_COUNT)
 class GuardedState:
     """The guards on one graph's names and values.
 
-    `inputs` and `outputs` have the guards that stand for its buffers, each with their indexes. `counters` are the
-    numbers that the run itself changed, by their names, and `changes` all that it changed.
+    `inputs` and `outputs` map guards to the indexes of their buffers. `changes` lists what the run itself changed, and
+    `counters` has the numbers among those, with their names.
     """
 
     def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
@@ -43,9 +43,8 @@ class GuardedState:
         for read in (read for read in reads if read.path.role in _OF_OPTIMIZERS):
             # `zero_grad()` may have been the first to be given the optimiser, but its step uses the settings.
             for code, line in evidence.seen.stepped[read.holder_id] or ():
-                read.place = (
-                    Location(code.co_filename, line, code.co_name) if is_source_file(code.co_filename) else read.place
-                )
+                if is_source_file(code.co_filename):
+                    read.place = Location(code.co_filename, line, code.co_name)
         if isinstance(evidence.usage, UnknownUsage):
             named = ((path, entry) for entry in entries.values() for path in entry.paths)
             reads = [self._guard(path, ValueKind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
@@ -53,10 +52,10 @@ class GuardedState:
         self.outputs = {
             self._guard(path, ValueKind.ARRAY): [index] for index, e in entries.items() for path in e.left_as
         }
-        # By name, the memory of each input whose name the run itself gave to another array.
+        # The memory of each input whose name the run itself reassigned, by that name.
         self.rebound_by_run: dict[str, list[AddressRange]] = {}
         self.changes = list(changes.unread_changes(snapshot, evidence))
-        # The names by which the program refills inputs, each with the array that it led to.
+        # The names through which the program refills inputs, each with the array that it referred to.
         self.refill_names: dict[Read, Array] = {}
         self.counters: dict[Read, str] = {}
         kept = list(self._unchanged(reads, snapshot, evidence))
@@ -66,25 +65,25 @@ class GuardedState:
         kept += [_layout_of(read) for read in kept if read.kind is ValueKind.ARRAY and not read.is_loose]
         self.guards = Guards([*kept, *self.counters, *self.outputs, *self._for_backward(kept, snapshot, evidence)])
         self.given_up: set[Read] = set()
-        # Whether a changed name only chooses which graph is replayed. Only a watch knows of other graphs.
+        # Tells whether a changed name only selects which graph to replay. Only a watch knows of other graphs.
         self.chooses_graph: Callable[[Read], bool] = lambda read: False
 
     def _guard(self, path: Path, kind: ValueKind) -> Read:
-        """For a path that the code did not read."""
+        """Make a guard for a path that the code did not read."""
         root = self._roots.setdefault(path.root, self._variables.root(path.root))
         return Read(root, path, root.follow(path), kind)
 
     def _unchanged(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
-        """Sort out what the run itself changed, which is a fault of another kind or none."""
+        """Yield the reads that the run left unchanged, and record the others as changes, which are judged separately."""
         inputs = {read.then: read for read in reversed(self.inputs)}
         changed = {read: now for read in reads if differs(read, now := read.now())}
         yield from (read for read in reads if read not in changed)
         for read, now in _without_parts_of_arrays(changed).items():
-            if (change := changes.change_to(read, now, evidence, inputs)) and change[:2] not in (
-                known[:2] for known in self.changes
-            ):
+            change = changes.change_to(read, now, evidence, inputs)
+            if change and all(change[:2] != known[:2] for known in self.changes):
                 self.changes.append(change)
-                self.counters.update({read: change.name} if change.kind == "number" else {})
+                if change.kind == "number":
+                    self.counters[read] = change.name
                 if change.kind == "rebound":
                     indexes = self.inputs[inputs[read.then]]
                     self.rebound_by_run[change.name] = [snapshot.buffers[index].range for index in indexes]
@@ -101,7 +100,7 @@ class GuardedState:
         return not read.is_loose or read in self.inputs
 
     def _for_backward(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
-        """What autograd and the optimisers read, out of sight: which arrays are trained, and which had no gradient."""
+        """Yield guards for what autograd and optimisers read unseen: `requires_grad`, and missing gradients."""
         usage, after = evidence.usage, evidence.after
         if any(node.get("phase") == BACKWARD for node in snapshot.nodes):
             arrays = {read.path for read in reads if read.kind is ValueKind.ARRAY}
@@ -119,11 +118,11 @@ class GuardedState:
             self.guards.replace([*self.guards.reads, read])
 
     def changed(self) -> dict[Read, Any]:
-        """The failed guards, each with the value now. A name that turns out to choose the graph is given up."""
+        """Return the failed guards with their current values, and drop the guards of names that only select a graph."""
         changed = _without_parts_of_arrays(self.guards.changed())
         if not changed:
             return changed
-        # Deciding on one name may tie its root to the old object, and so mend the others.
+        # `chooses_graph` may pin a root to its old object, which makes the other guards under that root pass again.
         choosers = {read for read in changed if differs(read, read.now()) and self.chooses_graph(read)}
         if given_up := {read for read in choosers if differs(read, read.now())}:
             self.given_up |= given_up
@@ -161,13 +160,13 @@ def _layout_text(array: Any) -> OpaqueValue:
 
 
 def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
-    """That an array was replaced explains whatever else differs in it."""
+    """Drop the changes inside an array that was itself replaced, since the replacement explains them."""
     arrays = {read.value_id for read in changed if read.kind is ValueKind.ARRAY}
     return {read: now for read, now in changed.items() if read.holder_id not in arrays} if arrays else changed
 
 
 def _was_used(read: Read, evidence: Evidence) -> bool:
-    """An optimiser's settings count only if it took a step."""
+    """Tell whether a read counts. An optimiser's settings count only if it took a step."""
     return read.path.role not in _OF_OPTIMIZERS or read.holder_id in evidence.seen.stepped
 
 
@@ -191,7 +190,7 @@ def _buffers_by_read(reads: list[Read], entries: dict[int, TrackedBuffer], evide
 
 
 def _shown(value: Any) -> object:
-    """Only what is safe to print stays itself."""
+    """Return a value that is safe to print, or else an opaque description of it."""
     if issubclass(type(value), np.number | np.bool_):
         return value.item()
     if type(value) in (*PLAIN, HostContents, OpaqueValue) or value is MISSING:

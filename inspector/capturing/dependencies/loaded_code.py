@@ -1,4 +1,4 @@
-"""The compiled code that a graph launches: holding its owners, and noticing when it has been unloaded."""
+"""Keep the owners of a graph's compiled code alive, and detect when that code has been unloaded."""
 
 from ...driver import kernels
 from ...integrations import values
@@ -12,7 +12,7 @@ class LoadedCode:
         self._functions = functions
         self._unloaded: set[int] = set()
         handles = {*functions, *(function.module for function in functions.values())}
-        # A watch holds no plan, yet one that the program has may own what the graph copies from.
+        # A watch keeps no plan alive, but the program's own plan may own host memory that the graph copies from.
         self._has_seen_plan = not retain and any(values.is_plan(owner) for _, owner, _ in evidence.after.code_owners)
         self._owners = [
             owner
@@ -22,12 +22,14 @@ class LoadedCode:
 
     @property
     def holds_library_plan(self) -> bool:
-        """Whether one of the owners may own host memory as well."""
-        return self._has_seen_plan or any(values.is_plan(each) or not values.owns_code(each) for each in self._owners)
+        """Tell whether one of the code's owners may also own host memory."""
+        return self._has_seen_plan or any(
+            values.is_plan(owner) or not values.owns_code(owner) for owner in self._owners
+        )
 
     def inherit(self, earlier: "LoadedCode") -> None:
         if self._functions.keys() & earlier._functions.keys():
-            self._owners = list({id(each): each for each in self._owners + earlier._owners}.values())
+            self._owners = list({id(owner): owner for owner in self._owners + earlier._owners}.values())
 
     def unloaded(self) -> set[int]:
         # Asking about a dead handle has crashed the driver, so one seen dead is never asked about again.

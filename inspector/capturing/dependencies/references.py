@@ -1,7 +1,7 @@
-"""Notice that the program keeps a graph's output, from the number of references to it.
+"""Detect from reference counts that the program keeps a graph's output.
 
-`results.append(y)` runs no operator, so nothing else shows it. The variables are searched only for the names, and only
-when outputs have more references than they ever had.
+`results.append(y)` runs no operator, so nothing else shows it. The variables are searched only to get the names, and
+only when the outputs have more references than ever before.
 """
 
 import collections
@@ -21,11 +21,11 @@ from .tracked import TrackedBuffer
 
 
 class OutputReferences:
-    """`collected` has, by buffer, the names of a container's items that are all that one output."""
+    """The references to a graph's outputs. `collected` maps a buffer to the container items that all alias it."""
 
     def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
         self._then, variables = evidence.arrays_afterwards, evidence.variables.current()
-        # By address, each output's buffer and the owner of its memory. A library's own outputs have no names.
+        # Each output's buffer index and memory owner, by address. A library's own outputs have no names.
         self._outputs: dict[int, tuple[int, OwnerRef]] = {}
         self._objects: dict[int, tuple[int, Callable[[], Any]]] = {}
         latest = {buffer.address: index for index, buffer in enumerate(snapshot.buffers)}
@@ -41,15 +41,17 @@ class OutputReferences:
         self._latest = self.times_grown = 0
         self.collected: dict[int, list[str]] = {}
         self._counts: dict[tuple[int, Path, int], int] = {}
-        # The variables that are the very objects of outputs, each with its address and the replays before it was seen.
+        # The variables that are output objects, each with its address and the number of replays before it was seen.
         self._variables: dict[str, tuple[int, int]] = {}
 
     def count(self) -> tuple[bool, bool]:
-        """Just before a replay: whether the references differ from last time, and are more than they ever were."""
-        count = sum(hold.count_views() for _, hold in self._outputs.values())
+        """Count the references before a replay. Return whether the count changed, and whether it is a new maximum."""
+        count = sum(owner_ref.count_views() for _, owner_ref in self._outputs.values())
         count += sum(sys.getrefcount(found) for _, get in self._objects.values() if (found := get()) is not MISSING)
-        has_changed, self._latest = count != self._latest, count
-        has_grown, self._most = self._most is not None and count > self._most, max(count, self._most or 0)
+        has_changed = count != self._latest
+        has_grown = self._most is not None and count > self._most
+        self._latest = count
+        self._most = max(count, self._most or 0)
         self.times_grown += has_grown
         return has_changed, has_grown
 
@@ -65,20 +67,24 @@ class OutputReferences:
         self._variables = {name: self._variables.get(name, (address, replays)) for name, address in found.items()}
 
     def _learn_objects(self, namespaces: list[dict[str, Any]]) -> None:
-        """An output that the capturing function returned gets its first name only afterwards."""
+        """Find the objects of outputs that the capturing function returned, which get a name only afterwards."""
         unnamed = self._outputs.keys() - {address for address, _ in self._objects.values()}
-        for value in [value for namespace in namespaces for value in list(namespace.values())] if unnamed else ():
+        if not unnamed:
+            return
+        for value in [value for namespace in namespaces for value in list(namespace.values())]:
             array = describe(value)
             if array and array.address in unnamed and (reference := weak_reference(value)):
                 self._objects[id(value)] = array.address, reference
 
     def variables_holding(self, span: AddressRange) -> dict[str, int]:
-        """Each with the replays before it was seen. One from before the first replay is a static output."""
+        """Return the variables in `span` with the replays before each was seen, except static outputs from before any."""
         return {name: since for name, (address, since) in self._variables.items() if since and span.holds(address)}
 
     def find_collected(self, scans: Iterable[Scan], must_have_grown: bool = True) -> None:
-        """Two different parts of one output are not the same result twice."""
-        owners = {id(hold.owner): index for index, hold in self._outputs.values() if hold.owner is not None}
+        """Find containers that hold the same output several times. Different parts of one output do not count."""
+        owners = {
+            id(owner_ref.owner): index for index, owner_ref in self._outputs.values() if owner_ref.owner is not None
+        }
         groups: dict[tuple[int, Path, int], dict[str, None]] = collections.defaultdict(dict)
         for path, array in (named for scan in scans for named in scan.arrays):
             is_new = id(array.owner) in owners and (path, array.address) not in self._then
@@ -98,14 +104,19 @@ class OutputReferences:
         return {address: index for address, (index, _) in self._outputs.items()}
 
     def bound_after_different_replays(self) -> dict[int, list[str]]:
-        """For a graph whose reads nobody sees. By buffer, the variables that were given it after different replays."""
+        """Return, by buffer, the variables assigned to it after different replays.
+
+        This serves when reads are unseen.
+        """
         by_buffer: dict[int, dict[str, int]] = collections.defaultdict(dict)
         for name, (address, since) in self._variables.items():
-            by_buffer[self._indexes[address]].update({name: since} if since else {})
+            names = by_buffer[self._indexes[address]]
+            if since:
+                names[name] = since
         return {index: list(names) for index, names in by_buffer.items() if len(set(names.values())) > 1}
 
 
 def _container_of(path: Path) -> Path | None:
-    """The outermost one on the way."""
+    """Return the outermost container on a path."""
     items = (index for index, step in enumerate(path.steps) if step.text.startswith("["))
     return next((Path(path.root, path.steps[:index]) for index in items), None)

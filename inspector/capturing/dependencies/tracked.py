@@ -1,4 +1,4 @@
-"""One buffer that a graph depends on: what owned it at the capture, and whether it is still there."""
+"""Track one buffer that a graph depends on: what owned it at the capture, and whether it still exists."""
 
 from dataclasses import dataclass
 
@@ -26,15 +26,15 @@ class TrackedBuffer:
     # The graph's first pointer into it.
     address: int
     allocation: Allocation | None
-    holds: list[OwnerRef]
+    owner_refs: list[OwnerRef]
     paths: list[Path]
     owned_by_graph: bool
     # Pointers into memory that belonged to no array at the capture, and so may be handed to one later.
     scratch: list[int]
     in_allocator_block: bool
-    # Once seen freed, always freed: the same page or block may since have gone to something else.
+    # This flag is never cleared, since the same page or block may since have gone to something else.
     is_freed: bool
-    # The attributes and items under which the run left an output, but for gradients that it applies itself.
+    # The attributes and items in which the run stored an output, except gradients that the graph applies itself.
     left_as: list[Path]
     made_at: Location | None
     freed_at: Location | None = None
@@ -54,7 +54,7 @@ class TrackedBuffer:
             snapshot.buffers[index],
             named.address,
             allocation,
-            holds=[] if named.owned_by_graph else [OwnerRef.on(owner, retain) for owner in named.owners],
+            owner_refs=[] if named.owned_by_graph else [OwnerRef.on(owner, retain) for owner in named.owners],
             paths=region.paths,
             owned_by_graph=named.owned_by_graph,
             scratch=sorted({use.address for use in uses if use.buffer == index and use.certain}),
@@ -68,19 +68,19 @@ class TrackedBuffer:
 
     @property
     def needs_the_driver(self) -> bool:
-        """Whether its memory may go with no sign from its owner or its allocator."""
+        """Tell whether the memory can be freed with no sign from its owner or its allocator."""
         return not (self._is_guarded or self.owned_by_graph or self.in_allocator_block)
 
     @property
     def _is_guarded(self) -> bool:
-        return bool(self.holds) and all(hold.guards_its_memory for hold in self.holds)
+        return bool(self.owner_refs) and all(owner_ref.guards_its_memory for owner_ref in self.owner_refs)
 
     @property
     def is_device_output(self) -> bool:
         return self.buffer.role == OUTPUT and self.buffer.space == "device"
 
     def is_lost(self) -> bool:
-        """As far as the driver can tell."""
+        """Tell whether the driver, or for pageable memory the operating system, has lost the buffer."""
         if self.buffer.space == "host":
             return not memory.is_host_mapped(self.buffer.address, self.buffer.nbytes or 1)
         now = memory.allocation_at(self.address)
@@ -92,14 +92,18 @@ class TrackedBuffer:
         return now.id != self.allocation.id
 
     def state(self, space: AddressSpace) -> BufferState:
-        state = BufferState(owned_by_graph=self.owned_by_graph, has_owner=bool(self.holds))
+        state = BufferState(owned_by_graph=self.owned_by_graph, has_owner=bool(self.owner_refs))
         if self.owned_by_graph:
             return state
         buffer, then = self.buffer, self.allocation
         state.made_at = self.made_at
-        state.dropped_at = self.freed_at or next(filter(None, (hold.dropped_at for hold in self.holds)), None)
-        state.freed = self.is_freed or (bool(self.holds) and all(hold.memory_is_gone for hold in self.holds))
-        state.has_moved = any(hold.owner is not None and hold.memory_is_gone for hold in self.holds)
+        state.dropped_at = self.freed_at or next(
+            filter(None, (owner_ref.dropped_at for owner_ref in self.owner_refs)), None
+        )
+        state.freed = self.is_freed or (
+            bool(self.owner_refs) and all(owner_ref.memory_is_gone for owner_ref in self.owner_refs)
+        )
+        state.has_moved = any(owner_ref.owner is not None and owner_ref.memory_is_gone for owner_ref in self.owner_refs)
         if buffer.space == "host":
             state.freed |= self.is_lost()
             state.has_owner |= buffer.is_named and buffer.nbytes is not None

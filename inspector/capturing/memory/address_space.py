@@ -20,7 +20,7 @@ class AddressSpace:
 
     def __init__(self) -> None:
         self.allocation_at = functools.cache(memory.allocation_at)
-        # Asking for all takes time that grows with the graphs alive, so those of the pools in question come first.
+        # The segments of the pools in question are tried first, since listing all gets slower with each live graph.
         self._in_pools: list[Segment] = []
 
     @functools.cached_property
@@ -31,7 +31,7 @@ class AddressSpace:
         return _holding(address, self._in_pools) or _holding(address, self.segments)
 
     def pool_at(self, address: int) -> PoolId | None:
-        """The private pool that the address is in, whichever graphs use it."""
+        """Return the private pool that contains an address, whichever graphs use it."""
         segment = self._segment_at(address)
         return segment.pool if segment else None
 
@@ -40,14 +40,17 @@ class AddressSpace:
         return [segment.range for segment in self._in_pools if segment.pool in pools]
 
     def block_at(self, address: int, allocation: Allocation) -> AddressRange | None:
-        """A caching allocator's block in use around the address, or None if it is free; else the whole buffer."""
+        """Return the caching allocator's block at an address, or None if it is free.
+
+        Other memory counts as one block.
+        """
         segment = self._segment_at(address)
         if segment is None or segment.blocks is None:
             return self.extent_of(allocation)
         return next((block for block in segment.blocks if block.holds(address)), None)
 
     def extent_of(self, allocation: Allocation) -> AddressRange:
-        """A buffer in mapped memory may run on through the mappings that follow its first."""
+        """Return an allocation's range, extended through the adjacent mappings of the same reservation."""
         end = allocation.range.end
         while allocation.reservation and (later := self.allocation_at(end)):
             if later.reservation != allocation.reservation:

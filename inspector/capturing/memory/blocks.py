@@ -1,4 +1,4 @@
-"""When each block that a library handed out during a capture was alive, in nodes."""
+"""Work out the lifetime, in nodes, of each block that a library allocated during a capture."""
 
 from ...analysis.frontiers import last_node
 from ...model.buffers import OUTPUT, TEMPORARY, Block
@@ -8,26 +8,28 @@ from .pointers import containing
 
 
 def note_blocks(snapshot: Snapshot, evidence: Evidence) -> None:
-    """Fills in `snapshot.blocks` and `.pool_bytes`, once its buffers have their names."""
-    snapshot.pool_bytes = sum(each.nbytes for each in evidence.pool)
+    """Fill in `snapshot.blocks` and `snapshot.pool_bytes`, once the buffers have their names."""
+    snapshot.pool_bytes = sum(span.nbytes for span in evidence.pool)
     allocations, end = evidence.seen.allocations, len(snapshot.nodes) - 1
-    firsts = [min(last_node(snapshot, each.frontier) + 1, end) for each in allocations]
+    firsts = [min(last_node(snapshot, allocation.frontier) + 1, end) for allocation in allocations]
     made_at: dict[int, list[int]] = {}
     for index in sorted(snapshot.users, key=lambda index: snapshot.users[index][0], reverse=True):
         if snapshot.buffers[index].role in (TEMPORARY, OUTPUT):
             made_at.setdefault(snapshot.buffers[index].address, []).append(index)
-    inside = containing(sorted(made_at), ((each.array.range, at) for at, each in enumerate(allocations)))
+    inside = containing(sorted(made_at), ((allocation.array.range, at) for at, allocation in enumerate(allocations)))
     buffer_of: dict[int, int] = {}
-    for address, tenants in inside.items():
-        # An address is used again and again, so each buffer there is of the last block that was made before its use.
+    for address, blocks in inside.items():
+        # Addresses are reused, so a buffer belongs to the last block allocated there before its first use.
         for index in made_at[address]:
-            while tenants and firsts[tenants[-1]] > snapshot.users[index][0]:
-                tenants.pop()
-            if tenants:
-                buffer_of.setdefault(tenants[-1], index)
-    # With the cudaMallocAsync backend, the nodes tell of these themselves.
+            while blocks and firsts[blocks[-1]] > snapshot.users[index][0]:
+                blocks.pop()
+            if blocks:
+                buffer_of.setdefault(blocks[-1], index)
+    # With the cudaMallocAsync backend, allocation nodes already show these blocks.
+    if not snapshot.nodes:
+        return
     in_nodes = {node.get("address") for node in snapshot.nodes if node["kind"] == "mem_alloc"}
-    for at, allocation in enumerate(allocations if snapshot.nodes else ()):
+    for at, allocation in enumerate(allocations):
         if allocation.array.address in in_nodes:
             continue
         buffer, made_by_then = buffer_of.get(at), evidence.seen.frees.get(at)

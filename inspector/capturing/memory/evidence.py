@@ -1,4 +1,4 @@
-"""What is known about memory around one capture: from the variables, the libraries and the driver."""
+"""Gather what the variables, the libraries and the driver know about memory around one capture."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -17,7 +17,7 @@ from .address_space import AddressSpace
 
 @dataclass
 class Evidence:
-    """All that naming goes by. `before` and `after` are the variables on either side of the run."""
+    """The input of memory naming. `before` and `after` are scans of the variables on either side of the run."""
 
     usage: VariableUsage
     before: Scan
@@ -28,16 +28,17 @@ class Evidence:
     pools: Collection[PoolId] = ()
     # The names that a function's locals gave to addresses when it returned.
     local_names: dict[int, str] = field(default_factory=dict)
-    # Where an array from before the capture was made, if that was seen.
+    # Returns where an array from before the capture was made, if that was seen.
     made_at: Callable[[AddressRange], Location | None] = lambda span: None
-    # Whether an address is in what another graph's node allocates, which the driver knows only after a launch.
+    # Tells whether another graph's node allocates an address, which the driver knows only after a launch.
     is_graph_allocation: Callable[[int], bool] = lambda address: False
     # The host's random generators that the run drew from, each with its line.
     drawn: dict[str, int | None] = field(default_factory=dict)
     variables: Variables = field(default_factory=lambda: Variables({}))
     # False if the scans have only what the code read and stored.
     has_scanned_all: bool = True
-    # Given the paths to host memory that the graph uses, what the code read that matters; and that, once asked for.
+    # `slice_reads` takes the paths to host memory that the graph uses, and returns the relevant reads. `reads` keeps
+    # its result.
     slice_reads: Callable[[set[Path]], Reads] = lambda used: Reads()
     reads: Reads = field(default_factory=Reads)
 
@@ -47,5 +48,5 @@ class Evidence:
 
     @functools.cached_property
     def arrays_afterwards(self) -> set[tuple[Path, int]]:
-        """Where each name led when the run was over."""
+        """Return the address that each path referred to when the run ended."""
         return {(path, array.address) for path, array in self.after.arrays}

@@ -1,4 +1,4 @@
-"""Tie each address in a graph to a buffer with the user's name for it. It asks no driver, so recordings work too."""
+"""Tie each address in a graph to a buffer with the user's name for it. This also works on recordings."""
 
 import bisect
 import dataclasses
@@ -24,7 +24,7 @@ _SMALLEST_WORKSPACE = 1 << 20
 
 
 class NamedBuffer(NamedTuple):
-    """What stands behind `Snapshot.buffers[i]`: its region, the first pointer into it, and whatever may own that."""
+    """The memory behind one of `Snapshot.buffers`: its region, the first pointer into it, and its possible owners."""
 
     region: Region
     address: int
@@ -33,12 +33,14 @@ class NamedBuffer(NamedTuple):
 
 
 def name_memory(snapshot: Snapshot, evidence: Evidence) -> list[NamedBuffer]:
-    """Fills in `snapshot.buffers`, and each node's `uses`, `parameters` and what it knows of its operator."""
+    """Fill in `snapshot.buffers`, and each node's `uses`, `parameters` and operator."""
     add_parameters(snapshot.nodes)
     return _Namer(snapshot, evidence).run()
 
 
 class _Namer:
+    """The state of one pass over a graph's pointers, which creates its buffers."""
+
     def __init__(self, snapshot: Snapshot, evidence: Evidence) -> None:
         self._snapshot, self._evidence = snapshot, evidence
         self._pointers = [list(pointers_in(node)) for node in snapshot.nodes]
@@ -59,7 +61,7 @@ class _Namer:
         return self._named
 
     def _name_locals(self) -> None:
-        """A local had its address last, so it names the latest buffer there."""
+        """Give each local variable's name to the latest buffer at its address, since locals are read at the return."""
         buffers = self._snapshot.buffers
         latest = {buffer.address: index for index, buffer in enumerate(buffers)}
         for address, name in self._evidence.local_names.items():
@@ -92,11 +94,13 @@ class _Namer:
         is_start &= not (is_padded and region.role == UNNAMED)
         is_start |= self._is_workspace_start(region, address)
         certain = not pointer.in_struct or bool(modes) or region.is_read or is_start
-        access = pointer.access or (WRITE if WRITE in modes else READ if modes else None)
+        access = pointer.access
+        if not access and modes:
+            access = WRITE if WRITE in modes else READ
         return Use(self._buffer(region, number, address), address, access, pointer.argument, certain)
 
     def _is_workspace_start(self, region: Region, address: int) -> bool:
-        """cuBLAS's kernels are given the start of its workspace, which is a large block that no operator made."""
+        """Tell whether an address starts cuBLAS's workspace, which is a large block that no operator made."""
         span = region.array.range
         is_start = region.label == BLAS_WORKSPACE and address == span.address and span.nbytes >= _SMALLEST_WORKSPACE
         return is_start and self._evidence.made_at(span) is None
@@ -147,13 +151,13 @@ class _Namer:
         return any(abs(known - pointer.address) < _NEARBY_BYTES for known in self._known[max(at - 1, 0) : at + 1])
 
     def _was_written_as_part(self, region: Region, before: int) -> bool:
-        """A view may lie inside an array that an operator wrote whole, as FSDP's gradients do."""
+        """Tell whether a region is a view into an array that an operator wrote whole, as FSDP's gradients are."""
         operations = filter(None, map(self._operations.get, range(before - 1, region.start - 1, -1)))
-        written = (array.range for each in operations for array, mode in each.arrays if mode == WRITE)
+        written = (array.range for operation in operations for array, mode in operation.arrays if mode == WRITE)
         return any(span.holds(region.array.address) for span in written)
 
     def _after_operator(self, array: Array, number: int, line: int | None) -> str | None:
-        """`temporary of mul in model.mlp`, if that node's operator made it. A second result is `sort[1]`."""
+        """Name a temporary after the operator that made it: `temporary of mul in model.mlp`, or `sort[1]` for a second."""
         operation, module = self._operations.get(number), self._snapshot.nodes[number].get("module")
         written = [made.range for made, mode in operation.arrays if mode == WRITE] if operation else []
         results = [span for span in written if span.address in self._regions.graphs_own]
@@ -161,7 +165,9 @@ class _Namer:
             return None
         index = results.index(array.range)
         operator = operation.name.removeprefix("aten.") + (f"[{index}]" if index else "")
-        return f"temporary of {operator}" + (f" in {module}" if module else f" from line {line}" if line else "")
+        if module:
+            return f"temporary of {operator} in {module}"
+        return f"temporary of {operator}" + (f" from line {line}" if line else "")
 
     def _buffer(self, region: Region, number: int, address: int) -> int:
         if region in self._buffer_numbers:
@@ -174,11 +180,13 @@ class _Namer:
         nameless = f"{region.label or 'temporary'} {preposition} line {line}" if line else region.label or "temporary"
         if region.role == TEMPORARY and not region.label:
             nameless = self._after_operator(array, number, line) or nameless
-        space = "device" if not array.on_host else "pinned" if self._evidence.space.allocation_at(address) else "host"
-        layout = (space, array.dtype, array.shape, line, tuple(names[1:]))
+        space = "device"
+        if array.on_host:
+            space = "pinned" if self._evidence.space.allocation_at(address) else "host"
         known_size = None if region.is_raw_address and array.nbytes == 1 else array.nbytes or None
+        name, aliases = names[0] if names else nameless, tuple(names[1:])
         self._snapshot.buffers.append(
-            Buffer(names[0] if names else nameless, array.address, known_size, region.role, *layout)
+            Buffer(name, array.address, known_size, region.role, space, array.dtype, array.shape, line, aliases)
         )
         owners = self._regions.owners_of(address)
         self._named.append(NamedBuffer(region, address, owners, address in self._regions.graphs_own))

@@ -16,7 +16,7 @@ from .pointers import PointerArgument, containing
 def attribute_operators(
     snapshot: Snapshot, evidence: Evidence, pointers: list[list[PointerArgument]]
 ) -> dict[int, Operation]:
-    """Returns each node's operation. Fills in its `operator`, `operands` and `module`, and adds to its `pointers`."""
+    """Return each node's operation. Fill in its `operator`, `operands` and `module`, and add to its `pointers`."""
     found = {}
     after, modules = evidence.after, _module_names(evidence)
     classes = {
@@ -39,14 +39,16 @@ def attribute_operators(
             node = snapshot.nodes[launched[0]]
             node["name"] = name_after_operator(node["symbol"], operation.name) or node["name"]
         if launched:
-            pointers[max(launched)] += _unseen_operands(operation, [p for each in launched for p in pointers[each]])
+            pointers[max(launched)] += _unseen_operands(operation, [p for number in launched for p in pointers[number]])
     used = {node["module"] for node in snapshot.nodes if "module" in node}
-    snapshot.module_classes = {name: classes[name] for each in used for name in module_path(each) if name in classes}
+    snapshot.module_classes = {
+        name: classes[name] for module in used for name in module_path(module) if name in classes
+    }
     return found
 
 
 def _module_names(evidence: Evidence) -> dict[tuple[int, ...], str | None]:
-    """The name for each stack of modules. A module that several others call is shown inside its caller each time."""
+    """Return a name for each stack of modules. A module with several callers is named inside its current caller."""
     names, stacks = evidence.after.names, {operation.modules for operation in evidence.seen.operations}
     callers: dict[int, set[int]] = {}
     for module, caller in (pair for stack in stacks for pair in itertools.pairwise(stack)):
@@ -68,10 +70,10 @@ def _module_names(evidence: Evidence) -> dict[tuple[int, ...], str | None]:
 
 
 def _unseen_operands(operation: Operation, pointers: list[PointerArgument]) -> list[PointerArgument]:
-    """Those that no argument shows, because they are reached through a table on the device."""
+    """Return the operands that no kernel argument shows, because they are reached through a table on the device."""
     arrays = [array for array, _ in operation.arrays if array.nbytes and not array.on_host]
-    shown = containing(sorted({each.address for each in pointers}), ((each.range, each.address) for each in arrays))
+    shown = containing(sorted({item.address for item in pointers}), ((item.range, item.address) for item in arrays))
     hit = {address for addresses in shown.values() for address in addresses}
     return [
-        PointerArgument(address) for address in dict.fromkeys(each.address for each in arrays) if address not in hit
+        PointerArgument(address) for address in dict.fromkeys(item.address for item in arrays) if address not in hit
     ]

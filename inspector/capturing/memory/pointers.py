@@ -1,4 +1,4 @@
-"""The addresses in a node, and which ranges contain them."""
+"""Find the addresses in a node, and the ranges that contain them."""
 
 import bisect
 from collections.abc import Iterable, Iterator
@@ -16,18 +16,18 @@ class PointerArgument(NamedTuple):
 
     address: int
     argument: int | None = None
-    # A word inside a struct, where it may be stale padding.
+    # True for a word inside a struct, which may be stale padding.
     in_struct: bool = False
-    # Known for copies and memsets, and for kernels whose source was seen.
+    # The access is known for copies and memsets, and for kernels whose source was seen.
     access: str | None = None
     nbytes: int | None = None
     on_host: bool = False
 
 
 def pointers_in(node: Node) -> Iterator[PointerArgument]:
-    """For a kernel, every aligned word of its arguments that could be an address."""
-    for each in accesses(node):
-        yield PointerArgument(each.address, access=each.mode, nbytes=each.nbytes, on_host=each.on_host)
+    """Yield a node's addresses. For a kernel, these are all aligned words of its arguments that could be pointers."""
+    for used in accesses(node):
+        yield PointerArgument(used.address, access=used.mode, nbytes=used.nbytes, on_host=used.on_host)
     if node["kind"] in ("mem_alloc", "mem_free") and (address := node.get("address")):
         yield PointerArgument(address)
     for index, (offset, data) in enumerate(node.get("args") or ()):
@@ -40,7 +40,7 @@ def pointers_in(node: Node) -> Iterator[PointerArgument]:
 
 
 def containing(addresses: list[int], ranges: Iterable[tuple[AddressRange, T]]) -> dict[int, list[T]]:
-    """For each of the sorted addresses, the values of the (range, value) pairs that hold it, in their order."""
+    """Map each of the sorted addresses to the values of the (range, value) pairs that contain it, in their order."""
     found: dict[int, list[T]] = {}
     for (start, nbytes), value in ranges:
         for address in addresses[bisect.bisect_left(addresses, start) : bisect.bisect_left(addresses, start + nbytes)]:

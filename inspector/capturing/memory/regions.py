@@ -1,4 +1,4 @@
-"""The stretches of memory that have an identity, and from which node on. An address is not a name: pools reuse it."""
+"""Divide memory into regions, each with one identity from some node on, since pools reuse addresses."""
 
 import bisect
 import functools
@@ -35,34 +35,36 @@ class Regions:
 
     def __init__(self, snapshot: Snapshot, evidence: Evidence, pointers: list[list[PointerArgument]]) -> None:
         self._snapshot, self._evidence, self._pointers = snapshot, evidence, pointers
-        self.addresses = sorted({pointer.address for each in pointers for pointer in each})
+        self.addresses = sorted({pointer.address for of_node in pointers for pointer in of_node})
         allocated = self._allocation_nodes()
         own = (*evidence.pool, *(region.array.range for region in allocated))
         # The addresses in the graph's private pool, or in its allocation nodes.
-        self.graphs_own = containing(self.addresses, ((each, True) for each in own)).keys()
-        self._births = self._indexed(sorted(self._born_in_pools() + allocated, key=lambda region: region.start))
+        self.graphs_own = containing(self.addresses, ((span, True) for span in own)).keys()
+        self._allocations = self._indexed(
+            sorted(self._allocated_in_pools() + allocated, key=lambda region: region.start)
+        )
         self._variables = self._indexed(self._of_variables())
 
     def at(self, number: int, pointer: PointerArgument) -> Region | None:
-        """The variable, or else the temporary, that node `number` points into."""
+        """Return the variable's region, or else the temporary's, that node `number` points into."""
         address = pointer.address
-        variables = [each for each in self._variables.get(address, ()) if each.start <= number]
-        if (reborn := self._births.get(address)) and reborn[0].start <= number:
+        variables = [region for region in self._variables.get(address, ()) if region.start <= number]
+        if (reborn := self._allocations.get(address)) and reborn[0].start <= number:
             # An array from before has died, or its memory could not have been handed out.
             # An allocation node gets the same address at each capture, but an old integer is not a pool's new block.
             keeps_address = not any(span.holds(address) for span in self._evidence.pool)
             variables = [r for r in variables if r.role not in (INPUT, UNNAMED) or (r.is_raw_address and keeps_address)]
         if not pointer.nbytes and not self._evidence.space.allocation_at(address) and address not in self.graphs_own:
             # Kernels cannot use pageable memory, and an integer argument is not a buffer.
-            variables = [each for each in variables if not (each.array.on_host or each.is_raw_address)]
+            variables = [region for region in variables if not (region.array.on_host or region.is_raw_address)]
         if variables:
             return min(variables, key=lambda r: (r.is_raw_address, not r.paths, not r.is_read, r.array.nbytes))
-        births = self._births.get(address, [])
+        births = self._allocations.get(address, [])
         born = bisect.bisect_right(births, number, key=lambda region: region.start)
         return births[born - 1] if born else None
 
     def owners_of(self, address: int) -> list[object]:
-        return [each.array.owner for each in self._variables.get(address, ()) if each.array.owner is not None]
+        return [region.array.owner for region in self._variables.get(address, ()) if region.array.owner is not None]
 
     def _indexed(self, regions: list[Region]) -> dict[int, list[Region]]:
         return containing(self.addresses, ((region.array.range, region) for region in regions))
@@ -72,7 +74,7 @@ class Regions:
         arrays = [(number, Array(node.get("address") or 0, node.get("nbytes") or 0)) for number, node in nodes]
         return [Region(array, TEMPORARY, start=number) for number, array in arrays if array.address]
 
-    def _born_in_pools(self) -> list[Region]:
+    def _allocated_in_pools(self) -> list[Region]:
         return [
             Region(array, TEMPORARY, start=1 + last_node(self._snapshot, frontier), is_empty=is_empty)
             for array, frontier, _, is_empty in self._evidence.seen.allocations
@@ -103,37 +105,39 @@ class Regions:
         for region in regions.values():
             region.paths.sort(key=lambda path: not evidence.usage.may_read(path))
             if region.role == OUTPUT:
-                self._date(region, first_nodes)
+                self._set_start(region, first_nodes)
         return list(regions.values())
 
     def _sized(self, addresses: list[tuple[Path, Array]]) -> list[tuple[Path, Array]]:
-        """A raw address names its allocation from there on. One that the driver does not know names just itself."""
+        """Extend each raw address to the end of its allocation.
+
+        An address that the driver does not know gets one byte.
+        """
         sized = []
         for path, array in addresses:
             allocation = self._evidence.space.allocation_at(array.address)
             # The driver knows nothing of a graph's own allocation before a launch.
-            born = next((each.array for each in reversed(self._births.get(array.address, []))), None)
-            end = (
-                self._evidence.space.extent_of(allocation).end
-                if allocation
-                else born.range.end
-                if born
-                else array.address + 1
-            )
+            born = next((region.array for region in reversed(self._allocations.get(array.address, []))), None)
+            if allocation:
+                end = self._evidence.space.extent_of(allocation).end
+            elif born:
+                end = born.range.end
+            else:
+                end = array.address + 1
             nbytes = end - array.address
             sized.append((path, array._replace(nbytes=nbytes, on_host=bool(allocation and allocation.on_host))))
         return sized
 
-    def _date(self, region: Region, first_nodes: dict[int | None, int]) -> None:
-        """What the cell made may sit where an earlier temporary was."""
+    def _set_start(self, region: Region, first_nodes: dict[int | None, int]) -> None:
+        """Set the node from which an output occupies its memory, where an earlier temporary may have been."""
         address, nbytes = region.array.range
         line = region.line = self._evidence.usage.assigns.get(region.paths[0].root)
-        if births := self._births.get(address):
+        if births := self._allocations.get(address):
             region.start, region.is_empty = births[-1].start, births[-1].is_empty
-        elif any(each.holds(address) for each in self._evidence.pool):
-            # With no word from the allocator, only the last write of the line that assigns it is sure.
-            first, stop = (bisect.bisect_left(self.addresses, each) for each in (address, address + nbytes))
-            users = [number for each in self.addresses[first:stop] for number in self._users[each]]
+        elif any(span.holds(address) for span in self._evidence.pool):
+            # Without the allocator's reports, only the last use on the assigning line is certain to be this array's.
+            first, stop = (bisect.bisect_left(self.addresses, bound) for bound in (address, address + nbytes))
+            users = [number for inside in self.addresses[first:stop] for number in self._users[inside]]
             in_line = [number for number in users if self._snapshot.nodes[number]["line"] == line]
             region.start = max(in_line or users, default=0)
         elif line is not None:

@@ -39,7 +39,7 @@ class EagerGraph(LiveGraph):
             with current.cell(0):
                 self.output = interruptible(self._program.run)
             return
-        captures.refuse_during_users_own("Running the cell")
+        captures.refuse_during_user_capture("Running the cell")
         bound = BoundStream(self._options, VariableUsage.of(self._program).imports)
         self._is_emulated = bound.device_name == EMULATED
         try:
