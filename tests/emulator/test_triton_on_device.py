@@ -154,3 +154,9 @@ def test_a_loops_variable_is_a_tensor_as_wide_as_its_bounds(torch, kernels, stop
     out = torch.zeros(3, dtype=torch.int64, device="cuda")
     kernels.count_down[1,](out, stop + 2, stop)
     assert out.tolist() == [2 * stop + 2, 2 * stop + 4, -1]
+
+
+def test_a_kernel_that_waits_for_the_one_before_it_computes(torch, kernels):
+    source, target = torch.tensor([3.0]).cuda(), torch.zeros(1).cuda()
+    kernels.copy_through_helper[1,](source, target)
+    assert target.item() == 3

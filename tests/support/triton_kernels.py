@@ -92,4 +92,6 @@ def _put(target, source):
 
 @triton.jit
 def copy_through_helper(source, target):
+    tl.extra.cuda.gdc_wait()
     _put(target, source=source)
+    tl.extra.cuda.gdc_launch_dependents()

@@ -123,6 +123,8 @@ def _interpreting() -> Iterator[None]:
             (interpreter, "_interpreter", _DeviceMemory(interpreter._interpreter)),
             (triton.JITFunction, "__call__", _call),
             (tl, "device_assert", _assert),
+            # Programmatic dependent launch lets kernels overlap. Here a stream's kernels run one after another.
+            *((tl.extra.cuda, name, lambda: None) for name in ("gdc_wait", "gdc_launch_dependents")),
             *((libdevice, name, _math(name)) for name in _math_names()),
             # Checks that only a debug build makes, and that take several steps for each sum of integers.
             (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
