@@ -15,7 +15,7 @@ import cudagraph_inspector as cgi
 from cudagraph_inspector.frontends.cli import main
 from cudagraph_inspector.model.collectives import Collective, CollectiveCall, Group, RankLaunch, RankLog
 from cudagraph_inspector.model.location import Location
-from cudagraph_inspector.watching.jobs.channel import Listener, Settings
+from cudagraph_inspector.watching.jobs.channel import JobListener, Settings
 from cudagraph_inspector.watching.jobs.startup import sitecustomize
 
 KEPT = Path(__file__).parents[1] / "tests" / "snapshots" / "watch-version-2.json"
@@ -31,7 +31,7 @@ for graph in graphs:
 
 
 def start_of_a_child() -> None:
-    job = Listener(Settings(), lambda pid: print).job
+    job = JobListener(Settings(), lambda pid: print).job
     environments = dict(os.environ), os.environ | sitecustomize.environment(job, os.environ)
     command = [sys.executable, "-c", "import subprocess"]
     plain, followed = medians(*(lambda env=each: subprocess.run(command, env=env) for each in environments), rounds=41)

@@ -47,8 +47,8 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
             detached = warm_up(program, usage, bound, options.warmup)
             capture = _capture(program, bound, options, name)
         capture.observed.snapshot.notes += [
-            f"`{variable}` still held an autograd graph, and was detached first. Your own program must delete or detach it."
-            for variable in detached
+            f"`{name}` still held an autograd graph, and was detached first. Your own program must delete or detach it."
+            for name in detached
         ]
         return capture
     except BaseException as error:

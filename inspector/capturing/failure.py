@@ -52,7 +52,7 @@ class BrokenCapture:
     def explained(
         self, error: BaseException | None, end_code: int | None, mode: str, cuda_works: bool
     ) -> BaseException:
-        """Return a CaptureError that explains the failure, or the code's own exception if that is unrelated to capture."""
+        """Return a CaptureError that explains the failure, or the code's own exception if that is unrelated."""
         snapshot, chain = self.snapshot, list(exception_chain(error))
         texts = [f"{type(cause).__name__}: {cause}" for cause in chain]
         was_refused = any(isinstance(cause, DefaultStreamError) for cause in chain)
@@ -111,7 +111,7 @@ class BrokenCapture:
         return (*outer, *((frame.f_code, line) for frame, line in entries[0])) if outer else ()
 
     def _blamed(self, raised_at: RawStack) -> Stack:
-        """Return the statement that broke the capture and the library frames under it, even if a helper raised later."""
+        """Return the statement that broke the capture and the frames under it, even if a helper raised later."""
         broken, raised = self.stacks.locations(self.stack), self.stacks.locations(raised_at)
         if not broken or raised[: len(broken)] != broken:
             return broken or raised

@@ -26,7 +26,7 @@ class Stacks:
         return code.co_name == "<module>" and self._scope.lines is not None and code.co_filename == self._scope.file
 
     def of_frame(self, frame: types.FrameType | None) -> RawStack:
-        """Return the stack from the scope's frame to `frame`, which is empty on a thread that is not running the scope."""
+        """Return the stack from the scope's frame to `frame`, or nothing on a thread outside the scope."""
         frames = []
         while frame:
             frames.append((frame.f_code, frame.f_lineno))

@@ -137,7 +137,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 class _StatementGuard:
-    """A `tracing.Listener` that looks at each statement before it runs."""
+    """A `tracing.TraceListener` that looks at each statement before it runs."""
 
     def __init__(self, scope: Scope, changes: OwnChanges, unrewindable: dict[int, str]) -> None:
         self._unrewindable = unrewindable

@@ -237,9 +237,9 @@ class Checker:
             for index, state in facts.buffers.items():
                 if state.freed and buffers[index].name.startswith(BLAS_WORKSPACE):
                     state.freed_with, state.dropped_at = checks.next_reset[0]
-        frames = users_frames()[:MOST_FRAMES] if checks.tenants else []
+        frames = users_frames()[:MOST_FRAMES] if checks.reused_blocks else []
         named = [(path.name, array.address) for frame in frames for path, array in scan_frame(frame).arrays]
-        for block in checks.tenants:
+        for block in checks.reused_blocks:
             name = next((name for name, address in named if block.holds(address)), "another array")
             for index in self._record.dependencies.unowned:
                 if block.overlaps(buffers[index].range):

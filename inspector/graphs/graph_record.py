@@ -70,7 +70,7 @@ class CheckState:
     # The gaps that the checks have met are kept in a dict, as an ordered set.
     gaps: dict[Gap, None] = field(default_factory=dict)
     # An allocator has handed out these live blocks since the capture, in memory that the graph uses.
-    tenants: set[AddressRange] = field(default_factory=set)
+    reused_blocks: set[AddressRange] = field(default_factory=set)
     # A watch appends the name and place of the next graph that is reset on the same capture stream.
     next_reset: list[tuple[str, Location | None]] = field(default_factory=list)
     is_refilled: Callable[[AddressRange], bool] = lambda span: False

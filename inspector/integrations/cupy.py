@@ -75,14 +75,14 @@ class CuPy(Library):
         def allocate_pinned(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
             """Report a pinned allocation, for which CuPy has no memory hook."""
             block = function(*args, **kwargs)
-            events.tenants.block_taken(AddressRange(block.ptr, block.size()))
+            events.block_reuse.block_taken(AddressRange(block.ptr, block.size()))
             return block
 
         with (
             wrapped(cuda, alloc_pinned_memory=allocate_pinned),
             wrapped(cupy.ndarray, __setitem__=refill, fill=refill, set=refill),
             wrapped(cupy, copyto=refill),
-            _BlockHook(events.tenants),
+            _BlockHook(events.block_reuse),
         ):
             yield
 

@@ -1,4 +1,4 @@
-"""Rename a watched graph's buffers where the captured code reached them by a way that nobody would type.
+"""Rename a watched graph's buffers that the captured code reached by a path that nobody would type.
 
 An engine passes its weights to compiled code as `args[7]`, and reaches its cache through a config object. The frames
 around the capture have the model and the batch under their everyday names.
@@ -36,7 +36,7 @@ class _Tensor(NamedTuple):
 
 
 class _Model:
-    """A module's tensors by address. A server makes thousands of captures, so they share one walk over it."""
+    """An index of a module's tensors by address. A server's thousands of captures share one walk over the module."""
 
     def __init__(self, name: str, module: object) -> None:
         self._name, self._module, self._captures = name, weakref.ref(module), 0
@@ -71,8 +71,8 @@ class _Model:
 _models: dict[int, _Model] = {}
 
 
-def give_everyday_names(snapshot: Snapshot, has_compiled_code: bool) -> None:
-    """Call this under the capturing frames. The old name stays as an alias."""
+def rename_awkward_buffers(snapshot: Snapshot, has_compiled_code: bool) -> None:
+    """Rename awkward buffers, keeping the old name as an alias. The capturing frames must still be on the stack."""
     awkward = [index for index, buffer in enumerate(snapshot.buffers) if _is_awkward(buffer)]
     if not awkward and not has_compiled_code:
         return
@@ -102,7 +102,7 @@ def _is_awkward(buffer: Buffer) -> bool:
 
 
 def _callers_variables() -> Iterator[tuple[str, object]]:
-    """From the outermost frame inward."""
+    """Yield the variables of the calling frames, from the outermost inward."""
     for frame, _ in reversed(list(traceback.walk_stack(sys._getframe(1)))):
         if is_followed_file(frame.f_code.co_filename):
             yield from locals_of(frame, is_this_threads=True).items()
@@ -120,7 +120,7 @@ def _outermost_model(variables: list[tuple[str, object]]) -> _Model | None:
 
 
 def _place_in_modules(snapshot: Snapshot, model: _Model) -> None:
-    """Compiled code calls no module. A node goes with the tensors that it uses, or else with the nodes around it."""
+    """Assign compiled nodes, which call no module, to the module whose tensors they or their neighbours use."""
     tensors = [model.tensor_at(buffer.address) if buffer.role == INPUT else None for buffer in snapshot.buffers]
     owners = {}
     for number, node in enumerate(snapshot.nodes):
@@ -142,7 +142,7 @@ def _place_in_modules(snapshot: Snapshot, model: _Model) -> None:
 
 
 def _shown(path: Path) -> str:
-    """Inside a model's own method, `layers[0]` says more than `self.layers[0]`."""
+    """Return a path's name without `self.`, which adds nothing inside a model's own method."""
     return path.name.removeprefix("self.")
 
 

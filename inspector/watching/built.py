@@ -1,4 +1,4 @@
-"""The record of a graph that was built node by node, or changed after its capture, read as it is instantiated."""
+"""Make the record of a graph that was built node by node, or changed after its capture, when it is instantiated."""
 
 import types
 from collections.abc import Callable, Mapping
@@ -37,16 +37,17 @@ def record_of_built(
     stacks: Mapping[int, Stack],
     is_graph_allocation: Callable[[int], bool],
 ) -> tuple[GraphRecord, Callable[[], object], Scan]:
-    """`frame` instantiates it, `walk` is of the graph itself, and `stacks` has the frames that added each node."""
-    context, site, handle = (
-        context_of(walk.graph) or Context.choose(None),
-        place_of(frame),
-        finished.handles(finished.graph)[0],
-    )
+    """Return the graph's record, its release function and the variables around it.
+
+    `frame` instantiates the graph, `walk` is of the graph itself, and `stacks` has the frames that added each node.
+    """
+    context = context_of(walk.graph) or Context.choose(None)
+    site = place_of(frame)
+    handle = finished.handles(finished.graph)[0]
     node_stacks = [stacks.get(node["handle"], ()) for _, node in walk.graph.nodes(data=True)]
     with context.relaxed_capture_mode():
         # Cloning unloaded code would crash the process.
-        clone = graphs.clone(handle) if all(each.symbol for each in walk.functions.values()) else None
+        clone = graphs.clone(handle) if all(function.symbol for function in walk.functions.values()) else None
         owner, release = watched_owner(finished, capture_source, context, clone)
         walk = GraphWalk(clone) if clone else walk
         snapshot = Snapshot(walk.graph, availability.device_name(context.device), "graph", file=site.file)
@@ -66,6 +67,8 @@ def record_of_built(
 
 
 class _NoCode:
+    """The stand-in for a `Rerun`, for a graph that has no code to run again."""
+
     objects_read: list[Read] = []
 
     def program(self) -> NoReturn:
@@ -73,7 +76,7 @@ class _NoCode:
 
 
 def _variables_around(frame: types.FrameType) -> FrameVariables:
-    """Any of the callers' variables may be what a helper was given."""
+    """Collect the variables of a frame and its callers, any of which may have been passed to a helper."""
     variables = FrameVariables(frame, any_call=True)
     variables.remember_locals()
     known = set(variables.current())
@@ -87,7 +90,7 @@ def _variables_around(frame: types.FrameType) -> FrameVariables:
 
 
 def _place_nodes(snapshot: Snapshot, site: Location, stacks: list[Stack]) -> None:
-    """A node's line is in the file that instantiates the graph. One that was added unseen takes its holder's."""
+    """Give each node its line in the instantiating file. A node that was added unseen takes its parent's line."""
     snapshot.cell = cell_name(site.file or "")
     for node, stack in zip(snapshot.nodes, stacks, strict=True):
         holder = None if node["parent"] is None else snapshot.nodes[node["parent"]]

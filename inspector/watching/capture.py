@@ -1,4 +1,4 @@
-"""One capture that someone else is making, from its beginning to the graph or the explanation."""
+"""Follow one of the program's own captures, from its beginning to its graph or the reason that it failed."""
 
 import contextlib
 import functools
@@ -26,14 +26,14 @@ from ..model.nodes import FORWARD
 from ..model.steps import PoolAllocation
 from ..variables.files import is_inspectors_file, place_of, users_frame, users_frames
 from ..variables.scope import FrameVariables, Scope
-from .buffer_names import give_everyday_names
+from .buffer_names import rename_awkward_buffers
 from .compiled import show_as_users_code
 
 _PASSING_ON = tuple(f"{name}." for name in (*integrations.NAMES, "contextlib"))
 
 
 def calling_frame() -> types.FrameType | None:
-    """The one that called a library's hook. None if that was the inspector itself, for a graph of its own."""
+    """Return the frame that called a library's hook, or None if the inspector did so for a graph of its own."""
     frame: types.FrameType | None = sys._getframe(1)
     while frame and is_inspectors_file(frame.f_code.co_filename):
         if str(frame.f_globals["__package__"]).rpartition(".")[2] in ("capturing", "graphs"):
@@ -43,7 +43,7 @@ def calling_frame() -> types.FrameType | None:
 
 
 def capturing_frame(capture_source: CaptureSource) -> types.FrameType | None:
-    """The code that the graph's lines and variables are of."""
+    """Return the frame that the graph's lines and variables belong to."""
     frame = calling_frame()
     while frame and frame.f_back and _only_passes_on(frame):
         frame = frame.f_back
@@ -51,7 +51,7 @@ def capturing_frame(capture_source: CaptureSource) -> types.FrameType | None:
 
 
 def _only_passes_on(frame: types.FrameType) -> bool:
-    """The library itself, a wrapper, or a context manager whose block is in its caller."""
+    """Tell whether a frame is the library's own, a wrapper's, or that of a context manager around the user's block."""
     is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
     if is_generator and frame.f_back and frame.f_back.f_globals is vars(contextlib):
         return True
@@ -60,7 +60,10 @@ def _only_passes_on(frame: types.FrameType) -> bool:
 
 
 class WatchedCapture:
-    """Observes from its making until `stop`. `close` follows when the capture has ended, and closes `until_closed`."""
+    """A capture that is observed until `stop`.
+
+    `close` follows when the capture has ended, and closes `until_closed`.
+    """
 
     def __init__(
         self,
@@ -70,13 +73,10 @@ class WatchedCapture:
         operators: bool,
         until_closed: contextlib.ExitStack,
     ) -> None:
-        self.capture_source, self.site = (
-            capture_source,
-            Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name),
-        )
-        self.site = (
-            capture_source.compiled.place if capture_source.compiled and capture_source.compiled.place else self.site
-        )
+        self.capture_source = capture_source
+        self.site = Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+        if capture_source.compiled and capture_source.compiled.place:
+            self.site = capture_source.compiled.place
         self.clone: int | None = None
         self.walk: GraphWalk | None = None
         self._handled_before = id(sys.exception())
@@ -93,15 +93,16 @@ class WatchedCapture:
         self._until_closed = until_closed.pop_all()
 
     def _raised(self) -> BaseException | None:
-        """A `with` block ends its capture while the exception that it raised is being handled."""
+        """Return the exception that the captured block raised, which is being handled while `with` ends the capture."""
         return None if id(sys.exception()) == self._handled_before else sys.exception()
 
     def stop(self) -> None:
-        """Just before the capture ends."""
+        """Stop observing and clone the graph, just before the capture ends."""
         error = self._raised()
         with self.context.relaxed_capture_mode():
             self._observing.__exit__(type(error) if error else None, error, None)
-            # Only ending it tells whether a loose end is a fault: NCCL leaves a node that it added by hand.
+            # Only ending the capture shows whether unjoined work is a fault, since NCCL leaves a node that it added by
+            # hand.
             if not error and not self.observer.is_invalidated:
                 self.clone, self.walk = self.observer.clone_and_walk()
         if isinstance(self.scope.variables, FrameVariables):
@@ -111,17 +112,17 @@ class WatchedCapture:
         self._until_closed.close()
 
     def record(self, finished: FinishedCapture, evidence: Evidence) -> tuple[GraphRecord, Callable[[], object]]:
-        """With what to call when the owner resets its graph. Neither that graph nor any array is held, only a clone."""
+        """Return the graph's record, and a function to call when its owner resets it. Only a clone is kept alive."""
         assert self.walk
         owner, release = watched_owner(finished, self.capture_source, self.context, self.clone)
         self.walk.is_readable = bool(owner.handle())
         if self.capture_source.manager:
-            # `model = make_graphed_callables(model)` gives the name back.
+            # `model = make_graphed_callables(model)` assigns the same object, which is not a result of the capture.
             evidence.usage.assigns.clear()
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
         snapshot = observed.snapshot
         if not self.capture_source.compiled:
-            give_everyday_names(snapshot, has_compiled_code=bool(evidence.seen.generated_code))
+            rename_awkward_buffers(snapshot, has_compiled_code=bool(evidence.seen.generated_code))
         record = GraphRecord(
             observed,
             self.context,
@@ -130,26 +131,27 @@ class WatchedCapture:
             capture_source=self.capture_source,
             site=self.site,
         )
-        callers, site, seen = map(place_of, users_frames()), (self.site.file, self.site.function), evidence.seen
+        callers = map(place_of, users_frames())
+        site = self.site.file, self.site.function
+        seen = evidence.seen
         record.callers = [place for place in callers if (place.file, place.function) != site]
         record.allocations = [
-            PoolAllocation(each.nbytes, seen.frees.get(at)) for at, each in enumerate(seen.allocations)
+            PoolAllocation(allocation.nbytes, seen.frees.get(at)) for at, allocation in enumerate(seen.allocations)
         ]
         for at, stack in seen.recorded.items():
             place = self.observer.stacks.written(stack)[-1] if stack else self.site
             record.allocations[at] = record.allocations[at]._replace(recorded_at=place)
         if self.capture_source.compiled:
             # The compiler gives cuBLAS's workspace, which has no address here, back after each recording.
-            for at in (
-                at for at, each in enumerate(seen.allocations) if not each.array.address and at not in seen.frees
-            ):
-                record.allocations[at] = record.allocations[at]._replace(freed_before=len(seen.allocations))
-            record.allocated = AddressSet(each.array.range for each in seen.allocations)
+            for at, allocation in enumerate(seen.allocations):
+                if not allocation.array.address and at not in seen.frees:
+                    record.allocations[at] = record.allocations[at]._replace(freed_before=len(seen.allocations))
+            record.allocated = AddressSet(allocation.array.range for allocation in seen.allocations)
             show_as_users_code(snapshot, self.capture_source.compiled, seen.generated_code)
         return record, release
 
     def explanation(self, end_error: BaseException | None) -> CaptureError | None:
-        """Why there is no graph; None if the code failed for a reason of its own."""
+        """Explain why there is no graph, or return None if the code failed for an unrelated reason."""
         _release_clone(self.context, self.clone)
         raised = self._raised()
         error = (raised.__context__ if raised and raised is end_error else raised) or None
@@ -163,7 +165,7 @@ class WatchedCapture:
 def watched_owner(
     finished: FinishedCapture, capture_source: CaptureSource, context: Context, clone: int | None
 ) -> tuple[Owner, Callable[[], object]]:
-    """With what lets go of it. A graph that cannot be cloned is borrowed, for as long as its library has it."""
+    """Return a graph's `Owner` and release function. Without a clone, the library's handle is borrowed."""
     launch, handles, graph = finished.launch, finished.handles, weakref.ref(finished.graph)
     # A clone retains the graph's user objects, and NCCL waits for those before it destroys a communicator.
     release = weakref.finalize(finished.graph, _release_clone, context, clone)

@@ -1,4 +1,4 @@
-"""The watcher's side of a compiler's hooks: the user's names for them, and the events that they report."""
+"""Turn the reports of a compiler's hooks into events, and answer the hooks' queries about the user's variables."""
 
 import functools
 import types
@@ -19,16 +19,16 @@ from ..variables.scan import follow, scan_variables
 from ..variables.scope import FrameVariables, locals_of
 from . import statement_names
 from .hub import Hub
-from .work import EagerWork
+from .work import WorkWatcher
 
 
 class CompiledCalls:
-    """It implements `CompilerEvents`."""
+    """The watcher's implementation of `CompilerEvents`."""
 
-    def __init__(self, hub: Hub, work: EagerWork) -> None:
+    def __init__(self, hub: Hub, work: WorkWatcher) -> None:
         self._hub, self._work, self.steps, self.failed = hub, work, hub.steps, hub.failed
         self._names: FIFOCache[tuple[Location | None, CompiledFunction], str | None] = FIFOCache(MOST_FAULTS)
-        # The outputs whose use torch will refuse, by the note that its error then ends with.
+        # The outputs whose use torch will refuse, by the note that we append to its error.
         self._refused: FIFOCache[str, LostOutput] = FIFOCache(MOST_FAULTS)
 
     def users_frames(self) -> list[types.FrameType]:
@@ -62,7 +62,7 @@ class CompiledCalls:
         pieces: tuple[Piece, ...],
         launches: int = 0,
     ) -> None:
-        outcomes = {each.outcome for each in runs}
+        outcomes = {run.outcome for run in runs}
         if outcomes - {REPLAYED, NO_GRAPH}:
             self.steps.setting_up()
         elif REPLAYED not in outcomes and launches:
@@ -72,7 +72,7 @@ class CompiledCalls:
     def lost_output_read(
         self, lost: LostOutput, ids: tuple[int, ...], operator: str | None, place: Location | None
     ) -> None:
-        """A fault in a loop is looked into only once."""
+        """Report a read of an overwritten output. The name is looked up only once for a fault in a loop."""
         if (key := (place, lost.given_by.function)) not in self._names:
             self._names[key] = statement_names.users_name_of(ids, outermost=operator is None)
         if lost.torch_raises:
@@ -84,9 +84,9 @@ class CompiledCalls:
         self._refused[lost.note] = lost
 
     def program_raised(self, error: BaseException, place: Location | None) -> None:
-        """torch refuses a view or a `print` before any operator is heard of, so only its error tells of that."""
+        """Report a stale output from torch's error, since torch refuses a view or a `print` before any hook runs."""
         text = error.args[0] if isinstance(error, RuntimeError) and error.args else None
-        if type(text) is str and (note := next((each for each in self._refused if each in text), None)):
+        if type(text) is str and (note := next((note for note in self._refused if note in text), None)):
             self._report_read(self._refused.pop(note), "", place)
 
     def _report_read(self, lost: LostOutput, operator: str | None, place: Location | None) -> None:
@@ -102,14 +102,14 @@ class CompiledCalls:
 
 
 def show_as_users_code(snapshot: Snapshot, function: CompiledFunction, generated: Container[str | None]) -> None:
-    """The capture was torch's, so the graph's source is the lines of the user's that its kernels were compiled from."""
+    """Replace the source of a graph that torch captured with the user's lines that its kernels came from."""
     if function.place is None or function.place.file is None:
         return
     snapshot.file, lines = function.place.file, {function.place.line}
     for node in snapshot.nodes:
         # A stack that still passes through a generated file could not be traced back.
         frames = node.get("frames", ())
-        origin = frames[-1] if frames[1:] and not any(each.file in generated for each in frames) else None
+        origin = frames[-1] if frames[1:] and not any(frame.file in generated for frame in frames) else None
         places = [origin] if origin else []
         node["frames"] = (*(() if origin and origin.file == snapshot.file else [function.place]), *places)
         node["line"] = node["frames"][0].line

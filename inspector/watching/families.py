@@ -1,4 +1,4 @@
-"""Graphs that one statement captures, such as one for each batch size: their names, and the names that choose one."""
+"""Name the graphs that one statement captures, such as one per batch size, and find the variables that select one."""
 
 import ast
 import sys
@@ -41,7 +41,7 @@ class _Loop:
 
 @dataclass
 class _Member:
-    """What is known of how one graph came to be captured."""
+    """The call stack and the loop in which one graph was captured."""
 
     codes: list[types.CodeType]
     loop: _Loop | None
@@ -50,7 +50,7 @@ class _Member:
 
 
 class Families:
-    """A name belongs to one graph only if it chooses which graph is replayed. All else is guarded for every graph."""
+    """The graphs, grouped by capturing statement. A variable is exempt from guards only if it selects the graph."""
 
     def __init__(self) -> None:
         self._families: dict[Hashable, dict[GraphRecord, _Member]] = {}
@@ -59,7 +59,8 @@ class Families:
         self._has_new_graphs = False
 
     def add(self, graph: GraphRecord, variables: Scan) -> None:
-        family, frames = self._families.setdefault(graph.site, {}), list(_running_frames())
+        family = self._families.setdefault(graph.site, {})
+        frames = list(_running_frames())
         loop, known = _loop_around(frames), self._open_loops.get(graph.site)
         if loop:
             is_same = known and known.code is loop.code and known.lines == loop.lines
@@ -101,9 +102,11 @@ class Families:
             self.name_graphs()
 
     def name_graphs(self) -> None:
-        """By the variables of the user's running code, or else by the object whose method made the capture."""
+        """Name graphs after the running code's variables, or else after the object whose method captured them."""
         self._name_by_holder([graph for graph in self._unnamed if not is_users_file(graph.snapshot.file or "")])
-        for frame in users_frames()[:1] if self._unnamed else ():
+        if not self._unnamed:
+            return
+        for frame in users_frames()[:1]:
             variables = scan_frame(frame)
             for graph in list(self._unnamed):
                 self._name(graph, variables)
@@ -120,7 +123,7 @@ class Families:
                 del self._unnamed[graph]
 
     def _name(self, graph: GraphRecord, variables: Scan) -> None:
-        """A graph of a family is best known by its place in a container, since the loop's variable moves on."""
+        """Name a graph. In a family, its place in a container is preferred, since the loop variable gets reassigned."""
         if graph.capture_source and (graphed := graph.capture_source.graphed):
             paths = [path for path, key in variables.ids.items() if key == id(graphed.function())]
             if paths := [path for path in paths if not path.root.startswith("<")]:
@@ -134,7 +137,7 @@ class Families:
                 del self._unnamed[graph]
 
     def _chooses(self, graph: GraphRecord, read: Read) -> bool:
-        """If the name was of an object that lives on, the guards go on with that object."""
+        """Tell whether a changed variable only selects the graph. If its old object lives on, guard that object."""
         member, root = self._families[graph.site][graph], read.root
         old, has_moved = root.old() if root.old else MISSING, id(root.get()) != root.value_id
         key = _key_of(read, by_root=bool(read.path.steps) and not has_moved)
@@ -144,20 +147,21 @@ class Families:
             chooses = _is_key(graph, read, member.codes) or (
                 has_moved and (_holds(old, graph) or self._has_fed_another(graph, read))
             )
-            member.not_choosing.update(() if chooses else [read])
+            if not chooses:
+                member.not_choosing.add(read)
         if chooses and has_moved and old is not MISSING:
             root.pin()
         return chooses
 
     def _has_fed_another(self, graph: GraphRecord, read: Read) -> bool:
-        """Whether the caller has since used its name to pass something else to the same helper."""
+        """Tell whether the caller has since passed another value to the same helper under the same name."""
         root, now = read.root, id(read.root.get())
         others = (other.variables.foreign.get(root.name) for other in self._families[graph.site] if other is not graph)
         return bool(root.fed_by) and any(other and other.fed_by and other.value_id == now for other in others)
 
 
 def _key_of(read: Read, by_root: bool) -> Hashable:
-    """An array's address and its layout are two reads of one path, and their values must not be compared."""
+    """Return a key for a read. An array's address and its layout share a path, and must not be compared."""
     return read.root.value_id if by_root else None, read.path.name, read.kind is ValueKind.LAYOUT
 
 
@@ -188,9 +192,11 @@ def _paths_to(graph: GraphRecord, variables: Scan) -> list[Path]:
 
 
 def _stored_in(holder: object) -> Iterator[tuple[int, str]]:
-    """The id and name of each item in the holder's containers. An item's parts, such as `entry.graph`, go by it too."""
+    """Yield the id and name of each item in the holder's containers. Parts like `entry.graph` get the item's name."""
     for attribute, container in attributes(holder).items():
-        for step, item in (contents_of(container) or ()) if issubclass(type(container), dict | list) else ():
+        if not issubclass(type(container), dict | list):
+            continue
+        for step, item in contents_of(container) or ():
             parts: Any = item if type(item) in (tuple, list) else attributes(item).values()
             yield from ((id(part), attribute + step.text) for part in (item, *parts) if part is not None)
 
@@ -200,7 +206,7 @@ def _holds(holder: object, graph: GraphRecord) -> bool:
 
 
 def _is_key(graph: GraphRecord, read: Read, codes: list[types.CodeType]) -> bool:
-    """Whether the capturing code indexes with that name, and the graph is stored under its old value."""
+    """Tell whether the capturing code indexes with a variable, and the graph is stored under its old value."""
     word = read.path.steps[-1].word if read.path.steps else read.root.name
     if read.kind not in (ValueKind.PLAIN, ValueKind.CONSTANT) or not any(word in _index_words(code) for code in codes):
         return False
@@ -211,7 +217,7 @@ def _is_key(graph: GraphRecord, read: Read, codes: list[types.CodeType]) -> bool
 
 
 def _index_words(code: types.CodeType) -> set[str]:
-    """A key may be put together first, as in `key = (size, mode)`."""
+    """Return the names used in subscripts, including those in a key built first, as in `key = (size, mode)`."""
     nodes = [node for statement in body_of(code).nodes for node in ast.walk(statement)]
     indexes = [node.slice for node in nodes if isinstance(node, ast.Subscript)]
     words = _words_in(indexes)
@@ -220,6 +226,6 @@ def _index_words(code: types.CodeType) -> set[str]:
 
 
 def _words_in(nodes: list[ast.expr]) -> set[str]:
-    """A slice cuts an array, and chooses nothing."""
+    """Return the names in some expressions, except in slices, which cut an array and select no graph."""
     parts = (part for node in nodes if not isinstance(node, ast.Slice) for part in ast.walk(node))
     return {getattr(part, "id", None) or getattr(part, "attr", "") for part in parts}

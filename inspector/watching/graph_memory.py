@@ -1,4 +1,4 @@
-"""The memory that watched graphs use, and the values that they leave in their pools."""
+"""Track the memory that watched graphs use, and the values that they leave in their pools."""
 
 import functools
 import weakref
@@ -16,16 +16,16 @@ from .write_indices import write_indices
 
 
 class MemoryInUse:
-    """A value goes by the object that owns its memory, since one address may hold several in turn."""
+    """The memory of all watched graphs. A value is identified by its owner object, since addresses are reused."""
 
     def __init__(self) -> None:
-        # By the owner's id, with the reference that removes the entry.
+        # The values by their owner's id, each with the weak reference that removes its entry.
         self._by_owner: dict[int, tuple[PoolValue, object]] = {}
-        # By address, the latest value there. It stands for any view that owns nothing, as vLLM's weak references do.
+        # The latest value at each address, which is used for non-owning views such as vLLM's weak references.
         self._by_address: dict[int, PoolValue] = {}
         self._graphs: dict[int, tuple[GraphMemory, list[AddressRange]]] = {}
         self._removed = 0
-        # From a read, and from a write. Reading what graphs only read, as their weights, cannot go wrong.
+        # The memory at risk from a read, and from a write. Reading what graphs only read, such as weights, is safe.
         self.at_risk = [AddressSet(), AddressSet()]
         # The graphs that use host memory, the only kind for which the CPU can race.
         self.host_users: set[int] = set()
@@ -35,7 +35,7 @@ class MemoryInUse:
         return self._by_owner.get(id(owner), (None,))[0]
 
     def _value_read(self, array: Array) -> PoolValue | None:
-        """A capture may drop the last name of an input. The latest graph to leave a value there has then made it."""
+        """Return the value behind an input. If the capture dropped its owner, use the latest graph's value there."""
         owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
         if owner is not None or not self.at_risk[False].holds(array.address):
             return self.value_of(array)
@@ -79,10 +79,12 @@ class MemoryInUse:
                 self._note(array.owner, value)
 
         own = (buffer for buffer in written if buffer.role in (OUTPUT, TEMPORARY) and pool.holds(buffer.address))
-        spans = [AddressSet(buffer.range for buffer in buffers) for buffers in (used, written, own)]
+        used_spans = AddressSet(buffer.range for buffer in used)
+        written_spans = AddressSet(buffer.range for buffer in written)
+        own_spans = AddressSet(buffer.range for buffer in own)
         names = [(buffer.range, buffer.name) for buffer in used if buffer.is_named]
         memory = GraphMemory(
-            spans[0], spans[1], spans[2], names, leaves, list(reads), write_indices(snapshot, evidence)
+            used_spans, written_spans, own_spans, names, leaves, list(reads), write_indices(snapshot, evidence)
         )
         lasting = [*(buffer.range for buffer in used if buffer.role != TEMPORARY), *(value.range for value in leaves)]
         self._graphs[history.id.number] = memory, lasting
@@ -104,7 +106,7 @@ class MemoryInUse:
                     spans.add(value.range)
 
     def is_used(self, address: int) -> bool:
-        """`at_risk` may still hold the ranges of destroyed graphs, so it only filters."""
+        """Tell whether a live graph uses an address. `at_risk` only filters, as it may still cover destroyed graphs."""
         spans = (span for _, lasting in self._graphs.values() for span in lasting)
         return self.at_risk[True].holds(address) and any(span.holds(address) for span in spans)
 
@@ -119,13 +121,13 @@ class MemoryInUse:
                 from_reads.add(span)
 
     def under_scratch_of(self, graph: GraphHistory) -> list[PoolValue]:
-        """Other graphs' living values, which a replay of that graph overwrites."""
+        """Return the live values of other graphs that a replay of this graph overwrites."""
         others = (value for value, _ in list(self._by_owner.values()) if value.producer is not graph)
         return [value for value in others if graph.memory and graph.memory.own.overlaps(*value.range)]
 
 
 def _buffers_used(snapshot: Snapshot) -> tuple[list[Buffer], list[Buffer]]:
-    """All, and those written. A kernel that does not say is taken to write only what the capture made."""
+    """Return the used buffers and the written ones. An unknown access counts as a write only to the capture's own."""
     uses = [
         (snapshot.buffers[use.buffer], use.access) for node in snapshot.nodes for use in node["uses"] if use.certain
     ]

@@ -1,4 +1,4 @@
-"""The graphs and executables that a program has only handles of, and which record each stands for now.
+"""Map the bare handles of graphs and executables to the record that each stands for now.
 
 A graph may be instantiated many times, changed afterwards, and destroyed while its executables live on. A record is of
 one state of a graph, and lasts for as long as the graph or an executable has that state.
@@ -38,7 +38,7 @@ _CHANGED_NODES = Gap(
 
 
 class GraphState:
-    """Stands for the graph object that a library would have. Its record is destroyed when it is."""
+    """A stand-in for a library's graph object, for one state of a graph. Its record is destroyed with it."""
 
     def __init__(self, handle: int, walk: GraphWalk) -> None:
         self.graph, self.executables = handle, list[int]()
@@ -54,13 +54,13 @@ class GraphState:
 
 
 @dataclass
-class _Entry:
+class _HandleEntry:
     """What a handle stands for: a `GraphState`, or the graph object of a library, which is not kept alive."""
 
     owner: Callable[[], Any]
-    # To the Python object that destroys the handle as it goes.
+    # A weak reference to the Python object that destroys the handle when it dies.
     holder: object = None
-    # Of an executable: whether a launch first frees what the last one left, and the update that it last refused.
+    # For an executable: whether a launch first frees the last launch's allocations, and its last refused update.
     has_auto_free: bool = False
     refusal: Finding | None = None
 
@@ -70,18 +70,18 @@ def _contents(walk: GraphWalk) -> object:
 
 
 class Handles:
-    """The `HandleEvents` of a watcher. Graphs and executables are both addresses in the driver, so they never clash."""
+    """The watcher's implementation of `HandleEvents`. Graph and executable handles are addresses, so never clash."""
 
     def __init__(self, hub: Hub, captures: Captures, replays: Replays) -> None:
         self.hub, self._captures, self._replays = hub, captures, replays
-        self._entries: dict[int, _Entry] = {}
-        # By graph and node, the user's frames that added it.
+        self._entries: dict[int, _HandleEntry] = {}
+        # The user's frames that added each node, by graph and node.
         self._stacks: FIFOCache[int, dict[int, Stack]] = FIFOCache(_MOST_GRAPHS_BEING_BUILT)
-        # What launches have allocated, and nothing has freed since.
+        # The addresses that launches have allocated and nothing has freed since.
         self._allocated: set[int] = set()
 
     def clear(self) -> None:
-        """The hooks are going, and with them all word of what becomes of these handles."""
+        """Forget all handles, since nothing reports on them once the hooks are removed."""
         self._entries.clear()
         self._stacks.clear()
         self._allocated.clear()
@@ -90,28 +90,28 @@ class Handles:
         return self.hub.graph_of(self._owner_of(handle))
 
     def _owner_of(self, handle: int) -> Any:
-        """A graph that another library captured is that library's, by whichever handle it is used."""
+        """Return the object behind a handle. A graph that another library captured belongs to that library's object."""
         if handle in self._entries:
             return self._entries[handle].owner()
-        owners = (each.owner for each in list(self.hub.graphs.values()) if each.owner)
-        return next((each.graph() for each in owners if handle and handle in each.own_handles()), None)
+        owners = (record.owner for record in list(self.hub.graphs.values()) if record.owner)
+        return next((owner.graph() for owner in owners if handle and handle in owner.own_handles()), None)
 
-    def _keep(self, handle: int, owner: Any, holder: object) -> _Entry:
+    def _keep(self, handle: int, owner: Any, holder: object) -> _HandleEntry:
         def forget(reference: object) -> None:
             if handle in self._entries and self._entries[handle].holder is reference:
                 self._forget(handle)
 
         self._forget(handle)
         reference = (lambda: owner) if isinstance(owner, GraphState) else weakref.ref(owner)
-        self._entries[handle] = _Entry(reference, None if holder is None else weakref.ref(holder, forget))
+        self._entries[handle] = _HandleEntry(reference, None if holder is None else weakref.ref(holder, forget))
         return self._entries[handle]
 
     def _forget(self, handle: int) -> None:
-        """Safe in a finalizer."""
+        """Forget a handle. This is safe in a finalizer."""
         entry = self._entries.pop(handle, None)
         if entry and isinstance(state := entry.owner(), GraphState):
             state.graph = 0 if state.graph == handle else state.graph
-            state.executables = [each for each in state.executables if each != handle]
+            state.executables = [executable for executable in state.executables if executable != handle]
 
     def _finished(self, state: GraphState) -> FinishedCapture:
         return FinishedCapture(state, self._launch, handles=GraphState.handles)
@@ -151,17 +151,21 @@ class Handles:
         record = self.hub.graph_of(owner)
         walk = GraphWalk(graph) if record is None or isinstance(owner, GraphState) else None
         if record and (walk is None or _is_unchanged(owner, walk)):
-            # The call that follows would crash the process.
-            unloaded = [each for each in Checker(record).faults() if each.rule == code_unloaded.RULE.name]
+            # The instantiation or update that follows would crash the process on unloaded code.
+            unloaded = [fault for fault in Checker(record).faults() if fault.rule == code_unloaded.RULE.name]
             return self.hub.report(unloaded, record, times=0)
         assert walk
         stacks = self._stacks_of(graph)
         if _has_conditionals(walk):
-            stacks = {node: stack for each in self._stacks.values() for node, stack in each.items()} | stacks
+            stacks = {
+                node: stack for stacks_of_graph in self._stacks.values() for node, stack in stacks_of_graph.items()
+            } | stacks
         self._keep(graph, state := GraphState(graph, walk), holder)
         place = users_frame(frame) or frame
-        made = record_of_built(self._finished(state), capture_source, place, walk, stacks, self.hub.is_graph_allocation)
-        return self._captures.add_built(state, *made)
+        record, release, variables = record_of_built(
+            self._finished(state), capture_source, place, walk, stacks, self.hub.is_graph_allocation
+        )
+        return self._captures.add_built(state, record, release, variables)
 
     @shielded
     def instantiated(self, graph: int, executable: int, has_auto_free: bool, holder: object = None) -> None:
@@ -205,8 +209,9 @@ class Handles:
                     return
         # After an update, the driver still knows a node by its handle in the graph that was instantiated.
         changed = {numbers[node]} if node in numbers else set(record.snapshot.graph)
-        for number, each in enumerate(record.snapshot.nodes):
-            changed.update([number] if each["parent"] in changed else [])
+        for number, child in enumerate(record.snapshot.nodes):
+            if child["parent"] in changed:
+                changed.add(number)
         if changed - record.unreadable_nodes:
             record.unreadable_nodes |= changed
             record.checks.found.clear()
@@ -240,20 +245,21 @@ class Handles:
     @shielded
     def memory_freed(self, address: int) -> None:
         self._allocated.discard(address)
-        for record in list(self.hub.graphs.values()) if address else ():
-            if not (record.capture_source and record.capture_source.keeps_operands) and record.dependencies.note_freed(
-                address, users_place
-            ):
+        if not address:
+            return
+        for record in list(self.hub.graphs.values()):
+            keeps_operands = record.capture_source and record.capture_source.keeps_operands
+            if not keeps_operands and record.dependencies.note_freed(address, users_place):
                 record.checks.found.clear()
 
 
 def _is_unchanged(state: GraphState, walk: GraphWalk) -> bool:
-    """A kernel whose code is gone cannot be read, and is taken to be as it was."""
-    if not all(each.symbol for each in walk.functions.values()):
+    """Tell whether a graph still has a state. A kernel whose code is gone is unreadable, and counts as unchanged."""
+    if not all(function.symbol for function in walk.functions.values()):
         return state.numbers.keys() == {handle for _, handle in walk.graph.nodes(data="handle")}
     return state.contents == _contents(walk)
 
 
 def _has_conditionals(walk: GraphWalk) -> bool:
-    """Their bodies are graphs with handles of their own."""
+    """Tell whether a graph has conditional nodes, whose bodies are graphs with handles of their own."""
     return any(kind == "conditional" for _, kind in walk.graph.nodes(data="kind"))

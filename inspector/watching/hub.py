@@ -1,4 +1,4 @@
-"""What the watcher's parts share: the graphs, the shadow memory, and the way from an event to the logs."""
+"""The state that the watcher's parts share: the graphs, the shadow memory, and the route from events to logs."""
 
 import collections
 import dataclasses
@@ -69,7 +69,7 @@ def _placed(finding: Finding, now: Location | None) -> Finding | None:
 
 
 class Hub:
-    """Graphs stay known for as long as their owner's object lives."""
+    """The watcher's shared state. A graph stays known for as long as its owner's object lives."""
 
     def __init__(self, subscriptions: Subscriptions) -> None:
         self.lock, self.logs, self.failed = subscriptions.lock, subscriptions.logs, subscriptions.failed
@@ -80,19 +80,23 @@ class Hub:
         self.busy_threads: list[int] = []
         self.graphs: dict[int, GraphRecord] = {}
         self.inputs: dict[int, InputAccount] = {}
-        # By the id of the owner's object, each with what lets go of it.
+        # Each graph's record and release function, by the id of the owner's object.
         self._by_owner: dict[int, tuple[GraphRecord, Callable[[], object]]] = {}
         self._dead: collections.deque[tuple[int, int, Location | None]] = collections.deque()
-        # By capture stream, the `next_reset` that its graphs share. torch frees a stream's workspace with any of them.
+        # The `next_reset` that the graphs of each capture stream share. torch frees a stream's workspace with any of
+        # them.
         self._next_resets: dict[int | None, list[tuple[str, Location | None]]] = {}
-        # By graph, the stream that it was captured on, and what its nodes allocate.
+        # Each graph's capture stream, and the memory that its nodes allocate.
         self._streams: dict[int, int | None] = {}
         self._allocations: dict[int, list[AddressRange]] = {}
-        # By graph, the later ones whose verdicts hold only while its pool lives.
+        # For each graph, the later graphs whose check results hold only while its pool lives.
         self._pool_readers: dict[int, set[int]] = collections.defaultdict(set)
 
     def is_captured_work(self) -> bool:
-        """A backward pass has threads of its own. A cell of ours counts too, since no library reports its waits."""
+        """Tell whether this thread's work is to be ignored, because it is capturing, verifying or running our cell.
+
+        Autograd's threads count while any thread is busy. Our own cells count because no library reports their waits.
+        """
         if self.busy_threads:
             thread = threading.current_thread()
             if thread.ident in self.busy_threads or isinstance(thread, threading._DummyThread):
@@ -103,16 +107,17 @@ class Hub:
         return events.Origin(os.getpid(), self.rank, device, stream, place)
 
     def emit(self, event: events.Event, count: int = 1) -> list[Finding]:
-        """Give it to the rules about a run, the shadow memory and the logs. Returns what the rules found."""
+        """Pass an event to the run's rules, the shadow memory and the logs, and return the rules' findings."""
         judged = rules.check_event(event, self.shadow)
         found = [(placed, graph) for finding, graph in judged if (placed := _placed(finding, event.origin.place))]
         self.shadow.see(event)
         for finding, graph in found:
             self.report([dataclasses.replace(finding, graph=graph.name)], self.graphs.get(graph.number))
-        for log in self.logs if isinstance(event, _OF_RANKS) else ():
-            log.ranks.see(event, count)
-            if isinstance(event, _OF_GRAPHS):
-                log.add_event(event, self.graphs[event.graph.number], count)
+        if isinstance(event, _OF_RANKS):
+            for log in self.logs:
+                log.ranks.see(event, count)
+                if isinstance(event, _OF_GRAPHS):
+                    log.add_event(event, self.graphs[event.graph.number], count)
         return [finding for finding, _ in found]
 
     def report(
@@ -135,14 +140,16 @@ class Hub:
         return graph if graph and graph.owner and graph.owner.graph() is owner else None
 
     def keep(self, owner: Any, graph: GraphRecord, release: Callable[[], object], stream: int | None = None) -> None:
-        self._by_owner[id(owner)], self.graphs[graph.number] = (graph, release), graph
+        self._by_owner[id(owner)] = graph, release
+        self.graphs[graph.number] = graph
         nodes = (node for node in graph.snapshot.nodes if node["kind"] == "mem_alloc")
         if spans := [AddressRange(node.get("address") or 0, node.get("nbytes") or 0) for node in nodes]:
             self._allocations[graph.number] = spans
         graph.checks.is_in_use = self.memory.is_used
         graph.checks.is_refilled = functools.partial(self.shadow.is_refilled, graph=graph.number)
         graph.checks.is_pooled = functools.partial(self._is_pooled, graph.number)
-        self._streams[graph.number], graph.checks.next_reset = stream, self._next_resets.setdefault(stream, [])
+        self._streams[graph.number] = stream
+        graph.checks.next_reset = self._next_resets.setdefault(stream, [])
         weakref.finalize(owner, self._note_death, id(owner), graph.number).atexit = False
 
     def _is_pooled(self, reader: int, address: int) -> bool:
@@ -153,7 +160,7 @@ class Hub:
         return False
 
     def _note_death(self, key: int, number: int) -> None:
-        """A finalizer may run anywhere, so it only queues."""
+        """Queue a graph's destruction. A finalizer may run anywhere, so it must do no more than that."""
         self._dead.append((key, number, users_place()))
 
     def is_graph_allocation(self, address: int) -> bool:
@@ -164,7 +171,7 @@ class Hub:
         return bool(self._allocations)
 
     def unlaunched_allocator_of(self, address: int) -> GraphRecord | None:
-        """A graph's allocation has no memory until that graph is launched. Graphs may share an address."""
+        """Return the graph that allocates an address, if none of the graphs that share it has been launched yet."""
         graphs = [self.graphs[n] for n, spans in self._allocations.items() if any(s.holds(address) for s in spans)]
         return graphs[-1] if graphs and not any(graph.replays for graph in graphs) else None
 

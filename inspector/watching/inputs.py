@@ -1,4 +1,4 @@
-"""Keep the account of a graph's inputs: which the program refills before each replay, where, and how many rows."""
+"""Track which of a graph's inputs the program refills before each replay, where, and with how many rows."""
 
 import bisect
 import zlib
@@ -27,7 +27,7 @@ _BLANK_BYTES = ({0}, {0xFF})
 
 @dataclass(slots=True)
 class _Input:
-    """`range` is the part of the buffer that the graph uses. `checksum` is of its contents, once it is a suspect."""
+    """One tracked input. `range` is the part that the graph uses, and `checksum` is set once it looks stale."""
 
     index: int
     range: AddressRange
@@ -39,7 +39,7 @@ class _Input:
 
 
 class InputAccount:
-    """A replay costs time only for the inputs that eager code has written, and so none for a served model's weights."""
+    """The refills of one graph's inputs. Only inputs that eager code wrote cost time, so served weights cost none."""
 
     def __init__(self, graph: GraphRecord, evidence: Evidence, shadow: Shadow) -> None:
         self._graph, self._shadow = graph, shadow
@@ -59,11 +59,12 @@ class InputAccount:
         if self._replays == 1:
             self._graph.snapshot.inputs[:] = [tracked.use for tracked in self._inputs]
         since = self._shadow.graphs[self._graph.number].generation
-        for tracked in self._inputs if self._replays == 1 else ():
-            if written_by_graphs.overlaps(*tracked.range):
-                tracked.use.when = "graph"
-            elif self._graph.snapshot.buffers[tracked.index].space != "device":
-                tracked.use.when = "unseen"
+        if self._replays == 1:
+            for tracked in self._inputs:
+                if written_by_graphs.overlaps(*tracked.range):
+                    tracked.use.when = "graph"
+                elif self._graph.snapshot.buffers[tracked.index].space != "device":
+                    tracked.use.when = "unseen"
         for tracked in self._ever_written():
             self._count_refill(tracked, since)
         batch_sizes = {tracked.use.rows for tracked in self._written if tracked.use.when == "each"}
@@ -80,28 +81,34 @@ class InputAccount:
                 # A warm-up may write a placeholder once, after the capture.
                 use.when = "sometimes" if use.last_refill > 1 else "never"
             return
-        use.refills, use.last_refill, use.place = use.refills + 1, self._replays, launch.origin.place
+        use.refills += 1
+        use.last_refill = self._replays
+        use.place = launch.origin.place
         # The first replay may use what the capture was given.
         is_habit = use.when == "each" or self._replays <= 2
-        use.when, use.is_stale, tracked.checksum = "each" if is_habit else "sometimes", False, None
+        use.when = "each" if is_habit else "sometimes"
+        use.is_stale = False
+        tracked.checksum = None
         if launch.has_exact_ranges and span.address == tracked.range.address:
             rows = -(-span.nbytes // tracked.row_bytes)
             use.fewest_rows, use.most_rows = min(rows, use.fewest_rows or rows), max(rows, use.most_rows or 0)
 
     def _suspects(self, batch_sizes: set[int | None]) -> Iterator[_Input]:
-        """Each is given at two replays in a row: an input whose refills have ended, or a placeholder with none."""
+        """Yield, at two replays in a row, each input whose refills have ended and each placeholder never refilled."""
         for tracked in self._written:
             use = tracked.use
             was_habit = use.refills >= max(_HABIT, use.last_refill - 1)
             if was_habit and self._replays - use.last_refill in (_HABIT - 1, _HABIT):
                 yield tracked
-        for tracked in self._inputs if self._replays in (_HABIT - 1, _HABIT) else ():
+        if self._replays not in (_HABIT - 1, _HABIT):
+            return
+        for tracked in self._inputs:
             use = tracked.use
             if use.when == "never" and not tracked.is_weight and use.rows in batch_sizes and (use.rows or 0) > 1:
                 yield tracked
 
     def _read_suspect(self, tracked: _Input, stream: int) -> None:
-        """A kernel may write through a pointer that no hook sees, so only the contents can show that nothing did."""
+        """Checksum an input, since a kernel may write it through a pointer that no hook sees."""
         is_large = tracked.range.nbytes > _MOST_READ_BYTES
         if tracked.is_cleared or is_large or self._graph.dependencies.is_freed(tracked.index):
             return
@@ -117,19 +124,21 @@ class InputAccount:
             use.is_stale = use.last_refill > 1 or set(contents) in _BLANK_BYTES
 
     def stale_rows(self) -> list[StaleRows]:
-        """The inputs that have been refilled only at their head, while the rest still holds an earlier batch."""
+        """Return the inputs whose first rows were refilled while the rest still hold an earlier batch."""
         found = []
         for tracked in self._ever_written():
             head, tails = self._shadow.stale_tails(tracked.range) or (None, [])
             real, part = divmod(head.range.end - tracked.range.address, tracked.row_bytes) if head else (0, 0)
             if head and head.launch and real and not part and tracked.use.rows:
-                sizes = tracked.row_bytes, real, tracked.use.rows
-                found.append(StaleRows(tracked.index, tracked.range, *sizes, tails, head.launch.origin.place))
+                place = head.launch.origin.place
+                found.append(
+                    StaleRows(tracked.index, tracked.range, tracked.row_bytes, real, tracked.use.rows, tails, place)
+                )
         return found
 
 
 def _inputs_of(graph: GraphRecord, evidence: Evidence) -> Iterator[_Input]:
-    """The buffers from before the capture that no node is known to write."""
+    """Yield the buffers from before the capture that no node is known to write."""
     snapshot, before = graph.snapshot, evidence.before
     uses = [use for node in snapshot.nodes for use in node["uses"] if use.certain]
     read = {use.buffer for use in uses} - {use.buffer for use in uses if use.access == WRITE}
@@ -150,7 +159,7 @@ def _inputs_of(graph: GraphRecord, evidence: Evidence) -> Iterator[_Input]:
 
 
 def _used_part(buffer: Buffer, operands: list[AddressRange]) -> AddressRange:
-    """The graphs of a family use more or fewer rows of one buffer, as in `ids[:size]`."""
+    """Return the part of a buffer that a graph uses. A family's graphs use different lengths, as in `ids[:size]`."""
     first, stop = (bisect.bisect_left(operands, (address,)) for address in (buffer.address, buffer.range.end))
     end = max((operand.end for operand in operands[first:stop]), default=buffer.range.end)
     return AddressRange(buffer.address, min(end, buffer.range.end) - buffer.address)

@@ -18,15 +18,19 @@ from .statement_names import arrays_named_in, is_assigned_since
 
 
 class KeptOutputs:
-    """A view has a stamp. `best = y` makes no view, so there the variable is judged by where it is assigned."""
+    """A detector of stale reads.
+
+    A view has a stamp, but `best = y` makes no view, so its assignment is judged instead.
+    """
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self._hub, self._stamps = hub, stamps
-        # By graph, the line that each of the user's functions was at during its latest replay.
+        # For each graph, the line that each of the user's functions was at during its latest replay.
         self._replay_lines: weakref.WeakKeyDictionary[GraphRecord, dict[types.CodeType, int]] = (
             weakref.WeakKeyDictionary()
         )
-        # By value, what is known of the statements that read it. And the replay after which it was last read.
+        # For each value, the cached verdicts on the statements that read it, and the last two replays after which it
+        # was read.
         self._verdicts: weakref.WeakKeyDictionary[PoolValue, dict[object, object]] = weakref.WeakKeyDictionary()
         self._read_after: weakref.WeakKeyDictionary[PoolValue, tuple[int, int]] = weakref.WeakKeyDictionary()
 
@@ -45,7 +49,7 @@ class KeptOutputs:
         if graph and last != latest.count and latest.count > 1:
             self._hub.report(Checker(graph).faults_at_read(), graph, latest.origin.place)
         if stamp is None and is_new and (handed_out := self._stamps.handed_out_earlier(value)):
-            # `kept.detach().cpu()` makes a view out of sight, but its statement shows where that came from.
+            # `kept.detach().cpu()` makes a view unseen, but its statement shows where that view came from.
             for found in (found for frame in users_frames()[:1] for found in arrays_named_in(frame)):
                 if (source := handed_out.get(id(found.value))) and found.read:
                     return KeptOutput(source.replay, True, found.read.path.name)
@@ -74,7 +78,7 @@ class KeptOutputs:
     def repeats_among(
         self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None
     ) -> list[RepeatedOperand]:
-        """The outputs that one operator is given more than once, as the very same tensor."""
+        """Return the outputs that one operator is given more than once as the very same tensor."""
         pairs = zip(touches, accesses, strict=True)
         read = ((a.value, id(touch.view)) for touch, a in pairs if a.value and not a.writes and not a.kept)
         found = []
@@ -89,7 +93,7 @@ class KeptOutputs:
         return found
 
     def _names(self, value: PoolValue, identity: int, place: Location | None) -> list[str] | None:
-        """The ways to the tensor on the user's line. None if there is none and a library called the operator."""
+        """Return the tensor's names on the user's line, or None if it has none and a library called the operator."""
         verdicts = self._verdicts.setdefault(value, {})
         if place not in verdicts:
             caller = sys._getframe(1)
@@ -97,6 +101,6 @@ class KeptOutputs:
                 caller = caller.f_back
             frames = users_frames()[:1]
             found = (found for frame in frames for found in arrays_named_in(frame) if id(found.value) == identity)
-            names = [each.read.path.name for each in found if each.read]
+            names = [array.read.path.name for array in found if array.read]
             verdicts[place] = names or ([] if caller in frames else None)
         return verdicts[place]  # type: ignore[return-value]

@@ -12,7 +12,7 @@ from ..variables.scan import scan_frame
 
 
 def modules_of_kernels(snapshot: Snapshot) -> dict[int, str]:
-    """By node. It must be called under the user's frames, whose variables lead to the modules.
+    """Return each node's module. The user's frames, whose variables lead to the modules, must be on the stack.
 
     Layers of one class share their lines, so the last weight that was used tells which of them is running.
     """

@@ -1,4 +1,4 @@
-"""What one watch has seen, within bounds: its graphs, their events in order, and each fault once, with a count."""
+"""Keep a bounded record of one watch: its graphs, their events in order, and each fault once, with a count."""
 
 import collections
 import copy
@@ -31,7 +31,7 @@ _UNSEEN_WRITES = Gap(
 
 
 class Log:
-    """`announce` hears of each new fault at once. A `verifier` compares a replay with eager code, if one is due."""
+    """The record of one watch. `announce` gets each new fault at once, and `verifier` compares replays with eager."""
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Log:
         self.clear()
 
     def clear(self) -> None:
-        # Each with the replays that this watch saw.
+        # The number of each graph's replays that this watch saw.
         self.graphs: dict[GraphRecord, int] = {}
         self.faults, self.usage = Tally(), UsageLog()
         self.ranks.clear()
@@ -71,7 +71,7 @@ class Log:
             self._totals.graphs += 1
             if integrations.has_unseen_reads():
                 self.gaps[_UNSEEN_WRITES] = None
-            self._totals.checked += all(each.kind != "unchecked-graph" for each in graph.gaps)
+            self._totals.checked += all(gap.kind != "unchecked-graph" for gap in graph.gaps)
         self.usage.see(event)
         if kind == REPLAY:
             self.graphs[graph] += count
@@ -106,7 +106,7 @@ class Log:
         self._totals.checked += 1
 
     def add_refused_update(self, finding: Finding, diff: Snapshot) -> None:
-        """The first at each line."""
+        """Keep the first refused update at each line."""
         if len(self._refused) < MOST_BROKEN and finding.rule not in self.ignored:
             site = finding.stack[0].short if finding.stack else ""
             self._refused.setdefault(
@@ -120,22 +120,25 @@ class Log:
             self._announce(with_history(finding))
 
     def report(self) -> Report:
-        """What was found at a capture or a replay."""
+        """Return the findings and gaps of the captures and replays so far."""
         full = [Gap(f"Only the first {MOST_FAULTS:,} faults are kept.", "limit")] if self.faults.is_full else []
-        # A note that has since become a fault is told once.
-        grave = {(each.rule, each.file, each.line) for each in self.faults if each.severity != INFO}
+        # A note that has since become a fault is reported only as the fault.
+        grave = {(fault.rule, fault.file, fault.line) for fault in self.faults if fault.severity != INFO}
         found = (
-            each for each in self.faults if each.severity != INFO or (each.rule, each.file, each.line) not in grave
+            fault
+            for fault in self.faults
+            if fault.severity != INFO or (fault.rule, fault.file, fault.line) not in grave
         )
         gaps = [*self.gaps, *(gap for graph in list(self.graphs) for gap in graph.gaps), *full]
-        for pattern in sorted(self.unmatched_probes) if self.graphs else ():
-            gaps.append(Gap(f"The probe `{pattern}` matched no module or array of any graph.", "skipped-check"))
+        if self.graphs:
+            for pattern in sorted(self.unmatched_probes):
+                gaps.append(Gap(f"The probe `{pattern}` matched no module or array of any graph.", "skipped-check"))
         if self.ranks.has_missed_some:
             gaps.append(_LATE_FOR_RANKS)
         return Report([*found, *self._of_compiled()], gaps)
 
     def announce_compiled(self) -> None:
-        """These are judged by a function's calls as a whole, so there is no earlier moment for them."""
+        """Announce the findings about compiled functions, which need all their calls and so cannot come earlier."""
         for finding in self._of_compiled():
             self._announce(finding)
 
@@ -143,7 +146,7 @@ class Log:
         return self._wanted(rules.judge_compiled(self.usage.accounts.functions))
 
     def _wanted(self, findings: list[Finding]) -> list[Finding]:
-        return [each for each in findings if each.rule not in self.ignored]
+        return [finding for finding in findings if finding.rule not in self.ignored]
 
     def trace(self, name: str) -> Trace:
         pools: dict[object, int] = {}
@@ -157,6 +160,7 @@ class Log:
                 graph.functions_faults = [
                     e for e in of_compiled if (e.graph, e.places.made) == (function.label, function.place)
                 ]
+            destroyed = "destroyed" if graph.is_destroyed_by_owner else None
             graphs.append(
                 TracedGraph(
                     dataclasses.replace(
@@ -170,7 +174,7 @@ class Log:
                     graph.site.short,
                     graph.snapshot.held_bytes,
                     replays,
-                    " · ".join(filter(None, (graph.capture_source.manager, "destroyed" * graph.is_destroyed_by_owner))),
+                    " · ".join(filter(None, (graph.capture_source.manager, destroyed))),
                 )
             )
         make_names_distinct(graphs)
@@ -181,12 +185,17 @@ class Log:
         for family, (site, diff) in enumerate(self._refused.items(), len(families) + len(self._broken)):
             graphs.append(TracedGraph(diff, "refused updates", family, site, 0, 0, "what the update would change"))
         indices = {graph.number: index for index, graph in enumerate(self.graphs)}
-        kept = [dataclasses.replace(each, graph=indices[each.graph]) for each in self._events if each.graph in indices]
-        notes = [f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept."] * (self._totals.graphs > len(graphs))
-        notes += [f"Only the last {MOST_EVENTS:,} events are kept."] * (len(self._events) == MOST_EVENTS)
+        kept = [
+            dataclasses.replace(event, graph=indices[event.graph]) for event in self._events if event.graph in indices
+        ]
+        notes = []
+        if self._totals.graphs > len(graphs):
+            notes.append(f"Only the last {MOST_CLOSED_GRAPHS} destroyed graphs are kept.")
+        if len(self._events) == MOST_EVENTS:
+            notes.append(f"Only the last {MOST_EVENTS:,} events are kept.")
         overwrites = self._overwrites.traced(self._events, indices)
         trace = Trace(name, graphs, kept, self.report(), notes, dataclasses.replace(self._totals), overwrites)
         trace.usage = [review.usage]
         trace.report += self._wanted(rules.ordered_advice(review))
-        trace.ranks = [each.copy() for each in self.ranks.logs]
+        trace.ranks = [log.copy() for log in self.ranks.logs]
         return trace

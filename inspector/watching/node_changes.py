@@ -23,9 +23,9 @@ _FIXED = ("kind", "function", "direction", "height", "depth", "element_size")
 
 
 def follow_change(record: GraphRecord, number: int, change: NodeChange) -> bool:
-    """False if the record cannot say what that node now does. The graph's context must be current."""
+    """Apply a change to a record, or return False if it cannot be followed. The graph's context must be current."""
     snapshot, node = record.snapshot, cast(Node, dict(record.snapshot.nodes[number]))
-    # The rules about a graph's own memory rest on its first and last users.
+    # The rules about a graph's own memory depend on its first and last users, so those uses must not disappear.
     own = {use.buffer for use in node["uses"] if snapshot.buffers[use.buffer].role in (TEMPORARY, OUTPUT)}
     if isinstance(change, bool):
         node["disabled"] = not change
@@ -56,7 +56,7 @@ def _node_added_by(add_node: Callable[[int], int]) -> Node | None:
 
 
 def _use(record: GraphRecord, number: int, pointer: PointerArgument) -> Use | None:
-    """A pointer that the node had already stays as it was, also if its memory has been freed."""
+    """Return the use behind a pointer. A pointer that the node already had keeps its buffer, even if freed."""
     uses = (*record.snapshot.nodes[number]["uses"], *record.edits.captured_nodes.get(number, {"uses": ()})["uses"])
     allocation = memory.allocation_at(pointer.address)
     for use in uses:
@@ -73,16 +73,29 @@ def _use(record: GraphRecord, number: int, pointer: PointerArgument) -> Use | No
 
 
 def _new_buffer(record: GraphRecord, address: int, allocation: memory.Allocation) -> int:
-    """It takes the place of an earlier one that was added like this and is used no more, so that they stay few."""
+    """Add a buffer for new memory, reusing the slot of an added buffer that is now unused, so that they stay few."""
     snapshot, added = record.snapshot, record.edits.added_buffers
     scans = map(scan_frame, users_frames()[:MOST_FRAMES])
     arrays = ((path.name, array) for scan in scans for path, array in scan.arrays if array.range.holds(address))
     block = AddressSpace().block_at(address, allocation) or allocation.range
     name, array = next(arrays, ("unnamed buffer", Array(*block, on_host=allocation.on_host)))
-    role, space = INPUT if array.dtype else UNNAMED, "pinned" if array.on_host else "device"
+    role = INPUT if array.dtype else UNNAMED
+    space = "pinned" if array.on_host else "device"
     buffer = Buffer(name, array.address, array.nbytes, role, space, array.dtype, array.shape)
-    holds = [] if array.owner is None else [OwnerRef.on(array.owner, retain=False)]
-    tracked = TrackedBuffer(buffer, address, allocation, holds, [], False, [], False, False, [], None)
+    owner_refs = [] if array.owner is None else [OwnerRef.on(array.owner, retain=False)]
+    tracked = TrackedBuffer(
+        buffer,
+        address,
+        allocation,
+        owner_refs,
+        paths=[],
+        owned_by_graph=False,
+        scratch=[],
+        in_allocator_block=False,
+        is_freed=False,
+        left_as=[],
+        made_at=None,
+    )
     index = next((index for index in added if index not in snapshot.users), len(snapshot.buffers))
     added.add(index)
     snapshot.users[index] = []

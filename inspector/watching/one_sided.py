@@ -23,9 +23,9 @@ class EagerLines:
 
 
 def one_sided_work(snapshot: Snapshot, codes: Iterable[types.CodeType], eager: EagerLines) -> Iterator[Divergence]:
-    """Work on both sides of the test may be two ways to one result."""
+    """Yield the capture tests with GPU work on one side only. Work on both sides may be two ways to one result."""
     probes = {library.capture_probe for library in integrations.loaded()}
-    for code in {each for each in codes if probes.intersection(each.co_names)}:
+    for code in {code for code in codes if probes.intersection(code.co_names)}:
         file, own = code.co_filename, {line for _, _, line in code.co_lines()}
         tree = ast.parse("".join(linecache.getlines(file)))
         for branch, other_side in _branches(tree):
@@ -48,7 +48,7 @@ def one_sided_work(snapshot: Snapshot, codes: Iterable[types.CodeType], eager: E
 
 
 def _branches(tree: ast.AST) -> Iterator[tuple[ast.If, list[ast.stmt]]]:
-    """Each `if` with its other side. After an early return, that is the rest of the block."""
+    """Yield each `if` with its else branch, which after an early return is the rest of the block."""
     blocks = (getattr(node, part, None) for node in ast.walk(tree) for part in ("body", "orelse", "finalbody"))
     for block in (block for block in blocks if isinstance(block, list)):
         for at, branch in enumerate(block):
@@ -62,7 +62,7 @@ def _computes(statement: ast.stmt) -> bool:
 
 
 def _has_lasting_work(statements: list[ast.stmt], read_outside: set[str], file: str, eager: EagerLines) -> bool:
-    """A check or a log line brings its result to the host, perhaps through names of its own, and affects no array."""
+    """Tell whether statements launch work that affects an array, unlike a check or a log line."""
     nodes = [node for statement in statements for node in ast.walk(statement)]
     returned = (_names_in(node) for node in nodes if isinstance(node, ast.Return))
     read_outside = read_outside.union(*returned)
@@ -83,7 +83,7 @@ def _names_in(tree: ast.AST, lines: Container[int | None] | None = None) -> set[
 
 
 def _asks(test: ast.expr, probes: Container[str | None]) -> bool:
-    return any(getattr(each, "attr", getattr(each, "id", "")) in probes for each in ast.walk(test))
+    return any(getattr(node, "attr", getattr(node, "id", "")) in probes for node in ast.walk(test))
 
 
 def _is_from(stack: Iterable[Location], file: str, lines: Container[int | None]) -> bool:

@@ -1,4 +1,4 @@
-"""Choose the values of a capture that `--probe` patterns ask for. Its graph has not been described yet."""
+"""Choose the values that `--probe` patterns ask for, in a capture whose graph has not been described yet."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -18,8 +18,8 @@ from ..variables.scan import Scan
 EVERY_MODULE = "*"
 
 
-class Chosen(NamedTuple):
-    """A value, and the patterns that match it. A kernel's own output may be masked later, so it does not `count`."""
+class ChosenValue(NamedTuple):
+    """A value and the patterns that match it. `counts` is false for a kernel's output that may be masked later."""
 
     value: GraphValue
     patterns: list[str]
@@ -28,7 +28,10 @@ class Chosen(NamedTuple):
 
 
 def _matching(patterns: Collection[str], name: str) -> list[str]:
-    """Only `*` is special, since names have brackets. A gradient must be asked for, as loss scaling overflows it."""
+    """Return the patterns that match a name. Only `*` is special, since names contain brackets.
+
+    A gradient must be asked for explicitly, because loss scaling makes it overflow.
+    """
     asked = (pattern for pattern in patterns if pattern.endswith(GRADIENT) == name.endswith(GRADIENT))
     spellings = {name, re.sub(r"\[(\d+)\]", r".\1", name)}
     return [
@@ -40,9 +43,11 @@ def _matching(patterns: Collection[str], name: str) -> list[str]:
 
 def choose_values(
     patterns: Collection[str], snapshot: Snapshot, seen: Observations, after: Scan, compiled: CompiledFunction | None
-) -> list[Chosen]:
-    """In the order of the graph. Memory that no node uses is left out, since it may be freed under the probe."""
-    chosen = [Chosen(value, _matching(patterns, value.name)) for value in module_values(snapshot, seen, after.names)]
+) -> list[ChosenValue]:
+    """Return the chosen values in graph order. Memory that no node uses is left out, as it may be freed."""
+    chosen = [
+        ChosenValue(value, _matching(patterns, value.name)) for value in module_values(snapshot, seen, after.names)
+    ]
     if compiled or seen.compiled_kernels:
         name = compiled.name + (GRADIENT if compiled.is_backward else "") if compiled else ""
         chosen += _of_kernels(_matching(patterns, name), snapshot, seen)
@@ -53,8 +58,8 @@ def choose_values(
     return sorted(in_use, key=lambda choice: -1 if choice.value.node is None else choice.value.node)
 
 
-def _of_kernels(patterns: list[str], snapshot: Snapshot, seen: Observations) -> Iterator[Chosen]:
-    """Only memory that the capture made: a kernel may write a small part of a cache that was never filled."""
+def _of_kernels(patterns: list[str], snapshot: Snapshot, seen: Observations) -> Iterator[ChosenValue]:
+    """Yield kernels' outputs in the capture's own memory only, since a kernel may write part of an unfilled cache."""
     made = AddressSet(allocation.array.range for allocation in seen.allocations)
     results = AddressSet(array.range for array in seen.survivors)
     values = sorted(kernel_values(snapshot, [*seen.operations, *seen.compiled_kernels]), key=lambda value: value.after)
@@ -62,14 +67,14 @@ def _of_kernels(patterns: list[str], snapshot: Snapshot, seen: Observations) -> 
     for value in reversed(values):
         if "float" in (value.array.dtype or "") and made.holds(value.array.address):
             is_result = results.holds(value.array.address) and not later.overlaps(*value.array.range)
-            yield Chosen(value, patterns, is_of_kernel=True, counts=is_result)
+            yield ChosenValue(value, patterns, is_of_kernel=True, counts=is_result)
         later.add(value.array.range)
 
 
 def _of_variables(
     patterns: Collection[str], snapshot: Snapshot, seen: Observations, after: Scan, has_modules: bool
-) -> Iterator[Chosen]:
-    """A wildcard passes over what is only read, as weights are. With no modules, `*` stands for the graph's results."""
+) -> Iterator[ChosenValue]:
+    """Yield the matching variables. A wildcard skips read-only arrays; with no modules, `*` means the results."""
     writers = {
         array.address: last_node(snapshot, operation.after)
         for operation in seen.operations
@@ -84,4 +89,4 @@ def _of_variables(
         if has_modules or (seen.operations and array.address not in filled):
             matching = [pattern for pattern in matching if pattern != EVERY_MODULE]
         writer = (writers[array.address],) if array.address in writers else ()
-        yield Chosen(GraphValue(path.name, array._replace(owner=None), writer, is_lasting=True), matching)
+        yield ChosenValue(GraphValue(path.name, array._replace(owner=None), writer, is_lasting=True), matching)

@@ -25,12 +25,12 @@ from ..rules import not_finite
 from .capture import WatchedCapture
 from .hub import Hub, shielded
 from .kernel_modules import modules_of_kernels
-from .probe_sites import Chosen, choose_values
+from .probe_sites import ChosenValue, choose_values
 
 # A graph's table has so many statistics, of 48 bytes each, within these bounds on the replays that it holds.
 _TABLE_SIZE, _FEWEST_ROWS, _MOST_ROWS = 1 << 16, 32, 2048
 _PATIENCE_SECONDS, _POLL_SECONDS = 10, 0.002
-# Their executables outlive any object that could keep the probes' memory.
+# These libraries' executables outlive any object that could keep the probes' memory alive.
 _WITH_BARE_HANDLES = ("cuda.bindings", "cuda.core")
 _BARE = Gap(
     "Graphs of cuda.bindings and cuda.core are not probed by a watch. Adopt one, and use probe().", "skipped-check"
@@ -42,17 +42,17 @@ _OVERRUN = Gap(
 _UNFINISHED = Gap("The last replays of a probed graph did not finish, so their values were not seen.", "skipped-check")
 
 
-class Installed(NamedTuple):
+class InstalledProbes(NamedTuple):
     """The probes in a graph whose capture is about to end."""
 
-    chosen: list[Chosen]
+    chosen: list[ChosenValue]
     table: ProbeTable
 
 
 class _GraphProbes:
-    """What the probes of one graph have seen. The table is let go once the graph can write it no more."""
+    """The results of one graph's probes. The table is released once the graph can no longer write it."""
 
-    def __init__(self, graph: GraphRecord, installed: Installed) -> None:
+    def __init__(self, graph: GraphRecord, installed: InstalledProbes) -> None:
         self.graph, self._chosen = graph, installed.chosen
         self.table, self._history = installed.table, ProbeHistory(len(installed.chosen))
         self._counts = np.array([choice.counts for choice in self._chosen])
@@ -65,18 +65,19 @@ class _GraphProbes:
         self._is_given_inf = "inf" in texts
 
     def collect(self) -> Finding | None:
-        """Take in the replays that have finished. Only a graph's first fault is returned."""
+        """Read the finished replays, and return the graph's first fault if they contain it."""
         done = min(self.table.done.value, self.graph.replays)
         if done <= self.judged:
             return None
-        self.judged, finding = done, None if self._is_silent else self._first_fault(self.table.row(done), done)
+        self.judged = done
+        finding = None if self._is_silent else self._first_fault(self.table.row(done), done)
         self._is_silent |= finding is not None
         if done - self._stored >= self.table.row_count // 4:
             self.store()
         return finding
 
     def _first_fault(self, row: np.ndarray, done: int) -> Finding | None:
-        """Each probe remembers its first NaN and its first +Inf, so the latest replay tells of all before it."""
+        """Find the first fault. Each probe keeps its first NaN and first +Inf, so the latest row covers all replays."""
         nans, infs = row["first_nan"].copy(), row["first_positive_inf"] * (not self._is_given_inf)
         if not (nans.any() or infs.any()):
             return None
@@ -88,13 +89,13 @@ class _GraphProbes:
         what, choice = "a NaN" if nans[index] == replay else "an Inf", self._chosen[index]
         return not_finite.finding(self.graph.snapshot, self._mention(choice), choice.value.node, int(replay), what)
 
-    def _name_of(self, choice: Chosen) -> str:
+    def _name_of(self, choice: ChosenValue) -> str:
         if not choice.is_of_kernel or (node := choice.value.node) is None:
             return choice.value.name
         kernel = wording.clipped(self.graph.snapshot.nodes[node]["name"], 60)
         return f"{kernel} in {self._modules[node]}" if node in self._modules else kernel
 
-    def _mention(self, choice: Chosen) -> str:
+    def _mention(self, choice: ChosenValue) -> str:
         if not choice.is_of_kernel:
             return f"`{choice.value.name}`"
         module = self._modules.get(choice.value.node or 0)
@@ -106,7 +107,8 @@ class _GraphProbes:
         rows = self.table.rows(self._stored + 1, self.judged)
         if len(rows) < self.judged - self._stored:
             self.gaps[_OVERRUN] = None
-        self._stored, infs = self.judged, rows["positive_infs"] + rows["negative_infs"]
+        self._stored = self.judged
+        infs = rows["positive_infs"] + rows["negative_infs"]
         self._history.add(rows["replay"][:, 0], *probe_table.extremes(rows), rows["nans"], infs)
         for index in np.flatnonzero(rows["negative_infs"].any(axis=0) & self._counts)[:1]:
             message = (
@@ -125,12 +127,12 @@ class Probing:
 
     def __init__(self, hub: Hub) -> None:
         self.hub, self._process = hub, os.getpid()
-        # By graph, for as long as it lives; and those with replays that have not been judged.
+        # The probes of each live graph, and those that have replays still to be judged.
         self._probes: dict[int, _GraphProbes] = {}
         self._waiting: dict[_GraphProbes, None] = {}
 
     @shielded
-    def install(self, capture: WatchedCapture, stream: int) -> Installed | None:
+    def install(self, capture: WatchedCapture, stream: int) -> InstalledProbes | None:
         patterns = {pattern for log in self.hub.logs for pattern in log.probes}
         if not patterns or capture.walk is None:
             return None
@@ -159,21 +161,21 @@ class Probing:
                 streams.add_capture_dependency(stream, last)
         for log in self.hub.logs:
             log.unmatched_probes.difference_update(pattern for choice in chosen for pattern in choice.patterns)
-        return Installed(chosen, table)
+        return InstalledProbes(chosen, table)
 
-    def add(self, graph: GraphRecord, installed: Installed) -> None:
+    def add(self, graph: GraphRecord, installed: InstalledProbes) -> None:
         self._probes[graph.number] = probes = _GraphProbes(graph, installed)
         self._process, graph.plots = os.getpid(), probes.plots
         self.settle(waits=False)
 
     def before_replay(self, graph: GraphRecord) -> list[Finding]:
-        """Returns what earlier replays, of any graph, turn out to have had."""
+        """Return the faults that have since shown up in earlier replays of any graph."""
         if not self._probes:
             return []
         found = self._collect()
         if probes := self._probes.get(graph.number):
             self._waiting[probes] = None
-            # A debugging tool has waited for its own replays, and taken them back.
+            # A debugging tool has run replays of its own and undone them.
             if probes.table.done.value > graph.replays:
                 probes.table.done.value = graph.replays
         return found
@@ -191,7 +193,7 @@ class Probing:
 
     @shielded
     def settle(self, waits: bool = True) -> None:
-        """Before a report. It waits for the replays that are in flight, for as long as they make progress."""
+        """Collect all results for a report, waiting for the replays in flight as long as they make progress."""
         if self._process != os.getpid():
             # A forked child cannot read pinned memory.
             return

@@ -1,4 +1,4 @@
-"""Keep the log of this process's rank from a watch's events."""
+"""Build the log of this process's rank from a watch's events."""
 
 import collections
 import functools
@@ -9,14 +9,14 @@ from ..model import events
 from ..model.collectives import CollectiveCall, Group, RankLaunch, RankLog
 
 _MOST_WORLDS = 100
-# Equal launches are one object, which then works out its keys once.
+# Equal launches share one object, which then computes its keys only once.
 _eager = functools.lru_cache(maxsize=1024)(lambda call, stream: RankLaunch("eager", (call,), None, call.place, stream))
 
 
 class RankRecorder:
-    """A watch that begins after the rank has joined its job keeps no log, since it would not line up with the others'.
+    """The recorder of this rank's logs. A watch that begins after the rank joined keeps none, as it would not align.
 
-    `on_change` is given the log, and the launch that was added to it if that is all that changed.
+    `on_change` receives the log, and the launch that was added if that is all that changed.
     """
 
     def __init__(self) -> None:
@@ -27,7 +27,7 @@ class RankRecorder:
         self.logs: collections.deque[RankLog] = collections.deque(maxlen=_MOST_WORLDS)
         self.has_missed_some = False
         self._captured: collections.Counter[Group] = collections.Counter()
-        # By graph: its calls, and its launches by name, place and stream.
+        # Each graph's collectives, and its launches by name, place and stream.
         self._graphs: dict[int, tuple[tuple[CollectiveCall, ...], dict[object, RankLaunch]]] = {}
 
     def see(self, event: events.Event, count: int) -> None:
@@ -55,7 +55,7 @@ class RankRecorder:
             self.on_change(self.logs[-1], None)
 
     def end(self) -> None:
-        """The process ends by its own choice."""
+        """Record that the process ends normally."""
         for log in self.logs:
             log.ended = True
             self.on_change(log, None)

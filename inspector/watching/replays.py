@@ -16,7 +16,7 @@ from . import write_indices
 from .capture import calling_frame
 from .hub import Hub, shielded
 from .probing import Probing
-from .work import EagerWork
+from .work import WorkWatcher
 
 _UNSEEN = Gap("A graph was replayed whose capture the watch did not see, so no rule ran on it.", "unchecked-graph")
 # Reading an index waits for the GPU.
@@ -24,12 +24,12 @@ _INDEX_READINGS = Sampler("stale-padding looked for negative indices", 16)
 
 
 class Replays:
-    """It implements `ReplayEvents`."""
+    """The watcher's implementation of `ReplayEvents`."""
 
-    def __init__(self, hub: Hub, work: EagerWork, adopt_views: Callable[[], None], probing: Probing) -> None:
+    def __init__(self, hub: Hub, work: WorkWatcher, adopt_views: Callable[[], None], probing: Probing) -> None:
         self._probing = probing
         self.hub, self._work, self._adopt_views = hub, work, adopt_views
-        # By the graph of a backward pass that is about to be replayed, the replay of its forward pass.
+        # The forward replay for each backward graph that is about to be replayed.
         self._continued: dict[int, events.Replayed] = {}
 
     def launching(self, owner: object, stream: int | None) -> None:
@@ -40,7 +40,7 @@ class Replays:
             raise refusal("Replay refused. ", errors)
 
     def _verify(self, graph: GraphRecord) -> list[Finding]:
-        """Without the lock, which the threads of an eager backward pass need."""
+        """Compare with eager code. This runs without the lock, which the threads of an eager backward pass need."""
         hub = self.hub
         logs = [log for log in hub.logs if log.verifier]
         if not logs or not logs[0].verifier or hub.is_captured_work():
@@ -61,7 +61,7 @@ class Replays:
 
     @shielded
     def _check(self, owner: object, stream: int | None, differences: list[Finding]) -> list[Finding]:
-        """Returns the errors that are to stop the replay."""
+        """Check and record a replay, and return the errors that must stop it."""
         hub = self.hub
         hub.drop_destroyed_graphs()
         if (graph := hub.graph_of(owner)) is None:
@@ -94,11 +94,13 @@ class Replays:
         found = Checker(graph, stream=origin.stream).faults_at_replay() + differences
         hub.report(found, graph, origin.place)
         # Freed memory must not be read.
-        for index in history.memory.indices if history.memory and origin.stream is not None and not found else ():
-            if index.wraps and not _INDEX_READINGS.is_due(graph.replays):
-                hub.note_gap(_INDEX_READINGS.gap)
-            elif index.wraps and not captures.in_progress() and origin.stream is not None:
-                hub.emit(events.IndexRead(origin, graph.id, index, write_indices.values_of(index, origin.stream)))
+        if history.memory and origin.stream is not None and not found:
+            for index in history.memory.indices:
+                if index.wraps and not _INDEX_READINGS.is_due(graph.replays):
+                    hub.note_gap(_INDEX_READINGS.gap)
+                elif index.wraps and not captures.in_progress():
+                    values = write_indices.values_of(index, origin.stream)
+                    hub.emit(events.IndexRead(origin, graph.id, index, values))
         return found + hub.emit(events.ReplayRequested(origin, graph.id, self._continued.pop(graph.number, None)))
 
     def latest(self, owner: object) -> events.Replayed | None:
@@ -107,7 +109,7 @@ class Replays:
 
     @shielded
     def continuing(self, owner: object, forward: events.Replayed) -> None:
-        """A backward pass that needs nothing from its call, as that of `x * 2`, cannot get the wrong call's."""
+        """Tie a backward replay to its forward one, unless it needs nothing from that call, as for `x * 2`."""
         hub = self.hub
         backward, called = hub.graph_of(owner), hub.graphs.get(forward.graph.number)
         if not (backward and called and called.capture_source and called.capture_source.graphed):
@@ -122,7 +124,7 @@ class Replays:
 
     @shielded
     def ran_from_here(self, graph: GraphRecord, replays: int) -> list[str]:
-        """The inspector launches a graph after all earlier work, and waits. Returns the results that it overwrote."""
+        """Record the inspector's own replays, which wait on both sides. Return the results that they overwrote."""
         hub = self.hub
         if graph.number not in hub.graphs:
             return []

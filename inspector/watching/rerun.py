@@ -1,4 +1,4 @@
-"""What it takes to run a watched graph's code again, eagerly, for a comparison with its replays."""
+"""Run a watched graph's code again, eagerly, to compare it with the graph's replays."""
 
 import contextlib
 import functools
@@ -25,10 +25,10 @@ from ..variables.weak_copies import keep_weakly
 
 
 class Rerun:
-    """It is made as the capture ends, and keeps no array or object of the program's alive.
+    """A recipe for the eager run, made as the capture ends. It keeps none of the program's arrays or objects alive.
 
-    The code runs with today's variables, except for those whose change is no fault: the ones that choose a graph in its
-    family, and the old names of scratch and of inputs that are still refilled. Those are pointed back for the run.
+    The code runs with the current variables, except those whose change is not a fault: variables that select a graph in
+    its family, and the old names of scratch and of inputs that are still refilled. Those are restored for the run.
     """
 
     def __init__(self, record: GraphRecord, scope: Scope, evidence: Evidence) -> None:
@@ -47,11 +47,11 @@ class Rerun:
         ]
 
     def program(self) -> Program:
-        """Its run returns a scan of what it made. Raises InspectorError with the reason if there can be none."""
+        """Return a program whose run returns a scan of its results. Raise InspectorError if there can be none."""
         record, scope = self._record, self._scope
         if record.capture_source.checks_memory:
             raise InspectorError(f"{record.capture_source.manager} captured it")
-        wanted = self._to_point_back()
+        wanted = self._values_to_restore()
         variables = Variables(scope.variables.namespace, {}, dict(scope.variables.foreign))
         codes: tuple[types.CodeType, ...] = ()
         if record.capture_source.graphed:
@@ -59,7 +59,7 @@ class Rerun:
             variables.cells["<callable>"] = types.CellType(function)
         else:
             code, today = block_of(scope), scope.variables.current()
-            # A closure that was passed in sees its variables as the run is to see them.
+            # A closure that was passed in must see the same variable values as the run.
             closed_over = {
                 read.path.name.rpartition("<")[2].removesuffix(">"): wanted.get(read.path, read.now())
                 for read in self._kept
@@ -72,7 +72,7 @@ class Rerun:
                 variables.cells[name] = types.CellType() if value is MISSING else types.CellType(value)
             closure = tuple(variables.cells[name] for name in code.co_freevars)
             function, codes = types.FunctionType(code, today.namespace, closure=closure), (code,)
-        # So that these too are saved and put back.
+        # Listing the restored values here gets them saved and put back with the rest.
         variables.cells["<pointed back>"] = types.CellType(list(wanted.values()))
         run = functools.partial(self._run, function, variables, wanted)
         return Program(
@@ -88,18 +88,19 @@ class Rerun:
             integrations.adapter_of(self._record.capture_source.library).ungraphed(function), *arguments
         )
 
-    def _to_point_back(self) -> dict[Path, object]:
+    def _values_to_restore(self) -> dict[Path, object]:
         guarded = self._record.dependencies.guarded
         changed, wanted = guarded.changed(), dict.fromkeys(self._gradients)
         for read, kept in self._kept.items():
             now = read.now()
             if (home := read.root.global_binding) and not read.path.steps and home[0].get(home[1], MISSING) is not now:
-                # The guards go on with the old object, and so must the code.
+                # The guards follow the old object, so the code must use it too.
                 wanted[read.path] = now
             is_gone = (now is MISSING or now is None) and read.then is not MISSING and read.type is not type(None)
             is_excused = read in guarded.given_up or (read in changed and self._is_still_filled(read))
-            if (is_excused and differs(read, now)) or (is_gone and read not in changed):
-                wanted.update({} if (then := kept({})) is MISSING else {read.path: then})
+            needs_old_value = (is_excused and differs(read, now)) or (is_gone and read not in changed)
+            if needs_old_value and (then := kept({})) is not MISSING:
+                wanted[read.path] = then
         return wanted
 
     def _is_still_filled(self, read: Read) -> bool:
@@ -114,7 +115,7 @@ class Rerun:
     def _run(self, function: Callable[[], object], variables: Variables, wanted: dict[Path, object]) -> Scan:
         with contextlib.ExitStack() as stack:
             for path in sorted(wanted, key=lambda path: len(path.steps)):
-                stack.enter_context(_pointing(variables, path, wanted[path]))
+                stack.enter_context(_temporarily_assigned(variables, path, wanted[path]))
             for modes in self._modes:
                 stack.enter_context(modes())
             result = function()
@@ -122,13 +123,12 @@ class Rerun:
 
 
 @contextlib.contextmanager
-def _pointing(variables: Variables, path: Path, then: Any) -> Iterator[None]:
+def _temporarily_assigned(variables: Variables, path: Path, then: Any) -> Iterator[None]:
     root = variables.foreign.get(path.root)
-    now = (
-        root.global_binding[0].get(root.global_binding[1], MISSING)
-        if root and root.global_binding and not path.steps
-        else follow(variables, path)
-    )
+    if root and root.global_binding and not path.steps:
+        now = root.global_binding[0].get(root.global_binding[1], MISSING)
+    else:
+        now = follow(variables, path)
     is_assigned = (now is not then or path.role is Role.GRADIENT) and assign(variables, path, then)
     try:
         yield

@@ -1,4 +1,4 @@
-"""Which replay each view of a graph's output was made after, and so whose values the program expects in it."""
+"""Stamp each view of a graph's output with the replay that it was made after, whose values the program expects."""
 
 import dataclasses
 import functools
@@ -13,10 +13,10 @@ from ..model.events import GraphHistory, PoolValue, Replayed
 
 @dataclasses.dataclass(eq=False)
 class Stamp:
-    """`replay` is None for a view from before the first replay, which is a static output.
+    """The replay that a view was made after. `replay` is None for a static output, made before the first replay.
 
-    A library's result `is_handed_out` as that call's own. Any other view may be a static output too, if the program
-    reads it after each replay: `reads_seen` is how many replays' values had been read when this view last was.
+    `is_handed_out` marks a result that a library returned from one call. Any other view may also be a static output, if
+    the program reads it after each replay. `reads_seen` is the number of replays read when this view was last read.
     """
 
     reference: weakref.ref[Any]
@@ -37,13 +37,13 @@ class _Views:
     # How many replays' values have been read, and the last of those replays.
     reads: int = 0
     read_after: Replayed | None = None
-    # By range, the latest replay after which a view of it was made; and by address, the earliest.
+    # `oldest` has the first replay after which a view was made, by address. `newest` has the latest, by range.
     oldest: dict[int, int] = dataclasses.field(default_factory=dict)
     newest: dict[AddressRange, int] = dataclasses.field(default_factory=dict)
 
 
 class Stamps:
-    """A view is stamped when an operator first meets it, or else just before the next replay overwrites it."""
+    """The stamps of all views. A view gets one at its first operator, or just before the next replay overwrites it."""
 
     def __init__(self) -> None:
         self._views: weakref.WeakKeyDictionary[PoolValue, _Views] = weakref.WeakKeyDictionary()
@@ -70,7 +70,9 @@ class Stamps:
 
     def before_replay(self, graph: GraphHistory) -> None:
         """Stamp the views that are about to be overwritten. Only a count is read, unless one has no stamp yet."""
-        for value in graph.memory.leaves if graph.memory else ():
+        if graph.memory is None:
+            return
+        for value in graph.memory.leaves:
             self._stamp_new_views(value, graph.last_replay)
 
     def _stamp_new_views(self, value: PoolValue, replay: Replayed | None) -> None:
@@ -88,7 +90,7 @@ class Stamps:
         views.unstamped = count
 
     def stale_since(self, view: Any, base: Any, value: PoolValue, span: AddressRange, is_written: bool) -> Stamp | None:
-        """Note an operator's use of a view. Returns its stamp, if the program expects an earlier replay's values."""
+        """Record an operator's use of a view. Return its stamp if the program expects an earlier replay's values."""
         views, latest = self._views_of(value), value.producer.last_replay
         if is_first_read := views.read_after is not latest:
             views.reads, views.read_after = views.reads + 1, latest
@@ -110,7 +112,7 @@ class Stamps:
         is_stale = stamp.is_handed_out or was_skipped or is_one_of_many
         found = dataclasses.replace(stamp) if is_stale else None
         if is_written:
-            # What the program writes there is its own.
+            # After a write, the view holds the program's own values and is no longer stale.
             stamp.replay = latest
         return found
 
@@ -118,7 +120,7 @@ class Stamps:
         self.stamp(view, value, span, None)
 
     def handed_out_earlier(self, value: PoolValue) -> dict[int, Stamp]:
-        """By id, the living results of a library's earlier calls."""
+        """Return the stamps of the live results of a library's earlier calls, by id."""
         stamps, latest = self._views_of(value).stamps, value.producer.last_replay
         return {key: s for key, s in list(stamps.items()) if s.is_handed_out and s.replay and s.replay is not latest}
 

@@ -1,4 +1,4 @@
-"""What the user's running statement calls the arrays that it uses."""
+"""Find the names that the user's running statement gives to the arrays that it uses."""
 
 import ast
 import types
@@ -16,7 +16,7 @@ from ..variables.scope import Variables
 
 
 def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
-    """The arrays that the frame's statement reaches through its variables, each with its `Read`."""
+    """Return the arrays that the frame's statement reaches through its variables, each with its `Read`."""
     found: dict[Read, ExprValue] = {}
 
     def on_read(read: Read, value: object, is_whole: bool) -> None:
@@ -30,7 +30,8 @@ def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
     log.at(frame)
     namespaces = Namespaces(log, Variables(frame.f_globals), set())
     namespaces.outer_frames = [names := FrameNames(namespaces, frame)]
-    names.is_outer, release = True, names.look_at(frame)
+    names.is_outer = True
+    release = names.look_at(frame)
     for statement in body_of(frame.f_code).by_line.get(frame.f_lineno, []):
         peek = Peek(log, names)
         peek.statement(statement.node)
@@ -42,7 +43,7 @@ def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
 
 
 def refilling_frames(frame: types.FrameType | None) -> list[types.FrameType]:
-    """The statement that refills an input, and the user's own where that one is in a package."""
+    """Return the frame that refills an input, and also the user's own frame if the first is inside a package."""
     while frame and not is_followed_file(frame.f_code.co_filename):
         frame = frame.f_back
     return list(dict.fromkeys(filter(None, (frame, *users_frames()[:1]))))
@@ -54,8 +55,10 @@ def names_covering(frame: types.FrameType, span: AddressRange) -> list[tuple[Arr
 
 
 def users_name_of(ids: Container[int], outermost: bool = False) -> str | None:
-    """In the innermost of the user's frames that has one, or the `outermost` where the inner ones are wrappers."""
-    frames = source_frames()[:MOST_FRAMES][:: -1 if outermost else 1]
+    """Return an object's name in the user's innermost frame that has one, or the `outermost` to skip wrappers."""
+    frames = source_frames()[:MOST_FRAMES]
+    if outermost:
+        frames = frames[::-1]
     for frame in frames[:1]:
         if read := next((found.read for found in arrays_named_in(frame) if id(found.value) in ids), None):
             return read.path.name
@@ -64,9 +67,9 @@ def users_name_of(ids: Container[int], outermost: bool = False) -> str | None:
 
 
 def is_assigned_since(frame: types.FrameType, name: str, replay_line: int) -> bool | None:
-    """Whether the frame has certainly assigned that variable between a replay and its present line.
+    """Tell whether the frame has certainly assigned a variable between a replay and its current line.
 
-    None if it has no assignment to it, or assigns it only just before the replay, as a static output's name may be.
+    Return None if it never assigns the variable, or only just before the replay, as it may for a static output.
     """
     statements = {statement for line in body_of(frame.f_code).by_line.values() for statement in line}
     assignments = [statement for statement in statements if _assigns(statement.node, name)]
@@ -99,7 +102,7 @@ def _assigns(node: ast.stmt, name: str) -> bool:
 
 
 def _may_be_skipped(statement: Statement, lines: tuple[int, int]) -> bool:
-    """Whether it is under an `if` that has neither of those lines in it."""
+    """Tell whether a statement is under an `if` that contains neither of the lines."""
     header = statement.parent
     while header:
         node = header.node

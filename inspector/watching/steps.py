@@ -1,4 +1,4 @@
-"""Counts the eager work between replays, by line, and follows what is copied into the graphs' inputs."""
+"""Count the eager work between replays, by line, and follow the copies into the graphs' inputs."""
 
 import bisect
 import sys
@@ -25,21 +25,21 @@ _FIRST_TIMED = 16
 
 
 class Steps:
-    """Every operator comes by `count`, so nothing here takes a lock. A count that two threads race for may be lost."""
+    """The counter of eager work. Every operator calls `count`, so it takes no lock, and a racing count may be lost."""
 
     def __init__(self, logs: list[Log], memory: MemoryInUse, is_captured_work: Callable[[], bool]) -> None:
         self._logs, self._memory, self._is_captured_work = logs, memory, is_captured_work
         self._stretch, self._replays = ReplayInterval(None), 0
-        # By graph: its inputs in order of address, and the lines of its latest stretch, which the next may share.
+        # Each graph's inputs in address order, and the line counts of its latest interval, which the next may share.
         self._inputs: dict[int, list[AddressRange]] = {}
         self._lines: dict[int | None, dict[Line, list[int]]] = {}
-        # The copies that no replay has used yet, each with its finding if it changed nothing. And by its target, the
-        # latest large copy for as long as neither side is written.
+        # `_pending` has the copies that no replay has used yet, each with a finding if it changed nothing. `_latest`
+        # has the latest large copy to each target, for as long as neither side is written.
         self._pending: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
         self._latest: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
         self.stopwatch: Stopwatch | None = None
         self._unread: Stopwatch | None = None
-        # Only so that the timing can be tested without a GPU.
+        # Tests set this to exercise the timing without a GPU.
         self.times_emulated = False
 
     @property
@@ -52,9 +52,10 @@ class Steps:
         try:
             self._stretch.lines[line][kind] += 1
         except KeyError:
-            self._stretch.lines[line] = [int(kind == each) for each in range(3)]
-            for log in self._logs if kind == KERNEL else ():
-                log.usage.note_work()
+            self._stretch.lines[line] = [int(kind == counted) for counted in range(3)]
+            if kind == KERNEL:
+                for log in self._logs:
+                    log.usage.note_work()
 
     def kernel_launched(self) -> None:
         self._count_here(KERNEL)
@@ -92,7 +93,7 @@ class Steps:
             del self._pending[next(iter(self._pending))]
 
     def forget(self) -> None:
-        """The hooks are going, so writes will pass unseen."""
+        """Drop the tracked copies and timing, since writes go unseen once the hooks are removed."""
         self.stopwatch, self._unread = None, self._unread or self.stopwatch
         self._stretch, self._replays = ReplayInterval(None), 0
         self._pending.clear()
@@ -104,17 +105,17 @@ class Steps:
             self.stopwatch.abandon()
 
     def add_graph(self, graph: GraphRecord, operands: Collection[AddressRange]) -> None:
-        """What its `operands` cover tells how much of a larger buffer it uses."""
-        inputs = operands or [each.range for each in graph.snapshot.buffers if each.role == INPUT]
-        # Neighbours stay apart, and of those that begin at one address the longest counts.
-        self._inputs[graph.number] = list({each.address: each for each in sorted(inputs) if each.nbytes}.values())
+        """Record a graph's inputs. Its `operands` show how much of a larger buffer it uses."""
+        inputs = operands or [buffer.range for buffer in graph.snapshot.buffers if buffer.role == INPUT]
+        # Adjacent inputs are not merged, and of those that start at one address the longest counts.
+        self._inputs[graph.number] = list({span.address: span for span in sorted(inputs) if span.nbytes}.values())
 
     def remove_graph(self, number: int) -> None:
         self._inputs.pop(number, None)
         self._lines.pop(number, None)
 
     def replaying(self, graph: GraphRecord, place: Location | None, stream: int | None) -> None:
-        """Just before the launch."""
+        """Begin a new interval, just before a graph's launch."""
         stretch = ReplayInterval(graph.number, place)
         if self._pending:
             self._take_copies(stretch, self._inputs.get(graph.number, []))
@@ -132,7 +133,7 @@ class Steps:
             self.stopwatch, self._unread = None, self.stopwatch
 
     def _forget_copies_touched_by(self, memory: GraphMemory) -> None:
-        """A replay may write either side of a copy, which no operator shows."""
+        """Forget the copies of which a replay may write either side, which no operator would show."""
         for target, (copy, _) in list(self._latest.items()):
             if memory.used.overlaps(*copy.source) or memory.written.overlaps(*target):
                 self._latest.pop(target, None)
@@ -157,16 +158,17 @@ class Steps:
             log.usage.add_stretch(stretch)
 
     def _take_copies(self, stretch: ReplayInterval, inputs: list[AddressRange]) -> None:
-        """An input that is a view, such as `ids[:size]`, is as long as the graph's batch."""
+        """Assign the pending copies to a replay. An input like `ids[:size]` is as long as the graph's batch."""
         filled: dict[AddressRange, int] = {}
         for target, (copy, unchanged) in list(self._pending.items()):
-            at = bisect.bisect_right(inputs, target.address, key=lambda each: each.address) - 1
+            at = bisect.bisect_right(inputs, target.address, key=lambda span: span.address) - 1
             if is_input := at >= 0 and inputs[at].holds(target.address):
                 filled[inputs[at]] = filled.get(inputs[at], 0) + target.nbytes
             if is_input or copy.is_managed:
                 self._pending.pop(target, None)
                 stretch.copies += copy.is_own_launch
                 stretch.copied_bytes += copy.nbytes
-                stretch.unchanged += (unchanged,) if unchanged else ()
+                if unchanged:
+                    stretch.unchanged += (unchanged,)
         if filled:
             stretch.filled = min(1, *(nbytes / span.nbytes for span, nbytes in filled.items()))

@@ -1,4 +1,4 @@
-"""Times a few steps on the GPU, with CUDA events around each replay. It never waits.
+"""Time a few steps on the GPU with CUDA events around each replay, without ever waiting.
 
 Eager kernels are not timed one by one: two events add 6 µs, which is twice what a usual kernel takes.
 """
@@ -22,7 +22,7 @@ class _Lap:
 
 
 class Stopwatch:
-    """It follows one stream, and gives up when a replay goes to another, since the times would then overlap."""
+    """A timer for one stream, which gives up when a replay goes to another, since the times would then overlap."""
 
     def __init__(self, stream: int, graphs: int) -> None:
         self._stream, self._stretches = stream, max(2 * graphs, _FEWEST_STRETCHES)
@@ -45,7 +45,7 @@ class Stopwatch:
         return None
 
     def replaying(self, stretch: ReplayInterval, stream: int | None) -> bool:
-        """Whether it goes on. The last start only ends the lap before it."""
+        """Mark a replay's start, and tell whether timing continues. The last mark only ends the previous lap."""
         if start := self._mark(stream):
             self._laps.append(_Lap(stretch, start))
         return not self._is_abandoned and len(self._laps) <= self._stretches
@@ -55,7 +55,7 @@ class Stopwatch:
             self._laps[-1].graph_done = self._mark(self._stream)
 
     def read(self) -> bool:
-        """Gives the stretches their times. False if it is too early for that."""
+        """Store the times in their intervals, or return False if they are not ready."""
         if captures.in_progress():
             return False
         with contextlib.suppress(CudaError):

@@ -1,4 +1,4 @@
-"""The watches that are on, and the hooks that are in the libraries for as long as any is."""
+"""Keep the list of active watches, and keep the libraries hooked for as long as there is one."""
 
 import contextlib
 import functools
@@ -18,7 +18,7 @@ from .log import Log
 
 
 class Subscriptions:
-    """The hooks report to `listener`, whether their library is imported before a watch begins or after."""
+    """The active watches. The hooks report to `listener`, whether a library is imported before a watch or during it."""
 
     def __init__(self, listener: Any) -> None:
         self.lock = threading.RLock()
@@ -27,7 +27,7 @@ class Subscriptions:
         self._hooks, self._source = contextlib.ExitStack(), contextlib.ExitStack()
         self._hooked: set[tuple[str, str]] = set()
         self._awaited: set[str] = set()
-        # A watch that begins later must hear of them too.
+        # A watch that begins later must report these failures too.
         self._hook_failures: list[Finding] = []
 
     def add(self, log: Log) -> None:
@@ -45,7 +45,7 @@ class Subscriptions:
 
     def remove(self, log: Log) -> None:
         with self.lock:
-            self.logs[:] = [each for each in self.logs if each is not log]
+            self.logs[:] = [other for other in self.logs if other is not log]
             self._count_source()
             if not self.logs:
                 self._hooks.close()
@@ -58,17 +58,22 @@ class Subscriptions:
 
     def _hook(self, name: str, module: object = None) -> None:
         with self.lock:
-            kinds = ["watching"] * bool(self.logs) + ["watching_work"] * any(log.operators for log in self.logs)
-            for kind in (each for each in kinds if (name, each) not in self._hooked):
+            kinds = ["watching"] if self.logs else []
+            if any(log.operators for log in self.logs):
+                kinds.append("watching_work")
+            for kind in kinds:
+                if (name, kind) in self._hooked:
+                    continue
                 self._hooked.add((name, kind))
                 try:
-                    self._put_in(integrations.adapter_of(name), kind)
+                    self._install(integrations.adapter_of(name), kind)
                 except Exception as error:
                     self._hook_failures.append(self.failed(error))
 
-    def _put_in(self, library: integrations.Library, kind: str) -> None:
-        missing = (each.sentence for each in library.private_names.missing if each.loss.breaks_watch)
-        self._hook_failures += [self.failed(InspectorError(each)) for each in missing if kind == "watching"]
+    def _install(self, library: integrations.Library, kind: str) -> None:
+        if kind == "watching":
+            missing = (name.sentence for name in library.private_names.missing if name.loss.breaks_watch)
+            self._hook_failures += [self.failed(InspectorError(sentence)) for sentence in missing]
         work = self._listener.work
         library.hide_from_compiler(type(work).touching, type(work).launched)
         self._hooks.enter_context(
@@ -76,7 +81,7 @@ class Subscriptions:
         )
 
     def failed(self, error: Exception) -> Finding:
-        """Every shield ends here. An exception of the program's own signal handler is raised again."""
+        """Report a hook's failure as a finding. An exception from the program's own signal handler is raised again."""
         __tracebackhide__ = True
         raise_if_from_signal_handler(error)
         cause = str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"

@@ -1,4 +1,4 @@
-"""A finding as it is printed to standard error."""
+"""Print a finding to standard error."""
 
 import os
 import sys

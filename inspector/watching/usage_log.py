@@ -1,4 +1,4 @@
-"""What one watch keeps of a run's steps, compiled calls and pools, from which it makes its `Usage` and its advice."""
+"""Keep one watch's steps, compiled calls and pools, from which its `Usage` and its advice are made."""
 
 import collections
 import itertools
@@ -26,22 +26,22 @@ class _Counts:
     copied_bytes: int = 0
     refills: int = 0
     filled: float = 0
-    # The number of captures and replays that it outlived.
+    # The number of captures and replays that had happened when the graph was destroyed.
     destroyed_at: int | None = None
     follows_replay: bool = False
 
 
 class UsageLog:
-    """Graphs go by their numbers until `review`."""
+    """The usage statistics of one watch. Graphs are identified by number until `review`."""
 
     def __init__(self) -> None:
         self.accounts = CompiledCallStats()
-        # Each with the number of the notebook cell that it began in.
+        # The intervals between replays, each with the number of the notebook cell that it began in.
         self._stretches: collections.deque[tuple[int, ReplayInterval]] = collections.deque(maxlen=_MOST_STRETCHES)
         self._shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
         self._counts: dict[int, _Counts] = {}
         self._streams: dict[int, set[int | None]] = {}
-        # A weight of each compiled model that has been recorded; and whether the program went on after the last died.
+        # One weight of each recorded compiled model, and whether the program went on after the last of them died.
         self._weights: list[Callable[[], object]] = []
         self._has_outlived_its_weights = self._is_replaying = False
         self._time, self._process = 0, f"process {os.getpid()}"
@@ -62,12 +62,12 @@ class UsageLog:
 
     def _note_weights(self, call: events.CompiledCall) -> None:
         self._has_outlived_its_weights = False
-        for weight in (each.weight for each in call.runs if each.weight):
-            self._weights = [*(each for each in self._weights if each() is not None), weight]
+        for weight in (run.weight for run in call.runs if run.weight):
+            self._weights = [*(reference for reference in self._weights if reference() is not None), weight]
 
     def note_work(self) -> None:
-        """The program still uses the GPU."""
-        if self._weights and self._weights[-1]() is None and all(each() is None for each in self._weights):
+        """Record that the program still uses the GPU, perhaps after dropping its compiled models."""
+        if self._weights and self._weights[-1]() is None and all(reference() is None for reference in self._weights):
             self._has_outlived_its_weights, self._weights = True, []
 
     def add_stretch(self, stretch: ReplayInterval) -> None:
@@ -84,40 +84,47 @@ class UsageLog:
         self.accounts.recordings.pop(graph, None)
 
     def review(self, graphs: dict[GraphRecord, TracedGraph], sees_operators: bool) -> Review:
-        """`graphs` are the trace's, in its order."""
+        """Summarise the usage. `graphs` must be in the order of the trace."""
         indices = {record.number: index for index, record in enumerate(graphs)}
         traced = list(graphs.values())
-        sizes = collections.Counter(each.family for each in traced)
+        sizes = collections.Counter(graph.family for graph in traced)
         uses = [
-            self._use(index, record, each, sizes[each.family] > 1)
-            for index, (record, each) in enumerate(graphs.items())
+            self._use(index, record, graph, sizes[graph.family] > 1)
+            for index, (record, graph) in enumerate(graphs.items())
         ]
         # A program's graphs are all destroyed as its main function returns, and were then in use to the end.
-        has_ended = all(each.is_destroyed_by_owner for each in graphs)
+        has_ended = all(record.is_destroyed_by_owner for record in graphs)
         pooled = [self._pooled(use, *pair, has_ended) for use, pair in zip(uses, graphs.items(), strict=True)]
         tree = [
-            replace(each, graph=indices[number], parent=None if each.parent is None else indices.get(each.parent))
-            for number, each in self.accounts.recordings.items()
+            replace(
+                recording,
+                graph=indices[number],
+                parent=None if recording.parent is None else indices.get(recording.parent),
+            )
+            for number, recording in self.accounts.recordings.items()
             if number in indices
         ]
-        parents = {each.graph: each.parent for each in tree}
+        parents = {recording.graph: recording.parent for recording in tree}
         # Where eager work goes unseen, every step would seem to be all in graphs.
         is_counted = sees_operators and all(
-            each.capture_source and each.capture_source.library in COUNTED_LIBRARIES for each in graphs
+            record.capture_source and record.capture_source.library in COUNTED_LIBRARIES for record in graphs
         )
         steady = self._latest_step(indices, uses) if is_counted else None
-        in_use = {each.pool for each in pooled if each.is_in_use}
-        pools = pools_of([each for each in pooled if each.reserved and each.pool in in_use], parents)
+        in_use = {graph.pool for graph in pooled if graph.is_in_use}
+        pools = pools_of([graph for graph in pooled if graph.reserved and graph.pool in in_use], parents)
         usage = Usage(self._process, self.accounts.copies(), tree, steady and steady.step, uses, pools)
         return Review(usage, steady, pooled, self._has_outlived_its_weights)
 
     def _latest_step(self, indices: dict[int, int], uses: list[GraphUse]) -> SteadyStep | None:
-        """In a notebook, that of the last cell with one, unless the run has gone on without its graphs."""
-        cells = [[each for _, each in group] for _, group in itertools.groupby(list(self._stretches), lambda e: e[0])]
-        launches = [each.launches for each in uses]
+        """Return the steady step. A notebook gets that of its last cell with one, unless those graphs are long gone."""
+        groups = itertools.groupby(list(self._stretches), lambda entry: entry[0])
+        cells = [[stretch for _, stretch in group] for _, group in groups]
+        launches = [use.launches for use in uses]
         for stretches in reversed(cells):
             if steady := steady_step(stretches, indices, launches):
-                is_past = any(each.graph is not None and self._was_outlived(each.graph) for each in steady.stretches)
+                is_past = any(
+                    stretch.graph is not None and self._was_outlived(stretch.graph) for stretch in steady.stretches
+                )
                 return None if is_past and self._shell else steady
         return None
 

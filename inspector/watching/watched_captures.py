@@ -18,17 +18,17 @@ from .capture import WatchedCapture, capturing_frame
 from .hub import Hub, shielded
 from .inputs import InputAccount
 from .one_sided import one_sided_work
-from .probing import Installed, Probing
+from .probing import InstalledProbes, Probing
 from .rerun import Rerun
 from .stamps import Stamps
-from .work import EagerWork
+from .work import WorkWatcher
 
 
 class Captures:
-    """It implements `CaptureEvents`."""
+    """The watcher's implementation of `CaptureEvents`."""
 
-    def __init__(self, hub: Hub, stamps: Stamps, work: EagerWork, probing: Probing) -> None:
-        self._probing, self._probes = probing, dict[int, Installed | None]()
+    def __init__(self, hub: Hub, stamps: Stamps, work: WorkWatcher, probing: Probing) -> None:
+        self._probing, self._probes = probing, dict[int, InstalledProbes | None]()
         self.hub, self._stamps, self._work = hub, stamps, work
         self.running: dict[int, WatchedCapture] = {}
 
@@ -66,7 +66,7 @@ class Captures:
         probes = self._probes.pop(stream, None)
         if isinstance(outcome, FinishedCapture) and capture.walk:
             if probes:
-                # The graph writes their table for as long as its owner has it, also after the watch has stopped.
+                # The graph writes the probes' table for as long as its owner has it, even after the watch has stopped.
                 weakref.finalize(outcome.graph, id, probes.table).atexit = False
             # Nearly all the objects that this makes will live on, so a collection would find nothing.
             with captures.no_garbage_collection():
@@ -94,7 +94,7 @@ class Captures:
         Checker.invalidate_cache()
         graph.divergences += one_sided_work(graph.snapshot, capture.observer.codes_run, self._work.eager_lines)
         hub.keep(finished.graph, graph, release, stream)
-        self._work.tenants.add(graph)
+        self._work.block_reuse.add(graph)
         if any(log.verifier for log in hub.logs):
             graph.rerun = Rerun(graph, capture.scope, evidence)
         else:
@@ -128,7 +128,7 @@ class Captures:
         hub.report([finding for finding in found if (finding.rule, finding.subject) not in counted], graph, times=0)
 
     def add_built(self, owner: object, graph: GraphRecord, release: Callable[[], object], variables: Scan) -> None:
-        """A graph that no capture made."""
+        """Register a graph that was built node by node, or changed after its capture."""
         hub = self.hub
         hub.drop_destroyed_graphs()
         hub.keep(owner, graph, release)

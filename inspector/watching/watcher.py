@@ -27,17 +27,17 @@ from .replays import Replays
 from .stamps import Stamps
 from .subscriptions import Subscriptions
 from .watched_captures import Captures
-from .work import EagerWork
+from .work import WorkWatcher
 
 
 class Watcher:
-    """It implements `GraphEvents`."""
+    """The implementation of `GraphEvents` that all hooks report to."""
 
     def __init__(self) -> None:
         self._subscriptions, stamps = Subscriptions(self), Stamps()
         self.hub = hub = Hub(self._subscriptions)
         self.lock, self.failed, self.steps = hub.lock, hub.failed, hub.steps
-        self.work = EagerWork(hub, stamps)
+        self.work = WorkWatcher(hub, stamps)
         self.probing = Probing(hub)
         self.captures = Captures(hub, stamps, self.work, self.probing)
         self.replays = Replays(hub, self.work, self.captures.adopt_views, self.probing)
@@ -67,7 +67,7 @@ class Watcher:
 
     @shielded
     def program_raised(self, error: BaseException) -> None:
-        """For an exception that ends the watched code."""
+        """Explain an exception that ends the watched code, if a stale output or a CUDA error caused it."""
         entries = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         own = [
             Location(code.co_filename, line, code.co_name) for code, line in entries if is_source_file(code.co_filename)
@@ -102,7 +102,7 @@ class Watcher:
                 log.add_fault(finding)
 
     def _follow_reset(self, owner: Any) -> None:
-        """The hooks are gone, and a reset must still release our clone."""
+        """Wrap one graph's `reset`, which must still release our clone after the hooks are removed."""
         if hasattr(owner, "reset") and hasattr(owner, "__dict__"):
             owner.reset = functools.partial(self._reset, weakref.ref(owner))
 

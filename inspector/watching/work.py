@@ -20,26 +20,26 @@ from ..rules.silencing import is_silenced
 from ..variables.files import innermost_users_frame, source_frame, users_place
 from ..variables.reads.log import Read
 from . import statement_names
+from .block_reuse import BlockReuse
 from .hub import Hub, shielded
 from .kept_outputs import KeptOutputs
 from .one_sided import EagerLines
 from .stamps import Stamps
-from .tenants import Tenants
 
 
-class EagerWork:
-    """It implements `WorkEvents`."""
+class WorkWatcher:
+    """The watcher's implementation of `WorkEvents`."""
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
         self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
-        self.eager_lines, self.tenants = EagerLines(), Tenants(hub)
-        # The names by which the program refills inputs, in the order in which they were met, and how many of them
-        # each graph has taken. Each statement is looked into once for each address.
+        self.eager_lines, self.block_reuse = EagerLines(), BlockReuse(hub)
+        # The names through which the program refills inputs, in order of discovery, and how many of them each graph has
+        # taken. Each statement is examined once for each address.
         self._refill_names: list[tuple[Array, Read]] = []
         self._names_taken: weakref.WeakKeyDictionary[GraphRecord, int] = weakref.WeakKeyDictionary()
         self._refills_seen: set[tuple[Location | None, int]] = set()
-        # By place and value, the name that a finding gave it, so that a fault in a loop is looked into only once.
+        # The name that a finding used, by value and place, so that a fault in a loop is examined only once.
         self._names: weakref.WeakKeyDictionary[events.PoolValue, dict[Any, str | None]] = weakref.WeakKeyDictionary()
 
     @property
@@ -65,7 +65,7 @@ class EagerWork:
                     graph.dependencies.guarded.add_refill_name(read, array, buffers)
 
     def launched(self, address: int, nbytes: int, kind: int | None) -> None:
-        """Every operator comes by here, so it takes no lock of the watcher's and makes few objects."""
+        """Count an operator. Every operator comes here, so this takes no lock and makes few objects."""
         if self.hub.is_captured_work():
             return
         if (frame := source_frame(sys._getframe(2))) is None:
@@ -90,16 +90,19 @@ class EagerWork:
             kept = self._kept.judge(touch, value, origin.place) if value else None
             name = functools.partial(self._name_of, origin.place, value, (id(touch.view), id(touch.base)))
             span = touch.array.range
-            about = value, kept, name, not touch.array.strides
-            accesses.append(events.Access(span, touch.reads, touch.writes, touch.array.on_host, *about))
+            is_contiguous = not touch.array.strides
+            accesses.append(
+                events.Access(span, touch.reads, touch.writes, touch.array.on_host, value, kept, name, is_contiguous)
+            )
             if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:
                 self._note_refill_names(origin.place, span)
         repeats = self._kept.repeats_among(touches, accesses, origin.place) if touches[1:] else []
         values = (access.value for access in accesses if access.reads and access.value)
         unset = next((value for value in values if hub.shadow.has_no_value(value)), None)
-        for touch in touches if hub.has_graph_allocations else ():
-            if graph := hub.unlaunched_allocator_of(touch.array.address):
-                self._report_early_use(graph, touch.array.address, operator, is_allocation=True)
+        if hub.has_graph_allocations:
+            for touch in touches:
+                if graph := hub.unlaunched_allocator_of(touch.array.address):
+                    self._report_early_use(graph, touch.array.address, operator, is_allocation=True)
         hub.emit(
             events.OperatorRan(origin, events.plain_name(operator), accesses, repeats, operator.startswith("aten."))
         )
@@ -124,7 +127,7 @@ class EagerWork:
         return known[place]
 
     def _note_refill_names(self, place: Location | None, span: AddressRange) -> None:
-        """Rebinding the name by which an input is refilled is a fault too, though the captured code never saw it."""
+        """Record the names that refill an input. Reassigning one is a fault, though the captured code never saw it."""
         self._refills_seen.add((place, span.address))
         for frame in statement_names.refilling_frames(sys._getframe(1)):
             self._refill_names += statement_names.names_covering(frame, span)

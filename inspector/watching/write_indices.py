@@ -1,4 +1,4 @@
-"""The inputs that say where a graph writes, such as the slots of a cache."""
+"""Find the inputs that say where a graph writes, such as the slots of a cache."""
 
 import math
 from collections.abc import Iterator
@@ -25,11 +25,11 @@ _WRAPS = {
 
 
 def write_indices(snapshot: Snapshot, evidence: Evidence) -> list[WriteIndex]:
-    """An index may be worked out from the input first, entry by entry, as a block's number is from a slot."""
+    """Return a graph's write indices, including those computed elementwise from an input, like a slot's block."""
     operations, found = evidence.seen.operations, dict[AddressRange, WriteIndex]()
-    if not any(each.name in _WRAPS for each in operations):
+    if not any(operation.name in _WRAPS for operation in operations):
         return []
-    # By each array of integers, the inputs that it was worked out from.
+    # For each integer array, the inputs that it was computed from.
     sources = {span: [array] for span, array in evidence.seen.inputs.items() if _is_index(array)}
     makers: dict[AddressRange, str] = {}
     for operation in operations:
@@ -56,7 +56,7 @@ def write_indices(snapshot: Snapshot, evidence: Evidence) -> list[WriteIndex]:
 
 
 def _is_index(array: Array) -> bool:
-    """It may be expanded, as `scatter_` needs it."""
+    """Tell whether an array could be an index. It may be expanded, as `scatter_` needs."""
     if array.dtype not in ("int32", "int64") or array.on_host:
         return False
     sizes = [size for at, size in enumerate(array.shape or ()) if not array.strides or array.strides[at]]
@@ -71,7 +71,7 @@ def _index(
     snapshot: Snapshot, operation: Operation, source: Array, target: Array, rows: int, wraps: bool
 ) -> WriteIndex:
     names = [
-        next((each.name for each in snapshot.buffers if each.range.holds(array.address)), "")
+        next((buffer.name for buffer in snapshot.buffers if buffer.range.holds(array.address)), "")
         for array in (source, target)
     ]
     stack = next(_stacks(snapshot, operation.name, target), ())
@@ -81,11 +81,11 @@ def _index(
 
 
 def _stacks(snapshot: Snapshot, operator: str, target: Array) -> Iterator[Stack]:
-    nodes = (each for each in snapshot.nodes if each.get("operator") == operator)
-    return (each.get("frames", ()) for each in nodes if any(target.range.holds(use.address) for use in each["uses"]))
+    nodes = (node for node in snapshot.nodes if node.get("operator") == operator)
+    return (node.get("frames", ()) for node in nodes if any(target.range.holds(use.address) for use in node["uses"]))
 
 
 def values_of(index: WriteIndex, stream: int) -> list[int]:
-    """It waits for the stream, which has the refilling on it."""
+    """Read an index's values, waiting for the stream on which it was refilled."""
     data = memory.read(index.range.address, index.range.nbytes, stream)
     return np.frombuffer(data, f"i{index.range.nbytes // index.length}").tolist()

@@ -155,7 +155,7 @@ def test_an_earlier_page_is_gone_before_the_script_starts(tmp_path):
 def test_the_parent_hears_only_whole_lines_from_its_own_job(monkeypatch, is_abstract):
     monkeypatch.setattr(channel, "HAS_ABSTRACT_SOCKETS", is_abstract)
     heard = []
-    listener = channel.Listener(channel.Settings(), lambda pid: lambda *message: heard.append((pid, *message)))
+    listener = channel.JobListener(channel.Settings(), lambda pid: lambda *message: heard.append((pid, *message)))
     address, _, settings = listener.job.split(" ", 2)
     for job in (listener.job, f"{address} another-token {settings}"):
         with contextlib.closing(startup.connect(job)) as link:

@@ -111,7 +111,7 @@ class Dependencies:
 
     @functools.cached_property
     def has_unguarded_memory(self) -> bool:
-        """Tell whether some memory has no owner, so that only the allocator or a scan can show that it is still valid."""
+        """Tell whether some memory has no owner, so that only the allocator or a scan can show that it is valid."""
         return any(entry.scratch or entry.in_allocator_block for entry in self._entries.values())
 
     @property
@@ -169,7 +169,7 @@ class Dependencies:
 
     @functools.cached_property
     def unowned(self) -> list[int]:
-        """Return the device and pinned buffers that neither an array nor the graph's own pool is known to keep alive."""
+        """Return the device and pinned buffers that neither an array nor the graph's pool is known to keep alive."""
         entries = (item for item in self._entries.items() if item[1].buffer.space in ("device", "pinned"))
         return [index for index, entry in entries if not (entry.owner_refs or entry.owned_by_graph)]
 

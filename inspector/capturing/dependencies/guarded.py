@@ -74,7 +74,7 @@ class GuardedState:
         return Read(root, path, root.follow(path), kind)
 
     def _unchanged(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
-        """Yield the reads that the run left unchanged, and record the others as changes, which are judged separately."""
+        """Yield the reads that the run left unchanged, and record the others as changes."""
         inputs = {read.then: read for read in reversed(self.inputs)}
         changed = {read: now for read in reads if differs(read, now := read.now())}
         yield from (read for read in reads if read not in changed)

@@ -77,7 +77,7 @@ class OutputReferences:
                 self._objects[id(value)] = array.address, reference
 
     def variables_holding(self, span: AddressRange) -> dict[str, int]:
-        """Return the variables in `span` with the replays before each was seen, except static outputs from before any."""
+        """Return the variables in `span` with the replays before each was seen, except static outputs."""
         return {name: since for name, (address, since) in self._variables.items() if since and span.holds(address)}
 
     def find_collected(self, scans: Iterable[Scan], must_have_grown: bool = True) -> None:

@@ -157,7 +157,7 @@ class _Namer:
         return any(span.holds(region.array.address) for span in written)
 
     def _after_operator(self, array: Array, number: int, line: int | None) -> str | None:
-        """Name a temporary after the operator that made it: `temporary of mul in model.mlp`, or `sort[1]` for a second."""
+        """Name a temporary after its operator: `temporary of mul in model.mlp`, or `sort[1]` for a second."""
         operation, module = self._operations.get(number), self._snapshot.nodes[number].get("module")
         written = [made.range for made, mode in operation.arrays if mode == WRITE] if operation else []
         results = [span for span in written if span.address in self._regions.graphs_own]

@@ -57,7 +57,7 @@ class _Activation:
 
 
 class ReadTracker:
-    """A `tracing.Listener` that records the reads of the code that it follows.
+    """A `tracing.TraceListener` that records the reads of the code that it follows.
 
     `on_read` is passed to the `ReadLog`. `on_statement` is called with each statement's effects before it runs.
     """

@@ -1,4 +1,4 @@
-"""The socket on which the parent of a job hears from its processes. `startup/sitecustomize.py` has the other end.
+"""The socket on which a job's parent receives its processes' reports. `startup/sitecustomize.py` has the other end.
 
 A process sends lines: first the job's token and its pid, then messages, each a kind and its text. Nothing goes through
 a file, so a full disk or a cleared TMPDIR loses no finding, and a killed job leaves nothing behind.
@@ -40,10 +40,11 @@ class Settings(msgspec.Struct):
         return msgspec.json.decode(job.split(" ", 3)[3], type=cls)
 
 
-class Listener:
-    """Reads in a thread of its own, so that no process waits for the parent's other work.
+class JobListener:
+    """The parent's socket, read in a thread of its own so that no process waits for the parent's other work.
 
-    `job` is the text that the processes get in their environment. `receiver_for` is given each new process's pid.
+    `job` is the text that processes get in their environment: the address, the token, the libraries whose import starts
+    a watch, and the settings. `receiver_for` is called with each new process's pid.
     """
 
     def __init__(self, settings: Settings, receiver_for: Callable[[int], Receiver]) -> None:
@@ -79,7 +80,7 @@ class Listener:
                     pass
                 self.has_read_all = True
             finally:
-                # A process would block for good on a socket that nobody reads.
+                # A process would block forever on a socket that nobody reads.
                 for key in selector.get_map().values():
                     (key.data.socket if key.data else self._server).close()
 
@@ -102,7 +103,7 @@ class _Connection:
         self._unread = bytearray()
 
     def read(self) -> bool:
-        """Whether more may come. The last line of a killed process may be cut off, and is then left out."""
+        """Read the available lines, and tell whether more may come. A killed process's cut-off last line is dropped."""
         try:
             chunk = self.socket.recv(_MOST_READ_BYTES)
         except ConnectionError:

@@ -1,4 +1,4 @@
-"""One process's part in a job: it watches, and tells the parent what it sees. It starts no thread."""
+"""Watch one process of a job and report to the parent, without starting a thread."""
 
 import contextlib
 import dataclasses
@@ -26,9 +26,9 @@ _SHARE, _BURST_SECONDS = 0.05, 0.2
 
 
 class Member:
-    """A finding and a collective are sent at once, since the launch that follows may crash or never return.
+    """One watched process, which sends its messages to the `Supervisor`. A forked child is a new member.
 
-    `Supervisor` receives the messages. A forked child is a new member.
+    Findings and collectives are sent at once, since the launch that follows may crash or never return.
     """
 
     def __init__(self, job: str, verifier: Callable[[GraphRecord], Report | None] | None) -> None:
@@ -55,8 +55,8 @@ class Member:
         self._begin()
 
     def finish(self, is_done: bool) -> None:
-        """Send all, as the process exits or calls exec. It `is_done` if it exits without a failure."""
-        with _watcher_at_rest(), _shielded():
+        """Send everything as the process exits or calls exec. `is_done` means that it exits without a failure."""
+        with _watcher_locked(), _shielded():
             if error := getattr(sys, "last_value", None):
                 WATCHER.program_raised(error)
             WATCHER.process_ending()
@@ -70,7 +70,7 @@ class Member:
                 self._link.send("finished")
 
     def resume(self) -> None:
-        """After an exec that failed."""
+        """Tell the parent that the process continues, after an exec that failed."""
         if self._link.is_used:
             self._link.send("resumed")
 
@@ -84,7 +84,10 @@ class Member:
             self._link.send("rank", self._journal.entry(log, launch))
 
     def _send_trace_if_due(self) -> None:
-        """So that a process which is killed still has its graphs shown. Replays count only as their number doubles."""
+        """Send the trace now and then, so that a killed process still has its graphs shown.
+
+        More replays count as a change only when their number doubles.
+        """
         graphs, replays = self._log.progress
         state = graphs, replays.bit_length(), len(self._log.faults)
         if state != self._sent_state and (now := time.monotonic()) >= self._due and not self._link.is_lost:
@@ -99,7 +102,10 @@ class Member:
 
 
 class _Link:
-    """Connects at the first message, so a process that has no graph and is no rank may end however it likes."""
+    """The connection to the parent.
+
+    It opens at the first message, so a process with nothing to report may end freely.
+    """
 
     def __init__(self, job: str) -> None:
         self._job = job
@@ -108,7 +114,7 @@ class _Link:
         self.is_used = self.is_lost = False
 
     def send(self, kind: str, text: str = "") -> bool:
-        """Whether the parent got it. There is no parent for a process that has outlived its job."""
+        """Send a message, and tell whether that worked. A process that has outlived its job has no parent."""
         if self.is_lost:
             return False
         self.is_used = True
@@ -139,8 +145,11 @@ def _shielded() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _watcher_at_rest() -> Iterator[None]:
-    """A thread that keeps the lock for long is waiting for a GPU that hangs, and changes nothing meanwhile."""
+def _watcher_locked() -> Iterator[None]:
+    """Take the watcher's lock, or go on without it after two seconds.
+
+    A thread that keeps the lock so long is waiting for a hung GPU, and changes nothing meanwhile.
+    """
     is_held = WATCHER.lock.acquire(timeout=2)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The processes of a job, as its parent starts, signals and waits for them."""
+"""Start, signal and wait for the processes of a job."""
 
 import contextlib
 import ctypes
@@ -21,15 +21,15 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
 class Processes:
-    """Starts the command. Signals act on it as they would with no parent in between."""
+    """The running command and its descendants. Signals act on it as they would with no parent in between."""
 
     def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
         # A shell may have left children to this process, such as the `tee` of its output.
-        self._strangers = set(psutil.Process().children(recursive=True))
+        self._inherited_children = set(psutil.Process().children(recursive=True))
         # Orphans become children of this process, so that none goes unnoticed.
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
         if os.name == "posix":
-            # If it were ignored, as a launcher may leave it, there would be no exit status to wait for.
+            # A launcher may have left SIGCHLD ignored, and then there would be no exit status to wait for.
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         die_with_parent = (lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)) if os.name == "posix" else None
         self._first = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=die_with_parent)
@@ -39,7 +39,7 @@ class Processes:
                 signal.signal(signal.Signals[name], self._pass_on)
 
     def wait(self) -> int:
-        """The first process's return code, which is negative for a signal."""
+        """Wait for the first process and return its return code, which is negative for a signal."""
         if os.name != "posix":
             return self._first.wait()
         while self._first.returncode is None:
@@ -51,7 +51,10 @@ class Processes:
         return self._first.returncode
 
     def wait_for_the_rest(self) -> bool:
-        """Whether all have ended that could still capture a graph. Any others are left running."""
+        """Wait briefly, and tell whether every process that could capture a graph has ended.
+
+        Others are left running.
+        """
         deadline = time.monotonic() + GRACE_SECONDS
         with contextlib.suppress(KeyboardInterrupt):
             while self._living() and time.monotonic() < deadline:
@@ -59,16 +62,16 @@ class Processes:
         return not any(map(_MAY_CAPTURE.fullmatch, self._living().values()))
 
     def kill(self, pids: Container[int]) -> None:
-        """A hung rank may hold the GIL for good, and then no handler of a gentler signal would run."""
+        """Send SIGKILL, since a hung rank may hold the GIL forever and would run no handler of a gentler signal."""
         for process in self._living():
             if process.pid in pids:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
 
     def _living(self) -> dict[psutil.Process, str]:
-        """Each with the name of its program."""
+        """Return the job's live processes, each with the name of its program."""
         found = {}
-        for process in set(psutil.Process().children(recursive=True)) - self._strangers:
+        for process in set(psutil.Process().children(recursive=True)) - self._inherited_children:
             with contextlib.suppress(psutil.NoSuchProcess):
                 about = process.as_dict(["status", "exe", "name"])
                 if about["status"] != psutil.STATUS_ZOMBIE:
@@ -76,7 +79,7 @@ class Processes:
         return found
 
     def _pass_on(self, number: int, frame: object) -> None:
-        """A signal for the whole process group, as Ctrl-C is, has reached the first process already."""
+        """Forward a signal, unless it went to the whole process group, as Ctrl-C does, and so has arrived already."""
         if self._first.returncode is not None:
             return
         try:
@@ -91,7 +94,7 @@ class Processes:
 
 
 def _start_witness() -> "subprocess.Popen[bytes]":
-    """A process that only a signal to the whole group ends early. Nothing else tells whom a signal was sent to."""
+    """Start a process that dies only from a signal to the whole group. Nothing else shows a signal's target."""
     return subprocess.Popen(["/bin/sh", "-c", "read line"], stdin=subprocess.PIPE)
 
 

@@ -1,4 +1,4 @@
-"""The parent of a job. It runs none of the program, so it outlasts any crash or hang, and can always give a verdict."""
+"""The parent of a job, which runs none of the program, and so can give a verdict after any crash or hang."""
 
 import contextlib
 import dataclasses
@@ -19,7 +19,7 @@ from ...render import export
 from ...rules import rank_mismatch
 from ..terminal import print_finding
 from . import verdict
-from .channel import Listener, Receiver, Settings
+from .channel import JobListener, Receiver, Settings
 from .processes import Processes
 from .startup import sitecustomize as startup
 
@@ -42,19 +42,20 @@ _UNREAD = Gap("Part of what a process reported could not be read.", "unfinished-
 
 @dataclasses.dataclass
 class _Record:
-    """What one process has sent. Its traces stay text until they are needed, since most are soon replaced."""
+    """The reports of one process. Its traces stay as text until they are needed, since most are soon replaced."""
 
     pid: int
     trace: bytes = b""
-    # The same with no graphs.
+    # The trace without its graphs.
     brief: bytes = b""
-    # Those since its latest trace.
+    # The findings received since the latest trace.
     findings: tuple[Finding, ...] = ()
     journal: JournalReader = dataclasses.field(default_factory=JournalReader)
     is_finished: bool = True
 
     def as_trace(self, is_brief: bool) -> Trace:
-        text, gaps = self.brief if is_brief else self.trace, [] if self.is_finished else [_KILLED]
+        text = self.brief if is_brief else self.trace
+        gaps = [] if self.is_finished else [_KILLED]
         try:
             trace = _read(text) if text else Trace()
         except InspectorError:
@@ -64,7 +65,7 @@ class _Record:
 
 
 class Supervisor:
-    """Prints each fault once, compares the ranks while they run, and keeps a .json `output` current."""
+    """A job's parent, which prints each fault once, compares the running ranks, and keeps a .json `output` current."""
 
     def __init__(self, settings: Settings, output: str | None) -> None:
         self._settings, self._output = settings, output
@@ -77,9 +78,9 @@ class Supervisor:
         self._has_halted = False
 
     def run(self, command: list[str], is_own_python: bool) -> tuple[int, Trace]:
-        """The command's exit status, as a shell would give it, and all that its processes saw."""
+        """Run the command. Return its exit status, as a shell would give it, and the merged trace of its processes."""
         self._replace_earlier_output()
-        listener = Listener(self._settings, self._receiver_for)
+        listener = JobListener(self._settings, self._receiver_for)
         if not is_own_python:
             startup.starts_python(listener.job, command)
         try:
@@ -87,7 +88,7 @@ class Supervisor:
         except OSError as error:
             raise OptionError(f"Cannot run {command[0]}: {str(error.strerror).lower()}.") from None
         ended = threading.Event()
-        chores = threading.Thread(target=self._do_chores, args=(processes, ended), daemon=True)
+        chores = threading.Thread(target=self._run_periodic_tasks, args=(processes, ended), daemon=True)
         listener.start()
         chores.start()
         code = processes.wait()
@@ -106,7 +107,7 @@ class Supervisor:
         return code, self._merged(gaps)
 
     def _replace_earlier_output(self) -> None:
-        """Or else a job that is killed outright would leave the last run's file to be taken for its own."""
+        """Overwrite the output first, so that a killed job cannot leave the last run's file to pass for its own."""
         try:
             if self._output:
                 self._merged([_RUNNING]).save(self._output)
@@ -155,18 +156,20 @@ class Supervisor:
         with self._lock:
             records = list(map(dataclasses.replace, self._records))
             own = Trace(report=Report(self._mismatches, [*self._gaps, *gaps]), ranks=self._rank_logs())
-        own.notes, own.is_emulated = [_NO_GRAPHS] if is_brief else [], self._settings.emulate
+        own.notes = [_NO_GRAPHS] if is_brief else []
+        own.is_emulated = self._settings.emulate
         return verdict.merged([*(record.as_trace(is_brief) for record in records), own])
 
-    def _do_chores(self, processes: Processes, ended: threading.Event) -> None:
-        compare, publish = _Chore(self._compare_ranks), _Chore(self._publish)
+    def _run_periodic_tasks(self, processes: Processes, ended: threading.Event) -> None:
+        compare, publish = _PeriodicTask(self._compare_ranks), _PeriodicTask(self._publish)
         faults = 0
         while not ended.wait(_TICK_SECONDS):
             compare.run_if_due(self._messages)
             if self._mismatches and self._settings.halt:
                 self._has_halted = True
                 processes.kill({record.pid for record in self._records if record.journal.logs})
-            is_urgent, faults = len(self._printed) > faults, len(self._printed)
+            is_urgent = len(self._printed) > faults
+            faults = len(self._printed)
             publish.run_if_due((self._messages, faults), is_urgent)
 
     def _compare_ranks(self) -> None:
@@ -176,7 +179,10 @@ class Supervisor:
                 self._print_once(finding)
 
     def _publish(self) -> None:
-        """In case this process is killed too. A page takes too long to draw, and the last write reports any failure."""
+        """Save a .json output in case this process is killed too.
+
+        An HTML page takes too long to draw. Errors are ignored here, since the final write reports them.
+        """
         if self._output and export.form_of(self._output) == "json":
             is_brief = sum(len(record.trace) for record in self._records) > _MOST_MERGED_BYTES
             trace = self._merged([_RUNNING], is_brief)
@@ -185,8 +191,8 @@ class Supervisor:
                 trace.save(self._output)
 
 
-class _Chore:
-    """Runs again once its `state` has changed, after a pause in proportion to what it cost."""
+class _PeriodicTask:
+    """A periodic task, which runs again when its `state` has changed, after a pause in proportion to its cost."""
 
     def __init__(self, action: Callable[[], None]) -> None:
         self._action = action
@@ -203,7 +209,7 @@ class _Chore:
 def _read(text: bytes) -> Trace:
     trace = read_trace(parse(text.decode()))
     for graph in trace.graphs:
-        # Today's rules have just run on it, and need not run again as they do on a loaded file.
+        # This version's rules have just run on the graph, so they need not run again as they do on a loaded file.
         if graph.snapshot.report is not None:
             graph.snapshot.report.is_saved = False
     return trace

@@ -1,4 +1,4 @@
-"""One trace and one verdict, from those of a job's processes or machines."""
+"""Merge the traces of a job's processes or machines into one trace and one verdict."""
 
 import dataclasses
 from collections.abc import Collection, Sequence
@@ -12,32 +12,37 @@ from ...rules import cuda_error, nothing_checked, rank_mismatch
 
 
 def merged(traces: Sequence[Trace]) -> Trace:
-    """With its ranks compared afresh, since a machine's own file knew only some of them."""
+    """Merge traces and compare their ranks again, since one machine's file knew only some of the ranks."""
     trace = Trace.merged(list(traces))
-    outdated = {gap for each in traces if each.ranks for gap in rank_mismatch.compare(each.ranks).gaps}
+    outdated = {gap for part in traces if part.ranks for gap in rank_mismatch.compare(part.ranks).gaps}
     now, rule = rank_mismatch.compare(trace.ranks), rank_mismatch.RULE.name
-    earlier = [dataclasses.replace(each, ranks=()) for each in trace.report if each.rule == rule]
-    # A rank may have seen a parting while it was still among the launches that are kept.
-    found = now if any(each.line for each in now) or not earlier else earlier
-    gaps = [each for each in trace.report.gaps if each not in outdated] + now.gaps
-    trace.report = Report([*(each for each in trace.report if each.rule != rule), *found], gaps)
-    for graph in trace.graphs if found or earlier else ():
+    earlier = [dataclasses.replace(finding, ranks=()) for finding in trace.report if finding.rule == rule]
+    # An earlier comparison may have located a mismatch among launches that have since been dropped from the logs.
+    found = now if any(finding.line for finding in now) or not earlier else earlier
+    gaps = [gap for gap in trace.report.gaps if gap not in outdated] + now.gaps
+    trace.report = Report([*(finding for finding in trace.report if finding.rule != rule), *found], gaps)
+    if not found and not earlier:
+        return trace
+    for graph in trace.graphs:
         if (report := graph.snapshot.report) is not None:
-            own = [*(e for e in report if e.rule != rule), *(e for e in found if e.graph == graph.snapshot.name)]
+            own = [
+                *(finding for finding in report if finding.rule != rule),
+                *(finding for finding in found if finding.graph == graph.snapshot.name),
+            ]
             graph.snapshot = dataclasses.replace(graph.snapshot, report=Report(own, report.gaps))
     return trace
 
 
 def judged(trace: Trace, ignored: Collection[str], lacks_gpu: bool = False) -> Trace:
-    """With the findings that decide its verdict."""
+    """Return the trace with the findings that decide its verdict."""
     rule = nothing_checked.RULE.name
-    findings = [each for each in trace.report if each.rule != rule]
+    findings = [finding for finding in trace.report if finding.rule != rule]
     # A parent raises its child's CUDA error again, which the child may have explained.
-    if any(each.severity == ERROR and each.rule != cuda_error.RULE.name for each in findings):
-        findings = [each for each in findings if each.rule != cuda_error.RULE.name]
+    if any(finding.severity == ERROR and finding.rule != cuda_error.RULE.name for finding in findings):
+        findings = [finding for finding in findings if finding.rule != cuda_error.RULE.name]
     if not trace.totals.graphs:
         new = nothing_checked.finding(lacks_gpu, is_explained=bool(Report(findings).faults))
-        findings.append(next((each for each in trace.report if each.rule == rule), new))
+        findings.append(next((finding for finding in trace.report if finding.rule == rule), new))
     return dataclasses.replace(trace, report=Report(findings, trace.report.gaps).without(ignored))
 
 
@@ -46,7 +51,7 @@ def fails(report: Report, strict: bool) -> bool:
 
 
 def open_files(paths: Sequence[str]) -> Snapshot | Trace:
-    """Several must be saved watches, which are merged."""
+    """Open one file, or merge several, which must all be saved watches."""
     if not paths[1:]:
         return open_file(paths[0])
     traces: list[Trace] = []

@@ -18,7 +18,7 @@ def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], objec
     """Call each hook with its module once that is imported, unless the module lacks a private name that we use."""
     stack, is_on = contextlib.ExitStack(), True
 
-    def put_in(hook: Hook, module: Any) -> None:
+    def install(hook: Hook, module: Any) -> None:
         try:
             if is_on and (missing := private.missing_from_compiler(module)):
                 failed(InspectorError(missing[0].sentence))
@@ -28,7 +28,7 @@ def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], objec
             failed(error)
 
     for name, hook in hooks.items():
-        wrapt.register_post_import_hook(functools.partial(put_in, hook), name)
+        wrapt.register_post_import_hook(functools.partial(install, hook), name)
     try:
         yield
     finally:

@@ -1,1 +1,1 @@
-"""This folder is on the PYTHONPATH of a job's children, so it has nothing but their `sitecustomize`."""
+"""This folder goes on the PYTHONPATH of a job's children, so it holds only `sitecustomize.py`."""

@@ -1,6 +1,6 @@
-"""Runs as each Python process of a `run` starts. The process gets the watch only once it imports a GPU library.
+"""Start the watch in each Python process of a `run`, once that process imports a GPU library.
 
-Any Python may run this, also an old one without the inspector, and it imports nothing that costs time.
+Any Python may run this file at startup, even an old one without the inspector, so it imports nothing slow.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ _MOST_SCRIPT_BYTES = 1 << 16
 
 
 def environment(job: str, base: Mapping[Any, Any]) -> dict[str, str]:
-    """The variables to add to `base`, so that a Python which starts with it is followed."""
-    paths = [each for each in os.fsdecode(base.get("PYTHONPATH", "")).split(os.pathsep) if each not in ("", _HERE)]
+    """Return the variables to add to `base`, so that a Python started with that environment is followed."""
+    paths = [path for path in os.fsdecode(base.get("PYTHONPATH", "")).split(os.pathsep) if path not in ("", _HERE)]
     return {VARIABLE: job, "PYTHONPATH": os.pathsep.join([_HERE, *paths])}
 
 
 def connect(job: str) -> Any:
-    """A socket to the job's parent, whose end is `channel.Listener`. It raises OSError if the job is over."""
+    """Return a socket to the parent's `channel.JobListener`. Raise OSError if the job is over."""
     # gevent and pytest-socket replace the classes of `socket`.
     import _socket
 
@@ -48,14 +48,14 @@ def connect(job: str) -> Any:
 
 
 def send(link: Any, *lines: str) -> None:
-    """The first line break ends any line that an interrupt has cut off."""
+    """Send lines, after a line break that ends any line which an interrupt has cut off."""
     import _socket
 
     link.sendall("\n".join(["", *lines, ""]).encode(), getattr(_socket, "MSG_NOSIGNAL", 0))
 
 
 def _tell(job: str, *lines: str) -> bool:
-    """Whether the job's parent is still there."""
+    """Send lines on a new connection, and tell whether the job's parent is still there."""
     import contextlib
 
     with contextlib.suppress(OSError), contextlib.closing(connect(job)) as link:
@@ -65,14 +65,14 @@ def _tell(job: str, *lines: str) -> bool:
 
 
 def _note_unfollowed(job: str, sentence: str) -> None:
-    """Never with the command, which may hold a secret."""
+    """Report a process that cannot be watched, never with its command, which may hold a secret."""
     _tell(job, f"unfollowed A Python process was not watched, because {sentence}.")
 
 
 def _shell_script(words: list[str], folder: Any) -> str:
-    """The text of the script that a command runs, without comments. Of a Python script, only its #! line."""
+    """Return the text of the shell script that a command runs, without comments, or a Python script's #! line."""
     is_shell = os.path.basename(words[0]) in ("sh", "bash", "dash", "zsh")
-    name = next((each for each in words[is_shell:] if not each.startswith("-")), "")
+    name = next((word for word in words[is_shell:] if not word.startswith("-")), "")
     path = os.path.join(os.fsdecode(folder or ""), name)
     if not ((is_shell or os.sep in name) and os.path.isfile(path) and os.access(path, os.R_OK)):
         return ""
@@ -81,11 +81,11 @@ def _shell_script(words: list[str], folder: Any) -> str:
         if not is_shell and (not first.startswith("#!") or "python" in first):
             return first if first.startswith("#!") else ""
         lines = (first + file.read(_MOST_SCRIPT_BYTES - len(first))).splitlines()
-    return "\n".join(each for each in lines if not each.lstrip().startswith("#"))
+    return "\n".join(line for line in lines if not line.lstrip().startswith("#"))
 
 
 def _interpreter_options(words: list[str]) -> list[str]:
-    """Those before the script, the module or the code, whose own options may look alike."""
+    """Return the options before the script, the module or the code, whose own options may look the same."""
     options, rest = [], iter(words)
     for word in rest:
         if word in ("-X", "-W"):
@@ -98,27 +98,28 @@ def _interpreter_options(words: list[str]) -> list[str]:
 
 
 def starts_python(job: str, command: Any, folder: Any = None) -> bool:
-    """One that will be out of reach is noted."""
+    """Tell whether a command starts Python, and report it if that Python cannot be followed."""
     import re
 
     given = [command] if isinstance(command, (str, bytes, os.PathLike)) else list(command)
-    words = [os.fsdecode(each) for each in given if isinstance(each, (str, bytes, os.PathLike))]
+    words = [os.fsdecode(argument) for argument in given if isinstance(argument, (str, bytes, os.PathLike))]
     # The third word is a shell's command.
     heads = words[:1] + (words[2:3] if words[1:2] == ["-c"] and words[0].endswith("sh") else [])
-    if split := heads[-1].split() if heads[1:] or len(words) == 1 else words:
+    split = heads[-1].split() if len(heads) > 1 or len(words) == 1 else words
+    if split:
         heads.append(_shell_script(split, folder))
-    if not any(re.search(_PYTHON, each) for each in heads):
+    if not any(re.search(_PYTHON, text) for text in heads):
         return False
     options = _interpreter_options(words[1:])
-    if any(re.search(_ISOLATED, each) for each in (" ".join(heads[:1] + options), *heads)):
+    if any(re.search(_ISOLATED, text) for text in (" ".join(heads[:1] + options), *heads)):
         _note_unfollowed(job, "it was started with -I, -E or -S")
-    elif any(re.search(_OWN_PATH, each) for each in heads):
+    elif any(re.search(_OWN_PATH, text) for text in heads):
         _note_unfollowed(job, "its command or shell script replaces PYTHONPATH. End that with :$PYTHONPATH")
     return True
 
 
 def _followed(job: str, given: Any, command: Any, folder: Any = None) -> dict[str, str]:
-    """What to add to the environment that a program gives to a command. A `run` inside this one has its own job."""
+    """Return what to add to a command's environment. A nested `run` has its own job, and gets nothing."""
     is_ours = os.environ.get(VARIABLE, job) == given.get(VARIABLE, job) == job
     is_command = isinstance(command, (str, bytes, list, tuple, os.PathLike))
     return environment(job, given) if is_ours and is_command and starts_python(job, command, folder) else {}
@@ -140,7 +141,7 @@ def _follow_subprocess(job: str, subprocess: Any) -> None:
 
 
 def _follow_os(job: str, members: list[Any]) -> None:
-    """The ways to start a program or to end this one that pass by `subprocess` and `atexit`."""
+    """Wrap the functions of `os` that start a program or end this one without `subprocess` or `atexit`."""
     real_system, real_exit, real_execv, real_execve = os.system, os._exit, os.execv, os.execve
 
     def system(command: Any) -> int:
@@ -182,7 +183,7 @@ def _follow_os(job: str, members: list[Any]) -> None:
 
 
 def _follow_multiprocessing(job: str, util: Any) -> None:
-    """multiprocessing passes on the process's own environment, which the program may have changed."""
+    """Restore the job's variables before multiprocessing spawns, since the program may have changed them."""
     spawn = util.spawnv_passfds
 
     def spawn_followed(*arguments: Any) -> int:
@@ -192,8 +193,8 @@ def _follow_multiprocessing(job: str, util: Any) -> None:
     util.spawnv_passfds = spawn_followed
 
 
-class _Finder:
-    """Calls an action in place of a module's first import. Only asking whether the module exists does not count."""
+class _ImportHook:
+    """An import hook that runs an action in place of a module's first import, but not for a mere `find_spec`."""
 
     def __init__(self, actions: dict[str, Callable[[str], object]]) -> None:
         self.actions = actions
@@ -201,8 +202,8 @@ class _Finder:
     def find_spec(self, name: str, path: Iterable[str] | None = None, target: object = None) -> Any:
         if name not in self.actions:
             return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(name, path) for each in others)), None)  # type: ignore[arg-type]
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)  # type: ignore[arg-type]
         if spec and spec.loader:
             spec.loader = _Loader(spec.loader, self.actions)  # type: ignore[assignment]
         return spec
@@ -219,7 +220,7 @@ class _Loader:
         name = module.__spec__.name
         action = self._actions.pop(name, None)
         module.__spec__.loader = module.__loader__ = self._real
-        # Whoever makes a module by hand goes on to use that very object.
+        # Code that creates a module by hand goes on to use that very object.
         if action is None or sys.modules.get(name) is not module:
             return self._real.exec_module(module)
         # The import returns whatever is in sys.modules afterwards.
@@ -256,16 +257,16 @@ def _begin(job: str) -> None:
         else:
             actions[name] = after_import(follow)
     _follow_os(job, members)
-    sys.meta_path.insert(0, _Finder(actions))
+    sys.meta_path.insert(0, _ImportHook(actions))
     # Registered before any handler of the program's, so it runs after them all.
     atexit.register(lambda: [member.finish(is_done=not hasattr(sys, "last_value")) for member in members])
 
 
 if __name__ == "sitecustomize":
-    sys.path[:] = [each for each in sys.path if each != _HERE]
+    sys.path[:] = [path for path in sys.path if path != _HERE]
     if os.environ.get(VARIABLE):
         _begin(os.environ[VARIABLE])
-    # The one that this hides still has its turn.
+    # Run the `sitecustomize` that this file shadows, if there is one.
     _ours = sys.modules.pop(__name__)
     try:
         __import__(__name__)

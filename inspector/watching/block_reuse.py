@@ -1,4 +1,4 @@
-"""Blocks that a caching allocator hands out again while a graph still points into them, as CuPy's pool does."""
+"""Detect blocks that a caching allocator, such as CuPy's, hands out again while a graph still points into them."""
 
 import weakref
 
@@ -7,12 +7,12 @@ from ..model.addresses import AddressRange, AddressSet
 from .hub import Hub, shielded
 
 
-class Tenants:
-    """It implements `BlockEvents`, and keeps each graph's `checks.tenants`."""
+class BlockReuse:
+    """The watcher's implementation of `BlockEvents`, which maintains each graph's `checks.reused_blocks`."""
 
     def __init__(self, hub: Hub) -> None:
         self.hub = hub
-        # The memory of each graph that no array is known to own; and all of that, for a quick first test.
+        # Each graph's memory that no array is known to own, and the union of it all for a quick first test.
         self._unowned: weakref.WeakKeyDictionary[GraphRecord, AddressSet] = weakref.WeakKeyDictionary()
         self._anywhere = AddressSet()
 
@@ -35,8 +35,8 @@ class Tenants:
     def _note(self, block: AddressRange, is_taken: bool) -> None:
         for graph in [graph for graph, spans in self._unowned.items() if spans.overlaps(*block)]:
             if is_taken:
-                graph.checks.tenants.add(block)
+                graph.checks.reused_blocks.add(block)
                 graph.dependencies.note_reused(block)
             else:
-                graph.checks.tenants.discard(block)
+                graph.checks.reused_blocks.discard(block)
             graph.checks.found.clear()
