@@ -134,6 +134,7 @@ class Hub:
     def note_gap(self, gap: Gap) -> None:
         for log in self.logs:
             log.gaps[gap] = None
+            log.on_gaps([gap])
 
     def graph_of(self, owner: object) -> GraphRecord | None:
         graph, _ = self._by_owner.get(id(owner), (None, None))

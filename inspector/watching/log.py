@@ -3,7 +3,8 @@
 import collections
 import copy
 import dataclasses
-from collections.abc import Callable, Collection
+import itertools
+from collections.abc import Callable, Collection, Iterable
 
 from .. import integrations, rules
 from ..graphs.graph_record import GraphRecord
@@ -48,6 +49,7 @@ class Log:
         self.operators, self._halts, self.ignored, self._announce = operators, halts, ignored, announce
         self.verifier, self.ranks = verifier, RankRecorder()
         self.on_event: Callable[[], object] = type(None)
+        self.on_gaps: Callable[[Iterable[Gap]], object] = lambda gaps: None
         self.clear()
 
     def clear(self) -> None:
@@ -87,6 +89,7 @@ class Log:
             last.count += count
         elif count:
             self._events.append(TracedEvent(kind, graph.number, event.origin, count))
+        self.on_gaps(itertools.chain(self.gaps, graph.gaps))
         self.on_event()
 
     @property

@@ -165,3 +165,21 @@ def test_the_parent_hears_only_whole_lines_from_its_own_job(monkeypatch, is_abst
     assert heard == [(os.getpid(), "rank", b"7")] and listener.has_read_all
     with pytest.raises(ConnectionError):
         startup.connect(listener.job)
+
+
+@pytest.mark.parametrize(("unseen", "status"), [("pass", 0), ("note_gap(Gap('Left out.', 'skipped-check'))", 1)])
+def test_a_server_that_kills_its_worker_at_ctrl_c_is_judged_by_what_that_had_found(tmp_path, unseen, status):
+    (tmp_path / "worker.py").write_text(
+        f"{START}work()\nfrom cudagraph_inspector.model.findings import Gap\n"
+        f"from cudagraph_inspector.watching.watcher import WATCHER\nnote_gap = WATCHER.hub.note_gap\n{unseen}\n"
+        "print(flush=True); time.sleep(100)"
+    )
+    server = """
+worker = subprocess.Popen([sys.executable, "worker.py"], stdout=subprocess.PIPE)
+worker.stdout.readline()
+signal.signal(signal.SIGTERM, lambda *_: worker.kill())
+os.kill(os.getppid(), signal.SIGTERM)
+worker.wait()
+"""
+    done = python(*RUN, "job.py", cwd=tmp_path, **write_job(tmp_path, server))
+    assert done.returncode == status and "killed as the job was stopped" in done.stderr, done.stderr

@@ -5,13 +5,13 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ... import interrupts
 from ...graphs.graph_record import GraphRecord
 from ...model.collectives import RankLaunch, RankLog
-from ...model.findings import Finding, Report
+from ...model.findings import Finding, Gap, Report
 from ...model.formats.ranks_json import JournalWriter
 from ...model.formats.trace_json import write_trace
 from ...model.trace import Trace
@@ -37,6 +37,7 @@ class Member:
             settings.ops, settings.halt, settings.ignore, self._announce, verifier, settings.probes, settings.source
         )
         self._log.on_event, self._log.ranks.on_change = self._send_trace_if_due, self._send_rank_change
+        self._log.on_gaps = self._send_new_omissions
         self._begin()
         WATCHER.subscribe(self._log)
         if os.name == "posix":
@@ -47,6 +48,7 @@ class Member:
         self._link, self._journal = _Link(self._job), JournalWriter()
         self._sent_state: object = None
         self._due = 0.0
+        self._sent_omissions: set[Gap] = set()
 
     def _after_fork(self) -> None:
         WATCHER.lock.release()
@@ -78,6 +80,12 @@ class Member:
         if not self._link.send("finding", write_trace(Trace(report=Report([finding])))):
             print_finding(finding)
         self._send_trace_if_due()
+
+    def _send_new_omissions(self, gaps: Iterable[Gap]) -> None:
+        """Like findings, omissions decide the verdict, so the parent must have them if this process is killed."""
+        if self._link.is_used and (new := [g for g in gaps if g.kind != "limit" and g not in self._sent_omissions]):
+            self._sent_omissions.update(new)
+            self._link.send("omissions", write_trace(Trace(report=Report((), new))))
 
     def _send_rank_change(self, log: RankLog, launch: RankLaunch | None) -> None:
         if not self._link.is_lost:

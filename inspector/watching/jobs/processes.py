@@ -24,6 +24,7 @@ class Processes:
     """The running command and its descendants. Signals act on it as they would with no parent in between."""
 
     def __init__(self, command: list[str], environment: Mapping[str, str]) -> None:
+        self.was_asked_to_stop = False
         # A shell may have left children to this process, such as the `tee` of its output.
         self._inherited_children = set(psutil.Process().children(recursive=True))
         # Orphans become children of this process, so that none goes unnoticed.
@@ -82,6 +83,7 @@ class Processes:
         """Forward a signal, unless it went to the whole process group, as Ctrl-C does, and so has arrived already."""
         if self._first.returncode is not None:
             return
+        self.was_asked_to_stop |= number in (signal.SIGINT, signal.SIGTERM)
         try:
             self._witness.wait(0.1)
             self._witness.communicate()

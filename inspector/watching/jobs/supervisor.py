@@ -33,6 +33,10 @@ _RUNNING = Gap("The job was killed or is still running, so this is not its verdi
 _KILLED = Gap(
     "A process was killed or is still running, so its latest graphs and replays may be missing.", "unfinished-process"
 )
+_STOPPED = Gap(
+    "A process was killed as the job was stopped. Its findings are all here, but its counts and advice may be behind.",
+    "limit",
+)
 _OUTLIVED = Gap(
     "A Python process or a shell was still running when the job ended. Wait for it before the job exits.",
     "unfinished-process",
@@ -51,15 +55,21 @@ class _Record:
     # The findings received since the latest trace.
     findings: tuple[Finding, ...] = ()
     journal: JournalReader = dataclasses.field(default_factory=JournalReader)
+    omissions: tuple[Gap, ...] = ()
     is_finished: bool = True
+    # The user stopped the job, which then ended well. A server kills its idle workers on the way out.
+    was_stopped: bool = False
 
     def as_trace(self, is_brief: bool) -> Trace:
         text = self.brief if is_brief else self.trace
-        gaps = [] if self.is_finished else [_KILLED]
+        gaps = [] if self.is_finished else [*self.omissions, _KILLED]
         try:
             trace = _read(text) if text else Trace()
         except InspectorError:
             trace, gaps = Trace(), [_UNREAD]
+        # Compiled functions are judged only at the end.
+        if self.was_stopped and _KILLED in gaps and not any(usage.functions for usage in trace.usage):
+            gaps[-1] = _STOPPED
         trace.report = Report([*trace.report, *self.findings], [*trace.report.gaps, *gaps])
         return trace
 
@@ -98,6 +108,9 @@ class Supervisor:
         listener.close()
         if not listener.has_read_all:
             gaps.append(_UNREAD)
+        for record in self._records:
+            # The last replays' probes are read only at the end.
+            record.was_stopped = processes.was_asked_to_stop and not code and not self._settings.probes
         if self._has_halted:
             code = 1
         elif code < 0:
@@ -138,6 +151,8 @@ class Supervisor:
             record.trace = text
         elif kind == "brief":
             record.brief, record.findings = text, ()
+        elif kind == "omissions":
+            record.omissions += tuple(_read(text).report.gaps)
         elif kind == "finding":
             record.findings += (finding := _read(text).report[0],)
             self._print_once(finding)

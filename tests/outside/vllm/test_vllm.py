@@ -105,10 +105,9 @@ def test_the_server_answers_and_stops_at_ctrl_c(folder):
     expected = save_model(folder / "tiny")[0]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    # With no timeout, the server kills its engine at once, before that has sent its last report.
     options = [
         f"--{name.replace('_', '-')}={json.dumps(value) if isinstance(value, dict) else value}"
-        for name, value in (ENGINE | {"host": "127.0.0.1", "port": port, "shutdown_timeout": 60}).items()
+        for name, value in (ENGINE | {"host": "127.0.0.1", "port": port}).items()
     ]
     with job(folder, "--strict", "--verify", "vllm", "serve", "tiny", *options) as server:
         assert complete(port, server) == expected
