@@ -29,7 +29,10 @@ def intercepting_launches(module: Any, callback: Hear) -> contextlib.AbstractCon
         if not kwargs.get("warmup"):
             read, written = pointers_used(kernel)
             given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
-            callback(kernel.fn.__name__, [(value, name in read, name in written) for name, value in given.items()])
+            # A kernel that copies several tensors at once takes them as a tuple.
+            groups = {name: value if isinstance(value, tuple) else (value,) for name, value in given.items()}
+            uses = [(value, name in read, name in written) for name, group in groups.items() for value in group]
+            callback(kernel.fn.__name__, uses)
         return method(*args, **kwargs)
 
     return wrapped(module.JITFunction, run=run)

@@ -160,3 +160,9 @@ def test_a_kernel_that_waits_for_the_one_before_it_computes(torch, kernels):
     source, target = torch.tensor([3.0]).cuda(), torch.zeros(1).cuda()
     kernels.copy_through_helper[1,](source, target)
     assert target.item() == 3
+
+
+def test_a_kernel_takes_tuples(torch, kernels):
+    source, targets = torch.arange(4.0).cuda(), (torch.zeros(1).cuda(), torch.zeros(1).cuda())
+    kernels.copy_several[1,]((source, source), targets, ((1,), (3,)), (2, 5))
+    assert [target.item() for target in targets] == [2, 15]

@@ -95,3 +95,9 @@ def copy_through_helper(source, target):
     tl.extra.cuda.gdc_wait()
     _put(target, source=source)
     tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def copy_several(sources, targets, offsets, SCALES: tl.constexpr):
+    for at in tl.static_range(len(SCALES)):
+        tl.store(targets[at], tl.load(sources[at] + offsets[at][0]) * SCALES[at])

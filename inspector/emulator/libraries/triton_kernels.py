@@ -92,13 +92,17 @@ class _Interpreted(Computation):
         """The compiler has taken the constants out of the kernel's parameters."""
         remaining = iter(given)
         for index, name in enumerate(self._source.fn.arg_names):
-            kind = self._source.signature.get(name, "constexpr")
-            if kind == "constexpr":
-                value = self._source.constants[index,]
-                is_declared = self._source.fn.params[index].is_constexpr
-                yield name, value if is_declared else interpreter._implicit_cvt(value)
-            else:
-                yield name, triton_floats.argument(next(remaining), tl.str_to_ty(kind, None))
+            yield name, self._argument((index,), self._source.signature.get(name, "constexpr"), remaining)
+
+    def _argument(self, path: tuple[int, ...], kind: Any, remaining: Iterator[bytes]) -> Any:
+        """Each item of a tuple is a parameter of its own, or a constant. `path` has the indices that lead to it."""
+        if self._source.fn.params[path[0]].is_constexpr and path in self._source.constants:
+            return self._source.constants[path]
+        if isinstance(kind, tuple):
+            return tuple(self._argument((*path, at), part, remaining) for at, part in enumerate(kind))
+        if kind == "constexpr":
+            return interpreter._implicit_cvt(self._source.constants[path])
+        return triton_floats.argument(next(remaining), tl.str_to_ty(kind, None))
 
 
 @functools.cache
