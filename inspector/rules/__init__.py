@@ -1,7 +1,9 @@
-"""Validity. Each module with a `RULE` is one rule, and its docstring is that rule's page in the manual.
+"""The rules behind Validity and the watch's findings. Start with `rule.py`, then read a short rule such as
+`pageable_copy.py`.
 
-Its `RULE.kind` says which functions the module has: see `rule.Kind`. For a dump a graph's facts are empty, so only the
-structure speaks.
+Every module that has a `RULE` is one rule, and its docstring is that rule's section of the manual. `RULE.kind` says
+which functions the module defines: see `rule.RuleKind`. A graph read from a dump has no facts, so only its structure is
+checked.
 """
 
 import functools
@@ -20,7 +22,7 @@ from ..model.shadow import Shadow
 from ..model.snapshot import Snapshot
 from . import capture_invalidated, diverges_from_cell, escaped_work, touches, unjoined_stream
 from .advice import Review
-from .rule import Blocks, Kind
+from .rule import Blocks, RuleKind
 from .silencing import is_silenced
 
 __all__ = [
@@ -46,41 +48,45 @@ _UNREAD_ARGUMENTS = Gap(
 
 @functools.cache
 def all_rules() -> list[ModuleType]:
-    modules = (importlib.import_module(f".{each.name}", __name__) for each in pkgutil.iter_modules(__path__))
+    modules = (importlib.import_module(f".{info.name}", __name__) for info in pkgutil.iter_modules(__path__))
     return [module for module in modules if hasattr(module, "RULE")]
 
 
 @functools.cache
-def _of_kind(kind: Kind, event: Any = None) -> list[ModuleType]:
+def _of_kind(kind: RuleKind, event: Any = None) -> list[ModuleType]:
     return [module for module in all_rules() if kind in module.RULE.kind and event in (None, *module.RULE.events)]
 
 
 def check_event(event: Event, shadow: Shadow) -> list[tuple[Finding, GraphId]]:
-    """The faults that an event of a run completes, each with the graph that it belongs to."""
+    """Return the findings that an event of a run causes, each with the graph that it belongs to."""
     kind: Any = type(event)
-    return [found for module in _of_kind(Kind.RUN, kind) for found in module.check_event(event, shadow)]
+    return [found for module in _of_kind(RuleKind.RUN, kind) for found in module.check_event(event, shadow)]
 
 
 def judge_compiled(accounts: Iterable[FunctionStats]) -> list[Finding]:
-    """A backward pass mostly has its forward pass's fault, which is then given once."""
+    """Return the findings about compiled functions.
+
+    A backward pass that repeats its forward pass's fault is left out.
+    """
     found: dict[object, Finding] = {}
-    for account in sorted(accounts, key=lambda each: each.function.is_backward):
-        findings = [each for rule in _of_kind(Kind.COMPILED) for each in rule.judge(account)]
-        for each in findings:
-            key = account.function[:2], each.rule, each.help
+    for account in sorted(accounts, key=lambda account: account.function.is_backward):
+        findings = [finding for rule in _of_kind(RuleKind.COMPILED) for finding in rule.judge(account)]
+        for finding in findings:
+            key = account.function[:2], finding.rule, finding.help
             if not account.function.is_backward or key not in found:
-                found[key if key not in found else each.identity] = each
-    return [each for each in found.values() if not is_silenced(each)]
+                found[key if key not in found else finding.identity] = finding
+    return [finding for finding in found.values() if not is_silenced(finding)]
 
 
 def ordered_advice(review: Review) -> list[Finding]:
-    """What would save most comes first, and launches and copies come before memory."""
-    savings = (each for rule in _of_kind(Kind.ADVICE) for each in rule.advise(review))
-    ordered = sorted(savings, key=lambda each: (-each.launches, -each.nbytes))
-    return [each.finding for each in ordered if not is_silenced(each.finding)]
+    """Return the advice, largest saving first. Saved launches and copies rank above saved memory."""
+    savings = (saving for rule in _of_kind(RuleKind.ADVICE) for saving in rule.advise(review))
+    ordered = sorted(savings, key=lambda saving: (-saving.launches, -saving.nbytes))
+    return [saving.finding for saving in ordered if not is_silenced(saving.finding)]
 
 
 def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
+    """Run every graph rule, and report the findings together with what could not be checked."""
     known = facts or Facts()
     if dead := obstacles(snapshot, known, Blocks.EVERYTHING):
         return Report(dead, [Gap("No other check ran, since the graph can no longer be launched.", "skipped-check")])
@@ -97,32 +103,36 @@ def validate(snapshot: Snapshot, facts: Facts | None = None) -> Report:
 
 
 def with_structural_findings(snapshot: Snapshot, saved: Report) -> Report:
-    """A diff and a broken capture are not whole graphs, and an eager run has none."""
-    is_broken = snapshot.broken_at is not None or any(each.rule == unjoined_stream.RULE.name for each in saved)
+    """Add the findings of the structural rules to a saved report.
+
+    A diff, a broken capture and an eager run have no whole graph, so their reports stay as they are.
+    """
+    is_broken = snapshot.broken_at is not None or any(finding.rule == unjoined_stream.RULE.name for finding in saved)
     if snapshot.is_diff or not snapshot.nodes or is_broken:
         return saved
-    known = {(each.rule, each.nodes) for each in saved}
-    new = [each for each in _run(all_rules(), snapshot, Facts()) if (each.rule, each.nodes) not in known]
-    return Report([*saved, *(each for each in new if not is_silenced(each, snapshot))], saved.gaps)
+    known = {(finding.rule, finding.nodes) for finding in saved}
+    new = [finding for finding in _run(all_rules(), snapshot, Facts()) if (finding.rule, finding.nodes) not in known]
+    return Report([*saved, *(finding for finding in new if not is_silenced(finding, snapshot))], saved.gaps)
 
 
 def obstacles(snapshot: Snapshot, facts: Facts, level: Blocks) -> list[Finding]:
-    """The errors of the rules that block at least this much."""
+    """Return the errors of the rules whose `blocks` is at least `level`."""
     rules = (module for module in all_rules() if module.RULE.blocks >= level)
     return [finding for finding in _run(rules, snapshot, facts) if finding.severity == ERROR]
 
 
 def explain_failure(snapshot: Snapshot, facts: Facts) -> Report:
+    """Return the findings that say why a capture failed."""
     return _run((escaped_work, unjoined_stream, capture_invalidated), snapshot, facts)
 
 
 def explain_divergence(snapshot: Snapshot, facts: Facts) -> list[Finding]:
-    return [each for each in diverges_from_cell.check(snapshot, facts) if not is_silenced(each, snapshot)]
+    return [finding for finding in diverges_from_cell.check(snapshot, facts) if not is_silenced(finding, snapshot)]
 
 
 def _run(rules: Iterable[ModuleType], snapshot: Snapshot, facts: Facts) -> Report:
     findings, gaps = [], []
-    for module in (each for each in rules if Kind.GRAPH in each.RULE.kind):
+    for module in (rule for rule in rules if RuleKind.GRAPH in rule.RULE.kind):
         found = list(itertools.islice(module.check(snapshot, facts), MOST_PER_RULE + 1))
         findings += found[:MOST_PER_RULE]
         if found[MOST_PER_RULE:]:

@@ -1,4 +1,4 @@
-"""What the rules that advise are given, and what they return. They look back on a run, and never fail it."""
+"""The input and output of the advice rules, which review a run and never fail it."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ from ..model.findings import Finding
 from ..model.usage import Usage
 
 FEWEST_STEPS = 10
-# Only for putting advice in order: what one launch costs the host, the GPU takes to copy this much.
+# The GPU copies about this much in the time that one launch costs the host. The figure is used only to sort advice.
 BYTES_PER_LAUNCH = 8 << 20
 
 
 class Review(NamedTuple):
-    """A run so far. It `has_dropped_models` if it went on after the weights of all its compiled models had died."""
+    """The run so far.
+
+    `has_dropped_models` is true if it went on after the weights of all its compiled models were freed.
+    """
 
     usage: Usage
     steady: SteadyStep | None
@@ -22,12 +25,12 @@ class Review(NamedTuple):
 
     @property
     def settled(self) -> SteadyStep | None:
-        """The steady step, if it was seen often enough to advise on."""
+        """Return the steady step, if it was seen often enough to advise on."""
         return self.steady if self.steady and self.steady.step.count >= FEWEST_STEPS else None
 
 
 class Saving(NamedTuple):
-    """In launches for each step, or else in bytes of memory."""
+    """A piece of advice and what it would save: launches per step, or else bytes of memory."""
 
     finding: Finding
     launches: float = 0

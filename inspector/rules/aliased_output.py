@@ -24,16 +24,17 @@ from ..model.facts import Facts
 from ..model.findings import WARNING, Finding, Places
 from ..model.shadow import Shadow
 from ..model.snapshot import Snapshot
-from .rule import Kind, Rule, buffer_states
+from .rule import Rule, RuleKind, buffer_states
 
-RULE = Rule("aliased-output", WARNING, kind=Kind.GRAPH | Kind.RUN, events=(OperatorRan,))
+RULE = Rule("aliased-output", WARNING, kind=RuleKind.GRAPH | RuleKind.RUN, events=(OperatorRan,))
 _REMEDY = "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy, wp.clone() in Warp."
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
         is_collected = state.collected_as and facts.replays and not state.freed
-        if writers := possible_writers(snapshot, index) if is_collected else []:
+        writers = possible_writers(snapshot, index) if is_collected else []
+        if writers:
             names = wording.listed([f"`{name}`" for name in state.collected_as])
             yield RULE.finding(
                 snapshot,
@@ -67,7 +68,7 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
                 latest.graph,
             )
             return
-    # `y * y` is no fault. Two names are, and so are as many nameless results as there were replays.
+    # `y * y` is fine. The fault is two names for one output, or one unnamed result from each replay.
     for value, times, replays, find_names in event.repeats:
         if not (latest := value.producer.last_replay) or latest.count < 2 or (names := find_names()) is None:
             continue

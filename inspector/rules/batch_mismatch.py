@@ -13,9 +13,9 @@ Instead, drop or pad the short batch, or run it through the eager module:
 
 from ..model.findings import WARNING, Finding
 from ..model.location import Location
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("batch-mismatch", WARNING, kind=Kind.REPORTED)
+RULE = Rule("batch-mismatch", WARNING, kind=RuleKind.REPORTED)
 
 
 def finding(graph: str, given: tuple[int, ...], static: tuple[int, ...], call: Location | None) -> Finding:

@@ -25,8 +25,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     graph, error = snapshot.graph, facts.instantiation_error
     may_have_cycle = error if facts.is_live else any(source >= target for source, target in graph.edges)
     if may_have_cycle and not nx.is_directed_acyclic_graph(graph):
-        loops = (sorted(each) for each in nx.strongly_connected_components(graph))
-        nodes = next(each for each in loops if len(each) > 1 or graph.has_edge(each[0], each[0]))
+        loops = (sorted(component) for component in nx.strongly_connected_components(graph))
+        nodes = next(loop for loop in loops if len(loop) > 1 or graph.has_edge(loop[0], loop[0]))
         message = f"The graph cannot be instantiated: it has a cycle through {describe_nodes(snapshot, nodes)}."
         yield RULE.finding(snapshot, message, "Remove the dependency that points backwards.", nodes)
     elif error and not facts.unloaded_functions:

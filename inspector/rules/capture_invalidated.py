@@ -36,7 +36,7 @@ _WARM_UP = "{words.warm_up}, so that it happens before the capture."
 _MOVE_OUT = "Do it before {words.capture}."
 _READ_LATER = "Read the value after {words.replay}, or keep the choice on the GPU (with torch.where, say)."
 _INVALID_VALUE, _UNSUPPORTED, _ISOLATION, _IMPLICIT, _CAPTURED_EVENT = 1, 900, 905, 906, 907
-# What libraries raise in Python without breaking the capture: the pattern, what the line does, and the remedy.
+# Libraries raise these errors without breaking the capture. A row has a pattern, what the line does, and the remedy.
 _REFUSALS = [
     (
         "capture of step\\(\\).*capturable is False",
@@ -60,7 +60,7 @@ _REFUSALS = [
     ),
 ]
 _FILL_OUTSIDE = "Make it on the GPU before {words.capture}, and refill it in place if it changes."
-# By the kind of a `Blocker`.
+# This table gives what the line does, and the remedy, for each kind of `Blocker`.
 _BLOCKERS = {
     "read": ("waits for the GPU to read a value of {operand}, which a capture cannot do", _READ_LATER),
     "anomaly check": (
@@ -108,7 +108,7 @@ _BLOCKERS = {
         "Delete that tensor, or rebind it to its .detach().",
     ),
 }
-# By a function of a library's that is on the stack: what the line does, if the operator does not say, and the remedy.
+# These library functions explain a failure when they are on the stack. The key is the file and the function.
 _IN_LIBRARIES = {
     ("grad_scaler.py", "_maybe_opt_step"): (
         "steps a GradScaler, which waits for the GPU to learn whether the gradients overflowed",
@@ -131,7 +131,7 @@ _IN_LIBRARIES = {
     ("__init__.py", "synchronize"): _BLOCKERS["wait"],
     ("streams.py", "synchronize"): _BLOCKERS["wait"],
 }
-# By the file of torch's that itself reads a value.
+# These files of torch read a GPU value themselves.
 _READS_IN_TORCH = {
     "torch/distributions/distribution.py": (
         "checks a distribution's arguments, which waits for the GPU to read the result",
@@ -145,7 +145,7 @@ _READS_IN_TORCH = {
 _OTHER_REFUSAL = "during (a )?(CUDA )?(graph|stream) capture|stream is capturing, so"
 _STALE_AUTOGRAD = "has a stale reference to the default stream"
 _SET_UP = r"CUBLAS_STATUS|CUDNN_STATUS|CUFFT_|CUSOLVER_|CUSPARSE_|autotun|do_bench|convert_frame|compile_fx"
-# Among a failure's calls.
+# The next patterns are matched against `Failure.calls`.
 _SYNCHRONOUS_COPY = r"[mM]em(cpy([HD]to[HD])?|set(D\d+)?)$"
 _WARP_READS = r"/warp/.*:numpy$"
 _WAITS = r"[sS]ynchronize\w*$|(Stream|Event|stream|event)Query$"
@@ -154,7 +154,7 @@ _AUTOGRAD = r"autograd.*:\w*(backward|grad)$"
 
 
 def is_refusal(error: str) -> bool:
-    """Whether an exception's text shows that capturing is what it objects to."""
+    """Tell whether an exception's text says that the call is not allowed during a capture."""
     patterns = [pattern for pattern, _, _ in _REFUSALS]
     patterns += [_OTHER_REFUSAL, _STALE_AUTOGRAD, "stream is capturing|STREAM_?CAPTURE_|capturing blocking"]
     return any(re.search(pattern, error) for pattern in patterns)
@@ -170,7 +170,7 @@ def _was_in(failure: CaptureFailure, pattern: str) -> bool:
 
 
 def aftermath(snapshot: Snapshot, failure: CaptureFailure) -> str:
-    """What was recorded, whether CUDA survived, and CUDA's own name for the error."""
+    """Return a sentence that says what was recorded, whether CUDA still works, and CUDA's name for the error."""
     recorded = f"{wording.count(len(snapshot.nodes), 'node')} had been" if snapshot.nodes else "Nothing had been"
     cuda = "CUDA still works" if failure.cuda_works else f"CUDA no longer works: {words_for(snapshot).restart}"
     return f"{recorded} recorded; {cuda}." + (f" ({failure.code_name}, {failure.code})" if failure.code else "")
@@ -204,7 +204,7 @@ def failure_finding(rule: Rule, snapshot: Snapshot, failure: CaptureFailure, doe
 
 
 def _message(snapshot: Snapshot, failure: CaptureFailure, does: str) -> str:
-    """It names the user's line, and then the statement under it, which is what the remedy speaks of."""
+    """Return the message, which names the user's line and then the inner statement that the remedy refers to."""
     message = f"{describe_line(snapshot, failure.line)} {does}."
     if failure.statement:
         place, text = failure.statement
@@ -213,10 +213,10 @@ def _message(snapshot: Snapshot, failure: CaptureFailure, does: str) -> str:
 
 
 def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | None:
-    """What the line does, and the remedy."""
+    """Return what the line does and the remedy, if the stack or the observed blocker shows the cause."""
     functions = ((PurePath(place.file or "").name, place.function) for place in stack[1:])
-    known = next((_IN_LIBRARIES[each] for each in functions if each in _IN_LIBRARIES), None)
-    # A scaler calls the optimiser, whose refusal is its own.
+    known = next((_IN_LIBRARIES[function] for function in functions if function in _IN_LIBRARIES), None)
+    # A GradScaler is also on the stack when the optimiser that it calls refuses, and then the optimiser is the cause.
     if known and not (blocker and blocker.kind == "optimizer"):
         return known
     if blocker is None:
@@ -231,7 +231,7 @@ def observed_cause(blocker: Blocker | None, stack: Stack) -> tuple[str, str] | N
 
 
 def blocker_finding(snapshot: Snapshot, failure: CaptureFailure, count: int) -> Finding:
-    """For a statement that an eager run went through `count` times."""
+    """Return the finding for a statement that would break a capture, and that an eager run executed `count` times."""
     does, remedy = observed_cause(failure.blocker, failure.stack) or ("", "")
     times = f" It happens {count:,} times." if count > 1 else ""
     return RULE.finding(
@@ -244,6 +244,7 @@ def blocker_finding(snapshot: Snapshot, failure: CaptureFailure, count: int) -> 
 
 
 def _cause(failure: CaptureFailure) -> tuple[str, str]:
+    """Return what the failing line does and the remedy, trying the most specific evidence first."""
     errors = "\n".join(failure.errors)
     if re.search("InductorError|BackendCompilerFailed", errors):
         return "compiles on first use, which a capture cannot record", _WARM_UP

@@ -21,10 +21,14 @@ RULE = Rule("code-unloaded", ERROR, Blocks.LAUNCH)
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    kernels = enumerate(snapshot.nodes) if facts.unloaded_functions else ()
-    if nodes := [
-        n for n, node in kernels if node["kind"] == "kernel" and node.get("function") in facts.unloaded_functions
-    ]:
+    if not facts.unloaded_functions:
+        return
+    nodes = [
+        number
+        for number, node in enumerate(snapshot.nodes)
+        if node["kind"] == "kernel" and node.get("function") in facts.unloaded_functions
+    ]
+    if nodes:
         yield RULE.finding(
             snapshot,
             f"The code of {describe_nodes(snapshot, nodes)} was unloaded with the module or plan that owned it.",

@@ -1,4 +1,4 @@
-"""What the rules about compiled functions share."""
+"""Helpers for the rules about torch.compile's functions."""
 
 from ..model.compiled import FunctionStats, ReasonKind, ReasonTally
 from ..model.findings import Finding, Places
@@ -9,7 +9,7 @@ _FEWEST_REPEATS, _FEWEST_SIZES, _SMALLEST_SHARE = 3, 8, 0.1
 
 
 def finding_about(rule: Rule, account: FunctionStats, tallied: ReasonTally, what_happened: str) -> Finding:
-    """At the line that is the cause, where there is one, and else at the call."""
+    """Return a finding at the line that caused the problem if that is known, and otherwise at the call."""
     function, reason = account.function, tallied.reason
     message = f"{function.mention} {what_happened}, because {reason.clause}."
     places = Places(made=function.place)
@@ -19,10 +19,10 @@ def finding_about(rule: Rule, account: FunctionStats, tallied: ReasonTally, what
 
 
 def wasted(account: FunctionStats) -> list[ReasonTally]:
-    """The reasons for many warm-ups and recordings that were then hardly replayed."""
+    """Return the causes of repeated warm-ups and recordings whose graphs were then hardly replayed."""
     return [
-        each
-        for each in account.repeats
-        if not each.reason.is_harmless and each.calls >= _SMALLEST_SHARE * account.calls
-        if each.calls >= (_FEWEST_SIZES if each.reason.kind is ReasonKind.NEW_SIZE else _FEWEST_REPEATS)
+        repeat
+        for repeat in account.repeats
+        if not repeat.reason.is_harmless and repeat.calls >= _SMALLEST_SHARE * account.calls
+        if repeat.calls >= (_FEWEST_SIZES if repeat.reason.kind is ReasonKind.NEW_SIZE else _FEWEST_REPEATS)
     ]

@@ -17,12 +17,12 @@ from ..model import wording
 from ..model.events import Replayed
 from ..model.findings import ERROR, Finding
 from ..model.location import Location
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("cuda-error", ERROR, kind=Kind.REPORTED)
+RULE = Rule("cuda-error", ERROR, kind=RuleKind.REPORTED)
 
 _LOCATE = "An earlier launch may be the cause. To find it, call torch.cuda.synchronize() or the like after each replay."
-# How torch, Triton, CuPy, Warp and the bindings begin CUDA's part of a message. What comes before may be the user's.
+# torch, Triton, CuPy, Warp and the bindings start CUDA's part of a message this way. Earlier text may be the user's.
 _ERROR = re.compile(
     r"(CUDA (driver |runtime )?error|CUDA out of memory|Triton Error \[CUDA|cuDNN error|cudaError[A-Z]|CUDA_ERROR_"
     r"|CU(BLAS|DNN|SOLVER|SPARSE)_STATUS_)[^.\n]*"
@@ -30,7 +30,7 @@ _ERROR = re.compile(
 
 
 def of_poisoned_context(code: str, last: Replayed | None) -> Finding:
-    """For a process that caught the exception, or that never waited for the GPU."""
+    """Return the finding for a process that ended after a GPU fault which it caught or never waited for."""
     message = f"The process ended with CUDA unusable, after a fault on the GPU ({code}).{_after(last)}"
     return RULE.finding_at(last.origin.place if last else None, message, _LOCATE)
 
@@ -41,7 +41,7 @@ def _after(last: Replayed | None) -> str:
 
 
 def of_exception(text: str, place: Location | None, last: Replayed | None, is_sticky: bool) -> Finding | None:
-    """For the text of an exception that was raised at `place`. None unless that is CUDA's."""
+    """Return the finding for an exception raised at `place`, or None if its text shows no CUDA error."""
     if not (match := _ERROR.search(text)):
         return None
     message = f"The program died of this error: {wording.clipped(match[0], 120)}.{_after(last if is_sticky else None)}"

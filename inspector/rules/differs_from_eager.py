@@ -13,16 +13,16 @@ from ..model.findings import ERROR, Finding
 from ..model.location import Location
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("differs-from-eager", ERROR, kind=Kind.REPORTED)
+RULE = Rule("differs-from-eager", ERROR, kind=RuleKind.REPORTED)
 _REMEDY = "Look for a value or a branch that has changed since the capture. Keep it on the GPU, or capture again."
 
 
 def finding(
     snapshot: Snapshot, replay: int, name: str, how: str, first: tuple[str, int] | None, cause: Finding | None
 ) -> Finding:
-    """`first` is the first operator that differs, with its last node."""
+    """Return the finding for an output that differs. `first` is the first differing operator and its last node."""
     message = f"In replay {replay:,} of `{snapshot.name}`, `{name}` differs from eager: {how}."
     stack: tuple[Location, ...] = ()
     if first:

@@ -35,7 +35,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if not snapshot.nodes and (other := facts.other_device):
         does, remedy = on_other_device(snapshot, other)
         message = f"Nothing was recorded: {describe_line(snapshot, other.line)} {does}."
-        yield RULE.finding(snapshot, message, remedy, line=other.line, subject=next(iter(other.names), None))
+        subject = other.names[0] if other.names else None
+        yield RULE.finding(snapshot, message, remedy, line=other.line, subject=subject)
     elif not snapshot.nodes:
         advice = [_ADVICE[library] for library in facts.libraries if library in _ADVICE and not snapshot.file]
         why = "the code did only CPU work, or launched on a stream that was not being captured"

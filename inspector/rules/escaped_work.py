@@ -32,7 +32,7 @@ RULE = Rule("escaped-work", ERROR)
 
 
 def on_other_device(snapshot: Snapshot, other: OtherDevice) -> tuple[str, str]:
-    """What the line does, and the remedy."""
+    """Return what the line does and the remedy, for work on a device other than the capture's."""
     names = wording.listed([f"`{name}`" for name in other.names])
     where = f", where {names} {'is' if len(other.names) == 1 else 'are'}" if names else ""
     how = f"under `with torch.cuda.device({other.used}):`, on a stream that was made there"
@@ -43,11 +43,12 @@ def on_other_device(snapshot: Snapshot, other: OtherDevice) -> tuple[str, str]:
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    # With no nodes, empty-graph says it.
+    # If the graph has no nodes, empty-graph reports the other device.
     if (other := facts.other_device) and snapshot.nodes:
         does, remedy = on_other_device(snapshot, other)
         message = f"{describe_line(snapshot, other.line)} {does}. That work ran once, and is missing from the graph."
-        yield RULE.finding(snapshot, message, remedy, line=other.line, subject=next(iter(other.names), None))
+        subject = other.names[0] if other.names else None
+        yield RULE.finding(snapshot, message, remedy, line=other.line, subject=subject)
     if (failure := facts.failure) and failure.unjoined_nodes is None and failure.other_device:
         yield failure_finding(RULE, snapshot, failure, *on_other_device(snapshot, failure.other_device))
     elif failure and failure.unjoined_nodes is None and is_default_stream_work(failure):
@@ -55,7 +56,8 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         remedy = "Launch it on {words.stream}, in its Async form if it is a copy."
         yield failure_finding(RULE, snapshot, failure, does, remedy)
     remedy = f"Launch it on {words_for(snapshot).stream}, or make its stream wait for that first and join it after."
-    for kernel, stack in facts.escaped_kernels.items() if snapshot.nodes else ():
+    escaped_kernels = facts.escaped_kernels if snapshot.nodes else {}
+    for kernel, stack in escaped_kernels.items():
         place = f" at {stack[-1].short}" if stack else ""
         message = (
             f"The kernel `{kernel}` was launched{place} on a stream that is not being captured. It ran once, and is "

@@ -26,10 +26,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         # An operator's kernel runs where its operands are, on a stream that was forked from the capture.
         users = [number for number in users if same_device or not snapshot.nodes[number].get("operator")]
         if nodes := [number for number in users if not snapshot.nodes[number]["kind"].startswith("memcpy")]:
-            home = f"{'in another context of' if same_device else 'on'} device {state.unreachable_on}"
+            location = f"{'in another context of' if same_device else 'on'} device {state.unreachable_on}"
             yield RULE.finding(
                 snapshot,
-                f"{buffer.mention} is {home}, out of reach for {describe_nodes(snapshot, nodes)}, "
+                f"{buffer.mention} is {location}, out of reach for {describe_nodes(snapshot, nodes)}, "
                 f"which runs on device {facts.device_ordinal}.",
                 "Allocate it where the graph runs, capture on its own device, or enable peer access.",
                 nodes,

@@ -28,15 +28,20 @@ RULE = Rule("freed-buffer", ERROR, Blocks.UNLESS_FORCED)
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    freed = (each for each in buffer_states(snapshot, facts) if each[2].freed and each[1].space == "device")
-    return one_for_each_variable(_finding(snapshot, *each) for each in freed)
+    return one_for_each_variable(
+        _finding(snapshot, index, buffer, state)
+        for index, buffer, state in buffer_states(snapshot, facts)
+        if state.freed and buffer.space == "device"
+    )
 
 
 def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState) -> Finding:
-    sure, words, severity = certain_users(snapshot, index), words_for(snapshot), ERROR
-    nodes = sure or snapshot.users[index]
+    certain = certain_users(snapshot, index)
+    words = words_for(snapshot)
+    severity = ERROR
+    nodes = certain or snapshot.users[index]
     where = describe_nodes(snapshot, nodes)
-    if not sure:
+    if not certain:
         message, severity = f"has been freed, and its address is inside a struct argument of {where}.", INFO
         remedy = f"That is probably stale padding. If the kernel does use it, make it again and {words.update}."
     elif state.freed_during_capture:
@@ -60,12 +65,13 @@ def _finding(snapshot: Snapshot, index: int, buffer: Buffer, state: BufferState)
         )
         remedy = ""
     else:
-        tenant = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
-        message = f"has been freed, and is still used by {where}.{tenant}{history(state)}"
+        new_owner = "".join(f" Its memory now belongs to `{name}`." for name in list(state.taken_by)[:1])
+        message = f"has been freed, and is still used by {where}.{new_owner}{history(state)}"
         remedy = how_to_keep(snapshot, index)
-        if name := next(iter(state.rebound), None):
+        if state.rebound:
+            name = next(iter(state.rebound))
             remedy = f"Do not replace `{name}`: {how_to_refill(name, state.package, state.is_trained)}."
         remedy += f" To go on, make it again and {words.update}."
-    remedy = (sure and library_remedy(buffer)) or remedy
+    remedy = (certain and library_remedy(buffer)) or remedy
     message = f"{buffer.mention} {message}"
     return RULE.finding(snapshot, message, remedy, nodes, severity=severity, subject=buffer.name, state=state)

@@ -42,11 +42,11 @@ _LEARNING_RATE = (
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    # model.eval() changes one flag in every module.
+    # Equal changes share one finding, because model.eval() changes the same flag in every module.
     alike: dict[tuple[str, object, object], list[FrozenValue]] = {}
-    replaced = tuple(each.name.removesuffix("__class__") for each in facts.frozen if each.role is Role.CLASS)
+    replaced = tuple(value.name.removesuffix("__class__") for value in facts.frozen if value.role is Role.CLASS)
     for value in facts.frozen:
-        # That a module was replaced explains whatever else differs in it.
+        # A replaced module explains every other difference inside it.
         if value.role is Role.CLASS or not value.name.startswith(replaced):
             alike.setdefault((re.split(r"[.\[]", value.name)[-1], value.captured, value.now), []).append(value)
     for value, *others in alike.values():
@@ -61,10 +61,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             continue
         also = f" (as with {len(others):,} more)" if others else ""
         nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
-        # A length decides which nodes there are, and is no argument of one.
+        # A length decides which nodes exist, and is not an argument of any node.
         nodes = [] if value.role is Role.LENGTH else nodes
         lines = snapshot.lines_mentioning(variable_of(value.name))
-        # Another line's 0.1 is most likely a different one.
+        # The same number on a line that does not mention the variable is probably a different value.
         nodes = [number for number in nodes if snapshot.nodes[number]["line"] in lines] or nodes
         seen = f" The old value is in {describe_nodes(snapshot, nodes)}." if nodes else " Replays use the old value."
         message = f"`{value.name}` {_change(snapshot, value)}{also}.{seen}"
@@ -77,7 +77,10 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _change(snapshot: Snapshot, value: FrozenValue) -> str:
-    """A string may be a secret. It is shown only if an operator's recorded operands show it already."""
+    """Describe how a value changed.
+
+    A string may be a secret, so it is shown only if recorded operands already show it.
+    """
     if isinstance(value.captured, HostContents) and isinstance(value.now, HostContents):
         index = value.captured.first_changed_element(value.now)
         return "has changed since the capture" + (f", first in element {list(index)}" if index else "")
@@ -85,8 +88,8 @@ def _change(snapshot: Snapshot, value: FrozenValue) -> str:
         return f"had {wording.count(int(str(value.captured)), 'item')} at capture and has {value.now} now"
     operands = {text for node in snapshot.nodes for text in (node.get("operands") or {}).values()}
     then, now = (
-        "a string" if type(each) is str and repr(each) not in operands else wording.clipped(repr(each), 40)
-        for each in (value.captured, value.now)
+        "a string" if type(shown) is str and repr(shown) not in operands else wording.clipped(repr(shown), 40)
+        for shown in (value.captured, value.now)
     )
     if now == "a string" and type(value.captured) is str:
         now = "another string"
@@ -94,7 +97,7 @@ def _change(snapshot: Snapshot, value: FrozenValue) -> str:
 
 
 def _module_of(snapshot: Snapshot, value: FrozenValue) -> tuple[str, list[int]]:
-    """The name of the module that has the value, and that module's nodes."""
+    """Return the name of the module that holds the value, and that module's nodes."""
     module = value.name.rpartition(".")[0]
     return module, [number for number, node in enumerate(snapshot.nodes) if node.get("module") == module]
 
@@ -131,29 +134,33 @@ def _groups_finding(snapshot: Snapshot, value: FrozenValue) -> Finding:
 
 
 def _nodes_given(snapshot: Snapshot, value: FrozenValue) -> list[int]:
-    """Those whose operator had it as an operand of the same name."""
+    """Return the nodes whose operator received the value as an operand of the same name."""
     word, text = re.findall(r"\w+", value.name)[-1], repr(value.captured)
     return [number for number, node in enumerate(snapshot.nodes) if (node.get("operands") or {}).get(word) == text]
 
 
 def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
+    """Return the nodes whose argument bytes or memset value contain the number."""
     if type(value) not in (int, float) or not value:
         return []
     patterns = set()
-    # Small whole numbers are all over the structs, so they count only as arguments of their own.
+    # Small integers occur all over argument structs, so they count only when they are a whole argument.
     is_rare = isinstance(value, float) and not value.is_integer()
-    # A learning rate is subtracted.
+    # An optimiser passes its learning rate negated, so both signs are searched for.
     for code, signed in itertools.product("fdiq", (value, -value) if isinstance(value, float) and is_rare else [value]):
         with contextlib.suppress(struct.error, OverflowError):
             patterns.add(struct.pack(f"<{code}", signed))
 
     def holds(data: bytes) -> bool:
-        return data in patterns or (is_rare and any((at := data.find(each)) >= 0 and at % 4 == 0 for each in patterns))
+        if data in patterns:
+            return True
+        offsets = (data.find(pattern) for pattern in patterns)
+        return is_rare and any(offset >= 0 and offset % 4 == 0 for offset in offsets)
 
     return [
         number
         for number, node in enumerate(snapshot.nodes)
-        # Where the operands are known, they tell a value from the padding in a struct.
+        # The operands, where known, tell a real value from padding in a struct.
         if (any(holds(data) for _, data in node.get("args") or ()) and _may_be_operand(node, value))
         or (node["kind"], node.get("value")) == ("memset", value)
     ]

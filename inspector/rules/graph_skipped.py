@@ -22,21 +22,23 @@ from ..model import wording
 from ..model.compiled import FunctionStats, ReasonTally
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("graph-skipped", WARNING, kind=Kind.COMPILED)
+RULE = Rule("graph-skipped", WARNING, kind=RuleKind.COMPILED)
 
 
 def judge(account: FunctionStats) -> Iterator[Finding]:
-    for skip in (each for each in account.skips if not each.reason.is_harmless):
-        yield finding_about(RULE, account, skip, _what_happened(account, skip))
+    for skip in account.skips:
+        if not skip.reason.is_harmless:
+            yield finding_about(RULE, account, skip, _what_happened(account, skip))
 
 
 def _what_happened(account: FunctionStats, skip: ReasonTally) -> str:
-    graphs, kernels = sum(not each.reasons for each in account.pieces), wording.count(skip.launches, "kernel")
-    if graphs and any(skip.reason in each.reasons for each in account.pieces):
+    graphs = sum(not piece.reasons for piece in account.pieces)
+    kernels = wording.count(skip.launches, "kernel")
+    if graphs and any(skip.reason in piece.reasons for piece in account.pieces):
         left_out = f"{kernels} outside" if skip.launches else "eager code between"
         return f"is split into {wording.count(graphs, 'graph')} with {left_out}"
-    launches = skip.launches or sum(each.launches for each in account.pieces)
+    launches = skip.launches or sum(piece.launches for piece in account.pieces)
     work = f"ran its {wording.count(launches, 'kernel')}" if launches else "ran"
     return f"{work} with no graph in {skip.calls:,} of {wording.count(account.calls, 'call')}"

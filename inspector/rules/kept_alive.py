@@ -28,7 +28,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
-        # A rebound name is the same mistake, and its own finding has the better advice.
+        # A reassigned variable is left to rebound-variable, which has better advice for the same mistake.
         is_orphan = state.only_held_by_inspector and not state.freed and not state.rebound
         if is_orphan and (nodes := certain_users(snapshot, index)):
             was = f"the array that was {buffer.mention}" if buffer.is_named else buffer.mention

@@ -1,4 +1,4 @@
-"""The rules page of the manual: `python -m cudagraph_inspector.rules.manual > docs/rules.md`."""
+"""Generates the manual's rules page: `python -m cudagraph_inspector.rules.manual > docs/rules.md`."""
 
 from . import all_rules
 from .rule import Blocks

@@ -17,13 +17,15 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.findings import INFO
 from .advice import BYTES_PER_LAUNCH, Review, Saving
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("needless-copy", INFO, kind=Kind.ADVICE)
+RULE = Rule("needless-copy", INFO, kind=RuleKind.ADVICE)
 
 
 def advise(review: Review) -> Iterator[Saving]:
-    for name, place, nbytes, is_managed in review.settled.unchanged if review.settled else ():
+    if not review.settled:
+        return
+    for name, place, nbytes, is_managed in review.settled.unchanged:
         message = (
             f"{name} is copied into a graph's input before each replay, though no operator has changed it. "
             f"That is {wording.size(nbytes)} a step."

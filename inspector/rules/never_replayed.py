@@ -19,9 +19,9 @@ from ..model import wording
 from ..model.compiled import RECORDED, REPLAYED, FunctionStats
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("never-replayed", WARNING, kind=Kind.COMPILED)
+RULE = Rule("never-replayed", WARNING, kind=RuleKind.COMPILED)
 _FEWEST_CALLS = 5
 
 
@@ -30,5 +30,6 @@ def judge(account: FunctionStats) -> Iterator[Finding]:
     if account.stuck and account.stuck.calls >= _FEWEST_CALLS:
         lately = f"was not replayed in its last {account.stuck.calls:,} calls"
         yield finding_about(RULE, account, account.stuck, lately if account.outcomes[REPLAYED] else never)
-    for cause in () if account.outcomes[RECORDED] else wasted(account):
-        yield finding_about(RULE, account, cause, never)
+    if not account.outcomes[RECORDED]:
+        for cause in wasted(account):
+            yield finding_about(RULE, account, cause, never)

@@ -34,7 +34,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     outputs = [index for index, buffer, _ in buffer_states(snapshot, facts) if buffer.role == OUTPUT]
     outputs = [] if facts.replays else [index for index in outputs if possible_writers(snapshot, index)]
     if outputs:
-        # Plain variables before the hundreds of gradients.
+        # Plain variables are listed first, ahead of what may be hundreds of gradients.
         outputs.sort(key=lambda index: snapshot.buffers[index].name.count("."))
         names = wording.listed(list(dict.fromkeys(snapshot.buffers[index].mention for index in outputs)), 6)
         remedy = "Replay the graph before reading them." if snapshot.file else "Press Replay, or capture with --replay."
@@ -49,12 +49,16 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 def early_use(
     snapshot: Snapshot, address: int, operator: str, place: Location | None, is_allocation: bool
 ) -> Iterator[Finding]:
-    """For an eager operator that used the graph's output at that address before the first launch."""
-    outputs = [n for n, buffer in enumerate(snapshot.buffers) if buffer.role == OUTPUT and buffer.range.holds(address)]
-    for index in outputs[-1:]:
-        buffer, first = snapshot.buffers[index], snapshot.nodes[snapshot.users[index][0]]
-        made = next((at for at in reversed(first.get("frames", ())) if str(at) in first.get("stack", ())), None)
-        made = made or next(iter(first.get("frames", ())), None)
+    """Yield a warning for an eager operator that used the graph's output at `address` before the first launch."""
+    outputs = [
+        index for index, buffer in enumerate(snapshot.buffers) if buffer.role == OUTPUT and buffer.range.holds(address)
+    ]
+    if outputs:
+        buffer = snapshot.buffers[outputs[-1]]
+        first = snapshot.nodes[snapshot.users[outputs[-1]][0]]
+        frames = first.get("frames", ())
+        outermost = frames[0] if frames else None
+        made = next((frame for frame in reversed(frames) if str(frame) in first.get("stack", ())), outermost)
         origin = f"the capture of `{snapshot.name}` made{f' at {made.short}' if made else ''}"
         if is_allocation:
             message = f"`{operator}` uses {buffer.mention}, which {origin}. It has no memory until that is launched."

@@ -15,9 +15,9 @@ Instead, mend that place or its inputs. The page's Probes tab shows how its rang
 from ..model.findings import ERROR, Finding
 from ..model.mentions import describe_nodes
 from ..model.snapshot import Snapshot
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("not-finite", ERROR, kind=Kind.REPORTED)
+RULE = Rule("not-finite", ERROR, kind=RuleKind.REPORTED)
 _REMEDY = (
     "Look at that place and at its inputs. On the page that `run -o` saves, open the graph and its Probes tab for the "
     "plots. In a notebook, First NaN finds the very node."
@@ -25,7 +25,7 @@ _REMEDY = (
 
 
 def finding(snapshot: Snapshot, place: str, node: int | None, replay: int, what: str) -> Finding:
-    """`place` is as a sentence mentions it, and `what` is "a NaN" or "an Inf"."""
+    """Return the finding for a probe. `place` is worded for a sentence, and `what` is "a NaN" or "an Inf"."""
     made = "" if node is None else f" Its value is from {describe_nodes(snapshot, [node])}."
     message = f"{place} is the first probed place with {what}, in replay {replay:,} of `{snapshot.name}`.{made}"
     return RULE.finding(snapshot, message, _REMEDY, () if node is None else [node], subject=place.strip("`"))

@@ -61,7 +61,7 @@ _WORDING = {
         "{words.warm_up}, and capture again. A warm-up is a real run, so it trains for one step.",
     ),
 }
-# By a class that the state is inside.
+# These remedies replace the usual one when the changed state is inside an instance of the named class.
 _LIBRARY_REMEDIES = {
     "LRScheduler": 'Step the scheduler outside the graph, and give the optimiser lr=torch.tensor(rate, device="cuda").',
     "DynamicLayer": "Use transformers' StaticCache, which has its full size from the start.",
@@ -70,12 +70,12 @@ _LIBRARY_REMEDIES = {
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    # One finding for a line that moves a whole list or model, not one for each part of it.
+    # A line that changes a whole list or model gets one finding, not one for each element.
     firsts = {(change.kind, change.line, change.name.partition("[")[0]): change for change in reversed(facts.changes)}
     inputs = {buffer.name: index for index, buffer in enumerate(snapshot.buffers) if buffer.role == INPUT}
     for change in reversed(firsts.values()):
         message, remedy = _WORDING[change.kind]
-        remedy = next((_LIBRARY_REMEDIES[each] for each in change.holders if each in _LIBRARY_REMEDIES), remedy)
+        remedy = next((_LIBRARY_REMEDIES[holder] for holder in change.holders if holder in _LIBRARY_REMEDIES), remedy)
         parts = {"name": change.name, "other": change.other, "words": words_for(snapshot)}
         parts["refill"] = how_to_refill(change.name, change.package)
         message = f"{describe_line(snapshot, change.line)} {message.format(**parts)}"

@@ -9,9 +9,9 @@ Instead, add `--emulate` where there is no GPU, or accept such a run with `--ign
 """
 
 from ..model.findings import ERROR, Finding
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("nothing-checked", ERROR, kind=Kind.REPORTED)
+RULE = Rule("nothing-checked", ERROR, kind=RuleKind.REPORTED)
 
 
 def finding(lacks_gpu: bool = False, is_explained: bool = False) -> Finding:

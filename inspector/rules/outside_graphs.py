@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.findings import INFO
 from .advice import Review, Saving
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("outside-graphs", INFO, kind=Kind.ADVICE)
+RULE = Rule("outside-graphs", INFO, kind=RuleKind.ADVICE)
 _FEWEST_LAUNCHES = 5
 
 
@@ -30,7 +30,7 @@ def advise(review: Review) -> Iterator[Saving]:
     step = review.settled.step
     eager = step.eager
     if step.outside_graphs > step.in_graphs and step.outside_graphs >= _FEWEST_LAUNCHES:
-        lines = sorted((each for each in step.lines if each.launches), key=lambda each: -each.launches)
+        lines = sorted((line for line in step.lines if line.launches), key=lambda line: -line.launches)
         message = (
             f"Each step has {wording.count(step.outside_graphs, 'launch')} outside graphs and {step.in_graphs:,} in "
             f"them. Those outside come from {wording.listed(list(map(str, lines)))}."
@@ -38,7 +38,7 @@ def advise(review: Review) -> Iterator[Saving]:
         remedy = "Move that work into the capture, or into the compiled function."
         yield Saving(RULE.finding_at(lines[0].place, message, remedy, subject="kernels"), step.outside_graphs)
     if eager.waits > 1:
-        lines = sorted((each for each in step.lines if each.waits), key=lambda each: -each.waits)
+        lines = sorted((line for line in step.lines if line.waits), key=lambda line: -line.waits)
         where = wording.listed(list(map(str, lines)))
         message = f"Each step waits for the GPU {eager.waits:,} times outside its graphs, at {where}."
         remedy = (

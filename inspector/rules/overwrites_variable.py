@@ -24,8 +24,10 @@ RULE = Rule("overwrites-variable", ERROR, Blocks.UNLESS_FORCED)
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     for index, buffer, state in buffer_states(snapshot, facts):
-        # Where a named buffer was freed, freed-buffer says who has its memory now.
-        for name, taken in () if state.freed and buffer.is_named else state.taken_by.items():
+        # If a named buffer was freed, freed-buffer already says which variable has its memory now.
+        if state.freed and buffer.is_named:
+            continue
+        for name, taken in state.taken_by.items():
             nodes = [
                 number
                 for number in snapshot.users[index]

@@ -33,9 +33,9 @@ from ..model.events import (
 )
 from ..model.findings import ERROR, Finding, Places
 from ..model.shadow import Shadow
-from .rule import Kind, Rule, describe_launch
+from .rule import Rule, RuleKind, describe_launch
 
-RULE = Rule("pool-overwrite", ERROR, kind=Kind.RUN, events=(OperatorRan, ReplayRequested, LostOutputRead))
+RULE = Rule("pool-overwrite", ERROR, kind=RuleKind.RUN, events=(OperatorRan, ReplayRequested, LostOutputRead))
 _SHARED_POOL = (
     "The graphs share a pool. Use or clone the value before that replay, replay the graphs in the order of "
     "their capture, or give them separate pools."
@@ -59,7 +59,8 @@ def _read_by_operator(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Find
         if access.value and access.reads:
             given_by = access.kept.replay if access.kept and access.kept.is_certain else None
             producer = access.value.producer
-            if overwriter := producer.last_replay if given_by else shadow.overwriter_of(access.value):
+            overwriter = producer.last_replay if given_by else shadow.overwriter_of(access.value)
+            if overwriter:
                 name = (access.kept and access.kept.name) or access.name()
                 subject = (f"`{name}`", name) if name else (access.value.mention, access.value.name)
                 yield _finding(event, subject, producer.id, overwriter, given_by, access), overwriter.graph
@@ -84,7 +85,7 @@ def _finding(
     given_by: Replayed | None = None,
     read: Access | None = None,
 ) -> Finding:
-    """`subject` is the value as a sentence mentions it, and its name."""
+    """Return the finding for an overwritten value. `subject` is the value's wording in a sentence, and its name."""
     source = f"{describe_launch(given_by)} gave" if given_by else f"`{writer.name}` wrote"
     if not given_by and writer.name == overwriter.graph.name:
         source = "another graph of that name wrote"
@@ -99,12 +100,18 @@ def _finding(
 
 def _of_compiled(read: LostOutputRead) -> Finding:
     lost, at = read.output, read.origin.place
-    reader = f" by `{read.operator}`" if read.operator else " by a compiled call" if read.operator is None else ""
+    reader = ""
+    if read.operator:
+        reader = f" by `{read.operator}`"
+    elif read.operator is None:
+        reader = " by a compiled call"
     message = f"{lost.history}, and is then read{reader}{f' at {at.short}' if at else ''}."
+    if lost.torch_raises:
+        message += " torch refuses that read."
     writer, overwriter = lost.given_by.graph, lost.overwritten_by.graph
     return RULE.finding_at(
         at,
-        message + " torch refuses that read." * lost.torch_raises,
+        message,
         lost.remedy,
         subject=lost.name,
         places=Places(lost.given_by.place, lost.overwritten_by.place, read=at),

@@ -14,10 +14,10 @@ from ..analysis.rank_order import Mismatch, Side, World, worlds
 from ..model import wording
 from ..model.collectives import Collective, RankLog, ranks_text
 from ..model.findings import ERROR, Finding, Gap, Places, Report
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 from .silencing import is_silenced
 
-RULE = Rule("rank-mismatch", ERROR, kind=Kind.REPORTED)
+RULE = Rule("rank-mismatch", ERROR, kind=RuleKind.REPORTED)
 _MOST_SIDES = 3
 _SAME_GRAPH = (
     "Choose the graph, or eager code, from a value that all ranks share, such as the all_reduce of their sizes."
@@ -34,13 +34,14 @@ _UNPAIRED = Gap(
 
 
 def compare(logs: Iterable[RankLog]) -> Report:
+    """Compare the ranks' logs, and report the first mismatched collective of each job."""
     findings, gaps = [], list[Gap]()
     for world in worlds(logs):
-        if world and (parting := world.first_mismatch()):
-            findings.append(finding(parting))
+        if world and (mismatch := world.first_mismatch()):
+            findings.append(finding(mismatch))
         else:
             gaps += _gaps(world) if world else [_UNPAIRED]
-    return Report((each for each in findings if not is_silenced(each)), gaps)
+    return Report((found for found in findings if not is_silenced(found)), gaps)
 
 
 def _gaps(world: World) -> Iterator[Gap]:
@@ -52,14 +53,16 @@ def _gaps(world: World) -> Iterator[Gap]:
         yield Gap(message, "uncompared-ranks")
 
 
-def finding(parting: Mismatch) -> Finding:
-    cause, (group, route, of_captures), position, sides = parting
+def finding(mismatch: Mismatch) -> Finding:
+    cause, (group, route, of_captures), position, sides = mismatch
     if cause == "forgotten":
         message = f"The collectives of {ranks_text(sides[0].ranks)} differ from the others' in {group}"
         return RULE.finding_at(None, f"{message}, before the latest ones that are kept.", _REMEDIES[cause])
-    odd = next(each for each in sides if each.call)
-    assert odd.call
-    first, *others = (_doing(each, parting, odd.call.collective if each is not odd else None) for each in sides)
+    minority = next(side for side in sides if side.call)
+    assert minority.call
+    first, *others = (
+        _describe_side(side, mismatch, minority.call.collective if side is not minority else None) for side in sides
+    )
     message = f"{first} while {wording.listed(others, _MOST_SIDES)}."
     if cause == "deadlock":
         message += " Each waits for a rank that is waiting in another group."
@@ -70,37 +73,40 @@ def finding(parting: Mismatch) -> Finding:
         remedy = "Give a send and its receive the same size and type."
     elif of_captures:
         remedy = "Capture the same graphs, in the same order, on every rank."
-    elif all(each.call and each.launch.how == "eager" for each in sides) and cause == "differ":
+    elif all(side.call and side.launch.how == "eager" for side in sides) and cause == "differ":
         remedy = "Call the same collectives, with the same sizes and types, in the same order on every rank."
     else:
         remedy = _REMEDIES.get(cause, _SAME_GRAPH)
-    launch = odd.launch
-    places = Places(captured=odd.call.place, replayed=launch.place) if launch.how == "replay" else Places()
-    place = launch.place if launch.how == "replay" else odd.call.place
+    launch = minority.launch
+    places = Places(captured=minority.call.place, replayed=launch.place) if launch.how == "replay" else Places()
+    place = launch.place if launch.how == "replay" else minority.call.place
     return RULE.finding_at(place, message, remedy, subject=launch.graph, graph=launch.graph, places=places)
 
 
-def _doing(side: Side, parting: Mismatch, other: Collective | None) -> str:
-    """What it shares with the `other` collective is left out."""
+def _describe_side(side: Side, mismatch: Mismatch, other: Collective | None) -> str:
+    """Describe what one side's ranks launched, leaving out what their collective shares with `other`."""
     who, is_one = ranks_text(side.ranks), len(side.logs) == 1
     if side.call is None:
         destroyed = side.logs[0].destroyed
-        place = destroyed.get(group := parting.channel.group)
+        place = destroyed.get(group := mismatch.channel.group)
         left = f"destroyed the group{f' ({place.short})' if place else ''}" if group in destroyed else "ended"
         return f"{who} {'has' if is_one else 'have'} {left}"
     collective, launch = side.call.collective, side.launch
     details = {
-        each.call.collective.detail
-        for each in parting.sides
-        if each.call and each.call.collective.kind == collective.kind
+        peer.call.collective.detail
+        for peer in mismatch.sides
+        if peer.call and peer.call.collective.kind == collective.kind
     }
-    what = [collective.brief, *[collective.detail] * (len(details) > 1)]
-    what += [str(collective.group)] * (parting.cause == "deadlock")
-    if other and side is not parting.sides[0] and launch.how != "eager" and collective.elements is not None:
+    what = [collective.brief]
+    if len(details) > 1:
+        what.append(collective.detail)
+    if mismatch.cause == "deadlock":
+        what.append(str(collective.group))
+    if other and side is not mismatch.sides[0] and launch.how != "eager" and collective.elements is not None:
         is_alike = (collective.kind, collective.dtype) == (other.kind, other.dtype)
         what[0] = f"{collective.elements:,}" if is_alike and collective.elements != other.elements else what[0]
     at = [side.call.place.short] if side.call.place else []
-    ending = "s" * is_one
+    ending = "s" if is_one else ""
     if launch.how == "eager":
-        return f"{who} run{ending} {', '.join(what)} eagerly" + "".join(f" ({each})" for each in at)
+        return f"{who} run{ending} {', '.join(what)} eagerly" + "".join(f" ({short})" for short in at)
     return f"{who} {launch.how}{ending} `{launch.graph}` ({', '.join(what + at)})"

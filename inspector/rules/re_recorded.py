@@ -22,13 +22,15 @@ from ..model import wording
 from ..model.compiled import RECORDED, WARMED_UP, FunctionStats, ReasonKind
 from ..model.findings import WARNING, Finding
 from .compiled import finding_about, wasted
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("re-recorded", WARNING, kind=Kind.COMPILED)
+RULE = Rule("re-recorded", WARNING, kind=RuleKind.COMPILED)
 
 
 def judge(account: FunctionStats) -> Iterator[Finding]:
-    for cause in wasted(account) if account.outcomes[RECORDED] else ():
+    if not account.outcomes[RECORDED]:
+        return
+    for cause in wasted(account):
         times = f"was recorded {wording.count(account.outcomes[RECORDED], 'time')}"
         if cause.reason.kind is ReasonKind.NEW_SIZE:
             times += f" and warmed up {wording.count(account.outcomes[WARMED_UP], 'time')}"

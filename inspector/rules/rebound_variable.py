@@ -1,4 +1,4 @@
-"""A name for something that the graph uses now leads to another array.
+"""A variable that the graph uses has been reassigned to another array.
 
 The graph recorded the old array's address, and never looks at the name again. This also happens when a layer's weight
 is replaced, a workspace is resized so that it moves, or a number is assigned over a learning rate that was a tensor.

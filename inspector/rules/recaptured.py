@@ -18,9 +18,9 @@ from ..analysis.pool_use import PooledGraph
 from ..model.findings import INFO
 from ..model.location import Location
 from .advice import Review, Saving
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("recaptured", INFO, kind=Kind.ADVICE)
+RULE = Rule("recaptured", INFO, kind=RuleKind.ADVICE)
 _FEWEST_GRAPHS, _MOST_REPLAYS = 5, 2
 _REMEDY = "Capture once, keep the graph and refill its inputs. If their sizes vary, pad them to a few, or run eagerly."
 
@@ -33,9 +33,8 @@ def advise(review: Review) -> Iterator[Saving]:
     for site, graphs in by_site.items():
         brief = [graph for graph in graphs if 0 < graph.replays <= _MOST_REPLAYS]
         replays = sum(graph.replays for graph in brief)
-        if sum(graph.follows_replay for graph in brief) >= _FEWEST_GRAPHS and 2 * replays > sum(
-            graph.replays for graph in graphs
-        ):
+        all_replays = sum(graph.replays for graph in graphs)
+        if sum(graph.follows_replay for graph in brief) >= _FEWEST_GRAPHS and 2 * replays > all_replays:
             message = (
                 f"This statement captured {len(graphs):,} graphs, and {len(brief):,} of them were replayed only once "
                 "or twice. A capture costs more than running the code eagerly."

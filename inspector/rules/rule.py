@@ -1,4 +1,4 @@
-"""What every rule is made of."""
+"""`Rule`, which every rule module declares, and helpers for building findings."""
 
 import dataclasses
 import enum
@@ -26,7 +26,7 @@ _LIBRARY_REMEDIES = {
 
 
 class Blocks(enum.IntEnum):
-    """What a rule's errors stop."""
+    """The actions that a rule's errors prevent."""
 
     NOTHING = 0
     UNLESS_FORCED = 1
@@ -34,10 +34,10 @@ class Blocks(enum.IntEnum):
     EVERYTHING = 3
 
 
-class Kind(enum.Flag):
-    """What a rule judges, and so which functions its module has."""
+class RuleKind(enum.Flag):
+    """The input that a rule checks, which decides the functions that its module defines."""
 
-    # A tool or the watch makes its findings itself.
+    # A tool or the watch calls the module's own functions to make the findings.
     REPORTED = 0
     # `check(snapshot, facts)` judges one graph.
     GRAPH = enum.auto()
@@ -56,7 +56,7 @@ class Rule:
     name: str
     severity: str
     blocks: Blocks = Blocks.NOTHING
-    kind: Kind = Kind.GRAPH
+    kind: RuleKind = RuleKind.GRAPH
     events: tuple[type[Event], ...] = ()
 
     def finding(
@@ -72,35 +72,44 @@ class Rule:
         subject: str | None = None,
         state: BufferState | None = None,
     ) -> Finding:
-        """The line and the stack are the first node's unless they are given. `state` is that of the subject."""
+        """Return a finding about a graph.
+
+        The line and stack default to the first node's. `state` describes the subject.
+        """
         numbers = tuple(nodes)
         line = line or (snapshot.nodes[numbers[0]]["line"] if numbers else None)
-        place = (line, snapshot.file if line else None, stack or _stack_at(snapshot, line, numbers))
-        about = (
-            subject,
-            snapshot.name,
-            Places(state.made_at, state.dropped_at, read=state.used_at) if state else Places(),
+        return Finding(
+            self.name,
+            severity or self.severity,
+            wording.capitalized(message),
+            wording.capitalized(help),
+            numbers,
+            line=line,
+            file=snapshot.file if line else None,
+            stack=stack or _stack_at(snapshot, line, numbers),
+            subject=subject,
+            graph=snapshot.name,
+            places=Places(state.made_at, state.dropped_at, read=state.used_at) if state else Places(),
         )
-        words = map(wording.capitalized, (message, help))
-        return Finding(self.name, severity or self.severity, next(words), next(words), numbers, *place, *about)
 
     def finding_at(self, place: Location | None, message: str, help: str, **about: Any) -> Finding:
-        """For a fault that is outside any graph's own code."""
-        where = (place.line, place.file, (place,)) if place else ()
-        return Finding(self.name, self.severity, wording.capitalized(message), help, (), *where, **about)
+        """Return a finding at a place outside any graph's captured code."""
+        found = Finding(self.name, self.severity, wording.capitalized(message), help, **about)
+        return dataclasses.replace(found, line=place.line, file=place.file, stack=(place,)) if place else found
 
 
 def _stack_at(snapshot: Snapshot, line: int | None, numbers: tuple[int, ...]) -> Stack:
-    """A node's stack, if it is of that line; else the line alone."""
-    stacks = (snapshot.nodes[number].get("frames", ()) for number in numbers)
-    if stack := next((each for each in stacks if each and each[0].line == line), None):
-        return stack
+    """Return the stack of the first given node that is on `line`, or else a stack of that line alone."""
+    for number in numbers:
+        stack = snapshot.nodes[number].get("frames", ())
+        if stack and stack[0].line == line:
+            return stack
     function = next((node["frames"][0].function for node in snapshot.nodes if node.get("frames")), snapshot.name)
     return (Location(snapshot.file, line, function),) if line else ()
 
 
 def one_for_each_variable(found: Iterable[Finding]) -> Iterator[Finding]:
-    """model.half() is one mistake, not one for each weight."""
+    """Merge the findings about parts of one variable, so that model.half() is not reported once for each weight."""
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in found:
         groups.setdefault((variable_of(finding.subject or ""), finding.severity), []).append(finding)
@@ -119,14 +128,14 @@ def buffer_states(snapshot: Snapshot, facts: Facts) -> Iterator[tuple[int, Buffe
 
 
 def history(state: BufferState) -> str:
-    """Where a lost buffer was made and dropped, as a sentence after a space, if either is known."""
+    """Return a space and a sentence on where a freed buffer was made and dropped, or "" if that is unknown."""
     places = (("made", state.made_at), ("dropped", state.dropped_at))
     known = [f"{verb} at {place.short}" for verb, place in places if place]
     return f" It was {' and '.join(known)}." if known else ""
 
 
 def library_remedy(buffer: Buffer) -> str | None:
-    """For memory that a library owns, and the user therefore cannot keep."""
+    """Return the remedy for memory that a library owns, and that the user therefore cannot keep alive."""
     return next((remedy for start, remedy in _LIBRARY_REMEDIES.items() if buffer.name.startswith(start)), None)
 
 

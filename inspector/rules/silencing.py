@@ -1,4 +1,4 @@
-"""`# cudagraph: ignore[RULE]` on a finding's line leaves that finding out."""
+"""The `# cudagraph: ignore[RULE]` comment, which suppresses a finding on its line."""
 
 import re
 

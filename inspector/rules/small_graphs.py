@@ -20,21 +20,22 @@ from ..model import wording
 from ..model.findings import INFO
 from ..model.usage import StepPart
 from .advice import Review, Saving
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("small-graphs", INFO, kind=Kind.ADVICE)
+RULE = Rule("small-graphs", INFO, kind=RuleKind.ADVICE)
 _FEWEST_IN_A_ROW, _TINY = 4, 8
 
 
 def advise(review: Review) -> Iterator[Saving]:
     if not review.settled:
         return
-    parts, names = review.settled.step.parts, {each.graph: f"`{each.name}`" for each in review.usage.graphs}
+    parts = review.settled.step.parts
+    names = {used.graph: f"`{used.name}`" for used in review.usage.graphs}
     merged = [row for row in _rows(parts) if len(row) >= _FEWEST_IN_A_ROW]
     for row in merged:
         message = (
-            f"Each step replays {len(row):,} graphs in a row, with only {sum(each.launches for each in row):,} "
-            f"launches in all: {wording.listed([names[each.graph] for each in row if each.graph is not None])}."
+            f"Each step replays {len(row):,} graphs in a row, with only {sum(part.launches for part in row):,} "
+            f"launches in all: {wording.listed([names[part.graph] for part in row if part.graph is not None])}."
         )
         remedy = f"Capture or compile them as one, which saves {len(row) - 1:,} graph launches a step."
         yield Saving(RULE.finding_at(row[0].place, message, remedy, subject="row"), (len(row) - 1) / 2)
@@ -50,17 +51,19 @@ def advise(review: Review) -> Iterator[Saving]:
 
 
 def _rows(parts: list[StepPart]) -> list[list[StepPart]]:
-    """A step has no first replay, so a row may go round its end."""
+    """Split a step into runs of consecutive tiny graphs. Steps repeat, so a run may wrap around the step's end."""
 
     def is_tiny(part: StepPart) -> bool:
         return part.graph is not None and part.launches <= _TINY
 
     def ends_a_row(part: StepPart) -> bool:
-        return not is_tiny(part) or any(each.kernels or each.waits for each in part.then)
+        return not is_tiny(part) or any(work.kernels or work.waits for work in part.then)
 
-    start = next((at + 1 for at, each in enumerate(parts) if ends_a_row(each)), 0)
+    start = next((at + 1 for at, part in enumerate(parts) if ends_a_row(part)), 0)
     rows: list[list[StepPart]] = [[]]
     for part in parts[start:] + parts[:start]:
-        rows[-1] += [part] * is_tiny(part)
-        rows += [[]] * ends_a_row(part)
+        if is_tiny(part):
+            rows[-1].append(part)
+        if ends_a_row(part):
+            rows.append([])
     return rows

@@ -22,21 +22,23 @@ from collections.abc import Iterator
 from ..model import wording
 from ..model.findings import INFO, Places
 from .advice import Review, Saving
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("stale-input", INFO, kind=Kind.ADVICE)
+RULE = Rule("stale-input", INFO, kind=RuleKind.ADVICE)
 
 
 def advise(review: Review) -> Iterator[Saving]:
-    told = set()
+    reported = set()
     sites = {graph.number: graph.site for graph in review.graphs}
     for graph in review.usage.graphs:
         refilled = wording.listed([f"`{use.name}`" for use in graph.inputs if use.when == "each"], 2)
-        for use in graph.inputs if refilled else ():
+        if not refilled:
+            continue
+        for use in graph.inputs:
             place = use.place or sites[graph.graph]
-            if not use.is_stale or (use.name, place) in told:
+            if not use.is_stale or (use.name, place) in reported:
                 continue
-            told.add((use.name, place))
+            reported.add((use.name, place))
             if use.last_refill > 1:
                 fault = f"`{use.name}` was last refilled before replay {use.last_refill:,} of {graph.replays:,}"
             else:

@@ -29,10 +29,10 @@ from ..model.findings import WARNING, Finding, Places
 from ..model.location import Location
 from ..model.mentions import describe_nodes
 from ..model.shadow import Shadow, Write
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("stale-padding", WARNING, kind=Kind.RUN, events=(ReplayRequested, IndexRead, OperatorRan))
-# These read only the rows that an index picks.
+RULE = Rule("stale-padding", WARNING, kind=RuleKind.RUN, events=(ReplayRequested, IndexRead, OperatorRan))
+# Operators with these names read only the rows that an index selects.
 _PICKS_ROWS = re.compile("index|gather|embedding|take|select")
 
 
@@ -52,13 +52,14 @@ def _entries(index: WriteIndex, span: AddressRange) -> range:
 
 
 def _last_writes(index: WriteIndex, shadow: Shadow) -> Iterator[tuple[range, Write, bool]]:
-    """Each stretch of entries, with its last write and whether that was a batch."""
+    """Yield each range of index entries with its last write, and whether that write was a batch."""
     for span, write in shadow.intervals_in(index.range):
         if write and isinstance(write.launch, OperatorRan):
             yield _entries(index, span), write, write.is_batch_in(index.range)
 
 
 def _left_over(index: WriteIndex, shadow: Shadow) -> Iterator[Finding]:
+    """Yield a finding if only the head of an index was refilled, and its tail still holds an earlier batch."""
     head, tails = shadow.stale_tails(index.range) or (None, [])
     if head and (stale := [entry for span in tails for entry in _entries(index, span)]):
         filled_at = head.launch.origin.place if head.launch else None
@@ -70,16 +71,14 @@ def _left_over(index: WriteIndex, shadow: Shadow) -> Iterator[Finding]:
 
 
 def _wrapped(index: WriteIndex, values: list[int], shadow: Shadow) -> Iterator[Finding]:
+    """Yield a finding if negative padding in an index wraps around to a row that is in use."""
     index.rows_used.update(value for value in values if value >= 0)
-    # The graphs of a family use more or fewer entries of one index.
+    if min(values) >= 0:
+        return
+    # Graphs for different batch sizes use more or fewer entries of the same index.
     indices = (other for graph in shadow.graphs.values() if graph.memory for other in graph.memory.indices)
-    is_padded = min(values) < 0
-    used = (
-        {row for other in indices if other.range.address == index.range.address for row in other.rows_used}
-        if is_padded
-        else ()
-    )
-    for entries, write, is_batch in _last_writes(index, shadow) if is_padded else ():
+    used = {row for other in indices if other.range.address == index.range.address for row in other.rows_used}
+    for entries, write, is_batch in _last_writes(index, shadow):
         wrapped = [entry for entry in entries if values[entry] < 0 and index.rows + values[entry] in used]
         if wrapped and not is_batch and write.launch:
             message = (
@@ -91,6 +90,7 @@ def _wrapped(index: WriteIndex, values: list[int], shadow: Shadow) -> Iterator[F
 
 
 def _leaks_read(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
+    """Yield a finding if an operator reads bytes that stale padding changed in the last replay."""
     graph = next(shadow.replayed_since(0), None)
     if not (graph and graph.leaks and event.has_exact_ranges) or _PICKS_ROWS.search(event.name):
         return
@@ -107,7 +107,7 @@ def _leaks_read(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Finding, G
 
 
 def leak_finding(leak: PaddingLeak, read_at: Location | None = None) -> Finding:
-    """The finding stands at the line of the first node that lets the padding through."""
+    """Return a finding at the line of the first node whose result depends on the padding."""
     snapshot, rows = leak.snapshot, leak.rows
     stale = f"row {rows[0]}" if len(rows) == 1 else f"rows {rows[0]} to {rows[-1]}"
     message = (

@@ -1,4 +1,4 @@
-"""Which memory each node touches and in what order, for the rules about the graph itself."""
+"""The memory that each node accesses, and the order of those accesses, for the rules about races and allocations."""
 
 import bisect
 import functools
@@ -16,7 +16,10 @@ from ..model.snapshot import Snapshot
 
 
 class Touch(NamedTuple):
-    """How far a kernel reaches is unknown, so it counts as touching only the byte that it points at."""
+    """One node's access to memory.
+
+    A kernel's extent is unknown, so it counts as touching only the byte that it points at.
+    """
 
     node: int
     address: int
@@ -28,7 +31,7 @@ class Touch(NamedTuple):
 
 @dataclass
 class Lifetime:
-    """One allocation node, with what touches and frees that allocation."""
+    """One allocation node, with the accesses to its memory and the node that frees it."""
 
     node: int
     address: int
@@ -45,7 +48,7 @@ class Traffic:
 
     @functools.cached_property
     def ordering(self) -> Ordering | None:
-        """None if the graph has a cycle."""
+        """Return the order of the nodes, or None if the graph has a cycle."""
         try:
             return Ordering(self._snapshot)
         except nx.NetworkXUnfeasible:
@@ -63,14 +66,17 @@ class Traffic:
 
     @functools.cached_property
     def lifetimes(self) -> list[Lifetime]:
-        """Addresses repeat, so a touch or a free belongs to the latest allocation before it that covers it."""
+        """Return the graph's allocations.
+
+        Addresses are reused, so an access or a free belongs to the latest one that covers it.
+        """
         nodes = self._snapshot.nodes
         if not any(node["kind"] == "mem_alloc" and node.get("address") for node in nodes) or not self.ordering:
             return []
         by_node: dict[int, list[Touch]] = {}
         for touch in self.touches:
             by_node.setdefault(touch.node, []).append(touch)
-        latest = _Latest()
+        latest = _LatestAllocations()
         for number in self.ordering.rank:
             node = nodes[number]
             if node["kind"] == "mem_alloc" and node.get("address"):
@@ -83,19 +89,21 @@ class Traffic:
         return latest.all
 
     def buffer_at(self, touch: Touch) -> str:
-        """How to mention the touched memory in a sentence."""
+        """Return the wording for the accessed memory in a sentence."""
         uses = [use for use in self._snapshot.nodes[touch.node]["uses"] if use.address <= touch.address]
         nearest = max(uses, key=lambda use: use.address, default=None)
         return self._snapshot.buffers[nearest.buffer].mention if nearest else f"the memory at {touch.address:#x}"
 
 
-class _Latest:
+class _LatestAllocations:
+    """The most recent allocation at each address, during a walk of the graph in order."""
+
     def __init__(self) -> None:
         self.all: list[Lifetime] = []
         self._current: list[Lifetime] = []
 
     def _position(self, address: int) -> int:
-        return bisect.bisect_right(self._current, address, key=lambda each: each.address)
+        return bisect.bisect_right(self._current, address, key=lambda lifetime: lifetime.address)
 
     def add(self, lifetime: Lifetime) -> None:
         self.all.append(lifetime)
@@ -117,11 +125,12 @@ def traffic_of(snapshot: Snapshot) -> Traffic:
 
 
 def forget_traffic(snapshot: Snapshot) -> None:
-    """For a snapshot whose nodes have been edited."""
+    """Drop the cached accesses of a snapshot whose nodes have been edited."""
     _traffic.pop(snapshot, None)
 
 
 def unchecked(snapshot: Snapshot) -> Iterator[Gap]:
+    """Yield the gaps that kept the accesses from being checked."""
     if any(node["kind"] == "mem_alloc" and not node.get("address") for node in snapshot.nodes):
         yield Gap(
             "A plain dump has no addresses, so allocations were not paired with frees. Write a verbose one.", "limit"

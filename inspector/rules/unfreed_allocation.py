@@ -28,12 +28,17 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
     if facts.frees_allocations:
         return
     lifetimes = traffic_of(snapshot).lifetimes
-    if unfreed := [each for each in lifetimes if each.free is None]:
-        nodes, size = [each.node for each in unfreed], wording.size(sum(each.nbytes for each in unfreed))
+    if unfreed := [lifetime for lifetime in lifetimes if lifetime.free is None]:
+        nodes, size = (
+            [lifetime.node for lifetime in unfreed],
+            wording.size(sum(lifetime.nbytes for lifetime in unfreed)),
+        )
         message = f"The graph never frees the {size} allocated by {describe_nodes(snapshot, nodes)}."
         yield RULE.finding(snapshot, message, _REMEDY, nodes)
     # A plain dump has no addresses, but its nodes can still be counted.
-    allocations = [] if lifetimes else [n for n, node in enumerate(snapshot.nodes) if node["kind"] == "mem_alloc"]
+    allocations = (
+        [] if lifetimes else [number for number, node in enumerate(snapshot.nodes) if node["kind"] == "mem_alloc"]
+    )
     if allocations and len(allocations) > (frees := sum(node["kind"] == "mem_free" for node in snapshot.nodes)):
         message = f"The graph has {wording.count(len(allocations), 'allocation')} and {wording.count(frees, 'free')}."
         yield RULE.finding(snapshot, message, _REMEDY, () if frees else allocations)

@@ -63,10 +63,11 @@ def _of_allocation_nodes(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def _of_pool_memory(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
-    """torch.empty and the like, read straight away."""
+    """Yield a finding for each tensor from torch.empty or the like that is read before it is written."""
     for index in facts.allocated_empty:
-        node, buffer = snapshot.nodes[first := snapshot.users[index][0]], snapshot.buffers[index]
-        # With beta=0, addmm and its kin take a tensor for its shape alone.
+        first = snapshot.users[index][0]
+        node, buffer = snapshot.nodes[first], snapshot.buffers[index]
+        # With beta=0, addmm and similar operators use a tensor only for its shape.
         is_ignored = (node.get("operands") or {}).get("beta") in ("0", "0.0")
         if _only_reads(snapshot, first, index) and not is_ignored:
             verb = "copies from" if node["kind"].startswith("memcpy") else "reads"

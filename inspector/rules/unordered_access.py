@@ -34,7 +34,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
         return
     races = _races([touch for touch in traffic.touches if touch.certain], traffic.ordering)
     reported = set()
-    # Two nodes get one finding, so a certain race goes first.
+    # A pair of nodes gets only one finding, so certain races are sorted first.
     for write, other in sorted(races, key=lambda race: not _must_overlap(snapshot, *race)):
         if (pair := frozenset((write.node, other.node))) not in reported:
             reported.add(pair)
@@ -52,14 +52,17 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
 
 
 def _must_overlap(snapshot: Snapshot, *touches: Touch) -> bool:
-    """A copy's or an operator's write covers a known range. A kernel's source must show that it uses the address."""
+    """Tell whether the accesses certainly overlap.
+
+    A copy's or an operator's write covers a known range. A kernel's source must show that it uses the address.
+    """
     parameters = [parameter_of(snapshot.nodes[touch.node], touch.argument) for touch in touches]
     writers = [parameter for parameter, touch in zip(parameters, touches, strict=True) if touch.mode == WRITE]
     return None in writers or all(parameter.from_start for parameter in parameters if parameter)
 
 
 def _races(touches: list[Touch], ordering: Ordering) -> Iterator[tuple[Touch, Touch]]:
-    """Every overlap includes the start of one of its ranges, so those addresses are the only ones to look at."""
+    """Yield each racing write and access. Every overlap includes the start of a range, so only starts are examined."""
     addresses = sorted({touch.address for touch in touches})
     at_address: list[list[Touch]] = [[] for _ in addresses]
     for touch in sorted(dict.fromkeys(touches), key=lambda touch: ordering.rank[touch.node]):
@@ -72,8 +75,11 @@ def _races(touches: list[Touch], ordering: Ordering) -> Iterator[tuple[Touch, To
 
 
 def _races_at_one_address(history: list[Touch], ordering: Ordering) -> Iterator[tuple[Touch, Touch]]:
-    """A touch that a later write follows is settled: whatever follows that write follows it too. So only the
-    unsettled ones are compared, until one of them races and the settled ones behind it come into question."""
+    """Yield the races among the accesses to one address, which are in topological order.
+
+    An access is settled once a later write follows it, since whatever follows that write follows the access too. Only
+    unsettled accesses are compared. When one of them races, the settled ones behind it are compared as well.
+    """
     writes: list[Touch] = []
     others: list[Touch] = []
     behind: dict[Touch, list[Touch]] = {}
@@ -90,10 +96,10 @@ def _races_at_one_address(history: list[Touch], ordering: Ordering) -> Iterator[
             others.append(touch)
             continue
         settled = {
-            each for each in writes + others if each.node == touch.node or ordering.precedes(each.node, touch.node)
+            prior for prior in writes + others if prior.node == touch.node or ordering.precedes(prior.node, touch.node)
         }
-        behind[touch] = sorted(settled - {touch}, key=lambda each: each.node)
-        writes, others = ([each for each in group if each not in settled] for group in (writes, others))
+        behind[touch] = sorted(settled - {touch}, key=lambda prior: prior.node)
+        writes, others = ([prior for prior in group if prior not in settled] for group in (writes, others))
         writes.append(touch)
 
 

@@ -19,9 +19,9 @@ from collections.abc import Iterator
 from ..model.events import Event, GraphEvent, GraphId, Launch, OperatorRan, Replayed
 from ..model.findings import WARNING, Finding, Places
 from ..model.shadow import Shadow
-from .rule import Kind, Rule, describe_launch
+from .rule import Rule, RuleKind, describe_launch
 
-RULE = Rule("unordered-replay", WARNING, kind=Kind.RUN, events=(OperatorRan, Replayed))
+RULE = Rule("unordered-replay", WARNING, kind=RuleKind.RUN, events=(OperatorRan, Replayed))
 
 
 def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:

@@ -17,9 +17,9 @@ from ..analysis.diff import Diff
 from ..model.findings import INFO, WARNING, Finding
 from ..model.location import Location
 from ..model.mentions import describe_nodes
-from .rule import Kind, Rule
+from .rule import Rule, RuleKind
 
-RULE = Rule("update-refused", WARNING, kind=Kind.REPORTED)
+RULE = Rule("update-refused", WARNING, kind=RuleKind.REPORTED)
 
 _REASONS = {
     "TOPOLOGY_CHANGED": "the nodes or the edges between them changed",
@@ -40,7 +40,7 @@ def describe_changes(diff: Diff) -> str:
 
 
 def describe_refusal(result: str, node: int | None, diff: Diff) -> str:
-    """`node` is the one of the new graph that the driver blames."""
+    """Explain why the driver refused an update. `node` is the node of the new graph that the driver blames."""
     where = "" if node is None else f" It blames {describe_nodes(diff.after, [node])} of the new graph."
     reason = _REASONS.get(result, "it gave no reason")
     reordered = result == "TOPOLOGY_CHANGED" and not diff.shape_changed

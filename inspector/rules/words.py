@@ -1,4 +1,4 @@
-"""Advice that several rules give. Some differs between a `%%cudagraph` cell, which has buttons, and a script."""
+"""Wording that several rules share. Some of it differs between a script and a `%%cudagraph` cell, which has buttons."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from ..model.snapshot import Snapshot
 
 
 class Words(NamedTuple):
-    """Each is part of a sentence. A rule's templates have them as `{words.update}`."""
+    """Phrases for a cell or for a script. A rule's templates use them as in `{words.update}`."""
 
     code: str
     capture: str
@@ -40,7 +40,7 @@ _IN_A_SCRIPT = Words(
     restart="restart the process",
     relax="capture in relaxed mode",
 )
-# By the package of an array.
+# The key is the package that an array comes from.
 _REFILLS = {"torch": "{}.copy_(new)", "cupy": "{}[...] = new", "numpy": "{}[...] = new", "warp": "{}.assign(new)"}
 
 
@@ -49,7 +49,7 @@ def words_for(snapshot: Snapshot) -> Words:
 
 
 def how_to_refill(name: str, package: str, is_trained: bool = False) -> str:
-    """Part of a sentence. A raw pointer, or an array of an unknown library, has no method that we could name."""
+    """Return a clause on how to refill an array in place. A raw pointer or an unknown library has no method to name."""
     if package not in _REFILLS:
         return "copy the new values to the old address, as cuMemcpyAsync does"
     mode = " under torch.no_grad()" if is_trained else ""
@@ -57,7 +57,7 @@ def how_to_refill(name: str, package: str, is_trained: bool = False) -> str:
 
 
 def how_to_keep(snapshot: Snapshot, buffer: int) -> str:
-    """An input that is only kept alive would give its old values for ever, and nothing would tell."""
+    """Return the advice for keeping a buffer. An input must also be refilled, or replays silently read stale values."""
     uses = (use for number in snapshot.users[buffer] for use in snapshot.nodes[number]["uses"] if use.buffer == buffer)
     if snapshot.buffers[buffer].role == OUTPUT or all(use.access == WRITE for use in uses):
         return "Keep it for as long as the graph."
