@@ -30,13 +30,13 @@ from ..model.nodes import Node
 from ..model.roles import Role
 from ..model.snapshot import Snapshot
 from .rule import Rule
-from .words import words_for
+from .words import TENSOR_LEARNING_RATE, words_for
 
 RULE = Rule("frozen-value", WARNING)
 
 _REMEDY = "To change it between replays, keep it in a GPU array and update that in place."
 _LEARNING_RATE = (
-    'Give the optimiser lr=torch.tensor(rate, device="cuda"), and capture again. A scheduler then changes it in place, '
+    f"Give the optimiser {TENSOR_LEARNING_RATE}, and capture again. A scheduler then changes the rate in place, "
     "if it is stepped outside the graph."
 )
 

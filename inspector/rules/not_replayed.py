@@ -19,7 +19,7 @@ from ..model.findings import WARNING, Finding
 from ..model.mentions import describe_line
 from ..model.snapshot import Snapshot
 from .rule import Rule
-from .words import how_to_refill, words_for
+from .words import TENSOR_LEARNING_RATE, how_to_refill, words_for
 
 RULE = Rule("not-replayed", WARNING)
 
@@ -63,7 +63,7 @@ _WORDING = {
 }
 # These remedies replace the usual one when the changed state is inside an instance of the named class.
 _LIBRARY_REMEDIES = {
-    "LRScheduler": 'Step the scheduler outside the graph, and give the optimiser lr=torch.tensor(rate, device="cuda").',
+    "LRScheduler": f"Step the scheduler outside the graph, and give the optimiser {TENSOR_LEARNING_RATE}.",
     "DynamicLayer": "Use transformers' StaticCache, which has its full size from the start.",
     "StaticSlidingWindowLayer": "This cache layer keeps its position in Python. Use transformers' StaticLayer instead.",
 }

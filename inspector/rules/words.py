@@ -40,6 +40,10 @@ _IN_A_SCRIPT = Words(
     restart="restart the process",
     relax="capture in relaxed mode",
 )
+# Unless SGD is fused, it reads a tensor rate on the host, which breaks a capture. Adam does so unless it is capturable.
+TENSOR_LEARNING_RATE = (
+    'lr=torch.tensor(rate, device="cuda"), with fused=True if it is SGD, or capturable=True if it is Adam or the like'
+)
 # The key is the package that an array comes from.
 _REFILLS = {"torch": "{}.copy_(new)", "cupy": "{}[...] = new", "numpy": "{}[...] = new", "warp": "{}.assign(new)"}
 
