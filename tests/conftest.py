@@ -79,7 +79,7 @@ def device_still_works():
     with handles.lock:
         left = ["a capture open"] if capture.active else []
         for unfinished in capture.active[:]:
-            with contextlib.suppress(handles.Failure):
+            with contextlib.suppress(handles.CallError):
                 unfinished.end()
         for context in contexts.machine.primary.values():
             streams.wait(streams.pending(context.all_streams))

@@ -1,4 +1,4 @@
-"""An emulated GPU under the real cuda.bindings. Start reading at `install`, and then `calls`, which has the driver API.
+"""An emulated GPU under the real cuda.bindings. Start reading at `install` in this file, then `calls/`, the driver API.
 
 A stand-in for libcuda.so.1 hands Python functions to the bindings, and a second one hides the CUDA runtime, cuBLAS,
 cuFFT, cuRAND and NCCL from the libraries. Each busy stream has a thread. A signal's Python handler waits until the
@@ -60,9 +60,9 @@ _installed = False
 def install(devices: int | None = None, *, driver_version: int | None = None, noise: bool | None = None) -> None:
     """Put the emulated device under cuda.bindings, and under torch, Triton, CuPy and Warp once they are imported.
 
-    Call it before importing those and before the first driver call; again does no harm. torch counts the `devices`
-    only once. `driver_version` is as cuDriverGetVersion gives it, 12040 for CUDA 12.4. With `noise`, sums that a GPU
-    takes with atomics differ in their last bits from run to run.
+    Call this before importing those libraries and before the first driver call. A second call does no harm, but torch
+    counts the `devices` only once. `driver_version` has the form that cuDriverGetVersion returns, such as 12040 for
+    CUDA 12.4. With `noise`, sums that a GPU takes with atomics differ in their last bits from run to run.
     """
     global _installed
     machine = contexts.machine
@@ -78,7 +78,7 @@ def install(devices: int | None = None, *, driver_version: int | None = None, no
         loader.load_driver()
         _installed = True
         os.register_at_fork(after_in_child=collector.restore)
-        libraries.carry()
+        libraries.install_import_hooks()
     if devices is not None:
         machine.device_count = devices
     if noise is not None:
@@ -92,8 +92,9 @@ def is_installed() -> bool:
 def kernel(name: str) -> Callable[[KernelT], KernelT]:
     """Register the function that runs in place of the kernel `name`.
 
-    It gets the kernel's arguments: floats, ints, a `Pointer` for each 64-bit integer, and bytes for each struct.
-    A cubin has no types, so all of its arguments are bytes, which `int`, `float` and their own `array` can read.
+    The function receives the kernel's arguments: floats, ints, a `Pointer` for each 64-bit integer, and bytes for each
+    struct. A cubin has no types, so all of its arguments are bytes, which `int`, `float` and their own `array` can
+    read.
     """
 
     def register(function: KernelT) -> KernelT:
@@ -120,20 +121,23 @@ def operator(name: str) -> Callable[[KernelT], KernelT]:
 
 
 def rebuild(recorded: dict[str, Any]) -> int:
-    """The handle of a graph with a recording's nodes and edges, in the current context. Launching it does nothing."""
+    """Build a recording's nodes and edges in the current context, and return the graph's handle.
+
+    A launch does nothing.
+    """
     with handles.lock:
         return recordings.rebuild(recorded, contexts.current()).give_to_caller()
 
 
 def take_crashes() -> list[str]:
-    """What would have crashed the real driver since the last call. A test should find none."""
+    """Return and clear the notes on what would have crashed the real driver. A test should find none."""
     taken = handles.crashes[:]
     handles.crashes.clear()
     return taken
 
 
 def resources() -> dict[str, int]:
-    """What has been created and not destroyed, for leak tests."""
+    """Count the objects that have been created and not destroyed, for leak tests."""
     with handles.lock:
         return {
             "graphs": len(handles.owned(graphs.Graph)),

@@ -1,4 +1,4 @@
-"""The driver's numbers and struct layouts, as cuda.h gives them."""
+"""The driver's enums and struct layouts, as cuda.h defines them."""
 
 from ctypes import Structure, c_int, c_ubyte, c_uint, c_uint64
 from enum import IntEnum
@@ -82,7 +82,7 @@ class Attribute(IntEnum):
     DEVICE_UPDATABLE = 13
 
 
-class UpdateResult(IntEnum):
+class ExecUpdateResult(IntEnum):
     SUCCESS = 0
     ERROR = 1
     ERROR_TOPOLOGY_CHANGED = 2

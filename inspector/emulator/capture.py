@@ -10,7 +10,7 @@ from . import contexts
 from .abi import Attribute, CaptureMode, Code
 from .contexts import Context
 from .graphs import PROGRAMMATIC, Edge, Graph, Node, with_ancestors
-from .handles import Failure, require
+from .handles import CallError, require
 from .streams import Event, Stream, Ticket
 from .work import Kernel, Work
 
@@ -18,6 +18,8 @@ active: list["Capture"] = []
 
 
 class Capture:
+    """One stream capture in progress, with the streams that have joined it."""
+
     _ids = itertools.count(1)
 
     def __init__(self, origin: Stream, mode: CaptureMode, graph: Graph | None, frontier: list[Node]) -> None:
@@ -30,7 +32,7 @@ class Capture:
         self.thread = threading.get_ident()
         self.owns_graph = graph is None
         self.graph = graph or Graph(origin.context)
-        # Captured nodes that no captured node follows. What is done to the graph by hand never adds to them.
+        # The tails are the captured nodes that no captured node follows. Nodes that are added by hand never count.
         self.tails: set[Node] = set()
         self.streams = [origin]
         self.invalidated = False
@@ -40,7 +42,8 @@ class Capture:
     def add(self, stream: Stream, work: Work) -> None:
         overlaps = isinstance(work, Kernel) and work.attribute(Attribute.PROGRAMMATIC_STREAM_SERIALIZATION)
         edges = [
-            (each, PROGRAMMATIC if overlaps and isinstance(each.work, Kernel) else Edge()) for each in stream.frontier
+            (source, PROGRAMMATIC if overlaps and isinstance(source.work, Kernel) else Edge())
+            for source in stream.frontier
         ]
         if stream.context.device != self.origin.context.device:
             work.context = stream.context
@@ -50,9 +53,9 @@ class Capture:
         stream.frontier = [node]
 
     def set_frontier(self, stream: Stream, nodes: list[Node]) -> None:
-        """A node that the caller takes out of the last stream to hold it need not be joined."""
+        """Replace a stream's capture dependencies. A node that is then in no stream's frontier need not be joined."""
         before, stream.frontier = stream.frontier, list(dict.fromkeys(nodes))
-        self.tails -= set(before).difference(*(each.frontier for each in self.streams))
+        self.tails -= set(before).difference(*(joined.frontier for joined in self.streams))
 
     def end(self) -> Graph:
         active.remove(self)
@@ -70,30 +73,30 @@ class Capture:
     def _discard(self, code: Code) -> NoReturn:
         if self.owns_graph:
             self.graph.destroy()
-        raise Failure(code)
+        raise CallError(code)
 
 
 def forbid(captures: Iterable[Capture | None], code: int = Code.STREAM_CAPTURE_UNSUPPORTED) -> None:
-    """Break the captures and fail the call, if there are any."""
-    broken = [each for each in captures if each in active and each is not None]
-    for each in broken:
-        each.invalidated = True
+    """Invalidate those of the captures that are active, and fail the call if there were any."""
+    broken = [capture for capture in captures if capture in active and capture is not None]
+    for capture in broken:
+        capture.invalidated = True
     require(not broken, code)
 
 
 def forbid_in(context: Context) -> None:
-    forbid(each for each in active if context in (each.origin.context, each.origin.context.home))
+    forbid(capture for capture in active if context in (capture.origin.context, capture.origin.context.home))
 
 
 def forbid_unless_relaxed() -> None:
-    """For calls that a graph could not repeat, such as an allocation."""
+    """Apply the capture modes' rules to a call that a graph could not repeat, such as an allocation."""
     mine, me = contexts.capture_mode(), threading.get_ident()
     if mine == CaptureMode.RELAXED:
         return
     forbid(
-        each
-        for each in active
-        if (each.mode != CaptureMode.RELAXED if each.thread == me else each.mode == mine == CaptureMode.GLOBAL)
+        capture
+        for capture in active
+        if (capture.mode != CaptureMode.RELAXED if capture.thread == me else capture.mode == mine == CaptureMode.GLOBAL)
     )
 
 
@@ -103,13 +106,14 @@ def forbid_implicit(stream: Stream) -> None:
 
 
 def capture_of(stream: Stream) -> Capture | None:
-    """The capture that new work on this stream goes into."""
+    """Return the capture that new work on the stream goes into, if any."""
     forbid_implicit(stream)
     require(not (stream.capture and stream.capture.invalidated), Code.STREAM_CAPTURE_INVALIDATED)
     return stream.capture
 
 
 def submit(stream: Stream, work: Work) -> Ticket | None:
+    """Queue the work on the stream, or add it to the stream's capture. Only queued work gets a ticket."""
     capture, launches = capture_of(stream), contexts.thread.launches
     if launches is not None:
         launches.append((stream, work))

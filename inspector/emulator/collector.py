@@ -1,9 +1,9 @@
-"""No garbage is collected unasked while a stream is busy, or during a driver call.
+"""Pause automatic garbage collection while a stream is busy, and during a driver call.
 
 A finalizer that frees memory waits for the streams, or for an allocator that is waiting for them or for the driver. On
-a stream's own thread, or inside the driver, that never ends. The threshold is used, so that `gc.enable` and
-`gc.disable` remain the program's own. A pause begins before the driver's lock is taken and ends after it is released,
-so the functions here have no lock of their own, and the order of their steps matters.
+a stream's own thread, or inside the driver, that wait never ends. The pause changes the threshold, so `gc.enable` and
+`gc.disable` stay under the program's control. A pause begins before the driver's lock is taken and ends after it is
+released, so these functions have no lock of their own, and the order of their steps matters.
 """
 
 import gc
@@ -43,7 +43,7 @@ paused = _Paused()
 
 
 def restore() -> None:
-    """Also for a forked child, which has none of the streams' threads."""
+    """Restore the threshold. A forked child calls this too, since it has none of the streams' threads."""
     global _threshold
     saved, _threshold = _threshold, 0
     if saved and not gc.get_threshold()[0]:

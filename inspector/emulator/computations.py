@@ -1,4 +1,4 @@
-"""What runs on the CPU in place of a library's compiled kernel."""
+"""`Computation`, the base class of the CPU code that runs in place of a library's compiled kernel."""
 
 import abc
 import atexit
@@ -18,23 +18,23 @@ from .contexts import Context
 from .memory import Fault
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
-# One computation runs at a time: an interpreter may patch its library while it does.
+# Only one computation runs at a time, because an interpreter may patch its library while it runs.
 running = threading.RLock()
 _exiting = threading.Event()
 _reported: set[str] = set()
-# The signals that have come during a driver call, as keys. shim.c hands them to the program when the call returns.
+# The keys are the signals that arrived during a driver call. shim.c delivers them when the call returns.
 held_signals: dict[int, object] = {}
 _GRACE_SECONDS = 1.0
-# When a kernel first saw that the program is being interrupted, and when one last did.
+# These are the times at which a kernel first saw, and last saw, that the program is being interrupted.
 _interruption = [0.0, 0.0]
 
 
 class FailedAssertion(Exception):
-    """On a GPU, an assert in the kernel would have failed."""
+    """An assert in the kernel would have failed on a GPU."""
 
 
 class KernelFault(Exception):
-    """The kernel ends its context with this error."""
+    """The kernel faulted, and leaves its context with this sticky error."""
 
     def __init__(self, code: Code) -> None:
         self.code = code
@@ -49,15 +49,18 @@ class Launch(NamedTuple):
     is_cooperative: bool = False
 
 
-class Outstanding(NamedTuple):
-    """The rest of a kernel that waits for other ranks."""
+class PendingWork(NamedTuple):
+    """The unfinished part of work that is waiting for another rank or for an event."""
 
     is_ready: Callable[[], bool]
     finish: Callable[[], None]
 
 
 class Computation(abc.ABC):
-    """It stops working when it turns out to be beyond the emulator. Its kernel then computes nothing, and says so."""
+    """The CPU code for one kernel.
+
+    If it meets something unsupported, it logs that and computes nothing from then on.
+    """
 
     runs_alone = True
 
@@ -67,7 +70,7 @@ class Computation(abc.ABC):
 
     @property
     def obstacle(self) -> str | None:
-        """Why it computes nothing, if that is known."""
+        """Return the reason why the kernel computes nothing, if that is known."""
         return self._failure
 
     @property
@@ -78,7 +81,7 @@ class Computation(abc.ABC):
     def run(self, launch: Launch) -> None:
         """Read and write the device's memory as the kernel would."""
 
-    def perform(self, launch: Launch) -> Outstanding | None:
+    def perform(self, launch: Launch) -> PendingWork | None:
         with running if self.runs_alone else contextlib.nullcontext(), np.errstate(all="ignore"):
             try:
                 if not _exiting.is_set() and self._failure is None:
@@ -88,15 +91,15 @@ class Computation(abc.ABC):
             except Exception as error:
                 reason = str(error).partition("\n")[0]
                 if self.works:
-                    # A graph's kernel that never worked was named at its capture.
+                    # A graph's kernel that never worked was already reported at its capture.
                     report_uncomputed(self.name, reason)
                 self._failure = reason
                 _say_once(self.name[:120], reason)
         return None
 
 
-class Missing(Computation):
-    """For a library's kernel that has no stand-in."""
+class NoStandIn(Computation):
+    """The placeholder for a library's kernel that has no stand-in."""
 
     def __init__(self, name: str, reason: str | None = None) -> None:
         super().__init__(name)
@@ -115,13 +118,16 @@ class Missing(Computation):
 
 
 def stop_if_interrupted(symbol: str) -> None:
-    """A signal waits for the driver call, which may be waiting for an endless kernel. That gets a moment to finish."""
+    """Fault the running kernel if the program has been interrupted for longer than the grace period.
+
+    A signal is held until the driver call returns, and that call may be waiting for a kernel that never ends.
+    """
     if _exiting.is_set():
         raise KernelFault(Code.LAUNCH_TIMEOUT)
-    # A single alarm is a time limit. One that repeats is a profiler's or a scheduler's.
+    # A single alarm is a time limit. A repeating alarm belongs to a profiler or a scheduler.
     is_time_limit = signal.SIGALRM in held_signals and not signal.getitimer(signal.ITIMER_REAL)[1]
     if not (is_time_limit or signal.SIGINT in held_signals or signal.SIGTERM in held_signals):
-        # The program has dealt with the last signal, so the next one gets a moment of its own.
+        # The program has handled the last signal, so the next one gets a new grace period.
         _interruption[:] = 0.0, 0.0
         return
     now, (first, last) = time.monotonic(), _interruption
@@ -132,7 +138,7 @@ def stop_if_interrupted(symbol: str) -> None:
 
 
 def _say_once(name: str, reason: str) -> None:
-    # As Python exits, torch takes its operators apart under work that nobody waits for.
+    # While Python exits, torch tears down operators that unawaited work still uses. Those failures are not logged.
     if name not in _reported and threading.main_thread().is_alive():
         _reported.add(name)
         _log.warning(
@@ -142,7 +148,7 @@ def _say_once(name: str, reason: str) -> None:
 
 @atexit.register
 def _finish() -> None:
-    """A thread that is inside torch when Python exits aborts the process."""
+    """Wait for the running computation, because a thread that is inside torch when Python exits aborts the process."""
     _exiting.set()
     if running.acquire(timeout=60):
         running.release()

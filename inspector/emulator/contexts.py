@@ -1,4 +1,4 @@
-"""Devices, contexts, and what each thread has made current."""
+"""Emulated devices and contexts, and each thread's current context."""
 
 import itertools
 import threading
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .abi import CaptureMode, Code
-from .handles import Crash, Failure, Handle, require
+from .handles import CallError, Crash, Handle, require
 
 DEVICE_NAME = "emulated"
 DEFAULT_DRIVER, NEWEST_DRIVER = 13000, 13050
@@ -26,9 +26,10 @@ class Context(Handle):
         self.device = device
         self.destroyed = False
         self.fault: Code | None = None
-        # Each stands for a kernel that would never end, and is called when a wait fails for it.
+        # Each callback stands for a kernel that would never end, and is called when a wait fails because of that
+        # kernel.
         self.hangs: list[Callable[[], None]] = []
-        # The contexts whose memory this one's kernels can reach.
+        # This context's kernels can reach the memory of its peers.
         self.peers: set[Context] = set()
         self.streams: list[Any] = []
         self.default_stream: Any = None
@@ -42,16 +43,16 @@ class Context(Handle):
         require(not self.destroyed, Code.CONTEXT_IS_DESTROYED)
 
     def check_healthy(self) -> None:
-        """A fault is sticky: every later allocation, launch and wait returns it."""
+        """Raise the context's fault, if any. A fault is sticky: every later allocation, launch and wait returns it."""
         if self.home.fault:
-            raise Failure(self.home.fault)
+            raise CallError(self.home.fault)
 
     def check_after_wait(self) -> None:
-        """A wait that would hang fails. A query does not, since torch's watchdog would then abort the process."""
+        """Fail a wait that would hang. Queries skip this check, since torch's watchdog would abort the process."""
         self.check_healthy()
         if self.home.hangs:
             self.home.hangs[0]()
-            raise Failure(Code.TIMEOUT)
+            raise CallError(Code.TIMEOUT)
 
     def reaches(self, other: "Context") -> bool:
         return other is self.home or other in self.home.peers
@@ -61,12 +62,13 @@ class Context(Handle):
             raise Crash(f"{what} of a destroyed context was used")
 
 
-class _ThreadState(threading.local):
+class _DriverThreadState(threading.local):
     def __init__(self) -> None:
         self.stack: list[Context] = []
-        # While this is a list, it gets each launch with its stream, and its owner queues the uncaptured kernels.
+        # While this is a list, each launch is appended with its stream, and whoever set it must queue the uncaptured
+        # kernels.
         self.launches: list[Any] | None = None
-        # The extension's operator that is being called, if nothing is registered for it.
+        # This names the extension operator being called, if no function is registered for it.
         self.unregistered_operator: str | None = None
 
 
@@ -76,14 +78,16 @@ class _Machine:
         self.device_count = 1
         self.driver_version = DEFAULT_DRIVER
         self.is_noisy = False
-        # By the system's id of each thread whose mode is not global. Python forgets a C++ thread after each call.
+        # The key is the native id of a thread whose mode is not global. Python forgets a C++ thread's locals after each
+        # call.
         self.capture_modes: dict[int, CaptureMode] = {}
         self.primary: dict[int, Context] = {}
-        # The runtime's stand-in, once it is loaded. It keeps each thread's current device in C.
+        # This is the runtime's stand-in library, once it is loaded. That library keeps each thread's current device in
+        # C.
         self.runtime: Any = None
 
 
-thread = _ThreadState()
+thread = _DriverThreadState()
 machine = _Machine()
 
 
@@ -92,7 +96,7 @@ def capture_mode() -> CaptureMode:
 
 
 def exchange_capture_mode(mode: int) -> CaptureMode:
-    """Set this thread's mode, and return the one that it had."""
+    """Set this thread's capture mode, and return the previous one."""
     previous = machine.capture_modes.pop(threading.get_native_id(), CaptureMode.GLOBAL)
     if mode != CaptureMode.GLOBAL:
         machine.capture_modes[threading.get_native_id()] = CaptureMode(mode)

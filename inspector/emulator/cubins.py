@@ -36,7 +36,10 @@ def layouts_in_fatbin(wrapper: int) -> Layouts:
 
 
 def cubin_at(address: int | bytes) -> bytes:
-    """An ELF file ends with its table of sections or of segments."""
+    """Return the cubin at an address.
+
+    An ELF file ends with its table of sections or of segments, which gives its size.
+    """
     segments, sections, segment_size, segment_count, section_size, section_count = _read("<32xQQ6x4H", address)
     return ctypes.string_at(
         address, max(segments + segment_size * segment_count, sections + section_size * section_count)
@@ -52,7 +55,7 @@ def layouts_in_cubin(elf: bytes) -> Layouts:
         name = elf[name_at : elf.index(0, name_at)].decode()
         if name.startswith(".nv.info."):
             found[name.removeprefix(".nv.info.")] = sorted(
-                _parameters(elf[start : start + length]), key=lambda p: p.offset
+                _parameters(elf[start : start + length]), key=lambda parameter: parameter.offset
             )
     return found
 

@@ -1,4 +1,4 @@
-"""What cuGraphDebugDotPrint writes, plain and verbose."""
+"""The DOT text that cuGraphDebugDotPrint writes, in its plain and verbose forms."""
 
 from .abi import Attribute, ConditionalType, CopySide, MemoryType, NodeType
 from .graphs import Child, Conditional, Graph, Node, bodies_of
@@ -8,7 +8,7 @@ _SIDE_FIELDS = "MemoryType | Array | Host | Device | XInBytes | Y | Z | Pitch | 
 
 
 def dot_text(graph: Graph, verbose: bool) -> str:
-    # The comment is the one departure from the driver's form: emulated output says that it is.
+    # The comment line labels the dump as emulated, and is the only departure from the driver's format.
     return "digraph dot {\n// device: emulated\n" + _cluster(graph, verbose) + "}\n"
 
 
@@ -103,7 +103,9 @@ def _verbose(node: Node, title: str) -> tuple[str, str]:
 
 
 def _dimensions(size: tuple[int, ...]) -> str:
-    shown = size if size[2] > 1 else size[:2] if size[1] > 1 else size[:1]
+    shown = size
+    while len(shown) > 1 and shown[-1] <= 1:
+        shown = shown[:-1]
     return str(size[0]) if len(shown) == 1 else r"\{" + ",".join(map(str, shown)) + r"\}"
 
 

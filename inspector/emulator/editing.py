@@ -1,11 +1,11 @@
-"""A node's new parameters change its values as they would on a GPU, or are refused. They are never ignored."""
+"""Apply new parameters to a node. An edit changes the values as on a GPU or is refused, and is never ignored."""
 
 import logging
 from typing import NoReturn
 
 from .abi import Code
 from .graphs import Graph, Node
-from .handles import Failure, require
+from .handles import CallError, require
 from .work import Kernel, Work
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
@@ -17,7 +17,7 @@ def replace_work(node: Node, job: Work) -> None:
     job.context = old.context
     if isinstance(job, Kernel) and isinstance(old, Kernel):
         job.attributes = old.attributes
-        # Such a kernel computes from what was noted at its launch, and not from its arguments.
+        # A kernel with a computation of its own uses the operands that were noted at its launch, and not its arguments.
         if old.computation and job.function is old.function and (old.part_of or job.arguments == old.arguments):
             job.computation = old.computation
         elif old.computation and not job.computation and job.function is old.function:
@@ -50,4 +50,4 @@ def refuse_partly_disabled_operators(graph: Graph) -> None:
 
 def _refuse(reason: str) -> NoReturn:
     _log.warning("The emulated device refuses this edit: %s. Try it on a GPU.", reason)
-    raise Failure(Code.NOT_SUPPORTED)
+    raise CallError(Code.NOT_SUPPORTED)

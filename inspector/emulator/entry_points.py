@@ -10,20 +10,21 @@ from typing import Annotated, Any, TypeVar, get_origin
 from . import collector
 from .abi import Code
 from .contexts import machine
-from .handles import Failure, Handle, lock, report_crash, require
+from .handles import CallError, Handle, lock, report_crash, require
 
 Int = Annotated[int, ctypes.c_int]
 Uint = Annotated[int, ctypes.c_uint]
-# Is given the call, with the reading of its arguments, and makes it.
+# An `Around` wraps a call. It receives a function that reads the arguments and makes the call, and must run it.
 Around = Callable[[Callable[[], None]], None]
 CallT = TypeVar("CallT", bound=Callable[..., None])
 
 # The runtime's functions need no cuInit either.
 _WORK_BEFORE_INIT = {"cuInit", "cuDriverGetVersion", "cuGetErrorName", "cuGetErrorString", "cuGetProcAddress"}
-# Each function's forms, by the version that they came with, as indices into the two lists.
+# This maps a function's name, and the CUDA version that introduced each form of it, to an index into the next two
+# lists.
 _forms: dict[str, dict[int, int]] = {}
 callbacks: list[Any] = []
-# The address of the C function that calls each callback. The loader fills it in.
+# The loader fills in the address of the C function that calls each callback.
 relays: list[int] = []
 
 
@@ -60,7 +61,7 @@ class OutFloat(Out):
 
 
 def entry(*names: str, since: int = 0, around: Around = operator.call) -> Callable[[CallT], CallT]:
-    """Offer the function under its own name, or under `names`, to callers that ask for version `since` or later."""
+    """Register the function under its own name, or under `names`, for callers that ask for version `since` or later."""
 
     def register(function: CallT) -> CallT:
         for name in names or (function.__name__,):
@@ -76,19 +77,19 @@ def is_driver_function(name: str) -> bool:
 
 
 def index_of(name: str) -> int:
-    """That of the callback of the function's first form."""
+    """Return the callback index of the function's oldest form."""
     return _forms[name][min(_forms[name])]
 
 
 def resolve(name: bytes, version: int) -> int | None:
-    """Nothing for a version newer than the driver's, even where an older form of the function exists."""
+    """Return the address of the function's form for `version`. A version newer than the driver's finds nothing."""
     forms = _forms.get(name.decode(), {}) if version <= machine.driver_version else {}
     fitting = [since for since in forms if since <= version]
     return relays[forms[max(fitting)]] if fitting else None
 
 
 def linkable() -> dict[str, int]:
-    """Each symbol for libraries that link to functions, and the index of its callback."""
+    """Return the callback index for each symbol that a library may link to."""
     plain = {name: index_of(name) for name in _forms}
     # The headers turn many plain names into their _v2.
     return {f"{name}_v2": index for name, index in plain.items() if name != "cuGetProcAddress"} | plain
@@ -112,7 +113,7 @@ def _reader(annotation: Any) -> Callable[[int], Any]:
 def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
     annotations = [parameter.annotation for parameter in inspect.signature(function).parameters.values()]
     readers = [_reader(annotation) for annotation in annotations]
-    argtypes = [each.__metadata__[0] if get_origin(each) is Annotated else ctypes.c_uint64 for each in annotations]
+    argtypes = [hint.__metadata__[0] if get_origin(hint) is Annotated else ctypes.c_uint64 for hint in annotations]
 
     is_finalizing = sys.is_finalizing
     needs_init = is_driver_function(name) and name not in _WORK_BEFORE_INIT
@@ -125,7 +126,7 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
             with collector.paused, lock:
                 require(machine.initialized or not needs_init, Code.NOT_INITIALIZED)
                 around(lambda: function(*[read(value) for read, value in zip(readers, raw, strict=True)]))
-        except Failure as failure:
+        except CallError as failure:
             return failure.code
         except Exception as error:
             report_crash(error)
@@ -133,12 +134,12 @@ def _callback(name: str, function: Callable[..., None], around: Around) -> Any:
         return Code.SUCCESS
 
     callback = ctypes.CFUNCTYPE(ctypes.c_int, *argtypes)(call)
-    # The bindings keep its address for good, so it must never be freed.
+    # The bindings keep the callback's address for ever, so it must never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
     return callback
 
 
-# The first of all, where shim.c expects it.
+# This entry point must be registered first, because shim.c expects it at index 0.
 @entry(since=12000)
 def cuGetProcAddress(name: bytes, out: Out, version: Int, flags: int, status: OutInt) -> None:
     address = resolve(name, version)
@@ -153,5 +154,5 @@ def emulatorCall(action: Annotated[Any, ctypes.py_object]) -> None:
 
 
 def uninterrupted(action: Callable[[], object]) -> int:
-    """Change the device from Python as a driver call would: under the lock, with signals held back, and with a code."""
+    """Run `action` as a driver call, under the lock and with signals held back, and return its CUDA error code."""
     return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object)(resolve(b"emulatorCall", 0) or 0)(action)

@@ -1,11 +1,11 @@
-"""A graph's event nodes. A launch records its events at once, as pending, and takes what its waits are for."""
+"""A graph's event nodes. A launch marks its recorded events as pending at once, and notes what its waits wait for."""
 
 from collections.abc import Iterator
 
 from . import streams
-from .computations import Outstanding
+from .computations import PendingWork
 from .graphs import Child, Graph, Node
-from .handles import Failure
+from .handles import CallError
 from .streams import Event, Ticket
 from .work import EventRecord, EventWait, Work
 
@@ -14,14 +14,14 @@ class EventNodes:
     """The state of one launch's event nodes."""
 
     def __init__(self, graph: Graph, ordered_elsewhere: set[Event]) -> None:
-        # Both are by the id of a node's work.
+        # Both dictionaries are keyed by the id of a node's work.
         self._records: dict[int, Ticket] = {}
         self._waits: dict[int, list[Ticket]] = {}
         for node in _event_nodes(graph):
             assert isinstance(node.work, EventRecord | EventWait)
             try:
                 event = Event.from_handle(node.work.event)
-            except Failure:
+            except CallError:
                 continue
             if event in ordered_elsewhere:
                 continue
@@ -31,14 +31,17 @@ class EventNodes:
                 self._records[id(node.work)] = ticket = Ticket(Work(), [])
                 event.capture, event.tickets = None, [ticket]
 
-    def reach(self, work: Work) -> Outstanding | None:
+    def reach(self, work: Work) -> PendingWork | None:
         if ticket := self._records.pop(id(work), None):
             ticket.finish()
         awaited = self._waits.get(id(work), [])
-        return None if streams.all_done(awaited) else Outstanding(lambda: streams.all_done(awaited), lambda: None)
+        return None if streams.all_done(awaited) else PendingWork(lambda: streams.all_done(awaited), lambda: None)
 
     def finish(self) -> None:
-        """A fault skips the remaining nodes, and nothing may wait for them for ever."""
+        """Complete the remaining records.
+
+        A fault skips the rest of a graph, and nothing may wait for those nodes for ever.
+        """
         while self._records:
             self._records.popitem()[1].finish()
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from . import contexts, waits
 from .abi import Code, ConditionalType, NodeType
-from .computations import Outstanding
+from .computations import PendingWork
 from .contexts import Context
-from .handles import Failure, Handle, require
+from .handles import CallError, Handle, require
 from .modules import Condition
 from .work import Kernel, Work
 
-# A loop with kernels that compute nothing is ended after this many.
+# A while loop whose body has kernels that compute nothing is ended after this many passes.
 MOST_BLIND_PASSES = 100
 _NOT_CLONABLE = (NodeType.MEM_ALLOC, NodeType.MEM_FREE, NodeType.CONDITIONAL)
 
@@ -65,7 +65,7 @@ class UserObject(Handle):
     def __init__(self, destructor: Work, references: int) -> None:
         super().__init__()
         self._destructor, self._references = destructor, references
-        # NCCL's event, which puts a launch of the graph in line with the communicator's other work.
+        # NCCL sets this event, which orders a launch of the graph with the communicator's other work.
         self.serial_event: Any = None
 
     def add_references(self, count: int) -> None:
@@ -89,7 +89,7 @@ class Graph(Handle):
         self.executables = 0
         self.was_instantiated = False
         self.user_objects: list[UserObject] = []
-        # The conditions that each launch begins by setting, with their values.
+        # Each launch begins by setting these conditions to their values.
         self.default_conditions: dict[Condition, int] = {}
         # A rebuilt recording holds another process's addresses, so it must never run.
         self.inert = False
@@ -137,7 +137,7 @@ class Graph(Handle):
         return any(isinstance(node.work, Kernel) and node.work.is_device_updatable for node in self.all_nodes())
 
     def in_order(self, by_priority: bool = False) -> list[Node]:
-        """Dependencies first. Nodes on or after a cycle are left out."""
+        """Return the nodes in topological order, leaving out those on or after a cycle."""
         ranks = [(node.work.priority if by_priority else 0, index) for index, node in enumerate(self.nodes)]
         position = {node: index for index, node in enumerate(self.nodes)}
         waiting = [len(node.dependencies) for node in self.nodes]
@@ -157,7 +157,7 @@ class Graph(Handle):
 
     def clone(self) -> "Graph":
         if any(node.work.type in _NOT_CLONABLE for node in self.all_nodes()):
-            raise Failure(Code.NOT_SUPPORTED)
+            raise CallError(Code.NOT_SUPPORTED)
         return self.copy()
 
     def copy(self) -> "Graph":
@@ -176,18 +176,18 @@ class Graph(Handle):
         for condition, value in self.default_conditions.items():
             condition.value = value
         nodes = [] if self.inert else self.in_order(by_priority)
-        outstanding: dict[Node, Outstanding] = {}
+        outstanding: dict[Node, PendingWork] = {}
         while True:
             nodes = _start_all(nodes, outstanding, context)
             if not outstanding:
                 return
-            waits.until(lambda: any(each.is_ready() for each in outstanding.values()))
+            waits.until(lambda: any(rest.is_ready() for rest in outstanding.values()))
             for node in [node for node, rest in outstanding.items() if rest.is_ready()]:
                 outstanding.pop(node).finish()
 
 
-def _start_all(nodes: list[Node], outstanding: dict[Node, Outstanding], context: Context) -> list[Node]:
-    """A node that waits for another rank holds up only those that depend on it, which are returned."""
+def _start_all(nodes: list[Node], outstanding: dict[Node, PendingWork], context: Context) -> list[Node]:
+    """Start every node that can run, and return the nodes that depend on work which is still pending."""
     held, later = set(outstanding), []
     for node in nodes:
         if held and not held.isdisjoint(node.dependencies):
@@ -223,9 +223,9 @@ class Conditional(Work):
         for passes in itertools.count():
             if self.form != ConditionalType.WHILE or not self.condition.value or context.home.fault:
                 break
-            # What would have ended the loop may be among them.
+            # The kernel that would have ended the loop may be one that computes nothing.
             kernels = (node.work for node in self.bodies[0].all_nodes() if isinstance(node.work, Kernel))
-            if passes == MOST_BLIND_PASSES and not all(each.computes for each in kernels):
+            if passes == MOST_BLIND_PASSES and not all(kernel.computes for kernel in kernels):
                 break
             self.bodies[0].run(context)
         chosen = int(not self.condition.value) if self.form == ConditionalType.IF else self.condition.value

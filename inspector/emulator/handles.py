@@ -1,4 +1,4 @@
-"""Driver objects and the integers that name them; the ways in which a call can fail."""
+"""Driver objects and their integer handles, and the exceptions by which an emulated call fails."""
 
 import itertools
 import sys
@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from .abi import Code
 
-# One lock for the whole driver. Waiting on it as a condition lets other threads in.
+# The whole driver has one lock. Waiting on it as a condition lets other threads in.
 lock = threading.Condition(threading.RLock())
 
 _FIRST, _STRIDE = 0x5000_0000, 0x40
@@ -19,15 +19,15 @@ _owned_by_caller: dict[int, "Handle"] = {}
 _spare_numbers: dict[type, list[int]] = {}
 
 
-class Failure(Exception):
-    """The call returns this error code, or this status of its library."""
+class CallError(Exception):
+    """Raised to make a call return `code`, which is a CUDA error or a status of the call's library."""
 
     def __init__(self, code: int) -> None:
         self.code = code
 
 
 class Crash(Exception):
-    """The real driver would take the process down here."""
+    """Raised where the real driver would crash the process."""
 
 
 crashes: list[str] = []
@@ -44,12 +44,14 @@ def report_crash(error: Exception) -> None:
 
 def require(condition: object, code: int = Code.INVALID_VALUE) -> None:
     if not condition:
-        raise Failure(code)
+        raise CallError(code)
 
 
 class Handle:
+    """A driver object that callers refer to by an integer."""
+
     stale_code: ClassVar[Code] = Code.INVALID_HANDLE
-    # Some handles are heap addresses in the driver, so a destroyed object's goes to the next of its kind.
+    # Some handles are heap addresses in the driver, so a destroyed object's handle goes to the next object of its type.
     is_reused: ClassVar[bool] = False
 
     def __init__(self) -> None:
@@ -58,7 +60,10 @@ class Handle:
         _objects[self.handle] = self
 
     def give_to_caller(self) -> int:
-        """Keep the object until the caller destroys it. Others live as long as their parent does."""
+        """Keep the object alive until the caller destroys it, and return its handle.
+
+        Other objects live with their parent.
+        """
         _owned_by_caller[self.handle] = self
         return self.handle
 
@@ -81,7 +86,7 @@ class Handle:
             return found
         if handle and (handle < _FIRST or handle % _STRIDE or handle > next(_numbers)):
             raise Crash(f"{handle:#x} is a made-up {cls.__name__} handle")
-        raise Failure(cls.stale_code)
+        raise CallError(cls.stale_code)
 
 
 def owned(kind: Any) -> list[Any]:

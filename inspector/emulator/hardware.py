@@ -1,14 +1,17 @@
-"""The device's limits, from which libraries choose their kernels and launch sizes. They are an H100's."""
+"""The emulated device's limits, which are an H100's. Libraries choose kernels and launch sizes from them."""
 
 from typing import NamedTuple
 
 MULTIPROCESSORS = 132
-# CUfunction_attribute: the most threads in a block, and registers for each.
+# These CUfunction_attribute values are the maximum threads per block and the registers per thread.
 FUNCTION_ATTRIBUTES = {0: 1024, 4: 32}
 
 
 class Limit(NamedTuple):
-    """`attribute` is its CUdevice_attribute, and `offset` its place in CUDA 13's cudaDeviceProp."""
+    """One device limit.
+
+    `attribute` is its CUdevice_attribute, and `offset` is its place in CUDA 13's cudaDeviceProp.
+    """
 
     attribute: int
     offset: int

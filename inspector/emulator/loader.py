@@ -20,7 +20,7 @@ from .computations import held_signals
 DRIVER, RUNTIME, NVML = "libcuda.so.1", "libcudart-emulated.so", "libnvidia-ml.so.1"
 # cuda.h turns a function's name into one of these symbols: a version, and a form for the per-thread default stream.
 _SUFFIXES = [version + stream for version in ("", "_v2", "_v3", "_v4") for stream in ("", "_ptds", "_ptsz")]
-# The file of each library that has been loaded.
+# This maps the soname of each loaded stand-in to its file.
 paths: dict[str, Path] = {}
 _note_arrival = held_signals.__setitem__
 
@@ -45,7 +45,10 @@ def load_driver() -> None:
 
 
 def _lacking_functions() -> list[str]:
-    """An extension cannot be loaded unless every function that it links to is there, even one that it never calls."""
+    """Return stubs for the missing driver functions.
+
+    An extension loads only if every function that it links to exists.
+    """
     from cuda.bindings import cydriver
 
     symbols = {name + suffix for name in cydriver.__pyx_capi__ for suffix in _SUFFIXES}
@@ -54,10 +57,10 @@ def _lacking_functions() -> list[str]:
 
 
 def load_runtime(hides_real_one: bool) -> None:
-    """Loaded globally, its functions are the ones that every library imported later links to."""
+    """Load the runtime's stand-in. If it is loaded globally, every library imported later links to its functions."""
     sources = ["runtime/locks.c", "runtime/device.c", "runtime/kernels.c", "runtime/rand.c", "nccl/calls.c"]
     _load(RUNTIME, sources, ctypes.RTLD_GLOBAL if hides_real_one else ctypes.RTLD_LOCAL)
-    # These calls are too short to give the GIL up for.
+    # These calls are too short to be worth releasing the GIL.
     contexts.machine.runtime = ctypes.PyDLL(RUNTIME)
 
 
@@ -70,7 +73,9 @@ def _driver_is_loaded() -> bool:
 
 
 def _library_of(function: str) -> str:
-    return DRIVER if entry_points.is_driver_function(function) else NVML if function.startswith("nvml") else RUNTIME
+    if entry_points.is_driver_function(function):
+        return DRIVER
+    return NVML if function.startswith("nvml") else RUNTIME
 
 
 def _load(soname: str, own_sources: list[str], mode: int, more_lines: Sequence[str] = ()) -> ctypes.CDLL:
@@ -82,13 +87,16 @@ def _load(soname: str, own_sources: list[str], mode: int, more_lines: Sequence[s
 
 
 def compiled(soname: str, source: str, compiler: str = "cc -x c") -> Path:
-    """A shared library in the cache. `compiler` is a command with its options, which the linking does not get."""
+    """Return the path of a cached shared library, building it if needed.
+
+    `compiler`'s options are not used for linking.
+    """
     digest = hashlib.sha256((source + compiler + platform.machine()).encode()).hexdigest()[:12]
     library = cache_folder() / f"emulator-{digest}" / soname
     if library.exists():
         return library
     library.parent.mkdir(exist_ok=True)
-    # Built under another name, so that a second process never loads half a file.
+    # The library is built in another folder first, so that a second process never loads half a file.
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         built, (program, *options) = Path(scratch, library.name), compiler.split()
         steps = (

@@ -1,4 +1,4 @@
-"""Device and pinned memory, with the GPU's habits: addresses come back, and small freed buffers stay mapped."""
+"""Device and pinned memory. As on a GPU, freed addresses are reused, and small freed buffers stay mapped."""
 
 import bisect
 import ctypes
@@ -14,7 +14,7 @@ import numpy as np
 
 from .abi import Code, MemoryType
 from .contexts import Context
-from .handles import Crash, Failure, lock, require
+from .handles import CallError, Crash, lock, require
 
 SEGMENT_BYTES = 2 << 20
 CAPACITY_BYTES = 16 << 30
@@ -23,7 +23,7 @@ _PROT_NONE, _MAP_NORESERVE = 0, 0x4000
 
 
 class Fault(Exception):
-    """Work on the device touched memory that it may not."""
+    """Device work accessed memory that it cannot reach."""
 
 
 @functools.cache
@@ -62,8 +62,8 @@ class _SpanMap(Generic[SpanT]):
 
 
 @dataclass(eq=False)
-class Segment:
-    """What the device has mapped. A buffer of up to 2 MiB shares one, which outlives it."""
+class MappedSegment:
+    """A range that the device has mapped. Buffers of up to 2 MiB share a segment, which outlives them."""
 
     address: int
     nbytes: int
@@ -74,7 +74,10 @@ class Segment:
 
 @dataclass(eq=False)
 class Reservation:
-    """Addresses from cuMemAddressReserve. Each mapping in it is an allocation, and a segment over part of `data`."""
+    """An address range from cuMemAddressReserve.
+
+    Each mapping in it is an allocation, with a segment over part of `pages`.
+    """
 
     address: int
     nbytes: int
@@ -105,12 +108,12 @@ class GraphUsage:
 
 allocations: _SpanMap[Allocation] = _SpanMap()
 reservations: _SpanMap[Reservation] = _SpanMap()
-_segments: _SpanMap[Segment] = _SpanMap()
-_open_segment: dict[Context, Segment] = {}
+_segments: _SpanMap[MappedSegment] = _SpanMap()
+_open_segment: dict[Context, MappedSegment] = {}
 _spare_addresses: dict[tuple[Context, int], list[int]] = {}
 _reserved: list[range] = []
 _next_address = 0x7200_0000_0000
-# By device.
+# The next two are keyed by device.
 _bytes_in_use: Counter[int] = Counter()
 graph_usage: defaultdict[int, GraphUsage] = defaultdict(GraphUsage)
 
@@ -121,14 +124,17 @@ def _rounded(nbytes: int) -> int:
 
 
 def reserve(nbytes: int) -> int:
-    """Addresses with nothing behind them yet, and a gap after them. As the driver's, they are mapped PROT_NONE."""
+    """Reserve device addresses with a gap after them, and return the start.
+
+    Like the driver's, they are mapped PROT_NONE.
+    """
     global _next_address
     size = _rounded(max(nbytes, SEGMENT_BYTES + 1)) + 2 * SEGMENT_BYTES
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
     start = _libc().mmap(ctypes.c_void_p(_next_address), ctypes.c_size_t(size), _PROT_NONE, flags, -1, ctypes.c_long())
     require(start != -1, Code.OUT_OF_MEMORY)
     _next_address += size
-    bisect.insort(_reserved, range(start, start + size), key=lambda each: each.start)
+    bisect.insort(_reserved, range(start, start + size), key=lambda span: span.start)
     return start + -start % SEGMENT_BYTES
 
 
@@ -141,9 +147,11 @@ def reserve_for_mapping(nbytes: int) -> int:
 def map_into_reservation(context: Context, address: int, nbytes: int) -> None:
     whole = reservations.at(address)
     if whole is None or address + nbytes > whole.address + whole.nbytes or allocations.at(address):
-        raise Failure(Code.INVALID_VALUE)
-    # Its data runs on into the next mapping, so that one array can span both.
-    _segments.add(Segment(address, nbytes, context, np.frombuffer(whole.pages, np.uint8)[address - whole.address :]))
+        raise CallError(Code.INVALID_VALUE)
+    # The segment's data extends into the next mapping, so that one array can span both.
+    _segments.add(
+        MappedSegment(address, nbytes, context, np.frombuffer(whole.pages, np.uint8)[address - whole.address :])
+    )
     allocations.add(Allocation(address, nbytes, MemoryType.DEVICE, context, reservation=whole))
     _bytes_in_use[context.device] += nbytes
 
@@ -153,7 +161,7 @@ def unmap(address: int, nbytes: int) -> None:
     while address < end:
         mapping = allocations.spans.get(address)
         if mapping is None or mapping.reservation is None:
-            raise Failure(Code.INVALID_VALUE)
+            raise CallError(Code.INVALID_VALUE)
         allocations.remove(mapping)
         _segments.remove(_segments.spans[address])
         mapping.reservation.pages.madvise(mmap.MADV_DONTNEED, address - mapping.reservation.address, mapping.nbytes)
@@ -161,8 +169,8 @@ def unmap(address: int, nbytes: int) -> None:
         address += mapping.nbytes
 
 
-def _map(address: int, nbytes: int, context: Context) -> Segment:
-    segment = Segment(address, nbytes, context, np.zeros(nbytes, np.uint8))
+def _map(address: int, nbytes: int, context: Context) -> MappedSegment:
+    segment = MappedSegment(address, nbytes, context, np.zeros(nbytes, np.uint8))
     _segments.add(segment)
     return segment
 
@@ -184,7 +192,7 @@ def bytes_in_use(device: int | None = None) -> int:
 
 
 def allocate(context: Context, nbytes: int, address: int | None = None) -> int:
-    """Device memory, at a reserved `address` if one is given."""
+    """Allocate device memory, at a reserved `address` if one is given, and return its address."""
     require(nbytes > 0)
     context = context.home
     size = _rounded(nbytes)
@@ -215,7 +223,7 @@ def allocate_on_host(context: Context, nbytes: int, managed: bool = False) -> in
 
 def pin(context: Context, data: np.ndarray, managed: bool = False) -> int:
     address = data.ctypes.data
-    _segments.add(Segment(address, data.nbytes, None, data))
+    _segments.add(MappedSegment(address, data.nbytes, None, data))
     kind = MemoryType.DEVICE if managed else MemoryType.HOST
     allocations.add(Allocation(address, data.nbytes, kind, context, managed))
     return address
@@ -224,7 +232,7 @@ def pin(context: Context, data: np.ndarray, managed: bool = False) -> int:
 def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
     allocation = allocations.spans.get(address)
     if allocation is None or allocation.type != kind or allocation.reservation:
-        raise Failure(Code.INVALID_VALUE)
+        raise CallError(Code.INVALID_VALUE)
     allocations.remove(allocation)
     size = _rounded(allocation.nbytes)
     on_host = kind == MemoryType.HOST or allocation.managed
@@ -239,28 +247,31 @@ def free(address: int, kind: MemoryType, reuse: bool = True) -> None:
 
 
 def free_all(context: Context) -> None:
-    for allocation in [each for each in allocations.spans.values() if each.context is context]:
+    for allocation in [live for live in allocations.spans.values() if live.context is context]:
         if allocation.reservation:
             unmap(allocation.address, allocation.nbytes)
         else:
             free(allocation.address, allocation.type, reuse=False)
-    for segment in [each for each in _segments.spans.values() if each.context is context]:
+    for segment in [mapped for mapped in _segments.spans.values() if mapped.context is context]:
         _segments.remove(segment)
 
 
 def is_device_address(address: int) -> bool:
-    """Whether it has ever been the device's, freed or not."""
-    index = bisect.bisect_right(_reserved, address, key=lambda each: each.start) - 1
+    """Tell whether the address has ever been device memory, even if it has been freed."""
+    index = bisect.bisect_right(_reserved, address, key=lambda span: span.start) - 1
     return index >= 0 and address in _reserved[index]
 
 
-def segment_at(address: int) -> Segment | None:
+def segment_at(address: int) -> MappedSegment | None:
     with lock:
         return _segments.at(address)
 
 
 def device_bytes(address: int, nbytes: int, context: Context | None = None) -> np.ndarray:
-    """The bytes as the device sees them. With a context, as its kernels do: only its own and its peers' memory."""
+    """Return a view of device memory.
+
+    With a context, only its own and its peers' memory is reachable, as for a kernel.
+    """
     with lock:
         segment = last = _segments.at(address)
         while last and address + nbytes > last.address + last.nbytes:
@@ -273,7 +284,7 @@ def device_bytes(address: int, nbytes: int, context: Context | None = None) -> n
 
 
 def device_array(address: int, dtype: np.dtype, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
-    """The strides are in bytes, and may be negative."""
+    """Return a NumPy view of device memory. The strides are in bytes, and may be negative."""
     if 0 in shape:
         return np.empty(shape, dtype)
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]

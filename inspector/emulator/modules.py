@@ -12,16 +12,16 @@ from . import memory
 from .abi import Code
 from .computations import Computation
 from .contexts import Context
-from .handles import Failure, Handle
+from .handles import CallError, Handle
 
-# What the program has registered: NumPy functions by kernel, and torch functions by operator.
+# The program registers NumPy functions by kernel name, and torch functions by operator name.
 implementations: dict[str, Callable[..., object]] = {}
 operators: dict[str, Callable[..., object]] = {}
 
 
 class Condition(Handle):
     value = 0
-    # The handle of the graph that it was made for. Only that graph and those inside it may use it.
+    # This is the handle of the graph that the condition was made for. Only that graph and graphs inside it may use it.
     graph = 0
 
 
@@ -34,12 +34,15 @@ class Pointer(int):
         return memory.device_bytes(self, int(count) * np.dtype(dtype).itemsize, self.context).view(dtype)
 
     def set_conditional(self, value: int) -> None:
-        """As `cudaGraphSetConditional`, if it is a conditional handle."""
+        """Set the conditional handle that this argument holds, as `cudaGraphSetConditional` does."""
         Condition.from_handle(self).value = int(value)
 
 
 class Untyped(bytes):
-    """A struct, or any argument of a cubin, which tells only sizes. It reads as whichever type it is used as."""
+    """A struct argument, or any argument of a cubin, which records only sizes.
+
+    It converts to whichever type is asked for.
+    """
 
     context: Context
 
@@ -83,8 +86,8 @@ class Module(Handle):
         self.functions: dict[str, Function] = {}
 
     def find_variable(self, name: str, context: Context) -> tuple[int, int]:
-        """The address and the size of a variable on the device."""
-        raise Failure(Code.NOT_FOUND)
+        """Return the address and the size of a module variable on the device."""
+        raise CallError(Code.NOT_FOUND)
 
     def destroy(self) -> None:
         for function in self.functions.values():

@@ -7,7 +7,7 @@ from . import contexts, hardware, memory
 from .calls.device import c_string
 from .contexts import machine
 from .entry_points import Int, Out, OutInt, Uint, entry
-from .handles import Failure, require
+from .handles import CallError, require
 
 # nvmlReturn_t
 _INVALID_ARGUMENT, _NOT_SUPPORTED, _NOT_FOUND, _INSUFFICIENT_SIZE = 2, 3, 6, 7
@@ -15,13 +15,13 @@ _P2P_STATUS_OK = 0
 
 
 def _device(handle: int) -> int:
-    """A handle is the device's index plus one, so that none is null."""
+    """Return a handle's device index. A handle is the index plus one, so that none is null."""
     require(0 < handle <= machine.device_count, _INVALID_ARGUMENT)
     return handle - 1
 
 
 def _uuid(device: int) -> str:
-    """The same bytes as cuDeviceGetUuid gives."""
+    """Return the device's UUID, with the same bytes that cuDeviceGetUuid gives."""
     return f"GPU-{uuid.UUID(bytes=bytes(8) + (device + 1).to_bytes(8, 'little'))}"
 
 
@@ -81,7 +81,10 @@ def nvmlDeviceGetCudaComputeCapability(handle: int, major: OutInt, minor: OutInt
 
 
 def _total_free_used(handle: int) -> tuple[int, int, int]:
-    """Each process has devices of its own, so this counts no other's memory."""
+    """Return the total, free and used bytes.
+
+    Each process has its own emulated devices, so other processes do not count.
+    """
     used = memory.bytes_in_use(_device(handle))
     return memory.CAPACITY_BYTES, memory.CAPACITY_BYTES - used, used
 
@@ -93,7 +96,7 @@ def nvmlDeviceGetMemoryInfo(handle: int, out: Out) -> None:
 
 @entry()
 def nvmlDeviceGetMemoryInfo_v2(handle: int, out: int) -> None:
-    """This struct begins with its version, and has the reserved bytes after the total."""
+    """Fill the v2 struct, which begins with its version and has the reserved bytes after the total."""
     total, free, used = _total_free_used(handle)
     Out(out + 8).fill([total, 0, free, used])
 
@@ -104,7 +107,7 @@ def nvmlDeviceGetP2PStatus(first: int, second: int, capability: Int, out: OutInt
     out.set(_P2P_STATUS_OK)
 
 
-# torch insists on finding these once NVML is there, and copes with a refusal.
+# torch requires these functions once NVML is present, and copes with a refusal.
 @entry(
     "nvmlDeviceGetComputeRunningProcesses",
     "nvmlDeviceGetGpuFabricInfoV",
@@ -113,4 +116,4 @@ def nvmlDeviceGetP2PStatus(first: int, second: int, capability: Int, out: OutInt
     "nvmlDeviceGetNvLinkRemotePciInfo",
 )
 def _not_supported() -> None:
-    raise Failure(_NOT_SUPPORTED)
+    raise CallError(_NOT_SUPPORTED)

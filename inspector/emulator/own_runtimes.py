@@ -1,6 +1,6 @@
-"""Say so when a library tries to start a CUDA runtime of its own, which nothing but NVIDIA's driver can serve.
+"""Warn when a library tries to start a CUDA runtime of its own, which only NVIDIA's driver can serve.
 
-All that the library itself can report is a bare code, and some go on in silence with no kernel run.
+The library itself can report only a bare code, and some libraries go on silently without running a kernel.
 """
 
 import ctypes
@@ -12,8 +12,9 @@ from .loader import DRIVER
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
 _FRAMES = 64
-# The inspector asks the bindings' runtime before the driver, compilers do without, and device.c speaks for libcudart.
-# CuPy's runtime starts for any error's text, and cupy_errors.py speaks for it.
+# These callers get no warning. The inspector asks the bindings' runtime before the driver, the compilers work without a
+# driver, and device.c explains libcudart's errors. CuPy starts its runtime for any error's text, and cupy_errors.py
+# explains its errors.
 _EXPECTED = re.compile("cuda/bindings/|libnvrtc|libnvJitLink|libcudart|cupy_backends/cuda/api/runtime")
 _named: set[str] = set()
 
@@ -28,10 +29,10 @@ class _Place(ctypes.Structure):
 
 
 def _caller() -> str:
-    """The file of the code that called the driver."""
+    """Return the file of the native code that called the driver."""
     libc, frames, place = ctypes.CDLL(None), (ctypes.c_void_p * _FRAMES)(), _Place()
     count = libc.backtrace(frames, _FRAMES) if hasattr(libc, "backtrace") else 0
-    files = [place.file.decode() for each in frames[:count] if libc.dladdr(ctypes.c_void_p(each), ctypes.byref(place))]
+    files = [place.file.decode() for pc in frames[:count] if libc.dladdr(ctypes.c_void_p(pc), ctypes.byref(place))]
     pairs = zip(files, files[1:], strict=False)
     return next((outer for inner, outer in pairs if inner.endswith(DRIVER) and outer != inner), "")
 

@@ -1,4 +1,4 @@
-/* Passes a call on to its Python function. loader.py appends a RELAY line for each one. */
+/* Passes a C call on to its Python function. loader.py appends a RELAY line for each function. */
 typedef unsigned long word;
 #define PARAMETERS word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k, word l, \
     word m, word n, word o, word p, word q, word r, word s, word t, word u, word v

@@ -1,4 +1,4 @@
-/* Stands in for libcuda.so.1, and makes each call as uninterruptible as a real driver's. It follows relay.c.
+/* Stands in for libcuda.so.1, and makes each call as uninterruptible as a real driver's. Compiled after relay.c.
 
 Python raises wherever it happens to be when a signal comes or the stack runs out. In the middle of an emulated call
 that would leave the device half changed, so signals wait until the call is over, and the call gets stack of its own. */
@@ -19,13 +19,13 @@ extern char _Py_NoneStruct;
 enum { SPARE_FRAMES = 200, RESOLVE = 0 };
 
 static int (*targets[4096])(PARAMETERS);
-/* _signal.getsignal and _signal.signal; a dictionary, and its __setitem__ as a handler that runs no Python. */
+/* These are _signal.getsignal, _signal.signal, a dictionary, and its __setitem__ as a handler that runs no Python. */
 static void *get_handler, *set_handler, *arrived, *note_arrival;
 static unsigned long main_thread;
 static int depth_in_main_thread, is_delivery_due;
-/* By signal, the program's handler while ours is in its place. */
+/* This holds the program's handler for each signal while ours is in its place. */
 static struct { void *number, *handler; struct sigaction action; } held[NSIG];
-/* What one of the program's handlers raised while they were being swapped. */
+/* This holds the exception that one of the program's handlers raised while the handlers were being swapped. */
 static struct { void *type, *value, *traceback; } raised;
 
 void emulator_connect(int index, int (*target)(PARAMETERS)) { targets[index] = target; }
@@ -37,7 +37,7 @@ void emulator_guard(void *get, void *set, void *dictionary, void *handler, unsig
 
 static void *handler_of(void *number) { return PyObject_CallFunctionObjArgs(get_handler, number, NULL); }
 
-/* Returns the handler that was there, or null if setting one failed: that first runs the handlers that are due. */
+/* Returns the previous handler, or null on failure. Setting a handler first runs the pending ones, which may raise. */
 static void *replace_handler(void *number, void *handler) {
     void *previous = PyObject_CallFunctionObjArgs(set_handler, number, handler, NULL);
     if (!previous) {
@@ -47,7 +47,7 @@ static void *replace_handler(void *number, void *handler) {
     return previous;
 }
 
-/* Python calls this once the program's own code runs again. A signal that was sent anew would wake asyncio twice. */
+/* Python calls this once the program's own code runs again. Sending the signal again would wake asyncio twice. */
 static int deliver_signals(void *unused) {
     is_delivery_due = 0;
     if (depth_in_main_thread) return 0;
@@ -104,7 +104,7 @@ void emulator_close(void) {
 }
 
 static int call_python(int index, PARAMETERS) {
-    /* torch's guards call the runtime while an exception is on its way up, and no Python can run beside one. */
+    /* torch's guards call the runtime while an exception is propagating, and Python cannot run with one set. */
     void *type, *value, *traceback;
     int state = PyGILState_Ensure(), is_main = PyThread_get_thread_ident() == main_thread;
     PyErr_Fetch(&type, &value, &traceback);
@@ -128,7 +128,7 @@ int emulator_relay(int index, PARAMETERS) {
     return code;
 }
 
-/* A function of the driver that the emulated device does not have. Python is told its name, and refuses. */
+/* Handles a driver function that the emulated device lacks, by passing its name to Python, which refuses the call. */
 static int lacks(int index, const char *name) {
     return emulator_relay(index, (word)name, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
 }

@@ -21,7 +21,7 @@ QUEUE_LENGTH = 1024
 
 
 class Ticket:
-    """One piece of queued work, to wait for."""
+    """One piece of queued work, which can be waited for."""
 
     def __init__(self, work: Work, after: list["Ticket"]) -> None:
         self.work = work
@@ -69,7 +69,7 @@ class Stream(Handle):
         self.context.check_usable()
 
     def destroy(self) -> None:
-        self.context.streams = [each for each in self.context.streams if each is not self or each.queue]
+        self.context.streams = [stream for stream in self.context.streams if stream is not self or stream.queue]
         super().destroy()
 
     @property
@@ -77,9 +77,12 @@ class Stream(Handle):
         return self is self.context.default_stream
 
     def implicit_peers(self) -> list["Stream"]:
-        """The default stream and the blocking streams wait for each other."""
+        """Return the streams that this one implicitly waits for.
+
+        The default stream and blocking streams wait for each other.
+        """
         if self.is_default:
-            return [each for each in self.context.streams if not each.flags & 1]
+            return [stream for stream in self.context.streams if not stream.flags & 1]
         default = self.context.default_stream
         return [default] if default and not self.flags & 1 else []
 

@@ -1,11 +1,11 @@
-"""Every wait inside the emulator, so that it can tell when nothing in this process will move by itself."""
+"""The emulator's one wait function, through which it can tell when every thread of the process is blocked."""
 
 import threading
 from collections.abc import Callable
 
 from .handles import lock
 
-# By thread, what it waits for.
+# This maps each waiting thread to the condition that it waits for.
 waiting: dict[int, Callable[[], bool]] = {}
 stream_threads: set[int | None] = set()
 
@@ -13,7 +13,7 @@ stream_threads: set[int | None] = set()
 def until(is_over: Callable[[], bool]) -> None:
     me = threading.get_ident()
     with lock:
-        # With a timeout: a finalizer can run between the test and the wait, and take the wake-up for itself.
+        # The wait has a timeout, because a finalizer can run between the test and the wait and consume the wake-up.
         while not is_over():
             waiting[me] = is_over
             try:

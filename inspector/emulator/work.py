@@ -1,4 +1,4 @@
-"""The things that a stream or a graph node can do. Each holds its parameters and runs itself."""
+"""The kinds of work that a stream or a graph node can do. Each class holds its parameters and runs itself."""
 
 import ctypes
 import itertools
@@ -14,33 +14,33 @@ import numpy as np
 from ..integrations.uncomputed import report_uncomputed
 from . import abi, computations, memory, modules, waits
 from .abi import Attribute, Code, MemoryType, NodeType
-from .computations import Outstanding
+from .computations import PendingWork
 from .contexts import Context
 from .handles import Crash, lock, report_crash, require
 
-# The value of a launch attribute that cannot be read.
+# This marks a launch attribute that cannot be read.
 UNKNOWN = b"unknown"
 _MAX_BLOCK_THREADS = 1024
 _EXTRA_POINTER, _EXTRA_SIZE = 1, 2
-# Kernels by the address of the arguments that `export` gave out, which is how a caller copies one to another graph.
+# This finds a kernel by the argument pointer that `export` returned, which callers use to copy it to another graph.
 _exporters: "weakref.WeakValueDictionary[int, Kernel]" = weakref.WeakValueDictionary()
 # What an event node does depends on the launch that its stream's thread is running.
-reach_event_node: ContextVar[Callable[["Work"], Outstanding | None]] = ContextVar("reach_event_node")
+reach_event_node: ContextVar[Callable[["Work"], PendingWork | None]] = ContextVar("reach_event_node")
 
 
 class Work:
     type: ClassVar[NodeType] = NodeType.EMPTY
     fault_code: ClassVar[Code] = Code.ILLEGAL_ADDRESS
-    # Where it runs, if it was captured on another device than its graph's.
+    # The work runs in this context if it was captured on a device other than its graph's.
     context: Context | None = None
-    # Where it is one launch of an operator that computes as a whole.
+    # This is set if the work is one launch of an operator that is computed as a whole.
     part_of: "OperatorPart | None" = None
 
     @property
     def priority(self) -> int:
         return 0
 
-    def run(self, context: Context) -> Outstanding | None:
+    def run(self, context: Context) -> PendingWork | None:
         """Do the work, on a stream's thread."""
 
     def perform(self, context: Context) -> None:
@@ -48,14 +48,14 @@ class Work:
             waits.until(rest.is_ready)
             rest.finish()
 
-    def start(self, context: Context) -> Outstanding | None:
-        """Run as far as that goes without waiting for another rank."""
+    def start(self, context: Context) -> PendingWork | None:
+        """Run the work as far as possible without waiting, and return the unfinished part, if any."""
         home = (self.context or context).home
         rest = self._guarded(home, lambda: self.run(home))
-        return rest and Outstanding(rest.is_ready, lambda: self._guarded(home, rest.finish))
+        return rest and PendingWork(rest.is_ready, lambda: self._guarded(home, rest.finish))
 
     def _guarded(self, context: Context, action: Callable[[], Any]) -> Any:
-        """Act, unless an earlier fault has ended the context; a fault here ends it."""
+        """Run `action` unless the context has faulted, and record any new fault as the context's sticky error."""
         try:
             return None if context.fault else action()
         except memory.Fault:
@@ -71,9 +71,10 @@ class Work:
 
 
 class OperatorPart(NamedTuple):
-    """`revise` is given each of the operator's launches as it was captured and as it is now.
+    """The link from one launch to the operator that it is part of.
 
-    It returns what its last kernel then computes, or raises NotImplementedError.
+    `revise` receives each of the operator's launches as it was captured and as it is now. It returns the new
+    computation for the last kernel, or raises NotImplementedError.
     """
 
     revise: Callable[[list[tuple[Work, Work]]], computations.Computation]
@@ -91,7 +92,7 @@ class Kernel(Work):
     arguments: list[bytes]
     packed: bool = False
     attributes: dict[int, bytes] = field(default_factory=dict)
-    # For this launch alone; it takes the place of the function's.
+    # This computation overrides the function's, for this launch only.
     computation: computations.Computation | None = None
     _exported: Any = field(default=None, repr=False, compare=False)
 
@@ -117,7 +118,7 @@ class Kernel(Work):
         return kernel
 
     def export(self) -> tuple[int, int]:
-        """The `kernelParams` and `extra` pointers, in the form that the launch used."""
+        """Return the `kernelParams` and `extra` pointers, in the form that the launch used."""
         layout = self.function.parameters
         if not layout:
             return 0, 0
@@ -155,23 +156,26 @@ class Kernel(Work):
         return computation.obstacle if computation else None
 
     def report_if_uncomputed(self) -> None:
-        """For a launch outside a graph, which no capture's gaps would name."""
+        """Report an eager launch that computes nothing, since no capture's gaps would name it."""
         if not self.computes:
             report_uncomputed((self.computation or self.function).name, self.obstacle)
 
-    def run(self, context: Context) -> Outstanding | None:
+    def run(self, context: Context) -> PendingWork | None:
         if implementation := modules.implementations.get(self.function.name):
             pairs = zip(self.function.parameters, self.arguments, strict=True)
             with np.errstate(all="ignore"):
                 implementation(*(parameter.decode(raw, context) for parameter, raw in pairs))
         elif computation := self.computation or self.function.computation:
-            shape = self.block, self.shared_bytes, bool(self.attribute(Attribute.COOPERATIVE))
-            return computation.perform(computations.Launch(self.grid, self.arguments, context, *shape))
+            is_cooperative = bool(self.attribute(Attribute.COOPERATIVE))
+            launch = computations.Launch(
+                self.grid, self.arguments, context, self.block, self.shared_bytes, is_cooperative
+            )
+            return computation.perform(launch)
         return None
 
 
 def is_on_host(side: abi.CopySide) -> bool:
-    """A copy keeps the type UNIFIED, and the address decides."""
+    """Tell whether one side of a copy is host memory. For the type UNIFIED, the address decides."""
     if side.type != MemoryType.UNIFIED:
         return side.type == MemoryType.HOST
     allocation = memory.allocations.at(side.device)
@@ -211,7 +215,7 @@ class Memcpy(Work):
         return cls(params)
 
     def run(self, context: Context) -> None:
-        if any(each and memory.allocations.spans.get(each.address) is not each for each in self.pinned):
+        if any(pinned and memory.allocations.spans.get(pinned.address) is not pinned for pinned in self.pinned):
             raise Crash("a copy used pinned memory that was freed")
         params = self.params
         for plane, row in itertools.product(range(params.depth), range(params.height)):
@@ -225,7 +229,7 @@ class Memcpy(Work):
 @dataclass
 class MemcpyBatch(Work):
     type = NodeType.MEMCPY_BATCH
-    # Their targets, their sources and their sizes.
+    # The three columns are the copies' targets, sources and sizes.
     columns: list[Any]
 
     @classmethod
@@ -275,7 +279,7 @@ class HostCall(Work):
 class _EventWork(Work):
     event: int
 
-    def run(self, context: Context) -> Outstanding | None:
+    def run(self, context: Context) -> PendingWork | None:
         return reach_event_node.get()(self)
 
 
@@ -304,7 +308,7 @@ class Allocate(Work):
     type = NodeType.MEM_ALLOC
     address: int
     nbytes: int
-    # The CUmemPoolProps that the node was added with.
+    # These are the bytes of the CUmemPoolProps that the node was added with.
     pool_properties: bytes = b""
 
     def run(self, context: Context) -> None:
@@ -336,11 +340,11 @@ class MemoryOperations(Work):
         return cls((abi.MemoryOperation * len(operations))(*operations))
 
     def run(self, context: Context) -> None:
-        for each in self.operations:
-            word = memory.device_bytes(each.address, 4, context).view(np.uint32)
-            if each.operation == self.WRITE_32:
-                word[0] = each.value
-            while not self._satisfied(each, int(word[0])):
+        for operation in self.operations:
+            word = memory.device_bytes(operation.address, 4, context).view(np.uint32)
+            if operation.operation == self.WRITE_32:
+                word[0] = operation.value
+            while not self._satisfied(operation, int(word[0])):
                 time.sleep(0.001)
 
     def _satisfied(self, operation: abi.MemoryOperation, found: int) -> bool:

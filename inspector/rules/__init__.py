@@ -1,5 +1,4 @@
-"""The rules behind Validity and the watch's findings. Start with `rule.py`, then read a short rule such as
-`pageable_copy.py`.
+"""The rules behind Validity and the watch's findings. Start with `rule.py`, then read `pageable_copy.py`.
 
 Every module that has a `RULE` is one rule, and its docstring is that rule's section of the manual. `RULE.kind` says
 which functions the module defines: see `rule.RuleKind`. A graph read from a dump has no facts, so only its structure is

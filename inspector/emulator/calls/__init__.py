@@ -1,4 +1,7 @@
-"""The driver's functions, by chapter of cuda.h. Importing a chapter registers its entry points."""
+"""The driver API, with one module for each chapter of cuda.h. Start with `stream.py`.
+
+Importing a module registers its entry points.
+"""
 
 from . import device, executable_nodes, graph, launch, library, memory, node, pools, stream, unsupported, virtual_memory
 

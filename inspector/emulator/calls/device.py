@@ -7,10 +7,10 @@ from .. import capture, contexts, hardware, memory, own_runtimes, streams
 from ..abi import Code
 from ..contexts import Context, check_device, machine, thread
 from ..entry_points import Int, Out, OutInt, Uint, entry
-from ..handles import Failure, require
+from ..handles import CallError, require
 
 _SM_RESOURCE, _RESOURCE_UNION_OFFSET = 1, 96
-# Programs search errors for these words of CUDA's. The other codes are spelt out from their names.
+# Programs search error messages for CUDA's exact text for these codes. Other codes get text made from their names.
 _ERROR_STRINGS = {
     Code.SUCCESS: "no error",
     Code.INVALID_VALUE: "invalid argument",
@@ -37,7 +37,7 @@ def _code(number: int) -> Code:
     try:
         return Code(number)
     except ValueError:
-        raise Failure(Code.INVALID_VALUE) from None
+        raise CallError(Code.INVALID_VALUE) from None
 
 
 @entry()
@@ -178,7 +178,8 @@ def cuCtxPopCurrent(out: Out) -> None:
 
 @entry()
 def cuCtxSetCurrent(handle: int) -> None:
-    contexts.replace_current(1, *([Context.from_handle(handle)] if handle else []))
+    replacement = [Context.from_handle(handle)] if handle else []
+    contexts.replace_current(1, *replacement)
 
 
 @entry()
@@ -240,7 +241,7 @@ def cuDeviceGetDevResource(device: Int, resource: int, kind: Int) -> None:
 
 @entry()
 def cuDevSmResourceSplitByCount(groups: int, count: OutInt, whole: int, rest: int, flags: Uint, size: Uint) -> None:
-    """Always into one group and a remainder. Their sizes make no difference here."""
+    """Split the multiprocessors into one group and a remainder, whose sizes have no effect on the emulator."""
     count.set(1)
     for resource, multiprocessors in ((groups, size), (rest, hardware.MULTIPROCESSORS - size)):
         if resource:
@@ -274,14 +275,14 @@ def cuGreenCtxDestroy(green: Context) -> None:
 
 @entry()
 def cuGetExportTable() -> None:
-    """The runtime's private way into the driver."""
+    """Refuse the private entry point through which a CUDA runtime reaches the driver, and name its library."""
     own_runtimes.name_the_caller()
     _not_supported()
 
 
 @entry("emulatorNotSupported")
 def _not_supported() -> None:
-    raise Failure(Code.NOT_SUPPORTED)
+    raise CallError(Code.NOT_SUPPORTED)
 
 
 @entry("cuCtxGetLimit", "cuCtxSetLimit", "cuFuncSetAttribute", "cuFuncSetCacheConfig")

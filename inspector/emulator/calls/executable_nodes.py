@@ -9,7 +9,7 @@ from ..handles import require
 from .node import READERS, work_in_union
 
 
-def _offer_setting(kind: str) -> None:
+def _register_setting(kind: str) -> None:
     @entry(f"cuGraphExec{kind}NodeSetParams")
     def set_params(executable: Executable, node: Node, params: int) -> None:
         require(params)
@@ -17,7 +17,7 @@ def _offer_setting(kind: str) -> None:
 
 
 for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
-    _offer_setting(_kind)
+    _register_setting(_kind)
 
 
 @entry()

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import abi, capture, contexts, dump
-from ..abi import Code, UpdateResult
+from ..abi import Code, ExecUpdateResult
 from ..entry_points import Out, OutInt, Uint, entry
 from ..event_nodes import EventNodes
 from ..executables import USE_NODE_PRIORITY, Executable, GraphLaunch, node_on_cycle
 from ..graphs import Edge, Graph, Node, UserObject
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..streams import Stream
 from ..work import HostCall
 
@@ -26,11 +26,11 @@ def nodes_at(address: int, count: int) -> list[Node]:
 def edges_at(address: int, count: int) -> list[Edge]:
     if not address:
         return [Edge()] * count
-    return [Edge(each.from_port, each.to_port, each.type) for each in (abi.EdgeData * count).from_address(address)]
+    return [Edge(data.from_port, data.to_port, data.type) for data in (abi.EdgeData * count).from_address(address)]
 
 
 def _list_nodes(nodes: Sequence[Node], out: Out, count: Out) -> None:
-    """With no array the driver gives the count; with one, as many as fit, and zeros after them."""
+    """Fill `out` as the driver does: with as many nodes as fit, then zeros. A null `out` only asks for the count."""
     room = count.get() if out else len(nodes)
     if out:
         out.fill([node.handle for node in nodes[:room]] + [0] * (room - len(nodes)))
@@ -99,9 +99,9 @@ def cuGraphNodeGetDependencies(node: Node, out: Out, count: Out) -> None:
 
 @entry("cuGraphNodeGetDependentNodes", since=12030)
 def _dependents(node: Node, out: Out, data: int, count: Out) -> None:
-    later = [each for each in node.graph.nodes if node in each.dependencies]
+    later = [other for other in node.graph.nodes if node in other.dependencies]
     _list_nodes(later, out, count)
-    _list_edges([each.dependencies[node] for each in later], data, count)
+    _list_edges([other.dependencies[node] for other in later], data, count)
 
 
 @entry()
@@ -184,13 +184,13 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
     executable.check_can_launch()
     executable.is_uploaded = True
     launch = GraphLaunch(executable.graph, by_priority=bool(executable.flags & USE_NODE_PRIORITY))
-    serial_events = {each.serial_event for each in launch.user_objects} - {None}
+    serial_events = {user_object.serial_event for user_object in launch.user_objects} - {None}
     for event in serial_events:
         capture.wait_event(stream, event)
     launch.event_nodes = EventNodes(executable.graph, serial_events)
     try:
         ticket = executable.last_launch = capture.submit(stream, launch)
-    except Failure:
+    except CallError:
         launch.event_nodes.finish()
         raise
     for event in serial_events:
@@ -202,7 +202,7 @@ def cuGraphLaunch(executable: Executable, stream: Stream) -> None:
 def cuGraphExecUpdate(executable: Executable, graph: Graph, info: abi.UpdateInfo) -> None:
     verdict = executable.update(graph)
     info.result, info.error_node = verdict.result, verdict.node.handle if verdict.node else 0
-    require(verdict.result == UpdateResult.SUCCESS, Code.GRAPH_EXEC_UPDATE_FAILURE)
+    require(verdict.result == ExecUpdateResult.SUCCESS, Code.GRAPH_EXEC_UPDATE_FAILURE)
 
 
 @entry()

@@ -6,10 +6,10 @@ from typing import Any
 
 from .. import abi, capture, contexts, cuda_c, hardware, work
 from ..abi import Code
-from ..computations import Missing
+from ..computations import NoStandIn
 from ..entry_points import Int, Out, OutInt, Uint, entry
 from ..graphs import Node
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..modules import Function, Module
 from ..streams import Stream
 from .device import c_string
@@ -83,23 +83,26 @@ def cuOccupancyMaxActiveBlocksPerMultiprocessor(out: OutInt) -> None:
 
 @entry()
 def emulatorNodeComputes(node: Node, reason: Out) -> None:
-    """Not in cuda.h. It lets the panel say which kernels do nothing here, without importing the emulator."""
+    """Fail with a reason if the node's kernel computes nothing.
+
+    This function is not in cuda.h. The panel calls it to name such kernels without importing the emulator.
+    """
     if isinstance(node.work, work.Kernel) and not node.work.computes:
         reason.set(ctypes.addressof(c_string(node.work.obstacle or "")))
-        raise Failure(Code.NOT_FOUND)
+        raise CallError(Code.NOT_FOUND)
 
 
 def launch(stream: Stream, attributes: dict[int, bytes], *given: Any) -> None:
     try:
         require(stream.context.device == (contexts.current_or_none() or stream.context).device, Code.INVALID_HANDLE)
         kernel = work.Kernel.from_caller(*given)
-    except Failure as failure:
+    except CallError as failure:
         capture.forbid([stream.capture], failure.code)
         raise
     kernel.attributes = attributes
     if (operator := contexts.thread.unregistered_operator) and not kernel.computes:
         reason = f'it is a kernel of `{operator}`: register a torch function with @cgi.emulator.operator("{operator}")'
-        kernel.computation = Missing(kernel.function.name, reason)
+        kernel.computation = NoStandIn(kernel.function.name, reason)
     require(stream.capture or not kernel.is_device_updatable)
     capture.submit(stream, kernel)
 

@@ -1,4 +1,4 @@
-"""Libraries and their kernels, through which cuda.core loads code. Here they are modules and functions."""
+"""The cuLibrary and cuKernel functions, through which cuda.core loads code. They map onto modules and functions."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from . import device, launch
 
 
 def _in_some_context(load: Callable[[], None]) -> None:
-    """A library belongs to no context, so none need be current."""
+    """Call `load` with some context current. A library belongs to no context, so the caller need not have one."""
     device.cuCtxPushCurrent(contexts.current_or_none() or contexts.primary(0))
     try:
         load()

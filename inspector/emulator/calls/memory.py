@@ -6,7 +6,7 @@ from .. import abi, capture, contexts, memory, streams, work
 from ..abi import Code, MemoryType
 from ..contexts import Context
 from ..entry_points import Int, Out, OutInt, Uint, entry
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..streams import Stream
 from .node import BATCHED_COPY_NODES
 
@@ -103,7 +103,7 @@ def cuMemGetInfo(free: Out, total: Out) -> None:
 def _allocation_at(address: int) -> memory.Allocation:
     if allocation := memory.allocations.at(address):
         return allocation
-    raise Failure(Code.INVALID_VALUE)
+    raise CallError(Code.INVALID_VALUE)
 
 
 @entry()
@@ -145,8 +145,8 @@ def cuPointerGetAttributes(count: Uint, attributes: int, outs: int, address: int
     for attribute, out in zip(keys, targets, strict=True):
         try:
             cuPointerGetAttribute(out, attribute, address)
-        except Failure:
-            # The plural form answers zeros where the singular one fails.
+        except CallError:
+            # cuPointerGetAttributes returns zeros where cuPointerGetAttribute fails.
             _pointer_out(attribute, out).set(0)
 
 
@@ -159,12 +159,12 @@ def run_now(job: work.Work) -> None:
 
 def submit_copy(stream: Stream, copy: work.Memcpy) -> None:
     ticket = capture.submit(stream, copy)
-    # Outside a capture, pageable memory is done with by the time that the call returns.
+    # Outside a capture, the driver has finished with pageable memory by the time that the call returns.
     if ticket and copy.uses_pageable_memory:
         streams.wait([ticket])
 
 
-def _offer_copies(direction: str, src_type: MemoryType, dst_type: MemoryType) -> None:
+def _register_copies(direction: str, src_type: MemoryType, dst_type: MemoryType) -> None:
     @entry(f"cuMemcpy{direction}")
     def synchronous(dst: int, src: int, nbytes: int) -> None:
         run_now(work.Memcpy.linear(dst, dst_type, src, src_type, nbytes))
@@ -198,7 +198,7 @@ def cuMemcpy2DAsync(params: abi.Memcpy2DParams, stream: Stream) -> None:
     cuMemcpy3DAsync(abi.MemcpyParams(*sides, params.width, params.height, 1), stream)
 
 
-def _offer_memsets(size: int) -> None:
+def _register_memsets(size: int) -> None:
     @entry(f"cuMemsetD{8 * size}")
     def synchronous(dst: int, value: Uint, count: int) -> None:
         run_now(work.Memset(abi.MemsetParams(dst, 0, value, size, count, 1)))
@@ -212,18 +212,18 @@ def _offer_memsets(size: int) -> None:
         rows(dst, 0, value, count, 1, stream)
 
 
-def _offer_memory_operation(name: str, operation: int) -> None:
+def _register_memory_operation(name: str, operation: int) -> None:
     @entry(name)
     def submit(stream: Stream, address: int, value: Uint, flags: Uint) -> None:
         capture.submit(stream, work.MemoryOperations.of(abi.MemoryOperation(operation, address, value, flags)))
 
 
 for _direction, _types in COPY_DIRECTIONS.items():
-    _offer_copies(_direction, *_types)
+    _register_copies(_direction, *_types)
 for _size in (1, 2, 4):
-    _offer_memsets(_size)
-_offer_memory_operation("cuStreamWriteValue32", work.MemoryOperations.WRITE_32)
-_offer_memory_operation("cuStreamWaitValue32", work.MemoryOperations.WAIT_32)
+    _register_memsets(_size)
+_register_memory_operation("cuStreamWriteValue32", work.MemoryOperations.WRITE_32)
+_register_memory_operation("cuStreamWaitValue32", work.MemoryOperations.WAIT_32)
 
 
 @entry(since=13000)

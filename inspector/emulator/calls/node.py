@@ -9,7 +9,7 @@ from ..abi import Code, ConditionalType, NodeType
 from ..editing import replace_work
 from ..entry_points import Int, Out, Uint, entry
 from ..graphs import Child, Condition, Conditional, Graph, Node, bodies_of
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..modules import Function
 from .graph import edges_at, nodes_at
 
@@ -59,7 +59,7 @@ def _conditional(address: int) -> work.Work:
     return conditional
 
 
-# How each cuGraphAdd…Node reads the argument that follows the dependencies.
+# These functions read the argument that follows the dependencies in each cuGraphAdd…Node.
 READERS: dict[str, Callable[[int], work.Work]] = {
     "Kernel": _kernel,
     "Memcpy": lambda address: work.Memcpy(abi.MemcpyParams.from_address(address)),
@@ -75,7 +75,7 @@ READERS: dict[str, Callable[[int], work.Work]] = {
     "MemFree": work.Free,
     "BatchMemOp": _memory_operations,
 }
-# The same for the union in cuGraphAddNode's parameters.
+# These functions read the union in cuGraphAddNode's parameters.
 _UNION_READERS: dict[int, Callable[[int], work.Work]] = {
     NodeType.KERNEL: _kernel,
     NodeType.MEMCPY: lambda address: READERS["Memcpy"](address + 16),
@@ -100,14 +100,14 @@ def add_work(out: Out, graph: Graph, job: work.Work, after: int, data: int, coun
     out.set(graph.add(job, zip(nodes_at(after, count), edges_at(data, count), strict=True)).handle)
 
 
-def _offer_adding(kind: str, read: Callable[[int], work.Work]) -> None:
+def _register_adding(kind: str, read: Callable[[int], work.Work]) -> None:
     @entry(f"cuGraphAdd{kind}Node")
     def add(out: Out, graph: Graph, after: int, count: int, argument: int) -> None:
         require(argument or kind == "Empty")
         add_work(out, graph, read(argument), after, 0, count)
 
 
-def _offer_setting(kind: str) -> None:
+def _register_setting(kind: str) -> None:
     @entry(f"cuGraph{kind}NodeSetParams")
     def set_params(node: Node, params: int) -> None:
         require(params)
@@ -115,9 +115,9 @@ def _offer_setting(kind: str) -> None:
 
 
 for _kind, _read in READERS.items():
-    _offer_adding(_kind, _read)
+    _register_adding(_kind, _read)
 for _kind in ("Kernel", "Memcpy", "Memset", "Host"):
-    _offer_setting(_kind)
+    _register_setting(_kind)
 
 
 def work_in_union(params: int) -> work.Work:
@@ -151,7 +151,7 @@ def cuGraphConditionalHandleCreate(out: Out, graph: Graph, context: int, default
 
 def _work(node: Node, kind: type[WorkT]) -> WorkT:
     if not isinstance(node.work, kind):
-        raise Failure(Code.INVALID_VALUE)
+        raise CallError(Code.INVALID_VALUE)
     return node.work
 
 
@@ -193,7 +193,7 @@ def cuGraphNodeGetToolsId(node: Node, out: Out) -> None:
 
 @entry(since=13020)
 def cuGraphNodeGetParams(node: Node, params: int) -> None:
-    """Only for the one kind that has no function of its own."""
+    """Return the parameters of a batched copy, the only node type that has no getter of its own."""
     require(isinstance(node.work, work.MemcpyBatch), Code.NOT_SUPPORTED)
     columns = _work(node, work.MemcpyBatch).columns
     ctypes.c_int.from_address(params).value = node.work.type

@@ -1,4 +1,4 @@
-"""Memory pools. Each hands out the device's ordinary memory, and keeps only its settings."""
+"""Memory pools. An emulated pool hands out the device's ordinary memory, and stores only its settings."""
 
 import functools
 
@@ -12,7 +12,8 @@ from .memory import cuMemAllocAsync
 _ON_DEVICE, _MANAGED, _READ_AND_WRITE = 1, 2, 3
 # The attributes from the release threshold on have 64 bits.
 _RELEASE_THRESHOLD, _RESERVED_NOW, _RESERVED_MOST, _USED_NOW, _USED_MOST = range(4, 9)
-# The field of `GraphUsage` for each CUgraphMem_attribute. The driver counts freed memory as used until it is trimmed.
+# This maps each CUgraphMem_attribute to a field of `GraphUsage`. The driver counts freed memory as used until it is
+# trimmed.
 _GRAPH_ATTRIBUTES = {0: "reserved", 1: "most_used", 2: "reserved", 3: "most_reserved"}
 
 
@@ -27,8 +28,8 @@ class Pool(Handle):
         self.give_to_caller()
 
     def count_bytes(self) -> None:
-        self.allocations = [each for each in self.allocations if memory.allocations.spans.get(each.address) is each]
-        used = sum(each.nbytes for each in self.allocations)
+        self.allocations = [held for held in self.allocations if memory.allocations.spans.get(held.address) is held]
+        used = sum(held.nbytes for held in self.allocations)
         self.attributes |= dict.fromkeys((_RESERVED_NOW, _USED_NOW), used)
         self.attributes |= {key: max(used, self.attributes.get(key, 0)) for key in (_RESERVED_MOST, _USED_MOST)}
 
@@ -79,7 +80,7 @@ def cuMemPoolSetAttribute(pool: Pool, attribute: Int, value: int) -> None:
 
 @entry()
 def cuMemPoolSetAccess(pool: Pool) -> None:
-    """Every device reaches the host's memory here. A device's is reached only through peer access."""
+    """Accept a host pool, which every device can reach. A device's pool is reachable only through peer access."""
     require(not pool.is_on_device, Code.NOT_SUPPORTED)
 
 
@@ -94,7 +95,8 @@ def cuMemAllocFromPoolAsync(out: Out, nbytes: int, pool: Pool, stream: Stream) -
         cuMemAllocAsync(out, nbytes, stream)
     else:
         out.set(memory.allocate_on_host(stream.context.home, nbytes, pool.is_managed))
-    pool.allocations += filter(None, [memory.allocations.at(out.get())])
+    if allocation := memory.allocations.at(out.get()):
+        pool.allocations.append(allocation)
     pool.count_bytes()
 
 
@@ -106,7 +108,7 @@ def cuDeviceGetGraphMemAttribute(device: Int, attribute: Int, out: Out) -> None:
 
 @entry()
 def cuDeviceSetGraphMemAttribute(device: Int, attribute: Int, value: Out) -> None:
-    """Only a high watermark can be set, and only to zero."""
+    """Reset a high watermark. The driver accepts no other attribute, and no value but zero."""
     require(_GRAPH_ATTRIBUTES.get(attribute, "reserved") != "reserved" and not value.get())
     setattr(memory.graph_usage[contexts.check_device(device)], _GRAPH_ATTRIBUTES[attribute], 0)
 

@@ -6,12 +6,13 @@ from .. import abi, capture, contexts, streams, work
 from ..abi import CaptureMode, Code
 from ..entry_points import Int, Out, OutFloat, OutInt, Uint, entry
 from ..graphs import Graph
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..streams import Event, Stream
 from .graph import nodes_at
 
 _EXTERNAL = 1
-# What cuStreamGetCaptureInfo last pointed each stream's caller at.
+_CAPTURE_NONE, _CAPTURE_ACTIVE, _CAPTURE_INVALIDATED = 0, 1, 2
+# These arrays, which cuStreamGetCaptureInfo last returned for each stream, must outlive the call.
 _frontier_arrays: dict[int, tuple[object, object]] = {}
 
 
@@ -32,7 +33,7 @@ def cuGreenCtxStreamCreate(out: Out, green: contexts.Context, flags: Uint, prior
 
 
 def _forbid_query(stream: Stream) -> None:
-    """A capturing stream tells its context, flags and priority. Other questions break the capture."""
+    """Fail a query that breaks a capture. A capturing stream may be asked only for its context, flags and priority."""
     capture.forbid([stream.capture])
     capture.forbid_implicit(stream)
 
@@ -174,7 +175,7 @@ def cuStreamEndCapture(stream: Stream, out: Out) -> None:
     out.set(0)
     ending = stream.capture
     if ending is None:
-        raise Failure(Code.ILLEGAL_STATE)
+        raise CallError(Code.ILLEGAL_STATE)
     if ending.origin is not stream:
         capture.forbid([ending], Code.STREAM_CAPTURE_UNMATCHED)
     graph = ending.end()
@@ -185,7 +186,10 @@ def cuStreamEndCapture(stream: Stream, out: Out) -> None:
 def cuStreamIsCapturing(stream: Stream, status: OutInt) -> None:
     if stream.is_default:
         require(not any(peer.capture for peer in stream.implicit_peers()), Code.STREAM_CAPTURE_IMPLICIT)
-    status.set(0 if stream.capture is None else 2 if stream.capture.invalidated else 1)
+    if stream.capture is None:
+        status.set(_CAPTURE_NONE)
+    else:
+        status.set(_CAPTURE_INVALIDATED if stream.capture.invalidated else _CAPTURE_ACTIVE)
 
 
 @entry("cuStreamGetCaptureInfo", since=12030)
@@ -211,7 +215,7 @@ def cuStreamGetCaptureInfo(stream: Stream, status: OutInt, id_: Out, graph: Out,
 @entry()
 def cuStreamUpdateCaptureDependencies(stream: Stream, nodes: int, count: int, replace: Uint) -> None:
     if (current := capture.capture_of(stream)) is None:
-        raise Failure(Code.ILLEGAL_STATE)
+        raise CallError(Code.ILLEGAL_STATE)
     current.set_frontier(stream, [*([] if replace else stream.frontier), *nodes_at(nodes, count)])
 
 

@@ -1,11 +1,11 @@
-"""Functions that libraries insist on finding, and that the emulated device does not carry out."""
+"""Driver functions that libraries require to exist, and that the emulated device refuses."""
 
 import functools
 import logging
 
 from ..abi import Code
 from ..entry_points import entry
-from ..handles import Failure
+from ..handles import CallError
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
 _FUNCTIONS = {
@@ -33,12 +33,12 @@ _FUNCTIONS = {
 
 def _refuse(what: str) -> None:
     _log.warning("The emulated device lacks %s. That part of the program needs a GPU.", what)
-    raise Failure(Code.NOT_SUPPORTED)
+    raise CallError(Code.NOT_SUPPORTED)
 
 
 @entry()
 def emulatorLacks(name: bytes) -> None:
-    """Every symbol of the driver that has no entry point leads here."""
+    """Refuse a call by name. shim.c sends every driver symbol that has no entry point here."""
     _refuse(name.decode())
 
 

@@ -1,4 +1,4 @@
-"""Virtual memory management, which torch's expandable segments use. What is mapped again starts as zeros."""
+"""Virtual memory management, which torch's expandable segments use. Memory that is mapped again starts as zeros."""
 
 from .. import contexts, memory, streams
 from ..abi import Code

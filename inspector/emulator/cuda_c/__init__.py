@@ -1,46 +1,46 @@
-"""Run CUDA C on the host. NVRTC has compiled it to PTX, which is translated to C and built by the host's compiler.
+"""Run CUDA C on the host, by translating NVRTC's PTX to C. Start with `launches.py`, then `translation.py`.
 
-Templates, headers and the maths library are thus NVIDIA's own work, and every access to memory is in sight, so that
-each can be checked.
+Templates, headers and the maths library are therefore NVIDIA's own, and every memory access is explicit and can be
+checked. Races inside a kernel are not detected: the threads always run in the same order, which may not be a GPU's.
 """
 
 import ctypes
 
 from .. import cubins, modules
 from ..abi import Code
-from ..computations import Missing
+from ..computations import NoStandIn
 from ..contexts import Context
-from ..handles import Failure, require
+from ..handles import CallError, require
 from . import nvrtc, ptx
 from .launches import PtxKernel
-from .variables import Variables
+from .variables import ModuleVariables
 
 
 def load(context: Context, image: int) -> modules.Module:
-    """`image` is the address of PTX, or of a cubin."""
+    """Load a module from the PTX or the cubin at the address `image`."""
     start = ctypes.string_at(image)
     if not start.startswith(b"\x7fELF"):
         require(b".version" in start or b".entry" in start, Code.INVALID_IMAGE)
-        return _PtxModule(context, start.decode(errors="replace"), {})
+        return _TranslatedModule(context, start.decode(errors="replace"), {})
     cubin = cubins.cubin_at(image)
     layouts = cubins.layouts_in_cubin(cubin)
     if text := nvrtc.ptx_of(cubin):
-        return _PtxModule(context, text, layouts)
+        return _TranslatedModule(context, text, layouts)
     module = modules.Module(context)
     for name, layout in layouts.items():
-        missing = Missing(name, "it is machine code that NVRTC was not seen to make; load its PTX instead")
+        missing = NoStandIn(name, "it is machine code that NVRTC was not seen to make; load its PTX instead")
         modules.Function(module, name, layout).computation = missing
     return module
 
 
-class _PtxModule(modules.Module):
+class _TranslatedModule(modules.Module):
     def __init__(self, context: Context, text: str, layouts: cubins.Layouts) -> None:
         try:
-            parsed = ptx.Module(text)
+            parsed = ptx.PtxModule(text)
         except ptx.Unsupported:
-            raise Failure(Code.INVALID_PTX) from None
+            raise CallError(Code.INVALID_PTX) from None
         super().__init__(context)
-        self._variables = Variables(parsed)
+        self._variables = ModuleVariables(parsed)
         for name, function in parsed.functions.items():
             if function.is_kernel:
                 layout = layouts.get(name) or _layout(function)
@@ -49,7 +49,7 @@ class _PtxModule(modules.Module):
     def find_variable(self, name: str, context: Context) -> tuple[int, int]:
         variable = self._variables.module.variable(name)
         if not variable or variable.space == "shared":
-            raise Failure(Code.NOT_FOUND)
+            raise CallError(Code.NOT_FOUND)
         return self._variables.address_of(variable, context), variable.nbytes
 
     def destroy(self) -> None:
@@ -57,7 +57,7 @@ class _PtxModule(modules.Module):
         super().destroy()
 
 
-def _layout(function: ptx.Function) -> list[modules.Parameter]:
+def _layout(function: ptx.PtxFunction) -> list[modules.Parameter]:
     return [
         modules.Parameter(offset, parameter.nbytes, "bytes" if parameter.is_array else parameter.type[0])
         for offset, parameter in zip(ptx.offsets_of(function.parameters), function.parameters, strict=False)

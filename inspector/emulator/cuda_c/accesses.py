@@ -1,15 +1,15 @@
-"""PTX's loads, stores and atomics, as C."""
+"""Translate PTX's loads, stores and atomics to C."""
 
 from .arithmetic import halves, is_float, packed, with_operands
 from .ptx import bits_of, elements
 from .writer import Writer, encoded, storage_type
 
 _SPACES = ("global", "shared", "local", "const", "param")
-# These tell that another thread may be using the memory.
+# These modifiers mean that another thread may be using the memory.
 _ORDERS = ("volatile", "relaxed", "acquire", "release", "acq_rel", "cv")
 _HINTS = ("weak", "cta", "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "wb", "wt", "L1", "L2", "noftz")
 _VECTORS = ("v2", "v4", "v8")
-# What is stored, in terms of the old value a and the operands b and c.
+# Each expression gives the stored value, in terms of the old value a and the operands b and c.
 _ATOMICS = {
     "add": "a + b",
     "and": "a & b",
@@ -25,7 +25,10 @@ _ATOMICS = {
 
 
 def _space(writer: Writer, *others: str) -> str | None:
-    """None for a generic address. A modifier that is neither known here nor among the others refuses the kernel."""
+    """Return the instruction's state space, or None for a generic address.
+
+    An unknown modifier not in `others` is refused.
+    """
     modifiers = writer.instruction.modifiers
     words = [modifier.partition("::")[0] for modifier in modifiers]
     if "shared::cluster" in modifiers or set(words) - {*_SPACES, *_ORDERS, *_HINTS, *others}:
@@ -56,7 +59,7 @@ def load_or_store(writer: Writer) -> None:
 
 
 def atomic(writer: Writer) -> None:
-    """It is atomic on the host too, since other streams' kernels and the program run meanwhile."""
+    """Write an atomic. It is atomic on the host too, since other streams' kernels and the program run concurrently."""
     instruction, space = writer.instruction, _space(writer, *_ATOMICS, *_VECTORS)
     (ptx_type,), operation = instruction.types, next(word for word in instruction.modifiers if word in _ATOMICS)
     if bits_of(ptx_type) > 64 or (is_float(ptx_type) and operation != "add"):
@@ -81,7 +84,7 @@ def atomic(writer: Writer) -> None:
 
 
 def copy_asynchronously(writer: Writer) -> None:
-    """The copy is done at once, so there is nothing to wait for."""
+    """Write cp.async as an immediate copy, so that its waits have nothing to do."""
     instruction = writer.instruction
     if {"commit_group", "wait_group", "wait_all"} & set(instruction.modifiers) and "bulk" not in instruction.modifiers:
         return

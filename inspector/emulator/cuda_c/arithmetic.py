@@ -1,15 +1,15 @@
-"""PTX's arithmetic, comparisons and conversions, as C. A modifier that is not in these tables refuses the kernel."""
+"""Translate PTX's arithmetic, comparisons and conversions to C. A modifier missing from these tables is refused."""
 
 from .ptx import bits_of, elements
 from .writer import NARROW_FLOATS, Writer, c_type, decoded, encoded
 
-# Subnormal numbers are kept, and an approximate function is given exactly.
+# These modifiers are ignored: subnormal numbers are kept, and approximate functions are computed exactly.
 _MAKE_NO_DIFFERENCE = {"rn", "ftz", "approx", "full"}
 _DIRECTIONS = ("rz", "rm", "rp")
 _TO_INTEGRAL = ("rni", "rzi", "rmi", "rpi")
 
-# Each has the types of its result and operands, and C in terms of the operands a, b, c and d.
-# T is the instruction's type, W the type of twice its width, and N its number of bits.
+# An entry gives the types of the result and operands, and a C expression in the operands a, b, c and d. T is the
+# instruction's type, W is the type of twice its width, and N is its number of bits.
 _INTEGER = {
     "add": ("T T T", "a + b"),
     "sub": ("T T T", "a - b"),
@@ -110,7 +110,7 @@ def is_float(ptx_type: str) -> bool:
 
 
 def halves(stored: str, ptx_type: str) -> list[str]:
-    """The values in a packed pair, the lower one first. Any other type has one value."""
+    """Return C for the two values in a packed pair, lower first, or for the single value of any other type."""
     if not ptx_type.endswith("x2"):
         return [decoded(stored, ptx_type)]
     scalar, width = ptx_type[:-2], bits_of(ptx_type) // 2
@@ -123,7 +123,7 @@ def packed(codes: list[str], ptx_type: str) -> str:
 
 
 def with_operands(expression: str, values: list[str], types: list[str], qualifier: str = "") -> str:
-    """The expression with a, b, c and d bound to the values."""
+    """Return a C expression that evaluates `expression` with a, b, c and d bound to the values."""
     bound = (
         f"{qualifier} {c_type(ptx_type.removesuffix('x2'))} {name} = {value};"
         for name, value, ptx_type in zip("abcd", values, types, strict=False)
@@ -154,10 +154,13 @@ def compute(writer: Writer) -> None:
         raise writer.refuse()
     (ptx_type,), (target, *sources) = instruction.types, instruction.operands
     scalar = ptx_type.removesuffix("x2")
-    table = _FLOAT if is_float(scalar) else _PREDICATE if scalar == "pred" else _INTEGER
-    direction, limit = (
-        (_take(modifiers, *_DIRECTIONS), _take(modifiers, "sat", "relu")) if table is _FLOAT else (None,) * 2
-    )
+    direction = limit = None
+    if is_float(scalar):
+        table = _FLOAT
+        direction = _take(modifiers, *_DIRECTIONS)
+        limit = _take(modifiers, "sat", "relu")
+    else:
+        table = _PREDICATE if scalar == "pred" else _INTEGER
     signature, template = table.get(".".join([instruction.opcode, *modifiers]), ("", ""))
     if len(signature.split()) != len(instruction.operands):
         raise writer.refuse()
@@ -176,7 +179,7 @@ def compute(writer: Writer) -> None:
 
 
 def compute_with_carry(writer: Writer) -> None:
-    """Wide integers are added and multiplied in parts."""
+    """Write an addition, subtraction or multiply-add with a carry, from which wide integer arithmetic is built."""
     instruction = writer.instruction
     (ptx_type,), (target, *sources) = instruction.types, instruction.operands
     width, modifiers = bits_of(ptx_type), list(instruction.modifiers)
@@ -193,7 +196,7 @@ def compute_with_carry(writer: Writer) -> None:
 
 
 def dot_product(writer: Writer) -> None:
-    """dp4a multiplies four pairs of bytes, and dp2a two halves by two of the bytes."""
+    """Write dp4a, which multiplies four pairs of bytes, or dp2a, which multiplies two halves by two bytes."""
     instruction = writer.instruction
     (left, right), (target, *sources) = instruction.types, instruction.operands
     a, b, total = (writer.read(source, "u32") for source in sources)
@@ -205,7 +208,7 @@ def dot_product(writer: Writer) -> None:
 
 
 def compare(writer: Writer) -> None:
-    """setp gives predicates, and set gives all ones or 1.0."""
+    """Write setp, which produces predicates, or set, which produces all ones or 1.0."""
     instruction, modifiers = writer.instruction, _modifiers(writer)
     comparison, logic = _take(modifiers, *_COMPARISONS), _take(modifiers, *_LOGIC)
     if modifiers or not comparison:
@@ -259,7 +262,7 @@ def convert(writer: Writer) -> None:
 
 
 def _as_integer(value: str, from_type: str, to_type: str) -> str:
-    """A number that does not fit gives the nearest that does. C leaves that undefined."""
+    """Return C that converts to an integer and clamps a number that does not fit, which C itself leaves undefined."""
     width, is_signed = bits_of(to_type), to_type[0] == "s"
     lowest, beyond = (-(1 << width - 1), 1 << width - 1) if is_signed else (0, 1 << width)
     low, high = (f"({to_type}){bound % (1 << 64):#x}ull" for bound in (lowest, beyond - 1))
@@ -271,7 +274,7 @@ def _as_integer(value: str, from_type: str, to_type: str) -> str:
 
 
 def move(writer: Writer) -> None:
-    """It also packs a vector's members into one register, and unpacks them."""
+    """Write mov, which also packs a vector's members into one register and unpacks them."""
     (ptx_type,), (targets, sources) = writer.instruction.types, map(elements, writer.instruction.operands)
     if writer.instruction.modifiers:
         raise writer.refuse()

@@ -1,13 +1,14 @@
-"""PTX's branches, calls, barriers and warp functions, as C."""
+"""Translate PTX's branches, calls, barriers and warp functions to C."""
 
 from . import ptx
 from .arithmetic import with_operands
 from .ptx import Label, Unsupported, elements
 from .writer import Writer, position_in
 
-# The device's runtime functions that launches.py carries out, each with its method there.
+# launches.py implements these functions of the device runtime. Each value is the name of the method there.
 _RUNTIME = {"vprintf": "printf", "__assertfail": "fail_assertion", "cudaGraphSetConditional": "set_conditional"}
-# The lane to read and whether it is in range, in terms of the operand b and the bounds of this lane's segment.
+# An entry gives the source lane, in terms of the operand b, and the comparison that tells whether it is within the
+# segment.
 _SHUFFLES = {
     "up": ("(s32)lane - b", ">="),
     "down": ("lane + b", "<="),
@@ -26,7 +27,7 @@ def _label(writer: Writer, name: str) -> Label:
 
 
 def _begin_next_pass(writer: Writer, targets: list[Label]) -> None:
-    """A branch backwards can be interrupted. If its loop may be waiting for another thread, that gets a turn."""
+    """Make a backward branch interruptible, and let other threads run if its loop may be waiting for one of them."""
     if starts := [writer.positions[target] for target in targets if target in writer.positions]:
         writer.emit("USE_FUEL();")
         if min(starts) <= writer.last_poll:
@@ -61,7 +62,10 @@ def trap(writer: Writer) -> None:
 
 
 def call(writer: Writer) -> None:
-    """Frames are on the thread's own stack and not on the host's, so that a thread can stop inside a function."""
+    """Write a call.
+
+    Frames are on the emulated thread's own stack, so that the thread can be suspended inside a function.
+    """
     operands, module = list(writer.instruction.operands), writer.kernel.module
     results = elements(operands.pop(0)) if operands[0].startswith("(") else []
     name, arguments = operands[0], elements(operands[1]) if operands[1:] and operands[1].startswith("(") else []
@@ -91,7 +95,7 @@ def call(writer: Writer) -> None:
     writer.emit(f'switch ({pointer}) {{{cases} default: FAIL("bad_jump", 0); }} resume_{point}:;', suspends=True)
 
 
-def _functions_taking(module: ptx.Module, given: list[ptx.Variable]) -> list[ptx.Function]:
+def _functions_taking(module: ptx.PtxModule, given: list[ptx.Variable]) -> list[ptx.PtxFunction]:
     sizes = [variable.nbytes for variable in given]
     return [
         function
@@ -125,7 +129,10 @@ def barrier(writer: Writer) -> None:
 
 
 def _exchange(writer: Writer, value: str, members: str) -> None:
-    """Afterwards `warp->values` has each member's value, and `thread->members` those that had not exited."""
+    """Suspend the thread until its warp has exchanged values.
+
+    Afterwards `warp->values` has each member's value, and `thread->members` has the members that had not exited.
+    """
     writer.stop("EXCHANGING", f"thread->value = {value}; thread->members = {writer.read(members, 'u32')};")
 
 
@@ -138,7 +145,7 @@ def _variant(writer: Writer, table: dict[str, str] | dict[str, tuple[str, str]])
 
 
 def _write_pair(writer: Writer, targets: str, value: str, truth: str) -> str:
-    """To a result such as `%r1|%p1`, whose predicate is optional."""
+    """Return C that stores to a result such as `%r1|%p1`, whose predicate is optional."""
     target, _, predicate = targets.partition("|")
     return writer.write(target, "u32", value) + writer.write(predicate or "_", "pred", truth)
 

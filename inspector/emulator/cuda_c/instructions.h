@@ -1,4 +1,4 @@
-/* What the C for PTX's instructions calls. It follows threads.h. */
+/* Helpers for the C that PTX instructions are translated to. This file is compiled after threads.h. */
 #include <fenv.h>
 #include <time.h>
 
@@ -9,14 +9,15 @@
 #define CLAMP(a, least, most) MIN(MAX(a, least), most)
 #define REINTERPRET(From, To, value) ((union { From from; To to; }){value}.to)
 
-/* Control. These are used in the function that translation.py writes, and need its variables. */
+/* Control flow. These macros use the variables of the function that translation.py writes. */
 
 #define ASK(request, ...) launch->ask(thread, request, (u64[]){__VA_ARGS__})
 #define FAIL(request, ...) (ASK(request, __VA_ARGS__), __builtin_unreachable())
 #define USE_FUEL() if (RARELY(--fuel < 0)) fuel = launch->refuel(thread)
 #define STOP(reason, point) thread->resume = point; warp->stopped[reason] |= 1u << lane; goto next_lane; resume_##point:
 
-/* The start of each function's frame. After it come the addresses of its arguments, and its saved registers. */
+/* Every function's frame starts with this header, followed by the addresses of its arguments and its saved registers.
+   */
 typedef struct { char *caller; u64 locals; u32 return_point; } Frame;
 
 #define CALL(from, to, point, ...) { \
@@ -38,7 +39,7 @@ INLINE u64 nanoseconds(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-/* Memory. Rotating an offset gives the access's number, or a huge one if it is misaligned, so one test does for both. */
+/* Memory. Rotating an offset gives an element index, or a huge number if it is misaligned, so one test checks both. */
 
 INLINE u64 access_number(u64 offset, u64 nbytes) {
     int shift = __builtin_ctz(nbytes);
@@ -89,7 +90,7 @@ INLINE u64 reverse_bits(u64 a) {
     return __builtin_bswap64((a & 0x0f0f0f0f0f0f0f0f) << 4 | (a >> 4 & 0x0f0f0f0f0f0f0f0f));
 }
 
-/* A signed `a` comes with its sign extended, so a field that reaches past its top is filled with that. */
+/* A signed `a` arrives sign-extended, so a field that reaches past its top bit is filled with the sign. */
 INLINE u64 extract_field(s128 a, u8 start, u8 count, int is_signed) {
     u64 field = a >> MIN(start, 64) & low_bits(count);
     return is_signed && count && field >> MIN(count - 1, 63) ? field | ~low_bits(count) : field;
@@ -122,7 +123,7 @@ static u32 find_set_bit(u32 mask, u32 base, s32 count) {
     return -1;
 }
 
-/* Floats. A narrow one is computed as a double, and is rounded once, when it is written. */
+/* Floats. A narrow float is computed as a double, and is rounded once, when it is written. */
 
 enum { rn = FE_TONEAREST, rz = FE_TOWARDZERO, rm = FE_DOWNWARD, rp = FE_UPWARD, rna = -1 };
 
@@ -130,7 +131,8 @@ enum { rn = FE_TONEAREST, rz = FE_TOWARDZERO, rm = FE_DOWNWARD, rp = FE_UPWARD, 
 #define ROUNDED(mode, Result, expression) \
     ({ fesetround(mode); volatile Result result = expression; fesetround(rn); result; })
 
-/* Every `expf` has one of these, and changing the mode is slow. The error of the nearest result is found exactly. */
+/* Every `expf` has a directed fma, and changing the rounding mode is slow. This corrects the nearest result by its
+   exact error instead. */
 static inline f32 rounded_fma(f32 a, f32 b, f32 c, int mode) {
     f64 product = (f64)a * b, sum = product + c, part = sum - product;
     f32 nearest = sum;
@@ -152,7 +154,7 @@ INLINE f64 least(f64 a, f64 b) { return a < b || b != b || (a == b && __builtin_
 INLINE f64 greatest(f64 a, f64 b) { return a > b || b != b || (a == b && !__builtin_signbit(a)) ? a : b; }
 INLINE f64 power_of_two(int exponent) { return REINTERPRET(u64, f64, (u64)(exponent + 1023) << 52); }
 
-/* The bits of the exponent and of the fraction, and the code of the largest finite number. */
+/* A format lists the exponent's bits, the fraction's bits, and the code of the largest finite number. */
 #define FORMAT_f16 5, 10, 0x7bff
 #define FORMAT_bf16 8, 7, 0x7f7f
 #define FORMAT_tf32 8, 10, 0x3fbff

@@ -1,4 +1,4 @@
-"""Build a translated kernel for the host, run it, and answer what it asks for while it runs."""
+"""Compile a translated kernel for the host, run it, and serve its requests while it runs."""
 
 import ctypes
 import functools
@@ -15,11 +15,11 @@ from ...integrations.uncomputed import short_name
 from .. import computations, hardware, loader, memory
 from ..abi import Code, MemoryType
 from ..computations import Computation, KernelFault, Launch
-from ..handles import Crash, Failure, lock
+from ..handles import CallError, Crash, lock
 from ..modules import Condition
 from . import printing, ptx
 from .translation import Translation, translate
-from .variables import Variables
+from .variables import ModuleVariables
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
 # The compiler must not fuse operations that the PTX keeps apart.
@@ -35,7 +35,7 @@ def _source(name: str) -> str:
 
 @functools.cache
 def _processor() -> list[str]:
-    """Machines may share a cache, so the features that the code may use are a part of its key."""
+    """Return the CPU's features. They are part of the cache key, because machines may share a cache."""
     return re.findall(r"(?m)^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text())[:1]
 
 
@@ -50,12 +50,12 @@ def _scheduler() -> ctypes.CDLL:
 
 
 class PtxKernel(Computation):
-    """It is translated when someone asks whether it works, and compiled at its first launch."""
+    """A PTX kernel, which is translated when first asked whether it works, and compiled at its first launch."""
 
-    # It may be waiting for another stream's kernel.
+    # The kernel may be waiting for another stream's kernel, so others must run beside it.
     runs_alone = False
 
-    def __init__(self, function: ptx.Function, variables: Variables) -> None:
+    def __init__(self, function: ptx.PtxFunction, variables: ModuleVariables) -> None:
         super().__init__(function.name)
         self._function, self._variables = function, variables
 
@@ -112,7 +112,7 @@ def _most_resident_blocks(launch: Launch) -> int:
 
 
 def _new_workspace(launch: Launch) -> int:
-    """The driver gives a cooperative launch two zeroed words, for the barrier of the whole grid."""
+    """Allocate the two zeroed words that the driver gives a cooperative launch for its grid-wide barrier."""
     if not launch.is_cooperative:
         return 0
     with lock:
@@ -122,16 +122,16 @@ def _new_workspace(launch: Launch) -> int:
 
 
 class _Requests:
-    """The C code names one of these methods, and gives it words of 64 bits."""
+    """The callbacks of one launch. The C code calls a method by name, and passes it an array of 64-bit words."""
 
     def __init__(self, symbol: str, launch: Launch) -> None:
         self._symbol, self._context = symbol, launch.context
         self.error: Exception | None = None
-        # Memory that is freed while the kernel runs stays where the kernel found it.
-        self._held: set[memory.Segment] = set()
+        # Holding the segments keeps memory valid that is freed while the kernel runs.
+        self._held: set[memory.MappedSegment] = set()
 
     def answer(self, request: bytes, place: Any, words: Any) -> bool:
-        """Returns whether the launch must end."""
+        """Call the requested method, and tell whether the launch must end."""
         self._place = place[:8]
         try:
             getattr(self, request.decode())(words)
@@ -143,11 +143,11 @@ class _Requests:
     def _thread(self) -> str:
         return f"thread {tuple(self._place[3:6])} of block {tuple(self._place[:3])}"
 
-    def _fault(self, code: Code, deed: str) -> KernelFault:
-        _log.warning("On the emulated device, %s of `%s` %s.", self._thread, short_name(self._symbol), deed)
+    def _fault(self, code: Code, what_happened: str) -> KernelFault:
+        _log.warning("On the emulated device, %s of `%s` %s.", self._thread, short_name(self._symbol), what_happened)
         return KernelFault(code)
 
-    def _segment(self, address: int, nbytes: int) -> memory.Segment:
+    def _segment(self, address: int, nbytes: int) -> memory.MappedSegment:
         segment = memory.segment_at(address)
         if not segment or address + nbytes > segment.address + segment.nbytes:
             raise self._fault(Code.ILLEGAL_ADDRESS, f"used the address {address:#x}, where the device has no memory")
@@ -177,7 +177,7 @@ class _Requests:
     def set_conditional(self, words: Any) -> None:
         try:
             Condition.from_handle(words[0]).value = words[1]
-        except (Failure, Crash):
+        except (CallError, Crash):
             raise self._fault(Code.ILLEGAL_ADDRESS, f"set {words[0]:#x}, which is no conditional handle") from None
 
     def fail_assertion(self, words: Any) -> None:

@@ -1,6 +1,6 @@
 """Keep the PTX behind each cubin that NVRTC makes, since only the PTX can be translated.
 
-It is kept on disk under the cubin's digest, because programs cache their cubins and then do not compile again.
+The PTX is stored on disk under the cubin's digest, because programs cache their cubins and then do not compile again.
 """
 
 import hashlib
@@ -38,7 +38,7 @@ def _remember(program: Any) -> None:
         get(program, outputs[-1])
     cubin, text = outputs
     if not (path := _path(cubins.cubin_at(cubin))).exists():
-        # Written under another name, so that a second process never reads half a file.
+        # The file is written under another name first, so that a second process never reads half of it.
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
             file.write(text.rstrip(b"\0"))
         Path(file.name).replace(path)

@@ -17,7 +17,7 @@ def string_at(read: Reader, address: int) -> str:
 
 
 def formatted(read: Reader, form: int, arguments: int) -> str:
-    """Both are addresses. The arguments lie one after the other, each aligned to its size."""
+    """Format the string at the address `form` with the values at `arguments`, which are each aligned to their size."""
 
     def take(code: str) -> int | float:
         nonlocal arguments

@@ -33,7 +33,7 @@ def bits_of(ptx_type: str) -> int:
 
 
 def literal_bits(text: str, ptx_type: str) -> int | None:
-    """The bits of a number as that type, or None if the text is no number."""
+    """Return the bits of a numeric literal as `ptx_type`, or None if the text is not a number."""
     if not text.lstrip("-")[:1].isdigit():
         return None
     mask = (1 << bits_of(ptx_type)) - 1
@@ -51,7 +51,7 @@ def literal_bits(text: str, ptx_type: str) -> int | None:
 
 @dataclass(eq=False)
 class Variable:
-    """Named memory. `space` is global, const, shared, local or param."""
+    """A named piece of memory. `space` is global, const, shared, local or param."""
 
     name: str
     space: str
@@ -80,7 +80,7 @@ class Variable:
 
 
 def offsets_of(variables: list[Variable]) -> list[int]:
-    """Where each begins when they lie one after the other, and then where the last one ends."""
+    """Return each variable's offset when they are laid out in order, followed by the end of the last one."""
     offsets = [0]
     for variable in variables:
         offsets[-1] += -offsets[-1] % variable.align
@@ -95,7 +95,7 @@ class Register:
 
 @dataclass(eq=False)
 class Label:
-    # For the label of a jump table, the labels that it lists.
+    # The label of a jump table lists its target labels here.
     targets: list[str] = field(default_factory=list)
 
 
@@ -103,7 +103,10 @@ Scope = ChainMap[str, Variable | Register | Label]
 
 
 class Instruction(NamedTuple):
-    """`mul.wide.s32` has the opcode mul, the modifier wide and the type s32. `guard` is its predicate, if any."""
+    """One PTX instruction.
+
+    `mul.wide.s32` has the opcode mul, the modifier wide and the type s32. `guard` is its predicate.
+    """
 
     name: str
     opcode: str
@@ -115,7 +118,7 @@ class Instruction(NamedTuple):
 
 
 @dataclass(eq=False)
-class Function:
+class PtxFunction:
     name: str
     is_kernel: bool
     results: list[Variable]
@@ -123,7 +126,10 @@ class Function:
     body: str
 
     def statements(self) -> Iterator[Instruction | Label]:
-        """A scope is complete only after the last of them, since a branch may come before its label."""
+        """Yield the instructions and labels.
+
+        A scope is complete only at the end, since a branch may precede its label.
+        """
         scope: Scope = ChainMap({variable.name: variable for variable in self.results + self.parameters})
         label = Label()
         for brace, label_name, text in _STATEMENT.findall(self.body):
@@ -162,16 +168,16 @@ def _instruction(text: str, scope: Scope) -> Instruction:
 
 
 def elements(operand: str) -> list[str]:
-    """The members of a vector or of an argument list. Any other operand is its own only member."""
+    """Return the members of a vector or an argument list. Any other operand gives a list of itself."""
     return re.findall(r"[^{}(),]+", operand)
 
 
-class Module:
-    """Loading finds only the functions and the names of the variables. Headers can bring thousands of the latter."""
+class PtxModule:
+    """A PTX module. Its variables are parsed on demand, because headers can declare thousands of them."""
 
     def __init__(self, text: str) -> None:
         text = _NOISE.sub("", text)
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, PtxFunction] = {}
         self._declarations: dict[str, str] = {}
         self._variables: dict[str, Variable] = {}
         position = 0
@@ -182,7 +188,7 @@ class Module:
                 position = _end_of_block(text, position)
                 results, parameters = ([*map(Variable.parse, re.findall(r"\.[^,]+", found[n] or ""))] for n in (2, 4))
                 body = text[found.end() : position]
-                self.functions[found[3]] = Function(found[3], found[1] == "entry", results, parameters, body)
+                self.functions[found[3]] = PtxFunction(found[3], found[1] == "entry", results, parameters, body)
         self._note_variables(text[position:])
 
     def _note_variables(self, text: str) -> None:
@@ -196,7 +202,7 @@ class Module:
         return self._variables.get(name)
 
     def address_of(self, function: str) -> int:
-        """The value of a pointer to the function. No memory is that low."""
+        """Return the value of a pointer to the function, which is lower than any memory address."""
         return 16 * (1 + list(self.functions).index(function))
 
 

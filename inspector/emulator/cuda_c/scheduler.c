@@ -1,4 +1,4 @@
-/* Runs a grid on one thread of the host. It follows threads.h.
+/* Runs a grid on one thread of the host. This file is compiled after threads.h.
 
 Each of the kernel's threads runs until it has to wait. Blocks run one after the other, unless they poll: what they wait
 for may be a block that has not begun, so more of them are then made resident. */
@@ -50,7 +50,7 @@ static Window find_window(Thread *thread, u64 address, u64 nbytes) {
     return run->known[run->windows_opened++ % KNOWN_WINDOWS] = (Window){words[0], words[1], (char *)words[2]};
 }
 
-/* For an access that the window of its site does not hold. */
+/* Resolves an access that falls outside the window cached for its site, and caches the new window. */
 static char *reach(Thread *thread, Window *site, u64 address, u64 nbytes) {
     if (address % nbytes) ask(thread, "misaligned", (u64[]){address, nbytes});
     Window found = find_window(thread, address, nbytes);
@@ -65,7 +65,7 @@ static u32 stopped_lanes(const Warp *warp) {
     return lanes;
 }
 
-/* An exchange is complete when each of its members has come to it or has exited. Returns the lanes of all such. */
+/* Releases every exchange whose members have all arrived or exited, and returns their lanes. */
 static u32 complete_exchanges(Warp *warp) {
     u32 live = stopped_lanes(warp), released = 0;
     for (u32 unseen = warp->stopped[EXCHANGING]; unseen;) {
@@ -80,7 +80,7 @@ static u32 complete_exchanges(Warp *warp) {
     return released;
 }
 
-/* The lanes that are furthest behind go first, so that a warp comes together again after a branch. */
+/* Takes the lanes that are furthest behind, so that a warp reconverges after a branch. */
 static u32 take_hindmost(Warp *warp) {
     u32 least = -1, lanes = 0;
     EACH_LANE(lane, warp->stopped[IN_STEP]) {
@@ -102,7 +102,7 @@ static int step_warp(Run *run, Block *block, Warp *warp) {
     return warp->stopped[EXCHANGING] || warp->stopped[IN_STEP];
 }
 
-/* Returns whether one opened. A barrier with no count waits for every thread that has not exited. */
+/* Opens the complete barriers, and returns whether any opened. With no count, a barrier waits for all live threads. */
 static int open_barriers(Run *run, Block *block) {
     u32 threads[REASONS] = {0}, reasons = 0, opened = 0;
     for (Warp *warp = block->warps; warp < block->warps + run->warps; warp++)
@@ -125,7 +125,7 @@ static int open_barriers(Run *run, Block *block) {
     return opened;
 }
 
-/* Runs a block until all that is left of it polls, or waits for what does. Returns whether it has finished. */
+/* Runs a block until its remaining threads only poll or wait for polling ones. Returns whether it has finished. */
 static int take_turn(Run *run, Block *block) {
     Warp *end = block->warps + run->warps;
     for (int goes_on = 1; goes_on || open_barriers(run, block);) {
@@ -190,7 +190,7 @@ static void free_blocks(Block *block) {
     for (Block *next; block; block = next) next = block->next, free(block);
 }
 
-/* Returns nonzero if it ended early: a request raised, or else the host has no memory left. */
+/* Runs the grid. Returns nonzero if it ended early, because a request raised or the host ran out of memory. */
 int run_grid(const Kernel *kernel, const Launch *given) {
     Run *run = calloc(1, sizeof(Run) + kernel->site_count * sizeof(Window));
     if (!run) return 1;

@@ -1,4 +1,4 @@
-/* What a translated kernel and scheduler.c share: the state of a launch's threads. */
+/* The state of a launch's threads, which a translated kernel and scheduler.c share. */
 typedef unsigned char u8, pred;
 typedef unsigned short u16;
 typedef unsigned u32;
@@ -12,20 +12,20 @@ typedef __int128 s128;
 typedef float f32;
 typedef double f64;
 
-/* Why a thread has stopped. Each of a block's 16 barriers is a reason of its own. */
+/* These are the reasons why a thread stops. Each of a block's 16 barriers is a separate reason. */
 enum { IN_STEP, POLLING, EXCHANGING, AT_BARRIER, BARRIERS = 16, REASONS = AT_BARRIER + BARRIERS };
 
-/* A mapped range of the device's addresses, and where its start really is. */
+/* A window is a mapped range of device addresses, with the host address of its start. */
 typedef struct { u64 start, size; char *host; } Window;
 
 typedef struct __attribute__((aligned(16))) Thread {
-    /* The point at which it goes on, numbered in the order of the code. 0 is the kernel's start. */
+    /* The thread continues at this resume point. Points are numbered in code order, and 0 is the kernel's start. */
     u32 resume;
     u32 x, y, z;
-    /* The lanes that it exchanges a value with, and that value. */
+    /* These are the lanes that the thread exchanges a value with, and that value. */
     u32 members;
     u64 value;
-    /* The stack has saved registers, which the kernel cannot address. The locals are its local memory. */
+    /* The stack holds saved registers, which the kernel cannot address. The locals are the thread's local memory. */
     char *frame, *stack, *locals;
     struct Block *block;
 } Thread;
@@ -33,18 +33,18 @@ typedef struct __attribute__((aligned(16))) Thread {
 typedef struct {
     Thread *threads;
     u32 number;
-    /* Masks of lanes. One that is in none of them has exited. */
+    /* These are masks of lanes. A lane that is in none of them has exited. */
     u32 ready, stopped[REASONS];
-    /* What each lane gave to its last exchange. */
+    /* Each lane's value from its last exchange is kept here. */
     u64 values[32];
 } Warp;
 
 typedef struct { u32 expected, votes, last_votes, last_arrivals; } Barrier;
 
-/* Its threads and their stacks follow it in memory, and must stay aligned. */
+/* A block's threads and their stacks follow it in memory, and must stay aligned. */
 typedef struct __attribute__((aligned(16))) Block {
     u32 x, y, z;
-    /* Its shared memory, and then its threads' local memory. A generic pointer into either is the host's address. */
+    /* This holds the shared memory, then the threads' local memory. A generic pointer into either is a host address. */
     char *memory;
     Barrier barriers[BARRIERS];
     Warp warps[32];
@@ -55,16 +55,16 @@ typedef struct __attribute__((aligned(16))) Block {
 typedef struct Launch {
     /* launches.py fills in this first part. */
     u64 grid[3], block[3], dynamic_shared_bytes, most_resident_blocks;
-    /* Where cooperative groups keep the grid's barrier, or 0. */
+    /* Cooperative groups keep the grid's barrier at this address, which is 0 for other launches. */
     u64 workspace;
     u64 parameters, parameter_bytes;
     u64 *variables;
     int (*ask_python)(const char *request, u64 *place, u64 *words);
 
     u64 shared_bytes;
-    /* Each pass of a loop uses some. When it is gone, Python is asked whether to go on. */
+    /* Each pass of a loop uses fuel. When the fuel runs out, Python is asked whether to continue. */
     s64 fuel;
-    /* For each access in the code, the window that it last used. Their sizes count whole accesses. */
+    /* Each memory access in the code caches the window that it last used. These windows' sizes count elements. */
     Window *sites;
     char *(*reach)(Thread *, Window *site, u64 address, u64 nbytes);
     /* Calls a method of launches.py. If that raises, the launch ends. */

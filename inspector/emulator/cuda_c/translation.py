@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from . import accesses, arithmetic, control, ptx
 from .ptx import Instruction, Label, Unsupported
-from .writer import RESERVED_SHARED_BYTES, Kernel, Writer, storage_type
+from .writer import RESERVED_SHARED_BYTES, KernelState, Writer, storage_type
 
 _MOST_STATIC_SHARED_BYTES = 48 << 10
-# What each thread gets for recursion. A GPU gives it one kilobyte, unless the program asks for more.
+# Each thread gets this much stack for recursion. A GPU gives one kilobyte, unless the program asks for more.
 _RECURSION_BYTES = 64 << 10
 _WRITERS: dict[str, Callable[[Writer], None]] = {
     **dict.fromkeys(("addc", "subc", "madc"), arithmetic.compute_with_carry),
@@ -70,12 +70,12 @@ const Kernel kernel = {{run, DYNAMIC_SHARED_START, LOCAL_BYTES, STACK_BYTES, {si
 
 class Translation(NamedTuple):
     source: str
-    # The module's variables whose addresses a launch must give, in this order.
+    # A launch must pass the addresses of these module variables, in this order.
     variables: list[ptx.Variable]
 
 
-def translate(module: ptx.Module, entry: ptx.Function) -> Translation:
-    kernel = Kernel(module, [entry])
+def translate(module: ptx.PtxModule, entry: ptx.PtxFunction) -> Translation:
+    kernel = KernelState(module, [entry])
     declarations, registers, steps = [], [], []
     # The list grows as calls are found.
     for number, _ in enumerate(kernel.functions):
@@ -108,7 +108,7 @@ def translate(module: ptx.Module, entry: ptx.Function) -> Translation:
     return Translation(source, kernel.variables)
 
 
-def _write_function(kernel: Kernel, number: int) -> Writer:
+def _write_function(kernel: KernelState, number: int) -> Writer:
     writer = Writer(kernel, number)
     for statement in list(writer.function.statements()):
         if isinstance(statement, Label):
@@ -127,14 +127,14 @@ def _write_instruction(writer: Writer, instruction: Instruction) -> None:
     try:
         _WRITERS.get(instruction.opcode, default)(writer)
     except (ValueError, IndexError):
-        # Its operands or types are of a form that the writer does not know.
+        # The instruction's operands or types have a form that the writer does not know.
         raise writer.refuse() from None
     if instruction.guard:
         writer.place(skip)
 
 
 def _live_registers(writer: Writer) -> tuple[int, int]:
-    """The registers that may be read before they are written: from the start, and from any point of suspension."""
+    """Return masks of the registers that are live at the function's start, and of those live across a suspension."""
     steps = writer.steps
     live, has_changed = [0] * (len(steps) + 1), True
     while has_changed:
@@ -154,7 +154,7 @@ def _live_registers(writer: Writer) -> tuple[int, int]:
     return live[0], saved
 
 
-def _sizes(kernel: Kernel) -> list[str]:
+def _sizes(kernel: KernelState) -> list[str]:
     if (static := ptx.offsets_of(kernel.shared)[-1]) > _MOST_STATIC_SHARED_BYTES:
         raise Unsupported(f"it declares {static:,} bytes of shared memory, and a GPU allows 49,152")
     spare = _RECURSION_BYTES if _is_recursive(kernel) else 0
@@ -166,7 +166,7 @@ def _sizes(kernel: Kernel) -> list[str]:
     ]
 
 
-def _is_recursive(kernel: Kernel) -> bool:
+def _is_recursive(kernel: KernelState) -> bool:
     try:
         graphlib.TopologicalSorter(kernel.callees).prepare()
     except graphlib.CycleError:

@@ -1,4 +1,4 @@
-"""A module's `__device__`, `__constant__` and `__managed__` variables. Each gets its memory when it is first used."""
+"""A module's `__device__`, `__constant__` and `__managed__` variables, which are allocated on first use."""
 
 import re
 
@@ -8,14 +8,14 @@ from ..contexts import Context
 from ..handles import lock
 from . import ptx
 
-# A pointer in an initial value. In an array of bytes, a mask picks each byte of it.
+# This matches a pointer in an initial value. In an array of bytes, a mask selects each byte of the pointer.
 _POINTER = re.compile(r"(?:0x(FF0*)\()?(?:generic\()?([\w$]+)\)?(?:\+(\d+))?\)?", re.IGNORECASE)
 
 
-class Variables:
-    """Each device has its own copy, apart from managed ones."""
+class ModuleVariables:
+    """The memory of one module's variables. Each device has its own copy, except of managed variables."""
 
-    def __init__(self, module: ptx.Module) -> None:
+    def __init__(self, module: ptx.PtxModule) -> None:
         self.module = module
         self._addresses: dict[tuple[ptx.Variable, Context | None], int] = {}
 

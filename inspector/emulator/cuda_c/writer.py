@@ -28,7 +28,7 @@ _SPECIAL_REGISTERS = {
     "%clock64": "(2 * nanoseconds())",
     "%globaltimer": "nanoseconds()",
     "%dynamic_smem_size": "launch->dynamic_shared_bytes",
-    # Where cooperative groups keep their scratch.
+    # Cooperative groups keep their scratch memory at this offset.
     "%reserved_smem_offset_1": "64",
     "%envreg1": "(launch->workspace >> 32)",
     "%envreg2": "launch->workspace",
@@ -38,14 +38,14 @@ _ADDRESS = re.compile(r"\[?([^-+\]]*)\+?([^\]]*)\]?")
 
 
 def c_type(ptx_type: str) -> str:
-    """The type in which a value is computed."""
+    """Return the C type in which a value is computed."""
     if ptx_type in NARROW_FLOATS:
         return "f64"
     return f"u{bits_of(ptx_type)}" if ptx_type.endswith("x2") or re.fullmatch(r"b\d+", ptx_type) else ptx_type
 
 
 def storage_type(ptx_type: str) -> str:
-    """The type in which it is kept in a register or in memory."""
+    """Return the C type in which a value is kept in a register or in memory."""
     return f"u{bits_of(ptx_type)}" if ptx_type in NARROW_FLOATS else c_type(ptx_type)
 
 
@@ -61,7 +61,10 @@ def encoded(value: str, ptx_type: str, rounding: str = "rn", saturates: bool = F
 
 
 def _reinterpreted(value: str, source: str, target: str) -> str:
-    """Between two storage types. Integers are cut or extended, and floats keep their bits."""
+    """Return C that converts between two storage types.
+
+    Integers are truncated or extended, and floats keep their bits.
+    """
     if source == target:
         return value
     if source[0] == "f":
@@ -69,27 +72,27 @@ def _reinterpreted(value: str, source: str, target: str) -> str:
     return f"REINTERPRET(u{target[1:]}, {target}, {value})" if target[0] == "f" else f"(({target}){value})"
 
 
-class Step(NamedTuple):
-    """A piece of C, with what the analysis of live registers needs. Registers are bits of the two masks."""
+class CodeStep(NamedTuple):
+    """A piece of C, with the facts that liveness analysis needs. `reads` and `writes` are bit masks of registers."""
 
     code: str
     reads: int
     writes: int
     targets: tuple[Label, ...]
     falls_through: bool
-    # Other threads or another function run before the step after this one.
+    # This is true if other threads or another function run before the next step.
     suspends: bool
 
 
 @dataclass
-class Kernel:
-    """What the writers of a kernel's functions share."""
+class KernelState:
+    """The state that the writers of one kernel's functions share."""
 
-    module: ptx.Module
-    # The kernel, and then each function that it is found to call.
-    functions: list[ptx.Function]
+    module: ptx.PtxModule
+    # The kernel comes first, followed by each function that it is found to call.
+    functions: list[ptx.PtxFunction]
     callees: dict[int, set[int]] = field(default_factory=dict)
-    # The module's variables that it uses, in the order of `launch->variables`.
+    # These are the module variables that the kernel uses, in the order of `launch->variables`.
     variables: list[Variable] = field(default_factory=list)
     shared: list[Variable] = field(default_factory=list)
     site_count: int = 0
@@ -107,20 +110,20 @@ def position_in(items: list, item: object) -> int:
 
 
 class Writer:
-    """The registers that `read` and `write` are given count for the next step that is emitted."""
+    """Writes the C for one function. Registers passed to `read` and `write` are charged to the next emitted step."""
 
     instruction: Instruction
 
-    def __init__(self, kernel: Kernel, number: int) -> None:
+    def __init__(self, kernel: KernelState, number: int) -> None:
         self.kernel, self.number, self.function = kernel, number, kernel.functions[number]
-        self.steps: list[Step] = []
+        self.steps: list[CodeStep] = []
         self.positions: dict[Label, int] = {}
         self.registers: dict[Register, int] = {}
         self.locals: list[Variable] = []
         self.carry = Register("u32")
-        # The last step that may see what another thread does, as a volatile load would.
+        # This is the position of the last step that may see another thread's write, as a volatile load does.
         self.last_poll = -1
-        # Since the last barrier or store to shared memory, in the order of the text.
+        # This is true if shared memory was read since the last barrier or store to it, in text order.
         self.has_read_shared = False
         self._labels: dict[Label, int] = {}
         self._reads = self._writes = 0
@@ -129,11 +132,11 @@ class Writer:
         return Unsupported(f"it uses the PTX instruction `{self.instruction.name}`")
 
     def emit(self, code: str, *targets: Label, falls_through: bool = True, suspends: bool = False) -> None:
-        self.steps.append(Step(code, self._reads, self._writes, targets, falls_through, suspends))
+        self.steps.append(CodeStep(code, self._reads, self._writes, targets, falls_through, suspends))
         self._reads = self._writes = 0
 
     def stop(self, reason: str, before: str = "") -> None:
-        """The thread gives way, and goes on with the next step when the scheduler lets it."""
+        """Emit a step that suspends the thread until the scheduler resumes it."""
         self.emit(f"{before} STOP({reason}, {self.kernel.new_resume_point()});", suspends=True)
 
     def note_poll(self) -> None:
@@ -150,7 +153,7 @@ class Writer:
         return f"r{self.number}_{self.registers.setdefault(register, len(self.registers))}"
 
     def read(self, operand: str | Register, ptx_type: str) -> str:
-        """The operand in its storage type."""
+        """Return C for the operand in its storage type."""
         target = storage_type(ptx_type)
         if isinstance(operand, str):
             if operand.startswith("!"):
@@ -165,7 +168,7 @@ class Writer:
         return _reinterpreted(name, storage_type(operand.type), target)
 
     def value(self, operand: str, ptx_type: str) -> str:
-        """The operand in the type in which it is computed."""
+        """Return C for the operand in the type in which it is computed."""
         return decoded(self.read(operand, ptx_type), ptx_type)
 
     def write(self, operand: str | Register, ptx_type: str, stored: str) -> str:
@@ -183,7 +186,7 @@ class Writer:
         return named if isinstance(named, Variable) else None
 
     def _address_of(self, operand: str) -> str:
-        """In the variable's own space. Only shared memory's addresses differ from generic ones."""
+        """Return C for an address in the variable's own state space. Only shared addresses differ from generic ones."""
         name, offset = split_address(operand)
         if name in self.kernel.module.functions:
             return str(self.kernel.module.address_of(name))
@@ -211,7 +214,7 @@ class Writer:
         return f"{base} + {ptx.offsets_of(self.locals)[position]}"
 
     def pointer(self, operand: str, space: str | None, nbytes: int) -> str:
-        """Where the host finds the bytes at an address such as `[%rd1+4]`. A bad address ends the launch."""
+        """Return C for the host pointer behind an address such as `[%rd1+4]`. A bad address ends the launch."""
         base, offset = split_address(operand)
         variable, address = self.variable(base), f"{self.read(base or '0', 'u64')} + {offset}"
         if (variable.space if variable else space) == "shared":

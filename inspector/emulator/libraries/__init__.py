@@ -1,4 +1,7 @@
-"""Carry torch, Triton, CuPy, Warp and the bindings' runtime on the emulated device, each from its import on."""
+"""Run torch, Triton, CuPy, Warp and the bindings' runtime on the emulated device, by hooking each at its import.
+
+Start with `install_import_hooks` in this file, then read a library's `*_kernels.py`, such as `torch_kernels.py`.
+"""
 
 import ctypes
 import importlib
@@ -18,7 +21,7 @@ from .. import contexts, loader, nccl, runtime
 from ..cuda_c import nvrtc
 from ..runtime.redirect import redirect_exports, redirect_opened
 
-__all__ = ["carry", "nccl", "obstacle", "runtime"]
+__all__ = ["install_import_hooks", "nccl", "obstacle", "runtime"]
 
 _CUDA = 13
 _TITLES = {"torch": "PyTorch", "cupy": "CuPy", "warp": "Warp"}
@@ -28,11 +31,11 @@ _INSTALL = {
     "torch": "pip install 'torch>=2.11', whose default build for Linux is one",
     "cupy": "pip install cupy-cuda13x in place of this one",
 }
-# Those that were imported before the emulated device was installed.
+# These libraries were imported before the emulated device was installed.
 _too_early: set[str] = set()
 
 
-def carry() -> None:
+def install_import_hooks() -> None:
     _too_early.update(name for name in _TITLES if sys.modules.get(name))
     if not _machine_obstacle():
         # A torch for another CUDA would call the same names with other arguments.
@@ -48,7 +51,7 @@ def carry() -> None:
 
 
 def obstacle(library: str) -> str | None:
-    """Why the installed library cannot run on the emulated device, and what to do about it."""
+    """Return why the installed library cannot run on the emulated device and what to do, or None if it can."""
     if reason := _machine_obstacle():
         return reason
     if library not in _TITLES:

@@ -1,4 +1,4 @@
-"""CuPy words its errors with NVIDIA's own texts. Where the emulated device is the cause, a sentence is added."""
+"""Add a sentence to CuPy's errors where the emulated device is the cause. CuPy itself shows only NVIDIA's texts."""
 
 import ctypes
 from collections.abc import Callable
@@ -26,9 +26,9 @@ def _of_runtime(status: int) -> str | None:
         return _NO_STAND_IN.format("the CUDA runtime")
     if status not in (Code.INVALID_DEVICE, Code.TIMEOUT):
         return None
-    return ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)(("cudaGetErrorString", ctypes.CDLL(loader.RUNTIME)))(
-        status
-    ).decode()
+    runtime_library = ctypes.CDLL(loader.RUNTIME)
+    error_string = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_int)(("cudaGetErrorString", runtime_library))
+    return error_string(status).decode()
 
 
 def _of_blas(status: int) -> str | None:

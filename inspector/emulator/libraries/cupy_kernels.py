@@ -1,4 +1,4 @@
-"""Give CuPy's kernels values. NumPy's function of the same name runs where there is one, and else their own code."""
+"""Compute CuPy's kernels: with NumPy's function of the same name if there is one, and otherwise from their PTX."""
 
 import functools
 import re
@@ -41,7 +41,7 @@ _TYPES = {
     "complex<double>": "c16",
 }
 _REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all", "nansum", "count_nonzero")
-# Each is given the output, for its shape, and then the inputs.
+# Each function receives the output, for its shape, and then the inputs.
 _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
     "copy": lambda out, source: source,
     "fill": lambda out, value: value,
@@ -75,7 +75,9 @@ def _compile(wrapped: Callable[..., Any], instance: None, args: Any, kwargs: Any
 
 
 def _with_numpy(symbol: str, signature: str) -> Computation | None:
-    name, parameters = own[1] if (own := _OWN_NAME.fullmatch(symbol)) else "", _PARAMETER.findall(signature)
+    own = _OWN_NAME.fullmatch(symbol)
+    name = own[1] if own else ""
+    parameters = _PARAMETER.findall(signature)
     if not all(indexer or _dtype(element or scalar) for _, element, _, indexer, scalar, _ in parameters):
         return None
     is_known = name in (*_REDUCTIONS, *_NOT_UFUNCS) or isinstance(getattr(np, name, None), np.ufunc)
@@ -97,7 +99,10 @@ class _NumPyCall(Computation):
         for (const, element, ndim, indexer, scalar, name), raw in zip(self._parameters, launch.arguments, strict=True):
             if element:
                 array = _array(raw, np.dtype(_dtype(element)), int(ndim))
-                inputs.update({name: array}) if const else outputs.append(array)
+                if const:
+                    inputs[name] = array
+                else:
+                    outputs.append(array)
             elif not indexer and name != "_block_stride":
                 inputs[name] = np.frombuffer(raw, _dtype(scalar))[0]
         where = inputs.pop("_raw__where", True)
@@ -116,6 +121,6 @@ class _NumPyCall(Computation):
 
 
 def _array(raw: bytes, dtype: np.dtype, ndim: int) -> np.ndarray:
-    """A CArray is the address, the size, and then the shape and the strides."""
+    """Return a view of a CArray, whose bytes are the address, the size, the shape and the strides."""
     address, _, *layout = struct.unpack_from(f"<Q{1 + 2 * ndim}q", raw)
     return memory.device_array(address, dtype, layout[:ndim], layout[ndim:])

@@ -28,7 +28,7 @@ def _launch(pointers: list[int | bytes], action: Callable[[], None]) -> None:
 
 
 def _order(rows: np.ndarray, descending: bool) -> np.ndarray:
-    """The sort is stable, and NaNs come last in either direction."""
+    """Return the indices of a stable sort in which NaNs come last in either direction."""
     if not descending:
         return rows.argsort(kind="stable")
     ranks = np.unique(rows, return_inverse=True)[1].reshape(rows.shape)
@@ -52,8 +52,8 @@ def _argsort(
     _launch([indices, values], fill)
 
 
-class _Generator:
-    """Draws with NumPy's generator, which has the same methods, and copies the numbers to the device."""
+class _NumPyGenerator:
+    """A stand-in for cupy.random.Generator, which draws with NumPy and copies the numbers to the device."""
 
     def __init__(self, seed: Any) -> None:
         self._on_host = np.random.default_rng(seed)
@@ -78,5 +78,5 @@ def _on_host(value: Any) -> Any:
     return value.get() if isinstance(value, cupy.ndarray) else value
 
 
-def _default_rng(seed: Any = None) -> _Generator:
-    return seed if isinstance(seed, _Generator) else _Generator(seed)
+def _default_rng(seed: Any = None) -> _NumPyGenerator:
+    return seed if isinstance(seed, _NumPyGenerator) else _NumPyGenerator(seed)

@@ -1,4 +1,4 @@
-/* Calls code that was built for the host, and comes back if it touches memory that is not there. */
+/* Calls code that was built for the host, and returns instead of crashing if the code touches unmapped memory. */
 #include <setjmp.h>
 #include <signal.h>
 #include <stddef.h>
@@ -11,11 +11,11 @@ static const int signals[2] = {SIGSEGV, SIGFPE};
 static void on_signal(int number, siginfo_t *info, void *context) {
     touched = info->si_addr;
     if (way_back) siglongjmp(*way_back, number);
-    /* It is another thread's. Its instruction runs again, under the handler that was there. */
+    /* The signal is another thread's. Restore the previous handler, under which its instruction runs again. */
     sigaction(number, &before[number == SIGFPE], NULL);
 }
 
-/* Returns 0, or the signal with its address. One call runs at a time. */
+/* Returns 0, or the signal's number with the faulting address in `address`. Only one call runs at a time. */
 int guarded_call(void (*function)(void *, void *, void *), void *first, void *second, void *third, void **address) {
     sigjmp_buf here;
     struct sigaction ours = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO};

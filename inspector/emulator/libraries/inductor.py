@@ -1,4 +1,4 @@
-"""Inductor compiles as it does for a GPU, but chooses nothing by timing: that is slow, and the times mean nothing."""
+"""Make Inductor compile as for a GPU, but without autotuning: emulated timing is slow and means nothing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +26,7 @@ def install() -> None:
 
 
 def _configure(config: Any) -> None:
-    """An assignment would hold only in this thread, so each setting is forced as an environment variable would be."""
+    """Force each setting as an environment variable would, since an assignment would hold only in this thread."""
     for name, value in _SETTINGS.items():
         config._config[name].env_value_force = value
 
@@ -36,7 +36,7 @@ def _take_first_algorithm(module: Any) -> None:
         def call(name: str, choices: list[Any], input_nodes: Any, layout: Any, *rest: Any, **options: Any) -> Any:
             if layout.device.type == "cuda":
                 # torch's own operator is much faster here than an interpreted template.
-                choices = sorted(choices, key=lambda each: not isinstance(each, module.ExternKernelCaller))[:1]
+                choices = sorted(choices, key=lambda choice: not isinstance(choice, module.ExternKernelCaller))[:1]
             return wrapped(name, choices, input_nodes, layout, *rest, **options)
 
         return call(*args, **kwargs)
@@ -46,7 +46,7 @@ def _take_first_algorithm(module: Any) -> None:
 
 def _take_first_configuration(module: Any) -> None:
     def compile_one(wrapped: Callable[..., Any], tuner: Any, args: Any, kwargs: Any) -> Any:
-        # A user's own list may begin with one that is too large for the device.
+        # A user's own list is kept whole, because its first configuration may be too large for the device.
         if tuner.configs and not tuner.custom_kernel:
             tuner.configs = tuner.configs[:1]
         return wrapped(*args, **kwargs)

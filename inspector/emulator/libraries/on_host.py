@@ -1,4 +1,4 @@
-"""Run code that was compiled for the host on the device's memory, which lies at other addresses than it seems to."""
+"""Run code that was compiled for the host on device memory, whose device addresses differ from its host addresses."""
 
 import ctypes
 import functools
@@ -13,12 +13,12 @@ from .. import loader, memory
 
 
 def translated(argument: bytes) -> bytes:
-    """With each of the device's addresses replaced by where that memory really is."""
+    """Return the argument with each device address in it replaced by the host address of that memory."""
     copy = bytearray(argument)
     words = memoryview(copy)[: len(copy) // 8 * 8].cast("Q")
     for index, address in enumerate(words):
         if address and memory.is_device_address(address):
-            # Freed memory keeps its address, where the host cannot go either.
+            # An address of freed memory is left as it is, and faults on the host too.
             segment = memory.segment_at(address)
             words[index] = segment.data.ctypes.data + address - segment.address if segment else address
     return bytes(copy)
@@ -31,7 +31,7 @@ def _guarded_call() -> Any:
 
 
 class _Worker(threading.Thread):
-    """Warp keeps a fiber for each thread of a block with the thread that runs it, and streams' threads come and go."""
+    """The one thread that runs host code. Warp keeps its fibers per thread, and streams' threads are short-lived."""
 
     def __init__(self) -> None:
         super().__init__(name="emulated multiprocessor", daemon=True)
@@ -42,7 +42,7 @@ class _Worker(threading.Thread):
 
     def run(self) -> None:
         number = 0
-        # A signal leaves its fibers in the middle of their work.
+        # A signal leaves this thread's fibers unfinished, so the thread ends.
         while not number:
             self.signals.put(number := self._guarded_call(*self.calls.get()))
 
@@ -53,7 +53,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def call(function: Any, first: Any, second: Any, third: Any) -> None:
-    """A stray access is a fault of the device, as on a GPU, and not a crash of the process."""
+    """Call host code. A stray access becomes a device fault, as on a GPU, and does not crash the process."""
     address = ctypes.c_uint64()
     _worker().calls.put((function, first, second, third, ctypes.byref(address)))
     if not (number := _worker().signals.get()):

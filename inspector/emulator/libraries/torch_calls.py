@@ -1,4 +1,4 @@
-"""One call of a torch operator, kept as its kernels keep it: addresses, layouts and scalars, and no tensor."""
+"""One call of a torch operator, stored as its kernels store it: as addresses, layouts and scalars, with no tensors."""
 
 import copy
 import functools
@@ -19,9 +19,9 @@ from .torch_cuda_only import replacement
 from .torch_noise import with_noise
 
 _NARROW = (torch.float16, torch.bfloat16)
-# Their results depend on the exact type, or they only move values.
+# These operators are not widened to float32, because they depend on the exact type or only move values.
 _KEEP_THEIR_TYPE = re.compile(r"copy_|fill_|uniform_|random_|bernoulli|exponential_|cat$|index|_index|gather|scatter")
-# What the CPU raises where a kernel on a GPU has an assert.
+# The CPU raises these errors where a GPU kernel has an assert.
 _ASSERTION = re.compile(
     r"out of (range|bounds)|should be between|invalid multinomial|probability tensor", re.IGNORECASE
 )
@@ -75,22 +75,21 @@ def _has_other_layout(value: Any) -> bool:
 
 
 def _frozen(value: Any) -> Any:
+    """Return an argument in the form that a launch would keep."""
     if isinstance(value, torch.Tensor):
-        # A CPU tensor's value goes into the kernel's arguments.
-        return value.detach().clone() if not value.is_cuda else None if _has_other_layout(value) else _Operand(value)
+        if not value.is_cuda:
+            # A CPU tensor's value goes into the kernel's arguments.
+            return value.detach().clone()
+        return None if _has_other_layout(value) else _Operand(value)
     if isinstance(value, list | tuple):
-        return [_frozen(each) for each in value]
-    return (
-        torch.device("cpu")
-        if isinstance(value, torch.device)
-        else None
-        if isinstance(value, torch.Generator)
-        else value
-    )
+        return [_frozen(item) for item in value]
+    if isinstance(value, torch.device):
+        return torch.device("cpu")
+    return None if isinstance(value, torch.Generator) else value
 
 
 def _moved(value: Any, moves: dict[int, int]) -> Any:
-    """A kernel may be given a pointer to the middle of an operand."""
+    """Return the operands at their new addresses. An address in `moves` may point into the middle of an operand."""
     if isinstance(value, list):
         return [_moved(item, moves) for item in value]
     if not isinstance(value, _Operand):
@@ -102,18 +101,19 @@ def _moved(value: Any, moves: dict[int, int]) -> Any:
 
 
 class OperatorCall(Computation):
-    """The work of an operator's last kernel."""
+    """The computation of a whole operator, which is attached to the operator's last kernel."""
 
     def __init__(self, op: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         super().__init__(str(op.overloadpacket))
         self.op = op
         self.random_state: torch_random.State | None = None
-        # The operator's own copies that follow its last kernel in a graph.
+        # These are the operator's own copies that follow its last kernel in a graph.
         self.later_copies: list[Memcpy] = []
         self._is_dense = not any(map(_has_other_layout, tree_leaves((args, kwargs, result))))
         self._arguments = {name: _frozen(value) for name, value in schema_of(op).by_name(args, kwargs).items()}
         self._outputs = [
-            _frozen(each) if isinstance(each, torch.Tensor) and each.is_cuda else None for each in tree_leaves(result)
+            _frozen(output) if isinstance(output, torch.Tensor) and output.is_cuda else None
+            for output in tree_leaves(result)
         ]
 
     @property
@@ -122,9 +122,12 @@ class OperatorCall(Computation):
 
     @property
     def scalars(self) -> dict[str, Any]:
-        """Its arguments, with a CPU scalar tensor as a number."""
+        """Return the call's arguments, with each CPU scalar tensor as a number."""
         given = self._arguments.items()
-        return {name: v.item() if isinstance(v, torch.Tensor) and not v.dim() else v for name, v in given}
+        return {
+            name: value.item() if isinstance(value, torch.Tensor) and not value.dim() else value
+            for name, value in given
+        }
 
     @property
     def result_dtype(self) -> str:
@@ -132,7 +135,7 @@ class OperatorCall(Computation):
         return next((str(tensor.dtype).removeprefix("torch.") for tensor in tensors), "")
 
     def changed(self, moves: dict[int, int], scalars: dict[str, Any], later_copies: list[Memcpy]) -> "OperatorCall":
-        """The same call with operands at other addresses, and with other scalars."""
+        """Return a copy of the call with moved operands and other scalars."""
         call = copy.copy(self)
         call._arguments = {name: _moved(value, moves) for name, value in self._arguments.items()} | scalars
         call._outputs, call.later_copies = _moved(self._outputs, moves), later_copies
@@ -157,7 +160,8 @@ class OperatorCall(Computation):
             if view is not None and value.numel() == view.numel() and value.data_ptr() != view.data_ptr():
                 view.copy_(value.reshape(view.shape))
         for later in reversed(self.later_copies):
-            # It would overwrite the result with a temporary that no kernel filled.
+            # The later copy would overwrite the result with a temporary that no kernel filled, so its source gets the
+            # result.
             if not any(later.on_host):
                 source, target = (
                     memory.device_bytes(side.device, later.params.width)
@@ -179,9 +183,12 @@ class OperatorCall(Computation):
         return _widens(self.op)
 
     def _thawed(self, value: Any, widened: list[tuple[Any, Any]]) -> Any:
-        """Half precision is computed in float32, as on a GPU. `widened` gets each view with its wider copy."""
+        """Return an argument for the CPU operator.
+
+        Half precision becomes float32, and `widened` gets each view and its copy.
+        """
         if isinstance(value, list):
-            return [self._thawed(each, widened) for each in value]
+            return [self._thawed(item, widened) for item in value]
         if isinstance(value, torch.dtype) and value in _NARROW and self._widens():
             return torch.float32
         if not isinstance(value, _Operand):
@@ -194,7 +201,7 @@ class OperatorCall(Computation):
 
 
 class RegisteredCall(OperatorCall):
-    """The same for an operator that the program has registered a function for. That gets the real types."""
+    """A call of an operator for which the program registered a function. The function gets the real dtypes."""
 
     @property
     def works(self) -> bool:
@@ -217,7 +224,7 @@ class RegisteredCall(OperatorCall):
 
 
 class EarlierStep(Computation):
-    """Any other kernel of the operator. The last one does its work too."""
+    """The empty computation of an operator's earlier kernels, whose work its last kernel does."""
 
     def __init__(self, call: OperatorCall) -> None:
         super().__init__(call.name)

@@ -1,6 +1,7 @@
 """CPU forms of the operators that torch has only for CUDA, or that take other arguments there.
 
-Each takes its operator's arguments by name, and a `generator` if it draws. None in a result leaves that output alone.
+Each function takes its operator's arguments by name, and a `generator` if it draws random numbers. A None in a result
+leaves that output unchanged.
 """
 
 import functools
@@ -30,7 +31,7 @@ def _dropout(input: Any, p: float, train: bool | None, generator: Any) -> tuple[
 def _attend(
     query: Any, key: Any, value: Any, bias: Any, dropout_p: float, diagonal: int | None, scale: Any, rng: Any
 ) -> Any:
-    """With a `diagonal` it is causal: query i sees the keys up to i + diagonal."""
+    """Return attention's output and logsumexp. With a `diagonal`, query i sees only the keys up to i + diagonal."""
     if (groups := query.size(1) // key.size(1)) > 1:
         key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     scores = query @ key.mT * (1 / math.sqrt(query.size(-1)) if scale is None else scale)
@@ -46,11 +47,11 @@ def _attend(
 
 
 def _gradients(function: Callable[..., Any], inputs: list[Any], *outer: Any) -> list[Any]:
-    """With None for an input that is None."""
-    leaves = [None if each is None else each.detach().requires_grad_() for each in inputs]
+    """Return the gradient of `function` for each input, or None for an input that is None."""
+    leaves = [None if tensor is None else tensor.detach().requires_grad_() for tensor in inputs]
     with torch.enable_grad():
-        found = iter(torch.autograd.grad(function(*leaves), [each for each in leaves if each is not None], outer))
-    return [None if each is None else next(found) for each in leaves]
+        found = iter(torch.autograd.grad(function(*leaves), [leaf for leaf in leaves if leaf is not None], outer))
+    return [None if leaf is None else next(found) for leaf in leaves]
 
 
 def _philox(generator: Any) -> Any:
@@ -109,7 +110,9 @@ def _attention_backward(
 ) -> list[Any]:
     # Flash attention has the offset beside the seed.
     state = [*philox_seed.flatten().tolist(), *philox_offset.flatten().tolist()][:2] if dropout_p else (0, 0)
-    diagonal = (key.size(-2) - query.size(-2) if is_flash else 0) if is_causal else None
+    diagonal = None
+    if is_causal:
+        diagonal = key.size(-2) - query.size(-2) if is_flash else 0
 
     def attend(q: Any, k: Any, v: Any, bias: Any) -> Any:
         return _attend(q, k, v, bias, dropout_p, diagonal, scale, generator_at(*state))[0]
@@ -141,21 +144,21 @@ def _log_sigmoid_backward(**given: Any) -> Any:
 
 
 def _embedding_bag(weight: Any, per_sample_weights: Any = None, **rest: Any) -> Any:
-    """In float32 the CPU takes a short cut, and leaves out what the backward pass needs."""
+    """Compute in float64, because the CPU's float32 fast path leaves out what the backward pass needs."""
     scales = None if per_sample_weights is None else per_sample_weights.double()
     return aten._embedding_bag(weight.double(), per_sample_weights=scales, **rest)
 
 
 def _lstm_cell(input_gates: Any, hidden_gates: Any, cx: Any, input_bias: Any = None, hidden_bias: Any = None) -> Any:
     gates = input_gates + hidden_gates + (0 if input_bias is None else input_bias + hidden_bias)
-    i, f, g, o = (each.tanh() if n == 2 else each.sigmoid() for n, each in enumerate(gates.chunk(4, 1)))
+    i, f, g, o = (gate.tanh() if n == 2 else gate.sigmoid() for n, gate in enumerate(gates.chunk(4, 1)))
     cy = f * cx + i * g
     return o * cy.tanh(), cy, torch.cat([i, f, g, o], 1)
 
 
 def _lstm_cell_backward(grad_hy: Any, grad_cy: Any, cx: Any, cy: Any, workspace: Any, has_bias: bool) -> Any:
     (i, f, g, o), squashed = workspace.chunk(4, 1), cy.tanh()
-    grad_hy, grad_cy = (0 if each is None else each for each in (grad_hy, grad_cy))
+    grad_hy, grad_cy = (0 if grad is None else grad for grad in (grad_hy, grad_cy))
     cell = grad_hy * o * (1 - squashed**2) + grad_cy
     parts = cell * g * i * (1 - i), cell * cx * f * (1 - f), cell * i * (1 - g**2), grad_hy * squashed * o * (1 - o)
     gates = torch.cat(parts, 1)

@@ -1,6 +1,7 @@
-"""cuDNN has a runtime of its own built in and cannot start, so torch's own kernels take its place, or a stand-in.
+"""Replace cuDNN with torch's own kernels or a stand-in. cuDNN has a CUDA runtime built in, and cannot start here.
 
-A program still sees its switch as on a GPU, and a thread's first use of it still breaks a capture.
+A program still sees `torch.backends.cudnn.enabled` as on a GPU, and a thread's first use of cuDNN still breaks a
+capture.
 """
 
 import contextlib
@@ -58,7 +59,7 @@ def _takes_batch_norm(given: dict[str, Any]) -> bool:
     return weight is not None and batch.dim() >= 3 and weight.dtype == torch.float32 and batch.dtype != torch.bfloat16
 
 
-# Whether a GPU would give the call to cuDNN, by the operator and from its arguments.
+# Each function tells from an operator's arguments whether a GPU would give the call to cuDNN.
 TAKES: dict[str, Callable[[dict[str, Any]], bool]] = {
     "aten::_convolution": _takes_convolution,
     "aten::convolution_backward": _takes_convolution,
@@ -73,7 +74,7 @@ def _set_up() -> None:
 
 
 def standing_in(name: str, given: dict[str, Any]) -> contextlib.AbstractContextManager[None]:
-    """Around a call of an operator of `TAKES`."""
+    """Return the context manager to put around a call of an operator in `TAKES`."""
     if not _is_enabled or not TAKES[name](given):
         return contextlib.nullcontext()
     _set_up()
@@ -81,13 +82,11 @@ def standing_in(name: str, given: dict[str, Any]) -> contextlib.AbstractContextM
 
 
 def _launch(name: str, *tensors: Any) -> None:
-    """cuDNN's kernels take one struct. torch_cuda_only.py has what they compute."""
+    """Launch a kernel that takes one struct, as cuDNN's do. torch_cuda_only.py computes its values."""
     _set_up()
-    addresses = [each.data_ptr() for each in tensors if each is not None]
-    stream, packed = (
-        torch.cuda.current_stream(tensors[0].device).cuda_stream,
-        struct.pack(f"<{len(addresses)}Q", *addresses),
-    )
+    addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
+    stream = torch.cuda.current_stream(tensors[0].device).cuda_stream
+    packed = struct.pack(f"<{len(addresses)}Q", *addresses)
     with torch.cuda.device(tensors[0].device):
         code = stand_ins.launch_from_python(name, stream, [packed], None)
     if code:
@@ -111,11 +110,11 @@ def _attention(
 
 def _attention_backward(keys: Any, *arguments: Any, **_: Any) -> tuple[Any, ...]:
     gradients = tuple(map(torch.empty_like, arguments[1:4]))
-    _launch("emulated_cudnn_sdpa_bprop", *(each for each in arguments if torch.is_tensor(each)), *gradients)
+    _launch("emulated_cudnn_sdpa_bprop", *(value for value in arguments if torch.is_tensor(value)), *gradients)
     return gradients
 
 
-# In place of these operators' CUDA kernels.
+# These functions replace the operators' CUDA kernels.
 KERNELS: dict[str, Callable[..., Any]] = {
     "aten::_scaled_dot_product_cudnn_attention": _attention,
     "aten::_scaled_dot_product_cudnn_attention_backward": _attention_backward,

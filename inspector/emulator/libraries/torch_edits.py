@@ -11,7 +11,10 @@ from .torch_calls import OperatorCall
 
 
 def revised(call: OperatorCall, launches: list[tuple[Work, Work]]) -> OperatorCall:
-    """Each launch is given as it was captured and as it is now. Raises NotImplementedError for any other change."""
+    """Return the call as edited, given each launch as it was captured and as it is now.
+
+    Any change other than a moved pointer or a new scalar raises NotImplementedError.
+    """
     moves: dict[int, int] = {}
     scalars: dict[str, Any] = {}
     copies = {id(captured): now for captured, now in launches}
@@ -32,7 +35,7 @@ def revised(call: OperatorCall, launches: list[tuple[Work, Work]]) -> OperatorCa
 
 
 def _shape(work: Work) -> object:
-    """All but its addresses and arguments."""
+    """Return everything about the work except its addresses and arguments."""
     if isinstance(work, Kernel):
         return work.function, work.grid, work.block
     if isinstance(work, Memset):
@@ -47,7 +50,7 @@ def _addresses(work: Work) -> list[int]:
 
 
 def _without_scalars(call: OperatorCall, captured: Kernel, now: Kernel, scalars: dict[str, Any]) -> list[bytes]:
-    """The new arguments with the old scalars in them. Those that have changed go into `scalars`."""
+    """Return the new arguments with the old scalars put back, and add the changed scalars to `scalars`."""
     arguments = list(now.arguments)
     for place in scalar_places(call.name, call.scalars, call.result_dtype, captured.function.name, captured.arguments):
         old, data = place.encode(place.value), arguments[place.argument]
@@ -58,7 +61,7 @@ def _without_scalars(call: OperatorCall, captured: Kernel, now: Kernel, scalars:
 
 
 def _words(captured: Kernel, arguments: list[bytes]) -> Iterator[tuple[int, int]]:
-    """Each aligned word of the changed arguments and of the plain pointers, before and after."""
+    """Yield the old and new value of each aligned word in the changed arguments and the plain pointers."""
     for parameter, old, new in zip(captured.function.parameters, captured.arguments, arguments, strict=True):
         bounds = (
             sorted({0, *range(-parameter.offset % 8, len(old), 8), len(old)}) if old != new or len(old) == 8 else []

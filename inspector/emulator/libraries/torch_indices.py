@@ -1,4 +1,4 @@
-"""Bounds for the indices that the CPU's operators follow without a check, where a bad one would crash Python."""
+"""Bounds checks for the indices that torch's CPU operators do not check, and where a bad index would crash Python."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-# Each gives tensors, each with the least value that it may hold, and the first that is too large.
+# A bounds function yields index tensors, each with its lowest allowed value and the first value that is too large.
 _Bounds = Callable[[dict[str, Any]], Iterator[tuple[Any, int, int]]]
 
 
@@ -36,7 +36,7 @@ def _ctc(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
     targets, lengths = given["targets"], given["target_lengths"]
     yield torch.as_tensor(given["input_lengths"]), 0, len(given["log_probs"]) + 1
     yield torch.as_tensor(lengths), 0, targets.size(-1) + 1
-    # Whatever pads a row is never read.
+    # The padding of a row is never read.
     rows = [targets[: sum(lengths)]] if targets.dim() == 1 else [targets[n, :end] for n, end in enumerate(lengths)]
     for row in rows:
         yield row, 0, given["log_probs"].size(-1)
@@ -84,7 +84,7 @@ _BOUNDS: dict[str, _Bounds] = {
 
 
 def _sparse(given: dict[str, Any]) -> Iterator[tuple[Any, int, int]]:
-    for tensor in (each for each in given.values() if isinstance(each, torch.Tensor)):
+    for tensor in (value for value in given.values() if isinstance(value, torch.Tensor)):
         if tensor.layout is torch.sparse_coo:
             yield from ((row, 0, size) for row, size in zip(tensor._indices(), tensor.shape, strict=False))
         elif tensor.layout is torch.sparse_csr:

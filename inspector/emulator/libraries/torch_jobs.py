@@ -1,4 +1,7 @@
-"""torch.distributed on the emulated device. NCCL hears of the job's processes, to miss one that dies early."""
+"""torch.distributed on the emulated device.
+
+NCCL is told the job's processes, so that it notices one that dies early.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +23,7 @@ def install() -> None:
 
 
 def _refuse_symmetric_memory(module: Any) -> None:
-    """It needs memory that processes share, and torch would crash on the way there."""
+    """Refuse symmetric memory, which needs memory shared between processes. torch would otherwise crash."""
 
     def refuse(*args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("The emulated device has no symmetric memory. Use NCCL's collectives, or a GPU.")
@@ -38,7 +41,7 @@ def _announce(wrapped: Callable[..., None], instance: None, args: Any, kwargs: A
 
 
 def _store() -> Any:
-    """It is never kept, since that would keep its port open."""
+    """Return the store of the default NCCL group. It is never cached, since that would keep its port open."""
     world = dist.group.WORLD
     has_nccl = world is not None and "nccl" in dist.distributed_c10d._world.pg_backend_config.get(world, "")
     return world.get_group_store() if has_nccl else None
@@ -50,6 +53,6 @@ def _addresses() -> list[str]:
             keys = [_KEY.format(rank) for rank in range(dist.group.WORLD.size())]
             return [store.get(key).decode() for key in keys] if store.check(keys) else []
     except dist.DistError:
-        # The store went with the process that served it.
+        # The process that served the store has exited.
         pass
     return []

@@ -1,8 +1,8 @@
-"""Give torch's CUDA kernels values.
+"""Compute the values of torch's CUDA kernels.
 
-Each operator launches its real kernels with their real arguments, so graphs look as they do on a GPU. The last of them
-then stands for all: it runs the operator on CPU views of the addresses, and with the scalars, of that launch.
-The hook is each operator's CUDA kernel, so it serves every thread, and CPU code never meets it.
+Each operator launches its real kernels with their real arguments, so graphs look as they do on a GPU. Its last kernel
+does the work of all: it runs the operator on CPU views of that launch's addresses, with that launch's scalars. The hook
+replaces each operator's CUDA kernel in the dispatcher, so it applies to every thread and never to CPU code.
 """
 
 import functools
@@ -27,22 +27,23 @@ from ..work import Kernel, Memcpy, OperatorPart, Work
 from . import inductor, torch_cudnn, torch_edits, torch_jobs, torch_on_cpu, torch_random, torch_solvers
 from .torch_calls import EarlierStep, OperatorCall, RegisteredCall, has_cpu_kernel, schema_of
 
-# Written for all devices, but on CUDA they launch kernels themselves, or lead to operators that the CPU lacks.
+# These operators are written for all devices, but on CUDA they launch kernels themselves or call operators that the CPU
+# lacks.
 _COMPOSITES = ("copy_", "convolution", "_convolution", "ldexp.Tensor", "ldexp.out", "ldexp_")
-# These launch no kernel, or only through the operators that they call.
+# These operators launch no kernel, or do so only through the operators that they call.
 _PASSED_OVER = ("empty", "empty_strided", "record_stream", "is_set_to", "_local_scalar_dense", "_fused_sdp_choice")
-# How NVIDIA's own libraries fail here.
+# NVIDIA's own libraries fail with these errors on the emulated device.
 _NO_STAND_IN = re.compile(
     "CUSOLVER_STATUS|when calling `cusparse|CUDNN_STATUS_NOT_INITIALIZED"
     "|CUBLAS_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)(?!.*cublasCreate)"
 )
-# In the dispatcher's dump: the operator has been defined, and C++ registered its CUDA kernel.
+# This matches the dispatcher's dump of an operator that is defined, and whose CUDA kernel was registered from C++.
 _IS_COMPILED = re.compile(r"(?ms)^debug: .*^CUDA: registered at [^\n]*?\.(cpp|cc|cxx|cu|h|hpp|cuh):\d")
-# An operator, a dispatch key, and what its calls go to.
+# A hook is an operator, a dispatch key, and the function that handles its calls.
 _Hook = tuple[Any, str, Callable[..., Any]]
 _registered_for = torch._C._dispatch_get_registrations_for_dispatch_key
 _libraries: list[Any] = []
-# The operators with a CUDA kernel that have been met, whether or not they were hooked.
+# These operators with a CUDA kernel have been seen already, whether or not they were hooked.
 _known: set[str] = set()
 
 
@@ -52,7 +53,7 @@ def install() -> None:
     torch_cudnn.install()
     inductor.install()
     torch_jobs.install()
-    # The emulated device cannot share them between processes.
+    # The emulated device cannot share expandable segments between processes.
     os.environ.setdefault("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
     _hook("aten", _torchs_operators())
     hide_from_compiler(_call, _hook_extension)
@@ -62,7 +63,7 @@ def install() -> None:
 
 
 def _hook_extension(find: Callable[..., Any], namespace: Any, args: Any, kwargs: Any) -> Any:
-    """An extension may be loaded in many ways, but Python looks one of its operators up before it calls any."""
+    """Hook an extension's operators when Python looks one up, which precedes any call, however it was loaded."""
     __tracebackhide__ = True
     packet = find(*args, **kwargs)
     if namespace.name not in ("aten", "prims"):
@@ -70,7 +71,7 @@ def _hook_extension(find: Callable[..., Any], namespace: Any, args: Any, kwargs:
             name for name in _registered_for("CUDA") if name.startswith(f"{namespace.name}::") and name not in _known
         ]
         _known.update(new)
-        # One that is written in Python gets its values from the operators and Triton kernels that it calls.
+        # An operator written in Python gets its values from the operators and Triton kernels that it calls.
         if compiled := [name for name in new if _IS_COMPILED.search(torch._C._dispatch_dump(name))]:
             _hook(namespace.name, [(op, "CUDA", _of_extension) for op in _operators(namespace.name, compiled)])
     return packet
@@ -115,7 +116,7 @@ def _call(dispatch: Callable[..., Any], op: Any, kernel: Any, keys: Any, /, *arg
     except RuntimeError as error:
         if not _NO_STAND_IN.search(str(error)):
             raise
-    # Apart from the library's own error, which would be taken for a lack of warm-up.
+    # This is raised outside the handler, since the library's own error would be mistaken for a missing warm-up.
     where = " inside a graph" if torch._C._cuda_isCurrentStreamCapturing() else ""
     raise NotImplementedError(
         f"The emulated device cannot run {op.overloadpacket}{where}: it has no stand-in for that part of cuSOLVER, "
@@ -124,7 +125,10 @@ def _call(dispatch: Callable[..., Any], op: Any, kernel: Any, keys: Any, /, *arg
 
 
 def _on_other_layout(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
-    """In a capture, the operators on the dense parts compute, and any other kernel says that it does not."""
+    """Run an operator on sparse, quantised or nested tensors.
+
+    In a capture, only the operators on their dense parts compute.
+    """
     __tracebackhide__ = True
     return launch() if torch._C._cuda_isCurrentStreamCapturing() else torch_on_cpu.run(op, args, kwargs, False)
 
@@ -136,7 +140,10 @@ def _in_place_of_cudnn(op: Any, launch: Callable[[], Any], args: Any, kwargs: An
 
 
 def _of_extension(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
-    """With no function to run in its place, torch's operators inside it still compute, and its own kernels name it."""
+    """Run an extension's operator.
+
+    If it has no stand-in, torch's operators inside it compute, and its own kernels do not.
+    """
     __tracebackhide__ = True
     if op._schema.name in modules.operators or has_cpu_kernel(op):
         return _on_dense(op, launch, args, kwargs)
@@ -149,6 +156,7 @@ def _of_extension(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) ->
 
 
 def _on_dense(op: Any, launch: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    """Launch an operator's real kernels, and attach its computation to the last of them."""
     __tracebackhide__ = True
     is_registered = bool(modules.operators) and op._schema.name in modules.operators
     if not is_registered and torch_on_cpu.is_needed_for(op) and not torch._C._cuda_isCurrentStreamCapturing():
@@ -191,5 +199,5 @@ def _give_values(launches: list[tuple[Stream, Work]], call: OperatorCall, state:
         call.random_state = state
         ticket = stream.enqueue(last)
         # A copy between devices has made the other's stream wait for this kernel, which was not yet queued.
-        for other in {each for each, _ in launches[position:]} - {stream}:
+        for other in {later for later, _ in launches[position:]} - {stream}:
             other.enqueue(Work(), [ticket])

@@ -16,7 +16,10 @@ _SUMS_WITH_ATOMICS = re.compile(
 
 
 def with_noise(op: Any, compute: Callable[[], Any], arguments: dict[str, Any]) -> Any:
-    """What `compute` returns. An element of `self` that nothing was added to stays as it is."""
+    """Return the result of `compute` with noise added.
+
+    An element of `self` that nothing was added to stays as it is.
+    """
     is_noisy = contexts.machine.is_noisy and not torch.are_deterministic_algorithms_enabled()
     name = op.overloadpacket.__name__
     if not is_noisy or not _SUMS_WITH_ATOMICS.match(name):

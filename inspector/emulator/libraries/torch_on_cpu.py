@@ -1,4 +1,4 @@
-"""Operators that run on CPU copies of their tensors, with no kernel. That is only possible outside a capture."""
+"""Operators that run on CPU copies of their tensors and launch no kernel, which is possible only outside a capture."""
 
 import functools
 import re
@@ -13,21 +13,21 @@ from ..abi import Code
 from . import torch_indices
 from .torch_calls import on_cpu, schema_of
 
-# They read a result back half way. `index` does so only through `nonzero`.
+# Operators with these tags read a result back half way. `index` does so only through `nonzero`.
 _READS_BACK = (torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output)
-# These do too, or they need a library that cannot start.
+# These operators also read a result back, or need a library that cannot start.
 _BY_NAME = re.compile(
     r"(histc|mode|nms|geqrf|ormqr|triangular_solve|_?segment_reduce|_?cholesky|_?linalg_(?!vector_norm|cross))"
 )
 _MAKES_OTHER_LAYOUT = re.compile(r"_to_sparse|quantize_per|_make_per_|_nested_tensor_from_mask|_nested_from_padded")
-# The dispatch keys of tensors that are more than an address, a shape and strides.
+# These dispatch keys are for tensors that are more than an address, a shape and strides.
 OTHER_LAYOUTS = ("SparseCUDA", "SparseCsrCUDA", "QuantizedCUDA", "NestedTensorCUDA")
-# These make, describe or move such a tensor, through operators on its dense parts.
+# These operators create, describe or move such a tensor, through operators on its dense parts.
 _STRUCTURAL = re.compile(
     r"_?empty|new_empty|copy_|_to_copy|clone|detach|_?resize|sparse_resize|set_|record_stream|q_per_channel|alias"
     r"|_coalesced_|_sparse_\w+_tensor|_nested_(tensor_s|get_|view_)|_?pin_memory|zeros$"
 )
-# By their names in torch's errors.
+# The keys are the dtypes' names in torch's error messages.
 _NARROW = {"BFloat16": torch.bfloat16, "Half": torch.float16}
 
 
@@ -38,22 +38,22 @@ def changes_layout(op: Any) -> bool:
 
 @functools.cache
 def is_needed_for(op: Any) -> bool:
-    """For dense tensors."""
+    """Tell whether the operator must run on CPU copies even for dense tensors."""
     name = op.overloadpacket.__name__
     return bool(_BY_NAME.match(name)) or (any(tag in op.tags for tag in _READS_BACK) and name != "index")
 
 
 def computes_on_other_layout(op: Any) -> bool:
-    gives_tensors = any("Tensor" in str(each.type) for each in op._schema.returns)
+    gives_tensors = any("Tensor" in str(returned.type) for returned in op._schema.returns)
     return gives_tensors and not _STRUCTURAL.match(op.overloadpacket.__name__)
 
 
 def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
-    """The copies wait for the stream, as the operator itself would have."""
+    """Run the operator on CPU copies. Copying waits for the stream, as the operator itself would have."""
     outer = contexts.thread.launches
     try:
         contexts.thread.launches = None
-        tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
         device = next((tensor.device.index for tensor in tensors if tensor.is_cuda), torch.cuda.current_device())
         copies = {id(tensor): tensor.cpu() for tensor in tensors}
         originals = {id(copies[id(tensor)]): tensor for tensor in tensors}
@@ -83,17 +83,17 @@ def run(op: Any, args: Any, kwargs: Any, is_dense: bool) -> Any:
 
 
 def _compute(op: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """The CPU lacks half precision for some operators that have it on a GPU."""
+    """Call the operator, and retry in float32 if the CPU lacks a half-precision form that a GPU has."""
     try:
         return function(*args, **kwargs)
     except RuntimeError as error:
         narrow = next((dtype for name, dtype in _NARROW.items() if name in str(error)), None)
-        # Nor has a GPU any for linear algebra.
+        # A GPU has no half-precision linear algebra either.
         if narrow is None or op._schema.is_mutable or re.search("linalg|cholesky|solve|qr", op.name()):
             raise
 
     def converted(values: Any, old: Any, new: Any) -> Any:
-        return tree_map_only(torch.Tensor, lambda each: each.to(new) if each.dtype == old else each, values)
+        return tree_map_only(torch.Tensor, lambda leaf: leaf.to(new) if leaf.dtype == old else leaf, values)
 
     args, kwargs = converted((args, kwargs), narrow, torch.float32)
     return converted(function(*args, **kwargs), torch.float32, narrow)

@@ -12,13 +12,14 @@ from torch.utils._pytree import tree_leaves
 from .. import memory
 from ..work import Kernel
 
-# at::PhiloxCudaState: the seed and the offset or pointers to them, the offset inside the graph, and whether captured.
+# at::PhiloxCudaState holds the seed and the offset or pointers to them, the offset inside the graph, and a captured
+# flag.
 _PHILOX = struct.Struct("<QQQ?")
 
 
 @dataclass(frozen=True)
 class State:
-    """In a graph, `seed` and `offset` are addresses that torch fills before each replay."""
+    """A CUDA generator's state. In a graph, `seed` and `offset` are addresses that torch fills before each replay."""
 
     seed: int
     offset: int
@@ -27,12 +28,12 @@ class State:
     def generator(self) -> "PhiloxGenerator":
         if self.offset_in_graph is None:
             return generator_at(self.seed, self.offset)
-        seed, offset = (int(memory.device_bytes(each, 8).view("<u8")[0]) for each in (self.seed, self.offset))
+        seed, offset = (int(memory.device_bytes(at, 8).view("<u8")[0]) for at in (self.seed, self.offset))
         return generator_at(seed, offset + self.offset_in_graph)
 
 
 class PhiloxGenerator(torch.Generator):
-    """A CPU generator that remembers the state that it stands for, since attention hands that on to its backward."""
+    """A CPU generator that remembers the Philox state it stands for, which attention passes on to its backward pass."""
 
     philox: tuple[int, int]
 
@@ -49,11 +50,11 @@ def _draws(op: Any) -> bool:
 
 
 def state_before(op: Any, args: Any, kwargs: dict[str, Any]) -> State | None:
-    """For an operator outside a capture."""
+    """Return the generator's state before a random operator runs outside a capture, and None for any other call."""
     if not _draws(op) or torch._C._cuda_isCurrentStreamCapturing():
         return None
-    given = (each for each in (*args, *kwargs.values()) if isinstance(each, torch.Generator))
-    devices = (each.device for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor) and each.is_cuda)
+    given = (arg for arg in (*args, *kwargs.values()) if isinstance(arg, torch.Generator))
+    devices = (arg.device for arg in tree_leaves((args, kwargs)) if isinstance(arg, torch.Tensor) and arg.is_cuda)
     index = getattr(next(devices, kwargs.get("device")), "index", None)
     generator = (
         next(given, None) or torch.cuda.default_generators[torch.cuda.current_device() if index is None else index]
@@ -62,15 +63,15 @@ def state_before(op: Any, args: Any, kwargs: dict[str, Any]) -> State | None:
 
 
 def captured_state(op: Any, kernels: list[Kernel]) -> State | None:
-    """Read from the kernels' own arguments."""
+    """Return a captured random operator's state, read from its kernels' arguments."""
     if not _draws(op):
         return None
     for kernel in kernels:
-        # Where it is not an argument of its own, a struct's padding may hold an older one too.
+        # A state that is an argument by itself is preferred, because a struct's padding may hold an older one.
         own = [raw for raw in kernel.arguments if len(raw) == 32]
         if states := [*_states_in(own)] or [*_states_in(kernel.arguments)]:
             return max(states, key=lambda state: state.offset_in_graph or 0)
-    # Attention without dropout, say.
+    # The operator draws nothing this time, as in attention without dropout.
     return State(0, 0)
 
 

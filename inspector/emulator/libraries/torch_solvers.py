@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..runtime import stand_ins
 
-# These leave their status on the GPU, so a graph can hold them.
+# These operators leave their status on the GPU, so they can be captured.
 _CAPTURABLE = (
     "linalg_inv_ex",
     "linalg_cholesky_ex",
@@ -16,7 +16,7 @@ _CAPTURABLE = (
     "_linalg_solve_ex",
     "linalg_solve_triangular",
 )
-# These read it on the host.
+# These operators read their status on the host.
 _WAITING = ("_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq", "cholesky")
 
 
@@ -25,13 +25,13 @@ def stands_in_for(op: Any) -> bool:
 
 
 def launch(op: Any, args: Any, kwargs: Any) -> Any:
-    """Returns the operator's results, which have no values yet."""
+    """Launch the stand-in kernel, and return the operator's results, which have no values yet."""
     __tracebackhide__ = True
     operands = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
     device = operands[0].device
     stream = torch.cuda.current_stream(device)
     if op.overloadpacket.__name__ in _WAITING or kwargs.get("check_errors"):
-        # Through the base class, so that the stack shows the operator's wait as torch's C++ would.
+        # Calling the base class makes the stack show the wait as it would from torch's C++.
         torch._C._CudaStreamBase.synchronize(stream)
     given = [kwargs[argument.name] for argument in op._schema.arguments if argument.is_out]
     meta_args, meta_kwargs = tree_map_only(

@@ -1,10 +1,10 @@
-"""Fewer and larger blocks for the kernels that Inductor writes. The interpreter's cost is nearly all for each block."""
+"""Merge the blocks of Inductor's kernels into fewer, larger ones. Nearly all the interpreter's cost is per block."""
 
 import math
 import re
 from typing import Any
 
-# A quarter of the largest tensor that Triton allows.
+# This is a quarter of the largest tensor that Triton allows.
 _MOST_ELEMENTS = 1 << 18
 _IS_INDUCTORS = re.compile(r"triton_(poi|per|red)_")
 _TILES_X = re.compile(r"xoffset = tl\.program_id\(0\)(\.to\(tl\.int64\))? \* XBLOCK\n")
@@ -12,7 +12,7 @@ _OWN_BLOCK = re.compile(r"\bR\d+_BLOCK: tl\.constexpr = (\d+)")
 
 
 def merge(name: str, text: str, arguments: dict[str, Any], blocks: int) -> int:
-    """Raises XBLOCK among the arguments, where the result cannot depend on it. Returns the blocks that are left."""
+    """Increase XBLOCK in `arguments` if the result cannot depend on it, and return the new number of blocks."""
     uses_grid_otherwise = text.count("program_id(0)") != 1 or re.search(r"num_programs\(0\)|RSPLIT", text)
     if not _IS_INDUCTORS.match(name) or "XBLOCK" not in arguments or not _TILES_X.search(text) or uses_grid_otherwise:
         return blocks

@@ -31,7 +31,7 @@ def _to_bits(values: np.ndarray, dtype: Any) -> np.ndarray:
     narrow = torch.from_numpy(wide).to(_NARROW[dtype.scalar.name])
     if narrow.itemsize == 1:
         return narrow.view(torch.uint8).numpy()
-    # A value that needs no rounding keeps its bits, even a NaN: a kernel may be moving integers about.
+    # A value that needs no rounding keeps its bits, even a NaN, because a kernel may be moving integers as floats.
     bits = wide.view(np.uint32)
     return np.where(bits & 0xFFFF, narrow.view(torch.uint16).numpy(), bits >> 16).astype(np.uint16)
 
@@ -50,7 +50,7 @@ def _round(handle: Any) -> None:
 
 
 def _convert(values: np.ndarray, source: Any, target: Any, rounding: Any) -> np.ndarray:
-    if any(each.is_fp8() and not _is_narrow(each) for each in (source, target)):
+    if any(dtype.is_fp8() and not _is_narrow(dtype) for dtype in (source, target)):
         raise NotImplementedError(f"it converts {source} to {target}")
     if target.is_fp8():
         # A GPU's conversion saturates.
@@ -79,7 +79,7 @@ def _bitcast(source: Any, target: Any) -> Any:
 
 
 def _compare_and_swap(pointers: Any, expected: Any, value: Any, *order: Any) -> Any:
-    bits = (_Handle(_to_bits(each.data, each.dtype), tl.uint64) for each in (expected, value))
+    bits = (_Handle(_to_bits(operand.data, operand.dtype), tl.uint64) for operand in (expected, value))
     found = type(_builder).create_atomic_cas(_builder, pointers, *bits, *order)
     return _Handle(_from_bits(found.data, value.dtype), value.dtype.scalar)
 
@@ -89,7 +89,7 @@ def _atomic(operation: Any, pointers: Any, value: Any, mask: Any, *order: Any) -
         return type(_builder).create_atomic_rmw(_builder, operation, pointers, value, mask, *order)
     combine: Any = {"FADD": np.add, "XCHG": lambda old, new: new}[operation.name]
     found, always = np.zeros(pointers.data.shape, np.float32), _builder.get_int1(True)
-    # One at a time, since several may point at the same place.
+    # The elements are updated one at a time, since several may point at the same address.
     for at in zip(*np.broadcast_to(mask.data, found.shape).nonzero(), strict=True):
         pointer = _Handle(pointers.data[at].reshape(1), pointers.dtype)
         found[at] = (old := _load(pointer, always, None).data)[0]
@@ -106,7 +106,7 @@ def argument(raw: bytes, dtype: Any) -> Any:
 
 
 def replacements() -> list[tuple[Any, str, Any]]:
-    """The attributes to set while a kernel is interpreted."""
+    """Return the attributes to patch while a kernel is interpreted."""
     found = [
         (interpreter, "_get_np_dtype", _held_dtype),
         (interpreter, "_convert_float", _convert),

@@ -1,4 +1,4 @@
-"""Give Triton's kernels values, Inductor's among them: Triton's own interpreter runs them on the launch's arguments."""
+"""Compute Triton's kernels, including Inductor's, by running Triton's own interpreter on the launch's arguments."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ from ..modules import Function
 from . import triton_blocks, triton_floats, triton_logic, triton_reductions
 from .triton_programs import Programs
 
-# libdevice's functions that torch has under another name.
+# torch has these functions of libdevice under other names.
 _TORCH_NAMES = {
     "nearbyint": "round",
     "rint": "round",
@@ -44,21 +44,25 @@ def _patch_driver(driver: Any) -> None:
 
 
 def _launch(wrapped: Callable[..., None], launcher: Any, args: Any, kwargs: Any) -> None:
-    """Triton's launcher hides why a tensor has no address. The one that Inductor has on a GPU lets torch say why."""
+    """Launch a kernel, and let torch say why a tensor has no address.
+
+    Triton's launcher hides that reason. The launcher that Inductor uses on a GPU shows it.
+    """
     try:
         return wrapped(*args, **kwargs)
     except TypeError as error:
         hidden = error
-    for each in args:
-        if hasattr(each, "data_ptr"):
-            each.data_ptr()
+    for argument in args:
+        if hasattr(argument, "data_ptr"):
+            argument.data_ptr()
     raise hidden
 
 
 def _run_once(kernel_call: Callable[[], None], quantiles: Any = None, **_: Any) -> Any:
-    """For `triton.autotune`, which then takes the first configuration that can run. Timing waits for the device."""
+    """Replace the benchmark of `triton.autotune`, which then takes the first configuration that runs."""
     device = triton.runtime.driver.active.get_device_interface()
     kernel_call()
+    # Real timing waits for the device, which breaks a capture.
     device.synchronize()
     return [1.0] * len(quantiles) if quantiles else 1.0
 
@@ -71,7 +75,7 @@ def _load(wrapped: Callable[..., None], kernel: Any, args: Any, kwargs: Any) -> 
 
 
 def _not_while_interpreting(wrapped: Callable[..., Any], source: Any, args: Any, kwargs: Any) -> Any:
-    """The compiler must not meet the language as the interpreter patches it."""
+    """Wait for any running kernel, because the compiler must not see the interpreter's patches to `tl`."""
     with computations.running:
         return wrapped(*args, **kwargs)
 
@@ -89,7 +93,7 @@ class _Interpreted(Computation):
             Programs(self.name, functools.partial(function, **arguments), grid, launch.is_cooperative).run()
 
     def _arguments(self, given: list[bytes]) -> Iterator[tuple[str, Any]]:
-        """The compiler has taken the constants out of the kernel's parameters."""
+        """Yield every argument by name, including the constants that the compiler removed from the parameters."""
         remaining = iter(given)
         for index, name in enumerate(self._source.fn.arg_names):
             yield name, self._argument((index,), self._source.signature.get(name, "constexpr"), remaining)
@@ -107,13 +111,13 @@ class _Interpreted(Computation):
 
 @functools.cache
 def _rewritten(plain: Any) -> Callable[..., Any]:
-    """With globals of its own, because the interpreter adds to them."""
+    """Return the function rewritten for the interpreter, with a copy of the globals, which that adds to."""
     names = plain.__globals__ | triton_logic.HELPERS
     function = types.FunctionType(plain.__code__, names, None, plain.__defaults__, plain.__closure__)
     function.__annotations__ = plain.__annotations__
     rewriter = interpreter.FunctionRewriter(function)
     rewriter.ast_transformer = triton_logic.Transformer()
-    # Its own way would compile the function's key, which fails while the language is patched.
+    # The rewriter's own method would compute the function's cache key, which fails while the language is patched.
     rewriter._get_jit_fn_file_line = lambda: (plain.__code__.co_filename, plain.__code__.co_firstlineno)
     return rewriter.rewrite_ast()
 
@@ -121,7 +125,7 @@ def _rewritten(plain: Any) -> Callable[..., Any]:
 @contextlib.contextmanager
 def _interpreting() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        # It patches the `tl` and the `core` that it finds among a function's globals.
+        # `_patch_lang` patches the `tl` and the `core` that it finds among a function's globals.
         stack.callback(interpreter._patch_lang(_call).restore)
         replacements = [
             (interpreter, "_interpreter", _DeviceMemory(interpreter._interpreter)),
@@ -130,7 +134,7 @@ def _interpreting() -> Iterator[None]:
             # Programmatic dependent launch lets kernels overlap. Here a stream's kernels run one after another.
             *((tl.extra.cuda, name, lambda: None) for name in ("gdc_wait", "gdc_launch_dependents")),
             *((libdevice, name, _math(name)) for name in _math_names()),
-            # Checks that only a debug build makes, and that take several steps for each sum of integers.
+            # Only a debug build checks for overflow, and the check takes several steps for each integer sum.
             (interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)),
             *triton_floats.replacements(),
             (interpreter.ReduceOps, "generic_reduce", triton_reductions.reduce),
@@ -158,17 +162,17 @@ def _math_names() -> list[str]:
 
 
 def _math(name: str) -> Callable[..., Any]:
-    """The interpreter lacks libdevice."""
+    """Return torch's version of a libdevice function, which the interpreter lacks."""
 
     def call(*args: Any) -> Any:
         import torch
 
-        tensors = [interpreter.interpreter_semantic.to_tensor(each) for each in args]
-        inputs = (torch.from_numpy(np.array(each)) for each in np.broadcast_arrays(*(t.handle.data for t in tensors)))
+        tensors = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
+        inputs = (torch.from_numpy(np.array(data)) for data in np.broadcast_arrays(*(t.handle.data for t in tensors)))
         values = getattr(torch, _TORCH_NAMES.get(name, name))(*inputs).numpy()
         dtype = tl.int1 if values.dtype == bool else tl.int64 if name == "llrint" else tensors[0].dtype
         handle = interpreter.TensorHandle(values.astype(interpreter._get_np_dtype(dtype)), dtype)
-        is_block = any(each.type.is_block() for each in tensors)
+        is_block = any(tensor.type.is_block() for tensor in tensors)
         return tl.tensor(handle, tl.block_type(dtype, list(values.shape)) if is_block else dtype)
 
     return call
@@ -206,7 +210,7 @@ def _on_host(pointers: np.ndarray, mask: Any, itemsize: int) -> np.ndarray:
     try:
         return pointers - np.uint64(first) + np.uint64(memory.device_bytes(first, last + itemsize - first).ctypes.data)
     except memory.Fault:
-        # They may point into several buffers.
+        # The pointers may point into several buffers.
         moved = np.zeros(pointers.shape, np.uint64)
-        moved[used] = [memory.device_bytes(each, itemsize).ctypes.data for each in pointers[used].tolist()]
+        moved[used] = [memory.device_bytes(address, itemsize).ctypes.data for address in pointers[used].tolist()]
         return moved

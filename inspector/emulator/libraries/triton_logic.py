@@ -1,6 +1,6 @@
-"""Where Triton's interpreter follows Python, and its compiler does not.
+"""Make Triton's interpreter follow Triton's compiler where that differs from Python.
 
-`not`, `and` and `or` work on each element of a block, a loop's variable is a tensor, and programs run side by side.
+`not`, `and` and `or` work on each element of a block, a loop's variable is a tensor, and programs run concurrently.
 """
 
 import ast
@@ -21,7 +21,7 @@ def _not(value: Any) -> Any:
 
 
 def _combine(is_and: bool, *operands: Callable[[], Any]) -> Any:
-    """As in the compiler, only a constant can cut the evaluation short."""
+    """Evaluate `and` or `or`. As in the compiler, only a constant operand short-circuits."""
     combined = None
     for operand in operands:
         if not isinstance(value := operand(), tl.tensor):
@@ -35,13 +35,13 @@ def _combine(is_and: bool, *operands: Callable[[], Any]) -> Any:
 
 
 def _loop(make_range: Callable[..., range], *bounds: Any, **options: Any) -> Iterator[Any]:
-    """The variable has the widest of the bounds' types."""
+    """Yield a loop's indices as tensors, in the widest of the bounds' types."""
     given = (*bounds, options.get("step", 1))
     dtype = functools.reduce(_semantic.integer_promote_impl, (_semantic.to_tensor(bound).dtype for bound in given))
     return (_semantic.scalar_constant(index, dtype) for index in make_range(*bounds, **options))
 
 
-# What a rewritten function needs among its globals.
+# A rewritten function needs these names among its globals.
 HELPERS = {
     "emulated_not": _not,
     "emulated_combine": _combine,
@@ -71,7 +71,7 @@ class Transformer(interpreter.ASTTransformer):
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)
-        operands = (ast.Lambda(ast.arguments([], [], None, [], [], None, []), each) for each in node.values)
+        operands = (ast.Lambda(ast.arguments([], [], None, [], [], None, []), value) for value in node.values)
         return _call("emulated_combine", ast.Constant(isinstance(node.op, ast.And)), *operands)
 
 

@@ -19,7 +19,7 @@ class _Abandoned(Exception):
 
 
 class Programs:
-    """One launch. A program that gives way keeps its thread, so the next one gets a new thread."""
+    """The programs of one launch. A program that yields keeps its thread, so the next program gets a new thread."""
 
     running: "Programs"
 
@@ -51,7 +51,7 @@ class Programs:
         (self._paused.popleft() if self._paused else self._all_done).set()
 
     def end_pass(self) -> None:
-        """Called at each pass of a `while` loop, which may be a barrier across the grid."""
+        """Let another program run at the end of a `while` loop's pass, since the loop may be a grid-wide barrier."""
         self._passes += 1
         if self._passes % self._passes_in_a_turn:
             return

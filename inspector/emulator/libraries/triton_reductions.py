@@ -1,4 +1,4 @@
-"""Reductions with a function of the kernel's own, on whole blocks. The interpreter calls it once for each element."""
+"""Run a kernel's own combine function on whole blocks. Triton's interpreter would call it once for each element."""
 
 from typing import Any
 from unittest import mock
@@ -11,7 +11,7 @@ _one_by_one = interpreter.ReduceOps.generic_reduce
 
 
 class _Branches(Exception):
-    """The function takes its arguments for scalars."""
+    """The combine function branches on its arguments, so it needs scalars."""
 
 
 def _truth(tensor: Any) -> bool:
@@ -24,17 +24,17 @@ def reduce(reduction: Any, tensors: tuple[Any, ...]) -> list[Any]:
     shape = tensors[0].handle.data.shape
     axes = range(len(shape)) if reduction.axis is None else [reduction.axis % len(shape)]
     ends = range(-len(axes), 0)
-    # A row for each result. Its length is a power of two, as each size of a block is.
+    # Each result gets one row. A row's length is a power of two, like every size of a block.
     length = int(np.prod([shape[axis] for axis in axes]))
-    rows = [np.moveaxis(each.handle.data, axes, ends).reshape(-1, length) for each in tensors]
+    rows = [np.moveaxis(tensor.handle.data, axes, ends).reshape(-1, length) for tensor in tensors]
     try:
         with mock.patch.object(tl.tensor, "__bool__", _truth):
             while rows[0].shape[1] > 1:
-                rows = _combine_neighbours(reduction, rows, [each.dtype for each in tensors])
+                rows = _combine_neighbours(reduction, rows, [tensor.dtype for tensor in tensors])
     except _Branches:
         return _one_by_one(reduction, tensors)
     left = [1 if axis in axes else size for axis, size in enumerate(shape) if reduction.keep_dims or axis not in axes]
-    return [reduction.to_tensor(row.reshape(left), each.dtype) for row, each in zip(rows, tensors, strict=True)]
+    return [reduction.to_tensor(row.reshape(left), given.dtype) for row, given in zip(rows, tensors, strict=True)]
 
 
 def _combine_neighbours(reduction: Any, rows: list[np.ndarray], dtypes: list[Any]) -> list[np.ndarray]:
@@ -43,4 +43,4 @@ def _combine_neighbours(reduction: Any, rows: list[np.ndarray], dtypes: list[Any
     results = reduction.combine_fn(*halves)
     results = results if isinstance(results, tuple | tl.tuple) else (results,)
     shape = halves[0].handle.data.shape
-    return [np.broadcast_to(interpreter.interpreter_semantic.to_tensor(each).handle.data, shape) for each in results]
+    return [np.broadcast_to(interpreter.interpreter_semantic.to_tensor(part).handle.data, shape) for part in results]

@@ -1,4 +1,4 @@
-"""Values for the compiled operators that vLLM's dense models call. No other file knows vLLM."""
+"""torch versions of the compiled operators that vLLM's dense models call. No other file knows about vLLM."""
 
 from typing import Any
 
@@ -30,7 +30,7 @@ def silu_and_mul(out: Any, rows: Any) -> None:
 def rotary_embedding(
     positions: Any, query: Any, key: Any, head_size: int, table: Any, is_neox: bool, offset: int, inverse: bool
 ) -> None:
-    """Each row of the table has a position's cosines, and then its sines."""
+    """Rotate the query and key in place. Each row of the table has a position's cosines, then its sines."""
     cos, sin = table[positions.long()].unsqueeze(-2).float().chunk(2, -1)
     sin = -sin if inverse else sin
     for rows in (query,) if key is None else (query, key):
@@ -42,12 +42,12 @@ def rotary_embedding(
 def vocab_parallel_embedding(
     out: Any, ids: Any, weight: Any, start: int, end: int, padding: int, added_start: int, added_end: int
 ) -> None:
-    """This rank has two ranges of the vocabulary, with padding rows between them. Other tokens get zeros."""
+    """Look up the tokens in this rank's two vocabulary ranges, which padding rows separate. Other tokens get zeros."""
     is_own, is_added = (start <= ids) & (ids < end), (added_start <= ids) & (ids < added_end)
     rows = torch.where(is_added, ids - added_start + (end - start) + padding, (ids - start) * is_own)
     out.copy_(torch.where((is_own | is_added)[:, None], weight[rows], 0))
 
 
 for _function in (rms_norm, fused_add_rms_norm, silu_and_mul, rotary_embedding, vocab_parallel_embedding):
-    # The program's own function comes first.
+    # A function that the program registered takes precedence.
     modules.operators.setdefault(f"_C::{_function.__name__}", _function)

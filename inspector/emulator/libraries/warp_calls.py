@@ -1,4 +1,4 @@
-"""The functions of Warp's native library that use CUDA, on the emulated device.
+"""Stand-ins for the functions of Warp's native library that use CUDA.
 
 That library has a CUDA runtime of its own and no symbols, so it is replaced where Warp's Python calls it.
 """
@@ -16,28 +16,29 @@ from ..calls.memory import submit_copy
 from ..contexts import Context
 from ..entry_points import Out, OutFloat, uninterrupted
 from ..graphs import Edge, Graph, Node, with_ancestors
-from ..handles import Failure
+from ..handles import CallError
 from ..streams import Event, Stream
 
 CURRENT_STREAM = 2**64 - 1
-# Each stand-in, by the name of Warp's function.
+# The stand-ins are keyed by the name of Warp's function.
 functions: dict[str, Callable[..., Any]] = {}
-# The streams that Warp is capturing, each with its mode.
+# This maps each stream that Warp is capturing to its capture mode.
 captures: dict[int, int] = {}
 last_error = [""]
 
 _HOST, _DEVICE, _UNIFIED = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
 _UNKNOWN_MEMORY, _PINNED_MEMORY, _DEVICE_MEMORY, _MANAGED_MEMORY = 0, 2, 3, 5
 _current_streams: dict[Context, int] = {}
-# Releases that wait for the captures to end, each with its context if that is known.
+# These releases wait for the captures to end. Each has its context, or 0 if that is unknown.
 _deferred: list[tuple[int, Callable[[], object]]] = []
-# What graphs allocate: by address, the graph and its node. Those in `_dropped` have no array any more.
+# This maps each address that a graph allocates to the graph and the node. Addresses in `_dropped` have lost their
+# array.
 _graph_allocations: dict[int, tuple[Graph, Node]] = {}
 _dropped: set[int] = set()
 
 
 def word(argument: Any) -> int:
-    """An argument as C would get it."""
+    """Return a ctypes argument as the integer that C would receive."""
     if argument is None or isinstance(argument, int):
         return argument or 0
     if isinstance(argument, ctypes._SimpleCData):
@@ -46,14 +47,19 @@ def word(argument: Any) -> int:
 
 
 def offer(name: str, function: Callable[..., Any], failed: object = False, read: Callable[[Any], Any] = word) -> None:
-    """It gives `failed` after an error, which it prints as Warp does, and True where the function returns nothing."""
+    """Register a stand-in.
+
+    After an error it prints as Warp does and returns `failed`. A result of None becomes True.
+    """
 
     def call(*arguments: Any) -> Any:
         results: list[Any] = []
         if code := uninterrupted(lambda: results.append(function(*map(read, arguments)))):
             last_error[0] = f"Warp CUDA error {code}: {Code(code).name.lower().replace('_', ' ')} (in function {name})"
             print(last_error[0], file=sys.stderr)
-        return failed if not results else True if results[0] is None else results[0]
+        if not results:
+            return failed
+        return True if results[0] is None else results[0]
 
     functions[name] = call
 
@@ -67,7 +73,7 @@ def native(failed: object = False) -> Callable[[Callable[..., Any]], Callable[..
 
 
 def enter(context: int) -> Context:
-    """Warp makes a call's context current, and leaves it so."""
+    """Make a call's context current and leave it current, as Warp does."""
     if context:
         device.cuCtxSetCurrent(context)
     return contexts.current()
@@ -79,7 +85,7 @@ def stream_of(context: int, handle: int = CURRENT_STREAM) -> Stream:
 
 
 def release(action: Callable[[], object], context: int = 0) -> None:
-    """Warp frees nothing while it is capturing."""
+    """Run a release now, or after the captures have ended, since Warp frees nothing while it is capturing."""
     _deferred.append((context, action))
     run_deferred()
 
@@ -145,7 +151,7 @@ offer("wp_cuda_event_synchronize", lambda handle: stream.cuEventSynchronize(Even
 def _status(query: Callable[[Any], None], kind: Any, handle: int) -> int:
     try:
         query(kind.from_handle(handle))
-    except Failure as failure:
+    except CallError as failure:
         return failure.code
     return Code.SUCCESS
 
@@ -162,7 +168,7 @@ def wp_cuda_context_create(ordinal: int) -> int:
 
 @native()
 def wp_cuda_context_destroy(handle: int) -> None:
-    """What waits to be released goes first, since it may be that context's."""
+    """Destroy a context, after running its deferred releases."""
     _current_streams.pop(context := Context.from_handle(handle), None)
     for owner, action in [entry for entry in _deferred if entry[0] == handle]:
         _deferred.remove((owner, action))
@@ -238,7 +244,9 @@ def wp_cuda_device_get_memory_info(ordinal: int, free: int, total: int) -> None:
 def wp_cuda_pointer_get_memory_kind(context: int, address: int) -> int:
     if (allocation := memory.allocations.at(address)) is None:
         return _UNKNOWN_MEMORY
-    return _MANAGED_MEMORY if allocation.managed else _PINNED_MEMORY if allocation.type == _HOST else _DEVICE_MEMORY
+    if allocation.managed:
+        return _MANAGED_MEMORY
+    return _PINNED_MEMORY if allocation.type == _HOST else _DEVICE_MEMORY
 
 
 @native(failed=None)
@@ -292,19 +300,19 @@ def wp_free_device_async(context: int, address: int, node_out: int = 0) -> None:
     made_in = next((current for current in capture.active if current.graph is graph), None)
     if made_in is None or made_in.invalidated:
         return _dropped.add(address)
-    # The free follows all that follows the allocation, on whichever streams that is.
+    # The free depends on every successor of the allocation, on whichever stream.
     del _graph_allocations[address]
     last = [leaf for leaf in made_in.graph.leaves() if allocation in with_ancestors([leaf])]
     free = made_in.graph.add(work.Free(address), [(leaf, Edge()) for leaf in last])
     Out(node_out).set(free.handle)
-    for each in made_in.streams:
-        if not set(last).isdisjoint(each.frontier):
-            made_in.set_frontier(each, [free, *(node for node in each.frontier if node not in last)])
+    for joined in made_in.streams:
+        if not set(last).isdisjoint(joined.frontier):
+            made_in.set_frontier(joined, [free, *(node for node in joined.frontier if node not in last)])
     return None
 
 
 def destroy_graph(handle: int) -> None:
-    """With what it allocated, unless an array still has that."""
+    """Destroy a graph and free what it allocated, except memory that an array still owns."""
     graph = Graph.from_handle(handle)
     for address in [address for address, (owner, _) in _graph_allocations.items() if owner is graph]:
         del _graph_allocations[address]

@@ -24,7 +24,7 @@ _OPERATIONS = {
     NodeType.MEM_FREE: "memory deallocation",
     NodeType.CONDITIONAL: "conditional node",
 }
-# The streams whose capture someone else began.
+# Something other than Warp began the capture on these streams.
 _external: set[int] = set()
 
 
@@ -92,14 +92,18 @@ offer("wp_cuda_graph_exec_destroy", lambda context, handle: release(Executable.f
 
 
 class _SetConditions(Computation):
-    """Its arguments are handles, and then the address of an integer. `branches` says which handles get its negation."""
+    """Warp's kernel that sets conditional handles from an integer on the device.
+
+    Its arguments are the handles and then the integer's address. A handle whose `branches` entry is False gets the
+    negation.
+    """
 
     def __init__(self, name: str, branches: tuple[bool, ...]) -> None:
         super().__init__(name)
         self._branches = branches
 
     def run(self, launch: Launch) -> None:
-        *handles, address = (int.from_bytes(each, "little") for each in launch.arguments)
+        *handles, address = (int.from_bytes(raw, "little") for raw in launch.arguments)
         is_true = bool(memory.device_bytes(address, 4).any())
         for handle, branch in zip(handles, self._branches, strict=True):
             Condition.from_handle(handle).value = int(is_true == branch)
@@ -115,12 +119,12 @@ def _setter(branches: tuple[bool, ...]) -> Function:
 
 
 def _set_conditions(stream: Stream, handles: dict[bool, int], address: int) -> None:
-    arguments = [each.to_bytes(8, "little") for each in (*handles.values(), address)]
+    arguments = [word.to_bytes(8, "little") for word in (*handles.values(), address)]
     capture.submit(stream, work.Kernel(_setter(tuple(handles)), (1, 1, 1), (1, 1, 1), 0, arguments))
 
 
 def _add_conditionals(stream: Stream, form: ConditionalType, outs: dict[bool, int], address: int) -> dict[bool, int]:
-    """One node for each branch, as Warp makes them. Returns their conditions."""
+    """Add one conditional node for each branch, as Warp does, and return their conditional handles."""
     current = _capture_on(stream)
     handles = {branch: Condition().give_to_caller() for branch in outs}
     _set_conditions(stream, handles, address)
@@ -151,7 +155,7 @@ def wp_cuda_graph_set_condition(context: int, handle: int, arch: int, is_ptx: in
 
 
 def _has_only(kinds: Container[NodeType], graph: int, what: str) -> bool:
-    """If not, Warp's own words for that become its last error."""
+    """Tell whether the graph has only nodes of these kinds. If not, set Warp's last error in Warp's own words."""
     for kind in (node.work.type for node in Graph.from_handle(graph).all_nodes() if node.work.type not in kinds):
         operation = _OPERATIONS.get(kind, kind.name.lower().replace("_", " "))
         last_error[0] = f"Warp error: {what} graph contains an unsupported operation ({operation})"

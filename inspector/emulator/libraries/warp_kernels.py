@@ -13,7 +13,7 @@ from warp._src import build, codegen, context, types
 from ...errors import InspectorError
 from ...interrupts import raise_if_from_signal_handler
 from .. import capture, hardware, work
-from ..computations import Computation, Launch, Missing
+from ..computations import Computation, Launch, NoStandIn
 from ..contexts import Context
 from ..entry_points import OutInt, uninterrupted
 from ..modules import Function, Module, Parameter
@@ -27,7 +27,10 @@ _BLOCK_THREADS = 256
 
 
 class _NativeLibrary:
-    """Warp's own, with stand-ins for the functions that use CUDA. One that has none refuses."""
+    """Warp's native library, with stand-ins for the functions that use CUDA.
+
+    Such a function with no stand-in raises.
+    """
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
@@ -47,22 +50,26 @@ def _refuse(name: str, *arguments: object) -> None:
 
 
 class _Kernel(Computation):
-    """`entry` takes the launch's bounds, a struct of the arguments, and for a backward kernel one of their adjoints."""
+    """A Warp kernel built for the CPU.
+
+    `entry` takes the launch bounds, a struct of arguments and, if backward, of adjoints.
+    """
 
     def __init__(self, name: str, on_cpu: Any, entry: Any, groups: list[list[type]]) -> None:
         super().__init__(name)
-        # The module's code is unloaded with `on_cpu`.
+        # Holding `on_cpu` keeps the module's code loaded.
         self._on_cpu, self._entry = on_cpu, entry
-        self._layouts = [_layout(each) for each in groups]
+        self._layouts = [_layout(group) for group in groups]
 
     def run(self, launch: Launch) -> None:
         arguments, structs = iter(launch.arguments), []
         for layout in self._layouts:
-            packed = bytearray(max((each.offset + each.size for each in layout), default=0) + 8)
+            packed = bytearray(max((field.offset + field.size for field in layout), default=0) + 8)
             for parameter, data in zip(layout, arguments, strict=False):
                 packed[parameter.offset : parameter.offset + parameter.size] = on_host.translated(data)
             structs.append(bytes(packed))
-        on_host.call(self._entry, *structs, *[None] * (3 - len(structs)))
+        padding = [None] * (3 - len(structs))
+        on_host.call(self._entry, *structs, *padding)
 
 
 def _layout(kinds: list[Any]) -> list[Parameter]:
@@ -87,15 +94,18 @@ def _c_type(annotation: Any, is_adjoint: bool) -> type:
 
 
 def _stores_pointers(annotation: Any, is_stored: bool = False) -> bool:
-    """Whether it is or has an array whose elements have arrays. Only a launch's own arguments are translated."""
+    """Tell whether the type has an array whose elements hold arrays.
+
+    Only a launch's own arguments get host addresses.
+    """
     if types.is_array(annotation):
         return is_stored or _stores_pointers(annotation.dtype, True)
     fields = annotation.vars.values() if isinstance(annotation, codegen.Struct) else ()
-    return any(_stores_pointers(each.type, is_stored) for each in fields)
+    return any(_stores_pointers(field.type, is_stored) for field in fields)
 
 
 class _LoadedModule(context.ModuleExec):
-    """`on_cpu` is None for a module that only a GPU's compiler can build."""
+    """A Warp module on the emulated device. `on_cpu` is None if only a GPU's compiler can build it."""
 
     def __init__(self, module: Any, device: Any, block_dim: int, on_cpu: Any) -> None:
         super().__init__(None, module.get_module_hash(block_dim), device, {}, block_dim)
@@ -105,10 +115,10 @@ class _LoadedModule(context.ModuleExec):
     def get_kernel_hooks(self, kernel: Any) -> Any:
         name = self.get_kernel_mangled_name(kernel)
         if name not in self.kernel_hooks:
-            computes = self._on_cpu and not any(_stores_pointers(each.type) for each in kernel.adj.args)
+            computes = self._on_cpu and not any(_stores_pointers(arg.type) for arg in kernel.adj.args)
             hooks = self._on_cpu.get_kernel_hooks(kernel) if computes else context.KernelHooks(None, None)
             bounds = [type(types.launch_bounds_t((1,) * kernel.adj.kernel_dim))]
-            given, adjoints = ([_c_type(each.type, which) for each in kernel.adj.args] for which in (False, True))
+            given, adjoints = ([_c_type(arg.type, which) for arg in kernel.adj.args] for which in (False, True))
             has_backward = (kernel.module.options | kernel.options)["enable_backward"]
             self.kernel_hooks[name] = context.KernelHooks(
                 self._function(f"{name}_cuda_kernel_forward", hooks.forward, [bounds, given]),
@@ -125,7 +135,7 @@ class _LoadedModule(context.ModuleExec):
         made: list[Function] = []
         layout = _layout(list(itertools.chain(*groups)))
         uninterrupted(lambda: made.append(Function(Module.from_handle(self.handle), name, layout)))
-        made[0].computation = _Kernel(name, self._on_cpu, entry, groups) if entry else Missing(name)
+        made[0].computation = _Kernel(name, self._on_cpu, entry, groups) if entry else NoStandIn(name)
         return made[0].handle
 
 

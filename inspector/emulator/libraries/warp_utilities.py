@@ -1,4 +1,4 @@
-"""Warp's built-in kernels: fills, copies, sums, sorts, meshes and grids. Each has a twin for the host."""
+"""Warp's built-in kernels for fills, copies, sums, sorts, meshes and grids, which run as Warp's own host versions."""
 
 import ctypes
 import functools
@@ -21,7 +21,7 @@ _LAUNCHES = re.compile(
     r"wp_(array_(copy|fill|inner|sum|scan)|radix_sort|segmented_sort|runlength|bsr_|hash_grid_update|mesh_(refit|set)|bvh_re)"
 )
 _AT_ONCE = re.compile(r"wp_(mesh|bvh|hash_grid)_(create|reserve|destroy)_device")
-# The host has no LBVH, which is the default on a GPU. Where the constructor is among the host function's arguments.
+# The host has no LBVH, which is the default on a GPU, so SAH is used. `_CONSTRUCTOR_AT` gives that argument's position.
 _SAH, _LBVH = 0, 2
 _CONSTRUCTOR_AT = {"wp_mesh_create_host": 6, "wp_bvh_create_host": 3}
 _BY_REFERENCE: Any = type(ctypes.byref(ctypes.c_int()))
@@ -32,7 +32,9 @@ class _Argument:
 
     def __init__(self, given: Any) -> None:
         self._is_reference = isinstance(given, _BY_REFERENCE | ctypes._Pointer)
-        value = given if not self._is_reference else given._obj if hasattr(given, "_obj") else given.contents
+        value = given
+        if self._is_reference:
+            value = given._obj if hasattr(given, "_obj") else given.contents
         # A pointer may also be an address that was only cast.
         if self._is_reference and memory.is_device_address(ctypes.addressof(value)):
             self._is_reference, value = False, ctypes.addressof(value)
@@ -63,35 +65,38 @@ class _OnHost(Computation):
 
 
 def _submit(context: int, computation: Computation, arguments: list[bytes]) -> None:
-    padded: list[int | bytes] = [each.ljust(-(-len(each) // 8) * 8, b"\0") for each in arguments]
+    padded: list[int | bytes] = [raw.ljust(-(-len(raw) // 8) * 8, b"\0") for raw in arguments]
     capture.submit(stream_of(context), stand_ins.kernel(computation.name, padded, computation))
 
 
-def _launch(name: str, twin: Any, *given: Any) -> None:
+def _launch(name: str, host_function: Any, *given: Any) -> None:
     takes_context = name.startswith(("wp_array_copy", "wp_array_fill"))
-    arguments = [_Argument(each) for each in (*given[takes_context:], *[_SAH] * name.startswith("wp_bvh_rebuild"))]
-    computation = _OnHost(name.removeprefix("wp_").removesuffix("_device"), twin, arguments)
-    _submit(word(given[0]) if takes_context else 0, computation, [each.data for each in arguments])
+    arguments = [_Argument(value) for value in (given[1:] if takes_context else given)]
+    if name.startswith("wp_bvh_rebuild"):
+        arguments.append(_Argument(_SAH))
+    computation = _OnHost(name.removeprefix("wp_").removesuffix("_device"), host_function, arguments)
+    _submit(word(given[0]) if takes_context else 0, computation, [argument.data for argument in arguments])
 
 
-def _at_once(name: str, twin: Any, *given: Any) -> Any:
-    """Making a mesh, a tree or a grid. Its id is that of the host's, which the kernels are built for."""
+def _at_once(name: str, host_function: Any, *given: Any) -> Any:
+    """Create, reserve or destroy a mesh, BVH or hash grid on the host, since the kernels use its host id."""
     is_making = "_create_" in name
-    # A graph may still have its id.
+    # A graph may still use the object's id, so the object is kept.
     if "_destroy_" in name and (capture.active or handles.owned(Graph)):
         return None
     streams.wait(streams.pending(stream_of(word(given[0]) if is_making else 0).context.all_streams))
-    arguments = [_Argument(each) for each in given[is_making:]]
-    values = [each.on_host(each.data, expected) for each, expected in zip(arguments, twin.argtypes, strict=True)]
-    if (at := _CONSTRUCTOR_AT.get(twin.__name__)) and values[at] == _LBVH:
+    arguments = [_Argument(value) for value in (given[1:] if is_making else given)]
+    values = [arg.on_host(arg.data, expected) for arg, expected in zip(arguments, host_function.argtypes, strict=True)]
+    if (at := _CONSTRUCTOR_AT.get(host_function.__name__)) and values[at] == _LBVH:
         values[at] = _SAH
-    return twin(*values)
+    return host_function(*values)
 
 
 def stand_in(name: str, library: ctypes.CDLL) -> Callable[..., Any] | None:
-    if name.endswith("_device") and (run := _launch if _LAUNCHES.match(name) else _AT_ONCE.match(name) and _at_once):
-        twin = getattr(library, f"{name.removesuffix('_device')}_host")
-        offer(name, functools.partial(run, name, twin), read=lambda argument: argument)
+    if name.endswith("_device") and (_LAUNCHES.match(name) or _AT_ONCE.match(name)):
+        run = _launch if _LAUNCHES.match(name) else _at_once
+        host_function = getattr(library, f"{name.removesuffix('_device')}_host")
+        offer(name, functools.partial(run, name, host_function), read=lambda argument: argument)
     return functions.get(name)
 
 

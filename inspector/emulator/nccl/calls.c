@@ -1,4 +1,4 @@
-/* NCCL's functions that a relay cannot pass on as they are, or that need no Python. It follows runtime/device.c. */
+/* NCCL's functions that a relay cannot pass on unchanged, or that need no Python. Compiled after runtime/device.c. */
 typedef struct { char text[128]; } ncclUniqueId;
 int ncclCommInitRankScalable(PARAMETERS);
 
@@ -11,7 +11,7 @@ int ncclCommInitRankConfig(void *out, int size, ncclUniqueId id, int rank) {
     return ncclCommInitRank(out, size, id, rank);
 }
 
-/* torch's watchdog would abort the process. The program hears of a failure from its next wait instead. */
+/* An error here would make torch's watchdog abort the process. The program's next wait reports the failure instead. */
 int ncclCommGetAsyncError(void *communicator, int *error) { return *error = 0; }
 
 const char *ncclGetLastError(void) { return explanation; }

@@ -11,15 +11,15 @@ from .. import contexts, memory, waits
 from ..abi import Code
 from ..calls import memory as memory_calls
 from ..entry_points import CallT, Int, Out, OutInt, entry
-from ..handles import Failure
+from ..handles import CallError
 from ..runtime.calls import enter_primary_context
 from ..streams import Stream
 from . import deadlocks, joining, kernels, numbers
-from .communicators import INVALID_ARGUMENT, UNHANDLED_CUDA_ERROR, Communicator, Meeting, Refusal, log
-from .operations import Operation
+from .communicators import INVALID_ARGUMENT, UNHANDLED_CUDA_ERROR, Communicator, NcclError, Rendezvous, log
+from .operations import NcclOperation
 
 _ID_BYTES, _NO_COLOR, _SCALAR_ON_DEVICE = 128, -1, 0
-# The real ones would take our handle for a pointer.
+# These functions are refused, because the real ones would treat our handle as a pointer.
 _LACKING = """
     CommGetUniqueId CommGrow CommSuspend CommResume CommMemStats CommQueryProperties GroupSimulateEnd
     CommWindowRegister CommWindowDeregister WinGetUserPtr PutSignal Signal WaitSignal DevCommCreate DevCommDestroy
@@ -29,15 +29,15 @@ _reductions = itertools.count(len(numbers.REDUCTIONS))
 
 
 class _Group:
-    """All that is called between ncclGroupStart and ncclGroupEnd begins before any of it is waited for."""
+    """The calls between ncclGroupStart and ncclGroupEnd, which all begin before any of them is waited for."""
 
     def __init__(self) -> None:
         self.depth = 0
-        self.calls: dict[Communicator, list[tuple[Operation, Stream]]] = {}
+        self.calls: dict[Communicator, list[tuple[NcclOperation, Stream]]] = {}
         self.endings: list[Callable[[], None]] = []
 
 
-# By thread. A `threading.local` would not last from one call to the next in torch's own threads.
+# The key is a thread id. A `threading.local` would not last from one call to the next in torch's own threads.
 _groups: defaultdict[int, _Group] = defaultdict(_Group)
 
 
@@ -58,18 +58,18 @@ def _as_nccl(call: Callable[[], None]) -> None:
             group = _groups.pop(threading.get_ident())
             for ending in group.endings:
                 ending()
-            for each in group.calls.values():
-                kernels.launch(each)
-    except Refusal:
+            for calls in group.calls.values():
+                kernels.launch(calls)
+    except NcclError:
         raise
-    except Failure as failure:
+    except CallError as failure:
         sentence = f"NCCL on the emulated device met CUDA_ERROR_{Code(failure.code).name}."
-        raise Refusal(sentence, UNHANDLED_CUDA_ERROR) from None
+        raise NcclError(sentence, UNHANDLED_CUDA_ERROR) from None
 
 
 def _check(is_valid: object, what: str) -> None:
     if not is_valid:
-        raise Refusal(f"NCCL on the emulated device was given {what}.", INVALID_ARGUMENT)
+        raise NcclError(f"NCCL on the emulated device was given {what}.", INVALID_ARGUMENT)
 
 
 @nccl_call()
@@ -80,7 +80,7 @@ def ncclGroupStart() -> None:
 @nccl_call()
 def ncclGroupEnd() -> None:
     if not _group().depth:
-        raise Refusal("NCCL on the emulated device was asked to end a group that had not begun.")
+        raise NcclError("NCCL on the emulated device was asked to end a group that had not begun.")
     _group().depth -= 1
 
 
@@ -95,7 +95,7 @@ def _join(out: Out, context: contexts.Context, unique_id: str, size: int, rank: 
     def finish() -> None:
         try:
             out.set(begun.finish().give_to_caller())
-        except Refusal as refusal:
+        except NcclError as refusal:
             # torch's new process group leaves the last error out here.
             log.error("%s", refusal.sentence)
             raise
@@ -112,7 +112,7 @@ def ncclCommInitRankScalable(out: Out, size: Int, rank: Int, id_count: Int, ids:
 @nccl_call()
 def ncclCommInitAll(out: int, size: Int, devices: int) -> None:
     unique_id, ordinals = joining.new_id(), (ctypes.c_int * size).from_address(devices)[:] if devices else range(size)
-    for rank, context in enumerate([contexts.primary(each) for each in ordinals]):
+    for rank, context in enumerate([contexts.primary(ordinal) for ordinal in ordinals]):
         _join(Out(out + 8 * rank), context, unique_id, size, rank)
 
 
@@ -129,10 +129,10 @@ def ncclCommSplit(parent: Communicator, color: Int, key: Int, out: Out) -> None:
         parent.post(peer, what, what=what, expects=what, color=color, key=key)
 
     def finish() -> None:
-        waits.until((meeting := Meeting(parent, what, what, range(parent.size))).is_over)
-        if not meeting.end():
+        waits.until((rendezvous := Rendezvous(parent, what, what, range(parent.size))).is_over)
+        if not rendezvous.end():
             parent.check_working()
-        keys = {rank: each.header["key"] for rank, each in meeting.messages.items() if each.header["color"] == color}
+        keys = {rank: sent.header["key"] for rank, sent in rendezvous.messages.items() if sent.header["color"] == color}
         ranks = sorted(keys, key=lambda rank: (keys[rank], rank))
         out.set(0 if color == _NO_COLOR else _subset(parent, f"{number}.{color}", ranks))
 
@@ -193,7 +193,7 @@ def ncclCommRegister(communicator: Communicator, address: int, nbytes: int, out:
 
 @nccl_call()
 def ncclCommDeregister() -> None:
-    """Registering a buffer only makes it faster."""
+    """Do nothing, since registering a buffer only affects speed."""
 
 
 nccl_call("ncclMemAlloc")(memory_calls.cuMemAlloc)
@@ -236,7 +236,7 @@ def _submit(
         factor = on.factors.get(op)
         _check(factor or op in range(len(numbers.REDUCTIONS)), f"the unknown reduction {op}")
         reduction = "premul_sum" if factor else numbers.REDUCTIONS[op]
-    operation = Operation(kind, on, source, target, count, _type(dtype), reduction, root, factor)
+    operation = NcclOperation(kind, on, source, target, count, _type(dtype), reduction, root, factor)
     # The default stream is that of the communicator's device.
     contexts.replace_current(0, on.context)
     try:
@@ -276,7 +276,7 @@ def ncclReduce(
 
 
 def _refuse(name: str) -> None:
-    raise Refusal(f"The emulated device has no stand-in for {name}. Check this code on a GPU.")
+    raise NcclError(f"The emulated device has no stand-in for {name}. Check this code on a GPU.")
 
 
 _OPERATIONS: dict[str, tuple[Callable[..., None], str]] = {

@@ -1,4 +1,4 @@
-"""Communicators, and the meetings at which their ranks exchange messages or find that they cannot."""
+"""Communicators, and the rendezvous at which their ranks exchange messages or find that they cannot."""
 
 import atexit
 import ctypes
@@ -13,7 +13,7 @@ from .. import contexts, loader, streams, waits
 from ..capture import Capture
 from ..contexts import Context
 from ..graphs import Node
-from ..handles import Failure, Handle, lock, owned
+from ..handles import CallError, Handle, lock, owned
 from . import network
 from .links import Message
 
@@ -22,8 +22,8 @@ _EXIT_SECONDS, _RELEASE_SECONDS = 3, 1
 log = logging.getLogger("cudagraph_inspector.emulator")
 
 
-class Refusal(Failure):
-    """torch shows the sentence as NCCL's last error."""
+class NcclError(CallError):
+    """A failed NCCL call. torch shows `sentence` as NCCL's last error."""
 
     def __init__(self, sentence: str, code: int = INVALID_USAGE) -> None:
         super().__init__(code)
@@ -50,12 +50,12 @@ class Communicator(Handle):
         self.context, self.key, self.rank, self.addresses = context.home, key, rank, addresses
         self.size = len(addresses)
         self.network = network.get()
-        # As in NCCL, it keeps the communicator's kernels in the order of their launches, on whatever stream.
+        # As in NCCL, this event keeps the communicator's kernels in launch order, on whichever stream.
         self.serial_event = streams.Event(context, 0)
         self.last_captured: weakref.WeakKeyDictionary[Capture, Node] = weakref.WeakKeyDictionary()
         self.captured_kernels = 0
         self.children = itertools.count()
-        # By their ncclRedOp_t, the sums that scale first, each with the way to read its factor.
+        # This maps the ncclRedOp_t of each pre-multiplied sum to a function that reads its factor.
         self.factors: dict[int, Callable[[], bytes]] = {}
         self.failure: str | None = None
         self._is_told = self._is_closed = False
@@ -73,7 +73,7 @@ class Communicator(Handle):
         return box.popleft() if box else None
 
     def farewell_of(self, peer: int) -> dict[str, Any] | None:
-        """Its last message, if it will send no more."""
+        """Return the peer's last message, if the peer will send no more."""
         if box := self.network.mail.get(self._box(peer, self.rank, "farewell")):
             return box[0].header
         return {"how": "has exited or died"} if self.addresses[peer] in self.network.gone else None
@@ -83,7 +83,7 @@ class Communicator(Handle):
             self.post(peer, "farewell", **fields)
 
     def fail(self, reason: str) -> None:
-        """From now on each wait for the device fails, as it would hang, until the communicator is closed."""
+        """Mark the communicator as hung. Every wait for the device then fails until the communicator is closed."""
         if not self.failure:
             self.failure = stopped(reason)
             self.context.hangs.append(self._tell)
@@ -97,7 +97,7 @@ class Communicator(Handle):
     def check_working(self) -> None:
         if self.failure:
             self._is_told = True
-            raise Refusal(self.failure)
+            raise NcclError(self.failure)
 
     def finalize(self) -> None:
         streams.wait(self.serial_event.tickets)
@@ -105,7 +105,7 @@ class Communicator(Handle):
             self.check_working()
         # Another thread may be about to destroy the graph.
         if not lock.wait_for(lambda: not self.captured_kernels, _RELEASE_SECONDS):
-            raise Refusal(
+            raise NcclError(
                 "The emulated device refused to destroy an NCCL communicator, because a graph that holds its "
                 "collectives is still alive. On a GPU this call would wait for ever. Reset or delete the graph first."
             )
@@ -123,7 +123,7 @@ class Communicator(Handle):
         lock.notify_all()
 
     def check_replayable(self) -> None:
-        """A graph has outlived the communicator's abort."""
+        """Raise if a graph is replayed after its communicator was closed or aborted."""
         if self._is_closed:
             raise RuntimeError(self.failure)
 
@@ -133,8 +133,8 @@ class Communicator(Handle):
             log.error("%s", self.failure)
 
 
-class Meeting:
-    """One rank's wait for a message from each of some peers, who must all have come for the same thing."""
+class Rendezvous:
+    """One rank's wait for a message from each of some peers, which must all have made the matching call."""
 
     def __init__(self, communicator: Communicator, what: str, channel: str, peers: Iterable[int]) -> None:
         self._communicator, self._what, self._channel = communicator, what, channel
@@ -159,15 +159,17 @@ class Meeting:
         communicator = self._communicator
         with lock:
             # Of two sends to one peer in a group, the first gets the first answer.
-            for meeting in communicator.network.waits:
-                if isinstance(meeting, Meeting) and meeting._communicator is communicator:
-                    meeting._collect()
-                if meeting is self:
+            for rendezvous in communicator.network.waits:
+                if isinstance(rendezvous, Rendezvous) and rendezvous._communicator is communicator:
+                    rendezvous._collect()
+                if rendezvous is self:
                     break
             return not self._missing or bool(communicator.failure)
 
     def _collect(self) -> None:
-        for peer in [] if self._communicator.failure else self._missing[:]:
+        if self._communicator.failure:
+            return
+        for peer in self._missing[:]:
             if message := self._communicator.take(peer, self._channel):
                 self.messages[peer] = message
                 self._missing.remove(peer)
@@ -175,12 +177,12 @@ class Meeting:
                 self.fail(farewell.get("reason") or f"{self.describe()}, but rank {peer} {farewell['how']}")
 
     def end(self) -> bool:
-        """Whether all have come, and agree."""
+        """Stop waiting, and tell whether all peers arrived with matching calls."""
         with lock:
             self._communicator.network.waits.remove(self)
             headers = {peer: message.header for peer, message in self.messages.items()}
-            terms = {self._communicator.rank: self._what} | {peer: each["what"] for peer, each in headers.items()}
-            if any(each["expects"] != self._what for each in headers.values()):
+            terms = {self._communicator.rank: self._what} | {peer: header["what"] for peer, header in headers.items()}
+            if any(header["expects"] != self._what for header in headers.values()):
                 ranks = {
                     what: [rank for rank in sorted(terms) if terms[rank] == what] for _, what in sorted(terms.items())
                 }
@@ -191,10 +193,10 @@ class Meeting:
 
 
 def _at_exit() -> None:
-    """A GPU would have done its last collectives by now, and the other ranks need them."""
+    """Give the last collectives time to finish. A GPU would have done them by now, and the other ranks need them."""
     deadline, live = time.monotonic() + _EXIT_SECONDS, owned(Communicator)
     waits.until(
-        lambda: all(streams.all_done(each.serial_event.tickets) for each in live) or time.monotonic() > deadline
+        lambda: all(streams.all_done(comm.serial_event.tickets) for comm in live) or time.monotonic() > deadline
     )
     for communicator in live:
         communicator.log_if_untold()

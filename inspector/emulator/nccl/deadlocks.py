@@ -1,16 +1,16 @@
-"""Tell ranks that would wait for ever from ranks that are slow."""
+"""Distinguish deadlocked ranks from slow ones."""
 
 import threading
 from typing import TypedDict
 
 from .. import waits
 
-# The program's threads that have called NCCL, any of which may yet make the call that another rank waits for.
+# These threads of the program have called NCCL, so any of them may yet make the call that another rank waits for.
 callers: set[threading.Thread] = set()
 
 
-class Standstill(TypedDict):
-    """What a process says of itself while only a message could move it on. The keys are addresses."""
+class StallReport(TypedDict):
+    """A process's report while only a message could unblock it. The dictionaries are keyed by process address."""
 
     time: float
     waits: list[str]
@@ -20,7 +20,8 @@ class Standstill(TypedDict):
 
 
 def note_caller() -> None:
-    callers.update(each for each in threading.enumerate() if each.ident == threading.get_ident() and _is_pythons(each))
+    me = threading.get_ident()
+    callers.update(thread for thread in threading.enumerate() if thread.ident == me and _is_pythons(thread))
 
 
 def _is_pythons(thread: threading.Thread) -> bool:
@@ -28,20 +29,21 @@ def _is_pythons(thread: threading.Thread) -> bool:
 
 
 def nothing_moves() -> bool:
-    """Whether every busy stream waits, and the program waits too."""
+    """Tell whether every busy stream is waiting, and the program is waiting too."""
     blocked, threads = waits.blocked_threads(), set(filter(_is_pythons, threading.enumerate()))
     on_host = blocked - waits.stream_threads
     if not on_host or not waits.stream_threads <= blocked:
         return False
     # The thread that calls `backward` sleeps while one of autograd's own works for it.
-    in_backward = on_host - {each.ident for each in threads}
-    return sum(each.ident not in blocked for each in callers & threads) <= len(in_backward)
+    in_backward = on_host - {thread.ident for thread in threads}
+    return sum(thread.ident not in blocked for thread in callers & threads) <= len(in_backward)
 
 
-def find(start: str, standstills: dict[str, Standstill]) -> list[str]:
-    """The processes that `start` waits for, directly or not, and itself, if none of them can ever move.
+def find(start: str, standstills: dict[str, StallReport]) -> list[str]:
+    """Return `start` and the processes that it waits for, directly or not, if they are deadlocked.
 
-    Their reports are of different moments. If each has received all that the others had sent it, none was woken since.
+    Their reports are from different moments. If each has received all that the others had sent it, none was woken
+    since.
     """
     found = [start]
     for address in found:

@@ -1,4 +1,4 @@
-"""Messages between processes, over Unix sockets with no file and no port, which the kernel frees by itself."""
+"""Messages between processes, over abstract Unix sockets. These have no file and no port, so nothing is left behind."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ def start_thread(target: Callable[..., None], *args: object) -> None:
 
 
 class Links:
-    """This process's sockets. Threads empty them into `inbox` and wait for nothing else, so a send always ends.
+    """This process's sockets. Reader threads empty them into `inbox` and wait for nothing else, so a send always ends.
 
     A process's last message is of the kind "gone".
     """
@@ -51,16 +51,16 @@ class Links:
                 link = self._outgoing.get(address) or self._connect(address)
                 link.sendall(_SIZES.pack(len(text), len(payload)) + text + payload, socket.MSG_NOSIGNAL)
         except ConnectionError:
-            # Otherwise its reader says so, after all that it sent.
+            # If the peer ever sent anything, its reader thread reports it gone after its last message.
             if address not in self._heard_from:
                 self.inbox.put(Message(address, {"kind": "gone"}))
         return None
 
     def close_in_child(self) -> None:
-        """A forked worker that kept the sockets open would hide its parent's death."""
-        for each in self._sockets:
+        """Close the sockets in a forked child, where they would hide the parent's death."""
+        for link in self._sockets:
             with contextlib.suppress(OSError):
-                os.close(each.detach())
+                os.close(link.detach())
 
     def _connect(self, address: str) -> socket.socket:
         link = socket.socket(socket.AF_UNIX)

@@ -1,4 +1,4 @@
-"""This process's place among the ranks: what has come from the others, and whom it still waits for."""
+"""This process's view of the other ranks: the messages that have arrived, and the waits that are still open."""
 
 import contextlib
 import functools
@@ -13,13 +13,13 @@ from . import deadlocks
 from .links import Links, Message, start_thread
 
 _TICK_SECONDS = 0.2
-# How long a standstill lasts before it is reported. A thread that has not yet called NCCL gets this long to do so.
+# A stall is reported after this long, which gives a thread that has not yet called NCCL time to do so.
 _GRACE_SECONDS = 1.0
 
 
 class Wait(Protocol):
     def awaited(self) -> list[str]:
-        """The addresses of the processes whose messages are missing."""
+        """Return the addresses of the processes whose messages are missing."""
 
     def describe(self) -> str: ...
 
@@ -27,21 +27,21 @@ class Wait(Protocol):
 
 
 class Network:
-    """One thread takes all messages in, under the driver's lock."""
+    """The mailboxes and waits of this process. One thread receives all messages, under the driver's lock."""
 
     def __init__(self) -> None:
         self.links = Links()
         self.address = self.links.address
         self.mail: defaultdict[str, deque[Message]] = defaultdict(deque)
         self.waits: list[Wait] = []
-        # This process's rank in the whole job, and the job's size, if a library has told them.
+        # These are this process's rank in the whole job and the job's size, if a library has supplied them.
         self.place_in_job: tuple[int, int] | None = None
         self.gone: set[str] = set()
-        # For each unique id that this process made, those who have come with it.
+        # This lists the ranks that have joined with each unique id that this process made.
         self._joined: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._sent: Counter[str] = Counter()
         self._received: Counter[str] = Counter()
-        self._standstills: dict[str, deadlocks.Standstill] = {}
+        self._standstills: dict[str, deadlocks.StallReport] = {}
         self._last_moved = time.monotonic()
         start_thread(self._serve)
 
@@ -95,24 +95,24 @@ class Network:
             for member in members:
                 self.post(member["address"], member["box"], members=list(members))
         elif kind == "deadlock":
-            for wait in [each for each in self.waits if each.describe() in header["waits"]]:
+            for wait in [wait for wait in self.waits if wait.describe() in header["waits"]]:
                 wait.fail(header["reason"])
 
     def _look_for_deadlock(self) -> None:
-        now, waits = time.monotonic(), [each for each in self.waits if each.awaited()]
-        awaited = {address for each in waits for address in each.awaited()}
+        now, waits = time.monotonic(), [wait for wait in self.waits if wait.awaited()]
+        awaited = {address for wait in waits for address in wait.awaited()}
         if not waits or not deadlocks.nothing_moves():
             self._last_moved = now
         self._standstills.pop(self.address, None)
         if now - self._last_moved > _GRACE_SECONDS:
-            self._standstills[self.address] = deadlocks.Standstill(
+            self._standstills[self.address] = deadlocks.StallReport(
                 time=now,
-                waits=[each.describe() for each in waits],
+                waits=[wait.describe() for wait in waits],
                 awaited=sorted(awaited),
                 sent=dict(self._sent),
                 received=dict(self._received),
             )
-        # Sending is also how a process is found dead that never sent anything.
+        # Sending also detects the death of a process that never sent anything.
         for address in (awaited | self._received.keys()) - self.gone - {self.address}:
             self.links.send(address, {"kind": "standstills", "known": self._standstills})
         if stuck := deadlocks.find(self.address, self._standstills):
@@ -124,7 +124,7 @@ class Network:
 
 @functools.cache
 def get() -> Network:
-    """It starts with the first use of NCCL, under the driver's lock."""
+    """Return the network, which starts at the first use of NCCL. The caller holds the driver's lock."""
     return Network()
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 class DataType(NamedTuple):
     name: str
-    # How NumPy holds it, and what NCCL's kernels call it. They sum signed integers as unsigned ones.
+    # These are the NumPy dtype and the type's name in NCCL's kernels, which sum signed integers as unsigned ones.
     storage: str
     in_kernel_name: str
 
@@ -21,7 +21,7 @@ class DataType(NamedTuple):
         return "float" in self.name
 
 
-# By ncclDataType_t and ncclRedOp_t.
+# The next two lists are indexed by ncclDataType_t and ncclRedOp_t.
 TYPES = [
     DataType("int8", "i1", "u8"),
     DataType("uint8", "u1", "u8"),
@@ -61,7 +61,7 @@ def _decoded(raw: bytes, kind: DataType) -> np.ndarray:
 
 
 def _encoded(values: np.ndarray, kind: DataType) -> bytes:
-    """To the nearest, and to the even one of two. float8 saturates."""
+    """Return the values as bytes of `kind`, rounded to nearest even. float8 saturates."""
     if kind.name == "bfloat16":
         bits = values.view("u4")
         values = np.where(np.isnan(values), 0x7FFF, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
@@ -80,11 +80,11 @@ def scaled(raw: bytes, factor: bytes, kind: DataType) -> bytes:
 
 
 def reduced(parts: list[bytes], reduction: str, kind: DataType) -> bytes:
-    """In the order of the ranks, so that all get the same bits."""
+    """Reduce the parts in rank order, so that every rank gets the same bits."""
     with np.errstate(all="ignore"):
-        values = [_decoded(each, kind) for each in parts]
+        values = [_decoded(part, kind) for part in parts]
         if reduction == "avg" and kind.is_float:
-            values = [each * (1 / len(parts)) for each in values]
+            values = [value * (1 / len(parts)) for value in values]
         total = functools.reduce(_UFUNCS.get(reduction, np.add), values)
         if reduction == "avg" and not kind.is_float:
             total = (total - np.fmod(total, len(parts))) // len(parts)

@@ -1,4 +1,4 @@
-"""Collectives, sends and receives: what each rank gives the others, and what it makes of their answers."""
+"""Collectives, sends and receives: the data that each rank sends, and how it combines what it receives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,18 +7,21 @@ import numpy as np
 
 from .. import memory
 from . import numbers
-from .communicators import Communicator, Meeting
+from .communicators import Communicator, Rendezvous
 
 _WITH_ROOT = ("broadcast", "reduce", "gather", "scatter")
 _TO_ROOT, _FROM_ROOT = ("reduce", "gather"), ("broadcast", "scatter")
-# Their input has a part for each rank.
+# The input of these collectives has one part for each rank.
 _IN_PARTS = ("reduce_scatter", "all_to_all", "scatter")
 _COUNTERPARTS = {"send": "recv", "recv": "send"}
 
 
 @dataclass(frozen=True)
-class Operation:
-    """`count` is NCCL's own: that of one rank's part. `root` is the peer of a send or a receive."""
+class NcclOperation:
+    """One NCCL call.
+
+    As in NCCL, `count` is the size of one rank's part. `root` is also the peer of a send or a receive.
+    """
 
     kind: str
     communicator: Communicator
@@ -44,14 +47,17 @@ class Operation:
             return f"{text} {'from' if self.kind in (*_FROM_ROOT, 'recv') else 'to'} rank {self.root}"
         return text
 
-    def begin(self) -> Meeting:
-        """Every rank tells every other what it called, also where no data goes. A send waits for its receive."""
+    def begin(self) -> Rendezvous:
+        """Send each peer its data and a description of this call, even if it gets no data.
+
+        A send waits for its receive.
+        """
         communicator = self.communicator
         peers = range(communicator.size) if self.is_collective else [self.root]
         answer = self if self.is_collective else replace(self, kind=_COUNTERPARTS[self.kind], root=communicator.rank)
         for peer, payload in [(peer, self._payload(peer)) for peer in peers]:
             communicator.post(peer, self._channel, payload, what=str(self), expects=str(answer))
-        return Meeting(communicator, str(self), answer._channel, peers)
+        return Rendezvous(communicator, str(self), answer._channel, peers)
 
     @property
     def _channel(self) -> str:
@@ -69,7 +75,7 @@ class Operation:
         return numbers.scaled(raw, self.factor(), self.dtype) if self.factor else raw
 
     def finish(self, parts: list[bytes]) -> None:
-        """With what came from each peer, in the order of the ranks."""
+        """Write the result from the peers' parts, which are in rank order."""
         if any(parts):
             raw = numbers.reduced(parts, self.reduction, self.dtype) if self.reduction else b"".join(parts)
             self._bytes(self.target, len(raw))[:] = np.frombuffer(raw, np.uint8)

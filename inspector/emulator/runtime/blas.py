@@ -1,4 +1,4 @@
-"""cuBLAS cannot start on the emulated device. Here a product is one kernel, a gemm, that points at its operands."""
+"""A stand-in for cuBLAS, which cannot start on the emulated device. A product is one gemm kernel on its operands."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ from .stand_ins import Arguments, int32, launch, offer
 
 _NOT_INITIALIZED, _EXECUTION_FAILED = 1, 13
 _BIAS_POINTER, _TRANSPOSE_A = 8, 3
-# By cudaDataType.
+# The keys are values of cudaDataType.
 _DTYPES = {0: "f4", 1: "f8", 2: "f2", 3: "i1", 4: "c8", 5: "c16", 10: "i4"}
 _TYPE_OF_LETTER = {"S": 0, "D": 1, "C": 4, "Z": 5}
 _COMPUTES_IN_HALF = (2, 64, 65)
@@ -26,7 +26,7 @@ _SPLIT_LEAST_TERMS, _SPLIT_MOST_RESULTS = 4096, 256
 
 _SIZES = "handle transpose_a transpose_b m n k alpha"
 _TYPED = f"{_SIZES} a type_a ld_a b type_b ld_b beta c type_c ld_c"
-# Each function's parameters, as far as the last that matters. A ? stands for the letter of a type.
+# This lists each function's parameters, up to the last one that matters. A ? stands for the letter of a type.
 _PRODUCTS = {
     "cublas?gemm": f"{_SIZES} a ld_a b ld_b beta c ld_c",
     "cublas?gemmBatched": f"{_SIZES} a ld_a b ld_b beta c ld_c pointers",
@@ -36,7 +36,7 @@ _PRODUCTS = {
     "cublasGemmStridedBatchedEx": (
         f"{_SIZES} a type_a ld_a stride_a b type_b ld_b stride_b beta c type_c ld_c stride_c count compute"
     ),
-    # These compute only inside torch's operators.
+    # The remaining functions compute only inside torch's operators.
     "cublas?gemv": "handle transpose rows columns alpha a ld_a b step_b beta c",
     **dict.fromkeys(
         (f"cublas{name}" for name in ("Sdot", "Ddot", "Cdotu", "Cdotc", "Zdotu", "Zdotc")),
@@ -48,7 +48,10 @@ _PRODUCTS = {
 
 @dataclass
 class _Object:
-    """A handle or a description. It is zeroed memory, which a real cuBLAS function takes for uninitialised."""
+    """A cuBLAS handle or descriptor.
+
+    It points at zeroed memory, which a real cuBLAS function rejects as uninitialised.
+    """
 
     memory: Any = field(default_factory=lambda: ctypes.create_string_buffer(4096))
     is_set_up: bool = False
@@ -60,17 +63,17 @@ class _Object:
     shape: tuple[int, int] = (0, 0)
 
 
-class _ThreadState(threading.local):
+class _BlasThreadState(threading.local):
     stands_in_for_cudnn = False
 
 
 _objects: dict[int, _Object] = {}
-_thread = _ThreadState()
+_thread = _BlasThreadState()
 
 
 @contextlib.contextmanager
 def in_place_of_cudnn() -> Iterator[None]:
-    """For products that a GPU would not make, and that therefore leave cuBLAS as cold as they found it."""
+    """Mark products that replace cuDNN's work. A GPU would not call cuBLAS for them, so they must not warm it up."""
     before, _thread.stands_in_for_cudnn = _thread.stands_in_for_cudnn, True
     try:
         yield
@@ -79,7 +82,7 @@ def in_place_of_cudnn() -> Iterator[None]:
 
 
 def _set_up(handle: _Object) -> _Object:
-    """cuBLAS allocates for each handle, and torch and CuPy make one on each thread's first product."""
+    """Apply the capture rules to a handle's first use, when cuBLAS allocates. torch and CuPy make one per thread."""
     if not handle.is_set_up and not _thread.stands_in_for_cudnn:
         capture.forbid_unless_relaxed()
         handle.is_set_up = True
@@ -174,7 +177,7 @@ def _multiply_with_lt(given: Arguments) -> None:
 
 
 def _gemm(given: Arguments, scalars_are_on_device: int) -> Callable[[], None] | None:
-    """C = alpha A B + beta C for each matrix of a batch, if NumPy has the types."""
+    """Return a function that computes C = alpha A B + beta C over a batch, or None if NumPy lacks the types."""
     if not all(int32(given[f"type_{name}"]) in _DTYPES for name in "abc"):
         return None
     result_type = np.dtype(_DTYPES[int32(given["type_c"])])
@@ -186,14 +189,16 @@ def _gemm(given: Arguments, scalars_are_on_device: int) -> Callable[[], None] | 
     def run() -> None:
         alpha, beta = scalars()
         for index in range(int32(given.get("count", given.get("pointers", 1)))):
-            a, b, c = (_matrix(given, index, *each) for each in (("a", m, k), ("b", k, n), ("c", m, n)))
+            a = _matrix(given, index, "a", m, k)
+            b = _matrix(given, index, "b", k, n)
+            c = _matrix(given, index, "c", m, n)
             c[:] = alpha * (a.astype(wide) @ b.astype(wide)) + (beta * c if beta else 0)
 
     return run
 
 
 def _add(types: Arguments, given: Arguments) -> None:
-    """C = alpha A + beta B, with which CuPy changes a matrix's order."""
+    """Launch C = alpha A + beta B, which CuPy uses to change a matrix's order."""
     handle, given = _set_up(_objects[given["handle"]]), types | given
     scalar, m, n = np.dtype(_DTYPES[given["type_c"]]), int32(given["m"]), int32(given["n"])
     scalars = _scalars(given, scalar, handle.pointer_mode)
@@ -208,13 +213,13 @@ def _add(types: Arguments, given: Arguments) -> None:
 
 
 def _scalars(given: Arguments, dtype: np.dtype, are_on_device: int) -> Callable[[], list[Any]]:
-    """alpha and beta. On the host they go into the launch, and on the device they are read when it runs."""
+    """Return a reader for alpha and beta. Host scalars are fixed at launch, and device scalars are read at run time."""
     addresses = given["alpha"], given["beta"]
-    fixed = [] if are_on_device else [ctypes.string_at(each, dtype.itemsize) for each in addresses]
+    fixed = [] if are_on_device else [ctypes.string_at(address, dtype.itemsize) for address in addresses]
 
     def read() -> list[Any]:
-        raw: list[Any] = fixed or [memory.device_bytes(each, dtype.itemsize) for each in addresses]
-        return [np.frombuffer(each, dtype)[0] for each in raw]
+        raw: list[Any] = fixed or [memory.device_bytes(address, dtype.itemsize) for address in addresses]
+        return [np.frombuffer(data, dtype)[0] for data in raw]
 
     return read
 

@@ -10,14 +10,14 @@ from ..calls import device, graph, launch, node, stream
 from ..calls import memory as memory_calls
 from ..entry_points import CallT, Int, Out, OutInt, Uint, entry
 from ..graphs import Graph
-from ..handles import Failure, require
+from ..handles import CallError, require
 from ..streams import Stream
 
 _PROPERTIES_BYTES, _TOTAL_MEMORY_OFFSET = 1008, 288
 _H, _D, _U = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
-# The source's and the destination's type for each cudaMemcpyKind.
+# This lists the source's and the destination's memory type for each cudaMemcpyKind.
 COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
-# Those that take the same arguments as a driver function.
+# These runtime functions take the same arguments as a driver function.
 _SAME: dict[str, Callable[..., None]] = {
     "cudaDeviceCanAccessPeer": device.cuDeviceCanAccessPeer,
     "cudaDeviceGetAttribute": device.cuDeviceGetAttribute,
@@ -79,22 +79,22 @@ _SAME: dict[str, Callable[..., None]] = {
 }
 
 
-class _ThreadState(threading.local):
+class _RuntimeThreadState(threading.local):
     last_error: int = Code.SUCCESS
 
 
-_thread = _ThreadState()
+_thread = _RuntimeThreadState()
 
 
 def runtime_call(*names: str) -> Callable[[CallT], CallT]:
-    """As `entry`, but the call makes the primary context current, and its error stays until it is asked for."""
+    """Register a runtime function, which makes the primary context current and keeps its error for cudaGetLastError."""
     return entry(*names, around=_as_the_runtime)
 
 
 def enter_primary_context() -> None:
     contexts.machine.initialized = True
     if not contexts.thread.stack:
-        # Python forgets a thread that it did not start after each call, and C does not.
+        # The current device is kept in C, because Python forgets a thread that it did not start after each call.
         contexts.thread.stack.append(contexts.primary(contexts.machine.runtime.emulator_get_device()))
 
 
@@ -102,7 +102,7 @@ def _as_the_runtime(call: Callable[[], None]) -> None:
     enter_primary_context()
     try:
         call()
-    except Failure as failure:
+    except CallError as failure:
         if failure.code != Code.NOT_READY:
             _thread.last_error = failure.code
         raise
@@ -160,7 +160,7 @@ def cudaGetDeviceProperties(out: int, ordinal: Int) -> None:
 
 @runtime_call()
 def cudaGetDriverEntryPointByVersion(name: bytes, out: Out, version: Uint, flags: int, status: OutInt) -> None:
-    # torch insists on finding functions that it then never calls.
+    # torch requires some functions that it then never calls.
     out.set(entry_points.resolve(name, version) or entry_points.resolve(b"emulatorNotSupported", 0) or 0)
     status.set(0)
 
@@ -220,6 +220,6 @@ def cudaGraphConditionalHandleCreate(out: Out, owner: Graph, default: Uint, flag
 
 @runtime_call()
 def cudaGraphAddNode(out: Out, owner: Graph, after: int, data: int, count: int, params: int) -> None:
-    # The runtime lays the parameters of these two out otherwise than the driver does.
+    # The runtime's parameters for these two node types have a different layout from the driver's.
     require(OutInt(params).get() not in (NodeType.KERNEL, NodeType.MEMCPY), Code.NOT_SUPPORTED)
     node.add_node(out, owner, after, data, count, params)

@@ -1,13 +1,14 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-/* This is in C because torch asks for it all the time, and also as it frees tensors after Python has stopped. */
+/* The current device is kept in C, because torch asks for it constantly, even while freeing tensors after Python stops.
+   */
 static __thread int current_device;
 void emulator_set_device(int device) { current_device = device; }
 int emulator_get_device(void) { return current_device; }
 int cudaGetDevice(int *device) { return *device = current_device, 0; }
 
-/* Why this thread's last wait or call of NCCL failed. */
+/* This text says why the thread's last wait or NCCL call failed. */
 static __thread char explanation[4096];
 void emulator_explain(const char *text) { snprintf(explanation, sizeof explanation, "%s", text); }
 

@@ -1,4 +1,4 @@
-"""cuFFT cannot start on the emulated device. Here a transform is one kernel, which NumPy computes."""
+"""A stand-in for cuFFT, which cannot start on the emulated device. A transform is one kernel, which NumPy computes."""
 
 import ctypes
 import functools
@@ -16,7 +16,7 @@ from .stand_ins import Arguments, int32, launch, offer
 
 _INTERNAL_ERROR, _EXEC_FAILED = 5, 6
 _INVERSE = 1
-# The input's and the output's type, by cufftType.
+# This maps each cufftType to the input's and the output's dtype.
 _KINDS = {
     0x2A: ("f4", "c8"),
     0x2C: ("c8", "f4"),
@@ -25,12 +25,12 @@ _KINDS = {
     0x6C: ("c16", "f8"),
     0x69: ("c16", "c16"),
 }
-# By cudaDataType. NumPy has no complex type of half precision.
+# The keys are values of cudaDataType. NumPy has no complex type of half precision.
 _DTYPES = {0: "f4", 1: "f8", 4: "c8", 5: "c16"}
 
 
 class _Layout(NamedTuple):
-    """Of a batch of signals, in elements. With no `embedding` they are packed."""
+    """The layout of a batch of signals, in elements. With no `embedding`, the signals are packed."""
 
     dtype: str
     embedding: list[int]
@@ -97,12 +97,12 @@ def _make_plan(given: Arguments) -> None:
 
 def _signals(plan: _Plan, layout: _Layout, address: int) -> np.ndarray:
     dtype, shape = np.dtype(layout.dtype), list(plan.sizes)
-    if dtype.kind == "c" and any(each.dtype.startswith("f") for each in plan.layouts):
+    if dtype.kind == "c" and any(side.dtype.startswith("f") for side in plan.layouts):
         # Half of a real signal's spectrum mirrors the other half.
         shape[-1] = shape[-1] // 2 + 1
     _, embedding, stride, distance = layout if layout.embedding else _Layout("", shape, 1, math.prod(shape))
     strides = [distance, *(stride * math.prod(embedding[axis + 1 :]) for axis in range(len(shape)))]
-    return memory.device_array(address, dtype, [plan.batch, *shape], [each * dtype.itemsize for each in strides])
+    return memory.device_array(address, dtype, [plan.batch, *shape], [step * dtype.itemsize for step in strides])
 
 
 def _transform(plan: _Plan, given: Arguments) -> None:
@@ -121,7 +121,7 @@ def _transform(plan: _Plan, given: Arguments) -> None:
 
 def _execute(given: Arguments) -> None:
     plan = _plans[int32(given["plan"])]
-    action = functools.partial(_transform, plan, given) if all(each.dtype for each in plan.layouts) else None
+    action = functools.partial(_transform, plan, given) if all(side.dtype for side in plan.layouts) else None
     launch("emulated_cufft", plan.stream, [given["in"], given["out"]], action)
 
 

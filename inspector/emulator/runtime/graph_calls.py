@@ -17,14 +17,14 @@ runtime_call("cudaGraphAddDependencies")(graph.add_edges)
 runtime_call("cudaGraphNodeSetEnabled")(executable_nodes.cuGraphNodeSetEnabled)
 
 
-def _offer_adding(kind: str) -> None:
+def _register_adding(kind: str) -> None:
     @runtime_call(f"cudaGraphAdd{kind}Node")
     def add(out: Out, owner: Graph, after: int, count: int, argument: int) -> None:
         node.add_work(out, owner, node.READERS[kind](argument), after, 0, count)
 
 
 for _kind in ("Kernel", "Memset", "Host", "ChildGraph", "Empty", "EventRecord", "EventWait", "MemAlloc", "MemFree"):
-    _offer_adding(_kind)
+    _register_adding(_kind)
 
 
 @runtime_call()

@@ -9,7 +9,7 @@ from typing import Any
 
 from .. import abi, contexts, cubins, hardware, memory
 from ..calls.launch import launch
-from ..computations import Computation, Launch, Missing
+from ..computations import Computation, Launch, NoStandIn
 from ..entry_points import Out, OutInt, entry
 from ..graphs import Condition
 from ..modules import Function, Module
@@ -28,7 +28,7 @@ def built_in_module() -> Module:
 
 
 class _Registration(ctypes.Structure):
-    """The start of the struct in kernels.c."""
+    """The first fields of `struct registration` in kernels.c."""
 
     _fields_ = [("fatbin", ctypes.c_void_p), ("name", ctypes.c_char_p)]
 
@@ -39,13 +39,13 @@ def _function(stub: int) -> Function:
     registration = find(("emulator_registration_of", contexts.machine.runtime))(stub).contents
     fatbin, name = registration.fatbin, registration.name
     function = Function(built_in_module(), name.decode(), cubins.layouts_in_fatbin(fatbin)[name.decode()])
-    kind = next((kind for part, kind in _OUTSIDE_OPERATORS.items() if part in function.name), Missing)
+    kind = next((kind for part, kind in _OUTSIDE_OPERATORS.items() if part in function.name), NoStandIn)
     function.computation = kind(function.name)
     return function
 
 
 class _Spin(Computation):
-    """`torch.cuda._sleep`, with which tests hold a stream up. Other streams go on computing meanwhile."""
+    """The kernel of `torch.cuda._sleep`, with which tests delay a stream. Other streams go on computing meanwhile."""
 
     def perform(self, launch: Launch) -> None:
         self.run(launch)
@@ -55,14 +55,14 @@ class _Spin(Computation):
 
 
 class _SetCondition(Computation):
-    """What torch launches before a conditional node, and at the end of a loop's body."""
+    """The kernel that torch launches before a conditional node, and at the end of a loop's body."""
 
     def run(self, launch: Launch) -> None:
-        handle, predicate = (int.from_bytes(each, "little") for each in launch.arguments)
+        handle, predicate = (int.from_bytes(raw, "little") for raw in launch.arguments)
         Condition.from_handle(handle).value = int(memory.device_bytes(predicate, 1)[0])
 
 
-# The kernels that torch launches outside any operator, by a part of their names.
+# torch launches these kernels outside any operator. The key is a part of the kernel's name.
 _OUTSIDE_OPERATORS: dict[str, Callable[[str], Computation]] = {
     "spin_kernel": _Spin,
     "set_conditional_handle_kernel": _SetCondition,
@@ -88,7 +88,7 @@ def _pop(grid: OutInt, block: OutInt, shared_bytes: Out, stream: Out) -> None:
 
 
 def _dim3(xy: int, z: int) -> tuple[int, int, int]:
-    """A dim3 comes in two registers."""
+    """Unpack a dim3, which is passed in two registers."""
     return xy & 0xFFFF_FFFF, xy >> 32, z & 0xFFFF_FFFF
 
 
@@ -108,6 +108,6 @@ def cudaLaunchKernelExC(config: abi.LaunchConfig, stub: int, args: int) -> None:
 
 @entry()
 def cudaFuncGetAttributes(out: int) -> None:
-    """Its sizes of memory, threads in a block, registers, and the versions of PTX and of the binary."""
+    """Fill in a kernel's memory sizes, threads per block, registers, and PTX and binary versions."""
     Out(out).fill([0, 0, 0])
     OutInt(out + 24).fill([*hardware.FUNCTION_ATTRIBUTES.values(), 90, 90])

@@ -40,8 +40,8 @@ int emulator_rebind(const char *path, const char *name, void *replacement) {
     if (!library || dlinfo(library, RTLD_DI_LINKMAP, &map)) return -1;
     if (!acquire_guard) acquire_guard = dlsym(library, "__cxa_guard_acquire");
     word table[DT_NUM] = {0}, page = sysconf(_SC_PAGESIZE);
-    for (Elf64_Dyn *each = map->l_ld; each->d_tag != DT_NULL; each++)
-        if (each->d_tag < DT_NUM) table[each->d_tag] = each->d_un.d_val;
+    for (Elf64_Dyn *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag < DT_NUM) table[entry->d_tag] = entry->d_un.d_val;
     Elf64_Sym *symbols = (Elf64_Sym *)table[DT_SYMTAB];
     Elf64_Rela *calls = (Elf64_Rela *)table[DT_JMPREL];
     for (word i = 0; i < table[DT_PLTRELSZ] / sizeof *calls; i++) {

@@ -1,4 +1,4 @@
-/* A relay passes on only the integer registers, so these put the bits of their floats there. See rand.py. */
+/* A relay passes only integer registers, so these wrappers pass the bits of their floats as integers. See rand.py. */
 static word bits_of(double value) { return (union { double value; word bits; }){value}.bits; }
 
 #define WITH_FLOATS(name, type) \

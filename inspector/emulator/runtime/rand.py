@@ -13,7 +13,7 @@ from ..entry_points import Out, entry
 from .stand_ins import Arguments, launch, offer
 
 _LAUNCH_FAILURE = 201
-# Is given NumPy's generator, the count, and the distribution's mean and deviation.
+# A draw function receives NumPy's generator, the count, and the distribution's mean and deviation.
 _Draw = Callable[[np.random.Generator, int, float, float], np.ndarray]
 
 
@@ -22,7 +22,7 @@ def _bits(size: int) -> _Draw:
 
 
 def _uniform(source: np.random.Generator, count: int, *_: float) -> np.ndarray:
-    """cuRAND leaves out 0 and includes 1."""
+    """Draw from (0, 1], as cuRAND does."""
     return 1 - source.random(count)
 
 
@@ -48,19 +48,19 @@ _DRAWS: dict[str, tuple[str, _Draw]] = {
 
 
 @dataclass
-class _Generator:
+class _CurandGenerator:
     stream: int = 0
     seed: int = 0
     offset: int = 0
 
 
-_generators: dict[int, _Generator] = {}
+_generators: dict[int, _CurandGenerator] = {}
 _numbers = itertools.count(1)
 
 
 @entry()
 def curandCreateGenerator(out: Out) -> None:
-    _generators[number := next(_numbers)] = _Generator()
+    _generators[number := next(_numbers)] = _CurandGenerator()
     out.set(number)
 
 

@@ -1,4 +1,4 @@
-"""Lead code to our runtime and NCCL where linking does not: a static copy, as in CuPy, or a library opened by hand."""
+"""Redirect calls to our runtime and NCCL where linking cannot: in a static copy, as CuPy has, or after a dlopen."""
 
 import ctypes
 import mmap
@@ -13,12 +13,12 @@ from typing import Any
 from .. import entry_points, loader
 
 _OPENED_BY_HAND = re.compile(r"libnccl\.so|libcudart\.so\.13")
-# These are written in C, and so have no entry point.
+# These stand-ins are written in C, and so have no entry point.
 _IN_C = ("cudaGetDevice", "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommGetAsyncError", "ncclGetLastError")
 
 
 def redirect(module: types.ModuleType) -> None:
-    """In memory, its copies of the runtime's functions become jumps to ours."""
+    """Patch a module's static copies of the runtime's functions, in memory, to jump to ours."""
     path = str(module.__file__)
     symbols = [line.split() for line in subprocess.check_output(["nm", "--defined-only", path], text=True).splitlines()]
     offsets = {name: int(offset, 16) for offset, _, name in symbols}
@@ -28,7 +28,7 @@ def redirect(module: types.ModuleType) -> None:
 
 
 def redirect_exports(module: types.ModuleType) -> None:
-    """For a Cython module whose C interface is the runtime's, as that of cuda.bindings is."""
+    """Redirect a Cython module that exports the runtime's C interface, as cuda.bindings does."""
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address_of = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))
@@ -36,7 +36,7 @@ def redirect_exports(module: types.ModuleType) -> None:
 
 
 def redirect_opened(init: Callable[..., None], library: ctypes.CDLL, args: Any, kwargs: Any) -> None:
-    """Wraps `ctypes.CDLL.__init__`. A library's own handle finds its own functions, whatever was loaded globally."""
+    """Wrap `ctypes.CDLL.__init__`, since a library's handle finds its own functions whatever was loaded globally."""
     init(*args, **kwargs)
     if _OPENED_BY_HAND.search(str(library._name)):
         names = (*entry_points.linkable(), *_IN_C)
@@ -45,9 +45,11 @@ def redirect_opened(init: Callable[..., None], library: ctypes.CDLL, args: Any, 
 
 def _jump_to_ours(addresses: dict[str, int]) -> None:
     runtime, libc = ctypes.CDLL(loader.RUNTIME), ctypes.CDLL(None, use_errno=True)
-    # Ours would look for a shared runtime, which such an extension does not bring.
+    # Our cudaGetErrorString would look for a shared runtime, which such an extension does not ship.
     addresses.pop("cudaGetErrorString", None)
-    for name in (each for each in addresses if each.startswith(("cuda", "nccl")) and hasattr(runtime, each)):
+    for name in addresses:
+        if not name.startswith(("cuda", "nccl")) or not hasattr(runtime, name):
+            continue
         # movabs rax, ours; jmp rax
         at, jump = addresses[name], b"\x48\xb8" + struct.pack("Q", _address(runtime, name)) + b"\xff\xe0"
         pages = ctypes.c_void_p(at - at % mmap.PAGESIZE), ctypes.c_size_t(at % mmap.PAGESIZE + len(jump))

@@ -1,4 +1,4 @@
-"""What the stand-ins for NVIDIA's math libraries share: their entry points, and the kernels that they launch."""
+"""Helpers with which the stand-ins for NVIDIA's math libraries register entry points and launch kernels."""
 
 import functools
 import inspect
@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable
 
 from .. import capture, work
-from ..computations import Computation, Launch, Missing
+from ..computations import Computation, Launch, NoStandIn
 from ..entry_points import entry, uninterrupted
-from ..handles import Failure
+from ..handles import CallError
 from ..modules import Function, Parameter
 from ..streams import Stream
 from .calls import enter_primary_context
@@ -18,7 +18,10 @@ Arguments = dict[str, int]
 
 
 def offer(name: str, parameters: str, failed: int, function: Callable[[Arguments], None]) -> None:
-    """The function gets a word for each of the `parameters`. `failed` is the library's status for an error of CUDA."""
+    """Register a function that receives a word for each of `parameters`.
+
+    A CUDA error becomes the library's status `failed`.
+    """
     names = parameters.split()
 
     def call(*words: int) -> None:
@@ -26,16 +29,16 @@ def offer(name: str, parameters: str, failed: int, function: Callable[[Arguments
         enter_primary_context()
         try:
             function(dict(zip(names, words, strict=True)))
-        except Failure:
-            raise Failure(failed) from None
+        except CallError:
+            raise CallError(failed) from None
 
-    signature = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY, annotation=int) for each in names]
+    signature = [inspect.Parameter(key, inspect.Parameter.POSITIONAL_ONLY, annotation=int) for key in names]
     call.__signature__ = inspect.Signature(signature)  # type: ignore[attr-defined]
     entry(name)(call)
 
 
 def int32(word: int) -> int:
-    """The upper half of an int's register or stack slot holds anything."""
+    """Return the int in a word's lower half. The upper half of an int's register or stack slot is garbage."""
     return (word + 2**31) % 2**32 - 2**31
 
 
@@ -51,24 +54,25 @@ class _Action(Computation):
 @functools.cache
 def _function(name: str, sizes: tuple[int, ...]) -> Function:
     offsets = itertools.accumulate(sizes, initial=0)
-    function = Function(built_in_module(), name, [Parameter(*each) for each in zip(offsets, sizes, strict=False)])
-    function.computation = Missing(name)
+    parameters = [Parameter(offset, size) for offset, size in zip(offsets, sizes, strict=False)]
+    function = Function(built_in_module(), name, parameters)
+    function.computation = NoStandIn(name)
     return function
 
 
 def kernel(name: str, arguments: list[int | bytes], computation: Computation | None) -> work.Kernel:
-    """One with these pointers and structs."""
-    raw = [each if isinstance(each, bytes) else each.to_bytes(8, "little") for each in arguments]
+    """Return a kernel whose arguments are these pointers and structs."""
+    raw = [value if isinstance(value, bytes) else value.to_bytes(8, "little") for value in arguments]
     return work.Kernel(_function(name, tuple(map(len, raw))), (1, 1, 1), (128, 1, 1), 0, raw, computation=computation)
 
 
 def launch(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> None:
-    """Inside one of torch's operators, that takes `action`'s place."""
+    """Launch a kernel that runs `action`. Inside a torch operator, the operator's computation replaces the action."""
     capture.submit(Stream.from_handle(stream), kernel(name, arguments, _Action(name, action) if action else None))
 
 
 def launch_from_python(name: str, stream: int, arguments: list[int | bytes], action: Callable[[], None] | None) -> int:
-    """As `launch`, from outside any driver call. Returns CUDA's code."""
+    """Call `launch` from outside any driver call, and return CUDA's error code."""
 
     def call() -> None:
         enter_primary_context()
