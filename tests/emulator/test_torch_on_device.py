@@ -257,8 +257,8 @@ def test_a_bad_index_is_a_fault_of_the_device(torch, call):
 def test_what_is_out_of_reach_names_the_emulated_device(torch):
     square = torch.eye(4, device="cuda")
     for attempt, words in [
-        (lambda: cgi.capture(lambda: torch.linalg.inv_ex(square)), "linalg.* inside a graph"),
-        (lambda: cgi.capture(lambda: torch.linalg.solve_triangular(square, square, upper=True)), "solve_triangular"),
+        (lambda: cgi.capture(lambda: torch.linalg.ldl_factor_ex(square)), "linalg.* inside a graph"),
+        (lambda: cgi.capture(lambda: torch.geqrf(square)), "geqrf"),
         (lambda: torch.cuda.Event(interprocess=True).ipc_handle(), "sharing between processes"),
         (lambda: importlib.import_module("torch.distributed._symmetric_memory").empty(4, device="cuda"), "symmetric"),
         (lambda: torch.ones(1, device="cuda:1"), "--devices N"),
