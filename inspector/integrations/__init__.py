@@ -17,7 +17,7 @@ from .private_names import MissingName
 
 
 class Adapter(NamedTuple):
-    """What must be known about a library before the library or its adapter is imported."""
+    """The facts about a library that are needed before the library or its adapter is imported."""
 
     # The module in this package that has the adapter as `LIBRARY`.
     module: str

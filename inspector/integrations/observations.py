@@ -82,7 +82,7 @@ class OtherDeviceOperator(NamedTuple):
 
 @dataclass
 class Observations:
-    """What the libraries saw during a capture. `frontier` asks the driver about a stream."""
+    """The adapters' records of one capture. `frontier` asks the driver about a stream."""
 
     frontier: Callable[[int], Frontier | None]
     # Returns the current Python call stack, in the observer's own form.
@@ -128,7 +128,7 @@ class Observations:
     failure: str | None = None
     # The stack of each optimiser's first step, by the optimiser's id.
     stepped: dict[int, Any] = field(default_factory=dict)
-    # By an array's address, a part that was skipped because it was None, such as a missing gradient.
+    # The parts that were skipped because they were None, such as missing gradients, by their array's address.
     passed_over: dict[int, PathStep] = field(default_factory=dict)
     # The arrays that operators wrote on streams outside the capture, and the stack of the first such operator.
     escaped: list[Array] = field(default_factory=list)

@@ -186,7 +186,7 @@ def describe(value: Any) -> Array | None:
     kind = type(value)
     if issubclass(kind, np.ndarray):
         if np.asarray(value).dtype.hasobject:
-            # Its bytes are references, which must never be copied as bytes.
+            # An object array's bytes are references, which must never be copied as bytes.
             return None
         root = _root(value, np.ndarray)
         # A view of foreign memory, pinned by the user for instance, frees nothing when it goes.

@@ -190,7 +190,7 @@ class WarpSetup(CaptureSetup):
         try:
             yield
         finally:
-            # It fails for a broken capture, which the inspector explains.
+            # `capture_end` fails for a broken capture, which the inspector explains.
             with contextlib.suppress(RuntimeError):
                 self._graph = warp.capture_end(stream=stream)
 

@@ -55,7 +55,7 @@ class GraphState:
 
 @dataclass
 class _HandleEntry:
-    """What a handle stands for: a `GraphState`, or the graph object of a library, which is not kept alive."""
+    """The object behind a handle: a `GraphState`, or the graph object of a library, which is not kept alive."""
 
     owner: Callable[[], Any]
     # A weak reference to the Python object that destroys the handle when it dies.

@@ -74,7 +74,7 @@ class Watcher:
         ]
         place = own[-1] if own else None
         self.compiler.program_raised(error, place)
-        # Its causes count too, since a framework may wrap CUDA's error in its own.
+        # The error's causes count too, since a framework may wrap CUDA's error in its own.
         texts = (text for cause in exception_chain(error) for text in traceback.format_exception_only(cause))
         found = cuda_error.of_exception("".join(texts), place, self._last_replay(), bool(self._sticky_error()))
         self._report_unexplained(found)

@@ -10,9 +10,9 @@ from ...model.nodes import Node, Parameter
 from . import nvrtc
 from .signatures import Definition, definitions_in, function_name, parameters_of
 
-# By kernel name, the definitions in each source that has been read.
+# The definitions in each source that has been read, by kernel name.
 _definitions: dict[str, dict[str, list[Definition]]] = {}
-# By symbol, the parameters that Triton or a module's PTX has declared. They serve where no source was seen.
+# The parameters that Triton or a module's PTX declared, by symbol, for kernels whose source was not seen.
 _declared: dict[str, set[tuple[Parameter, ...]]] = {}
 _PTX_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*\(([^)]*)\)")
 _PTX_PARAMETER = re.compile(r"\.param\s+\.(\w+)[^,]*?([\w$]+)\s*(?:\[\d*\])?\s*(?:,|$)")

@@ -36,7 +36,7 @@ _MOST_FOLLOWED = 16
 
 
 class PointerUse(NamedTuple):
-    """What a kernel does with one pointer parameter."""
+    """A summary of a kernel's uses of one pointer parameter."""
 
     is_assigned: bool
     is_used_otherwise: bool

@@ -23,7 +23,7 @@ def _text(value: Any, argument: tuple[str, str]) -> str | None:
     """Format one operand, never with a GPU tensor's repr, which would wait for the GPU."""
     kind = type(value)
     if is_tensor(value) and value.is_cpu and not value.dim():
-        # Its value goes into the kernel's arguments.
+        # A CPU scalar's value goes into the kernel's arguments.
         return repr(value.item())
     if is_tensor(value) and not value.is_nested:
         is_strided = value.layout is torch.strided and not value.is_contiguous()

@@ -58,6 +58,7 @@ class TorchSetup(CaptureSetup):
     def begin(self, stream: int, mode: str, generators: list[Any]) -> bool:
         graph = torch.cuda.CUDAGraph(keep_graph=True)
         in_use = [torch.cuda.default_generators[self._device], *filter(self._is_ours, generators)]
+        # A generator that a library keeps to itself is not in `generators` until the user puts it in a variable.
         # From 2.14 a generator joins a capture when it is first drawn from; before, it had to be registered.
         joins_on_use = hasattr(torch.Generator, "philox_state")
         with self.on_stream(stream):

@@ -18,7 +18,7 @@ from .hooks import Operator
 from .values import flattened, is_tensor
 
 _COPIES = ("aten._to_copy", "aten.copy_")
-# These read a status or a size on the host, and have no tag that says so.
+# These operators read a status or a size on the host, and have no tag that says so.
 CHECK_ON_HOST = {
     f"aten.{name}" for name in ("_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq")
 }

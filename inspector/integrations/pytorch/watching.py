@@ -251,7 +251,7 @@ def _access(tensor: Any, reads: bool, writes: bool, at_risk: Sequence[AddressSet
         if not at_risk[writes].overlaps(tensor.data_ptr(), nbytes):
             return None
     except RuntimeError:
-        # It is made of other tensors, as a sparse one is.
+        # The tensor is made of other tensors, as a sparse one is.
         return None
     return ArrayAccess(array, reads, writes, tensor, private.base_of(tensor)) if (array := describe(tensor)) else None
 

@@ -24,7 +24,7 @@ from .processes import Processes
 from .startup import sitecustomize as startup
 
 _TICK_SECONDS = 0.25
-# Each chore takes at most this share of a core.
+# Each periodic task takes at most this share of a core.
 _SHARE = 0.05
 # Merging more than this, again and again, would leave the ranks' launches in the job's file far behind.
 _MOST_MERGED_BYTES = 1 << 20
