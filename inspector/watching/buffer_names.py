@@ -135,6 +135,10 @@ def _place_in_modules(snapshot: Snapshot, model: _Model) -> None:
             owners[number] = around
     for before, after in itertools.pairwise(numbers):
         owners |= dict.fromkeys(range(before + 1, after), shared(owners[before], owners[after]))
+    for node in snapshot.nodes:
+        # The wrappers between a model and its compiled code would cut across the layers in the picture.
+        if "stack" in node:
+            node["stack"] = node["stack"][-1:]
     for number, path in owners.items():
         if path and len(module_path(snapshot.nodes[number].get("module", ""))) <= len(path):
             snapshot.nodes[number]["module"] = path[-1]
