@@ -12,7 +12,8 @@ from typing import Any
 
 from .. import entry_points, loader
 
-_OPENED_BY_HAND = re.compile(r"libnccl\.so|libcudart\.so\.13")
+# A wheel may bring its own copy of the runtime, with a hash in its name.
+_OPENED_BY_HAND = re.compile(r"libnccl\.so|libcudart([.-]\w+)?\.so\.13")
 # These stand-ins are written in C, and so have no entry point.
 _IN_C = ("cudaGetDevice", "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommGetAsyncError", "ncclGetLastError")
 
