@@ -1,4 +1,7 @@
-"""Defer Ctrl-C while the user's state is half changed, and allow it while their code runs or we sleep."""
+"""Defer Ctrl-C while the user's state is half changed, and allow it while their code runs or we sleep.
+
+This module also recognises the program's own signal handlers, so that we never swallow their exceptions.
+"""
 
 import contextlib
 import functools
@@ -35,8 +38,8 @@ class _Gate:
         self.handler = handler
         self.is_open = False
         self.is_pending = False
-        self.has_raised = False
-        self.is_locked = False
+        self.raised_keyboard_interrupt = False
+        self.stays_closed = False
 
     def __call__(self, number: int, frame: types.FrameType | None) -> None:
         self.is_pending = not self.is_open
@@ -44,7 +47,7 @@ class _Gate:
             if self.is_open:
                 _run_handler(self.handler, number, frame)
         except KeyboardInterrupt:
-            self.has_raised = True
+            self.raised_keyboard_interrupt = True
             raise
 
     def deliver(self) -> None:
@@ -77,18 +80,20 @@ def deferred() -> Iterator[None]:
 
 @contextlib.contextmanager
 def uninterruptible() -> Iterator[None]:
-    """Defer Ctrl-C until the block ends, even across `interruptible` calls."""
+    """Do as `deferred` does, but let no `interruptible` call inside the block open the gate."""
     with deferred(), contextlib.ExitStack() as stack:
         if isinstance(gate := _handler(), _Gate):
-            stack.callback(setattr, gate, "is_locked", gate.is_locked)
-            gate.is_locked = True
+            # The old value comes back when the block ends.
+            stack.callback(setattr, gate, "stays_closed", gate.stays_closed)
+            gate.stays_closed = True
         yield
 
 
 @contextlib.contextmanager
 def noting_handlers(listener: Callable[[object], None]) -> Iterator[None]:
     """Call `listener` with each of the program's signal handlers just before that handler runs."""
-    numbers = signal.valid_signals() - {signal.SIGINT} if _handler() is not None else ()
+    is_main_thread = _handler() is not None
+    numbers = signal.valid_signals() - {signal.SIGINT} if is_main_thread else ()
     handlers = {number: handler for number in numbers if callable(handler := signal.getsignal(number))}
     stand_ins = {number: functools.partial(_run_handler, handler) for number, handler in handlers.items()}
     for number, stand_in in stand_ins.items():
@@ -107,15 +112,15 @@ def interruptible(function: Callable[..., T], *arguments: Any) -> T:
     """Call `function` with Ctrl-C allowed, even inside a `deferred` block."""
     __tracebackhide__ = True
     gate = _handler()
-    if not isinstance(gate, _Gate) or gate.is_open or gate.is_locked:
+    if not isinstance(gate, _Gate) or gate.is_open or gate.stays_closed:
         return function(*arguments)
     try:
-        gate.has_raised, gate.is_open = False, True
+        gate.raised_keyboard_interrupt, gate.is_open = False, True
         gate.deliver()
         return function(*arguments)
     except Exception:
         # An interrupt that lands in a callback from C++ comes out as some other error.
-        if gate.has_raised:
+        if gate.raised_keyboard_interrupt:
             raise KeyboardInterrupt from None
         raise
     finally:
@@ -136,5 +141,6 @@ def raise_if_from_signal_handler(error: BaseException) -> None:
         arguments = [given.locals.get(name) for name in given.args]
         if given.varargs and type(rest := given.locals.get(given.varargs)) is tuple:
             arguments += rest
+        # A handler is called as (signum, frame).
         if frame.f_back and any(argument is frame.f_back for argument in arguments[1:]):
             raise error

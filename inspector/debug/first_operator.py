@@ -18,7 +18,8 @@ from .comparing import Comparer, largest, values_off, without_unwritten
 from .saved_state import Checkpoint
 from .target import DebugTarget, Sliced
 
-_MOST_BYTES = 1 << 30
+# Past this many bytes of eager results, later operators are not compared.
+_MOST_KEPT_BYTES = 1 << 30
 
 
 @dataclass
@@ -34,7 +35,7 @@ class OperatorMismatches:
 
 
 class _GraphOnlyOperators:
-    """A run of operators that only the graph has, since a library may compute differently in a capture.
+    """Consecutive operators that only the graph has, since a library may compute differently in a capture.
 
     These operators are blamed only if the first mismatched operator uses their results, or if nothing else differs.
     """
@@ -79,14 +80,14 @@ def compare_operators(
         return found
     distances: dict[int, dict[Array, float]] = {}
     results: list[list[Contents]] = []
-    room = _MOST_BYTES
+    bytes_left = _MOST_KEPT_BYTES
 
     def keep_results(operation: Operation) -> None:
-        nonlocal room
-        room -= sum(array.nbytes for array in written_by(operation))
+        nonlocal bytes_left
+        bytes_left -= sum(array.nbytes for array in written_by(operation))
         with target.on_device():
             waiting.wait_until_idle(target.context, target.stream)
-        results.append([(array, target.read(array)) for array in written_by(operation) if room >= 0])
+        results.append([(array, target.read(array)) for array in written_by(operation) if bytes_left >= 0])
 
     with saved.restored_afterwards():
         prepare()
@@ -107,8 +108,10 @@ def compare_operators(
             if partner is None:
                 graph_only.add(operator)
             elif any(measured.values()):
+                # The result differs, so blame this operator or the graph-only ones that fed it.
                 found.first = found.first or (graph_only.start if graph_only.feeds(operator) else operator)
             elif measured and graph_only.feeds(operator):
+                # The graph-only operators led to a right result, which clears them.
                 graph_only = _GraphOnlyOperators()
             else:
                 graph_only.forget(operator)
@@ -118,15 +121,21 @@ def compare_operators(
             if found.first and only_first:
                 break
     found.first = found.first or graph_only.start
+    found.by_module = _module_distances(target, distances)
+    return found
+
+
+def _module_distances(target: DebugTarget, distances: dict[int, dict[Array, float]]) -> dict[str, float]:
+    """Give each module the distance of the last measured write to its output. `distances` is keyed by node."""
+    by_module: dict[str, float] = {}
     last_measured = max(distances, default=-1)
     for value in target.dependencies.module_values:
-        earlier = (distances.get(number, {}) for number in range(value.node or 0, -1, -1))
-        writes = (
-            gap for measured in earlier for array, gap in measured.items() if array.range.overlaps(value.array.range)
-        )
-        if (value.node or 0) <= last_measured and (distance := next(writes, None)) is not None:
-            found.by_module[value.name] = max(distance, found.by_module.get(value.name, 0))
-    return found
+        node = value.node or 0
+        earlier = (pair for number in range(node, -1, -1) for pair in distances.get(number, {}).items())
+        writes = (distance for array, distance in earlier if array.range.overlaps(value.array.range))
+        if node <= last_measured and (distance := next(writes, None)) is not None:
+            by_module[value.name] = max(distance, by_module.get(value.name, 0))
+    return by_module
 
 
 def _results(operator: TracedOperator) -> list[Array]:
@@ -149,6 +158,11 @@ def _distance(
         data = without_unwritten(eager, data)
     if not (off := values_off(eager, (array, data), comparer.tolerances_for("", eager))):
         return 0.0
-    with contextlib.suppress(OptionError):
-        return off[1] / (largest(eager) or off[1]) if math.isfinite(off[1]) else math.inf
-    return math.inf
+    _, difference = off
+    if not math.isfinite(difference):
+        return math.inf
+    try:
+        return difference / (largest(eager) or difference)
+    except OptionError:
+        # Bytes of an unknown dtype have no magnitude, so any difference counts as the largest.
+        return math.inf

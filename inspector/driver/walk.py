@@ -8,7 +8,7 @@ import networkx as nx
 
 from ..errors import InspectorError
 from ..model.formats.dump import read_dump
-from ..model.nodes import UNREAD_EDGE, Node
+from ..model.nodes import EDGE_OF_UNKNOWN_TYPE, Node
 from ..model.snapshot import build_graph
 from . import graphs
 from .api import cuda, optional
@@ -20,7 +20,7 @@ from .nodes import read_node
 class GraphWalk:
     """The nodes and edges read from a CUgraph, as `graph`. `functions` describes what its kernels launch."""
 
-    # This is True if the driver can still be asked about the nodes.
+    # A watch sets this to False when the graph's owner has destroyed it, so that the driver is not asked again.
     is_readable = True
 
     def __init__(self, handle: int) -> None:
@@ -36,12 +36,13 @@ class GraphWalk:
             node["handle"], node["parent"] = node_handle, parent
             if branch:
                 node["branch"] = branch
-            pending += [(inner, len(self._nodes), label) for inner, label in self._contents(node, node_handle)[::-1]]
+            nested, own_index = self._read_nested(node, node_handle), len(self._nodes)
+            pending += [(inner, own_index, label) for inner, label in reversed(nested)]
             self._nodes.append(node)
-        number = {node["handle"]: index for index, node in enumerate(self._nodes)}
-        self.graph = build_graph(self._nodes, [(number[a], number[b], data) for a, b, data in self._edges])
+        index_of = {node["handle"]: index for index, node in enumerate(self._nodes)}
+        self.graph = build_graph(self._nodes, [(index_of[a], index_of[b], data) for a, b, data in self._edges])
 
-    def _contents(self, node: Node, handle: int) -> list[tuple[int, str | None]]:
+    def _read_nested(self, node: Node, handle: int) -> list[tuple[int, str | None]]:
         """Return the handle and branch label of each node nested in `node`, and record the edges among them."""
         if node["kind"] == "child_graph":
             child = graphs.child_graph(handle)
@@ -52,7 +53,7 @@ class GraphWalk:
     def _conditional_bodies(self, node: Node) -> list[tuple[int, str | None]]:
         """Return the nodes in a conditional node's bodies, and fill in its name and condition.
 
-        No driver call gives the bodies before CUDA 13.2, but the DOT dump has the handles of their nodes.
+        No driver call gives the bodies before CUDA 13.2, so on every driver their handles come from the DOT dump.
         """
         dump, numbers, contents = self._dump
         number = numbers.get(node["handle"])
@@ -60,9 +61,12 @@ class GraphWalk:
             return []
         node["name"], node["condition"] = dump.nodes[number]["name"], dump.nodes[number]["condition"]
         inside = {inner: dump.nodes[inner] for inner in contents.get(number, [])}
+        # A dump that lacks a handle cannot be followed, and the node then has no bodies.
         if not all(body_node.get("handle") for body_node in inside.values()):
             return []
-        self._edges += [(inside[a]["handle"], inside[b]["handle"], UNREAD_EDGE) for a, b in dump.edges(list(inside))]
+        self._edges += [
+            (inside[a]["handle"], inside[b]["handle"], EDGE_OF_UNKNOWN_TYPE) for a, b in dump.edges(list(inside))
+        ]
         return [(body_node["handle"], body_node["branch"]) for body_node in inside.values()]
 
     @functools.cached_property

@@ -45,7 +45,7 @@ def plan_rebinding(record: GraphRecord, name: str, array: object = None) -> Rebi
         raise OptionError(f"`{name}` cannot be rebound, because {why}. Exec update captures the code again.")
     shift = new.address - old.address
     return Rebinding(
-        f"`{name}` is rebound to {'the array that it now names' if array is None else 'another array'}",
+        f"the graph uses the new `{name}`" if array is None else f"the graph uses another array for `{name}`",
         tuple(sorted(nodes)),
         old,
         new._replace(owner=None),

@@ -89,5 +89,5 @@ def _with_change(finding: Finding, record: GraphRecord, own: list[Location]) -> 
     statement = find_changing_statement(finding.subject, files, [*record.callers, end_of_capture])
     if statement is None:
         return finding
-    message = f"{finding.message} It is assigned at {statement.place.short}."
+    message = f"{finding.message} The name is assigned at {statement.place.short}."
     return replace(finding, message=message, places=replace(finding.places, changed=statement.place))

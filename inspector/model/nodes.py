@@ -32,7 +32,7 @@ CONTAINER_KINDS = ("child_graph", "conditional")
 FORWARD, BACKWARD, OPTIMIZER = PHASES = ("forward", "backward", "optimizer")
 READ, WRITE = "read", "write"
 PLAIN_EDGE = {"type": "default", "from_port": 0, "to_port": 0}
-UNREAD_EDGE = dict.fromkeys(PLAIN_EDGE)
+EDGE_OF_UNKNOWN_TYPE = dict.fromkeys(PLAIN_EDGE)
 
 
 class Argument(NamedTuple):

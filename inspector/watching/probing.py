@@ -213,5 +213,7 @@ class Probing:
                 probes.store()
             for gap in probes.gaps:
                 self.hub.note_gap(gap)
+            # A later watch, which has no probes, must not get these gaps.
+            probes.gaps.clear()
             if number not in self.hub.graphs and probes not in self._waiting:
                 del self._probes[number], probes.table

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.browser import keep
+from support.browser import keep, press
 from support.lab import LabPage
 
 pytestmark = [pytest.mark.libraries, pytest.mark.emulator]
@@ -47,3 +47,17 @@ def test_the_script_fails_until_it_is_mended(tmp_path):
     broken = run(SCRIPT)
     assert broken.returncode == 1 and "`x`" in broken.stderr and "serve.py:7" in broken.stderr, broken.stderr
     assert run(SCRIPT.replace("x = torch.ones(8, 4).cuda()", "x.copy_(torch.ones(8, 4))")).returncode == 0
+
+
+@pytest.mark.browser
+def test_the_readmes_cell_shows_its_panel(page, url_for, expect):
+    pytest.importorskip("torch")
+    (step,) = re.findall(r"```python\n(.*?)\n```", (Path(__file__).parents[2] / "README.md").read_text(), re.DOTALL)
+    optimiser = "opt = torch.optim.Adam(model.requires_grad_().parameters(), fused=True, capturable=True)"
+    lab = LabPage(page, url_for([f"{CELLS[0]}\n{optimiser}", step, "x = torch.ones_like(x)"]))
+    lab.run(0)
+    panel = lab.panel(1)
+    lab.run(2)
+    press(panel, "Validity")
+    expect(panel).to_contain_text("was replaced by another array")
+    keep(page.locator(".jp-Notebook .jp-Cell").nth(1), "panel")

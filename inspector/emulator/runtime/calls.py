@@ -13,12 +13,14 @@ from ..graphs import Graph
 from ..handles import CallError, require
 from ..streams import Stream
 
+# These are sizeof(cudaDeviceProp) and the offset of its totalGlobalMem, in CUDA 13.
 _PROPERTIES_BYTES, _TOTAL_MEMORY_OFFSET = 1008, 288
+_UNREGISTERED_MEMORY, _NO_DEVICE = 0, -2
 _H, _D, _U = MemoryType.HOST, MemoryType.DEVICE, MemoryType.UNIFIED
 # This lists the source's and the destination's memory type for each cudaMemcpyKind.
 COPY_KINDS = [(_H, _H), (_H, _D), (_D, _H), (_D, _D), (_U, _U)]
 # These runtime functions take the same arguments as a driver function.
-_SAME: dict[str, Callable[..., None]] = {
+_DRIVER_EQUIVALENTS: dict[str, Callable[..., None]] = {
     "cudaDeviceCanAccessPeer": device.cuDeviceCanAccessPeer,
     "cudaDeviceGetAttribute": device.cuDeviceGetAttribute,
     "cudaDeviceGetPCIBusId": device.cuDeviceGetPCIBusId,
@@ -49,6 +51,7 @@ _SAME: dict[str, Callable[..., None]] = {
     "cudaHostAlloc": memory_calls.cuMemAllocHost,
     "cudaHostGetDevicePointer": memory_calls.cuMemHostGetDevicePointer,
     "cudaHostRegister": memory_calls.cuMemHostRegister,
+    # The emulator's cuMemFreeHost also serves as cuMemHostUnregister.
     "cudaHostUnregister": memory_calls.cuMemFreeHost,
     "cudaLaunchHostFunc": launch.cuLaunchHostFunc,
     "cudaMalloc": memory_calls.cuMemAlloc,
@@ -88,17 +91,17 @@ _thread = _RuntimeThreadState()
 
 def runtime_call(*names: str) -> Callable[[CallT], CallT]:
     """Register a runtime function, which makes the primary context current and keeps its error for cudaGetLastError."""
-    return entry(*names, around=_as_the_runtime)
+    return entry(*names, around=_call_and_record_error)
 
 
 def enter_primary_context() -> None:
     contexts.machine.initialized = True
     if not contexts.thread.stack:
-        # The current device is kept in C, because Python forgets a thread that it did not start after each call.
+        # The current device is kept in C, since a thread that Python did not start loses its locals after each call.
         contexts.thread.stack.append(contexts.primary(contexts.machine.runtime.emulator_get_device()))
 
 
-def _as_the_runtime(call: Callable[[], None]) -> None:
+def _call_and_record_error(call: Callable[[], None]) -> None:
     enter_primary_context()
     try:
         call()
@@ -108,12 +111,13 @@ def _as_the_runtime(call: Callable[[], None]) -> None:
         raise
 
 
-for _name, _function in _SAME.items():
+for _name, _function in _DRIVER_EQUIVALENTS.items():
     runtime_call(_name)(_function)
 
 
 @entry()
 def cudaPeekAtLastError() -> None:
+    # A failed `require` makes its code the status that the call returns.
     require(not _thread.last_error, _thread.last_error)
 
 
@@ -177,9 +181,9 @@ def cudaMemcpy(dst: int, src: int, nbytes: int, kind: Int) -> None:
 
 
 @runtime_call()
-def cudaMemcpyAsync(dst: int, src: int, nbytes: int, kind: Int, on: Stream) -> None:
+def cudaMemcpyAsync(dst: int, src: int, nbytes: int, kind: Int, on_stream: Stream) -> None:
     if nbytes:
-        memory_calls.submit_copy(on, copy_of(dst, src, nbytes, kind))
+        memory_calls.submit_copy(on_stream, copy_of(dst, src, nbytes, kind))
 
 
 @runtime_call()
@@ -189,27 +193,33 @@ def cudaMemcpyPeer(dst: int, dst_device: Int, src: int, src_device: Int, nbytes:
 
 
 @runtime_call()
-def cudaMemcpyPeerAsync(dst: int, dst_device: Int, src: int, src_device: Int, nbytes: int, on: Stream) -> None:
+def cudaMemcpyPeerAsync(dst: int, dst_device: Int, src: int, src_device: Int, nbytes: int, on_stream: Stream) -> None:
     if nbytes:
-        memory_calls.cuMemcpyPeerAsync(dst, contexts.primary(dst_device), src, contexts.primary(src_device), nbytes, on)
+        memory_calls.cuMemcpyPeerAsync(
+            dst, contexts.primary(dst_device), src, contexts.primary(src_device), nbytes, on_stream
+        )
+
+
+def _byte_memset(dst: int, value: int, nbytes: int) -> work.Memset:
+    return work.Memset(abi.MemsetParams(dst=dst, value=value, element_size=1, width=nbytes, height=1))
 
 
 @runtime_call()
 def cudaMemset(dst: int, value: Uint, nbytes: int) -> None:
     if nbytes:
-        memory_calls.run_now(work.Memset(abi.MemsetParams(dst, 0, value, 1, nbytes, 1)))
+        memory_calls.run_now(_byte_memset(dst, value, nbytes))
 
 
 @runtime_call()
-def cudaMemsetAsync(dst: int, value: Uint, nbytes: int, on: Stream) -> None:
+def cudaMemsetAsync(dst: int, value: Uint, nbytes: int, on_stream: Stream) -> None:
     if nbytes:
-        capture.submit(on, work.Memset(abi.MemsetParams(dst, 0, value, 1, nbytes, 1)))
+        capture.submit(on_stream, _byte_memset(dst, value, nbytes))
 
 
 @runtime_call()
 def cudaPointerGetAttributes(out: int, address: int) -> None:
     allocation = memory.allocations.at(address)
-    OutInt(out).fill([allocation.type, allocation.context.device] if allocation else [0, -2])
+    OutInt(out).fill([allocation.type, allocation.context.device] if allocation else [_UNREGISTERED_MEMORY, _NO_DEVICE])
     Out(out + 8).fill([address, address])
 
 
@@ -219,7 +229,7 @@ def cudaGraphConditionalHandleCreate(out: Out, owner: Graph, default: Uint, flag
 
 
 @runtime_call()
-def cudaGraphAddNode(out: Out, owner: Graph, after: int, data: int, count: int, params: int) -> None:
+def cudaGraphAddNode(out: Out, owner: Graph, dependencies: int, edge_data: int, count: int, params: int) -> None:
     # The runtime's parameters for these two node types have a different layout from the driver's.
     require(OutInt(params).get() not in (NodeType.KERNEL, NodeType.MEMCPY), Code.NOT_SUPPORTED)
-    node.add_node(out, owner, after, data, count, params)
+    node.add_node(out, owner, dependencies, edge_data, count, params)

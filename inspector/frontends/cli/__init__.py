@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-o", "--output", metavar="OUT", help="save what was seen, as .html or .json(.gz)")
     run.add_argument("--emulate", action="store_true", help="use the emulated device, for a machine with no GPU")
     run.add_argument("--devices", type=int, metavar="N", help="the number of emulated devices (default 1)")
-    run.add_argument("--halt", action="store_true", help="refuse a replay that has an error, and end ranks that part")
+    run.add_argument("--halt", action="store_true", help="refuse a replay with an error, and kill ranks that differ")
     run.add_argument("--verify", action="store_true", help=_VERIFY)
     run.add_argument("--probe", action="append", default=[], metavar="PATTERN", help=_PROBE)
     run.add_argument("--source", action="append", default=[], metavar="PACKAGE", help=_SOURCE)

@@ -75,7 +75,8 @@ def _cuda() -> Iterator[Diagnosis]:
         version = "" if obstacle else availability.version_text(availability.driver_version())
         yield Diagnosis("driver", MISSING, *obstacle) if obstacle else Diagnosis("driver", OK, f"for CUDA {version}")
     if obstacle:
-        yield Diagnosis("GPUs", MISSING, "none, so %%cudagraph runs cells as ordinary code; saved graphs still open")
+        effect = "%%cudagraph runs cells as ordinary code, unless you call cgi.emulator.install() first"
+        yield Diagnosis("GPUs", MISSING, f"none, so {effect}; saved graphs still open")
     else:
         names = (f"{index}: {availability.device_name(index)}" for index in range(availability.device_count()))
         yield Diagnosis("GPUs", OK, ", ".join(names))

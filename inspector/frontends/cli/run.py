@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Container, Hashable
 from pathlib import Path
 
 from ...errors import InspectorError, OptionError
@@ -38,10 +39,11 @@ def run(args: argparse.Namespace) -> int:
         emulator.install(args.devices)
     settings = Settings(args.emulate, args.devices, args.halt, args.verify, not args.no_ops, args.ignore)
     settings.probes, settings.source = args.probe, args.source
-    status, job = Supervisor(settings, output).run(command, is_own_python=not program)
+    supervisor = Supervisor(settings, output)
+    status, job = supervisor.run(command, is_own_python=not program)
     trace = verdict.judged(job, args.ignore, lacks_gpu=not job.totals.graphs and not args.emulate and _lacks_gpu())
     try:
-        _report(trace, output)
+        _report(trace, output, supervisor.printed)
     except InspectorError as error:
         _say(str(error))
         return status or 2
@@ -78,10 +80,10 @@ def _command(word: str) -> str | None:
     return os.path.abspath(word) if is_other else None
 
 
-def _report(trace: Trace, output: str | None) -> None:
-    # Print the faults again, since a long log may have buried them.
+def _report(trace: Trace, output: str | None, printed: Container[Hashable]) -> None:
+    # Repeat the faults, since a long log may have buried them.
     for finding in trace.report.faults:
-        print_finding(finding)
+        print_finding(finding, is_reminder=finding.identity in printed)
     for line in trace.summary().brief:
         _say(line)
     if output:

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from ...errors import FormatError
-from ..nodes import UNREAD_EDGE, Node
+from ..nodes import EDGE_OF_UNKNOWN_TYPE, Node
 from ..snapshot import EMULATED, Snapshot, build_graph
 from ..wording import clipped, count, listed, printable
 from . import limits
@@ -144,7 +144,7 @@ def _assemble(found: _Statements, text: str) -> Snapshot:
     for place, source, target, position in sorted(found.edges, key=lambda edge: edge[0]):
         if source not in numbers or found.cluster_of[source] != found.cluster_of.get(target):
             raise _error(text, position, f"the edge {source} -> {target} does not join two nodes of one graph")
-        edges.append((numbers[source], numbers[target], UNREAD_EDGE))
+        edges.append((numbers[source], numbers[target], EDGE_OF_UNKNOWN_TYPE))
         if place == _NO_PLACE and target in joined:
             nodes[numbers[target]]["lacks_edge_order"] = True
         joined.add(target)

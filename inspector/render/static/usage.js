@@ -47,7 +47,7 @@ function createUsage({ process, is_open: isOpen, step, outcomes, functions, tree
     functions.length > 0 && section("Compiled functions", true, table(["Function", "Line", "Calls", ...outcomes], functions.flatMap(functionRows))),
     tree.length > 0 && section("Tree of recordings", true, element("ul", { className: "cgi-tree" }, tree.map(recording)), more > 0 && note(`${more} later recordings are not shown.`)),
     step && section("A steady step", true, step.sentences.map(note), step.timeline.marks.length > 0 && createTimeline(step.timeline, open, colour)),
-    graphs.length > 0 && section("What each graph earns", false, table(["Graph", "Replays", "Launches", "Copied in for each replay", "Padding"], graphs.map((graph) => row("td", [link(graph), ...graph.cells])))),
+    graphs.length > 0 && section("Replays and copies, by graph", false, table(["Graph", "Replays", "Launches", "Copied in for each replay", "Padding"], graphs.map((graph) => row("td", [link(graph), ...graph.cells])))),
     pools.length > 0 && section("What the pools hold", false, pools.map(pool)),
   );
 }

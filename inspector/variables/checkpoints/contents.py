@@ -1,4 +1,4 @@
-"""Saves and restores the contents of arrays."""
+"""Copies the contents of arrays for a checkpoint, and writes host arrays back."""
 
 import ctypes
 import mmap
@@ -29,14 +29,17 @@ class ArrayCopy:
     source: object = None
     data: bytes | bytearray = b""
     _allocation: Allocation | None = None
-    _hold: OwnerRef | None = None
-    _asks_driver: bool = False
+    _owner_ref: OwnerRef | None = None
+    _needs_driver_check: bool = False
 
     def save(self, read: Callable[[Array], bytes | bytearray]) -> None:
         owner = self.array.owner
-        self._hold = None if owner is None else OwnerRef(owner, retain=True)
-        self._asks_driver = not self.array.on_host and not (self._hold and self._hold.guards_its_memory)
-        self._allocation = memory.allocation_at(self.array.address) if self._asks_driver else None
+        self._owner_ref = None if owner is None else OwnerRef(owner, retain=True)
+        # An owner such as a torch storage tells when its memory is freed. For others, the driver must be asked.
+        self._needs_driver_check = not self.array.on_host and not (
+            self._owner_ref and self._owner_ref.guards_its_memory
+        )
+        self._allocation = memory.allocation_at(self.array.address) if self._needs_driver_check else None
         self.data = read(self.array)
 
     def has_changed(self, read: Callable[[Array], bytes | bytearray]) -> bool:
@@ -44,16 +47,17 @@ class ArrayCopy:
         address, nbytes = self.array.range
         for start in range(0, nbytes, _PIECE_BYTES):
             piece = Array(address + start, min(_PIECE_BYTES, nbytes - start), on_host=self.array.on_host)
+            # `startswith` compares without copying a slice.
             if not self.data.startswith(read(piece), start):
                 return True
         return False
 
     @property
-    def has_moved(self) -> bool:
+    def is_address_stale(self) -> bool:
         """Tell whether the memory was freed or resized, so that its address must not be written."""
-        if self._hold and self._hold.memory_is_gone:
+        if self._owner_ref and self._owner_ref.memory_is_gone:
             return True
-        return self._asks_driver and memory.allocation_at(self.array.address) != self._allocation
+        return self._needs_driver_check and memory.allocation_at(self.array.address) != self._allocation
 
 
 def read_host(array: Array) -> bytes:
@@ -80,13 +84,14 @@ def arrays_in(reach: Reach) -> Iterator[ArrayCopy]:
 
 
 def _dangles(array: Array) -> bool:
-    """Tell whether the array is a view of host memory that its owner has since freed."""
+    """Tell whether the array is a view with no known owner, of host memory that has been freed."""
     if not array.on_host or array.owner is not None:
         return False
     return not memory.is_host_mapped(*array.range) or memory.is_inaccessible(array.address)
 
 
 def _is_read_only(value: Any) -> bool:
+    # `isinstance` could run a `__class__` property of the user's.
     if issubclass(type(value), np.ndarray):
         return not np.asarray(value).flags.writeable
     return issubclass(type(value), mmap.mmap) and memoryview(value).readonly

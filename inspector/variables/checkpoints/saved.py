@@ -98,7 +98,7 @@ class SavedState:
     def _restore_arrays(self, copies: list[ArrayCopy]) -> list[tuple[ArrayCopy, str]]:
         """Restore the arrays, and return those that are still not as before, each with the reason."""
         shared = AddressSet(copy.array.range for copy in contents.arrays_in(self._others))
-        moved = {id(copy): copy for copy in copies if copy.has_moved}
+        moved = {id(copy): copy for copy in copies if copy.is_address_stale}
         failed = [(copy, "its memory was freed or resized") for copy in moved.values()]
         changed = self._changed(copy for copy in copies if id(copy) not in moved)
         kept = {id(copy): why for copy in changed if (why := self._reason_not_to_restore(copy.array, shared))}

@@ -82,7 +82,7 @@ class Supervisor:
         self._lock = threading.RLock()
         self._records: list[_Record] = []
         self._gaps: dict[Gap, None] = {}
-        self._printed: set[Hashable] = set()
+        self.printed: set[Hashable] = set()
         self._mismatches: list[Finding] = []
         self._messages = 0
         self._has_halted = False
@@ -159,8 +159,8 @@ class Supervisor:
 
     def _print_once(self, finding: Finding) -> None:
         with self._lock, contextlib.suppress(OSError):
-            if finding.identity not in self._printed:
-                self._printed.add(finding.identity)
+            if finding.identity not in self.printed:
+                self.printed.add(finding.identity)
                 print_finding(finding)
 
     def _rank_logs(self) -> list[RankLog]:
@@ -183,8 +183,8 @@ class Supervisor:
             if self._mismatches and self._settings.halt:
                 self._has_halted = True
                 processes.kill({record.pid for record in self._records if record.journal.logs})
-            is_urgent = len(self._printed) > faults
-            faults = len(self._printed)
+            is_urgent = len(self.printed) > faults
+            faults = len(self.printed)
             publish.run_if_due((self._messages, faults), is_urgent)
 
     def _compare_ranks(self) -> None:

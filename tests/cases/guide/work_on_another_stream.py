@@ -18,7 +18,8 @@ with graph(g):
         y = hidden * 2  # <- escaped-work
     if not BAD:
         torch.cuda.current_stream().wait_stream(side)
-x.fill_(5)
+# The faulty form reads whatever its memory held, so the value is one that no other case leaves there.
+x.fill_(4321)
 g.replay()
 torch.cuda.synchronize()
-right = y.item() == 12
+right = y.item() == 8644
