@@ -26,6 +26,14 @@ def hooks(torch):
 
 
 @pytest.fixture
+def no_other_graphs():
+    """Some tests count what a watch looks at, and it rightly looks at the memory of any graph that is still alive."""
+    for record in list(WATCHER.hub.graphs.values()):
+        WATCHER.captures.reset(record.owner and record.owner.graph())
+    WATCHER.hub.drop_destroyed_graphs()
+
+
+@pytest.fixture
 def library(torch):
     with torch.library._scoped_library("images", "FRAGMENT") as made:
         yield made
@@ -105,7 +113,7 @@ def test_asking_for_segments_costs_python_no_reference(torch):
     assert all(now > then - 250 for now, then in zip(map(sys.getrefcount, spare[:3]), before, strict=True))
 
 
-def test_a_watch_leaves_the_cpu_alone_until_a_graph_uses_host_memory(torch, hooks):
+def test_a_watch_leaves_the_cpu_alone_until_a_graph_uses_host_memory(torch, hooks, no_other_graphs):
     x, pinned, heard = torch.ones(4, device="cuda"), torch.ones(4).pin_memory(), []
 
     def hears_the_cpu():
@@ -223,7 +231,7 @@ def test_an_operators_name_hides_no_race_even_if_it_is_defined_under_the_watch(t
     [("x.sum()", False), ("whole[:4].zero_()", False), ("x.zero_()", True), ("y.sum()", True)]
     + [("whole.zero_()", True), ("whole[::4].zero_()", True), ("torch._foreach_zero_([whole])", True)],
 )
-def test_only_an_access_that_can_go_wrong_is_looked_at(torch, work, races):
+def test_only_an_access_that_can_go_wrong_is_looked_at(torch, no_other_graphs, work, races):
     whole = torch.ones(8, device="cuda")
     x = whole[4:]
     with cgi.watch() as watch:

@@ -55,14 +55,18 @@ def _parameters(symbol: str, sizes: tuple[int, ...]) -> tuple[Parameter, ...] | 
     """Return what all definitions of a kernel agree on. A notebook edit can leave several under one name."""
     by_source = _definitions.get(function_name(symbol), {})
     versions = [parameters_of(definition, symbol) for definitions in by_source.values() for definition in definitions]
-    versions = versions or [list(declared) for declared in _declared.get(symbol, ())]
-    fitting = [version for version in versions if len(version) == len(sizes) and all(map(_fits, version, sizes))]
+    # A source may define another kernel of the same name, so the declarations are tried if no definition fits.
+    fitting = _fitting(versions, sizes) or _fitting([list(declared) for declared in _declared.get(symbol, ())], sizes)
     return tuple(map(_agreed, zip(*fitting, strict=True))) or None
 
 
 def _fits(parameter: Parameter, nbytes: int) -> bool:
     dtype = dtype_of(parameter.type)
     return nbytes == 8 if is_pointer(parameter.type) else dtype is None or nbytes == dtype.itemsize
+
+
+def _fitting(versions: list[list[Parameter]], sizes: tuple[int, ...]) -> list[list[Parameter]]:
+    return [version for version in versions if len(version) == len(sizes) and all(map(_fits, version, sizes))]
 
 
 def _agreed(versions: tuple[Parameter, ...]) -> Parameter:
