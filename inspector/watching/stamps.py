@@ -34,6 +34,8 @@ class _Views:
     stamps: dict[int, Stamp] = dataclasses.field(default_factory=dict)
     # How many views have no stamp and need none, such as autograd's own.
     unstamped: int | None = None
+    # An operator has met a result's view that had no stamp. It may have been counted as one that needs none.
+    may_be_miscounted: bool = False
     # How many replays' values have been read, and the last of those replays.
     reads: int = 0
     read_after: Replayed | None = None
@@ -81,10 +83,12 @@ class Stamps:
         views, libraries = self._views_of(value), integrations.loaded()
         count = sum(library.views_of(owner) for library in libraries) - len(views.stamps)
         missing = count - (0 if views.unstamped is None else views.unstamped)
-        if replay is None or missing > 0:
+        is_in_doubt, views.may_be_miscounted = views.may_be_miscounted and count > 0, False
+        if replay is None or missing > 0 or is_in_doubt:
+            wanted = missing if replay and missing > 0 else None
             for library in libraries:
                 # Before the first replay, a view that is not found is simply counted among the static ones.
-                for view, array in library.find_views(owner, views.stamps, missing if replay else None):
+                for view, array in library.find_views(owner, views.stamps, wanted):
                     self.stamp(view, value, array.range, replay)
                     count -= 1
         views.unstamped = count
@@ -100,6 +104,7 @@ class Stamps:
             is_inherited = inherited and inherited.is_handed_out
             stamp = self.stamp(view, value, span, inherited.replay if inherited and is_inherited else latest)
             stamp.is_handed_out = stamp.is_handed_out and bool(is_inherited or inherited is None)
+            views.may_be_miscounted |= stamp.is_handed_out and inherited is None
         was_skipped, stamp.reads_seen = views.reads - stamp.reads_seen > 1, views.reads
         if stamp.replay is None or stamp.replay is latest:
             return None
