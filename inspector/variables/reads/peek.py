@@ -91,6 +91,9 @@ class Peek:
         self.flow = self.effects.flow
         # These are the variables that the statement binds for itself, as a comprehension does.
         self.bound: dict[str, ExprValue] = {}
+        # A caller of the capturing code is evaluated only to see what it passes on. In `graphs |= {size: capture()}`,
+        # reading all of `graphs` would make each capture slower than the last.
+        self.reads_whole_operands = True
 
     def statement(self, node: ast.stmt) -> ExprValue:
         """Evaluate a statement or a block's header, and return what it assigns, returns or iterates over."""
@@ -174,7 +177,7 @@ class Peek:
         """Evaluate an operand. An operator on a device array or on an unknown value may launch GPU work."""
         found = self.value(node)
         kind = self.log.kind_of(found.value)
-        if kind is ValueKind.ARRAY or (kind is ValueKind.CONTAINER and not is_indexed):
+        if kind is ValueKind.ARRAY or (kind is ValueKind.CONTAINER and not is_indexed and self.reads_whole_operands):
             self.escape(found)
         elif found is UNKNOWN and not self.is_pending(node):
             self.effects.may_launch = True

@@ -97,6 +97,7 @@ class ReadTracker:
                 self._feed(names, call.arguments.by_parameter(names.code))
             self.log.at(outer)
             peek = Peek(self.log, names)
+            peek.reads_whole_operands = outer is frame
             release = names.look_at(outer)
             statements = body_of(names.code).by_line.get(outer.f_lineno, [])
             if outer is not frame or self._scope.is_one_statement:
