@@ -1,7 +1,6 @@
 """Checks quickly whether anything that the captured code read has changed."""
 
 import collections
-import contextlib
 import types
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import integrations
+from ..integrations.library import Library
 from ..model.roles import Role
 from .paths import MISSING, Root, follow_steps
 from .reads.log import Read, ValueKind
@@ -64,19 +64,23 @@ class Guards:
         """Return the reads that would now give another value, each with that value."""
         if self._compiled is None:
             self._compiled = self._compile()
-        with contextlib.ExitStack() as stack:
-            for library in self._libraries:
-                stack.enter_context(library.unobserved())
-            suspects: list[Read] = []
-            for root, reads, routes in self._compiled:
-                if (value := root.get()) is not MISSING:
-                    suspects += map(reads.__getitem__, routes.mismatches(value))
-            if (registered := [library.hooks_registered() for library in self._libraries]) != self._hooks_registered:
-                hooked = [read for read in self._hookless if read.now() not in (0, MISSING)]
-                # A hook can be removed without notice, so keep checking while any module has one.
-                self._hooks_registered = [] if hooked else registered
-                suspects += hooked
-            return {read: now for read in suspects if differs(read, now := read.now())}
+        return self._changed_inside(self._libraries)
+
+    def _changed_inside(self, libraries: list[Library]) -> dict[Read, Any]:
+        """Enter each library's context with its own `with`. Ctrl-C can make an ExitStack skip a context's exit."""
+        if libraries:
+            with libraries[0].unobserved():
+                return self._changed_inside(libraries[1:])
+        suspects: list[Read] = []
+        for root, reads, routes in self._compiled or ():
+            if (value := root.get()) is not MISSING:
+                suspects += map(reads.__getitem__, routes.mismatches(value))
+        if (registered := [library.hooks_registered() for library in self._libraries]) != self._hooks_registered:
+            hooked = [read for read in self._hookless if read.now() not in (0, MISSING)]
+            # A hook can be removed without notice, so keep checking while any module has one.
+            self._hooks_registered = [] if hooked else registered
+            suspects += hooked
+        return {read: now for read in suspects if differs(read, now := read.now())}
 
 
 def differs(read: Read, now: Any) -> bool:

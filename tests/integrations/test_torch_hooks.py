@@ -1,5 +1,6 @@
 """The hooks on torch's operators change nothing, and tell only what is so. These run on a GPU too."""
 
+import itertools
 import os
 import sys
 import threading
@@ -397,3 +398,28 @@ def test_a_tensor_is_made_under_a_fake_mode_during_a_watch_and_after_it(torch):
         assert torch.tensor(2.0, device="cuda").is_cuda
     with FakeTensorMode():
         assert torch.tensor(2.0, device="cuda").is_cuda and not watch.findings
+
+
+def test_an_interrupt_anywhere_in_the_guards_leaves_torchs_modes_enabled(torch):
+    x = torch.ones(4, device="cuda")
+    with cgi.watch():
+        graph, _ = captured(torch, lambda: x * 2)
+        guards = WATCHER.hub.graph_of(graph).dependencies.guarded.guards
+        guards.changed()
+        for moment in itertools.count():
+            events = itertools.count()
+
+            def interrupt(frame, event, argument, events=events, moment=moment):
+                # Python handles signals as a function starts, and after a call into C.
+                if event in ("call", "c_return") and next(events) == moment:
+                    raise KeyboardInterrupt
+
+            try:
+                sys.setprofile(interrupt)
+                guards.changed()
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt:
+                with torch.device("meta"):
+                    assert torch.empty(1).is_meta, moment
+    assert moment > 10

@@ -24,7 +24,7 @@ class ModuleOutputs:
         self._gradient_hooks: list[Any] = []
 
     def returned(self, frame: types.FrameType, result: object) -> None:
-        with self._noting():
+        with self._noting(), private.no_torch_function():
             if (tensor := _first_tensor(result, _MOST_NESTING)) is None:
                 return
             module_id = id(frame.f_locals["self"])
@@ -33,7 +33,7 @@ class ModuleOutputs:
                 self._gradient_hooks.append(tensor.grad_fn.register_prehook(hook))
 
     def _gradient_arrived(self, module_id: int, index: int, gradients: tuple[Any, ...]) -> None:
-        with self._noting():
+        with self._noting(), private.no_torch_function():
             if gradients[index] is not None:
                 self._note(module_id, gradients[index], is_gradient=True)
 

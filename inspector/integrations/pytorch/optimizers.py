@@ -7,7 +7,8 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from ..observations import Observations
-from .values import GRADIENT, describe, unobserved
+from . import private
+from .values import GRADIENT, describe
 
 
 @contextlib.contextmanager
@@ -18,7 +19,7 @@ def observing(seen: Observations) -> Iterator[None]:
         seen.is_stepping = True
         seen.stepped.setdefault(id(optimizer), seen.stack())
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        with unobserved():
+        with private.no_torch_function(), private.no_torch_dispatch():
             without_gradient = [
                 describe(parameter, with_owner=False) for parameter in parameters if parameter.grad is None
             ]

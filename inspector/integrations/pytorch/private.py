@@ -65,6 +65,8 @@ BACKWARD_RUNNER, DEVICE_WAITS = "_engine_run_backward", ("_cuda_synchronize", "_
 _find(f"torch.autograd:{BACKWARD_RUNNER}", WAITS)
 _find(f"torch._C:{DEVICE_WAITS[0]}", _in_cuda_builds(WAITS))
 
+# These disable subclasses and modes, which are the user's code. Enter them directly in a `with`, since Ctrl-C inside
+# a generator's or an ExitStack's Python code would leave them disabled for good.
 no_torch_function = _find("torch._C:DisableTorchFunction", VALUES, contextlib.nullcontext)
 no_torch_dispatch = _find("torch._C:_DisableTorchDispatch", VALUES, contextlib.nullcontext)
 _storage_uses = _find("torch._C:_storage_Use_Count", VALUES)

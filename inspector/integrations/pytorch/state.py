@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..values import Mutable
 from . import private
-from .values import components, describe, is_tensor, unobserved
+from .values import components, describe, is_tensor
 
 
 class _TensorState(NamedTuple):
@@ -34,7 +34,7 @@ def hidden_parts(value: Any) -> Iterator[tuple[str, object]]:
 
 def _read_tensor(tensor: Any) -> _TensorState:
     has_memory = describe(tensor, with_owner=False) is not None
-    with unobserved():
+    with private.no_torch_function(), private.no_torch_dispatch():
         alias, version = tensor.data if has_memory else None, private.version_of(tensor)
         return _TensorState(
             alias, tensor.grad if tensor.is_leaf else None, tensor.requires_grad, tensor.is_leaf, version
@@ -51,7 +51,7 @@ def _same_tensor(one: _TensorState, other: _TensorState) -> bool:
 
 def _write_tensor(tensor: Any, saved: _TensorState) -> None:
     now = _read_tensor(tensor)
-    with unobserved():
+    with private.no_torch_function(), private.no_torch_dispatch():
         if saved.is_leaf and not now.is_leaf:
             # A write in place gave it a history.
             tensor.detach_()

@@ -1,6 +1,5 @@
 """Describe the tensors, modules and optimisers among a user's values."""
 
-import contextlib
 import functools
 import inspect
 import itertools
@@ -36,13 +35,6 @@ def is_module(value: object) -> bool:
     return issubclass(type(value), torch.nn.Module)
 
 
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """Disable subclasses and modes, which are the user's code, while the inspector examines a tensor."""
-    with private.no_torch_function(), private.no_torch_dispatch():
-        yield
-
-
 def describe(tensor: Any, with_owner: bool = True) -> Array | None:
     """Return a tensor's memory, or None if it has none. The owner is the storage, which has no autograd history."""
     with private.no_torch_function():
@@ -72,7 +64,7 @@ def components(tensor: Any) -> list[tuple[str, Any]]:
             ("values",) if tensor.is_nested and tensor.layout is torch.strided else _COMPONENTS.get(tensor.layout, ())
         )
     if methods and not private.NAMES.lacks(private.VALUES) and type(tensor) in (torch.Tensor, torch.nn.Parameter):
-        with unobserved():
+        with private.no_torch_function(), private.no_torch_dispatch():
             found += [(f".{name}()", getattr(tensor.detach(), name)()) for name in methods]
     return found
 
