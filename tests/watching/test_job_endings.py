@@ -127,7 +127,12 @@ def test_sigterm_gets_a_verdict(tmp_path):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_script_gets_each_signal_once(tmp_path, send):
-    source = "signal.signal(signal.SIGINT, lambda *_: print('got', flush=True))\n" + WAITS
+    # Python misses a signal that comes just before a blocking read, so the script polls for its input.
+    source = """import select
+signal.signal(signal.SIGINT, lambda *_: print('got', flush=True))
+work(); print(os.getpid(), flush=True)
+while not select.select([0], [], [], 0.05)[0]: pass
+"""
     with started(tmp_path, source) as (job, _):
         for _ in range(2):
             send(job.pid, signal.SIGINT)
