@@ -16,6 +16,7 @@ from support.notebook import run_python
 pytestmark = pytest.mark.libraries
 
 HEADERS = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n"
+SUM_OF = "float sum = 0; for (int i = 0; i < n; i++) sum += {}; *x = sum"
 RANDOM = np.random.default_rng(0)
 
 
@@ -220,6 +221,54 @@ def test_a_tiled_product_uses_static_and_dynamic_shared_memory(run, options):
     a, b = RANDOM.integers(0, 9, (2, 24, 24)).astype("f4")
     c = run(source, (3, 3), (8, 8), np.zeros_like(a), a, b, np.int32(24), shared=256, options=options)[0]
     np.testing.assert_equal(c, a @ b)
+
+
+@pytest.mark.parametrize("threads", [64, 45])
+@pytest.mark.parametrize("passes", ["40", "t + 1", "5 + t // 32 * 9", "2 + t % 2"])
+def test_loops_that_only_load_give_each_thread_its_own_sum(run, threads, passes):
+    indices = ["i * 64 + t", "t * 64 + i", "i", "4095 - i * 64 - t", "(i * t * 7 + t) % 4096"]
+    sources = {"x": "x[{}]", "shared": "tile[{}]", "either": "(t % 3 ? x : tile)[{}]", "call": "at(x, {})"}
+    loads = [source.format(index) for source in sources.values() for index in indices]
+    loops = "".join(
+        f"sum = 0; for (int i = 0; i < counts[t]; i++) sum = sum * 3 + {load}; out[{row} * 64 + t] = sum;\n"
+        for row, load in enumerate(loads)
+    )
+    source = f"""
+    __device__ __noinline__ unsigned at(const unsigned* x, int i) {{ return x[i]; }}
+    KERNEL(unsigned* __restrict__ out, const unsigned* x, const int* __restrict__ counts) {{
+        __shared__ unsigned tile[4096];
+        unsigned sum, t = threadIdx.x;
+        for (int i = t; i < 4096; i += blockDim.x) tile[i] = x[i];
+        __syncthreads();
+        {loops}
+    }}"""
+    x, counts = RANDOM.integers(0, 2**32, 4096, "u4"), np.array([eval(passes) for t in range(64)])
+    out = run(source, (1,), (threads,), np.zeros((len(loads), 64), "u4"), x, counts.astype("i4"))[0]
+    t = np.arange(threads)
+    for load, index, sums in zip(loads, indices * len(sources), out, strict=True):
+        expected = np.zeros(threads, "u4")
+        for i in range(counts.max()):
+            expected = np.where(i < counts[t], expected * 3 + x[eval(index)], expected)
+        assert sums[:threads].tolist() == expected.tolist(), load
+
+
+def test_a_loop_in_a_recursive_function_loads_vectors_bytes_and_local_memory(run):
+    source = """
+    __device__ __noinline__ long long total(const int4* x, int n, int depth) {
+        long long sum = 0, own[5] = {1, 2, 3, n, depth};
+        for (int i = threadIdx.x; i < n; i += 32) sum += x[i].x - x[i].w + ((const signed char*)x)[i] * own[i % 5];
+        return sum + (depth ? 2 * total(x, n, depth - 1) : 0);
+    }
+    KERNEL(long long* out, const int4* x, int n) { out[threadIdx.x] = total(x, n, threadIdx.x % 3); }"""
+    x = RANDOM.integers(-1000, 1000, (500, 4), "i4")
+    out = run(source, (1,), (32,), np.zeros(32, "i8"), x, np.int32(len(x)))[0]
+
+    def total(thread, depth):
+        i = np.arange(thread, len(x), 32)
+        own = x[i, 0] - x[i, 3] + x.ravel().view("i1")[i] * np.array([1, 2, 3, len(x), depth])[i % 5]
+        return own.sum() + (2 * total(thread, depth - 1) if depth else 0)
+
+    assert out.tolist() == [total(thread, thread % 3) for thread in range(32)]
 
 
 def test_volatile_shared_memory_keeps_a_warp_in_step(run):
@@ -438,6 +487,10 @@ def faulty(cp):
         ("x[0] = **(float**)x", 700, "0x3f8000003f800000"),
         ("__shared__ float s[8]; s[threadIdx.x] = 1; __syncthreads(); *x = s[n - 256]", 700, "thread (32, 0, 0)"),
         ("float own[8] = {}; own[n << 20] = 1; *x = own[n % 8]", 700, "where the device has no memory"),
+        (SUM_OF.format("x[(long long)(i == 99 && threadIdx.x == 7) << 38]"), 700, "thread (7, 0, 0)"),
+        (SUM_OF.format("x[i * i * 16384LL + threadIdx.x]"), 700, "where the device has no memory"),
+        (SUM_OF.format("*(float*)((char*)x + i / 99)"), 716, "misaligned"),
+        ("__shared__ float s[64]; *s = n; " + SUM_OF.format("s[i + threadIdx.x % 32]"), 700, "shared memory"),
         ("*x = deep(n)", 700, "overflowed its stack"),
         ("*(float4*)(x + 1) = float4{}", 716, "misaligned"),
         ("((void (*)())x)()", 718, "no function"),
@@ -454,12 +507,19 @@ def test_a_kernel_that_goes_wrong_faults_the_device(faulty, caplog, capsys, stat
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    "wait", ["cuda.cuCtxSynchronize()", "cgi.capture(launch).replay()", "os.kill(os.getpid(), signal.SIGINT)"]
+    ("guard", "wait"),
+    [
+        ("", "cuda.cuCtxSynchronize()"),
+        ("@forever", "cuda.cuCtxSynchronize()"),
+        ("", "cgi.capture(launch).replay()"),
+        ("", "os.kill(os.getpid(), signal.SIGINT)"),
+    ],
 )
-def test_an_endless_kernel_can_be_interrupted_and_lets_python_exit(wait):
+def test_an_endless_kernel_can_be_interrupted_and_lets_python_exit(guard, wait):
+    body = f".reg .pred forever; mov.pred forever, 1; again: {guard} bra again;"
     printed = run_python(f"""
         import os, signal, threading
-        module = toy.check(cuda.cuModuleLoadData(b".entry spin(.param .u32 n) {{ again: bra again; }}\\0"))
+        module = toy.check(cuda.cuModuleLoadData(b".entry spin(.param .u32 n) {{ {body} }}\\0"))
         launch = lambda: toy.launch("spin", 1, module=module)
         {"" if "capture" in wait else "launch()"}
         (timer := threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))).start()

@@ -23,7 +23,10 @@ from .variables import ModuleVariables
 
 _log = logging.getLogger("cudagraph_inspector.emulator")
 # The compiler must not fuse operations that the PTX keeps apart.
-_COMPILE = "cc -x c -std=gnu11 -O2 -w -march=native -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno"
+_COMPILE = (
+    "cc -x c -std=gnu11 -O2 -fpeel-loops -w -march=native"
+    " -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno"
+)
 _Words = ctypes.POINTER(ctypes.c_uint64)
 _Ask = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, _Words, _Words)
 
@@ -73,7 +76,7 @@ class PtxKernel(Computation):
     @functools.cached_property
     def _library(self) -> ctypes.CDLL:
         assert isinstance(self._translation, Translation)
-        return _build("kernel.so", _source("instructions.h") + self._translation.source)
+        return _build("kernel.so", _source("instructions.h") + _source("lockstep.h") + self._translation.source)
 
     def run(self, launch: Launch) -> None:
         if isinstance(self._translation, ptx.Unsupported):

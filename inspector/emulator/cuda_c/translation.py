@@ -10,24 +10,29 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from . import accesses, arithmetic, control, ptx
+from .lockstep import LockstepLoop
 from .ptx import Instruction, Label, Unsupported
 from .writer import RESERVED_SHARED_BYTES, KernelState, Writer, storage_type
 
 _MOST_STATIC_SHARED_BYTES = 48 << 10
 # Each thread gets this much stack for recursion. A GPU gives one kilobyte, unless the program asks for more.
 _RECURSION_BYTES = 64 << 10
-_WRITERS: dict[str, Callable[[Writer], None]] = {
+# These instructions only change registers, as do those that no table lists.
+_PURE_WRITERS: dict[str, Callable[[Writer], None]] = {
     **dict.fromkeys(("addc", "subc", "madc"), arithmetic.compute_with_carry),
     **dict.fromkeys(("dp4a", "dp2a"), arithmetic.dot_product),
     **dict.fromkeys(("setp", "set"), arithmetic.compare),
     "slct": arithmetic.select_by_sign,
     "cvt": arithmetic.convert,
     "mov": arithmetic.move,
-    **dict.fromkeys(("ld", "ldu", "st"), accesses.load_or_store),
-    **dict.fromkeys(("atom", "red"), accesses.atomic),
-    "cp": accesses.copy_asynchronously,
+    **dict.fromkeys(("ld", "ldu"), accesses.load_or_store),
     "cvta": accesses.convert_address,
     "isspacep": accesses.test_space,
+}
+_OTHER_WRITERS: dict[str, Callable[[Writer], None]] = {
+    "st": accesses.load_or_store,
+    **dict.fromkeys(("atom", "red"), accesses.atomic),
+    "cp": accesses.copy_asynchronously,
     **dict.fromkeys(("membar", "fence", "nanosleep"), accesses.fence),
     **dict.fromkeys(("prefetch", "prefetchu", "griddepcontrol", "pmevent"), lambda writer: None),
     "bra": control.branch,
@@ -43,6 +48,7 @@ _WRITERS: dict[str, Callable[[Writer], None]] = {
     "redux": control.reduce_over_warp,
     "activemask": control.active_mask,
 }
+_WRITERS = _PURE_WRITERS | _OTHER_WRITERS
 _TEMPLATE = """
 {declarations}
 
@@ -76,10 +82,10 @@ class Translation(NamedTuple):
 
 def translate(module: ptx.PtxModule, entry: ptx.PtxFunction) -> Translation:
     kernel = KernelState(module, [entry])
-    declarations, registers, steps = [], [], []
+    declarations, registers, steps, loop_functions = [], [], [], []
     # The list grows as calls are found.
     for number, _ in enumerate(kernel.functions):
-        writer = _write_function(kernel, number)
+        writer, loops = _write_function(kernel, number)
         at_start, saved = _live_registers(writer)
         fields = ""
         steps.append(f"function_{number}:;")
@@ -97,8 +103,9 @@ def translate(module: ptx.PtxModule, entry: ptx.PtxFunction) -> Translation:
         declarations.append(f"    Frame start[{min(number, 1)}]; u64 arguments[{count}];{fields}\n}};")
         declarations.append(f"#define LOCAL_BYTES_{number} {_rounded(ptx.offsets_of(writer.locals)[-1], 32)}")
         steps += (step.code for step in writer.steps)
+        loop_functions += (loop.definition(saved) for loop in loops)
     source = _TEMPLATE.format(
-        declarations="\n".join(declarations + _sizes(kernel)),
+        declarations="\n".join(declarations + _sizes(kernel) + loop_functions),
         registers=" ".join(registers),
         cases=" ".join(f"case {point}: goto resume_{point};" for point in range(1, kernel.resume_points + 1)),
         enter="thread->frame = frame = thread->stack;" if kernel.resume_points else "",
@@ -108,15 +115,33 @@ def translate(module: ptx.PtxModule, entry: ptx.PtxFunction) -> Translation:
     return Translation(source, kernel.variables)
 
 
-def _write_function(kernel: KernelState, number: int) -> Writer:
-    writer = Writer(kernel, number)
+def _write_function(kernel: KernelState, number: int) -> tuple[Writer, list[LockstepLoop]]:
+    writer, loops = Writer(kernel, number), []
+    # `body` has the instructions since the label `head`, for as long as all of them only load and compute.
+    head: Label | None = None
+    body: list[Instruction] = []
     for statement in list(writer.function.statements()):
         if isinstance(statement, Label):
             writer.place(statement)
+            head, body = statement, []
+            continue
+        if head and _is_back_edge(statement, head) and writer.last_poll < writer.positions[head]:
+            loops.append(loop := LockstepLoop(writer, statement))
+            for instruction in body:
+                _write_instruction(loop, instruction)
+            loop.write_back_edge(statement, head)
         else:
             _write_instruction(writer, statement)
+        body.append(statement)
+        if statement.guard or statement.opcode in _OTHER_WRITERS:
+            head = None
     control.leave(writer)
-    return writer
+    return writer, loops
+
+
+def _is_back_edge(instruction: Instruction, head: Label) -> bool:
+    is_conditional_branch = instruction.opcode == "bra" and instruction.guard is not None
+    return is_conditional_branch and instruction.scope.get(instruction.operands[0]) is head
 
 
 def _write_instruction(writer: Writer, instruction: Instruction) -> None:

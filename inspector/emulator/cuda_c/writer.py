@@ -102,6 +102,10 @@ class KernelState:
         self.resume_points += 1
         return self.resume_points
 
+    def new_site(self) -> int:
+        self.site_count += 1
+        return self.site_count - 1
+
 
 def position_in(items: list, item: object) -> int:
     if item not in items:
@@ -218,11 +222,16 @@ class Writer:
         base, offset = split_address(operand)
         variable, address = self.variable(base), f"{self.read(base or '0', 'u64')} + {offset}"
         if (variable.space if variable else space) == "shared":
-            return f"SHARED({address}, {nbytes})"
+            return self.shared_pointer(address, nbytes)
         if self.function.is_kernel and variable in self.function.parameters and 0 <= offset <= variable.nbytes - nbytes:
             return f"(char *)({address})"
-        self.kernel.site_count += 1
-        return f"MAPPED({self.kernel.site_count - 1}, {address}, {nbytes})"
+        return self.mapped_pointer(address, nbytes)
+
+    def shared_pointer(self, address: str, nbytes: int) -> str:
+        return f"SHARED({address}, {nbytes})"
+
+    def mapped_pointer(self, address: str, nbytes: int) -> str:
+        return f"MAPPED({self.kernel.new_site()}, {address}, {nbytes})"
 
 
 def split_address(operand: str) -> tuple[str, int]:
