@@ -105,10 +105,10 @@ class Checker:
         record, references = self._record, self._record.dependencies.references
         has_changed, has_grown = references.count()
         if has_changed:
-            self._note_variables()
+            self._note_variables(is_before_replay=True)
         if has_grown and not references.collected:
             if _SEARCHES.is_due(references.times_grown):
-                references.find_collected(self._scans_for_outputs())
+                references.find_collected(self._scans_for_outputs(), before_replay=record.replays)
             else:
                 record.checks.gaps[_SEARCHES.gap] = None
         return self.faults()
@@ -128,11 +128,12 @@ class Checker:
         found = self.validate().faults if references.collected else []
         return [finding for finding in found if finding.rule == aliased_output.RULE.name]
 
-    def _note_variables(self) -> None:
+    def _note_variables(self, is_before_replay: bool = False) -> None:
         record = self._record
         frames = users_frames()[:MOST_FRAMES] if record.capture_source else []
         namespaces = [locals_of(frame, is_this_threads=True) or frame.f_globals for frame in frames]
-        record.dependencies.references.note_variables(namespaces or [record.variables.namespace], record.replays)
+        namespaces = namespaces or [record.variables.namespace]
+        record.dependencies.references.note_variables(namespaces, record.replays, is_before_replay)
 
     def _scans_for_outputs(self) -> Iterable[Scan]:
         return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.capture_source else [self._current_scan]

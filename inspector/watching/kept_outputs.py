@@ -9,18 +9,25 @@ import weakref
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import ArrayAccess
+from ..model.addresses import AddressRange
 from ..model.events import Access, KeptOutput, PoolValue, RepeatedOperand, Replayed
 from ..model.location import Location
-from ..variables.files import is_inspectors_file, users_frames
+from ..variables.files import is_inspectors_file, is_users_file, users_frames
+from ..variables.paths import Path
+from ..variables.reads.source import COMPREHENSIONS
+from ..variables.reads.stores import Name, name_of
+from ..variables.scan import describe, follow
+from ..variables.scope import FrameVariables
 from .hub import Hub
+from .kept_names import KeptNames
 from .stamps import Stamps
-from .statement_names import arrays_named_in, is_assigned_since
+from .statement_names import arrays_named_in, variables_in_call
 
 
 class KeptOutputs:
     """A detector of stale reads.
 
-    A view has a stamp, but `best = y` makes no view, so its assignment is judged instead.
+    A view has a stamp, but `best = y` makes no view, so `KeptNames` judges its assignment instead.
     """
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
@@ -60,20 +67,19 @@ class KeptOutputs:
     def _through_variable(
         self, graph: GraphRecord, value: PoolValue, latest: Replayed, place: Location | None
     ) -> KeptOutput | None:
-        variables = graph.dependencies.references.variables_holding(value.range)
-        if not any(since < latest.count for since in variables.values()) or not (frames := users_frames()):
+        holders = graph.dependencies.references.holders_of(value.range)
+        older = [path for path, since in holders.items() if since < latest.count]
+        if not older or not (lines := self._replay_lines.get(graph)):
             return None
-        frame, verdicts = frames[0], self._verdicts.setdefault(value, {})
-        if (replay_line := self._replay_lines.get(graph, {}).get(frame.f_code)) is None:
-            return None
-        if (key := (place, replay_line, *variables)) not in verdicts:
-            verdicts[key] = None
-            for name in {found.read.path.name for found in arrays_named_in(frame) if found.read} & variables.keys():
-                is_fresh = is_assigned_since(frame, name, replay_line)
-                is_superseded = variables[name] < max(variables.values())
-                if is_fresh is False or (is_fresh is None and is_superseded):
-                    verdicts[key] = name
-        return KeptOutput(None, False, stale) if isinstance(stale := verdicts[key], str) else None
+        frames, verdicts = users_frames(), self._verdicts.setdefault(value, {})
+        # Code objects hash their contents each time, so the key has their ids.
+        key = (place, *((id(frame.f_code), frame.f_lineno) for frame in frames), *lines.values(), *holders, len(older))
+        if key not in verdicts:
+            newest = max((since for path, since in holders.items() if not path.steps), default=0)
+            superseded = [name_of(path) for path in older if not path.steps and holders[path] < newest]
+            names = KeptNames(lines, [name_of(path) for path in older], superseded)
+            verdicts[key] = _kept_name(names, frames, lines, value.range)
+        return KeptOutput(None, False, "".join(stale)) if isinstance(stale := verdicts[key], tuple) else None
 
     def repeats_among(
         self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None
@@ -104,3 +110,36 @@ class KeptOutputs:
             names = [array.read.path.name for array in found if array.read]
             verdicts[place] = names or ([] if caller in frames else None)
         return verdicts[place]  # type: ignore[return-value]
+
+
+def _kept_name(
+    names: KeptNames, frames: list[types.FrameType], replay_lines: dict[types.CodeType, int], span: AddressRange
+) -> Name | None:
+    """Return the kept name through which the running statement reads `span`, or through which a helper was given it."""
+    running, is_in_helper = [frame.f_code for frame in frames], False
+    for frame in frames:
+        code, found = frame.f_code, []
+        for path in _paths_into(span, frame, only_in_call=is_in_helper):
+            kept = names.left_behind(name_of(path), running, _methods_of_holder(path, frame))
+            found.append(kept or (names.kept(name_of(path), code, frame.f_lineno) if code in replay_lines else None))
+        # A helper that was given a fresh name too may be reading only that one.
+        if any(found) and (all(found) or not is_in_helper):
+            return next(filter(None, found))
+        if code in replay_lines:
+            return None
+        is_in_helper |= code.co_name not in COMPREHENSIONS
+    return None
+
+
+def _paths_into(span: AddressRange, frame: types.FrameType, only_in_call: bool) -> list[Path]:
+    """Return the paths that lead into `span` from the frame's statement, or only from the call that it is making."""
+    arrays = ((describe(found.value), found.read) for found in arrays_named_in(frame))
+    paths = [read.path for array, read in arrays if read and array and span.holds(array.address)]
+    roots = variables_in_call(frame) if only_in_call else None
+    return [path for path in paths if roots is None or path.root in roots]
+
+
+def _methods_of_holder(path: Path, frame: types.FrameType) -> list[types.CodeType]:
+    classes = type(follow(FrameVariables(frame), path.holder)).__mro__ if path.steps else ()
+    functions = (value for kind in classes for value in vars(kind).values() if type(value) is types.FunctionType)
+    return [function.__code__ for function in functions if is_users_file(function.__code__.co_filename)]

@@ -1,6 +1,7 @@
 """Find the names that the user's running statement gives to the arrays that it uses."""
 
 import ast
+import inspect
 import types
 from collections.abc import Container
 
@@ -10,7 +11,7 @@ from ..variables.files import MOST_FRAMES, is_followed_file, source_frames, user
 from ..variables.reads.log import ExprValue, Read, ReadLog, ValueKind
 from ..variables.reads.names import FrameNames, Namespaces
 from ..variables.reads.peek import Peek
-from ..variables.reads.source import COMPREHENSIONS, Statement, body_of
+from ..variables.reads.source import COMPREHENSIONS, body_of
 from ..variables.scan import describe, scan_frame
 from ..variables.scope import Variables
 
@@ -42,6 +43,17 @@ def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
     return list(found.values())
 
 
+def variables_in_call(frame: types.FrameType) -> set[str] | None:
+    """Return the variables in the call that the frame is making, or None if it is doing something else."""
+    positions = inspect.getframeinfo(frame, context=0).positions
+    end = positions and (positions.end_lineno, positions.end_col_offset)
+    statements = body_of(frame.f_code).by_line.get(frame.f_lineno, [])
+    for node in (node for statement in statements for node in ast.walk(statement.node)):
+        if isinstance(node, ast.Call) and (node.end_lineno, node.end_col_offset) == end:
+            return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return None
+
+
 def refilling_frames(frame: types.FrameType | None) -> list[types.FrameType]:
     """Return the frame that refills an input, and also the user's own frame if the first is inside a package."""
     while frame and not is_followed_file(frame.f_code.co_filename):
@@ -64,49 +76,3 @@ def users_name_of(ids: Container[int], outermost: bool = False) -> str | None:
             return read.path.name
     paths = (path for frame in frames for path, key in scan_frame(frame).ids.items() if key in ids)
     return next((path.name for path in paths), None)
-
-
-def is_assigned_since(frame: types.FrameType, name: str, replay_line: int) -> bool | None:
-    """Tell whether the frame has certainly assigned a variable between a replay and its current line.
-
-    Return None if it never assigns the variable, or only just before the replay, as it may for a static output.
-    """
-    statements = {statement for line in body_of(frame.f_code).by_line.values() for statement in line}
-    assignments = [statement for statement in statements if _assigns(statement.node, name)]
-    here, may_be_older = frame.f_lineno, False
-    for assignment in assignments:
-        line, last = assignment.node.lineno, assignment.node.end_lineno or 0
-        is_after, is_before = last >= replay_line, line <= here
-        if (is_after and is_before) if here >= replay_line else (is_after or is_before):
-            if not _may_be_skipped(assignment, (replay_line, here)):
-                return True
-            may_be_older = True
-        elif line > here >= replay_line and _is_repeated_after(assignment, here):
-            # In `use(previous); previous = out`, the name has the value of the loop's last pass.
-            may_be_older = True
-    return False if may_be_older else None
-
-
-def _is_repeated_after(statement: Statement, line: int) -> bool:
-    """Tell whether a loop runs the statement each time that it has run that line."""
-    header = statement.parent
-    while header and not (isinstance(header.node, ast.For | ast.While) and header.node.lineno < line):
-        header = header.parent
-    return header is not None and not _may_be_skipped(statement, (line, line))
-
-
-def _assigns(node: ast.stmt, name: str) -> bool:
-    targets = node.targets if isinstance(node, ast.Assign) else [getattr(node, "target", ast.Pass())]
-    parts = (part for target in targets for part in ast.walk(target))
-    return any(isinstance(part, ast.Name) and part.id == name and isinstance(part.ctx, ast.Store) for part in parts)
-
-
-def _may_be_skipped(statement: Statement, lines: tuple[int, int]) -> bool:
-    """Tell whether a statement is under an `if` that contains neither of the lines."""
-    header = statement.parent
-    while header:
-        node = header.node
-        if isinstance(node, ast.If) and not any(node.lineno < line <= (node.end_lineno or 0) for line in lines):
-            return True
-        header = header.parent
-    return False

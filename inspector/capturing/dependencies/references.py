@@ -43,6 +43,9 @@ class OutputReferences:
         self._counts: dict[tuple[int, Path, int], int] = {}
         # The variables that are output objects, each with its address and the number of replays before it was seen.
         self._variables: dict[str, tuple[int, int]] = {}
+        # The same for the attributes and items that were found before a replay, and for the last replay's variables.
+        self._items: dict[Path, tuple[int, int]] = {}
+        self._variables_at_replay = self._variables
 
     def count(self) -> tuple[bool, bool]:
         """Count the references before a replay. Return whether the count changed, and whether it is a new maximum."""
@@ -55,7 +58,7 @@ class OutputReferences:
         self.times_grown += has_grown
         return has_changed, has_grown
 
-    def note_variables(self, namespaces: list[dict[str, Any]], replays: int) -> None:
+    def note_variables(self, namespaces: list[dict[str, Any]], replays: int, is_before_replay: bool = False) -> None:
         if not replays:
             self._learn_objects(namespaces)
         found = {
@@ -65,6 +68,8 @@ class OutputReferences:
             if id(value) in self._objects and self._objects[id(value)][1]() is value
         }
         self._variables = {name: self._variables.get(name, (address, replays)) for name, address in found.items()}
+        if is_before_replay:
+            self._variables_at_replay = self._variables
 
     def _learn_objects(self, namespaces: list[dict[str, Any]]) -> None:
         """Find the objects of outputs that the capturing function returned, which get a name only afterwards."""
@@ -76,20 +81,32 @@ class OutputReferences:
             if array and array.address in unnamed and (reference := weak_reference(value)):
                 self._objects[id(value)] = array.address, reference
 
-    def variables_holding(self, span: AddressRange) -> dict[str, int]:
-        """Return the variables in `span` with the replays before each was seen, except static outputs."""
-        return {name: since for name, (address, since) in self._variables.items() if since and span.holds(address)}
+    def holders_of(self, span: AddressRange) -> dict[Path, int]:
+        """Return the names that got an output in `span` after a replay, with the replays before each was seen."""
+        variables = {Path(name): seen for name, seen in (self._variables_at_replay | self._variables).items()}
+        holders = (variables | self._items).items()
+        return {path: since for path, (address, since) in holders if since and span.holds(address)}
 
-    def find_collected(self, scans: Iterable[Scan], must_have_grown: bool = True) -> None:
-        """Find containers that hold the same output several times. Different parts of one output do not count."""
+    def find_collected(
+        self, scans: Iterable[Scan], must_have_grown: bool = True, before_replay: int | None = None
+    ) -> None:
+        """Find containers that hold the same output several times. Different parts of one output do not count.
+
+        `before_replay` is the number of replays so far, if another is about to overwrite what the containers hold.
+        """
         owners = {
             id(owner_ref.owner): index for index, owner_ref in self._outputs.values() if owner_ref.owner is not None
         }
         groups: dict[tuple[int, Path, int], dict[str, None]] = collections.defaultdict(dict)
+        items = []
         for path, array in (named for scan in scans for named in scan.arrays):
             is_new = id(array.owner) in owners and (path, array.address) not in self._then
+            if is_new and path.steps:
+                items.append((path, array.address))
             if is_new and (container := _container_of(path)):
                 groups[owners[id(array.owner)], container, array.address][path.name] = None
+        if before_replay is not None:
+            self._items = {path: self._items.get(path, (address, before_replay)) for path, address in items}
         earlier, self._counts = self._counts, {key: len(names) for key, names in groups.items()}
         for key, names in groups.items():
             # A table of names for one output is made once. A comprehension's list is seen only when it is complete.

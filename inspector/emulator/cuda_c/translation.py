@@ -82,7 +82,8 @@ class Translation(NamedTuple):
 
 def translate(module: ptx.PtxModule, entry: ptx.PtxFunction) -> Translation:
     kernel = KernelState(module, [entry])
-    declarations, registers, steps, loop_functions = [], [], [], []
+    declarations, registers, steps = [], [], []
+    loop_functions: list[str] = []
     # The list grows as calls are found.
     for number, _ in enumerate(kernel.functions):
         writer, loops = _write_function(kernel, number)

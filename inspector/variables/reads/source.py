@@ -25,6 +25,12 @@ class Statement:
     def is_under(self, header: "Statement") -> bool:
         return self.parent is not None and (self.parent is header or self.parent.is_under(header))
 
+    def headers(self) -> Iterator[ast.stmt]:
+        """Yield the compound statements around this one, innermost first."""
+        if self.parent:
+            yield self.parent.node
+            yield from self.parent.headers()
+
 
 @dataclass
 class CodeBody:

@@ -1,0 +1,298 @@
+"""A program that keeps the output itself, with no view, fails exactly if its value differs from eager code's."""
+
+import io
+import types
+
+import pytest
+
+import cudagraph_inspector as cgi
+
+pytestmark = pytest.mark.libraries
+
+BATCHES = [3, 1, 2, 5, 4]
+PROGRAMS = {}
+
+
+def program(kept_as=None):
+    def add(function):
+        PROGRAMS[function.__name__] = function, kept_as
+        return function
+
+    return add
+
+
+def total(tensor):
+    return tensor.sum().item()
+
+
+def best_and_last(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 1:
+            best = out
+    return best, out
+
+
+class Trainer:
+    def fit(self, step):
+        for batch in BATCHES:
+            self.last = step(batch)
+            if batch == 1:
+                self.best = self.last
+
+    def best_total(self):
+        return self.best.sum().item()
+
+
+class Tracker:
+    def __init__(self):
+        self.best, self.best_loss, self.last = None, 1e9, None
+
+    def update(self, out):
+        if (loss := total(out)) < self.best_loss:
+            self.best, self.best_loss = out, loss
+        if out is not None:
+            self.last = out
+
+
+@program("best")
+def given_to_a_helper(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 1:
+            best = out
+    return total(best)
+
+
+@program("best")
+def renamed_and_put_in_a_list(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 1:
+            best = out
+    final, results = best, []
+    results += [] if final is None else [final]
+    return [each.sum().item() for each in results]
+
+
+@program("best")
+def returned(step):
+    first, _ = best_and_last(step)
+    return total(first)
+
+
+@program()
+def returned_beside_the_last_one(step):
+    _, second = best_and_last(step)
+    return total(second)
+
+
+@program('state["best"]')
+def in_a_dictionary(step):
+    state = {}
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 1:
+            state["best"] = out
+    return total(state["best"])
+
+
+@program("best[1]")
+def in_a_tuple_that_is_saved(step):
+    import torch
+
+    best = 1e9, None
+    for batch in BATCHES:
+        out = step(batch)
+        if (loss := total(out)) < best[0]:
+            best = loss, out
+    torch.save(best[1], file := io.BytesIO())
+    return total(torch.load(io.BytesIO(file.getvalue())))
+
+
+@program("samples[0]")
+def appended_once(step):
+    samples = []
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 2:
+            samples.append(out)
+    return total(samples[0])
+
+
+@program()
+def appended_and_used_in_the_same_pass(step):
+    pending, totals = [], []
+    for batch in BATCHES:
+        out = step(batch)
+        if batch % 2:
+            pending.append(out)
+        for each in pending:
+            totals.append(each.sum().item())
+        pending.clear()
+    return totals
+
+
+@program("self.best")
+def left_in_an_attribute(step):
+    (trainer := Trainer()).fit(step)
+    return trainer.best_total()
+
+
+@program()
+def left_in_an_attribute_in_each_pass(step):
+    (trainer := Trainer()).fit(step)
+    return total(trainer.last)
+
+
+@program("tracker.best")
+def kept_by_a_tracker(step):
+    tracker = Tracker()
+    for batch in BATCHES:
+        tracker.update(step(batch))
+    return total(tracker.best)
+
+
+@program()
+def last_one_of_a_tracker(step):
+    tracker = Tracker()
+    for batch in BATCHES:
+        tracker.update(step(batch))
+    return total(tracker.last)
+
+
+@program("state.previous")
+def previous_one_in_an_attribute(step):
+    state, totals = types.SimpleNamespace(previous=None), []
+    for batch in BATCHES:
+        out = step(batch)
+        if state.previous is not None:
+            totals.append(total(state.previous))
+        state.previous = out
+    return totals
+
+
+@program()
+def previous_one_read_before_the_replay(step):
+    previous, totals = None, []
+    for batch in BATCHES:
+        if previous is not None:
+            totals.append(total(previous))
+        previous = step(batch)
+    return totals
+
+
+@program("best")
+def skipped_by_continue(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch != 1:
+            continue
+        best = out
+    return total(best)
+
+
+@program("best")
+def chosen_by_an_expression(step):
+    best = None
+    for batch in BATCHES:
+        out = step(batch)
+        best = out if batch == 1 else best
+    return total(best)
+
+
+@program("first")
+def first_one(step):
+    first = None
+    for batch in BATCHES:
+        out = step(batch)
+        if first is None:
+            first = out
+    return total(first)
+
+
+@program("one")
+def two_calls(step):
+    one = step(1)
+    other = step(2)
+    return total(one), total(other)
+
+
+@program()
+def found_and_left_at_once(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 2:
+            found = out
+            break
+    return total(found)
+
+
+@program()
+def kept_under_a_setting(step, keeps_last=True):
+    for batch in BATCHES:
+        out = step(batch)
+        if keeps_last:
+            last = out
+    return total(last)
+
+
+@program()
+def assigned_in_both_branches(step):
+    totals = []
+    for batch in BATCHES:
+        out = step(batch)
+        if batch % 2:
+            shown = out
+            totals.append(None)
+        else:
+            shown = out
+        totals.append(shown.sum().item())
+    return totals
+
+
+@program()
+def assigned_and_read_under_the_same_test(step):
+    totals = []
+    for batch in BATCHES:
+        out = step(batch)
+        if batch % 2:
+            shown = out
+        totals.append(None)
+        if batch % 2:
+            totals.append(shown.sum().item())
+    return totals
+
+
+@pytest.fixture
+def watched_step(torch):
+    x = torch.zeros(4).cuda()
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = x * 2
+
+        def step(batch):
+            x.fill_(batch)
+            graph.replay()
+            return y
+
+        yield step, watch
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_kept_name_is_given_if_the_values_are_wrong(torch, watched_step, name):
+    (function, kept_as), (step, watch) = PROGRAMS[name], watched_step
+    is_wrong = function(step) != function(lambda batch: torch.full((4,), 2.0 * batch))
+    assert is_wrong == bool(kept_as)
+    found = [(finding.rule, finding.message.split("`")[1]) for finding in watch.findings]
+    assert found == [("aliased-output", kept_as)] * is_wrong
+
+
+def test_a_name_that_is_bound_once_and_read_after_each_replay_is_a_static_output(watched_step):
+    (step, watch), static, totals = watched_step, None, []
+    for batch in BATCHES:
+        out = step(batch)
+        if static is None:
+            static = out
+        totals.append(static.sum().item())
+    assert totals == [8 * batch for batch in BATCHES] and not watch.findings
