@@ -214,7 +214,10 @@ class Destroyed(GraphEvent):
 
 @dataclass(slots=True)
 class OperatorRan(Event):
-    """An eager operator ran. `accesses` has its accesses to memory that some graph uses."""
+    """An eager operator ran. `accesses` has its accesses to memory that some graph uses.
+
+    `name` is empty for a write that ran no operator, and was noticed only later.
+    """
 
     name: str
     accesses: list[Access]

@@ -78,6 +78,10 @@ class Shadow:
             case events.Destroyed() if graph := self.graphs.pop(event.graph.number, None):
                 self._retire(graph)
 
+    def next_generation(self) -> int:
+        """Return a generation that is later than all writes so far, and earlier than all that follow."""
+        return next(self._generations)
+
     def _retire(self, graph: GraphHistory) -> None:
         """Move a destroyed graph's writes into the interval map, so that what it overwrote stays overwritten."""
         if graph.memory and graph.last_replay:

@@ -2,8 +2,9 @@
 
 A replay returns at once. A graph of the same pool on another stream, an operator on the graph's buffers from another
 stream, and the CPU refilling a pinned input all race with it. The verdict comes from the streams and waits, so it is
-the same however the race turns out. It needs a watch that sees torch's operators. A write through NumPy is not seen,
-and neither is a wait that an extension makes in C++. A graph's event nodes count as ordering the whole replay.
+the same however the race turns out. It needs a watch that sees torch's operators. A write through NumPy is
+noticed at the next replay or wait, if it changed the contents. A wait that an extension makes in C++ is not seen. A
+graph's event nodes count as ordering the whole replay.
 
     with torch.cuda.stream(side):
         graph.replay()
@@ -34,8 +35,9 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
         memories = (shadow.graphs[replay.graph.number].memory for replay in replays)
         name = next((name for used in memories if used for span, name in used.names if span.holds(address)), None)
         memory = f"`{name}`" if name else "memory of their shared pool"
-        message = (
-            f"{describe_launch(event)} uses {memory} {where}, while {describe_launch(earlier)} may still be using it."
-        )
+        use = f"{describe_launch(event)} uses {memory} {where}"
+        if isinstance(event, OperatorRan) and not event.name:
+            use = f"Before this line, {memory} was changed with no operator, as through a NumPy view"
+        message = f"{use}, while {describe_launch(earlier)} may still be using it."
         places = Places(changed=earlier.origin.place, read=event.origin.place)
         yield RULE.finding_at(event.origin.place, message, remedy, subject=name, places=places), replays[0].graph

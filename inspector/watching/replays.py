@@ -75,6 +75,7 @@ class Replays:
         if graph.number in hub.inputs:
             self._count_refills(graph, stream)
         hub.shadow.graphs[graph.number].leaks, graph.checks.leaks = graph.checks.leaks, ()
+        self._work.pinned_writes.launching(graph)
         graph.replays += 1
         hub.emit(events.Replayed(origin, graph.id, graph.replays))
         hub.steps.replaying(graph, origin.place, stream)

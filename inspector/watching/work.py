@@ -24,6 +24,7 @@ from .block_reuse import BlockReuse
 from .hub import Hub, shielded
 from .kept_outputs import KeptOutputs
 from .one_sided import EagerLines
+from .pinned_writes import PinnedWrites
 from .stamps import Stamps
 
 
@@ -33,7 +34,7 @@ class WorkWatcher:
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
         self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
-        self.eager_lines, self.block_reuse = EagerLines(), BlockReuse(hub)
+        self.eager_lines, self.block_reuse, self.pinned_writes = EagerLines(), BlockReuse(hub), PinnedWrites(hub)
         # The names through which the program refills inputs, in order of discovery, and how many of them each graph has
         # taken. Each statement is examined once for each address.
         self._refill_names: list[tuple[Array, Read]] = []
@@ -177,10 +178,11 @@ class WorkWatcher:
 
     @shielded
     def event_awaited(self, event: int, stream: int | None = None) -> None:
-        self.hub.shadow.see(events.EventAwaited(self.hub.origin(stream), event))
+        see = self.pinned_writes.host_waited if stream is None else self.hub.shadow.see
+        see(events.EventAwaited(self.hub.origin(stream), event))
 
     @shielded
     def synchronized(self, stream: int | None = None) -> None:
-        self.hub.shadow.see(events.Synchronized(self.hub.origin(stream)))
+        self.pinned_writes.host_waited(events.Synchronized(self.hub.origin(stream)))
         if own := innermost_users_frame(sys._getframe(1)):
             self.eager_lines.waited.add((own.f_code.co_filename, own.f_lineno))
