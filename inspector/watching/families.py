@@ -9,6 +9,7 @@ from typing import Any
 
 from ..graphs.graph_record import GraphRecord
 from ..integrations.values import attributes
+from ..model.findings import Gap
 from ..variables.files import is_followed_file, is_users_file, users_frames
 from ..variables.paths import MISSING, Path, without_closures
 from ..variables.reads.log import Read, ValueKind
@@ -16,6 +17,9 @@ from ..variables.reads.source import COMPREHENSIONS, body_of
 from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
 from ..variables.walk import contents_of
+from .capture_flags import Caller, is_raised_for_capture
+
+_ONLY_IN_CAPTURE = "was True only around a capture. Only --verify shows whether that changes the values."
 
 
 @dataclass
@@ -43,7 +47,7 @@ class _Loop:
 class _Member:
     """The call stack and the loop in which one graph was captured."""
 
-    codes: list[types.CodeType]
+    callers: list[Caller]
     loop: _Loop | None
     # The guards that are known not to be the graph's key or holder.
     not_choosing: set[Read] = field(default_factory=set)
@@ -66,7 +70,7 @@ class Families:
             is_same = known and known.code is loop.code and known.lines == loop.lines
             loop = self._open_loops[graph.site] = known if known and is_same else loop
             loop.add(graph.dependencies.guarded.guards.reads)
-        family[graph] = _Member([frame.f_code for frame in frames], loop)
+        family[graph] = _Member([Caller(frame.f_code, frame.f_lineno) for frame in frames], loop)
         graph.dependencies.guarded.chooses_graph = lambda read: self._chooses(graph, read)
         capture_source = graph.capture_source
         if capture_source and capture_source.graphed:
@@ -139,12 +143,17 @@ class Families:
     def _chooses(self, graph: GraphRecord, read: Read) -> bool:
         """Tell whether a changed variable only selects the graph. If its old object lives on, guard that object."""
         member, root = self._families[graph.site][graph], read.root
+        running = (frame.f_code for frame in _running_frames())
+        if not graph.replays and is_raised_for_capture(read, member.callers, running):
+            graph.checks.gaps[Gap(f"`{read.path.name}` {_ONLY_IN_CAPTURE}", "limit")] = None
+            graph.dependencies.guarded.capture_flags.add(read)
+            return True
         old, has_moved = root.old() if root.old else MISSING, id(root.get()) != root.value_id
         key = _key_of(read, by_root=bool(read.path.steps) and not has_moved)
         # The loop's own variables mean nothing once it is over.
         chooses = bool(member.loop and key in member.loop.varied and not member.loop.is_running)
         if not chooses and read not in member.not_choosing:
-            chooses = _is_key(graph, read, member.codes) or (
+            chooses = _is_key(graph, read, [caller.code for caller in member.callers]) or (
                 has_moved and (_holds(old, graph) or self._has_fed_another(graph, read))
             )
             if not chooses:

@@ -65,6 +65,8 @@ class GuardedState:
         kept += [_layout_of(read) for read in kept if read.kind is ValueKind.ARRAY and not read.is_loose]
         self.guards = Guards([*kept, *self.counters, *self.outputs, *self._for_backward(kept, snapshot, evidence)])
         self.given_up: set[Read] = set()
+        # These flags were raised only for the capture, so eager code runs without them.
+        self.capture_flags: set[Read] = set()
         # Tells whether a changed name only selects which graph to replay. Only a watch knows of other graphs.
         self.chooses_graph: Callable[[Read], bool] = lambda read: False
 
@@ -80,13 +82,17 @@ class GuardedState:
         yield from (read for read in reads if read not in changed)
         for read, now in _without_parts_of_arrays(changed).items():
             change = changes.change_to(read, now, evidence, inputs)
-            if change and all(change[:2] != known[:2] for known in self.changes):
-                self.changes.append(change)
-                if change.kind == "number":
-                    self.counters[read] = change.name
-                if change.kind == "rebound":
-                    indexes = self.inputs[inputs[read.then]]
-                    self.rebound_by_run[change.name] = [snapshot.buffers[index].range for index in indexes]
+            if not change or any(change[:2] == known[:2] for known in self.changes):
+                continue
+            if change.kind == "number":
+                self.counters[read] = change.name
+            if change.kind == "rebound":
+                spans = [snapshot.buffers[index].range for index in self.inputs[inputs[read.then]]]
+                # In `b.fill_(2); b = b + 1`, no replay depends on what the last one left.
+                if evidence.seen.overwritten.issuperset(spans):
+                    continue
+                self.rebound_by_run[change.name] = spans
+            self.changes.append(change)
 
     def _matters(self, read: Read, snapshot: Snapshot) -> bool:
         if read.kind is ValueKind.ARRAY and read not in self.inputs:
@@ -125,7 +131,7 @@ class GuardedState:
         # `chooses_graph` may pin a root to its old object, which makes the other guards under that root pass again.
         choosers = {read for read in changed if differs(read, read.now()) and self.chooses_graph(read)}
         if given_up := {read for read in choosers if differs(read, read.now())}:
-            self.given_up |= given_up
+            self.given_up |= given_up - self.capture_flags
             self.guards.replace(read for read in self.guards.reads if read not in given_up)
         return _without_parts_of_arrays(self.guards.changed()) if choosers else changed
 

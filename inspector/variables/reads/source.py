@@ -80,6 +80,11 @@ def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]
     return tree, functions
 
 
+def functions_named(name: str, filename: str) -> list[ast.FunctionDef]:
+    _, functions = _parse("".join(linecache.getlines(filename)))
+    return [node for (own, _), (node, *_) in functions.items() if own == name and isinstance(node, ast.FunctionDef)]
+
+
 def body_of(code: types.CodeType) -> CodeBody:
     # The file name is part of the cache key, because code objects from different files can compare equal.
     return _body_of(code, code.co_filename)
