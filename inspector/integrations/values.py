@@ -3,7 +3,6 @@
 import array
 import ctypes
 import datetime
-import functools
 import itertools
 import mmap
 import operator
@@ -12,6 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import cachetools
 import numpy as np
 
 from ..model.addresses import AddressRange
@@ -138,15 +138,16 @@ def attributes(value: Any) -> dict[str, Any]:
 
 def storage_of(value: Any) -> Iterator[tuple[str, Any]]:
     """Return the descriptors of an object's slots and of its `__dict__`."""
-    kind: Any = type(value)
-    return iter(_storage_descriptors(kind))
+    bases = type(value).__mro__
+    return ((name, vars(bases[position])[name]) for position, name in _storage_names(type(value)))
 
 
-@functools.lru_cache(maxsize=2048)
-def _storage_descriptors(kind: type) -> list[tuple[str, Any]]:
+# A class may hold arrays and graphs through its methods' closures, so the cache holds neither it nor its descriptors.
+@cachetools.cached(weakref.WeakKeyDictionary(), key=lambda kind: kind)
+def _storage_names(kind: type) -> list[tuple[int, str]]:
     return [
-        (name, descriptor)
-        for base in kind.__mro__
+        (position, name)
+        for position, base in enumerate(kind.__mro__)
         for name, descriptor in vars(base).items()
         if (name == "__dict__" and type(descriptor) in (types.GetSetDescriptorType, types.MemberDescriptorType))
         or (type(descriptor) is types.MemberDescriptorType and "__slots__" in vars(base))

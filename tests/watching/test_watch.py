@@ -152,6 +152,33 @@ def test_what_it_keeps_is_bounded(torch, watch, monkeypatch):
 
 
 @libraries
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_class_that_closes_over_a_graph_keeps_nothing_alive(torch, verify):
+    def serve():
+        graph, weight = torch.cuda.CUDAGraph(), torch.ones(4).cuda()
+
+        class Layer(torch.nn.Module):
+            gain = 2
+
+            def forward(self):
+                return weight * self.gain
+
+            def replay(self):
+                graph.replay()
+
+        layer = Layer()
+        with torch.cuda.graph(graph):
+            layer.output = layer()
+        layer.replay()
+        return weakref.ref(graph), weakref.ref(weight)
+
+    with cgi.watch(verify=verify):
+        references = serve()
+        gc.collect()
+        assert [reference() for reference in references] == [None, None]
+
+
+@libraries
 def test_cupy_is_watched(nb, cupy, watch):
     nb.run("""
         stream, out, gain = cp.cuda.Stream(non_blocking=True), u * 2, 2

@@ -145,7 +145,7 @@ class GuardedState:
             if read.kind is ValueKind.LAYOUT:
                 then, now = _layout_text(read.then), _layout_text(describe(now))
             elif read.kind in (ValueKind.ARRAY, ValueKind.OBJECT, ValueKind.CONTAINER):
-                then = OpaqueValue(read.type.__name__)
+                then = OpaqueValue(read.type_name)
             elif read.holder_class and read.kind is ValueKind.FUNCTION and type(holder).__name__ != read.holder_class:
                 name, role = f"{name.rpartition('.')[0]}.__class__", Role.CLASS
                 then, now = read.holder_class, type(holder).__name__

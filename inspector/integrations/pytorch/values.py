@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import cachetools
 import torch
 
 from ...model.roles import Role
@@ -126,7 +127,7 @@ def _count_hooks(state: dict[str, Any]) -> int:
     return sum(map(len, map(state.get, private.MODULE_HOOKS, itertools.repeat(()))))
 
 
-@functools.lru_cache(maxsize=1024)
+@cachetools.cached(weakref.WeakKeyDictionary(), key=lambda kind: kind)
 def _settings_of(kind: type) -> set[str]:
     """Return the names used by the forward methods of torch's own classes. The user's methods are traced instead."""
     bases = (base for base in kind.__mro__ if str(base.__module__).startswith("torch."))

@@ -72,7 +72,9 @@ class Read:
 
     def __init__(self, root: Root, path: Path, value: Any, kind: ValueKind) -> None:
         self.root, self.path, self.kind = root, path, kind
-        self.type = type(value)
+        # An object's class may lead back to the graph, which would then live as long as the watch.
+        self.type: type = object if kind in (ValueKind.OBJECT, ValueKind.CONTAINER) else type(value)
+        self.type_name = type(value).__name__
         self.value_id = id(value)
         self.then = fingerprint(value, kind)
         self.children: dict[str, Read] = {}

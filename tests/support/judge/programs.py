@@ -231,9 +231,12 @@ KEEPS = {
     "collected in records": "kept.append({{'step': step, 'out': out{view}}})",
     "previous": "if best is not None:\n    results.append((out.sum() - best.sum()).item())\nbest = out{view}",
     "best": "if step == {start}:\n    best = out{view}",
+    "best in a record": "if step == {start}:\n    best = {{'step': step, 'out': out{view}}}",
+    "sample": "if step == {start} + 2:\n    kept.append(out{view})",
 }
 END = """
-results += [item['out'] if isinstance(item, dict) else item for item in kept] + ([] if best is None else [best])
+kept += [] if best is None else [best]
+results += [item['out'] if isinstance(item, dict) else item for item in kept]
 results = [torch.as_tensor(item).sum().item() for item in results]
 """
 

@@ -3,7 +3,6 @@
 import contextvars
 import gc
 import os
-import runpy
 import sys
 import tempfile
 import warnings
@@ -35,34 +34,38 @@ class Verdict(NamedTuple):
         return f"{about}: {'wrong' if self.is_wrong else 'right'}, {self.faults or 'no finding'}"
 
 
-def _results(script, **names):
+def _results(script, variables, **names):
     sys.modules.pop("judged_library", None)
+    variables |= {"__name__": "__main__", **names}
     with mock.patch.dict(os.environ), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return contextvars.copy_context().run(runpy.run_path, str(script), names, "__main__")["results"]
+        contextvars.copy_context().run(exec, compile(script.read_text(), str(script), "exec"), variables)
+    return variables["results"]
 
 
 def judge(seed, verify=False):
     import torch
 
-    program = generate(seed)
+    program, variables = generate(seed), {}
     with tempfile.TemporaryDirectory() as folder:
         (packages := Path(folder, "site-packages")).mkdir()
         (packages / "judged_library.py").write_text(program.library)
         (script := Path(folder, "program.py")).write_text(program.main)
         with mock.patch.object(sys, "path", [str(packages), *sys.path]):
-            expected = _results(script, EAGER=True, DEVICE="cpu")
+            expected = _results(script, {}, EAGER=True, DEVICE="cpu")
             # cuBLAS sets itself up on each thread's first product, which a capture cannot record.
             warm = torch.ones(2, 2, device="cuda", requires_grad=True)
             (warm @ warm).sum().backward()
             watch = cgi.Watch(verify=verify, announce=lambda finding: None)
             try:
                 with watch:
-                    got = _results(script, EAGER=False, DEVICE="cuda")
+                    got = _results(script, variables, EAGER=False, DEVICE="cuda")
             except RuntimeError:
                 got = []
             faults = [f"{finding.rule}: {finding.message}" for finding in watch.findings.faults]
     torch.cuda.synchronize()
+    # A graph's record holds its module's variables, and those hold the graph.
+    variables.clear()
     if program.shape == "compiled":
         torch.compiler.reset()
     gc.collect()
