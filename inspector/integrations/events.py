@@ -14,6 +14,7 @@ from ..model.collectives import Collective, Group
 from ..model.compiled import CompiledFunction, LostOutput, Piece, Run
 from ..model.events import PoolValue, Replayed
 from ..model.location import Location
+from ..shield import Shield
 from .setup import PoolId
 from .values import Array
 
@@ -243,14 +244,15 @@ class WorkEvents(Protocol):
     @property
     def failed(self) -> Callable[[Exception], object]: ...
 
+    @property
+    def shield(self) -> Shield: ...
+
 
 def report_refills(events: WorkEvents, name: str, arrays: Iterable[Array | None]) -> None:
     """Report the arrays that a call may write, with no stream, for a library whose waits are not reported."""
-    try:
+    with events.shield:
         if written := [array for array in arrays if array and events.at_risk[True].overlaps(*array.range)]:
             events.touching(name, None, [ArrayAccess(array, False, True) for array in written])
-    except Exception as error:
-        events.failed(error)
 
 
 @contextlib.contextmanager

@@ -142,6 +142,9 @@ class Observations:
     # The optimisers that created state during the capture, with the parameters concerned.
     new_optimizer_state: list[tuple[object, list[object]]] = field(default_factory=list)
 
+    def note_failure(self, error: Exception) -> None:
+        self.failure = self.failure or f"{type(error).__name__}: {error}"
+
     def note_free(self, allocation: int, *_: object) -> None:
         """Record that an allocation was freed. This calls no driver function, so it is safe in a finalizer."""
         self.frees[allocation] = len(self.allocations)

@@ -19,6 +19,7 @@ from ..model.findings import Finding, Gap
 from ..model.location import Location
 from ..model.shadow import Shadow
 from ..rules.silencing import is_silenced
+from ..shield import Shield
 from ..variables.files import place_in_library, running_stack, users_frames, users_place
 from .families import Families
 from .graph_memory import MemoryInUse
@@ -44,12 +45,9 @@ def shielded(method: Callable[Concatenate[Part, P], T]) -> Callable[Concatenate[
 
     @functools.wraps(method)
     def hook(part: Part, /, *args: P.args, **kwargs: P.kwargs) -> T | None:
-        try:
-            with part.hub.lock:
-                return method(part, *args, **kwargs)
-        except Exception as error:
-            part.hub.failed(error)
-            return None
+        with part.hub.shield, part.hub.lock:
+            return method(part, *args, **kwargs)
+        return None
 
     return hook
 
@@ -73,6 +71,7 @@ class Hub:
 
     def __init__(self, subscriptions: Subscriptions) -> None:
         self.lock, self.logs, self.failed = subscriptions.lock, subscriptions.logs, subscriptions.failed
+        self.shield = Shield(self.failed)
         self.shadow, self.memory, self.families = Shadow(), MemoryInUse(), Families()
         self.steps = Steps(self.logs, self.memory, self.is_captured_work)
         self.rank: int | None = None

@@ -46,11 +46,10 @@ class Replays:
         if not logs or not logs[0].verifier or hub.is_captured_work():
             return []
         hub.busy_threads.append(thread := threading.get_ident())
+        report = None
         try:
-            report = logs[0].verifier(graph)
-        except Exception as error:
-            hub.failed(error)
-            return []
+            with hub.shield:
+                report = logs[0].verifier(graph)
         finally:
             hub.busy_threads.remove(thread)
         if report is None:

@@ -10,9 +10,9 @@ import wrapt
 
 from .. import integrations
 from ..errors import InspectorError
-from ..interrupts import raise_if_from_signal_handler
 from ..model.findings import Finding
 from ..rules import watch_failed
+from ..shield import Shield
 from ..variables.files import counting_as_source
 from .log import Log
 
@@ -65,10 +65,8 @@ class Subscriptions:
                 if (name, kind) in self._hooked:
                     continue
                 self._hooked.add((name, kind))
-                try:
+                with Shield(lambda error: self._hook_failures.append(self.failed(error))):
                     self._install(integrations.adapter_of(name), kind)
-                except Exception as error:
-                    self._hook_failures.append(self.failed(error))
 
     def _install(self, library: integrations.Library, kind: str) -> None:
         if kind == "watching":
@@ -81,9 +79,7 @@ class Subscriptions:
         )
 
     def failed(self, error: Exception) -> Finding:
-        """Report a hook's failure as a finding. An exception from the program's own signal handler is raised again."""
-        __tracebackhide__ = True
-        raise_if_from_signal_handler(error)
+        """Report a hook's failure as a finding."""
         cause = str(error) if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
         finding = watch_failed.finding(cause)
         for log in self.logs:

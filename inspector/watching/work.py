@@ -33,7 +33,7 @@ class WorkWatcher:
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
-        self.at_risk, self.steps, self.failed = hub.memory.at_risk, hub.steps, hub.failed
+        self.at_risk, self.steps, self.failed, self.shield = hub.memory.at_risk, hub.steps, hub.failed, hub.shield
         self.eager_lines, self.block_reuse, self.pinned_writes = EagerLines(), BlockReuse(hub), PinnedWrites(hub)
         # The names through which the program refills inputs, in order of discovery, and how many of them each graph has
         # taken. Each statement is examined once for each address.

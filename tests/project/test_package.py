@@ -24,7 +24,7 @@ with torch.cuda.graph(graph):
 graph.replay()
 assert y.sum() == 16
 """
-# Each package may import those before it, and `errors` and `interrupts`.
+# Each package may import those before it, and `errors`, `interrupts` and `shield`.
 LAYERS = "model analysis rules render driver integrations variables capturing graphs debug watching frontends".split()  # noqa: SIM905
 ALLOWED = {name: set(LAYERS[:index]) for index, name in enumerate(LAYERS)}
 ALLOWED["frontends"] |= {"emulator", "examples", "widgets", "__version__"}
@@ -57,7 +57,8 @@ def test_every_part_has_its_place_in_the_flow():
 @pytest.mark.parametrize("part", ALLOWED)
 def test_imports_flow_one_way(part):
     files = list(folder_of(part).rglob("*.py"))
-    assert {name for path in files for name in imports_of(part, path)} <= {part, "errors", "interrupts", *ALLOWED[part]}
+    imported = {name for path in files for name in imports_of(part, path)}
+    assert imported <= {part, "errors", "interrupts", "shield", *ALLOWED[part]}
     uses_bindings = any(re.search(r"^\s*(from|import) cuda\b", path.read_text(), re.MULTILINE) for path in files)
     # The emulator takes the names of the driver's functions from them.
     assert uses_bindings == (part in ("driver", "emulator"))

@@ -90,21 +90,16 @@ def _world_of(process_group: Any) -> str:
 @contextlib.contextmanager
 def watching_ranks(events: WorkEvents) -> Iterator[None]:
     def callback(operator: Operator, given: dict[str, Any]) -> None:
-        try:
-            with private.no_torch_function():
-                if not torch.cuda.is_current_stream_capturing() and (collective := describe(operator, given)):
-                    stream = None if given.get("async_op", True) else private.current_stream(private.current_device())
-                    events.collective_launching(collective, stream)
-        except Exception as error:
-            events.failed(error)
+        with events.shield, private.no_torch_function():
+            if not torch.cuda.is_current_stream_capturing() and (collective := describe(operator, given)):
+                stream = None if given.get("async_op", True) else private.current_stream(private.current_device())
+                events.collective_launching(collective, stream)
 
     def set_default_group(method: Callable[..., None], _: object, args: Any, kwargs: Any) -> None:
         method(*args, **kwargs)
-        try:
+        with events.shield:
             if (world := dist.group.WORLD) is not None:
                 events.joined(_world_of(world), world.rank(), world.size())
-        except Exception as error:
-            events.failed(error)
 
     def shutdown(method: Callable[..., None], process_group: Any, args: Any, kwargs: Any) -> None:
         __tracebackhide__ = True

@@ -5,10 +5,9 @@ A hook on a module would make torch leave its fast paths, so the return is heard
 
 import functools
 import types
-from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
+from ...shield import Shield
 from ..observations import ModuleValue, Observations
 from . import private
 from .values import describe, is_tensor
@@ -17,14 +16,14 @@ _MOST_NESTING = 3
 
 
 class ModuleOutputs:
-    """A recorder of module outputs and their gradients. `noting` keeps our failures from the program."""
+    """A recorder of module outputs and their gradients."""
 
-    def __init__(self, seen: Observations, device: int, noting: Callable[[], AbstractContextManager[None]]) -> None:
-        self._seen, self._device, self._noting = seen, device, noting
+    def __init__(self, seen: Observations, device: int) -> None:
+        self._seen, self._device, self._shield = seen, device, Shield(seen.note_failure)
         self._gradient_hooks: list[Any] = []
 
     def returned(self, frame: types.FrameType, result: object) -> None:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if (tensor := _first_tensor(result, _MOST_NESTING)) is None:
                 return
             module_id = id(frame.f_locals["self"])
@@ -33,7 +32,7 @@ class ModuleOutputs:
                 self._gradient_hooks.append(tensor.grad_fn.register_prehook(hook))
 
     def _gradient_arrived(self, module_id: int, index: int, gradients: tuple[Any, ...]) -> None:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if gradients[index] is not None:
                 self._note(module_id, gradients[index], is_gradient=True)
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import torch
 
-from ...interrupts import raise_if_from_signal_handler
 from ...model.addresses import AddressRange
 from ...model.buffers import AUTOCAST_COPY
 from ...model.events import plain_name
 from ...model.location import Location
 from ...model.nodes import BACKWARD, FORWARD, OPTIMIZER, READ, WRITE
+from ...shield import Shield
 from .. import triton
 from ..library import release_of
 from ..observations import (
@@ -64,16 +64,6 @@ def observing_operators(seen: Observations, device: int) -> Iterator[None]:
         watch.finish()
 
 
-@contextlib.contextmanager
-def _keeping_failures(seen: Observations) -> Iterator[None]:
-    """Record a failure of ours in the observations, so that it never reaches the program."""
-    try:
-        yield
-    except Exception as error:
-        raise_if_from_signal_handler(error)
-        seen.failure = seen.failure or f"{type(error).__name__}: {error}"
-
-
 class OperatorWatch:
     """The operator listener that fills in the observations of one capture."""
 
@@ -94,9 +84,8 @@ class OperatorWatch:
         self._may_count &= seen.on_eager is None
         is_casting = torch.is_autocast_enabled("cuda") and torch.is_autocast_cache_enabled()
         self._cast_type = str(torch.get_autocast_dtype("cuda")).removeprefix("torch.") if is_casting else None
-        # A bound method would form a cycle, which would keep the program's tensors alive until a collection.
-        self._noting = functools.partial(_keeping_failures, seen)
-        self._modules = ModuleOutputs(seen, device, self._noting)
+        self._shield = Shield(seen.note_failure)
+        self._modules = ModuleOutputs(seen, device)
         if not private.NAMES.lacks(private.MODULES):
             seen.on_module_return = ReturnHook(private.module_call.__code__, self._modules.returned)
 
@@ -122,7 +111,7 @@ class OperatorWatch:
         return threading.get_ident() == self._thread or private.is_in_backward()
 
     def note_refusal(self, call: str, error: Exception) -> None:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if not self._is_captured_code() and not self._seen.intruder and _REFUSED_IN_CAPTURE in str(error):
                 frames = reversed(list(traceback.walk_stack(sys._getframe(1))))
                 places = [Location(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in frames]
@@ -133,7 +122,7 @@ class OperatorWatch:
         stream = private.current_stream(private.current_device())
         if self._is_captured_code() and self._seen.frontier(stream) is None:
             self._seen.before_stray(stream)
-            with self._noting(), private.no_torch_function():
+            with self._shield, private.no_torch_function():
                 self._seen.first_escape = self._seen.first_escape or self._seen.stack()
                 self._seen.escaped_kernels.setdefault(name, self._seen.stack())
 
@@ -156,20 +145,20 @@ class OperatorWatch:
         try:
             result = hooks.call_reporting_inner_operators(call, functools.partial(self._note_inner, inner, used))
         except Exception:
-            with self._noting(), private.no_torch_function():
+            with self._shield, private.no_torch_function():
                 self._seen.blocker = self._seen.blocker or cause(operator, given)
                 # A copy between two devices also uses the other one's stream.
                 if others := [index for index in devices if index != self._device]:
                     self._seen.stray = OtherDeviceOperator(others[0], self._seen.stack(), set(), has_failed=True)
             raise
         self._seen.blocker = None
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if (after := self._seen.frontier(stream)) is not None:
                 self._note(operator, given, result, (before, after), counted, inner, used or [])
         return result
 
     def note_collective(self, operator: Operator, given: dict[str, Any]) -> None:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             is_captured = self._seen.frontier(private.current_stream(self._device)) is not None
             if is_captured and (collective := collectives.describe(operator, given)):
                 written, arrays = operator.schema.written(given), []
@@ -184,7 +173,7 @@ class OperatorWatch:
                 self._seen.collectives.append(CapturedCollective(collective, self._seen.count_nodes(), operation))
 
     def _devices_of(self, given: dict[str, Any]) -> list[int]:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             values = (operand for value in given.values() for operand in flattened(value))
             devices = (operand.device if is_tensor(operand) else operand for operand in values)
             found = [device.index for device in devices if type(device) is torch.device and device.type == "cuda"]
@@ -195,7 +184,7 @@ class OperatorWatch:
         __tracebackhide__ = True
         before = self._seen.frontier(stream := private.current_stream(self._device))
         result = call()
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if before is not None and (after := self._seen.frontier(stream)) is not None:
                 note_running_code(self._seen.generated_code)
                 written = [(array, WRITE) for _, array in _arrays(outputs_of(tuner, arguments))]
@@ -204,7 +193,7 @@ class OperatorWatch:
 
     def allocated(self, tensor: Any) -> None:
         """Record an allocation that compiled code made without the dispatcher."""
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             if (frontier := self._seen.frontier(private.current_stream(self._device))) is not None:
                 note_running_code(self._seen.generated_code)
                 for storage, array in _arrays(tensor):
@@ -230,7 +219,7 @@ class OperatorWatch:
         given: dict[str, Any],
         result: Any,
     ) -> None:
-        with self._noting(), private.no_torch_function():
+        with self._shield, private.no_torch_function():
             schema, written = operator.schema, operator.schema.written(given)
             if used is not None and not schema.launches_nothing:
                 for key in schema.operands:
@@ -265,7 +254,7 @@ class OperatorWatch:
         __tracebackhide__ = True
         result = call()
         if threading.get_ident() == self._thread:
-            with self._noting(), private.no_torch_function():
+            with self._shield, private.no_torch_function():
                 if _KEEPS_PINNED_MEMORY and operator.schema.pins(given):
                     self._allocated.update(storage.data_ptr() for storage, _ in _arrays(result))
                 for key in operator.schema.written(given):

@@ -109,20 +109,16 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     unset = UnsetValues(events)
 
     def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> PoolValue | None:
-        try:
+        with events.shield:
             if accesses := _accesses(operator.schema, given, written, events.at_risk):
                 return events.touching(operator.name, current_stream() if on_gpu else None, accesses)
-        except Exception as error:
-            events.failed(error)
         return None
 
     def report_wait(operator: Operator, given: dict[str, Any]) -> None:
-        try:
+        with events.shield:
             if waits_for_gpu(operator, given):
                 steps.waited()
                 events.synchronized(current_stream())
-        except Exception as error:
-            events.failed(error)
 
     def inside_custom_operator(operator: Operator, given: dict[str, Any], result: Any) -> None:
         if events.at_risk[True] and not operator.schema.launches_nothing:
@@ -130,7 +126,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         report_wait(operator, given)
 
     def triton_launching(name: str, arguments: list[tuple[Any, bool, bool]]) -> None:
-        try:
+        with events.shield:
             steps.kernel_launched()
             used = (
                 _access(value, reads, writes, events.at_risk) for value, reads, writes in arguments if reads or writes
@@ -139,8 +135,6 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
                 accesses = list(filter(None, used))
             if accesses:
                 events.touching(name, current_stream(), accesses)
-        except Exception as error:
-            events.failed(error)
 
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
@@ -156,10 +150,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             call = functools.partial(hooks.call_reporting_inner_operators, call, inside_custom_operator)
         kind = schema.launch_kind if on_gpu else None
         if kind is not None and (stale or (written and (schema.copies_into or steps.follows_copies))):
-            try:
+            with events.shield:
                 _follow(operator, given, written, events)
-            except Exception as error:
-                events.failed(error)
         result = call()
         if kind is not None and (source or unset.sources):
             safely(events.failed, unset.follow, operator, given, result, source)
@@ -174,14 +166,12 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         """Report pickling as a read of the tensor. Only its storage is copied, which does not identify the call."""
         if not (stale or events.at_risk[True]):
             return method(*args, **kwargs)
-        try:
+        with events.shield:
             given, schema = {"self": tensor}, _clone().schema
             with private.no_torch_function():
                 OUTPUTS.check_operands(_SAVING, schema, given, set())
             if accesses := _accesses(schema, given, set(), events.at_risk):
                 events.touching(_SAVING, current_stream(), accesses)
-        except Exception as error:
-            events.failed(error)
         return method(*args, **kwargs)
 
     def around_compiled_kernel(call: Callable[[], Any], *_: object) -> Any:

@@ -17,7 +17,7 @@ from typing import Any
 from ... import integrations
 from ...integrations import values
 from ...integrations.values import PathStep
-from ...interrupts import raise_if_from_signal_handler
+from ...shield import Shield
 from ..files import is_followed_file
 from ..paths import Path
 from ..scope import Scope
@@ -144,11 +144,11 @@ class ReadTracker:
         """Call one of the public methods, and keep any error of the tracker's from reaching the program."""
         if self.failure or self.is_cut_short:
             return
-        try:
+        with Shield(self._note_failure):
             event(*arguments)
-        except Exception as error:
-            raise_if_from_signal_handler(error)
-            self.failure = f"{type(error).__name__}: {error}"
+
+    def _note_failure(self, error: Exception) -> None:
+        self.failure = f"{type(error).__name__}: {error}"
 
     def entered(self, frame: types.FrameType) -> None:
         code, known = frame.f_code, self._activations.get(id(frame))

@@ -58,7 +58,7 @@ class Member:
 
     def finish(self, is_done: bool) -> None:
         """Send everything as the process exits or calls exec. `is_done` means that it exits without a failure."""
-        with _watcher_locked(), _shielded():
+        with _watcher_locked(), WATCHER.hub.shield:
             if error := getattr(sys, "last_value", None):
                 WATCHER.program_raised(error)
             WATCHER.process_ending()
@@ -100,7 +100,7 @@ class Member:
         state = graphs, replays.bit_length(), len(self._log.faults)
         if state != self._sent_state and (now := time.monotonic()) >= self._due and not self._link.is_lost:
             self._sent_state, began = state, time.thread_time()
-            with _shielded():
+            with WATCHER.hub.shield:
                 self._send_trace(self._log.trace("watch"))
             self._due = max(self._due, now - _BURST_SECONDS / _SHARE) + (time.thread_time() - began) / _SHARE
 
@@ -141,15 +141,6 @@ class _Link:
     def close(self) -> None:
         if self._socket:
             self._socket.close()
-
-
-@contextlib.contextmanager
-def _shielded() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        interrupts.raise_if_from_signal_handler(error)
-        WATCHER.failed(error)
 
 
 @contextlib.contextmanager

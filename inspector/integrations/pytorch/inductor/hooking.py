@@ -8,6 +8,7 @@ from typing import Any
 import wrapt
 
 from ....errors import InspectorError
+from ....shield import Shield
 from .. import private
 
 Hook = Callable[[Any], contextlib.AbstractContextManager[Any]]
@@ -19,13 +20,11 @@ def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], objec
     stack, is_on = contextlib.ExitStack(), True
 
     def install(hook: Hook, module: Any) -> None:
-        try:
+        with Shield(failed):
             if is_on and (missing := private.missing_from_compiler(module)):
                 failed(InspectorError(missing[0].sentence))
             elif is_on:
                 stack.enter_context(hook(module))
-        except Exception as error:
-            failed(error)
 
     for name, hook in hooks.items():
         wrapt.register_post_import_hook(functools.partial(install, hook), name)
@@ -38,9 +37,6 @@ def once_imported(hooks: Mapping[str, Hook], failed: Callable[[Exception], objec
 
 def safely(failed: Callable[[Exception], object], step: Callable[..., Any], *args: Any) -> Any:
     """Call `step`, and pass any error to `failed`, so that it never reaches the program."""
-    try:
-        with private.no_torch_function():
-            return step(*args)
-    except Exception as error:
-        failed(error)
-        return None
+    with Shield(failed), private.no_torch_function():
+        return step(*args)
+    return None
