@@ -157,6 +157,10 @@ class Library:
         """Tell whether the library's compiler generated this code, which then no longer matches its source."""
         return False
 
+    def without_bookkeeping(self, function: types.FunctionType) -> Any:
+        """Return the function inside a wrapper of the library's that launches nothing, or else the function itself."""
+        return function
+
     def hidden_state(self, value: Any) -> Mutable | None:
         """Return the state of an object that a run may change, apart from its Python attributes and contents."""
         return None

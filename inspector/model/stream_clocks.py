@@ -67,13 +67,14 @@ class StreamClocks:
 
     def races_of(self, event: Launch) -> list[tuple[Launch, int]]:
         """Return the earlier launches that the event would race with, each with a conflicting address."""
-        stream, is_replay = event.origin.stream, isinstance(event, events.Replayed)
+        # A write with no name is to memory that feeds a graph.
+        stream, has_graph = event.origin.stream, not (isinstance(event, events.OperatorRan) and event.name)
         if all(other == stream or not pending for other, pending in self._pending.items()):
             return []
         clock = self._clock(stream)
         if (graph := self._graph_of(event)) and graph.awaited:
             clock = self._after_waits(dict(clock), graph)
-        return [race for key, used in self._footprints(event) for race in self._races(clock, key, used, is_replay)]
+        return [race for key, used in self._footprints(event) for race in self._races(clock, key, used, has_graph)]
 
     def see(self, event: Event) -> None:
         stream = event.origin.stream
@@ -101,7 +102,7 @@ class StreamClocks:
                     pending.pop(event.graph.number, None)
 
     def _races(
-        self, clock: Clock, key: Hashable, footprint: Footprint, is_replay: bool
+        self, clock: Clock, key: Hashable, footprint: Footprint, has_graph: bool
     ) -> Iterator[tuple[Launch, int]]:
         for stream, pending in self._pending.items():
             for other, earlier in reversed(pending.items()):
@@ -109,7 +110,7 @@ class StreamClocks:
                     break
                 # CUDA orders the launches of one graph itself, and a race between two eager operators involves no
                 # graph.
-                is_ours = other != key and (is_replay or isinstance(earlier.launch, events.Replayed))
+                is_ours = other != key and (has_graph or isinstance(earlier.launch, events.Replayed))
                 if is_ours and (address := footprint.conflict_with(earlier.footprint)):
                     yield earlier.launch, address
 

@@ -93,6 +93,8 @@ def _change(snapshot: Snapshot, value: FrozenValue) -> str:
     )
     if now == "a string" and type(value.captured) is str:
         now = "another string"
+    elif now == then:
+        now = f"another {now}"
     return f"was {then} at capture and is {now} now"
 
 

@@ -100,7 +100,10 @@ def differs(read: Read, now: Any) -> bool:
         # A leading slice of the captured array is a padded batch, not a change.
         return bool(array and then and array.address == then.address and not array.is_corner_of(then))
     if read.kind is ValueKind.FUNCTION:
-        return type(now) is not types.FunctionType or now.__code__ != then
+        if type(now) is not types.FunctionType:
+            return True
+        functions = (now, *(library.without_bookkeeping(now) for library in integrations.loaded()))
+        return all(getattr(function, "__code__", None) != then for function in functions)
     if read.kind is ValueKind.CONSTANT:
         return now is not then and not (type(now) is type(then) and not isinstance(then, type) and now == then)
     return read.kind is ValueKind.PLAIN and not _is_equal(read.default if then is MISSING else then, now)

@@ -4,6 +4,7 @@ The code around a capture raises such a flag and lowers it again, so it is not m
 """
 
 import ast
+import enum
 import types
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -21,11 +22,11 @@ class Caller(NamedTuple):
 
 
 def is_raised_for_capture(read: Read, callers: list[Caller], running: Iterable[types.CodeType]) -> bool:
-    """Tell whether a function around the capture set the flag to True before it, and assigned it afterwards.
+    """Tell whether a function around the capture set a boolean or an enum before it, and set it again afterwards.
 
     A function that is still `running` at the replay does not count, since it may have changed a setting too late.
     """
-    if read.then is not True:
+    if type(read.then) is not bool and not issubclass(type(read.then), enum.Enum):
         return False
     word = read.path.steps[-1].word if read.path.steps else read.root.name
     unfinished = list(running)
@@ -37,10 +38,15 @@ def is_raised_for_capture(read: Read, callers: list[Caller], running: Iterable[t
             if isinstance(node, ast.Assign) and (name_in(node.targets[0]) or [""])[-1].lstrip(".") == word
         ]
         before = max((node for node in assignments if node.lineno < line), key=lambda node: node.lineno, default=None)
-        is_raised = before and isinstance(before.value, ast.Constant) and before.value.value is True
-        if is_raised and any(node.lineno > line for node in assignments):
+        if before and _spells(before.value, read.then) and any(node.lineno > line for node in assignments):
             return True
     return False
+
+
+def _spells(node: ast.expr, value: object) -> bool:
+    if isinstance(node, ast.Attribute) and isinstance(value, enum.Enum):
+        return node.attr == value._name_
+    return isinstance(node, ast.Constant) and node.value is value
 
 
 def _scopes(caller: Caller, read: Read, has_returned: bool) -> Iterator[tuple[list[ast.stmt], int]]:
@@ -48,7 +54,9 @@ def _scopes(caller: Caller, read: Read, has_returned: bool) -> Iterator[tuple[li
     body = body_of(caller.code)
     if has_returned and caller.code.co_name != "<module>":
         yield body.nodes, caller.line
-    headers = (node for statement in body.by_line.get(caller.line, []) for node in statement.headers())
+    headers = (
+        node for statement in body.by_line.get(caller.line, []) for node in (statement.node, *statement.headers())
+    )
     for item in (item for node in headers if isinstance(node, ast.With) for item in node.items):
         if not isinstance(item.context_expr, ast.Call) or not (name := name_in(item.context_expr.func)):
             continue

@@ -19,7 +19,7 @@ from ..variables.scope import Variables
 from ..variables.walk import contents_of
 from .capture_flags import Caller, is_raised_for_capture
 
-_ONLY_IN_CAPTURE = "was True only around a capture. Only --verify shows whether that changes the values."
+_ONLY_IN_CAPTURE = "was set only around a capture, so no guard checks whether it changes the values."
 
 
 @dataclass

@@ -10,7 +10,7 @@ import math
 import types
 from collections.abc import Iterator
 
-from ..variables.reads.source import Statement
+from ..variables.reads.source import Position, Statement, end_of, start_of
 from ..variables.reads.stores import (
     ANY_ITEM,
     Name,
@@ -28,32 +28,36 @@ from ..variables.reads.stores import (
 class KeptNames:
     """The names that may have been kept across a graph's latest replay.
 
-    `replay_lines` has the line that each function was at in that replay, outermost first. `holders` has the names that
+    `replayed_at` has the position of each function during that replay, outermost first. `holders` has the names that
     were given the output before it, and `superseded` those of them after which another variable was given it.
     """
 
-    def __init__(self, replay_lines: dict[types.CodeType, int], holders: list[Name], superseded: list[Name]) -> None:
-        self._replay_lines, self._holders, self._superseded = replay_lines, holders, superseded
-        self._answers: dict[tuple[Name, types.CodeType, float], Name | None] = {}
+    def __init__(
+        self, replayed_at: dict[types.CodeType, Position], holders: list[Name], superseded: list[Name]
+    ) -> None:
+        self._replayed_at, self._holders, self._superseded = replayed_at, holders, superseded
+        self._answers: dict[tuple[Name, types.CodeType, Position], Name | None] = {}
 
-    def kept(self, name: Name, code: types.CodeType, line: float) -> Name | None:
-        """Return the holder from which `name` has an earlier replay's result at a line of `code`, or None."""
-        if (key := (name, code, line)) not in self._answers:
-            self._answers[key] = self._trace_back(name, code, line)
+    def kept(self, name: Name, code: types.CodeType, read: Position) -> Name | None:
+        """Return the holder from which `name` has an earlier replay's result at a position in `code`, or None."""
+        if (key := (name, code, read)) not in self._answers:
+            self._answers[key] = self._trace_back(name, code, read)
         return self._answers[key]
 
-    def _trace_back(self, name: Name, code: types.CodeType, line: float) -> Name | None:
-        replay_line, may_be_older = self._replay_lines[code], False
+    def _trace_back(self, name: Name, code: types.CodeType, read: Position) -> Name | None:
+        replay, may_be_older = self._replayed_at[code], False
         stores = [store for store in stores_in(code) if overlap(store.target, name)]
-        for store in sorted(stores, key=lambda store: _order_after(replay_line, store.statement.node), reverse=True):
-            start = store.statement.node.lineno
-            if _order_after(replay_line, store.statement.node) >= (line < replay_line, line):
+        for store in sorted(stores, key=lambda store: _order_after(replay, end_of(store.statement.node)), reverse=True):
+            end = end_of(store.statement.node)
+            if _order_after(replay, end) >= _order_after(replay, read):
                 # In `use(previous); previous = out`, the name has the value of the loop's last pass.
-                may_be_older |= start > line >= replay_line and _is_repeated_after(store.statement, line)
+                may_be_older |= start_of(store.statement.node) > read > replay and _is_repeated_after(
+                    store.statement, read
+                )
                 continue
             if holder := self._kept_in(store, code):
                 return holder
-            if _may_be_skipped(store, code, replay_line, line):
+            if _may_be_skipped(store, code, replay, read):
                 may_be_older = True
             elif len(store.target) <= len(name) and ANY_ITEM not in store.target:
                 return None
@@ -63,14 +67,14 @@ class KeptNames:
     def _kept_in(self, store: Store, code: types.CodeType) -> Name | None:
         """Return the holder of an earlier result that a store passes on."""
         node = store.statement.node
-        if not node.lineno <= self._replay_lines[code] <= _last_line(node):
-            return _first(self.kept(source, code, node.lineno) for source in store.sources if source != store.target)
+        if not start_of(node) < self._replayed_at[code] <= end_of(node):
+            return _first(self.kept(source, code, end_of(node)) for source in store.sources if source != store.target)
         # This statement made the replay, so its value comes from the next function on that replay's stack.
-        callee = dict(itertools.pairwise(self._replay_lines)).get(code)
+        callee = dict(itertools.pairwise(self._replayed_at)).get(code)
         if not callee or not isinstance(node, ast.Assign):
             return None
         return _first(
-            self.kept(source, callee, returned.lineno)
+            self.kept(source, callee, end_of(returned))
             for returned in (statement.node for statement in statements_of(callee))
             if isinstance(returned, ast.Return) and returned.value
             for target, value in unpacked(node.targets[0], returned.value)
@@ -78,17 +82,26 @@ class KeptNames:
             for source in sources_of(value)
         )
 
-    def left_behind(self, name: Name, running: list[types.CodeType], methods: list[types.CodeType]) -> Name | None:
+    def left_behind(
+        self, name: Name, running: dict[types.CodeType, Position], methods: list[types.CodeType]
+    ) -> Name | None:
         """Return the holder that a finished call left in the attribute `name`, whose object has these methods."""
         alike = [holder for holder in self._holders if holder[1:] and name[1:] and holder[-1] == name[-1]]
         if not alike:
             return None
         stores = [(store, code) for code in methods for store in stores_in(code) if store.target[1:] == name[-1:]]
-        given = [store for store, code in stores if store.sources and code.co_name != "__init__"]
-        if given and all(map(_keeps_best_so_far, given)):
-            return name
-        finished = (code for code in self._replay_lines if code not in running)
-        return _first(self.kept(holder, code, math.inf) for code in finished for holder in alike)
+        given = [(store, code) for store, code in stores if store.sources and code.co_name != "__init__"]
+        if given and all(_keeps_best_so_far(store) and code not in running for store, code in given):
+            # In `if tracker.update(out): save(tracker.best)`, the attribute has just been assigned.
+            is_chosen = any(
+                _encloses(test, read) and not _encloses(test, self._replayed_at[code])
+                for code, read in running.items()
+                if code in self._replayed_at
+                for test in _tests_in(code)
+            )
+            return None if is_chosen else name
+        finished = (code for code in self._replayed_at if code not in running)
+        return _first(self.kept(holder, code, (math.inf, 0)) for code in finished for holder in alike)
 
 
 def _keeps_best_so_far(store: Store) -> bool:
@@ -104,38 +117,38 @@ def _first(holders: Iterator[Name | None]) -> Name | None:
     return next(filter(None, holders), None)
 
 
-def _order_after(replay_line: int, node: ast.stmt) -> tuple[bool, float]:
-    """Return a sort key for the order in which statements follow a replay. Those above it run in the next pass."""
-    return _last_line(node) < replay_line, node.lineno
+def _order_after(replay: Position, position: Position) -> tuple[bool, Position]:
+    """Return a sort key for the order in which code follows a replay. What is above it runs in the next pass."""
+    return position < replay, position
 
 
-def _last_line(node: ast.stmt) -> int:
-    return (node.iter if isinstance(node, ast.For) else node).end_lineno or 0
+def _encloses(node: ast.If | ast.For | ast.While, position: Position) -> bool:
+    return start_of(node.body[0]) <= position <= (node.end_lineno or 0, node.end_col_offset or 0)
 
 
-def _spans(node: ast.stmt, line: float) -> bool:
-    return node.lineno < line <= (node.end_lineno or 0)
+def _tests_in(code: types.CodeType) -> list[ast.If]:
+    return [statement.node for statement in statements_of(code) if isinstance(statement.node, ast.If)]
 
 
-def _is_repeated_after(statement: Statement, line: float) -> bool:
-    """Tell whether a loop runs the statement each time that it has run that line."""
+def _is_repeated_after(statement: Statement, read: Position) -> bool:
+    """Tell whether a loop runs the statement each time that it has made the read."""
     headers = list(statement.headers())
-    is_in_loop = any(isinstance(node, ast.For | ast.While) and node.lineno < line for node in headers)
-    return is_in_loop and all(_spans(node, line) for node in headers if isinstance(node, ast.If))
+    is_in_loop = any(isinstance(node, ast.For | ast.While) and _encloses(node, read) for node in headers)
+    return is_in_loop and all(_encloses(node, read) for node in headers if isinstance(node, ast.If))
 
 
-def _may_be_skipped(store: Store, code: types.CodeType, replay_line: int, line: float) -> bool:
-    """Tell whether a pass may get from the replay to a read at `line` without a store that an earlier pass made."""
-    headers, nodes = list(store.statement.headers()), [statement.node for statement in statements_of(code)]
+def _may_be_skipped(store: Store, code: types.CodeType, replay: Position, read: Position) -> bool:
+    """Tell whether a pass may get from the replay to the read without a store that an earlier pass made."""
+    headers = list(store.statement.headers())
     loops = [node for node in headers if isinstance(node, ast.For | ast.While)]
-    is_read_after_loop = any(not _spans(loop, line) for loop in loops)
-    continues = (node.lineno for node in nodes if isinstance(node, ast.Continue))
-    if is_read_after_loop and any(replay_line < at < store.statement.node.lineno for at in continues):
+    is_read_after_loop = any(not _encloses(loop, read) for loop in loops)
+    continues = (start_of(each.node) for each in statements_of(code) if isinstance(each.node, ast.Continue))
+    if is_read_after_loop and any(replay < at < start_of(store.statement.node) for at in continues):
         return True
-    tests_passed = {ast.dump(node.test) for node in nodes if isinstance(node, ast.If) and _spans(node, line)}
+    tests_passed = {ast.dump(node.test) for node in _tests_in(code) if _encloses(node, read)}
     alike = [other.statement.node for other in stores_in(code) if other.target == store.target]
     for node in headers:
-        if not isinstance(node, ast.If) or _spans(node, replay_line) or ast.dump(node.test) in tests_passed:
+        if not isinstance(node, ast.If) or _encloses(node, replay) or ast.dump(node.test) in tests_passed:
             continue
         # A name that is bound once and read in each pass is a static output.
         is_static = _tests_for_none(node.test, store.target) and not is_read_after_loop

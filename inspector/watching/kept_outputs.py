@@ -5,6 +5,7 @@ import functools
 import sys
 import types
 import weakref
+from collections.abc import Container
 
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
@@ -14,7 +15,7 @@ from ..model.events import Access, KeptOutput, PoolValue, RepeatedOperand, Repla
 from ..model.location import Location
 from ..variables.files import is_inspectors_file, is_users_file, users_frames
 from ..variables.paths import Path
-from ..variables.reads.source import COMPREHENSIONS
+from ..variables.reads.source import COMPREHENSIONS, position_of
 from ..variables.reads.stores import Name, name_of
 from ..variables.scan import describe, follow
 from ..variables.scope import FrameVariables
@@ -32,8 +33,8 @@ class KeptOutputs:
 
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self._hub, self._stamps = hub, stamps
-        # For each graph, the line that each of the user's functions was at during its latest replay.
-        self._replay_lines: weakref.WeakKeyDictionary[GraphRecord, dict[types.CodeType, int]] = (
+        # For each graph, the instruction that each of the user's functions was at during its latest replay.
+        self._replay_stacks: weakref.WeakKeyDictionary[GraphRecord, dict[types.CodeType, int]] = (
             weakref.WeakKeyDictionary()
         )
         # For each value, the cached verdicts on the statements that read it, and the last two replays after which it
@@ -43,7 +44,7 @@ class KeptOutputs:
 
     def before_replay(self, graph: GraphRecord) -> None:
         if graph.replays:
-            self._replay_lines[graph] = {frame.f_code: frame.f_lineno for frame in reversed(users_frames())}
+            self._replay_stacks[graph] = {frame.f_code: frame.f_lasti for frame in reversed(users_frames())}
 
     def judge(self, touch: ArrayAccess, value: PoolValue, place: Location | None) -> KeptOutput | None:
         latest, graph = value.producer.last_replay, self._hub.graphs.get(value.producer.id.number)
@@ -69,16 +70,17 @@ class KeptOutputs:
     ) -> KeptOutput | None:
         holders = graph.dependencies.references.holders_of(value.range)
         older = [path for path, since in holders.items() if since < latest.count]
-        if not older or not (lines := self._replay_lines.get(graph)):
+        if not older or not (stack := self._replay_stacks.get(graph)):
             return None
         frames, verdicts = users_frames(), self._verdicts.setdefault(value, {})
         # Code objects hash their contents each time, so the key has their ids.
-        key = (place, *((id(frame.f_code), frame.f_lineno) for frame in frames), *lines.values(), *holders, len(older))
+        key = (place, *((id(frame.f_code), frame.f_lasti) for frame in frames), *stack.values(), *holders, len(older))
         if key not in verdicts:
             newest = max((since for path, since in holders.items() if not path.steps), default=0)
             superseded = [name_of(path) for path in older if not path.steps and holders[path] < newest]
-            names = KeptNames(lines, [name_of(path) for path in older], superseded)
-            verdicts[key] = _kept_name(names, frames, lines, value.range)
+            replayed_at = {code: position_of(code, offset) for code, offset in stack.items()}
+            names = KeptNames(replayed_at, [name_of(path) for path in older], superseded)
+            verdicts[key] = _kept_name(names, frames, stack, value.range)
         return KeptOutput(None, False, "".join(stale)) if isinstance(stale := verdicts[key], tuple) else None
 
     def repeats_among(
@@ -113,19 +115,20 @@ class KeptOutputs:
 
 
 def _kept_name(
-    names: KeptNames, frames: list[types.FrameType], replay_lines: dict[types.CodeType, int], span: AddressRange
+    names: KeptNames, frames: list[types.FrameType], replaying: Container[types.CodeType], span: AddressRange
 ) -> Name | None:
     """Return the kept name through which the running statement reads `span`, or through which a helper was given it."""
-    running, is_in_helper = [frame.f_code for frame in frames], False
+    running = {frame.f_code: position_of(frame.f_code, frame.f_lasti) for frame in reversed(frames)}
+    is_in_helper = False
     for frame in frames:
         code, found = frame.f_code, []
         for path in _paths_into(span, frame, only_in_call=is_in_helper):
             kept = names.left_behind(name_of(path), running, _methods_of_holder(path, frame))
-            found.append(kept or (names.kept(name_of(path), code, frame.f_lineno) if code in replay_lines else None))
+            found.append(kept or (names.kept(name_of(path), code, running[code]) if code in replaying else None))
         # A helper that was given a fresh name too may be reading only that one.
         if any(found) and (all(found) or not is_in_helper):
             return next(filter(None, found))
-        if code in replay_lines:
+        if code in replaying:
             return None
         is_in_helper |= code.co_name not in COMPREHENSIONS
     return None

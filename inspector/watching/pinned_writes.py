@@ -1,7 +1,7 @@
-"""Notice writes to a graph's pinned inputs that run no operator, such as those through a NumPy view.
+"""Notice the racing writes to pinned memory that no hook sees, such as those through a NumPy view.
 
-An input is sampled when its replay is launched. If it has changed by the time that the host has waited for that replay,
-the write raced with it.
+The memory is sampled at the launch of a replay that reads it, or of an asynchronous copy from it into a graph's input.
+If it has changed by the time that the host has waited for that launch, the write raced with it.
 """
 
 import ctypes
@@ -10,8 +10,10 @@ import weakref
 from typing import NamedTuple
 
 import numpy as np
+from cachetools import LRUCache
 
 from ..graphs.graph_record import GraphRecord
+from ..integrations.values import Array
 from ..model import events
 from ..model.addresses import AddressRange
 from ..model.nodes import READ, accesses
@@ -21,6 +23,7 @@ from .hub import Hub
 
 # A larger input is compared at this many evenly spaced bytes, so that a batch of images costs no more than its lengths.
 _MOST_BYTES = 4096
+_MOST_SOURCES = 256
 
 
 class _PinnedInput(NamedTuple):
@@ -38,22 +41,40 @@ class _PinnedInput(NamedTuple):
 
 
 class PinnedWrites:
-    """The pinned inputs of the replays that the host has not waited for, with their contents at the launch."""
+    """The pinned sources of the launches that the host has not waited for, with their contents at the launch."""
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
         self._inputs: weakref.WeakKeyDictionary[GraphRecord, list[_PinnedInput]] = weakref.WeakKeyDictionary()
         self._in_flight: dict[AddressRange, tuple[_PinnedInput, bytes | None, int]] = {}
+        # The sources of recent refills, each with the number of replays before it was first copied from.
+        self._sources: LRUCache[AddressRange, tuple[_PinnedInput, int]] = LRUCache(_MOST_SOURCES)
+        self._replays = 0
 
     def launching(self, graph: GraphRecord) -> None:
         """Report the changes since the graph's inputs were last launched with, and sample them again."""
+        self._replays += 1
         if graph.number not in self._hub.memory.host_users:
             return
         if graph not in self._inputs:
             self._inputs[graph] = _pinned_inputs(graph)
         for pinned in self._inputs[graph]:
-            self._report_change(pinned.range)
-            self._in_flight[pinned.range] = pinned, pinned.sample(), self._hub.shadow.next_generation()
+            self._sample(pinned)
+
+    def copying_from(self, array: Array) -> None:
+        """Do the same for a staging buffer, which is one that has also refilled an input before an earlier replay.
+
+        Any other source may be the result of a copy from the GPU, whose contents are still arriving.
+        """
+        pinned, since = self._sources.get(array.range, (None, 0))
+        if pinned is None or pinned.owner_ref.owner is not array.owner:
+            self._sources[array.range] = _PinnedInput(array.range, OwnerRef(array.owner, retain=False)), self._replays
+        elif since < self._replays:
+            self._sample(pinned)
+
+    def _sample(self, pinned: _PinnedInput) -> None:
+        self._report_change(pinned.range)
+        self._in_flight[pinned.range] = pinned, pinned.sample(), self._hub.shadow.next_generation()
 
     def host_waited(self, wait: events.Event) -> None:
         """Report the changes that came before a wait of the host, and then apply the wait."""

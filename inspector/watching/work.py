@@ -95,6 +95,8 @@ class WorkWatcher:
             accesses.append(
                 events.Access(span, touch.reads, touch.writes, touch.array.on_host, value, kept, name, is_contiguous)
             )
+            if touch.array.on_host and not touch.writes and stream is not None:
+                self.pinned_writes.copying_from(touch.array)
             if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:
                 self._note_refill_names(origin.place, span)
         repeats = self._kept.repeats_among(touches, accesses, origin.place) if touches[1:] else []

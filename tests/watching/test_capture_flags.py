@@ -22,11 +22,14 @@ def capture_mode():
 
 
 class Runner:
+    is_checked = True
+
     def __init__(self, torch, factor_in_capture=2):
         self.torch, self.x, self.is_fused, self.factor = torch, torch.ones(4).cuda(), False, factor_in_capture
 
     def forward(self):
-        return self.x * self.factor if is_capture_mode or self.is_fused else self.x + self.x
+        is_fast = is_capture_mode or self.is_fused or not self.is_checked
+        return self.x * self.factor if is_fast else self.x + self.x
 
     def capture(self):
         self.graph = self.torch.cuda.CUDAGraph()
@@ -37,6 +40,18 @@ class Runner:
         with capture_mode():
             self.capture()
 
+    def capture_on_one_line(self):
+        self.graph = self.torch.cuda.CUDAGraph()
+        with capture_mode(), self.torch.cuda.graph(self.graph):
+            self.y = self.forward()
+
+    def capture_unchecked(self):
+        self.is_checked = False
+        try:
+            self.capture()
+        finally:
+            self.is_checked = True
+
     def capture_fused(self):
         self.is_fused = True
         self.capture()
@@ -44,7 +59,12 @@ class Runner:
 
 
 @pytest.mark.parametrize(
-    ("capture", "flag"), [(Runner.capture_in_mode, "is_capture_mode"), (Runner.capture_fused, "is_fused")]
+    ("capture", "flag"),
+    [
+        (Runner.capture_in_mode, "is_capture_mode"),
+        (Runner.capture_unchecked, "is_checked"),
+        (Runner.capture_fused, "is_fused"),
+    ],
 )
 @pytest.mark.parametrize(("factor", "verify"), [(2, False), (2, True), (3, True)])
 def test_it_is_a_limit_that_verify_settles(torch, capture, flag, factor, verify):
@@ -53,8 +73,15 @@ def test_it_is_a_limit_that_verify_settles(torch, capture, flag, factor, verify)
         for _ in range(3):
             runner.graph.replay()
     assert bool(watch.findings) == (runner.y.tolist() != runner.forward().tolist())
-    assert [gap for gap in watch.findings.gaps if f"{flag}` was True only around a capture" in str(gap)]
+    assert [gap for gap in watch.findings.gaps if f"{flag}` was set only around a capture" in str(gap)]
     assert not watch.findings.omissions
+
+
+def test_its_context_manager_may_share_the_captures_statement(torch):
+    with cgi.watch() as watch:
+        (runner := Runner(torch)).capture_on_one_line()
+        runner.graph.replay()
+    assert not watch.findings
 
 
 def test_a_flag_under_which_the_graph_was_replayed_is_a_setting(torch):

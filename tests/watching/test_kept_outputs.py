@@ -51,8 +51,10 @@ class Tracker:
     def update(self, out):
         if (loss := total(out)) < self.best_loss:
             self.best, self.best_loss = out, loss
+            self.saved = self.best.cpu()
         if out is not None:
             self.last = out
+        return loss == self.best_loss
 
 
 @program("best")
@@ -159,6 +161,52 @@ def last_one_of_a_tracker(step):
     for batch in BATCHES:
         tracker.update(step(batch))
     return total(tracker.last)
+
+
+@program()
+def best_one_of_a_tracker_read_at_once(step):
+    tracker, totals = Tracker(), []
+    for batch in BATCHES:
+        if tracker.update(step(batch)):
+            totals.append(total(tracker.best))
+    return totals, total(tracker.saved)
+
+
+@program("best[1]")
+def chosen_by_min(step):
+    best = 1e9, None
+    for batch in BATCHES:
+        out = step(batch)
+        best = min(best, (total(out), out), key=lambda pair: pair[0])
+    return total(best[1])
+
+
+@program()
+def fed_back_in_the_statement_that_replays(step):
+    previous, totals = None, []
+    for batch in BATCHES:
+        out = step(batch if previous is None else previous.sum().item() + batch)
+        totals.append(total(out))
+        previous = out
+    return totals
+
+
+@program()
+def read_on_the_line_that_replays(step):
+    previous, totals = None, []
+    for batch in BATCHES:
+        out = step(batch); totals.append(total(out))  # fmt: skip  # noqa: E702
+        previous = out.detach()
+    return totals, total(previous)
+
+
+@program("best")
+def yielded_by_a_generator(step):
+    for index, out in enumerate(step(batch) for batch in BATCHES):
+        total(out)
+        if index == 1:
+            best = out
+    return total(best)
 
 
 @program("state.previous")
@@ -286,6 +334,26 @@ def test_the_kept_name_is_given_if_the_values_are_wrong(torch, watched_step, nam
     assert is_wrong == bool(kept_as)
     found = [(finding.rule, finding.message.split("`")[1]) for finding in watch.findings]
     assert found == [("aliased-output", kept_as)] * is_wrong
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_dictionary_may_hold_the_runner_and_its_latest_result(torch, verify):
+    x, state = torch.zeros(4).cuda(), {"runner": types.SimpleNamespace(), "seen": []}
+
+    def capture():
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            return graph, x * 2
+
+    with cgi.watch(verify=verify) as watch:
+        graph, state["runner"].output = capture()
+        for batch in BATCHES:
+            x.fill_(batch)
+            graph.replay()
+            out = state["runner"].output[:]
+            if batch != BATCHES[0]:
+                state["latest"] = out[:]
+            state["seen"].append(total(out))
+    assert not watch.findings
 
 
 def test_a_name_that_is_bound_once_and_read_after_each_replay_is_a_static_output(watched_step):

@@ -81,3 +81,28 @@ def test_an_operators_write_is_reported_once_at_its_own_line(torch, watch):
         lengths.fill_(step)
         graph.replay()
     assert [finding.message.split()[0] for finding in watch.findings] == ["`fill_`"]
+
+
+@pytest.mark.parametrize("through", ["numpy", "torch"])
+@pytest.mark.parametrize("wait", ["none", "too early", "event", "new buffer", "round trip"])
+def test_a_staging_buffer_must_not_change_before_its_copy_has_run(torch, watch, wait, through):
+    x, staged, copied = torch.zeros(4).cuda(), torch.zeros(4).pin_memory(), torch.cuda.Event()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = x + 1
+    for step in range(5):
+        copied.synchronize()
+        staged = staged.clone().pin_memory() if wait == "new buffer" else staged
+        if wait == "round trip":
+            torch.cuda._sleep(10_000_000)
+            staged.copy_(torch.full_like(y, step), non_blocking=True)
+        else:
+            (staged.numpy() if through == "numpy" else staged)[:] = step
+        if wait == "too early":
+            copied.record()
+        x.copy_(staged, non_blocking=True)
+        if wait == "event":
+            copied.record()
+        graph.replay()
+    torch.cuda.synchronize()
+    found = {(finding.rule, finding.subject) for finding in watch.findings}
+    assert found == ({("unordered-replay", "x")} if wait in ("none", "too early") else set())

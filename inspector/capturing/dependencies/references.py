@@ -40,7 +40,7 @@ class OutputReferences:
         self._most: int | None = None
         self._latest = self.times_grown = 0
         self.collected: dict[int, list[str]] = {}
-        self._counts: dict[tuple[int, Path, int], int] = {}
+        self._counts: dict[tuple[int, str, int], int] = {}
         # The variables that are output objects, each with its address and the number of replays before it was seen.
         self._variables: dict[str, tuple[int, int]] = {}
         # The same for the attributes and items that were found before a replay, and for the last replay's variables.
@@ -97,14 +97,14 @@ class OutputReferences:
         owners = {
             id(owner_ref.owner): index for index, owner_ref in self._outputs.values() if owner_ref.owner is not None
         }
-        groups: dict[tuple[int, Path, int], dict[str, None]] = collections.defaultdict(dict)
+        groups: dict[tuple[int, str, int], dict[str, None]] = collections.defaultdict(dict)
         items = []
         for path, array in (named for scan in scans for named in scan.arrays):
             is_new = id(array.owner) in owners and (path, array.address) not in self._then
             if is_new and path.steps:
                 items.append((path, array.address))
-            if is_new and (container := _container_of(path)):
-                groups[owners[id(array.owner)], container, array.address][path.name] = None
+            if is_new and (pattern := _pattern_of(path)):
+                groups[owners[id(array.owner)], pattern, array.address][path.name] = None
         if before_replay is not None:
             self._items = {path: self._items.get(path, (address, before_replay)) for path, address in items}
         earlier, self._counts = self._counts, {key: len(names) for key, names in groups.items()}
@@ -133,7 +133,7 @@ class OutputReferences:
         return {index: list(names) for index, names in by_buffer.items() if len(set(names.values())) > 1}
 
 
-def _container_of(path: Path) -> Path | None:
-    """Return the outermost container on a path."""
-    items = (index for index, step in enumerate(path.steps) if step.text.startswith("["))
-    return next((Path(path.root, path.steps[:index]) for index in items), None)
+def _pattern_of(path: Path) -> str | None:
+    """Return a path without its keys, which the items of one collection share. Return None if it has no key."""
+    steps = ["[]" if step.text.startswith("[") else step.text for step in path.steps]
+    return path.root + "".join(steps) if "[]" in steps else None

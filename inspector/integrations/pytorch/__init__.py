@@ -139,6 +139,9 @@ class PyTorch(Library):
     def is_rewritten(self, code: types.CodeType) -> bool:
         return bool(private.original_code(code))
 
+    def without_bookkeeping(self, function: types.FunctionType) -> Any:
+        return private.without_scheduler_wrapper(function)
+
     def hidden_state(self, value: Any) -> Mutable | None:
         return state.hidden_state(value)
 

@@ -179,6 +179,11 @@ def missing_from_compiler(module: Any) -> list[MissingName]:
     return [missing for missing in NAMES.missing if missing.name.startswith(f"{module.__name__}.")]
 
 
+def without_scheduler_wrapper(function: Any) -> Any:
+    """Return an optimiser's own `step`, which a learning rate scheduler wraps to note that it was called."""
+    return function.__wrapped__ if "_wrapped_by_lr_sched" in vars(function) else function
+
+
 def original_code(code: types.CodeType) -> Any:
     """Return the code that Dynamo rewrote into `code`, or None."""
     utilities = sys.modules.get("torch._dynamo.utils")

@@ -110,7 +110,10 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
 
     def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> PoolValue | None:
         with events.shield:
-            if accesses := _accesses(operator.schema, given, written, events.at_risk):
+            accesses = _accesses(operator.schema, given, written, events.at_risk)
+            if operator.schema.copies_into and given.get("non_blocking"):
+                accesses += _staging_accesses(given, accesses)
+            if accesses:
                 return events.touching(operator.name, current_stream() if on_gpu else None, accesses)
         return None
 
@@ -230,6 +233,17 @@ def _accesses(
                 if access := _access(tensor, not writes or key in schema.updated, writes, at_risk):
                     found.append(access)
     return found
+
+
+def _staging_accesses(given: dict[str, Any], known: list[ArrayAccess]) -> list[ArrayAccess]:
+    """Return an asynchronous copy's pinned target, or its pinned source if it refills a graph's input."""
+    with private.no_torch_function():
+        for key in ("self", "src") if known else ("self",):
+            tensor = given[key]
+            is_host = type(tensor) is torch.Tensor and tensor.is_cpu and all(a.view is not tensor for a in known)
+            if is_host and tensor.is_contiguous() and tensor.is_pinned() and (array := describe(tensor)):
+                return [ArrayAccess(array, reads=key == "src", writes=key == "self")]
+    return []
 
 
 def _access(tensor: Any, reads: bool, writes: bool, at_risk: Sequence[AddressSet]) -> ArrayAccess | None:

@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import itertools
 import linecache
 import types
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from .. import bytecode
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+# A position is a line and a column. An expression or an assignment takes effect at the position where it ends.
+Position = tuple[float, float]
 
 
 @dataclass(eq=False)
@@ -78,6 +81,26 @@ def _parse(text: str) -> tuple[ast.Module, dict[tuple[str, int], list[ast.AST]]]
         elif isinstance(node, _FUNCTIONS):
             functions[node.name, min(part.lineno for part in (node, *node.decorator_list))] = [node]
     return tree, functions
+
+
+def start_of(node: ast.stmt) -> Position:
+    return node.lineno, node.col_offset
+
+
+def end_of(node: ast.stmt) -> Position:
+    """Return where a statement takes effect, which for a `for` loop is the end of its header."""
+    last = node.iter if isinstance(node, ast.For | ast.AsyncFor) else node
+    return last.end_lineno or 0, last.end_col_offset or 0
+
+
+def position_of(code: types.CodeType, offset: int) -> Position:
+    """Return where the instruction at a frame's `f_lasti` takes effect."""
+    line, last, column, end = next(itertools.islice(code.co_positions(), offset // 2, None))
+    # The instruction that gets a loop's next item may span the whole loop.
+    for statement in body_of(code).by_line.get(line or 0, []):
+        if isinstance(statement.node, ast.For | ast.AsyncFor) and start_of(statement.node) == (line, column):
+            return end_of(statement.node)
+    return last or 0, end or 0
 
 
 def functions_named(name: str, filename: str) -> list[ast.FunctionDef]:

@@ -92,6 +92,8 @@ def sources_of(node: ast.expr) -> Iterator[Name]:
     match node:
         case ast.Tuple(parts) | ast.List(parts) | ast.Dict(_, parts) | ast.BoolOp(_, parts):
             pass
+        case ast.Call(ast.Name("max" | "min"), parts):
+            pass
         case ast.IfExp(_, one, other) | ast.BinOp(one, ast.Add(), ast.List() | ast.IfExp() as other):
             parts = [one, other]
         case _:
