@@ -136,7 +136,9 @@ class Checker:
         record.dependencies.references.note_variables(namespaces, record.replays, is_before_replay)
 
     def _scans_for_outputs(self) -> Iterable[Scan]:
-        return map(scan_frame, users_frames()[:MOST_FRAMES]) if self._record.capture_source else [self._current_scan]
+        if not self._record.capture_source:
+            return [self._current_scan]
+        return (scan_frame(frame, opens_caches=True) for frame in users_frames()[:MOST_FRAMES])
 
     @functools.cached_property
     def _current_scan(self) -> Scan:

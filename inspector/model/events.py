@@ -1,7 +1,8 @@
 """The events that a watch records, as plain data. The rules about a run read them one at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from .addresses import AddressRange, AddressSet
@@ -72,14 +73,18 @@ class PaddingLeak(NamedTuple):
 
 
 @dataclass(eq=False)
-class PoolValue:
-    """An array that a graph leaves in its pool. `owner` returns the object that owns its memory, while that lives."""
+class OutputValue:
+    """An array that each replay of a graph overwrites. `owner` returns its memory's owner, while that lives.
+
+    It is in the graph's pool, unless it `is_preallocated`: made before the capture, and perhaps shared with others.
+    """
 
     name: str
     mention: str
     range: AddressRange
     producer: GraphHistory
     owner: Callable[[], object] = type(None)
+    is_preallocated: bool = False
 
 
 class WriteIndex(NamedTuple):
@@ -108,10 +113,12 @@ class GraphMemory(NamedTuple):
     own: AddressSet
     # This has each named buffer's range and name.
     names: list[tuple[AddressRange, str]]
-    leaves: list[PoolValue]
+    leaves: list[OutputValue]
     # `leaves` has the arrays that the graph leaves in its pool, and `reads` the earlier graphs' arrays that it reads.
-    reads: list[PoolValue]
+    reads: list[OutputValue]
     indices: Sequence[WriteIndex] = ()
+    # These are the outputs that were made before the capture, by their owner's id.
+    preallocated: Mapping[int, OutputValue] = MappingProxyType({})
 
 
 class KeptOutput(NamedTuple):
@@ -124,19 +131,21 @@ class KeptOutput(NamedTuple):
     replay: "Replayed | None"
     is_certain: bool
     name: str | None = None
+    # This is "thread" or "task", if another one replayed the graph between the reader's own replay and its read.
+    overtaken_by: str | None = None
 
 
 class Access(NamedTuple):
     """An operator's access to an array.
 
-    `value` is set if a graph left the array in a pool. `name` looks up its name.
+    `value` is set if the array is a graph's output. `name` looks up its name.
     """
 
     range: AddressRange
     reads: bool
     writes: bool
     on_host: bool
-    value: PoolValue | None = None
+    value: OutputValue | None = None
     kept: KeptOutput | None = None
     name: Callable[[], str | None] = type(None)
     # This is False if the elements have gaps between them, which the range includes.
@@ -150,7 +159,7 @@ class RepeatedOperand(NamedTuple):
     the operator, it returns None.
     """
 
-    value: PoolValue
+    value: OutputValue
     times: int
     replays: int
     names: Callable[[], list[str] | None]

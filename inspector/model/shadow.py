@@ -159,7 +159,7 @@ class Shadow:
         tails = [part for part, write in batches[1:] if was_replayed(write)]
         return (head, tails) if tails else None
 
-    def overwriter_of(self, value: events.PoolValue) -> events.Replayed | None:
+    def overwriter_of(self, value: events.OutputValue) -> events.Replayed | None:
         """Return the replay of another graph that last wrote the value's memory as its own pool memory, or None."""
         producer = value.producer
         writes = (write for _, write in self.intervals_in(value.range) if write and write.launch)
@@ -175,7 +175,7 @@ class Shadow:
         is_retired = last and last.generation > producer.generation and isinstance(last.launch, events.Replayed)
         return cast(events.Replayed, last.launch) if last and is_retired else None
 
-    def has_no_value(self, value: events.PoolValue) -> bool:
+    def has_no_value(self, value: events.OutputValue) -> bool:
         """Tell whether nothing has written the value since its graph was captured."""
         since = value.producer.generation
         return (

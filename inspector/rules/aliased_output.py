@@ -11,8 +11,10 @@ Instead:
     results.append(y.clone())
 
 A watch also names an operator that is given two results which are one, as in `infer(a) - infer(b)` or `y - previous`,
-and one that reads a view or a `.detach()` which was kept from an earlier replay, as the best or the last result is. A
-name that is bound before the first replay, or is read after each one, is a static output and no fault.
+and one that reads a view or a `.detach()` which was kept from an earlier replay, as the best or the last result is. The
+output may be in the graph's pool, or in a device or pinned buffer that was made before the capture. A watch names a
+read that comes after another thread's or asyncio task's replay, too. A name that is bound before the first replay, or is
+read after each one, is a static output and no fault.
 """
 
 from collections.abc import Iterator
@@ -28,6 +30,10 @@ from .rule import Rule, RuleKind, buffer_states
 
 RULE = Rule("aliased-output", WARNING, kind=RuleKind.GRAPH | RuleKind.RUN, events=(OperatorRan,))
 _REMEDY = "Collect a copy after each replay: .clone() in torch, .copy() in CuPy and NumPy, wp.clone() in Warp."
+_REMEDY_BY_CALLER: dict[str | None, str] = {
+    "task": "Call .clone() on the output straight after the replay, before the next await.",
+    "thread": "Hold one lock from the refill of the inputs until .clone() has been called on the output.",
+}
 
 
 def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
@@ -49,24 +55,25 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
     assert isinstance(event, OperatorRan)
     place = event.origin.place
     for access in event.accesses:
-        if (
-            access.value
-            and (kept := access.kept)
-            and not kept.is_certain
-            and (latest := access.value.producer.last_replay)
-        ):
+        value, kept = access.value, access.kept
+        if value and kept and not kept.is_certain and (latest := value.producer.last_replay):
             name = kept.name or access.name()
-            which = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay"
-            message = (
-                f"{f'`{name}`' if name else 'A tensor'} was kept from {which} of `{latest.graph.name}`, but it is the "
-                f"graph's own buffer {access.value.mention}. "
-                f"{event.what} finds the values of replay {latest.count:,} there."
-            )
+            subject, graph = f"`{name}`" if name else "A tensor", f"`{latest.graph.name}`"
+            if kept.overtaken_by:
+                message = (
+                    f"Another {kept.overtaken_by} replayed {graph} between this one's replay and its read of "
+                    f"{f'`{name}`' if name else value.mention}. {event.what} finds the other {kept.overtaken_by}'s result."
+                )
+            else:
+                which = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay"
+                message = (
+                    f"{subject} was kept from {which}{'' if value.is_preallocated else f' of {graph}'}, but it is the "
+                    f"graph's own buffer {value.mention}. {event.what} finds the values of replay {latest.count:,}"
+                    f"{f' of {graph}' if value.is_preallocated else ''} there."
+                )
             places = Places(kept.replay.origin.place if kept.replay else None, latest.origin.place, read=place)
-            yield (
-                RULE.finding_at(place, message, _REMEDY, subject=name or access.value.name, places=places),
-                latest.graph,
-            )
+            remedy = _REMEDY_BY_CALLER.get(kept.overtaken_by, _REMEDY)
+            yield RULE.finding_at(place, message, remedy, subject=name or value.name, places=places), latest.graph
             return
     # `y * y` is fine. The fault is two names for one output, or one unnamed result from each replay.
     for value, times, replays, find_names in event.repeats:

@@ -27,7 +27,7 @@ from ..model.events import (
     Launch,
     LostOutputRead,
     OperatorRan,
-    PoolValue,
+    OutputValue,
     Replayed,
     ReplayRequested,
 )
@@ -56,7 +56,7 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
 
 def _read_by_operator(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Finding, GraphId]]:
     for access in event.accesses:
-        if access.value and access.reads:
+        if access.value and access.reads and not access.value.is_preallocated:
             given_by = access.kept.replay if access.kept and access.kept.is_certain else None
             producer = access.value.producer
             overwriter = producer.last_replay if given_by else shadow.overwriter_of(access.value)
@@ -67,7 +67,7 @@ def _read_by_operator(event: OperatorRan, shadow: Shadow) -> Iterator[tuple[Find
 
 
 def _read_by_replay(
-    event: ReplayRequested, reads: list[PoolValue], shadow: Shadow
+    event: ReplayRequested, reads: list[OutputValue], shadow: Shadow
 ) -> Iterator[tuple[Finding, GraphId]]:
     for value in reads:
         if overwriter := shadow.overwriter_of(value):

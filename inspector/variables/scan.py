@@ -23,7 +23,7 @@ from .files import is_users_file
 from .paths import Path, follow_steps, is_indirect, without_closures
 from .reads.callees import is_followed_class
 from .scope import MISSING, FrameVariables, Variables
-from .walk import HISTORY, MACHINERY, PLAIN, ObjectWalk, contents_of, sequence_base
+from .walk import HISTORY, MACHINERY, PLAIN, ObjectWalk, cached_results, contents_of, sequence_base
 
 MOST_VALUES, MOST_ITEMS, MOST_DEPTH = 100_000, 5_000, 16
 
@@ -72,10 +72,12 @@ def scan_variables(
     first: Iterable[str],
     extra: dict[str, object] | None = None,
     only_first: bool = False,
+    opens_caches: bool = False,
 ) -> Scan:
     """Scan the variables named in `first`, then the others unless `only_first` is set, and then `extra`."""
     variables = variables.current()
     scanner = Scanner(variables.namespace.get("__name__"))
+    scanner.opens_caches = opens_caches
     preferred = dict.fromkeys(first)
     others = [name for name in variables if name not in preferred and not HISTORY.fullmatch(name)]
     for names in (preferred, [] if only_first else others):
@@ -93,14 +95,15 @@ class Scanner(ObjectWalk[Path]):
     """A walk that fills in the scan `found`. `users_module` names the module whose classes are the user's own.
 
     While `stays_with_libraries` is set, the walk opens only what a library's code could use by itself, because followed
-    code reports its own reads. One config object would otherwise lead to a whole engine.
+    code reports its own reads. One config object would otherwise lead to a whole engine. `opens_caches` adds the
+    results in a `functools.lru_cache`, whose paths cannot be followed later.
     """
 
     def __init__(self, users_module: object) -> None:
         super().__init__()
         self.found = Scan()
         self._users_module, self._budget = users_module, MOST_VALUES
-        self.opens_modules = self.stays_with_libraries = False
+        self.opens_modules = self.opens_caches = self.stays_with_libraries = False
         self._holder: object = None
 
     def visit_all(self, roots: Iterable[tuple[Path, object]]) -> None:
@@ -208,6 +211,8 @@ class Scanner(ObjectWalk[Path]):
                 if not isinstance(part, type | types.FunctionType) and not name.startswith("__"):
                     yield values.attribute_step(value, name, False), part
             return
+        if self.opens_caches:
+            yield from cached_results(value)
         if base := sequence_base(kind):
             self.found.lengths[path] = base.__len__(value)
         if (contents := contents_of(value)) is not None:
@@ -271,11 +276,11 @@ def follow(variables: Variables, path: Path) -> object:
     return follow_steps(variables.current().get(path.root), path.steps)
 
 
-def scan_frame(frame: types.FrameType, variables: Variables | None = None) -> Scan:
+def scan_frame(frame: types.FrameType, variables: Variables | None = None, opens_caches: bool = False) -> Scan:
     """Scan the variables that the frame's code mentions."""
     code = frame.f_code
     names = (*code.co_varnames, *code.co_cellvars, *code.co_freevars, *code.co_names)
-    return scan_variables(variables or FrameVariables(frame), names, only_first=True)
+    return scan_variables(variables or FrameVariables(frame), names, only_first=True, opens_caches=opens_caches)
 
 
 def assign(variables: Variables, path: Path, value: object) -> bool:

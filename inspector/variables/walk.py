@@ -3,6 +3,7 @@
 import abc
 import enum
 import functools
+import gc
 import re
 import types
 from collections import deque
@@ -27,6 +28,7 @@ MACHINERY = re.compile(
     r"(cudagraph_inspector(?!\.examples)|IPython|ipykernel|ipywidgets|traitlets|logging|threading|asyncio|_pytest"
     r"|warp(\._src)?\.context)\b"
 )
+_CACHED_FUNCTION = type(functools.cache(len))
 _WRAPPERS: dict[type, Iterable[str]] = {
     types.MethodType: ("__self__", "__func__"),
     types.BuiltinMethodType: ("__self__",),
@@ -100,6 +102,18 @@ def contents_of(value: Any) -> Iterator[tuple[PathStep, object]] | None:
     if kind in _WRAPPERS:
         return ((PathStep(f".{name}", via=((getattr, name),)), getattr(value, name)) for name in _WRAPPERS[kind])
     return None
+
+
+def cached_results(value: object) -> Iterator[tuple[PathStep, object]]:
+    """Yield what a function under `functools.lru_cache` has stored, or the methods under it that an object has."""
+    if type(value) is not _CACHED_FUNCTION:
+        methods = (item for kind in type(value).__mro__ for item in list(vars(kind).items()))
+        yield from ((PathStep(f".{name}"), method) for name, method in methods if type(method) is _CACHED_FUNCTION)
+        return
+    # The cache has no public access. An unbounded one is a dictionary, and a bounded one refers to each result itself.
+    held = [part for part in gc.get_referents(value) if part is not vars(value) and not callable(part)]
+    stored = (item for part in held for item in (part.values() if type(part) is dict else (part,)))
+    yield from ((PathStep(f"[cached {at}]"), item) for at, item in enumerate(list(stored)) if type(item) not in PLAIN)
 
 
 def _items_of(items: list[tuple[object, object]]) -> Iterator[tuple[PathStep, object]]:

@@ -1,5 +1,6 @@
-"""Track the memory that watched graphs use, and the values that they leave in their pools."""
+"""Track the memory that watched graphs use, and the outputs that they leave there."""
 
+import bisect
 import functools
 import weakref
 from collections.abc import Callable
@@ -8,8 +9,9 @@ from ..capturing.memory.evidence import Evidence
 from ..integrations.values import Array
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
-from ..model.events import GraphHistory, GraphMemory, PoolValue
+from ..model.events import GraphHistory, GraphMemory, OutputValue
 from ..model.nodes import READ, WRITE
+from ..model.shadow import Shadow
 from ..model.snapshot import Snapshot
 from ..variables.owner_refs import OwnerRef
 from .write_indices import write_indices
@@ -20,9 +22,11 @@ class MemoryInUse:
 
     def __init__(self) -> None:
         # The values by their owner's id, each with the weak reference that removes its entry.
-        self._by_owner: dict[int, tuple[PoolValue, object]] = {}
+        self._by_owner: dict[int, tuple[OutputValue, object]] = {}
         # The latest value at each address, which is used for non-owning views such as vLLM's weak references.
-        self._by_address: dict[int, PoolValue] = {}
+        self._by_address: dict[int, OutputValue] = {}
+        # The outputs that were made before their captures, by their owner's id and then by graph.
+        self._preallocated: dict[int, dict[int, OutputValue]] = {}
         self._graphs: dict[int, tuple[GraphMemory, list[AddressRange]]] = {}
         self._removed = 0
         # The memory at risk from a read, and from a write. Reading what graphs only read, such as weights, is safe.
@@ -30,11 +34,22 @@ class MemoryInUse:
         # The graphs that use host memory, the only kind for which the CPU can race.
         self.host_users: set[int] = set()
 
-    def value_of(self, array: Array) -> PoolValue | None:
+    def value_of(self, array: Array) -> OutputValue | None:
         owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
         return self._by_owner.get(id(owner), (None,))[0]
 
-    def _value_read(self, array: Array) -> PoolValue | None:
+    def output_in(self, array: Array, shadow: Shadow) -> OutputValue | None:
+        """Return the pool's value in an array, or else the preallocated output of the graph that wrote it last."""
+        if (value := self.value_of(array)) or not (by_graph := self._preallocated.get(id(array.owner))):
+            return value
+        writers = (each for each in by_graph.values() if each.producer.last_replay and each.range.overlaps(array.range))
+        value = max(writers, key=lambda each: each.producer.generation, default=None)
+        if value is None or value.owner() is not array.owner:
+            return None
+        writes = (write for _, write in shadow.intervals_in(array.range) if write)
+        return None if any(write.refilled > value.producer.generation for write in writes) else value
+
+    def _value_read(self, array: Array) -> OutputValue | None:
         """Return the value behind an input. If the capture dropped its owner, use the latest graph's value there."""
         owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
         if owner is not None or not self.at_risk[False].holds(array.address):
@@ -42,7 +57,7 @@ class MemoryInUse:
         leaves = (value for memory, _ in reversed(self._graphs.values()) for value in memory.leaves)
         return next((value for value in leaves if value.range.holds(array.address)), None)
 
-    def _note(self, owner: object, value: PoolValue) -> None:
+    def _note(self, owner: object, value: OutputValue) -> None:
         self._by_owner.setdefault(
             id(owner), (value, weakref.ref(owner, functools.partial(self._by_owner.pop, id(owner))))
         )
@@ -74,7 +89,7 @@ class MemoryInUse:
         self._by_address.clear()
         for name, mention, array in results:
             if self.value_of(array) is None:
-                leaves.append(value := PoolValue(name, mention, array.range, history, weakref.ref(array.owner)))
+                leaves.append(value := OutputValue(name, mention, array.range, history, weakref.ref(array.owner)))
                 self._by_address[array.address] = value
                 self._note(array.owner, value)
 
@@ -83,17 +98,39 @@ class MemoryInUse:
         written_spans = AddressSet(buffer.range for buffer in written)
         own_spans = AddressSet(buffer.range for buffer in own)
         names = [(buffer.range, buffer.name) for buffer in used if buffer.is_named]
-        memory = GraphMemory(
-            used_spans, written_spans, own_spans, names, leaves, list(reads), write_indices(snapshot, evidence)
-        )
+        indices, preallocated = write_indices(snapshot, evidence), self._add_preallocated(history, written, evidence)
+        memory = GraphMemory(used_spans, written_spans, own_spans, names, leaves, list(reads), indices, preallocated)
         lasting = [*(buffer.range for buffer in used if buffer.role != TEMPORARY), *(value.range for value in leaves)]
         self._graphs[history.id.number] = memory, lasting
         self._track(memory, lasting)
         self.host_users.update(history.id.number for buffer in used if buffer.space != "device")
         return memory
 
+    def _add_preallocated(
+        self, history: GraphHistory, written: list[Buffer], evidence: Evidence
+    ) -> dict[int, OutputValue]:
+        """Return the older arrays that the graph writes before it reads them, as in `outputs[:size] = model(x)`."""
+        named = {buffer.address: buffer for buffer in written if buffer.is_named}
+        starts, found = sorted(named), dict[int, OutputValue]()
+        for span in sorted(evidence.seen.overwritten):
+            array, at = evidence.seen.inputs[span], bisect.bisect_right(starts, span.address)
+            owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
+            if owner is None or self.value_of(array) or not at or not named[starts[at - 1]].range.holds(span.address):
+                continue
+            buffer = named[starts[at - 1]]
+            first = OutputValue(buffer.name, buffer.mention, span, history, weakref.ref(owner), is_preallocated=True)
+            value = found.setdefault(id(owner), first)
+            value.range = AddressRange(value.range.address, max(span.end, value.range.end) - value.range.address)
+        for key, value in found.items():
+            self._preallocated.setdefault(key, {})[history.id.number] = value
+        return found
+
     def remove(self, number: int) -> None:
         self.host_users.discard(number)
+        for key in memory.preallocated if (memory := self.of_graph(number)) else ():
+            del self._preallocated[key][number]
+            if not self._preallocated[key]:
+                del self._preallocated[key]
         self._removed += bool(self._graphs.pop(number, None))
         # Tracking too much only costs time.
         if self._removed > len(self._graphs):
@@ -120,7 +157,7 @@ class MemoryInUse:
             if memory.written.overlaps(*span):
                 from_reads.add(span)
 
-    def under_scratch_of(self, graph: GraphHistory) -> list[PoolValue]:
+    def under_scratch_of(self, graph: GraphHistory) -> list[OutputValue]:
         """Return the live values of other graphs that a replay of this graph overwrites."""
         others = (value for value, _ in list(self._by_owner.values()) if value.producer is not graph)
         return [value for value in others if graph.memory and graph.memory.own.overlaps(*value.range)]

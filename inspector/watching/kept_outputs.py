@@ -11,7 +11,7 @@ from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
 from ..integrations.events import ArrayAccess
 from ..model.addresses import AddressRange
-from ..model.events import Access, KeptOutput, PoolValue, RepeatedOperand, Replayed
+from ..model.events import Access, GraphHistory, KeptOutput, OutputValue, RepeatedOperand, Replayed
 from ..model.location import Location
 from ..variables.files import is_inspectors_file, is_users_file, users_frames
 from ..variables.paths import Path
@@ -19,6 +19,8 @@ from ..variables.reads.source import COMPREHENSIONS, position_of
 from ..variables.reads.stores import Name, name_of
 from ..variables.scan import describe, follow
 from ..variables.scope import FrameVariables
+from .concurrent_callers import ConcurrentCallers, Offsets, current_offsets
+from .destination_views import destination_views
 from .hub import Hub
 from .kept_names import KeptNames
 from .stamps import Stamps
@@ -34,19 +36,19 @@ class KeptOutputs:
     def __init__(self, hub: Hub, stamps: Stamps) -> None:
         self._hub, self._stamps = hub, stamps
         # For each graph, the instruction that each of the user's functions was at during its latest replay.
-        self._replay_stacks: weakref.WeakKeyDictionary[GraphRecord, dict[types.CodeType, int]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._replay_stacks: weakref.WeakKeyDictionary[GraphRecord, Offsets] = weakref.WeakKeyDictionary()
+        self._callers = ConcurrentCallers()
         # For each value, the cached verdicts on the statements that read it, and the last two replays after which it
         # was read.
-        self._verdicts: weakref.WeakKeyDictionary[PoolValue, dict[object, object]] = weakref.WeakKeyDictionary()
-        self._read_after: weakref.WeakKeyDictionary[PoolValue, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self._verdicts: weakref.WeakKeyDictionary[OutputValue, dict[object, object]] = weakref.WeakKeyDictionary()
+        self._read_after: weakref.WeakKeyDictionary[OutputValue, tuple[int, int]] = weakref.WeakKeyDictionary()
 
-    def before_replay(self, graph: GraphRecord) -> None:
-        if graph.replays:
-            self._replay_stacks[graph] = {frame.f_code: frame.f_lasti for frame in reversed(users_frames())}
+    def before_replay(self, graph: GraphRecord, history: GraphHistory) -> None:
+        self._stamps.before_replay(history, destination_views(self._replay_stacks.get(graph, {})))
+        self._replay_stacks[graph] = stack = current_offsets()
+        self._callers.before_replay(graph, stack)
 
-    def judge(self, touch: ArrayAccess, value: PoolValue, place: Location | None) -> KeptOutput | None:
+    def judge(self, touch: ArrayAccess, value: OutputValue, place: Location | None) -> KeptOutput | None:
         latest, graph = value.producer.last_replay, self._hub.graphs.get(value.producer.id.number)
         is_new = self._stamps.stamp_of(touch.view, value) is None
         stamp = self._stamps.stale_since(touch.view, touch.base, value, touch.array.range, touch.writes)
@@ -56,17 +58,20 @@ class KeptOutputs:
         self._read_after[value] = (earlier, last) if last == latest.count else (last, latest.count)
         if graph and last != latest.count and latest.count > 1:
             self._hub.report(Checker(graph).faults_at_read(), graph, latest.origin.place)
+        if graph and (caller := self._callers.overtaken_by(graph, value, self._replay_stacks.get(graph, {}))):
+            return KeptOutput(None, False, overtaken_by=caller)
         if stamp is None and is_new and (handed_out := self._stamps.handed_out_earlier(value)):
             # `kept.detach().cpu()` makes a view unseen, but its statement shows where that view came from.
             for found in (found for frame in users_frames()[:1] for found in arrays_named_in(frame)):
                 if (source := handed_out.get(id(found.value))) and found.read:
                     return KeptOutput(source.replay, True, found.read.path.name)
         if stamp and stamp.replay:
-            return KeptOutput(stamp.replay, stamp.is_handed_out)
+            # Several graphs may write a preallocated output, so a stamp does not tell whose replay was meant.
+            return KeptOutput(None, False) if value.is_preallocated else KeptOutput(stamp.replay, stamp.is_handed_out)
         return self._through_variable(graph, value, latest, place) if graph else None
 
     def _through_variable(
-        self, graph: GraphRecord, value: PoolValue, latest: Replayed, place: Location | None
+        self, graph: GraphRecord, value: OutputValue, latest: Replayed, place: Location | None
     ) -> KeptOutput | None:
         holders = graph.dependencies.references.holders_of(value.range)
         older = [path for path, since in holders.items() if since < latest.count]
@@ -100,7 +105,7 @@ class KeptOutputs:
                 )
         return found
 
-    def _names(self, value: PoolValue, identity: int, place: Location | None) -> list[str] | None:
+    def _names(self, value: OutputValue, identity: int, place: Location | None) -> list[str] | None:
         """Return the tensor's names on the user's line, or None if it has none and a library called the operator."""
         verdicts = self._verdicts.setdefault(value, {})
         if place not in verdicts:

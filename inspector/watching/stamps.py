@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import integrations
 from ..model.addresses import AddressRange
-from ..model.events import GraphHistory, PoolValue, Replayed
+from ..model.events import GraphHistory, OutputValue, Replayed
 
 
 @dataclasses.dataclass(eq=False)
@@ -20,11 +20,13 @@ class Stamp:
     """
 
     reference: weakref.ref[Any]
-    value: PoolValue
+    value: OutputValue
     range: AddressRange
     replay: Replayed | None
     is_handed_out: bool = False
     reads_seen: int = 0
+    # The view was made for the replay after `replay` to fill.
+    is_destination: bool = False
 
 
 @dataclasses.dataclass
@@ -48,13 +50,13 @@ class Stamps:
     """The stamps of all views. A view gets one at its first operator, or just before the next replay overwrites it."""
 
     def __init__(self) -> None:
-        self._views: weakref.WeakKeyDictionary[PoolValue, _Views] = weakref.WeakKeyDictionary()
+        self._views: weakref.WeakKeyDictionary[OutputValue, _Views] = weakref.WeakKeyDictionary()
         self._handing_out: weakref.WeakSet[GraphHistory] = weakref.WeakSet()
 
-    def _views_of(self, value: PoolValue) -> _Views:
+    def _views_of(self, value: OutputValue) -> _Views:
         return self._views.get(value) or self._views.setdefault(value, _Views())
 
-    def stamp(self, view: Any, value: PoolValue, span: AddressRange, replay: Replayed | None) -> Stamp:
+    def stamp(self, view: Any, value: OutputValue, span: AddressRange, replay: Replayed | None) -> Stamp:
         views = self._views_of(value)
         forget: Callable[[object], object] = functools.partial(views.stamps.pop, id(view))
         is_handed_out = value.producer in self._handing_out
@@ -66,21 +68,27 @@ class Stamps:
             views.oldest.setdefault(span.address, replay.count)
         return stamp
 
-    def handed_out(self, view: Any, value: PoolValue, span: AddressRange) -> None:
+    def handed_out(self, view: Any, value: OutputValue, span: AddressRange) -> None:
         self._handing_out.add(value.producer)
         self.stamp(view, value, span, value.producer.last_replay)
 
-    def before_replay(self, graph: GraphHistory) -> None:
+    def before_replay(self, graph: GraphHistory, destinations: Iterable[object]) -> None:
         """Stamp the views that are about to be overwritten. Only a count is read, unless one has no stamp yet."""
         if graph.memory is None:
             return
-        for value in graph.memory.leaves:
-            self._stamp_new_views(value, graph.last_replay)
+        recent = []
+        for value in (*graph.memory.leaves, *graph.memory.preallocated.values()):
+            self._stamp_new_views(value, views := self._views_of(value), graph.last_replay)
+            if views.newest and views.stamps and next(reversed(views.stamps.values())).replay is graph.last_replay:
+                recent.append(views)
+        for view in destinations if recent else ():
+            for stamp in filter(None, (views.stamps.get(id(view)) for views in recent)):
+                stamp.is_destination = stamp.replay is graph.last_replay
 
-    def _stamp_new_views(self, value: PoolValue, replay: Replayed | None) -> None:
+    def _stamp_new_views(self, value: OutputValue, views: _Views, replay: Replayed | None) -> None:
         if (owner := value.owner()) is None:
             return
-        views, libraries = self._views_of(value), integrations.loaded()
+        libraries = integrations.loaded()
         count = sum(library.views_of(owner) for library in libraries) - len(views.stamps)
         missing = count - (0 if views.unstamped is None else views.unstamped)
         is_in_doubt, views.may_be_miscounted = views.may_be_miscounted and count > 0, False
@@ -93,7 +101,7 @@ class Stamps:
                     count -= 1
         views.unstamped = count
 
-    def stale_since(self, view: Any, base: Any, value: PoolValue, span: AddressRange, is_written: bool) -> Stamp | None:
+    def stale_since(self, view: Any, base: Any, value: OutputValue, span: AddressRange, is_written: bool) -> Stamp | None:
         """Record an operator's use of a view. Return its stamp if the program expects an earlier replay's values."""
         views, latest = self._views_of(value), value.producer.last_replay
         if is_first_read := views.read_after is not latest:
@@ -110,10 +118,11 @@ class Stamps:
             return None
         # No operator may have met the latest replay's own view yet, as in `first - second`.
         if is_first_read and not stamp.is_handed_out:
-            self._stamp_new_views(value, latest)
+            self._stamp_new_views(value, views, latest)
         # A static output is made once, and not for one replay among several.
         made = stamp.replay.count
-        is_one_of_many = views.newest.get(stamp.range, 0) > made or views.oldest.get(stamp.range.address, made) < made
+        has_forerunner = views.oldest.get(stamp.range.address, made) < made and not stamp.is_destination
+        is_one_of_many = has_forerunner or views.newest.get(stamp.range, 0) > made
         is_stale = stamp.is_handed_out or was_skipped or is_one_of_many
         found = dataclasses.replace(stamp) if is_stale else None
         if is_written:
@@ -121,13 +130,13 @@ class Stamps:
             stamp.replay = latest
         return found
 
-    def make_static(self, view: Any, value: PoolValue, span: AddressRange) -> None:
+    def make_static(self, view: Any, value: OutputValue, span: AddressRange) -> None:
         self.stamp(view, value, span, None)
 
-    def handed_out_earlier(self, value: PoolValue) -> dict[int, Stamp]:
+    def handed_out_earlier(self, value: OutputValue) -> dict[int, Stamp]:
         """Return the stamps of the live results of a library's earlier calls, by id."""
         stamps, latest = self._views_of(value).stamps, value.producer.last_replay
         return {key: s for key, s in list(stamps.items()) if s.is_handed_out and s.replay and s.replay is not latest}
 
-    def stamp_of(self, view: Any, value: PoolValue) -> Stamp | None:
+    def stamp_of(self, view: Any, value: OutputValue) -> Stamp | None:
         return self._views_of(value).stamps.get(id(view))

@@ -41,7 +41,7 @@ class WorkWatcher:
         self._names_taken: weakref.WeakKeyDictionary[GraphRecord, int] = weakref.WeakKeyDictionary()
         self._refills_seen: set[tuple[Location | None, int]] = set()
         # The name that a finding used, by value and place, so that a fault in a loop is examined only once.
-        self._names: weakref.WeakKeyDictionary[events.PoolValue, dict[Any, str | None]] = weakref.WeakKeyDictionary()
+        self._names: weakref.WeakKeyDictionary[events.OutputValue, dict[Any, str | None]] = weakref.WeakKeyDictionary()
 
     @property
     def tracks_host_memory(self) -> bool:
@@ -55,8 +55,7 @@ class WorkWatcher:
     def before_replay(self, graph: GraphRecord, history: events.GraphHistory) -> None:
         if history.memory is None:
             return
-        self._stamps.before_replay(history)
-        self._kept.before_replay(graph)
+        self._kept.before_replay(graph, history)
         if self._refill_names and (taken := self._names_taken.get(graph, 0)) < len(self._refill_names):
             self._names_taken[graph] = len(self._refill_names)
             for array, read in self._refill_names[taken:]:
@@ -80,14 +79,14 @@ class WorkWatcher:
             self.hub.shadow.allocated(address, nbytes, place)
 
     @shielded
-    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> events.PoolValue | None:
+    def touching(self, operator: str, stream: int | None, touches: list[ArrayAccess]) -> events.OutputValue | None:
         hub = self.hub
         if hub.is_captured_work():
             return None
         hub.drop_destroyed_graphs()
         origin, accesses = hub.origin(stream, place=users_place()), []
         for touch in touches:
-            value = hub.memory.value_of(touch.array) if touch.view is not None else None
+            value = hub.memory.output_in(touch.array, hub.shadow) if touch.view is not None else None
             kept = self._kept.judge(touch, value, origin.place) if value else None
             name = functools.partial(self._name_of, origin.place, value, (id(touch.view), id(touch.base)))
             span = touch.array.range
@@ -112,7 +111,7 @@ class WorkWatcher:
         return unset
 
     @shielded
-    def unset_value_read(self, value: events.PoolValue, operator: str) -> None:
+    def unset_value_read(self, value: events.OutputValue, operator: str) -> None:
         if graph := self.hub.graphs.get(value.producer.id.number):
             self._report_early_use(graph, value.range.address, operator, is_allocation=False)
 
@@ -123,7 +122,7 @@ class WorkWatcher:
         )
         self.hub.report([finding for finding in found if not is_silenced(finding)], graph)
 
-    def _name_of(self, place: Location | None, value: events.PoolValue | None, ids: tuple[int, int]) -> str | None:
+    def _name_of(self, place: Location | None, value: events.OutputValue | None, ids: tuple[int, int]) -> str | None:
         known = self._names.setdefault(value, {}) if value else {}
         if place not in known:
             known[place] = statement_names.users_name_of(ids)

@@ -28,7 +28,7 @@ def test_a_read_is_spoiled_exactly_when_the_memory_holds_another_graphs_value(se
         reads = chance.sample(sorted(values), min(chance.randint(0, 2), len(values)))
         history = e.GraphHistory(graph, e.GraphMemory(spans(own), spans(own), spans(own), [], [], []))
         shadow.see(e.Captured(anywhere, graph, history))
-        values[own[0]] = e.PoolValue(str(own[0]), "", AddressRange(16 * own[0], 16), history)
+        values[own[0]] = e.OutputValue(str(own[0]), "", AddressRange(16 * own[0], 16), history)
         free.discard(own[0])
         graphs.append((graph, own, reads))
 

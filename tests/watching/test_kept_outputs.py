@@ -1,5 +1,6 @@
 """A program that keeps the output itself, with no view, fails exactly if its value differs from eager code's."""
 
+import functools
 import io
 import types
 
@@ -51,7 +52,7 @@ class Tracker:
     def update(self, out):
         if (loss := total(out)) < self.best_loss:
             self.best, self.best_loss = out, loss
-            self.saved = self.best.cpu()
+            self.saved = self.best.clone()
         if out is not None:
             self.last = out
         return loss == self.best_loss
@@ -312,16 +313,30 @@ def assigned_and_read_under_the_same_test(step):
     return totals
 
 
-@pytest.fixture
-def watched_step(torch):
+@program("encode[cached 0]")
+def memoised(step):
+    encode = functools.cache(step)
+    return [total(encode(batch)) for batch in (1, 2, 1)]
+
+
+@program()
+def memoised_as_copies(step):
+    encode = functools.lru_cache(8)(lambda batch: step(batch).clone())
+    return [total(encode(batch)) for batch in (1, 2, 1)]
+
+
+@pytest.fixture(params=["in the pool", "preallocated", "pinned"])
+def watched_step(request, torch):
     x = torch.zeros(4).cuda()
+    y = torch.zeros(4).pin_memory() if request.param == "pinned" else torch.zeros(4).cuda()
     with cgi.watch() as watch:
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            y = x * 2
+            y = x * 2 if request.param == "in the pool" else y.copy_(x * 2, non_blocking=True)
 
         def step(batch):
             x.fill_(batch)
             graph.replay()
+            torch.cuda.synchronize()
             return y
 
         yield step, watch
@@ -364,3 +379,91 @@ def test_a_name_that_is_bound_once_and_read_after_each_replay_is_a_static_output
             static = out
         totals.append(static.sum().item())
     assert totals == [8 * batch for batch in BATCHES] and not watch.findings
+
+
+def test_a_memoised_method_keeps_the_output(watched_step):
+    step, watch = watched_step
+
+    class Encoder:
+        @functools.lru_cache(maxsize=8)  # noqa: B019
+        def encode(self, batch):
+            return step(batch)
+
+    encoder = Encoder()
+    assert [total(encoder.encode(batch)) for batch in (1, 2, 1)] == [8, 16, 16]
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_numpy_views_are_collected(watched_step, is_copied):
+    (step, watch), results = watched_step, []
+    for batch in BATCHES:
+        result = step(batch).cpu().numpy()
+        results.append(result.copy() if is_copied else result)
+    is_wrong = [result[0] for result in results] != [2 * batch for batch in BATCHES]
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"] * is_wrong
+
+
+def test_a_view_may_be_made_for_a_replay_to_fill(watched_step):
+    (step, watch), runner = watched_step, types.SimpleNamespace()
+    y = step(0)
+
+    def run(batch):
+        out = y[:2]
+        runner.out = y.view(2, 2)
+        out.zero_()
+        step(batch)
+        return out
+
+    assert [(total(run(batch)), total(runner.out)) for batch in BATCHES] == [(4 * b, 8 * b) for b in BATCHES]
+    assert not watch.findings
+
+
+def test_a_view_that_one_replay_filled_is_lost_at_the_next(watched_step):
+    step, watch = watched_step
+    y = step(0)
+
+    def run(batch):
+        out = y[:2]
+        step(batch)
+        return out
+
+    first, second = run(1), run(2)
+    assert total(second - first) == 0
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"]
+
+
+def test_a_view_that_is_read_one_replay_late(watched_step):
+    (step, watch), previous, totals = watched_step, None, []
+    for batch in BATCHES:
+        y = step(batch)
+        if previous is not None:
+            totals.append(total(previous))
+        previous = y[:]
+    assert totals == [8 * batch for batch in BATCHES[1:]]
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_buckets_share_a_preallocated_output(torch, is_copied):
+    x, outputs, graphs, totals = torch.zeros(4).cuda(), torch.zeros(4).cuda(), {}, []
+
+    def run(size, batch):
+        x.fill_(batch)
+        if size in graphs:
+            graphs[size].replay()
+        else:
+            outputs[:size] = x[:size] * 2
+        return outputs[:size].clone() if is_copied else outputs[:size]
+
+    with cgi.watch() as watch:
+        for size in (4, 2):
+            graphs[size] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graphs[size]):
+                outputs[:size] = x[:size] * 2
+        for batch in BATCHES:
+            assert total(run(3, batch)) == 6 * batch
+            small, large = run(2, batch), run(4, 10)
+            totals.append((total(small), total(large)))
+    assert (totals == [(4 * batch, 80) for batch in BATCHES]) == is_copied
+    assert {finding.rule for finding in watch.findings} == (set() if is_copied else {"aliased-output"})

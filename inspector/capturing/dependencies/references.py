@@ -33,7 +33,7 @@ class OutputReferences:
             self._outputs[array.address] = latest[array.address], OwnerRef(array.owner, retain=False)
         for path, array in evidence.after.arrays:
             index = latest.get(array.address)
-            if index in entries and array.owner is not None and not array.on_host and possible_writers(snapshot, index):
+            if index in entries and array.owner is not None and possible_writers(snapshot, index):
                 self._outputs[array.address] = index, OwnerRef(array.owner, retain=False)
                 if (value := follow(variables, path)) is not MISSING and (reference := weak_reference(value)):
                     self._objects[id(value)] = array.address, reference
@@ -100,11 +100,14 @@ class OutputReferences:
         groups: dict[tuple[int, str, int], dict[str, None]] = collections.defaultdict(dict)
         items = []
         for path, array in (named for scan in scans for named in scan.arrays):
-            is_new = id(array.owner) in owners and (path, array.address) not in self._then
-            if is_new and path.steps:
+            # A NumPy view of a pinned tensor has an owner of its own.
+            index = owners.get(id(array.owner), self._indexes.get(array.address) if array.on_host else None)
+            if index is None or (path, array.address) in self._then:
+                continue
+            if path.steps:
                 items.append((path, array.address))
-            if is_new and (pattern := _pattern_of(path)):
-                groups[owners[id(array.owner)], pattern, array.address][path.name] = None
+            if pattern := _pattern_of(path):
+                groups[index, pattern, array.address][path.name] = None
         if before_replay is not None:
             self._items = {path: self._items.get(path, (address, before_replay)) for path, address in items}
         earlier, self._counts = self._counts, {key: len(names) for key, names in groups.items()}

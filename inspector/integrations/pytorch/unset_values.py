@@ -7,7 +7,7 @@ matters only once it reaches the host.
 import weakref
 from typing import Any
 
-from ...model.events import PoolValue
+from ...model.events import OutputValue
 from ..events import WorkEvents
 from .hooks import Operator
 from .values import describe, flattened, is_tensor
@@ -19,9 +19,9 @@ class UnsetValues:
 
     def __init__(self, events: WorkEvents) -> None:
         self._events = events
-        self.sources: weakref.WeakKeyDictionary[Any, PoolValue] = weakref.WeakKeyDictionary()
+        self.sources: weakref.WeakKeyDictionary[Any, OutputValue] = weakref.WeakKeyDictionary()
 
-    def follow(self, operator: Operator, given: dict[str, Any], result: Any, source: PoolValue | None) -> None:
+    def follow(self, operator: Operator, given: dict[str, Any], result: Any, source: OutputValue | None) -> None:
         """Propagate the taint through an operator. `source` is an unset output that the operator read directly."""
         written = operator.schema.written(given)
         for storage in _storages([given.get(key) for key in written]):

@@ -12,7 +12,7 @@ import torch
 
 from ...model.addresses import AddressSet
 from ...model.compiled import RECORDED, REPLAYED
-from ...model.events import PoolValue
+from ...model.events import OutputValue
 from ...model.steps import COPY
 from .. import triton
 from ..events import ArrayAccess, CaptureSource, FinishedCapture, GraphEvents, WorkEvents, wrapped
@@ -108,7 +108,7 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     implied = ImpliedWaits(events)
     unset = UnsetValues(events)
 
-    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> PoolValue | None:
+    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> OutputValue | None:
         with events.shield:
             accesses = _accesses(operator.schema, given, written, events.at_risk)
             if operator.schema.copies_into and given.get("non_blocking"):

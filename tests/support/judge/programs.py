@@ -140,7 +140,7 @@ for step in range({steps}):
 # Where a runner keeps its input: a line of its class, the statement that makes the input, and the way to it.
 STORAGE = [
     ("", "self.x = zeros", "self.x"),
-    ("__slots__ = ('model', 'x', 'graphs', 'pool', 'turn')", "self.x = zeros", "self.x"),
+    ("__slots__ = ('model', 'x', 'outputs', 'graphs', 'pool', 'turn')", "self.x = zeros", "self.x"),
     ("", "self.io = {'x': zeros}", "self.io['x']"),
     ("", "self.io = types.SimpleNamespace(x=zeros)", "self.io.x"),
     ("", "self.io = dataclasses.make_dataclass('IO', ['x'], slots=True)(zeros)", "self.io.x"),
@@ -150,6 +150,9 @@ CAPTURES = [
     "    y = self.model({x}[:n])\nreturn graph, y",
     "return {lib}record(lambda: self.model({x}[:n]), pool=self.pool)",
     "return {lib}record(self.model, {x}[:n], pool=self.pool)",
+    "self.model({x}[:n])\ngraph = torch.cuda.CUDAGraph()\nwith torch.cuda.graph(graph, pool=self.pool):\n"
+    "    self.outputs[:n] = self.model({x}[:n])\nreturn graph, self.outputs",
+    "return {lib}record(lambda: self.outputs[:n].copy_(self.model({x}[:n])), pool=self.pool)",
 ]
 # How graphs are kept: what the constructor does, and how a call finds its graph.
 CACHES = {
@@ -176,7 +179,7 @@ class Runner:
     {declaration}
     def __init__(self, model):
         zeros = torch.zeros(8, 4, device=DEVICE)
-        self.model, self.turn = model, 0
+        self.model, self.turn, self.outputs = model, 0, torch.zeros_like(zeros)
         {make_input}
         self.reset()
     def reset(self):
