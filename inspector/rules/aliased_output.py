@@ -11,17 +11,18 @@ Instead:
     results.append(y.clone())
 
 A watch also names an operator that is given two results which are one, as in `infer(a) - infer(b)` or `y - previous`,
-and one that reads a view or a `.detach()` which was kept from an earlier replay, as the best or the last result is. The
-output may be in the graph's pool, or in a device or pinned buffer that was made before the capture. A watch names a
-read that comes after another thread's or asyncio task's replay, too. A name that is bound before the first replay, or is
-read after each one, is a static output and no fault.
+and one that reads a view or a `.detach()` which was kept from an earlier replay, as the best or the last result is. It
+names a read that comes after the replay of another thread or asyncio task, too. The output may be in the graph's pool,
+or in a device or pinned buffer that was made before the capture.
+
+A name that is bound before the first replay, or is read after each one, is a static output and no fault.
 """
 
 from collections.abc import Iterator
 
 from ..analysis.users import possible_writers
 from ..model import wording
-from ..model.events import Event, GraphId, OperatorRan
+from ..model.events import Event, GraphId, KeptOutput, OperatorRan, OutputValue, Replayed
 from ..model.facts import Facts
 from ..model.findings import WARNING, Finding, Places
 from ..model.shadow import Shadow
@@ -58,19 +59,7 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
         value, kept = access.value, access.kept
         if value and kept and not kept.is_certain and (latest := value.producer.last_replay):
             name = kept.name or access.name()
-            subject, graph = f"`{name}`" if name else "A tensor", f"`{latest.graph.name}`"
-            if kept.overtaken_by:
-                message = (
-                    f"Another {kept.overtaken_by} replayed {graph} between this one's replay and its read of "
-                    f"{f'`{name}`' if name else value.mention}. {event.what} finds the other {kept.overtaken_by}'s result."
-                )
-            else:
-                which = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay"
-                message = (
-                    f"{subject} was kept from {which}{'' if value.is_preallocated else f' of {graph}'}, but it is the "
-                    f"graph's own buffer {value.mention}. {event.what} finds the values of replay {latest.count:,}"
-                    f"{f' of {graph}' if value.is_preallocated else ''} there."
-                )
+            message = _kept_message(event, name, value, kept, latest)
             places = Places(kept.replay.origin.place if kept.replay else None, latest.origin.place, read=place)
             remedy = _REMEDY_BY_CALLER.get(kept.overtaken_by, _REMEDY)
             yield RULE.finding_at(place, message, remedy, subject=name or value.name, places=places), latest.graph
@@ -87,3 +76,19 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
             )
             places = Places(changed=latest.origin.place, read=place)
             yield RULE.finding_at(place, message, _REMEDY, subject=value.name, places=places), latest.graph
+
+
+def _kept_message(event: OperatorRan, name: str | None, value: OutputValue, kept: KeptOutput, latest: Replayed) -> str:
+    graph = f"`{latest.graph.name}`"
+    if caller := kept.overtaken_by:
+        return (
+            f"Another {caller} replayed {graph} between this one's replay and its read of the graph's own buffer "
+            f"{value.mention}. {event.what} finds the other {caller}'s result there."
+        )
+    then, now = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay", f"replay {latest.count:,}"
+    # Other graphs may write a preallocated output too, so only the latest replay is known to be this graph's.
+    then, now = (then, f"{now} of {graph}") if value.is_preallocated else (f"{then} of {graph}", now)
+    return (
+        f"{f'`{name}`' if name else 'A tensor'} was kept from {then}, but it is the graph's own buffer "
+        f"{value.mention}. {event.what} finds the values of {now} there."
+    )

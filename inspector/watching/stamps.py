@@ -101,7 +101,9 @@ class Stamps:
                     count -= 1
         views.unstamped = count
 
-    def stale_since(self, view: Any, base: Any, value: OutputValue, span: AddressRange, is_written: bool) -> Stamp | None:
+    def stale_since(
+        self, view: Any, base: Any, value: OutputValue, span: AddressRange, is_written: bool
+    ) -> Stamp | None:
         """Record an operator's use of a view. Return its stamp if the program expects an earlier replay's values."""
         views, latest = self._views_of(value), value.producer.last_replay
         if is_first_read := views.read_after is not latest:

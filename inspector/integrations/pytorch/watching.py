@@ -108,7 +108,9 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     implied = ImpliedWaits(events)
     unset = UnsetValues(events)
 
-    def report_accesses(operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool) -> OutputValue | None:
+    def report_accesses(
+        operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool
+    ) -> OutputValue | None:
         with events.shield:
             accesses = _accesses(operator.schema, given, written, events.at_risk)
             if operator.schema.copies_into and given.get("non_blocking"):
