@@ -5,7 +5,8 @@ are enums, functions, methods, a list of layers, a key that was absent, the envi
 includes an optimiser's learning rate and parameter groups, a module's class, settings and hooks, `requires_grad`, and a
 host array of up to 256 bytes. Where a node's operands or bytes show the old value, the finding names that node.
 
-A value counts only if it can reach the GPU. One that the code only prints, logs, asserts on or counts with does not.
+A value counts only if it can reach the GPU. One that the code only prints, logs, asserts on or counts with does not. A
+number that the code only compares with literals, as in `offset > 0`, counts only if an outcome has changed.
 What a string holds is never shown, unless it was an operand of one of torch's own operators. Of a host array, only the
 index of the first changed element is shown.
 

@@ -106,6 +106,8 @@ def differs(read: Read, now: Any) -> bool:
         return all(getattr(function, "__code__", None) != then for function in functions)
     if read.kind is ValueKind.CONSTANT:
         return now is not then and not (type(now) is type(then) and not isinstance(then, type) and now == then)
+    if read.comparisons and not read.other_uses and _is_number(now):
+        return any(compare(then, literal) != compare(now, literal) for compare, literal in read.comparisons)
     return read.kind is ValueKind.PLAIN and not _is_equal(read.default if then is MISSING else then, now)
 
 

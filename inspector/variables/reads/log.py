@@ -60,6 +60,10 @@ class Read:
     default = MISSING
     # A loose read is an attribute of a library's object, which that library may or may not have read.
     is_loose = False
+    # `comparisons` has the operators and literals that a number was compared with, and `other_uses` counts its other
+    # uses. With none of those, only the outcomes matter.
+    comparisons: frozenset[tuple[Callable[[Any, Any], Any], float]] = frozenset()
+    other_uses = 0
 
     # These are the statement that made the read, and the line of the captured code that led there.
     place: Location | None = None
@@ -176,6 +180,7 @@ class ReadLog:
 
     def __init__(self, on_read: Callable[[Read, Any, bool], None] = lambda *_: None) -> None:
         self.reads: list[Read] = []
+        self.latest: Read | None = None
         self._place: Location | None = None
         self.line: Callable[[], int | None] = lambda: None
         # This maps a holder's id and a key to the statement that last stored there. The key None means any change.
@@ -281,6 +286,8 @@ class ReadLog:
 
     def _used(self, read: Read, value: Any, word: str | None, flow: Flow) -> ExprValue:
         flow.append(read)
+        read.other_uses += 1
+        self.latest = read
         if read.type in (int, float) and self._place and self._place not in read.places:
             read.places |= {self._place}
         if word in self.decided:

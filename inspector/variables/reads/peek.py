@@ -356,13 +356,25 @@ class Peek:
                 return SCALAR
             return ExprValue((optional(found).value is MISSING) == (test is ast.NotIn))
         is_identity = test in (ast.Is, ast.IsNot)
+        self.log.latest = None
         sides = [tested(self.value(part)) if is_identity else self.operand(part) for part in nodes]
         if len(sides) > 2 or any(side is UNKNOWN or side is SCALAR for side in sides):
             return SCALAR
+        if not is_identity:
+            self._note_comparison(node, sides[0], sides[1].value)
         if is_identity or all(type(side.value) in PLAIN for side in sides):
             with contextlib.suppress(TypeError):
                 return ExprValue(_COMPARISONS[test](sides[0].value, sides[1].value))
         return SCALAR
+
+    def _note_comparison(self, node: ast.Compare, left: ExprValue, right: Any) -> None:
+        """Record that a number was read only to be compared with a literal, as in `params.offset > 0`."""
+        is_direct = isinstance(node.left, ast.Attribute | ast.Subscript | ast.Name) and node.left not in self.results
+        is_literal = isinstance(node.comparators[0], ast.Constant) and type(right) in (int, float)
+        # This very expression must have made the read, and not an earlier assignment.
+        if is_direct and is_literal and left.read and left.read.type in (int, float) and left.read is self.log.latest:
+            left.read.comparisons |= {(_COMPARISONS[type(node.ops[0])], right)}
+            left.read.other_uses -= 1
 
     def _BoolOp(self, node: ast.BoolOp) -> ExprValue:
         is_known = True
