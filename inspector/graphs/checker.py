@@ -103,6 +103,10 @@ class Checker:
     def faults_at_replay(self) -> list[Finding]:
         """Return `faults()`, after looking for outputs that the program kept. Call this once before each launch."""
         record, references = self._record, self._record.dependencies.references
+        if references.has_host_outputs and not record.replays:
+            # The program reads through NumPy views, which the captured code never saw.
+            arrays = (array for scan in self._scans_for_outputs() for _, array in scan.arrays if array.on_host)
+            references.learn((array.owner, array.address) for array in arrays)
         has_changed, has_grown = references.count()
         if has_changed:
             self._note_variables(is_before_replay=True)

@@ -9,7 +9,7 @@ from ..model.location import Location
 from ..model.roles import Role
 from ..rules.silencing import is_silenced
 from ..variables.files import is_source_file, is_users_file, place_in_library, source_frames
-from ..variables.paths import follow_steps
+from ..variables.paths import follow_steps, without_bound_methods
 from ..variables.reads.log import Read
 from ..variables.scan import Path, scan_frame
 from ..variables.statements import find_changing_statement
@@ -39,7 +39,7 @@ class CallerNames:
         is_global = root.global_binding is not None and root.global_binding[0] is record.variables.namespace
         is_own = is_source_file(record.snapshot.file or "") and (root.name == "self" or is_global)
         if not root.is_nameless and (is_own or not record.capture_source):
-            return path.name
+            return without_bound_methods(path.name) if record.capture_source else path.name
         start = root.get()
         for count in reversed(range(len(path.steps))):
             if holder := self._by_id.get(id(follow_steps(start, path.steps[:count]))):

@@ -54,6 +54,11 @@ def without_closures(name: str) -> str:
     return re.sub(r"^.*\.<(\w+)>'*", r"\1", name)
 
 
+def without_bound_methods(name: str) -> str:
+    """Return the path as a method spells it: `self.cache` for `wrapper.function.__self__.cache`."""
+    return re.sub(r"^.*\.__self__(?=\.)", "self", name)
+
+
 def follow_steps(value: Any, steps: Iterable[PathStep]) -> Any:
     """Return the value that the steps lead to, or MISSING if they no longer lead anywhere."""
     try:

@@ -20,7 +20,7 @@ from ..model.buffers import INPUT, OUTPUT, UNNAMED, Buffer
 from ..model.nodes import module_path
 from ..model.snapshot import Snapshot
 from ..variables.files import is_followed_file
-from ..variables.paths import Path, follow_steps, is_indirect, without_closures
+from ..variables.paths import Path, follow_steps, is_indirect, without_bound_methods, without_closures
 from ..variables.scan import describe
 from ..variables.scope import locals_of
 
@@ -86,7 +86,8 @@ def rename_awkward_buffers(snapshot: Snapshot, has_compiled_code: bool) -> None:
         tensor = model and buffer.role != OUTPUT and model.tensor_at(buffer.address)
         local = by_address.get(buffer.address) if buffer.role != OUTPUT else None
         names = [_shown(tensor.path)] if tensor else [*filter(None, [local]), *map(without_closures, known)]
-        if names and (name := min(names, key=lambda name: (is_indirect(name), len(name)))) not in taken:
+        name = without_bound_methods(min(names, key=lambda name: (is_indirect(name), len(name)), default=""))
+        if name and name not in taken:
             taken.add(name)
             role, aliases = buffer.role if known else INPUT, tuple(alias for alias in known if alias != name)
             snapshot.buffers[index] = dataclasses.replace(buffer, name=name, role=role, aliases=aliases)

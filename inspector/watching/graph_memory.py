@@ -110,7 +110,8 @@ class MemoryInUse:
         self, history: GraphHistory, written: list[Buffer], evidence: Evidence
     ) -> dict[int, OutputValue]:
         """Return the older arrays that the graph writes before it reads them, as in `outputs[:size] = model(x)`."""
-        named = {buffer.address: buffer for buffer in written if buffer.is_named}
+        # Of the buffers that start at one address, the largest names the output.
+        named = {each.address: each for each in sorted(written, key=lambda each: each.range.nbytes) if each.is_named}
         starts, found = sorted(named), dict[int, OutputValue]()
         for span in sorted(evidence.seen.overwritten):
             array, at = evidence.seen.inputs[span], bisect.bisect_right(starts, span.address)

@@ -151,15 +151,20 @@ def _may_be_skipped(store: Store, code: types.CodeType, replay: Position, read: 
         if not isinstance(node, ast.If) or _encloses(node, replay) or ast.dump(node.test) in tests_passed:
             continue
         # A name that is bound once and read in each pass is a static output.
-        is_static = _tests_for_none(node.test, store.target) and not is_read_after_loop
+        is_static = _tests_for_unset(node.test, store.target) and not is_read_after_loop
         is_in_both = all(any(other in branch for other in alike) for branch in (node.body, node.orelse))
         if not (is_static or is_in_both or _is_setting(node.test, code, loops[-1] if loops else None)):
             return True
     return store.target in store.sources
 
 
-def _tests_for_none(test: ast.expr, name: Name) -> bool:
-    return isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.Is) and name_in(test.left) == name
+def _tests_for_unset(test: ast.expr, name: Name) -> bool:
+    """Tell whether a test is `name is None`, or `key not in table` for an item of that table."""
+    if not isinstance(test, ast.Compare):
+        return False
+    if isinstance(test.ops[0], ast.NotIn):
+        return name_in(test.comparators[0]) == name[:-1]
+    return isinstance(test.ops[0], ast.Is) and name_in(test.left) == name
 
 
 def _is_setting(test: ast.expr, code: types.CodeType, loop: ast.stmt | None) -> bool:

@@ -13,9 +13,9 @@ from ..integrations.events import ArrayAccess
 from ..model.addresses import AddressRange
 from ..model.events import Access, GraphHistory, KeptOutput, OutputValue, RepeatedOperand, Replayed
 from ..model.location import Location
-from ..variables.files import is_inspectors_file, is_users_file, users_frames
+from ..variables.files import innermost_users_frame, is_inspectors_file, is_users_file, users_frames
 from ..variables.paths import Path
-from ..variables.reads.source import COMPREHENSIONS, position_of
+from ..variables.reads.source import COMPREHENSIONS, body_of, end_of, position_of, start_of
 from ..variables.reads.stores import Name, name_of
 from ..variables.scan import describe, follow
 from ..variables.scope import FrameVariables
@@ -23,7 +23,7 @@ from .concurrent_callers import ConcurrentCallers, Offsets, current_offsets
 from .destination_views import destination_views
 from .hub import Hub
 from .kept_names import KeptNames
-from .stamps import Stamps
+from .stamps import Stamp, Stamps
 from .statement_names import arrays_named_in, variables_in_call
 
 
@@ -45,6 +45,8 @@ class KeptOutputs:
 
     def before_replay(self, graph: GraphRecord, history: GraphHistory) -> None:
         self._stamps.before_replay(history, destination_views(self._replay_stacks.get(graph, {})))
+        if not graph.replays:
+            graph.dependencies.references.learn(self._stamps.static_views(history))
         self._replay_stacks[graph] = stack = current_offsets()
         self._callers.before_replay(graph, stack)
 
@@ -60,15 +62,36 @@ class KeptOutputs:
             self._hub.report(Checker(graph).faults_at_read(), graph, latest.origin.place)
         if graph and (caller := self._callers.overtaken_by(graph, value, self._replay_stacks.get(graph, {}))):
             return KeptOutput(None, False, overtaken_by=caller)
-        if stamp is None and is_new and (handed_out := self._stamps.handed_out_earlier(value)):
-            # `kept.detach().cpu()` makes a view unseen, but its statement shows where that view came from.
-            for found in (found for frame in users_frames()[:1] for found in arrays_named_in(frame)):
-                if (source := handed_out.get(id(found.value))) and found.read:
-                    return KeptOutput(source.replay, True, found.read.path.name)
+        name = None
+        if stamp is None and is_new and self._stamps.made_earlier(value):
+            stamp, name = self._stale_source(touch, value, graph)
         if stamp and stamp.replay:
-            # Several graphs may write a preallocated output, so a stamp does not tell whose replay was meant.
-            return KeptOutput(None, False) if value.is_preallocated else KeptOutput(stamp.replay, stamp.is_handed_out)
+            # Several graphs may write a preallocated output, so a count of replays would not tell whose was meant.
+            return KeptOutput(None if value.is_preallocated else stamp.replay, stamp.is_handed_out, name)
         return self._through_variable(graph, value, latest, place) if graph else None
+
+    def _stale_source(
+        self, touch: ArrayAccess, value: OutputValue, graph: GraphRecord | None
+    ) -> tuple[Stamp | None, str | None]:
+        """Return the stamp and name of the kept view that a new one was made from, as in `kept.detach().cpu()`.
+
+        No hook sees a view being made, but the statement shows where it came from.
+        """
+        if (frame := innermost_users_frame(sys._getframe())) is None:
+            return None, None
+        stack = self._replay_stacks.get(graph, {}) if graph else {}
+        # In `step(previous).cpu()`, the new view is the statement's own result.
+        has_replayed = frame.f_code in stack and _in_one_statement(frame, stack[frame.f_code])
+        stale: list[tuple[Stamp | None, str | None]] = []
+        for found in arrays_named_in(frame):
+            stamp = self._stamps.stamp_of(found.value, value)
+            if not (stamp and found.read and stamp.range.overlaps(touch.array.range)):
+                continue
+            if stamp.is_handed_out and stamp.replay and stamp.replay is not value.producer.last_replay:
+                return stamp, found.read.path.name
+            source = None if has_replayed else self._stamps.stale_since(found.value, None, value, stamp.range, False)
+            stale.append((source, found.read.path.name))
+        return stale[0] if stale and all(source for source, _ in stale) else (None, None)
 
     def _through_variable(
         self, graph: GraphRecord, value: OutputValue, latest: Replayed, place: Location | None
@@ -117,6 +140,12 @@ class KeptOutputs:
             names = [array.read.path.name for array in found if array.read]
             verdicts[place] = names or ([] if caller in frames else None)
         return verdicts[place]  # type: ignore[return-value]
+
+
+def _in_one_statement(frame: types.FrameType, offset: int) -> bool:
+    position = position_of(frame.f_code, offset)
+    nodes = (statement.node for statement in body_of(frame.f_code).by_line.get(frame.f_lineno, []))
+    return any(start_of(node) < position <= end_of(node) and not hasattr(node, "body") for node in nodes)
 
 
 def _kept_name(

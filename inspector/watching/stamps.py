@@ -31,13 +31,24 @@ class Stamp:
 
 @dataclasses.dataclass
 class _Views:
-    """The living views of one value."""
+    """The living views of one owner's memory. Several graphs share them if they write one preallocated output."""
 
     stamps: dict[int, Stamp] = dataclasses.field(default_factory=dict)
     # How many views have no stamp and need none, such as autograd's own.
     unstamped: int | None = None
     # An operator has met a result's view that had no stamp. It may have been counted as one that needs none.
     may_be_miscounted: bool = False
+    # This is the output whose graph was replayed last, which a view that is made now is meant to show.
+    written: OutputValue | None = None
+    # The latest replay after which a view was made, by address.
+    last_viewed: dict[int, Replayed] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass
+class _Uses:
+    """How the program has used one graph's output."""
+
+    views: _Views
     # How many replays' values have been read, and the last of those replays.
     reads: int = 0
     read_after: Replayed | None = None
@@ -50,22 +61,26 @@ class Stamps:
     """The stamps of all views. A view gets one at its first operator, or just before the next replay overwrites it."""
 
     def __init__(self) -> None:
-        self._views: weakref.WeakKeyDictionary[OutputValue, _Views] = weakref.WeakKeyDictionary()
+        self._uses: weakref.WeakKeyDictionary[OutputValue, _Uses] = weakref.WeakKeyDictionary()
+        self._shared: weakref.WeakKeyDictionary[Any, _Views] = weakref.WeakKeyDictionary()
         self._handing_out: weakref.WeakSet[GraphHistory] = weakref.WeakSet()
 
-    def _views_of(self, value: OutputValue) -> _Views:
-        return self._views.get(value) or self._views.setdefault(value, _Views())
+    def _uses_of(self, value: OutputValue) -> _Uses:
+        if (uses := self._uses.get(value)) is None:
+            owner = value.owner() if value.is_preallocated else None
+            uses = self._uses[value] = _Uses(_Views() if owner is None else self._shared.setdefault(owner, _Views()))
+        return uses
 
     def stamp(self, view: Any, value: OutputValue, span: AddressRange, replay: Replayed | None) -> Stamp:
-        views = self._views_of(value)
-        forget: Callable[[object], object] = functools.partial(views.stamps.pop, id(view))
-        is_handed_out = value.producer in self._handing_out
-        views.stamps[id(view)] = stamp = Stamp(
-            weakref.ref(view, forget), value, span, replay, is_handed_out, views.reads
-        )
+        uses = self._uses_of(value)
+        forget: Callable[[object], object] = functools.partial(uses.views.stamps.pop, id(view))
+        is_handed_out = value.producer in self._handing_out and not value.is_preallocated
+        stamp = Stamp(weakref.ref(view, forget), value, span, replay, is_handed_out, uses.reads)
+        uses.views.stamps[id(view)] = stamp
         if replay:
-            views.newest[span] = max(replay.count, views.newest.get(span, 0))
-            views.oldest.setdefault(span.address, replay.count)
+            uses.newest[span] = max(replay.count, uses.newest.get(span, 0))
+            uses.oldest.setdefault(span.address, replay.count)
+            uses.views.last_viewed[span.address] = replay
         return stamp
 
     def handed_out(self, view: Any, value: OutputValue, span: AddressRange) -> None:
@@ -78,12 +93,17 @@ class Stamps:
             return
         recent = []
         for value in (*graph.memory.leaves, *graph.memory.preallocated.values()):
-            self._stamp_new_views(value, views := self._views_of(value), graph.last_replay)
-            if views.newest and views.stamps and next(reversed(views.stamps.values())).replay is graph.last_replay:
-                recent.append(views)
+            views = self._uses_of(value).views
+            written = views.written if value.is_preallocated and views.written else value
+            self._stamp_new_views(written, views, replay := written.producer.last_replay)
+            if replay and views.stamps and next(reversed(views.stamps.values())).replay is replay:
+                recent.append((views, replay))
+            if value.is_preallocated:
+                views.written = value
         for view in destinations if recent else ():
-            for stamp in filter(None, (views.stamps.get(id(view)) for views in recent)):
-                stamp.is_destination = stamp.replay is graph.last_replay
+            for views, replay in recent:
+                if stamp := views.stamps.get(id(view)):
+                    stamp.is_destination = stamp.replay is replay
 
     def _stamp_new_views(self, value: OutputValue, views: _Views, replay: Replayed | None) -> None:
         if (owner := value.owner()) is None:
@@ -101,44 +121,68 @@ class Stamps:
                     count -= 1
         views.unstamped = count
 
+    def _first_stamp(self, view: Any, base: Any, value: OutputValue, span: AddressRange) -> Stamp:
+        views, latest = self._uses_of(value).views, value.producer.last_replay
+        if value.is_preallocated and views.unstamped:
+            # Older views, such as the gradients in a flat buffer, were only counted. This is one, unless it is new.
+            self._stamp_new_views(value, views, latest)
+            if id(view) not in views.stamps:
+                views.unstamped -= 1
+                self.make_static(view, value, span)
+            return views.stamps[id(view)]
+        inherited = views.stamps.get(id(base))
+        is_inherited = inherited and inherited.is_handed_out
+        stamp = self.stamp(view, value, span, inherited.replay if inherited and is_inherited else latest)
+        stamp.is_handed_out = stamp.is_handed_out and bool(is_inherited or inherited is None)
+        views.may_be_miscounted |= stamp.is_handed_out and inherited is None
+        return stamp
+
     def stale_since(
         self, view: Any, base: Any, value: OutputValue, span: AddressRange, is_written: bool
     ) -> Stamp | None:
         """Record an operator's use of a view. Return its stamp if the program expects an earlier replay's values."""
-        views, latest = self._views_of(value), value.producer.last_replay
-        if is_first_read := views.read_after is not latest:
-            views.reads, views.read_after = views.reads + 1, latest
-        stamp = views.stamps.get(id(view))
-        if stamp is None:
-            inherited = views.stamps.get(id(base))
-            is_inherited = inherited and inherited.is_handed_out
-            stamp = self.stamp(view, value, span, inherited.replay if inherited and is_inherited else latest)
-            stamp.is_handed_out = stamp.is_handed_out and bool(is_inherited or inherited is None)
-            views.may_be_miscounted |= stamp.is_handed_out and inherited is None
-        was_skipped, stamp.reads_seen = views.reads - stamp.reads_seen > 1, views.reads
+        uses, latest = self._uses_of(value), value.producer.last_replay
+        if is_first_read := uses.read_after is not latest:
+            uses.reads, uses.read_after = uses.reads + 1, latest
+        stamp = uses.views.stamps.get(id(view)) or self._first_stamp(view, base, value, span)
         if stamp.replay is None or stamp.replay is latest:
+            stamp.reads_seen = uses.reads
             return None
         # No operator may have met the latest replay's own view yet, as in `first - second`.
         if is_first_read and not stamp.is_handed_out:
-            self._stamp_new_views(value, views, latest)
-        # A static output is made once, and not for one replay among several.
-        made = stamp.replay.count
-        has_forerunner = views.oldest.get(stamp.range.address, made) < made and not stamp.is_destination
-        is_one_of_many = has_forerunner or views.newest.get(stamp.range, 0) > made
-        is_stale = stamp.is_handed_out or was_skipped or is_one_of_many
-        found = dataclasses.replace(stamp) if is_stale else None
+            self._stamp_new_views(value, uses.views, latest)
+        found = dataclasses.replace(stamp) if stamp.is_handed_out or not _is_static(stamp, value, uses) else None
+        if stamp.value is value or is_written:
+            stamp.reads_seen = uses.reads
         if is_written:
             # After a write, the view holds the program's own values and is no longer stale.
-            stamp.replay = latest
+            stamp.value, stamp.replay = value, latest
         return found
 
     def make_static(self, view: Any, value: OutputValue, span: AddressRange) -> None:
         self.stamp(view, value, span, None)
 
-    def handed_out_earlier(self, value: OutputValue) -> dict[int, Stamp]:
-        """Return the stamps of the live results of a library's earlier calls, by id."""
-        stamps, latest = self._views_of(value).stamps, value.producer.last_replay
-        return {key: s for key, s in list(stamps.items()) if s.is_handed_out and s.replay and s.replay is not latest}
+    def made_earlier(self, value: OutputValue) -> bool:
+        """Tell whether a live view was made after a replay that is not the latest."""
+        stamps, latest = self._uses_of(value).views.stamps, value.producer.last_replay
+        return any(stamp.replay and stamp.replay is not latest for stamp in list(stamps.values()))
+
+    def static_views(self, graph: GraphHistory) -> list[tuple[object, int]]:
+        """Return the views of a graph's outputs that were made before its first replay, with the outputs' addresses."""
+        values = (*graph.memory.leaves, *graph.memory.preallocated.values()) if graph.memory else ()
+        stamps = ((stamp, value) for value in values for stamp in list(self._uses_of(value).views.stamps.values()))
+        return [(stamp.reference(), value.range.address) for stamp, value in stamps if stamp.replay is None]
 
     def stamp_of(self, view: Any, value: OutputValue) -> Stamp | None:
-        return self._views_of(value).stamps.get(id(view))
+        return self._uses_of(value).views.stamps.get(id(view))
+
+
+def _is_static(stamp: Stamp, value: OutputValue, uses: _Uses) -> bool:
+    """Tell whether a view from before the latest replay is made once and read each time, and is not one of many."""
+    assert stamp.replay
+    if stamp.value is not value:
+        # Another graph has overwritten what the view was made for.
+        return stamp.is_destination or uses.views.last_viewed[stamp.range.address] is stamp.replay
+    made = stamp.replay.count
+    has_forerunner = uses.oldest.get(stamp.range.address, made) < made and not stamp.is_destination
+    return not (uses.reads - stamp.reads_seen > 1 or has_forerunner or uses.newest.get(stamp.range, 0) > made)

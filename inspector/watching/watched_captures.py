@@ -123,7 +123,10 @@ class Captures:
         guarded = graph.dependencies.guarded
         rebound = guarded.rebound_by_run.items()
         fed = [name for name, spans in rebound if all(graph.checks.is_pooled(span.address) for span in spans)]
-        counted = {("not-replayed", name) for name in (*guarded.counters.values(), *fed)}
+        counted: set[tuple[str, str | None]] = {("not-replayed", name) for name in (*guarded.counters.values(), *fed)}
+        # A capture of no code at all only keeps a pool alive.
+        if not (evidence.seen.calls or evidence.seen.escaped or evidence.reads.relevant):
+            counted.add(("empty-graph", None))
         found = Checker(graph, evidence.after).faults()
         hub.report([finding for finding in found if (finding.rule, finding.subject) not in counted], graph, times=0)
 

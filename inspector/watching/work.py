@@ -88,7 +88,9 @@ class WorkWatcher:
         for touch in touches:
             value = hub.memory.output_in(touch.array, hub.shadow) if touch.view is not None else None
             kept = self._kept.judge(touch, value, origin.place) if value else None
-            name = functools.partial(self._name_of, origin.place, value, (id(touch.view), id(touch.base)))
+            # A kept view's base is the graph's own output, which is not what the program kept.
+            ids = (id(touch.view),) if kept and not kept.is_certain else (id(touch.view), id(touch.base))
+            name = functools.partial(self._name_of, origin.place, value, ids)
             span = touch.array.range
             is_contiguous = not touch.array.strides
             accesses.append(
@@ -122,7 +124,7 @@ class WorkWatcher:
         )
         self.hub.report([finding for finding in found if not is_silenced(finding)], graph)
 
-    def _name_of(self, place: Location | None, value: events.OutputValue | None, ids: tuple[int, int]) -> str | None:
+    def _name_of(self, place: Location | None, value: events.OutputValue | None, ids: tuple[int, ...]) -> str | None:
         known = self._names.setdefault(value, {}) if value else {}
         if place not in known:
             known[place] = statement_names.users_name_of(ids)

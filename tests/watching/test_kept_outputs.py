@@ -1,6 +1,7 @@
 """A program that keeps the output itself, with no view, fails exactly if its value differs from eager code's."""
 
 import functools
+import gc
 import io
 import types
 
@@ -467,3 +468,90 @@ def test_buckets_share_a_preallocated_output(torch, is_copied):
             totals.append((total(small), total(large)))
     assert (totals == [(4 * batch, 80) for batch in BATCHES]) == is_copied
     assert {finding.rule for finding in watch.findings} == (set() if is_copied else {"aliased-output"})
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_gradients_may_be_old_views_of_one_flat_buffer(torch, is_kept):
+    model, x, flat, kept = torch.nn.Linear(2, 2).cuda(), torch.ones(2).cuda(), torch.zeros(6).cuda(), []
+    model.weight.grad, model.bias.grad = flat[:4].view(2, 2), flat[4:]
+    # The views become old, as they are in a real program.
+    gc.collect()
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            flat.zero_()
+            model(x).sum().backward()
+        for batch in BATCHES:
+            x.fill_(batch)
+            graph.replay()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 100.0)
+            kept.append(model.weight.grad.detach() if is_kept else model.weight.grad.detach().clone())
+        assert ([total(gradient) for gradient in kept] == [4 * batch for batch in BATCHES]) != is_kept
+    assert {finding.rule for finding in watch.findings} == ({"aliased-output"} if is_kept else set())
+
+
+@pytest.fixture
+def buckets(torch):
+    x, outputs, graphs = torch.zeros(4).cuda(), torch.zeros(4).cuda(), {}
+
+    def run(size, batch):
+        x.fill_(batch)
+        graphs[size].replay()
+        return outputs
+
+    with cgi.watch() as watch:
+        for size in (4, 2, 1):
+            graphs[size] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graphs[size]):
+                outputs[:size] = x[:size] * 2
+        yield run, watch
+
+
+def test_a_last_short_chunk_overwrites_the_one_before(torch, buckets):
+    run, watch = buckets
+    assert total(torch.cat([run(size, size)[:size] for size in (4, 2)])) != 4 * 8 + 2 * 4
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"]
+
+
+def test_each_bucket_may_have_a_view_that_is_made_at_its_first_use(buckets):
+    (run, watch), views = buckets, {}
+    for batch, size in enumerate((4, 2, 4, 1, 2, 2, 1, 4)):
+        outputs = run(size, batch)
+        if size not in views:
+            views[size] = outputs[:size]
+        assert total(views[size]) == 2 * batch * size
+    assert not watch.findings
+
+
+def test_a_kept_view_is_read_through_a_new_one(watched_step):
+    step, watch = watched_step
+    first, second = step(1)[:2], step(2)[:2]
+    assert total(second) == 8
+    assert first.detach().sum().item() == 8
+    assert [(finding.rule, finding.subject) for finding in watch.findings] == [("aliased-output", "first")]
+
+
+def test_a_view_may_be_an_argument_of_the_step_that_overwrites_it(watched_step):
+    step, watch = watched_step
+
+    def advance(previous):
+        return step(previous[0].item())[:2]
+
+    for _ in range(4):
+        view = step(1)[:2]
+        assert advance(view).detach().sum().item() == 8
+    assert not watch.findings
+
+
+def test_a_numpy_view_from_before_the_capture_is_collected(torch):
+    x, detector, results = torch.zeros(4).cuda(), types.SimpleNamespace(pinned=torch.zeros(4).pin_memory()), []
+    detector.boxes = detector.pinned.numpy()
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            detector.pinned.copy_(x * 2, non_blocking=True)
+        for batch in BATCHES:
+            x.fill_(batch)
+            graph.replay()
+            torch.cuda.synchronize()
+            results.append(detector.boxes)
+    assert [result[0] for result in results] == [8] * 5
+    assert [finding.rule for finding in watch.findings] == ["aliased-output"]

@@ -327,3 +327,36 @@ def test_every_kind_of_tensor_is_pickled_under_a_watch_as_without(torch):
         graph.replay()
         watched = copied()
     assert watched == copied() and not watch.findings
+
+
+@pytest.mark.libraries
+@pytest.mark.parametrize("is_replayed", [False, True])
+def test_a_capture_of_no_code_may_keep_a_pool_alive(torch, is_replayed):
+    pool, keeper = torch.cuda.graph_pool_handle(), torch.cuda.CUDAGraph()
+    with cgi.watch() as watch:
+        with torch.cuda.graph(keeper, pool=pool):
+            pass
+        if is_replayed:
+            keeper.replay()
+    assert [finding.rule for finding in watch.findings] == ["empty-graph"] * is_replayed
+
+
+@pytest.mark.libraries
+def test_a_captured_methods_attribute_is_named_as_the_method_spells_it(torch):
+    class Cache:
+        def advance(self):
+            self.end.add_(1)
+
+    class Graphed:
+        def __init__(self, function):
+            self.function, self.graph = function, torch.cuda.CUDAGraph()
+            with torch.cuda.graph(self.graph):
+                self.function()
+
+    cache = Cache()
+    cache.end = old = torch.zeros(1).cuda()
+    with cgi.watch() as watch:
+        graphed = Graphed(cache.advance)
+        cache.end = old + 5
+        graphed.graph.replay()
+    assert [(finding.rule, finding.subject) for finding in watch.findings] == [("rebound-variable", "self.end")]

@@ -5,7 +5,6 @@ only when the outputs have more references than ever before.
 """
 
 import collections
-import functools
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -37,10 +36,12 @@ class OutputReferences:
                 self._outputs[array.address] = index, OwnerRef(array.owner, retain=False)
                 if (value := follow(variables, path)) is not MISSING and (reference := weak_reference(value)):
                     self._objects[id(value)] = array.address, reference
+        self._spans = {index: snapshot.buffers[index].range for index, _ in self._outputs.values()}
+        self.has_host_outputs = any(snapshot.buffers[index].space == "pinned" for index in self._spans)
         self._most: int | None = None
         self._latest = self.times_grown = 0
         self.collected: dict[int, list[str]] = {}
-        self._counts: dict[tuple[int, str, int], int] = {}
+        self._counts: dict[tuple[int, str, AddressRange], int] = {}
         # The variables that are output objects, each with its address and the number of replays before it was seen.
         self._variables: dict[str, tuple[int, int]] = {}
         # The same for the attributes and items that were found before a replay, and for the last replay's variables.
@@ -71,6 +72,12 @@ class OutputReferences:
         if is_before_replay:
             self._variables_at_replay = self._variables
 
+    def learn(self, views: Iterable[tuple[object, int]]) -> None:
+        """Count the references to these objects too. Each is a view of the output at the address beside it."""
+        for view, address in views:
+            if address in self._outputs and (reference := weak_reference(view)):
+                self._objects.setdefault(id(view), (address, reference))
+
     def _learn_objects(self, namespaces: list[dict[str, Any]]) -> None:
         """Find the objects of outputs that the capturing function returned, which get a name only afterwards."""
         unnamed = self._outputs.keys() - {address for address, _ in self._objects.values()}
@@ -97,17 +104,18 @@ class OutputReferences:
         owners = {
             id(owner_ref.owner): index for index, owner_ref in self._outputs.values() if owner_ref.owner is not None
         }
-        groups: dict[tuple[int, str, int], dict[str, None]] = collections.defaultdict(dict)
+        groups: dict[tuple[int, str, AddressRange], dict[str, None]] = collections.defaultdict(dict)
         items = []
         for path, array in (named for scan in scans for named in scan.arrays):
-            # A NumPy view of a pinned tensor has an owner of its own.
-            index = owners.get(id(array.owner), self._indexes.get(array.address) if array.on_host else None)
+            # One owner may have several outputs, and a NumPy view of a pinned tensor has an owner of its own.
+            is_output = id(array.owner) in owners or array.on_host
+            index = self._index_at(array.address, owners.get(id(array.owner))) if is_output else None
             if index is None or (path, array.address) in self._then:
                 continue
             if path.steps:
                 items.append((path, array.address))
             if pattern := _pattern_of(path):
-                groups[index, pattern, array.address][path.name] = None
+                groups[index, pattern, array.range][path.name] = None
         if before_replay is not None:
             self._items = {path: self._items.get(path, (address, before_replay)) for path, address in items}
         earlier, self._counts = self._counts, {key: len(names) for key, names in groups.items()}
@@ -119,9 +127,10 @@ class OutputReferences:
         held = {key[0] for key, names in groups.items() if len(names) > 1}
         self.collected = {index: names for index, names in self.collected.items() if index in held}
 
-    @functools.cached_property
-    def _indexes(self) -> dict[int, int]:
-        return {address: index for address, (index, _) in self._outputs.items()}
+    def _index_at(self, address: int, default: int | None) -> int | None:
+        if address in self._outputs:
+            return self._outputs[address][0]
+        return next((index for index, span in self._spans.items() if span.holds(address)), default)
 
     def bound_after_different_replays(self) -> dict[int, list[str]]:
         """Return, by buffer, the variables assigned to it after different replays.
@@ -130,7 +139,7 @@ class OutputReferences:
         """
         by_buffer: dict[int, dict[str, int]] = collections.defaultdict(dict)
         for name, (address, since) in self._variables.items():
-            names = by_buffer[self._indexes[address]]
+            names = by_buffer[self._outputs[address][0]]
             if since:
                 names[name] = since
         return {index: list(names) for index, names in by_buffer.items() if len(set(names.values())) > 1}
