@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from .. import integrations
@@ -34,6 +35,8 @@ class _Views:
     """The living views of one owner's memory. Several graphs share them if they write one preallocated output."""
 
     stamps: dict[int, Stamp] = dataclasses.field(default_factory=dict)
+    # These are the stamps of the views that were made after some replay, oldest first.
+    dated: dict[int, Stamp] = dataclasses.field(default_factory=dict)
     # How many views have no stamp and need none, such as autograd's own.
     unstamped: int | None = None
     # An operator has met a result's view that had no stamp. It may have been counted as one that needs none.
@@ -42,6 +45,10 @@ class _Views:
     written: OutputValue | None = None
     # The latest replay after which a view was made, by address.
     last_viewed: dict[int, Replayed] = dataclasses.field(default_factory=dict)
+
+    def forget(self, key: int, reference: object) -> None:
+        self.stamps.pop(key, None)
+        self.dated.pop(key, None)
 
 
 @dataclasses.dataclass
@@ -73,11 +80,12 @@ class Stamps:
 
     def stamp(self, view: Any, value: OutputValue, span: AddressRange, replay: Replayed | None) -> Stamp:
         uses = self._uses_of(value)
-        forget: Callable[[object], object] = functools.partial(uses.views.stamps.pop, id(view))
+        forget = functools.partial(uses.views.forget, id(view))
         is_handed_out = value.producer in self._handing_out and not value.is_preallocated
         stamp = Stamp(weakref.ref(view, forget), value, span, replay, is_handed_out, uses.reads)
         uses.views.stamps[id(view)] = stamp
         if replay:
+            uses.views.dated[id(view)] = stamp
             uses.newest[span] = max(replay.count, uses.newest.get(span, 0))
             uses.oldest.setdefault(span.address, replay.count)
             uses.views.last_viewed[span.address] = replay
@@ -96,7 +104,7 @@ class Stamps:
             views = self._uses_of(value).views
             written = views.written if value.is_preallocated and views.written else value
             self._stamp_new_views(written, views, replay := written.producer.last_replay)
-            if replay and views.stamps and next(reversed(views.stamps.values())).replay is replay:
+            if views.dated:
                 recent.append((views, replay))
             if value.is_preallocated:
                 views.written = value
@@ -164,8 +172,8 @@ class Stamps:
 
     def made_earlier(self, value: OutputValue) -> bool:
         """Tell whether a live view was made after a replay that is not the latest."""
-        stamps, latest = self._uses_of(value).views.stamps, value.producer.last_replay
-        return any(stamp.replay and stamp.replay is not latest for stamp in list(stamps.values()))
+        oldest = list(itertools.islice(self._uses_of(value).views.dated.values(), 1))
+        return any(stamp.replay is not value.producer.last_replay for stamp in oldest)
 
     def static_views(self, graph: GraphHistory) -> list[tuple[object, int]]:
         """Return the views of a graph's outputs that were made before its first replay, with the outputs' addresses."""

@@ -314,6 +314,17 @@ def assigned_and_read_under_the_same_test(step):
     return totals
 
 
+@program('best["out"]')
+def unpacked_by_a_comprehension(step):
+    for batch in BATCHES:
+        out = step(batch)
+        if batch == 1:
+            best = {"batch": batch, "out": out}
+    records = [best]
+    outputs = [record["out"] for record in records]
+    return outputs[0].sum().item()
+
+
 @program("encode[cached 0]")
 def memoised(step):
     encode = functools.cache(step)

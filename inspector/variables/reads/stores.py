@@ -94,6 +94,11 @@ def sources_of(node: ast.expr) -> Iterator[Name]:
             pass
         case ast.Call(ast.Name("max" | "min"), parts):
             pass
+        case ast.ListComp(item, [ast.comprehension(ast.Name(variable), items)]):
+            # `[record["out"] for record in kept]` passes on what is in `kept`.
+            for source in sources_of(item):
+                yield from sources_of(items) if source[0] == variable else [source]
+            return
         case ast.IfExp(_, one, other) | ast.BinOp(one, ast.Add(), ast.List() | ast.IfExp() as other):
             parts = [one, other]
         case _:
