@@ -110,9 +110,10 @@ class Captures:
             hub.inputs[graph.number] = account = InputAccount(graph, evidence, hub.shadow)
             graph.checks.stale_rows = account.stale_rows
             for path, array in evidence.after.arrays:
-                if (value := hub.memory.value_of(array)) and value.producer is history:
+                value = hub.memory.value_of(array) or history.memory.preallocated.get(id(array.owner))
+                if value and value.producer is history:
                     view = follow(graph.variables, path)
-                    if describe(view) == array:
+                    if describe(view) == array and not self._stamps.stamp_of(view, value):
                         self._stamps.make_static(view, value, array.range)
         hub.steps.add_graph(graph, evidence.seen.inputs)
         if evidence.seen.failure:

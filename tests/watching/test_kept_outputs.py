@@ -566,3 +566,21 @@ def test_a_numpy_view_from_before_the_capture_is_collected(torch):
             results.append(detector.boxes)
     assert [result[0] for result in results] == [8] * 5
     assert [finding.rule for finding in watch.findings] == ["aliased-output"]
+
+
+def test_a_kept_view_of_an_old_buffer_is_found_after_a_collection(torch):
+    x, outputs, previous, changes = torch.zeros(4).cuda(), torch.zeros(4).cuda(), None, []
+    gc.collect()
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            outputs[:] = x * 2
+        for batch in BATCHES:
+            x.fill_(batch)
+            graph.replay()
+            out = outputs[:2]
+            latest = total(out)
+            if previous is not None:
+                changes.append(latest - total(previous))
+            previous = out.detach()
+            gc.collect()
+    assert not any(changes) and {finding.rule for finding in watch.findings} == {"aliased-output"}
