@@ -31,8 +31,6 @@ LIMITS = {
     "test_relaxed_allows_capture_unsafe_runtime_call": "It opens a libcudart of its own, which does not start.",
     "test_thread_local_rejects_capture_unsafe_runtime_call": "It opens a libcudart of its own, which does not start.",
 }
-# The tests that make a fault on purpose, each with the rules that name it.
-FAULTS = {"test_cuda_capture_apic_disabled_does_not_retain_caller": {"empty-graph"}}
 
 
 def cuda_tests(suite):
@@ -91,4 +89,4 @@ def test_warp(name, is_watched):
     if skipped:
         pytest.skip(skipped[0])
     if is_watched:
-        assert findings.keys() == FAULTS.get(short_name, set()), "\n".join(findings.values())
+        assert not findings, "\n".join(findings.values())
