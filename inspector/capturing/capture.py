@@ -52,7 +52,7 @@ def run_capture(program: Program, options: Options, name: str, context: Context 
         ]
         return capture
     except BaseException as error:
-        vars(error)[failure.ENDED_A_CAPTURE] = True
+        failure.note_failure(error)
         bound.release_later()
         releases.flush()
         raise

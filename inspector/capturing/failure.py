@@ -1,5 +1,6 @@
 """Explain a capture that went wrong."""
 
+import gc
 import itertools
 import re
 import sys
@@ -21,7 +22,8 @@ from ..variables.scan import Scan
 from .stacks import RawStack, Stacks, users_part
 
 UNJOINED = 904
-ENDED_A_CAPTURE = "_cudagraph_ended_a_capture"
+_ENDED_A_CAPTURE = "_cudagraph_ended_a_capture"
+_has_failed = False
 # How the bindings, the runtime and torch word the error that breaks a capture. 901 only ever follows one of these.
 _CODES = {
     906: r"STREAM_?CAPTURE_?IMPLICIT|legacy stream depend|\b906\b",
@@ -135,6 +137,11 @@ def _calls_at(code: types.CodeType, line: int) -> Iterator[str]:
     yield from filter(_DRIVER_FUNCTION.fullmatch, names)
 
 
+def note_failure(error: BaseException) -> None:
+    global _has_failed
+    vars(error)[_ENDED_A_CAPTURE] = _has_failed = True
+
+
 def release_last_failure() -> None:
     """Clear the frames of the last failed capture.
 
@@ -142,8 +149,13 @@ def release_last_failure() -> None:
 
     The next backward pass would use that graph's AccumulateGrad nodes, on the failed capture's stream.
     """
+    global _has_failed
+    has_failed, _has_failed = _has_failed, False
     last = getattr(sys, "last_value", None)
-    if not getattr(last, ENDED_A_CAPTURE, False):
+    if not getattr(last, _ENDED_A_CAPTURE, False):
+        if has_failed:
+            # A later error has taken its place, but its frames are in a reference cycle.
+            gc.collect()
         return
     for error in exception_chain(last):
         traceback.clear_frames(error.__traceback__)

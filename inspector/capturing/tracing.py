@@ -67,6 +67,7 @@ def _traced(listener: TraceListener, running: list[types.FrameType], hook: Retur
         return _FrameTracer(listeners, on_call, theirs)
 
     on_call.may_pause = previous is None  # type: ignore[attr-defined]
+    on_call.outer = previous  # type: ignore[attr-defined]
     hide_from_compilers(on_call, until_return, _FrameTracer.__call__)
     while running:
         running[-1].f_trace = _FrameTracer(listeners, on_call, running[-1].f_trace)
@@ -87,8 +88,8 @@ class _FrameTracer:
         self._listeners, self._on_call, self._theirs = listeners, on_call, theirs
 
     def __call__(self, frame: types.FrameType, event: str, argument: Any) -> Tracer:
-        # A frame that was running before the capture goes on after it.
-        if sys.gettrace() is self._on_call:
+        # A frame that was running before the capture goes on after it. A guarded rerun traces inside a capture.
+        if (tracer := sys.gettrace()) is self._on_call or getattr(tracer, "outer", None) is self._on_call:
             for listener in self._listeners:
                 if event == "line":
                     listener.moved(frame)

@@ -92,10 +92,12 @@ class PinnedWrites:
         if pinned.sample() in (then, None):
             return
         del self._in_flight[span]
-        # A write by the GPU arrives at a time of its own, and one by an operator has been judged already.
+        # A write by the GPU arrives at a time of its own. An operator's was judged if a graph uses the memory.
+        is_judged = self._hub.memory.is_used(span.address)
         is_known = any(
-            write and write.launch and (write.generation > generation or write.launch.origin.stream is not None)
+            write.launch.origin.stream is not None or (is_judged and write.generation > generation)
             for _, write in self._hub.shadow.intervals_in(span)
+            if write and write.launch
         )
         if not is_known and not self._hub.memory.at_risk[False].overlaps(*span):
             self._hub.emit(self._write_to(span))

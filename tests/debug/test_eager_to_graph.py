@@ -1,6 +1,7 @@
 """From eager code to a graph that is right: blockers, Deep Validity, and the way into production."""
 
 import re
+import threading
 
 import pytest
 
@@ -193,3 +194,13 @@ def test_a_blocker_inside_a_library_is_given_its_place_there(nb, torch):
     (found,) = nb.panel.report
     assert re.search(r"Inside the library it is `.+`, at logits_process.py:\d+", found.message)
     assert "driver dump" not in nb.panel.listing() and nb.panel.parts()["heading"]["about"] == ["no graph"]
+
+
+def test_deep_validity_passes_a_right_graph_beside_an_idle_thread(torch):
+    x, is_done = torch.ones(4).cuda(), threading.Event()
+    (thread := threading.Thread(target=lambda: is_done.wait())).start()
+    try:
+        assert not cgi.capture(lambda: x * 2).validate(deep=True).faults
+    finally:
+        is_done.set()
+        thread.join()

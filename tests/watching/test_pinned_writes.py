@@ -106,3 +106,19 @@ def test_a_staging_buffer_must_not_change_before_its_copy_has_run(torch, watch, 
     torch.cuda.synchronize()
     found = {(finding.rule, finding.subject) for finding in watch.findings}
     assert found == ({("unordered-replay", "x")} if wait in ("none", "too early") else set())
+
+
+def test_a_staging_buffer_may_have_been_a_destroyed_graphs_input(torch, watch):
+    x, staged, other = torch.zeros(4).cuda(), torch.zeros(4).pin_memory(), torch.zeros(4).pin_memory()
+    graphs = [torch.cuda.CUDAGraph() for _ in range(4)]
+    for graph, source in zip(graphs, (staged, other, other), strict=False):
+        with torch.cuda.graph(graph):
+            x.copy_(source, non_blocking=True)
+    with torch.cuda.graph(graphs[-1]):
+        x.add_(1)
+    graphs[0].reset()
+    for step in range(5):
+        staged[:] = step
+        x.copy_(staged, non_blocking=True)
+        graphs[-1].replay()
+    assert {(finding.rule, finding.subject) for finding in watch.findings} == {("unordered-replay", "x")}
