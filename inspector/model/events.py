@@ -120,6 +120,10 @@ class GraphMemory(NamedTuple):
     # These are the outputs that were made before the capture, by their owner's id.
     preallocated: Mapping[int, OutputValue] = MappingProxyType({})
 
+    @property
+    def outputs(self) -> list[OutputValue]:
+        return [*self.leaves, *self.preallocated.values()]
+
 
 class KeptOutput(NamedTuple):
     """A sign that the program expects an array to hold the values of an earlier replay: `replay`, if known.

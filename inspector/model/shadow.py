@@ -133,12 +133,27 @@ class Shadow:
         """Return the graphs that were replayed after `generation`, the latest first."""
         return itertools.takewhile(lambda graph: graph.generation > generation, reversed(self._replayed.values()))
 
+    def last_refill(self, span: AddressRange) -> int:
+        """Return the generation at which eager code last gave some of the range new contents, or 0."""
+        return max([write.refilled for _, write in self.intervals_in(span) if write], default=0)
+
     def is_refilled(self, span: AddressRange, graph: int) -> bool:
         """Tell whether the range got new contents since the graph's last replay, or else since its capture."""
         since = self.graphs[graph].generation if graph in self.graphs else 0
-        return any(write and write.refilled > since for _, write in self.intervals_in(span)) or any(
+        return self.last_refill(span) > since or any(
             other.memory and other.memory.written.overlaps(*span) for other in self.replayed_since(since)
         )
+
+    def still_holds_copy(self, target: AddressRange, source: AddressRange) -> bool:
+        """Tell whether the last write to `target` copied all of it, and `source` is older than that copy."""
+        (_, copy), *rest = self.intervals_in(target)
+        if rest or copy is None or not copy.is_batch_in(target):
+            return False
+        if any(write and write.generation > copy.generation for _, write in self.intervals_in(source)):
+            return False
+        # A kernel that has the source's address may write there unseen.
+        replayed = (graph.memory for graph in self.replayed_since(copy.generation) if graph.memory)
+        return not any(memory.used.overlaps(*source) or memory.written.overlaps(*target) for memory in replayed)
 
     def stale_tails(self, span: AddressRange) -> tuple[Write, list[AddressRange]] | None:
         """Return the new batch at the start of `span`, and the ranges behind it that still hold replayed batches.

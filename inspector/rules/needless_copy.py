@@ -1,8 +1,8 @@
 """A tensor that has not changed is copied into a graph's input before each replay.
 
 A wrapper that refills all its static inputs copies a large cache or mask as readily as a token, and so does
-torch.compile. The advice needs ten steps, and a tensor of at least 64 KiB on the GPU. It goes by torch's operators, and
-so does not see that a kernel of your own has written the tensor.
+torch.compile. The advice needs ten steps, and a tensor of at least 64 KiB on the GPU. It sees the writes of
+torch, Triton and compiled functions, but not those of a kernel that you launch in another way.
 
     static_cache.copy_(encoder_cache)
     graph.replay()

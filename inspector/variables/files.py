@@ -126,9 +126,15 @@ def users_frames() -> list[types.FrameType]:
 
 def source_frame(frame: types.FrameType | None) -> types.FrameType | None:
     """Return the innermost frame of the user's code or of a package that `--source` names."""
-    while frame and not is_source_file(frame.f_code.co_filename):
+    while frame and not (is_source_file(frame.f_code.co_filename) and _shows_a_line(frame)):
         frame = frame.f_back
     return frame or _waiting_for_backward()
+
+
+def _shows_a_line(frame: types.FrameType) -> bool:
+    """Tell whether a frame is at a statement. A compiled function's frame stays at its `def` while its kernels run."""
+    code = frame.f_code
+    return frame.f_lineno != code.co_firstlineno or not any(lib.is_rewritten(code) for lib in integrations.loaded())
 
 
 def source_frames() -> list[types.FrameType]:
@@ -136,7 +142,8 @@ def source_frames() -> list[types.FrameType]:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
     in_source = [frame for frame in frames if is_source_file(frame.f_code.co_filename)]
     packaged = [frame for frame in in_source if not is_users_file(frame.f_code.co_filename)]
-    return [frame for frame in in_source if frame not in packaged[MOST_FRAMES:]] if packaged else users_frames()
+    found = [frame for frame in in_source if frame not in packaged[MOST_FRAMES:]] if packaged else users_frames()
+    return list(filter(_shows_a_line, found))
 
 
 def users_place() -> Location | None:

@@ -49,7 +49,7 @@ class ConcurrentCallers:
         own.read.add(value)
         if own.count >= graph.replays:
             return None
-        now = current_offsets()
+        now = offsets_of(users_frames())
         shared = [code for code in now if code in own.stack]
         # A read above the replay prepares the next one, and a caller that left the work to others expects theirs.
         if not shared or any(now[code] < own.stack[code] for code in shared) or shared[-1] not in latest:
@@ -57,8 +57,8 @@ class ConcurrentCallers:
         return "thread" if isinstance(caller, threading.Thread) else "task"
 
 
-def current_offsets() -> Offsets:
-    return {frame.f_code: frame.f_lasti for frame in reversed(users_frames())}
+def offsets_of(frames: list[types.FrameType]) -> Offsets:
+    return {frame.f_code: frame.f_lasti for frame in reversed(frames)}
 
 
 def _caller() -> object:

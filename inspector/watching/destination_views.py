@@ -9,7 +9,6 @@ import types
 from collections.abc import Iterator
 
 from ..integrations.values import attributes
-from ..variables.files import users_frames
 from ..variables.reads.source import end_of, position_of
 from ..variables.reads.stores import Name, assignments, name_in, statements_of, stores_in
 from ..variables.scope import locals_of
@@ -19,9 +18,9 @@ from .concurrent_callers import Offsets
 _SHAPING_METHODS = ("view", "view_as", "narrow", "select", "reshape", "flatten", "squeeze", "unsqueeze", "t")
 
 
-def destination_views(previous: Offsets) -> Iterator[object]:
-    """Yield the views for the replay that is starting. `previous` is the stack of the graph's last replay."""
-    for frame in users_frames():
+def destination_views(frames: list[types.FrameType], previous: Offsets) -> Iterator[object]:
+    """Yield the views for the replay that `frames` are starting. `previous` is the stack of the graph's last replay."""
+    for frame in frames:
         code = frame.f_code
         for root, *steps in _views_made_above(code, code.co_filename, frame.f_lasti, previous.get(code, frame.f_lasti)):
             value = (locals_of(frame, is_this_threads=True) or frame.f_globals).get(root)

@@ -1,11 +1,12 @@
 """Track the memory that watched graphs use, and the outputs that they leave there."""
 
-import bisect
+import collections
 import functools
 import weakref
 from collections.abc import Callable
 
 from ..capturing.memory.evidence import Evidence
+from ..capturing.memory.pointers import containing
 from ..integrations.values import Array
 from ..model.addresses import AddressRange, AddressSet
 from ..model.buffers import INPUT, OUTPUT, TEMPORARY, Buffer
@@ -25,8 +26,8 @@ class MemoryInUse:
         self._by_owner: dict[int, tuple[OutputValue, object]] = {}
         # The latest value at each address, which is used for non-owning views such as vLLM's weak references.
         self._by_address: dict[int, OutputValue] = {}
-        # The outputs that were made before their captures, by their owner's id and then by graph.
-        self._preallocated: dict[int, dict[int, OutputValue]] = {}
+        # How many graphs have an output that was made before their capture, by the id of its owner.
+        self._preallocated: collections.Counter[int] = collections.Counter()
         self._graphs: dict[int, tuple[GraphMemory, list[AddressRange]]] = {}
         self._removed = 0
         # The memory at risk from a read, and from a write. Reading what graphs only read, such as weights, is safe.
@@ -35,24 +36,21 @@ class MemoryInUse:
         self.host_users: set[int] = set()
 
     def value_of(self, array: Array) -> OutputValue | None:
-        owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
-        return self._by_owner.get(id(owner), (None,))[0]
+        return self._by_owner.get(id(_owner_of(array)), (None,))[0]
 
     def output_in(self, array: Array, shadow: Shadow) -> OutputValue | None:
         """Return the pool's value in an array, or else the preallocated output of the graph that wrote it last."""
-        if (value := self.value_of(array)) or not (by_graph := self._preallocated.get(id(array.owner))):
+        if (value := self.value_of(array)) or id(array.owner) not in self._preallocated:
             return value
-        writers = (each for each in by_graph.values() if each.producer.last_replay and each.range.overlaps(array.range))
-        value = max(writers, key=lambda each: each.producer.generation, default=None)
-        if value is None or value.owner() is not array.owner:
-            return None
-        writes = (write for _, write in shadow.intervals_in(array.range) if write)
-        return None if any(write.refilled > value.producer.generation for write in writes) else value
+        for graph in shadow.replayed_since(shadow.last_refill(array.range)):
+            value = graph.memory.preallocated.get(id(array.owner)) if graph.memory else None
+            if value and value.range.overlaps(array.range) and value.owner() is array.owner:
+                return value
+        return None
 
     def _value_read(self, array: Array) -> OutputValue | None:
         """Return the value behind an input. If the capture dropped its owner, use the latest graph's value there."""
-        owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
-        if owner is not None or not self.at_risk[False].holds(array.address):
+        if _owner_of(array) is not None or not self.at_risk[False].holds(array.address):
             return self.value_of(array)
         leaves = (value for memory, _ in reversed(self._graphs.values()) for value in memory.leaves)
         return next((value for value in leaves if value.range.holds(array.address)), None)
@@ -110,28 +108,25 @@ class MemoryInUse:
         self, history: GraphHistory, written: list[Buffer], evidence: Evidence
     ) -> dict[int, OutputValue]:
         """Return the older arrays that the graph writes before it reads them, as in `outputs[:size] = model(x)`."""
-        # Of the buffers that start at one address, the largest names the output.
-        named = {each.address: each for each in sorted(written, key=lambda each: each.range.nbytes) if each.is_named}
-        starts, found = sorted(named), dict[int, OutputValue]()
-        for span in sorted(evidence.seen.overwritten):
-            array, at = evidence.seen.inputs[span], bisect.bisect_right(starts, span.address)
-            owner = array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
-            if owner is None or self.value_of(array) or not at or not named[starts[at - 1]].range.holds(span.address):
+        spans, found = sorted(evidence.seen.overwritten), dict[int, OutputValue]()
+        # Of the buffers around an address, the largest names the output.
+        named = sorted((buffer for buffer in written if buffer.is_named), key=lambda buffer: buffer.range.nbytes)
+        around = containing([span.address for span in spans], ((buffer.range, buffer) for buffer in named))
+        for span in spans:
+            owner = _owner_of(array := evidence.seen.inputs[span])
+            if owner is None or self.value_of(array) or span.address not in around:
                 continue
-            buffer = named[starts[at - 1]]
+            buffer = around[span.address][-1]
             first = OutputValue(buffer.name, buffer.mention, span, history, weakref.ref(owner), is_preallocated=True)
             value = found.setdefault(id(owner), first)
             value.range = AddressRange(value.range.address, max(span.end, value.range.end) - value.range.address)
-        for key, value in found.items():
-            self._preallocated.setdefault(key, {})[history.id.number] = value
+        self._preallocated.update(found.keys())
         return found
 
     def remove(self, number: int) -> None:
         self.host_users.discard(number)
-        for key in memory.preallocated if (memory := self.of_graph(number)) else ():
-            del self._preallocated[key][number]
-            if not self._preallocated[key]:
-                del self._preallocated[key]
+        if number in self._graphs:
+            self._preallocated -= collections.Counter(self._graphs[number][0].preallocated.keys())
         self._removed += bool(self._graphs.pop(number, None))
         # Tracking too much only costs time.
         if self._removed > len(self._graphs):
@@ -143,13 +138,16 @@ class MemoryInUse:
                 for spans in self.at_risk:
                     spans.add(value.range)
 
+    def follow_writes(self, span: AddressRange) -> bool:
+        """Have the writes to a range reported to the shadow memory. Tell whether they already were."""
+        was_followed = self.at_risk[True].covers(span)
+        self.at_risk[True].add(span)
+        return was_followed
+
     def is_used(self, address: int) -> bool:
         """Tell whether a live graph uses an address. `at_risk` only filters, as it may still cover destroyed graphs."""
         spans = (span for _, lasting in self._graphs.values() for span in lasting)
         return self.at_risk[True].holds(address) and any(span.holds(address) for span in spans)
-
-    def of_graph(self, number: int) -> GraphMemory | None:
-        return self._graphs[number][0] if number in self._graphs else None
 
     def _track(self, memory: GraphMemory, lasting: list[AddressRange]) -> None:
         from_reads, from_writes = self.at_risk
@@ -162,6 +160,10 @@ class MemoryInUse:
         """Return the live values of other graphs that a replay of this graph overwrites."""
         others = (value for value, _ in list(self._by_owner.values()) if value.producer is not graph)
         return [value for value in others if graph.memory and graph.memory.own.overlaps(*value.range)]
+
+
+def _owner_of(array: Array) -> object:
+    return array.owner.owner if isinstance(array.owner, OwnerRef) else array.owner
 
 
 def _buffers_used(snapshot: Snapshot) -> tuple[list[Buffer], list[Buffer]]:

@@ -73,7 +73,7 @@ class Hub:
         self.lock, self.logs, self.failed = subscriptions.lock, subscriptions.logs, subscriptions.failed
         self.shield = Shield(self.failed)
         self.shadow, self.memory, self.families = Shadow(), MemoryInUse(), Families()
-        self.steps = Steps(self.logs, self.memory, self.is_captured_work)
+        self.steps = Steps(self.logs, self.memory, self.shadow, self.is_captured_work)
         self.rank: int | None = None
         # The threads that are capturing or verifying, once for each reason.
         self.busy_threads: list[int] = []

@@ -19,7 +19,7 @@ from ..variables.reads.source import COMPREHENSIONS, body_of, end_of, position_o
 from ..variables.reads.stores import Name, name_of
 from ..variables.scan import describe, follow
 from ..variables.scope import FrameVariables
-from .concurrent_callers import ConcurrentCallers, Offsets, current_offsets
+from .concurrent_callers import ConcurrentCallers, Offsets, offsets_of
 from .destination_views import destination_views
 from .hub import Hub
 from .kept_names import KeptNames
@@ -44,10 +44,11 @@ class KeptOutputs:
         self._read_after: weakref.WeakKeyDictionary[OutputValue, tuple[int, int]] = weakref.WeakKeyDictionary()
 
     def before_replay(self, graph: GraphRecord, history: GraphHistory) -> None:
-        self._stamps.before_replay(history, destination_views(self._replay_stacks.get(graph, {})))
+        frames = users_frames()
+        self._stamps.before_replay(history, destination_views(frames, self._replay_stacks.get(graph, {})))
         if not graph.replays:
             graph.dependencies.references.learn(self._stamps.static_views(history))
-        self._replay_stacks[graph] = stack = current_offsets()
+        self._replay_stacks[graph] = stack = offsets_of(frames)
         self._callers.before_replay(graph, stack)
 
     def judge(self, touch: ArrayAccess, value: OutputValue, place: Location | None) -> KeptOutput | None:

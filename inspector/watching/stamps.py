@@ -100,7 +100,7 @@ class Stamps:
         if graph.memory is None:
             return
         recent = []
-        for value in (*graph.memory.leaves, *graph.memory.preallocated.values()):
+        for value in graph.memory.outputs:
             views = self._uses_of(value).views
             written = views.written if value.is_preallocated and views.written else value
             self._stamp_new_views(written, views, replay := written.producer.last_replay)
@@ -177,7 +177,7 @@ class Stamps:
 
     def static_views(self, graph: GraphHistory) -> list[tuple[object, int]]:
         """Return the views of a graph's outputs that were made before its first replay, with the outputs' addresses."""
-        values = (*graph.memory.leaves, *graph.memory.preallocated.values()) if graph.memory else ()
+        values = graph.memory.outputs if graph.memory else ()
         stamps = ((stamp, value) for value in values for stamp in list(self._uses_of(value).views.stamps.values()))
         return [(stamp.reference(), value.range.address) for stamp, value in stamps if stamp.replay is None]
 

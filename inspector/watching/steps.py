@@ -4,13 +4,15 @@ import bisect
 import sys
 from collections.abc import Callable, Collection
 
+from cachetools import FIFOCache
+
 from ..graphs.graph_record import GraphRecord
 from ..integrations import COUNTED_LIBRARIES
 from ..integrations.events import Copy
 from ..model.addresses import AddressRange
 from ..model.buffers import INPUT
-from ..model.events import GraphMemory
 from ..model.location import Location
+from ..model.shadow import Shadow
 from ..model.snapshot import EMULATED
 from ..model.steps import KERNEL, WAIT, Line, ReplayInterval, UnchangedCopy
 from ..variables.files import source_frame, users_place
@@ -27,24 +29,22 @@ _FIRST_TIMED = 16
 class Steps:
     """The counter of eager work. Every operator calls `count`, so it takes no lock, and a racing count may be lost."""
 
-    def __init__(self, logs: list[Log], memory: MemoryInUse, is_captured_work: Callable[[], bool]) -> None:
-        self._logs, self._memory, self._is_captured_work = logs, memory, is_captured_work
+    def __init__(
+        self, logs: list[Log], memory: MemoryInUse, shadow: Shadow, is_captured_work: Callable[[], bool]
+    ) -> None:
+        self._logs, self._memory, self._shadow, self._is_captured_work = logs, memory, shadow, is_captured_work
         self._stretch, self._replays = ReplayInterval(None), 0
         # Each graph's inputs in address order, and the line counts of its latest interval, which the next may share.
         self._inputs: dict[int, list[AddressRange]] = {}
         self._lines: dict[int | None, dict[Line, list[int]]] = {}
         # `_pending` has the copies that no replay has used yet, each with a finding if it changed nothing. `_latest`
-        # has the latest large copy to each target, for as long as neither side is written.
+        # has the latest large copy to each target.
         self._pending: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
-        self._latest: dict[AddressRange, tuple[Copy, UnchangedCopy | None]] = {}
+        self._latest: FIFOCache[AddressRange, tuple[Copy, UnchangedCopy | None]] = FIFOCache(_MOST_FOLLOWED)
         self.stopwatch: Stopwatch | None = None
         self._unread: Stopwatch | None = None
         # Tests set this to exercise the timing without a GPU.
         self.times_emulated = False
-
-    @property
-    def follows_copies(self) -> bool:
-        return bool(self._latest)
 
     def count(self, line: Line, kind: int | None) -> None:
         if kind is None:
@@ -68,29 +68,29 @@ class Steps:
             frame = source_frame(sys._getframe(2))
             self.count(frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name), kind)
 
-    def written(self, address: int, nbytes: int) -> None:
-        span = AddressRange(address, nbytes)
-        for target, (copy, _) in list(self._latest.items()):
-            if target.overlaps(span) or copy.source.overlaps(span):
-                self._latest.pop(target, None)
-
     def copied(self, copy: Copy) -> None:
         if self._is_captured_work():
             return
-        earlier, unchanged = self._latest.get(copy.target, (None, None))
-        self.written(*copy.target)
-        if earlier is None or (earlier.source, earlier.contents) != (copy.source, copy.contents):
-            unchanged = None
-        elif unchanged is None:
-            name = statement_names.users_name_of(copy.ids, outermost=True)
-            unchanged = UnchangedCopy(f"`{name}`" if name else "a tensor", users_place(), copy.nbytes, copy.is_managed)
-        is_followed = copy.contents and copy.nbytes >= _SMALLEST_FOLLOWED and len(self._latest) < _MOST_FOLLOWED
-        if is_followed:
-            self._latest[copy.target] = copy, unchanged
+        unchanged = self._if_needless(copy) if copy.contents and copy.nbytes >= _SMALLEST_FOLLOWED else None
         self._pending[copy.target] = copy, unchanged
         # Every copy passes here, and a plain dictionary is several times faster than a cachetools cache.
         if len(self._pending) > _MOST_PENDING:
             del self._pending[next(iter(self._pending))]
+
+    def _if_needless(self, copy: Copy) -> UnchangedCopy | None:
+        earlier, unchanged = self._latest.get(copy.target, (None, None))
+        if earlier is None or (earlier.source, earlier.contents) != (copy.source, copy.contents):
+            self._latest[copy.target] = copy, None
+            return None
+        # Only a copy that repeats is worth the cost of following the writes to both its sides.
+        is_followed = [self._memory.follow_writes(span) for span in (copy.source, copy.target)]
+        if not (all(is_followed) and self._shadow.still_holds_copy(copy.target, copy.source)):
+            return None
+        if unchanged is None:
+            name = statement_names.users_name_of(copy.ids, outermost=True)
+            unchanged = UnchangedCopy(f"`{name}`" if name else "a tensor", users_place(), copy.nbytes, copy.is_managed)
+            self._latest[copy.target] = copy, unchanged
+        return unchanged
 
     def forget(self) -> None:
         """Drop the tracked copies and timing, since writes go unseen once the hooks are removed."""
@@ -119,8 +119,6 @@ class Steps:
         stretch = ReplayInterval(graph.number, place)
         if self._pending:
             self._take_copies(stretch, self._inputs.get(graph.number, []))
-        if self._latest and (memory := self._memory.of_graph(graph.number)):
-            self._forget_copies_touched_by(memory)
         self._begin(stretch)
         self._replays += 1
         if self._replays >= _FIRST_TIMED and self._replays.bit_count() == 1 and stream is not None:
@@ -131,12 +129,6 @@ class Steps:
                 self.stopwatch = Stopwatch(stream, len(self._lines))
         if self.stopwatch and not self.stopwatch.replaying(stretch, stream):
             self.stopwatch, self._unread = None, self.stopwatch
-
-    def _forget_copies_touched_by(self, memory: GraphMemory) -> None:
-        """Forget the copies of which a replay may write either side, which no operator would show."""
-        for target, (copy, _) in list(self._latest.items()):
-            if memory.used.overlaps(*copy.source) or memory.written.overlaps(*target):
-                self._latest.pop(target, None)
 
     def replayed(self) -> None:
         if self.stopwatch:

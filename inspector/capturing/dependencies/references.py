@@ -83,10 +83,9 @@ class OutputReferences:
         unnamed = self._outputs.keys() - {address for address, _ in self._objects.values()}
         if not unnamed:
             return
-        for value in [value for namespace in namespaces for value in list(namespace.values())]:
-            array = describe(value)
-            if array and array.address in unnamed and (reference := weak_reference(value)):
-                self._objects[id(value)] = array.address, reference
+        values = [value for namespace in namespaces for value in list(namespace.values())]
+        arrays = zip(values, map(describe, values), strict=True)
+        self.learn((value, array.address) for value, array in arrays if array and array.address in unnamed)
 
     def holders_of(self, span: AddressRange) -> dict[Path, int]:
         """Return the names that got an output in `span` after a replay, with the replays before each was seen."""

@@ -1,4 +1,4 @@
-"""Report the copies that refill graphs' inputs, and the writes that show whether such a copy was needed."""
+"""Report the copies that refill graphs' inputs."""
 
 import contextlib
 import weakref
@@ -21,14 +21,6 @@ def report_copies(given: dict[str, Any], inputs: AddressSet, is_managed: bool, s
                 ids = id(source), id(private.base_of(source))
                 steps.copied(Copy(span, _extent(source), target.nbytes, _contents(source), ids, is_managed, is_first))
                 is_first = False
-            elif steps.follows_copies:
-                steps.written(*span)
-
-
-def report_writes(values: list[Any], steps: StepEvents) -> None:
-    for tensor in filter(is_tensor, flattened(values)):
-        with contextlib.suppress(RuntimeError):
-            steps.written(*_extent(tensor))
 
 
 def changes_device(source: Any, result: Any) -> bool:

@@ -5,32 +5,29 @@ import functools
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from ...model.addresses import AddressSet
 from ...model.compiled import RECORDED, REPLAYED
 from ...model.events import OutputValue
 from ...model.steps import COPY
 from .. import triton
-from ..events import ArrayAccess, CaptureSource, FinishedCapture, GraphEvents, WorkEvents, wrapped
-from . import copies, graphed_callables, hooks, private
+from ..events import CaptureSource, FinishedCapture, GraphEvents, WorkEvents, wrapped
+from . import accesses, copies, graphed_callables, hooks, private
 from .collectives import watching_ranks
 from .compiler import hide_from_compiler
-from .dispatch import Schema
 from .hooks import Operator
 from .inductor import calls, kernels
 from .inductor.hooking import once_imported, safely
 from .inductor.outputs import OUTPUTS
 from .inductor.trees import running
 from .unset_values import UnsetValues
-from .values import describe, flattened, is_tensor, pools_of
+from .values import pools_of
 from .waits import ImpliedWaits, current_stream, reporting, waits_for_gpu
 
 _SAVING = "torch.save"
-_PLAIN = {torch.Tensor, torch.nn.Parameter}
 
 
 def _capture_source(mode: str, graph: object) -> CaptureSource | None:
@@ -96,7 +93,7 @@ def watching_graphs(events: GraphEvents) -> Iterator[None]:
     with (
         wrapped(torch.cuda.CUDAGraph, **methods),
         graphed_callables.following_calls(events),
-        calls.watching_compiler(events.compiler),
+        calls.watching_compiler(events.compiler, events.work),
     ):
         yield
 
@@ -112,11 +109,11 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         operator: Operator, given: dict[str, Any], written: set[str], on_gpu: bool
     ) -> OutputValue | None:
         with events.shield:
-            accesses = _accesses(operator.schema, given, written, events.at_risk)
+            found = accesses.of_operator(operator.schema, given, written, events.at_risk)
             if operator.schema.copies_into and given.get("non_blocking"):
-                accesses += _staging_accesses(given, accesses)
-            if accesses:
-                return events.touching(operator.name, current_stream() if on_gpu else None, accesses)
+                found += accesses.of_staging_copy(given, found)
+            if found:
+                return events.touching(operator.name, current_stream() if on_gpu else None, found)
         return None
 
     def report_wait(operator: Operator, given: dict[str, Any]) -> None:
@@ -133,13 +130,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
     def triton_launching(name: str, arguments: list[tuple[Any, bool, bool]]) -> None:
         with events.shield:
             steps.kernel_launched()
-            used = (
-                _access(value, reads, writes, events.at_risk) for value, reads, writes in arguments if reads or writes
-            )
-            with private.no_torch_function():
-                accesses = list(filter(None, used))
-            if accesses:
-                events.touching(name, current_stream(), accesses)
+            if found := accesses.of_kernel(arguments, events.at_risk):
+                events.touching(name, current_stream(), found)
 
     def around(operator: Operator, given: dict[str, Any], call: Callable[[], Any], on_gpu: bool) -> Any:
         __tracebackhide__ = True
@@ -147,16 +139,17 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
         written, source = schema.written(given), None
         if on_gpu and private.is_in_backward():
             implied.before_backward_operator()
+        kind = schema.launch_kind if on_gpu else None
+        # A copy is judged by the shadow memory as it was before the copy's own write.
+        if kind is not None and (stale or schema.copies_into):
+            with events.shield:
+                _follow(operator, given, written, events)
         if not schema.launches_nothing and (on_gpu or events.tracks_host_memory) and events.at_risk[True]:
             source = report_accesses(operator, given, written, on_gpu)
         if on_gpu and operator.is_collective:
             implied.collective_launched()
         elif on_gpu and not operator.is_aten:
             call = functools.partial(hooks.call_reporting_inner_operators, call, inside_custom_operator)
-        kind = schema.launch_kind if on_gpu else None
-        if kind is not None and (stale or (written and (schema.copies_into or steps.follows_copies))):
-            with events.shield:
-                _follow(operator, given, written, events)
         result = call()
         if kind is not None and (source or unset.sources):
             safely(events.failed, unset.follow, operator, given, result, source)
@@ -175,8 +168,8 @@ def watching_work(events: WorkEvents) -> Iterator[None]:
             given, schema = {"self": tensor}, _clone().schema
             with private.no_torch_function():
                 OUTPUTS.check_operands(_SAVING, schema, given, set())
-            if accesses := _accesses(schema, given, set(), events.at_risk):
-                events.touching(_SAVING, current_stream(), accesses)
+            if found := accesses.of_operator(schema, given, set(), events.at_risk):
+                events.touching(_SAVING, current_stream(), found)
         return method(*args, **kwargs)
 
     def around_compiled_kernel(call: Callable[[], Any], *_: object) -> Any:
@@ -204,15 +197,13 @@ def _clone() -> Operator:
 
 
 def _follow(operator: Operator, given: dict[str, Any], written: set[str], events: WorkEvents) -> None:
-    """Report the stale outputs that an operator reads, and its writes to tensors that are copied into graphs."""
+    """Report the stale outputs that an operator reads, and its copies into the inputs of graphs."""
     with private.no_torch_function():
         if OUTPUTS.stale:
             OUTPUTS.check_operands(operator.name, operator.schema, given, written)
         if operator.schema.copies_into:
             is_managed = bool(running.call and running.call.outcome in (RECORDED, REPLAYED))
             copies.report_copies(given, events.at_risk[True], is_managed, events.steps)
-        elif events.steps.follows_copies:
-            copies.report_writes([given.get(key) for key in written], events.steps)
 
 
 def _new_memory(result: Any) -> tuple[int, int]:
@@ -221,47 +212,3 @@ def _new_memory(result: Any) -> tuple[int, int]:
             return (result.data_ptr(), result.nbytes) if type(result) is torch.Tensor else (0, 0)
         except RuntimeError:
             return 0, 0
-
-
-def _accesses(
-    schema: Schema, given: dict[str, Any], written: set[str], at_risk: Sequence[AddressSet]
-) -> list[ArrayAccess]:
-    found = []
-    with private.no_torch_function():
-        for key in schema.operands:
-            value: Any = given.get(key)
-            writes = key in written
-            for tensor in flattened(value) if type(value) is list else (value,):
-                if access := _access(tensor, not writes or key in schema.updated, writes, at_risk):
-                    found.append(access)
-    return found
-
-
-def _staging_accesses(given: dict[str, Any], known: list[ArrayAccess]) -> list[ArrayAccess]:
-    """Return an asynchronous copy's pinned target, or its pinned source if it refills a graph's input."""
-    with private.no_torch_function():
-        for key in ("self", "src") if known else ("self",):
-            tensor = given[key]
-            is_host = type(tensor) is torch.Tensor and tensor.is_cpu and all(a.view is not tensor for a in known)
-            if is_host and tensor.is_contiguous() and tensor.is_pinned() and (array := describe(tensor)):
-                return [ArrayAccess(array, reads=key == "src", writes=key == "self")]
-    return []
-
-
-def _access(tensor: Any, reads: bool, writes: bool, at_risk: Sequence[AddressSet]) -> ArrayAccess | None:
-    """Return an operand's access if it is at risk. Every operand comes here, so the cheap bounds are tested first."""
-    if type(tensor) not in _PLAIN and not _has_memory(tensor):
-        return None
-    try:
-        nbytes = tensor.nbytes if tensor.is_contiguous() else tensor.untyped_storage().nbytes()
-        if not at_risk[writes].overlaps(tensor.data_ptr(), nbytes):
-            return None
-    except RuntimeError:
-        # The tensor is made of other tensors, as a sparse one is.
-        return None
-    return ArrayAccess(array, reads, writes, tensor, private.base_of(tensor)) if (array := describe(tensor)) else None
-
-
-def _has_memory(value: object) -> bool:
-    kind: Any = type(value)
-    return is_tensor(value) and kind.__torch_dispatch__ is torch.Tensor.__torch_dispatch__

@@ -11,8 +11,9 @@ from typing import Any
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ....model.compiled import RECORDED, REPLAYED, CompiledFunction, Piece, Reason, ReasonKind, Run
-from ...events import CaptureSource, CompilerEvents, wrapped
-from .. import private
+from ...events import CaptureSource, CompilerEvents, WorkEvents, wrapped
+from .. import accesses, private
+from ..waits import current_stream
 from . import skips
 from .callers import Callers
 from .generated import GeneratedCode
@@ -56,8 +57,8 @@ _compilations, _compiled, _forwards = (WeakIdKeyDictionary() for _ in range(3))
 
 
 @contextlib.contextmanager
-def watching_compiler(events: CompilerEvents) -> Iterator[None]:
-    calls = _CompilerHooks(events)
+def watching_compiler(events: CompilerEvents, work: WorkEvents) -> Iterator[None]:
+    calls = _CompilerHooks(events, work)
     trees = Trees(events, calls.callers, calls.around)
     hooks: dict[str, Hook] = {
         private.COMPILED_GRAPHS: lambda m: wrapped(m.CompiledFxGraph, __call__=calls.call, post_compile=calls.compiled),
@@ -90,8 +91,8 @@ def capture_source_in(frame: types.FrameType, mode: str) -> CaptureSource | None
 class _CompilerHooks:
     """The hooks around Inductor's compilations and compiled calls."""
 
-    def __init__(self, events: CompilerEvents) -> None:
-        self._events, self.callers, self._log = events, Callers(events), _CompilerLog()
+    def __init__(self, events: CompilerEvents, work: WorkEvents) -> None:
+        self._events, self._work, self.callers, self._log = events, work, Callers(events), _CompilerLog()
         self._safely = functools.partial(safely, events.failed)
 
     def logging_skips(self, module: Any) -> contextlib.AbstractContextManager[Any]:
@@ -150,9 +151,12 @@ class _CompilerHooks:
 
     def _note_inputs(self, graph: Any, inputs: list[Any]) -> list[int]:
         OUTPUTS.check_inputs(ids := list(map(id, inputs)))
-        if self._events.steps.follows_copies:
-            for index in graph.mutated_input_idxs:
-                self._events.steps.written(inputs[index].data_ptr(), inputs[index].nbytes)
+        # No hook sees the arguments of generated kernels, so the call as a whole counts as one kernel.
+        if self._work.at_risk[True]:
+            mutated = graph.mutated_input_idxs
+            arguments = ((value, at not in mutated, at in mutated) for at, value in enumerate(inputs))
+            if found := accesses.of_kernel(arguments, self._work.at_risk):
+                self._work.touching("torch.compile", current_stream(), found)
         return ids
 
     def around(self, compiled: _Compiled | None, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
