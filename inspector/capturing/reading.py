@@ -7,10 +7,10 @@ from ..integrations.observations import Observations
 from ..integrations.values import Array
 from ..model.findings import Gap
 from ..variables.owner_refs import OwnerRef
-from ..variables.paths import MISSING, Path
-from ..variables.reads.log import Read, ValueKind
+from ..variables.paths import MISSING, Path, follow_steps
+from ..variables.reads.log import ExprValue, Read, ValueKind
 from ..variables.reads.tracker import MOST_STATEMENTS, ReadTracker
-from ..variables.scan import MOST_ITEMS, Scan, Scanner, holds_device_array
+from ..variables.scan import MOST_ITEMS, Scan, Scanner, address_of, holds_device_array
 from ..variables.scope import Scope
 from ..variables.usage import VariableUsage
 from .draws import HostDraws
@@ -66,6 +66,7 @@ class ReadCollector:
 
     def end(self) -> None:
         self.tracker.handle(self.tracker.finish)
+        self.tracker.handle(self._read_unnamed_parameters)
         self.tracker.log.close()
         found = self._scanner.found
         if self._seen.may_hold:
@@ -73,6 +74,16 @@ class ReadCollector:
         self._before.add_missing(found)
         del self._scanner
         self._seen.failure = self._seen.failure or self.tracker.failure
+
+    def _read_unnamed_parameters(self) -> None:
+        """Reach parameters through their optimiser if the code never mentions their model."""
+        named = {array.address for scan in (self._before, self._scanner.found) for _, array in scan.arrays}
+        for read in list(self._whole):
+            for step in self._seen.parameters.get(read.value_id, ()):
+                parameter = follow_steps(optimizer := read.now(), [step])
+                if (address := address_of(parameter)) and address not in named:
+                    named.add(address)
+                    self.tracker.log.part(ExprValue(optimizer, read), step, step.text, parameter, [])
 
     def scan_afterwards(self, extra: dict[str, object]) -> Scan:
         """Scan the current values of the paths that the code read or stored to."""

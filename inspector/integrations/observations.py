@@ -128,6 +128,8 @@ class Observations:
     failure: str | None = None
     # The stack of each optimiser's first step, by the optimiser's id.
     stepped: dict[int, Any] = field(default_factory=dict)
+    # The steps from each of those optimisers to its parameters.
+    parameters: dict[int, list[PathStep]] = field(default_factory=dict)
     # The parts that were skipped because they were None, such as missing gradients, by their array's address.
     passed_over: dict[int, PathStep] = field(default_factory=dict)
     # The arrays that operators wrote on streams outside the capture, and the stack of the first such operator.

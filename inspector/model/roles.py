@@ -16,6 +16,7 @@ class Role(enum.Enum):
     CONTENTS = enum.auto()
     HOOK_COUNT = enum.auto()
     OPTIMIZER_SETTING = enum.auto()
+    OPTIMIZER_STATE = enum.auto()
     GROUP_COUNT = enum.auto()
     # This is a variable that a function closes over.
     CLOSURE = enum.auto()

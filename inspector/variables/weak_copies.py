@@ -30,7 +30,10 @@ def keep_weakly(value: Any, depth: int = 0) -> WeakCopy:
     if kind in (tuple, list):
         return _built_from(lambda *parts: kind(parts), list(map(keep, value)))
     if issubclass(kind, tuple):
-        return _built_from(lambda *parts: tuple.__new__(kind, parts), list(map(keep, value)))
+        # A constructor in Python is the user's code, and one in C, such as torch.Size's, cannot be skipped.
+        constructors = (vars(base).get("__new__") for base in kind.__mro__)
+        new = next(found for found in constructors if type(found) is types.BuiltinFunctionType)
+        return _built_from(lambda *parts: new(kind, parts), list(map(keep, value)))
     if kind is types.MethodType:
         return _built_from(kind, [keep(value.__func__), keep(value.__self__)])
     if kind is functools.partial:

@@ -1,17 +1,19 @@
-"""Recognise a flag that says "a graph is being captured", such as SGLang's `is_capture_mode`.
+"""Recognise the values that the code around a capture sets for it alone, which are not meant to hold at any replay.
 
-The code around a capture raises such a flag and lowers it again, so it is not meant to hold at any replay.
+One kind is a flag that says "a graph is being captured", such as SGLang's `is_capture_mode`. The other is a bound that
+replaces the batch's own, as in `state.max_length = self.longest`.
 """
 
 import ast
 import enum
+import os
 import types
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..variables.reads.log import Read
 from ..variables.reads.source import body_of, functions_named
-from ..variables.reads.stores import name_in
+from ..variables.reads.stores import name_in, stores_in
 
 
 class Caller(NamedTuple):
@@ -22,31 +24,56 @@ class Caller(NamedTuple):
 
 
 def is_raised_for_capture(read: Read, callers: list[Caller], running: Iterable[types.CodeType]) -> bool:
-    """Tell whether a function around the capture set a boolean or an enum before it, and set it again afterwards.
+    """Tell whether a function around the capture set a flag before it, and changed it again afterwards.
 
     A function that is still `running` at the replay does not count, since it may have changed a setting too late.
     """
-    if type(read.then) is not bool and not issubclass(type(read.then), enum.Enum):
+    if type(read.then) is not bool and not issubclass(type(read.then), enum.Enum) and read.holder_id != id(os.environ):
         return False
     word = read.path.steps[-1].word if read.path.steps else read.root.name
     unfinished = list(running)
     for nodes, line in (scope for caller in callers for scope in _scopes(caller, read, caller.code not in unfinished)):
-        assignments = [
-            node
-            for statement in nodes
-            for node in ast.walk(statement)
-            if isinstance(node, ast.Assign) and (name_in(node.targets[0]) or [""])[-1].lstrip(".") == word
-        ]
-        before = max((node for node in assignments if node.lineno < line), key=lambda node: node.lineno, default=None)
-        if before and _spells(before.value, read.then) and any(node.lineno > line for node in assignments):
+        parts: Iterator[Any] = (node for statement in nodes for node in ast.walk(statement))
+        changes = [node for node in parts if _word_changed_by(node) == word]
+        before = max((node for node in changes if node.lineno < line), key=lambda node: node.lineno, default=None)
+        is_raised = isinstance(before, ast.Assign) and _spells(before.value, read.then)
+        if is_raised and any(node.lineno > line for node in changes):
             return True
     return False
+
+
+def is_overridden_for_capture(read: Read, callers: list[Caller], running: Iterable[types.CodeType]) -> bool:
+    """Tell whether a finished function around the capture first replaced this part of its argument with its own."""
+    unfinished = list(running)
+    for caller in (caller for caller in callers if caller.code not in unfinished):
+        parameters = caller.code.co_varnames[: caller.code.co_argcount + caller.code.co_kwonlyargcount]
+        for statement, (holder, *steps), _ in stores_in(caller.code):
+            if (
+                holder in parameters
+                and steps[-1:] == [read.path.steps[-1].text]
+                and statement.node.lineno < caller.line
+            ):
+                mentions = (node for node in ast.walk(statement.node) if getattr(node, "id", None) == holder)
+                # A value that is computed from the argument still depends on it.
+                if len(list(mentions)) == 1:
+                    return True
+    return False
+
+
+def _word_changed_by(node: ast.AST) -> str | None:
+    """Return the variable, attribute or key that a node assigns or removes."""
+    match node:
+        case ast.Assign([target, *_]) | ast.Delete([target, *_]) if name := name_in(target):
+            return name[-1].strip('.["]')
+        case ast.Call(ast.Attribute(_, "pop"), [ast.Constant(str() as key), *_]):
+            return key
+    return None
 
 
 def _spells(node: ast.expr, value: object) -> bool:
     if isinstance(node, ast.Attribute) and isinstance(value, enum.Enum):
         return node.attr == value._name_
-    return isinstance(node, ast.Constant) and node.value is value
+    return isinstance(node, ast.Constant) and type(node.value) is type(value) and node.value == value
 
 
 def _scopes(caller: Caller, read: Read, has_returned: bool) -> Iterator[tuple[list[ast.stmt], int]]:

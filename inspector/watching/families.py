@@ -17,7 +17,7 @@ from ..variables.reads.source import COMPREHENSIONS, body_of
 from ..variables.scan import Scan, scan_frame, scan_variables
 from ..variables.scope import Variables
 from ..variables.walk import contents_of
-from .capture_flags import Caller, is_raised_for_capture
+from .capture_flags import Caller, is_overridden_for_capture, is_raised_for_capture
 
 _ONLY_IN_CAPTURE = "was set only around a capture, so no guard checks whether it changes the values."
 
@@ -143,12 +143,15 @@ class Families:
     def _chooses(self, graph: GraphRecord, read: Read) -> bool:
         """Tell whether a changed variable only selects the graph. If its old object lives on, guard that object."""
         member, root = self._families[graph.site][graph], read.root
-        running = (frame.f_code for frame in _running_frames())
+        running = [frame.f_code for frame in _running_frames()]
         if not graph.replays and is_raised_for_capture(read, member.callers, running):
             graph.checks.gaps[Gap(f"`{read.path.name}` {_ONLY_IN_CAPTURE}", "limit")] = None
             graph.dependencies.guarded.capture_flags.add(read)
             return True
         old, has_moved = root.old() if root.old else MISSING, id(root.get()) != root.value_id
+        is_part = read.kind is ValueKind.PLAIN and read.path.steps
+        if has_moved and is_part and is_overridden_for_capture(read, member.callers, running):
+            return True
         key = _key_of(read, by_root=bool(read.path.steps) and not has_moved)
         # The loop's own variables mean nothing once it is over.
         chooses = bool(member.loop and key in member.loop.varied and not member.loop.is_running)

@@ -1,6 +1,7 @@
 """A flag that is raised only around a capture is no fault. One that is changed like a setting still is."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -28,7 +29,7 @@ class Runner:
         self.torch, self.x, self.is_fused, self.factor = torch, torch.ones(4).cuda(), False, factor_in_capture
 
     def forward(self):
-        is_fast = is_capture_mode or self.is_fused or not self.is_checked
+        is_fast = is_capture_mode or self.is_fused or not self.is_checked or os.getenv("IS_CAPTURING") == "1"
         return self.x * self.factor if is_fast else self.x + self.x
 
     def capture(self):
@@ -52,6 +53,13 @@ class Runner:
         finally:
             self.is_checked = True
 
+    def capture_in_environment(self):
+        os.environ["IS_CAPTURING"] = "1"
+        try:
+            self.capture()
+        finally:
+            os.environ.pop("IS_CAPTURING")
+
     def capture_fused(self):
         self.is_fused = True
         self.capture()
@@ -64,6 +72,7 @@ class Runner:
         (Runner.capture_in_mode, "is_capture_mode"),
         (Runner.capture_unchecked, "is_checked"),
         (Runner.capture_fused, "is_fused"),
+        (Runner.capture_in_environment, '"IS_CAPTURING"]'),
     ],
 )
 @pytest.mark.parametrize(("factor", "verify"), [(2, False), (2, True), (3, True)])
@@ -102,3 +111,22 @@ def test_a_flag_that_the_replaying_function_changes_is_a_setting(torch):
         runner.is_fused = False
         runner.graph.replay()
     assert [finding.rule for finding in watch.findings] == ["frozen-value"]
+
+
+@pytest.mark.parametrize("chooses_work", [False, True])
+def test_a_counter_may_choose_when_the_capture_begins_and_ends(torch, chooses_work):
+    x, graph, totals = torch.ones(4).cuda(), torch.cuda.CUDAGraph(), []
+    with cgi.watch() as watch, torch.cuda.stream(torch.cuda.Stream()):
+        for step in range(4):
+            if step <= 1:
+                if step == 1:
+                    graph.capture_begin()
+                y = x * (step if chooses_work else 2)
+                if step == 1:
+                    graph.capture_end()
+                    graph.replay()
+            else:
+                graph.replay()
+            totals.append(y.sum().item())
+    assert (totals == [4 * (step if chooses_work else 2) for step in range(4)]) != chooses_work
+    assert [finding.subject for finding in watch.findings] == ["step"] * chooses_work

@@ -39,7 +39,7 @@ class GuardedState:
 
     def __init__(self, snapshot: Snapshot, entries: dict[int, TrackedBuffer], evidence: Evidence) -> None:
         self._variables, self._roots = evidence.variables, dict[str, Root]()
-        reads = [read for read in evidence.reads.relevant if _was_used(read, evidence)]
+        reads = _without_idle_optimizers(evidence)
         for read in (read for read in reads if read.path.role in _OF_OPTIMIZERS):
             # `zero_grad()` may have been the first to be given the optimiser, but its step uses the settings.
             for code, line in evidence.seen.stepped[read.holder_id] or ():
@@ -171,9 +171,12 @@ def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
     return {read: now for read, now in changed.items() if read.holder_id not in arrays} if arrays else changed
 
 
-def _was_used(read: Read, evidence: Evidence) -> bool:
-    """Tell whether a read counts. An optimiser's settings count only if it took a step."""
-    return read.path.role not in _OF_OPTIMIZERS or read.holder_id in evidence.seen.stepped
+def _without_idle_optimizers(evidence: Evidence) -> list[Read]:
+    """Return the relevant reads, less the settings and the state of each optimiser that took no step."""
+    reads, roles = evidence.reads.relevant, (*_OF_OPTIMIZERS, Role.OPTIMIZER_STATE)
+    idle = {read for read in reads if read.path.role in roles and read.holder_id not in evidence.seen.stepped}
+    idle |= {part for read in idle for part in read.children.values()}
+    return [read for read in reads if read not in idle]
 
 
 def _buffers_by_read(reads: list[Read], entries: dict[int, TrackedBuffer], evidence: Evidence) -> dict[Read, list[int]]:

@@ -8,7 +8,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 
 from ..observations import Observations
 from . import private
-from .values import GRADIENT, describe
+from .values import GRADIENT, describe, parameters_of
 
 
 @contextlib.contextmanager
@@ -18,7 +18,8 @@ def observing(seen: Observations) -> Iterator[None]:
     def note_missing_state(optimizer: Any, args: Any, kwargs: Any) -> None:
         seen.is_stepping = True
         seen.stepped.setdefault(id(optimizer), seen.stack())
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        found = list(parameters_of(optimizer))
+        seen.parameters[id(optimizer)], parameters = [step for step, _ in found], [value for _, value in found]
         with private.no_torch_function(), private.no_torch_dispatch():
             without_gradient = [
                 describe(parameter, with_owner=False) for parameter in parameters if parameter.grad is None

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -158,7 +159,16 @@ def _optimizer_parts(optimizer: Any, state: dict[str, Any]) -> Iterator[tuple[Pa
                 *by_position(positions[id(parameter)]),
                 (dict.get, key),
             )
-            yield PathStep(f'.state[param {index}]["{key}"]', "state", True, via, True), part
+            yield PathStep(f'.state[param {index}]["{key}"]', "state", True, via, True, Role.OPTIMIZER_STATE), part
+
+
+def parameters_of(optimizer: Any) -> Iterator[tuple[PathStep, Any]]:
+    """Yield an optimiser's parameters. `parts` leaves them out, since their names in the model are better."""
+    to_groups = (to_instance_dict(optimizer), (dict.get, "param_groups"))
+    for index, group in enumerate(optimizer.param_groups):
+        for at, parameter in enumerate(group["params"]):
+            via = (*to_groups, (list.__getitem__, index), (dict.get, "params"), (operator.getitem, at))
+            yield PathStep(f'.param_groups[{index}]["params"][{at}]', via=via), parameter
 
 
 def pools_of(graph: Any) -> tuple[Any, ...]:

@@ -152,7 +152,8 @@ def invoke(
         peek.effects.calls.append(call)
         peek.flow.append(call.result)
         return UNKNOWN
-    peek.flow += [choice, arguments.unplaced, *(argument.flow for argument in arguments.all)]
+    flows = [argument.flow for argument in arguments.all]
+    peek.flow += [choice, arguments.unplaced, flows]
     if receiver and callees.launches_host_function(receiver.name):
         # Each replay runs the function, so nothing that it reads is frozen.
         peek.effects.may_launch = True
@@ -162,6 +163,10 @@ def invoke(
     peek.effects.unfollowed.append((receiver.name if receiver else "", taking_part))
     found = _method(peek, receiver, given) if receiver else _builtin(peek, function.value, given, node)
     if found:
+        default_at = 2 if function.value is getattr else 1
+        if found.read and found.read.is_optional and given[default_at:] and found is not given[default_at]:
+            # `get` or `getattr` found its key, so the default plays no part.
+            del flows[default_at]
         return found
     # A followed class is entered at `__init__`, and the standard library and NumPy launch nothing by themselves.
     is_harmless = function is SCALAR or (

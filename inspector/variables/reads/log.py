@@ -366,7 +366,7 @@ class ReadLog:
         container, kind = holder.value, type(holder.value)
         if container is os.environ and type(key) is str:
             holder = self.root(os, "environ", container, lambda: Root("os.environ", [], lambda: os.environ), flow)
-            step = key_step(key, 0)._replace(via=((_environment_variable, key),))
+            step = PathStep(f'["{key}"]', key, True, ((_environment_variable, key),))
             return self.part(holder, step, key, os.environ.get(key, MISSING), flow)
         if issubclass(kind, dict) and self._is_simple_key(key):
             step = key_step(key, 0)._replace(via=((dict.get, key, MISSING),))

@@ -379,8 +379,16 @@ class ReadTracker:
             release()
 
     def finish(self) -> None:
+        """End with the capture. A branch that is still running only chose to end it, as `if step == 2: end()` does."""
+        ending: set[int] = set()
         for activation in self._activations.values():
             self._finish_statement(activation)
+            branch = activation.statements[0].parent if len(activation.statements) == 1 else None
+            # A generator that has finished keeps its activation.
+            is_running = not activation.names.code.co_flags & _RESUMABLE
+            if is_running and branch and branch in activation.headers and isinstance(branch.node, ast.If):
+                ending |= {id(activation.headers[branch]), id(activation.headers.get(activation.statements[0]))}
+        self._launching = [flow for flow in self._launching if not (flow and id(flow[0]) in ending)]
         self._activations.clear()
 
     def relevant_reads(self, also: list[Read]) -> list[Read]:
