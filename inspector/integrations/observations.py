@@ -130,8 +130,9 @@ class Observations:
     stepped: dict[int, Any] = field(default_factory=dict)
     # The steps from each of those optimisers to its parameters.
     parameters: dict[int, list[PathStep]] = field(default_factory=dict)
-    # The parts that were skipped because they were None, such as missing gradients, by their array's address.
-    passed_over: dict[int, PathStep] = field(default_factory=dict)
+    # The parts that were skipped because they were None, such as missing gradients, by their array's address. Each
+    # has the stack that skipped it.
+    passed_over: dict[int, tuple[PathStep, Any]] = field(default_factory=dict)
     # The arrays that operators wrote on streams outside the capture, and the stack of the first such operator.
     escaped: list[Array] = field(default_factory=list)
     first_escape: Any = None

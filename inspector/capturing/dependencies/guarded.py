@@ -24,6 +24,7 @@ from ...variables.usage import UnknownUsage
 from ...variables.walk import PLAIN
 from ..memory.evidence import Evidence
 from ..memory.pointers import containing
+from ..stacks import RawStack
 from . import changes
 from .tracked import TrackedBuffer
 
@@ -42,9 +43,7 @@ class GuardedState:
         reads = _without_idle_optimizers(evidence)
         for read in (read for read in reads if read.path.role in _OF_OPTIMIZERS):
             # `zero_grad()` may have been the first to be given the optimiser, but its step uses the settings.
-            for code, line in evidence.seen.stepped[read.holder_id] or ():
-                if is_source_file(code.co_filename):
-                    read.place = Location(code.co_filename, line, code.co_name)
+            read.place = _innermost_place(evidence.seen.stepped[read.holder_id]) or read.place
         if isinstance(evidence.usage, UnknownUsage):
             named = ((path, entry) for entry in entries.values() for path in entry.paths)
             reads = [self._guard(path, ValueKind.ARRAY) for path, entry in named if entry.buffer.role == INPUT]
@@ -113,10 +112,12 @@ class GuardedState:
             trainable = (path for path in after.plain if path.role is Role.TRAINABLE and path.holder in arrays)
             yield from (self._guard(path, ValueKind.PLAIN) for path in trainable)
         paths = {array.address: path for path, array in reversed(after.arrays)} if evidence.seen.passed_over else {}
-        for address, step in evidence.seen.passed_over.items():
+        for address, (step, stack) in evidence.seen.passed_over.items():
             # Code that clears the gradients itself would not see one that came later.
             if address in paths and step.cleared_by not in usage.words and step.text[1:] not in usage.stores:
-                yield self._guard(paths[address] + step, ValueKind.PLAIN)
+                guard = self._guard(paths[address] + step, ValueKind.PLAIN)
+                guard.place, guard.line = _innermost_place(stack), stack[0][1] if stack else None
+                yield guard
 
     def add_refill_name(self, read: Read, array: Array, buffers: list[int]) -> None:
         if all(known.path != read.path for known in self.inputs):
@@ -152,6 +153,13 @@ class GuardedState:
             elif role in (Role.LENGTH, Role.CONTENTS):
                 name = name.removesuffix(read.path.steps[-1].text)
             yield FrozenValue(name, then, _shown(now), read.line, role, read.place)
+
+
+def _innermost_place(stack: RawStack) -> Location | None:
+    own = (
+        Location(code.co_filename, line, code.co_name) for code, line in stack[::-1] if is_source_file(code.co_filename)
+    )
+    return next(own, None)
 
 
 def _layout_of(read: Read) -> Read:

@@ -24,7 +24,8 @@ def observing(seen: Observations) -> Iterator[None]:
             without_gradient = [
                 describe(parameter, with_owner=False) for parameter in parameters if parameter.grad is None
             ]
-        seen.passed_over.update({array.address: GRADIENT for array in without_gradient if array})
+        skipped = GRADIENT, seen.stack()
+        seen.passed_over.update({array.address: skipped for array in without_gradient if array})
         stateless.setdefault(
             id(optimizer), (optimizer, [parameter for parameter in parameters if not optimizer.state.get(parameter)])
         )

@@ -9,7 +9,7 @@ optimizer = torch.optim.SGD([parameter for tower in towers for parameter in towe
 
 def capture(optimizer):
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        optimizer.step()
+        optimizer.step()  # <- frozen-value towers[1].weight.grad None
     return graph
 
 
@@ -19,5 +19,5 @@ graph = capture(optimizer)
 for index in range(2):
     optimizer.zero_grad(set_to_none=False)
     towers[index](torch.ones(2).cuda()).sum().backward()
-    graph.replay()  # <- frozen-value towers[1].weight.grad None
+    graph.replay()
 print(towers[1].weight.tolist())
