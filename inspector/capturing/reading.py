@@ -38,6 +38,7 @@ class ReadCollector:
         self._scanner.stays_with_libraries = True
         # The reads whose whole contents a library may reach.
         self._whole: dict[Read, None] = {}
+        self._scanned: set[Path] = set()
         self.draws: HostDraws | None = None
         self._allocated: set[int] = set()
         self._allocations_seen = 0
@@ -52,8 +53,11 @@ class ReadCollector:
         scanner = self._scanner
         counts = len(scanner.found.arrays), len(scanner.found.addresses)
         if is_whole or read.kind is ValueKind.ARRAY:
+            # The scan of a module has already covered its children.
+            if not (is_whole and read.path.steps and read.path.holder in self._scanned):
+                scanner.visit_all([(read.path, value)])
             self._whole[read] = None
-            scanner.visit_all([(read.path, value)])
+            self._scanned.add(read.path)
         else:
             scanner.note(read.path, value)
         scanner.release()

@@ -93,7 +93,7 @@ class _Batch:
             differs = "!=" if route.by_value else "is not"
             yield f"if {expression} {differs} {self._name(route.expected)}: mismatches.append({index})"
         for (function, *arguments), sharing in onward.items():
-            if function is getattr and arguments in (["__dict__"], ["__code__"]):
+            if function is getattr and arguments in (["__dict__"], ["__code__"], ["cell_contents"]):
                 call = f"{expression}.{arguments[0]}"
             elif inline := getattr(function, "inline", None):
                 call = inline.format(expression, *map(self._name, arguments))

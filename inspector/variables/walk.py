@@ -161,8 +161,20 @@ def sequence_base(kind: type) -> Any:
 def _closure_of(function: types.FunctionType) -> Iterator[tuple[PathStep, object]]:
     cells = Variables({}, dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)))
     for index, name in enumerate(cells):
-        via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-        yield PathStep(f".<{name}>", via=via, role=Role.CLOSURE), cells.get(name)
+        yield closure_step(name, index), cells.get(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def closure_step(name: str, index: int) -> PathStep:
+    return PathStep(f".<{name}>", via=((_cell_of, index), (getattr, "cell_contents")), role=Role.CLOSURE)
+
+
+def _cell_of(function: Any, index: int) -> types.CellType:
+    return function.__closure__[index]
+
+
+# Each decorator of each layer has cells to check before a replay, so `routes` inlines this call.
+_cell_of.inline = "{0}.__closure__[{1}]"  # type: ignore[attr-defined]
 
 
 def key_step(key: object, index: int) -> PathStep:

@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from ... import integrations
 from ...driver import memory
@@ -19,7 +19,7 @@ class AddressSpace:
     """
 
     def __init__(self) -> None:
-        self.allocation_at = functools.cache(memory.allocation_at)
+        self.allocation_at = functools.cache(_allocation_finder())
         # The segments of the pools in question are tried first, since listing all gets slower with each live graph.
         self._in_pools: list[Segment] = []
 
@@ -57,6 +57,19 @@ class AddressSpace:
                 break
             end = later.range.end
         return AddressRange(allocation.address, end - allocation.address)
+
+
+def _allocation_finder() -> Callable[[int], Allocation | None]:
+    """Return a lookup that tries the last answer first, since a caching allocator puts many arrays in one block."""
+    latest: Allocation | None = None
+
+    def allocation_at(address: int) -> Allocation | None:
+        nonlocal latest
+        if not (latest and latest.range.holds(address)):
+            latest = memory.allocation_at(address)
+        return latest
+
+    return allocation_at
 
 
 def _segments(pools: Collection[PoolId] | None) -> list[Segment]:

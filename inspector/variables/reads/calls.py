@@ -106,11 +106,9 @@ def peek_call(peek: Peek, node: ast.Call) -> ExprValue:
     """Evaluate a call expression's callee and arguments, and record its effects."""
     arguments = CallArguments()
     could_launch = peek.effects.may_launch
-    with peek.apart() as choice:
-        callee = peek.value(node.func)
+    callee, choice = peek.apart(node.func)
     for part in node.args:
-        with peek.apart() as flow:
-            given = peek.value(part)
+        given, flow = peek.apart(part)
         if not isinstance(part, ast.Starred):
             arguments.positional.append(CallArgument(given, flow))
         elif given is UNKNOWN:
@@ -118,9 +116,8 @@ def peek_call(peek: Peek, node: ast.Call) -> ExprValue:
         else:
             arguments.positional += [CallArgument(item, flow) for item in given.value]
     for keyword in node.keywords:
-        with peek.apart() as flow:
-            given = peek.value(keyword.value)
-            items = None if keyword.arg else peek.log.items(given, flow)
+        given, flow = peek.apart(keyword.value)
+        items = None if keyword.arg else peek.log.items(given, flow)
         if keyword.arg:
             arguments.keywords[keyword.arg] = CallArgument(given, flow)
         elif items is not None and issubclass(type(given.value), dict):

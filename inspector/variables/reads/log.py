@@ -197,7 +197,9 @@ class ReadLog:
         self._kinds: dict[type, ValueKind] = {type(MISSING): ValueKind.PLAIN}
         self._roots: dict[tuple[int, str], Read] = {}
         self._by_id: dict[int, tuple[Read, Callable[[], object]]] = {}
+        # A module under an object with no name becomes a root of its own, which then serves all its children.
         self._modules: dict[Read, Read] = {}
+        self._module_roots: set[Root] = set()
         self._escaped: dict[object, Flow] = {}
 
     def close(self) -> None:
@@ -257,23 +259,26 @@ class ReadLog:
     def _anchored(self, holder: ExprValue) -> Read | None:
         """Return the read to attach the holder's parts to. An object with no known name is guarded while it lives."""
         value, holder_read = holder.value, holder.read
-        if (
-            holder_read
-            and holder_read.root.is_nameless
-            and holder_read.path.steps
-            and any(library.forward_of(value) for library in self.libraries)
-        ):
-            # An engine's context object lasts for one call, but the layers that it refers to outlive it.
-            if holder_read not in self._modules:
-                root = Root(holder_read.path.name, [holder_read.now], weak_reference(value))
-                self._modules[holder_read] = self._record(root, Path(root.name), value)
-            return self._modules[holder_read]
-        if holder_read or (reference := weak_reference(value)) is None:
+        if holder_read is None:
+            if (reference := weak_reference(value)) is None:
+                return None
+            name = value.__name__ if issubclass(type(value), type) else f"<{type(value).__name__}>"
+            read = self._record(Root(name, [], reference), Path(name), value)
+            self._by_id[id(value)] = read, reference
+            if self._is_module(value):
+                self._module_roots.add(read.root)
+            return read
+        if not holder_read.root.is_nameless or holder_read.root in self._module_roots or not self._is_module(value):
             return holder_read
-        name = value.__name__ if issubclass(type(value), type) else f"<{type(value).__name__}>"
-        read = self._record(Root(name, [], reference), Path(name), value)
-        self._by_id[id(value)] = read, reference
-        return read
+        # An engine's context object lasts for one call, but the layers that it refers to outlive it.
+        if holder_read not in self._modules:
+            root = Root(holder_read.path.name, [holder_read.now], weak_reference(value))
+            self._modules[holder_read] = self._record(root, Path(root.name), value)
+            self._module_roots.add(root)
+        return self._modules[holder_read]
+
+    def _is_module(self, value: object) -> bool:
+        return any(library.forward_of(value) for library in self.libraries)
 
     def _record(self, root: Root, path: Path, value: Any) -> Read:
         read = Read(root, path, value, self.kind_of(value))
@@ -473,7 +478,7 @@ class ReadLog:
             if held.read:
                 self._on_read(held.read, value, True)
             # A module's settings count only once it is called.
-            is_module = any(library.forward_of(value) for library in self.libraries)
+            is_module = self._is_module(value)
             for step, part in parts:
                 if not is_module or self.kind_of(part) in (ValueKind.ARRAY, ValueKind.OBJECT):
                     flow.append(self.stored_items.get(step.word or "", []))

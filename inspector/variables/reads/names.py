@@ -8,12 +8,11 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ...integrations.values import PathStep
-from ...model.roles import Role
 from .. import bytecode
 from ..files import is_users_file
 from ..paths import MISSING, Root, weak_reference
 from ..scope import Variables, local_of_running_call, locals_of, running_variable
+from ..walk import closure_step
 from .calls import CallArgument
 from .log import UNKNOWN, ExprValue, Flow, ReadLog, ValueKind
 from .source import body_of
@@ -135,9 +134,7 @@ class FunctionNames:
         # A closure often dies after its capture, while the object whose method created it lives on.
         if self.function.read is None or name == "self":
             return log.located(value, flow)
-        index = self.code.co_freevars.index(name)
-        via = ((getattr, "__closure__"), (tuple.__getitem__, index), (getattr, "cell_contents"))
-        return log.part(self.function, PathStep(f".<{name}>", via=via, role=Role.CLOSURE), name, value, flow)
+        return log.part(self.function, closure_step(name, self.code.co_freevars.index(name)), name, value, flow)
 
 
 class FrameNames(FunctionNames):

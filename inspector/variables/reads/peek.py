@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +14,7 @@ from ..paths import MISSING
 from ..scan import describe
 from ..walk import PLAIN
 from . import callees, calls
-from .calls import FollowedCall
+from .calls import CallArgument, FollowedCall
 from .log import SCALAR, UNKNOWN, ExprValue, Flow, Items, Method, ReadLog, ValueKind, class_attribute, optional, tested
 
 _ARITHMETIC: dict[type, Callable[..., Any]] = {
@@ -157,21 +157,18 @@ class Peek:
     def value(self, node: ast.expr) -> ExprValue:
         if node in self.results:
             return self.results[node]
-        if handler := getattr(self, f"_{type(node).__name__}", None):
-            return handler(node)
+        if handler := _EVALUATORS.get(type(node)):
+            return handler(self, node)
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.value(child)
         return UNKNOWN
 
-    @contextlib.contextmanager
-    def apart(self) -> Iterator[Flow]:
-        """Collect the reads inside the block in a separate flow."""
+    def apart(self, node: ast.expr) -> CallArgument:
+        """Evaluate a part of a call, and collect its reads in a separate flow."""
         outer, self.flow = self.flow, []
-        try:
-            yield self.flow
-        finally:
-            self.flow = outer
+        argument, self.flow = CallArgument(self.value(node), self.flow), outer
+        return argument
 
     def operand(self, node: ast.expr, is_indexed: bool = False) -> ExprValue:
         """Evaluate an operand. An operator on a device array or on an unknown value may launch GPU work."""
@@ -441,3 +438,8 @@ class Peek:
             parts = self.iterated(found) or []
             for index, part in enumerate(target.elts):
                 self.bind(part, parts[index] if len(parts) == len(target.elts) else UNKNOWN, names)
+
+
+_EVALUATORS: dict[type, Callable[[Peek, Any], ExprValue]] = {
+    kind: vars(Peek)[f"_{kind.__name__}"] for kind in ast.expr.__subclasses__() if f"_{kind.__name__}" in vars(Peek)
+}
