@@ -110,6 +110,10 @@ class Library:
         """Return a weak getter that gives the array, or an equal view, while its memory lives, and then None."""
         return weakref.ref(array)
 
+    def factory_of(self, value: Any) -> Callable[[], object] | None:
+        """Return a maker of a stream or an event that can stand in for this one in a rerun, or else None."""
+        return None
+
     def ungraphed(self, function: Any) -> Callable[..., Any]:
         """Return a callable as it was before the library graphed it."""
         return function

@@ -26,6 +26,7 @@ from dataclasses import replace
 from ..model import wording
 from ..model.facts import Facts, FrozenValue, HostContents
 from ..model.findings import WARNING, Finding
+from ..model.location import Location
 from ..model.mentions import describe_nodes, variable_of
 from ..model.nodes import Node
 from ..model.roles import Role
@@ -35,6 +36,7 @@ from .words import TENSOR_LEARNING_RATE, words_for
 
 RULE = Rule("frozen-value", WARNING)
 
+_TENSOR = re.compile(r"\w+\[")
 _REMEDY = "To change it between replays, keep it in a GPU array and update that in place."
 _LEARNING_RATE = (
     f"Give the optimiser {TENSOR_LEARNING_RATE}, and capture again. A scheduler then changes the rate in place, "
@@ -61,7 +63,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             yield _groups_finding(snapshot, value)
             continue
         also = f" (as with {len(others):,} more)" if others else ""
-        nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured)
+        nodes = _nodes_given(snapshot, value) or _nodes_holding(snapshot, value.captured, value.read_at)
         # A length decides which nodes exist, and is not an argument of any node.
         nodes = [] if value.role is Role.LENGTH else nodes
         lines = snapshot.lines_mentioning(variable_of(value.name))
@@ -142,7 +144,7 @@ def _nodes_given(snapshot: Snapshot, value: FrozenValue) -> list[int]:
     return [number for number, node in enumerate(snapshot.nodes) if (node.get("operands") or {}).get(word) == text]
 
 
-def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
+def _nodes_holding(snapshot: Snapshot, value: object, read_at: Location | None) -> list[int]:
     """Return the nodes whose argument bytes or memset value contain the number."""
     if type(value) not in (int, float) or not value:
         return []
@@ -164,11 +166,14 @@ def _nodes_holding(snapshot: Snapshot, value: object) -> list[int]:
         number
         for number, node in enumerate(snapshot.nodes)
         # The operands, where known, tell a real value from padding in a struct.
-        if (any(holds(data) for _, data in node.get("args") or ()) and _may_be_operand(node, value))
+        if (any(holds(data) for _, data in node.get("args") or ()) and _may_be_operand(node, value, read_at))
         or (node["kind"], node.get("value")) == ("memset", value)
     ]
 
 
-def _may_be_operand(node: Node, value: object) -> bool:
-    operands = node.get("operands")
-    return not operands or any(repr(value) in text for text in operands.values())
+def _may_be_operand(node: Node, value: object, read_at: Location | None) -> bool:
+    texts = list((node.get("operands") or {}).values())
+    # On another line than the one that read the number, a tensor's shape may contain it by chance.
+    if read_at and read_at.line not in (node["line"], *(frame.line for frame in node.get("frames", ()))):
+        return not texts or any(repr(value) in text for text in texts if not _TENSOR.match(text))
+    return not texts or any(repr(value) in text for text in texts)

@@ -301,6 +301,8 @@ def assign(variables: Variables, path: Path, value: object) -> bool:
         else:
             base.__setitem__(holder, key[0], value)
     elif isinstance(holder, list):
+        if key[0] >= list.__len__(holder):
+            return False
         list.__setitem__(holder, key[0], value)
     elif value is not MISSING:
         set_attribute = setattr if isinstance(holder, type | threading.local) else object.__setattr__

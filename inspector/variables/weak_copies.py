@@ -2,6 +2,7 @@
 
 import functools
 import types
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,6 +25,9 @@ def keep_weakly(value: Any, depth: int = 0) -> WeakCopy:
     if library := next((library for library in integrations.loaded() if library.is_array(value)), None):
         array = library.weakly(value)
         return lambda _: MISSING if (found := array()) is None else found
+    if make := next(filter(None, (library.factory_of(value) for library in integrations.loaded())), None):
+        itself = weakref.ref(value)
+        return lambda _: make() if (alive := itself()) is None else alive
     if kind is dict:
         items = {key: keep(part) for key, part in value.items()}
         return lambda names: {key: part for key, get in items.items() if (part := get(names)) is not MISSING}

@@ -166,3 +166,12 @@ def test_a_kernel_takes_tuples(torch, kernels):
     source, targets = torch.arange(4.0).cuda(), (torch.zeros(1).cuda(), torch.zeros(1).cuda())
     kernels.copy_several[1,]((source, source), targets, ((1,), (3,)), (2, 5))
     assert [target.item() for target in targets] == [2, 15]
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_function_of_libdevice_is_computed_or_named(torch, kernels, caplog, is_known):
+    values, out = torch.arange(8.0).cuda(), torch.zeros(8).cuda()
+    kernels.square[(1,)](values, out, is_known)
+    assert torch.equal(out, values * values) == is_known
+    assert ("it calls libdevice.mul_rz" in caplog.text) != is_known

@@ -2,6 +2,7 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 
 @triton.jit
@@ -101,3 +102,9 @@ def copy_through_helper(source, target):
 def copy_several(sources, targets, offsets, SCALES: tl.constexpr):
     for at in tl.static_range(len(SCALES)):
         tl.store(targets[at], tl.load(sources[at] + offsets[at][0]) * SCALES[at])
+
+
+@triton.jit
+def square(values, out, is_known: tl.constexpr):
+    loaded = tl.load(values + tl.arange(0, 8))
+    tl.store(out + tl.arange(0, 8), libdevice.mul_rn(loaded, loaded) if is_known else libdevice.mul_rz(loaded, loaded))

@@ -60,3 +60,20 @@ def test_it_fails_exactly_if_the_values_are_wrong(torch, forward, offset):
         graph.replay()
     is_wrong = y.tolist() != forward(x, params).tolist()
     assert [finding.rule for finding in watch.findings] == ["frozen-value"] * is_wrong
+
+
+def test_a_shape_on_another_line_is_not_taken_for_the_old_value(torch):
+    cache, params = torch.zeros(4, 16, 8).cuda(), types.SimpleNamespace(longest=16)
+    rows, slots, values = torch.arange(2).cuda(), torch.arange(2).cuda(), torch.ones(2, 8).cuda()
+
+    def forward():
+        cache[rows, slots] = values
+        return cache[:, : params.longest].sum(1)
+
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            forward()
+        params.longest = 2
+        graph.replay()
+    (finding,) = watch.findings
+    assert finding.subject == "params.longest" and "index_put" not in finding.message

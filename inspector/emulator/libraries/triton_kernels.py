@@ -28,6 +28,9 @@ _TORCH_NAMES = {
     "llrint": "round",
     "isfinited": "isfinite",
     "finitef": "isfinite",
+    "rcp_rn": "reciprocal",
+    # Rounding to the nearest value is torch's own mode.
+    **{f"{name}_rn": name for name in ("add", "sub", "mul", "div", "sqrt", "rsqrt")},
 }
 
 
@@ -156,9 +159,7 @@ def _assert(condition: Any, message: str = "", mask: Any = None) -> None:
 
 @functools.cache
 def _math_names() -> list[str]:
-    import torch
-
-    return [name for name in vars(libdevice) if name[0] != "_" and hasattr(torch, _TORCH_NAMES.get(name, name))]
+    return [name for name, value in vars(libdevice).items() if type(value) is types.FunctionType]
 
 
 def _math(name: str) -> Callable[..., Any]:
@@ -167,6 +168,8 @@ def _math(name: str) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         import torch
 
+        if not hasattr(torch, _TORCH_NAMES.get(name, name)):
+            raise NotImplementedError(f"it calls libdevice.{name}")
         tensors = [interpreter.interpreter_semantic.to_tensor(arg) for arg in args]
         inputs = (torch.from_numpy(np.array(data)) for data in np.broadcast_arrays(*(t.handle.data for t in tensors)))
         values = getattr(torch, _TORCH_NAMES.get(name, name))(*inputs).numpy()

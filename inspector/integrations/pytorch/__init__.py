@@ -90,6 +90,9 @@ class PyTorch(Library):
     def weakly(self, array: Any) -> Callable[[], Any]:
         return values.weakly(array)
 
+    def factory_of(self, value: Any) -> Callable[[], object] | None:
+        return rerun.factory_of(value)
+
     def ungraphed(self, function: Any) -> Callable[..., Any]:
         return rerun.ungraphed(function)
 

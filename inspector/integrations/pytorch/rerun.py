@@ -89,3 +89,12 @@ def guarding(fill: int, before_write: Callable[[Array], None] | None) -> Iterato
 def ungraphed(function: Any) -> Callable[..., Any]:
     """Return a module's original `forward`, which `make_graphed_callables` hides behind one that replays."""
     return functools.partial(type(function).forward, function) if is_module(function) else function
+
+
+def factory_of(value: Any) -> Callable[[], object] | None:
+    kind: Any = type(value)
+    if kind is torch.cuda.Stream:
+        # A new stream would take the next of torch's pool, and so change those that the program gets.
+        ids = {name: getattr(value, name) for name in ("stream_id", "device_index", "device_type")}
+        return functools.partial(kind, **ids)
+    return kind if kind is torch.cuda.Event else None
