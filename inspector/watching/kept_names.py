@@ -8,7 +8,7 @@ import ast
 import itertools
 import math
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from ..variables.reads.source import Position, Statement, end_of, start_of
 from ..variables.reads.stores import (
@@ -30,12 +30,17 @@ class KeptNames:
 
     `replayed_at` has the position of each function during that replay, outermost first. `holders` has the names that
     were given the output before it, and `superseded` those of them after which another variable was given it.
+    `holds` tells whether a condition in a running function is true now.
     """
 
     def __init__(
-        self, replayed_at: dict[types.CodeType, Position], holders: list[Name], superseded: list[Name]
+        self,
+        replayed_at: dict[types.CodeType, Position],
+        holders: list[Name],
+        superseded: list[Name],
+        holds: Callable[[ast.expr, types.CodeType], bool],
     ) -> None:
-        self._replayed_at, self._holders, self._superseded = replayed_at, holders, superseded
+        self._replayed_at, self._holders, self._superseded, self._holds = replayed_at, holders, superseded, holds
         self._answers: dict[tuple[Name, types.CodeType, Position], Name | None] = {}
 
     def kept(self, name: Name, code: types.CodeType, read: Position) -> Name | None:
@@ -57,7 +62,7 @@ class KeptNames:
                 continue
             if holder := self._kept_in(store, code):
                 return holder
-            if _may_be_skipped(store, code, replay, read):
+            if _may_be_skipped(store, code, replay, read, self._holds):
                 may_be_older = True
             elif len(store.target) <= len(name) and ANY_ITEM not in store.target:
                 return None
@@ -137,7 +142,13 @@ def _is_repeated_after(statement: Statement, read: Position) -> bool:
     return is_in_loop and all(_encloses(node, read) for node in headers if isinstance(node, ast.If))
 
 
-def _may_be_skipped(store: Store, code: types.CodeType, replay: Position, read: Position) -> bool:
+def _may_be_skipped(
+    store: Store,
+    code: types.CodeType,
+    replay: Position,
+    read: Position,
+    holds: Callable[[ast.expr, types.CodeType], bool],
+) -> bool:
     """Tell whether a pass may get from the replay to the read without a store that an earlier pass made."""
     headers = list(store.statement.headers())
     loops = [node for node in headers if isinstance(node, ast.For | ast.While)]
@@ -153,9 +164,24 @@ def _may_be_skipped(store: Store, code: types.CodeType, replay: Position, read: 
         # A name that is bound once and read in each pass is a static output.
         is_static = _tests_for_unset(node.test, store.target) and not is_read_after_loop
         is_in_both = all(any(other in branch for other in alike) for branch in (node.body, node.orelse))
-        if not (is_static or is_in_both or _is_setting(node.test, code, loops[-1] if loops else None)):
+        if is_static or is_in_both or _is_setting(node.test, code, loops[-1] if loops else None):
+            continue
+        # A test that still has the operands of the latest pass shows which way that pass went.
+        is_in_body = not node.orelse or start_of(store.statement.node) < start_of(node.orelse[0])
+        taken = node.test if is_in_body else ast.UnaryOp(ast.Not(), node.test)
+        if _is_reassigned(node, code, replay, read) or not holds(taken, code):
             return True
     return store.target in store.sources
+
+
+def _is_reassigned(branch: ast.If, code: types.CodeType, replay: Position, read: Position) -> bool:
+    """Tell whether a variable in a branch's test is assigned between the branch and the read."""
+    variables = {node.id for node in ast.walk(branch.test) if isinstance(node, ast.Name)}
+    first, last = _order_after(replay, start_of(branch)), _order_after(replay, read)
+    later = (each.node for each in statements_of(code) if first < _order_after(replay, end_of(each.node)) < last)
+    targets = (part for node in later for part in ast.walk(node.target if isinstance(node, ast.For) else node))
+    stored = (name_in(part) for part in targets if isinstance(getattr(part, "ctx", None), ast.Store))
+    return any(name and name[0] in variables for name in stored)
 
 
 def _tests_for_unset(test: ast.expr, name: Name) -> bool:

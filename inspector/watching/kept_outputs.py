@@ -1,11 +1,13 @@
 """Decide whether an operator reads an output that the program kept from an earlier replay."""
 
+import ast
 import collections
 import functools
 import sys
 import types
 import weakref
 from collections.abc import Container
+from typing import Any
 
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
@@ -24,7 +26,7 @@ from .destination_views import destination_views
 from .hub import Hub
 from .kept_names import KeptNames
 from .stamps import Stamp, Stamps
-from .statement_names import arrays_named_in, variables_in_call
+from .statement_names import arrays_named_in, is_true_now, variables_in_call
 
 
 class KeptOutputs:
@@ -40,7 +42,7 @@ class KeptOutputs:
         self._callers = ConcurrentCallers()
         # For each value, the cached verdicts on the statements that read it, and the last two replays after which it
         # was read.
-        self._verdicts: weakref.WeakKeyDictionary[OutputValue, dict[object, object]] = weakref.WeakKeyDictionary()
+        self._verdicts: weakref.WeakKeyDictionary[OutputValue, dict[object, Any]] = weakref.WeakKeyDictionary()
         self._read_after: weakref.WeakKeyDictionary[OutputValue, tuple[int, int]] = weakref.WeakKeyDictionary()
 
     def before_replay(self, graph: GraphRecord, history: GraphHistory) -> None:
@@ -104,13 +106,21 @@ class KeptOutputs:
         frames, verdicts = users_frames(), self._verdicts.setdefault(value, {})
         # Code objects hash their contents each time, so the key has their ids.
         key = (place, *((id(frame.f_code), frame.f_lasti) for frame in frames), *stack.values(), *holders, len(older))
-        if key not in verdicts:
+        stale, relied_on = verdicts.get(key, (None, None))
+        if relied_on is None or not all(_holds(test, code, frames) for test, code in relied_on):
+            relied_on = []
+
+            def holds(test: ast.expr, code: types.CodeType) -> bool:
+                if is_true := _holds(test, code, frames):
+                    relied_on.append((test, code))
+                return is_true
+
             newest = max((since for path, since in holders.items() if not path.steps), default=0)
             superseded = [name_of(path) for path in older if not path.steps and holders[path] < newest]
             replayed_at = {code: position_of(code, offset) for code, offset in stack.items()}
-            names = KeptNames(replayed_at, [name_of(path) for path in older], superseded)
-            verdicts[key] = _kept_name(names, frames, stack, value.range)
-        return KeptOutput(None, False, "".join(stale)) if isinstance(stale := verdicts[key], tuple) else None
+            names = KeptNames(replayed_at, [name_of(path) for path in older], superseded, holds)
+            verdicts[key] = stale, _ = _kept_name(names, frames, stack, value.range), relied_on
+        return KeptOutput(None, False, "".join(stale)) if stale else None
 
     def repeats_among(
         self, touches: list[ArrayAccess], accesses: list[Access], place: Location | None
@@ -140,7 +150,12 @@ class KeptOutputs:
             found = (found for frame in frames for found in arrays_named_in(frame) if id(found.value) == identity)
             names = [array.read.path.name for array in found if array.read]
             verdicts[place] = names or ([] if caller in frames else None)
-        return verdicts[place]  # type: ignore[return-value]
+        return verdicts[place]
+
+
+def _holds(test: ast.expr, code: types.CodeType, frames: list[types.FrameType]) -> bool:
+    frame = next((frame for frame in frames if frame.f_code is code), None)
+    return frame is not None and is_true_now(test, frame)
 
 
 def _in_one_statement(frame: types.FrameType, offset: int) -> bool:

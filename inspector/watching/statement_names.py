@@ -1,9 +1,10 @@
 """Find the names that the user's running statement gives to the arrays that it uses."""
 
 import ast
+import contextlib
 import inspect
 import types
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 
 from ..integrations.values import Array
 from ..model.addresses import AddressRange
@@ -27,20 +28,32 @@ def arrays_named_in(frame: types.FrameType) -> list[ExprValue]:
     # The statement is in the frame around a comprehension, and has the containers that it goes through.
     while frame.f_code.co_name in COMPREHENSIONS and frame.f_back:
         frame = frame.f_back
-    log = ReadLog(on_read)
+    with _evaluating(frame, ReadLog(on_read)) as new_peek:
+        for statement in body_of(frame.f_code).by_line.get(frame.f_lineno, []):
+            (peek := new_peek()).statement(statement.node)
+            if isinstance(statement.node, ast.Assert):
+                peek.value(statement.node.test)
+    return list(found.values())
+
+
+def is_true_now(test: ast.expr, frame: types.FrameType) -> bool:
+    """Tell whether a condition is known to hold for the frame's present values. None of the user's code runs."""
+    with _evaluating(frame, ReadLog()) as new_peek:
+        return bool(new_peek().truth(test))
+
+
+@contextlib.contextmanager
+def _evaluating(frame: types.FrameType, log: ReadLog) -> Iterator[Callable[[], Peek]]:
     log.at(frame)
     namespaces = Namespaces(log, Variables(frame.f_globals), set())
     namespaces.outer_frames = [names := FrameNames(namespaces, frame)]
     names.is_outer = True
     release = names.look_at(frame)
-    for statement in body_of(frame.f_code).by_line.get(frame.f_lineno, []):
-        peek = Peek(log, names)
-        peek.statement(statement.node)
-        if isinstance(statement.node, ast.Assert):
-            peek.value(statement.node.test)
-    release()
-    log.close()
-    return list(found.values())
+    try:
+        yield lambda: Peek(log, names)
+    finally:
+        release()
+        log.close()
 
 
 def variables_in_call(frame: types.FrameType) -> set[str] | None:

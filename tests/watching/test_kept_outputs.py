@@ -325,6 +325,59 @@ def unpacked_by_a_comprehension(step):
     return outputs[0].sum().item()
 
 
+@program()
+def kept_in_a_last_pass_that_takes_the_branch(step):
+    for index, batch in enumerate(BATCHES):
+        out = step(batch)
+        if index % 3 == 0 or index == len(BATCHES) - 1:
+            shown = out
+    return total(shown)
+
+
+@program("shown")
+def kept_in_a_pass_before_the_last(step):
+    for index, batch in enumerate(BATCHES):
+        out = step(batch)
+        if index % 3 == 0:
+            shown = out
+    return total(shown)
+
+
+@program("shown")
+def kept_under_a_test_whose_counter_moves_on(step):
+    index = 0
+    while index < len(BATCHES):
+        out = step(BATCHES[index])
+        if index % 2:
+            shown = out
+        index += 1
+    return total(shown)
+
+
+@program()
+def kept_under_a_test_that_never_holds(step, mode="train"):
+    totals = []
+    for batch in BATCHES:
+        out = step(batch)
+        if mode == "eval":
+            totals.append(None)
+        else:
+            shown = out
+        totals.append(total(shown))
+    return totals
+
+
+@program("shown")
+def kept_under_a_test_that_stops_holding(step):
+    totals = []
+    for index, batch in enumerate(BATCHES):
+        out = step(batch)
+        if index < 4:
+            shown = out
+        totals.append(total(shown))
+    return totals
+
+
 @program("encode[cached 0]")
 def memoised(step):
     encode = functools.cache(step)

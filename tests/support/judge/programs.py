@@ -55,6 +55,7 @@ BOOKKEEPING = [
     ("if len(x) > self.limit:\n    raise ValueError(self.label)", "model.limit += 1"),
     ("with torch.profiler.record_function(self.label):\n    h = h + 0", "model.label = f'run {{step}}'"),
     ("pass", "model.config = {lib}Config(**vars(model.config)) if len(vars(model.config)) == 2 else model.config"),
+    ("h = h * getattr(self.config, 'scale', STATE.step)", "{lib}STATE.step = step"),
     ("pass", "model.config.epoch = step; model.options['seen'] = step"),
     ("pass", "model.unused = nn.Identity(); model.spare = torch.zeros(2, device=DEVICE)"),
 ]
