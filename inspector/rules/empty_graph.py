@@ -2,8 +2,8 @@
 
 The cell did only CPU work, or launched on a stream that is not being captured. torch, Triton, CuPy and Warp are put on
 the capture stream for you; other libraries have to be given it. JAX owns its streams and cannot be captured. A
-capture also comes out empty when the model is on one device and another is current. Under a watch, a capture of no
-code at all, which keeps a pool alive, is a fault only if it is replayed.
+capture also comes out empty when the model is on one device and another is current. Under a watch, a capture whose
+code could launch nothing, such as one that keeps a pool alive, is a fault only if it is replayed.
 
     cuLaunchKernel(kernel, ..., my_stream, ...)
 
