@@ -1,6 +1,7 @@
 """What a watch adds to a program: to work on the CPU, to an eager GPU operator, to a capture and to a replay."""
 
 import contextlib
+import itertools
 import statistics
 import sys
 import time
@@ -101,7 +102,7 @@ def captures(count: int = 1000) -> None:
         report(f"watched capture {count:,} / capture {count // 10}, all alive, {where}", late / early, at_most=1.5)
 
 
-def llama(layers: int, attention: str) -> Callable[[], object]:
+def llama(layers: int, attention: str, is_named: bool = True) -> Callable[[], object]:
     import transformers
 
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": layers, "num_attention_heads": 4}
@@ -111,7 +112,11 @@ def llama(layers: int, attention: str) -> Callable[[], object]:
     # With a mask of its own, the model copies nothing from the host.
     mask = torch.zeros(1, 1, 8, 8).cuda()
     model(ids, attention_mask=mask, use_cache=False)
-    return lambda: model(ids, attention_mask=mask, use_cache=False).logits
+    if is_named:
+        return lambda: model(ids, attention_mask=mask, use_cache=False).logits
+    # The watch cannot tell what a built-in function will return, so it meets the model under no name.
+    models = itertools.repeat(model)
+    return lambda: next(models)(ids, attention_mask=mask, use_cache=False).logits
 
 
 def once(job: Callable[[], object]) -> float:
@@ -122,8 +127,8 @@ def once(job: Callable[[], object]) -> float:
 
 def replay() -> None:
     """The graph is really launched each time, which leaves the caches as cold as they are in a program."""
-    for attention in ("eager", "sdpa"):
-        forward, theirs = llama(32, attention), torch.cuda.CUDAGraph()
+    for attention, is_named in (("eager", True), ("sdpa", True), ("sdpa", False)):
+        forward, theirs = llama(32, attention, is_named), torch.cuda.CUDAGraph()
         with torch.cuda.graph(theirs, check_input_liveness=True):
             forward()
         launch, taken = torch.cuda.CUDAGraph.replay, []
@@ -142,6 +147,7 @@ def replay() -> None:
         what = (
             f"what a watch adds to a replay / torch's check_input_liveness, 32-layer Llama with {attention} attention"
         )
+        what += "" if is_named else " and no name"
         report(what, statistics.median(added) / statistics.median(liveness), at_most=5)
 
 

@@ -2,8 +2,8 @@
 
 Rebinding a name, swapping two buffers, counting, appending, stepping a scheduler, writing a host array and drawing
 random numbers on the CPU all happen once, at capture. The first replay is right and the second is wrong. Capturing the
-first step of an optimiser, a `GradScaler` or a cache records its set-up, so every replay is a first step. A counter is a fault
-only if it feeds the captured GPU work.
+first step of an optimiser, a `GradScaler` or a cache records its set-up, so every replay is a first step. A counter is
+a fault only if it feeds the captured GPU work.
 
     a = a * 2
 
