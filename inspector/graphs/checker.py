@@ -164,15 +164,18 @@ class Checker:
     def _failed_guards(self) -> tuple[dict[Read, Any], set[Read]]:
         """Return the failed guards with their new values, and the subset whose new array equals the old one.
 
-        Inputs that are still being refilled are left out.
+        Inputs that are still being refilled are left out, and so are outputs until their new arrays are read.
         """
         record, guarded = self._record, self._record.dependencies.guarded
         changed = without_fixed(record, guarded.changed())
         equal = set()
         if record.checks.are_suspects_cleared:
             for read in record.checks.suspects:
-                if read not in guarded.counters and read not in guarded.outputs:
+                if not (read in guarded.counters or read in guarded.outputs or read.is_wrappers_argument):
                     changed.pop(read, None)
+        for read in changed.keys() & guarded.unread_outputs:
+            if (now := describe(changed[read])) and record.checks.follow_reads(read, now):
+                del changed[read]
         for read, value in [pair for pair in changed.items() if pair[0] in guarded.inputs]:
             indexes, now = guarded.inputs[read], describe(value)
             if self._is_refilled(read, value):

@@ -16,6 +16,7 @@ from ..driver import graphs
 from ..driver.context import Context
 from ..integrations.events import CaptureSource
 from ..integrations.owners import Owner
+from ..integrations.values import Array
 from ..model import wording
 from ..model.addresses import AddressRange, AddressSet
 from ..model.events import GraphId, PaddingLeak
@@ -77,6 +78,8 @@ class CheckState:
     # Tells whether an earlier live graph keeps an output at an address in its pool.
     is_pooled: Callable[[int], bool] = lambda address: False
     is_in_use: Callable[[int], bool] = lambda address: False
+    # Has the reads of a reassigned output's new array reported, and tells whether they will be.
+    follow_reads: Callable[[Read, Array], bool] = lambda guard, array: False
     stale_rows: Callable[[], list[StaleRows]] = list
     # A verifying watch counts the replays with stale rows, and notes which outputs those reach in the next one.
     padded_replays: int = 0

@@ -3,7 +3,7 @@
 The graph recorded the old array's address, and never looks at the name again. This also happens when a layer's weight
 is replaced, a workspace is resized so that it moves, or a number is assigned over a learning rate that was a tensor.
 Likewise the graph goes on writing its results to the old place, after an attribute has been given another array or
-`zero_grad()` has set a gradient to None.
+`zero_grad()` has set a gradient to None. A watch reports such an attribute when its new tensor is read after a replay.
 It is no fault while the old array is still refilled before each replay, or is only read and equals the new one. Nor is
 it for scratch that the graph fills and then reads, while you keep the old array.
 
@@ -17,7 +17,7 @@ Instead, refill the old array, or press Exec update:
 
 from collections.abc import Iterator
 
-from ..analysis.users import certain_users
+from ..analysis.users import certain_users, possible_writers
 from ..model.facts import Facts
 from ..model.findings import INFO, WARNING, Finding
 from ..model.mentions import describe_nodes
@@ -51,7 +51,7 @@ def _by_name(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
                 severity = INFO if state.is_equal else WARNING
                 yield RULE.finding(snapshot, message, remedy, nodes, subject=name, state=state, severity=severity)
         for name in state.abandoned:
-            nodes = certain_users(snapshot, index)[-1:]
+            nodes = possible_writers(snapshot, index)[-1:]
             writer = describe_nodes(snapshot, nodes) if nodes else "the graph"
             message = f"`{name}` was reassigned or cleared after the capture, and {writer} still writes the old array."
             remedy = "Leave the name as the capture left it, and change it only in place."

@@ -152,6 +152,16 @@ def users_place() -> Location | None:
     return place_of(frame) if frame else None
 
 
+def work_place() -> Location | None:
+    """Return the line that is launching work: the user's, or on a package's own thread, that package's."""
+    if place := users_place():
+        return place
+    frame: types.FrameType | None = sys._getframe(1)
+    while frame and not is_followed_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return place_of(frame) if frame else None
+
+
 def place_in_library(stack: Iterable[Location]) -> Location | None:
     """Return the innermost line of an installed package that the user's code called, skipping GPU frameworks."""
     under = itertools.takewhile(lambda place: place.file and not is_source_file(place.file), list(stack)[::-1])

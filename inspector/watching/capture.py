@@ -119,6 +119,7 @@ class WatchedCapture:
         if self.capture_source.manager:
             # `model = make_graphed_callables(model)` assigns the same object, which is not a result of the capture.
             evidence.usage.assigns.clear()
+        evidence.is_graphed_forward = bool(self.capture_source.graphed and self.capture_source.graphed.phase == FORWARD)
         observed = self.observer.describe(self.walk, "graph", evidence, retain=False)
         snapshot = observed.snapshot
         if not self.capture_source.compiled:

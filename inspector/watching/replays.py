@@ -9,7 +9,7 @@ from ..graphs.graph_record import GraphRecord
 from ..model import events
 from ..model.findings import ERROR, Finding, Gap
 from ..model.sampler import Sampler
-from ..variables.files import users_place
+from ..variables.files import users_place, work_place
 from ..variables.scan import scan_variables
 from ..variables.scope import Variables
 from . import write_indices
@@ -67,7 +67,7 @@ class Replays:
             if calling_frame():
                 hub.note_gap(_UNSEEN)
             return []
-        origin = hub.origin(stream, graph.context.device, users_place())
+        origin = hub.origin(stream, graph.context.device, work_place())
         found = self._probing.before_replay(graph) + (self._judge(graph, origin, differences) or [])
         if errors := [f for f in found if f.severity == ERROR and any(log.halts_for(f) for log in hub.logs)]:
             return errors

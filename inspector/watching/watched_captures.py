@@ -1,6 +1,7 @@
 """Turn the captures that the libraries report into records."""
 
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable
@@ -109,6 +110,7 @@ class Captures:
             history.memory = hub.memory.add(history, graph.snapshot, evidence)
             hub.inputs[graph.number] = account = InputAccount(graph, evidence, hub.shadow)
             graph.checks.stale_rows = account.stale_rows
+            graph.checks.follow_reads = functools.partial(self._work.reassigned.follow, graph.number)
             for path, array in evidence.after.arrays:
                 value = hub.memory.value_of(array) or history.memory.preallocated.get(id(array.owner))
                 if value and value.producer is history:

@@ -17,7 +17,7 @@ from ..model.findings import Finding
 from ..model.location import Location
 from ..rules import batch_mismatch, no_value_yet
 from ..rules.silencing import is_silenced
-from ..variables.files import innermost_users_frame, source_frame, users_place
+from ..variables.files import innermost_users_frame, source_frame, users_place, work_place
 from ..variables.reads.log import Read
 from . import statement_names
 from .block_reuse import BlockReuse
@@ -25,6 +25,7 @@ from .hub import Hub, shielded
 from .kept_outputs import KeptOutputs
 from .one_sided import EagerLines
 from .pinned_writes import PinnedWrites
+from .reassigned_outputs import ReassignedOutputs
 from .stamps import Stamps
 
 
@@ -35,6 +36,7 @@ class WorkWatcher:
         self.hub, self._stamps, self._kept = hub, stamps, KeptOutputs(hub, stamps)
         self.at_risk, self.steps, self.failed, self.shield = hub.memory.at_risk, hub.steps, hub.failed, hub.shield
         self.eager_lines, self.block_reuse, self.pinned_writes = EagerLines(), BlockReuse(hub), PinnedWrites(hub)
+        self.reassigned = ReassignedOutputs(hub)
         # The names through which the program refills inputs, in order of discovery, and how many of them each graph has
         # taken. Each statement is examined once for each address.
         self._refill_names: list[tuple[Array, Read]] = []
@@ -84,7 +86,7 @@ class WorkWatcher:
         if hub.is_captured_work():
             return None
         hub.drop_destroyed_graphs()
-        origin, accesses = hub.origin(stream, place=users_place()), []
+        origin, accesses = hub.origin(stream, place=work_place()), []
         for touch in touches:
             value = hub.memory.output_in(touch.array, hub.shadow) if touch.view is not None else None
             kept = self._kept.judge(touch, value, origin.place) if value else None
@@ -96,6 +98,8 @@ class WorkWatcher:
             accesses.append(
                 events.Access(span, touch.reads, touch.writes, touch.array.on_host, value, kept, name, is_contiguous)
             )
+            if touch.reads:
+                self.reassigned.read(touch.array, value)
             if touch.array.on_host and not touch.writes and stream is not None:
                 self.pinned_writes.copying_from(touch.array)
             if touch.writes and not touch.reads and (origin.place, span.address) not in self._refills_seen:

@@ -35,7 +35,7 @@ def change_to(read: Read, now: Any, evidence: Evidence, inputs: dict[object, Rea
     if read.path.role is Role.CONTENTS:
         return _change(evidence.after, "host", path, line)
     if read.path.role is Role.LENGTH:
-        has_grown = type(now) is int and now > then and not issubclass(evidence.after.kinds.get(path, list), dict)  # type: ignore[operator]
+        has_grown = type(now) is int and now > then and not issubclass(type(read.root.follow(path)), dict)  # type: ignore[operator]
         return _change(evidence.after, "length", path, line) if has_grown else None
     # A library's private counter is its own bookkeeping.
     is_private = read.is_loose and path.steps[-1].text.startswith("._")

@@ -51,6 +51,8 @@ class GuardedState:
         self.outputs = {
             self._guard(path, ValueKind.ARRAY): [index] for index, e in entries.items() for path in e.left_as
         }
+        # A reassigned output matters only once its new array is read. Autograd reads gradients unseen.
+        self.unread_outputs = {read for read in self.outputs if read.path.role is not Role.GRADIENT}
         # The memory of each input whose name the run itself reassigned, by that name.
         self.rebound_by_run: dict[str, list[AddressRange]] = {}
         self.changes = list(changes.unread_changes(snapshot, evidence))
@@ -107,10 +109,16 @@ class GuardedState:
     def _for_backward(self, reads: list[Read], snapshot: Snapshot, evidence: Evidence) -> Iterator[Read]:
         """Yield guards for what autograd and optimisers read unseen: `requires_grad`, and missing gradients."""
         usage, after = evidence.usage, evidence.after
-        if any(node.get("phase") == BACKWARD for node in snapshot.nodes):
-            arrays = {read.path for read in reads if read.kind is ValueKind.ARRAY}
-            trainable = (path for path in after.plain if path.role is Role.TRAINABLE and path.holder in arrays)
-            yield from (self._guard(path, ValueKind.PLAIN) for path in trainable)
+        has_backward = any(node.get("phase") == BACKWARD for node in snapshot.nodes)
+        if has_backward or evidence.is_graphed_forward:
+            arrays = {read.path: read for read in reads if read.kind is ValueKind.ARRAY}
+            for path, flag in after.plain.items():
+                # Autograd ignores the gradient that a graphed callable gives for a parameter that was frozen later.
+                if path.role is Role.TRAINABLE and path.holder in arrays and (has_backward or not flag):
+                    array = arrays[path.holder]
+                    guard = Read(array.root, path, flag, ValueKind.PLAIN)
+                    guard.place, guard.line = array.place, array.line
+                    yield guard
         paths = {array.address: path for path, array in reversed(after.arrays)} if evidence.seen.passed_over else {}
         for address, (step, stack) in evidence.seen.passed_over.items():
             # Code that clears the gradients itself would not see one that came later.

@@ -35,6 +35,8 @@ class Evidence:
     # The host's random generators that the run drew from, each with its line.
     drawn: dict[str, int | None] = field(default_factory=dict)
     variables: Variables = field(default_factory=lambda: Variables({}))
+    # A library will capture the backward pass of this code separately.
+    is_graphed_forward: bool = False
     # False if the scans have only what the code read and stored.
     has_scanned_all: bool = True
     # `slice_reads` takes the paths to host memory that the graph uses, and returns the relevant reads. `reads` keeps

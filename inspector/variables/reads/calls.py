@@ -72,6 +72,13 @@ class CallArguments:
             found[next(starred)] = CallArgument(UNKNOWN, [part.flow for part in rest])
         return found
 
+    def starred(self, code: types.CodeType) -> dict[str, dict[Any, Flow]]:
+        """Map the `*args` and `**kwargs` of `code` to what each of their items depends on."""
+        _, args, kwargs = inspect.getargs(code)
+        rest = dict(enumerate(argument.flow for argument in self.positional[code.co_argcount :]))
+        named = {name: argument.flow for name, argument in self.keywords.items()}
+        return {name: flows for name, flows in ((args, rest), (kwargs, named)) if name}
+
 
 class FollowedCall(NamedTuple):
     """A call of a function whose code can be followed.
@@ -108,26 +115,38 @@ def peek_call(peek: Peek, node: ast.Call) -> ExprValue:
     could_launch = peek.effects.may_launch
     callee, choice = peek.apart(node.func)
     for part in node.args:
-        given, flow = peek.apart(part)
-        if not isinstance(part, ast.Starred):
-            arguments.positional.append(CallArgument(given, flow))
-        elif given is UNKNOWN:
-            arguments.unplaced.append(flow)
+        if isinstance(part, ast.Starred):
+            arguments.positional += _spread(peek, part.value, arguments.unplaced, is_mapping=False).values()
         else:
-            arguments.positional += [CallArgument(item, flow) for item in given.value]
+            arguments.positional.append(peek.apart(part))
     for keyword in node.keywords:
-        given, flow = peek.apart(keyword.value)
-        items = None if keyword.arg else peek.log.items(given, flow)
         if keyword.arg:
-            arguments.keywords[keyword.arg] = CallArgument(given, flow)
-        elif items is not None and issubclass(type(given.value), dict):
-            arguments.keywords |= {key: CallArgument(item, flow) for key, item in zip(given.value, items, strict=False)}
+            arguments.keywords[keyword.arg] = peek.apart(keyword.value)
         else:
-            arguments.unplaced.append(flow)
+            arguments.keywords |= _spread(peek, keyword.value, arguments.unplaced, is_mapping=True)
     if callee is not UNKNOWN and callees.only_reports(_function_of(callee.value)):
         peek.effects.may_launch = could_launch
         return SCALAR
     return invoke(peek, callee, arguments, node, choice)
+
+
+def _spread(peek: Peek, node: ast.expr, unplaced: Flow, is_mapping: bool) -> dict[Any, CallArgument]:
+    """Evaluate `*node` or `**node`. Each argument depends on its own item, and not on the others."""
+    holder, flow = peek.apart(node)
+    outer, peek.flow = peek.flow, flow
+    items = peek.log.items(holder, flow) if is_mapping else peek.iterated(holder)
+    peek.flow = outer
+    if items is None or (is_mapping and not issubclass(type(holder.value), dict)):
+        unplaced.append(flow)
+        return {}
+    by_key = dict(zip(dict.keys(holder.value) if is_mapping else range(len(items)), items, strict=False))
+    whole, passed = peek.names.starred(getattr(node, "id", ""))
+    own = {id(whole), *(id(item.read) for item in items if item.read)}
+    shared = [source for source in flow if id(source) not in own]
+    original = peek.names.originals_of(holder, by_key)
+    return {
+        key: CallArgument(item, [shared, item.read, passed.get(key), original.get(key)]) for key, item in by_key.items()
+    }
 
 
 def _function_of(callee: Any) -> Any:

@@ -60,6 +60,8 @@ class Read:
     default = MISSING
     # A loose read is an attribute of a library's object, which that library may or may not have read.
     is_loose = False
+    # The captured code may have read only a copy of such an argument, so running it again cannot clear a change.
+    is_wrappers_argument = False
     # `comparisons` has the operators and literals that a number was compared with, and `other_uses` counts its other
     # uses. With none of those, only the outcomes matter.
     comparisons: frozenset[tuple[Callable[[Any, Any], Any], float]] = frozenset()

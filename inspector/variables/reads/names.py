@@ -17,6 +17,7 @@ from .calls import CallArgument
 from .log import UNKNOWN, ExprValue, Flow, ReadLog, ValueKind
 from .source import body_of
 
+STARRED = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 _DICT_CHANGES = ("update", "setdefault", "pop")
 
 
@@ -27,6 +28,37 @@ class Namespaces:
         self.log, self._variables, self._taken = log, variables, set(own_locals)
         # These frames were running when the capture began. The innermost is first.
         self.outer_frames: list[FrameNames] = []
+        # These are their `*args` and `**kwargs`, each with its id and its keys. The outermost is first.
+        self._wrappers: list[tuple[FrameNames, str, int, list[Any]]] = []
+
+    def note_wrapper(self, frame: "FrameNames") -> None:
+        for name in filter(None, inspect.getargs(frame.code)[1:]):
+            if type(given := frame.locals.get(name)) in (tuple, dict) and given:
+                self._wrappers.append((frame, name, id(given), list(_by_key(given))))
+
+    def originals_of(self, holder: ExprValue, items: dict[Any, ExprValue]) -> dict[Any, Flow]:
+        """Read the arguments of the outermost running wrapper that these items were copied from.
+
+        A wrapper captures `function(*static)`, which has its own arguments with the arrays cloned. It later replays
+        that graph for other arguments, and the eager code would get those.
+        """
+        flows: dict[Any, Flow] = {}
+        predates_capture = holder.read or any(id(holder.value) == identity for _, _, identity, _ in self._wrappers)
+        for frame, name, identity, keys in self._wrappers:
+            if not predates_capture or keys != list(items):
+                continue
+            given = local_of_running_call(frame.code, frame.receiver_id, name)
+            if id(given) != identity:
+                continue
+            parts = _by_key(given)
+            same = [key for key, item in items.items() if parts.get(key, MISSING) is item.value]
+            if all(key in same or self.log.kind_of(part) is not ValueKind.PLAIN for key, part in parts.items()):
+                for key in same:
+                    flow = flows.setdefault(key, [])
+                    if (found := self.log.item(self.load_local(frame, name, given, flow), key, flow)) and found.read:
+                        found.read.is_wrappers_argument = True
+                break
+        return flows
 
     def load_global(self, namespace: dict[str, Any], name: str, flow: Flow) -> ExprValue:
         value = namespace.get(name, MISSING)
@@ -87,11 +119,13 @@ class FunctionNames:
         self, namespaces: Namespaces, code: types.CodeType, namespace: dict[str, Any], function: ExprValue
     ) -> None:
         self.namespaces, self.code, self.namespace, self.function = namespaces, code, namespace, function
-        self.load_global = namespaces.load_global
+        self.load_global, self.originals_of = namespaces.load_global, namespaces.originals_of
         self.own = _own_names(code)
         self.values: dict[str, ExprValue] = {}
         # This maps each local to what it depends on, through its latest assignment or its argument.
         self.definitions: dict[str, Flow] = {}
+        # This maps `*args` and `**kwargs` to their first definitions, and to what each of their items depends on.
+        self.spread: dict[str, tuple[Flow, dict[Any, Flow]]] = {}
 
     def load(self, name: str, flow: Flow) -> ExprValue:
         if name in self.own:
@@ -106,6 +140,10 @@ class FunctionNames:
 
     def definition(self, name: str) -> Flow:
         return self.definitions.get(name, [])
+
+    def starred(self, name: str) -> tuple[Flow | None, dict[Any, Flow]]:
+        is_unchanged = name in self.spread and self.spread[name][0] is self.definitions[name]
+        return self.spread[name] if is_unchanged else (None, {})
 
     def _local(self, name: str, flow: Flow) -> ExprValue:
         return self.values.get(name, UNKNOWN)
@@ -172,6 +210,10 @@ class FrameNames(FunctionNames):
         if self.is_outer and name != "__class__":
             return self.load_as(name, value, flow)
         return self._in_closure(name, value, flow)
+
+
+def _by_key(arguments: Any) -> dict[Any, object]:
+    return arguments if type(arguments) is dict else dict(enumerate(arguments))
 
 
 @functools.lru_cache(maxsize=4096)

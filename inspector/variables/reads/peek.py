@@ -54,6 +54,12 @@ class Names(Protocol):
     def definition(self, name: str) -> Flow:
         """Return what a local variable's value depends on."""
 
+    def starred(self, name: str) -> tuple[Flow | None, dict[Any, Flow]]:
+        """Return the definition of an unchanged `*args` or `**kwargs`, and what each of its items depends on."""
+
+    def originals_of(self, holder: ExprValue, items: dict[Any, ExprValue]) -> dict[Any, Flow]:
+        """Read the arguments of a running wrapper that these items were copied from."""
+
 
 class Store(NamedTuple):
     """An assignment to `key` in `holder`. A key of None means any change, and a holder of None means a variable."""

@@ -25,7 +25,7 @@ from ..walk import key_step, sequence_base
 from . import calls
 from .calls import CallArgument, CallArguments, FollowedCall
 from .log import SCALAR, UNKNOWN, ExprValue, Flow, Items, Method, Read, ReadLog, ValueKind
-from .names import FrameNames, Namespaces
+from .names import STARRED, FrameNames, Namespaces
 from .peek import Effects, Peek, Store
 from .source import COMPREHENSIONS, Statement, body_of, statements_under
 from .unseen import UnseenCode
@@ -99,6 +99,7 @@ class ReadTracker:
             peek = Peek(self.log, names)
             peek.reads_whole_operands = outer is frame
             release = names.look_at(outer)
+            self._namespaces.note_wrapper(names)
             statements = body_of(names.code).by_line.get(outer.f_lineno, [])
             if outer is not frame or self._scope.is_one_statement:
                 for statement in statements:
@@ -184,6 +185,10 @@ class ReadTracker:
             caller.waiting[:] = [other for other in caller.waiting if other is not call]
             for name, argument in call.arguments.by_parameter(code).items():
                 names.definitions[name] = argument.flow
+            if code.co_flags & STARRED:
+                names.spread = {
+                    name: (names.definitions[name], flows) for name, flows in call.arguments.starred(code).items()
+                }
             if call.arguments.unplaced:
                 for name in names.own:
                     names.definitions[name] = [names.definition(name), call.arguments.unplaced]
