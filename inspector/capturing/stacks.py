@@ -1,6 +1,5 @@
 """Take call stacks cheaply while the code runs, and turn them into locations afterwards."""
 
-import functools
 import types
 from collections.abc import Iterable
 
@@ -17,7 +16,8 @@ class Stacks:
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._own = scope, {id(code) for code in scope.codes}
-        self.locations = functools.cache(self._locations)
+        # `functools.cache` on a method would make a cycle, which keeps a rerun's variables alive until a collection.
+        self._locations: dict[RawStack, Stack] = {}
 
     def is_own(self, code: types.CodeType) -> bool:
         if id(code) in self._own:
@@ -45,12 +45,14 @@ class Stacks:
         stack = self.locations(raw)
         return (*stack[:1], *users_part(stack))
 
-    def _locations(self, raw: RawStack) -> Stack:
-        return tuple(
-            Location(self._scope.file if self.is_own(code) else code.co_filename, line or 0, code.co_name)
-            for code, line in raw
-            if self.is_own(code) or not is_inspectors_file(code.co_filename)
-        )
+    def locations(self, raw: RawStack) -> Stack:
+        if raw not in self._locations:
+            self._locations[raw] = tuple(
+                Location(self._scope.file if self.is_own(code) else code.co_filename, line or 0, code.co_name)
+                for code, line in raw
+                if self.is_own(code) or not is_inspectors_file(code.co_filename)
+            )
+        return self._locations[raw]
 
 
 def users_part(stack: Stack) -> Stack:

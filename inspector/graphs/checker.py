@@ -178,7 +178,7 @@ class Checker:
                 del changed[read]
         for read, value in [pair for pair in changed.items() if pair[0] in guarded.inputs]:
             indexes, now = guarded.inputs[read], describe(value)
-            if self._is_refilled(read, value):
+            if self.is_refilled(read, value):
                 del changed[read]
             elif then := guarded.refill_names.get(read):
                 # A name that only fed a refill may be reused, unless it now holds a new array like the input.
@@ -189,7 +189,7 @@ class Checker:
                 equal.add(read)
         return changed, equal
 
-    def _is_refilled(self, read: Read, value: object) -> bool:
+    def is_refilled(self, read: Read, value: object) -> bool:
         """Tell whether a reassigned input's old buffers were refilled since the last replay.
 
         An earlier refill also counts, if the name's new array has not changed since.

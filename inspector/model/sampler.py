@@ -17,5 +17,6 @@ class Sampler(NamedTuple):
     @property
     def gap(self) -> Gap:
         """Return the gap to report once the check has skipped a replay."""
-        when = f"before each graph's first {self.first} replays, and then each time that their number had doubled"
+        first = "first replay" if self.first == 1 else f"first {self.first} replays"
+        when = f"before each graph's {first}, and then each time that its replays had doubled in number"
         return Gap(f"{self.check} only {when}.", "limit")

@@ -45,7 +45,7 @@ def check(snapshot: Snapshot, facts: Facts) -> Iterator[Finding]:
             names = wording.listed([f"`{name}`" for name in state.collected_as])
             yield RULE.finding(
                 snapshot,
-                f"{names} are the graph's own buffer {buffer.mention}, and change on each replay.",
+                f"{names} are {_own_buffer(buffer.mention)}, and change on each replay.",
                 _REMEDY,
                 writers[-1:],
                 subject=buffer.name,
@@ -71,7 +71,7 @@ def check_event(event: Event, shadow: Shadow) -> Iterator[tuple[Finding, GraphId
         if names[1:] or (not names and times == replays):
             which = wording.listed([f"`{name}`" for name in names]) or f"the results of {times:,} replays"
             message = (
-                f"{which}, which {event.what} is given, are one tensor: the graph's own buffer {value.mention}, "
+                f"{which}, which {event.what} is given, are one tensor: {_own_buffer(value.mention)}, "
                 f"with the values of the latest replay of `{latest.graph.name}`."
             )
             places = Places(changed=latest.origin.place, read=place)
@@ -82,13 +82,18 @@ def _kept_message(event: OperatorRan, name: str | None, value: OutputValue, kept
     graph = f"`{latest.graph.name}`"
     if caller := kept.overtaken_by:
         return (
-            f"Another {caller} replayed {graph} between this one's replay and its read of the graph's own buffer "
-            f"{value.mention}. {event.what} finds the other {caller}'s result there."
+            f"Another {caller} replayed {graph} between this one's replay and its read of "
+            f"{_own_buffer(value.mention)}. {event.what} finds the other {caller}'s result there."
         )
     then, now = f"replay {kept.replay.count:,}" if kept.replay else "an earlier replay", f"replay {latest.count:,}"
     # Other graphs may write a preallocated output too, so only the latest replay is known to be this graph's.
     then, now = (then, f"{now} of {graph}") if value.is_preallocated else (f"{then} of {graph}", now)
     return (
-        f"{f'`{name}`' if name else 'A tensor'} was kept from {then}, but it is the graph's own buffer "
-        f"{value.mention}. {event.what} finds the values of {now} there."
+        f"{f'`{name}`' if name else 'A tensor'} was kept from {then}, but it is "
+        f"{_own_buffer(value.mention)}. {event.what} finds the values of {now} there."
     )
+
+
+def _own_buffer(mention: str) -> str:
+    """Return the phrase for an output. One with no name is mentioned as "the temporary of ..."."""
+    return f"the graph's own buffer {mention if mention.startswith('`') else f'({mention})'}"

@@ -46,4 +46,6 @@ def _statements_in(tree: ast.AST, lines: range) -> list[ast.stmt]:
         )
         if first and last and isinstance(body, list) and first is not last:
             return body[body.index(first) + 1 : body.index(last)]
-    raise InspectorError("its source is not at hand, or its capture does not begin and end in one block")
+    raise InspectorError(
+        "its source is not at hand, or its capture does not begin and end on two lines of your own block"
+    )

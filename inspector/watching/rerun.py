@@ -11,6 +11,7 @@ from .. import integrations
 from ..capturing.memory.evidence import Evidence
 from ..capturing.program import Program
 from ..errors import InspectorError
+from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
 from ..model.buffers import OUTPUT
 from ..model.nodes import FORWARD
@@ -51,7 +52,14 @@ class Rerun:
         record, scope = self._record, self._scope
         if record.capture_source.checks_memory:
             raise InspectorError(f"{record.capture_source.manager} captured it")
-        wanted = self._values_to_restore()
+        # A closure that is rebuilt must see the same variable values as the run.
+        restored = self._values_to_restore({})
+        closed_over = {
+            read.path.name.rpartition("<")[2].removesuffix(">"): restored.get(read.path, read.now())
+            for read in self._kept
+            if not read.path.steps and not read.root.global_binding
+        }
+        wanted = self._values_to_restore(closed_over)
         variables = Variables(scope.variables.namespace, {}, dict(scope.variables.foreign))
         codes: tuple[types.CodeType, ...] = ()
         if record.capture_source.graphed:
@@ -59,12 +67,6 @@ class Rerun:
             variables.cells["<callable>"] = types.CellType(function)
         else:
             code, today = block_of(scope), scope.variables.current()
-            # A closure that was passed in must see the same variable values as the run.
-            closed_over = {
-                read.path.name.rpartition("<")[2].removesuffix(">"): wanted.get(read.path, read.now())
-                for read in self._kept
-                if not read.path.steps and not read.root.global_binding
-            }
             for name in code.co_freevars:
                 value = wanted.pop(Path(name), today.get(name) if name in (*today.cells, *today.foreign) else MISSING)
                 if value is MISSING and name in self._locals:
@@ -88,7 +90,7 @@ class Rerun:
             integrations.adapter_of(self._record.capture_source.library).ungraphed(function), *arguments
         )
 
-    def _values_to_restore(self) -> dict[Path, object]:
+    def _values_to_restore(self, closed_over: dict[str, object]) -> dict[Path, object]:
         guarded = self._record.dependencies.guarded
         changed, wanted = guarded.changed(), dict.fromkeys(self._gradients)
         for read, kept in self._kept.items():
@@ -99,18 +101,15 @@ class Rerun:
             is_gone = (now is MISSING or now is None) and read.then is not MISSING and read.type is not type(None)
             is_excused = read in guarded.given_up or (read in changed and self._is_still_filled(read))
             needs_old_value = (is_excused and differs(read, now)) or (is_gone and read not in changed)
-            if needs_old_value and (then := kept({})) is not MISSING:
+            if needs_old_value and (then := kept(closed_over)) is not MISSING:
                 wanted[read.path] = then
         return wanted
 
     def _is_still_filled(self, read: Read) -> bool:
-        record, dependencies = self._record, self._record.dependencies
-        indexes = dependencies.guarded.inputs.get(read, ())
-        is_filled = (
-            index in dependencies.bindings.scratch or record.checks.is_refilled(record.snapshot.buffers[index].range)
-            for index in indexes
-        )
-        return bool(indexes) and all(is_filled)
+        dependencies = self._record.dependencies
+        if (indexes := dependencies.guarded.inputs.get(read)) is None:
+            return False
+        return dependencies.bindings.scratch.issuperset(indexes) or Checker(self._record).is_refilled(read, read.now())
 
     def _run(self, function: Callable[[], object], variables: Variables, wanted: dict[Path, object]) -> Scan:
         with contextlib.ExitStack() as stack:

@@ -4,10 +4,12 @@ import logging
 import runpy
 import threading
 import types
+import weakref
 
 import pytest
 
 import cudagraph_inspector as cgi
+from cudagraph_inspector.capturing import captures
 
 pytestmark = pytest.mark.libraries
 
@@ -128,3 +130,56 @@ def test_a_race_on_a_packages_own_thread_has_the_packages_lines(torch, tmp_path)
         thread.join()
     (finding,) = watch.findings
     assert finding.rule == "unordered-replay" and "`fill_` at engine.py:8" in finding.message and finding.line == 10
+
+
+class Captured:
+    def __init__(self, torch, function, x):
+        self.x, self.graph = x.clone(), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self.graph):
+            self.out = function(self.x)
+
+
+@pytest.mark.parametrize("verify", [False, True])
+def test_a_new_closure_of_each_call_has_a_changed_number(torch, verify):
+    x, cache = torch.ones(4).cuda(), []
+
+    def convert(pitch):
+        if not cache:
+            cache.append(Captured(torch, lambda x: x * pitch, x))
+        cache[0].graph.replay()
+        return cache[0].out.sum().item()
+
+    with cgi.watch(verify=verify) as watch:
+        assert [convert(pitch) for pitch in (2, 2, 3)] == [8, 8, 8]
+    assert "frozen-value" in [finding.rule for finding in watch.findings]
+
+
+def test_verifying_keeps_no_model_alive(torch):
+    model, x = torch.nn.Linear(4, 4).cuda().requires_grad_(False), torch.ones(4).cuda()
+    model(x)
+    with captures.no_garbage_collection(), cgi.watch(verify=True) as watch:
+        (captured := Captured(torch, model, x)).graph.replay()
+        reference = weakref.ref(model)
+        del model
+        assert watch.summary().compared == 1 and reference() is None
+        captured.graph.replay()
+    assert "freed-buffer" in [finding.rule for finding in watch.findings]
+
+
+def test_verify_names_a_weight_that_only_the_eager_code_writes_as_a_user_would(torch):
+    target, x, gain = (
+        torch.nn.Sequential(torch.nn.Linear(4, 4)).cuda().requires_grad_(False),
+        torch.ones(4).cuda(),
+        bytearray(999),
+    )
+
+    def update(x):
+        if gain[0]:
+            target[0].bias.add_(1)
+        return x * 2
+
+    with cgi.watch(verify=True) as watch:
+        captured, gain[0] = Captured(torch, update, x), 1
+        captured.graph.replay()
+    (finding,) = watch.findings
+    assert "[0].bias` differs from eager" in finding.message and "_modules" not in finding.message

@@ -153,6 +153,10 @@ class Reach(ObjectWalk[str]):
                 self.parts.append(Part(name, value, state, is_hidden=True))
             for text, part in library.hidden_parts(value):
                 self.add(name + text, part)
+            # A module's children and weights are named as the user types them, before its own tables lead to them.
+            for step, part in library.parts(value) or () if library.forward_of(value) else ():
+                if step.word is None:
+                    self.add(name + step.text, part)
         is_dict = issubclass(kind, dict)
         if state := containers.mapping(value) if is_dict else containers.sequence(value):
             self.parts.append(Part(name, value, state))
