@@ -37,9 +37,12 @@ class Verdict(NamedTuple):
 def _results(script, variables, **names):
     sys.modules.pop("judged_library", None)
     variables |= {"__name__": "__main__", **names}
-    with mock.patch.dict(os.environ), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        contextvars.copy_context().run(exec, compile(script.read_text(), str(script), "exec"), variables)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            contextvars.copy_context().run(exec, compile(script.read_text(), str(script), "exec"), variables)
+    finally:
+        # Restoring the whole environment would also drop what the emulator set as Triton was first imported.
+        os.environ.pop("JUDGE_GAIN", None)
     return variables["results"]
 
 
