@@ -7,10 +7,11 @@ the program reads the attribute after a replay and so expects the replay's value
 import weakref
 
 from ..graphs.checker import Checker
+from ..integrations import COUNTED_LIBRARIES
 from ..integrations.values import Array
 from ..model.events import OutputValue
 from ..variables.reads.log import Read
-from ..variables.scan import describe
+from ..variables.scan import describe, package_of
 from .hub import Hub
 
 
@@ -22,7 +23,7 @@ class ReassignedOutputs:
 
     def follow(self, graph: int, guard: Read, array: Array) -> bool:
         """Have the reads of an attribute's present array reported. Tell whether they can be."""
-        if array.on_host or not type(array.owner).__weakrefoffset__:
+        if array.on_host or package_of(array.owner) not in COUNTED_LIBRARIES:
             return False
         self._guards.setdefault(array.owner, {})[guard] = graph
         self._hub.memory.at_risk[False].add(array.range)

@@ -183,3 +183,27 @@ def test_verify_names_a_weight_that_only_the_eager_code_writes_as_a_user_would(t
         captured.graph.replay()
     (finding,) = watch.findings
     assert "[0].bias` differs from eager" in finding.message and "_modules" not in finding.message
+
+
+def test_a_spread_item_may_be_computed_from_one_that_is_only_logged(torch):
+    x, state = torch.ones(4).cuda(), types.SimpleNamespace(step=1)
+    with cgi.watch() as watch:
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            scaled(x, *[state.step * 2, state.step])
+        state.step = 2
+        graph.replay()
+    assert [finding.subject for finding in watch.findings] == ["state.step"]
+
+
+def test_a_reassigned_output_of_cupys_is_reported_at_once_since_its_reads_are_not_seen(torch):
+    cupy = pytest.importorskip("cupy")
+    x, state = cupy.ones(4), types.SimpleNamespace()
+    with cgi.watch() as watch, cupy.cuda.Stream(non_blocking=True) as stream:
+        state.doubled = x * 2
+        stream.begin_capture()
+        state.doubled = x * 2
+        graph = stream.end_capture()
+        state.doubled = x * 3
+        graph.launch(stream)
+        assert state.doubled.tolist() == [3] * 4
+    assert "rebound-variable" in [finding.rule for finding in watch.findings]

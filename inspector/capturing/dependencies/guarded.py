@@ -188,10 +188,11 @@ def _without_parts_of_arrays(changed: dict[Read, Any]) -> dict[Read, Any]:
 
 
 def _without_idle_optimizers(evidence: Evidence) -> list[Read]:
-    """Return the relevant reads, less the settings and the state of each optimiser that took no step."""
-    reads, roles = evidence.reads.relevant, (*_OF_OPTIMIZERS, Role.OPTIMIZER_STATE)
-    idle = {read for read in reads if read.path.role in roles and read.holder_id not in evidence.seen.stepped}
-    idle |= {part for read in idle for part in read.children.values()}
+    """Return the relevant reads, less the settings and the step counts of each optimiser that took no step."""
+    reads = evidence.reads.relevant
+    unstepped = [read for read in reads if read.holder_id not in evidence.seen.stepped]
+    idle = {read for read in unstepped if read.path.role in _OF_OPTIMIZERS}
+    idle |= {part for read in unstepped if read.path.role is Role.OPTIMIZER_STATE for part in read.children.values()}
     return [read for read in reads if read not in idle]
 
 

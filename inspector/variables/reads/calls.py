@@ -133,16 +133,16 @@ def peek_call(peek: Peek, node: ast.Call) -> ExprValue:
 def _spread(peek: Peek, node: ast.expr, unplaced: Flow, is_mapping: bool) -> dict[Any, CallArgument]:
     """Evaluate `*node` or `**node`. Each argument depends on its own item, and not on the others."""
     holder, flow = peek.apart(node)
-    outer, peek.flow = peek.flow, flow
-    items = peek.log.items(holder, flow) if is_mapping else peek.iterated(holder)
-    peek.flow = outer
+    outer, peek.flow = peek.flow, []
+    items = peek.log.items(holder, peek.flow) if is_mapping else peek.iterated(holder)
+    of_items, peek.flow = peek.flow, outer
     if items is None or (is_mapping and not issubclass(type(holder.value), dict)):
-        unplaced.append(flow)
+        unplaced += [flow, of_items]
         return {}
     by_key = dict(zip(dict.keys(holder.value) if is_mapping else range(len(items)), items, strict=False))
     whole, passed = peek.names.starred(getattr(node, "id", ""))
-    own = {id(whole), *(id(item.read) for item in items if item.read)}
-    shared = [source for source in flow if id(source) not in own]
+    own = {id(item.read) for item in items}
+    shared = [source for source in flow if source is not whole] + [part for part in of_items if id(part) not in own]
     original = peek.names.originals_of(holder, by_key)
     return {
         key: CallArgument(item, [shared, item.read, passed.get(key), original.get(key)]) for key, item in by_key.items()
