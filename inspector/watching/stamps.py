@@ -170,6 +170,10 @@ class Stamps:
     def make_static(self, view: Any, value: OutputValue, span: AddressRange) -> None:
         self.stamp(view, value, span, None)
 
+    def has_been_replayed(self, value: OutputValue) -> bool:
+        """Tell whether some graph's replay has written a preallocated output."""
+        return self._uses_of(value).views.written is not None
+
     def made_earlier(self, value: OutputValue) -> bool:
         """Tell whether a live view was made after a replay that is not the latest."""
         oldest = list(itertools.islice(self._uses_of(value).views.dated.values(), 1))

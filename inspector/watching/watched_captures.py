@@ -9,6 +9,7 @@ from collections.abc import Callable
 from .. import integrations
 from ..capturing import captures, releases
 from ..capturing.collectives import calls_in
+from ..capturing.memory.evidence import Evidence
 from ..errors import InspectorError
 from ..graphs.checker import Checker
 from ..graphs.graph_record import GraphRecord
@@ -111,12 +112,7 @@ class Captures:
             hub.inputs[graph.number] = account = InputAccount(graph, evidence, hub.shadow)
             graph.checks.stale_rows = account.stale_rows
             graph.checks.follow_reads = functools.partial(self._work.reassigned.follow, graph.number)
-            for path, array in evidence.after.arrays:
-                value = hub.memory.value_of(array) or history.memory.preallocated.get(id(array.owner))
-                if value and value.producer is history:
-                    view = follow(graph.variables, path)
-                    if describe(view) == array and not self._stamps.stamp_of(view, value):
-                        self._stamps.make_static(view, value, array.range)
+            self._stamp_static_outputs(graph, history, evidence)
         hub.steps.add_graph(graph, evidence.seen.inputs)
         if evidence.seen.failure:
             hub.failed(InspectorError(evidence.seen.failure))
@@ -132,6 +128,23 @@ class Captures:
             counted.add(("empty-graph", None))
         found = Checker(graph, evidence.after).faults()
         hub.report([finding for finding in found if (finding.rule, finding.subject) not in counted], graph, times=0)
+
+    def _stamp_static_outputs(self, graph: GraphRecord, history: events.GraphHistory, evidence: Evidence) -> None:
+        """Stamp the named views of a new graph's outputs, which are meant to show each replay's values."""
+        assert history.memory
+        older = {
+            (path, array.range) for path, array in evidence.before.arrays if array.range not in evidence.seen.inputs
+        }
+        for path, array in evidence.after.arrays:
+            value = self.hub.memory.value_of(array) or history.memory.preallocated.get(id(array.owner))
+            if not value or value.producer is not history:
+                continue
+            # An older view that this graph does not use may have been kept from another graph's replay.
+            if (path, array.range) in older and self._stamps.has_been_replayed(value):
+                continue
+            view = follow(graph.variables, path)
+            if describe(view) == array and not self._stamps.stamp_of(view, value):
+                self._stamps.make_static(view, value, array.range)
 
     def add_built(self, owner: object, graph: GraphRecord, release: Callable[[], object], variables: Scan) -> None:
         """Register a graph that was built node by node, or changed after its capture."""

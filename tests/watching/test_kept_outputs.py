@@ -637,3 +637,25 @@ def test_a_kept_view_of_an_old_buffer_is_found_after_a_collection(torch):
             previous = out.detach()
             gc.collect()
     assert not any(changes) and {finding.rule for finding in watch.findings} == {"aliased-output"}
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_kept_view_stays_kept_through_a_later_capture_that_reaches_it(torch, is_copied):
+    x, outputs, graphs = torch.zeros(4).cuda(), torch.zeros(4).cuda(), {}
+
+    def run(size, batch, state):
+        x.fill_(batch)
+        if size not in graphs:
+            graphs[size] = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graphs[size]):
+                sorted(state)
+                outputs[:size] = x[:size] * 2
+        graphs[size].replay()
+
+    with cgi.watch() as watch:
+        run(4, 1, state := {"best": None})
+        state["best"] = outputs[:3].clone() if is_copied else outputs[:3]
+        run(2, 2, state)
+        run(4, 3, state)
+        assert (total(outputs[:3]) != total(state["best"])) == is_copied
+    assert [finding.rule for finding in watch.findings] == ([] if is_copied else ["aliased-output"])
